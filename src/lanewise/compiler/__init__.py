@@ -1,0 +1,1 @@
+"""Turns a Python function into code for a target. Importing this loads no LLVM."""

@@ -1,0 +1,119 @@
+"""A compiled kernel as plain data, and the rules by which it is called.
+
+A kernel takes a block of 64-bit words, one for each of `Code.parameters`. A value of fewer bits
+lies in its word's low bits.
+
+Launches have three axes, with axis 0 fastest. `over(shape)` maps the last axis of `shape` to axis 0,
+the one before it to axis 1, and the product of all others to axis 2. One call covers the box from
+`START` to `STOP` of that space, so a launch that is too large for a device is cut into several.
+
+On a GPU each word is one parameter of the entry. Under `over`, the thread with the global id `g`
+takes the index `START + g`, if that is below `STOP`; any group size will do.
+
+On the CPU the entry is `void entry(const uint64_t *words, int64_t begin, int64_t end, void *scratch)`.
+It runs the units from `begin` to `end`, counted with axis 0 fastest: the groups of a launch in
+groups, or else the work-items of the box. The range isn't empty. `scratch` is the calling thread's
+own, aligned to 64 bytes, of the size that `Scratch` gives; it needn't be cleared.
+
+`STATE` points to the launch's state, two words in the device's memory:
+
+    0  the number of work-items that have failed; 0 when the launch starts
+    1  the address of a report, of `REPORT_WORDS` words in memory that the host can read
+
+The first work-item to fail fills the report, unless its word 0 is set already, so launches that run
+one after another can share one. It sets word 0 last, to the address of the state.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from lanewise.compiler.failures import Sites
+from lanewise.compiler.guards import Guard
+
+REPORT_WORDS = 256
+
+MAX_EXTENT = 2**60
+"""The most elements in an array, and the most work-items in a launch. The compiler relies on it."""
+
+MAX_GROUP_SIZE = 1024
+"""The most work-items in a group on any device. The compiler relies on it."""
+
+MAX_GROUPS = 2**31 - 1
+"""The most groups along one axis on any device. The compiler relies on it."""
+
+
+class Source(IntEnum):
+    """Where a word comes from."""
+
+    POINTER = 0
+    """The address of an array's first element."""
+    SHAPE = 1
+    """An array's size along `axis`."""
+    STRIDE = 2
+    """An array's stride along `axis`, in bytes."""
+    VALUE = 3
+    """A scalar's bits. For a complex one, `axis` picks the real (0) or the imaginary (1) part."""
+    NARROWED = 4
+    """As `VALUE`, for a Python float or complex, but rounded to float32."""
+    STATE = 5
+    """The address of the launch's state."""
+    START = 6
+    """Under `over`, where the box starts along the launch's `axis`."""
+    STOP = 7
+    """Under `over`, where the box stops along the launch's `axis`."""
+    EXTENT = 8
+    """Under `over`, `shape[axis]`."""
+    GROUPS = 9
+    """In a launch in groups, their number along `axis`."""
+    GROUP_SIZE = 10
+    """In a launch in groups, their size along `axis`."""
+    SHARED_BYTES = 11
+    """In a launch in groups, the size of the dynamic shared memory."""
+
+
+class Parameter(NamedTuple):
+    """One word of the block. `leaf` is the number of the array or scalar, where there is one."""
+
+    source: Source
+    leaf: int = 0
+    axis: int = 0
+
+
+class Scratch(NamedTuple):
+    """The memory that one CPU thread needs.
+
+    With `(x, y, z)` the group size, which is `(1, 1, 1)` under `over`, that is
+    `fixed + per_vector * ceil(x / lanes) * y * z + shared_bytes` bytes.
+    """
+
+    fixed: int = 0
+    per_vector: int = 0
+    lanes: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """One kernel, compiled for one signature and one target."""
+
+    target: str
+    entry: str
+    """The symbol to call."""
+    binary: bytes
+    """PTX text with no NUL at its end, or an ELF object that may need libm and libmvec."""
+    module: str
+    """The LLVM IR before any of LLVM's passes."""
+    parameters: tuple[Parameter, ...]
+    """Only those that the kernel uses, in any order."""
+    reads: frozenset[int]
+    writes: frozenset[int]
+    """The leaves whose elements the kernel may read, and those that it may write."""
+    shared_bytes: int
+    """The static shared memory of one group."""
+    scratch: Scratch
+    sites: Sites
+    """`sites.exception(report, count)` makes the exception that a report stands for."""
+    guards: tuple[Guard, ...]
+    """The code is out of date as soon as one of these doesn't hold."""

@@ -1,0 +1,90 @@
+"""What a kernel is compiled for: its arguments' types, its kind of launch and its options.
+
+An argument is a tree. Its *leaves* are its scalars and arrays, and they are numbered from 0 across
+all the arguments, depth first. A constant is no leaf, as nothing of it is passed at run time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class ScalarType:
+    """A number. Python's own are weak, with the dtypes bool, int64, float64 and complex128."""
+
+    dtype: np.dtype[Any]
+    weak: bool = False
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    """A strided array."""
+
+    dtype: np.dtype[Any]
+    ndim: int
+    unit_axis: int | None = None
+    """An axis along which the elements are known to be adjacent."""
+    aligned: bool = True
+    """Whether the address and the strides are multiples of `dtype.alignment`."""
+
+
+@dataclass(frozen=True)
+class CompoundType:
+    """A tuple, a named tuple, a dataclass or a record scalar (whose `kind` is `np.void`)."""
+
+    kind: type
+    names: tuple[str, ...] | None
+    """The fields' names; a plain tuple has none."""
+    items: tuple[ArgumentType, ...]
+
+
+@dataclass(frozen=True)
+class ConstantType:
+    """A value to specialise on: `None`, an enum's member, a function, a dtype or any `Const`."""
+
+    value: object = field(compare=False)
+    _key: Hashable = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_key", constant_key(self.value))
+
+
+ArgumentType: TypeAlias = ScalarType | ArrayType | CompoundType | ConstantType
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The type of each of the function's parameters, in order, and the kind of launch."""
+
+    arguments: tuple[ArgumentType, ...]
+    rank: int | None
+    """The number of axes given to `over`, or `None` for a launch in groups."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `@kernel`."""
+
+    name: str
+    checks: bool = True
+    wraparound: bool = True
+    fast_math: bool = False
+    unsafe_fp_atomics: bool = False
+
+
+def constant_key(value: object) -> Hashable:
+    """Tell constants apart where `==` doesn't: 1 from 1.0 and True, and 0.0 from -0.0."""
+    if isinstance(value, tuple):
+        return type(value), tuple(map(constant_key, value))
+    if isinstance(value, float | complex | np.number):
+        return type(value), np.array(value).tobytes()
+    try:
+        hash(value)
+    except TypeError:
+        return id(value)
+    return type(value), value

@@ -1,0 +1,56 @@
+"""The errors that Lanewise raises when it refuses something."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, TypeVar, cast
+
+
+class Error(Exception):
+    """The base of every refusal. Each is also the built-in error that fits, such as `TypeError`."""
+
+    __module__ = "lanewise"
+
+
+class CompileError(Error):
+    """A kernel can't be compiled. The message shows the line at fault."""
+
+    __module__ = "lanewise"
+
+
+class LaunchError(Error):
+    """A launch was refused before anything ran."""
+
+    __module__ = "lanewise"
+
+
+class DriverError(Error, RuntimeError):
+    """A vendor's driver is missing, or one of its calls failed."""
+
+    __module__ = "lanewise"
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A device or the host has too little memory left."""
+
+    __module__ = "lanewise"
+
+
+E = TypeVar("E", bound=Error)
+
+
+def refusal(kind: type[E], builtin: type[Exception], message: str) -> E:
+    """Make an error that is both a `kind` and a `builtin`, and prints under `kind`'s name."""
+    return cast("E", _both(kind, builtin)(message))
+
+
+@cache
+def _both(kind: type[Error], builtin: type[Exception]) -> type[Error]:
+    if issubclass(kind, builtin):
+        return kind
+
+    def reduce(error: Error) -> tuple[Any, ...]:
+        return refusal, (kind, builtin, *error.args), error.__dict__
+
+    members = {"__module__": "lanewise", "__doc__": kind.__doc__, "__reduce__": reduce}
+    return type(kind.__name__, (kind, builtin), members)
