@@ -1,0 +1,12 @@
+"""The error for a call, from plain Python, of something that only a running kernel has."""
+
+from lanewise.errors import Error, refusal
+
+
+def outside_kernel(name: str) -> Error:
+    return refusal(
+        Error,
+        RuntimeError,
+        f"lw.{name}() has a meaning only inside a kernel, but plain Python called it. "
+        "Decorate the function with @lw.kernel and launch it.",
+    )

@@ -1,0 +1,13 @@
+"""The mark of an argument to specialise on."""
+
+from typing import Annotated, TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+CONSTANT = "lanewise.Const"
+
+Const: TypeAlias = Annotated[T, CONSTANT]
+"""Annotate a kernel's parameter as `Const[int]`, and it is compiled once for each value.
+
+The value is then a constant: it can size a shared array, and branches on it cost nothing.
+"""

@@ -1,0 +1,35 @@
+"""Arrays that a kernel makes, and the calls that order accesses to memory."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from lanewise.language._outside import outside_kernel
+
+
+def private(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """An array of the work-item's own. Its shape is a constant, and it starts uninitialised."""
+    return np.empty(shape, dtype)
+
+
+def shared(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """An array that the whole group shares. Its shape is a constant, and it starts uninitialised."""
+    raise outside_kernel("shared")
+
+
+def dynamic_shared(dtype: DTypeLike) -> NDArray[Any]:
+    """The launch's `shared_bytes` as an array of one axis. Every call gives the same memory."""
+    raise outside_kernel("dynamic_shared")
+
+
+def barrier() -> None:
+    """Wait until all work-items of the group are here, and see what they wrote before.
+
+    Those that have returned or failed don't count. All others must reach the same barrier.
+    """
+    raise outside_kernel("barrier")
+
+
+def fence() -> None:
+    """Make the whole device see this work-item's earlier accesses before its later ones."""
