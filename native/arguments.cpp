@@ -1,0 +1,130 @@
+#include "arguments.h"
+
+#include <bit>
+#include <cstring>
+
+namespace {
+
+constexpr int max_depth = 32;
+constexpr size_t max_key_words = 1 << 14;
+
+struct ScalarClass {
+    PyTypeObject* type;
+    int parts, part_bytes;
+};
+
+PyTypeObject *view_type, *ndarray_type;
+std::vector<ScalarClass> numpy_scalars;
+
+Layout numpy_layout(PyObject* object) {
+    auto* array = reinterpret_cast<PyArrayObject*>(object);
+    return {reinterpret_cast<Word>(PyArray_DATA(array)), PyArray_NDIM(array), PyArray_DIMS(array),
+            PyArray_STRIDES(array), PyArray_DESCR(array)};
+}
+
+bool read_scalar(PyObject* value, Word (&bits)[2]) {
+    PyTypeObject* type = Py_TYPE(value);
+    if (type == &PyFloat_Type) {
+        bits[0] = std::bit_cast<Word>(PyFloat_AS_DOUBLE(value));
+        return true;
+    }
+    if (type == &PyLong_Type || type == &PyBool_Type) {
+        int overflow;
+        bits[0] = PyLong_AsLongLongAndOverflow(value, &overflow);
+        return !overflow;
+    }
+    if (type == &PyComplex_Type) {
+        bits[0] = std::bit_cast<Word>(PyComplex_RealAsDouble(value));
+        bits[1] = std::bit_cast<Word>(PyComplex_ImagAsDouble(value));
+        return true;
+    }
+    for (auto [known, parts, bytes] : numpy_scalars) {
+        if (known != type) continue;
+        // A NumPy number is an object's header followed by the value.
+        const char* data = reinterpret_cast<const char*>(value) + sizeof(PyObject);
+        for (int part = 0; part < parts; ++part)
+            std::memcpy(bits + part, data + part * bytes, bytes);
+        return true;
+    }
+    return false;
+}
+
+} // namespace
+
+bool is_numpy_array(nb::handle object) { return Py_TYPE(object.ptr()) == ndarray_type; }
+
+Arguments::Arguments(nb::handle fields) : fields_(fields) {
+    leaves.reserve(48);
+    key_.reserve(160);
+}
+
+void Arguments::add_identity(void* object) {
+    add_word(reinterpret_cast<Word>(object));
+    if (pins) pins->append(nb::handle(static_cast<PyObject*>(object)));
+}
+
+void Arguments::add_array(const Layout& layout, const Traits& traits, const View* view,
+                          bool writable) {
+    add_identity(layout.dtype);
+    add_word(layout.ndim << 16 | (traits.unit_axis + 1) << 8 | traits.alignment);
+    leaves.push_back({{layout.address}, layout.shape, layout.strides, view, writable});
+}
+
+// Each entry of the key starts with the value's type, or with 0 before an identity.
+bool Arguments::read(PyObject* value, bool constant, int depth) {
+    PyTypeObject* type = Py_TYPE(value);
+    if (Leaf leaf; read_scalar(value, leaf.bits)) {
+        add_identity(type);
+        if (constant)
+            key_.insert(key_.end(), leaf.bits, leaf.bits + 2);
+        else
+            leaves.push_back(leaf);
+    } else if (!constant && (type->tp_base == view_type || type == view_type)) {
+        if (!nb::inst_ready(value)) return false;
+        const View& view = *nb::inst_ptr<View>(value);
+        if (device && !device.is(view.block->device)) return false;
+        device = view.block->device;
+        add_identity(type);
+        add_array(view.layout, view.traits, &view, true);
+    } else if (!constant && type == ndarray_type) {
+        Layout layout = numpy_layout(value);
+        on_host = true;
+        add_identity(type);
+        add_array(layout, Traits(layout), nullptr,
+                  PyArray_FLAGS(reinterpret_cast<PyArrayObject*>(value)) & NPY_ARRAY_WRITEABLE);
+    } else if (PyTuple_Check(value)) {
+        if (depth >= max_depth || key_.size() > max_key_words) return false;
+        add_identity(type);
+        add_word(PyTuple_GET_SIZE(value));
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(value); ++i)
+            if (!read(PyTuple_GET_ITEM(value, i), constant, depth + 1)) return false;
+    } else if (PyObject* names = constant || !fields_ || !PyDict_GET_SIZE(fields_.ptr())
+                                     ? nullptr
+                                     : PyDict_GetItem(fields_.ptr(), (PyObject*)type)) {
+        if (depth >= max_depth || key_.size() > max_key_words) return false;
+        add_identity(type);
+        for (nb::handle name : nb::borrow<nb::tuple>(names)) {
+            held_.push_back(nb::getattr(value, name, nb::handle()));
+            if (!held_.back() || !read(held_.back().ptr(), false, depth + 1)) return false;
+        }
+    } else {
+        add_word(0);
+        add_identity(value);
+    }
+    return true;
+}
+
+void bind_arguments(nb::module_& m) {
+    nb::object ndarray = nb::module_::import_("numpy").attr("ndarray");
+    ndarray_type = reinterpret_cast<PyTypeObject*>(ndarray.release().ptr());
+    view_type = reinterpret_cast<PyTypeObject*>(nb::type<View>().ptr());
+
+    m.def("add_scalar_class", [](nb::type_object type, int parts, int part_bytes) {
+        numpy_scalars.push_back({(PyTypeObject*)type.release().ptr(), parts, part_bytes});
+    });
+    m.def("traits", [](nb::handle array) {
+        Traits traits = is_numpy_array(array) ? Traits(numpy_layout(array.ptr()))
+                                              : nb::cast<const View&>(array).traits;
+        return std::tuple(traits.unit_axis, traits.alignment);
+    });
+}

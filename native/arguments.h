@@ -1,0 +1,45 @@
+// Reads a launch's arguments: their leaves, and a key that is equal only where their types are.
+#pragma once
+
+#include "view.h"
+
+#include <string_view>
+
+struct Leaf {
+    Word bits[2] = {}; // a scalar's parts, or an array's address
+    const int64_t *shape = nullptr, *strides = nullptr;
+    const View* view = nullptr; // none for a NumPy array
+    bool writable = true;
+};
+
+class Arguments {
+public:
+    // `fields` maps the dataclasses that Python has met to their fields' names.
+    explicit Arguments(nb::handle fields = {});
+
+    // Adds one argument, or says that it is none for the fast path. An object of an unknown type
+    // enters the key by its identity, so it is found only if Python called it a constant.
+    bool read(PyObject* value, bool constant, int depth = 0);
+    void add_identity(void* object);
+    void add_word(Word word) { key_.push_back(word); }
+    std::string_view key() const { return {(const char*)key_.data(), key_.size() * sizeof(Word)}; }
+
+private:
+    void add_array(const Layout& layout, const Traits& traits, const View* view, bool writable);
+
+    std::byte buffer_[8192]; // spares the usual launch any allocation
+
+public:
+    std::pmr::monotonic_buffer_resource arena{buffer_, sizeof buffer_};
+    std::pmr::vector<Leaf> leaves{&arena};
+    nb::handle device;        // that of our arrays
+    bool on_host = false;     // whether there is a NumPy array
+    nb::list* pins = nullptr; // if given, collects the objects whose addresses are in the key
+
+private:
+    nb::handle fields_;
+    std::pmr::vector<Word> key_{&arena};
+    std::pmr::vector<nb::object> held_{&arena}; // fields, which another thread could replace
+};
+
+bool is_numpy_array(nb::handle object);

@@ -1,0 +1,248 @@
+// The CPU device: queues of jobs, and the workers that all of them share.
+//
+// Only workers run kernels. A thread that waits never helps, so it can always answer Ctrl-C.
+#include "queue.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstring>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include <pthread.h>
+
+namespace {
+
+using namespace std::chrono_literals;
+using Entry = void (*)(const Word* words, int64_t begin, int64_t end, void* scratch);
+using Lock = std::unique_lock<std::mutex>;
+
+constexpr auto spin_time = 50us;  // about what it costs to sleep and be woken
+constexpr auto brief_time = 10us; // a job this short isn't worth waking a second worker for
+constexpr int64_t chunks_per_worker = 32;
+
+struct CpuQueue;
+
+// A point in a queue.
+struct CpuEvent {
+    CpuQueue* queue = nullptr;
+    Word ticket = 0;
+    double seconds = 0;
+    bool reached() const;
+};
+
+struct Job {
+    Entry entry = nullptr;
+    std::vector<Word> words;
+    int64_t units = 1, chunk = 1, scratch_bytes = 0;
+    Function* function = nullptr;
+    CpuEvent after;
+    std::atomic<int64_t> next = 0;
+    int workers = 0;
+    Clock::time_point started;
+};
+
+// The mutex guards everything here and in the queues and jobs, other than the atomics.
+struct Workers {
+    std::mutex mutex;
+    std::condition_variable work, progress;
+    std::vector<CpuQueue*> busy;
+    std::atomic<Word> news = 0; // changes whenever a spinning worker should look again
+    int count = 0, spinning = 0;
+
+    void serve();
+    CpuQueue* find_work() const;
+    void run(CpuQueue& queue, Lock& lock);
+};
+
+// Never destroyed, as the workers outlive `main`.
+Workers* workers = new Workers;
+
+struct CpuQueue : Queue {
+    CpuQueue(nb::object complain, int threads) : Queue(std::move(complain)), threads(threads) {}
+    bool survives_fork() const override { return finished == pushed; }
+    int push(Command& command) noexcept override;
+    int await(Word event, Clock::duration patience, bool fresh) noexcept override;
+    std::unique_ptr<Job> make_job(const Command& command) const;
+
+    int threads;
+    std::deque<std::unique_ptr<Job>> jobs;
+    std::atomic<Word> pushed = 0, finished = 0;
+    Word awaited = UINT64_MAX; // the first ticket that somebody sleeps for
+    std::atomic<int> fault = 0;
+};
+
+bool CpuEvent::reached() const { return !queue || queue->finished >= ticket; }
+
+template <class Condition> bool spin_until(Clock::time_point deadline, Condition condition) {
+    while (!condition()) {
+        if (Clock::now() >= deadline) return false;
+        std::this_thread::yield();
+    }
+    return true;
+}
+
+void copy(const Word* words, int64_t begin, int64_t end, void*) {
+    std::memcpy((char*)words[0] + begin, (const char*)words[1] + begin, end - begin);
+}
+
+template <class Pattern> void fill(const Word* words, int64_t begin, int64_t end, void*) {
+    std::fill((Pattern*)words[0] + begin, (Pattern*)words[0] + end, Pattern(words[1]));
+}
+
+void stamp(const Word* words, int64_t, int64_t, void*) {
+    std::chrono::duration<double> now = Clock::now().time_since_epoch();
+    reinterpret_cast<CpuEvent*>(words[0])->seconds = now.count();
+}
+
+std::unique_ptr<Job> CpuQueue::make_job(const Command& command) const {
+    auto job = std::make_unique<Job>();
+    const auto& words = command.words;
+    job->words.assign(words.begin(), words.end());
+    int64_t grain = 1 << 18;
+    switch (command.kind) {
+    case Kind::Launch:
+        job->function = command.function;
+        job->entry = reinterpret_cast<Entry>(command.function->handle);
+        job->units = command.extent[0] * command.extent[1] * command.extent[2];
+        job->scratch_bytes = command.scratch_bytes;
+        grain = command.over ? 64 : 1; // whole vectors and whole cache lines
+        break;
+    case Kind::Copy:
+        job->entry = copy;
+        job->units = words[2];
+        break;
+    case Kind::Fill:
+        job->entry = words[2] == 1   ? fill<uint8_t>
+                     : words[2] == 2 ? fill<uint16_t>
+                     : words[2] == 4 ? fill<uint32_t>
+                                     : fill<uint64_t>;
+        job->units = words[3];
+        break;
+    case Kind::Record: job->entry = stamp; break;
+    case Kind::Wait:
+        job->entry = [](const Word*, int64_t, int64_t, void*) {};
+        job->after.queue = reinterpret_cast<CpuEvent*>(words[0])->queue;
+        job->after.ticket = reinterpret_cast<CpuEvent*>(words[0])->ticket;
+    }
+    job->chunk = grain * ceil_div(job->units, grain * threads * chunks_per_worker);
+    return job;
+}
+
+int CpuQueue::push(Command& command) noexcept try {
+    auto job = make_job(command);
+    Lock lock(workers->mutex);
+    for (; workers->count < threads; ++workers->count)
+        std::thread([] { workers->serve(); }).detach();
+    workers->busy.reserve(workers->busy.size() + 1);
+    jobs.push_back(std::move(job));
+    ++pushed;
+    if (command.kind == Kind::Record)
+        *reinterpret_cast<CpuEvent*>(command.words[0]) = {this, pushed};
+    if (jobs.size() > 1) return 0;
+    workers->busy.push_back(this);
+    bool all_asleep = !workers->spinning;
+    lock.unlock();
+    ++workers->news;
+    if (all_asleep) workers->work.notify_one();
+    return 0;
+} catch (const std::exception&) {
+    return Exhausted;
+}
+
+int CpuQueue::await(Word event, Clock::duration patience, bool fresh) noexcept {
+    CpuEvent goal{this, event ? reinterpret_cast<CpuEvent*>(event)->ticket : pushed.load()};
+    auto reached = [&] { return goal.reached(); };
+    if (!spin_until(Clock::now() + (fresh ? spin_time : 0us), reached)) {
+        if (patience == 0us) return Pending;
+        Lock lock(workers->mutex);
+        if (workers->find_work()) workers->work.notify_all(); // a job wasn't brief after all
+        bool done = workers->progress.wait_for(lock, patience, [&] {
+            if (!reached()) awaited = std::min(awaited, goal.ticket);
+            return reached();
+        });
+        if (!done) return Pending;
+    }
+    return fault.exchange(0);
+}
+
+CpuQueue* Workers::find_work() const {
+    for (CpuQueue* queue : busy) {
+        const Job& job = *queue->jobs.front();
+        if (job.next < job.units && job.after.reached()) return queue;
+    }
+    return nullptr;
+}
+
+void Workers::serve() {
+    pthread_setname_np(pthread_self(), "lanewise");
+    Lock lock(mutex);
+    for (Clock::time_point sleep_at;;) {
+        if (CpuQueue* queue = find_work()) {
+            run(*queue, lock);
+            sleep_at = Clock::now() + spin_time;
+        } else if (spinning < std::max(count - 1, 1) && Clock::now() < sleep_at) {
+            // One core is left to the thread that launches.
+            Word seen = news;
+            ++spinning;
+            lock.unlock();
+            spin_until(sleep_at, [&] { return news != seen; });
+            lock.lock();
+            --spinning;
+        } else {
+            work.wait(lock);
+        }
+    }
+}
+
+// Takes chunks of the queue's first job until none is left. The last worker to leave retires it.
+void Workers::run(CpuQueue& queue, Lock& lock) {
+    thread_local std::unique_ptr<void, decltype(&std::free)> scratch(nullptr, std::free);
+    thread_local int64_t capacity = 0;
+
+    Job& job = *queue.jobs.front();
+    bool first = job.workers++ == 0;
+    bool brief = job.units <= job.chunk || (job.function && job.units <= job.function->brief_units);
+    bool recruit = first && (!brief || busy.size() > 1);
+    if (first) job.started = Clock::now();
+    lock.unlock();
+    if (recruit) {
+        ++news;
+        work.notify_all();
+    }
+    if (job.scratch_bytes > capacity) {
+        scratch.reset(std::aligned_alloc(64, ceil_div(job.scratch_bytes, 64) * 64));
+        capacity = scratch ? job.scratch_bytes : 0;
+    }
+    for (int64_t begin; (begin = job.next.fetch_add(job.chunk)) < job.units;) {
+        int64_t end = std::min(begin + job.chunk, job.units);
+        if (job.scratch_bytes > capacity)
+            queue.fault = Exhausted;
+        else
+            job.entry(job.words.data(), begin, end, scratch.get());
+    }
+    lock.lock();
+    if (--job.workers) return;
+    if (job.function)
+        job.function->brief_units = Clock::now() - job.started < brief_time ? job.units : 0;
+    queue.jobs.pop_front();
+    std::erase(busy, &queue);
+    if (!queue.jobs.empty()) busy.push_back(&queue); // at the back, so that queues take turns
+    if (++queue.finished >= queue.awaited) {
+        queue.awaited = UINT64_MAX;
+        progress.notify_all();
+    }
+}
+
+} // namespace
+
+void bind_cpu_queue(nb::module_& m) {
+    pthread_atfork(nullptr, nullptr, [] { workers = new Workers; });
+
+    nb::class_<CpuQueue, Queue>(m, "CpuQueue").def(nb::init<nb::object, int>());
+    nb::class_<CpuEvent>(m, "CpuEvent")
+        .def(nb::init<>())
+        .def_prop_ro("handle", [](CpuEvent& self) { return reinterpret_cast<Word>(&self); })
+        .def_ro("seconds", &CpuEvent::seconds);
+}

@@ -1,0 +1,55 @@
+// The tests of `lanewise.compiler.guards`, without running bytecode.
+#pragma once
+
+#include "arguments.h"
+
+#include <cstring>
+
+// Borrows its objects from the Python guard.
+class Guard {
+public:
+    enum Test { Lookup, Attribute, Items, Contents };
+
+    // The guard is a tuple that starts with its subject, and ends with what it expects.
+    Guard(int test, const nb::tuple& guard, nb::handle missing)
+        : test_(Test(test)), subject_(PyTuple_GET_ITEM(guard.ptr(), 0)),
+          key_(PyTuple_GET_ITEM(guard.ptr(), 1)),
+          expected_(PyTuple_GET_ITEM(guard.ptr(), guard.size() - 1)) {
+        if (test_ == Lookup && expected_ == missing.ptr()) expected_ = nullptr;
+    }
+
+    // Where this says no, Python looks again, so it may say so whenever it is in doubt.
+    bool holds() const {
+        bool same = compare();
+        if (!same || !expected_) PyErr_Clear();
+        return same;
+    }
+
+private:
+    bool compare() const {
+        switch (test_) {
+        case Lookup:
+            return PyDict_Check(subject_) && PyDict_GetItemWithError(subject_, key_) == expected_;
+        case Attribute: return nb::steal(PyObject_GetAttr(subject_, key_)).ptr() == expected_;
+        case Items:
+            return PyList_Check(subject_) &&
+                   PyList_GET_SIZE(subject_) == PyTuple_GET_SIZE(expected_) &&
+                   std::equal(PySequence_Fast_ITEMS(expected_),
+                              PySequence_Fast_ITEMS(expected_) + PyTuple_GET_SIZE(expected_),
+                              PySequence_Fast_ITEMS(subject_));
+        case Contents: break;
+        }
+        auto* array = reinterpret_cast<PyArrayObject*>(subject_);
+        if (!is_numpy_array(subject_) || !PyArray_IS_C_CONTIGUOUS(array)) {
+            nb::object bytes = nb::steal(PyObject_CallMethod(subject_, "tobytes", nullptr));
+            return bytes && PyObject_RichCompareBool(bytes.ptr(), expected_, Py_EQ) == 1;
+        }
+        Py_ssize_t size = PyArray_DESCR(array)->elsize;
+        for (int axis = 0; axis < PyArray_NDIM(array); ++axis) size *= PyArray_DIM(array, axis);
+        return size == PyBytes_GET_SIZE(expected_) &&
+               !std::memcmp(PyArray_DATA(array), PyBytes_AS_STRING(expected_), size);
+    }
+
+    Test test_;
+    PyObject *subject_, *key_, *expected_;
+};

@@ -1,0 +1,231 @@
+// `kernel[...]`, `kernel.over(...)` and the call that follows, for launches seen before.
+//
+// All else goes to these methods of the Python subclass, which define the behaviour: `_in_groups`,
+// `_over`, `_launch` and `_compile`.
+#include "plan.h"
+
+#include <map>
+#include <string>
+
+namespace {
+
+constexpr int64_t max_extent = int64_t(1) << 60;
+constexpr size_t max_rank = 64, max_keys = 4096;
+
+nb::handle current_device, default_device; // a context variable, and what stands in for its value
+
+struct Kernel {
+    // Each borrows from the Python subclass, where the collector can see it.
+    nb::handle function, fields;
+    nb::handle pins;            // for each key, its plan and the objects whose addresses are in it
+    std::vector<bool> constant; // for each parameter
+    bool positional;            // whether all parameters are, so that a call needs no binding
+    std::map<std::string, Plan*, std::less<>> plans{};
+};
+
+struct Launch {
+    nb::object kernel;
+    Geometry geometry;
+    nb::object stream = nb::none(), device = nb::none();
+};
+
+bool read_size(PyObject* value, int64_t& size) {
+    int overflow;
+    size = PyLong_CheckExact(value) ? PyLong_AsLongLongAndOverflow(value, &overflow) : -1;
+    return size >= 0;
+}
+
+// Reads an int, or a tuple of at most `most`, and gives their number, or -1. Those after the third
+// multiply the third.
+int read_axes(PyObject* value, size_t most, bool reverse, Axes& axes) {
+    std::span<PyObject*> items(&value, 1);
+    if (PyTuple_CheckExact(value)) items = {PySequence_Fast_ITEMS(value), size_t(Py_SIZE(value))};
+    if (items.size() > most) return -1;
+    int64_t total = 1, size;
+    for (size_t i = 0; i < items.size(); ++i) {
+        if (!read_size(items[reverse ? items.size() - 1 - i : i], size) ||
+            __builtin_mul_overflow(total, std::max<int64_t>(size, 1), &total) || total > max_extent)
+            return -1;
+        axes[std::min<size_t>(i, 2)] *= size;
+    }
+    return items.size();
+}
+
+bool read_shape(nb::handle shape, Geometry& geometry) {
+    geometry.shape = nb::borrow(shape);
+    geometry.rank = read_axes(shape.ptr(), max_rank, true, geometry.extent);
+    return geometry.rank >= 0;
+}
+
+bool read_groups(nb::handle groups, nb::handle group, Geometry& geometry) {
+    auto count = [](const Axes& axes) { return axes[0] * axes[1] * axes[2]; };
+    return read_axes(groups.ptr(), 3, false, geometry.extent) > 0 &&
+           read_axes(group.ptr(), 3, false, geometry.group) > 0 && count(geometry.group) > 0 &&
+           count(geometry.extent) <= max_extent / count(geometry.group);
+}
+
+nb::object over(nb::pointer_and_handle<Kernel> kernel, nb::handle shape, nb::handle stream,
+                nb::handle device) {
+    nb::handle self = kernel.h;
+    Launch launch{nb::borrow(self), {}};
+    if (stream.is_none() && device.is_none() && read_shape(shape, launch.geometry))
+        return nb::cast(std::move(launch));
+    return call_python(self.attr("_over"), shape, stream, device);
+}
+
+PyObject* in_groups(PyObject* self, PyObject* key) {
+    return slot([&]() -> nb::object {
+        if (!nb::inst_ready(self)) throw std::logic_error("the kernel was never initialised");
+        Launch launch{nb::borrow(self), {}};
+        Py_ssize_t count = PyTuple_CheckExact(key) ? PyTuple_GET_SIZE(key) : 0;
+        auto item = [&](int i) { return PyTuple_GET_ITEM(key, i); };
+        if (count >= 2 && count <= 4 && read_groups(item(0), item(1), launch.geometry) &&
+            (count < 3 || item(2) == Py_None) &&
+            (count < 4 || read_size(item(3), launch.geometry.shared_bytes)))
+            return nb::cast(std::move(launch));
+        return call_python(nb::handle(self).attr("_in_groups"), key);
+    });
+}
+
+// Completes the key, and gives the device that the launch runs on, or none if in doubt.
+nb::handle read_call(const Launch& launch, PyObject* args, Arguments& arguments) {
+    const Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
+    Py_ssize_t given = PyTuple_GET_SIZE(args), wanted = kernel.constant.size();
+    PyObject* defaults = given < wanted ? PyFunction_GET_DEFAULTS(kernel.function.ptr()) : nullptr;
+    Py_ssize_t required = wanted - (defaults ? PyTuple_GET_SIZE(defaults) : 0);
+    if (given > wanted || given < required) return {};
+    for (Py_ssize_t i = 0; i < wanted; ++i) {
+        PyObject* value =
+            i < given ? PyTuple_GET_ITEM(args, i) : PyTuple_GET_ITEM(defaults, i - required);
+        if (!arguments.read(value, kernel.constant[i])) return {};
+    }
+    PyObject* device = launch.device.is_none() ? arguments.device.ptr() : launch.device.ptr();
+    if (arguments.device && device != arguments.device.ptr()) return {};
+    if (!device) {
+        if (PyContextVar_Get(current_device.ptr(), Py_None, &device)) throw nb::python_error();
+        Py_DECREF(device); // devices are never destroyed
+        if (device == Py_None) device = default_device.ptr();
+    }
+    arguments.add_word(reinterpret_cast<Word>(device));
+    arguments.add_word(launch.geometry.rank);
+    return device;
+}
+
+bool launch_again(const Launch& launch, PyObject* args) {
+    const Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
+    if (kernel.plans.empty()) return false;
+    // Another thread may replace the defaults while this one waits.
+    nb::object defaults = nb::borrow(PyFunction_GET_DEFAULTS(kernel.function.ptr()));
+    Arguments arguments(kernel.fields);
+    nb::handle device = read_call(launch, args, arguments);
+    auto found = device ? kernel.plans.find(arguments.key()) : kernel.plans.end();
+    if (found == kernel.plans.end()) return false;
+    Plan& plan = *found->second;
+    nb::object alive = nb::borrow(plan.self);
+    Stream* stream =
+        launch.stream.is_none() ? Stream::of_thread(device) : nb::inst_ptr<Stream>(launch.stream);
+    if (!stream || !plan.accepts(launch.geometry, arguments) || !plan.is_current()) return false;
+    plan.run(*stream, launch.geometry, arguments, args);
+    return true;
+}
+
+PyObject* call(PyObject* self, PyObject* args, PyObject* kwargs) {
+    return slot([&]() -> nb::object {
+        if (!nb::inst_ready(self)) throw std::logic_error("the launch was never initialised");
+        const Launch& launch = *nb::inst_ptr<Launch>(self);
+        if ((!kwargs || !PyDict_GET_SIZE(kwargs)) &&
+            nb::inst_ptr<Kernel>(launch.kernel)->positional && launch_again(launch, args))
+            return nb::none();
+        return call_python(launch.kernel.attr("_launch"), self, args,
+                           kwargs ? nb::borrow<nb::dict>(kwargs) : nb::dict());
+    });
+}
+
+// The key of a call, and the objects that must live for as long as it is to mean the same.
+nb::object key_of(const Launch& launch, nb::tuple values) {
+    nb::list pins;
+    Arguments arguments(nb::inst_ptr<Kernel>(launch.kernel)->fields);
+    arguments.pins = &pins;
+    if (!read_call(launch, values.ptr(), arguments)) return nb::none();
+    return nb::make_tuple(nb::bytes(arguments.key().data(), arguments.key().size()), pins);
+}
+
+void forget(Kernel& kernel) {
+    kernel.plans.clear();
+    PyDict_Clear(kernel.pins.ptr());
+}
+
+void remember(Kernel& kernel, nb::bytes key, nb::list pins, Plan& plan) {
+    if (kernel.plans.size() >= max_keys) forget(kernel);
+    pins.append(plan.self);
+    nb::object old = nb::borrow(PyDict_GetItem(kernel.pins.ptr(), key.ptr()));
+    kernel.pins[key] = pins;
+    kernel.plans[std::string(key.c_str(), key.size())] = &plan;
+}
+
+void run(const Launch& launch, Plan& plan, Stream& stream, nb::tuple leaves) {
+    Arguments arguments;
+    bool read = true;
+    for (nb::handle leaf : leaves) read = read && arguments.read(leaf.ptr(), false);
+    if (!read || arguments.leaves.size() != leaves.size() ||
+        !plan.accepts(launch.geometry, arguments))
+        throw std::logic_error("the arguments changed during the launch");
+    plan.run(stream, launch.geometry, arguments, leaves);
+}
+
+void init_launch(Launch* self, nb::object kernel, nb::handle extent, nb::handle group,
+                 int64_t shared_bytes, nb::object stream, nb::object device) {
+    Geometry geometry;
+    geometry.shared_bytes = shared_bytes;
+    if (!(group.is_none() ? read_shape(extent, geometry) : read_groups(extent, group, geometry)))
+        throw nb::value_error("the launch's sizes are out of range");
+    new (self) Launch{kernel, geometry, stream, device};
+}
+
+} // namespace
+
+void bind_kernel(nb::module_& m) {
+    m.def("set_current_device_variable",
+          [](nb::object variable) { current_device = variable.release(); });
+    m.def("set_default_device", [](nb::handle device) { default_device = device; });
+
+    static PyType_Slot kernel_slots[] = {{Py_mp_subscript, (void*)in_groups}, {}};
+    nb::class_<Kernel>(m, "Kernel", nb::type_slots(kernel_slots))
+        .def("__init__",
+             [](Kernel* self, nb::handle function, nb::dict fields, nb::dict pins,
+                std::vector<bool> constant, bool positional) {
+                 new (self) Kernel{function, fields, pins, constant, positional};
+             })
+        .def("over", over, "shape"_a.none(), "stream"_a = nb::none(), "device"_a = nb::none(),
+             "Prepare a launch with one work-item for each index of `shape`.")
+        .def("_remember", remember)
+        .def("_forget", forget);
+
+    static PyType_Slot launch_slots[] = {{Py_tp_call, (void*)call}, {}};
+    nb::class_<Launch>(m, "Launch", nb::type_slots(launch_slots),
+                       "A kernel and the size of a launch. Call it with the kernel's arguments.")
+        .def("__init__", init_launch, "kernel"_a, "extent"_a, "group"_a.none(), "shared_bytes"_a,
+             "stream"_a.none(), "device"_a.none())
+        .def_prop_ro("_rank", [](const Launch& self) { return self.geometry.rank; })
+        .def_prop_ro("_sizes",
+                     [](const Launch& self) {
+                         const Geometry& geometry = self.geometry;
+                         return std::tuple(geometry.extent, geometry.group, geometry.shared_bytes);
+                     })
+        .def_ro("_stream", &Launch::stream)
+        .def_ro("_device", &Launch::device)
+        .def("_for",
+             [](const Launch& self, nb::object kernel) {
+                 return Launch{kernel, self.geometry, self.stream, self.device};
+             })
+        .def("_key", key_of)
+        .def("_again",
+             [](const Launch& self, nb::tuple values) { return launch_again(self, values.ptr()); })
+        .def("_run", run)
+        .def(
+            "compile",
+            [](const Launch& self, nb::args args, nb::kwargs kwargs) {
+                return call_python(self.kernel.attr("_compile"), nb::find(self), args, kwargs);
+            },
+            "Compile for these arguments' types and this kind of launch, for `target=` if given.");
+}

@@ -1,0 +1,106 @@
+#include "plan.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace {
+
+Word pack(const Plan::Parameter& parameter, const Geometry& geometry, const Leaf* leaves) {
+    auto [source, leaf, axis] = parameter;
+    switch (source) {
+    case Plan::Pointer: return leaves[leaf].bits[0];
+    case Plan::Shape: return leaves[leaf].shape[axis];
+    case Plan::Stride: return leaves[leaf].strides[axis];
+    case Plan::Value: return leaves[leaf].bits[axis];
+    case Plan::Narrowed:
+        return std::bit_cast<uint32_t>(float(std::bit_cast<double>(leaves[leaf].bits[axis])));
+    case Plan::Stop:
+    case Plan::Groups: return geometry.extent[axis];
+    case Plan::Extent:
+        if (geometry.rank == 1) return geometry.extent[0];
+        return PyLong_AsLongLong(PyTuple_GET_ITEM(geometry.shape.ptr(), axis));
+    case Plan::GroupSize: return geometry.group[axis];
+    case Plan::SharedBytes: return geometry.shared_bytes;
+    case Plan::State: // the stream fills it in
+    case Plan::Start: break;
+    }
+    return 0;
+}
+
+void set_parameters(Plan& plan, const std::vector<std::array<int, 3>>& parameters) {
+    for (auto [source, leaf, axis] : parameters) {
+        int word = plan.parameters.size();
+        if (source == Plan::State) plan.function.state_word = word;
+        if (source == Plan::Start) plan.function.start_word.at(axis) = word;
+        if (source == Plan::Stop) plan.function.stop_word.at(axis) = word;
+        plan.parameters.push_back({Plan::Source(source), leaf, axis});
+    }
+}
+
+} // namespace
+
+bool Plan::is_current() const {
+    return std::ranges::all_of(guards, [](const Guard& guard) { return guard.holds(); });
+}
+
+bool Plan::accepts(const Geometry& geometry, const Arguments& arguments) const {
+    if (arguments.on_host) {
+        auto writable = [&](int leaf) { return arguments.leaves[leaf].writable; };
+        if (!reaches_host || !std::ranges::all_of(writes, writable)) return false;
+    }
+    if (geometry.rank >= 0) return true;
+    const Axes& group = geometry.group;
+    for (int axis = 0; axis < 3; ++axis)
+        if (geometry.extent[axis] > max_groups[axis] || group[axis] > max_group[axis]) return false;
+    return group[0] * group[1] * group[2] <= function.max_group_size &&
+           geometry.shared_bytes <= max_shared_bytes;
+}
+
+void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, nb::handle keep) {
+    if (std::ranges::count(geometry.extent, 0)) return;
+    const Axes& group = geometry.group;
+    int64_t vectors = ceil_div(group[0], scratch[2]) * group[1] * group[2];
+    Command command{Kind::Launch,
+                    std::pmr::vector<Word>(parameters.size(), &arguments.arena),
+                    &function,
+                    geometry.rank >= 0,
+                    geometry.extent,
+                    group,
+                    geometry.shared_bytes,
+                    scratch[0] + scratch[1] * vectors + geometry.shared_bytes};
+    for (size_t i = 0; i < parameters.size(); ++i)
+        command.words[i] = pack(parameters[i], geometry, arguments.leaves.data());
+
+    std::pmr::vector<Access> accesses(&arguments.arena);
+    accesses.reserve(reads.size() + writes.size());
+    for (bool write : {false, true})
+        for (int leaf : write ? writes : reads)
+            if (const View* view = arguments.leaves[leaf].view)
+                accesses.push_back({view->block, view->use(write)});
+
+    stream.submit(command, accesses, self, arguments.on_host ? keep : nb::handle());
+    if (arguments.on_host) call_python(stream.self.attr("synchronize"));
+}
+
+void bind_plan(nb::module_& m) {
+    nb::class_<Plan>(m, "Plan")
+        .def(
+            "__init__",
+            [](nb::pointer_and_handle<Plan> self, Word handle,
+               const std::vector<std::array<int, 3>>& parameters, std::vector<int> reads,
+               std::vector<int> writes, Axes scratch, Axes max_groups, Axes max_group,
+               int64_t max_group_size, int64_t max_shared_bytes, bool reaches_host) {
+                new (self.p) Plan{self.h,      {handle, max_group_size},
+                                  {},          reads,
+                                  writes,      {},
+                                  scratch,     max_groups,
+                                  max_group,   max_shared_bytes,
+                                  reaches_host};
+                set_parameters(*self.p, parameters);
+            },
+            "handle"_a, "parameters"_a, "reads"_a, "writes"_a, "scratch"_a, "max_groups"_a,
+            "max_group"_a, "max_group_size"_a, "max_shared_bytes"_a, "reaches_host"_a)
+        .def("add_guard", [](Plan& self, int test, nb::tuple guard, nb::handle missing) {
+            self.guards.emplace_back(test, guard, missing);
+        });
+}

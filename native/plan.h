@@ -1,0 +1,51 @@
+// A kernel loaded on a device, and how to make a command of it and its arguments.
+#pragma once
+
+#include "guards.h"
+#include "stream.h"
+
+struct Geometry {
+    int rank = -1;    // that of `over`, or -1 for a launch in groups
+    nb::object shape; // under `over`, an int or a tuple of ints
+    Axes extent{1, 1, 1}, group{1, 1, 1};
+    int64_t shared_bytes = 0;
+};
+
+// The Python subclass owns the code and the module, and so all that the guards borrow.
+struct Plan {
+    // The members of `lanewise.compiler.code.Source`, in order.
+    enum Source {
+        Pointer,
+        Shape,
+        Stride,
+        Value,
+        Narrowed,
+        State,
+        Start,
+        Stop,
+        Extent,
+        Groups,
+        GroupSize,
+        SharedBytes
+    };
+    struct Parameter {
+        Source source;
+        int leaf, axis;
+    };
+
+    bool is_current() const;
+    // Whether Python would neither refuse the launch nor have to copy its arrays.
+    bool accepts(const Geometry& geometry, const Arguments& arguments) const;
+    // `keep` holds the NumPy arrays, in case the wait for them is interrupted.
+    void run(Stream& stream, const Geometry& geometry, Arguments& arguments, nb::handle keep);
+
+    nb::handle self;
+    Function function;
+    std::vector<Parameter> parameters;
+    std::vector<int> reads, writes; // leaves; one that is written isn't among those read
+    std::vector<Guard> guards;
+    Axes scratch; // fixed, per vector, lanes
+    Axes max_groups, max_group;
+    int64_t max_shared_bytes;
+    bool reaches_host;
+};

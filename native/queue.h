@@ -1,0 +1,65 @@
+// Commands, and the queues that take them to a device. A queue works without the GIL.
+#pragma once
+
+#include "binding.h"
+
+#include <atomic>
+#include <chrono>
+#include <memory_resource>
+
+using Word = uint64_t;
+using Axes = std::array<int64_t, 3>;
+using Clock = std::chrono::steady_clock;
+
+inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// A loaded kernel, and which of its words are filled in after the arguments (-1 for none).
+struct Function {
+    Word handle = 0;
+    int64_t max_group_size = 1;
+    int state_word = -1;
+    std::array<int, 3> start_word{-1, -1, -1}, stop_word{-1, -1, -1};
+    std::atomic<int64_t> brief_units = 0; // CPU: the last launch's size, if it took next to no time
+};
+
+// The words of each kind:
+//   Launch        the kernel's parameters
+//   Copy          destination, source, bytes
+//   Fill          destination, pattern, the pattern's bytes, repeats
+//   Record, Wait  event
+enum class Kind { Launch, Copy, Fill, Record, Wait };
+
+struct Command {
+    Kind kind;
+    std::pmr::vector<Word> words;
+    Function* function = nullptr;
+    bool over = false; // whether `extent` counts work-items, not groups
+    Axes extent{}, group{};
+    int64_t shared_bytes = 0, scratch_bytes = 0;
+};
+
+// A status is 0, a vendor's own error code, or one of these.
+enum Status : int { Pending = -1, Forked = -2, Exhausted = -3 };
+
+class Queue {
+public:
+    explicit Queue(nb::object complain) : complain_(std::move(complain)) {}
+    virtual ~Queue() = default;
+
+    // These two are called with the GIL, release it, and raise the driver's errors.
+    void enqueue(Command& command);
+    // Waits for `event`, or for all commands if it is 0, and says whether that has happened.
+    // A negative `seconds` sets no limit.
+    bool wait(Word event, double seconds);
+
+    // Whether the queue is still of use in a forked child.
+    virtual bool survives_fork() const { return false; }
+    bool lost = false;
+
+private:
+    virtual int push(Command& command) noexcept = 0;
+    // Gives `Pending` once `patience` has passed. A wait that is `fresh` may spin.
+    virtual int await(Word event, Clock::duration patience, bool fresh) noexcept = 0;
+
+    nb::object complain_; // raises the error that a status stands for
+};

@@ -1,0 +1,124 @@
+#include "view.h"
+#include "stream.h"
+
+#include <algorithm>
+
+namespace {
+
+constexpr size_t max_uses = 16;
+
+std::vector<int64_t> concatenate(const nb::tuple& shape, const nb::tuple& strides) {
+    std::vector<int64_t> numbers;
+    numbers.reserve(2 * shape.size());
+    for (nb::handle size : shape) numbers.push_back(nb::cast<int64_t>(size));
+    for (nb::handle stride : strides) numbers.push_back(nb::cast<int64_t>(stride));
+    return numbers;
+}
+
+// The commands that the host must wait for, before it reads or writes the view's elements.
+nb::list conflicts(const View& view, bool write) {
+    nb::list found;
+    for (const Use& use : std::vector(view.block->uses)) // a copy, as the collector may run
+        if ((write || (use.write && !use.inherited)) && use.begin < view.end &&
+            view.begin < use.end && use.number > use.stream->completed)
+            found.append(nb::make_tuple(use.stream->self, use.number));
+    return found;
+}
+
+} // namespace
+
+Stream* Block::hazard(const Use& use) const {
+    for (const Use& old : uses)
+        if (old.stream != use.stream && (old.write || use.write) && old.begin < use.end &&
+            use.begin < old.end && !use.stream->is_after(*old.stream, old.number))
+            return old.stream;
+    return nullptr;
+}
+
+void Block::note(Use use) {
+    // Folding a stream's uses into one can only add waits, and it keeps the list short.
+    bool fold = uses.size() >= max_uses;
+    std::erase_if(uses, [&](const Use& old) {
+        if (old.number <= old.stream->completed) return true;
+        if (old.stream != use.stream || old.write > use.write) return false;
+        if (fold && old.write == use.write) {
+            use.begin = std::min(use.begin, old.begin);
+            use.end = std::max(use.end, old.end);
+        }
+        return use.begin <= old.begin && old.end <= use.end;
+    });
+    uses.push_back(use);
+}
+
+Lease::Lease(nb::object block, nb::list home) : block(block), home(home) {
+    for (Use& use : nb::cast<Block&>(block).uses) use.inherited = true;
+}
+
+Lease::~Lease() {
+    if (PyList_Append(home.ptr(), block.ptr())) PyErr_Clear();
+}
+
+Traits::Traits(const Layout& layout) {
+    // Even a record that NumPy calls packed may have all its fields aligned.
+    Word bits = layout.address | (layout.dtype->type_num == NPY_VOID ? 8 : layout.dtype->alignment);
+    for (int axis = 0; axis < layout.ndim; ++axis) {
+        if (layout.shape[axis] <= 1) continue;
+        bits |= layout.strides[axis];
+        if (layout.strides[axis] == layout.dtype->elsize) unit_axis = axis;
+    }
+    // A last axis of one element counts too, or small arrays would need code of their own.
+    if (unit_axis < 0 && layout.ndim && layout.shape[layout.ndim - 1] <= 1)
+        unit_axis = layout.ndim - 1;
+    alignment = bits & -bits;
+}
+
+View::View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype)
+    : lease(lease), shape(shape), strides(strides), dtype(dtype),
+      block(&nb::cast<Block&>(nb::cast<Lease&>(lease).block)), numbers(concatenate(shape, strides)),
+      layout{address, int(shape.size()), numbers.data(), numbers.data() + shape.size(),
+             reinterpret_cast<PyArray_Descr*>(dtype.ptr())},
+      traits(layout), begin(address), end(address + layout.dtype->elsize) {
+    for (int axis = 0; axis < layout.ndim; ++axis) {
+        int64_t reach = (layout.shape[axis] - 1) * layout.strides[axis];
+        (reach < 0 ? begin : end) += reach;
+    }
+    if (std::count(layout.shape, layout.strides, 0)) begin = end = 0;
+}
+
+void bind_view(nb::module_& m) {
+    nb::class_<Block>(m, "Block")
+        .def("__init__", [](Block* self, nb::handle device, Word address,
+                            Word size) { new (self) Block{device, address, size, {}}; })
+        .def_ro("address", &Block::address)
+        .def_ro("size", &Block::size)
+        .def("users", [](const Block& self) {
+            nb::list users;
+            for (const Use& use : self.uses)
+                if (use.number > use.stream->completed) users.append(use.stream->self);
+            return users;
+        });
+
+    nb::class_<Lease>(m, "Lease")
+        .def(nb::init<nb::object, nb::list>())
+        .def_ro("block", &Lease::block);
+
+    nb::class_<View>(m, "View", nb::is_weak_referenceable())
+        .def(nb::init<nb::object, Word, nb::tuple, nb::tuple, nb::object>())
+        .def_ro("_lease", &View::lease)
+        .def_ro("shape", &View::shape, "The number of elements along each axis.")
+        .def_ro("strides", &View::strides, "The step along each axis, in bytes.")
+        .def_ro("dtype", &View::dtype, "The elements' NumPy dtype.")
+        .def_prop_ro(
+            "ptr", [](const View& self) { return self.layout.address; },
+            "The address of the first element, in the device's memory.")
+        .def_prop_ro(
+            "device", [](const View& self) { return self.block->device; },
+            "The device whose memory holds the elements.")
+        .def_prop_ro("_bounds", [](const View& self) { return std::tuple(self.begin, self.end); })
+        .def("_memory",
+             [](const View& self) {
+                 return nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(self.begin),
+                                                          self.end - self.begin, PyBUF_WRITE));
+             })
+        .def("_conflicts", conflicts);
+}

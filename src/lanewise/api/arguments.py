@@ -1,0 +1,178 @@
+"""What may be passed to a kernel: each argument's type for the compiler, and its leaves.
+
+This defines the behaviour. C++ reads the same arguments again at later launches, where they are
+`plain`, and only needs to tell whether their types are the same as before.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from enum import Enum
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise import _native
+from lanewise.api import dtypes
+from lanewise.api.adapters import adapt
+from lanewise.api.parameters import Parameters
+from lanewise.compiler.signature import (
+    ArgumentType,
+    ArrayType,
+    CompoundType,
+    ConstantType,
+    ScalarType,
+)
+from lanewise.errors import LaunchError, refusal
+
+MAX_DEPTH = 32
+MAX_VALUES = 16_384
+
+_WEAK = {kind: ScalarType(np.dtype(kind), weak=True) for kind in (bool, int, float, complex)}
+
+
+class Arguments:
+    def __init__(self, kernel: str, parameters: Parameters, values: tuple[Any, ...]) -> None:
+        self.kernel = kernel
+        self.leaves: list[Any] = []
+        self.paths: list[str] = []
+        """What the kernel calls each leaf, such as `state.x`."""
+        self.plain = True
+        """Whether C++ finds the same leaves in these values."""
+        self.dataclasses: dict[type, tuple[str, ...]] = {}
+        self._values = 0
+        self.types = tuple(
+            ConstantType(value) if constant else self._describe(value, name, 0)
+            for name, constant, value in zip(
+                parameters.names, parameters.constant, values, strict=True
+            )
+        )
+
+    def _describe(self, value: Any, path: str, depth: int) -> ArgumentType:
+        self._values += 1
+        if depth >= MAX_DEPTH:
+            raise self._refusal(ValueError, path, f"is nested more than {MAX_DEPTH} deep")
+        if self._values > MAX_VALUES:
+            raise self._refusal(ValueError, path, f"is past the limit of {MAX_VALUES} values")
+        if adapter := adapt._find(type(value)):
+            self.plain = False
+            value = adapter(value)
+            if adapt._find(type(value)) is not adapter:
+                return self._describe(value, path, depth + 1)
+
+        if type(value) in _WEAK:
+            return self._python_number(value, path)
+        if isinstance(value, _native.View | np.ndarray):
+            return self._array(value, path)
+        if value is None or isinstance(value, Enum | np.dtype | type):
+            self.plain &= not isinstance(value, tuple)
+            return ConstantType(value)
+        if isinstance(value, np.generic):
+            return self._numpy_scalar(value, path, depth)
+        if isinstance(value, tuple):
+            names = getattr(value, "_fields", None)
+            return self._compound(
+                tuple if names is None else type(value), names, value, path, depth
+            )
+        if dataclasses.is_dataclass(value):
+            return self._dataclass(value, path, depth)
+        if callable(value):
+            return ConstantType(value)
+        for kind in _WEAK:
+            if isinstance(value, kind):
+                self.plain = False
+                return self._python_number(kind(value), path)
+        raise self._refusal(TypeError, path, f"has the type {_name(value)}. {_advice(value)}")
+
+    def _python_number(self, value: complex, path: str) -> ScalarType:
+        if type(value) is int and not -(2**63) <= value < 2**63:
+            shown = value if value.bit_length() < 256 else f"an int of {value.bit_length()} bits"
+            advice = " Pass it as an np.uint64." if 0 < value < 2**64 else ""
+            raise self._refusal(OverflowError, path, f"is {shown}, beyond an int64.{advice}")
+        self._add(value, path)
+        return _WEAK[type(value)]
+
+    def _numpy_scalar(self, value: Any, path: str, depth: int) -> ArgumentType:
+        dtype = self._supported(value.dtype, path)
+        if dtype.names is not None:
+            self.plain = False
+            return self._compound(
+                np.void, dtype.names, map(value.__getitem__, dtype.names), path, depth
+            )
+        if type(value) is not dtype.type:
+            self.plain = False
+            value = np.asarray(value)[()]
+        _teach(type(value))
+        self._add(value, path)
+        return ScalarType(dtypes.canonical(dtype))
+
+    def _array(self, array: _native.View | NDArray[Any], path: str) -> ArrayType:
+        if isinstance(array, np.ndarray) and type(array) is not np.ndarray:
+            if isinstance(array, np.ma.MaskedArray):
+                problem = "is a masked array. Pass its .data and its .mask as two arguments."
+                raise self._refusal(TypeError, path, problem)
+            self.plain = False
+            array = np.asarray(array)
+        dtype = dtypes.canonical(self._supported(array.dtype, path))
+        unit_axis, alignment = _native.traits(array)
+        self._add(array, path)
+        unit = None if unit_axis < 0 else unit_axis
+        return ArrayType(dtype, len(array.shape), unit, alignment >= dtype.alignment)
+
+    def _dataclass(self, value: Any, path: str, depth: int) -> CompoundType:
+        names = tuple(field.name for field in dataclasses.fields(value))
+        for name in names:
+            if not hasattr(value, name):
+                raise self._refusal(AttributeError, path, f"has no value for its field {name!r}")
+        self.dataclasses[type(value)] = names
+        items = [getattr(value, name) for name in names]
+        return self._compound(type(value), names, items, path, depth)
+
+    def _compound(
+        self, kind: type, names: tuple[str, ...] | None, items: Iterable[Any], path: str, depth: int
+    ) -> CompoundType:
+        types = (
+            self._describe(item, f"{path}.{names[i]}" if names else f"{path}[{i}]", depth + 1)
+            for i, item in enumerate(items)
+        )
+        return CompoundType(kind, names, tuple(types))
+
+    def _supported(self, dtype: dtypes.DType, path: str) -> dtypes.DType:
+        if not dtypes.is_supported(dtype):
+            problem = f"has the dtype {dtype}. A kernel takes {dtypes.SUPPORTED}."
+            raise self._refusal(TypeError, path, problem)
+        return dtype
+
+    def _add(self, leaf: object, path: str) -> None:
+        self.leaves.append(leaf)
+        self.paths.append(path)
+
+    def _refusal(self, builtin: type[Exception], path: str, problem: str) -> LaunchError:
+        return refusal(LaunchError, builtin, f"the argument {path} of {self.kernel} {problem}")
+
+
+@cache
+def _teach(kind: type[np.generic]) -> None:
+    """Let C++ read this class of scalars."""
+    dtype = np.dtype(kind)
+    parts = 2 if dtype.kind == "c" else 1
+    _native.add_scalar_class(kind, parts, dtype.itemsize // parts)
+
+
+def _name(value: object) -> str:
+    return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+
+
+def _advice(value: object) -> str:
+    if isinstance(value, list):
+        return "Pass a tuple, or make an array of it with lw.asarray."
+    if isinstance(value, str | bytes):
+        return f"Annotate the parameter as lw.Const[{_name(value)}] to compile for each value."
+    return (
+        "A kernel takes arrays, numbers, None, enums, functions, dtypes, and tuples and "
+        f"dataclasses of those. "
+        f"@lw.adapt.register({type(value).__name__}) can turn it into one of these."
+    )

@@ -1,0 +1,49 @@
+"""The calls into the compiler. It is imported at the first of them, as it loads LLVM."""
+
+from __future__ import annotations
+
+from types import FunctionType
+
+from lanewise.compiler.code import Code
+from lanewise.compiler.signature import Options, Signature
+from lanewise.runtime.device import Device
+from lanewise.runtime.process import exclusive
+
+
+def compile_kernel(
+    function: FunctionType, signature: Signature, options: Options, target: str
+) -> Code:
+    with exclusive:
+        from lanewise.compiler import pipeline
+
+        return pipeline.compile_kernel(function, signature, options, target)
+
+
+def optimized_llvm(code: Code) -> str:
+    with exclusive:
+        from lanewise.compiler import pipeline
+
+        return pipeline.optimized_llvm(code)
+
+
+def assembly(code: Code) -> str:
+    with exclusive:
+        from lanewise.compiler import pipeline
+
+        return pipeline.assembly(code)
+
+
+def runs_on(target: str, device: Device) -> bool:
+    with exclusive:
+        from lanewise.compiler import targets
+
+        return targets.runs_on(target, device._driver.target)
+
+
+def _subgroup_size(target: str) -> int:
+    from lanewise.compiler import targets
+
+    return targets.subgroup_size(target)
+
+
+Device._subgroup_size_of = _subgroup_size

@@ -1,0 +1,190 @@
+"""Copies and fills for any strides. What isn't one range of bytes is a kernel's job."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from lanewise._native import View
+from lanewise.api import dtypes
+from lanewise.api.kernels import kernel
+from lanewise.errors import Error, refusal
+from lanewise.language import index
+from lanewise.runtime import layout, transfer
+from lanewise.runtime.layout import Shape
+from lanewise.runtime.stream import Stream
+
+MAX_FILLS = 4
+"""An element of at most this many words is set by fills, which need no wait as an upload does."""
+
+
+@kernel(checks=False, wraparound=False, name="lanewise.copy")
+def _copy_elements(destination: Any, source: Any) -> None:
+    i = index()
+    destination[i] = source[i]
+
+
+def assign(destination: View, source: object, stream: Stream | None = None) -> None:
+    """`destination[...] = source`, with NumPy's broadcasting and conversions."""
+    stream = stream or destination.device._default_stream()
+    if isinstance(source, View):
+        _broadcast(source, destination.shape)
+        if source.device is destination.device and _converts_there(destination.dtype, source.dtype):
+            return copy_within(stream, destination, source)
+        source = read(source)
+    with dtypes.converting(f"the value can't be stored as {destination.dtype}"):
+        values = _host_array(source, destination.dtype)
+    _broadcast(values, destination.shape)
+    if 0 in destination.shape:
+        return None
+    if values.size == 1:
+        return _fill(stream, destination, values.tobytes())
+    return _upload(stream, destination, values)
+
+
+def read(source: View, stream: Stream | None = None) -> NDArray[Any]:
+    """The elements as a new NumPy array, in C order."""
+    result = np.empty(source.shape, source.dtype)
+    read_into(result, source, stream)
+    return result
+
+
+def read_into(destination: NDArray[Any], source: View, stream: Stream | None = None) -> None:
+    _broadcast(source, destination.shape)
+    if 0 in source.shape:
+        return
+    transfer.await_writers(source)
+    if "host_memory" in source.device.features:
+        values = transfer.in_place(source, write=False)
+    else:
+        stream = stream or source.device._default_stream()
+        if transfer.is_sparse(source):
+            source = _contiguous_copy(stream, source)
+        if _same_range(destination, source):
+            return transfer.download_range(stream, destination, source)
+        values = transfer.download(stream, source)
+    with dtypes.converting(f"{source.dtype} can't be stored as {destination.dtype}"):
+        destination[...] = values
+
+
+def copy_within(stream: Stream, destination: View, source: View) -> None:
+    """Copy on one device, broadcasting the source. The two may overlap."""
+    if 0 in destination.shape:
+        return
+    (begin, end), (other_begin, other_end) = destination._bounds, source._bounds
+    if begin < other_end and other_begin < end:
+        source = _contiguous_copy(stream, source)
+    strides = _broadcast(source, destination.shape)
+    source = View(source._lease, source.ptr, destination.shape, strides, source.dtype)
+    if _same_range(destination, source):
+        return transfer.copy_range(stream, destination, source)
+    if destination.dtype == source.dtype:
+        destination, source = _as_words(destination, source)
+    destination, source = _simplified(destination, source)
+    _copy_elements.over(destination.shape, stream)(destination, source)
+
+
+def _contiguous_copy(stream: Stream, source: View) -> View:
+    result = transfer.allocate(source.device, source.shape, source.dtype)
+    copy_within(stream, result, source)
+    return result
+
+
+def _upload(stream: Stream, destination: View, values: NDArray[Any]) -> None:
+    if "host_memory" in destination.device.features:
+        transfer.in_place(destination, write=True)[...] = values
+        return
+    if not _same_range(destination, values):
+        values = np.asarray(values, order="C")
+    direct = _same_range(destination, values)
+    landing = (
+        destination if direct else transfer.allocate(stream.device, values.shape, values.dtype)
+    )
+    transfer.upload_range(stream, landing, byte_bounds(values)[0], keep=values)
+    if not direct:
+        copy_within(stream, destination, landing)
+
+
+def _fill(stream: Stream, destination: View, element: bytes) -> None:
+    size, (begin, end) = len(element), destination._bounds
+    width = max(each for each in stream.device._driver.fill_widths if (size | begin) % each == 0)
+    if layout.is_dense(destination):
+        if element == element[:width] * (size // width):
+            return transfer.fill_range(stream, destination, element[:width])
+        if end - begin == size and size <= MAX_FILLS * width:
+            for offset in range(0, size, width):
+                word = View(destination._lease, begin + offset, (width,), (1,), transfer.BYTE)
+                transfer.fill_range(stream, word, element[offset : offset + width])
+            return None
+    one = transfer.allocate(stream.device, (), destination.dtype)
+    if size <= MAX_FILLS * width:
+        _fill(stream, one, element)
+    else:
+        _upload(stream, one, np.frombuffer(element, one.dtype).reshape(()))
+    return copy_within(stream, destination, one)
+
+
+def _host_array(source: Any, dtype: dtypes.DType) -> NDArray[Any]:
+    if isinstance(source, np.ndarray):
+        return np.asarray(source, dtype)
+    if isinstance(source, int | float | complex | np.generic):
+        cell = np.zeros((), dtype)
+        cell[()] = source
+        return cell
+    if source is None:  # NumPy would make NaN of it
+        raise TypeError("it is None")
+    return np.array(source, dtype)
+
+
+def _converts_there(destination: dtypes.DType, source: dtypes.DType) -> bool:
+    """Whether a kernel's store converts as NumPy's assignment does."""
+    if destination.names is not None or source.names is not None:
+        return destination == source
+    return source.kind != "c" or destination.kind == "c"
+
+
+def _broadcast(source: layout.Strided, shape: Shape) -> Shape:
+    if source.shape == shape:
+        return source.strides
+    if (strides := layout.broadcast_strides(source, shape)) is None:
+        message = f"values of the shape {source.shape} can't be broadcast to the shape {shape}"
+        raise refusal(Error, ValueError, message)
+    return strides
+
+
+def _same_range(first: layout.Strided, second: layout.Strided) -> bool:
+    """Whether a copy between the two is a copy of one range of bytes."""
+    alike = first.shape == second.shape and first.dtype == second.dtype
+    return alike and layout.is_dense(first) and layout.same_order(first, second)
+
+
+def _as_words(destination: View, source: View) -> tuple[View, View]:
+    """Both with a last axis of unsigned words, so that one kernel copies any dtype's bits."""
+    size = destination.dtype.itemsize
+    numbers = size, destination.ptr, source.ptr, *destination.strides, *source.strides
+    width = next(width for width in (8, 4, 2, 1) if all(number % width == 0 for number in numbers))
+    shape, word = (*destination.shape, size // width), np.dtype(f"u{width}")
+    first, second = (
+        View(view._lease, view.ptr, shape, (*view.strides, width), word)
+        for view in (destination, source)
+    )
+    return first, second
+
+
+def _simplified(destination: View, source: View) -> tuple[View, View]:
+    """Both with as few axes as will do, in the order of the destination's memory."""
+    axes = zip(destination.shape, destination.strides, source.strides, strict=True)
+    merged: list[tuple[int, int, int]] = []
+    for size, step, other_step in sorted(axes, key=lambda axis: -abs(axis[1])):
+        if size == 1:
+            continue
+        joins = merged and merged[-1][1:] == (size * step, size * other_step)
+        merged.append((size * merged.pop()[0] if joins else size, step, other_step))
+    shape, strides, other_strides = zip(*merged or [(1, 0, 0)], strict=True)
+    return (
+        View(destination._lease, destination.ptr, shape, strides, destination.dtype),
+        View(source._lease, source.ptr, shape, other_strides, source.dtype),
+    )

@@ -1,0 +1,212 @@
+"""`@kernel`, and what `.compile` gives."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NoReturn, overload
+
+from lanewise._native import Launch
+from lanewise.api import compiling
+from lanewise.api.arguments import Arguments
+from lanewise.api.launcher import Launcher, signature_of
+from lanewise.api.parameters import Parameters
+from lanewise.api.placement import place
+from lanewise.compiler import source
+from lanewise.compiler.code import Code
+from lanewise.compiler.signature import (
+    ArgumentType,
+    ArrayType,
+    CompoundType,
+    ConstantType,
+    Options,
+    Signature,
+)
+from lanewise.errors import CompileError, Error, LaunchError, refusal
+from lanewise.runtime.device import Device
+
+
+class Kernel(Launcher):
+    """A function that runs on a device, as `k.over(shape)(...)` or `k[groups, group_size](...)`."""
+
+    def __init__(self, function: FunctionType, options: Options) -> None:
+        super().__init__(function, options, Parameters(function, options.name))
+        functools.update_wrapper(self, function, updated=())
+
+    def __repr__(self) -> str:
+        return f"<lanewise.Kernel {self._options.name}>"
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _unsized(self._options.name)
+
+    def compile(self, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
+        """Compile for a launch in groups with arguments like these.
+
+        `target`, such as `"sm_90"` or `"cpu"`, needs no such device. With none, it is that of the
+        device that the launch would run on.
+        """
+        return self._compile(None, args, {**kwargs, "target": target})
+
+    def _compile(
+        self, launch: Launch | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Compiled:
+        target = kwargs.pop("target", None)
+        values = self._parameters.bind(args, kwargs)
+        arguments = Arguments(self._options.name, self._parameters, values)
+        if target is None:
+            target = place(launch._device if launch else None, arguments)._driver.target
+        elif not isinstance(target, str):
+            message = f'a target is a name such as "sm_90" or "cpu", not {target!r}'
+            raise refusal(CompileError, TypeError, message)
+        return Compiled(self, signature_of(launch, arguments), target, launch)
+
+    def _code(self, signature: Signature, device: Device) -> Code:
+        target = device._driver.target
+        return compiling.compile_kernel(self._function, signature, self._options, target)
+
+
+class Compiled(Launcher):
+    """A kernel's code for one target, one kind of launch and one set of argument types.
+
+    It launches as the kernel does. If it came from a launch, a call repeats that launch's sizes.
+    """
+
+    def __init__(
+        self, kernel: Kernel, signature: Signature, target: str, launch: Launch | None
+    ) -> None:
+        super().__init__(kernel._function, kernel._options, kernel._parameters)
+        self._signature = signature
+        self._origin = launch
+        self._compiled = compiling.compile_kernel(self._function, signature, self._options, target)
+
+    def __repr__(self) -> str:
+        return f"<lanewise.Compiled {self._options.name} for {self.target}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        if self._origin is None:
+            raise _unsized(self._options.name)
+        self._origin._for(self)(*args, **kwargs)
+
+    @property
+    def target(self) -> str:
+        return self._compiled.target
+
+    @property
+    def llvm(self) -> str:
+        """The LLVM IR, after optimisation."""
+        return compiling.optimized_llvm(self._compiled)
+
+    @property
+    def assembly(self) -> str:
+        """PTX, or the processor's assembly language."""
+        return compiling.assembly(self._compiled)
+
+    @property
+    def binary(self) -> bytes:
+        """What the device's driver loads: PTX, or an ELF object."""
+        return self._compiled.binary
+
+    def _compile(self, *request: object) -> NoReturn:
+        message = f"{self._options.name} is compiled already; call .compile on the kernel itself"
+        raise refusal(Error, TypeError, message)
+
+    def _code(self, signature: Signature, device: Device) -> Code:
+        if not compiling.runs_on(self.target, device):
+            raise self._mismatch(ValueError, self.target, f"{device} can't run that")
+        if signature.rank != self._signature.rank:
+            given = f"this is {_kind(signature.rank)}"
+            raise self._mismatch(TypeError, _kind(self._signature.rank), given)
+        pairs = zip(self._signature.arguments, signature.arguments, strict=True)
+        for name, (old, new) in zip(self._parameters.names, pairs, strict=True):
+            if _any_layout(old) != _any_layout(new):
+                raise self._mismatch(TypeError, f"{name}: {_show(old)}", f"got {_show(new)}")
+        # Other strides or a rebound global need other code. Else the compiler's cache has this.
+        return compiling.compile_kernel(self._function, signature, self._options, self.target)
+
+    def _mismatch(self, builtin: type[Exception], expected: str, problem: str) -> LaunchError:
+        message = f"{self._options.name} was compiled for {expected}, but {problem}"
+        return refusal(LaunchError, builtin, message)
+
+
+@overload
+def kernel(
+    function: Callable[..., None],
+    /,
+    *,
+    checks: bool = True,
+    wraparound: bool = True,
+    fast_math: bool = False,
+    unsafe_fp_atomics: bool = False,
+    name: str | None = None,
+) -> Kernel: ...
+@overload
+def kernel(
+    *,
+    checks: bool = True,
+    wraparound: bool = True,
+    fast_math: bool = False,
+    unsafe_fp_atomics: bool = False,
+    name: str | None = None,
+) -> Callable[[Callable[..., None]], Kernel]: ...
+def kernel(
+    function: Callable[..., None] | None = None,
+    /,
+    *,
+    checks: bool = True,
+    wraparound: bool = True,
+    fast_math: bool = False,
+    unsafe_fp_atomics: bool = False,
+    name: str | None = None,
+) -> Kernel | Callable[[Callable[..., None]], Kernel]:
+    """Make a kernel of a function. It is compiled at its first launch with each set of types.
+
+    `checks=False` drops the checks of indices and divisors. `wraparound=False` makes a negative
+    index a bad one. `fast_math` lets float arithmetic be reordered and approximated.
+    `unsafe_fp_atomics` allows float atomics that a device can only do inexactly. `name` is what
+    errors call the kernel.
+    """
+    if name is not None and not isinstance(name, str):
+        raise refusal(Error, TypeError, f"a kernel's name is a str, not {name!r}")
+    flags = bool(checks), bool(wraparound), bool(fast_math), bool(unsafe_fp_atomics)
+
+    def decorate(function: Callable[..., None]) -> Kernel:
+        if isinstance(function, Kernel):
+            function = function._function
+        if not isinstance(function, FunctionType):
+            message = f"@kernel takes a function that is written in Python, not {function!r}"
+            raise refusal(CompileError, TypeError, message)
+        source.remember(function)
+        return Kernel(function, Options(name or function.__name__, *flags))
+
+    return decorate if function is None else decorate(function)
+
+
+def _unsized(name: str) -> LaunchError:
+    message = f"a launch needs a size: {name}.over(shape)(...) or {name}[groups, group_size](...)"
+    return refusal(LaunchError, TypeError, message)
+
+
+def _kind(rank: int | None) -> str:
+    return "a launch in groups" if rank is None else f"a launch over a {rank}-dimensional shape"
+
+
+def _any_layout(argument: ArgumentType) -> ArgumentType:
+    if isinstance(argument, CompoundType):
+        return dataclasses.replace(argument, items=tuple(map(_any_layout, argument.items)))
+    return ArrayType(argument.dtype, argument.ndim) if isinstance(argument, ArrayType) else argument
+
+
+def _show(argument: ArgumentType) -> str:
+    if isinstance(argument, ArrayType):
+        return f"a {argument.ndim}-dimensional array of {argument.dtype}"
+    if isinstance(argument, CompoundType):
+        return f"{argument.kind.__name__}({', '.join(map(_show, argument.items))})"
+    if isinstance(argument, ConstantType):
+        return repr(argument.value)
+    weak = type(argument.dtype.type().item()).__name__
+    return f"a Python {weak}" if argument.weak else f"a scalar of {argument.dtype}"

@@ -1,0 +1,53 @@
+"""Matches a call's arguments to a kernel's parameters."""
+
+from __future__ import annotations
+
+import inspect
+from functools import cached_property
+from types import FunctionType
+from typing import Any
+
+from lanewise.compiler.annotations import constant_parameters
+from lanewise.errors import CompileError, LaunchError, refusal
+
+
+class Parameters:
+    def __init__(self, function: FunctionType, kernel: str) -> None:
+        self._function = function
+        self._kernel = kernel
+        declared = inspect.signature(function, follow_wrapped=False).parameters.values()
+        self._bare = inspect.Signature([inspect.Parameter(p.name, p.kind) for p in declared])
+        for parameter in declared:
+            if parameter.kind is parameter.VAR_KEYWORD:
+                message = f"{kernel} has **{parameter.name}, but a kernel's parameters need names"
+                raise refusal(CompileError, TypeError, message)
+        self.names = tuple(self._bare.parameters)
+        self.positional = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in declared)
+        constants = constant_parameters(function)
+        self.constant = tuple(name in constants for name in self.names)
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """One value for each parameter. That of `*rest` is a tuple."""
+        if self.positional and not kwargs and len(args) == len(self.names):
+            return args
+        binder = self._binder
+        binder.__defaults__ = self._function.__defaults__
+        binder.__kwdefaults__ = self._function.__kwdefaults__
+        try:
+            values: tuple[Any, ...] = binder(*args, **kwargs)
+        except TypeError as error:
+            count = len(args) + len(kwargs)
+            message = (
+                f"{error}. It is {self._kernel}{self._bare}, which has {len(self.names)} "
+                f"parameters, and the call has {count} argument{'s' * (count != 1)}"
+            )
+            raise refusal(LaunchError, TypeError, message) from None
+        return values
+
+    @cached_property
+    def _binder(self) -> FunctionType:
+        """A function with the same parameters: Python binds far faster than `inspect` does."""
+        listed = "".join(f"{name}, " for name in self.names)
+        binder: FunctionType = eval(f"lambda {str(self._bare)[1:-1]}: ({listed})")
+        binder.__qualname__ = self._kernel
+        return binder

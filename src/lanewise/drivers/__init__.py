@@ -1,0 +1,1 @@
+"""The vendors' calls and nothing more. The runtime validates, orders, pools and owns."""

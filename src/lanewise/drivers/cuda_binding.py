@@ -1,0 +1,147 @@
+"""What we call of NVIDIA's driver API, as of CUDA 12.0. A test checks it against cuda.h."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_ushort, c_void_p
+from enum import IntEnum
+from typing import Any
+
+LIBRARY = "libcuda.so.1"
+
+Handle = c_void_p
+Address = ctypes.c_uint64
+
+SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "cuInit": (c_uint,),
+    "cuDriverGetVersion": (POINTER(c_int),),
+    "cuGetErrorName": (c_int, POINTER(c_char_p)),
+    "cuGetErrorString": (c_int, POINTER(c_char_p)),
+    "cuDeviceGetCount": (POINTER(c_int),),
+    "cuDeviceGet": (POINTER(c_int), c_int),
+    "cuDeviceGetName": (c_char_p, c_int, c_int),
+    "cuDeviceGetAttribute": (POINTER(c_int), c_int, c_int),
+    "cuDevicePrimaryCtxRetain": (POINTER(Handle), c_int),
+    "cuCtxGetCurrent": (POINTER(Handle),),
+    "cuCtxPushCurrent_v2": (Handle,),
+    "cuCtxPopCurrent_v2": (POINTER(Handle),),
+    "cuMemGetInfo_v2": (POINTER(c_size_t), POINTER(c_size_t)),
+    "cuMemAlloc_v2": (POINTER(Address), c_size_t),
+    "cuMemFree_v2": (Address,),
+    "cuMemHostAlloc": (POINTER(c_void_p), c_size_t, c_uint),
+    "cuMemcpyAsync": (Address, Address, c_size_t, Handle),
+    "cuMemsetD8Async": (Address, c_ubyte, c_size_t, Handle),
+    "cuMemsetD16Async": (Address, c_ushort, c_size_t, Handle),
+    "cuMemsetD32Async": (Address, c_uint, c_size_t, Handle),
+    "cuStreamCreate": (POINTER(Handle), c_uint),
+    "cuStreamQuery": (Handle,),
+    "cuStreamWaitEvent": (Handle, Handle, c_uint),
+    "cuEventCreate": (POINTER(Handle), c_uint),
+    "cuEventRecord": (Handle, Handle),
+    "cuEventQuery": (Handle,),
+    "cuEventElapsedTime": (POINTER(c_float), Handle, Handle),
+    "cuModuleLoadDataEx": (POINTER(Handle), c_void_p, c_uint, POINTER(c_int), POINTER(c_void_p)),
+    "cuModuleUnload": (Handle,),
+    "cuModuleGetFunction": (POINTER(Handle), Handle, c_char_p),
+    "cuFuncGetAttribute": (POINTER(c_int), c_int, Handle),
+    "cuFuncSetAttribute": (Handle, c_int, c_int),
+    "cuLaunchKernel": (Handle, *[c_uint] * 7, Handle, POINTER(c_void_p), POINTER(c_void_p)),
+}
+"""Each function's parameters. All give a `CUresult`."""
+
+QUEUE_CALLS = {
+    "get_context": "cuCtxGetCurrent",
+    "push_context": "cuCtxPushCurrent_v2",
+    "pop_context": "cuCtxPopCurrent_v2",
+    "launch": "cuLaunchKernel",
+    "copy": "cuMemcpyAsync",
+    "fill8": "cuMemsetD8Async",
+    "fill16": "cuMemsetD16Async",
+    "fill32": "cuMemsetD32Async",
+    "record": "cuEventRecord",
+    "wait_event": "cuStreamWaitEvent",
+    "query_event": "cuEventQuery",
+    "query_stream": "cuStreamQuery",
+}
+"""The functions that the queue calls from C++, under its names for them."""
+
+
+class Result(IntEnum):
+    """`CUDA_ERROR_...`"""
+
+    OUT_OF_MEMORY = 2
+    STUB_LIBRARY = 34
+    NO_DEVICE = 100
+    ILLEGAL_ADDRESS = 700
+    LAUNCH_TIMEOUT = 702
+    ASSERT = 710
+    HARDWARE_STACK_ERROR = 714
+    ILLEGAL_INSTRUCTION = 715
+    MISALIGNED_ADDRESS = 716
+    INVALID_ADDRESS_SPACE = 717
+    INVALID_PC = 718
+    LAUNCH_FAILED = 719
+
+
+FATAL = frozenset(result for result in Result if result >= Result.ILLEGAL_ADDRESS)
+"""The results after which a context is of no more use."""
+
+
+class DeviceAttribute(IntEnum):
+    """`CU_DEVICE_ATTRIBUTE_...`"""
+
+    MAX_THREADS_PER_BLOCK = 1
+    MAX_BLOCK_DIM_X = 2
+    MAX_BLOCK_DIM_Y = 3
+    MAX_BLOCK_DIM_Z = 4
+    MAX_GRID_DIM_X = 5
+    MAX_GRID_DIM_Y = 6
+    MAX_GRID_DIM_Z = 7
+    MAX_SHARED_MEMORY_PER_BLOCK = 8
+    MULTIPROCESSOR_COUNT = 16
+    COMPUTE_CAPABILITY_MAJOR = 75
+    COMPUTE_CAPABILITY_MINOR = 76
+    MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
+
+
+class FunctionAttribute(IntEnum):
+    """`CU_FUNC_ATTRIBUTE_...`"""
+
+    MAX_THREADS_PER_BLOCK = 0
+    SHARED_SIZE_BYTES = 1
+    MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+
+
+class Flag(IntEnum):
+    """`CU_...`"""
+
+    STREAM_NON_BLOCKING = 1
+    EVENT_DISABLE_TIMING = 2
+    MEMHOSTALLOC_PORTABLE = 1
+    MEMHOSTALLOC_DEVICEMAP = 2
+    JIT_ERROR_LOG_BUFFER = 5
+    JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6
+
+
+class Binding:
+    """The loaded library. Making one raises `OSError` if there is none."""
+
+    def __init__(self) -> None:
+        self._library = ctypes.CDLL(LIBRARY)
+
+    def __getitem__(self, name: str) -> Any:
+        function = getattr(self._library, name)
+        if function.argtypes is None:
+            function.argtypes = SIGNATURES[name]
+        return function
+
+    def address(self, name: str) -> int | None:
+        return ctypes.cast(self[name], c_void_p).value
+
+    def describe(self, status: int) -> str:
+        name, text = c_char_p(), c_char_p()
+        self["cuGetErrorName"](status, name)
+        self["cuGetErrorString"](status, text)
+        if not (name.value and text.value):
+            return f"error {status}"
+        return f"{name.value.decode()} ({text.value.decode()})"

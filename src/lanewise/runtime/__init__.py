@@ -1,0 +1,1 @@
+"""Devices, streams and pooled memory, written once above the drivers."""

@@ -1,0 +1,112 @@
+"""Finding devices, and choosing the current one. A back end starts only when it is asked for."""
+
+from __future__ import annotations
+
+import copyreg
+import importlib
+import os
+import warnings
+from functools import cache
+from typing import NamedTuple
+
+from lanewise import _native
+from lanewise.drivers.protocol import Discovery
+from lanewise.errors import Error, refusal
+from lanewise.runtime.device import Device, chosen_device
+from lanewise.runtime.process import exclusive
+
+BACKENDS = {"cuda": "lanewise.drivers.cuda", "cpu": "lanewise.drivers.cpu"}
+"""The module of each, the most preferred first."""
+
+WITHOUT_DRIVER = "hip", "level_zero"
+"""Portable programs may ask for these, and find no device."""
+
+
+class Backend(NamedTuple):
+    devices: list[Device]
+    problems: list[str]
+
+
+_started: dict[str, Backend] = {}
+
+
+def devices(backend: str | None = None) -> list[Device]:
+    """Every usable device, GPUs first, or those of one back end, such as `"cuda"` or `"cpu"`."""
+    if backend is None:
+        return [found for name in BACKENDS for found in _backend(name).devices]
+    if not isinstance(backend, str) or backend not in (*BACKENDS, *WITHOUT_DRIVER):
+        message = f"there is no back end {backend!r}; there are {' and '.join(BACKENDS)}"
+        raise refusal(Error, ValueError, message)
+    return list(_backend(backend).devices) if backend in BACKENDS else []
+
+
+def device(spec: Device | str | None = None) -> Device:
+    """The device that `spec` names, such as `"cpu"` or `"cuda:1"`, or else the current one."""
+    if spec is None:
+        return chosen_device.get() or _default()
+    if isinstance(spec, Device):
+        return spec
+    if not isinstance(spec, str):
+        message = f'a device is a Device or a name such as "cpu" or "cuda:0", not {spec!r}'
+        raise refusal(Error, TypeError, message)
+    return _named(spec, f"there is no device {spec!r}")
+
+
+def set_device(spec: Device | str) -> None:
+    """Make a device the current one, for this thread or asyncio task."""
+    chosen_device.set(device(spec))
+
+
+def _named(spec: str, complaint: str) -> Device:
+    name = spec.partition(":")[0]
+    backend = _backend(name) if name in BACKENDS else Backend([], [])
+    for found in backend.devices:
+        if spec in (name, str(found)):
+            return found
+    present = ", ".join(f"{found} ({found.name})" for found in devices())
+    message = ". ".join([f"{complaint}; the devices are {present}", *backend.problems])
+    raise refusal(Error, ValueError, message)
+
+
+@cache
+def _default() -> Device:
+    if spec := os.environ.get("LANEWISE_DEVICE", "").strip():
+        found = _named(spec, f"LANEWISE_DEVICE is {spec!r}, but there is no such device")
+    else:
+        found = next(each for each in devices() if _starts(each))
+    _native.set_default_device(found)
+    return found
+
+
+def _starts(candidate: Device) -> bool:
+    if not candidate._driver.usable:
+        return True  # its first use will say why, which is better than quietly running elsewhere
+    try:
+        candidate._driver.start()
+    except Error as error:
+        _warn(str(error))
+        return False
+    return True
+
+
+def _backend(name: str) -> Backend:
+    if name not in _started:
+        with exclusive:
+            if name not in _started:
+                _start(name)
+    return _started[name]
+
+
+def _start(name: str) -> None:
+    found: Discovery = importlib.import_module(BACKENDS[name]).discover()
+    made = [Device(name, index, driver) for index, driver in enumerate(found.drivers)]
+    _started[name] = Backend(made, found.problems)
+    if found.problems:
+        _warn("; ".join(found.problems))
+
+
+def _warn(problem: str) -> None:
+    warnings.warn(f"Lanewise can't use a GPU that is present: {problem}", RuntimeWarning, 2)
+
+
+copyreg.pickle(Device, lambda each: (device, (str(each),)))
