@@ -141,12 +141,14 @@ PyObject* call(PyObject* self, PyObject* args, PyObject* kwargs) {
     });
 }
 
-// The key of a call, and the objects that must live for as long as it is to mean the same.
-nb::object key_of(const Launch& launch, nb::tuple values) {
+// The key of a call in which Python found so many leaves, and the objects that must live for as
+// long as the key is to mean the same.
+nb::object key_of(const Launch& launch, nb::tuple values, size_t leaves) {
     nb::list pins;
     Arguments arguments(nb::inst_ptr<Kernel>(launch.kernel)->fields);
     arguments.pins = &pins;
-    if (!read_call(launch, values.ptr(), arguments)) return nb::none();
+    if (!read_call(launch, values.ptr(), arguments) || arguments.leaves.size() != leaves)
+        return nb::none();
     return nb::make_tuple(nb::bytes(arguments.key().data(), arguments.key().size()), pins);
 }
 

@@ -50,7 +50,7 @@ void after_fork(Stream& stream) {
     // The thread that held the lock doesn't exist here, and its command may be half submitted.
     if (!stream.mutex->try_lock() || !stream.queue->survives_fork()) stream.queue->lost = true;
     if (stream.queue->lost) stream.vacant = false;
-    stream.mutex = new std::recursive_mutex;
+    stream.mutex = new std::recursive_timed_mutex;
 }
 
 } // namespace
@@ -66,7 +66,10 @@ Stream* Stream::of_thread(nb::handle device) {
 }
 
 void Stream::lock() {
-    if (!mutex->try_lock()) without_gil([&] { return mutex->lock(), 0; });
+    if (mutex->try_lock()) return;
+    // Its holder may be waiting for the device.
+    while (!without_gil([&] { return mutex->try_lock_for(std::chrono::milliseconds(20)); }))
+        if (PyErr_CheckSignals()) throw nb::python_error();
 }
 
 bool Stream::is_after(const Stream& other, Word number) const {

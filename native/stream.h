@@ -47,7 +47,7 @@ struct Stream {
     nb::object aside = nb::none();   // a list takes the commands in the driver's place
     std::vector<std::pair<const Stream*, Word>> followed;
     std::vector<std::pair<nb::object, nb::object>> kept{slots};
-    std::recursive_mutex* mutex = new std::recursive_mutex;
+    std::recursive_timed_mutex* mutex = new std::recursive_timed_mutex;
 
 private:
     void send(Command& command);

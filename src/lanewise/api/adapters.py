@@ -16,6 +16,8 @@ kernels: WeakSet[_native.Kernel] = WeakSet()
 
 
 class Adapters:
+    """The functions that turn users' types into arguments of kernels."""
+
     def __init__(self) -> None:
         self._functions: dict[type, Callable[[Any], object]] = {}
 

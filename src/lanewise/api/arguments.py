@@ -31,7 +31,9 @@ from lanewise.errors import LaunchError, refusal
 MAX_DEPTH = 32
 MAX_VALUES = 16_384
 
-_WEAK = {kind: ScalarType(np.dtype(kind), weak=True) for kind in (bool, int, float, complex)}
+_WEAK: dict[type, ScalarType] = {
+    kind: ScalarType(np.dtype(kind), weak=True) for kind in (bool, int, float, complex)
+}
 
 
 class Arguments:
@@ -105,7 +107,7 @@ class Arguments:
         if type(value) is not dtype.type:
             self.plain = False
             value = np.asarray(value)[()]
-        _teach(type(value))
+        _teach(value.__class__)
         self._add(value, path)
         return ScalarType(dtypes.canonical(dtype))
 

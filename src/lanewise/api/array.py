@@ -129,6 +129,9 @@ class Array(View):
     def __repr__(self) -> str:
         return f"<lanewise.Array of {self.dtype}, shape {self.shape}, on {self.device}>"
 
+    def __str__(self) -> str:
+        return str(self.numpy())
+
     def __copy__(self) -> Array:
         return self.copy()
 

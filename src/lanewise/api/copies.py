@@ -63,7 +63,9 @@ def read_into(destination: NDArray[Any], source: View, stream: Stream | None = N
         stream = stream or source.device._default_stream()
         if transfer.is_sparse(source):
             source = _contiguous_copy(stream, source)
-        if _same_range(destination, source):
+        # In a view of some of a record's fields, the gaps are the other fields.
+        whole = destination.dtype.names is None or destination.flags.owndata
+        if whole and _same_range(destination, source):
             return transfer.download_range(stream, destination, source)
         values = transfer.download(stream, source)
     with dtypes.converting(f"{source.dtype} can't be stored as {destination.dtype}"):

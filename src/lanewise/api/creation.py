@@ -12,7 +12,7 @@ from lanewise.api.array import Array, allocate, filled
 from lanewise.api.placement import named_stream
 from lanewise.api.sizes import Sizes, sizes
 from lanewise.errors import Error, refusal
-from lanewise.runtime import discovery
+from lanewise.runtime import discovery, transfer
 from lanewise.runtime.device import Device
 from lanewise.runtime.stream import Stream
 
@@ -40,7 +40,7 @@ def empty(shape: Sizes, dtype: DTypeLike | None = np.float64, *, device: Where =
 
 def zeros(shape: Sizes, dtype: DTypeLike | None = np.float64, *, device: Where = None) -> Array:
     """An array of zeros."""
-    return full(shape, 0, dtypes.supported(dtype), device=device)
+    return _cleared(empty(shape, dtype, device=device))
 
 
 def ones(shape: Sizes, dtype: DTypeLike | None = np.float64, *, device: Where = None) -> Array:
@@ -65,7 +65,7 @@ def empty_like(array: Any, dtype: DTypeLike | None = None, *, device: Where = No
 
 def zeros_like(array: Any, dtype: DTypeLike | None = None, *, device: Where = None) -> Array:
     """As `empty_like`, full of zeros."""
-    return full_like(array, 0, dtype, device=device)
+    return _cleared(empty_like(array, dtype, device=device))
 
 
 def ones_like(array: Any, dtype: DTypeLike | None = None, *, device: Where = None) -> Array:
@@ -115,6 +115,13 @@ def copy(
         copies.read_into(dst, src, stream)
     else:
         dst[...] = src
+
+
+def _cleared(array: Array) -> Array:
+    """Zero is all zero bytes in every dtype, so nothing needs converting."""
+    if 0 not in array.shape:
+        transfer.fill_range(array.device._default_stream(), array, b"\0")
+    return array
 
 
 def _on_host(values: Any, dtype: dtypes.DType | None) -> NDArray[Any]:

@@ -69,9 +69,8 @@ def _canonical_record(dtype: DType) -> DType:
         "offsets": [dtype.fields[name][1] for name in dtype.names],
         "itemsize": dtype.itemsize,
     }
-    record: DType
     try:
-        record = np.dtype(layout, align=True)
+        record: DType = np.dtype(layout, align=True)
     except ValueError:
         record = np.dtype(layout)
     return record

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from types import FunctionType
 from typing import Any
 
@@ -42,8 +43,9 @@ class Launcher(_native.Kernel):
         )
         adapters.kernels.add(self)
 
+    @abstractmethod
     def _code(self, signature: Signature, device: Device) -> Code:
-        raise NotImplementedError
+        """The code to launch, as of the globals' present values."""
 
     def _over(self, shape: Any, stream: Any, device: Any) -> Launch:
         extent = sizes(shape, f"the shape in {self._options.name}.over()", LaunchError)
@@ -81,7 +83,7 @@ class Launcher(_native.Kernel):
             isinstance(leaf, np.ndarray) for leaf in arguments.leaves
         )
         self._dataclasses.update(arguments.dataclasses)
-        key = launch._key(values) if arguments.plain and not staged else None
+        key = launch._key(values, len(arguments.leaves)) if arguments.plain and not staged else None
 
         plan = self._plan(signature_of(launch, arguments), device)
         plan.check(launch, arguments)

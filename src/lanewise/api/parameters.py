@@ -30,7 +30,7 @@ class Parameters:
         """One value for each parameter. That of `*rest` is a tuple."""
         if self.positional and not kwargs and len(args) == len(self.names):
             return args
-        binder = self._binder
+        binder: Any = self._binder
         binder.__defaults__ = self._function.__defaults__
         binder.__kwdefaults__ = self._function.__kwdefaults__
         try:

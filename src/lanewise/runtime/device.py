@@ -85,7 +85,8 @@ class Device:
 
     def _default_stream(self) -> Stream:
         """The calling thread's own. It takes over one that a dead thread left clean, if it can."""
-        for stream in _native.thread_streams():
+        own: list[Stream] = _native.thread_streams()
+        for stream in own:
             if stream.device is self:
                 return stream
         for stream in self._streams():
