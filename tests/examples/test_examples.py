@@ -1,0 +1,46 @@
+"""Each example checks its own result against NumPy. Here they run small, on every device."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+SIZES = {
+    "heat": {"rows": 37, "columns": 53, "tolerance": 0.05},
+    "histogram": {"size": 50_001},
+    "matmul": {"rows": 50, "depth": 37, "columns": 21},
+    "monte_carlo": {"paths": 20_000, "steps": 12},
+    "nbody": {"bodies": 301, "steps": 3},
+    "particles": {"count": 2001},
+    "saxpy": {"size": 1001},
+    "sparse": {"pages": 503, "steps": 5},
+}
+
+IMAGES = {
+    "mandelbrot": {"steps": 300},
+    "path_tracer": {"samples": 2},
+}
+
+
+def test_every_example_is_listed():
+    scripts = (Path(__file__).parents[2] / "examples").glob("*.py")
+    assert {script.stem for script in scripts} == {*SIZES, *IMAGES}
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_example_agrees_with_numpy(device, name, capsys):
+    importlib.import_module(f"examples.{name}").main(**SIZES[name])
+    assert ("2.000e+03" if name == "saxpy" else device.name) in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", IMAGES)
+def test_example_writes_an_image(device, name, tmp_path, capsys):
+    path = tmp_path / "image.png"
+    importlib.import_module(f"examples.{name}").main(90, 50, path=path, **IMAGES[name])
+
+    assert device.name in capsys.readouterr().out
+    with Image.open(path) as image:
+        assert image.size == (90, 50)
+        assert len(np.unique(np.reshape(image, (-1, 3)), axis=0)) > 100
