@@ -1,0 +1,125 @@
+"""Plain Python with the departures that docs/language.md lists, for operands that meet them.
+
+`Departing` rewrites a syntax tree, so that its operators and calls come here.
+"""
+
+import ast
+import math
+import operator
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+from conformance.values import INTEGERS, WEAK, letter
+
+OPERATORS = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mult": operator.mul,
+    "Div": operator.truediv,
+    "FloorDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "Pow": operator.pow,
+    "LShift": operator.lshift,
+    "RShift": operator.rshift,
+    "BitAnd": operator.and_,
+    "BitOr": operator.or_,
+    "BitXor": operator.xor,
+    "Eq": operator.eq,
+    "NotEq": operator.ne,
+    "Lt": operator.lt,
+    "LtE": operator.le,
+    "Gt": operator.gt,
+    "GtE": operator.ge,
+}
+
+
+def wrapped(value):
+    """A Python int has 64 bits."""
+    return (value + 2**63) % 2**64 - 2**63 if type(value) is int else value
+
+
+def binary(name, a, b):
+    if bfloat16 in (type(a), type(b)):
+        a, b = promoted(a, b)
+    integers = letter(type(a)) in "biu" and letter(type(b)) in "biu"
+    weak = type(a) in WEAK and type(b) in WEAK
+    if weak and not integers and name in ("Div", "FloorDiv", "Mod", "Pow"):
+        return OPERATORS[name](np.asarray(a)[()], b).item()
+    if weak and name == "Pow":
+        if b < 0:
+            raise ValueError
+        return wrapped(pow(a, b, 2**64))
+    result = OPERATORS[name](a, min(b, 64) if weak and name == "LShift" else b)
+    if integers and name in ("FloorDiv", "Mod") and b == 0:
+        raise ZeroDivisionError
+    return wrapped(result)
+
+
+def promoted(a, b):
+    """bfloat16 promotes as float16 does, and the two together give float32."""
+    kind = np.result_type(*[np.float16(0) if type(x) is bfloat16 else x for x in (a, b)]).type
+    if kind is np.float16:
+        kind = np.float32 if np.float16 in (type(a), type(b)) else bfloat16
+    return cast(kind, a), cast(kind, b)
+
+
+def cast(kind, value):
+    """An integer wraps. A float that becomes an integer saturates, and NaN gives 0."""
+    if type(value) is bfloat16:
+        value = np.float32(value)
+    if kind not in (int, *INTEGERS):
+        return kind(value) if kind in WEAK else np.asarray(value).astype(kind)[()]
+    info = np.iinfo(kind)
+    if letter(type(value)) != "f":
+        return kind((int(value) - info.min) % 2**info.bits + info.min)
+    return kind(0 if math.isnan(value) else int(min(max(float(value), info.min), info.max)))
+
+
+def call(function, *arguments):
+    if function in (int, *INTEGERS):
+        return cast(function, *arguments)
+    if function in (math.floor, math.ceil, math.trunc, round) and len(arguments) == 1:
+        (value,) = arguments
+        if letter(type(value)) == "f":
+            return cast(int, float(function(float(value))) if math.isfinite(value) else value)
+    return wrapped(function(*arguments))
+
+
+NAMES = {"binary": binary, "call": call, "wrapped": wrapped}
+"""What the rewritten code needs among its globals."""
+
+
+class Departing(ast.NodeTransformer):
+    def visit_BinOp(self, node):
+        return self.through("binary", operator_name(node.op), node.left, node.right)
+
+    def visit_Compare(self, node):
+        if len(node.ops) > 1 or type(node.ops[0]).__name__ not in OPERATORS:
+            return self.generic_visit(node)
+        return self.through("binary", operator_name(node.ops[0]), node.left, *node.comparators)
+
+    def visit_AugAssign(self, node):
+        old = ast.parse(ast.unparse(node.target), mode="eval").body
+        value = self.through("binary", operator_name(node.op), old, node.value)
+        return ast.Assign([node.target], value)
+
+    def visit_UnaryOp(self, node):
+        return ast.Call(ast.Name("wrapped", ast.Load()), [self.generic_visit(node)], [])
+
+    def visit_Call(self, node):
+        if node.keywords:
+            return self.generic_visit(node)
+        return self.through("call", node.func, *node.args)
+
+    def through(self, function, *arguments):
+        return ast.Call(ast.Name(function, ast.Load()), list(map(self.visit, arguments)), [])
+
+
+def operator_name(node):
+    return ast.Constant(type(node).__name__)
+
+
+def departing(source, mode="eval"):
+    tree = Departing().visit(ast.parse(source, mode=mode))
+    return compile(ast.fix_missing_locations(tree), "<plain Python>", mode)

@@ -1,0 +1,256 @@
+"""Writes random kernels: mixed types, divergent loops, helpers, exits, barriers and subgroups.
+
+Each variable keeps one type, and each product of floats is rounded before it can be fused with an
+add, so that plain Python gives the same bits.
+"""
+
+import numpy as np
+
+from conformance import departures
+from conformance.departures import departing
+from conformance.oracle import quietly
+from conformance.sources import MODULES
+from conformance.values import INTEGERS, SIGNED, WEAK, letter
+
+KINDS = np.bool_, *INTEGERS, np.float16, np.float32, np.float64, int, int, float
+SLOTS = 6
+"""The columns of each output."""
+
+
+def spelled(kind):
+    return kind.__name__ if kind in WEAK else f"np.{np.dtype(kind).name}"
+
+
+class Writer:
+    """Writes `generated(inputs, turns, integers, reals)`, for `over` or for groups.
+
+    `inputs` holds an array of each of `kinds`. `turns` is a small number for all work-items.
+    """
+
+    def __init__(self, random, groups):
+        self.random = random
+        self.groups = groups
+        self.kinds = [int, *random.choices(KINDS, k=4)]
+        self.helpers = []
+        self.lines = []
+        self.serial = 0
+
+    def source(self):
+        for _ in range(self.random.randint(0, 2)):
+            self.helper()
+        self.begin({f"v{k}": kind for k, kind in enumerate(self.kinds)}, result=None)
+        self.lines.append("def generated(inputs, turns, integers, reals):")
+        self.emit("i = lw.global_id()" if self.groups else "i = lw.index()")
+        self.emit("own = lw.private(4, np.int32)")
+        self.emit("own[:] = i")
+        if self.groups:
+            self.emit("me, tile = lw.local_id(), lw.shared(128, np.int64)")
+            self.emit("tile[me] = 0")
+        for k, kind in enumerate(self.kinds):
+            self.emit(f"v{k} = {spelled(kind)}(inputs[{k}][i])")
+        self.block(self.random.randint(4, 8), together=self.groups)
+        for slot, (variable, kind) in enumerate(self.variables.items()):
+            self.store(slot, variable, kind)
+        return "\n".join(self.lines) + "\n"
+
+    def helper(self):
+        name, result = f"helper{len(self.helpers)}", self.random.choice(self.kinds)
+        kinds = [int, *self.random.choices(self.kinds, k=2)]
+        self.begin({f"p{k}": kind for k, kind in enumerate(kinds)}, result)
+        self.lines.append(f"def {name}(p0, p1, p2):")
+        self.block(self.random.randint(1, 3), together=False)
+        self.emit(f"return {self.of_type(result)}")
+        self.helpers.append((name, kinds, result))
+
+    def begin(self, variables, result):
+        self.variables, self.result = variables, result
+        self.counters = [] if result else ["i", "turns"]
+        self.depth, self.loops = 1, []
+
+    def emit(self, line):
+        self.lines.append("    " * self.depth + line)
+
+    # Statements. Where `together` holds, all of the group that hasn't left runs the same turns.
+
+    def block(self, count, together):
+        choices = [self.assign] * 4 + [self.update] * 2 + [self.leave]
+        if self.depth < 4:
+            choices += [self.branch, self.branch, self.for_loop, self.for_loop, self.while_loop]
+        if not self.result:
+            choices += [self.output, self.output, self.private]
+            choices += [self.collective] * (2 * self.groups) + [self.exchange] * (3 * together)
+        for _ in range(count):
+            self.random.choice(choices)(together)
+
+    def nested(self, heading, together):
+        self.emit(heading)
+        self.depth += 1
+        self.block(self.random.randint(1, 3), together)
+        self.depth -= 1
+
+    def assign(self, _):
+        targets = self.random.sample(sorted(self.variables), self.random.choice([1, 1, 2]))
+        values = [self.of_type(self.variables[target]) for target in targets]
+        self.emit(f"{', '.join(targets)} = {', '.join(values)}")
+
+    def update(self, _):
+        target, kind = self.random.choice([*self.variables.items()])
+        symbols = {"b": "&|^", "f": "+-"}.get(letter(kind), "+-*^")
+        self.emit(f"{target} {self.random.choice(symbols)}= {self.of_type(kind)}")
+
+    def output(self, _):
+        self.store(SLOTS - 1, *self.expression(2))
+
+    def store(self, slot, text, kind):
+        if letter(kind) == "f":
+            self.emit(f"reals[i, {slot}] = {text}")
+        else:
+            self.emit(f"integers[i, {slot}] ^= np.int64({text})")
+
+    def private(self, _):
+        self.emit(f"own[{self.small(4)}] += {self.of_type(np.int32)}")
+        self.emit(f"v0 ^= int(own[{self.small(4)} - 4])")
+
+    def branch(self, together):
+        uniform = together and self.random.random() < 0.4
+        condition = f"turns > {self.random.randint(1, 3)}" if uniform else self.condition()
+        self.nested(f"if {condition}:", uniform)
+        if self.random.random() < 0.5:
+            self.nested("else:", uniform)
+
+    def for_loop(self, together):
+        uniform = not self.result and self.random.random() < 0.4
+        stop = self.random.choice(["turns", "3"]) if uniform else self.small(5)
+        forms = ["{}", "1, {}", "{}, -1, -1", "-2, {}, 2"]
+        bounds = self.random.choice(forms).format(stop)
+        counter = self.fresh("k")
+        self.loop(f"for {counter} in range({bounds}):", counter, together and uniform)
+
+    def while_loop(self, _):
+        counter = self.fresh("w")
+        self.emit(f"{counter} = 0")
+        self.loop(f"while ({counter} := {counter} + 1) < 4 and {self.condition()}:", None, False)
+
+    def loop(self, heading, counter, together):
+        self.loops.append(together)
+        outer, self.counters = self.counters, [*self.counters, *([counter] if counter else [])]
+        self.nested(heading, together)
+        self.counters = outer
+        self.loops.pop()
+        if self.random.random() < 0.2:
+            self.nested("else:", False)
+
+    def leave(self, _):
+        ways = ["return" + (f" {self.of_type(self.result)}" if self.result else "")]
+        if self.loops and not self.loops[-1]:
+            ways += ["break", "continue"] * 2
+        condition = self.condition()
+        if (way := self.random.choice([*ways, *ways, "raise KeyError"])) not in (
+            "break",
+            "continue",
+        ):
+            condition += f" and {self.small(3)} == 1"
+        self.emit(f"if {condition}: {way}")
+
+    def exchange(self, _):
+        self.emit(f"tile[me] = {self.of_type(np.int64)}")
+        self.emit("lw.barrier()")
+        self.emit(f"v0 += int(tile[(me + {self.small(40)}) % lw.group_size()])")
+        self.emit("lw.barrier()")
+
+    def collective(self, _):
+        name = self.random.choice(["sum", "cumsum", "min", "max", "ballot", "any", "shuffle_xor"])
+        value = self.condition() if name in ("ballot", "any") else self.of_type(np.int32)
+        mask = f", {self.small(8)}" if name == "shuffle_xor" else ""
+        self.emit(f"v0 ^= int(lw.subgroup.{name}({value}{mask}))")
+
+    def fresh(self, prefix):
+        self.serial += 1
+        return f"{prefix}{self.serial}"
+
+    # Expressions, as their text and their type. None is a constant.
+
+    def expression(self, depth):
+        if depth == 0:
+            return self.random.choice([*self.variables.items(), *((k, int) for k in self.counters)])
+        choices = [self.binary] * 5 + [self.unary, self.cast, self.choice, self.comparison]
+        choices += [self.call] * bool(self.helpers) + [self.load] * (not self.result)
+        return self.random.choice(choices)(self.random.randint(0, depth - 1))
+
+    def of_type(self, kind, depth=2):
+        text, found = self.expression(depth)
+        return text if found is kind else f"{spelled(kind)}({text})"
+
+    def small(self, limit):
+        return f"{self.of_type(int, self.random.randint(0, 1))} % {limit}"
+
+    def condition(self):
+        form = self.random.choice(["{}", "{}", "not {}", "({} and {})", "({} or {})"])
+        return form.format(*(self.comparison(1)[0] for _ in range(form.count("{}"))))
+
+    def comparison(self, depth):
+        if self.random.random() < 0.4:
+            return f"({self.small(3)} != 1)", bool
+        (a, left), (b, right) = self.expression(depth), self.operand(0)
+        symbol = self.random.choice(["<", "<=", ">", ">=", "!=", "=="])
+        return f"({a} {symbol} {b})", type_of(f"a {symbol} b", left, right)
+
+    def operand(self, depth):
+        if self.random.random() < 0.3:
+            constant = self.random.choice([1, 2, 3, 7, 8, 31, 100, 0.5, 0.1])
+            return repr(constant), type(constant)
+        return self.expression(depth)
+
+    def binary(self, depth):
+        (a, left), (b, right) = self.expression(depth), self.operand(depth)
+        if letter(left) == "b":
+            a, left = f"np.int8({a})", np.int8
+        if "f" in (letter(left), letter(right)):
+            form = self.random.choice(["+", "-", "abs({} * {})", "abs({} / {})", "//", "%"])
+        else:
+            # Most Python ints don't fit a narrow integer, and a failed work-item shows little.
+            mixed = {left, right}
+            risky = int in mixed and not b.isdigit() and self.random.random() < 0.9
+            if risky or (np.uint64 in mixed and mixed & {np.bool_, *SIGNED}):
+                b, right = f"{spelled(left)}({b})", left
+            form = self.random.choice([*"+-*&|^%", "//", "{} << ({} & 63)", "{} >> ({} & 63)"])
+            if form in ("//", "%") and self.random.random() < 0.7:
+                form = f"{{}} {form} ({{}} | 1)"
+        form = form if "{}" in form else f"{{}} {form} {{}}"
+        kind = type_of(form.format("a", "b"), left, right)
+        if kind is np.float64 and "f" not in (letter(left), letter(right)):
+            return a, left
+        return f"({form.format(a, b)})", kind
+
+    def unary(self, depth):
+        a, kind = self.expression(depth)
+        forms = {"b": ["not {}"], "f": ["-{}", "abs({})", "math.floor({})", "np.sqrt({})"]}
+        form = self.random.choice(forms.get(letter(kind), ["-{}", "~{}", "abs({})"]))
+        return f"({form.format(a)})", type_of(form.format("a"), kind, kind)
+
+    def cast(self, depth):
+        kind = self.random.choice(KINDS)
+        return self.of_type(kind, depth), kind
+
+    def choice(self, depth):
+        a, kind = self.expression(depth)
+        b = self.of_type(kind, depth)
+        forms = [f"min({a}, {b})", f"max({a}, {b})", f"({a} or {b})", f"({a} and {b})"]
+        return self.random.choice([*forms, *[f"({a} if {self.small(2)} else {b})"] * 3]), kind
+
+    def call(self, depth):
+        name, kinds, result = self.random.choice(self.helpers)
+        return f"{name}({', '.join(self.of_type(kind, depth) for kind in kinds)})", result
+
+    def load(self, _):
+        number = self.random.randrange(len(self.kinds))
+        counter = self.random.choice(self.counters)
+        forms = ["i - 3", "-1 - i", "i + 1", "turns", f"{counter} // 2", f"{self.small(9)} - 4"]
+        return f"inputs[{number}][{self.random.choice(forms)}]", np.dtype(self.kinds[number]).type
+
+
+def type_of(text, left, right):
+    with quietly():
+        return type(
+            eval(departing(text), MODULES | departures.NAMES, {"a": left(1), "b": right(1)})
+        )

@@ -1,0 +1,196 @@
+"""What the language refuses. Each refusal is a `CompileError` that shows the user's line."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from conformance.sources import define
+
+pytestmark = pytest.mark.usefixtures("device")
+
+# Each case is a kernel's body and a pattern for the message. The last line is the one at fault,
+# unless another ends in "# here".
+SYNTAX = [
+    ("try:  # here\n    x[i] = 1\nexcept IndexError:\n    pass", "try"),
+    ("with open('file'): pass", "with"),
+    ("import os", "import"),
+    ("class Local: pass", "class"),
+    ("del x[i]", "del"),
+    ("global TABLE; TABLE = 1", "global"),
+    ("x[i] = {1: x[0]}[n[i]]", "dict"),
+    ("values = []; values.append(x[i])", "list|append"),
+    ("yield 1", "yield|generator"),
+    ("return x[i]", "return"),
+    ("x[i] = x @ x", "@|array"),
+    ("raise", "raise"),
+]
+
+NAMES = [
+    ("x[i] = missing", "missing"),
+    ("x[i] = math.sine(1.0)", "sine"),
+    ("x[i] = x.length", "length"),
+    ("x[i] = x[i].length", "length"),
+    ("x[i] = records[i]['weight']", "weight"),
+    ("x[i] = later; later = 1", "later"),
+    ("x[i] = np.linalg.norm(x)", "norm"),
+    ("x[i] = np.zeros(3)[0]", "zeros"),
+    ("x[i] = open('file')", "open"),
+    ("x[i] = THING", "object"),
+]
+
+TYPES = [
+    ("x[x[i]] = 1", "float32"),
+    ("x[i, 0] = 1", "2|axis|axes|indices"),
+    ("x[i] = 'text'", "str"),
+    ("x[i] = None", "None"),
+    ("x[i] = 1j * x[i]", "complex"),
+    ("x[i] = (1, 2)", "tuple"),
+    ("x[i] = x + 1", "array"),
+    ("x[i] = x[i] & 1", "float32"),
+    ("x[i] = x[i][0]", "float32"),
+    ("x[i] = x[i](1)", "float32"),
+    ("x[i] = len(i)", "int"),
+    ("x[i] = complex(i) < 1j", "complex"),
+    ("x[i] = math.sin(1j * i)", "complex"),
+    ("x[i] = n[i] + np.uint64(i)", "uint64"),
+    ("x[i] = (x[i] > 0) + (n[i] > 0)", "bool"),
+    ("x[i] = lw.bitcast(x[i], np.int64)", "float32.*int64|int64.*float32"),
+    ("if x: pass", "array"),
+    ("for k in range(x[i]): pass", "float32"),
+    ("for k in i: pass", "int"),
+    ("a, b = 1, 2, i", "3|many"),
+    ("a, b = i", "int"),
+    ("pair = i, i; pair[0] = 1", "tuple"),
+    ("x[i] = (i, i)[2]", "2"),
+    ("value = x if i else 1", "array"),
+    ("value = x if i else n", "float32.*int64|int64.*float32"),
+    ("function = abs if i else helper", "abs|function"),
+    ("x.shape = 1", "shape"),
+    ("Settings(1.0).scale = 2", "scale"),
+    ("TABLE[i] = 1", "constant|read-only|table"),
+    ("raise 5", "xception"),
+    ("lw.atomic.or_(x, i, 1)", "float32"),
+    ("lw.atomic.add(x[i], 0, 1)", "array"),
+]
+
+CALLS = [
+    ("x[i] = helper()", "argument"),
+    ("x[i] = helper(1, 2)", "argument"),
+    ("x[i] = helper(1, scale=2)", "scale"),
+    ("x[i] = math.sin()", "sin"),
+    ("x[i] = min()", "min"),
+    ("x[i] = factorial(i)", "(?i)recurs"),
+    ("x[i] = even(i)", "(?i)recurs"),
+    ("lw.private(i, np.float32)", "constant"),
+    ("lw.private(-1, np.float32)", "-1"),
+    ("lw.private(4, object)", "object"),
+    ("lw.private(10**6, np.float32)", "65536|65,536|64 KiB"),
+    ("lw.barrier()", "groups"),
+    ("x[i] = lw.global_id()", "groups"),
+    ("x[i] = lw.subgroup.sum(i)", "groups"),
+    ("lw.shared(4, np.float32)", "groups"),
+]
+
+IN_GROUPS = [
+    ("x[lw.index()] = 1", "global_id"),
+    ("x[lw.local_id(3)] = 1", "3"),
+    ("lw.shared(len(x), np.float32)", "constant"),
+    ("lw.shared((1000, 1000), np.float32)", "49152|49,152|48 KiB"),
+    ("lw.subgroup.sum(x)", "array"),
+]
+
+
+@dataclass(frozen=True)
+class Settings:
+    scale: float
+
+
+def helper(value):
+    return value
+
+
+def factorial(k):
+    return k * factorial(k - 1) if k else 1
+
+
+def even(k):
+    return k == 0 or odd(k - 1)
+
+
+def odd(k):
+    return k != 0 and even(k - 1)
+
+
+def refusal_of(body, groups=False):
+    source = f"def bad(x, n, records):\n    i = lw.{'global_id' if groups else 'index'}()\n"
+    source += textwrap.indent(body, "    ")
+    names = {"TABLE": np.arange(4), "THING": object(), "Settings": Settings}
+    bad = define(source, helper=helper, factorial=factorial, even=even, **names).bad
+    kernel = lw.kernel(bad)
+    launch = kernel[1, 4] if groups else kernel.over(4)
+    with pytest.raises(lw.CompileError) as caught:
+        launch(np.zeros(4, np.float32), np.zeros(4, np.int64), np.zeros(4, [("mass", "f4")]))
+
+    lines = source.splitlines()
+    number = next((k for k, line in enumerate(lines, 1) if line.endswith("# here")), len(lines))
+    assert f'"{bad.__code__.co_filename}", line {number}, in bad' in str(caught.value)
+    assert lines[number - 1].strip() in str(caught.value)
+    return caught.value
+
+
+def explanation(error):
+    """The message without the source that it quotes."""
+    return " ".join(line for line in str(error).splitlines() if line[:1] != " ")
+
+
+@pytest.mark.parametrize(("body", "pattern"), [*SYNTAX, *NAMES, *TYPES, *CALLS])
+def test_refused(body, pattern):
+    assert re.search(pattern, explanation(refusal_of(body)))
+
+
+@pytest.mark.parametrize(("body", "pattern"), IN_GROUPS)
+def test_refused_in_groups(body, pattern):
+    assert re.search(pattern, explanation(refusal_of(body, groups=True)))
+
+
+@pytest.mark.parametrize(
+    ("body", "builtin"),
+    [
+        ("x[i] = missing", NameError),
+        ("x[i] = x.length", AttributeError),
+        ("x[i] = helper()", TypeError),
+        ("x[i] = np.int8(i) + 300", OverflowError),
+        ("x[i] = np.uint8(i) * -1", OverflowError),
+        ("x[i] = i + 2**64", OverflowError),
+        ("x[i] = n[i] ** -1", ValueError),
+        ("x[i] = factorial(i)", RecursionError),
+    ],
+)
+def test_a_refusal_is_also_python_s_own_error(body, builtin):
+    assert isinstance(refusal_of(body), builtin)
+
+
+def test_an_error_in_a_helper_shows_the_calls_and_spoils_nothing():
+    def lowest_bit(value):
+        return value & 1
+
+    @lw.kernel
+    def parity(x):
+        x[lw.index()] = lowest_bit(x[lw.index()])
+
+    with pytest.raises(lw.CompileError, match=r"(?s)in parity.*in lowest_bit\n +return value & 1"):
+        parity.over(3)(np.zeros(3))
+    x = np.arange(3)
+    parity.over(3)(x)
+    assert x.tolist() == [0, 1, 0]
+
+
+def test_a_kernel_made_by_exec_has_no_source():
+    names = {"lw": lw}
+    exec("def hidden(x):\n    x[0] = 1", names)
+    with pytest.raises(lw.CompileError, match="source"):
+        lw.kernel(names["hidden"]).over(1)(np.zeros(1))

@@ -1,0 +1,74 @@
+"""Random kernels, compared bit for bit with plain Python.
+
+LANEWISE_TEST_KERNELS sets how many run for each kind of launch, and LANEWISE_TEST_SEED which ones.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, note, reject, seed, settings
+from hypothesis import strategies as st
+
+import lanewise as lw
+from conformance import lockstep
+from conformance.generator import SLOTS, Writer
+from conformance.oracle import failure_count
+from conformance.sources import define
+from conformance.values import edges, letter
+
+
+def column(kind, size, rng):
+    """Half edge values, half small ones."""
+    special = np.array(edges(kind), kind)[rng.integers(len(edges(kind)), size=size)]
+    small = rng.integers(-9, 10, size) / (4 if letter(kind) == "f" else 1)
+    small = small if letter(kind) == "f" else small.astype(np.int64)
+    return np.where(rng.random(size) < 0.5, special, small.astype(kind))
+
+
+def check_generated(random, in_groups, device, show=note):
+    writer = Writer(random, in_groups)
+    source = writer.source()
+    show(source)
+    groups, size = 2, random.choice([19, 32, 45, 70])
+    rng = np.random.default_rng(random.randrange(1000))
+    inputs = tuple(column(kind, groups * size, rng) for kind in writer.kinds)
+    turns = random.randint(2, 3)
+    expected = [np.zeros((groups * size, SLOTS), dtype) for dtype in (np.int64, np.float64)]
+    outputs = [lw.zeros(array.shape, array.dtype) for array in expected]
+    lanes = device.limits.subgroup_size
+    failures = lockstep.run(source, groups, size, lanes, (inputs, turns, *expected))
+
+    kernel = lw.kernel(define(source).generated)
+    launch = kernel[groups, size] if in_groups else kernel.over(groups * size)
+    try:
+        launch(tuple(map(lw.asarray, inputs)), turns, *outputs)
+        lw.synchronize()
+    except lw.CompileError as error:
+        if isinstance(error, OverflowError):  # such as `x ^ x` and more, folded to a constant
+            reject()
+        raise
+    except lockstep.FAILURES as error:
+        assert type(error) in map(type, failures)
+        assert failure_count(error) == len(failures)
+    else:
+        assert not failures
+    for output, wanted in zip(outputs, expected, strict=True):
+        np.testing.assert_array_equal(output.numpy(), wanted)
+
+
+@pytest.mark.parametrize("in_groups", [False, True], ids=["over", "groups"])
+@pytest.mark.filterwarnings("ignore")
+def test_a_random_kernel_computes_what_python_does(device, in_groups):
+    @seed(int(os.environ.get("LANEWISE_TEST_SEED", "0")))
+    @settings(
+        max_examples=int(os.environ.get("LANEWISE_TEST_KERNELS", "20")),
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.randoms(use_true_random=True))
+    def check(random):
+        check_generated(random, in_groups, device)
+
+    check()

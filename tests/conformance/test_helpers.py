@@ -1,0 +1,190 @@
+"""Plain functions that kernels call."""
+
+import functools
+import operator
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from conformance.oracle import check_function, check_kernel
+
+pytestmark = pytest.mark.usefixtures("device")
+
+A, B = np.random.default_rng(2).integers(-9, 10, (2, 101))
+
+
+def affine(x, /, scale=2, *, offset=0.5):
+    """A docstring is no statement."""
+    return x * scale + offset
+
+
+def test_defaults_and_keywords():
+    def calls(a, b):
+        return affine(a), affine(a, b), affine(a, offset=b), affine(b, offset=1, scale=a)
+
+    check_function(calls, A, B)
+
+
+def test_starred_arguments():
+    def weighted(first, *rest):
+        for weight, value in enumerate(rest, 2):
+            first += weight * value
+        return first
+
+    def calls(a, b):
+        pair = a, b
+        return weighted(a), weighted(*pair), weighted(1, *pair, *pair), affine(*pair)
+
+    check_function(calls, A, B)
+
+
+def test_one_helper_serves_several_types():
+    def halve(x):
+        return x // 2 if isinstance(x, np.integer) else x / 2
+
+    def calls(a):
+        return halve(a), halve(np.float32(a)), halve(np.uint8(a & 15)), halve(float(a))
+
+    check_function(calls, A)
+
+
+def test_tuple_results_from_several_returns():
+    def order(a, b):
+        if a < b:
+            return (a, b), True
+        if a == b:
+            return (0, 0.5), False
+        return (b, a), False
+
+    def calls(a, b):
+        (low, high), kept = order(a, b)
+        return low, high, kept
+
+    check_function(calls, A, B)
+
+
+def test_a_return_in_a_helper_s_loop_leaves_only_the_helper():
+    def first_multiple(start, of):
+        for k in range(start, start + 4):
+            if k % of == 0:
+                return k
+        return -1
+
+    def calls(a, b):
+        total = 0
+        for of in range(2, b):
+            total += first_multiple(a, of)
+        return total
+
+    check_function(calls, A, B)
+
+
+def test_a_helper_writes_arrays_but_not_its_caller_s_variables():
+    def push(row, count, value):
+        if value < 0:
+            return
+        row[count] = value
+        count += 1
+
+    def fill(a, out):
+        i = lw.index()
+        count = 0
+        push(out[i], count, a[i])
+        push(out[i], count + 1, -a[i])
+        out[i, 2] = count
+
+    check_kernel(fill, len(A), A, np.full((len(A), 3), -1))
+
+
+def test_nested_functions_and_lambdas_see_the_present_value_of_a_variable():
+    def outer(a, b):
+        def shifted(x, by=a):
+            return x + by + b
+
+        def twice(function, x):
+            return function(function(x))
+
+        first = shifted(1)
+        a, b = a + 100, b + 10
+        return first, shifted(1), twice(lambda x: x * b, 2), twice(shifted, 0), (lambda: a)()
+
+    check_function(outer, A, B)
+
+
+def test_nonlocal():
+    def outer(a, b):
+        total = 0
+
+        def add(value):
+            nonlocal total
+            if value > 0:
+                total += value
+
+        for k in range(a):
+            add(k - b)
+        return total
+
+    check_function(outer, A, B)
+
+
+def test_factories():
+    def power(n):
+        return lambda x: x**n
+
+    def compose(f, g):
+        def composed(x):
+            return f(g(x))
+
+        return composed
+
+    square, cube = power(2), power(3)
+    both = compose(square, cube)
+    add_one, add_two = (lambda x: x + 1), (lambda x: x + 2)
+
+    def calls(a):
+        return square(a), cube(a), both(a), compose(add_one, power(2))(a), add_two(a)
+
+    check_function(calls, A)
+
+
+def test_partials_decorated_functions_and_the_operator_module():
+    def doubled(function):
+        @functools.wraps(function)
+        def wrapper(x):
+            return 2 * function(x)
+
+        return wrapper
+
+    @doubled
+    def successor(x):
+        return x + 1
+
+    tripled = functools.partial(affine, scale=3)
+
+    def calls(a, b):
+        return successor(a), tripled(a), operator.mul(a, b), operator.lt(a, b), operator.neg(a)
+
+    check_function(calls, A, B)
+
+
+def test_functions_as_arguments():
+    def apply(function, x, out):
+        i = lw.index()
+        out[i] = function(x[i])
+
+    kernel = lw.kernel(apply)
+    for function in (affine, abs, np.square, lambda x: x - 1, np.float32):
+        out = np.zeros(len(A))
+        kernel.over(len(A))(function, A, out)
+        np.testing.assert_array_equal(out, function(A))
+
+
+def test_a_helper_may_ask_where_it_is():
+    def mine(array):
+        return array[lw.index()]
+
+    def copy(x, out):
+        out[lw.index()] = mine(x)
+
+    check_kernel(copy, len(A), A, np.zeros_like(A))
