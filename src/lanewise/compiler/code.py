@@ -3,17 +3,18 @@
 A kernel takes a block of 64-bit words, one for each of `Code.parameters`. A value of fewer bits
 lies in its word's low bits.
 
-Launches have three axes, with axis 0 fastest. `over(shape)` maps the last axis of `shape` to axis 0,
-the one before it to axis 1, and the product of all others to axis 2. One call covers the box from
-`START` to `STOP` of that space, so a launch that is too large for a device is cut into several.
+Launches have three axes, with axis 0 fastest. `over(shape)` maps the last axis of `shape` to axis
+0, the one before it to axis 1, and the product of all others to axis 2. One call covers the box
+from `START` to `STOP` of that space, so a launch that is too large for a device is cut into
+several.
 
 On a GPU each word is one parameter of the entry. Under `over`, the thread with the global id `g`
 takes the index `START + g`, if that is below `STOP`; any group size will do.
 
-On the CPU the entry is `void entry(const uint64_t *words, int64_t begin, int64_t end, void *scratch)`.
-It runs the units from `begin` to `end`, counted with axis 0 fastest: the groups of a launch in
-groups, or else the work-items of the box. The range isn't empty. `scratch` is the calling thread's
-own, aligned to 64 bytes, of the size that `Scratch` gives; it needn't be cleared.
+On the CPU the entry is `void entry(const uint64_t *words, int64_t begin, int64_t end, void
+*scratch)`. It runs the units from `begin` to `end`, counted with axis 0 fastest: the groups of a
+launch in groups, or else the work-items of the box. The range isn't empty. `scratch` is the calling
+thread's own, aligned to 64 bytes, of the size that `Scratch` gives; it needn't be cleared.
 
 `STATE` points to the launch's state, two words in the device's memory:
 

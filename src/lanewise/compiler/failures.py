@@ -1,11 +1,127 @@
-"""The places where a kernel can fail, and the exceptions that their reports stand for."""
+"""The places where a kernel can fail, and the exceptions that their reports stand for.
+
+After the state's address, a report holds the site's number, the work-item's `POSITION_WORDS`
+(`index` under `over`; else its global ids), and the values that the site's recipe asks for.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lanewise.compiler.locations import Location
+
+SITE_WORD = 1
+POSITION_WORD = 2
+VALUES_WORD = 5
 
 
+class Fixed(NamedTuple):
+    """An object that is known while compiling."""
+
+    value: object
+
+
+class Word(NamedTuple):
+    """The next reported value, as a NumPy scalar."""
+
+    dtype: np.dtype[Any]
+
+
+class Apply(NamedTuple):
+    """The result of a call on the host."""
+
+    function: Callable[..., object]
+    arguments: tuple[Recipe, ...]
+
+
+Recipe: TypeAlias = Fixed | Word | Apply
+
+
+class Site(NamedTuple):
+    location: Location
+    exception: Recipe
+
+
+@dataclass
 class Sites:
+    """All sites of one kernel, by number."""
+
+    kernel: str
+    rank: int | None
+    table: list[Site] = field(default_factory=list)
+
+    def add(self, site: Site) -> int:
+        self.table.append(site)
+        return len(self.table) - 1
+
     def exception(self, report: Sequence[int], count: int) -> BaseException:
         """`report` is all the report's words, unsigned; `count` work-items failed in the launch."""
-        return IndexError(report[1], count)
+        words = [int(word) for word in report]
+        site = self.table[words[SITE_WORD]]
+        values = iter(words[VALUES_WORD:])
+        work_item = self._work_item(words[POSITION_WORD:VALUES_WORD], values)
+        try:
+            error = _follow(site.exception, values)
+        except Exception as other:  # as in Python, an exception's constructor may itself raise
+            error = other
+        assert isinstance(error, BaseException)
+        where = f"work-item {work_item} of {self.kernel}"
+        if count > 1:
+            where += f"; {count - 1} more failed, {count} in all"
+        _append(error, where)
+        return error.with_traceback(_traceback(site.location))
+
+    def _work_item(self, position: list[int], values: Iterator[int]) -> object:
+        if self.rank is None:
+            while len(position) > 1 and not position[-1]:
+                position.pop()
+            return position[0] if len(position) == 1 else tuple(position)
+        if self.rank > 3:  # the position has the leading axes as one, so they lead the values
+            return (*[next(values) for _ in range(self.rank - 2)], position[1], position[0])
+        return position[0] if self.rank == 1 else tuple(position[: self.rank][::-1])
+
+
+def _follow(recipe: Recipe, values: Iterator[int]) -> object:
+    if isinstance(recipe, Fixed):
+        return recipe.value
+    if isinstance(recipe, Word):
+        return np.frombuffer(next(values).to_bytes(8, "little"), recipe.dtype, 1)[0]
+    return recipe.function(*[_follow(argument, values) for argument in recipe.arguments])
+
+
+def _append(error: BaseException, where: str) -> None:
+    """Put the work-item in the message, or in a note where the arguments mean more than text."""
+    if type(error).__str__ is BaseException.__str__ and not error.args:
+        error.args = (where,)
+    elif len(error.args) == 1 and isinstance(error.args[0], str) and str(error) == error.args[0]:
+        error.args = (f"{error} ({where})",)
+    else:
+        error.add_note(f"({where})")
+
+
+def _traceback(location: Location) -> TracebackType | None:
+    """Make real frames for the kernel and its helpers, by raising in code placed at their lines."""
+    traceback = None
+    for place in reversed(location.chain()):
+        tree = ast.parse("raise error")
+        for node in ast.walk(tree.body[0]):
+            vars(node).update(
+                lineno=place.line,
+                col_offset=place.column,
+                end_lineno=place.end_line,
+                end_col_offset=place.end_column,
+            )
+        code = compile(tree, place.filename, "exec")
+        try:
+            exec(code.replace(co_name=place.function), {"error": LookupError})
+        except LookupError as error:
+            assert error.__traceback__ and error.__traceback__.tb_next
+            inner = error.__traceback__.tb_next
+            traceback = TracebackType(traceback, inner.tb_frame, inner.tb_lasti, place.line)
+    return traceback

@@ -1,0 +1,52 @@
+"""Warnings about kernels that are right by the language's rules, but probably not as meant."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.locations import Location
+from lanewise.compiler.signature import ArgumentType, ArrayType, CompoundType, Signature
+
+Advice: TypeAlias = tuple[Location | None, str]
+
+_FLOAT64 = (
+    "this loop does float64 arithmetic, which is slow on most GPUs, in a kernel with no float64 "
+    "array. Python's floats and `/` on integers give float64: convert with np.float32(...)"
+)
+
+_given: set[tuple[str, int, str]] = set()
+
+
+def give(advice: Iterable[Advice]) -> None:
+    """Warn once for each line, however many times it is compiled."""
+    for location, message in advice:
+        if location and (key := (location.filename, location.line, message)) not in _given:
+            warnings.warn_explicit(message, RuntimeWarning, location.filename, location.line)
+            _given.add(key)
+
+
+def float64_in_loops(kernel: ir.Kernel, signature: Signature) -> list[Advice]:
+    if not any(map(_has_float64_array, signature.arguments)):
+        for loop in ir.walk(kernel.body):
+            if isinstance(loop, ir.For | ir.Loop):
+                for op in ir.operations(loop.bodies[0], "add", "sub", "mul", "div", "math"):
+                    if op.type is ir.F64:
+                        return [(op.location, _FLOAT64)]
+    return []
+
+
+def _has_float64_array(type: ArgumentType) -> bool:
+    if isinstance(type, CompoundType):
+        return any(map(_has_float64_array, type.items))
+    return isinstance(type, ArrayType) and _holds_float64(type.dtype)
+
+
+def _holds_float64(dtype: np.dtype[np.generic]) -> bool:
+    if dtype.base.names:
+        return any(_holds_float64(dtype.base[name]) for name in dtype.base.names)
+    return dtype.base in (np.float64, np.complex128)

@@ -1,0 +1,100 @@
+"""Keeps what is slow to make, in memory and on disk, under a hash of all that it depends on.
+
+An entry on disk is a checksum and then the contents. Whatever goes wrong there only costs time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+
+import llvmlite
+
+from lanewise._version import VERSION
+
+DISK_BYTES = 256 * 2**20
+"""The bound, unless `LANEWISE_CACHE_BYTES` gives another."""
+
+_MEMORY_ENTRIES = 256
+_FOLDERS = 16
+"""Each has its share of the bound, so that a write looks through only a part of the cache."""
+
+_LEAST_SIZE = 16 * 1024
+"""What a small entry counts as, which bounds the number of files too."""
+
+_memory: OrderedDict[str, bytes] = OrderedDict()
+
+
+def fetch(key: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives, which must depend only on `key` and on our version and LLVM's."""
+    text = f"{VERSION} {llvmlite.__version__} {key}"
+    name = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+    contents = _memory.pop(name, None)
+    if contents is None:
+        path = _directory() / name[0] / f"{name}.entry"
+        contents = _read(path)
+        if contents is None:
+            contents = make()
+            with contextlib.suppress(OSError):
+                _write(path, contents)
+    _memory[name] = contents
+    if len(_memory) > _MEMORY_ENTRIES:
+        _memory.popitem(last=False)
+    return contents
+
+
+def _directory() -> Path:
+    if chosen := os.environ.get("LANEWISE_CACHE_DIR"):
+        return Path(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_path("lanewise")
+
+
+def _checksum(path: Path, contents: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + contents).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        stored = path.read_bytes() if path.is_file() else b""
+    except OSError:
+        return None
+    if stored[:32] != _checksum(path, stored[32:]):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # the entries that were used longest ago go first
+    return stored[32:]
+
+
+def _write(path: Path, contents: bytes) -> None:
+    path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(exist_ok=True)
+    handle, temporary = tempfile.mkstemp(dir=path.parent, suffix=".entry")
+    try:
+        with open(handle, "wb") as file:
+            file.write(_checksum(path, contents) + contents)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+    _prune(path.parent)
+
+
+def _prune(folder: Path) -> None:
+    chosen = os.environ.get("LANEWISE_CACHE_BYTES", "")
+    room = (int(chosen) if chosen.isdecimal() else DISK_BYTES) // _FOLDERS
+    entries = []
+    for entry in os.scandir(folder):
+        with contextlib.suppress(OSError):  # another process may be pruning too
+            if entry.name.endswith(".entry"):
+                entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    for _, size, path in sorted(entries, reverse=True):
+        room -= max(size, _LEAST_SIZE)
+        if room < 0:
+            with contextlib.suppress(OSError):
+                os.unlink(path)

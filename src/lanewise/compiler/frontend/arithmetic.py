@@ -1,0 +1,203 @@
+"""Python's operators on numbers, with NumPy's types."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler import ir, limits
+from lanewise.compiler.frontend import messages, prelude
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, convert, literal, rounded
+from lanewise.compiler.frontend.promotion import BOOL, FLOAT, INT, is_half, promote, strong
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.values import Number, integer
+from lanewise.compiler.signature import ScalarType
+
+SYMBOLS = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%",
+    "pow": "**", "lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "xor": "^",
+    "matmul": "@", "neg": "-", "pos": "+", "invert": "~",
+    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+}
+"""By the names of the methods, without their underscores."""
+
+_BITWISE = ("and", "or", "xor")
+_MODULAR = ("add", "sub", "mul", *_BITWISE)
+_MULTIPLIED_OUT = 4
+"""The highest constant power of a float that is as accurate by multiplying as by `pow`."""
+
+
+def python_operator(name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = getattr(operator, f"__{name}__")
+    return function
+
+
+def mismatch(name: str, *described: str, fix: str = "") -> Refusal:
+    return Refusal(TypeError, f"{SYMBOLS[name]} doesn't work on {' and '.join(described)}", fix)
+
+
+def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
+    if x.type.weak and y.type.weak and (known := _fold(name, x.known, y.known)) is not None:
+        return known
+    type = _common_type(name, x, y)
+    if name == "pow":
+        return _power(cx, x, y, type)
+    if name == "truediv" and x.type in (INT, BOOL) and y.type in (INT, BOOL):
+        _check_divisor(cx, cast(cx, y, INT).value, "division by zero: {} / 0", x)
+    change = cast if type == INT and name in _MODULAR else convert
+    x, y = change(cx, x, type), change(cx, y, type)
+    if x.kind == "c":
+        return _complex(cx, name, x, y)
+    if x.kind == "f":
+        return _floating(cx, name, x, y)
+    if name in ("lshift", "rshift"):
+        return _shift(cx, name, x, y)
+    if name in ("floordiv", "mod"):
+        _check_divisor(cx, y.value, f"integer division by zero: {{}} {SYMBOLS[name]} 0", x)
+    operation = "and" if x.kind == "b" and name == "mul" else name
+    return Number(type, (cx.b.binary(operation, x.value, y.value),))
+
+
+def unary(cx: Context, name: str, x: Number) -> Number:
+    if x.type == BOOL:
+        x = cast(cx, x, INT)
+    if x.type == INT and x.known is not None:
+        return integer(python_operator(name)(x.known))
+    if x.kind in ("fc" if name == "invert" else "b"):
+        fix = "Use `not`, or convert it with int()." if x.kind == "b" else ""
+        raise mismatch(name, x.describe(), fix=fix)
+    if name == "invert":
+        return Number(x.type, (cx.b.invert(x.value),))
+    return x if name == "pos" else Number(x.type, tuple(cx.b.unary("neg", p) for p in x.parts))
+
+
+def through_prelude(cx: Context, function: Callable[..., Any], *operands: Number) -> Number:
+    """Call one of our own helpers, whose result has the type of its first operand."""
+    type = operands[0].type
+    wide = strong(np.float32 if is_half(type.dtype) else type.dtype)
+    result = cx.call(function, *[cast(cx, x, wide) if x.type == type else x for x in operands])
+    assert isinstance(result, Number)
+    return cast(cx, result, type)
+
+
+def _fold(name: str, x: Any, y: Any) -> Number | None:
+    """Python's own result for two constant ints, which may have more than 64 bits."""
+    if not (isinstance(x, int) and isinstance(y, int)) or name == "matmul":
+        return None
+    growth = {"pow": (x.bit_length() - 1) * y, "lshift": y if x else 0}.get(name, 0)
+    if max(growth, x.bit_length(), y.bit_length()) > limits.CONSTANT_BITS:
+        raise Refusal(
+            OverflowError, f"the constant is above the limit of {limits.CONSTANT_BITS} bits"
+        )
+    try:
+        result = python_operator(name)(x, y)
+    except (ArithmeticError, ValueError):
+        return None
+    return literal({bool: BOOL, int: INT, float: FLOAT}[type(result)], result)
+
+
+def _common_type(name: str, x: Number, y: Number) -> ScalarType:
+    if name == "truediv" and x.kind in "biu" and y.kind in "biu":
+        return ScalarType(FLOAT.dtype, x.type.weak and y.type.weak)
+    type = promote(x.type, y.type)
+    kinds = x.kind + y.kind
+    if kinds == "bb" and name not in _BITWISE:
+        if type.weak:
+            type = INT
+        elif name in ("add", "sub"):
+            outcome = "is `or`" if name == "add" else "is an error"
+            raise Refusal(
+                TypeError,
+                f"bool {SYMBOLS[name]} bool {outcome} in NumPy",
+                "Write int(a) + int(b) to count, or use | and ^ for logic.",
+            )
+        elif name != "mul":
+            type = strong(np.int8)
+    integers_only = name in (*_BITWISE, "lshift", "rshift")
+    refused = "fc" if integers_only else "c" if name in ("floordiv", "mod") else ""
+    if name == "matmul" or any(kind in refused for kind in kinds):
+        raise mismatch(name, x.describe(), y.describe())
+    return type
+
+
+def _check_divisor(cx: Context, divisor: ir.Value, template: str, dividend: Number) -> None:
+    cx.check(cx.b.ne(divisor, 0), messages.error(ZeroDivisionError, template, dividend))
+
+
+def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
+    if name in ("floordiv", "mod"):
+        if x.known is not None and y.known is not None:
+            with np.errstate(all="ignore"):
+                known = python_operator(name)(x.dtype.type(x.known), x.dtype.type(y.known))
+            return literal(x.type, known)
+        return through_prelude(
+            cx, prelude.floor_divide if name == "floordiv" else prelude.mod, x, y
+        )
+    result = cx.b.binary("div" if name == "truediv" else name, x.value, y.value)
+    return Number(x.type, (rounded(cx.b, result, x.dtype),))
+
+
+def _complex(cx: Context, name: str, x: Number, y: Number) -> Number:
+    b = cx.b
+    if name == "truediv":
+        return through_prelude(cx, prelude.complex_divide, x, y)
+    (p, q), (r, s) = x.parts, y.parts
+    if name == "mul":
+        return Number(x.type, (b.sub(b.mul(p, r), b.mul(q, s)), b.add(b.mul(p, s), b.mul(q, r))))
+    return Number(x.type, (b.binary(name, p, r), b.binary(name, q, s)))
+
+
+def _shift(cx: Context, name: str, x: Number, y: Number) -> Number:
+    b, value, count = cx.b, x.value, y.value
+    if x.type.weak:
+        cx.check(b.le(0, count), messages.error(ValueError, "negative shift count: {}", y))
+    bits = value.type.bits
+    within = b.binary("below", count, bits)
+    if name == "rshift" and x.kind == "i":
+        return Number(x.type, (b.shr(value, b.select(within, count, bits - 1)),))
+    shifted = b.shl(value, count) if name == "lshift" else b.shr(value, count)
+    return Number(x.type, (b.select(within, shifted, 0),))
+
+
+def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
+    if type == INT and y.known is not None and y.known < 0:
+        type = FLOAT
+    x, y = convert(cx, x, type), convert(cx, y, type)
+    exponent = y.known
+    if x.kind in "iu":
+        problem = "integers to negative integer powers are not allowed: {} ** {}"
+        if exponent is None:
+            cx.check(cx.b.le(0, y.value), messages.error(ValueError, problem, x, y))
+            return through_prelude(cx, prelude.integer_power, x, y)
+        if exponent < 0:
+            fix = "Convert the base to a float."
+            raise Refusal(ValueError, problem.format(x.describe(), exponent), fix)
+        return _multiply_out(cx, x, exponent)
+    wide = cast(cx, x, strong(np.float32)) if is_half(x.dtype) else x
+    most = 100 if x.kind == "c" or cx.options.fast_math else _MULTIPLIED_OUT
+    if exponent is not None and exponent in range(most + 1) and x.known is None:
+        return cast(cx, _multiply_out(cx, wide, int(exponent.real)), type)
+    if x.kind == "c":
+        return through_prelude(cx, prelude.complex_power, x, y)
+    if exponent == -1:
+        return binary(cx, "truediv", literal(type, 1), x)
+    b = cx.b
+    if exponent == 0.5:
+        root = b.unary("abs", b.math("sqrt", x.value))
+        result = b.select(b.eq(x.value, -math.inf), math.inf, root)
+    else:
+        result = b.math("pow", x.value, y.value)
+    return Number(type, (rounded(b, result, x.dtype),))
+
+
+def _multiply_out(cx: Context, x: Number, exponent: int) -> Number:
+    if exponent < 2:
+        return x if exponent else literal(x.type, 1)
+    half = _multiply_out(cx, x, exponent // 2)
+    square = binary(cx, "mul", half, half)
+    return binary(cx, "mul", square, x) if exponent % 2 else square

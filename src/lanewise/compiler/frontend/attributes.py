@@ -1,0 +1,155 @@
+"""`value.name`, for values of every kind."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from dataclasses import replace
+from functools import cached_property, reduce
+from types import FunctionType
+
+import numpy as np
+
+from lanewise.compiler.frontend import array_assignment, forms, indexing, promotion
+from lanewise.compiler.frontend.constants import guarded_attribute, lift
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, literal
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.registry import METHODS
+from lanewise.compiler.frontend.values import (
+    Array,
+    Member,
+    Method,
+    Number,
+    Range,
+    Static,
+    Tuple,
+    Value,
+    integer,
+)
+from lanewise.compiler.signature import ScalarType
+
+
+def get(cx: Context, owner: Value, name: str) -> Value:
+    found: Value | None = None
+    match owner:
+        case Array():
+            found = _of_array(cx, owner, name)
+        case Number():
+            found = _of_number(cx, owner, name)
+        case Tuple() if owner.names and name in owner.names:
+            found = owner.items[owner.names.index(name)]
+        case Tuple() if (Tuple, name) not in METHODS:
+            found = _of_class(cx, owner, owner.kind, name)
+        case Range() if name in ("start", "stop", "step"):
+            found = integer(getattr(owner, name))
+        case Member():
+            options = [get(cx, Static(member), name) for member in owner.members]
+            found = forms.pick(cx, owner.place, options, f"the member's {name}")
+        case Static():
+            found = _of_object(cx, owner, name)
+    if found is None and (method := METHODS.get((type(owner), name))):
+        found = Method(Static(method), (owner,))
+    if found is None:
+        is_named = isinstance(owner, Static) and hasattr(owner.object, "__name__")
+        what = owner.object.__name__ if isinstance(owner, Static) and is_named else owner.describe()
+        raise Refusal(AttributeError, f"{what} has no attribute '{name}' in a kernel")
+    return found
+
+
+def view(cx: Context, owner: Value, name: str) -> Array | None:
+    """The memory that an attribute stands for, if it is a record's field or an array's part."""
+    if not isinstance(owner, Array):
+        return None
+    if name in (owner.dtype.names or ()) and (owner.is_record or name not in ("shape", "size")):
+        return indexing.field(cx, owner, name)
+    if name == "real" or (name == "imag" and owner.dtype.kind == "c"):
+        part = promotion.part_of(owner.dtype)
+        offset = cx.b.add(owner.offset, part.itemsize if name == "imag" else 0)
+        return replace(owner, dtype=part, offset=offset, alignment=math.gcd(owner.alignment, 8))
+    return None
+
+
+def set(cx: Context, owner: Value, name: str, value: Value) -> None:
+    if target := view(cx, owner, name):
+        array_assignment.assign(cx, target, value)
+        return
+    fix = ""
+    if isinstance(owner, Tuple) and owner.names:
+        is_tuple = issubclass(owner.kind, tuple)
+        call = f"x._replace({name}=...)" if is_tuple else f"dataclasses.replace(x, {name}=...)"
+        fix = f"Make a changed copy, with {call}."
+    raise Refusal(AttributeError, f"a kernel can't assign '{name}' of {owner.describe()}", fix)
+
+
+def _of_array(cx: Context, array: Array, name: str) -> Value | None:
+    if part := view(cx, array, name):
+        return indexing.read(cx, part)
+    match name:
+        case "shape":
+            return indexing.shape_of(array)
+        case "strides":
+            return Tuple(tuple(map(integer, array.strides)))
+        case "size" | "nbytes":
+            unit = integer(1 if name == "size" else array.dtype.itemsize).value
+            return integer(reduce(cx.b.mul, array.shape, unit))
+        case "ndim":
+            return integer(len(array.shape))
+        case "dtype":
+            return Static(array.dtype)
+        case "itemsize":
+            return integer(array.dtype.itemsize)
+        case "T":
+            return replace(array, shape=array.shape[::-1], strides=array.strides[::-1])
+        case "imag" if not array.dtype.names:
+            zeros = lift(cx, np.zeros(1, array.dtype))
+            assert isinstance(zeros, Array)
+            return replace(zeros, shape=array.shape, strides=(zeros.offset,) * len(array.shape))
+    return None
+
+
+def _of_number(cx: Context, number: Number, name: str) -> Value | None:
+    if name in ("real", "imag"):
+        if number.type == promotion.BOOL:
+            number = cast(cx, number, promotion.INT)
+        type = ScalarType(promotion.part_of(number.dtype), number.type.weak)
+        parts = (*number.parts, literal(type, 0).value)
+        return Number(type, (parts[name == "imag"],))
+    if not number.type.weak and name in ("dtype", "itemsize", "nbytes", "ndim", "shape", "size"):
+        return lift(cx, getattr(number.dtype.type(0), name))
+    return None
+
+
+def _of_class(cx: Context, instance: Value, kind: type, name: str) -> Value | None:
+    """What an instance gets from its class: a method, a property or a constant."""
+    if name == "__class__":
+        return Static(kind)
+    member = inspect.getattr_static(kind, name, Refusal)
+    if member is Refusal or (inspect.ismethoddescriptor(member) and not _is_wrapper(member)):
+        return None
+    found = guarded_attribute(cx, kind, name)
+    if isinstance(member, property | cached_property):
+        return cx.call(
+            Static(member.fget if isinstance(member, property) else member.func), instance
+        )
+    if isinstance(member, FunctionType):
+        return Method(Static(member), (instance,))
+    return lift(cx, found)
+
+
+def _is_wrapper(member: object) -> bool:
+    return isinstance(member, staticmethod | classmethod | cached_property)
+
+
+def _of_object(cx: Context, owner: Static, name: str) -> Value | None:
+    thing = owner.object
+    member = inspect.getattr_static(type(thing), name, None)
+    if isinstance(member, property) and isinstance(member.fget, FunctionType):
+        # Inlined, it is guarded by what it reads. A library's own is just asked for its value.
+        if not member.fget.__module__.startswith(("numpy", "ml_dtypes", "lanewise", "enum")):
+            return _of_class(cx, owner, type(thing), name)
+    try:
+        found = guarded_attribute(cx, thing, name)
+    except AttributeError:
+        return None
+    return lift(cx, found)

@@ -1,0 +1,36 @@
+"""The functions and methods that the compiler knows by their identity."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+
+import numpy as np
+
+from lanewise.compiler.frontend.builtins import (  # noqa: F401 (each registers its handlers)
+    arrays,
+    atomics,
+    bits,
+    containers,
+    introspection,
+    math_modules,
+    position,
+    reductions,
+    scalars,
+    subgroups,
+    ufuncs,
+)
+from lanewise.compiler.frontend.builtins.scalars import member_of
+from lanewise.compiler.frontend.registry import HANDLERS, Handler
+
+__all__ = ["find", "member_of"]
+
+
+def find(thing: object) -> Handler | None:
+    if isinstance(thing, type) and issubclass(thing, np.generic):
+        return _converter(thing)
+    return HANDLERS.get(id(thing))
+
+
+@cache
+def _converter(kind: type) -> Handler:
+    return partial(scalars.to_numpy_type, kind)

@@ -1,0 +1,180 @@
+"""Arrays that a kernel makes, the methods of arrays, and the calls that order memory."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from lanewise import language
+from lanewise.compiler import ir, limits
+from lanewise.compiler.builder import TRUE
+from lanewise.compiler.code import Source
+from lanewise.compiler.frontend import (
+    array_assignment,
+    attributes,
+    indexing,
+    iteration,
+    messages,
+    operands,
+)
+from lanewise.compiler.frontend.builtins.position import require_groups
+from lanewise.compiler.frontend.constants import contiguous, dtype_of, python_value
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.promotion import part_of
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.registry import builtin, method
+from lanewise.compiler.frontend.values import Array, Tuple, Value, integer
+
+_ALIGNMENT = 16
+_LIMITS = {"shared": limits.SHARED_BYTES, "private": limits.PRIVATE_BYTES}
+
+
+def _allocate(cx: Context, space: ir.Type, shape: Value, dtype: Value) -> Array:
+    element, given = dtype_of(dtype), python_value(shape, f"the shape of a {space} array")
+    sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not all(isinstance(size, int | np.integer) and size is not True for size in sizes):
+        raise Refusal(TypeError, f"a shape is an int or a tuple of ints, not {given!r}")
+    sizes = tuple(map(int, sizes))
+    if any(size < 0 for size in sizes):
+        raise Refusal(ValueError, f"a shape can't have a negative size: {sizes}")
+    start = getattr(cx.kernel, f"{space}_bytes")
+    size = math.prod(sizes) * element.itemsize
+    if start + size > (limit := _LIMITS[space.name]):
+        raise Refusal(
+            ValueError,
+            f"the {space} arrays take {start + size:,} bytes, above the limit of {limit:,}",
+            "lw.dynamic_shared() can give more." if space is ir.SHARED else "Pass an array in.",
+        )
+    size = max(size + -size % _ALIGNMENT, _ALIGNMENT)
+    setattr(cx.kernel, f"{space}_bytes", start + size)
+    pointer = cx.input(space.name, ir.Allocation(start, size), space)
+    lengths, strides = contiguous(sizes, element.itemsize)
+    return Array(element, pointer, integer(0).value, lengths, strides, element.alignment)
+
+
+@builtin(language.private)
+def _private(cx: Context, shape: Value, dtype: Value) -> Value:
+    return _allocate(cx, ir.PRIVATE, shape, dtype)
+
+
+@builtin(language.shared)
+def _shared(cx: Context, shape: Value, dtype: Value) -> Value:
+    require_groups(cx, "shared")
+    return _allocate(cx, ir.SHARED, shape, dtype)
+
+
+@builtin(language.dynamic_shared)
+def _dynamic_shared(cx: Context, dtype: Value) -> Value:
+    require_groups(cx, "dynamic_shared")
+    element = dtype_of(dtype)
+    step = integer(element.itemsize).value
+    length = cx.b.binary("floordiv", cx.parameter(Source.SHARED_BYTES), step)
+    pointer = cx.input("dynamic_shared", None, ir.SHARED)
+    return Array(element, pointer, integer(0).value, (length,), (step,), element.alignment)
+
+
+@builtin(language.barrier)
+def _barrier(cx: Context) -> None:
+    require_groups(cx, "barrier")
+    cx.b.effect("barrier")
+
+
+@builtin(language.fence)
+def _fence(cx: Context) -> None:
+    cx.b.effect("fence")
+
+
+@method(Array, "fill")
+def _fill(cx: Context, array: Array, value: Value) -> None:
+    array_assignment.assign(cx, array, value)
+
+
+@method(Array, "item")
+def _item(cx: Context, array: Array) -> Value:
+    only = operands.number(cx, _reshape(cx, array), "the element")
+    return cx.call(attributes.get(cx, only, "item"))
+
+
+@method(Array, "transpose")
+def _transpose(cx: Context, array: Array, *axes: Value) -> Value:
+    ndim = len(array.shape)
+    given = python_value(axes[0] if len(axes) == 1 else Tuple(axes), "the axes")
+    order = list(np.atleast_1d(given)) or list(reversed(range(ndim)))
+    if sorted(axis + ndim if axis < 0 else axis for axis in order) != list(range(ndim)):
+        raise Refusal(ValueError, f"the axes {given} don't match a {array.describe()}")
+    shape, strides = (
+        tuple(sizes[axis] for axis in order) for sizes in (array.shape, array.strides)
+    )
+    return replace(array, shape=shape, strides=strides)
+
+
+@method(Array, "reshape")
+def _reshape(cx: Context, array: Array, *shape: Value) -> Array:
+    b = cx.b
+    if len(shape) == 1 and isinstance(shape[0], Tuple):
+        shape = tuple(iteration.listed(cx, shape[0]))
+    sizes = [operands.int64(cx, size, "a size") for size in shape]
+    asked = Tuple(tuple(map(integer, sizes)))
+    total = reduce(b.mul, array.shape, integer(1).value)
+    unknown = [k for k, size in enumerate(sizes) if isinstance(size, ir.Const) and size.value == -1]
+    for axis in unknown[:1]:
+        others = reduce(b.mul, sizes[:axis] + sizes[axis + 1 :], integer(1).value)
+        sizes[axis] = b.binary("floordiv", total, others)
+    # Each size divides what is left, so that no product can wrap around to the right total.
+    fits: ir.Value = TRUE
+    left = total
+    for size in sizes:
+        fits = b.and_(fits, b.and_(b.le(0, size), b.or_(b.le(size, left), b.eq(total, 0))))
+        left = b.binary("floordiv", left, b.binary("max", size, 1))
+    fits = b.and_(fits, b.eq(reduce(b.mul, sizes, integer(1).value), total))
+    problem = "cannot reshape an array of shape {} into shape {}"
+    cx.check(fits, messages.error(ValueError, problem, indexing.shape_of(array), asked))
+    step = _even_step(cx, array)
+    strides = []
+    for size in reversed(sizes):
+        strides.append(step)
+        step = b.mul(step, size)
+    return replace(array, shape=tuple(sizes), strides=tuple(reversed(strides)))
+
+
+@method(Array, "ravel")
+def _ravel(cx: Context, array: Array) -> Value:
+    return _reshape(cx, array, integer(-1))
+
+
+def _even_step(cx: Context, array: Array) -> ir.Value:
+    """The distance from each element to the next, in C order, which must not change."""
+    b = cx.b
+    step = integer(array.dtype.itemsize).value
+    even: ir.Value = TRUE
+    count = integer(1).value
+    for size, stride in zip(reversed(array.shape), reversed(array.strides), strict=True):
+        step = b.select(b.eq(count, 1), stride, step)
+        even = b.and_(even, b.or_(b.le(size, 1), b.eq(stride, b.mul(step, count))))
+        count = b.mul(count, size)
+    problem = "reshaping this array would need a copy, which a kernel can't make"
+    cx.check(b.or_(even, b.eq(count, 0)), messages.error(ValueError, problem), always=True)
+    return step
+
+
+@method(Array, "view")
+def _view(cx: Context, array: Array, dtype: Value) -> Value:
+    b, old, new = cx.b, array.dtype, dtype_of(dtype)
+    alike = not (old.names or new.names) and part_of(old).itemsize == part_of(new).itemsize
+    if array.pointer.type is ir.PRIVATE and not alike:
+        raise Refusal(TypeError, f"a private array of {old} can't be viewed as {new}")
+    result = replace(array, dtype=new, alignment=math.gcd(array.alignment, new.itemsize))
+    if old.itemsize == new.itemsize:
+        return result
+    if not array.shape:
+        raise Refusal(ValueError, f"a {array.describe()} can only be viewed in its own size")
+    size = b.mul(array.shape[-1], old.itemsize)
+    adjacent = b.or_(b.eq(array.strides[-1], old.itemsize), b.le(array.shape[-1], 1))
+    whole = b.eq(b.binary("mod", size, new.itemsize), 0)
+    problem = f"the last axis must be contiguous and a multiple of {new.itemsize} bytes long"
+    cx.check(b.and_(adjacent, whole), messages.error(ValueError, problem))
+    shape = (*array.shape[:-1], b.binary("floordiv", size, new.itemsize))
+    return replace(result, shape=shape, strides=(*array.strides[:-1], integer(new.itemsize).value))

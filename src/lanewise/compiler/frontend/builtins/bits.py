@@ -1,0 +1,76 @@
+"""Bit counts and bit casts."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from lanewise import language
+from lanewise.compiler import ir
+from lanewise.compiler.frontend import operands
+from lanewise.compiler.frontend.builtins import elementary
+from lanewise.compiler.frontend.constants import dtype_of
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, from_stored, to_stored
+from lanewise.compiler.frontend.promotion import stored_as, strong
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.registry import builtin, method
+from lanewise.compiler.frontend.values import Number, Value, integer
+
+
+def _integer(cx: Context, value: Value, function: str) -> Number:
+    x = operands.whole_number(cx, value, f"the argument of {function}()")
+    if x.kind == "b":
+        raise Refusal(TypeError, f"{function}() doesn't take a bool", "Convert it with int().")
+    return cast(cx, x, x.type)
+
+
+def _count(name: str, cx: Context, value: Value) -> Number:
+    return integer(cx.b.cast(cx.b.unary(name, _integer(cx, value, name).value), ir.I64))
+
+
+for _name in ("popcount", "leading_zeros", "trailing_zeros"):
+    builtin(getattr(language, _name))(partial(_count, _name))
+
+
+@builtin(language.reverse_bits)
+def _reverse_bits(cx: Context, value: Value) -> Value:
+    x = _integer(cx, value, "reverse_bits")
+    return Number(x.type, (cx.b.unary("reverse_bits", x.value),))
+
+
+@method(Number, "bit_count")
+def _bit_count(cx: Context, x: Number) -> Value:
+    if x.type.weak and isinstance(x.known, int):
+        return integer(x.known.bit_count())
+    return _count("popcount", cx, elementary.absolute(cx, _integer(cx, x, "bit_count")))
+
+
+@method(Number, "bit_length")
+def _bit_length(cx: Context, x: Number) -> Value:
+    if x.type.weak and isinstance(x.known, int):
+        return integer(x.known.bit_length())
+    size = elementary.absolute(cx, _integer(cx, x, "bit_length"))
+    return integer(cx.b.sub(size.value.type.bits, _count("leading_zeros", cx, size).value))
+
+
+@builtin(language.bitcast)
+@method(Number, "view")
+def _bitcast(cx: Context, value: Value, dtype: Value) -> Value:
+    b, x, target = cx.b, operands.number(cx, value, "what is bit-cast"), dtype_of(dtype)
+    if target.names is not None or target.itemsize != x.dtype.itemsize:
+        raise Refusal(
+            ValueError,
+            f"a bit cast must keep the size, but {x.describe()} has {x.dtype.itemsize} bytes "
+            f"and {target} has {target.itemsize}",
+        )
+    stored = stored_as(target)
+    parts = [to_stored(b, part, x.dtype) for part in cast(cx, x, x.type).parts]
+    if parts[0].type.bits < stored.bits:
+        low, high = (b.cast(b.bitcast(part, ir.U32), ir.U64) for part in parts)
+        parts = [b.or_(low, b.shl(high, 32))]
+    elif parts[0].type.bits > stored.bits:
+        whole = b.bitcast(parts[0], ir.U64)
+        parts = [b.cast(whole, ir.U32), b.cast(b.shr(whole, 32), ir.U32)]
+    return Number(
+        strong(target), tuple(from_stored(b, b.bitcast(p, stored), target) for p in parts)
+    )

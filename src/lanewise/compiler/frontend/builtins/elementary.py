@@ -1,0 +1,99 @@
+"""Mathematics that `math`, `cmath`, NumPy and Python's built-ins share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.folding import constant
+from lanewise.compiler.frontend import promotion
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, rounded
+from lanewise.compiler.frontend.values import Number, integer
+from lanewise.compiler.signature import ScalarType
+
+UNARY = (
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
+    *("atanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt"),
+)
+"""By their names in C, which `math` uses too."""
+
+_ON_HOST: dict[str, Callable[..., Any]] = {
+    **{name: getattr(math, name) for name in (*UNARY, "atan2", "hypot", "pow", "fmod", "erf")},
+    "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "rint": np.rint,
+    "copysign": math.copysign,
+}
+
+
+def real(cx: Context, name: str, *operands: Number) -> Number:
+    """A function of C's, on floats of one type."""
+    type, held = operands[0].type, operands[0].value.type
+    result: ir.Value | None = None
+    if name in _ON_HOST and all(x.known is not None for x in operands):
+        try:
+            result = constant(held, float(_ON_HOST[name](*[x.known for x in operands])))
+        except (ValueError, OverflowError):
+            result = None
+    result = result or cx.b.math(name, *[x.value for x in operands])
+    return Number(type, (rounded(cx.b, result, type.dtype),))
+
+
+def part(number: Number, place: int) -> Number:
+    """The real or the imaginary part of a complex number."""
+    type = ScalarType(promotion.part_of(number.dtype), number.type.weak)
+    return Number(type, (number.parts[place],))
+
+
+def absolute(cx: Context, x: Number) -> Number:
+    if x.kind == "c":
+        return real(cx, "hypot", part(x, 0), part(x, 1))
+    if x.type.weak and isinstance(x.known, int):
+        return integer(abs(int(x.known)))
+    if x.type == promotion.BOOL:
+        return cast(cx, x, promotion.INT)
+    return x if x.kind in "bu" else Number(x.type, (cx.b.unary("abs", x.value),))
+
+
+def conjugate(cx: Context, x: Number) -> Number:
+    return Number(x.type, (x.value, cx.b.unary("neg", x.parts[1]))) if x.kind == "c" else x
+
+
+def classify(cx: Context, name: str, x: Number) -> ir.Value:
+    """`isnan`, `isinf` or `isfinite`."""
+    b = cx.b
+    if x.kind in "biu":
+        return ir.Const(ir.BOOL, name == "isfinite")
+    if name == "isnan":
+        tests = [b.ne(p, p) for p in x.parts]
+    else:
+        tests = [
+            b.binary("eq" if name == "isinf" else "lt", b.unary("abs", p), math.inf)
+            for p in x.parts
+        ]
+    return b.binary("and" if name == "isfinite" else "or", *tests) if x.kind == "c" else tests[0]
+
+
+def select(cx: Context, condition: ir.Value, x: Number, y: Number) -> Number:
+    """One of two numbers of one type."""
+    pairs = zip(x.parts, y.parts, strict=True)
+    return Number(x.type, tuple(cx.b.select(condition, p, q) for p, q in pairs))
+
+
+def scaled(cx: Context, x: Number, exponent: Number) -> Number:
+    """`ldexp`."""
+    b = cx.b
+    wide = cast(cx, exponent, promotion.INT).value
+    power = b.cast(b.binary("max", b.binary("min", wide, 2**20), -(2**20)), ir.I32)
+    return Number(x.type, (rounded(b, b.math("ldexp", x.value, power), x.dtype),))
+
+
+def split(cx: Context, x: Number) -> tuple[Number, Number]:
+    """`frexp`."""
+    b = cx.b
+    ordinary = b.and_(classify(cx, "isfinite", x), b.ne(x.value, 0))
+    exponent = b.select(ordinary, b.add(b.cast(b.math("logb", x.value), ir.I64), 1), 0)
+    return scaled(cx, x, integer(b.unary("neg", exponent))), integer(exponent)

@@ -1,0 +1,115 @@
+"""Built-ins that ask about types, and others that run while compiling."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+
+import numpy as np
+
+from lanewise.compiler.frontend import attributes, messages, promotion
+from lanewise.compiler.frontend.constants import is_constant, python_value
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.operators import on_host
+from lanewise.compiler.frontend.refusals import Refusal, unsupported
+from lanewise.compiler.frontend.registry import builtin
+from lanewise.compiler.frontend.values import (
+    Array,
+    Function,
+    Member,
+    Method,
+    Number,
+    Range,
+    Slice,
+    Static,
+    Text,
+    Tuple,
+    Value,
+    boolean,
+)
+
+_KINDS: dict[type, type] = {
+    Function: FunctionType, Method: FunctionType, Range: range, Slice: slice, Text: str
+}
+
+
+@builtin(type)
+def _type(cx: Context, value: Value, /) -> Static:
+    match value:
+        case Number():
+            return Static(promotion.PYTHON_TYPES.get(value.type, value.dtype.type))
+        case Array():
+            return Static(np.void if value.is_record else np.ndarray)
+        case Tuple():
+            return Static(value.kind)
+        case Static():
+            return Static(type(value.object))
+        case Member():
+            return Static(type(value.members[0]))
+    return Static(_KINDS.get(type(value), object))
+
+
+@builtin(isinstance)
+def _isinstance(cx: Context, value: Value, kinds: Value, /) -> Value:
+    return on_host(cx, issubclass, _type(cx, value), kinds)
+
+
+@builtin(callable)
+def _callable(cx: Context, value: Value, /) -> Value:
+    return boolean("__call__" in dir(_type(cx, value).object))
+
+
+@builtin(getattr)
+def _getattr(cx: Context, owner: Value, name: Value, default: Value | None = None, /) -> Value:
+    try:
+        return attributes.get(cx, owner, str(python_value(name, "an attribute's name")))
+    except Refusal as refusal:
+        if default and refusal.builtin is AttributeError:
+            return default
+        raise
+
+
+@builtin(hasattr)
+def _hasattr(cx: Context, owner: Value, name: Value, /) -> Value:
+    missing = Value()
+    return boolean(_getattr(cx, owner, name, missing) is not missing)
+
+
+@builtin(typing.cast)
+def _cast(cx: Context, kind: Value, value: Value) -> Value:
+    return value
+
+
+@builtin(print)
+def _print(cx: Context, *values: Value, **options: Value) -> Value:
+    raise unsupported(
+        "print()", "Write the value to an array, or put it in an exception's message."
+    )
+
+
+def _of_types(function: object, cx: Context, *values: Value, **named: Value) -> Value:
+    """A function that looks only at its arguments' types."""
+
+    def stand_in(value: Value) -> Value:
+        if isinstance(value, Number) and value.type.weak and value.known is None:
+            return Static(promotion.PYTHON_TYPES[value.type](0))
+        is_typed = isinstance(value, Array) or (isinstance(value, Number) and not value.type.weak)
+        return Static(value.dtype) if isinstance(value, Number | Array) and is_typed else value
+
+    return on_host(cx, function, *map(stand_in, values), **named)
+
+
+def _as_text(function: Callable[..., object], cx: Context, *values: Value) -> Value:
+    if all(map(is_constant, values)):
+        return on_host(cx, function, *values)
+    return messages.applied(function, *values)
+
+
+for _function in (np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast):
+    builtin(_function)(partial(_of_types, _function))
+for _other in (np.dtype, np.issubdtype, issubclass, ord, chr, sorted, frozenset):
+    builtin(_other)(lambda cx, *values, f=_other, **named: on_host(cx, f, *values, **named))
+for _maker in (str, repr, format, hex, bin, oct):
+    builtin(_maker)(partial(_as_text, _maker))

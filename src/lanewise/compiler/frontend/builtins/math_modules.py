@@ -1,0 +1,194 @@
+"""`math` and `cmath`. They keep float32 and complex64, and else give Python's own numbers."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler.frontend import arithmetic, complex_prelude, iteration, operands, prelude
+from lanewise.compiler.frontend.builtins import elementary
+from lanewise.compiler.frontend.builtins.elementary import part, real
+from lanewise.compiler.frontend.constants import is_constant
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, literal
+from lanewise.compiler.frontend.operators import on_host
+from lanewise.compiler.frontend.promotion import COMPLEX, FLOAT, INT, part_of, promote, strong
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.registry import builtin
+from lanewise.compiler.frontend.values import Number, Static, Tuple, Value, boolean, is_none
+
+
+def _is_single(numbers: list[Number]) -> bool:
+    floats = [x.type for x in numbers if x.kind in "fc"]
+    if not floats:
+        return False
+    type = reduce(promote, [*floats, *[x.type for x in numbers]])
+    return part_of(type.dtype).itemsize <= 4
+
+
+def _floats(cx: Context, *values: Value) -> list[Number]:
+    numbers = [operands.number(cx, value, "an argument of a math function") for value in values]
+    if any(x.kind == "c" for x in numbers):
+        raise Refusal(TypeError, "math's functions don't take complex numbers", "Use cmath.")
+    return [cast(cx, x, strong(np.float32) if _is_single(numbers) else FLOAT) for x in numbers]
+
+
+def _complex(cx: Context, value: Value) -> Number:
+    x = operands.number(cx, value, "an argument of a cmath function")
+    return cast(cx, x, strong(np.complex64) if _is_single([x]) else COMPLEX)
+
+
+def _unary(name: str, cx: Context, x: Value, /) -> Value:
+    return real(cx, name, *_floats(cx, x))
+
+
+def _binary(name: str, cx: Context, x: Value, y: Value, /) -> Value:
+    return real(cx, name, *_floats(cx, x, y))
+
+
+def _to_integer(name: str, cx: Context, x: Value, /) -> Value:
+    number = operands.number(cx, x, f"the argument of math.{name}")
+    if number.kind in "biu":
+        return number if number.type == INT else cast(cx, number, INT)
+    return cast(cx, real(cx, name, *_floats(cx, number)), INT)
+
+
+def _classify(name: str, cx: Context, x: Value, /) -> Value:
+    return boolean(elementary.classify(cx, name, *_floats(cx, x)))
+
+
+def _classify_complex(name: str, cx: Context, z: Value, /) -> Value:
+    return boolean(elementary.classify(cx, name, _complex(cx, z)))
+
+
+def _scale(factor: float, cx: Context, x: Value, /) -> Value:
+    return arithmetic.binary(cx, "mul", *_floats(cx, x), literal(FLOAT, factor))
+
+
+def _of_complex(function: Callable[..., Any], cx: Context, z: Value, /) -> Number:
+    return arithmetic.through_prelude(cx, function, _complex(cx, z))
+
+
+def _of_integers(name: str, count: int, cx: Context, *values: Value) -> Value:
+    """A function of Python ints. `count` is 0 for one that folds over any number of them."""
+    if all(map(is_constant, values)) or not values:
+        return on_host(cx, getattr(math, name), *values)
+    numbers = [
+        cast(cx, operands.whole_number(cx, x, f"an argument of {name}"), INT) for x in values
+    ]
+    if not count:
+        first = elementary.absolute(cx, numbers[0])
+        return reduce(partial(cx.call, getattr(prelude, name)), numbers[1:], first)
+    if len(numbers) != count:
+        raise Refusal(TypeError, f"math.{name}() takes {count} arguments in a kernel")
+    return cx.call(getattr(prelude, name), *numbers)
+
+
+for _name in (*elementary.UNARY, "erf", "erfc", "lgamma"):
+    builtin(getattr(math, _name))(partial(_unary, _name))
+    if hasattr(cmath, _name):
+        builtin(getattr(cmath, _name))(partial(_of_complex, getattr(complex_prelude, _name)))
+for _name in ("atan2", "pow", "fmod", "copysign", "remainder", "nextafter"):
+    builtin(getattr(math, _name))(partial(_binary, _name))
+for _name in ("floor", "ceil", "trunc"):
+    builtin(getattr(math, _name))(partial(_to_integer, _name))
+for _name in ("isnan", "isinf", "isfinite"):
+    builtin(getattr(math, _name))(partial(_classify, _name))
+    builtin(getattr(cmath, _name))(partial(_classify_complex, _name))
+for _name, _count in {"gcd": 0, "lcm": 0, "isqrt": 1, "factorial": 1, "comb": 2, "perm": 2}.items():
+    builtin(getattr(math, _name))(partial(_of_integers, _name, _count))
+builtin(math.gamma)(partial(_unary, "tgamma"))
+builtin(math.degrees)(partial(_scale, 180 / math.pi))
+builtin(math.radians)(partial(_scale, math.pi / 180))
+
+
+@builtin(math.fabs)
+def _fabs(cx: Context, x: Value, /) -> Value:
+    return elementary.absolute(cx, *_floats(cx, x))
+
+
+@builtin(math.log)
+def _log(cx: Context, x: Value, base: Value | None = None, /) -> Value:
+    logs = [real(cx, "log", number) for number in _floats(cx, *filter(None, (x, base)))]
+    return arithmetic.binary(cx, "truediv", *logs) if base else logs[0]
+
+
+@builtin(math.hypot)
+def _hypot(cx: Context, *coordinates: Value) -> Value:
+    first, *rest = _floats(cx, *coordinates) or [literal(FLOAT, 0)]
+    return reduce(partial(real, cx, "hypot"), rest, first) if rest else _fabs(cx, first)
+
+
+@builtin(math.dist)
+def _dist(cx: Context, p: Value, q: Value, /) -> Value:
+    first = iteration.listed(cx, p)
+    second = iteration.listed(cx, q, len(first))
+    if len(first) != len(second):
+        raise Refusal(ValueError, "both points must have the same number of dimensions")
+    pairs = zip(first, second, strict=True)
+    return _hypot(cx, *[arithmetic.binary(cx, "sub", *_floats(cx, *pair)) for pair in pairs])
+
+
+@builtin(*filter(None, [getattr(math, "fma", None)]))
+def _fma(cx: Context, x: Value, y: Value, z: Value, /) -> Value:
+    return real(cx, "fma", *_floats(cx, x, y, z))
+
+
+@builtin(math.ulp)
+def _ulp(cx: Context, x: Value, /) -> Value:
+    (number,) = _floats(cx, x)
+    result = cx.call(prelude.ulp, cast(cx, number, strong(number.dtype)))
+    return cast(cx, operands.number(cx, result, "it"), number.type)
+
+
+@builtin(math.ldexp)
+def _ldexp(cx: Context, x: Value, exponent: Value, /) -> Value:
+    (number,) = _floats(cx, x)
+    return elementary.scaled(cx, number, operands.whole_number(cx, exponent, "the exponent"))
+
+
+@builtin(math.frexp)
+def _frexp(cx: Context, x: Value, /) -> Value:
+    return Tuple(elementary.split(cx, *_floats(cx, x)))
+
+
+@builtin(math.modf)
+def modf(cx: Context, x: Value, /) -> Tuple:
+    (number,) = _floats(cx, x)
+    both = iteration.listed(cx, cx.call(prelude.modf, cast(cx, number, strong(number.dtype))))
+    return Tuple(tuple(cast(cx, operands.number(cx, y, "it"), number.type) for y in both))
+
+
+@builtin(math.isclose, cmath.isclose)
+def _isclose(cx: Context, a: Value, b: Value, **tolerances: Value) -> Value:
+    return cx.apply(cx, Static(prelude.is_close), [a, b], tolerances)
+
+
+@builtin(cmath.log)
+def _complex_log(cx: Context, z: Value, base: Value | None = None, /) -> Value:
+    result = _of_complex(complex_prelude.log, cx, z)
+    if base is None or is_none(base):
+        return result
+    return arithmetic.binary(cx, "truediv", result, _of_complex(complex_prelude.log, cx, base))
+
+
+@builtin(cmath.phase)
+def _phase(cx: Context, z: Value, /) -> Number:
+    number = _complex(cx, z)
+    return real(cx, "atan2", part(number, 1), part(number, 0))
+
+
+@builtin(cmath.polar)
+def _polar(cx: Context, z: Value, /) -> Value:
+    return Tuple((elementary.absolute(cx, _complex(cx, z)), _phase(cx, z)))
+
+
+@builtin(cmath.rect)
+def _rect(cx: Context, size: Value, angle: Value, /) -> Value:
+    numbers = [cast(cx, x, strong(x.dtype)) for x in _floats(cx, size, angle)]
+    return _complex(cx, cx.call(complex_prelude.rect, *numbers))

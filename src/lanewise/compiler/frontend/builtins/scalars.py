@@ -1,0 +1,187 @@
+"""Python's built-ins on numbers, the casts, and the methods of numbers."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from functools import partial
+
+from lanewise.compiler.frontend import arithmetic, messages, operands, operators, prelude, promotion
+from lanewise.compiler.frontend.builtins import elementary
+from lanewise.compiler.frontend.builtins.ufuncs import round_to
+from lanewise.compiler.frontend.comparison import MIRRORED
+from lanewise.compiler.frontend.constants import dtype_of, is_constant, lift
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, convert, literal
+from lanewise.compiler.frontend.operators import on_host, special_method
+from lanewise.compiler.frontend.promotion import COMPLEX, FLOAT, INT, promote, strong
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.registry import builtin, method
+from lanewise.compiler.frontend.values import (
+    NONE,
+    Member,
+    Number,
+    Static,
+    Tuple,
+    Value,
+    boolean,
+    integer,
+    is_none,
+)
+
+_ZERO = integer(0)
+
+
+def _is_text(value: Value) -> bool:
+    return isinstance(value, Static) and isinstance(value.object, str)
+
+
+def to_numpy_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
+    if _is_text(value):
+        return on_host(cx, kind, value)
+    return _astype(cx, value, Static(kind))
+
+
+@method(Number, "astype")
+def _astype(cx: Context, value: Value, dtype: Value) -> Value:
+    type = dtype_of(dtype)
+    if type.names is not None:
+        raise Refusal(TypeError, "a number can't become a record")
+    return cast(cx, operands.number(cx, value, f"what becomes {type}"), strong(type))
+
+
+def _to_python_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
+    if _is_text(value) or (kind is int and isinstance(value, Number) and _is_finite(value)):
+        return on_host(cx, kind, value)
+    if own := special_method(cx, value, kind.__name__):
+        return cx.call(own)
+    number = operands.number(cx, value, f"the argument of {kind.__name__}()")
+    return cast(cx, number, promotion.WEAK[kind])
+
+
+def _is_finite(x: Number) -> bool:
+    """Whether it is a constant that `int` takes, and gives the same answer as at run time for."""
+    return isinstance(x.known, int) or (isinstance(x.known, float) and abs(x.known) < 2**63)
+
+
+builtin(int)(partial(_to_python_type, int))
+builtin(float)(partial(_to_python_type, float))
+
+
+@builtin(bool, operator.truth)
+def _bool(cx: Context, value: Value = NONE, /) -> Value:
+    return boolean(operators.truth(cx, value))
+
+
+@builtin(complex)
+def _complex(cx: Context, real: Value = _ZERO, imag: Value | None = None) -> Value:
+    if imag is None:
+        return _to_python_type(complex, cx, real)
+    x, y = (operands.number(cx, value, "an argument of complex()") for value in (real, imag))
+    (p, q), (r, s) = cast(cx, x, COMPLEX).parts, cast(cx, y, COMPLEX).parts
+    b = cx.b
+    return Number(
+        COMPLEX, (b.sub(p, s) if y.kind == "c" else p, b.add(q, r) if x.kind == "c" else r)
+    )
+
+
+@builtin(prelude.make_complex)
+def _make_complex(cx: Context, real: Number, imag: Number) -> Value:
+    part = promote(real.type, imag.type)
+    return Number(promote(part, COMPLEX), (cast(cx, real, part).value, cast(cx, imag, part).value))
+
+
+@builtin(abs, operator.abs)
+def _abs(cx: Context, x: Value, /) -> Value:
+    if own := special_method(cx, x, "abs"):
+        return cx.call(own)
+    return elementary.absolute(cx, operands.number(cx, x, "the argument of abs()"))
+
+
+@builtin(round)
+def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
+    x = operands.number(cx, number, "the argument of round()")
+    if x.kind == "c":
+        raise Refusal(TypeError, "round() doesn't take complex numbers", "Use np.round.")
+    if is_none(ndigits):
+        whole = elementary.real(cx, "rint", x) if x.kind == "f" else x
+        return whole if whole.type == INT else cast(cx, whole, INT)
+    if is_constant(x) and is_constant(ndigits):
+        return on_host(cx, round, x, ndigits)
+    return round_to(cx, x, ndigits)
+
+
+@builtin(divmod)
+def _divmod(cx: Context, x: Value, y: Value, /) -> Value:
+    return Tuple(tuple(operators.binary(cx, name, x, y) for name in ("floordiv", "mod")))
+
+
+@builtin(pow)
+def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
+    if is_none(mod):
+        return operators.binary(cx, "pow", base, exp)
+    numbers = [operands.whole_number(cx, x, "an argument of pow()") for x in (base, exp, mod)]
+    whole = [_to_python_type(int, cx, x) for x in numbers]
+    if all(map(is_constant, whole)):
+        return on_host(cx, pow, *whole)
+    return cx.call(prelude.modular_power, *[integer(operands.int64(cx, x, "it")) for x in whole])
+
+
+def _unary(name: str, cx: Context, x: Value, /) -> Value:
+    return operators.unary(cx, name, x)
+
+
+def _binary(name: str, cx: Context, x: Value, y: Value, /) -> Value:
+    return (operators.compare if name in MIRRORED else operators.binary)(cx, name, x, y)
+
+
+for _name in arithmetic.SYMBOLS:
+    _handler = _unary if _name in ("neg", "pos", "invert") else _binary
+    builtin(arithmetic.python_operator(_name))(partial(_handler, _name))
+
+
+@builtin(operator.not_)
+def _not(cx: Context, value: Value, /) -> Value:
+    return boolean(cx.b.invert(operators.truth(cx, value)))
+
+
+@builtin(operator.index)
+def _index(cx: Context, value: Value, /) -> Value:
+    return _to_python_type(int, cx, operands.whole_number(cx, value, "the argument"))
+
+
+@method(Number, "item", "tolist")
+def _item(cx: Context, x: Number) -> Value:
+    type = {"b": promotion.BOOL, "f": FLOAT, "c": COMPLEX}.get(x.kind, INT)
+    return x if x.type == type else cast(cx, x, type)
+
+
+@method(Number, "conjugate", "conj")
+def _conjugate(cx: Context, x: Number) -> Value:
+    return elementary.conjugate(cx, x)
+
+
+@method(Number, "is_integer")
+def _is_integer(cx: Context, x: Number) -> Value:
+    if x.kind != "f":
+        operands.whole_number(cx, x, "what is_integer() is asked of")
+        return boolean(True)
+    whole = cx.b.eq(elementary.real(cx, "trunc", x).value, x.value)
+    return boolean(cx.b.and_(whole, elementary.classify(cx, "isfinite", x)))
+
+
+def member_of(cx: Context, kind: type[enum.Enum], value: Value) -> Value:
+    """An enum's member, by its value."""
+    if is_constant(value):
+        return on_host(cx, kind, value)
+    b, members = cx.b, tuple(kind)
+    number = operands.number(cx, value, f"the value of a {kind.__name__}")
+    if issubclass(kind, enum.IntFlag):
+        return convert(cx, operands.whole_number(cx, number, "a flag's value"), INT)
+    place, found = literal(INT, 0).value, boolean(False).value
+    for position, member in enumerate(members):
+        equal = operators.truth(cx, operators.compare(cx, "eq", number, lift(cx, member.value)))
+        place, found = b.select(equal, position, place), b.or_(found, equal)
+    problem = Static(f" is not a valid {kind.__name__}")
+    cx.check(found, messages.error(ValueError, "{}{}", number, problem))
+    return Member(members, place)

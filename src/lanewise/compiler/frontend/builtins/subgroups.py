@@ -1,0 +1,118 @@
+"""`lw.subgroup`, in terms of `ballot`, `shuffle`, `sum`, `min`, `max` and `cumsum`."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend import forms, operands, operators
+from lanewise.compiler.frontend.builtins.position import require_groups
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, rounded
+from lanewise.compiler.frontend.promotion import INT, part_of, strong
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.registry import builtin
+from lanewise.compiler.frontend.values import Number, Tuple, Value, boolean, integer
+from lanewise.language import subgroup
+
+
+@builtin(subgroup.size)
+def _size(cx: Context) -> Value:
+    require_groups(cx, "subgroup.size")
+    return integer(cx.subgroup_size)
+
+
+@builtin(subgroup.count)
+def _count(cx: Context) -> Value:
+    require_groups(cx, "subgroup.count")
+    b = cx.b
+    total = reduce(b.mul, [cx.input("group_size", axis) for axis in range(3)], integer(1).value)
+    return integer(b.binary("floordiv", b.add(total, cx.subgroup_size - 1), cx.subgroup_size))
+
+
+@builtin(subgroup.id)
+def _id(cx: Context) -> Value:
+    require_groups(cx, "subgroup.id")
+    return integer(cx.input("subgroup_id", cx.subgroup_size))
+
+
+@builtin(subgroup.lane)
+def _lane(cx: Context) -> Number:
+    require_groups(cx, "subgroup.lane")
+    return integer(cx.input("lane", cx.subgroup_size))
+
+
+def _shuffle(cx: Context, name: str, value: Value, given: Value) -> Value:
+    require_groups(cx, f"subgroup.{name}")
+    b, own = cx.b, _lane(cx).value
+    operand = cast(
+        cx, operands.whole_number(cx, given, f"the second argument of {name}"), INT
+    ).value
+    if name == "shuffle":
+        source = b.and_(operand, cx.subgroup_size - 1)
+    else:
+        move = {"shuffle_up": "sub", "shuffle_down": "add", "shuffle_xor": "xor"}[name]
+        wanted = b.binary(move, own, operand)
+        source = b.select(b.binary("below", wanted, cx.subgroup_size), wanted, own)
+
+    def moved(part: ir.Value) -> ir.Value:
+        wide = b.cast(part, ir.U8) if part.type is ir.BOOL else part
+        return b.cast(b.op("subgroup", wide.type, wide, source, attr="shuffle"), part.type)
+
+    _check_numbers(value, name)
+    return forms.rebuild(value, map(moved, forms.parts(cx, value, value)))
+
+
+def _check_numbers(value: Value, name: str) -> None:
+    if isinstance(value, Tuple):
+        for item in value.items:
+            _check_numbers(item, name)
+    elif not isinstance(value, Number):
+        raise Refusal(TypeError, f"{name} takes numbers or tuples of them, not {value.describe()}")
+
+
+@builtin(subgroup.shuffle)
+def _shuffle_from(cx: Context, value: Value, lane: Value) -> Value:
+    return _shuffle(cx, "shuffle", value, lane)
+
+
+@builtin(subgroup.shuffle_up)
+def _shuffle_up(cx: Context, value: Value, delta: Value) -> Value:
+    return _shuffle(cx, "shuffle_up", value, delta)
+
+
+@builtin(subgroup.shuffle_down)
+def _shuffle_down(cx: Context, value: Value, delta: Value) -> Value:
+    return _shuffle(cx, "shuffle_down", value, delta)
+
+
+@builtin(subgroup.shuffle_xor)
+def _shuffle_xor(cx: Context, value: Value, mask: Value) -> Value:
+    return _shuffle(cx, "shuffle_xor", value, mask)
+
+
+def _vote(name: str, cx: Context, condition: Value) -> Value:
+    require_groups(cx, f"subgroup.{name}")
+    b, holds = cx.b, operators.truth(cx, condition)
+    lanes = b.op("subgroup", ir.U64, b.invert(holds) if name == "all" else holds, attr="ballot")
+    if name == "ballot":
+        return Number(strong("u8"), (lanes,))
+    return boolean(b.eq(lanes, 0) if name == "all" else b.ne(lanes, 0))
+
+
+def _combine(name: str, cx: Context, value: Value) -> Value:
+    require_groups(cx, f"subgroup.{name}")
+    b, x = cx.b, operands.number(cx, value, f"the argument of subgroup.{name}")
+    is_extreme = name in ("min", "max")
+    if is_extreme and x.kind == "c":
+        raise Refusal(TypeError, f"subgroup.{name} doesn't take complex numbers")
+    wide = cast(cx, x, INT if x.kind == "b" else x.type)
+    parts = [b.op("subgroup", part.type, part, attr=name) for part in wide.parts]
+    result = Number(wide.type, tuple(rounded(b, part, part_of(wide.dtype)) for part in parts))
+    return cast(cx, result, x.type) if is_extreme else result
+
+
+for _name in ("any", "all", "ballot"):
+    builtin(getattr(subgroup, _name))(partial(_vote, _name))
+for _name in ("sum", "min", "max", "cumsum"):
+    builtin(getattr(subgroup, _name))(partial(_combine, _name))

@@ -1,0 +1,296 @@
+"""NumPy's functions, on scalars. NumPy itself says which types each works in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend import (
+    arithmetic,
+    comparison,
+    complex_prelude,
+    operands,
+    operators,
+    prelude,
+    promotion,
+)
+from lanewise.compiler.frontend.arithmetic import through_prelude
+from lanewise.compiler.frontend.builtins import elementary, math_modules
+from lanewise.compiler.frontend.builtins.elementary import part, real, select
+from lanewise.compiler.frontend.constants import python_value
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, convert, from_stored, literal, to_stored
+from lanewise.compiler.frontend.promotion import FLOAT, INT, promote, strong
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.registry import builtin, method
+from lanewise.compiler.frontend.values import NONE, Number, Static, Tuple, Value, boolean, is_none
+
+_OPERATORS = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow",
+    "floor_divide": "floordiv", "remainder": "mod", "float_power": "pow",
+    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
+    "left_shift": "lshift", "right_shift": "rshift",
+}
+_COMPARISONS = {
+    "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le",
+    "greater": "gt", "greater_equal": "ge",
+}
+
+
+def _ufunc(name: str, compute: Callable[..., Value], converts: bool = True) -> None:
+    """`compute` gets the context, and the operands in the types of NumPy's loop."""
+    function = getattr(np, name)
+
+    def handler(cx: Context, /, *values: Value) -> Value:
+        if len(values) != function.nin:
+            raise Refusal(TypeError, f"np.{name}() takes {function.nin} arguments in a kernel")
+        numbers = [operands.number(cx, value, f"an argument of np.{name}") for value in values]
+        if converts:
+            types = promotion.loop_of(function, tuple(x.type for x in numbers))
+            if name in _OPERATORS and name not in ("divide", "float_power"):
+                promote(numbers[0].type, numbers[1].type)  # refuses int64 with uint64
+            numbers = [convert(cx, x, type) for x, type in zip(numbers, types, strict=True)]
+        return compute(cx, *numbers)
+
+    builtin(function)(handler)
+
+
+def _named(function: Callable[..., Value], name: Any) -> Callable[..., Value]:
+    return lambda cx, *numbers: function(cx, name, *numbers)
+
+
+def _elementary(cx: Context, name: str, x: Number) -> Value:
+    if x.kind == "c":
+        return through_prelude(cx, getattr(complex_prelude, name), x)
+    return real(cx, name, x) if x.kind == "f" else x
+
+
+def _compare(cx: Context, name: str, x: Number, y: Number) -> Value:
+    return boolean(comparison.compare(cx, name, x, y).value, weak=False)
+
+
+def _logical(cx: Context, name: str, x: Number, y: Number | None = None) -> Value:
+    other = operators.truth(cx, y) if y else True
+    return boolean(cx.b.binary(name, operators.truth(cx, x), other), weak=False)
+
+
+def _classify(cx: Context, name: str, x: Number) -> Value:
+    return boolean(elementary.classify(cx, name, x), weak=False)
+
+
+def _extreme(cx: Context, name: str, x: Number, y: Number) -> Value:
+    if x.kind == "c":
+        raise Refusal(TypeError, f"np.{name} doesn't take complex numbers in a kernel")
+    if x.kind == "f":
+        return Number(x.type, (cx.b.math(name, x.value, y.value),))
+    operation = "min" if "min" in name else "max"
+    logic = "and" if operation == "min" else "or"
+    return Number(x.type, (cx.b.binary(logic if x.kind == "b" else operation, x.value, y.value),))
+
+
+def _scale(cx: Context, factor: float, x: Number) -> Value:
+    wide = cast(cx, x, promote(x.type, strong(np.float32)))
+    return cast(cx, arithmetic.binary(cx, "mul", wide, literal(FLOAT, factor)), x.type)
+
+
+def _sign(cx: Context, x: Number) -> Value:
+    if x.kind == "c":
+        return through_prelude(cx, complex_prelude.sign, x)
+    b, value = cx.b, x.value
+    rest = b.select(b.eq(value, 0), 0, value)
+    return Number(x.type, (b.select(b.lt(0, value), 1, b.select(b.lt(value, 0), -1, rest)),))
+
+
+def _signbit(cx: Context, x: Number) -> Value:
+    signed = ir.NUMBERS["i", x.value.type.bits]
+    return boolean(cx.b.lt(cx.b.bitcast(x.value, signed), 0), weak=False)
+
+
+def _reciprocal(cx: Context, x: Number) -> Value:
+    quotient = arithmetic.binary(cx, "truediv", literal(x.type, 1), x)
+    return cast(cx, quotient, x.type)
+
+
+def _fmod(cx: Context, x: Number, y: Number) -> Value:
+    if x.kind == "f":
+        return real(cx, "fmod", x, y)
+    b, rest = cx.b, arithmetic.binary(cx, "mod", x, y).value
+    floored = b.and_(b.ne(rest, 0), b.ne(b.lt(x.value, 0), b.lt(y.value, 0)))
+    return Number(x.type, (b.select(floored, b.sub(rest, y.value), rest),))
+
+
+def _nextafter(cx: Context, x: Number, y: Number) -> Value:
+    if not promotion.is_half(x.dtype):
+        return real(cx, "nextafter", x, y)
+    b = cx.b
+    bits, rises = to_stored(b, x.value, x.dtype), b.lt(x.value, y.value)
+    stepped = b.select(b.eq(rises, b.lt(0, x.value)), b.add(bits, 1), b.sub(bits, 1))
+    from_zero = b.or_(b.and_(to_stored(b, y.value, x.dtype), 0x8000), 1)
+    moved = from_stored(b, b.select(b.eq(x.value, 0), from_zero, stepped), x.dtype)
+    stays = b.select(b.eq(x.value, y.value), x.value, b.add(x.value, y.value))
+    return Number(x.type, (b.select(b.or_(rises, b.lt(y.value, x.value)), moved, stays),))
+
+
+def _divmod(cx: Context, x: Number, y: Number) -> Value:
+    return Tuple(tuple(arithmetic.binary(cx, name, x, y) for name in ("floordiv", "mod")))
+
+
+def _frexp(cx: Context, x: Number) -> Value:
+    fraction, exponent = elementary.split(cx, x)
+    return Tuple((fraction, cast(cx, exponent, strong(np.int32))))
+
+
+def _modf(cx: Context, x: Number) -> Value:
+    both = math_modules.modf(cx, x).items
+    return Tuple(tuple(cast(cx, operands.number(cx, y, "it"), x.type) for y in both))
+
+
+def _bitwise_count(cx: Context, x: Number) -> Value:
+    count = cx.b.unary("popcount", elementary.absolute(cx, x).value)
+    return Number(strong(np.uint8), (cx.b.cast(count, ir.U8),))
+
+
+for _name in (*elementary.UNARY, "floor", "ceil", "trunc", "rint"):
+    _ufunc(f"arc{_name[1:]}" if _name[0] == "a" else _name, _named(_elementary, _name))
+for _name, _operator in _OPERATORS.items():
+    _ufunc(_name, _named(arithmetic.binary, _operator))
+for _name, _operator in _COMPARISONS.items():
+    _ufunc(_name, _named(_compare, _operator), converts=False)
+for _name, _operator in {"and": "and", "or": "or", "xor": "xor", "not": "xor"}.items():
+    _ufunc(f"logical_{_name}", _named(_logical, _operator), converts=False)
+for _name, _operator in {"negative": "neg", "positive": "pos", "invert": "invert"}.items():
+    _ufunc(_name, _named(arithmetic.unary, _operator))
+for _name in ("isnan", "isinf", "isfinite"):
+    _ufunc(_name, _named(_classify, _name))
+for _name in ("minimum", "maximum", "fmin", "fmax"):
+    _ufunc(_name, _named(_extreme, _name))
+for _name in ("hypot", "copysign", "arctan2"):
+    _ufunc(_name, _named(real, _name.replace("arc", "a")))
+for _name in ("logaddexp", "logaddexp2", "heaviside", "gcd", "lcm"):
+    _ufunc(_name, _named(through_prelude, getattr(prelude, _name)))
+for _name in ("degrees", "rad2deg", "radians", "deg2rad"):
+    _to_degrees = _name in ("degrees", "rad2deg")
+    _ufunc(_name, _named(_scale, 180 / math.pi if _to_degrees else math.pi / 180))
+_ufunc("absolute", elementary.absolute)
+_ufunc("fabs", elementary.absolute)
+_ufunc("conjugate", elementary.conjugate)
+_ufunc("square", lambda cx, x: arithmetic.binary(cx, "mul", x, x))
+_ufunc("ldexp", elementary.scaled)
+for _compute in (_sign, _signbit, _reciprocal, _fmod, _nextafter, _divmod, _frexp, _modf):
+    _ufunc(_compute.__name__[1:], _compute)
+_ufunc("bitwise_count", _bitwise_count)
+
+
+def _as_numpy(cx: Context, value: Value, function: str) -> Number:
+    x = operands.number(cx, value, f"an argument of np.{function}")
+    return convert(cx, x, strong(x.dtype))
+
+
+@builtin(np.where)
+def _where(cx: Context, condition: Value, x: Value, y: Value, /) -> Value:
+    options = [operands.number(cx, value, "an argument of np.where") for value in (x, y)]
+    type = strong(promote(options[0].type, options[1].type).dtype)
+    return select(cx, operators.truth(cx, condition), *[convert(cx, n, type) for n in options])
+
+
+@builtin(np.clip)
+@method(Number, "clip")
+def _clip(
+    cx: Context, a: Value, a_min: Value = NONE, a_max: Value = NONE, **bounds: Value
+) -> Value:
+    result: Value = _as_numpy(cx, a, "clip")
+    limits = {np.maximum: bounds.pop("min", a_min), np.minimum: bounds.pop("max", a_max)}
+    if bounds:
+        raise Refusal(TypeError, f"np.clip() doesn't take '{next(iter(bounds))}' in a kernel")
+    for function, bound in limits.items():
+        assert isinstance(result, Number)
+        if isinstance(bound, Number) and bound.type == INT and result.kind in "iu":
+            least, greatest = result.value.type.bounds  # NumPy lets a bound lie beyond the type
+            edge = literal(INT, least if function is np.maximum else min(greatest, 2**63 - 1))
+            bound = cx.call(max if function is np.maximum else min, bound, edge)
+        if not is_none(bound):
+            result = cx.call(function, result, bound)
+    return result
+
+
+@builtin(np.round, np.around)
+@method(Number, "round")
+def _round(cx: Context, a: Value, decimals: Value | None = None) -> Value:
+    return round_to(cx, _as_numpy(cx, a, "round"), decimals or literal(INT, 0))
+
+
+def round_to(cx: Context, x: Number, decimals: Value) -> Number:
+    """Round to a number of decimals, by scaling as NumPy does."""
+    digits = operands.whole_number(cx, decimals, "the number of decimals")
+    if x.kind == "c":
+        return Number(x.type, tuple(round_to(cx, part(x, k), digits).value for k in (0, 1)))
+    if x.kind != "f" and digits.known is not None and digits.known >= 0:
+        return x
+    if digits.known == 0:
+        return real(cx, "rint", x)
+    wide = x if x.kind == "f" else cast(cx, x, FLOAT)
+    size = cast(cx, elementary.absolute(cx, cast(cx, digits, INT)), FLOAT)
+    scale = cast(cx, real(cx, "rint", real(cx, "pow", literal(FLOAT, 10), size)), wide.type)
+
+    def by(there: str, back: str) -> Number:
+        whole = real(cx, "rint", arithmetic.binary(cx, there, wide, scale))
+        return cast(cx, arithmetic.binary(cx, back, whole, scale), x.type)
+
+    finer = by("mul", "truediv") if x.kind == "f" else x
+    return select(cx, cx.b.lt(digits.value, 0), by("truediv", "mul"), finer)
+
+
+@builtin(np.real)
+def _real(cx: Context, val: Value) -> Value:
+    return cx.call(getattr, val, Static("real"))
+
+
+@builtin(np.imag)
+def _imag(cx: Context, val: Value) -> Value:
+    return cx.call(getattr, val, Static("imag"))
+
+
+@builtin(np.angle)
+def _angle(cx: Context, z: Value, deg: Value = NONE) -> Value:
+    angle = cx.call(np.arctan2, _imag(cx, z), _real(cx, z))
+    return cx.call(np.degrees, angle) if python_value(deg, "`deg`") else angle
+
+
+@builtin(np.fix)
+def _fix(cx: Context, x: Value) -> Value:
+    return cx.call(np.trunc, x)
+
+
+@builtin(np.sinc)
+def _sinc(cx: Context, x: Value) -> Value:
+    number = _as_numpy(cx, x, "sinc")
+    return through_prelude(cx, prelude.sinc, cast(cx, number, promote(number.type, FLOAT)))
+
+
+@builtin(np.isclose)
+def _isclose(cx: Context, *values: Value, **tolerances: Value) -> Value:
+    return cx.apply(cx, Static(prelude.is_close_numpy), list(values), tolerances)
+
+
+@builtin(np.nan_to_num)
+def _nan_to_num(
+    cx: Context, x: Value, *, nan: Value = NONE, posinf: Value = NONE, neginf: Value = NONE
+) -> Value:
+    number = _as_numpy(cx, x, "nan_to_num")
+    if number.kind != "f":
+        if number.kind == "c":
+            raise Refusal(TypeError, "np.nan_to_num doesn't take complex numbers in a kernel")
+        return number
+    b, value = cx.b, number.value
+    largest = float(np.nextafter(number.dtype.type(math.inf), number.dtype.type(0)))
+    cases = (b.ne(value, value), b.eq(value, math.inf), b.eq(value, -math.inf))
+    for case, given, usual in zip(
+        cases, (nan, posinf, neginf), (0, largest, -largest), strict=True
+    ):
+        other = literal(FLOAT, usual) if is_none(given) else operands.number(cx, given, "it")
+        number = select(cx, case, cast(cx, other, number.type), number)
+    return number

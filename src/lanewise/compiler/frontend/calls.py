@@ -1,0 +1,262 @@
+"""Calls built-ins, makes named tuples and dataclasses, and inlines helpers."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import enum
+import inspect
+from collections.abc import Callable
+from functools import cache
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler import source
+from lanewise.compiler.frontend import builtins, messages, operators, statements
+from lanewise.compiler.frontend.constants import guarded_attribute, is_constant, lift
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.expressions import evaluate
+from lanewise.compiler.frontend.frame import Frame
+from lanewise.compiler.frontend.junctions import STATELESS, Junction
+from lanewise.compiler.frontend.liveness import liveness
+from lanewise.compiler.frontend.refusals import Refusal, unsupported
+from lanewise.compiler.frontend.values import (
+    NONE,
+    UNASSIGNED,
+    Function,
+    Method,
+    Static,
+    Tuple,
+    Value,
+    is_none,
+)
+
+_FOREIGN = ("numpy", "scipy", "torch", "cupy", "jax", "lanewise.api", "random")
+"""Modules whose functions aren't helpers: an error inside their source would only confuse."""
+
+
+def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, Value]) -> Value:
+    if isinstance(callee, Method):
+        positional, named = [*callee.arguments, *positional], callee.keywords | named
+        return call(cx, callee.function, positional, named)
+    if isinstance(callee, Function):
+        return _inline(cx, callee.node, callee.parent.function, callee, positional, named)
+    thing = callee.object if isinstance(callee, Static) else None
+    if handler := builtins.find(thing):
+        try:
+            _signature(handler).bind(cx, *positional, **named)
+        except TypeError as error:
+            raise Refusal(TypeError, f"{_name(thing)}() in a kernel: {error}") from None
+        return handler(cx, *positional, **named) or NONE
+    if isinstance(thing, FunctionType) and not _is_foreign(thing):
+        return _inline(cx, definition(cx, thing), thing, None, positional, named)
+    if isinstance(thing, type):
+        return _construct(cx, thing, positional, named)
+    if method := operators.special_method(cx, callee, "call"):
+        return call(cx, method, positional, named)
+    if isinstance(thing, BuiltinFunctionType) and isinstance(thing.__self__, str | np.dtype):
+        if all(map(is_constant, [*positional, *named.values()])):
+            return operators.on_host(cx, thing, *positional, **named)
+        if not named:
+            return messages.applied(thing, *positional)
+    if callable(thing):
+        raise _no_such_function(thing)
+    raise Refusal(TypeError, f"{callee.describe()} is not callable")
+
+
+def definition(cx: Context, function: FunctionType) -> ast.FunctionDef | ast.Lambda:
+    try:
+        node = source.definition(function)
+    except source.NoSourceError as error:
+        raise Refusal(OSError, str(error)) from None
+    if isinstance(node, ast.AsyncFunctionDef) or inspect.isgeneratorfunction(function):
+        raise unsupported(f"{function.__name__}, which is a coroutine or a generator")
+    if not function.__module__ or not function.__module__.startswith("lanewise."):
+        guarded_attribute(cx, function, "__code__")
+    return node
+
+
+def enter(frame: Frame, node: ast.FunctionDef | ast.Lambda, given: dict[str, Value]) -> None:
+    """Bind a frame's parameters and run its body, up to where it falls off the end."""
+    frame.variables.update(dict.fromkeys(frame.liveness.locals, UNASSIGNED))
+    for name, value in given.items():
+        if name in frame.liveness.locals:
+            frame.write(name, value)
+        else:
+            frame.variables[name] = value
+    if isinstance(node, ast.Lambda):
+        result = evaluate(frame, node.body)
+        statements.finish(frame, result if frame.result else NONE)
+    else:
+        statements.run(frame, node.body)
+
+
+@cache
+def _signature(handler: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(handler)
+
+
+def _name(thing: object) -> str:
+    return str(getattr(thing, "__name__", type(thing).__name__))
+
+
+def _is_foreign(function: FunctionType) -> bool:
+    module = f"{function.__module__}."
+    return any(module.startswith(f"{name}.") for name in _FOREIGN)
+
+
+def _no_such_function(thing: object) -> Refusal:
+    name = _name(thing)
+    makes_array = name.removesuffix("_like") in (
+        "empty",
+        "zeros",
+        "ones",
+        "full",
+        "array",
+        "arange",
+    )
+    fix = "Make an array with lw.private(shape, dtype), or pass one in." if makes_array else ""
+    if hasattr(thing, "over"):
+        fix = "It is a kernel. To call it as a helper, leave out its decorator."
+    return Refusal(TypeError, f"a kernel can't call {name}()", fix)
+
+
+def _inline(
+    cx: Context,
+    node: ast.FunctionDef | ast.Lambda,
+    function: FunctionType,
+    nested: Function | None,
+    positional: list[Value],
+    named: dict[str, Value],
+) -> Value:
+    name = node.name if isinstance(node, ast.FunctionDef) else "<lambda>"
+    given = _bind(name, node.args, positional, named, lambda n: _default(cx, function, nested, n))
+    # A helper may be active twice, as `apply` is in apply(f, x) with an f that calls apply(g, x).
+    functions = [_identity(value) for value in given.values() if _is_function(value)]
+    identity = node, _identity(nested) if nested else function, tuple(functions)
+    if identity in cx.calls:
+        cycle = [*list(cx.calls.values())[list(cx.calls).index(identity) :], name]
+        raise Refusal(
+            RecursionError,
+            f"recursion is not supported in a kernel: {' calls '.join(cycle)}",
+            "Use a loop, with a stack in lw.private(...) if need be.",
+        )
+    frame = Frame(cx, cx.place(node), name, function, liveness(node), nested and nested.parent)
+    result = frame.result = Junction(cx, STATELESS, f"the result of {name}")
+
+    def body() -> None:
+        enter(frame, node, given)
+        if any(not is_none(arrival.values[-1]) for arrival in result.arrivals):
+            problem = f"{name} reached its end, and returned None in place of a value"
+            cx.fail(messages.applied(TypeError, Static(problem)))
+
+    outer, cx.scope = cx.scope, frame.key
+    cx.calls[identity] = name
+    built = result.path(body)
+    del cx.calls[identity]
+    cx.scope = outer
+    frame.is_lost = not result.is_straight(built)
+    return result.close(built)
+
+
+def _is_function(value: Value) -> bool:
+    return isinstance(value, Function) or (isinstance(value, Static) and callable(value.object))
+
+
+def _identity(value: Value) -> object:
+    if isinstance(value, Function):
+        return value.node, value.parent.key
+    assert isinstance(value, Static)
+    return id(value.object)
+
+
+def _default(
+    cx: Context, function: FunctionType, nested: Function | None, name: str
+) -> Value | None:
+    if nested:
+        return nested.defaults.get(name)
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount]
+    if name not in names:
+        defaults = guarded_attribute(cx, function, "__kwdefaults__") or {}
+    else:
+        values = guarded_attribute(cx, function, "__defaults__") or ()
+        defaults = dict(zip(reversed(names), reversed(values), strict=False))
+    return lift(cx, defaults[name]) if name in defaults else None
+
+
+def _bind(
+    name: str,
+    parameters: ast.arguments,
+    positional: list[Value],
+    named: dict[str, Value],
+    default: Callable[[str], Value | None],
+) -> dict[str, Value]:
+    if parameters.kwarg:
+        raise unsupported(f"{name}, which has a `**` parameter", "Name each parameter.")
+    ordered = [parameter.arg for parameter in (*parameters.posonlyargs, *parameters.args)]
+    keywords = [parameter.arg for parameter in (*parameters.args, *parameters.kwonlyargs)]
+    given = _assign_arguments(name, ordered, keywords, positional, named, bool(parameters.vararg))
+    for parameter in (*ordered, *keywords):
+        if parameter not in given:
+            given[parameter] = default(parameter) or _missing(name, parameter)
+    if parameters.vararg:
+        given[parameters.vararg.arg] = Tuple(tuple(positional[len(ordered) :]))
+    return given
+
+
+def _assign_arguments(
+    name: str,
+    ordered: list[str],
+    keywords: list[str],
+    positional: list[Value],
+    named: dict[str, Value],
+    takes_more: bool = False,
+) -> dict[str, Value]:
+    if len(positional) > len(ordered) and not takes_more:
+        counts = f"{len(ordered)} positional arguments but {len(positional)} were given"
+        raise Refusal(TypeError, f"{name}() takes {counts}")
+    given = dict(zip(ordered, positional, strict=False))
+    for keyword, value in named.items():
+        if keyword not in keywords:
+            raise Refusal(TypeError, f"{name}() got an unexpected keyword argument '{keyword}'")
+        if keyword in given:
+            raise Refusal(TypeError, f"{name}() got multiple values for argument '{keyword}'")
+        given[keyword] = value
+    return given
+
+
+def _missing(name: str, parameter: str) -> Value:
+    raise Refusal(TypeError, f"{name}() is missing the argument '{parameter}'")
+
+
+def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str, Value]) -> Value:
+    if issubclass(kind, BaseException) and not named:
+        return messages.applied(kind, *positional)
+    if issubclass(kind, enum.Enum) and len(positional) == 1 and not named:
+        return builtins.member_of(cx, kind, positional[0])
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        names = ordered = list(kind._fields)
+        defaults = kind._field_defaults
+    elif dataclasses.is_dataclass(kind) and operators.is_generated(kind.__init__):  # type: ignore[misc]
+        fields = dataclasses.fields(kind)
+        names = [field.name for field in fields]
+        ordered = [field.name for field in fields if field.init and not field.kw_only]
+        defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
+        makers = {f.name: f.default_factory for f in fields if callable(f.default_factory)}
+        absent = [n for n in makers if n not in named and n not in ordered[: len(positional)]]
+        named = named | {name: cx.call(makers[name]) for name in absent}
+    else:
+        raise _no_such_function(kind)
+    title = _name(kind)
+    given = _assign_arguments(title, ordered, names, positional, named)
+    items = [
+        given.get(name) or (lift(cx, defaults[name]) if name in defaults else _missing(title, name))
+        for name in names
+    ]
+    made = Tuple(tuple(items), kind, tuple(names))
+    if finish := operators.special_method(cx, made, "post_init"):
+        cx.call(finish)
+    return made

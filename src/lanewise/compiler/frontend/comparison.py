@@ -1,0 +1,52 @@
+"""Compares numbers. Integers of any two types compare by their values."""
+
+from __future__ import annotations
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.arithmetic import mismatch, python_operator
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast
+from lanewise.compiler.frontend.promotion import promote
+from lanewise.compiler.frontend.values import Number, boolean
+
+MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
+    weak = x.type.weak and y.type.weak
+    if "c" in (x.kind, y.kind) and name not in ("eq", "ne"):
+        raise mismatch(name, x.describe(), y.describe(), fix="Compare their abs() or their .real.")
+    if weak and x.known is not None and y.known is not None:
+        return boolean(python_operator(name)(x.known, y.known))
+    if name in ("gt", "ge"):
+        name, x, y = MIRRORED[name], y, x
+    if x.kind in "biu" and y.kind in "biu":
+        return boolean(_integers(cx, name, x, y), weak)
+    type = promote(x.type, y.type)
+    pairs = zip(cast(cx, x, type).parts, cast(cx, y, type).parts, strict=True)
+    result, *imaginary = (cx.b.binary(name, p, q) for p, q in pairs)
+    if imaginary:
+        result = cx.b.binary("and" if name == "eq" else "or", result, imaginary[0])
+    return boolean(result, weak)
+
+
+def _integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
+    b, holds = cx.b, python_operator(name)
+    if x.known is not None and y.known is not None:
+        return ir.Const(ir.BOOL, holds(x.known, y.known))
+    p, q = (b.cast(n.value, ir.U8) if n.kind == "b" else n.value for n in (x, y))
+    for known, other, flipped in ((x.known, q, False), (y.known, p, True)):
+        if known is not None:
+            least, greatest = other.type.bounds
+            if not least <= known <= greatest:
+                return ir.Const(ir.BOOL, holds(0, known) if flipped else holds(known, 0))
+            return b.binary(name, other, known) if flipped else b.binary(name, known, other)
+    least = min(p.type.bounds[0], q.type.bounds[0])
+    greatest = max(p.type.bounds[1], q.type.bounds[1])
+    for type in ir.NUMBERS.values():
+        if type.is_integer and type.bounds[0] <= least and greatest <= type.bounds[1]:
+            return b.binary(name, b.cast(p, type), b.cast(q, type))
+    # One is a uint64 and the other is signed.
+    signed, if_negative = (p, holds(-1, 0)) if p.type.kind == "i" else (q, holds(0, -1))
+    unsigned = b.binary(name, b.cast(p, ir.U64), b.cast(q, ir.U64))
+    return b.select(b.lt(signed, 0), if_negative, unsigned)

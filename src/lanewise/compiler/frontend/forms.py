@@ -1,0 +1,182 @@
+"""Lets values from different paths become one.
+
+A value's *form* is all of it but its parts, which are the IR's values. Any value serves as a form.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import islice
+
+from lanewise.compiler import ir
+from lanewise.compiler.builder import FALSE, TRUE, integer
+from lanewise.compiler.folding import constant
+from lanewise.compiler.frontend import operands
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, convert, literal
+from lanewise.compiler.frontend.promotion import INT, promote
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.values import (
+    UNASSIGNED,
+    Array,
+    Conflict,
+    Function,
+    Maybe,
+    Member,
+    Number,
+    Range,
+    Static,
+    Tuple,
+    Value,
+)
+from lanewise.compiler.signature import constant_key
+
+
+def join(a: Value, b: Value) -> Value:
+    """The form that holds both, or a `Conflict`. It is `a` itself if that will do."""
+    try:
+        return _join(a, b)
+    except Refusal as refusal:
+        return Conflict(refusal)
+
+
+def _join(a: Value, b: Value) -> Value:
+    if a is b or isinstance(a, Conflict):
+        return a
+    if isinstance(b, Conflict):
+        return b
+    if UNASSIGNED in (a, b) or isinstance(a, Maybe) or isinstance(b, Maybe):
+        inner = [v.value if isinstance(v, Maybe) else v for v in (a, b) if v is not UNASSIGNED]
+        form = reduce(_join, inner)
+        return a if isinstance(a, Maybe) and form is a.value else Maybe(form, FALSE)
+    match a, b:
+        case Number(), Number():
+            type = promote(a.type, b.type)
+            return a if type == a.type else literal(type, 0)
+        case Tuple(), Tuple() if a.kind is b.kind and len(a.items) == len(b.items):
+            items = tuple(map(_join, a.items, b.items))
+            return a if items == a.items else replace(a, items=items)
+        case Array(), Array() if _is_alike(a, b):
+            facts = a.leaves | b.leaves, min(a.alignment, b.alignment), a.writable and b.writable
+            if facts == (a.leaves, a.alignment, a.writable):
+                return a
+            return Array(
+                a.dtype, a.pointer, a.offset, a.shape, a.strides, facts[1], facts[0], facts[2]
+            )
+        case Static(), Static() if constant_key(a.object) == constant_key(b.object):
+            return a
+        case Function(), Function() if a.node is b.node and a.parent.key == b.parent.key:
+            if not a.defaults:
+                return a
+        case Range(), Range():
+            return a
+    if (members := _members(a)) and members == _members(b):
+        return a if isinstance(a, Member) else Member(members, integer(0))
+    if _is_integer_member(a) or _is_integer_member(b):
+        return _join(*[literal(INT, 0) if _is_integer_member(v) else v for v in (a, b)])
+    first, second = a.describe(), b.describe()
+    kinds = f"{first} on one path and {second if first != second else 'a different one'} on another"
+    raise Refusal(TypeError, f"is {kinds}", "Which path runs isn't known while compiling.")
+
+
+def _is_alike(a: Array, b: Array) -> bool:
+    return (a.dtype, len(a.shape), a.pointer.type) == (b.dtype, len(b.shape), b.pointer.type)
+
+
+def _members(value: Value) -> tuple[object, ...]:
+    if isinstance(value, Static) and isinstance(value.object, enum.Enum):
+        members = tuple(type(value.object))
+        return members if value.object in members else ()
+    return value.members if isinstance(value, Member) else ()
+
+
+def _is_integer_member(value: Value) -> bool:
+    if isinstance(value, Member):
+        return isinstance(value.members[0], int)
+    return isinstance(value, Static) and isinstance(value.object, int)
+
+
+def parts(cx: Context, value: Value, form: Value) -> list[ir.Value]:
+    """The parts of `value`, converted to a form that holds it."""
+    if isinstance(form, Maybe):
+        if value is UNASSIGNED:
+            return [FALSE, *[constant(part.type, 0) for part in _own_parts(form.value)]]
+        if isinstance(value, Maybe):
+            return [value.assigned, *parts(cx, value.value, form.value)]
+        return [TRUE, *parts(cx, value, form.value)]
+    if isinstance(form, Number):
+        change = cast if form.type == INT else convert
+        return list(change(cx, operands.number(cx, value, "it"), form.type).parts)
+    if isinstance(form, Tuple):
+        assert isinstance(value, Tuple)
+        pairs = zip(value.items, form.items, strict=True)
+        return [part for item, inner in pairs for part in parts(cx, item, inner)]
+    if isinstance(form, Member) and isinstance(value, Static):
+        return [integer(form.members.index(value.object))]
+    return [] if isinstance(form, Conflict) else _own_parts(value)
+
+
+def _own_parts(value: Value) -> list[ir.Value]:
+    match value:
+        case Number():
+            return list(value.parts)
+        case Tuple():
+            return [part for item in value.items for part in _own_parts(item)]
+        case Array():
+            return [value.pointer, value.offset, *value.shape, *value.strides]
+        case Member():
+            return [value.place]
+        case Range():
+            return [value.start, value.stop, value.step]
+    return []
+
+
+def rebuild(form: Value, source: Iterator[ir.Value]) -> Value:
+    """A value of this form, with its parts taken from `source`."""
+
+    def take(count: int) -> tuple[ir.Value, ...]:
+        return tuple(islice(source, count))
+
+    match form:
+        case Maybe():
+            assigned = next(source)
+            return Maybe(rebuild(form.value, source), assigned)
+        case Number():
+            return Number(form.type, take(len(form.parts)))
+        case Tuple():
+            return replace(form, items=tuple([rebuild(item, source) for item in form.items]))
+        case Array():
+            pointer, offset = take(2)
+            shape, strides = take(len(form.shape)), take(len(form.shape))
+            return replace(form, pointer=pointer, offset=offset, shape=shape, strides=strides)
+        case Member():
+            return Member(form.members, next(source))
+        case Range():
+            return Range(*take(3))
+    return form
+
+
+def common(values: Sequence[Value], role: str) -> Value:
+    """The form that holds them all. `role` names what they are, for the error."""
+    form = reduce(join, values)
+    if isinstance(form, Conflict):
+        raise named(form, role)
+    return form
+
+
+def named(conflict: Conflict, role: str) -> Refusal:
+    refusal = conflict.refusal
+    separator = " " if refusal.message.startswith("is ") else " must have one type, but "
+    return Refusal(refusal.builtin, role + separator + refusal.message, refusal.fix)
+
+
+def pick(cx: Context, place: ir.Value, options: Sequence[Value], role: str) -> Value:
+    """`options[place]`, where the place is known to be in range."""
+    if isinstance(place, ir.Const):
+        return options[place.value]
+    form = common(options, role)
+    columns = zip(*[parts(cx, option, form) for option in options], strict=True)
+    return rebuild(form, (operands.pick(cx, place, column) for column in columns))

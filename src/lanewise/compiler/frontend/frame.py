@@ -1,0 +1,136 @@
+"""The variables of one call, and the scopes around them."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+from types import FunctionType
+
+from lanewise.compiler import guards
+from lanewise.compiler.frontend import forms, messages
+from lanewise.compiler.frontend.constants import guarded_lookup, lift
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import convert
+from lanewise.compiler.frontend.junctions import Junction, State
+from lanewise.compiler.frontend.liveness import Liveness
+from lanewise.compiler.frontend.promotion import name_of, promote
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.values import UNASSIGNED, Conflict, Maybe, Number, Tuple, Value
+from lanewise.compiler.locations import Location
+
+_OURS = "lanewise.compiler."
+
+
+class Frame:
+    """`function` supplies the globals and the closure. `parent` is an enclosing kernel scope."""
+
+    def __init__(
+        self,
+        cx: Context,
+        key: int,
+        name: str,
+        function: FunctionType,
+        liveness: Liveness,
+        parent: Frame | None = None,
+    ) -> None:
+        self.cx = cx
+        self.key = key
+        self.name = name
+        self.function = function
+        self.liveness = liveness
+        self.parent = parent
+        self.caller = cx.b.location
+        self.variables: dict[str, Value] = {}
+        self.result: Junction | None = None
+        """Where `return` goes. In the kernel itself it ends the work-item."""
+        self.loops: list[tuple[Junction, Junction]] = []
+        """Where `break` and `continue` go."""
+        self.is_lost = False
+        """Whether it has returned by several paths, so that its variables are gone."""
+        self._filename = function.__code__.co_filename
+        self._is_hidden = str(function.__globals__.get("__name__")).startswith(_OURS)
+
+    def locate(self, node: ast.stmt | ast.expr | ast.pattern) -> Location | None:
+        if self._is_hidden:
+            return self.caller
+        start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+        return Location(self._filename, self.name, *start, end[0] or 0, end[1] or 0, self.caller)
+
+    def state(self, node: ast.AST) -> State:
+        return State(self.variables, self.liveness.assigned(node), self.liveness.live_after(node))
+
+    def read(self, name: str) -> Value:
+        frame: Frame | None = self
+        while frame and name not in frame.variables:
+            frame = frame.parent
+        if frame is None:
+            return lift(self.cx, self._outer(name))
+        if frame.is_lost:
+            raise Refusal(
+                NotImplementedError,
+                f"`{name}` belongs to a call of {frame.name} that has several ways to return",
+                "Let a function that returns a closure end in its only `return`.",
+            )
+        value = frame.variables[name]
+        problem = f"cannot access local variable '{name}' where it is not associated with a value"
+        if value is UNASSIGNED:
+            self.cx.defer(Refusal(UnboundLocalError, problem))
+        if isinstance(value, Conflict):
+            raise forms.named(value, f"`{name}`")
+        if isinstance(value, Maybe):
+            self.cx.check(value.assigned, messages.error(UnboundLocalError, problem))
+            return value.value
+        return value
+
+    def write(self, name: str, value: Value) -> None:
+        """Assign, converting each number to the one type that the variable has."""
+        self.variables[name] = value if name == "_" else self._typed(value, (self.key, name))
+
+    def _typed(self, value: Value, key: tuple[object, ...]) -> Value:
+        if isinstance(value, Tuple):
+            items = [
+                self._typed(item, (*key, value.kind, len(value.items), place))
+                for place, item in enumerate(value.items)
+            ]
+            return replace(value, items=tuple(items))
+        if not isinstance(value, Number):
+            return value
+        cx, name = self.cx, key[1]
+        before = cx.lessons.types.setdefault(key, value.type)
+        if before == value.type:
+            return value
+        try:
+            type = cx.lessons.types[key] = promote(before, value.type)
+        except Refusal as refusal:
+            raise forms.named(Conflict(refusal), f"`{name}`") from None
+        if type != before:
+            cx.outdated = True
+            cx.lessons.warnings.pop(key, None)
+            if before.weak and type.dtype.itemsize <= 2 and type.dtype.kind != "b":
+                cx.lessons.warnings[key] = (
+                    cx.b.location,
+                    (
+                        f"`{name}` starts as a Python {name_of(before)} but becomes {name_of(type)} "
+                        "here, which overflows early. Start it in the type that you want, "
+                        f"such as np.{'int32' if type.dtype.kind in 'iu' else 'float32'}(...)"
+                    ),
+                )
+        return convert(cx, value, type)
+
+    def _outer(self, name: str) -> object:
+        function, cx = self.function, self.cx
+        free = function.__code__.co_freevars
+        if function.__closure__ and name in free:
+            cell = function.__closure__[free.index(name)]
+            try:
+                found = cell.cell_contents
+            except ValueError:
+                raise Refusal(NameError, f"the captured variable '{name}' has no value") from None
+            cx.guards[id(cell)] = guards.Attribute(cell, "cell_contents", found)
+            return found
+        if self._is_hidden and name in function.__globals__:
+            return function.__globals__[name]
+        for namespace in (function.__globals__, function.__builtins__):
+            if (found := guarded_lookup(cx, namespace, name)) is not guards.MISSING:
+                return found
+        raise Refusal(NameError, f"name '{name}' is not defined")

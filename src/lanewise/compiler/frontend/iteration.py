@@ -1,0 +1,162 @@
+"""Goes through the items of anything that a kernel can iterate over."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+
+import numpy as np
+
+from lanewise.compiler import ir, limits
+from lanewise.compiler.frontend import forms, indexing, messages
+from lanewise.compiler.frontend.constants import lift
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.junctions import STATELESS, Carried, Junction, State
+from lanewise.compiler.frontend.refusals import Refusal, Unreachable
+from lanewise.compiler.frontend.values import (
+    Array,
+    Generator,
+    Iterator,
+    Number,
+    Range,
+    Static,
+    Tuple,
+    Value,
+    integer,
+)
+
+_UNROLLED = 32
+"""A longer tuple of numbers of one type is looped over, not unrolled."""
+
+_LISTED = 4096
+"""The most items that are taken from a range or an array while compiling."""
+
+
+def is_sequence(value: Value) -> bool:
+    return isinstance(value, Tuple) and issubclass(value.kind, tuple | list | np.void)
+
+
+def iterator(cx: Context, value: Value) -> Iterator:
+    b = cx.b
+    match value:
+        case Iterator():
+            return value
+        case Tuple(items=items) if is_sequence(value):
+            types = {item.type if isinstance(item, Number) else None for item in items}
+            return Iterator(
+                integer(len(items)).value,
+                lambda place: forms.pick(cx, place, items, "the item"),
+                unrolled=len(items) <= _UNROLLED or len(types) > 1 or None in types,
+            )
+        case Array() if value.shape:
+            array = value
+            return Iterator(array.shape[0], lambda k: indexing.read(cx, indexing.row(cx, array, k)))
+        case Array() if value.dtype.names:
+            fields = [indexing.field(cx, value, name) for name in value.dtype.names]
+            return iterator(cx, Tuple(tuple(indexing.read(cx, field) for field in fields)))
+        case Range(start=start, stop=stop, step=step):
+            down = b.lt(step, 0)
+            low, high = b.select(down, stop, start), b.select(down, start, stop)
+            span = b.select(b.lt(low, high), b.sub(high, low), 0)
+            length = indexing.steps_in(b, span, step)
+            return Iterator(length, lambda place: integer(b.add(start, b.mul(place, step))))
+        case Static(object=thing) if isinstance(thing, str | bytes | frozenset | enum.EnumMeta):
+            members = sorted(thing, key=repr) if isinstance(thing, frozenset) else thing
+            return iterator(cx, lift(cx, tuple(members)))
+        case Generator():
+            return iterator(cx, Tuple(tuple(listed(cx, value))))
+    raise Refusal(TypeError, f"a kernel can't iterate over {value.describe()}")
+
+
+def listed(cx: Context, value: Value, expected: int | None = None) -> list[Value]:
+    """All the items. Their number must be a constant, or else is checked to be `expected`."""
+    if isinstance(value, Generator):
+        items: list[Value] = []
+        value.each(_LISTING, items.append)
+        return items
+    source = iterator(cx, value)
+    if isinstance(source.length, ir.Const):
+        expected = source.length.value
+    elif expected is not None:
+        problem = f"expected {expected} values to unpack, but there are {{}}"
+        error = messages.error(ValueError, problem, integer(source.length))
+        cx.check(cx.b.eq(source.length, expected), error)
+    if expected is None or (expected > _LISTED and not source.unrolled):
+        raise _unknown_length()
+    return [source.item(integer(place).value) for place in range(expected)]
+
+
+_LISTING = State({})
+"""Stands for a consumer that needs each item to come exactly once, while compiling."""
+
+
+def _unknown_length() -> Refusal:
+    return Refusal(
+        TypeError,
+        f"the number of items must be known while compiling, and at most {_LISTED}",
+        "Loop over them, and keep them in lw.private(...) if need be.",
+    )
+
+
+def each(cx: Context, value: Value, state: State, consume: Callable[[Value], None]) -> None:
+    """Build the code that consumes each item. `state` has the variables that the consumer keeps."""
+    if isinstance(value, Generator):
+        value.each(state, consume)
+    elif state is _LISTING:
+        for item in listed(cx, value):
+            consume(item)
+    elif isinstance(value, Range):
+        _count(cx, value, state, lambda index: consume(integer(index)))
+    elif (source := iterator(cx, value)).unrolled:
+        assert isinstance(source.length, ir.Const)
+        for place in range(source.length.value):
+            consume(source.item(integer(place).value))
+    else:
+        places = Range(integer(0).value, source.length, integer(1).value)
+        _count(cx, places, state, lambda place: consume(source.item(place)))
+
+
+def only_if(cx: Context, condition: ir.Value, state: State, build: Callable[[], None]) -> None:
+    """Build a generator's `if`."""
+    if state is _LISTING and not isinstance(condition, ir.Const):
+        raise _unknown_length()
+    Junction(cx, state).branch(condition, build, lambda: None)
+
+
+def repeat(cx: Context, state: State, turn: Callable[[Junction], None]) -> None:
+    """Build a loop that goes on until its turn leaves by the junction that it is given."""
+    finished = Junction(cx, state)
+
+    def build() -> None:
+        carried = Carried(cx, state)
+        cx.b.body.append(ir.Loop(_turn(cx, carried, lambda: turn(finished))))
+        raise Unreachable
+
+    finished.block(build)
+
+
+def _count(cx: Context, span: Range, state: State, turn: Callable[[ir.Value], None]) -> None:
+    finished = Junction(cx, state)
+
+    def build() -> None:
+        carried = Carried(cx, state)
+        loop = ir.For(span.start, span.stop, span.step, [], [])
+        loop.bodies = _turn(cx, carried, lambda: turn(loop.index)), finished.path(carried.load)
+        cx.b.body.append(loop)
+        raise Unreachable
+
+    finished.block(build)
+
+
+def _turn(cx: Context, carried: Carried, build: Callable[[], None]) -> ir.Body:
+    def whole() -> None:
+        cx.loop_depth += 1
+        if cx.loop_depth > limits.LOOP_NESTING:
+            raise Refusal(
+                RecursionError, f"loops are nested deeper than the limit of {limits.LOOP_NESTING}"
+            )
+        carried.load()
+        build()
+        carried.store()
+
+    return Junction(cx, STATELESS).path(whole)

@@ -1,0 +1,178 @@
+"""The places where paths meet: after a branch or a block, and at the top of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple, NoReturn
+
+from lanewise.compiler import ir
+from lanewise.compiler.folding import same
+from lanewise.compiler.frontend import forms
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.refusals import Unreachable
+from lanewise.compiler.frontend.values import NONE, UNASSIGNED, Conflict, Value
+from lanewise.compiler.locations import Location
+
+
+class State(NamedTuple):
+    """The variables that some code may assign, and those of them that are read after it."""
+
+    variables: dict[str, Value]
+    assigned: tuple[str, ...] = ()
+    live: tuple[str, ...] = ()
+
+    def snapshot(self, names: tuple[str, ...]) -> list[Value]:
+        return [self.variables.get(name, UNASSIGNED) for name in names]
+
+
+STATELESS = State({})
+
+
+class _Arrival(NamedTuple):
+    body: ir.Body
+    location: Location | None
+    values: list[Value]
+    """The live variables, and then the result."""
+
+
+class Junction:
+    """Merges the variables, and a result, of all the paths that arrive."""
+
+    def __init__(self, cx: Context, state: State, role: str = "the result") -> None:
+        self._cx = cx
+        self._state = state
+        self._role = role
+        self._serial = ir.next_serial()
+        self.arrivals: list[_Arrival] = []
+
+    def leave(self, result: Value | None = None) -> NoReturn:
+        """Go to the junction. Nothing more may be appended to the current body."""
+        b, state = self._cx.b, self._state
+        values = [*state.snapshot(state.live), result or NONE]
+        self.arrivals.append(_Arrival(b.body, b.location, values))
+        raise Unreachable
+
+    def path(self, build: Callable[[], Value | None]) -> ir.Body:
+        """Build a body that arrives here at its end."""
+        cx = self._cx
+        before = cx.b.location, cx.depth, cx.loop_depth
+        with cx.b.inside([]) as body:
+            try:
+                self.leave(build())
+            except Unreachable:
+                cx.b.location, cx.depth, cx.loop_depth = before
+        return body
+
+    def block(self, build: Callable[[], Value | None]) -> Value:
+        """Build code that may `leave` early."""
+        return self.close(self.path(build))
+
+    def close(self, body: ir.Body) -> Value:
+        """Put the junction after a body that `path` has built."""
+        if self.is_straight(body):
+            return self._splice(body)
+        block = ir.Block(body)
+        return self._merge(block, block)
+
+    def is_straight(self, body: ir.Body) -> bool:
+        return len(self.arrivals) == 1 and self.arrivals[0].body is body
+
+    def branch(
+        self,
+        condition: ir.Value,
+        then: Callable[[], Value | None],
+        otherwise: Callable[[], Value | None],
+    ) -> Value:
+        if isinstance(condition, ir.Const):
+            return (then() if condition.value else otherwise()) or NONE
+        state = self._state
+        before = state.snapshot(state.assigned)
+        first = self.path(then)
+        state.variables.update(zip(state.assigned, before, strict=True))
+        second = self.path(otherwise)
+        if len(self.arrivals) != 1:
+            return self._merge(ir.If(condition, first, second))
+        if self.is_straight(first):
+            self._cx.b.body.append(ir.If(condition, [], second))
+            return self._splice(first)
+        self._cx.b.body.append(ir.If(condition, first, []))
+        return self._splice(second)
+
+    def _splice(self, body: ir.Body) -> Value:
+        self._cx.b.body += body
+        return self._resume(self.arrivals[0].values)
+
+    def _resume(self, values: list[Value]) -> Value:
+        self._state.variables.update(zip(self._state.live, values, strict=False))
+        if isinstance(values[-1], Conflict):
+            raise forms.named(values[-1], self._role)
+        return values[-1]
+
+    def _merge(self, statement: ir.Statement, block: ir.Block | None = None) -> Value:
+        b = self._cx.b
+        columns = zip(*[arrival.values for arrival in self.arrivals], strict=True)
+        merged = [self._gather(column) for column in columns]
+        for arrival in self.arrivals if block else ():
+            arrival.body.append(ir.Op("exit", ir.VOID, (), block))
+        b.body.append(statement)
+        if not self.arrivals:
+            raise Unreachable
+        values = []
+        for form, sources in merged:
+            parts = (b.get(s) if isinstance(s, ir.Variable) else s for s in sources)
+            values.append(forms.rebuild(form, parts))
+        return self._resume(values)
+
+    def _gather(self, values: tuple[Value, ...]) -> tuple[Value, list[ir.Value | ir.Variable]]:
+        """The values' form, and for each part, the value or the variable that has it afterwards."""
+        cx, b = self._cx, self._cx.b
+        form = reduce(forms.join, values)
+        rows, location = [], b.location
+        for arrival, value in zip(self.arrivals, values, strict=True):
+            b.location = arrival.location
+            with b.inside(arrival.body):
+                rows.append(forms.parts(cx, value, form))
+        b.location = location
+        sources: list[ir.Value | ir.Variable] = []
+        for parts in zip(*rows, strict=True):
+            if parts[0].serial < self._serial and all(same(part, parts[0]) for part in parts):
+                sources.append(parts[0])
+                continue
+            variable = ir.Variable(parts[0].type)
+            b.effect("declare", attr=variable)
+            for arrival, part in zip(self.arrivals, parts, strict=True):
+                arrival.body.append(ir.Op("set", ir.VOID, (part,), variable))
+            sources.append(variable)
+        return form, sources
+
+
+class Carried:
+    """The live variables that a loop assigns, from one turn to the next."""
+
+    def __init__(self, cx: Context, state: State) -> None:
+        self._cx = cx
+        self._state = state
+        self._place = cx.place(Carried)
+        self._held: list[tuple[Value, list[ir.Variable]]] = []
+        for name, form in zip(state.live, state.snapshot(state.live), strict=True):
+            value = form
+            if wider := cx.lessons.forms.get((self._place, name)):
+                form = forms.join(value, wider)
+            self._held.append((form, list(map(cx.b.variable, forms.parts(cx, value, form)))))
+
+    def load(self) -> None:
+        for name, (form, variables) in zip(self._state.live, self._held, strict=True):
+            self._state.variables[name] = forms.rebuild(form, map(self._cx.b.get, variables))
+
+    def store(self) -> None:
+        cx, state = self._cx, self._state
+        values = state.snapshot(state.live)
+        for name, value, (form, variables) in zip(state.live, values, self._held, strict=True):
+            wider = forms.join(form, value)
+            if wider is form:
+                for variable, part in zip(variables, forms.parts(cx, value, form), strict=True):
+                    cx.b.set(variable, part)
+            else:
+                cx.lessons.forms[self._place, name] = wider
+                cx.outdated = True

@@ -1,0 +1,50 @@
+"""Loads and stores the number that a view with no axes stands for."""
+
+from __future__ import annotations
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, from_stored, to_stored
+from lanewise.compiler.frontend.promotion import stored_as, strong
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.values import Array, Number
+
+
+def load(cx: Context, element: Array) -> Number:
+    b, dtype = cx.b, element.dtype
+    parts = [
+        b.op("load", stored_as(dtype), element.pointer, offset, attr=access(element))
+        for offset in part_offsets(cx, element)
+    ]
+    return Number(strong(dtype), tuple(from_stored(b, part, dtype) for part in parts))
+
+
+def store(cx: Context, element: Array, number: Number) -> None:
+    check_writable(element)
+    parts = stored_parts(cx, element, number)
+    for offset, part in zip(part_offsets(cx, element), parts, strict=True):
+        cx.b.effect("store", element.pointer, offset, part, attr=access(element))
+
+
+def stored_parts(cx: Context, element: Array, number: Number) -> list[ir.Value]:
+    parts = cast(cx, number, strong(element.dtype)).parts
+    return [to_stored(cx.b, part, element.dtype) for part in parts]
+
+
+def part_offsets(cx: Context, element: Array) -> list[ir.Value]:
+    size = stored_as(element.dtype).size
+    return [cx.b.add(element.offset, start) for start in range(0, element.dtype.itemsize, size)]
+
+
+def access(element: Array, operation: str = "") -> ir.Access:
+    alignment = min(element.alignment, stored_as(element.dtype).size)
+    return ir.Access(element.leaves, alignment, operation)
+
+
+def check_writable(array: Array) -> None:
+    if not array.writable:
+        raise Refusal(
+            ValueError,
+            "a global or captured array is a constant, which a kernel can't write",
+            "Pass it to the kernel as an argument.",
+        )

@@ -1,0 +1,65 @@
+"""Describes exceptions so that the host can make them from the numbers that a work-item reports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler.failures import Apply, Fixed, Word
+from lanewise.compiler.frontend import promotion
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.values import Member, Number, Static, Text, Tuple, Value, integer
+
+
+def applied(function: Callable[..., object], *arguments: Value) -> Text:
+    """What `function(*arguments)` gives on the host."""
+    texts = list(map(reported, arguments))
+    return Text(
+        Apply(function, tuple(text.recipe for text in texts)),
+        tuple(value for text in texts for value in text.values),
+    )
+
+
+def error(kind: type[Exception], template: str, *arguments: Value) -> Text:
+    """An exception of ours, with the arguments in place of the template's braces."""
+    return applied(kind, applied(template.format, *arguments))
+
+
+def reported(value: Value) -> Text:
+    match value:
+        case Text():
+            return value
+        case Static():
+            return Text(Fixed(value.object))
+        case Member():
+            return applied(value.members.__getitem__, integer(value.place))
+        case Tuple():
+            return applied(partial(assemble, value.kind, value.names), *value.items)
+        case Number():
+            kind = promotion.PYTHON_TYPES[value.type] if value.type.weak else value.dtype.type
+            if value.known is not None:
+                return Text(Fixed(kind(value.known)))
+            words = [Word(np.dtype(f"{p.type.kind}{p.type.size}")) for p in value.parts]
+            return Text(Apply(partial(_number, kind), tuple(words)), value.parts)
+    raise Refusal(
+        TypeError, f"a message can't show a {value.describe()}", "Show its elements or its shape."
+    )
+
+
+def assemble(kind: Any, names: tuple[str, ...] | None, *items: object) -> object:
+    """The Python object that a `Tuple` stands for."""
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, items)
+    if names is None or kind is np.void:
+        return list(items) if kind is list else items
+    made = object.__new__(kind)
+    for name, item in zip(names, items, strict=True):
+        object.__setattr__(made, name, item)
+    return made
+
+
+def _number(kind: Callable[[Any], object], *parts: Any) -> object:
+    return kind(complex(*parts) if len(parts) == 2 else parts[0])

@@ -1,0 +1,218 @@
+"""Python's operators and truth, on values of every kind."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+from functools import reduce
+from types import FunctionType
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.builder import FALSE, TRUE
+from lanewise.compiler.frontend import arithmetic, comparison, conversion, forms, messages, prelude
+from lanewise.compiler.frontend.arithmetic import mismatch, python_operator
+from lanewise.compiler.frontend.constants import guarded_attribute, is_constant, lift, python_value
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.iteration import is_sequence, iterator
+from lanewise.compiler.frontend.operands import maybe_number
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.values import (
+    Array,
+    Member,
+    Method,
+    Number,
+    Range,
+    Static,
+    Text,
+    Tuple,
+    Value,
+    boolean,
+)
+
+_ELEMENTWISE = "A kernel works on one element at a time: index the array, in a loop if need be."
+
+
+def special_method(cx: Context, value: Value, name: str) -> Method | None:
+    """The method `__name__`, if the user's class defines it."""
+    if isinstance(value, Tuple):
+        kind = value.kind
+    elif isinstance(value, Static) and not isinstance(value.object, type | enum.Enum):
+        kind = type(value.object)
+    else:
+        return None
+    method = inspect.getattr_static(kind, f"__{name}__", None)
+    if not isinstance(method, FunctionType) or is_generated(method) or _is_ours(method):
+        return None
+    return Method(Static(guarded_attribute(cx, kind, f"__{name}__")), (value,))
+
+
+def is_generated(function: FunctionType) -> bool:
+    """Whether `dataclass` or `namedtuple` wrote it."""
+    return function.__code__.co_filename == "<string>"
+
+
+def _is_ours(function: FunctionType) -> bool:
+    return function.__module__.startswith("lanewise.api")
+
+
+def truth(cx: Context, value: Value) -> ir.Value:
+    if number := maybe_number(cx, value):
+        return conversion.truth(cx.b, number)
+    if method := special_method(cx, value, "bool") or special_method(cx, value, "len"):
+        return truth(cx, cx.call(method))
+    match value:
+        case Array():
+            raise Refusal(ValueError, "the truth of a whole array is ambiguous", _ELEMENTWISE)
+        case Tuple():
+            return ir.Const(ir.BOOL, bool(value.items) or not is_sequence(value))
+        case Range():
+            return cx.b.ne(iterator(cx, value).length, 0)
+        case Static():
+            return truth(cx, on_host(cx, bool, value))
+    return TRUE
+
+
+def on_host(cx: Context, function: object, *arguments: Value, **keywords: Value) -> Value:
+    """Call a function that has no effects, while compiling."""
+    assert callable(function)
+    role = f"an argument of {getattr(function, '__name__', 'the function')}"
+    given = [python_value(argument, role) for argument in arguments]
+    named = {name: python_value(argument, role) for name, argument in keywords.items()}
+    try:
+        result = function(*given, **named)
+    except Exception as error:
+        builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+        raise Refusal(builtin, str(error)) from None
+    return lift(cx, result)
+
+
+def unary(cx: Context, name: str, x: Value) -> Value:
+    if number := maybe_number(cx, x):
+        return arithmetic.unary(cx, name, number)
+    if method := special_method(cx, x, name):
+        return cx.call(method)
+    raise mismatch(name, x.describe(), fix=_ELEMENTWISE if isinstance(x, Array) else "")
+
+
+def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
+    if (p := maybe_number(cx, x)) and (q := maybe_number(cx, y)):
+        return arithmetic.binary(cx, name, p, q)
+    if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, f"r{name}", x):
+        return result
+    if _is_text(x) or _is_text(y):
+        if is_constant(x) and is_constant(y):
+            return on_host(cx, python_operator(name), x, y)
+        return messages.applied(python_operator(name), x, y)
+    if name == "add" and is_sequence(x) and is_sequence(y):
+        assert isinstance(x, Tuple) and isinstance(y, Tuple)
+        return Tuple(x.items + y.items, list if x.kind is list else tuple)
+    for items, count in ((x, y), (y, x)):
+        if (
+            name == "mul"
+            and is_sequence(items)
+            and isinstance(count, Number)
+            and count.kind in "iu"
+        ):
+            assert isinstance(items, Tuple)
+            copies = min(python_value(count, "the number of repeats"), 2**20)
+            cx.steps += len(items.items) * max(copies, 0)
+            return Tuple(items.items * copies, list if items.kind is list else tuple)
+    if isinstance(x, Static) and isinstance(y, Static):
+        return on_host(cx, python_operator(name), x, y)
+    raise _mismatch(name, x, y)
+
+
+def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
+    if (p := maybe_number(cx, x)) and (q := maybe_number(cx, y)):
+        return comparison.compare(cx, name, p, q)
+    if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, comparison.MIRRORED[name], x):
+        return result
+    if name == "ne" and (result := _overloaded(cx, x, "eq", y)):
+        return boolean(cx.b.invert(truth(cx, result)))
+    if isinstance(x, Tuple) and isinstance(y, Tuple) and _family(x) is _family(y):
+        return boolean(_compare_items(cx, name, x, y))
+    if is_constant(x) and is_constant(y):
+        return on_host(cx, python_operator(name), x, y)
+    if name not in ("eq", "ne") or isinstance(x, Array | Text) or isinstance(y, Array | Text):
+        raise _mismatch(name, x, y)
+    equal = _is_same_member(cx, x, y) or FALSE
+    return boolean(equal if name == "eq" else cx.b.invert(equal))
+
+
+def identical(cx: Context, x: Value, y: Value) -> ir.Value:
+    if equal := _is_same_member(cx, x, y):
+        return equal
+    if isinstance(x, Static) or isinstance(y, Static):
+        both = isinstance(x, Static) and isinstance(y, Static) and x.object is y.object
+        return ir.Const(ir.BOOL, both)
+    if isinstance(x, Number) and isinstance(y, Number) and x.kind == y.kind == "b":
+        return cx.b.and_(cx.b.eq(x.value, y.value), x.type == y.type)
+    if x is y and not isinstance(x, Number):
+        return TRUE
+    raise Refusal(TypeError, f"`is` can't compare {x.describe()} with {y.describe()}", "Use ==.")
+
+
+def contains(cx: Context, container: Value, item: Value) -> ir.Value:
+    b = cx.b
+    if method := special_method(cx, container, "contains"):
+        return truth(cx, cx.call(method, item))
+    if isinstance(container, Static) and isinstance(container.object, set | dict):
+        raise Refusal(
+            TypeError,
+            f"a {container.describe()} could change after the kernel is compiled",
+            "Use a tuple or a frozenset.",
+        )
+    if isinstance(container, Static) and is_constant(item):
+        return truth(cx, on_host(cx, python_operator("contains"), container, item))
+    if isinstance(container, Range) and isinstance(item, Number) and item.kind == "i":
+        value, start, stop = b.cast(item.value, ir.I64), container.start, container.stop
+        up = b.and_(b.le(start, value), b.lt(value, stop))
+        down = b.and_(b.lt(stop, value), b.le(value, start))
+        on_step = b.eq(b.binary("mod", b.sub(value, start), container.step), 0)
+        return b.and_(b.select(b.lt(container.step, 0), down, up), on_step)
+    if isinstance(container, Tuple) and is_sequence(container):
+        matches = [truth(cx, compare(cx, "eq", item, other)) for other in container.items]
+        return reduce(b.or_, matches, FALSE)
+    return truth(cx, cx.call(prelude.contains, container, item))
+
+
+def _overloaded(cx: Context, x: Value, name: str, y: Value) -> Value | None:
+    method = special_method(cx, x, name)
+    result = cx.call(method, y) if method else None
+    return None if isinstance(result, Static) and result.object is NotImplemented else result
+
+
+def _is_text(value: Value) -> bool:
+    return isinstance(value, Text) or (isinstance(value, Static) and isinstance(value.object, str))
+
+
+def _mismatch(name: str, x: Value, y: Value) -> Refusal:
+    has_array = isinstance(x, Array) or isinstance(y, Array)
+    return mismatch(name, x.describe(), y.describe(), fix=_ELEMENTWISE if has_array else "")
+
+
+def _family(value: Tuple) -> type:
+    return tuple if issubclass(value.kind, tuple | np.void) else value.kind
+
+
+def _compare_items(cx: Context, name: str, x: Tuple, y: Tuple) -> ir.Value:
+    """Compare as Python does tuples: by the first items that differ."""
+    b = cx.b
+    result: ir.Value = ir.Const(ir.BOOL, python_operator(name)(len(x.items), len(y.items)))
+    for p, q in reversed(list(zip(x.items, y.items, strict=False))):
+        equal = truth(cx, compare(cx, "eq", p, q))
+        if name in ("eq", "ne"):
+            result = b.select(equal, result, name == "ne")
+        else:
+            result = b.select(equal, result, truth(cx, compare(cx, name, p, q)))
+    return result
+
+
+def _is_same_member(cx: Context, x: Value, y: Value) -> ir.Value | None:
+    if isinstance(x, Member) or isinstance(y, Member):
+        form = forms.join(x, y)
+        if isinstance(form, Member):
+            return cx.b.eq(*forms.parts(cx, x, form), *forms.parts(cx, y, form))
+    return None

@@ -1,0 +1,205 @@
+"""What an expression stands for while a kernel is compiled."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from lanewise.compiler import ir
+from lanewise.compiler.failures import Recipe
+from lanewise.compiler.frontend import promotion
+from lanewise.compiler.frontend.promotion import DType
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.signature import ScalarType
+
+if TYPE_CHECKING:
+    from lanewise.compiler.frontend.frame import Frame
+    from lanewise.compiler.frontend.junctions import State
+
+
+class Value:
+    def describe(self) -> str:
+        """Its type, for a message."""
+        return type(self).__name__.lower()
+
+
+@dataclass(eq=False)
+class Number(Value):
+    """A constant Python int may hold more than 64 bits, until it meets a run-time value."""
+
+    type: ScalarType
+    parts: tuple[ir.Value, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def kind(self) -> str:
+        return promotion.kind_of(self.type.dtype)
+
+    @property
+    def value(self) -> ir.Value:
+        return self.parts[0]
+
+    @property
+    def known(self) -> Any:
+        """The Python number that it equals, if it is a constant, or else None."""
+        known = [part.value for part in self.parts if isinstance(part, ir.Const)]
+        if len(known) < len(self.parts):
+            return None
+        return complex(*known) if len(known) == 2 else known[0]
+
+    def describe(self) -> str:
+        return promotion.name_of(self.type)
+
+
+@dataclass(eq=False)
+class Tuple(Value):
+    """A tuple, a list, a named tuple, a dataclass or a record that was passed by value."""
+
+    items: tuple[Value, ...]
+    kind: type = tuple
+    names: tuple[str, ...] | None = None
+
+    def describe(self) -> str:
+        return self.kind.__name__ if self.names else f"{self.kind.__name__} of {len(self.items)}"
+
+
+@dataclass(eq=False)
+class Array(Value):
+    """A view of memory. Offset and strides are in bytes. A record has no axes."""
+
+    dtype: DType
+    pointer: ir.Value
+    offset: ir.Value
+    shape: tuple[ir.Value, ...]
+    strides: tuple[ir.Value, ...]
+    alignment: int
+    leaves: frozenset[int] = frozenset()
+    writable: bool = True
+
+    @property
+    def is_record(self) -> bool:
+        return not self.shape and self.dtype.names is not None
+
+    def describe(self) -> str:
+        if self.is_record:
+            return "record"
+        space = "" if self.pointer.type is ir.GLOBAL else f"{self.pointer.type} "
+        element = "records" if self.dtype.names else self.dtype
+        return f"{len(self.shape)}-D {space}array of {element}"
+
+
+@dataclass(eq=False)
+class Static(Value):
+    """An object that exists only while compiling, such as None, a function or a dtype."""
+
+    object: Any
+
+    def describe(self) -> str:
+        return "None" if self.object is None else type(self.object).__name__
+
+
+@dataclass(eq=False)
+class Member(Value):
+    """The member of an enum that is picked at run time, by its place in `members`."""
+
+    members: tuple[Any, ...]
+    place: ir.Value
+
+    def describe(self) -> str:
+        return type(self.members[0]).__name__
+
+
+@dataclass(eq=False)
+class Function(Value):
+    """A function or a lambda that is defined inside a kernel."""
+
+    node: ast.FunctionDef | ast.Lambda
+    parent: Frame
+    defaults: dict[str, Value]
+
+
+@dataclass(eq=False)
+class Method(Value):
+    """A function with its first arguments given."""
+
+    function: Value
+    arguments: tuple[Value, ...]
+    keywords: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Slice(Value):
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(eq=False)
+class Range(Value):
+    start: ir.Value
+    stop: ir.Value
+    step: ir.Value
+
+
+@dataclass(eq=False)
+class Iterator(Value):
+    """Items that are had by their places. If `unrolled`, each place must be a constant."""
+
+    length: ir.Value
+    item: Callable[[ir.Value], Value]
+    unrolled: bool = False
+
+
+@dataclass(eq=False)
+class Generator(Value):
+    each: Callable[[State, Callable[[Value], None]], None]
+    """Builds the loops that give each item to a consumer, whose variables are in the state."""
+
+
+@dataclass(eq=False)
+class Text(Value):
+    """An object, such as a message, that the host makes from `values` if a work-item fails."""
+
+    recipe: Recipe
+    values: tuple[ir.Value, ...] = ()
+
+    def describe(self) -> str:
+        return "message"
+
+
+@dataclass(eq=False)
+class Maybe(Value):
+    """What a variable holds where only some paths have assigned it."""
+
+    value: Value
+    assigned: ir.Value
+
+
+@dataclass(eq=False)
+class Conflict(Value):
+    """What a variable holds where paths disagree on its type. Reading it is refused."""
+
+    refusal: Refusal
+
+
+NONE = Static(None)
+UNASSIGNED = Value()
+
+
+def is_none(value: Value) -> bool:
+    return isinstance(value, Static) and value.object is None
+
+
+def integer(value: ir.Value | int) -> Number:
+    """A Python int."""
+    return Number(promotion.INT, (ir.Const(ir.I64, value) if isinstance(value, int) else value,))
+
+
+def boolean(value: ir.Value | bool, weak: bool = True) -> Number:
+    part = ir.Const(ir.BOOL, value) if isinstance(value, bool) else value
+    return Number(ScalarType(promotion.BOOL.dtype, weak), (part,))

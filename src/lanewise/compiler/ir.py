@@ -1,0 +1,300 @@
+"""The typed, structured IR.
+
+A body is a list of statements. An `Op` is also the value that it computes, which later statements
+of the same body, and the bodies inside them, may use. Only `Variable`s carry a value out of a body
+or around a loop. Each stands for one meeting of paths, not for a name of the user's, so an analysis
+that keeps one fact for each variable loses nothing.
+
+Every type is a scalar: the front end takes complex numbers, tuples and arrays apart, and holds a
+half as the float32 of the same value. Pure operations are total, so they may run where they weren't
+asked for. Integers wrap.
+
+Pure operations
+    add sub mul div neg abs min max     `div` is for floats; `min` and `max` are for integers
+    floordiv mod                        Python's; by zero, any result
+    quot rem                            C's; only made where the divisor is neither 0 nor -1
+    and or xor shl shr                  a shift takes its count modulo the width
+    eq ne lt le select
+    below(i, n)                         0 <= i < n, where n is not negative
+    wrap(i, n)                          i + n if i < 0 else i
+    cast bitcast                        a float that becomes an integer saturates
+    to_half from_half                   between a float32 and the bits of a float16
+    popcount leading_zeros trailing_zeros reverse_bits
+    math                                `attr` is the C function's name
+    address                             a pointer as an integer, to compare
+Variables (`attr`)
+    declare get set define              `define` is a `set` that may clobber idle lanes
+Memory (`attr` is an `Access`), at a pointer plus an offset in bytes
+    load store atomic
+Control
+    exit                                go to the end of the `Block` in `attr`
+    check(ok, *values)                  unless ok, report `attr.site` and go to `attr.block`'s end
+Collectives
+    barrier fence
+    vote                                whether the variable in `attr` is true anywhere in the group
+    subgroup                            `attr` names the operation
+    ballot shuffle                      the hardware's own, which all lanes must reach
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from lanewise.compiler.locations import Location
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Type:
+    """A scalar type. `kind` is NumPy's letter, or "p" for a pointer."""
+
+    name: str
+    kind: str
+    bits: int
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in "iu"
+
+    @property
+    def size(self) -> int:
+        return (self.bits + 7) // 8
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer or a bool."""
+        least = -(1 << self.bits - 1) if self.kind == "i" else 0
+        return least, least + (1 << self.bits) - 1
+
+    def wrap(self, value: int) -> int:
+        least = self.bounds[0]
+        return (value - least) % (1 << self.bits) + least
+
+
+VOID = Type("void", "v", 0)
+BOOL = Type("bool", "b", 1)
+I8, I16, I32, I64 = (Type(f"i{bits}", "i", bits) for bits in (8, 16, 32, 64))
+U8, U16, U32, U64 = (Type(f"u{bits}", "u", bits) for bits in (8, 16, 32, 64))
+F32, F64 = (Type(f"f{bits}", "f", bits) for bits in (32, 64))
+GLOBAL, SHARED, PRIVATE = (Type(space, "p", 64) for space in ("global", "shared", "private"))
+
+NUMBERS = {(t.kind, t.bits): t for t in (I8, I16, I32, I64, U8, U16, U32, U64, F32, F64)}
+
+COLLECTIVES = frozenset({"barrier", "vote", "subgroup", "ballot", "shuffle"})
+EFFECTS = frozenset({"store", "atomic", "exit", "check", "barrier", "fence"})
+IMPURE = EFFECTS | COLLECTIVES | {"declare", "get", "set", "define", "load"}
+
+_serials = itertools.count(1)
+
+
+def next_serial() -> int:
+    """A number above that of every value made so far."""
+    return next(_serials)
+
+
+class Value:
+    type: Type
+    serial = 0
+
+
+class Const(Value):
+    def __init__(self, type: Type, value: Any) -> None:
+        self.type = type
+        self.value = value
+
+
+class Input(Value):
+    """A value that the target provides everywhere.
+
+    `parameter` (a `Parameter`); `index`, `local_id`, `group_id`, `group_size` and `num_groups` (an
+    axis); `lane` and `subgroup_id`; the addresses `shared` and `private` (an `Allocation`),
+    `dynamic_shared`, and `table` (its bytes).
+    """
+
+    def __init__(self, name: str, type: Type, attr: Any) -> None:
+        self.name = name
+        self.type = type
+        self.attr = attr
+
+
+class Allocation(NamedTuple):
+    offset: int
+    size: int
+
+
+class Access(NamedTuple):
+    leaves: frozenset[int]
+    """The arguments whose memory this may be."""
+    alignment: int
+    operation: str = ""
+    """Which atomic it is."""
+
+
+class Failure(NamedTuple):
+    site: int
+    block: Block
+
+
+class Variable:
+    def __init__(self, type: Type) -> None:
+        self.type = type
+
+
+class Statement:
+    args: tuple[Value, ...] = ()
+    bodies: tuple[Body, ...] = ()
+
+
+Body: TypeAlias = list[Statement]
+
+
+class Op(Statement, Value):
+    def __init__(
+        self,
+        name: str,
+        type: Type,
+        args: tuple[Value, ...] = (),
+        attr: Any = None,
+        location: Location | None = None,
+    ) -> None:
+        self.name = name
+        self.type = type
+        self.args = args
+        self.attr = attr
+        self.location = location
+        self.serial = next(_serials)
+
+    @property
+    def is_pure(self) -> bool:
+        return self.name not in IMPURE
+
+
+class If(Statement):
+    def __init__(self, condition: Value, then: Body, otherwise: Body) -> None:
+        self.args = (condition,)
+        self.bodies = (then, otherwise)
+
+
+class Block(Statement):
+    """Runs its body once. An `exit` leaves it early."""
+
+    def __init__(self, body: Body) -> None:
+        self.bodies = (body,)
+
+
+class Loop(Statement):
+    """Runs its body until an `exit` leaves a block around it."""
+
+    def __init__(self, body: Body) -> None:
+        self.bodies = (body,)
+
+
+class For(Statement):
+    """Runs `body` for each `index` of `range(start, stop, step)`, then `done`, which exits."""
+
+    def __init__(self, start: Value, stop: Value, step: Value, body: Body, done: Body) -> None:
+        self.args = (start, stop, step)
+        self.bodies = (body, done)
+        self.index = Op("counter", I64)
+        self.direction = 0
+        """The sign of the step, where it is known."""
+        self.may_overflow = True
+        """Whether the step after the last might wrap around."""
+
+
+class Region(Statement):
+    """What each work-item does by itself between two collectives. `kept` outlives it."""
+
+    def __init__(self, body: Body) -> None:
+        self.bodies = (body,)
+        self.kept: list[Variable] = []
+
+
+@dataclass
+class Kernel:
+    root: Block
+    """Leaving this block ends the work-item."""
+    rank: int | None
+    shared_bytes: int = 0
+    private_bytes: int = 0
+
+    @property
+    def body(self) -> Body:
+        return self.root.bodies[0]
+
+
+def walk(body: Iterable[Statement]) -> Iterator[Statement]:
+    """All statements, each before those inside it."""
+    stack = [iter(body)]
+    while stack:
+        for statement in stack[-1]:
+            yield statement
+            if statement.bodies:
+                stack.append(itertools.chain(*statement.bodies))
+                break
+        else:
+            stack.pop()
+
+
+def operations(body: Iterable[Statement], *names: str) -> Iterator[Op]:
+    """All operations with one of these names."""
+    return (s for s in walk(body) if isinstance(s, Op) and s.name in names)
+
+
+def target_of(statement: Statement) -> Block | None:
+    """The block that an `exit` or a failing `check` leaves."""
+    if not isinstance(statement, Op) or statement.name not in ("exit", "check"):
+        return None
+    block: Block = statement.attr if statement.name == "exit" else statement.attr.block
+    return block
+
+
+def jumps(statement: Statement) -> bool:
+    """Whether it is plain that nothing after this statement in its body runs."""
+    if isinstance(statement, Op):
+        if statement.name == "check":
+            return isinstance(statement.args[0], Const) and not statement.args[0].value
+        return statement.name == "exit"
+    if isinstance(statement, If):
+        return all(body and jumps(body[-1]) for body in statement.bodies)
+    return isinstance(statement, Loop | For)
+
+
+def dump(kernel: Kernel) -> str:
+    """The IR as text, to read while working on a pass."""
+    numbers: dict[object, int] = {}
+    lines: list[str] = []
+
+    def name(thing: object) -> str:
+        if isinstance(thing, Const):
+            return repr(thing.value)
+        if isinstance(thing, Input):
+            return f"{thing.name}[{name(thing.attr)}]"
+        if isinstance(thing, Failure):
+            return f"site {thing.site} else {name(thing.block)}"
+        if isinstance(thing, Statement | Variable):
+            return f"%{numbers.setdefault(thing, len(numbers))}"
+        return str(thing)
+
+    def show(statement: Statement, indent: str) -> None:
+        words = [name(arg) for arg in statement.args]
+        if isinstance(statement, Op):
+            result = "" if statement.type is VOID else f"{name(statement)}: {statement.type} = "
+            attr = [] if statement.attr is None else [f"<{name(statement.attr)}>"]
+            lines.append(indent + result + " ".join([statement.name, *attr, *words]))
+            return
+        label = name(statement.index if isinstance(statement, For) else statement)
+        lines.append(indent + " ".join([type(statement).__name__.lower(), label, *words]))
+        for position, body in enumerate(statement.bodies):
+            if position and body:
+                lines.append(indent + "else")
+            for inner in body:
+                show(inner, indent + "  ")
+
+    show(kernel.root, "")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Passes over the IR. Each changes a kernel in place."""

@@ -1,0 +1,39 @@
+"""Removes what no effect depends on.
+
+a = load p; b = mul a 2; set v b; store q a    ->    a = load p; store q a
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import Body, Op, Statement, Variable
+
+
+def remove_dead_code(kernel: ir.Kernel) -> None:
+    writers: defaultdict[Variable, list[Statement]] = defaultdict(list)
+    pending: list[Statement] = []
+    for statement in ir.walk(kernel.body):
+        if not isinstance(statement, Op) or statement.name in ir.EFFECTS:
+            pending.append(statement)
+        elif statement.name in ("declare", "set", "define"):
+            writers[statement.attr].append(statement)
+    live = set(pending)
+    while pending:
+        statement = pending.pop()
+        needed: list[Statement] = [arg for arg in statement.args if isinstance(arg, Op)]
+        if isinstance(statement, Op) and statement.name in ("get", "vote"):
+            needed += writers.pop(statement.attr, ())
+        for other in needed:
+            if other not in live:
+                live.add(other)
+                pending.append(other)
+    _sweep(kernel.body, live)
+
+
+def _sweep(body: Body, live: set[Statement]) -> None:
+    for statement in body:
+        for inner in statement.bodies:
+            _sweep(inner, live)
+    body[:] = [s for s in body if s in live and (any(s.bodies) or isinstance(s, Op | ir.Loop))]

@@ -1,0 +1,138 @@
+"""Finds how each value differs between work-items that run together, and where their paths part.
+
+A value's *step* is what each work-item adds to its neighbour's: 0 if it is uniform, 1 if it is
+consecutive, and `None` if it varies in no known way. Only the work-items that compute it count.
+
+A `set` or an `exit` is *partial* if work-items that don't run it will rejoin within the variable's
+scope, or within the block that it leaves. So a loop's counter stays uniform while work-items drop
+out of the loop, and only the copy that outlives the loop varies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from typing import TypeAlias
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import Body, Const, Op, Statement, Value, Variable
+
+Step: TypeAlias = int | None
+
+LARGEST_STEP = 2**31
+
+
+class Variance:
+    """`source` gives the steps of inputs and of impure operations, from their operands' steps.
+
+    Work-items count as apart inside each statement that is in `apart`, whatever its conditions.
+    """
+
+    def __init__(
+        self,
+        kernel: ir.Kernel,
+        source: Callable[[Op | ir.Input, list[Step]], Step],
+        apart: Container[Statement] = (),
+        *,
+        trust_define: bool = True,
+    ) -> None:
+        self._source = source
+        self._apart = apart
+        self._trust_define = trust_define
+        self._steps: dict[Value | Variable, Step] = {}
+        self._depths: dict[Variable | ir.Block, int] = {kernel.root: 0}
+        self._changes = 0
+        self.partial: set[Op] = set()
+        self.divergent: set[ir.Block] = set()
+        """The blocks that work-items may leave at different times."""
+        self._repeat(kernel.body, 0)  # a region's variable may be read before it is seen to vary
+
+    def step(self, value: Value | Variable) -> Step:
+        if isinstance(value, ir.Input):
+            return self._source(value, [])
+        return self._steps.get(value, 0)
+
+    def _body(self, body: Body, depth: int) -> None:
+        """`depth` counts the places where work-items that are idle here will rejoin."""
+        for statement in body:
+            if isinstance(statement, Op):
+                self._operation(statement, depth)
+                continue
+            inner = depth + (statement in self._apart)
+            if isinstance(statement, ir.If):
+                for side in statement.bodies:
+                    self._body(side, inner + (self.step(statement.args[0]) != 0))
+            elif isinstance(statement, ir.Block):
+                self._block(statement, inner)
+            elif isinstance(statement, ir.Region):
+                self._depths.update(dict.fromkeys(statement.kept, depth))
+                self._body(statement.bodies[0], inner)
+            else:
+                self._repeat(statement.bodies[0], inner)
+
+    def _repeat(self, body: Body, depth: int) -> None:
+        changes = -1
+        while changes != self._changes:
+            changes = self._changes
+            self._body(body, depth)
+
+    def _block(self, block: ir.Block, depth: int) -> None:
+        while True:
+            divergent = block in self.divergent
+            self._depths[block] = depth + divergent
+            self._body(block.bodies[0], depth + divergent)
+            if divergent == (block in self.divergent):
+                return
+
+    def _operation(self, op: Op, depth: int) -> None:
+        if op.name == "declare":
+            self._depths[op.attr] = depth
+        elif op.name in ("set", "define"):
+            trusted = op.name == "define" and self._trust_define
+            if depth > self._depths[op.attr] and not trusted:
+                self.partial.add(op)
+            step = None if op in self.partial else self.step(op.args[0])
+            if self._steps.setdefault(op.attr, step) not in (step, None):
+                self._steps[op.attr] = None
+                self._changes += 1
+        elif block := ir.target_of(op):
+            if depth > self._depths[block] or op.name == "check":
+                self.partial.add(op)
+                self.divergent.add(block)
+        elif op.name == "get":
+            self._steps[op] = self.step(op.attr)
+        elif op.type is not ir.VOID:
+            steps = list(map(self.step, op.args))
+            self._steps[op] = _derive(op, steps) if op.is_pure else self._source(op, steps)
+
+
+def _derive(op: Op, steps: list[Step]) -> Step:
+    known = [step for step in steps if step is not None]
+    if len(known) < len(steps):
+        return None
+    if not any(known):
+        return 0
+    step = linear_step(op, known)
+    return None if step is None or abs(step) >= min(LARGEST_STEP, 1 << op.type.bits - 1) else step
+
+
+def linear_step(op: Op, steps: list[int]) -> Step:
+    """The step of a result that is linear in its operands, modulo its width."""
+    if not op.type.is_integer:
+        return None
+    first, last = op.args[0], op.args[-1]
+    match op.name:
+        case "add":
+            return steps[0] + steps[1]
+        case "sub":
+            return steps[0] - steps[1]
+        case "neg":
+            return -steps[0]
+        case "mul" if isinstance(last, Const):
+            return int(steps[0] * last.value)
+        case "mul" if isinstance(first, Const):
+            return int(steps[1] * first.value)
+        case "shl" if isinstance(last, Const):
+            return int(steps[0] << last.value % op.type.bits)
+        case "cast" if op.type.bits <= first.type.bits:
+            return steps[0]
+    return None

@@ -1,0 +1,128 @@
+"""From a Python function to a binary.
+
+The front end and our passes run at every compile, so that helpers and constants can't be stale.
+The cache spares only LLVM's work, under a hash of the IR that it would be given.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FunctionType
+
+from lanewise.compiler import advice, cache, ir, limits, targets
+from lanewise.compiler.code import Code
+from lanewise.compiler.frontend.kernel import translate
+from lanewise.compiler.locations import compile_error
+from lanewise.compiler.passes.barriers import cut_at_barriers
+from lanewise.compiler.passes.dead_code import remove_dead_code
+from lanewise.compiler.passes.ranges import use_ranges
+from lanewise.compiler.passes.simplify import simplify
+from lanewise.compiler.passes.tail_exits import remove_tail_exits
+from lanewise.compiler.signature import Options, Signature
+from lanewise.errors import CompileError
+
+_FRAMES = 24 * limits.NESTING
+"""Python's frames that the deepest kernel needs."""
+
+_lock = threading.RLock()
+
+
+def _forget_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_lock)
+
+
+def compile_kernel(
+    function: FunctionType, signature: Signature, options: Options, target: str
+) -> Code:
+    try:
+        with _compiling():
+            return _compile(function, signature, options, target)
+    except CompileError as error:
+        raise error.with_traceback(None) from None
+    except RecursionError:
+        raise compile_error(RecursionError, f"{options.name} is nested too deeply") from None
+
+
+def optimized_llvm(code: Code) -> str:
+    with _compiling():
+        return targets.find(code.target).optimized(code.module)
+
+
+def assembly(code: Code) -> str:
+    with _compiling():
+        return targets.find(code.target).assembly(code.module)
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    """One compile runs at a time: the GIL and llvmlite's own lock would allow no more."""
+    with _lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FRAMES)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def _compile(function: FunctionType, signature: Signature, options: Options, name: str) -> Code:
+    target = targets.find(name)
+    cx = translate(function, signature, options, target.subgroup_size)
+    kernel = cx.kernel
+    remove_tail_exits(kernel)
+    simplify(kernel)
+    use_ranges(kernel)
+    remove_dead_code(kernel)
+    warnings = list(cx.lessons.warnings.values())
+    if target.is_gpu:
+        warnings += advice.float64_in_loops(kernel, signature)
+    reads, writes = _accessed(kernel)
+    target.lower(kernel)
+    cut_at_barriers(kernel, cx.sites, checks=options.checks and not target.is_gpu)
+
+    entry = "lw_" + re.sub(r"\W", "_", options.name[:200], flags=re.ASCII)
+    module, parameters, scratch = target.emit(kernel, entry, options)
+    if 8 * len(parameters) > limits.ARGUMENT_BYTES:
+        raise compile_error(
+            ValueError,
+            f"the arguments of {options.name} take {8 * len(parameters):,} bytes, "
+            f"above the limit of {limits.ARGUMENT_BYTES:,}",
+            fix="Put them in an array.",
+        )
+    binary = cache.fetch(f"{target.identity(module)}\n{module}", lambda: target.binary(module))
+    advice.give(warnings)
+    return Code(
+        target=name,
+        entry=entry,
+        binary=binary,
+        module=module,
+        parameters=parameters,
+        reads=reads,
+        writes=writes,
+        shared_bytes=kernel.shared_bytes,
+        scratch=scratch,
+        sites=cx.sites,
+        guards=tuple(cx.guards.values()),
+    )
+
+
+def _accessed(kernel: ir.Kernel) -> tuple[frozenset[int], frozenset[int]]:
+    """The leaves that may be read, and those that may be written."""
+    reads: set[int] = set()
+    writes: set[int] = set()
+    for op in ir.operations(kernel.body, "load", "store", "atomic"):
+        action = op.attr.operation or op.name
+        if action != "store":
+            reads |= op.attr.leaves
+        if action != "load":
+            writes |= op.attr.leaves
+    return frozenset(reads), frozenset(writes)

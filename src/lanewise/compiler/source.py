@@ -1,0 +1,145 @@
+"""Finds a function's syntax tree, and makes sure that it is the one that Python runs."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import os
+import time
+import tokenize
+import warnings
+import weakref
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import TypeAlias
+
+Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+_STARTED = time.time() - 2  # a file system's clock may be coarse
+_texts: dict[str, dict[str, None]] = {}
+"""For each file, the texts that it was seen to have."""
+_found: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, Definition]]
+_found = weakref.WeakKeyDictionary()
+
+
+class NoSourceError(Exception):
+    """The function's text can't be had. The message says why."""
+
+
+def remember(function: FunctionType) -> None:
+    """Read the function's file now, in case it is edited before the first launch."""
+    filename = function.__code__.co_filename
+    if filename not in _texts or _is_recent(filename):
+        _texts.setdefault(filename, {})[_read(function)] = None
+
+
+def definition(function: FunctionType) -> Definition:
+    code = function.__code__
+    known = _found.get(function)
+    if known is None or known[0] is not code:
+        known = _found[function] = code, _find(function)
+    return known[1]
+
+
+def _find(function: FunctionType) -> Definition:
+    code = function.__code__
+    texts = [text for text in (_read(function), *_texts.get(code.co_filename, ())) if text]
+    if not texts:
+        raise NoSourceError(
+            f"{function.__name__} has no source: Python kept no text for {code.co_filename}. "
+            "Define it in a file or a notebook's cell, not with exec() or at the plain prompt"
+        )
+    if _is_recent(code.co_filename):
+        texts = [text for text in texts if _outline(code) in _outlines(text)]
+    for text in texts:
+        if candidates := _definitions(text).get((code.co_name, code.co_firstlineno)):
+            return _innermost(candidates, code)
+    raise NoSourceError(
+        f"the source of {function.__name__} is not in {code.co_filename} at line "
+        f"{code.co_firstlineno}. If the file has changed, reload its module or restart Python"
+    )
+
+
+def _is_recent(filename: str) -> bool:
+    try:
+        return os.stat(filename).st_mtime >= _STARTED
+    except (OSError, ValueError):
+        return False
+
+
+def _read(function: FunctionType) -> str:
+    filename = function.__code__.co_filename
+    if _is_recent(filename):
+        try:
+            with tokenize.open(filename) as file:
+                return file.read()
+        except (OSError, SyntaxError, UnicodeError):
+            return ""
+    return "".join(linecache.getlines(filename, function.__globals__))
+
+
+def _parse(text: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text)
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+@lru_cache(maxsize=64)
+def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
+    found: dict[tuple[str, int], list[Definition]] = {}
+    for node in ast.walk(_parse(text)):
+        if isinstance(node, ast.Lambda):
+            found.setdefault(("<lambda>", node.lineno), []).append(node)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            first = min(part.lineno for part in (node, *node.decorator_list))
+            found.setdefault((node.name, first), []).append(node)
+    return found
+
+
+def _innermost(candidates: list[Definition], code: CodeType) -> Definition:
+    """Among the lambdas of one line, the one whose body spans the code's instructions."""
+    spans = [
+        ((line, column), (end_line, end_column))
+        for line, end_line, column, end_column in code.co_positions()
+        if line and end_line and column is not None and end_column
+    ]
+    for node in reversed(candidates):
+        if not isinstance(node, ast.Lambda) or len(candidates) == 1:
+            return node
+        body = node.body
+        start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+        if spans and all(start <= first and last <= end for first, last in spans):  # type: ignore[operator]
+            return node
+    raise NoSourceError("the lambdas on one line can't be told apart. Give each its own line")
+
+
+@lru_cache(maxsize=16)
+def _outlines(text: str) -> frozenset[object]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = compile(text, "", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return frozenset()
+    return frozenset(
+        outline for code in _nested(module) for outline in (_outline(code), _place(code))
+    )
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _place(code: CodeType) -> object:
+    return code.co_name, code.co_firstlineno
+
+
+def _outline(code: CodeType) -> object:
+    """What to compare. An import hook that rewrites code, as pytest's does, uses illegal names."""
+    names = code.co_names + code.co_varnames
+    return code if all(name.isidentifier() for name in names) else _place(code)

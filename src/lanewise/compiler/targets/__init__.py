@@ -1,0 +1,28 @@
+"""The kinds of hardware that code is generated for."""
+
+from __future__ import annotations
+
+import re
+
+from lanewise.compiler.locations import compile_error
+from lanewise.compiler.targets import cpu, nvptx
+from lanewise.compiler.targets.target import Target
+
+
+def find(name: str) -> Target:
+    if isinstance(name, str) and re.fullmatch(r"sm_\d{2,4}", name, re.ASCII):
+        return nvptx.Nvptx(int(name[3:]))
+    if name == "cpu" or name in list(cpu.NAMES):
+        return cpu.Cpu(cpu.instruction_set(name))
+    known = ", ".join(map(repr, ("cpu", *cpu.NAMES)))
+    raise compile_error(
+        ValueError, f"there is no target {name!r}; there are {known}, and 'sm_60' and later"
+    )
+
+
+def subgroup_size(target: str) -> int:
+    return find(target).subgroup_size
+
+
+def runs_on(code_target: str, device_target: str) -> bool:
+    return find(device_target).runs(find(code_target))

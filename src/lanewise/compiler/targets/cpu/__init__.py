@@ -1,0 +1,63 @@
+"""The CPU. Work-items are the lanes of vectors, under a mask where their paths part."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from lanewise.compiler import ir
+from lanewise.compiler.passes.lowering import lower
+from lanewise.compiler.passes.soft_halves import SOFT_HALVES
+from lanewise.compiler.signature import Options
+from lanewise.compiler.targets import llvm
+from lanewise.compiler.targets.cpu.entry import emit_entry
+from lanewise.compiler.targets.cpu.instruction_sets import NAMES, InstructionSet, instruction_set
+from lanewise.compiler.targets.target import Emitted, Target
+
+__all__ = ["NAMES", "Cpu", "instruction_set"]
+
+_PASSES = (
+    *("sroa", "instruction_combine", "simplify_cfg", "new_gvn"),
+    *("loop_rotate", "instruction_combine", "simplify_cfg"),
+)
+"""On code that is in vectors already, these do as well as `O2`, in half the time."""
+
+
+@dataclass(frozen=True)
+class Cpu:
+    instructions: InstructionSet
+    is_gpu = False
+
+    @property
+    def subgroup_size(self) -> int:
+        return self.instructions.subgroup_size
+
+    def runs(self, other: Target) -> bool:
+        return isinstance(other, Cpu) and other.instructions.runs_here
+
+    def lower(self, kernel: ir.Kernel) -> None:
+        lower(kernel, {} if self.instructions.converts_halves else SOFT_HALVES)
+
+    def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
+        return emit_entry(kernel, entry, self.instructions, options.fast_math)
+
+    def identity(self, module: str) -> str:
+        return repr(self.instructions)
+
+    def binary(self, module: str) -> bytes:
+        optimized, machine = self._optimize(module)
+        return bytes(machine.emit_object(optimized))
+
+    def optimized(self, module: str) -> str:
+        return str(self._optimize(module)[0])
+
+    def assembly(self, module: str) -> str:
+        optimized, machine = self._optimize(module)
+        return str(machine.emit_assembly(optimized))
+
+    def _optimize(self, text: str) -> tuple[Any, Any]:
+        chosen = self.instructions
+        machine = llvm.machine(chosen.triple, chosen.cpu, chosen.features, 2)
+        module = llvm.parse(text, machine)
+        llvm.run_passes(module, machine, *_PASSES)
+        return module, machine

@@ -1,0 +1,109 @@
+"""How each of the IR's values is held: as a line, as a vector, or as both."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lanewise.compiler import ir
+from lanewise.compiler.targets.cpu import lines
+from lanewise.compiler.targets.cpu.lines import Line
+from lanewise.compiler.targets.cpu.vectors import Vectors
+from lanewise.compiler.targets.writer import TRUE, Operand
+
+_PUT_OFF = 24
+"""The most operations whose vectors are put off until a line turns out not to hold."""
+
+
+class Values:
+    """`inputs` gives an input's line, and how to make its vector where that may not hold."""
+
+    def __init__(
+        self, f: Vectors, inputs: Callable[[ir.Input], tuple[Line, Operand | None]]
+    ) -> None:
+        self._f = f
+        self._inputs = inputs
+        self._lines: dict[ir.Value, Line] = {}
+        self._vectors: dict[ir.Value, Operand] = {}
+        self._put_off: dict[ir.Value, int] = {}
+
+    def hold(self, op: ir.Op, held: Line | Operand) -> None:
+        """A scalar operand is uniform."""
+        if isinstance(held, Line):
+            self._lines[op] = held
+        elif held.lanes:
+            self._vectors[op] = held
+        else:
+            self._lines[op] = Line(held)
+
+    def line(self, value: ir.Value) -> Line | None:
+        if isinstance(value, ir.Const):
+            return Line(self._f.constant(value.type, value.value))
+        return self._inputs(value)[0] if isinstance(value, ir.Input) else self._lines.get(value)
+
+    def first(self, value: ir.Value) -> Operand:
+        """Lane 0 of a value whose line is sure to hold."""
+        line = self.line(value)
+        assert line and line.holds == TRUE
+        return line.first
+
+    def compute(self, op: ir.Op) -> None:
+        """Emit a pure operation."""
+        f = self._f
+        found = [line for line in map(self.line, op.args) if line]
+        line = lines.derive(f, op, found) if len(found) == len(op.args) else None
+        if line:
+            self._lines[op] = line
+        if line and line.holds == TRUE:
+            return
+        weight = 1 + sum(self._put_off.get(arg, 0) for arg in op.args)
+        if line and op.name in ("quot", "rem"):
+            self._vectors[op] = f.either(
+                line.holds, lambda: self._spread(line), lambda: self._operate(op, {}), likely=True
+            )
+        elif line and weight <= _PUT_OFF:
+            self._put_off[op] = weight
+        else:
+            self._vectors[op] = self._operate(op, {})
+
+    def narrowest(self, value: ir.Value, made: dict[ir.Value, Operand] | None = None) -> Operand:
+        """The value as a scalar if it is uniform, and else as a vector."""
+        made = {} if made is None else made
+        if known := self._vectors.get(value) or made.get(value):
+            return known
+        line = self.line(value)
+        assert line
+        if line.holds == TRUE:
+            vector = line.first if line.is_uniform else self._spread(line)
+        elif isinstance(value, ir.Op):
+            vector = self._operate(value, made)
+        else:
+            assert isinstance(value, ir.Input)
+            vector = self._inputs(value)[1] or line.first
+        made[value] = vector
+        return vector
+
+    def vector(self, value: ir.Value) -> Operand:
+        return self._f.wide(self.narrowest(value))
+
+    def in_lane(self, value: ir.Value, lane: Operand) -> Operand:
+        line = self.line(value)
+        if line and line.holds == TRUE:
+            return lines.at(self._f, line, lane)
+        return self._f.extract(self.vector(value), lane)
+
+    def mask(self, condition: ir.Value) -> Operand:
+        """The lanes in which a condition holds, idle ones among them."""
+        f, line = self._f, self.line(condition)
+
+        def by_lanes() -> Operand:
+            return f.packed(self.vector(condition))
+
+        if line is None:
+            return by_lanes()
+        return f.either(line.holds, lambda: f.packed(line.first), by_lanes, likely=True)
+
+    def _spread(self, line: Line) -> Operand:
+        return lines.at(self._f, line, self._f.iota(ir.I64))
+
+    def _operate(self, op: ir.Op, made: dict[ir.Value, Operand]) -> Operand:
+        return self._f.wide(self._f.operation(op, [self.narrowest(arg, made) for arg in op.args]))

@@ -1,0 +1,230 @@
+"""The IR's pure operations as LLVM's instructions, on scalars and on vectors alike.
+
+None of them gives poison, whatever its operands: idle lanes compute with stale values.
+"""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import BOOL, Type
+from lanewise.compiler.targets.writer import FALSE, TRUE, Function, Module, Operand
+
+Given: TypeAlias = Operand | int | float
+"""A Python number stands for a constant of the other operand's type."""
+
+PURE = "nounwind willreturn memory(none)"
+
+_FLOAT_ORDER = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole"}
+_BITS = {"popcount": "ctpop", "reverse_bits": "bitreverse"}
+_ZEROS = {"leading_zeros": "ctlz", "trailing_zeros": "cttz"}
+_NATIVE_MATH = ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")
+_EXTREMES = ("minimum", "maximum", "fmin", "fmax")
+
+
+class Instructions(Function):
+    def __init__(self, module: Module, fast_math: bool = False) -> None:
+        super().__init__(module)
+        self._flags = "reassoc nsz arcp contract afn" if fast_math else "contract"
+
+    def constant(self, type: Type, value: float) -> Operand:
+        return self.module.constant(type, value)
+
+    def splat(self, value: Operand, lanes: int) -> Operand:
+        if value.lanes == lanes:
+            return value
+        if value.text[0] not in "%@":
+            return self.module.operand(value.type, f"splat ({value})", lanes)
+        wide = self.module.type(value.type, lanes)
+        one = self.emit(value.type, lanes, f"insertelement {wide} poison, {value}, i32 0")
+        instruction = f"shufflevector {one}, {wide} poison, <{lanes} x i32> zeroinitializer"
+        return self.emit(value.type, lanes, instruction)
+
+    def shuffle(self, first: Operand, second: Operand, places: list[int]) -> Operand:
+        order = self.module.constants(ir.I32, places)
+        return self.emit(first.type, len(places), f"shufflevector {first}, {second}, {order}")
+
+    def extract(self, vector: Operand, lane: Operand | int) -> Operand:
+        place = self.constant(ir.I32, lane) if isinstance(lane, int) else lane
+        return self.emit(vector.type, 0, f"extractelement {vector}, {place}")
+
+    def gathered(self, scalars: list[Operand]) -> Operand:
+        vector = self.module.operand(scalars[0].type, "poison", len(scalars))
+        for lane, scalar in enumerate(scalars):
+            instruction = f"insertelement {vector}, {scalar}, i32 {lane}"
+            vector = self.emit(scalar.type, len(scalars), instruction)
+        return vector
+
+    def intrinsic(self, name: str, *args: Operand, flags: str = "") -> Operand:
+        """One of LLVM's that gives the type of its first operand."""
+        first = args[0]
+        full = f"llvm.{name}.{suffix(first.type, first.lanes)}"
+        types = ", ".join(arg.llvm_type for arg in args)
+        self.module.items.setdefault(full, f"declare {first.llvm_type} @{full}({types})")
+        call = f"call {flags} {first.llvm_type} @{full}({', '.join(map(str, args))})"
+        return self.emit(first.type, first.lanes, call)
+
+    def all(self, *conditions: Operand) -> Operand:
+        result = TRUE
+        for condition in dict.fromkeys(conditions):
+            if FALSE in (result, condition):
+                return FALSE
+            if condition != TRUE:
+                result = condition if result == TRUE else self.op("and", result, condition)
+        return result
+
+    def select(self, condition: Operand, chosen: Given, other: Given) -> Operand:
+        a, b = self._alike(chosen, other)
+        if condition in (TRUE, FALSE):
+            return a if condition == TRUE else b
+        lanes = max(condition.lanes, a.lanes)
+        a, b = self.splat(a, lanes), self.splat(b, lanes)
+        return self.emit(a.type, lanes, f"select {condition}, {a}, {b}")
+
+    def op(self, name: str, first: Given, second: Given) -> Operand:
+        """An operation on two numbers of one type."""
+        a, b = self._alike(first, second)
+        type, lanes = a.type, a.lanes
+        sign = "f" if type.kind == "f" else "s" if type.kind == "i" else "u"
+        if name in _FLOAT_ORDER or name == "below":
+            order = "ult" if name == "below" else name if name in ("eq", "ne") else sign + name
+            test = f"fcmp {_FLOAT_ORDER[name]}" if sign == "f" else f"icmp {order}"
+            return self.emit(BOOL, lanes, f"{test} {a}, {b.text}")
+        if sign == "f":
+            return self.emit(type, lanes, f"f{name} {self._flags} {a}, {b.text}")
+        if name in ("min", "max"):
+            return self.intrinsic(sign + name, a, b)
+        if name == "wrap":
+            return self.select(self.op("lt", a, 0), self.op("add", a, b), a)
+        if name in ("shl", "shr"):
+            b = self.op("and", b, type.bits - 1)
+        shift = "ashr" if sign == "s" else "lshr"
+        instruction = {"quot": f"{sign}div", "rem": f"{sign}rem", "shr": shift}.get(name, name)
+        return self.emit(type, lanes, f"{instruction} {a}, {b.text}")
+
+    def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
+        name, a = op.name, args[0]
+        is_float = a.type.kind == "f"
+        match name:
+            case "select":
+                return self.select(*args)
+            case "cast":
+                return self.cast(a, op.type)
+            case "bitcast":
+                return self.convert("bitcast", a, op.type)
+            case "address":
+                return self.convert("ptrtoint", a, op.type)
+            case "math":
+                lanes = max(arg.lanes for arg in args)
+                return self.math(op.attr, *[self.splat(arg, lanes) for arg in args])
+            case "neg":
+                return self.emit(a.type, a.lanes, f"fneg {a}") if is_float else self.op("sub", 0, a)
+            case "abs":
+                return self.intrinsic("fabs", a) if is_float else self.intrinsic("abs", a, FALSE)
+            case "to_half" | "from_half":
+                half = f"<{a.lanes} x half>" if a.lanes else "half"
+                steps = ("fptrunc", "bitcast") if is_float else ("bitcast", "fpext")
+                middle = a._replace(llvm_type=half, text=self.named(f"{steps[0]} {a} to {half}"))
+                return self.convert(steps[1], middle, op.type)
+        if name in _ZEROS:
+            return self.intrinsic(_ZEROS[name], a, FALSE)
+        return self.intrinsic(_BITS[name], a) if name in _BITS else self.op(name, *args)
+
+    def math(self, name: str, *args: Operand) -> Operand:
+        if name in _NATIVE_MATH:
+            return self.intrinsic(name, *args, flags=self._flags if name == "sqrt" else "")
+        if name not in _EXTREMES:
+            return self.library(name, *args)
+        a, b = args
+        wins = self.op("lt", a, b) if "min" in name else self.op("lt", b, a)
+        decides = a if name.endswith("imum") else b  # as a NaN, it makes `a` the result
+        return self.select(self.op("or", wins, self.op("ne", decides, decides)), a, b)
+
+    def library(self, name: str, *args: Operand) -> Operand:
+        """A function of the vendor's math library."""
+        raise NotImplementedError
+
+    def convert(self, instruction: str, value: Operand, type: Type) -> Operand:
+        target = self.module.type(type, value.lanes)
+        return self.emit(type, value.lanes, f"{instruction} {value} to {target}")
+
+    def cast(self, value: Operand, type: Type) -> Operand:
+        source = value.type
+        if source.kind == "f" and type.kind != "f":
+            return self._saturate(value, type)
+        if source.kind != "f" and type.kind == "f":
+            return self.convert("sitofp" if source.kind == "i" else "uitofp", value, type)
+        if source.bits == type.bits:
+            return value._replace(type=type)
+        if type.kind == "f":
+            return self.convert("fpext" if type is ir.F64 else "fptrunc", value, type)
+        widen = "sext" if source.kind == "i" else "zext"
+        return self.convert("trunc" if type.bits < source.bits else widen, value, type)
+
+    def word(self, value: Operand) -> Operand:
+        """A scalar's bits, in the low bits of a word."""
+        unsigned = ir.NUMBERS.get(("u", value.type.bits), BOOL)
+        return self.cast(self.convert("bitcast", value, unsigned), ir.U64)
+
+    def from_word(self, word: Operand, type: Type) -> Operand:
+        return self.convert("bitcast", self.cast(word, ir.NUMBERS["u", type.bits]), type)
+
+    def atomic(
+        self, operation: str, type: Type, pointer: Operand, values: list[Operand], scope: str = ""
+    ) -> Operand:
+        order = f"{scope} monotonic"
+        ending = f"{order}, align {type.size}"
+        if operation == "load":
+            return self.emit(type, 0, f"load atomic {self.module.type(type)}, {pointer} {ending}")
+        if operation == "store":
+            self.do(f"store atomic {values[0]}, {pointer} {ending}")
+            return values[0]
+        if operation == "compare_exchange":
+            swap = f"cmpxchg {pointer}, {values[0]}, {values[1]} {order} monotonic"
+            pair = f"{{{values[0].llvm_type}, i1}} {self.named(swap)}"
+            return self.emit(type, 0, f"extractvalue {pair}, 0")
+        unsigned = "u" if type.kind == "u" and operation in ("min", "max") else ""
+        name = ("f" if type.kind == "f" else unsigned) + {"exchange": "xchg"}.get(
+            operation, operation
+        )
+        return self.emit(type, 0, f"atomicrmw {name} {pointer}, {values[0]} {ending}")
+
+    def unshared_atomic(
+        self, operation: str, type: Type, pointer: Operand, values: list[Operand]
+    ) -> Operand:
+        """An atomic on memory that no other thread can reach."""
+        old = self.load(type, pointer)
+        if operation == "compare_exchange":
+            self.store(self.select(self.op("eq", old, values[0]), values[1], old), pointer)
+        elif operation in ("exchange", "store"):
+            self.store(values[0], pointer)
+        elif operation in ("min", "max") and type.kind == "f":
+            self.store(self.math(f"f{operation}", old, values[0]), pointer)
+        elif operation != "load":
+            self.store(self.op(operation, old, values[0]), pointer)
+        return old
+
+    def _saturate(self, value: Operand, type: Type) -> Operand:
+        # `llvm.fptosi.sat` does the same, but x86 runs it one lane at a time.
+        least, greatest = type.bounds
+        within = self.convert("fptosi" if type.kind == "i" else "fptoui", value, type)
+        low = self.select(self.op("eq", value, value), self.constant(type, least), 0)
+        below_top = self.select(self.op("lt", float(least), value), within, low)
+        return self.select(self.op("le", float(greatest + 1), value), greatest, below_top)
+
+    def _alike(self, a: Given, b: Given) -> tuple[Operand, Operand]:
+        type = a.type if isinstance(a, Operand) else b.type if isinstance(b, Operand) else ir.I64
+        x, y = (v if isinstance(v, Operand) else self.constant(type, v) for v in (a, b))
+        lanes = max(x.lanes, y.lanes)
+        return self.splat(x, lanes), self.splat(y, lanes)
+
+
+def suffix(type: Type, lanes: int = 0) -> str:
+    """A type as it is spelt in an intrinsic's name."""
+    name = "p0" if type.kind == "p" else f"{'f' if type.kind == 'f' else 'i'}{type.bits}"
+    return f"v{lanes}{name}" if lanes else name
+
+
+def c_name(function: str, type: Type) -> str:
+    return f"{function}f" if type is ir.F32 else function

@@ -1,0 +1,47 @@
+"""The calls into LLVM, which is loaded on first use."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+
+@cache
+def binding() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm
+
+
+def machine(triple: str, cpu: str, features: str, level: int) -> Any:
+    target = binding().Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, level, reloc="pic", codemodel="small")
+
+
+def parse(text: str, machine: Any) -> Any:
+    """The module, in a context of its own so that all its memory goes with it."""
+    llvm = binding()
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.data_layout = str(machine.target_data)
+    module.verify()  # a pass that meets broken IR ends the process
+    return module
+
+
+def optimize(module: Any, machine: Any, level: int) -> None:
+    """Run LLVM's own pipeline."""
+    builder = _builder(machine, level)
+    builder.getModulePassManager().run(module, builder)
+
+
+def run_passes(module: Any, machine: Any, *names: str) -> None:
+    passes = binding().create_new_module_pass_manager()
+    for name in names:
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, _builder(machine, 2))
+
+
+def _builder(machine: Any, level: int) -> Any:
+    llvm = binding()
+    return llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level))

@@ -1,0 +1,138 @@
+"""NVIDIA's GPUs. The binary is PTX, which the driver compiles for the chip at hand."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from lanewise.compiler import ir
+from lanewise.compiler.locations import compile_error
+from lanewise.compiler.passes.lowering import lower
+from lanewise.compiler.passes.regions import inline_regions
+from lanewise.compiler.passes.subgroups import expand_subgroups
+from lanewise.compiler.signature import Options
+from lanewise.compiler.targets import libdevice, llvm
+from lanewise.compiler.targets.instructions import PURE, c_name
+from lanewise.compiler.targets.target import Emitted, Target
+from lanewise.compiler.targets.threads import Threads
+from lanewise.compiler.targets.writer import Module, Operand
+
+TRIPLE = "nvptx64-nvidia-cuda"
+
+_CHIPS = {
+    **dict.fromkeys((60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90), 80),
+    100: 86, 101: 86, 103: 88, 110: 90, 120: 87, 121: 88,
+}
+"""The chips that LLVM knows, each with the oldest PTX that we ask for. CUDA 12.0 has PTX 8.0."""
+
+_OLD_PARAMETER_WORDS = 512
+"""More than these need PTX 8.1 and sm_70."""
+
+_POINTERS = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
+_REGISTERS = {"local_id": "tid", "group_id": "ctaid", "group_size": "ntid", "num_groups": "nctaid"}
+_FAST = ("sin", "cos", "tan", "exp", "log", "log2", "log10")
+"""The float32 functions that libdevice has a quicker, rougher form of."""
+
+
+@dataclass(frozen=True)
+class Nvptx:
+    capability: int
+    subgroup_size = 32
+    is_gpu = True
+
+    def __post_init__(self) -> None:
+        if self.capability < min(_CHIPS):
+            raise compile_error(
+                ValueError,
+                f"sm_{self.capability} is too old: the oldest target is sm_{min(_CHIPS)}",
+            )
+
+    @property
+    def _chip(self) -> int:
+        return max(chip for chip in _CHIPS if chip <= self.capability)
+
+    def runs(self, other: Target) -> bool:
+        return isinstance(other, Nvptx) and other._chip <= self.capability
+
+    def lower(self, kernel: ir.Kernel) -> None:
+        lower(kernel, {})
+
+    def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
+        inline_regions(kernel.body)
+        expand_subgroups(kernel, self.subgroup_size)
+        module = Module(TRIPLE, _POINTERS)
+        function = _Emitter(module, kernel, options.fast_math)
+        function.run()
+        words = function.parameters
+        if len(words) > _OLD_PARAMETER_WORDS and self._chip < 70:
+            raise compile_error(
+                ValueError,
+                f"the arguments take {8 * len(words):,} bytes, above sm_{self._chip}'s limit "
+                f"of {8 * _OLD_PARAMETER_WORDS:,}",
+            )
+        heading = f"ptx_kernel void @{entry}({', '.join(map(str, words.values()))})"
+        function.finish(entry, f"{heading} convergent nounwind")
+        return Emitted(module.text(), tuple(words))
+
+    def identity(self, module: str) -> str:
+        return f"sm_{self._chip} {libdevice.identity() if libdevice.needed(module) else ''}"
+
+    def binary(self, module: str) -> bytes:
+        return self.assembly(module).encode()
+
+    def optimized(self, module: str) -> str:
+        return str(self._optimize(module)[0])
+
+    def assembly(self, module: str) -> str:
+        optimized, machine = self._optimize(module)
+        return str(machine.emit_assembly(optimized))
+
+    def _optimize(self, text: str) -> tuple[Any, Any]:
+        has_many_words = (
+            f"%word{_OLD_PARAMETER_WORDS}," in text or f"%word{_OLD_PARAMETER_WORDS})" in text
+        )
+        version = max(_CHIPS[self._chip], 81 if has_many_words else 0)
+        machine = llvm.machine(TRIPLE, f"sm_{self._chip}", f"+ptx{version}", 2)
+        module = llvm.parse(text, machine)
+        libdevice.link(module, libdevice.needed(text), machine)
+        llvm.optimize(module, machine, 2)
+        return module, machine
+
+
+class _Emitter(Threads):
+    def __init__(self, module: Module, kernel: ir.Kernel, fast_math: bool) -> None:
+        super().__init__(module, kernel, fast_math)
+        self.scopes = {ir.GLOBAL: 'syncscope("device")', ir.SHARED: 'syncscope("block")'}
+        self._fast_math = fast_math
+
+    def position(self, name: str, axis: int) -> Operand:
+        register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[name]}.{'xyz'[axis]}"
+        return self.cast(self.call(register, ir.U32), ir.I64)
+
+    def shared(self, allocation: ir.Allocation | None) -> Operand:
+        if allocation:
+            name = f"@shared.{allocation.offset}"
+            text = f"internal addrspace(3) global [{allocation.size} x i8] undef"
+        else:
+            name, text = "@dynamic_shared", "external addrspace(3) global [0 x i8]"
+        self.module.items[name] = f"{name} = {text}, align 16"
+        return self.module.operand(ir.SHARED, name)
+
+    def collective(self, name: str, *args: Operand) -> Operand:
+        zero, all_lanes = self.constant(ir.U32, 0), self.constant(ir.U32, -1)
+        if name == "barrier":
+            return self.call("llvm.nvvm.barrier.cta.sync.aligned.all", ir.VOID, zero)
+        if name == "vote":
+            return self.op(
+                "ne", self.call("llvm.nvvm.barrier0.or", ir.U32, self.cast(args[0], ir.U32)), 0
+            )
+        if name == "ballot":
+            lanes = self.call("llvm.nvvm.vote.ballot.sync", ir.U32, all_lanes, *args)
+            return self.cast(lanes, ir.U64)
+        last = self.constant(ir.U32, 31)
+        return self.call("llvm.nvvm.shfl.sync.idx.i32", ir.U32, all_lanes, *args, last)
+
+    def library(self, name: str, *args: Operand) -> Operand:
+        type = args[0].type
+        fast = "fast_" if self._fast_math and type is ir.F32 and name in _FAST else ""
+        return self.call(f"__nv_{fast}{c_name(name, type)}", type, *args, attributes=PURE)

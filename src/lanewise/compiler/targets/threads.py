@@ -1,0 +1,191 @@
+"""Emits a kernel for hardware that runs work-items as threads. A GPU's target does the rest."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from lanewise.compiler import failures, ir
+from lanewise.compiler.code import Parameter, Source
+from lanewise.compiler.ir import I64, Body, Op
+from lanewise.compiler.targets.instructions import Instructions
+from lanewise.compiler.targets.writer import Module, Operand
+
+
+class Threads(Instructions, ABC):
+    scopes: dict[ir.Type, str]
+    """The synchronisation scope of an atomic in each address space."""
+
+    def __init__(self, module: Module, kernel: ir.Kernel, fast_math: bool) -> None:
+        super().__init__(module, fast_math)
+        self.kernel = kernel
+        self.parameters: dict[Parameter, Operand] = {}
+        self._values: dict[ir.Value, Operand] = {}
+        self._slots: dict[ir.Variable | int, Operand] = {}
+        self._ends: dict[ir.Block, str] = {}
+        self._failures: dict[ir.Block, tuple[str, int]] = {}
+        """For each block, the label where its failures are reported, and the most words of one."""
+
+    @abstractmethod
+    def position(self, name: str, axis: int) -> Operand:
+        """`local_id`, `group_id`, `group_size` or `num_groups`."""
+
+    @abstractmethod
+    def shared(self, allocation: ir.Allocation | None) -> Operand:
+        """The address of a shared array, or of the dynamic shared memory."""
+
+    @abstractmethod
+    def collective(self, name: str, *args: Operand) -> Operand:
+        """`barrier`, `vote`, `ballot` or `shuffle`."""
+
+    def run(self) -> None:
+        done = self.label()
+        for axis in range(min(self.kernel.rank or 0, 3)):
+            stop = self.parameter(Parameter(Source.STOP, axis=axis))
+            self.jump_unless(self.op("lt", self.index(axis), stop), done)
+        self.statement(self.kernel.root)
+        self.start(done)
+        self.terminate("ret void")
+
+    def parameter(self, parameter: Parameter) -> Operand:
+        type = ir.GLOBAL if parameter.source in (Source.POINTER, Source.STATE) else I64
+        word = self.module.operand(type, f"%word{len(self.parameters)}")
+        return self.parameters.setdefault(parameter, word)
+
+    def index(self, axis: int) -> Operand:
+        first = self.op("mul", self.position("group_id", axis), self.position("group_size", axis))
+        place = self.op("add", first, self.position("local_id", axis))
+        if self.kernel.rank is None:
+            return place
+        return self.op("add", place, self.parameter(Parameter(Source.START, axis=axis)))
+
+    def value(self, value: ir.Value) -> Operand:
+        if isinstance(value, ir.Const):
+            return self.constant(value.type, value.value)
+        if isinstance(value, ir.Input) and value not in self._values:
+            with self.in_prologue():
+                self._values[value] = self._input(value)
+        return self._values[value]
+
+    def _input(self, value: ir.Input) -> Operand:
+        name, attr = value.name, value.attr
+        match name:
+            case "parameter":
+                word = self.parameter(attr)
+                return word if word.type is value.type else self.from_word(word, value.type)
+            case "index":
+                return self.index(attr)
+            case "table":
+                return self.module.table(attr)
+            case "private":
+                return self.slot(f"[{attr.size} x i8]", 16)
+            case "shared" | "dynamic_shared":
+                return self.shared(attr)
+            case "lane" | "subgroup_id":
+                flat = self.position("local_id", 2)
+                for axis in (1, 0):
+                    rows = self.op("mul", flat, self.position("group_size", axis))
+                    flat = self.op("add", rows, self.position("local_id", axis))
+                split = self.op("rem" if name == "lane" else "quot", self.cast(flat, ir.U32), attr)
+                return self.cast(split, I64)
+        return self.position(name, attr)
+
+    def body(self, body: Body) -> None:
+        for statement in body:
+            self.statement(statement)
+
+    def statement(self, statement: ir.Statement) -> None:
+        if isinstance(statement, Op):
+            result = self._operation(statement, list(map(self.value, statement.args)))
+            if result:
+                self._values[statement] = result
+        elif isinstance(statement, ir.If):
+            then, otherwise = statement.bodies
+            condition = self.value(statement.args[0])
+            self.either(condition, lambda: self.body(then), lambda: self.body(otherwise))
+        elif isinstance(statement, ir.Block):
+            end = self._ends[statement] = self.label()
+            self.body(statement.bodies[0])
+            if statement in self._failures:
+                self.jump(end)
+                self._report(*self._failures[statement])
+            self.start(end)
+        else:
+            top = self.label()
+            self.start(top)
+            self.body(statement.bodies[0])
+            self.jump(top)
+
+    def _slot(self, key: ir.Variable | int) -> Operand:
+        """A variable's slot, or that of a report's word."""
+        if key not in self._slots:
+            self._slots[key] = self.slot(
+                self.module.type(I64 if isinstance(key, int) else key.type)
+            )
+        return self._slots[key]
+
+    def _operation(self, op: Op, args: list[Operand]) -> Operand | None:
+        match op.name:
+            case "declare":
+                self.store(self.module.operand(op.attr.type, "undef"), self._slot(op.attr))
+            case "get":
+                return self.load(op.type, self._slot(op.attr))
+            case "set" | "define":
+                self.store(args[0], self._slot(op.attr))
+            case "load":
+                loaded = self.load(op.type, self.offset(*args), alignment=op.attr.alignment)
+                is_ours = args[0].type is not ir.GLOBAL  # so LLVM may see that it is uninitialised
+                return self.emit(op.type, 0, f"freeze {loaded}") if is_ours else loaded
+            case "store":
+                self.store(args[2], self.offset(*args[:2]), op.attr.alignment)
+            case "atomic":
+                pointer = self.offset(*args[:2])
+                if pointer.type is ir.PRIVATE:
+                    return self.unshared_atomic(op.attr.operation, op.type, pointer, args[2:])
+                scope = self.scopes[pointer.type]
+                return self.atomic(op.attr.operation, op.type, pointer, args[2:], scope)
+            case "fence":
+                self.do(f"fence {self.scopes[ir.GLOBAL]} seq_cst")
+            case "exit":
+                self.jump(self._ends[op.attr])
+            case "check":
+                self._check(op.attr, args[0], args[1:])
+            case "vote":
+                return self.collective("vote", self.load(ir.BOOL, self._slot(op.attr)))
+            case name if name in ir.COLLECTIVES:
+                return self.collective(name, *args)
+            case _:
+                return self.operation(op, args)
+        return None
+
+    def _check(self, failure: ir.Failure, ok: Operand, values: list[Operand]) -> None:
+        label, most = self._failures.get(failure.block) or (self.label(), 0)
+        self._failures[failure.block] = label, max(most, len(values))
+        fine, failed = self.label(), self.label()
+        self.branch(ok, fine, failed, likely=True)
+        self.start(failed)
+        self.store(self.constant(I64, failure.site), self._slot(failures.SITE_WORD))
+        for place, value in enumerate(values, failures.VALUES_WORD):
+            self.store(self.word(value), self._slot(place))
+        self.jump(label)
+        self.start(fine)
+
+    def _report(self, label: str, count: int) -> None:
+        """Count a failure and, for the launch's first, fill the report."""
+        self.start(label)
+        places = [failures.SITE_WORD, *range(failures.VALUES_WORD, failures.VALUES_WORD + count)]
+        words = {place: self.load(I64, self._slot(place)) for place in places}
+        for place in places:  # or each would be kept in a register for the next failure
+            self.store(self.module.operand(I64, "undef"), self._slot(place))
+        state = self.parameter(Parameter(Source.STATE))
+        earlier = self.atomic("add", I64, state, [self.constant(I64, 1)], self.scopes[ir.GLOBAL])
+        with self.when(self.op("eq", earlier, 0)):
+            report = self.load(ir.GLOBAL, self.offset(state, 8))
+            with self.when(self.op("eq", self.atomic("load", I64, report, []), 0)):
+                for axis in range(3):
+                    has_axis = self.kernel.rank is None or axis < self.kernel.rank
+                    index = self.index(axis) if has_axis else self.constant(I64, 0)
+                    words[failures.POSITION_WORD + axis] = index
+                for place, word in words.items():
+                    self.store(word, self.offset(report, 8 * place))
+                self.do("fence seq_cst")
+                self.atomic("store", I64, report, [self.convert("ptrtoint", state, I64)])

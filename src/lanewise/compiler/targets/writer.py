@@ -1,0 +1,211 @@
+"""Writes LLVM IR as text, which is several times quicker than building llvmlite's objects."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+from lanewise.compiler import ir
+
+
+class Operand(NamedTuple):
+    """An LLVM value: a scalar, or a vector of `lanes` of them. It prints with its type."""
+
+    type: ir.Type
+    llvm_type: str
+    text: str
+    lanes: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.llvm_type} {self.text}"
+
+
+Result = TypeVar("Result", Operand, None)
+
+TRUE, FALSE = (Operand(ir.BOOL, "i1", text) for text in ("true", "false"))
+
+_WEIGHTS = {None: "", True: ", !prof !0", False: ", !prof !1"}
+_METADATA = (
+    '!0 = !{!"branch_weights", i32 2000, i32 1}',
+    '!1 = !{!"branch_weights", i32 1, i32 2000}',
+)
+
+
+class Module:
+    """No text of the user's gets in here: every name is made by the compiler."""
+
+    def __init__(self, triple: str, pointers: Mapping[ir.Type, str]) -> None:
+        self._triple = triple
+        self._pointers = pointers
+        self._tables: dict[bytes, str] = {}
+        self.items: dict[str, str] = {}
+        """The text of each global and function, by its name."""
+
+    def type(self, type: ir.Type, lanes: int = 0) -> str:
+        if type.kind == "f":
+            name = "float" if type is ir.F32 else "double"
+        else:
+            name = self._pointers.get(type) or ("void" if type is ir.VOID else f"i{type.bits}")
+        return f"<{lanes} x {name}>" if lanes else name
+
+    def operand(self, type: ir.Type, text: str, lanes: int = 0) -> Operand:
+        return Operand(type, self.type(type, lanes), text, lanes)
+
+    def constant(self, type: ir.Type, value: float) -> Operand:
+        if type is ir.BOOL:
+            return TRUE if value else FALSE
+        if type.kind == "f":
+            return self.operand(type, "0x" + struct.pack(">d", value).hex())
+        if type.kind == "p":
+            return self.operand(type, "null")
+        return self.operand(type, str(ir.NUMBERS["i", type.bits].wrap(int(value))))
+
+    def constants(self, type: ir.Type, values: list[int]) -> Operand:
+        items = ", ".join(str(self.constant(type, value)) for value in values)
+        return self.operand(type, f"<{items}>", len(values))
+
+    def table(self, contents: bytes) -> Operand:
+        name = self._tables.setdefault(contents, f"@table.{len(self._tables)}")
+        if name not in self.items:
+            space = self._pointers[ir.GLOBAL].removeprefix("ptr")
+            padded = contents + bytes(16 - len(contents) % 16)
+            text = "\\" + padded.hex("\\")
+            self.items[name] = (
+                f'{name} = internal{space} constant [{len(padded)} x i8] c"{text}", align 16'
+            )
+        return self.operand(ir.GLOBAL, name)
+
+    def text(self) -> str:
+        lines = f'target triple = "{self._triple}"', *self.items.values(), *_METADATA
+        return "\n".join(lines) + "\n"
+
+
+class Function:
+    """A function's blocks. Whatever follows a jump goes to a block that nothing reaches."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self._prologue: list[str] = []
+        self._lines: list[str] = ["start:"]
+        self._count = 0
+        self._block: str | None = "start"
+
+    def finish(self, name: str, heading: str) -> None:
+        if self._block:
+            self.terminate("unreachable")
+        lines = "entry:", *self._prologue, "  br label %start", *self._lines
+        self.module.items[name] = "\n".join((f"define {heading} {{", *lines, "}"))
+
+    def do(self, instruction: str) -> None:
+        if self._block is None:
+            self.start(self.label())
+        self._lines.append(f"  {instruction}")
+
+    def emit(self, type: ir.Type, lanes: int, instruction: str) -> Operand:
+        return self.module.operand(type, self.named(instruction), lanes)
+
+    def named(self, instruction: str) -> str:
+        """The name of an instruction's result, whose type may be one that the IR lacks."""
+        self._count += 1
+        name = f"%v{self._count}"
+        self.do(f"{name} = {instruction}")
+        return name
+
+    @contextmanager
+    def in_prologue(self) -> Iterator[None]:
+        """Emit straight code at the function's start, from where it reaches all the rest."""
+        lines, block = self._lines, self._block
+        self._lines, self._block = self._prologue, "entry"
+        yield
+        self._lines, self._block = lines, block
+
+    def slot(self, llvm_type: str, alignment: int = 0) -> Operand:
+        with self.in_prologue():
+            aligned = f", align {alignment}" if alignment else ""
+            return self.emit(ir.PRIVATE, 0, f"alloca {llvm_type}{aligned}")
+
+    def load(self, type: ir.Type, pointer: Operand, lanes: int = 0, alignment: int = 0) -> Operand:
+        aligned = f", align {alignment}" if alignment else ""
+        return self.emit(type, lanes, f"load {self.module.type(type, lanes)}, {pointer}{aligned}")
+
+    def store(self, value: Operand, pointer: Operand, alignment: int = 0) -> None:
+        self.do(f"store {value}, {pointer}" + (f", align {alignment}" if alignment else ""))
+
+    def offset(self, pointer: Operand, offset: Operand | int) -> Operand:
+        if isinstance(offset, int):
+            offset = self.module.constant(ir.I64, offset)
+        lanes = max(pointer.lanes, offset.lanes)
+        return self.emit(pointer.type, lanes, f"getelementptr i8, {pointer}, {offset}")
+
+    def call(
+        self, name: str, type: ir.Type, *args: Operand, lanes: int = 0, attributes: str = ""
+    ) -> Operand:
+        """Call a function, which is declared with `attributes` unless the module has it."""
+        result = self.module.type(type, lanes)
+        if name not in self.module.items:
+            types = ", ".join(arg.llvm_type for arg in args)
+            self.module.items[name] = f"declare {result} @{name}({types}) {attributes}"
+        instruction = f"call {result} @{name}({', '.join(map(str, args))})"
+        if type is not ir.VOID:
+            return self.emit(type, lanes, instruction)
+        self.do(instruction)
+        return self.module.operand(type, "")
+
+    def label(self) -> str:
+        self._count += 1
+        return f"b{self._count}"
+
+    def start(self, label: str) -> None:
+        """Begin a block, which the current one falls into."""
+        self.jump(label)
+        self._lines.append(f"{label}:")
+        self._block = label
+
+    def terminate(self, instruction: str) -> None:
+        self.do(instruction)
+        self._block = None
+
+    def jump(self, label: str) -> None:
+        if self._block:
+            self.terminate(f"br label %{label}")
+
+    def branch(self, condition: Operand, yes: str, no: str, likely: bool | None = None) -> None:
+        self.terminate(f"br {condition}, label %{yes}, label %{no}{_WEIGHTS[likely]}")
+
+    def jump_unless(self, condition: Operand, label: str, likely: bool | None = None) -> None:
+        onwards = self.label()
+        self.branch(condition, onwards, label, likely)
+        self.start(onwards)
+
+    @contextmanager
+    def when(self, condition: Operand, likely: bool | None = None) -> Iterator[None]:
+        end = self.label()
+        self.jump_unless(condition, end, likely)
+        yield
+        self.start(end)
+
+    def either(
+        self,
+        condition: Operand,
+        then: Callable[[], Result],
+        otherwise: Callable[[], Result],
+        likely: bool | None = None,
+    ) -> Result:
+        """Run one of two pieces of code, and give its result."""
+        if condition in (TRUE, FALSE):
+            return then() if condition == TRUE else otherwise()
+        labels, end = (self.label(), self.label()), self.label()
+        self.branch(condition, *labels, likely)
+        arrivals = []
+        for label, build in zip(labels, (then, otherwise), strict=True):
+            self.start(label)
+            result = build()
+            if result:
+                arrivals.append(f"[{result.text}, %{self._block}]")
+            self.jump(end)
+        self.start(end)
+        if result is None:
+            return result
+        return result._replace(text=self.named(f"phi {result.llvm_type} {', '.join(arrivals)}"))
