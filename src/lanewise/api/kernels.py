@@ -125,7 +125,9 @@ class Compiled(Launcher):
         for name, (old, new) in zip(self._parameters.names, pairs, strict=True):
             if _any_layout(old) != _any_layout(new):
                 raise self._mismatch(TypeError, f"{name}: {_show(old)}", f"got {_show(new)}")
-        # Other strides or a rebound global need other code. Else the compiler's cache has this.
+        if signature == self._signature and all(guard.holds() for guard in self._compiled.guards):
+            return self._compiled
+        # Other strides, or a global that was rebound, need other code.
         return compiling.compile_kernel(self._function, signature, self._options, self.target)
 
     def _mismatch(self, builtin: type[Exception], expected: str, problem: str) -> LaunchError:

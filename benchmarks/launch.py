@@ -1,0 +1,176 @@
+"""The host's time for a cached launch: on a GPU beside C, and on the CPU beside Numba."""
+
+from __future__ import annotations
+
+import ctypes
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import lanewise as lw
+from benchmarks.harness import (
+    Result,
+    Timer,
+    interleave,
+    need_device,
+    need_module,
+    need_program,
+    row,
+)
+
+SIZE = 256
+OFFSET = 1.0
+
+LAUNCHES = 400
+"""In one timed batch. They fit in the driver's queue, so none of them waits for the GPU."""
+
+
+def scaled(a, value):
+    return a * value + OFFSET
+
+
+@lw.kernel
+def saxpy(a, x, y):
+    i = lw.global_id()
+    y[i] += scaled(a, x[i])
+
+
+@lw.kernel
+def sum_of_15(a, b, c, d, e, f, g, h, j, k, m, n, p, q, r, y):
+    i = lw.global_id()
+    y[i] += a[i] + b[i] + c[i] + d[i] + e[i] + f[i] + g[i] + h[i]
+    y[i] += j[i] + k[i] + m[i] + n[i] + p[i] + q[i] + r[i]
+
+
+def floor_ptx(inputs: int, scalar: bool) -> bytes:
+    """The same work with no checks, and no parameters but the scalar and the pointers."""
+    pointers = [f"p{number}" for number in range(inputs + 1)]
+    declared = [".param .f32 a"] * scalar + [f".param .u64 {name}" for name in pointers]
+    scale = "ld.param.f32 %a, [a]; fma.rn.f32 %x, %a, %x, 1.0;" if scalar else ""
+    loads = "".join(
+        f"ld.param.u64 %p, [{name}]; add.u64 %p, %p, %offset; ld.global.f32 %x, [%p];"
+        f"{scale if name != pointers[-1] else ''} add.f32 %sum, %sum, %x;\n"
+        for name in pointers
+    )
+    return f""".version 7.0
+        .target sm_60
+        .address_size 64
+        .visible .entry floor({", ".join(declared)}) {{
+            .reg .u32 %i; .reg .u64 %p, %offset; .reg .f32 %a, %x, %sum;
+            mov.u32 %i, %tid.x; mul.wide.u32 %offset, %i, 4; mov.f32 %sum, 0.0;
+            {loads}
+            st.global.f32 [%p], %sum;
+            ret;
+        }}""".encode()
+
+
+@cache
+def floor_library() -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_suffix(".c"), Path(folder, "launch.so")
+        command = [need_program("cc"), "-O2", "-shared", "-fPIC", source, "-o", library, "-ldl"]
+        subprocess.run(command, check=True)
+        return ctypes.CDLL(str(library))
+
+
+def per_launch(batch: Callable[[], object], finish: Callable[[], object]) -> Timer:
+    def timer() -> float:
+        start = time.perf_counter()
+        batch()
+        seconds = time.perf_counter() - start
+        finish()
+        return seconds / LAUNCHES
+
+    return timer
+
+
+def beside_c(
+    batch: Callable[..., None], inputs: int, scalar: bool, wait_each: bool, quick: bool
+) -> list[float]:
+    """`batch` takes two lists of arrays, and launches with each in turn."""
+    gpu, library = need_device("cuda"), floor_library()
+    ours, theirs = (
+        [[lw.ones(SIZE, np.float32, device=gpu) for _ in range(inputs + 1)] for _ in range(2)]
+        for _ in range(2)
+    )
+    lw.synchronize()
+    two = [int(np.float32(2).view(np.uint32))] * scalar
+    words = np.array([two + [array.ptr for array in arrays] for arrays in theirs], np.uint64)
+    assert library.prepare(floor_ptx(inputs, scalar), b"floor") == 0
+
+    def from_c() -> None:
+        assert library.run(LAUNCHES, words.ctypes, words.shape[1], wait_each) == 0
+
+    timers = per_launch(lambda: batch(*ours), lw.synchronize), per_launch(from_c, library.finish)
+    for timer in timers:
+        timer()
+    for arrays in (*ours, *theirs):
+        assert (arrays[-1].numpy() == 1 + LAUNCHES // 2 * (3 if scalar else inputs)).all()
+    return interleave(*timers, rounds=1 if quick else 101)
+
+
+def launches(first, second):
+    (x, y), (u, v) = first, second
+    for _ in range(LAUNCHES // 2):
+        saxpy[1, SIZE](2.0, x, y)
+        saxpy[1, SIZE](2.0, u, v)
+
+
+def long_launches(first, second):
+    first, second = tuple(first), tuple(second)
+    for _ in range(LAUNCHES // 2):
+        sum_of_15[1, SIZE](*first)
+        sum_of_15[1, SIZE](*second)
+
+
+def round_trips(first, second):
+    (x, y), (u, v) = first, second
+    for _ in range(LAUNCHES // 2):
+        saxpy[1, SIZE](2.0, x, y)
+        lw.synchronize()
+        saxpy[1, SIZE](2.0, u, v)
+        lw.synchronize()
+
+
+@row("gpu-launch")
+def gpu_launch(quick: bool) -> Iterator[Result]:
+    for work, batch, inputs, wait_each, target in (
+        ("a cached launch, 3 arguments", launches, 1, False, 1.25),
+        ("a cached launch, 16 arrays", long_launches, 15, False, 1.4),
+        ("launch and wait", round_trips, 1, True, 1.15),
+    ):
+        ours, theirs = beside_c(batch, inputs, inputs == 1, wait_each, quick)
+        yield Result(work, ours, "C", theirs, target, need_device("cuda"))
+
+
+@row("cpu-launch")
+def cpu_launch(quick: bool) -> Iterator[Result]:
+    cpu, numba = need_device("cpu"), need_module("numba")
+    prange = numba.prange
+
+    @numba.njit(parallel=True)
+    def peer(a, x, y):
+        for i in prange(x.size):
+            y[i] += a * x[i] + OFFSET
+
+    def calls() -> None:
+        for _ in range(LAUNCHES):
+            peer(2.0, x, y)
+
+    x, y = np.ones((2, SIZE), np.float32)
+    arrays = [[lw.ones(SIZE, np.float32, device=cpu) for _ in range(2)] for _ in range(2)]
+    timers = (
+        per_launch(lambda: round_trips(*arrays), lw.synchronize),
+        # Numba's idle threads spin for a while, and would take the cores from our next batch.
+        per_launch(calls, lambda: time.sleep(0.02)),
+    )
+    for timer in timers:
+        timer()
+    assert (arrays[0][1].numpy() == 1 + LAUNCHES // 2 * 3).all() and (y == 1 + LAUNCHES * 3).all()
+    ours, theirs = interleave(*timers, rounds=1 if quick else 31)
+    yield Result("launch and wait", ours, "Numba prange", theirs, 1.0, cpu)

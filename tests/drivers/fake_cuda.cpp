@@ -1,0 +1,106 @@
+// Stands in for NVIDIA's driver: one GPU whose memory is the host's, and which runs no kernel.
+// FAKE_VERSION and FAKE_CHIP describe it. FAKE_FAIL="name status" makes one function fail.
+#include <cuda.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#undef cuEventElapsedTime
+
+namespace {
+
+thread_local std::vector<CUcontext> contexts;
+size_t allocated = 0;
+constexpr size_t capacity = 64 << 20;
+
+int setting(const char* name, int otherwise) {
+    return getenv(name) ? atoi(getenv(name)) : otherwise;
+}
+
+CUresult outcome(const char* function, bool needs_context) {
+    const char* fail = getenv("FAKE_FAIL");
+    size_t length = strlen(function);
+    if (fail && !strncmp(fail, function, length) && fail[length] == ' ')
+        return CUresult(atoi(fail + length));
+    return needs_context && contexts.empty() ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
+}
+
+int attribute(CUdevice_attribute which) {
+    switch (which) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return setting("FAKE_CHIP", 80) / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return setting("FAKE_CHIP", 80) % 10;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return 3;
+    default: return 1024;
+    }
+}
+
+// The size lies before the memory.
+CUresult allocate(CUdeviceptr* address, size_t size) {
+    if (allocated + size > capacity) return CUDA_ERROR_OUT_OF_MEMORY;
+    auto* memory = static_cast<size_t*>(aligned_alloc(256, size + 256));
+    allocated += *memory = size;
+    *address = CUdeviceptr(memory) + 256;
+    return CUDA_SUCCESS;
+}
+
+} // namespace
+
+#define CALL(needs_context, ...)                                                                   \
+    {                                                                                              \
+        if (CUresult status = outcome(__func__, needs_context)) return status;                     \
+        __VA_ARGS__;                                                                               \
+        return CUDA_SUCCESS;                                                                       \
+    }
+
+// clang-format off
+extern "C" {
+CUresult cuInit(unsigned) CALL(false)
+CUresult cuDriverGetVersion(int* version) CALL(false, *version = setting("FAKE_VERSION", 12000))
+CUresult cuGetErrorName(CUresult, const char** name) CALL(false, *name = "FAKE_ERROR")
+CUresult cuGetErrorString(CUresult, const char** text) CALL(false, *text = "as asked")
+CUresult cuDeviceGetCount(int* count) CALL(false, *count = 1)
+CUresult cuDeviceGet(CUdevice* device, int) CALL(false, *device = 0)
+CUresult cuDeviceGetName(char* name, int, CUdevice) CALL(false, strcpy(name, "Fake GPU"))
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice)
+    CALL(false, *value = attribute(which))
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) CALL(false, *context = CUcontext(8))
+CUresult cuCtxGetCurrent(CUcontext* context)
+    CALL(false, *context = contexts.empty() ? nullptr : contexts.back())
+CUresult cuCtxPushCurrent(CUcontext context) CALL(false, contexts.push_back(context))
+CUresult cuCtxPopCurrent(CUcontext*) CALL(true, contexts.pop_back())
+CUresult cuMemGetInfo(size_t* free, size_t* total)
+    CALL(true, *free = capacity - allocated, *total = capacity)
+CUresult cuMemAlloc(CUdeviceptr* address, size_t size) CALL(true, return allocate(address, size))
+CUresult cuMemFree(CUdeviceptr address)
+    CALL(true, allocated -= *(size_t*)(address - 256), free((void*)(address - 256)))
+CUresult cuMemHostAlloc(void** address, size_t size, unsigned) CALL(true, *address = malloc(size))
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream)
+    CALL(true, memcpy((void*)to, (void*)from, size))
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream)
+    CALL(true, std::fill_n((unsigned char*)to, count, value))
+CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CUstream)
+    CALL(true, std::fill_n((unsigned short*)to, count, value))
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream)
+    CALL(true, std::fill_n((unsigned*)to, count, value))
+CUresult cuStreamCreate(CUstream* stream, unsigned) CALL(true, *stream = CUstream(16))
+CUresult cuStreamQuery(CUstream) CALL(true)
+CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) CALL(true)
+CUresult cuEventCreate(CUevent* event, unsigned) CALL(true, *event = CUevent(24))
+CUresult cuEventRecord(CUevent, CUstream) CALL(true)
+CUresult cuEventQuery(CUevent) CALL(true)
+CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) CALL(true, *milliseconds = 250)
+CUresult cuModuleLoadDataEx(CUmodule*, const void*, unsigned, CUjit_option*, void**) CALL(true)
+CUresult cuModuleUnload(CUmodule) CALL(true)
+CUresult cuModuleGetFunction(CUfunction*, CUmodule, const char*) CALL(true)
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction)
+    CALL(true, *value = which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 512 : 0)
+CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) CALL(true)
+CUresult cuLaunchKernel(CUfunction, unsigned gx, unsigned gy, unsigned gz, unsigned x, unsigned y,
+                        unsigned z, unsigned, CUstream, void**, void**)
+    CALL(true, printf("%ux%ux%u/%ux%ux%u\n", gx, gy, gz, x, y, z), fflush(stdout))
+}

@@ -1,0 +1,57 @@
+import os
+import subprocess
+import sys
+import textwrap
+from functools import cache
+
+import pytest
+
+import lanewise as lw
+from lanewise.drivers.cpu import CpuDriver
+
+
+@cache
+def discrete_device():
+    """A CPU device that, like a GPU, can't reach the host's memory, so CI takes a GPU's paths."""
+    driver = CpuDriver(threads=2)
+    driver.features -= {"host_memory"}
+    driver.fill_widths = (1, 2, 4)
+    return lw.Device("discrete", 0, driver)
+
+
+def pytest_generate_tests(metafunc):
+    if "any_device" in metafunc.fixturenames:
+        names = [*map(str, lw.devices()), "discrete"]
+        metafunc.parametrize("any_device", names, indirect=True)
+
+
+@pytest.fixture
+def any_device(request):
+    """As `device`, and the discrete device too."""
+    with discrete_device() if request.param == "discrete" else lw.device(request.param) as current:
+        yield current
+        current.synchronize()
+
+
+@pytest.fixture
+def other_device():
+    """A device that is none of those found."""
+    return discrete_device()
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a program in a new process, with NumPy and Lanewise imported."""
+
+    def run(program, **environment):
+        path = tmp_path / "program.py"
+        path.write_text("import numpy as np\nimport lanewise as lw\n" + textwrap.dedent(program))
+        return subprocess.run(
+            [sys.executable, "-W", "ignore::DeprecationWarning", path],
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+
+    return run

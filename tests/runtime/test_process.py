@@ -1,0 +1,160 @@
+"""Import, exit, Ctrl-C and fork, each in a process of its own."""
+
+import signal
+import textwrap
+
+import pytest
+
+KERNELS = """
+@lw.kernel
+def increment(x):
+    x[lw.index()] += 1
+
+@lw.kernel
+def spin(x, steps):
+    for _ in range(steps):
+        x[0] = x[0] * 0.5 + 1
+"""
+
+
+@pytest.fixture
+def program(python, device):
+    return lambda text: python(KERNELS + textwrap.dedent(text), LANEWISE_DEVICE=str(device))
+
+
+def test_import_and_kernel_start_nothing(python):
+    run = python(
+        KERNELS
+        + textwrap.dedent("""
+        import sys
+        increment.over(4)
+        print([name for name in sys.modules if "llvmlite" in name or "drivers.c" in name])
+        lw.ones(4, np.float32, device="cpu").numpy()
+        print([name for name in sys.modules if "llvmlite" in name or "cuda" in name])
+        """)
+    )
+    assert run.stdout == "[]\n[]\n", run.stderr
+
+
+def test_exit_with_queued_work_is_silent(program):
+    run = program("""
+        import threading
+        x = lw.zeros(1 << 20)
+        for _ in range(200):
+            increment.over(x.size)(x)
+
+        def forever(wait):
+            y = np.zeros(10) if wait else lw.zeros(10)
+            while True:
+                increment.over(10)(y)
+                increment.over(10)(x=y)
+
+        for wait in (False, True):
+            threading.Thread(target=forever, args=[wait], daemon=True).start()
+        spin.over(1)(x, 1000)
+    """)
+    assert (run.returncode, run.stderr) == (0, "")
+
+
+def test_exit_reports_a_failure_that_nobody_saw(program):
+    run = program("increment.over(5)(lw.zeros(4))")
+    assert "nobody waited" in run.stderr
+    assert "x[lw.index()] += 1" in run.stderr
+    assert run.stderr.count("IndexError") == 1
+
+
+def test_ctrl_c_ends_a_wait_and_exit_does_not_wait_again(program):
+    run = program("""
+        import signal
+        spin.over(1)(lw.zeros(1), 2**60)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        lw.synchronize()
+    """)
+    assert run.returncode == -signal.SIGINT
+    assert run.stderr.endswith("KeyboardInterrupt\n")
+
+
+def test_the_runtime_works_after_ctrl_c(program):
+    run = program("""
+        import signal
+        x = lw.zeros(1)
+        spin.over(1)(x, 0)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            while True:
+                spin.over(1)(x, 5_000_000)
+                x.numpy()
+        except KeyboardInterrupt:
+            spin.over(1)(x, 100)
+            increment.over(1)(x)
+            print(x[0])
+    """)
+    assert (run.stdout, run.stderr) == ("3.0\n", "")
+
+
+def test_a_forked_child_works_on_the_cpu_and_says_why_not_elsewhere(program, device):
+    run = program("""
+        import os, sys
+        x = lw.zeros(1 << 20)
+        for _ in range(50):
+            increment.over(x.size)(x)
+        if not os.fork():
+            for act in (lambda: increment.over(1)(x), lambda: spin.over(1)(x, 0), x.numpy):
+                try:
+                    act()
+                except lw.DriverError as error:
+                    print("fork" if "forked" in str(error) else error)
+            print(lw.ones(1, device="cpu")[0], x.device.backend != "cpu" or x[0])
+            sys.exit()
+        print(os.wait()[1], x[0])
+    """)
+    child = ["1.0", "51.0"] if device.backend == "cpu" else ["fork"] * 3 + ["1.0", "True"]
+    assert (run.stdout.split(), run.stderr) == ([*child, "0", "50.0"], "")
+
+
+def test_a_fork_beside_busy_threads_never_hangs(python):
+    run = python(
+        KERNELS
+        + textwrap.dedent("""
+        import os, threading
+        x, stop = lw.zeros(1000), threading.Event()
+
+        def work():
+            while not stop.is_set():
+                increment.over(x.size)(x)
+                x[0]
+
+        thread = threading.Thread(target=work)
+        thread.start()
+        for _ in range(30):
+            if not os.fork():
+                try:
+                    increment.over(x.size)(x)
+                    os._exit(int(x[0] < 1))
+                except lw.DriverError as error:
+                    os._exit("forked" not in str(error))
+            assert os.wait()[1] == 0
+        stop.set()
+        """),
+        LANEWISE_DEVICE="cpu",
+    )
+    assert (run.returncode, run.stderr) == (0, "")
+
+
+def test_a_million_launches_with_no_wait_take_no_more_memory(program):
+    run = program("""
+        import os
+
+        def resident_after(launches):
+            for _ in range(launches):
+                increment.over(4)(x)
+            with open("/proc/self/statm") as statm:
+                return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+        x = lw.zeros(4)
+        before = resident_after(20_000)
+        print(resident_after(1_000_000) - before < 10e6, x[0])
+    """)
+    assert run.stdout == "True 1020000.0\n", run.stderr
