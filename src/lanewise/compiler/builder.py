@@ -14,7 +14,8 @@ from lanewise.compiler.locations import Location
 Operand: TypeAlias = Value | int | float
 """A Python number stands for a constant of the other operand's type."""
 
-TRUE, FALSE = Const(BOOL, True), Const(BOOL, False)
+TRUE: Value = Const(BOOL, True)
+FALSE: Value = Const(BOOL, False)
 
 
 def integer(value: int) -> Const:

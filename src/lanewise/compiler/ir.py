@@ -190,8 +190,10 @@ class Block(Statement):
 class Loop(Statement):
     """Runs its body until an `exit` leaves a block around it."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, turns: int | None = None) -> None:
         self.bodies = (body,)
+        self.turns = turns
+        """The most turns that it takes, where that is a constant."""
 
 
 class For(Statement):
@@ -244,6 +246,12 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
 def operations(body: Iterable[Statement], *names: str) -> Iterator[Op]:
     """All operations with one of these names."""
     return (s for s in walk(body) if isinstance(s, Op) and s.name in names)
+
+
+def unrolled_size(statement: Statement) -> int:
+    """The number of statements that it has, once its loops of known length are unrolled."""
+    inside = sum([unrolled_size(inner) for body in statement.bodies for inner in body])
+    return 1 + inside * (statement.turns or 1 if isinstance(statement, Loop) else 1)
 
 
 def target_of(statement: Statement) -> Block | None:

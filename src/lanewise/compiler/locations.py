@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 from typing import NamedTuple
 
@@ -47,6 +48,13 @@ class Location(NamedTuple):
         )
         marks = " " * (first - indent) + "^" * max(last - first, 1)
         return f"{heading}\n    {source[indent:]}\n    {marks}"
+
+
+def locate(
+    node: ast.stmt | ast.expr | ast.pattern, filename: str, function: str, caller: Location | None
+) -> Location:
+    end = node.end_lineno or 0, node.end_col_offset or 0
+    return Location(filename, function, node.lineno, node.col_offset, *end, caller)
 
 
 def compile_error(

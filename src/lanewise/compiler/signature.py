@@ -6,7 +6,6 @@ all the arguments, depth first. A constant is no leaf, as nothing of it is passe
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -48,7 +47,7 @@ class ConstantType:
     """A value to specialise on: `None`, an enum's member, a function, a dtype or any `Const`."""
 
     value: object = field(compare=False)
-    _key: Hashable = field(init=False, repr=False)
+    _key: object = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_key", constant_key(self.value))
@@ -77,7 +76,7 @@ class Options:
     unsafe_fp_atomics: bool = False
 
 
-def constant_key(value: object) -> Hashable:
+def constant_key(value: object) -> object:
     """Tell constants apart where `==` doesn't: 1 from 1.0 and True, and 0.0 from -0.0."""
     if isinstance(value, tuple):
         return type(value), tuple(map(constant_key, value))

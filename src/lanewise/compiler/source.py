@@ -111,7 +111,7 @@ def _innermost(candidates: list[Definition], code: CodeType) -> Definition:
             return node
         body = node.body
         start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-        if spans and all(start <= first and last <= end for first, last in spans):  # type: ignore[operator]
+        if spans and all(start <= first and last <= end for first, last in spans):
             return node
     raise NoSourceError("the lambdas on one line can't be told apart. Give each its own line")
 

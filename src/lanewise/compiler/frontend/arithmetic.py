@@ -19,10 +19,28 @@ from lanewise.compiler.frontend.values import Number, integer
 from lanewise.compiler.signature import ScalarType
 
 SYMBOLS = {
-    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%",
-    "pow": "**", "lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "xor": "^",
-    "matmul": "@", "neg": "-", "pos": "+", "invert": "~",
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "truediv": "/",
+    "floordiv": "//",
+    "mod": "%",
+    "pow": "**",
+    "lshift": "<<",
+    "rshift": ">>",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "matmul": "@",
+    "neg": "-",
+    "pos": "+",
+    "invert": "~",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
 }
 """By the names of the methods, without their underscores."""
 
@@ -49,7 +67,10 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
         return _power(cx, x, y, type)
     if name == "truediv" and x.type in (INT, BOOL) and y.type in (INT, BOOL):
         _check_divisor(cx, cast(cx, y, INT).value, "division by zero: {} / 0", x)
-    change = cast if type == INT and name in _MODULAR else convert
+    is_modular = name in _MODULAR and all(
+        -(2**63) <= (n.known or 0) < 2**64 for n in (x, y) if n.type == INT
+    )
+    change = cast if type == INT and is_modular else convert
     x, y = change(cx, x, type), change(cx, y, type)
     if x.kind == "c":
         return _complex(cx, name, x, y)

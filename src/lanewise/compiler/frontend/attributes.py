@@ -29,6 +29,8 @@ from lanewise.compiler.frontend.values import (
 )
 from lanewise.compiler.signature import ScalarType
 
+_LIBRARIES = ("numpy", "ml_dtypes", "lanewise.api", "enum")
+
 
 def get(cx: Context, owner: Value, name: str) -> Value:
     found: Value | None = None
@@ -144,10 +146,10 @@ def _is_wrapper(member: object) -> bool:
 def _of_object(cx: Context, owner: Static, name: str) -> Value | None:
     thing = owner.object
     member = inspect.getattr_static(type(thing), name, None)
-    if isinstance(member, property) and isinstance(member.fget, FunctionType):
-        # Inlined, it is guarded by what it reads. A library's own is just asked for its value.
-        if not member.fget.__module__.startswith(("numpy", "ml_dtypes", "lanewise", "enum")):
-            return _of_class(cx, owner, type(thing), name)
+    getter = member.fget if isinstance(member, property) else None
+    # Inlined, a property is guarded by what it reads. A library's own is just asked for its value.
+    if isinstance(getter, FunctionType) and not str(getter.__module__).startswith(_LIBRARIES):
+        return _of_class(cx, owner, type(thing), name)
     try:
         found = guarded_attribute(cx, thing, name)
     except AttributeError:

@@ -32,6 +32,7 @@ from lanewise.compiler.frontend.values import (
     Value,
     is_none,
 )
+from lanewise.compiler.locations import locate
 
 _FOREIGN = ("numpy", "scipy", "torch", "cupy", "jax", "lanewise.api", "random")
 """Modules whose functions aren't helpers: an error inside their source would only confuse."""
@@ -72,6 +73,10 @@ def definition(cx: Context, function: FunctionType) -> ast.FunctionDef | ast.Lam
     except source.NoSourceError as error:
         raise Refusal(OSError, str(error)) from None
     if isinstance(node, ast.AsyncFunctionDef) or inspect.isgeneratorfunction(function):
+        pauses = (inner for inner in ast.walk(node) if isinstance(inner, ast.Yield | ast.YieldFrom))
+        cx.b.location = locate(
+            next(pauses, node), function.__code__.co_filename, function.__name__, cx.b.location
+        )
         raise unsupported(f"{function.__name__}, which is a coroutine or a generator")
     if not function.__module__ or not function.__module__.startswith("lanewise."):
         guarded_attribute(cx, function, "__code__")
@@ -143,7 +148,9 @@ def _inline(
             f"recursion is not supported in a kernel: {' calls '.join(cycle)}",
             "Use a loop, with a stack in lw.private(...) if need be.",
         )
-    frame = Frame(cx, cx.place(node), name, function, liveness(node), nested and nested.parent)
+    frame = Frame(
+        cx, cx.place(node), name, function, liveness(node), nested.parent if nested else None
+    )
     result = frame.result = Junction(cx, STATELESS, f"the result of {name}")
 
     def body() -> None:
@@ -240,7 +247,9 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         names = ordered = list(kind._fields)
         defaults = kind._field_defaults
-    elif dataclasses.is_dataclass(kind) and operators.is_generated(kind.__init__):  # type: ignore[misc]
+    elif dataclasses.is_dataclass(kind) and operators.is_generated(
+        inspect.getattr_static(kind, "__init__")
+    ):
         fields = dataclasses.fields(kind)
         names = [field.name for field in fields]
         ordered = [field.name for field in fields if field.init and not field.kw_only]

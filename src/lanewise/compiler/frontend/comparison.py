@@ -6,7 +6,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend.arithmetic import mismatch, python_operator
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast
-from lanewise.compiler.frontend.promotion import promote
+from lanewise.compiler.frontend.promotion import FLOAT, INT, promote
 from lanewise.compiler.frontend.values import Number, boolean
 
 MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -22,12 +22,28 @@ def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
         name, x, y = MIRRORED[name], y, x
     if x.kind in "biu" and y.kind in "biu":
         return boolean(_integers(cx, name, x, y), weak)
+    if {x.type, y.type} == {INT, FLOAT}:
+        return boolean(_exactly(cx, name, x, y))
     type = promote(x.type, y.type)
     pairs = zip(cast(cx, x, type).parts, cast(cx, y, type).parts, strict=True)
     result, *imaginary = (cx.b.binary(name, p, q) for p, q in pairs)
     if imaginary:
         result = cx.b.binary("and" if name == "eq" else "or", result, imaginary[0])
     return boolean(result, weak)
+
+
+def _exactly(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
+    """Python compares its int with its float as they are, though the int may round to the float."""
+    b, (p, q) = cx.b, (cast(cx, n, FLOAT).value for n in (x, y))
+    rounded = b.binary(name, p, q)
+    whole = x if x.type == INT else y
+    if any(n.known is not None and not abs(n.known) >= 2**53 for n in (x, y)):
+        return rounded
+    if whole.known is not None and not -(2**63) <= whole.known < 2**63:
+        return rounded
+    exact = b.binary(name, cast(cx, x, INT).value, cast(cx, y, INT).value)
+    beyond = python_operator(name)(*((0, 1) if whole is x else (1, 0)))
+    return b.select(b.eq(p, q), b.select(b.eq(p, 2.0**63), beyond, exact), rounded)
 
 
 def _integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:

@@ -176,7 +176,7 @@ def named(conflict: Conflict, role: str) -> Refusal:
 def pick(cx: Context, place: ir.Value, options: Sequence[Value], role: str) -> Value:
     """`options[place]`, where the place is known to be in range."""
     if isinstance(place, ir.Const):
-        return options[place.value]
+        return options[int(place.value)]
     form = common(options, role)
     columns = zip(*[parts(cx, option, form) for option in options], strict=True)
     return rebuild(form, (operands.pick(cx, place, column) for column in columns))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from dataclasses import replace
 from types import FunctionType
 
@@ -16,7 +17,7 @@ from lanewise.compiler.frontend.liveness import Liveness
 from lanewise.compiler.frontend.promotion import name_of, promote
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import UNASSIGNED, Conflict, Maybe, Number, Tuple, Value
-from lanewise.compiler.locations import Location
+from lanewise.compiler.locations import Location, locate
 
 _OURS = "lanewise.compiler."
 
@@ -53,8 +54,7 @@ class Frame:
     def locate(self, node: ast.stmt | ast.expr | ast.pattern) -> Location | None:
         if self._is_hidden:
             return self.caller
-        start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
-        return Location(self._filename, self.name, *start, end[0] or 0, end[1] or 0, self.caller)
+        return locate(node, self._filename, self.name, self.caller)
 
     def state(self, node: ast.AST) -> State:
         return State(self.variables, self.liveness.assigned(node), self.liveness.live_after(node))
@@ -107,14 +107,12 @@ class Frame:
             cx.outdated = True
             cx.lessons.warnings.pop(key, None)
             if before.weak and type.dtype.itemsize <= 2 and type.dtype.kind != "b":
-                cx.lessons.warnings[key] = (
-                    cx.b.location,
-                    (
-                        f"`{name}` starts as a Python {name_of(before)} but becomes {name_of(type)} "
-                        "here, which overflows early. Start it in the type that you want, "
-                        f"such as np.{'int32' if type.dtype.kind in 'iu' else 'float32'}(...)"
-                    ),
+                wider = "int32" if type.dtype.kind in "iu" else "float32"
+                advice = (
+                    f"`{name}` starts as a Python {name_of(before)} but becomes {name_of(type)} "
+                    f"here, which overflows early. Start it as np.{wider}(...) if that isn't meant"
                 )
+                cx.lessons.warnings[key] = cx.b.location, advice
         return convert(cx, value, type)
 
     def _outer(self, name: str) -> object:
@@ -130,7 +128,7 @@ class Frame:
             return found
         if self._is_hidden and name in function.__globals__:
             return function.__globals__[name]
-        for namespace in (function.__globals__, function.__builtins__):
+        for namespace in (function.__globals__, vars(builtins)):
             if (found := guarded_lookup(cx, namespace, name)) is not guards.MISSING:
                 return found
         raise Refusal(NameError, f"name '{name}' is not defined")

@@ -6,6 +6,7 @@ import enum
 import inspect
 from functools import reduce
 from types import FunctionType
+from typing import Any
 
 import numpy as np
 
@@ -48,9 +49,9 @@ def special_method(cx: Context, value: Value, name: str) -> Method | None:
     return Method(Static(guarded_attribute(cx, kind, f"__{name}__")), (value,))
 
 
-def is_generated(function: FunctionType) -> bool:
+def is_generated(function: Any) -> bool:
     """Whether `dataclass` or `namedtuple` wrote it."""
-    return function.__code__.co_filename == "<string>"
+    return isinstance(function, FunctionType) and function.__code__.co_filename == "<string>"
 
 
 def _is_ours(function: FunctionType) -> bool:

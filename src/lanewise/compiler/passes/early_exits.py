@@ -127,6 +127,7 @@ class Cutter:
             elif isinstance(statement, ir.Block):
                 self.block(statement, waiting)
             else:
+                assert isinstance(statement, ir.Loop)
                 self.loop(statement, waiting)
         regions.close()
 
@@ -180,7 +181,7 @@ class Cutter:
         if divergent:
             self.regions.rejoin(self.regions.waiting[block])
 
-    def loop(self, loop: Statement, waiting: bool) -> None:
+    def loop(self, loop: ir.Loop, waiting: bool) -> None:
         b, active, body = self.builder, self.regions.active, loop.bodies[0]
         self.regions.close()
         exits = ir.operations(body, "exit")
@@ -193,11 +194,11 @@ class Cutter:
                 elif waiting or returns:
                     with b.when(b.invert(self.scope.vote(b, active))):
                         b.exit(over)
-                else:
+                elif loop.turns is None or loop.turns > _IDLE_ROUNDS:
                     count = b.get(rounds)
                     b.set(rounds, b.add(count, 1))
                     with b.when(b.eq(b.and_(count, _IDLE_ROUNDS), _IDLE_ROUNDS)):  # noqa: SIM117
                         with b.when(b.invert(self.scope.vote(b, active))):
                             b.exit(self.kernel.root)
                 self.body(body, waiting)
-            b.body.append(ir.Loop(out))
+            b.body.append(ir.Loop(out, loop.turns))

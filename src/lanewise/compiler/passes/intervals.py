@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import TypeAlias
 
 from lanewise.compiler import code, ir
@@ -22,7 +23,13 @@ _INPUTS: dict[str | Source, Interval] = {
     Source.EXTENT: (1, code.MAX_EXTENT),
     Source.SHARED_BYTES: (0, code.MAX_EXTENT),
 }
-_CORNERS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "min": min, "max": max}
+_CORNERS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "min": min,
+    "max": max,
+}
 
 
 def of_input(value: ir.Input) -> Interval:

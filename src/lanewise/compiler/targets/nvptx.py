@@ -21,7 +21,12 @@ TRIPLE = "nvptx64-nvidia-cuda"
 
 _CHIPS = {
     **dict.fromkeys((60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90), 80),
-    100: 86, 101: 86, 103: 88, 110: 90, 120: 87, 121: 88,
+    100: 86,
+    101: 86,
+    103: 88,
+    110: 90,
+    120: 87,
+    121: 88,
 }
 """The chips that LLVM knows, each with the oldest PTX that we ask for. CUDA 12.0 has PTX 8.0."""
 

@@ -30,6 +30,7 @@ _WEIGHTS = {None: "", True: ", !prof !0", False: ", !prof !1"}
 _METADATA = (
     '!0 = !{!"branch_weights", i32 2000, i32 1}',
     '!1 = !{!"branch_weights", i32 1, i32 2000}',
+    '!2 = !{!"llvm.loop.unroll.full"}',
 )
 
 
@@ -127,11 +128,11 @@ class Function:
             return self.emit(ir.PRIVATE, 0, f"alloca {llvm_type}{aligned}")
 
     def load(self, type: ir.Type, pointer: Operand, lanes: int = 0, alignment: int = 0) -> Operand:
-        aligned = f", align {alignment}" if alignment else ""
-        return self.emit(type, lanes, f"load {self.module.type(type, lanes)}, {pointer}{aligned}")
+        loaded = self.module.type(type, lanes)
+        return self.emit(type, lanes, f"load {loaded}, {pointer}, align {alignment or type.size}")
 
     def store(self, value: Operand, pointer: Operand, alignment: int = 0) -> None:
-        self.do(f"store {value}, {pointer}" + (f", align {alignment}" if alignment else ""))
+        self.do(f"store {value}, {pointer}, align {alignment or value.type.size}")
 
     def offset(self, pointer: Operand, offset: Operand | int) -> Operand:
         if isinstance(offset, int):
@@ -171,6 +172,14 @@ class Function:
         if self._block:
             self.terminate(f"br label %{label}")
 
+    def repeat(self, top: str, unroll: bool) -> None:
+        """Jump back to a loop's top."""
+        if unroll and self._block:
+            name = f"!{len(_METADATA) + len(self.module.items)}"
+            self.module.items[name] = f"{name} = distinct !{{{name}, !2}}"
+            self.terminate(f"br label %{top}, !llvm.loop {name}")
+        self.jump(top)
+
     def branch(self, condition: Operand, yes: str, no: str, likely: bool | None = None) -> None:
         self.terminate(f"br {condition}, label %{yes}, label %{no}{_WEIGHTS[likely]}")
 
@@ -198,7 +207,7 @@ class Function:
             return then() if condition == TRUE else otherwise()
         labels, end = (self.label(), self.label()), self.label()
         self.branch(condition, *labels, likely)
-        arrivals = []
+        arrivals: list[str] = []
         for label, build in zip(labels, (then, otherwise), strict=True):
             self.start(label)
             result = build()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache, partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,10 +28,10 @@ __all__ = ["find", "member_of"]
 
 def find(thing: object) -> Handler | None:
     if isinstance(thing, type) and issubclass(thing, np.generic):
-        return _converter(thing)
+        return _converter(cast(Any, thing))
     return HANDLERS.get(id(thing))
 
 
 @cache
-def _converter(kind: type) -> Handler:
+def _converter(kind: Any) -> Handler:
     return partial(scalars.to_numpy_type, kind)

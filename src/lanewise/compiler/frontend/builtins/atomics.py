@@ -17,8 +17,13 @@ from lanewise.compiler.frontend.values import Array, Number, Value
 from lanewise.language import atomic
 
 _KINDS = {
-    "add": "iufc", "sub": "iufc", "min": "biuf", "max": "biuf",
-    "and_": "biu", "or_": "biu", "xor": "biu",
+    "add": "iufc",
+    "sub": "iufc",
+    "min": "biuf",
+    "max": "biuf",
+    "and_": "biu",
+    "or_": "biu",
+    "xor": "biu",
     **dict.fromkeys(("exchange", "compare_exchange", "load", "store"), "biuf"),
 }
 """The kinds of element that each takes."""

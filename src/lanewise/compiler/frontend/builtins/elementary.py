@@ -24,7 +24,10 @@ UNARY = (
 
 _ON_HOST: dict[str, Callable[..., Any]] = {
     **{name: getattr(math, name) for name in (*UNARY, "atan2", "hypot", "pow", "fmod", "erf")},
-    "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "rint": np.rint,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "rint": np.rint,
     "copysign": math.copysign,
 }
 

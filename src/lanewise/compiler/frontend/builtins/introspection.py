@@ -31,7 +31,11 @@ from lanewise.compiler.frontend.values import (
 )
 
 _KINDS: dict[type, type] = {
-    Function: FunctionType, Method: FunctionType, Range: range, Slice: slice, Text: str
+    Function: FunctionType,
+    Method: FunctionType,
+    Range: range,
+    Slice: slice,
+    Text: str,
 }
 
 

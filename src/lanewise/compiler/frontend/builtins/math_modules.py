@@ -67,7 +67,7 @@ def _classify_complex(name: str, cx: Context, z: Value, /) -> Value:
 
 
 def _scale(factor: float, cx: Context, x: Value, /) -> Value:
-    return arithmetic.binary(cx, "mul", *_floats(cx, x), literal(FLOAT, factor))
+    return arithmetic.binary(cx, "mul", _floats(cx, x)[0], literal(FLOAT, factor))
 
 
 def _of_complex(function: Callable[..., Any], cx: Context, z: Value, /) -> Number:
@@ -82,7 +82,7 @@ def _of_integers(name: str, count: int, cx: Context, *values: Value) -> Value:
         cast(cx, operands.whole_number(cx, x, f"an argument of {name}"), INT) for x in values
     ]
     if not count:
-        first = elementary.absolute(cx, numbers[0])
+        first: Value = elementary.absolute(cx, numbers[0])
         return reduce(partial(cx.call, getattr(prelude, name)), numbers[1:], first)
     if len(numbers) != count:
         raise Refusal(TypeError, f"math.{name}() takes {count} arguments in a kernel")

@@ -30,14 +30,27 @@ from lanewise.compiler.frontend.registry import builtin, method
 from lanewise.compiler.frontend.values import NONE, Number, Static, Tuple, Value, boolean, is_none
 
 _OPERATORS = {
-    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow",
-    "floor_divide": "floordiv", "remainder": "mod", "float_power": "pow",
-    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
-    "left_shift": "lshift", "right_shift": "rshift",
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "truediv",
+    "power": "pow",
+    "floor_divide": "floordiv",
+    "remainder": "mod",
+    "float_power": "pow",
+    "bitwise_and": "and",
+    "bitwise_or": "or",
+    "bitwise_xor": "xor",
+    "left_shift": "lshift",
+    "right_shift": "rshift",
 }
 _COMPARISONS = {
-    "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le",
-    "greater": "gt", "greater_equal": "ge",
+    "equal": "eq",
+    "not_equal": "ne",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
 }
 
 

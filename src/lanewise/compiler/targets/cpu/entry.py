@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import reduce
+from functools import partial, reduce
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Parameter, Scratch, Source
@@ -150,14 +150,14 @@ class _Launch:
         in_one_row = f.op("le", f.op("add", firsts[0], f.lanes), sizes[0])
         holds = f.op("or", in_one_row, f.op("eq", rows, 1))
         flat = f.op("add", f.cast(self._item, ir.U32), f.iota(ir.U32))
+
+        def across_rows(axis: int) -> Operand:
+            return f.cast(self._split(flat, sizes)[axis], I64)
+
         for axis, first in enumerate(firsts):
             line = Line(first, int(axis == 0), holds)
-            vector = f.either(
-                holds,
-                lambda line=line: lines.at(f, line, f.iota(I64)),
-                lambda axis=axis: f.cast(self._split(flat, sizes)[axis], I64),
-                likely=True,
-            )
+            along = partial(lines.at, f, line, f.iota(I64))
+            vector = f.either(holds, along, partial(across_rows, axis), likely=True)
             self._places["local_id", axis] = line, vector
         self._places["lane", f.lanes] = Line(f.constant(I64, 0), 1), None
         self._places["subgroup_id", f.lanes] = Line(f.op("quot", self._item, f.lanes)), None
@@ -239,7 +239,7 @@ class _Launch:
         f, name, attr = self.f, value.name, value.attr
         match name:
             case "parameter":
-                found = self.parameter(*attr, type=value.type)
+                found = self.parameter(attr.source, attr.leaf, attr.axis, value.type)
             case "group_size" | "num_groups":
                 source = Source.GROUP_SIZE if name == "group_size" else Source.GROUPS
                 found = self.parameter(source, axis=attr)

@@ -127,7 +127,9 @@ class Vectors(Instructions):
             pieces.append(self.call(variant, type, *parts, lanes=width, attributes=PURE))
         while len(pieces) > 1:
             order = list(range(2 * pieces[0].lanes))
-            pieces = [self.shuffle(*pieces[k : k + 2], order) for k in range(0, len(pieces), 2)]
+            pieces = [
+                self.shuffle(a, b, order) for a, b in zip(pieces[::2], pieces[1::2], strict=True)
+            ]
         return pieces[0]
 
     def cast(self, value: Operand, type: Type) -> Operand:
