@@ -42,6 +42,8 @@ def wrapped(value):
 def binary(name, a, b):
     if bfloat16 in (type(a), type(b)):
         a, b = promoted(a, b)
+    if type(a) is complex and type(b) is np.float64:
+        a = np.complex128(a)  # Python's complex would take it for a float, before NumPy is asked
     integers = letter(type(a)) in "biu" and letter(type(b)) in "biu"
     weak = type(a) in WEAK and type(b) in WEAK
     if weak and not integers and name in ("Div", "FloorDiv", "Mod", "Pow"):
@@ -102,7 +104,7 @@ class Departing(ast.NodeTransformer):
     def visit_AugAssign(self, node):
         old = ast.parse(ast.unparse(node.target), mode="eval").body
         value = self.through("binary", operator_name(node.op), old, node.value)
-        return ast.Assign([node.target], value)
+        return ast.Assign([self.visit(node.target)], value)
 
     def visit_UnaryOp(self, node):
         return ast.Call(ast.Name("wrapped", ast.Load()), [self.generic_visit(node)], [])

@@ -112,7 +112,7 @@ def check_expressions(expressions, operands, *, ulps=0, options=None, names=None
     faults = []
     for slot, text in enumerate(expressions):
         wrong = [
-            f"{text} with {rows[i]} gave {actual!r} ({name(type(actual))}), not {expected[slot][i]!r}"
+            f"{text} with {rows[i]} gave {shown(actual)}, not {shown(expected[slot][i])}"
             for i in np.flatnonzero(~raises[slot])
             if not agree(actual := recorded(results, slot, i), expected[slot][i], ulps)
         ]
@@ -127,6 +127,10 @@ def check_expressions(expressions, operands, *, ulps=0, options=None, names=None
                 launch(arrays, wanted, results)
                 pytest.fail(f"{text} raised no {error.__name__}")
             assert failure_count(caught.value) == wanted.sum(), text
+
+
+def shown(value):
+    return f"{value} ({name(type(value))})"
 
 
 def evaluate(text, rows, names):

@@ -1,7 +1,7 @@
 """What a kernel accepts beside arrays, and the same kinds of value as locals."""
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -138,7 +138,7 @@ def test_dataclasses_with_operators():
             f = f * t + 2 * t
         f += t
         if f < t:
-            f = -f
+            f = replace(-f, slope=f.slope + 1)
         return f.value, f.slope, f == t
 
     check_function(differentiate, X, Y)

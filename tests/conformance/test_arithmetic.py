@@ -46,6 +46,11 @@ def test_integers_beside_constants(kind):
     check_expressions(expressions, {"a": edges(kind)}, ulps=1)
 
 
+def test_a_python_int_wraps_beside_a_constant_of_more_than_64_bits():
+    expressions = ["a + 2**64", "a * 0x9E3779B97F4A7C15", "a < 2**64", "a == -(2**70)"]
+    check_expressions(expressions, {"a": edges(int)})
+
+
 def test_a_constant_beside_a_uint64_has_its_whole_range():
     expressions = ["a * 0x9E3779B97F4A7C15", "a & 0xFFFFFFFFFFFFFFFF", "a >= 0x8000000000000000"]
     check_expressions(expressions, {"a": edges(np.uint64)})

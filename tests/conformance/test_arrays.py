@@ -256,3 +256,26 @@ def test_a_private_stack_in_a_divergent_loop():
         return count
 
     check_function(leaves, RNG.integers(0, 11, 75))
+
+
+def test_methods_that_give_views():
+    def views(block):
+        flat = block.ravel()
+        return (
+            *(flat[7], block.reshape(-1, 2)[4, 1], flat.reshape((2, 6))[1, 0], flat[3:4].item()),
+            *(block.transpose(1, 0)[3, 2], block.view(np.uint8)[1, 4], block.view(np.int64)[2, 1]),
+        )
+
+    check_function(views, numbered(33, 3, 4))
+
+
+def test_methods_that_reduce_or_fill():
+    def summarise(blocks, out):
+        i = lw.index()
+        block = blocks[i]
+        out[i, :4] = block.sum(), block.min(), np.max(block), block[0].prod()
+        out[i, 4:] = block.any(), np.all(block), np.dot(block[0], block[1])
+        block[1].fill(i)
+
+    blocks = RNG.integers(-2, 120, (45, 2, 3), np.int8)
+    check_kernel(summarise, 45, blocks, np.zeros((45, 7), np.int64))

@@ -1,5 +1,7 @@
 """Python's built-in functions."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -79,3 +81,13 @@ def test_isinstance_is_decided_while_compiling():
         for kind in ("int", "float", "np.floating", "np.integer", "(bool, np.bool_)", "tuple")
     ]
     check_expressions(expressions, {"a": [np.float32(1)], "n": [np.int8(1)]})
+
+
+def test_built_ins_that_take_functions():
+    expressions = [
+        *("sum(map(abs, (a, b)))", "sum(map(lambda x, y: x * y, range(a), range(b, 9)))"),
+        *("reduce(lambda x, y: x * 3 + y, range(a), b)", "max(a, b, key=abs)"),
+        *("min(range(a), key=lambda k: (k - b) ** 2, default=-1)", "[x * x for x in (a, b)][1]"),
+    ]
+    operands = {"a": spread(int, -3, 9), "b": spread(int, -3, 9, seed=1)}
+    check_expressions(expressions, operands, names={"reduce": functools.reduce})

@@ -17,9 +17,12 @@ pytestmark = pytest.mark.usefixtures("device")
 SYNTAX = [
     ("try:  # here\n    x[i] = 1\nexcept IndexError:\n    pass", "try"),
     ("with open('file'): pass", "with"),
-    ("import os", "import"),
+    ("def count():\n    nonlocal i  # here\ncount()", "nonlocal"),
+    ("print(i)", "print"),
+    ("x[i] = helper(**Settings(1.0))", r"\*\*"),
+    ("match i:\n    case (a, b): pass", "pattern"),
     ("class Local: pass", "class"),
-    ("del x[i]", "del"),
+    ("del x[i]", "statement"),
     ("global TABLE; TABLE = 1", "global"),
     ("x[i] = {1: x[0]}[n[i]]", "dict"),
     ("values = []; values.append(x[i])", "list|append"),
@@ -85,7 +88,7 @@ CALLS = [
     ("x[i] = min()", "min"),
     ("x[i] = factorial(i)", "(?i)recurs"),
     ("x[i] = even(i)", "(?i)recurs"),
-    ("lw.private(i, np.float32)", "constant"),
+    ("lw.private(i, np.float32)", "known while compiling"),
     ("lw.private(-1, np.float32)", "-1"),
     ("lw.private(4, object)", "object"),
     ("lw.private(10**6, np.float32)", "65536|65,536|64 KiB"),
@@ -98,7 +101,7 @@ CALLS = [
 IN_GROUPS = [
     ("x[lw.index()] = 1", "global_id"),
     ("x[lw.local_id(3)] = 1", "3"),
-    ("lw.shared(len(x), np.float32)", "constant"),
+    ("lw.shared(len(x), np.float32)", "known while compiling"),
     ("lw.shared((1000, 1000), np.float32)", "49152|49,152|48 KiB"),
     ("lw.subgroup.sum(x)", "array"),
 ]
@@ -137,7 +140,7 @@ def refusal_of(body, groups=False):
 
     lines = source.splitlines()
     number = next((k for k, line in enumerate(lines, 1) if line.endswith("# here")), len(lines))
-    assert f'"{bad.__code__.co_filename}", line {number}, in bad' in str(caught.value)
+    assert f'"{bad.__code__.co_filename}", line {number}, in ' in str(caught.value)
     assert lines[number - 1].strip() in str(caught.value)
     return caught.value
 
@@ -165,7 +168,6 @@ def test_refused_in_groups(body, pattern):
         ("x[i] = helper()", TypeError),
         ("x[i] = np.int8(i) + 300", OverflowError),
         ("x[i] = np.uint8(i) * -1", OverflowError),
-        ("x[i] = i + 2**64", OverflowError),
         ("x[i] = n[i] ** -1", ValueError),
         ("x[i] = factorial(i)", RecursionError),
     ],

@@ -122,6 +122,7 @@ def test_enums_and_attributes():
         *("phase(k) is Phase.GAS", "phase(k) == Phase.SOLID", "phase(k) != phase(k + 1)"),
         *("phase(k) in (Phase.SOLID, Phase.GAS)", "k == Level.HIGH", "k * Level.HIGH"),
         *("Level.LOW.value + k", "(Level.LOW if k < 0 else Level.HIGH) + 1", "int(Level.HIGH)"),
+        *("Level(k) is Level.HIGH", "Level(k).value"),
         *("k * UNITS.metre", "UNITS.steps[k % 2]", "k * Physics.GRAVITY"),
         *("k ** SETTINGS['order']", "k if SETTINGS['mode'] == 'fast' else -k"),
     ]

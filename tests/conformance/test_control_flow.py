@@ -260,3 +260,19 @@ def test_a_loop_reads_what_its_earlier_turns_wrote():
                 k -= 1
 
     check_kernel(sort, 29, A.reshape(29, 7).copy())
+
+
+def test_match():
+    def describe(a, b):
+        match a:
+            case 0:
+                kind = 10
+            case 1 | -1 | 5:
+                kind = 20
+            case other if other > b:
+                kind = other * 100
+            case _:
+                kind = -1
+        return kind
+
+    check_function(describe, A, B)

@@ -41,6 +41,7 @@ def check_generated(random, in_groups, device, show=note):
 
     kernel = lw.kernel(define(source).generated)
     launch = kernel[groups, size] if in_groups else kernel.over(groups * size)
+    raised = None
     try:
         launch(tuple(map(lw.asarray, inputs)), turns, *outputs)
         lw.synchronize()
@@ -49,10 +50,9 @@ def check_generated(random, in_groups, device, show=note):
             reject()
         raise
     except lockstep.FAILURES as error:
-        assert type(error) in map(type, failures)
-        assert failure_count(error) == len(failures)
-    else:
-        assert not failures
+        raised = error
+    assert (failure_count(raised) if raised else 0) == len(failures), (raised, failures)
+    assert not raised or type(raised) in map(type, failures)
     for output, wanted in zip(outputs, expected, strict=True):
         np.testing.assert_array_equal(output.numpy(), wanted)
 

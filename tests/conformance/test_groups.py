@@ -79,14 +79,16 @@ def test_groups_of_several_axes(size):
 
 
 def test_values_of_every_type_outlive_a_barrier_and_pass_through_shared_memory():
+    def pass_on(array, me):
+        tile, mine = lw.shared(21, array.dtype), array[0, me]
+        tile[me] = mine
+        lw.barrier()
+        array[1, me], array[2, me] = mine, tile[me - 1]
+
     @lw.kernel
     def exchange(arrays):
-        me = lw.local_id()
         for array in arrays:
-            tile, mine = lw.shared(21, array.dtype), array[0, me]
-            tile[me] = mine
-            lw.barrier()
-            array[1, me], array[2, me] = mine, tile[me - 1]
+            pass_on(array, lw.local_id())
 
     arrays = tuple(np.array([drawn(kind, 21)] * 3, kind) for kind in STRONG)
     for array in arrays:

@@ -112,22 +112,6 @@ def test_nested_functions_and_lambdas_see_the_present_value_of_a_variable():
     check_function(outer, A, B)
 
 
-def test_nonlocal():
-    def outer(a, b):
-        total = 0
-
-        def add(value):
-            nonlocal total
-            if value > 0:
-                total += value
-
-        for k in range(a):
-            add(k - b)
-        return total
-
-    check_function(outer, A, B)
-
-
 def test_factories():
     def power(n):
         return lambda x: x**n

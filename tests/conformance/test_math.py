@@ -46,7 +46,7 @@ def test_special_functions(kind):
 
 @pytest.mark.parametrize("kind", REALS, ids=name)
 def test_math_of_two_numbers(kind):
-    functions = {"atan2": "arctan2", "hypot": "hypot", "pow": "power", "fmod": "fmod"}
+    functions = {"atan2": "arctan2", "hypot": "hypot", "pow": "float_power", "fmod": "fmod"}
     wide = "np.float64(a), np.float64(b)"
     result = result_of_math(kind)
     expressions = {f"math.{f}(a, b)": f"{result}(np.{g}({wide}))" for f, g in functions.items()}
@@ -158,3 +158,8 @@ def test_classifying_complex_numbers():
     functions = "isnan", "isinf", "isfinite"
     expressions = [f"{module}.{f}(a)" for module in ("cmath", "np") for f in functions]
     check_expressions([*expressions, "abs(a)"], {"a": values})
+
+
+def test_counting_functions():
+    expressions = ["math.factorial(a)", "math.comb(a, b)", "math.perm(a, b)"]
+    check_expressions(expressions, {"a": spread(int, -2, 20), "b": spread(int, -2, 20, seed=1)})

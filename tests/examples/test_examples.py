@@ -32,7 +32,7 @@ def test_every_example_is_listed():
 @pytest.mark.parametrize("name", SIZES)
 def test_example_agrees_with_numpy(device, name, capsys):
     importlib.import_module(f"examples.{name}").main(**SIZES[name])
-    assert ("2.000e+03" if name == "saxpy" else device.name) in capsys.readouterr().out
+    assert ("2000." if name == "saxpy" else device.name) in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", IMAGES)

@@ -101,7 +101,7 @@ def restored(result: Array, shape: tuple[int, ...], order: tuple[int, ...]) -> A
 
 
 def addition(dtype: np.dtype[Any], zero: float) -> Operation:
-    wide = np.dtype(np.int64) if dtype.kind == "b" else accumulator(dtype)
+    wide = accumulator(np.dtype(np.int64) if dtype.kind == "b" else dtype)
     return Operation(add, wide.type(complex(zero, zero) if wide.kind == "c" else zero), dtype)
 
 
