@@ -58,34 +58,36 @@ Arguments::Arguments(nb::handle fields) : fields_(fields) {
     key_.reserve(160);
 }
 
-void Arguments::add_identity(void* object) {
+inline void Arguments::add_identity(void* object) {
     add_word(reinterpret_cast<Word>(object));
-    if (pins) pins->append(nb::handle(static_cast<PyObject*>(object)));
+    if (pins) [[unlikely]]
+        pins->append(nb::handle(static_cast<PyObject*>(object)));
 }
 
-void Arguments::add_array(const Layout& layout, const Traits& traits, const View* view,
-                          bool writable) {
+inline void Arguments::add_array(const Layout& layout, const Traits& traits, const View* view,
+                                 bool writable) {
     add_identity(layout.dtype);
     add_word(layout.ndim << 16 | (traits.unit_axis + 1) << 8 | traits.alignment);
-    leaves.push_back({{layout.address}, layout.shape, layout.strides, view, writable});
+    leaves.emplace_back(layout, view, writable);
 }
 
-// Each entry of the key starts with the value's type, or with 0 before an identity.
+// Each entry of the key starts with the value's type, or with 1 for our arrays, or with 0
+// before an identity.
 bool Arguments::read(PyObject* value, bool constant, int depth) {
     PyTypeObject* type = Py_TYPE(value);
-    if (Leaf leaf; read_scalar(value, leaf.bits)) {
-        add_identity(type);
-        if (constant)
-            key_.insert(key_.end(), leaf.bits, leaf.bits + 2);
-        else
-            leaves.push_back(leaf);
-    } else if (!constant && (type->tp_base == view_type || type == view_type)) {
+    if (!constant && (type->tp_base == view_type || type == view_type)) {
         if (!nb::inst_ready(value)) return false;
         const View& view = *nb::inst_ptr<View>(value);
         if (device && !device.is(view.block->device)) return false;
         device = view.block->device;
-        add_identity(type);
+        add_word(1);
         add_array(view.layout, view.traits, &view, true);
+    } else if (Word bits[2] = {}; read_scalar(value, bits)) {
+        add_identity(type);
+        if (constant)
+            key_.insert(key_.end(), bits, bits + 2);
+        else
+            leaves.emplace_back(bits[0], bits[1]);
     } else if (!constant && type == ndarray_type) {
         Layout layout = numpy_layout(value);
         on_host = true;

@@ -6,7 +6,12 @@
 #include <string_view>
 
 struct Leaf {
-    Word bits[2] = {}; // a scalar's parts, or an array's address
+    Leaf(Word first, Word second) : bits{first, second} {}
+    Leaf(const Layout& layout, const View* view, bool writable)
+        : bits{layout.address}, shape(layout.shape), strides(layout.strides), view(view),
+          writable(writable) {}
+
+    Word bits[2]; // a scalar's parts, or an array's address
     const int64_t *shape = nullptr, *strides = nullptr;
     const View* view = nullptr; // none for a NumPy array
     bool writable = true;
@@ -20,11 +25,11 @@ public:
     // Adds one argument, or says that it is none for the fast path. An object of an unknown type
     // enters the key by its identity, so it is found only if Python called it a constant.
     bool read(PyObject* value, bool constant, int depth = 0);
-    void add_identity(void* object);
     void add_word(Word word) { key_.push_back(word); }
     std::string_view key() const { return {(const char*)key_.data(), key_.size() * sizeof(Word)}; }
 
 private:
+    void add_identity(void* object);
     void add_array(const Layout& layout, const Traits& traits, const View* view, bool writable);
 
     std::byte buffer_[8192]; // spares the usual launch any allocation

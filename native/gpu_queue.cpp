@@ -9,7 +9,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int not_ready = 600;
+constexpr int invalid_context = 201, invalid_handle = 400, not_ready = 600;
 
 template <class... Parameters> struct Call {
     Call(const nb::dict& addresses, const char* name)
@@ -37,7 +37,7 @@ public:
 
 private:
     int push(Command& command) noexcept override {
-        return in_context([&] {
+        return in_context(command.kind == Kind::Launch, [&] {
             const Word* w = command.words.data();
             switch (command.kind) {
             case Kind::Launch: return command.over ? cover(command) : launch(command);
@@ -54,7 +54,7 @@ private:
 
     // Polls, since the driver's own waits can't be interrupted.
     int await(Word event, Clock::duration patience, bool fresh) noexcept override {
-        return in_context([&]() -> int {
+        return in_context(true, [&]() -> int {
             for (auto deadline = Clock::now() + patience;;) {
                 int status = event ? query_event_(event) : query_stream_(stream_);
                 if (status != not_ready) return status;
@@ -64,10 +64,17 @@ private:
         });
     }
 
-    template <class Work> int in_context(Work work) {
+    // Pushing and popping the context is a twentieth of a launch. Where the thread has none, a
+    // driver can take it from the stream, so the calls that are `frequent` try that first.
+    template <class Work> int in_context(bool frequent, Work work) {
         Word current = 0;
         if (int status = get_context_(&current)) return status;
         if (current == context_) return work();
+        if (frequent && !current && !needs_context_) {
+            int status = work();
+            if (status != invalid_context && status != invalid_handle) return status;
+            needs_context_ = true;
+        }
         if (int status = push_context_(context_)) return status;
         int status = work();
         pop_context_(&current);
@@ -108,6 +115,7 @@ private:
     nb::dict calls_;
     Word context_, stream_;
     Axes max_groups_;
+    std::atomic<bool> needs_context_ = false;
     Call<Word*> get_context_{calls_, "get_context"}, pop_context_{calls_, "pop_context"};
     Call<Word> push_context_{calls_, "push_context"};
     Call<Word, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Word, void**,

@@ -75,8 +75,7 @@ void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, n
     accesses.reserve(reads.size() + writes.size());
     for (bool write : {false, true})
         for (int leaf : write ? writes : reads)
-            if (const View* view = arguments.leaves[leaf].view)
-                accesses.push_back({view->block, view->use(write)});
+            if (const View* view = arguments.leaves[leaf].view) accesses.emplace_back(*view, write);
 
     stream.submit(command, accesses, self, arguments.on_host ? keep : nb::handle());
     if (arguments.on_host) call_python(stream.self.attr("synchronize"));

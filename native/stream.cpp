@@ -19,8 +19,8 @@ bool claim(Stream& stream) {
 Word submit_views(Stream& stream, Command& command, const std::vector<View*>& reads,
                   const std::vector<View*>& writes, nb::handle keep) {
     std::vector<Access> accesses;
-    for (View* view : reads) accesses.push_back({view->block, view->use(false)});
-    for (View* view : writes) accesses.push_back({view->block, view->use(true)});
+    for (View* view : reads) accesses.emplace_back(*view, false);
+    for (View* view : writes) accesses.emplace_back(*view, true);
     return stream.submit(command, accesses, nb::none(), keep);
 }
 

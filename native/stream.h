@@ -11,6 +11,9 @@
 #include <span>
 
 struct Access {
+    Access(const View& view, bool write)
+        : block(view.block), use{nullptr, 0, view.begin, view.end, write} {}
+
     Block* block;
     Use use;
 };

@@ -35,8 +35,17 @@ Stream* Block::hazard(const Use& use) const {
     return nullptr;
 }
 
-void Block::note(Use use) {
+void Block::note(const Use& latest) {
+    for (Use& old : uses) {
+        if (old.stream != latest.stream || old.write != latest.write || old.begin != latest.begin ||
+            old.end != latest.end)
+            continue;
+        old.number = latest.number;
+        old.inherited = false;
+        return;
+    }
     // Folding a stream's uses into one can only add waits, and it keeps the list short.
+    Use use = latest;
     bool fold = uses.size() >= max_uses;
     std::erase_if(uses, [&](const Use& old) {
         if (old.number <= old.stream->completed) return true;

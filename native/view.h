@@ -22,7 +22,7 @@ struct Block {
 
     // A stream that `use` has to wait for first, if there is one.
     Stream* hazard(const Use& use) const;
-    void note(Use use);
+    void note(const Use& use);
 };
 
 // Hands a block back to its free list when the last view of it is gone.
@@ -52,7 +52,6 @@ struct Traits {
 struct View {
     View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype);
     View(const View&) = delete;
-    Use use(bool write) const { return {nullptr, 0, begin, end, write}; }
 
     nb::object lease;
     nb::tuple shape, strides;
