@@ -38,8 +38,8 @@ class Parameters:
         except TypeError as error:
             count = len(args) + len(kwargs)
             message = (
-                f"{error}. It is {self._kernel}{self._bare}, which has {len(self.names)} "
-                f"parameters, and the call has {count} argument{'s' * (count != 1)}"
+                f"{error}. {self._kernel}{self._bare} takes {len(self.names)}, "
+                f"and the call has {count} argument{'s' * (count != 1)}"
             )
             raise refusal(LaunchError, TypeError, message) from None
         return values
