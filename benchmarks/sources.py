@@ -18,7 +18,7 @@ def imported(source: str) -> Iterator[Callable[[], SimpleNamespace]]:
 
         def load() -> SimpleNamespace:
             names = {"__name__": "generated", "__file__": str(path)}
-            exec(compile(source, path, "exec"), names)
+            exec(compile(source, path, "exec", dont_inherit=True), names)
             return SimpleNamespace(**names)
 
         yield load

@@ -5,7 +5,7 @@ import pytest
 
 import lanewise as lw
 from conformance.departures import cast
-from conformance.oracle import assert_same, check_expressions, quietly
+from conformance.oracle import assert_same, check_expressions, check_kernel, quietly
 from conformance.values import FLOATS, INTEGERS, STRONG, TYPES, edges, letter, name
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -105,3 +105,15 @@ def test_bit_casts(kind):
         f"lw.bitcast(lw.bitcast(a, np.int{bits}) ^ 1, a.dtype)",
     ]
     check_expressions(expressions, {"a": edges(kind)[:-1]})
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64], ids=name)
+def test_the_low_bits_of_a_computed_float_are_stored_as_bits(kind):
+    def truncate(x, outputs):
+        i = lw.index()
+        for out in outputs:
+            out[i] = lw.bitcast(x[i] + 1, unsigned).astype(out.dtype)
+
+    unsigned = np.dtype(f"u{np.dtype(kind).itemsize}")
+    outputs = tuple(np.zeros(40, dtype) for dtype in ("u1", "u2", "u4"))
+    check_kernel(truncate, 40, np.linspace(1, 99, 40, dtype=kind), outputs)

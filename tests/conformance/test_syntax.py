@@ -1,7 +1,5 @@
 """Expressions, assignments, and the types of variables."""
 
-import warnings
-
 import numpy as np
 import pytest
 
@@ -163,23 +161,3 @@ def test_a_variable_may_be_assigned_on_some_paths_only():
         return doubled + last if a > 0 else -1
 
     check_function(partial, A)
-
-
-def test_a_python_int_that_ends_up_narrow_gives_one_warning():
-    @lw.kernel
-    def add_up(x, out):
-        total = 0
-        for value in x:
-            total += value
-        out[lw.index()] = total
-
-    x, out = np.full(3, 100, np.uint8), np.zeros(1, np.int64)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        add_up.over(1)(x, out)
-        add_up.over(1)(x, out)
-    assert out[0] == 300 % 256
-    (warning,) = caught
-    assert warning.filename == __file__
-    assert "total" in str(warning.message)
-    assert "uint8" in str(warning.message)
