@@ -88,7 +88,7 @@ CALLS = [
     ("x[i] = min()", "min"),
     ("x[i] = factorial(i)", "(?i)recurs"),
     ("x[i] = even(i)", "(?i)recurs"),
-    ("lw.private(i, np.float32)", "known while compiling"),
+    ("lw.private(i, np.float32)", "constant"),
     ("lw.private(-1, np.float32)", "-1"),
     ("lw.private(4, object)", "object"),
     ("lw.private(10**6, np.float32)", "65536|65,536|64 KiB"),
@@ -101,7 +101,7 @@ CALLS = [
 IN_GROUPS = [
     ("x[lw.index()] = 1", "global_id"),
     ("x[lw.local_id(3)] = 1", "3"),
-    ("lw.shared(len(x), np.float32)", "known while compiling"),
+    ("lw.shared(len(x), np.float32)", "constant"),
     ("lw.shared((1000, 1000), np.float32)", "49152|49,152|48 KiB"),
     ("lw.subgroup.sum(x)", "array"),
 ]
@@ -168,6 +168,7 @@ def test_refused_in_groups(body, pattern):
         ("x[i] = helper()", TypeError),
         ("x[i] = np.int8(i) + 300", OverflowError),
         ("x[i] = np.uint8(i) * -1", OverflowError),
+        ("x[i] = i + 2**64", OverflowError),
         ("x[i] = n[i] ** -1", ValueError),
         ("x[i] = factorial(i)", RecursionError),
     ],
