@@ -8,7 +8,7 @@
 // Borrows its objects from the Python guard.
 class Guard {
 public:
-    enum Test { Lookup, Attribute, Items, Contents };
+    enum Test { Lookup, Attribute, Items, Contents, Code, Cell }; // the last two are attributes
 
     // The guard is a tuple that starts with its subject, and ends with what it expects.
     Guard(int test, const nb::tuple& guard, nb::handle missing)
@@ -16,6 +16,15 @@ public:
           key_(PyTuple_GET_ITEM(guard.ptr(), 1)),
           expected_(PyTuple_GET_ITEM(guard.ptr(), guard.size() - 1)) {
         if (test_ == Lookup && expected_ == missing.ptr()) expected_ = nullptr;
+        if (test_ == Lookup && PyDict_Check(subject_)) {
+            PyObject* key;
+            for (Py_ssize_t at = 0, next = 0; PyDict_Next(subject_, &next, &key, nullptr);
+                 at = next)
+                if (key == key_) place_ = at;
+        }
+        auto is = [&](const char* name) { return nb::handle(key_).equal(nb::str(name)); };
+        if (test_ == Attribute && PyFunction_Check(subject_) && is("__code__")) test_ = Code;
+        if (test_ == Attribute && PyCell_Check(subject_) && is("cell_contents")) test_ = Cell;
     }
 
     // Where this says no, Python looks again, so it may say so whenever it is in doubt.
@@ -28,8 +37,9 @@ public:
 private:
     bool compare() const {
         switch (test_) {
-        case Lookup:
-            return PyDict_Check(subject_) && PyDict_GetItemWithError(subject_, key_) == expected_;
+        case Lookup: return PyDict_Check(subject_) && look_up() == expected_;
+        case Code: return PyFunction_GET_CODE(subject_) == expected_;
+        case Cell: return PyCell_GET(subject_) == expected_;
         case Attribute: return nb::steal(PyObject_GetAttr(subject_, key_)).ptr() == expected_;
         case Items:
             return PyList_Check(subject_) &&
@@ -50,6 +60,15 @@ private:
                !std::memcmp(PyArray_DATA(array), PyBytes_AS_STRING(expected_), size);
     }
 
+    // An entry seldom moves, and a look at its old place costs a third of a search.
+    PyObject* look_up() const {
+        PyObject *key, *value;
+        Py_ssize_t place = place_;
+        if (place >= 0 && PyDict_Next(subject_, &place, &key, &value) && key == key_) return value;
+        return PyDict_GetItemWithError(subject_, key_);
+    }
+
     Test test_;
+    Py_ssize_t place_ = -1;
     PyObject *subject_, *key_, *expected_;
 };

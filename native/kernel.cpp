@@ -21,6 +21,7 @@ struct Kernel {
     std::vector<bool> constant; // for each parameter
     bool positional;            // whether all parameters are, so that a call needs no binding
     std::map<std::string, Plan*, std::less<>> plans{};
+    nb::handle last_launch{}; // `pins` holds it, under None
 };
 
 struct Launch {
@@ -64,25 +65,42 @@ bool read_groups(nb::handle groups, nb::handle group, Geometry& geometry) {
            count(geometry.extent) <= max_extent / count(geometry.group);
 }
 
+// Most loops ask for the same sizes again and again, and a launch never changes.
+nb::object sized(nb::handle self, Geometry& geometry) {
+    Kernel& kernel = *nb::inst_ptr<Kernel>(self);
+    if (kernel.last_launch && nb::inst_ptr<Launch>(kernel.last_launch)->geometry.is_like(geometry))
+        return nb::borrow(kernel.last_launch);
+    nb::object launch = nb::cast(Launch{nb::borrow(self), std::move(geometry)});
+    if (PyDict_SetItem(kernel.pins.ptr(), Py_None, launch.ptr())) throw nb::python_error();
+    kernel.last_launch = launch;
+    return launch;
+}
+
+int traverse_launch(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Launch>(self)->kernel.ptr());
+    return 0;
+}
+
 nb::object over(nb::pointer_and_handle<Kernel> kernel, nb::handle shape, nb::handle stream,
                 nb::handle device) {
     nb::handle self = kernel.h;
-    Launch launch{nb::borrow(self), {}};
-    if (stream.is_none() && device.is_none() && read_shape(shape, launch.geometry))
-        return nb::cast(std::move(launch));
+    Geometry geometry;
+    if (stream.is_none() && device.is_none() && read_shape(shape, geometry))
+        return sized(self, geometry);
     return call_python(self.attr("_over"), shape, stream, device);
 }
 
 PyObject* in_groups(PyObject* self, PyObject* key) {
     return slot([&]() -> nb::object {
         if (!nb::inst_ready(self)) throw std::logic_error("the kernel was never initialised");
-        Launch launch{nb::borrow(self), {}};
+        Geometry geometry;
         Py_ssize_t count = PyTuple_CheckExact(key) ? PyTuple_GET_SIZE(key) : 0;
         auto item = [&](int i) { return PyTuple_GET_ITEM(key, i); };
-        if (count >= 2 && count <= 4 && read_groups(item(0), item(1), launch.geometry) &&
+        if (count >= 2 && count <= 4 && read_groups(item(0), item(1), geometry) &&
             (count < 3 || item(2) == Py_None) &&
-            (count < 4 || read_size(item(3), launch.geometry.shared_bytes)))
-            return nb::cast(std::move(launch));
+            (count < 4 || read_size(item(3), geometry.shared_bytes)))
+            return sized(self, geometry);
         return call_python(nb::handle(self).attr("_in_groups"), key);
     });
 }
@@ -154,6 +172,7 @@ nb::object key_of(const Launch& launch, nb::tuple values, size_t leaves) {
 
 void forget(Kernel& kernel) {
     kernel.plans.clear();
+    kernel.last_launch = {};
     PyDict_Clear(kernel.pins.ptr());
 }
 
@@ -203,7 +222,8 @@ void bind_kernel(nb::module_& m) {
         .def("_remember", remember)
         .def("_forget", forget);
 
-    static PyType_Slot launch_slots[] = {{Py_tp_call, (void*)call}, {}};
+    static PyType_Slot launch_slots[] = {
+        {Py_tp_call, (void*)call}, {Py_tp_traverse, (void*)traverse_launch}, {}};
     nb::class_<Launch>(m, "Launch", nb::type_slots(launch_slots),
                        "A kernel and the size of a launch. Call it with the kernel's arguments.")
         .def("__init__", init_launch, "kernel"_a, "extent"_a, "group"_a.none(), "shared_bytes"_a,

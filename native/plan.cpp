@@ -59,7 +59,7 @@ bool Plan::accepts(const Geometry& geometry, const Arguments& arguments) const {
 void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, nb::handle keep) {
     if (std::ranges::count(geometry.extent, 0)) return;
     const Axes& group = geometry.group;
-    int64_t vectors = ceil_div(group[0], scratch[2]) * group[1] * group[2];
+    int64_t vectors = scratch[1] ? ceil_div(group[0], scratch[2]) * group[1] * group[2] : 0;
     Command command{Kind::Launch,
                     std::pmr::vector<Word>(parameters.size(), &arguments.arena),
                     &function,

@@ -9,6 +9,12 @@ struct Geometry {
     nb::object shape; // under `over`, an int or a tuple of ints
     Axes extent{1, 1, 1}, group{1, 1, 1};
     int64_t shared_bytes = 0;
+
+    // Above three axes, `extent` doesn't tell the whole shape.
+    bool is_like(const Geometry& other) const {
+        return rank == other.rank && rank <= 3 && extent == other.extent && group == other.group &&
+               shared_bytes == other.shared_bytes;
+    }
 };
 
 // The Python subclass owns the code and the module, and so all that the guards borrow.

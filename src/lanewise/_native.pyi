@@ -150,7 +150,7 @@ class Kernel:
         self,
         function: Callable[..., Any],
         fields: dict[type, tuple[str, ...]],
-        pins: dict[bytes, list[object]],
+        pins: dict[object, object],
         constant: Sequence[bool],
         positional: bool,
         /,

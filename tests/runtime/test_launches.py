@@ -52,6 +52,13 @@ def test_over_visits_each_index_once(device, shape):
     assert_array_equal(counts.numpy(), np.full(shape, 2))
 
 
+def test_shapes_that_differ_only_in_their_leading_axes_are_told_apart(device):
+    for shape in ((2, 3, 1, 4), (3, 2, 1, 4), (6, 1, 4), (6, 1, 1, 4)):
+        counts = lw.zeros(shape, np.uint8)
+        visit.over(shape)(counts)
+        assert_array_equal(counts.numpy(), np.ones(shape))
+
+
 def test_over_is_cut_where_a_grid_is_too_small(device):
     shape = (65_536 * 256 + 3, 1)
     counts = lw.zeros(shape, np.uint8)
@@ -172,6 +179,17 @@ def test_a_rebound_global_or_helper_takes_effect_at_the_next_launch(device, monk
             advance.over(1)(x)
             expected += step()
             assert x[0] == expected
+
+
+def test_a_global_that_is_deleted_and_defined_again_is_found(device, monkeypatch):
+    x = lw.zeros(1)
+    advance.over(1)(x)
+    monkeypatch.delitem(globals(), "STEP")
+    with pytest.raises(lw.CompileError, match="STEP"):
+        advance.over(1)(x)
+    monkeypatch.setitem(globals(), "STEP", 7)
+    advance.over(1)(x)
+    assert x[0] == 8
 
 
 def test_a_changed_closure_or_table_takes_effect_at_the_next_launch(device):

@@ -37,7 +37,7 @@ class Launcher(_native.Kernel):
         self._parameters = parameters
         self._plans: dict[tuple[Signature, Device], Plan] = {}
         self._dataclasses: dict[type, tuple[str, ...]] = {}
-        self._pins: dict[bytes, list[object]] = {}
+        self._pins: dict[object, object] = {}
         super().__init__(
             function, self._dataclasses, self._pins, parameters.constant, parameters.positional
         )
