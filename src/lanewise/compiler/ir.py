@@ -85,6 +85,9 @@ GLOBAL, SHARED, PRIVATE = (Type(space, "p", 64) for space in ("global", "shared"
 
 NUMBERS = {(t.kind, t.bits): t for t in (I8, I16, I32, I64, U8, U16, U32, U64, F32, F64)}
 
+EXACT = "exact"
+"""As the `attr` of float arithmetic: it must not be fused with other operations."""
+
 COLLECTIVES = frozenset({"barrier", "vote", "subgroup", "ballot", "shuffle"})
 EFFECTS = frozenset({"store", "atomic", "exit", "check", "barrier", "fence"})
 IMPURE = EFFECTS | COLLECTIVES | {"declare", "get", "set", "define", "load"}

@@ -23,6 +23,7 @@ from lanewise.compiler.passes.dead_code import remove_dead_code
 from lanewise.compiler.passes.ranges import use_ranges
 from lanewise.compiler.passes.simplify import simplify
 from lanewise.compiler.passes.tail_exits import remove_tail_exits
+from lanewise.compiler.passes.versioning import check_once
 from lanewise.compiler.signature import Options, Signature
 from lanewise.errors import CompileError
 
@@ -85,6 +86,7 @@ def _compile(function: FunctionType, signature: Signature, options: Options, nam
     warnings = list(cx.lessons.warnings.values())
     if target.is_gpu:
         warnings += advice.float64_in_loops(kernel, signature)
+        check_once(kernel)
     reads, writes = _accessed(kernel)
     target.lower(kernel)
     cut_at_barriers(kernel, cx.sites, checks=options.checks and not target.is_gpu)

@@ -67,10 +67,7 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
         return _power(cx, x, y, type)
     if name == "truediv" and x.type in (INT, BOOL) and y.type in (INT, BOOL):
         _check_divisor(cx, cast(cx, y, INT).value, "division by zero: {} / 0", x)
-    is_modular = name in _MODULAR and all(
-        -(2**63) <= (n.known or 0) < 2**64 for n in (x, y) if n.type == INT
-    )
-    change = cast if type == INT and is_modular else convert
+    change = cast if type == INT and name in _MODULAR else convert
     x, y = change(cx, x, type), change(cx, y, type)
     if x.kind == "c":
         return _complex(cx, name, x, y)
@@ -159,7 +156,8 @@ def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
         return through_prelude(
             cx, prelude.floor_divide if name == "floordiv" else prelude.mod, x, y
         )
-    result = cx.b.binary("div" if name == "truediv" else name, x.value, y.value)
+    operation, exact = "div" if name == "truediv" else name, ir.EXACT if is_half(x.dtype) else None
+    result = cx.b.op(operation, x.value.type, x.value, y.value, attr=exact)
     return Number(x.type, (rounded(cx.b, result, x.dtype),))
 
 
@@ -207,6 +205,9 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
         return through_prelude(cx, prelude.complex_power, x, y)
     if exponent == -1:
         return binary(cx, "truediv", literal(type, 1), x)
+    if x.known is not None and exponent is not None:
+        with np.errstate(all="ignore"):
+            return literal(type, x.dtype.type(x.known) ** x.dtype.type(exponent))
     b = cx.b
     if exponent == 0.5:
         root = b.unary("abs", b.math("sqrt", x.value))

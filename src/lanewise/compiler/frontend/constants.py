@@ -63,7 +63,7 @@ def python_value(value: Value, role: str) -> Any:
     if not is_constant(value):
         raise Refusal(
             TypeError,
-            f"{role} must be a constant, but this {value.describe()} isn't",
+            f"{role} must be a constant, known while compiling, but this {value.describe()} isn't",
             "Use a literal, a global, or a parameter that is annotated lw.Const[...].",
         )
     if isinstance(value, Tuple):

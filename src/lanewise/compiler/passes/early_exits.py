@@ -21,7 +21,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import FALSE, Builder, integer
+from lanewise.compiler.builder import FALSE, Builder
 from lanewise.compiler.ir import Body, Op, Statement, Value, Variable
 from lanewise.compiler.passes.regions import Regions
 from lanewise.compiler.passes.variance import Step, Variance
@@ -186,15 +186,16 @@ class Cutter:
         self.regions.close()
         exits = ir.operations(body, "exit")
         returns = any(op.attr is self.kernel.root and op in self.variance.partial for op in exits)
+        may_idle = self.regions.may_idle or any(ir.operations(body, "check"))
         with b.block() as over:
-            rounds = b.variable(integer(0))
+            rounds = b.variable(ir.Const(ir.U32, 0))
             with b.inside([]) as out:
                 if any(ir.operations(body, "vote")):
                     pass  # the whole group goes round together, by an earlier run of this pass
                 elif waiting or returns:
                     with b.when(b.invert(self.scope.vote(b, active))):
                         b.exit(over)
-                elif loop.turns is None or loop.turns > _IDLE_ROUNDS:
+                elif may_idle and (loop.turns is None or loop.turns > _IDLE_ROUNDS):
                     count = b.get(rounds)
                     b.set(rounds, b.add(count, 1))
                     with b.when(b.eq(b.and_(count, _IDLE_ROUNDS), _IDLE_ROUNDS)):  # noqa: SIM117

@@ -28,7 +28,7 @@ _DEPTH = 8
 
 
 def use_ranges(kernel: ir.Kernel) -> None:
-    analysis = _Analysis()
+    analysis = Analysis()
     analysis.body(kernel.body)
     for op, natural in analysis.natural.items():
         if natural:
@@ -40,7 +40,7 @@ NATURAL = "natural"
 """Marks a `floordiv` or a `mod` whose operands are not negative."""
 
 
-class _Analysis:
+class Analysis:
     def __init__(self) -> None:
         self.facts: dict[_Fact, Interval] = {}
         self.undo: list[tuple[_Fact, Interval | None]] = []

@@ -38,6 +38,8 @@ class Regions:
         builder.body.append(self._first)
         self.waiting: dict[ir.Block, Variable] = {}
         """For each block of the spine, the work-items that have left it and wait at its end."""
+        self.may_idle = False
+        """Whether a work-item may have become idle in the regions so far."""
         self.active = self.lasting(TRUE)
 
     def add(self, statement: Statement) -> None:
@@ -126,6 +128,7 @@ class Regions:
         if not leaving:
             b.body.append(ir.Block(body))
             return
+        self.may_idle = True
         b.set(self.active, FALSE)
         # One block for each place to wait at, nested, with the flag set as each is left.
         landings: dict[ir.Block, ir.Block] = {self._root: ir.Block([])}

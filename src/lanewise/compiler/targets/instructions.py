@@ -127,6 +127,9 @@ class Instructions(Function):
                 steps = ("fptrunc", "bitcast") if is_float else ("bitcast", "fpext")
                 middle = a._replace(llvm_type=half, text=self.named(f"{steps[0]} {a} to {half}"))
                 return self.convert(steps[1], middle, op.type)
+        if op.attr == ir.EXACT:
+            a, b = self._alike(*args)
+            return self.emit(a.type, a.lanes, f"f{name} {a}, {b.text}")
         if name in _ZEROS:
             return self.intrinsic(_ZEROS[name], a, FALSE)
         return self.intrinsic(_BITS[name], a) if name in _BITS else self.op(name, *args)
@@ -209,9 +212,9 @@ class Instructions(Function):
         # `llvm.fptosi.sat` does the same, but x86 runs it one lane at a time.
         least, greatest = type.bounds
         within = self.convert("fptosi" if type.kind == "i" else "fptoui", value, type)
-        low = self.select(self.op("eq", value, value), self.constant(type, least), 0)
-        below_top = self.select(self.op("lt", float(least), value), within, low)
-        return self.select(self.op("le", float(greatest + 1), value), greatest, below_top)
+        within = self.select(self.op("le", value, float(least)), least, within)
+        within = self.select(self.op("le", float(greatest + 1), value), greatest, within)
+        return self.select(self.op("ne", value, value), 0, within)
 
     def _alike(self, a: Given, b: Given) -> tuple[Operand, Operand]:
         type = a.type if isinstance(a, Operand) else b.type if isinstance(b, Operand) else ir.I64

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from lanewise.compiler import ir
+from lanewise.compiler.builder import Builder
 from lanewise.compiler.locations import compile_error
 from lanewise.compiler.passes.lowering import lower
 from lanewise.compiler.passes.regions import inline_regions
@@ -35,6 +37,8 @@ _OLD_PARAMETER_WORDS = 512
 
 _POINTERS = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
 _REGISTERS = {"local_id": "tid", "group_id": "ctaid", "group_size": "ntid", "num_groups": "nctaid"}
+_STORE = re.compile(r"^(\s*st\.[\w.:]*\.[bus](8|16|32)\s+\[[^\]]*\],) ([^;]*);", re.MULTILINE)
+_WIDTHS = {"rs": 16, "r": 32, "rd": 64}
 _FAST = ("sin", "cos", "tan", "exp", "log", "log2", "log10")
 """The float32 functions that libdevice has a quicker, rougher form of."""
 
@@ -60,7 +64,7 @@ class Nvptx:
         return isinstance(other, Nvptx) and other._chip <= self.capability
 
     def lower(self, kernel: ir.Kernel) -> None:
-        lower(kernel, {})
+        lower(kernel, {"lt": _above, "le": _above})
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
         inline_regions(kernel.body)
@@ -90,7 +94,7 @@ class Nvptx:
 
     def assembly(self, module: str) -> str:
         optimized, machine = self._optimize(module)
-        return str(machine.emit_assembly(optimized))
+        return _STORE.sub(_copy_before_store, machine.emit_assembly(optimized))
 
     def _optimize(self, text: str) -> tuple[Any, Any]:
         has_many_words = (
@@ -102,6 +106,37 @@ class Nvptx:
         libdevice.link(module, libdevice.needed(text), machine)
         llvm.optimize(module, machine, 2)
         return module, machine
+
+
+def _copy_before_store(store: re.Match[str]) -> str:
+    """Make a store of a register's low bits take them from a copy.
+
+    If a float instruction wrote the register, CUDA 13.0's PTX compiler converts its value to an
+    integer of the store's width, where it should keep its bits.
+    """
+    start, bits, values = store.groups()
+    copies: list[str] = []
+
+    def copied(register: re.Match[str]) -> str:
+        width = _WIDTHS[register[1]]
+        if width <= int(bits):
+            return register[0]
+        name = f"%low{len(copies)}"
+        copies.append(f".reg .b{width} {name}; mov.b{width} {name}, {register[0]};")
+        return name
+
+    values = re.sub(r"%(rs|rd|r)\d+", copied, values)
+    return f"\t{{ {' '.join(copies)} {start.strip()} {values}; }}" if copies else store[0]
+
+
+def _above(b: Builder, op: ir.Op) -> ir.Value:
+    """CUDA 13.0's PTX compiler takes `-1 < abs(x)` to be true, also for a NaN."""
+    low, high = op.args
+    is_size = isinstance(high, ir.Op) and high.name == "abs" and high.type.kind == "f"
+    if is_size and isinstance(low, ir.Const) and low.value < 0:
+        return b.eq(high, high)
+    b.body.append(op)
+    return op
 
 
 class _Emitter(Threads):

@@ -144,7 +144,7 @@ def _nextafter(cx: Context, x: Number, y: Number) -> Value:
     stepped = b.select(b.eq(rises, b.lt(0, x.value)), b.add(bits, 1), b.sub(bits, 1))
     from_zero = b.or_(b.and_(to_stored(b, y.value, x.dtype), 0x8000), 1)
     moved = from_stored(b, b.select(b.eq(x.value, 0), from_zero, stepped), x.dtype)
-    stays = b.select(b.eq(x.value, y.value), x.value, b.add(x.value, y.value))
+    stays = b.select(b.eq(x.value, y.value), y.value, b.add(x.value, y.value))
     return Number(x.type, (b.select(b.or_(rises, b.lt(y.value, x.value)), moved, stays),))
 
 
