@@ -40,7 +40,23 @@ class Apply(NamedTuple):
     arguments: tuple[Recipe, ...]
 
 
-Recipe: TypeAlias = Fixed | Word | Apply
+class Inner(NamedTuple):
+    """The failure is in a function that was called here. The next values are its site and its path.
+
+    A path has a digit for each function on the way, from the lowest bits up: 0 where the site is the
+    function's own, and else the place of a site in `calls`, from 1.
+    """
+
+    depth: int
+    """The calls that lead the function's locations, which are those of its first caller."""
+    calls: tuple[int, ...]
+
+    @property
+    def digit_bits(self) -> int:
+        return len(self.calls).bit_length()
+
+
+Recipe: TypeAlias = Fixed | Word | Apply | Inner
 
 
 class Site(NamedTuple):
@@ -66,6 +82,10 @@ class Sites:
         site = self.table[words[SITE_WORD]]
         values = iter(words[VALUES_WORD:])
         work_item = self._work_item(words[POSITION_WORD:VALUES_WORD], values)
+        chain = site.location.chain()
+        if isinstance(inner := site.exception, Inner):
+            site = self.table[next(values)]
+            chain += self._inside(inner, next(values), site)
         try:
             error = _follow(site.exception, values)
         except Exception as other:  # as in Python, an exception's constructor may itself raise
@@ -75,7 +95,18 @@ class Sites:
         if count > 1:
             where += f"; {count - 1} more failed, {count} in all"
         _append(error, where)
-        return error.with_traceback(_traceback(site.location))
+        return error.with_traceback(_traceback(chain))
+
+    def _inside(self, inner: Inner, path: int, site: Site) -> list[Location]:
+        """The calls from a function to a site. A path that is too long for its word has a gap."""
+        chain, bits = [], 64 - inner.digit_bits
+        while bits >= 0 and (digit := path & (1 << inner.digit_bits) - 1):
+            call = self.table[inner.calls[digit - 1]]
+            chain += call.location.chain()[inner.depth :]
+            assert isinstance(call.exception, Inner)
+            path, inner = path >> inner.digit_bits, call.exception
+            bits -= inner.digit_bits
+        return chain + site.location.chain()[inner.depth if bits >= 0 else -1 :]
 
     def _work_item(self, position: list[int], values: Iterator[int]) -> object:
         if self.rank is None:
@@ -92,6 +123,7 @@ def _follow(recipe: Recipe, values: Iterator[int]) -> object:
         return recipe.value
     if isinstance(recipe, Word):
         return np.frombuffer(next(values).to_bytes(8, "little"), recipe.dtype, 1)[0]
+    assert isinstance(recipe, Apply)
     return recipe.function(*[_follow(argument, values) for argument in recipe.arguments])
 
 
@@ -105,10 +137,10 @@ def _append(error: BaseException, where: str) -> None:
         error.add_note(f"({where})")
 
 
-def _traceback(location: Location) -> TracebackType | None:
+def _traceback(chain: list[Location]) -> TracebackType | None:
     """Make real frames for the kernel and its helpers, by raising in code placed at their lines."""
     traceback = None
-    for place in reversed(location.chain()):
+    for place in reversed(chain):
         tree = ast.parse("raise error")
         for node in ast.walk(tree.body[0]):
             vars(node).update(

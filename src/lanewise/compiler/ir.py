@@ -29,6 +29,8 @@ Memory (`attr` is an `Access`), at a pointer plus an offset in bytes
 Control
     exit                                go to the end of the `Block` in `attr`
     check(ok, *values)                  unless ok, report `attr.site` and go to `attr.block`'s end
+    call                                the `Function` in `attr`; `result(call)` picks by `attr`
+    return
 Collectives
     barrier fence
     vote                                whether the variable in `attr` is true anywhere in the group
@@ -40,7 +42,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from lanewise.compiler.locations import Location
@@ -89,7 +91,7 @@ EXACT = "exact"
 """As the `attr` of float arithmetic: it must not be fused with other operations."""
 
 COLLECTIVES = frozenset({"barrier", "vote", "subgroup", "ballot", "shuffle"})
-EFFECTS = frozenset({"store", "atomic", "exit", "check", "barrier", "fence"})
+EFFECTS = frozenset({"store", "atomic", "exit", "check", "barrier", "fence", "call", "return"})
 IMPURE = EFFECTS | COLLECTIVES | {"declare", "get", "set", "define", "load"}
 
 _serials = itertools.count(1)
@@ -116,7 +118,7 @@ class Input(Value):
 
     `parameter` (a `Parameter`); `index`, `local_id`, `group_id`, `group_size` and `num_groups` (an
     axis); `lane` and `subgroup_id`; the addresses `shared` and `private` (an `Allocation`),
-    `dynamic_shared`, and `table` (its bytes).
+    `dynamic_shared`, and `table` (its bytes). A function has only `argument` (its place).
     """
 
     def __init__(self, name: str, type: Type, attr: Any) -> None:
@@ -220,17 +222,31 @@ class Region(Statement):
         self.kept: list[Variable] = []
 
 
-@dataclass
+@dataclass(eq=False)
 class Kernel:
     root: Block
     """Leaving this block ends the work-item."""
     rank: int | None
     shared_bytes: int = 0
     private_bytes: int = 0
+    functions: list[Function] = field(default_factory=list)
 
     @property
     def body(self) -> Body:
         return self.root.bodies[0]
+
+
+class Function(Kernel):
+    """A helper that isn't inlined. It has no checks or collectives, and ends in its `return`."""
+
+    def __init__(self) -> None:
+        super().__init__(Block([]), None)
+        self.arguments: list[Input] = []
+        self.results: list[Type] = []
+
+    def argument(self, type: Type) -> Input:
+        self.arguments.append(Input("argument", type, len(self.arguments)))
+        return self.arguments[-1]
 
 
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:

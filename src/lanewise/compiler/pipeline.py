@@ -79,16 +79,19 @@ def _compile(function: FunctionType, signature: Signature, options: Options, nam
     target = targets.find(name)
     cx = translate(function, signature, options, target.subgroup_size)
     kernel = cx.kernel
-    remove_tail_exits(kernel)
-    simplify(kernel)
-    use_ranges(kernel)
-    remove_dead_code(kernel)
+    units = kernel, *kernel.functions
+    for unit in units:
+        remove_tail_exits(unit)
+        simplify(unit)
+        use_ranges(unit)
+        remove_dead_code(unit)
     warnings = list(cx.lessons.warnings.values())
     if target.is_gpu:
         warnings += advice.float64_in_loops(kernel, signature)
         check_once(kernel)
     reads, writes = _accessed(kernel)
-    target.lower(kernel)
+    for unit in units:
+        target.lower(unit)
     cut_at_barriers(kernel, cx.sites, checks=options.checks and not target.is_gpu)
 
     entry = "lw_" + re.sub(r"\W", "_", options.name[:200], flags=re.ASCII)
@@ -121,7 +124,9 @@ def _accessed(kernel: ir.Kernel) -> tuple[frozenset[int], frozenset[int]]:
     """The leaves that may be read, and those that may be written."""
     reads: set[int] = set()
     writes: set[int] = set()
-    for op in ir.operations(kernel.body, "load", "store", "atomic"):
+    for op in ir.operations(
+        [unit.root for unit in (kernel, *kernel.functions)], "load", "store", "atomic"
+    ):
         action = op.attr.operation or op.name
         if action != "store":
             reads |= op.attr.leaves

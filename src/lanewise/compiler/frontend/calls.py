@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import source
-from lanewise.compiler.frontend import builtins, messages, operators, statements
+from lanewise.compiler.frontend import builtins, messages, operators, outlining, statements
 from lanewise.compiler.frontend.constants import guarded_attribute, is_constant, lift
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.expressions import evaluate
 from lanewise.compiler.frontend.frame import Frame
 from lanewise.compiler.frontend.junctions import STATELESS, Junction
 from lanewise.compiler.frontend.liveness import liveness
+from lanewise.compiler.frontend.ownership import is_mutable
 from lanewise.compiler.frontend.refusals import Refusal, unsupported
 from lanewise.compiler.frontend.values import (
     NONE,
@@ -148,24 +149,27 @@ def _inline(
             f"recursion is not supported in a kernel: {' calls '.join(cycle)}",
             "Use a loop, with a stack in lw.private(...) if need be.",
         )
-    frame = Frame(
-        cx, cx.place(node), name, function, liveness(node), nested.parent if nested else None
-    )
-    result = frame.result = Junction(cx, STATELESS, f"the result of {name}")
 
-    def body() -> None:
-        enter(frame, node, given)
-        if any(not is_none(arrival.values[-1]) for arrival in result.arrivals):
-            problem = f"{name} reached its end, and returned None in place of a value"
-            cx.fail(messages.applied(TypeError, Static(problem)))
+    def inline(arguments: dict[str, Value]) -> Value:
+        parent = nested.parent if nested else None
+        frame = Frame(cx, cx.place(node), name, function, liveness(node), parent)
+        result = frame.result = Junction(cx, STATELESS, f"the result of {name}")
 
-    outer, cx.scope = cx.scope, frame.key
-    cx.calls[identity] = name
-    built = result.path(body)
-    del cx.calls[identity]
-    cx.scope = outer
-    frame.is_lost = not result.is_straight(built)
-    return result.close(built)
+        def body() -> None:
+            enter(frame, node, arguments)
+            if any(not is_none(arrival.values[-1]) for arrival in result.arrivals):
+                problem = f"{name} reached its end, and returned None in place of a value"
+                cx.fail(messages.applied(TypeError, Static(problem)))
+
+        outer, cx.scope = cx.scope, frame.key
+        cx.calls[identity] = name
+        built = result.path(body)
+        del cx.calls[identity]
+        cx.scope = outer
+        frame.is_lost = not result.is_straight(built)
+        return result.close(built)
+
+    return inline(given) if nested else outlining.call(cx, function, given, inline)
 
 
 def _is_function(value: Value) -> bool:
@@ -266,6 +270,9 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
         for name in names
     ]
     made = Tuple(tuple(items), kind, tuple(names))
+    if is_mutable(made):
+        cx.made.append(cx.place(kind))
+        made.origins = frozenset(cx.made[-1:])
     if finish := operators.special_method(cx, made, "post_init"):
         cx.call(finish)
     return made

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from lanewise.compiler import ir, limits
 from lanewise.compiler.builder import FALSE, Builder
@@ -20,6 +20,9 @@ from lanewise.compiler.frontend.values import Static, Text, Value
 from lanewise.compiler.guards import Guard
 from lanewise.compiler.locations import Location
 from lanewise.compiler.signature import Options, ScalarType
+
+if TYPE_CHECKING:
+    from lanewise.compiler.frontend.outlining import Outlined
 
 
 @dataclass
@@ -62,6 +65,11 @@ class Context:
         self.steps = 0
         self.leading_indices: tuple[ir.Value, ...] = ()
         """Under `over`, the indices that a report's position can't hold."""
+        self.copies: Counter[Hashable] = Counter()
+        """For each helper, the large copies of it that were inlined."""
+        self.outlined: dict[Hashable, Outlined | None] = {}
+        self.made: list[int] = []
+        """The places that have made a dataclass which can be changed."""
         self.weak_leaves: set[int] = set()
         """The arguments that are Python's own numbers."""
         self.apply = call

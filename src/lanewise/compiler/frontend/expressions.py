@@ -8,7 +8,14 @@ from functools import partial
 
 from lanewise.compiler import ir
 from lanewise.compiler.builder import FALSE, TRUE
-from lanewise.compiler.frontend import attributes, iteration, messages, operators, subscripts
+from lanewise.compiler.frontend import (
+    attributes,
+    iteration,
+    messages,
+    operators,
+    ownership,
+    subscripts,
+)
 from lanewise.compiler.frontend.constants import is_constant, lift
 from lanewise.compiler.frontend.frame import Frame
 from lanewise.compiler.frontend.junctions import Junction, State
@@ -172,12 +179,19 @@ def assign(frame: Frame, target: ast.expr, value: Value, one_type: bool = True) 
     if isinstance(target, ast.Subscript):
         subscripts.set(cx, evaluate(frame, target.value), evaluate(frame, target.slice), value)
     elif isinstance(target, ast.Attribute):
-        attributes.set(cx, evaluate(frame, target.value), target.attr, value)
+        set_attribute(frame, target, evaluate(frame, target.value), value)
     else:
         assert isinstance(target, ast.Tuple | ast.List)
         for inner, item in zip(target.elts, _unpack(frame, target.elts, value), strict=True):
             assign(frame, inner.value if isinstance(inner, ast.Starred) else inner, item, one_type)
     cx.b.location = outer
+
+
+def set_attribute(frame: Frame, target: ast.Attribute, owner: Value, value: Value) -> None:
+    if isinstance(target.value, ast.Name) and ownership.is_mutable(owner):
+        ownership.assign_field(frame, target.value.id, target.attr, value)
+    else:
+        attributes.set(frame.cx, owner, target.attr, value)
 
 
 def _unpack(frame: Frame, targets: list[ast.expr], value: Value) -> list[Value]:

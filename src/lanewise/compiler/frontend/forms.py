@@ -58,7 +58,9 @@ def _join(a: Value, b: Value) -> Value:
             return a if type == a.type else literal(type, 0)
         case Tuple(), Tuple() if a.kind is b.kind and len(a.items) == len(b.items):
             items = tuple(map(_join, a.items, b.items))
-            return a if items == a.items else replace(a, items=items)
+            if items == a.items and b.origins <= a.origins:
+                return a
+            return replace(a, items=items, origins=a.origins | b.origins)
         case Array(), Array() if _is_alike(a, b):
             facts = a.leaves | b.leaves, min(a.alignment, b.alignment), a.writable and b.writable
             if facts == (a.leaves, a.alignment, a.writable):
@@ -103,7 +105,7 @@ def parts(cx: Context, value: Value, form: Value) -> list[ir.Value]:
     """The parts of `value`, converted to a form that holds it."""
     if isinstance(form, Maybe):
         if value is UNASSIGNED:
-            return [FALSE, *[constant(part.type, 0) for part in _own_parts(form.value)]]
+            return [FALSE, *[constant(part.type, 0) for part in own_parts(form.value)]]
         if isinstance(value, Maybe):
             return [value.assigned, *parts(cx, value.value, form.value)]
         return [TRUE, *parts(cx, value, form.value)]
@@ -116,15 +118,15 @@ def parts(cx: Context, value: Value, form: Value) -> list[ir.Value]:
         return [part for item, inner in pairs for part in parts(cx, item, inner)]
     if isinstance(form, Member) and isinstance(value, Static):
         return [integer(form.members.index(value.object))]
-    return [] if isinstance(form, Conflict) else _own_parts(value)
+    return [] if isinstance(form, Conflict) else own_parts(value)
 
 
-def _own_parts(value: Value) -> list[ir.Value]:
+def own_parts(value: Value) -> list[ir.Value]:
     match value:
         case Number():
             return list(value.parts)
         case Tuple():
-            return [part for item in value.items for part in _own_parts(item)]
+            return [part for item in value.items for part in own_parts(item)]
         case Array():
             return [value.pointer, value.offset, *value.shape, *value.strides]
         case Member():

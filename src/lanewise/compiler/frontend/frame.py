@@ -41,6 +41,7 @@ class Frame:
         self.liveness = liveness
         self.parent = parent
         self.caller = cx.b.location
+        self.made_before = len(cx.made)
         self.variables: dict[str, Value] = {}
         self.result: Junction | None = None
         """Where `return` goes. In the kernel itself it ends the work-item."""

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp)
+_LAZY = ("enumerate", "zip", "reversed", "map")
 
 
 class _Targets(NamedTuple):
@@ -29,23 +30,23 @@ class Liveness:
     def __init__(self, function: ast.FunctionDef | ast.Lambda) -> None:
         self._bits: dict[str, int] = {}
         self._captured = 0
+        self._bound_somewhere = 0
+        self._iterated = 0
         self._assigned: dict[ast.AST, int] = {}
         self._read: dict[ast.AST, int] = {}
         self._after: dict[ast.AST, int] = {}
         self._top: dict[ast.AST, int] = {}
         body = function.body if isinstance(function.body, list) else [function.body]
-        assigned = 0
         for node in body:
             self._scan(node)
-            assigned |= self._assigned[node]
         self._names = list(self._bits)
-        self.locals = frozenset(self._spell(assigned))
+        self.locals = frozenset(self._spell(self._bound_somewhere))
         """The names that the body assigns."""
         if isinstance(function, ast.FunctionDef):
             self._body(function.body, 0, _Targets(), record=True)
 
     def assigned(self, node: ast.AST) -> tuple[str, ...]:
-        return self._spell(self._assigned.get(node, 0))
+        return self._spell(self._assigned.get(node, 0) & self._bound_somewhere)
 
     def live_after(self, node: ast.AST) -> tuple[str, ...]:
         """Of the names that `node` assigns. After an expression, all of them count."""
@@ -54,8 +55,14 @@ class Liveness:
     def live_at_top(self, loop: ast.AST) -> tuple[str, ...]:
         return self._live(loop, self._top[loop])
 
+    def may_own(self, name: str) -> bool:
+        """Whether every other reference to the variable's object would be in a variable too."""
+        return not self._bits[name] & (self._captured | self._iterated | ~self._bound_somewhere)
+
     def _live(self, node: ast.AST, live: int) -> tuple[str, ...]:
-        return self._spell(self._assigned.get(node, 0) & (live | self._captured))
+        return self._spell(
+            self._assigned.get(node, 0) & self._bound_somewhere & (live | self._captured)
+        )
 
     def _spell(self, names: int) -> tuple[str, ...]:
         return tuple(self._names[place] for place in _places(names))
@@ -87,7 +94,21 @@ class Liveness:
                 read |= self._read[child]
             if isinstance(node, ast.AugAssign):
                 read |= self._assigned[node.target]
+            self._note_iterated(node)
+        if isinstance(node, ast.Name | ast.FunctionDef | ast.alias | ast.MatchAs):
+            self._bound_somewhere |= assigned
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            assigned |= read if isinstance(node.value, ast.Name) else 0  # a dataclass is rebound
         self._assigned[node], self._read[node] = assigned, read
+
+    def _note_iterated(self, node: ast.AST) -> None:
+        """A loop or a lazy iterator may hold what was put in it, where no variable shows that."""
+        is_lazy = isinstance(node, ast.Call) and getattr(node.func, "id", "") in _LAZY
+        for source in [node.iter] if isinstance(node, ast.For) else [node] if is_lazy else []:
+            fields = {inner.value for inner in ast.walk(source) if isinstance(inner, ast.Attribute)}
+            for inner in ast.walk(source):
+                if isinstance(inner, ast.Name) and inner not in fields:
+                    self._iterated |= self._bit(inner.id)
 
     def _body(self, body: list[ast.stmt], live: int, targets: _Targets, record: bool) -> int:
         for node in reversed(body):

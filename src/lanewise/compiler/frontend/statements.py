@@ -28,6 +28,7 @@ from lanewise.compiler.frontend.expressions import (
     condition,
     define,
     evaluate,
+    set_attribute,
 )
 from lanewise.compiler.frontend.frame import Frame
 from lanewise.compiler.frontend.junctions import Junction, State
@@ -136,7 +137,7 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
         owner = evaluate(frame, target.value)
         if isinstance(target, ast.Attribute):
             read = partial(attributes.get, cx, owner, target.attr)
-            store = partial(attributes.set, cx, owner, target.attr)
+            store = partial(set_attribute, frame, target, owner)
             view = attributes.view(cx, owner, target.attr)
         else:
             key = evaluate(frame, target.slice)

@@ -63,6 +63,8 @@ class Tuple(Value):
     items: tuple[Value, ...]
     kind: type = tuple
     names: tuple[str, ...] | None = None
+    origins: frozenset[int] = frozenset({0})
+    """For a dataclass, the places in the kernel that may have made it. 0 is outside it."""
 
     def describe(self) -> str:
         return self.kind.__name__ if self.names else f"{self.kind.__name__} of {len(self.items)}"

@@ -26,6 +26,7 @@ _EXTREMES = ("minimum", "maximum", "fmin", "fmax")
 class Instructions(Function):
     def __init__(self, module: Module, fast_math: bool = False) -> None:
         super().__init__(module)
+        self.fast_math = fast_math
         self._flags = "reassoc nsz arcp contract afn" if fast_math else "contract"
 
     def constant(self, type: Type, value: float) -> Operand:

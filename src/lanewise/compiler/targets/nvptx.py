@@ -143,7 +143,6 @@ class _Emitter(Threads):
     def __init__(self, module: Module, kernel: ir.Kernel, fast_math: bool) -> None:
         super().__init__(module, kernel, fast_math)
         self.scopes = {ir.GLOBAL: 'syncscope("device")', ir.SHARED: 'syncscope("block")'}
-        self._fast_math = fast_math
 
     def position(self, name: str, axis: int) -> Operand:
         register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[name]}.{'xyz'[axis]}"
@@ -174,5 +173,5 @@ class _Emitter(Threads):
 
     def library(self, name: str, *args: Operand) -> Operand:
         type = args[0].type
-        fast = "fast_" if self._fast_math and type is ir.F32 and name in _FAST else ""
+        fast = "fast_" if self.fast_math and type is ir.F32 and name in _FAST else ""
         return self.call(f"__nv_{fast}{c_name(name, type)}", type, *args, attributes=PURE)

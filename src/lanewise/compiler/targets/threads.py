@@ -8,7 +8,7 @@ from lanewise.compiler import failures, ir
 from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.ir import I64, Body, Op
 from lanewise.compiler.targets.instructions import Instructions
-from lanewise.compiler.targets.writer import Module, Operand
+from lanewise.compiler.targets.writer import Module, Operand, structure
 
 _UNROLLED = 2000
 """A loop of known length is unrolled up to so many statements: private arrays become registers."""
@@ -23,6 +23,7 @@ class Threads(Instructions, ABC):
         self.kernel = kernel
         self.parameters: dict[Parameter, Operand] = {}
         self._values: dict[ir.Value, Operand] = {}
+        self._results: dict[ir.Value, list[Operand]] = {}
         self._slots: dict[ir.Variable | int, Operand] = {}
         self._ends: dict[ir.Block, str] = {}
         self._failures: dict[ir.Block, tuple[str, int]] = {}
@@ -72,6 +73,8 @@ class Threads(Instructions, ABC):
     def _input(self, value: ir.Input) -> Operand:
         name, attr = value.name, value.attr
         match name:
+            case "argument":
+                return self.module.operand(value.type, f"%argument{attr}")
             case "parameter":
                 word = self.parameter(attr)
                 return word if word.type is value.type else self.from_word(word, value.type)
@@ -153,6 +156,13 @@ class Threads(Instructions, ABC):
                 self.jump(self._ends[op.attr])
             case "check":
                 self._check(op.attr, args[0], args[1:])
+            case "call":
+                self._results[op] = self._call(op.attr, args)
+                return self.constant(op.type, 0)
+            case "result":
+                return self._results[op.args[0]][int(op.attr)]
+            case "return":
+                self.return_several(args)
             case "vote":
                 return self.collective("vote", self.load(ir.BOOL, self._slot(op.attr)))
             case name if name in ir.COLLECTIVES:
@@ -160,6 +170,18 @@ class Threads(Instructions, ABC):
             case _:
                 return self.operation(op, args)
         return None
+
+    def _call(self, function: ir.Function, args: list[Operand]) -> list[Operand]:
+        name = f"helper.{self.kernel.functions.index(function)}"
+        results = [self.module.operand(type, "") for type in function.results]
+        if name not in self.module.items:
+            inner = type(self)(self.module, self.kernel, self.fast_math)
+            inner.body(function.body)
+            arguments = ", ".join(str(inner.value(argument)) for argument in function.arguments)
+            inner.finish(
+                name, f"internal {structure(results)} @{name}({arguments}) nounwind noinline"
+            )
+        return self.call_for_several(name, results, *args)
 
     def _check(self, failure: ir.Failure, ok: Operand, values: list[Operand]) -> None:
         label, most = self._failures.get(failure.block) or (self.label(), 0)

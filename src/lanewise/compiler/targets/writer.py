@@ -154,6 +154,21 @@ class Function:
         self.do(instruction)
         return self.module.operand(type, "")
 
+    def call_for_several(self, name: str, results: list[Operand], *args: Operand) -> list[Operand]:
+        """Call a function that ends in `return_several`. `results` gives only their types."""
+        whole = structure(results)
+        returned = self.named(f"call {whole} @{name}({', '.join(map(str, args))})")
+        return [
+            result._replace(text=self.named(f"extractvalue {whole} {returned}, {place}"))
+            for place, result in enumerate(results)
+        ]
+
+    def return_several(self, results: list[Operand]) -> None:
+        whole, returned = structure(results), "zeroinitializer"
+        for place, result in enumerate(results):
+            returned = self.named(f"insertvalue {whole} {returned}, {result}, {place}")
+        self.terminate(f"ret {whole} {returned}")
+
     def label(self) -> str:
         self._count += 1
         return f"b{self._count}"
@@ -218,3 +233,7 @@ class Function:
         if result is None:
             return result
         return result._replace(text=self.named(f"phi {result.llvm_type} {', '.join(arrivals)}"))
+
+
+def structure(items: list[Operand]) -> str:
+    return f"{{{', '.join(item.llvm_type for item in items)}}}"

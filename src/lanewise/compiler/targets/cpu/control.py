@@ -12,17 +12,19 @@ from typing import Protocol
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op
-from lanewise.compiler.passes.variance import Variance
+from lanewise.compiler.passes.variance import Step, Variance
 from lanewise.compiler.targets.cpu import subgroups
 from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.memory import Access
 from lanewise.compiler.targets.cpu.values import Values
 from lanewise.compiler.targets.cpu.vectors import Vectors
-from lanewise.compiler.targets.writer import FALSE, Operand
+from lanewise.compiler.targets.writer import FALSE, Operand, structure
 
 
 class Launch(Protocol):
     """What the control flow needs of the code around it."""
+
+    kernel: ir.Kernel
 
     def vectors(self) -> AbstractContextManager[None]:
         """Build a loop over the group's vectors, which sets the mask."""
@@ -32,6 +34,15 @@ class Launch(Protocol):
 
     def fail(self, site: int, count: int) -> Operand:
         """Count the active lanes as failed. Gives the place for the first one's `count` values."""
+
+
+def step_of(op: Op, operands: list[Step]) -> Step:
+    """How the result of an impure operation differs between lanes."""
+    if op.name == "load":
+        is_uniform = operands == [0, 0] and op.args[0].type is not ir.PRIVATE
+    else:
+        is_uniform = op.name == "vote" or (op.name == "subgroup" and op.attr in subgroups.UNIFORM)
+    return 0 if is_uniform else None
 
 
 class Control:
@@ -46,6 +57,7 @@ class Control:
         statements = list(ir.walk(kernel.body))
         self._used = {arg for statement in statements for arg in statement.args}
         self._kept = {v for s in statements if isinstance(s, ir.Region) for v in s.kept}
+        self._results: dict[ir.Value, list[Operand]] = {}
         self._slots: dict[ir.Variable, Operand] = {}
         self._ends: dict[ir.Block, str] = {}
         self._waiting: dict[ir.Block, Operand] = {}
@@ -55,7 +67,7 @@ class Control:
         self._departures = 0
 
     def run(self) -> None:
-        end = self._ends[self.root] = self.f.label()
+        end = self._idle = self._ends[self.root] = self.f.label()
         self.body(self.root.bodies[0])
         self.f.start(end)
 
@@ -228,6 +240,38 @@ class Control:
         self._resume(passing)
         f.start(onwards)
 
+    def _call(self, function: ir.Function, args: tuple[ir.Value, ...]) -> list[Operand]:
+        """A function is emitted for each choice of its uniform and consecutive arguments."""
+        f, values = self.f, self.values
+        steps = [step if step in (0, 1) else None for step in map(self.variance.step, args)]
+        given = [
+            values.vector(a) if s is None else values.first(a)
+            for a, s in zip(args, steps, strict=True)
+        ]
+        results = [f.module.operand(type, "", f.lanes) for type in function.results]
+        letters = "".join("v" if step is None else str(step) for step in steps)
+        name = f"helper.{self.launch.kernel.functions.index(function)}.{letters}"
+        if name not in f.module.items:
+            g = Vectors(f.module, f.instructions, f.lanes, f.fast_math)
+            own = [arg._replace(text=f"%p{place}") for place, arg in enumerate([*given, f.mask])]
+            g.mask = own[-1]
+
+            def step(value: Op | ir.Input, operands: list[Step]) -> Step:
+                return (
+                    steps[value.attr] if isinstance(value, ir.Input) else step_of(value, operands)
+                )
+
+            def held(value: ir.Input) -> tuple[Line | None, Operand | None]:
+                step = steps[value.attr]
+                return (
+                    (None, own[value.attr]) if step is None else (Line(own[value.attr], step), None)
+                )
+
+            Control(g, function, Variance(function, step), Values(g, held), self.launch).run()
+            signature = f"{structure(results)} @{name}({', '.join(map(str, own))})"
+            g.finish(name, f"internal {signature} nounwind noinline")
+        return f.call_for_several(name, results, *given, f.mask)
+
     def _operation(self, op: Op) -> None:
         f, values = self.f, self.values
         match op.name:
@@ -252,6 +296,12 @@ class Control:
                 f.jump(self._ends[op.attr])
             case "check":
                 self._check(op)
+            case "call":
+                self._results[op] = self._call(op.attr, op.args)
+            case "result":
+                values.hold(op, self._results[op.args[0]][op.attr])
+            case "return":
+                f.return_several(list(map(values.vector, op.args)))
             case "vote":
                 values.hold(op, self._vote(op.attr))
             case "subgroup":

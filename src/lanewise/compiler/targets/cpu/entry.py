@@ -14,8 +14,8 @@ from lanewise.compiler import ir
 from lanewise.compiler.code import Parameter, Scratch, Source
 from lanewise.compiler.ir import GLOBAL, I64
 from lanewise.compiler.passes.variance import Step, Variance
-from lanewise.compiler.targets.cpu import lines, reports, subgroups
-from lanewise.compiler.targets.cpu.control import Control
+from lanewise.compiler.targets.cpu import lines, reports
+from lanewise.compiler.targets.cpu.control import Control, step_of
 from lanewise.compiler.targets.cpu.instruction_sets import InstructionSet
 from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.values import Values
@@ -271,10 +271,4 @@ class _Launch:
             return int(
                 value.name == "lane" or (value.name in ("index", "local_id") and value.attr == 0)
             )
-        if value.name == "load":
-            is_uniform = steps == [0, 0] and value.args[0].type is not ir.PRIVATE
-        else:
-            is_uniform = value.name == "vote" or (
-                value.name == "subgroup" and value.attr in subgroups.UNIFORM
-            )
-        return 0 if is_uniform else None
+        return step_of(value, steps)

@@ -15,10 +15,10 @@ _PUT_OFF = 24
 
 
 class Values:
-    """`inputs` gives an input's line, and how to make its vector where that may not hold."""
+    """`inputs` gives an input's line, if it has one, and its vector unless that is sure to hold."""
 
     def __init__(
-        self, f: Vectors, inputs: Callable[[ir.Input], tuple[Line, Operand | None]]
+        self, f: Vectors, inputs: Callable[[ir.Input], tuple[Line | None, Operand | None]]
     ) -> None:
         self._f = f
         self._inputs = inputs
@@ -70,15 +70,15 @@ class Values:
         made = {} if made is None else made
         if known := self._vectors.get(value) or made.get(value):
             return known
+        if isinstance(value, ir.Input) and (known := self._inputs(value)[1]):
+            return known
         line = self.line(value)
         assert line
         if line.holds == TRUE:
             vector = line.first if line.is_uniform else self._spread(line)
-        elif isinstance(value, ir.Op):
-            vector = self._operate(value, made)
         else:
-            assert isinstance(value, ir.Input)
-            vector = self._inputs(value)[1] or line.first
+            assert isinstance(value, ir.Op)
+            vector = self._operate(value, made)
         made[value] = vector
         return vector
 

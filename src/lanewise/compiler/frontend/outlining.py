@@ -1,0 +1,190 @@
+"""Makes a real function of a helper that a large kernel calls again and again.
+
+Inlining alone costs a copy for each path of calls, and helpers that each call the next one twice
+have exponentially many. A function is made for each set of argument forms and constants. It hands a
+failure back to its caller as results: the site's number, the path to it, and the site's values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import NamedTuple
+
+from lanewise.compiler import ir
+from lanewise.compiler.builder import Builder
+from lanewise.compiler.failures import Inner
+from lanewise.compiler.folding import constant
+from lanewise.compiler.frontend import forms
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.refusals import Refusal, Unreachable
+from lanewise.compiler.frontend.values import Array, Member, Number, Static, Text, Tuple, Value
+from lanewise.compiler.ir import U64
+from lanewise.compiler.signature import constant_key
+
+_LARGE_KERNEL = 4000
+_LARGE_HELPER = 100
+"""Statements and expressions. Below either, inlining is cheap and gives the quickest code."""
+
+_COPIES = 3
+
+Inline = Callable[[dict[str, Value]], Value]
+
+
+class Outlined(NamedTuple):
+    function: ir.Function
+    inputs: list[ir.Input]
+    """What it uses of the launch, which follows its arguments."""
+    result: Value
+    parts: list[ir.Value]
+    """The result's parts. The constants among them aren't returned."""
+    failure: Inner
+
+
+def call(cx: Context, helper: Hashable, given: dict[str, Value], inline: Inline) -> Value:
+    arguments = Tuple(tuple(given.values()))
+    if cx.copies[helper] >= _COPIES and cx.steps > _LARGE_KERNEL and _is_plain(arguments):
+        key = helper, tuple(given), _fingerprint(arguments)
+        if key not in cx.outlined:
+            cx.outlined[key] = _outline(cx, given, inline)
+        if outlined := cx.outlined[key]:
+            return _call(cx, outlined, arguments)
+    before = cx.steps
+    result = inline(given)
+    cx.copies[helper] += cx.steps - before >= _LARGE_HELPER
+    return result
+
+
+def _is_plain(value: Value) -> bool:
+    """Whether it has no hold on any value but its parts."""
+    if isinstance(value, Tuple):
+        return all(map(_is_plain, value.items))
+    return isinstance(value, Number | Array | Static | Member)
+
+
+def _fingerprint(value: Value) -> Hashable:
+    if isinstance(value, Tuple):
+        return value.kind, value.names, value.origins, tuple(map(_fingerprint, value.items))
+    if isinstance(value, Static):
+        return Static, constant_key(value.object)
+    known = [repr(p.value) if isinstance(p, ir.Const) else p.type for p in forms.own_parts(value)]
+    if isinstance(value, Array):
+        return value.dtype, value.alignment, value.leaves, value.writable, *known
+    return value.type if isinstance(value, Number) else getattr(value, "members", ()), *known
+
+
+def _variable(parts: list[ir.Value]) -> list[ir.Value]:
+    return [part for part in parts if not isinstance(part, ir.Const)]
+
+
+def _outline(cx: Context, given: dict[str, Value], inline: Inline) -> Outlined | None:
+    """None if the helper must be inlined after all."""
+    b, kernel = cx.b, cx.kernel
+    function = ir.Function()
+    arguments = Tuple(tuple(given.values()))
+    parts = [
+        p if isinstance(p, ir.Const) else function.argument(p.type)
+        for p in forms.own_parts(arguments)
+    ]
+    inner = forms.rebuild(arguments, iter(parts))
+    assert isinstance(inner, Tuple)
+    sizes = kernel.shared_bytes, kernel.private_bytes
+    state = b.location, cx.depth, cx.loop_depth, cx.scope, dict(cx.calls)
+    result: Value | None = None
+    with b.inside([]) as body, suppress(Refusal, Unreachable):
+        result = inline(dict(zip(given, inner.items, strict=True)))
+    b.location, cx.depth, cx.loop_depth, cx.scope, cx.calls = state
+    allocates = sizes != (kernel.shared_bytes, kernel.private_bytes)
+    kernel.shared_bytes, kernel.private_bytes = sizes
+    if (
+        not result
+        or not _is_plain(result)
+        or allocates
+        or any(ir.operations(body, *ir.COLLECTIVES))
+    ):
+        return None
+    checks = list(ir.operations(body, "check"))
+    calls = [
+        c.attr.site for c in checks if isinstance(cx.sites.table[c.attr.site].exception, Inner)
+    ]
+    assert b.location
+    failure = Inner(len(b.location.chain()), tuple(calls))
+    returned = forms.own_parts(result)
+    _complete(cx, function, body, _variable(returned), failure)
+    kernel.functions.append(function)
+    return Outlined(function, _pass_inputs(function), result, returned, failure)
+
+
+def _complete(
+    cx: Context, function: ir.Function, body: ir.Body, results: list[ir.Value], failure: Inner
+) -> None:
+    """Give the function its body, in which each check has become a way to return."""
+    b = Builder(function.body)
+    outputs = [b.variable(constant(result.type, 0)) for result in results]
+    report: list[ir.Variable] = []
+
+    def hand_back(check: ir.Op) -> None:
+        site, values = check.attr.site, list(check.args[1 + len(cx.leading_indices) :])
+        if site in failure.calls:
+            digit = failure.calls.index(site) + 1
+            values[1] = b.or_(b.shl(values[1], failure.digit_bits), digit)
+        else:
+            values[:0] = constant(U64, site), constant(U64, 0)
+        with b.inside(start):
+            report.extend(b.variable(constant(U64, -1)) for _ in values[len(report) :])
+        for variable, value in zip(report, values, strict=False):
+            b.set(variable, _word(b, value))
+        b.exit(done)
+
+    def rewrite(statements: ir.Body) -> None:
+        for statement in statements:
+            if isinstance(statement, ir.Op) and statement.name == "check":
+                with b.when(b.invert(statement.args[0])):
+                    hand_back(statement)
+                continue
+            b.body.append(statement)
+            for inner in statement.bodies:
+                old, inner[:] = inner[:], []
+                with b.inside(inner):
+                    rewrite(old)
+
+    start: ir.Body = []
+    with b.block() as done:
+        rewrite(body)
+        for variable, result in zip(outputs, results, strict=True):
+            b.set(variable, result)
+    function.body[:0] = start
+    function.results = [variable.type for variable in (*outputs, *report)]
+    b.effect("return", *map(b.get, (*outputs, *report)))
+
+
+def _word(b: Builder, value: ir.Value) -> ir.Value:
+    if value.type.kind == "f":
+        value = b.bitcast(value, ir.NUMBERS["u", value.type.bits])
+    return b.cast(value, U64)
+
+
+def _pass_inputs(function: ir.Function) -> list[ir.Input]:
+    passed: dict[ir.Input, ir.Value] = {}
+
+    def local(value: ir.Value) -> ir.Value:
+        if not isinstance(value, ir.Input) or value.name == "argument":
+            return value
+        if value not in passed:
+            passed[value] = function.argument(value.type)
+        return passed[value]
+
+    for statement in ir.walk(function.body):
+        statement.args = tuple(map(local, statement.args))
+    return list(passed)
+
+
+def _call(cx: Context, outlined: Outlined, arguments: Value) -> Value:
+    b, function = cx.b, outlined.function
+    given = *_variable(forms.own_parts(arguments)), *outlined.inputs
+    call = b.op("call", ir.U8, *given, attr=function)
+    results = iter([b.op("result", type, call, attr=k) for k, type in enumerate(function.results)])
+    parts = [part if isinstance(part, ir.Const) else next(results) for part in outlined.parts]
+    if words := tuple(results):
+        cx.check(b.eq(words[0], -1), Text(outlined.failure, words), always=True)
+    return forms.rebuild(outlined.result, iter(parts))
