@@ -10,6 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int invalid_context = 201, invalid_handle = 400, not_ready = 600;
+constexpr Word buffer_pointer = 1, buffer_size = 2; // the keys in a launch's `extra`
 
 template <class... Parameters> struct Call {
     Call(const nb::dict& addresses, const char* name)
@@ -84,10 +85,13 @@ private:
     int launch(Command& command) { return launch(command, command.extent, command.group); }
 
     int launch(Command& command, const Axes& groups, const Axes& group) {
-        void* parameters[4096]; // no driver takes more than 32 KiB, and the plan was checked
-        for (size_t i = 0; i < command.words.size(); ++i) parameters[i] = &command.words[i];
+        // Each parameter is one word, so they already lie as the kernel wants them.
+        size_t bytes = command.words.size() * sizeof(Word);
+        void* block[] = {(void*)buffer_pointer, command.words.data(), (void*)buffer_size, &bytes,
+                         nullptr};
         return launch_(command.function->handle, groups[0], groups[1], groups[2], group[0],
-                       group[1], group[2], command.shared_bytes, stream_, parameters, nullptr);
+                       group[1], group[2], command.shared_bytes, stream_, nullptr,
+                       bytes ? block : nullptr);
     }
 
     // Covers an index space with as many grids as it takes. They share one state.

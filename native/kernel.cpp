@@ -28,6 +28,7 @@ struct Launch {
     nb::object kernel;
     Geometry geometry;
     nb::object stream = nb::none(), device = nb::none();
+    nb::object key{}; // what `kernel[...]` last gave this launch for
 };
 
 bool read_size(PyObject* value, int64_t& size) {
@@ -94,13 +95,18 @@ nb::object over(nb::pointer_and_handle<Kernel> kernel, nb::handle shape, nb::han
 PyObject* in_groups(PyObject* self, PyObject* key) {
     return slot([&]() -> nb::object {
         if (!nb::inst_ready(self)) throw std::logic_error("the kernel was never initialised");
+        nb::handle last = nb::inst_ptr<Kernel>(self)->last_launch;
+        if (last && nb::inst_ptr<Launch>(last)->key.is(key)) return nb::borrow(last);
         Geometry geometry;
         Py_ssize_t count = PyTuple_CheckExact(key) ? PyTuple_GET_SIZE(key) : 0;
         auto item = [&](int i) { return PyTuple_GET_ITEM(key, i); };
         if (count >= 2 && count <= 4 && read_groups(item(0), item(1), geometry) &&
             (count < 3 || item(2) == Py_None) &&
-            (count < 4 || read_size(item(3), geometry.shared_bytes)))
-            return sized(self, geometry);
+            (count < 4 || read_size(item(3), geometry.shared_bytes))) {
+            nb::object launch = sized(self, geometry);
+            nb::inst_ptr<Launch>(launch)->key = nb::borrow(key);
+            return launch;
+        }
         return call_python(nb::handle(self).attr("_in_groups"), key);
     });
 }

@@ -101,6 +101,8 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction)
     CALL(true, *value = which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 512 : 0)
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) CALL(true)
 CUresult cuLaunchKernel(CUfunction, unsigned gx, unsigned gy, unsigned gz, unsigned x, unsigned y,
-                        unsigned z, unsigned, CUstream, void**, void**)
-    CALL(true, printf("%ux%ux%u/%ux%ux%u\n", gx, gy, gz, x, y, z), fflush(stdout))
+                        unsigned z, unsigned, CUstream, void**, void** extra)
+    CALL(true, if (extra[0] != CU_LAUNCH_PARAM_BUFFER_POINTER) return CUDA_ERROR_INVALID_VALUE;
+         if (extra[2] != CU_LAUNCH_PARAM_BUFFER_SIZE) return CUDA_ERROR_INVALID_VALUE;
+         printf("%ux%ux%u/%ux%ux%u\n", gx, gy, gz, x, y, z), fflush(stdout))
 }

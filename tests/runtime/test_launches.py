@@ -83,6 +83,23 @@ def test_groups_visit_each_index_once(device, groups, group, shape):
     assert_array_equal(counts.numpy(), np.full(shape, 3))
 
 
+def test_a_kernel_may_need_no_words_or_hundreds(device):
+    @lw.kernel
+    def nothing():
+        pass
+
+    @lw.kernel
+    def total(out, values):
+        for value in values:
+            out[0] += value
+
+    out, count = lw.zeros(1, int), min(device.limits.argument_bytes // 8 - 8, 600)
+    for _ in range(2):
+        nothing[1, 1]()
+        total[1, 1](out, tuple(range(count)))
+    assert out[0] == 2 * sum(range(count))
+
+
 def test_all_of_the_shared_memory_can_be_had(device):
     @lw.kernel
     def last(out):
