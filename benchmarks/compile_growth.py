@@ -54,6 +54,23 @@ def helpers(count: int) -> dict[str, str]:
     }
 
 
+LEVEL = """
+def level{k}(x, i, a, b):
+    if (a + {k}) & 2:
+        return level{below}(x, i, (a * 5 + b) & 0xFFFFF, b)
+    return level{below}(x, i, a, (b + x[(i + {k}) % len(x)]) & 0xFFFFF)
+"""
+
+
+def levels(count: int) -> dict[str, str]:
+    """Helpers that each call the one below twice, so that inlining them all would never end."""
+    upper = "".join(LEVEL.format(k=k + 1, below=k) for k in range(count))
+    return {
+        "helpers": "def level0(x, i, a, b):\n    return a, b\n" + upper,
+        "body": f"    a, b = level{count}(x, i, a, b)",
+    }
+
+
 def first_result(parts: Callable[[int], dict[str, str]], count: int, device: Any) -> float:
     host = np.arange(64, dtype=np.int32)
     x, y = lw.asarray(host, device=device), lw.empty(host.shape, host.dtype, device=device)
@@ -73,7 +90,8 @@ def compile_growth(quick: bool) -> Iterator[Result]:
     for device in lw.devices():
         if device.index > 0:
             continue
-        for parts, few in ((statements, 4 if quick else 100), (helpers, 1 if quick else 20)):
+        for parts, full, least in ((statements, 100, 4), (helpers, 20, 1), (levels, 3, 1)):
+            few = least if quick else full
             timers = [partial(first_result, parts, count, device) for count in (10 * few, few)]
             large, small = interleave(*timers, rounds=1 if quick else 3)
             work = f"{10 * few} {parts.__name__}, {device.backend}"

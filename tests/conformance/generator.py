@@ -24,13 +24,15 @@ def spelled(kind):
 class Writer:
     """Writes `generated(inputs, turns, integers, reals)`, for `over` or for groups.
 
-    `inputs` holds an array of each of `kinds`. `turns` is a small number for all work-items.
+    `inputs` holds an array of each of `kinds`. `turns` is a small number for all work-items. The
+    outputs have a row for each work-item, and one more for atomics. `shape` is that of a group.
     """
 
     def __init__(self, random, groups):
         self.random = random
         self.groups = groups
         self.kinds = [int, *random.choices(KINDS, k=4)]
+        self.shape = random.choice([(19, 1), (32, 1), (45, 1), (70, 1), (16, 3), (21, 2), (5, 7)])
         self.helpers = []
         self.lines = []
         self.serial = 0
@@ -40,18 +42,29 @@ class Writer:
             self.helper()
         self.begin({f"v{k}": kind for k, kind in enumerate(self.kinds)}, result=None)
         self.lines.append("def generated(inputs, turns, integers, reals):")
-        self.emit("i = lw.global_id()" if self.groups else "i = lw.index()")
+        self.position()
         self.emit("own = lw.private(4, np.int32)")
         self.emit("own[:] = i")
         if self.groups:
-            self.emit("me, tile = lw.local_id(), lw.shared(128, np.int64)")
+            self.emit("tile = lw.shared(128, np.int64)")
             self.emit("tile[me] = 0")
         for k, kind in enumerate(self.kinds):
-            self.emit(f"v{k} = {spelled(kind)}(inputs[{k}][i])")
+            start = self.random.choice([f"inputs[{k}][i]"] * 4 + [f"inputs[{k}][turns]", "i"])
+            self.emit(f"v{k} = {spelled(kind)}({start})")
         self.block(self.random.randint(4, 8), together=self.groups)
         for slot, (variable, kind) in enumerate(self.variables.items()):
             self.store(slot, variable, kind)
         return "\n".join(self.lines) + "\n"
+
+    def position(self):
+        width, height = self.shape
+        if self.groups:
+            self.emit("me = lw.local_id()" + f" + lw.local_id(1) * {width}" * (height > 1))
+            self.emit(f"i = lw.group_id() * {width * height} + me")
+        elif height > 1:
+            self.emit(f"i = lw.index()[0] * {width} + lw.index()[1]")
+        else:
+            self.emit("i = lw.index()")
 
     def helper(self):
         name, result = f"helper{len(self.helpers)}", self.random.choice(self.kinds)
@@ -77,7 +90,7 @@ class Writer:
         if self.depth < 4:
             choices += [self.branch, self.branch, self.for_loop, self.for_loop, self.while_loop]
         if not self.result:
-            choices += [self.output, self.output, self.private]
+            choices += [self.output, self.output, self.private, self.atomic]
             choices += [self.collective] * (2 * self.groups) + [self.exchange] * (3 * together)
         for _ in range(count):
             self.random.choice(choices)(together)
@@ -111,6 +124,9 @@ class Writer:
         self.emit(f"own[{self.small(4)}] += {self.of_type(np.int32)}")
         self.emit(f"v0 ^= int(own[{self.small(4)} - 4])")
 
+    def atomic(self, _):
+        self.emit(f"lw.atomic.add(integers, (-1, {self.small(SLOTS)}), {self.of_type(np.int64)})")
+
     def branch(self, together):
         uniform = together and self.random.random() < 0.4
         condition = f"turns > {self.random.randint(1, 3)}" if uniform else self.condition()
@@ -121,7 +137,7 @@ class Writer:
     def for_loop(self, together):
         uniform = not self.result and self.random.random() < 0.4
         stop = self.random.choice(["turns", "3"]) if uniform else self.small(5)
-        forms = ["{}", "1, {}", "{}, -1, -1", "-2, {}, 2"]
+        forms = ["{}", "1, {}", "{}, -1, -1", "-2, {}, 2", "8, {}, -3"]
         bounds = self.random.choice(forms).format(stop)
         counter = self.fresh("k")
         self.loop(f"for {counter} in range({bounds}):", counter, together and uniform)
@@ -155,7 +171,7 @@ class Writer:
     def exchange(self, _):
         self.emit(f"tile[me] = {self.of_type(np.int64)}")
         self.emit("lw.barrier()")
-        self.emit(f"v0 += int(tile[(me + {self.small(40)}) % lw.group_size()])")
+        self.emit(f"v0 += int(tile[(me + {self.small(40)}) % {self.shape[0] * self.shape[1]}])")
         self.emit("lw.barrier()")
 
     def collective(self, _):
@@ -245,7 +261,16 @@ class Writer:
     def load(self, _):
         number = self.random.randrange(len(self.kinds))
         counter = self.random.choice(self.counters)
-        forms = ["i - 3", "-1 - i", "i + 1", "turns", f"{counter} // 2", f"{self.small(9)} - 4"]
+        sums = [f"i + {counter}", f"{counter} * 3 - i", f"turns * {counter} - 9", f"{counter} - 2"]
+        forms = [
+            *sums,
+            "i - 3",
+            "-1 - i",
+            "i + 1",
+            "turns",
+            f"{counter} // 2",
+            f"{self.small(9)} - 4",
+        ]
         return f"inputs[{number}][{self.random.choice(forms)}]", np.dtype(self.kinds[number]).type
 
 

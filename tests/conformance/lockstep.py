@@ -14,6 +14,7 @@ import numpy as np
 from conformance import departures
 from conformance.oracle import quietly
 from conformance.sources import MODULES
+from lanewise import atomic
 
 FAILURES = ArithmeticError, LookupError, ValueError
 
@@ -45,7 +46,7 @@ class Yielding(ast.NodeTransformer):
         return ast.parse(text, mode="eval").body
 
 
-def run(source, groups, group_size, lanes, arguments):
+def run(source, groups, shape, lanes, arguments):
     """Run `generated` for each work-item, and return the exceptions of those that failed."""
     code = departures.departing(ast.unparse(Yielding().visit(ast.parse(source))), "exec")
     failures = []
@@ -53,19 +54,21 @@ def run(source, groups, group_size, lanes, arguments):
         for group in range(groups):
             tile = np.zeros(128, np.int64)
             items = [
-                work_item(code, language(group, group_size, me, tile), arguments, failures)
-                for me in range(group_size)
+                work_item(code, language(group, shape, me, tile), arguments, failures)
+                for me in range(shape[0] * shape[1])
             ]
             run_group(items, lanes)
     return failures
 
 
-def language(group, size, me, tile):
+def language(group, shape, me, tile):
+    width, height = shape
+    i = group * width * height + me
     return SimpleNamespace(
-        index=lambda: group * size + me,
-        global_id=lambda: group * size + me,
-        local_id=lambda: me,
-        group_size=lambda: size,
+        index=lambda: divmod(i, width) if height > 1 else i,
+        group_id=lambda: group,
+        local_id=lambda axis=0: (me % width, me // width)[axis],
+        atomic=atomic,
         shared=lambda *_: tile,
         private=np.zeros,
     )

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import re
 import warnings
 from contextlib import contextmanager
@@ -170,6 +171,8 @@ def agree(actual, expected, ulps):
     if not ulps or not np.isfinite(expected):
         return bool(ulps) and actual == expected
     info = finfo(kind)
+    if actual in (math.inf, -math.inf):  # it is the next float after the largest
+        actual, ulps = math.copysign(float(info.max), actual.real), ulps - 1
     step = max(abs(expected) * float(info.eps), float(info.smallest_subnormal))
     return abs(actual - expected) <= ulps * step
 

@@ -46,9 +46,9 @@ def test_integers_beside_constants(kind):
     check_expressions(expressions, {"a": edges(kind)}, ulps=1)
 
 
-def test_a_python_int_compares_with_a_constant_of_any_size():
-    expressions = ["a < 2**64", "a == -(2**70)", "a >= 2**63", "-(2**63) - 1 < a"]
-    check_expressions(expressions, {"a": edges(int)})
+def test_a_python_int_beside_a_constant_of_more_than_64_bits():
+    expressions = ["a < HUGE", "a == HUGE", "LOW < a", "a + HUGE", "a * 0x9E3779B97F4A7C15"]
+    check_expressions(expressions, {"a": edges(int)}, names={"HUGE": 2**64, "LOW": -(2**63) - 1})
 
 
 def test_a_constant_beside_a_uint64_has_its_whole_range():

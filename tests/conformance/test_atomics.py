@@ -55,6 +55,9 @@ def alone(operations, cells, values, olds):
 def test_each_returns_the_old_value_and_stores_the_new(kind):
     operations = operations_for(kind)
     starts, values = (np.array(column, kind) for column in pairs(kind, kind).values())
+    if kind is np.float32:  # a GPU's atomic add may flush these
+        for column in (starts, values):
+            column[column == np.finfo(kind).smallest_subnormal] = np.finfo(kind).smallest_normal
     cells = np.tile(starts, (2, len(operations), 1))
     olds, expected, expected_olds = np.zeros_like(cells), cells[0].copy(), cells[0].copy()
     with quietly():

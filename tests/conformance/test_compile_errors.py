@@ -168,7 +168,6 @@ def test_refused_in_groups(body, pattern):
         ("x[i] = helper()", TypeError),
         ("x[i] = np.int8(i) + 300", OverflowError),
         ("x[i] = np.uint8(i) * -1", OverflowError),
-        ("x[i] = i + 2**64", OverflowError),
         ("x[i] = n[i] ** -1", ValueError),
         ("x[i] = factorial(i)", RecursionError),
     ],

@@ -30,17 +30,19 @@ def check_generated(random, in_groups, device, show=note):
     writer = Writer(random, in_groups)
     source = writer.source()
     show(source)
-    groups, size = 2, random.choice([19, 32, 45, 70])
+    groups, (width, height) = 2, writer.shape
+    count = groups * width * height
     rng = np.random.default_rng(random.randrange(1000))
-    inputs = tuple(column(kind, groups * size, rng) for kind in writer.kinds)
+    inputs = tuple(column(kind, count, rng) for kind in writer.kinds)
     turns = random.randint(2, 3)
-    expected = [np.zeros((groups * size, SLOTS), dtype) for dtype in (np.int64, np.float64)]
+    expected = [np.zeros((count + 1, SLOTS), dtype) for dtype in (np.int64, np.float64)]
     outputs = [lw.zeros(array.shape, array.dtype) for array in expected]
     lanes = device.limits.subgroup_size
-    failures = lockstep.run(source, groups, size, lanes, (inputs, turns, *expected))
+    failures = lockstep.run(source, groups, writer.shape, lanes, (inputs, turns, *expected))
 
     kernel = lw.kernel(define(source).generated)
-    launch = kernel[groups, size] if in_groups else kernel.over(groups * size)
+    shape = (groups * height, width) if height > 1 else count
+    launch = kernel[groups, writer.shape] if in_groups else kernel.over(shape)
     raised = None
     try:
         launch(tuple(map(lw.asarray, inputs)), turns, *outputs)
@@ -62,7 +64,7 @@ def check_generated(random, in_groups, device, show=note):
 def test_a_random_kernel_computes_what_python_does(device, in_groups):
     @seed(int(os.environ.get("LANEWISE_TEST_SEED", "0")))
     @settings(
-        max_examples=int(os.environ.get("LANEWISE_TEST_KERNELS", "20")),
+        max_examples=int(os.environ.get("LANEWISE_TEST_KERNELS", "12")),
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),

@@ -46,13 +46,15 @@ def test_special_functions(kind):
 
 @pytest.mark.parametrize("kind", REALS, ids=name)
 def test_math_of_two_numbers(kind):
-    functions = {"atan2": "arctan2", "hypot": "hypot", "pow": "float_power", "fmod": "fmod"}
+    functions = {"atan2": "arctan2", "hypot": "hypot", "pow": "float_power"}
     wide = "np.float64(a), np.float64(b)"
     result = result_of_math(kind)
     expressions = {f"math.{f}(a, b)": f"{result}(np.{g}({wide}))" for f, g in functions.items()}
-    expressions["math.copysign(a, b)"] = f"{result}(math.copysign(a, b))"
-    expressions["math.nextafter(a, b)"] = f"{result}(np.nextafter(a, b))"
     check_expressions(expressions, pairs(kind, kind), ulps=4)
+    exact = {
+        f"math.{f}(a, b)": f"{result}(np.{f}(a, b))" for f in ("copysign", "nextafter", "fmod")
+    }
+    check_expressions(exact, pairs(kind, kind))
 
 
 @pytest.mark.parametrize("kind", REALS, ids=name)
@@ -103,17 +105,18 @@ def test_numpy_functions_keep_numpy_s_types(kind):
 def test_exact_numpy_functions_of_floats(kind):
     one = "floor ceil trunc rint round abs absolute sign signbit square reciprocal negative"
     one += " isnan isinf isfinite logical_not real imag conj"
-    two = "add subtract multiply divide floor_divide mod remainder fmod copysign nextafter"
+    two = "add subtract multiply divide floor_divide mod remainder fmod copysign"
     two += " less less_equal greater greater_equal equal not_equal logical_and logical_or"
     expressions = [f"np.{f}(a)" for f in one.split()] + [f"np.{f}(a, b)" for f in two.split()]
-    check_expressions(expressions, pairs(kind, kind))
+    # NumPy's versions disagree on the sign of nextafter(0.0, -0.0), and adding 0 clears it.
+    check_expressions([*expressions, "np.nextafter(a, b) + 0"], pairs(kind, kind))
 
 
 @pytest.mark.parametrize("kind", [np.float16, np.float32, np.float64], ids=name)
 def test_numpy_s_choices_between_floats(kind):
     functions = "minimum", "maximum", "fmin", "fmax", "hypot", "arctan2", "heaviside", "logaddexp"
-    expressions = {f"np.{f}(a, b)": f"np.{f}(a, b)" for f in functions}
-    expressions["np.clip(a, -1, 2.5)"] = "np.clip(a, -1, 2.5)"
+    calls = [f"np.{f}(a, b)" for f in functions] + ["np.clip(a, -1, 2.5)"]
+    expressions = dict(zip(calls, calls, strict=True))
     expressions["np.where(a < b, a, 0)"] = "np.where(a < b, a, 0)[()]"
     check_expressions(expressions, pairs(kind, kind), ulps=4)
 

@@ -4,15 +4,20 @@ No work-item may wait for another, so a long line takes several launches. Each s
 totals of its segments. A scan sums those totals, and then goes over the segments a second time.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from lanewise.api import Array, empty
 from lanewise.library import segment_kernels as kernels
-from lanewise.library.segment_kernels import ACROSS, ALONG, Operation
+from lanewise.library.segment_kernels import Operation
 
 GROUP_SIZE = 256
+
+ALONG = 4096
+ACROSS = 32
+"""The longest segment. It bounds the rounding error too, as sums of segments form a tree."""
 
 WIDE = 32
 """An axis this long fills the lanes of a subgroup."""
@@ -52,7 +57,16 @@ def runs_along(x: Array) -> bool:
 
 
 def segments(x: Array) -> int:
-    return -(-x.shape[1] // (ALONG if runs_along(x) else ACROSS))
+    return -(-x.shape[1] // segment_length(x))
+
+
+def segment_length(x: Array) -> int:
+    if not runs_along(x):
+        return ACROSS
+    if x.shape[1] <= ALONG:
+        return ALONG
+    # A subgroup's turns follow one another, so two launches are quickest with an even share each.
+    return min(ALONG, 256 * (math.isqrt(x.shape[1] - 1) // 256 + 1))
 
 
 def launch(along: Any, across: Any, arrays: tuple[Any, ...], operation: Operation) -> None:
@@ -61,9 +75,9 @@ def launch(along: Any, across: Any, arrays: tuple[Any, ...], operation: Operatio
     outer, _, inner = x.shape
     if runs_along(x):
         work_items = outer * segments(x) * inner * x.device.limits.subgroup_size
-        along[-(-work_items // GROUP_SIZE), GROUP_SIZE](*arrays, operation)
+        along[-(-work_items // GROUP_SIZE), GROUP_SIZE](*arrays, segment_length(x), operation)
     elif inner >= min(WIDE, outer):
-        across.over((outer, segments(x), inner))(*arrays, operation)
+        across.over((outer, segments(x), inner))(*arrays, segment_length(x), operation)
     else:
         turned = [None if array is None else array.T for array in arrays]
-        across.over((inner, segments(x), outer))(*turned, operation)
+        across.over((inner, segments(x), outer))(*turned, ACROSS, operation)

@@ -1,4 +1,4 @@
-"""Kernels that reduce or scan the segments of lines.
+"""Kernels that reduce or scan the segments of lines, each of `length` elements.
 
 Every array here has the axes (outer, line, inner), and `x[outer, :, inner]` is one line. In the
 `along` kernels a subgroup takes a segment, with its lanes side by side along it. In the `across`
@@ -6,16 +6,13 @@ kernels a work-item takes one, so that lanes lie side by side along `inner`.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.api import kernel
 from lanewise.language import group_id, index, subgroup
-
-ALONG = 4096
-ACROSS = 32
-"""The length of a segment. It bounds the rounding error too, as sums of segments form a tree."""
 
 BATCH = tuple(range(8))
 """A work-item issues this many loads before it uses one: a GPU needs them in flight together."""
@@ -57,11 +54,11 @@ def precedes(a: Any, b: Any) -> Any:
 
 
 @kernel(checks=False, wraparound=False)
-def reduce_along(x: Any, totals: Any, operation: Operation) -> None:
-    outer, segment, inner = subgroup_place(x)
+def reduce_along(x: Any, totals: Any, length: int, operation: Operation) -> None:
+    outer, segment, inner = subgroup_place(x, length)
     if outer >= x.shape[0]:
         return
-    line = x[outer, segment * ALONG : (segment + 1) * ALONG, inner]
+    line = x[outer, segment * length : (segment + 1) * length, inner]
     total = fold(line, subgroup.lane(), subgroup.size(), operation)
     for bit in (1, 2, 4, 8, 16, 32):
         if bit < subgroup.size():
@@ -71,9 +68,9 @@ def reduce_along(x: Any, totals: Any, operation: Operation) -> None:
 
 
 @kernel(checks=False, wraparound=False)
-def reduce_across(x: Any, totals: Any, operation: Operation) -> None:
+def reduce_across(x: Any, totals: Any, length: int, operation: Operation) -> None:
     outer, segment, inner = index()
-    line = x[outer, segment * ACROSS : (segment + 1) * ACROSS, inner]
+    line = x[outer, segment * length : (segment + 1) * length, inner]
     totals[outer, segment, inner] = fold(line, 0, 1, operation)
 
 
@@ -82,9 +79,7 @@ def fold(line: Any, first: int, step: int, operation: Operation) -> Any:
     combine, total = operation.combine, operation.identity
     whole = len(line) - len(line) % (len(BATCH) * step)
     for start in range(0, whole, len(BATCH) * step):
-        a, b, c, d, e, f, g, h = operation.batch(line, start + first, step)
-        left, right = combine(combine(a, b), combine(c, d)), combine(combine(e, f), combine(g, h))
-        total = combine(total, combine(left, right))
+        total = combine(total, reduce(combine, operation.batch(line, start + first, step)))
     for start in range(whole, len(line), step):
         if start + first < len(line):
             total = combine(total, operation.load(line, start + first))
@@ -92,13 +87,13 @@ def fold(line: Any, first: int, step: int, operation: Operation) -> Any:
 
 
 @kernel(checks=False, wraparound=False)
-def scan_along(x: Any, out: Any, totals: Any, operation: Operation) -> None:
+def scan_along(x: Any, out: Any, totals: Any, length: int, operation: Operation) -> None:
     """`totals` holds the running sum at the end of each segment, or is None if there is one."""
-    outer, segment, inner = subgroup_place(x)
+    outer, segment, inner = subgroup_place(x, length)
     if outer >= x.shape[0]:
         return
-    line = x[outer, segment * ALONG : (segment + 1) * ALONG, inner]
-    sums = out[outer, segment * ALONG : (segment + 1) * ALONG, inner]
+    line = x[outer, segment * length : (segment + 1) * length, inner]
+    sums = out[outer, segment * length : (segment + 1) * length, inner]
     before = sum_before(totals, outer, segment, inner, operation)
     lane, lanes = subgroup.lane(), subgroup.size()
 
@@ -120,10 +115,10 @@ def scan_along(x: Any, out: Any, totals: Any, operation: Operation) -> None:
 
 
 @kernel(checks=False, wraparound=False)
-def scan_across(x: Any, out: Any, totals: Any, operation: Operation) -> None:
+def scan_across(x: Any, out: Any, totals: Any, length: int, operation: Operation) -> None:
     outer, segment, inner = index()
-    line = x[outer, segment * ACROSS : (segment + 1) * ACROSS, inner]
-    sums = out[outer, segment * ACROSS : (segment + 1) * ACROSS, inner]
+    line = x[outer, segment * length : (segment + 1) * length, inner]
+    sums = out[outer, segment * length : (segment + 1) * length, inner]
     before = sum_before(totals, outer, segment, inner, operation)
 
     carry = operation.identity
@@ -143,8 +138,8 @@ def sum_before(totals: Any, outer: int, segment: int, inner: int, operation: Ope
     return totals[outer, segment - 1, inner] if segment > 0 else operation.identity
 
 
-def subgroup_place(x: Any) -> tuple[int, int, int]:
+def subgroup_place(x: Any, length: int) -> tuple[int, int, int]:
     """The subgroup's segment. Neighbours in the launch take neighbours in memory."""
     rest, inner = divmod(group_id() * subgroup.count() + subgroup.id(), x.shape[2])
-    outer, segment = divmod(rest, (x.shape[1] + ALONG - 1) // ALONG)
+    outer, segment = divmod(rest, (x.shape[1] + length - 1) // length)
     return outer, segment, inner
