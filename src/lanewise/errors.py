@@ -41,7 +41,8 @@ E = TypeVar("E", bound=Error)
 
 def refusal(kind: type[E], builtin: type[Exception], message: str) -> E:
     """Make an error that is both a `kind` and a `builtin`, and prints under `kind`'s name."""
-    return cast("E", _both(kind, builtin)(message))
+    kinds: tuple[Any, Any] = kind, builtin
+    return cast("E", _both(*kinds)(message))
 
 
 @cache

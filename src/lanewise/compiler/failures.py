@@ -43,8 +43,8 @@ class Apply(NamedTuple):
 class Inner(NamedTuple):
     """The failure is in a function that was called here. The next values are its site and its path.
 
-    A path has a digit for each function on the way, from the lowest bits up: 0 where the site is the
-    function's own, and else the place of a site in `calls`, from 1.
+    A path has a digit for each function on the way, from the lowest bits up: 0 where the site is
+    the function's own, and else the place of a site in `calls`, from 1.
     """
 
     depth: int

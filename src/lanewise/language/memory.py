@@ -14,7 +14,7 @@ def private(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def shared(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """An array that the whole group shares. Its shape is a constant, and it starts uninitialised."""
+    """An array that the group shares. Its shape is a constant, and it starts uninitialised."""
     raise outside_kernel("shared")
 
 

@@ -65,8 +65,10 @@ class Context:
         self.steps = 0
         self.leading_indices: tuple[ir.Value, ...] = ()
         """Under `over`, the indices that a report's position can't hold."""
-        self.copies: Counter[Hashable] = Counter()
-        """For each helper, the large copies of it that were inlined."""
+        self.inlined: set[Hashable] = set()
+        """The large helpers that were inlined."""
+        self.repeated = 0
+        """The steps that went into further copies of them."""
         self.outlined: dict[Hashable, Outlined | None] = {}
         self.made: list[int] = []
         """The places that have made a dataclass which can be changed."""

@@ -1,4 +1,4 @@
-"""Makes a real function of a helper that a large kernel calls again and again.
+"""Makes a real function of a helper that is large and is called again and again.
 
 Inlining alone costs a copy for each path of calls, and helpers that each call the next one twice
 have exponentially many. A function is made for each set of argument forms and constants. It hands a
@@ -22,11 +22,11 @@ from lanewise.compiler.frontend.values import Array, Member, Number, Static, Tex
 from lanewise.compiler.ir import U64
 from lanewise.compiler.signature import constant_key
 
-_LARGE_KERNEL = 4000
-_LARGE_HELPER = 100
-"""Statements and expressions. Below either, inlining is cheap and gives the quickest code."""
+_LARGE = 80
+"""A helper of fewer statements and expressions, with all that it calls, is always inlined."""
 
-_COPIES = 3
+_REPEATED = 600
+"""The statements and expressions that may go into further copies of large helpers."""
 
 Inline = Callable[[dict[str, Value]], Value]
 
@@ -43,15 +43,18 @@ class Outlined(NamedTuple):
 
 def call(cx: Context, helper: Hashable, given: dict[str, Value], inline: Inline) -> Value:
     arguments = Tuple(tuple(given.values()))
-    if cx.copies[helper] >= _COPIES and cx.steps > _LARGE_KERNEL and _is_plain(arguments):
+    if helper in cx.inlined and cx.repeated > _REPEATED and _is_plain(arguments):
         key = helper, tuple(given), _fingerprint(arguments)
         if key not in cx.outlined:
             cx.outlined[key] = _outline(cx, given, inline)
         if outlined := cx.outlined[key]:
             return _call(cx, outlined, arguments)
-    before = cx.steps
+    steps, repeated = cx.steps, cx.repeated
     result = inline(given)
-    cx.copies[helper] += cx.steps - before >= _LARGE_HELPER
+    if cx.steps - steps >= _LARGE:
+        if helper in cx.inlined:
+            cx.repeated = repeated + cx.steps - steps
+        cx.inlined.add(helper)
     return result
 
 

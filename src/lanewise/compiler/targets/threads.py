@@ -178,9 +178,7 @@ class Threads(Instructions, ABC):
             inner = type(self)(self.module, self.kernel, self.fast_math)
             inner.body(function.body)
             arguments = ", ".join(str(inner.value(argument)) for argument in function.arguments)
-            inner.finish(
-                name, f"internal {structure(results)} @{name}({arguments}) nounwind noinline"
-            )
+            inner.finish(name, f"internal {structure(results)} @{name}({arguments}) nounwind")
         return self.call_for_several(name, results, *args)
 
     def _check(self, failure: ir.Failure, ok: Operand, values: list[Operand]) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from lanewise.compiler import ir
 
@@ -22,10 +23,12 @@ class Operand(NamedTuple):
         return f"{self.llvm_type} {self.text}"
 
 
-Result = TypeVar("Result", Operand, None)
+Result = TypeVar("Result", bound=Operand | None)
 
 TRUE, FALSE = (Operand(ir.BOOL, "i1", text) for text in ("true", "false"))
 
+_NAME = re.compile(r"(?<=%)[vb]\d+|^b\d+", re.MULTILINE)
+_DEFINED = re.compile(r"^  %(v\d+) = ", re.MULTILINE)
 _WEIGHTS = {None: "", True: ", !prof !0", False: ", !prof !1"}
 _METADATA = (
     '!0 = !{!"branch_weights", i32 2000, i32 1}',
@@ -41,6 +44,7 @@ class Module:
         self._triple = triple
         self._pointers = pointers
         self._tables: dict[bytes, str] = {}
+        self._functions: dict[tuple[str, str], str] = {}
         self.items: dict[str, str] = {}
         """The text of each global and function, by its name."""
 
@@ -78,6 +82,12 @@ class Module:
             )
         return self.operand(ir.GLOBAL, name)
 
+    def shared_function(self, result: str, rest: str) -> str:
+        """The name of the one function that is defined by this text."""
+        name = self._functions.setdefault((result, rest), f"@aside.{len(self._functions)}")
+        self.items[name] = f"define internal {result} {name}{rest}"
+        return name
+
     def text(self) -> str:
         lines = f'target triple = "{self._triple}"', *self.items.values(), *_METADATA
         return "\n".join(lines) + "\n"
@@ -89,6 +99,8 @@ class Function:
     def __init__(self, module: Module) -> None:
         self.module = module
         self._prologue: list[str] = []
+        self._allocas: list[str] = []
+        self._types: dict[str, str] = {}
         self._lines: list[str] = ["start:"]
         self._count = 0
         self._block: str | None = "start"
@@ -96,7 +108,7 @@ class Function:
     def finish(self, name: str, heading: str) -> None:
         if self._block:
             self.terminate("unreachable")
-        lines = "entry:", *self._prologue, "  br label %start", *self._lines
+        lines = "entry:", *self._allocas, *self._prologue, "  br label %start", *self._lines
         self.module.items[name] = "\n".join((f"define {heading} {{", *lines, "}"))
 
     def do(self, instruction: str) -> None:
@@ -105,14 +117,49 @@ class Function:
         self._lines.append(f"  {instruction}")
 
     def emit(self, type: ir.Type, lanes: int, instruction: str) -> Operand:
-        return self.module.operand(type, self.named(instruction), lanes)
+        return self.like(self.module.operand(type, "", lanes), instruction)
+
+    def like(self, model: Operand, instruction: str = "") -> Operand:
+        """A new value of the model's type: an instruction's result, or else a parameter."""
+        name = self.named(instruction)
+        self._types[name] = model.llvm_type
+        return Operand(model.type, model.llvm_type, name, model.lanes)
 
     def named(self, instruction: str) -> str:
         """The name of an instruction's result, whose type may be one that the IR lacks."""
         self._count += 1
         name = f"%v{self._count}"
-        self.do(f"{name} = {instruction}")
+        if instruction:
+            self.do(f"{name} = {instruction}")
         return name
+
+    def aside(self, build: Callable[[], Result]) -> Result:
+        """Build rare or bulky code as a function of its own, shared by all places that are alike.
+
+        LLVM's time grows faster than a function's size, so large kernels need this.
+        """
+        outer = self._allocas, self._lines, self._block
+        self._allocas, self._lines, self._block = [], ["start:"], "start"
+        result = build()
+        self.terminate(f"ret {result or 'void'}")
+        text = "\n".join(("entry:", *self._allocas, "  br label %start", *self._lines))
+        self._allocas, self._lines, self._block = outer
+
+        names: dict[str, str] = {}
+        own = set(_DEFINED.findall(text))
+        text = _NAME.sub(lambda name: names.setdefault(name[0], f"x{len(names)}"), text)
+        free = [name for name in names if name[0] == "v" and name not in own]
+        given = ", ".join(f"{self._types['%' + name]} %{name}" for name in free)
+        taken = ", ".join(f"{self._types['%' + name]} %{names[name]}" for name in free)
+        returned = "void" if result is None else result.llvm_type
+        function = self.module.shared_function(
+            returned, f"({taken}) nounwind noinline {{\n{text}\n}}"
+        )
+        call = f"call {returned} {function}({given})"
+        if result is None:
+            self.do(call)
+            return result
+        return cast(Result, self.like(result, call))
 
     @contextmanager
     def in_prologue(self) -> Iterator[None]:
@@ -123,9 +170,10 @@ class Function:
         self._lines, self._block = lines, block
 
     def slot(self, llvm_type: str, alignment: int = 0) -> Operand:
-        with self.in_prologue():
-            aligned = f", align {alignment}" if alignment else ""
-            return self.emit(ir.PRIVATE, 0, f"alloca {llvm_type}{aligned}")
+        slot = self.like(self.module.operand(ir.PRIVATE, ""))
+        aligned = f", align {alignment}" if alignment else ""
+        self._allocas.append(f"  {slot.text} = alloca {llvm_type}{aligned}")
+        return slot
 
     def load(self, type: ir.Type, pointer: Operand, lanes: int = 0, alignment: int = 0) -> Operand:
         loaded = self.module.type(type, lanes)
@@ -159,7 +207,7 @@ class Function:
         whole = structure(results)
         returned = self.named(f"call {whole} @{name}({', '.join(map(str, args))})")
         return [
-            result._replace(text=self.named(f"extractvalue {whole} {returned}, {place}"))
+            self.like(result, f"extractvalue {whole} {returned}, {place}")
             for place, result in enumerate(results)
         ]
 
@@ -226,13 +274,13 @@ class Function:
         for label, build in zip(labels, (then, otherwise), strict=True):
             self.start(label)
             result = build()
-            if result:
+            if result is not None:
                 arrivals.append(f"[{result.text}, %{self._block}]")
             self.jump(end)
         self.start(end)
         if result is None:
             return result
-        return result._replace(text=self.named(f"phi {result.llvm_type} {', '.join(arrivals)}"))
+        return cast(Result, self.like(result, f"phi {result.llvm_type} {', '.join(arrivals)}"))
 
 
 def structure(items: list[Operand]) -> str:

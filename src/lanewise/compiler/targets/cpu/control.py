@@ -20,6 +20,8 @@ from lanewise.compiler.targets.cpu.values import Values
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.writer import FALSE, Operand, structure
 
+_FEW_CHECKS = 32
+
 
 class Launch(Protocol):
     """What the control flow needs of the code around it."""
@@ -32,7 +34,7 @@ class Launch(Protocol):
     def home(self, variable: ir.Variable, size: int) -> Operand:
         """Where the current vector keeps a variable from one region to the next."""
 
-    def fail(self, site: int, count: int) -> Operand:
+    def fail(self, site: Operand, count: int) -> Operand:
         """Count the active lanes as failed. Gives the place for the first one's `count` values."""
 
 
@@ -43,6 +45,23 @@ def step_of(op: Op, operands: list[Step]) -> Step:
     else:
         is_uniform = op.name == "vote" or (op.name == "subgroup" and op.attr in subgroups.UNIFORM)
     return 0 if is_uniform else None
+
+
+def _used_after_checks(statements: list[ir.Statement]) -> set[ir.Value]:
+    """The numbers that are first used beyond a check, in a kernel with many.
+
+    LLVM moves such a value down past each check in turn, as a failure doesn't need it. For a chain
+    of them that takes quadratic time, and keeps all their operands in registers.
+    """
+    unused: dict[ir.Value, int] = {}
+    found: set[ir.Value] = set()
+    checks = 0
+    for statement in statements:
+        found.update(arg for arg in statement.args if unused.pop(arg, checks) < checks)
+        if isinstance(statement, Op):
+            unused[statement] = checks
+            checks += statement.name == "check"
+    return {v for v in found if v.type.kind in "iuf"} if checks > _FEW_CHECKS else set()
 
 
 class Control:
@@ -56,6 +75,7 @@ class Control:
         self.launch = launch
         statements = list(ir.walk(kernel.body))
         self._used = {arg for statement in statements for arg in statement.args}
+        self._pinned = _used_after_checks(statements)
         self._kept = {v for s in statements if isinstance(s, ir.Region) for v in s.kept}
         self._results: dict[ir.Value, list[Operand]] = {}
         self._slots: dict[ir.Variable, Operand] = {}
@@ -63,6 +83,7 @@ class Control:
         self._waiting: dict[ir.Block, Operand] = {}
         self._idle = ""
         """Where to go when no lane is left."""
+        self._rejoins = 0
         self._loops = 0
         self._departures = 0
 
@@ -93,7 +114,9 @@ class Control:
     def _until_idle(self) -> Iterator[str]:
         """Build code after which the mask may be empty."""
         outer, self._idle = self._idle, self.f.label()
+        self._rejoins += 1
         yield self._idle
+        self._rejoins -= 1
         self.f.start(self._idle)
         self._idle = outer
 
@@ -224,20 +247,32 @@ class Control:
         f.store(new, slot)
 
     def _check(self, op: Op) -> None:
-        f, values, ok = self.f, self.values, op.args[0]
-        line, onwards = values.line(ok), f.label()
+        f, values, (ok, *reported) = self.f, self.values, op.args
+        line = values.line(ok)
         if line:
-            f.branch(f.all(line.holds, line.first), onwards, unusual := f.label(), likely=True)
-            f.start(unusual)
-        before = f.mask
-        passing = f.op("and", before, f.packed(values.narrowest(ok)))
-        f.jump_unless(f.op("ne", passing, before), onwards, likely=False)
-        f.mask = f.op("xor", before, passing)
-        report, lane = self.launch.fail(op.attr.site, len(op.args) - 1), f.first_lane(f.mask)
-        for place, value in enumerate(op.args[1:]):
-            f.store(f.word(values.in_lane(value, lane)), f.offset(report, 8 * place))
+            fine = f.all(line.holds, line.first)
+        else:
+            fine = f.op("eq", f.op("and", f.mask, values.mask(ok)), f.mask)
+        site = f.op(
+            "add", f.constant(ir.I64, op.attr.site), 0
+        )  # as a value, it tells no code apart
+
+        def passing() -> Operand:
+            before = f.mask
+            lanes = f.op("and", before, f.packed(values.narrowest(ok)))
+            with f.when(f.op("ne", lanes, before)):
+                f.mask = f.op("xor", before, lanes)
+                report, lane = self.launch.fail(site, len(reported)), f.first_lane(f.mask)
+                for place, value in enumerate(reported):
+                    f.store(f.word(values.in_lane(value, lane)), f.offset(report, 8 * place))
+            return lanes
+
+        f.branch(fine, onwards := f.label(), unusual := f.label(), likely=True)
+        f.start(unusual)
+        left = f.aside(passing)
+        f.mask = f.op("xor", f.mask, left)
         self._wait(op.attr.block)
-        self._resume(passing)
+        self._resume(left)
         f.start(onwards)
 
     def _call(self, function: ir.Function, args: tuple[ir.Value, ...]) -> list[Operand]:
@@ -253,7 +288,7 @@ class Control:
         name = f"helper.{self.launch.kernel.functions.index(function)}.{letters}"
         if name not in f.module.items:
             g = Vectors(f.module, f.instructions, f.lanes, f.fast_math)
-            own = [arg._replace(text=f"%p{place}") for place, arg in enumerate([*given, f.mask])]
+            own = [g.like(arg) for arg in (*given, f.mask)]
             g.mask = own[-1]
 
             def step(value: Op | ir.Input, operands: list[Step]) -> Step:
@@ -283,11 +318,13 @@ class Control:
             case "set" | "define":
                 self._set(op)
             case "load":
-                values.hold(op, Access(f, values, op).load(is_hot=self._loops > 0))
+                values.hold(
+                    op, Access(f, values, op, self._rejoins > 1).load(is_hot=self._loops > 0)
+                )
             case "store":
-                Access(f, values, op).store()
+                Access(f, values, op, self._rejoins > 1).store()
             case "atomic":
-                values.hold(op, Access(f, values, op).atomic(op in self._used))
+                values.hold(op, Access(f, values, op, self._rejoins > 1).atomic(op in self._used))
             case "exit" if op in self.variance.partial:
                 self._wait(op.attr)
                 f.mask = f.constant(f.mask_type, 0)
@@ -312,3 +349,6 @@ class Control:
                 pass  # the regions before it have run for the whole group
             case _:
                 values.compute(op)
+                if op in self._pinned and not values.line(op):
+                    f.module.items["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
+                    f.do(f"call void (...) @llvm.fake.use({values.vector(op)})")

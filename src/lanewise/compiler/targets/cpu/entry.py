@@ -35,10 +35,9 @@ def emit_entry(
     f = Vectors(module, instructions, lanes, fast_math)
     launch = _Launch(f, kernel)
     scratch = launch.run()
-    f.finish(
-        name,
-        f"void @{name}(ptr noalias %words, i64 %begin, i64 %end, ptr noalias %scratch) nounwind",
-    )
+    words, begin, end, room = launch.arguments
+    heading = f"void @{name}(ptr noalias {words.text}, {begin}, {end}, ptr noalias {room.text})"
+    f.finish(name, f"{heading} nounwind")
     return Emitted(module.text(), tuple(launch.parameters), scratch)
 
 
@@ -62,13 +61,15 @@ class _Launch:
         self._has_barriers = any(isinstance(s, ir.Region) for s in kernel.body)
         if not self._has_barriers:
             kernel.body[:] = [ir.Region(kernel.body[:])]
-        self._scratch = f.module.operand(GLOBAL, "%scratch")
+        self.arguments = [f.like(f.module.operand(type, "")) for type in (GLOBAL, I64, I64, GLOBAL)]
+        self._scratch = self.arguments[3]
         self._private_at = reports.BYTES + _rounded_up(kernel.shared_bytes)
         private = _rounded_up(kernel.private_bytes * f.lanes)
         self._fixed = self._private_at + (0 if self._has_barriers else private)
         self._per_vector = private if self._has_barriers else 0
         self._homes: dict[ir.Variable, int] = {}
-        self._block_size = f.slot("i64")
+        self._block_size = f.like(f.constant(I64, 0))
+        """Defined last, when all that the regions keep is known."""
         self._places: dict[tuple[str, int], tuple[Line, Operand | None]] = {}
         self._reports = reports.Reports(f, self._scratch)
 
@@ -76,7 +77,7 @@ class _Launch:
         f, rank = self.f, self.kernel.rank
         variance = Variance(self.kernel, self._step)
         control = Control(f, self.kernel, variance, Values(f, self._input), self)
-        begin, end = (f.module.operand(I64, name) for name in ("%begin", "%end"))
+        begin, end = self.arguments[1:3]
         if rank is None:
             with self._counting(begin, end, 1) as self._unit:
                 for axis, place in enumerate(self._split(self._unit, self._sizes(Source.GROUPS))):
@@ -88,7 +89,7 @@ class _Launch:
         f.terminate("ret void")
         per_vector = _rounded_up(self._per_vector)
         with f.in_prologue():
-            f.store(f.constant(I64, per_vector), self._block_size)
+            f.do(f"{self._block_size.text} = add i64 {per_vector}, 0")
         return Scratch(self._fixed, per_vector, f.lanes)
 
     def _rows(self, begin: Operand, end: Operand, control: Control) -> None:
@@ -141,7 +142,7 @@ class _Launch:
                 for axis, line in enumerate((Line(x, 1), Line(y), Line(z))):
                     places["local_id", axis] = line, None
             self._block = f.load(GLOBAL, block)
-            f.store(f.offset(self._block, f.load(I64, self._block_size)), block)
+            f.store(f.offset(self._block, self._block_size), block)
             yield
 
     def _place_flat(self, sizes: list[Operand], rows: Operand) -> None:
@@ -222,7 +223,7 @@ class _Launch:
         f, key = self.f, Parameter(source, leaf, axis)
         if key not in self.parameters:
             with f.in_prologue():
-                word = f.offset(f.module.operand(GLOBAL, "%words"), 8 * len(self.parameters))
+                word = f.offset(self.arguments[0], 8 * len(self.parameters))
                 self.parameters[key] = f.load(type, word)
         return self.parameters[key]
 
@@ -232,7 +233,7 @@ class _Launch:
             self._per_vector = self._homes[variable] + size
         return self.f.offset(self._block, self._homes[variable])
 
-    def fail(self, site: int, count: int) -> Operand:
+    def fail(self, site: Operand, count: int) -> Operand:
         return self._reports.record(site, count, self._unit, self._item)
 
     def _input(self, value: ir.Input) -> tuple[Line, Operand | None]:
@@ -255,9 +256,7 @@ class _Launch:
             case "dynamic_shared":
                 x, y, z = self._sizes(Source.GROUP_SIZE)
                 across = f.op("quot", f.op("add", x, f.lanes - 1), f.lanes)
-                size = reduce(
-                    lambda a, b: f.op("mul", a, b), (across, y, z, f.load(I64, self._block_size))
-                )
+                size = reduce(partial(f.op, "mul"), (across, y, z, self._block_size))
                 found = f.offset(self._scratch, f.op("add", size, self._fixed))
             case _:
                 return self._places[name, attr]

@@ -16,13 +16,15 @@ from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.values import Values
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.instructions import suffix
-from lanewise.compiler.targets.writer import FALSE, TRUE, Operand
+from lanewise.compiler.targets.writer import FALSE, TRUE, Operand, Result
 
 
 class Access:
     """One load, store or atomic."""
 
-    def __init__(self, f: Vectors, values: Values, op: ir.Op) -> None:
+    def __init__(self, f: Vectors, values: Values, op: ir.Op, is_divergent: bool) -> None:
+        self.is_divergent = is_divergent
+        """Whether it is usual here for some lanes to be idle."""
         self.f = f
         self.values = values
         self.op = op
@@ -50,126 +52,109 @@ class Access:
 
     def load(self, is_hot: bool) -> Operand:
         f, type, line = self.f, self.type, self.line()
-        if line and line.is_uniform:
-            return f.load(type, line.first, alignment=1)
-        if line is None and is_hot:
-            return _gather(f, type, self.pointers())
 
         def anywhere() -> Operand:
-            return f.helper("gather", type, [self.pointers()], lambda g, p: _gather(g, type, p))
+            return _gather(f, type, self.pointers())
 
-        return self._along(line, None, anywhere) if line else anywhere()
+        if line is None:
+            return anywhere() if is_hot else f.aside(anywhere)
+        if line.is_uniform:
+            return f.load(type, line.first, alignment=1)
+
+        def evenly(step: int | Operand) -> Operand:
+            if step == type.size:
+                return f.load(type, line.first, f.lanes, 1)
+            if step == 0:
+                return f.wide(f.load(type, line.first, alignment=1))
+            return f.gathered([f.load(type, place, alignment=1) for place in _places(f, line)])
+
+        def masked() -> Operand:
+            rest = f.constant(ir.I32, 1), f.unpacked(f.mask), f.wide(f.constant(type, 0))
+            name = f"llvm.masked.load.{suffix(type, f.lanes)}.p0"
+            return f.call(name, type, line.first, *rest, lanes=f.lanes)
+
+        return self._along(line, evenly, masked, anywhere)
 
     def store(self) -> None:
-        f, stored, line = self.f, self.op.args[2], self.line()
+        f, type, stored, line = self.f, self.type, self.op.args[2], self.line()
         if line and line.is_uniform:
             f.store(self.values.in_lane(stored, f.first_lane(f.mask)), line.first, 1)
             return
         vector = self.values.vector(stored)
 
-        def anywhere() -> Operand:
-            f.helper("scatter", VOID, [self.pointers(), vector], _scatter)
-            return FALSE
+        def anywhere() -> None:
+            f.for_each_lane([self.pointers(), vector], lambda place, x: f.store(x, place, 1))
 
-        if line and line.step != 0:
-            self._along(line, vector, anywhere)
-        else:
-            anywhere()
+        if line is None or line.step == 0:
+            f.aside(anywhere)
+            return
+
+        def evenly(step: int | Operand) -> None:
+            if self.is_private:
+                f.store(f.blend(vector, f.load(type, line.first, f.lanes, 1)), line.first, 1)
+            elif step == type.size:
+                f.store(vector, line.first, 1)
+            else:
+                for lane, place in enumerate(_places(f, line)):
+                    f.store(f.extract(vector, lane), place, 1)
+
+        def masked() -> None:
+            rest = line.first, f.constant(ir.I32, 1), f.unpacked(f.mask)
+            f.call(f"llvm.masked.store.{suffix(type, f.lanes)}.p0", VOID, vector, *rest)
+
+        self._along(line, evenly, masked, anywhere)
 
     def _along(
-        self, line: Line, stored: Operand | None, anywhere: Callable[[], Operand]
-    ) -> Operand:
-        """Load, or else store and give nothing of use."""
-        f, type, (first, step, holds) = self.f, self.type, line
-
-        def whole() -> Operand:
-            vector = stored
-            if stored and self.is_private:
-                vector = f.blend(stored, f.load(type, first, f.lanes, 1))
-            return _evenly(f, type, first, step if isinstance(step, int) else type.size, vector)
-
-        def partly() -> Operand:
-            if step == type.size and f.instructions.masks(type.bits):
-                return _masked(f, type, first, stored)
-            args = [first, f.constant(I64, step) if isinstance(step, int) else step]
-            if stored:
-                f.helper(
-                    "store", VOID, [*args, stored], lambda g, *xs: _strided(g, type, *xs) and None
-                )
-                return FALSE
-            return f.helper("load", type, args, lambda g, *xs: _strided(g, type, *xs))
-
+        self,
+        line: Line,
+        evenly: Callable[[int | Operand], Result],
+        masked: Callable[[], Result],
+        anywhere: Callable[[], Result],
+    ) -> Result:
+        """Choose a way to make the access: for all lanes, side by side, or in any place."""
+        f, size, step = self.f, self.type.size, line.step
         if self.is_private or step == 0:
-            return f.either(holds, whole, anywhere, likely=True)
-        adjacent = TRUE if isinstance(step, int) else f.op("eq", step, type.size)
-        usual = f.all(holds, adjacent, f.op("eq", f.mask, -1))
-        return f.either(usual, whole, lambda: f.either(holds, partly, anywhere), likely=True)
+            return f.either(
+                line.holds, lambda: evenly(step), lambda: f.aside(anywhere), likely=True
+            )
+        is_known = isinstance(step, int)
+        adjacent = f.constant(ir.BOOL, step == size) if is_known else f.op("eq", step, size)
+        can_mask = f.all(line.holds, adjacent if f.instructions.masks(self.type.bits) else FALSE)
+
+        def all_lanes() -> Operand:
+            return f.all(line.holds, f.op("eq", f.mask, -1))
+
+        def strided() -> Result:
+            return f.either(FALSE if is_known else all_lanes(), lambda: evenly(step), anywhere)
+
+        def unusual() -> Result:
+            if self.is_divergent:
+                return f.either(can_mask, masked, lambda: f.aside(strided))
+            return f.aside(lambda: f.either(can_mask, masked, strided))
+
+        usual = all_lanes() if is_known else f.all(all_lanes(), adjacent)
+        return f.either(usual, lambda: evenly(step if is_known else size), unusual, likely=True)
 
     def atomic(self, is_used: bool) -> Operand:
-        f, type, operation = self.f, self.type, self.op.attr.operation
-        is_shared = self.op.args[0].type is ir.GLOBAL  # one thread runs a whole group
+        f = self.f
         given = list(map(self.values.vector, self.op.args[2:]))
+        # One thread runs a whole group, so only global memory needs a lock.
+        apply = f.atomic if self.op.args[0].type is ir.GLOBAL else f.unshared_atomic
 
-        def single(g: Vectors, pointer: Operand, *operands: Operand) -> Operand:
-            apply = g.atomic if is_shared else g.unshared_atomic
-            return apply(operation, type, pointer, list(operands))
-
-        def one_by_one(g: Vectors, *vectors: Operand) -> Operand | None:
-            return g.for_each_lane(type, list(vectors), lambda *xs: single(g, *xs))
+        def single(pointer: Operand, *operands: Operand) -> Operand:
+            return apply(self.op.attr.operation, self.type, pointer, list(operands))
 
         line = self.line()
-        if operation == "add" and not is_used and line and line.is_uniform:
-            return single(f, line.first, subgroups.combined(f, "sum", given[0]))
-        name = f"atomic.{operation}.{type}.{'locked' if is_shared else 'plain'}"
-        return f.helper(name, type, [self.pointers(), *given], one_by_one)
+        if self.op.attr.operation == "add" and not is_used and line and line.is_uniform:
+            return single(line.first, subgroups.combined(f, "sum", given[0]))
+        return f.aside(lambda: f.for_each_lane([self.pointers(), *given], single))
 
 
-def _evenly(
-    f: Vectors, type: ir.Type, first: Operand, step: int | Operand, stored: Operand | None
-) -> Operand:
-    """Access every lane's element, at even distances."""
-    if step == type.size:
-        if not stored:
-            return f.load(type, first, f.lanes, 1)
-        f.store(stored, first, 1)
-        return FALSE
-    if step == 0:
-        return f.wide(f.load(type, first, alignment=1))
-    places = [first]
+def _places(f: Vectors, line: Line) -> list[Operand]:
+    places = [line.first]
     while len(places) < f.lanes:
-        places.append(f.offset(places[-1], step))
-    if not stored:
-        return f.gathered([f.load(type, place, alignment=1) for place in places])
-    for lane, place in enumerate(places):
-        f.store(f.extract(stored, lane), place, 1)
-    return FALSE
-
-
-def _strided(
-    f: Vectors, type: ir.Type, first: Operand, step: Operand, stored: Operand | None = None
-) -> Operand:
-    def one_by_one() -> Operand:
-        pointers = f.offset(first, f.op("mul", f.iota(I64), step))
-        if stored:
-            _scatter(f, pointers, stored)
-            return FALSE
-        return f.for_each_lane(type, [pointers], lambda p: f.load(type, p, alignment=1)) or FALSE
-
-    def partly() -> Operand:
-        adjacent = f.op("eq", step, type.size) if f.instructions.masks(type.bits) else FALSE
-        return f.either(adjacent, lambda: _masked(f, type, first, stored), one_by_one)
-
-    return f.either(f.op("eq", f.mask, -1), lambda: _evenly(f, type, first, step, stored), partly)
-
-
-def _masked(f: Vectors, type: ir.Type, first: Operand, stored: Operand | None) -> Operand:
-    name = f"{suffix(type, f.lanes)}.p0"
-    rest = first, f.constant(ir.I32, 1), f.unpacked(f.mask)
-    if stored:
-        f.call(f"llvm.masked.store.{name}", VOID, stored, *rest)
-        return FALSE
-    zeros = f.wide(f.constant(type, 0))
-    return f.call(f"llvm.masked.load.{name}", type, *rest, zeros, lanes=f.lanes)
+        places.append(f.offset(places[-1], line.step))
+    return places
 
 
 def _gather(f: Vectors, type: ir.Type, pointers: Operand) -> Operand:
@@ -180,7 +165,3 @@ def _gather(f: Vectors, type: ir.Type, pointers: Operand) -> Operand:
         pointers, flags = f.blend(pointers, f.module.table(bytes(8))), f.wide(TRUE)
     zeros = f.wide(f.constant(type, 0))
     return f.call(name, type, pointers, f.constant(ir.I32, 1), flags, zeros, lanes=f.lanes)
-
-
-def _scatter(f: Vectors, pointers: Operand, stored: Operand) -> None:
-    f.for_each_lane(VOID, [pointers, stored], lambda pointer, value: f.store(value, pointer, 1))

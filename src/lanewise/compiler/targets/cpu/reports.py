@@ -26,11 +26,11 @@ class Reports:
         self._scratch = scratch
         self._most: int | None = None
 
-    def record(self, site: int, count: int, unit: Operand, item: Operand) -> Operand:
+    def record(self, site: Operand, count: int, unit: Operand, item: Operand) -> Operand:
         """Record the active lanes' failure. Gives the place for the first lane's `count` values."""
         f = self._f
         self._most = max(self._most or 0, count)
-        return f.helper("fail", GLOBAL, [self._scratch, f.constant(I64, site), unit, item], _record)
+        return _record(f, self._scratch, site, unit, item)
 
     def publish(
         self, state_of: Callable[[], Operand], position: Callable[[Operand, Operand], list[Operand]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from lanewise.compiler import ir
 from lanewise.compiler.targets.cpu import lines
@@ -56,11 +57,7 @@ class Values:
         if line and line.holds == TRUE:
             return
         weight = 1 + sum(self._put_off.get(arg, 0) for arg in op.args)
-        if line and op.name in ("quot", "rem"):
-            self._vectors[op] = f.either(
-                line.holds, lambda: self._spread(line), lambda: self._operate(op, {}), likely=True
-            )
-        elif line and weight <= _PUT_OFF:
+        if line and weight <= _PUT_OFF:
             self._put_off[op] = weight
         else:
             self._vectors[op] = self._operate(op, {})
@@ -106,4 +103,14 @@ class Values:
         return lines.at(self._f, line, self._f.iota(ir.I64))
 
     def _operate(self, op: ir.Op, made: dict[ir.Value, Operand]) -> Operand:
-        return self._f.wide(self._f.operation(op, [self.narrowest(arg, made) for arg in op.args]))
+        f, line = self._f, self._lines.get(op)
+
+        def by_lanes(known: dict[ir.Value, Operand]) -> Operand:
+            return f.wide(f.operation(op, [self.narrowest(arg, known) for arg in op.args]))
+
+        by_constant = isinstance(op.args[-1], ir.Const) and op.type.bits < 64
+        if op.name not in ("quot", "rem") or by_constant:
+            return by_lanes(made)
+        # There is no vector division, so this is a long run of scalar ones.
+        divide = partial(f.aside, lambda: by_lanes(dict(made)))
+        return f.either(line.holds, lambda: self._spread(line), divide, True) if line else divide()

@@ -1,18 +1,20 @@
-"""A function that works on vectors of work-items, and the out-of-line helpers that it calls.
+"""A function that works on vectors of work-items.
 
 A mask is an integer with a bit for each lane, so that the usual tests of it are scalar.
 """
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import BOOL, I32, I64, Type
 from lanewise.compiler.targets.cpu.instruction_sets import InstructionSet
-from lanewise.compiler.targets.instructions import PURE, Instructions, c_name, suffix
-from lanewise.compiler.targets.writer import FALSE, Module, Operand
+from lanewise.compiler.targets.instructions import PURE, Instructions, c_name
+from lanewise.compiler.targets.writer import FALSE, Module, Operand, Result
 
 _HARMLESS = {"acosh": 2.0}
 """What idle lanes give libmvec, if not 0.5. One NaN or huge value slows it five times."""
@@ -58,43 +60,38 @@ class Vectors(Instructions):
     def first_lane(self, mask: Operand) -> Operand:
         return self.cast(self.intrinsic("cttz", mask, FALSE), I64)
 
-    def helper(
-        self, name: str, type: Type, args: list[Operand], build: Callable[..., Operand | None]
-    ) -> Operand:
-        """Call a function under the current mask. `build` gets it and its parameters, once."""
-        lanes = 0 if type is ir.VOID or type.kind == "p" else self.lanes
-        args = [*args, self.mask]
-        name = ".".join([name, suffix(type), *[suffix(arg.type, arg.lanes) for arg in args]])
-        if name not in self.module.items:
-            inner = Vectors(self.module, self.instructions, self.lanes)
-            parameters = [arg._replace(text=f"%p{place}") for place, arg in enumerate(args)]
-            inner.mask = parameters[-1]
-            inner.terminate(f"ret {build(inner, *parameters[:-1]) or 'void'}")
-            signature = (
-                f"{self.module.type(type, lanes)} @{name}({', '.join(map(str, parameters))})"
-            )
-            inner.finish(name, f"internal {signature} nounwind noinline")
-        return self.call(name, type, *args, lanes=lanes)
+    def aside(self, build: Callable[[], Result]) -> Result:
+        """The code runs under the current mask, and can't change it for what follows."""
+        outer, mask = self._mask, self.mask
 
-    def for_each_lane(
-        self, type: Type, vectors: list[Operand], build: Callable[..., Operand | None]
-    ) -> Operand | None:
+        def masked() -> Result:
+            self._mask = self.slot(mask.llvm_type)
+            self.mask = mask
+            return build()
+
+        result = super().aside(masked)
+        self._mask = outer
+        return result
+
+    def for_each_lane(self, vectors: list[Operand], build: Callable[..., Result]) -> Result:
         """Loop over the active lanes, in order. `build` gets the lane's element of each vector."""
         slots = [self.slot(vector.llvm_type) for vector in vectors]
         for vector, slot in zip(vectors, slots, strict=True):
             self.store(vector, slot)
-        if type is not ir.VOID:
-            zeros = self.wide(self.constant(type, 0))
-            self.store(zeros, results := self.slot(zeros.llvm_type))
+        room = self.module.operand(I64, "zeroinitializer", self.lanes)
+        self.store(room, results := self.slot(room.llvm_type))
+
+        def element(slot: Operand, lane: Operand, type: Type) -> Operand:
+            return self.offset(slot, self.op("mul", lane, type.size))
+
         with self._each_lane() as lane:
-            places = [
-                self.offset(s, self.op("mul", lane, v.type.size))
-                for v, s in zip(vectors, slots, strict=True)
-            ]
-            result = build(*[self.load(v.type, p) for v, p in zip(vectors, places, strict=True)])
-            if result:
-                self.store(result, self.offset(results, self.op("mul", lane, type.size)))
-        return None if type is ir.VOID else self.load(type, results, self.lanes)
+            pairs = zip(vectors, slots, strict=True)
+            result = build(*[self.load(v.type, element(slot, lane, v.type)) for v, slot in pairs])
+            if result is not None:
+                self.store(result, element(results, lane, result.type))
+        if result is None:
+            return result
+        return typing.cast(Result, self.load(result.type, results, self.lanes))
 
     @contextmanager
     def _each_lane(self) -> Iterator[Operand]:
@@ -115,11 +112,8 @@ class Vectors(Instructions):
         width = self.instructions.register_bits // type.bits
         variant = f"_ZGV{self.instructions.variant}N{width}{'v' * len(args)}_{symbol}"
         if not self.instructions.has_function(variant):
-
-            def one_by_one(f: Vectors, *vectors: Operand) -> Operand | None:
-                return f.for_each_lane(type, list(vectors), lambda *xs: f.library(name, *xs))
-
-            return self.helper(symbol, type, list(args), one_by_one)
+            each = partial(self.library, name)
+            return self.aside(lambda: self.for_each_lane(list(args), each))
         safe = [self.blend(arg, _HARMLESS.get(name, 0.5)) for arg in args]
         pieces = []
         for first in range(0, self.lanes, width):
@@ -145,12 +139,12 @@ class Vectors(Instructions):
             fits = self.op("eq", self.cast(narrow, I64), value)
         mask = self.mask
 
-        def one_by_one(f: Vectors, vector: Operand) -> Operand | None:
-            return f.for_each_lane(type, [vector], lambda x: f.cast(x, type))
+        def one_by_one() -> Operand:
+            return self.for_each_lane([value], lambda x: self.cast(x, type))
 
         return self.either(
             self.op("eq", self.op("and", self.packed(fits), mask), mask),
             lambda: self.cast(narrow, type),
-            lambda: self.helper("cast", type, [value], one_by_one),
+            lambda: self.aside(one_by_one),
             likely=True,
         )
