@@ -124,13 +124,16 @@ class Context:
     def descend(self) -> None:
         """Count a statement or an expression, and the depth that it is at."""
         self.depth += 1
-        self.steps += 1
+        self.spend(1)
         if self.depth > limits.NESTING:
             raise Refusal(
                 RecursionError,
                 f"statements, expressions and calls are nested deeper than the limit "
                 f"of {limits.NESTING}",
             )
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
         if max(self.steps, self.b.count) > limits.OPERATIONS:
             raise Refusal(
                 OverflowError,

@@ -108,6 +108,7 @@ def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
         return messages.applied(python_operator(name), x, y)
     if name == "add" and is_sequence(x) and is_sequence(y):
         assert isinstance(x, Tuple) and isinstance(y, Tuple)
+        cx.spend(len(x.items) + len(y.items))
         return Tuple(x.items + y.items, list if x.kind is list else tuple)
     for items, count in ((x, y), (y, x)):
         if (
@@ -117,8 +118,8 @@ def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
             and count.kind in "iu"
         ):
             assert isinstance(items, Tuple)
-            copies = min(python_value(count, "the number of repeats"), 2**20)
-            cx.steps += len(items.items) * max(copies, 0)
+            copies = max(int(python_value(count, "the number of repeats")), 0) if items.items else 0
+            cx.spend(len(items.items) * copies)
             return Tuple(items.items * copies, list if items.kind is list else tuple)
     if isinstance(x, Static) and isinstance(y, Static):
         return on_host(cx, python_operator(name), x, y)

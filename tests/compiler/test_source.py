@@ -1,0 +1,73 @@
+"""A kernel is compiled from the text that Python ran, whatever has happened to its file."""
+
+import importlib
+import sys
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+
+MODULE = """
+import lanewise as lw
+
+def helper():
+    return {value}
+
+@lw.kernel
+def put(x):
+    x[0] = helper() + {value}
+"""
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "edited.py").write_text(MODULE.format(value=1))
+    yield importlib.import_module("edited")
+    del sys.modules["edited"]
+
+
+def result(kernel):
+    x = np.zeros(1)
+    kernel.over(1, device="cpu")(x)
+    return x[0]
+
+
+def test_an_edit_takes_effect_at_the_reload_and_not_before(module, tmp_path):
+    (tmp_path / "edited.py").write_text(MODULE.format(value=2))
+    assert result(module.put) == 2
+    assert result(importlib.reload(module).put) == 4
+
+
+def test_a_file_may_be_deleted_before_the_first_launch(module, tmp_path):
+    (tmp_path / "edited.py").unlink()
+    assert result(module.put) == 2
+
+
+def test_a_helper_whose_text_was_never_seen_is_refused(tmp_path, monkeypatch):
+    path = tmp_path / "unseen.py"
+    path.write_text("def helper():\n    return 1\n")
+    names = {}
+    exec(compile(path.read_text(), path, "exec"), names)
+    path.write_text("def helper():\n    return 2\n")
+    helper = names["helper"]
+
+    @lw.kernel
+    def put(x):
+        x[0] = helper()
+
+    with pytest.raises(lw.CompileError, match="file has changed"):
+        result(put)
+
+
+def test_lambdas_on_one_line_are_told_apart():
+    first, second, maker = lambda v: v + 1, lambda v: v * 10, lambda n: lambda v: v - n
+    third = maker(100)
+
+    @lw.kernel
+    def put(x):
+        x[0] = third(second(first(2)))
+
+    assert result(put) == -70
