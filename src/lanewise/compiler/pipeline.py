@@ -51,6 +51,11 @@ def compile_kernel(
         raise error.with_traceback(None) from None
     except RecursionError:
         raise compile_error(RecursionError, f"{options.name} is nested too deeply") from None
+    except (Warning, MemoryError):
+        raise
+    except Exception as error:
+        problem = f"{options.name} met a fault in Lanewise ({type(error).__name__}: {error})"
+        raise compile_error(RuntimeError, problem) from None
 
 
 def optimized_llvm(code: Code) -> str:

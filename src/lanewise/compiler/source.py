@@ -1,6 +1,7 @@
 """Finds a function's syntax tree, and makes sure that it is the one that Python runs."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import linecache
@@ -16,6 +17,7 @@ from typing import TypeAlias
 
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
+_FUTURE = __future__.annotations.compiler_flag
 _STARTED = time.time() - 2  # a file system's clock may be coarse
 _texts: dict[str, dict[str, None]] = {}
 """For each file, the texts that it was seen to have."""
@@ -51,7 +53,9 @@ def _find(function: FunctionType) -> Definition:
             "Define it in a file or a notebook's cell, not with exec() or at the plain prompt"
         )
     if _is_recent(code.co_filename):
-        texts = [text for text in texts if _outline(code) in _outlines(text)]
+        texts = [
+            text for text in texts if _outline(code) in _outlines(text, code.co_flags & _FUTURE)
+        ]
     for text in texts:
         if candidates := _definitions(text).get((code.co_name, code.co_firstlineno)):
             return _innermost(candidates, code)
@@ -117,10 +121,10 @@ def _innermost(candidates: list[Definition], code: CodeType) -> Definition:
 
 
 @lru_cache(maxsize=16)
-def _outlines(text: str) -> frozenset[object]:
+def _outlines(text: str, flags: int) -> frozenset[object]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            module = compile(text, "", "exec", dont_inherit=True)
+            module = compile(text, "", "exec", flags, dont_inherit=True)
     except (SyntaxError, ValueError):
         return frozenset()
     return frozenset(
