@@ -222,7 +222,7 @@ class Writer:
         if letter(left) == "b":
             a, left = f"np.int8({a})", np.int8
         if "f" in (letter(left), letter(right)):
-            form = self.random.choice(["+", "-", "abs({} * {})", "abs({} / {})", "//", "%"])
+            form = self.random.choice(["+", "-", "np.rint({} * {})", "abs({} / {})", "//", "%"])
         else:
             # Most Python ints don't fit a narrow integer, and a failed work-item shows little.
             mixed = {left, right}

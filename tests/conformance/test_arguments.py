@@ -144,6 +144,24 @@ def test_dataclasses_with_operators():
     check_function(differentiate, X, Y)
 
 
+@dataclass
+class Tally:
+    count: int = 0
+    total: float = 0.0
+
+
+def test_fields_of_a_function_s_own_dataclass_may_be_assigned():
+    def tally(x, y):
+        result = Tally()
+        for k in range(int(x)):
+            if k > y:
+                result.count += 1
+                result.total = result.total + y
+        return result.count, result.total
+
+    check_function(tally, X, Y)
+
+
 def test_nested_arguments_that_hold_arrays():
     def sample(grid, pair, dual):
         i = lw.index()

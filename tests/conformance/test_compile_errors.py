@@ -74,6 +74,8 @@ TYPES = [
     ("function = abs if i else helper", "abs|function"),
     ("x.shape = 1", "shape"),
     ("Settings(1.0).scale = 2", "scale"),
+    ("a = b = Counter(i); a.count = 2; x[i] = b.count", "count"),
+    ("increment(Counter(i))", "count"),
     ("TABLE[i] = 1", "constant|read-only|table"),
     ("raise 5", "xception"),
     ("lw.atomic.or_(x, i, 1)", "float32"),
@@ -112,6 +114,15 @@ class Settings:
     scale: float
 
 
+@dataclass
+class Counter:
+    count: int
+
+
+def increment(counter):
+    counter.count += 1
+
+
 def helper(value):
     return value
 
@@ -132,7 +143,8 @@ def refusal_of(body, groups=False):
     source = f"def bad(x, n, records):\n    i = lw.{'global_id' if groups else 'index'}()\n"
     source += textwrap.indent(body, "    ")
     names = {"TABLE": np.arange(4), "THING": object(), "Settings": Settings}
-    bad = define(source, helper=helper, factorial=factorial, even=even, **names).bad
+    names |= {thing.__name__: thing for thing in (Counter, increment, helper, factorial, even)}
+    bad = define(source, **names).bad
     kernel = lw.kernel(bad)
     launch = kernel[1, 4] if groups else kernel.over(4)
     with pytest.raises(lw.CompileError) as caught:

@@ -2,12 +2,14 @@
 
 import functools
 import operator
+import traceback
 
 import numpy as np
 import pytest
 
 import lanewise as lw
 from conformance.oracle import check_function, check_kernel
+from conformance.sources import define
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -172,3 +174,39 @@ def test_a_helper_may_ask_where_it_is():
         out[lw.index()] = mine(x)
 
     check_kernel(copy, len(A), A, np.zeros_like(A))
+
+
+LEVEL = """
+def level{k}(x, a):
+    if a & 2:
+        return level{below}(x, (a * 5 + {k}) % 1009)
+    return level{below}(x, a // 2 + int(x[{k}]))
+"""
+
+
+def test_helpers_with_too_many_paths_of_calls_to_inline():
+    levels = "".join(LEVEL.format(k=k + 1, below=k) for k in range(24))
+    top = define("def level0(x, a):\n    return a, 1000 // (a % 7)\n" + levels).level24
+
+    def descend(x, starts, out):
+        i = lw.index()
+        out[i] = top(x, int(starts[i]))
+
+    def fails(start):
+        try:
+            top(x, start)
+        except ZeroDivisionError as error:
+            return path_of(error)
+
+    def path_of(error):
+        frames = traceback.extract_tb(error.__traceback__)
+        return [(frame.name, frame.lineno) for frame in frames if frame.name.startswith("level")]
+
+    x, out = np.arange(25) * 13, np.zeros((70, 2), np.int64)
+    starts = np.array([start for start in range(200) if not fails(start)][:70])
+    check_kernel(descend, 70, x, starts, out)
+
+    starts[33] = next(filter(fails, range(99)))
+    with pytest.raises(ZeroDivisionError, match="work-item 33") as caught:
+        lw.kernel(descend).over(70)(x, starts, out)
+    assert path_of(caught.value) == fails(int(starts[33]))
