@@ -210,3 +210,9 @@ def test_helpers_with_too_many_paths_of_calls_to_inline():
     with pytest.raises(ZeroDivisionError, match="work-item 33") as caught:
         lw.kernel(descend).over(70)(x, starts, out)
     assert path_of(caught.value) == fails(int(starts[33]))
+
+
+def test_a_helper_with_many_paths_narrows_a_float64_parameter():
+    level = "def f{0}(a):\n    return f{1}(a + 1) if np.float32(a) < 9 else f{1}(a / 2)\n"
+    levels = "".join(level.format(k + 1, k) for k in range(12))
+    check_function(define("def f0(a):\n    return a\n" + levels).f12, A / 4)
