@@ -4,6 +4,7 @@
 #include "queue.h"
 
 #include <algorithm>
+#include <bit>
 #include <condition_variable>
 #include <cstring>
 #include <deque>
@@ -20,7 +21,7 @@ using Lock = std::unique_lock<std::mutex>;
 
 constexpr auto spin_time = 50us;  // about what it costs to sleep and be woken
 constexpr auto brief_time = 10us; // a job this short isn't worth waking a second worker for
-constexpr int64_t chunks_per_worker = 32;
+constexpr int64_t chunks_per_worker = 32, chunks_per_look = 16;
 
 struct CpuQueue;
 
@@ -207,10 +208,13 @@ void Workers::run(CpuQueue& queue, Lock& lock) {
     bool recruit = first && (!brief || busy.size() > 1);
     if (first) job.started = Clock::now();
     lock.unlock();
-    if (recruit) {
+    auto wake_others = [&] {
         ++news;
         work.notify_all();
-    }
+    };
+    if (recruit) wake_others();
+    bool alone = first && !recruit && job.units > job.chunk;
+    Word chunks = 0;
     if (job.scratch_bytes > capacity) {
         scratch.reset(std::aligned_alloc(64, ceil_div(job.scratch_bytes, 64) * 64));
         capacity = scratch ? job.scratch_bytes : 0;
@@ -221,6 +225,12 @@ void Workers::run(CpuQueue& queue, Lock& lock) {
             queue.fault = Exhausted;
         else
             job.entry(job.words.data(), begin, end, scratch.get());
+        // The job may not be brief this time. A look at the clock can cost as much as a chunk.
+        bool look = alone && (std::has_single_bit(++chunks) || chunks % chunks_per_look == 0);
+        if (look && Clock::now() - job.started >= brief_time) {
+            alone = false;
+            wake_others();
+        }
     }
     lock.lock();
     if (--job.workers) return;
