@@ -1,6 +1,8 @@
 """Import, exit, Ctrl-C and fork, each in a process of its own."""
 
 import signal
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -73,6 +75,153 @@ def test_ctrl_c_ends_a_wait_and_exit_does_not_wait_again(program):
     """)
     assert run.returncode == -signal.SIGINT
     assert run.stderr.endswith("KeyboardInterrupt\n")
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "lw.synchronize()",
+        "x.numpy()",
+        "with lw.elapsed(): pass",
+        "while True: increment.over(1)(x)",
+    ],
+)
+def test_exit_does_not_wait_after_a_ctrl_c_that_was_caught(program, wait):
+    run = program(f"""
+        import signal, sys, threading, time
+        x = lw.zeros(1)
+        increment.over(1)(x)
+        spin.over(1)(x, 2**60)
+        main, waits = threading.get_ident(), ("_drain", "_wait")
+
+        def interrupt():
+            while sys._current_frames()[main].f_code.co_name not in waits:
+                time.sleep(0.01)
+            time.sleep(0.05)
+            signal.raise_signal(signal.SIGALRM)
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        threading.Thread(target=interrupt).start()
+        try:
+            {wait}
+        except KeyboardInterrupt:
+            sys.exit(130)
+    """)
+    assert (run.returncode, run.stderr) == (130, "")
+
+
+def test_exit_finishes_work_that_was_queued_after_ctrl_c(program):
+    run = program("""
+        import signal
+        x = lw.zeros(1)
+        increment.over(1)(x)
+        spin.over(1)(x, 0)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            while True:
+                spin.over(1)(x, 5_000_000)
+                lw.synchronize()
+        except KeyboardInterrupt:
+            spin.over(1)(x, 5_000_000)
+            increment.over(2)(x)
+    """)
+    assert run.stderr.count("IndexError") == 1
+
+
+def test_exit_reports_the_failure_of_an_earlier_exit_handler(tmp_path):
+    path = tmp_path / "program.py"
+    path.write_text(
+        "import atexit\n"
+        "atexit.register(lambda: increment.over(5)(lw.zeros(4)))\n"
+        f"import lanewise as lw\n{KERNELS}\n"
+        "increment.over(4)(lw.zeros(4))\n"
+    )
+    run = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=120)
+    assert run.stderr.count("nobody waited") == run.stderr.count("IndexError") == 1
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_child_of_multiprocessing_reports_a_failure_that_nobody_saw(python, method):
+    text = f"""
+        import multiprocessing
+
+        def fail():
+            increment.over(5)(lw.zeros(4))
+
+        if __name__ == "__main__":
+            multiprocessing.get_context("{method}").Process(target=fail).start()
+    """
+    run = python(KERNELS + textwrap.dedent(text), LANEWISE_DEVICE="cpu")
+    assert run.stderr.count("nobody waited") == run.stderr.count("IndexError") == 1
+
+
+def test_a_failure_from_before_a_fork_is_raised_in_the_parent_alone(python):
+    text = """
+        import os, sys
+        x = lw.zeros(4)
+        increment.over(5)(x)
+        if not os.fork():
+            increment.over(4)(x)
+            print(x[0])
+            sys.exit()
+        os.wait()
+        try:
+            lw.synchronize()
+        except IndexError:
+            print("parent")
+    """
+    run = python(KERNELS + textwrap.dedent(text), LANEWISE_DEVICE="cpu")
+    assert (run.stdout, run.stderr) == ("2.0\nparent\n", "")
+
+
+def test_done_does_not_wait_for_a_thread_whose_queue_is_full(python):
+    text = """
+        import os, sys, threading, time
+        x, stream = lw.zeros(1), lw.default_stream()
+        main = threading.get_ident()
+
+        def poll():
+            while sys._current_frames()[main].f_code.co_name != "_wait":
+                time.sleep(0.01)
+            print(stream.done, flush=True)
+            os._exit(0)
+
+        threading.Thread(target=poll).start()
+        spin.over(1)(x, 2**60)
+        while True:
+            increment.over(1)(x)
+    """
+    run = python(KERNELS + textwrap.dedent(text), LANEWISE_DEVICE="cpu")
+    assert (run.stdout, run.stderr) == ("False\n", "")
+
+
+def test_every_worker_joins_a_long_launch_that_follows_brief_ones(python):
+    text = """
+        import time
+        from pathlib import Path
+
+        @lw.kernel
+        def count(counts, steps):
+            i = lw.group_id()
+            for _ in range(steps):
+                lw.atomic.add(counts, i, 1)
+
+        counts = lw.zeros(64, np.int64)
+        for _ in range(50):
+            count[64, 1](counts, 0)
+            lw.synchronize()
+        time.sleep(0.05)  # the workers go to sleep
+        count[64, 1](counts, 2_000_000)
+        while not lw.default_stream().done:
+            time.sleep(0.01)
+        tasks = Path("/proc/self/task").iterdir()
+        stats = [(task / "stat").read_text().split() for task in tasks]
+        ticks = [int(stat[13]) for stat in stats if stat[1] == "(lanewise)"]
+        print(len(ticks), min(ticks) > 1)
+    """
+    run = python(text, LANEWISE_DEVICE="cpu", LANEWISE_CPU_THREADS="2")
+    assert run.stdout == "2 True\n", run.stderr
 
 
 def test_the_runtime_works_after_ctrl_c(program):

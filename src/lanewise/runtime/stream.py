@@ -50,7 +50,8 @@ class Stream(_native.Stream):
     @property
     def done(self) -> bool:
         """Whether all the work so far has finished. This doesn't wait, nor raise a failure."""
-        return self._locked(lambda: not self._aside and self._queue.wait(seconds=0))
+        # It takes no lock, as the lock's holder may be waiting for the device.
+        return not self._aside and self._queue.wait(seconds=0)
 
     def synchronize(self) -> None:
         """Wait for all the work so far, and raise a kernel's failure if there was one."""
@@ -60,12 +61,24 @@ class Stream(_native.Stream):
 
     def _drain(self) -> None:
         """Wait for all the work so far, but leave a failure for whoever it concerns."""
-        if self._finish():
-            return
-        with self.device._events.borrow() as event:
-            number = self._record(event)
-            self._queue.wait(event.handle)
+        try:
+            if self._finish():
+                return
+            with self.device._events.borrow() as event:
+                number = self._record(event)
+                self._queue.wait(event.handle)
+        except process.INTERRUPTS:
+            process.abandon_work()
+            raise
         self._retire(number)
+
+    def _wait(self, event: int = 0) -> None:
+        """Wait for the queue to reach an event, or else its end."""
+        try:
+            self._queue.wait(event)
+        except process.INTERRUPTS:
+            process.abandon_work()
+            raise
 
     def _record(self, event: Event) -> int:
         """Queue `event`, and give the number of the last command before it."""
@@ -93,9 +106,11 @@ class Stream(_native.Stream):
         """Send the commands that were held, and those that follow, to the driver."""
 
         def release() -> None:
-            held, self._aside = self._aside, None
-            for command in held or ():
-                self._queue.enqueue(command)
+            try:
+                for command in self._aside or ():
+                    self._queue.enqueue(command)
+            finally:
+                self._aside = None  # only now, or `done` could find them in neither place
 
         if self._aside is not None:
             self._locked(release)
@@ -107,7 +122,7 @@ class Stream(_native.Stream):
             if self._submitted < self._limit:
                 return
             if self._checkpoint_number > self._completed:
-                self._queue.wait(self._checkpoint.handle)
+                self._wait(self._checkpoint.handle)
                 self._retire(self._checkpoint_number)
             self._checkpoint_number = self._record(self._checkpoint)
             self._limit = min(self._completed + SLOTS, self._submitted + SLOTS // 2)
@@ -134,7 +149,7 @@ class Stream(_native.Stream):
         if up_to is not None and self._submitted - (self._submitted - slot) % SLOTS > up_to:
             return None
         self._release()
-        self._queue.wait()
+        self._wait()
         owner = self._owner(slot)
         report, counts = self._states.collect()
         self._retire(self._submitted)

@@ -54,6 +54,6 @@ def elapsed(device: Device | str | None = None) -> Iterator[Timer]:
         stream._record(start)
         yield timer
         stream._record(end)
-        stream._queue.wait(end.handle)
+        stream._wait(end.handle)
         timer._seconds = stream.device._driver.seconds_between(start, end)
     stream.synchronize()
