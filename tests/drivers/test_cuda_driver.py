@@ -86,6 +86,7 @@ def test_an_unusable_gpu_gives_one_warning_and_the_cpu_takes_over(run, settings,
     output, errors = run(program, **settings)
     assert output.startswith("1.0 cpu:0\n") and cause in output
     assert errors.count("RuntimeWarning: ") == 1 and cause in errors
+    assert "print(lw.ones(1)[0]" in errors
 
 
 def test_a_driver_with_no_gpu_gives_no_warning(run):

@@ -1,10 +1,10 @@
-"""The CPU device's threads respect a control group's quota."""
+"""The CPU device respects a control group's quota of time and limit of memory."""
 
 import os
 
 import pytest
 
-from lanewise.drivers.host import usable_cores
+from lanewise.drivers.host import total_memory, usable_cores
 
 
 @pytest.mark.parametrize(
@@ -26,8 +26,27 @@ from lanewise.drivers.host import usable_cores
 )
 def test_quotas(tmp_path, monkeypatch, membership, files, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(16)))
+    write_groups(tmp_path, membership, files)
+    assert usable_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limit"),
+    [
+        ("0::/", {"memory.max": "max"}, None),
+        ("0::/a/b", {"a/memory.max": "4096", "a/b/memory.max": "8192"}, 4096),
+        ("2:memory:/a", {"memory/a/memory.limit_in_bytes": "8192"}, 8192),
+        ("2:memory:/", {"memory/memory.limit_in_bytes": "9223372036854771712"}, None),
+    ],
+)
+def test_memory_limits(tmp_path, membership, files, limit):
+    write_groups(tmp_path, membership, files)
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert total_memory(tmp_path) == (limit or physical)
+
+
+def write_groups(root, membership, files):
     tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in {**tree, "proc/self/cgroup": membership}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert usable_cores(tmp_path) == cores
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")

@@ -6,6 +6,7 @@ import math
 import os
 import platform
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from lanewise.drivers.protocol import MemoryInfo
@@ -20,27 +21,40 @@ def processor_name() -> str:
     return _fields(Path("/proc/cpuinfo")).get("model name", platform.machine())
 
 
-def total_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+@cache
+def total_memory(root: Path = Path("/")) -> int:
+    """The machine's memory, or less if a control group has a limit."""
+    limits = [
+        _text(folder / ("memory.max" if unified else "memory.limit_in_bytes")).strip()
+        for folder, unified in _control_groups(root, "memory")
+    ]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
 
 
 def memory_info() -> MemoryInfo:
     kibibytes = _fields(Path("/proc/meminfo")).get("MemAvailable", "0").split()[0]
-    return MemoryInfo(int(kibibytes) * 1024, total_memory())
+    return MemoryInfo(min(int(kibibytes) * 1024, total_memory()), total_memory())
 
 
 def _quotas(root: Path) -> Iterator[float]:
     """The quota, in cores, of each control group above this process that has one."""
+    for folder, unified in _control_groups(root, "cpu"):
+        names = ("cpu.max",) if unified else ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+        words = " ".join(_text(folder / name) for name in names).split()
+        if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
+            yield int(words[0]) / int(words[1])
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
+    """The folder of each control group above this process, and whether it is of version 2."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         group = Path(path.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / controllers / up for up in (group, *group.parents)):
-            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            words = " ".join(_text(folder / name) for name in names).split()
-            if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
-                yield int(words[0]) / int(words[1])
+        for up in (group, *group.parents):
+            yield root / "sys/fs/cgroup" / controllers / up, not controllers
 
 
 def _fields(path: Path) -> dict[str, str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copyreg
 import importlib
 import os
-import warnings
 from functools import cache
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from lanewise.drivers.protocol import Discovery
 from lanewise.errors import Error, refusal
 from lanewise.runtime.device import Device, chosen_device
 from lanewise.runtime.process import exclusive
+from lanewise.runtime.warning import warn
 
 BACKENDS = {"cuda": "lanewise.drivers.cuda", "cpu": "lanewise.drivers.cpu"}
 """The module of each, the most preferred first."""
@@ -106,7 +106,7 @@ def _start(name: str) -> None:
 
 
 def _warn(problem: str) -> None:
-    warnings.warn(f"Lanewise can't use a GPU that is present: {problem}", RuntimeWarning, 2)
+    warn(f"Lanewise can't use a GPU that is present: {problem}")
 
 
 copyreg.pickle(Device, lambda each: (device, (str(each),)))
