@@ -13,6 +13,7 @@ constexpr int64_t max_extent = int64_t(1) << 60;
 constexpr size_t max_rank = 64, max_keys = 4096;
 
 nb::handle current_device, default_device; // a context variable, and what stands in for its value
+PyTypeObject* numpy_integer;
 
 struct Kernel {
     // Each borrows from the Python subclass, where the collector can see it.
@@ -31,9 +32,16 @@ struct Launch {
     nb::object key{}; // what `kernel[...]` last gave this launch for
 };
 
+int64_t read_numpy_size(PyObject* value) {
+    int64_t size = PyObject_TypeCheck(value, numpy_integer) ? PyLong_AsLongLong(value) : -1;
+    if (size < 0) PyErr_Clear();
+    return size;
+}
+
 bool read_size(PyObject* value, int64_t& size) {
     int overflow;
-    size = PyLong_CheckExact(value) ? PyLong_AsLongLongAndOverflow(value, &overflow) : -1;
+    size = PyLong_CheckExact(value) ? PyLong_AsLongLongAndOverflow(value, &overflow)
+                                    : read_numpy_size(value);
     return size >= 0;
 }
 
@@ -101,7 +109,8 @@ PyObject* in_groups(PyObject* self, PyObject* key) {
         Py_ssize_t count = PyTuple_CheckExact(key) ? PyTuple_GET_SIZE(key) : 0;
         auto item = [&](int i) { return PyTuple_GET_ITEM(key, i); };
         if (count >= 2 && count <= 4 && read_groups(item(0), item(1), geometry) &&
-            (count < 3 || item(2) == Py_None) &&
+            (count < 3 || item(2) == Py_None ||
+             (PyLong_CheckExact(item(2)) && PyObject_Not(item(2)))) &&
             (count < 4 || read_size(item(3), geometry.shared_bytes))) {
             nb::object launch = sized(self, geometry);
             nb::inst_ptr<Launch>(launch)->key = nb::borrow(key);
@@ -212,6 +221,9 @@ void init_launch(Launch* self, nb::object kernel, nb::handle extent, nb::handle 
 } // namespace
 
 void bind_kernel(nb::module_& m) {
+    nb::object integer = nb::module_::import_("numpy").attr("integer");
+    numpy_integer = reinterpret_cast<PyTypeObject*>(integer.release().ptr());
+
     m.def("set_current_device_variable",
           [](nb::object variable) { current_device = variable.release(); });
     m.def("set_default_device", [](nb::handle device) { default_device = device; });

@@ -2,6 +2,7 @@
 #include "stream.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace {
 
@@ -117,6 +118,13 @@ void bind_view(nb::module_& m) {
         .def_ro("shape", &View::shape, "The number of elements along each axis.")
         .def_ro("strides", &View::strides, "The step along each axis, in bytes.")
         .def_ro("dtype", &View::dtype, "The elements' NumPy dtype.")
+        .def_prop_ro(
+            "size",
+            [](const View& self) {
+                const int64_t* shape = self.layout.shape;
+                return std::accumulate(shape, shape + self.layout.ndim, Word(1), std::multiplies());
+            },
+            "The number of elements.")
         .def_prop_ro(
             "ptr", [](const View& self) { return self.layout.address; },
             "The address of the first element, in the device's memory.")

@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -314,3 +315,25 @@ def test_what_is_no_argument_is_refused_by_name(value, kind, words):
         stored(store, float, value)
     assert isinstance(caught.value, kind)
     assert stored(store, float, 2.5) == 2.5
+
+
+def test_an_attribute_that_hides_the_class_s_is_refused(device):
+    @dataclass
+    class Settings:
+        steps: int = 1
+        dt = 0.1
+
+        @cached_property
+        def twice(self):
+            return 2 * self.steps
+
+    @lw.kernel
+    def read(out, settings):
+        out[lw.index()] = settings.dt
+
+    hiding, caching = Settings(), Settings(steps=3)
+    hiding.dt = 0.5
+    with pytest.raises(lw.LaunchError, match="settings of read has its own 'dt'"):
+        read.over(1)(lw.zeros(1), hiding)
+    assert caching.twice == 6
+    assert stored(read, np.float64, caching) == 0.1

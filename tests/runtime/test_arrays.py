@@ -1,6 +1,7 @@
 """An `Array` behaves as NumPy's does."""
 
 import copy
+import operator
 import pickle
 
 import ml_dtypes
@@ -248,3 +249,32 @@ def test_bad_input_is_refused_and_changes_nothing(device, act, kind, words):
         act(array)
     assert isinstance(caught.value, lw.Error)
     check(array, counting(2, 3))
+
+
+@pytest.mark.parametrize("name", ["eq", "ne", "lt", "le", "gt", "ge"])
+def test_comparisons_give_numpy_s_answer(device, name):
+    compare, values, row = getattr(operator, name), counting(2, 3), np.array([1, 5, 0])
+    array = lw.asarray(values)
+    for other, on_host in ((2, 2), (row, row), (lw.asarray(row), row)):
+        assert_array_equal(compare(array, other), compare(values, on_host), strict=True)
+        assert_array_equal(compare(other, array), compare(on_host, values), strict=True)
+
+
+def test_in_looks_at_the_elements(device):
+    array = lw.asarray(counting(2, 3))
+    assert 5 in array
+    assert 7 not in array
+
+
+def test_one_element_formats_as_a_number(device):
+    assert f"{lw.full((), 0.126):.2f} {lw.full(1, 7):03d} {lw.ones(2)}" == "0.13 007 [1. 1.]"
+    with pytest.raises(TypeError, match="2 elements"):
+        format(lw.ones(2), ".2f")
+
+
+@pytest.mark.parametrize(
+    "act", [lw.asarray, lambda m: lw.copy(lw.zeros(2), m), lambda m: lw.full(2, m)]
+)
+def test_a_mask_is_never_dropped(device, act):
+    with pytest.raises(lw.Error, match="no mask"):
+        act(np.ma.array([1.0, 2.0], mask=[False, True]))

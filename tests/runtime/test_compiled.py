@@ -67,3 +67,21 @@ def test_it_refuses_a_device_of_another_kind():
 def test_an_unknown_target_is_refused(target):
     with pytest.raises(lw.CompileError, match=str(target)):
         scale_in_groups.compile(np.ones(4), 2.0, target=target)
+
+
+def test_a_kernel_with_an_index_is_told_how_to_compile():
+    with pytest.raises(lw.CompileError, match=r"scale\.over\(shape\)\.compile"):
+        scale.compile(np.ones(4), 2.0)
+
+
+def test_a_kernel_may_have_its_own_parameter_named_target(device):
+    @lw.kernel
+    def aim(x, target=1):
+        x[lw.global_id()] = target
+
+    x = lw.zeros(1)
+    for compiled in (aim.compile(x, target=3.0), aim[1, 1].compile(x, target=3.0)):
+        compiled[1, 1](x, 4.0)
+    assert x[0] == 4
+    assert aim.compile(x, target="sm_80").target == "sm_80"
+    assert aim.compile(x, 3.0, target="sm_80").target == "sm_80"

@@ -1,9 +1,11 @@
 """The sizes of launches, where they run, what they refuse, and when they compile again."""
 
+import functools
 import gc
 import pickle
 import sys
 import threading
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,6 +23,11 @@ STEP = 1
 def visit(counts):
     """Count the visits to each element."""
     counts[lw.index()] += 1
+
+
+@lw.kernel
+def advance_in_groups(x):
+    x[lw.global_id()] += 1
 
 
 @lw.kernel
@@ -115,7 +122,16 @@ def test_all_of_the_shared_memory_can_be_had(device):
         last[1, 1, None, most + 4](out)
 
 
-def test_a_cached_launch_runs_no_python(device):
+@pytest.mark.parametrize(
+    "launch",
+    [
+        lambda x: advance.over(8)(x),
+        lambda x: advance.over(x.size)(x),
+        lambda x: advance.over((np.uint8(8),))(x),
+        lambda x: advance_in_groups[np.int64(2), np.int32(4), 0, 0](x),
+    ],
+)
+def test_a_cached_launch_runs_no_python(device, launch):
     x, calls = lw.zeros(8), []
     lw.synchronize()
     for _ in range(2):
@@ -123,11 +139,11 @@ def test_a_cached_launch_runs_no_python(device):
         gc.disable()
         sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
         try:
-            advance.over(8)(x)
+            launch(x)
         finally:
             sys.setprofile(None)
             gc.enable()
-    assert not calls
+    assert calls == [launch.__code__]
     assert_array_equal(x.numpy(), [2] * 8)
 
 
@@ -140,6 +156,10 @@ def test_a_cached_launch_runs_no_python(device):
         (lambda x: visit(x), TypeError, r"visit.over\(shape\)"),
         (lambda x: visit.over(-1), ValueError, "-1.*negative"),
         (lambda x: visit.over((4, -2)), ValueError, r"\(4, -2\)"),
+        (lambda x: visit.over(np.int8(-1)), ValueError, "-1.*negative"),
+        (lambda x: visit.over(np.uint64(2**63)), ValueError, r"2\*\*60"),
+        (lambda x: visit.over(np.timedelta64(1)), TypeError, "timedelta"),
+        (lambda x: visit_in_groups[1, 1, 7], TypeError, "stream .* not 7"),
         (lambda x: visit.over(2.0), TypeError, "2.0"),
         (lambda x: visit.over(None), TypeError, "None"),
         (lambda x: visit.over(2**70), ValueError, r"2\*\*60"),
@@ -275,3 +295,35 @@ def test_a_kernel_keeps_its_function_s_name_and_pickles_by_it():
 def test_kernel_refuses_what_it_can_never_compile(value):
     with pytest.raises(lw.CompileError, match=r"written in Python|\*\*options"):
         lw.kernel(value)
+
+
+def test_numpy_integers_size_a_launch_of_many_axes(device):
+    counts = lw.zeros((2, 1, 3, 2), np.int32)
+    for _ in range(2):
+        visit.over(tuple(np.array(counts.shape)))(counts)
+    assert (counts == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda n: lambda: 1, 1),
+        (lambda n: functools.partial(abs, 1), 1),
+        (lambda n: [1, 2], 1),
+        (lambda n: (1, np.ones(2)), 1),
+        (lambda n: (n, None, abs), 0),
+        (lambda n: type(f"Class{n}", (), {}), 0),
+    ],
+)
+def test_compiling_for_many_look_alike_objects_warns_once(make, expected):
+    @lw.kernel
+    def ignore(x, setting: lw.Const[object]):
+        x[lw.index()] = 1
+
+    x = lw.zeros(1)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for n in range(20):
+            ignore.over(1)(x, make(n))
+    assert len(caught) == expected
+    assert all("argument setting" in str(w.message) and w.filename == __file__ for w in caught)

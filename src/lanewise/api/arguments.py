@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -129,6 +129,14 @@ class Arguments:
         for name in names:
             if not hasattr(value, name):
                 raise self._refusal(AttributeError, path, f"has no value for its field {name!r}")
+        for name, own in getattr(value, "__dict__", {}).items():
+            shared = own if name in names else getattr(type(value), name, own)
+            if shared is not own and not isinstance(shared, cached_property):
+                problem = (
+                    f"has its own {name!r}, which isn't a field, so the kernel would see the "
+                    f"class's. Annotate {name} in the class to make it a field."
+                )
+                raise self._refusal(TypeError, path, problem)
         self.dataclasses[type(value)] = names
         items = [getattr(value, name) for name in names]
         return self._compound(type(value), names, items, path, depth)

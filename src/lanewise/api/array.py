@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -35,10 +34,6 @@ class Array(View):
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def itemsize(self) -> int:
@@ -107,6 +102,27 @@ class Array(View):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.numpy()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
 
+    def __contains__(self, value: object) -> bool:
+        return _on_host(value) in self.numpy()
+
+    def __eq__(self, other: object) -> Any:
+        return self.numpy() == _on_host(other)
+
+    def __ne__(self, other: object) -> Any:
+        return self.numpy() != _on_host(other)
+
+    def __lt__(self, other: object) -> Any:
+        return self.numpy() < _on_host(other)
+
+    def __le__(self, other: object) -> Any:
+        return self.numpy() <= _on_host(other)
+
+    def __gt__(self, other: object) -> Any:
+        return self.numpy() > _on_host(other)
+
+    def __ge__(self, other: object) -> Any:
+        return self.numpy() >= _on_host(other)
+
     def __bool__(self) -> bool:
         return bool(self._only(ValueError))
 
@@ -131,6 +147,9 @@ class Array(View):
 
     def __str__(self) -> str:
         return str(self.numpy())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._only(TypeError), spec) if spec else str(self)
 
     def __copy__(self) -> Array:
         return self.copy()
@@ -164,6 +183,10 @@ def filled(device: Device, shape: Shape, dtype: dtypes.DType, values: object) ->
     array = allocate(device, shape, dtype)
     copies.assign(array, values)
     return array
+
+
+def _on_host(value: object) -> Any:
+    return value.numpy() if isinstance(value, Array) else value
 
 
 def _unpickled(values: NDArray[Any]) -> Array:

@@ -35,6 +35,7 @@ def assign(destination: View, source: object, stream: Stream | None = None) -> N
         if source.device is destination.device and _converts_there(destination.dtype, source.dtype):
             return copy_within(stream, destination, source)
         source = read(source)
+    refuse_masked(source)
     with dtypes.converting(f"the value can't be stored as {destination.dtype}"):
         values = _host_array(source, destination.dtype)
     _broadcast(values, destination.shape)
@@ -43,6 +44,14 @@ def assign(destination: View, source: object, stream: Stream | None = None) -> N
     if values.size == 1:
         return _fill(stream, destination, values.tobytes())
     return _upload(stream, destination, values)
+
+
+def refuse_masked(values: object) -> None:
+    # NumPy imports `ma` on first use, which plain arrays needn't pay for.
+    subclass = isinstance(values, np.ndarray) and type(values) is not np.ndarray
+    if subclass and isinstance(values, np.ma.MaskedArray):
+        message = "an Array has no mask. Copy the masked array's .filled(value), .data or .mask."
+        raise refusal(Error, TypeError, message)
 
 
 def read(source: View, stream: Stream | None = None) -> NDArray[Any]:

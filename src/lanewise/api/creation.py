@@ -26,6 +26,7 @@ def asarray(values: Any, dtype: DTypeLike | None = None, *, device: Where = None
     """
     wanted = None if dtype is None else dtypes.supported(dtype)
     if not isinstance(values, Array):
+        copies.refuse_masked(values)
         values = _on_host(values, wanted)
     target, wanted = _device_like(values, device), _dtype_like(values, wanted)
     if isinstance(values, Array) and target is values.device and wanted == values.dtype:

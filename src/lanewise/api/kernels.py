@@ -44,18 +44,25 @@ class Kernel(Launcher):
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise _unsized(self._options.name)
 
-    def compile(self, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
+    def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """Compile for a launch in groups with arguments like these.
 
-        `target`, such as `"sm_90"` or `"cpu"`, needs no such device. With none, it is that of the
+        `target=`, such as `"sm_90"` or `"cpu"`, needs no such device. With none, it is that of the
         device that the launch would run on.
         """
-        return self._compile(None, args, {**kwargs, "target": target})
+        try:
+            return self._compile(None, args, kwargs)
+        except CompileError as error:
+            if "needs .over()" in str(error):
+                name = self._options.name
+                error.add_note(f"To compile it for .over(), call {name}.over(shape).compile(...).")
+            raise
 
     def _compile(
         self, launch: Launch | None, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Compiled:
-        target = kwargs.pop("target", None)
+        own = self._parameters.takes_keyword("target", kwargs.get("target"), args)
+        target = None if own else kwargs.pop("target", None)
         values = self._parameters.bind(args, kwargs)
         arguments = Arguments(self._options.name, self._parameters, values)
         if target is None:

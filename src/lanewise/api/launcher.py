@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise import _native
 from lanewise._native import Launch
-from lanewise.api import adapters
+from lanewise.api import adapters, recompiles
 from lanewise.api.arguments import Arguments
 from lanewise.api.parameters import Parameters
 from lanewise.api.placement import named_device, named_stream, place
@@ -23,6 +23,7 @@ from lanewise.compiler.signature import Options, Signature
 from lanewise.errors import LaunchError, refusal
 from lanewise.runtime.device import Device
 from lanewise.runtime.process import exclusive
+from lanewise.runtime.warning import warn
 
 MAX_PLANS = 1024
 """A kernel forgets its plans at this many, as each new closure that it is passed makes one."""
@@ -38,6 +39,7 @@ class Launcher(_native.Kernel):
         self._plans: dict[tuple[Signature, Device], Plan] = {}
         self._dataclasses: dict[type, tuple[str, ...]] = {}
         self._pins: dict[object, object] = {}
+        self._warned = False
         super().__init__(
             function, self._dataclasses, self._pins, parameters.constant, parameters.positional
         )
@@ -107,7 +109,20 @@ class Launcher(_native.Kernel):
                     self._plans.clear()
                     self._forget()
                 self._plans[signature, device] = plan
+                self._warn_of_recompiles(signature)
             return plan
+
+    def _warn_of_recompiles(self, latest: Signature) -> None:
+        if self._warned:
+            return
+        compiled = [signature for signature, _ in self._plans]
+        if name := recompiles.churning_parameter(self._parameters.names, latest, compiled):
+            self._warned = True
+            warn(
+                f"{self._options.name} has been compiled {len(compiled)} times, as its argument "
+                f"{name} keeps being a new object. Make that object once and reuse it, or pass "
+                "what varies as numbers, tuples or arrays."
+            )
 
 
 def signature_of(launch: Launch | None, arguments: Arguments) -> Signature:

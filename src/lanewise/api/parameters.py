@@ -44,6 +44,17 @@ class Parameters:
             raise refusal(LaunchError, TypeError, message) from None
         return values
 
+    def takes_keyword(self, name: str, value: object, args: tuple[Any, ...]) -> bool:
+        """Whether a call with `args` could go on to pass `name=value`."""
+        parameter = self._bare.parameters.get(name)
+        if parameter is None:
+            return False
+        position = self.names.index(name)
+        unfilled = parameter.kind is parameter.KEYWORD_ONLY or (
+            parameter.kind is parameter.POSITIONAL_OR_KEYWORD and position >= len(args)
+        )
+        return unfilled and (self.constant[position] or not isinstance(value, str))
+
     @cached_property
     def _binder(self) -> FunctionType:
         """A function with the same parameters: Python binds far faster than `inspect` does."""

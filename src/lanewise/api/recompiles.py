@@ -1,0 +1,48 @@
+"""Notices a kernel that compiles at every launch, because an argument is a new object each time."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from types import MethodType
+
+from lanewise.compiler.signature import ArgumentType, CompoundType, ConstantType, Signature
+
+MANY = 16
+
+
+def churning_parameter(
+    names: Sequence[str], latest: Signature, compiled: Collection[Signature]
+) -> str | None:
+    """A parameter that has been compiled for `MANY` objects like the one that it has now."""
+    for position, name in enumerate(names):
+        present = [likeness for likeness, _ in _by_identity(latest.arguments[position])]
+        for likeness in set(present):
+            found = (pair for each in compiled for pair in _by_identity(each.arguments[position]))
+            alike = {constant for other, constant in found if other == likeness}
+            # One argument may hold many such objects, and be compiled for just once.
+            if len(alike) >= MANY * present.count(likeness):
+                return name
+    return None
+
+
+def _by_identity(argument: ArgumentType) -> Iterator[tuple[object, ConstantType]]:
+    """The constants that only identity tells apart, each after what its look-alikes share."""
+    if isinstance(argument, CompoundType):
+        for item in argument.items:
+            yield from _by_identity(item)
+    elif isinstance(argument, ConstantType):
+        value = argument.value
+        if isinstance(value, tuple):
+            for part in value:
+                yield from _by_identity(ConstantType(part))
+        elif value is not None and not _has_value(value):
+            origin = getattr(value, "__code__", None) or getattr(value, "__name__", None)
+            yield (type(value), origin), argument
+
+
+def _has_value(value: object) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return type(value).__hash__ is not object.__hash__ and not isinstance(value, MethodType)
