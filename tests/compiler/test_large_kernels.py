@@ -135,3 +135,33 @@ def test_too_many_argument_bytes_are_refused():
 
     with pytest.raises(lw.CompileError, match="limit of 32,000"):
         total.compile(np.zeros(1), tuple(np.arange(4001.0)), target="sm_90")
+
+
+@pytest.mark.parametrize(
+    "leaf", ["return v * 0.5 + x[i]", "own = lw.private(2, float); own[:] = v; return own[i % 2]"]
+)
+def test_nested_functions_and_private_arrays_do_not_multiply_the_code(device, leaf):
+    levels = [
+        f"def level{k}(v): return level{k - 1}(v + x[i]) if i >> {k % 5} & 1 else level{k - 1}(-v)"
+        for k in range(1, 21)
+    ]
+    lines = f"def level0(v): {leaf}", *levels, "return level20(x[i])"
+    module = define("def body(x, i):\n" + "".join(f"    {line}\n" for line in lines))
+    x, y = np.arange(40.0), np.zeros(40)
+
+    @lw.kernel
+    def each(x, y):
+        y[lw.index()] = module.body(x, lw.index())
+
+    each.over(40)(x, y)
+    assert y.tolist() == [module.body(x, i) for i in range(40)]
+
+
+def test_a_hundred_barriers_in_a_row(device):
+    turn = "tile[i] = v", "lw.barrier()", "v += tile[(i + 1) % 8] % 5", "lw.barrier()"
+    start = "i = lw.local_id(); tile = lw.shared(8, np.int64); v = x[i]"
+    x = expected = np.arange(8)
+    for _ in range(60):
+        expected = expected + np.roll(expected, -1) % 5
+    lw.kernel(define(kernel_of(start, *turn * 60, "x[i] = v")).kernel)[1, 8](x)
+    assert x.tolist() == expected.tolist()

@@ -64,6 +64,21 @@ def test_narrower_code_conforms_too(target):
     assert done.returncode == 0, done.stdout[-4000:]
 
 
+def test_llvm_prints_nothing(capfd):
+    @lw.kernel
+    def escape(x):
+        z = 0j
+        for step in range(50):
+            z = z**2 + x[lw.index()]
+            if abs(z) > 2:
+                x[lw.index()] = step
+                break
+
+    for target in ("cpu", "sm_90"):
+        assert escape.over(1).compile(np.zeros(1), target=target).assembly
+    assert capfd.readouterr() == ("", "")
+
+
 def test_a_kernel_s_name_stays_text():
     name = 'sin"(); \n@évil\0'
     for target in ("cpu", "sm_90"):

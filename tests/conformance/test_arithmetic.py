@@ -47,7 +47,7 @@ def test_integers_beside_constants(kind):
 
 
 def test_a_python_int_beside_a_constant_of_more_than_64_bits():
-    expressions = ["a < HUGE", "a == HUGE", "LOW < a", "a + HUGE", "a * 0x9E3779B97F4A7C15"]
+    expressions = ["a < HUGE", "a == HUGE", "LOW < a", "a * 0x9E3779B97F4A7C15"]
     check_expressions(expressions, {"a": edges(int)}, names={"HUGE": 2**64, "LOW": -(2**63) - 1})
 
 

@@ -162,7 +162,25 @@ def explanation(error):
     return " ".join(line for line in str(error).splitlines() if line[:1] != " ")
 
 
-@pytest.mark.parametrize(("body", "pattern"), [*SYNTAX, *NAMES, *TYPES, *CALLS])
+OTHERWISE_WRONG = [
+    ("if x[i]:\n    text = f'{x[i] * 2}'\nraise ValueError(text)", "can't leave"),
+    ("for j in range(i):\n    part = slice(j, j + 2)\n    break\nx[part] = 0", "can't leave"),
+    ("if x[i]:\n    f = lambda v=x[i] + 1: v\nx[i] = f()", "can't leave"),
+    ("items = (v for v in x)\nx[0] = sum(items)\nx[1] = sum(items)", "more than once"),
+    ("items = zip(x, n)\nfor _ in x:\n    for _ in items: pass", "more than once"),
+    ("a = b = [1]\na += [2]", "change to a list"),
+    ("x[i] = (i * 3 & 0xFFFFFFFFFFFFFFFF) >> 40", "np.uint64"),
+    ("x[i] = i + 2**64", "64 bits"),
+    ("c = Counter(1)\nc.count, other = 2, c", "others may refer"),
+    (
+        "old = lw.private(1, float)\nfor _ in x:\n    new = lw.private(1, float)\n"
+        "    new[0] = old[0]  # here\n    old = new",
+        "earlier turn",
+    ),
+]
+
+
+@pytest.mark.parametrize(("body", "pattern"), [*SYNTAX, *NAMES, *TYPES, *CALLS, *OTHERWISE_WRONG])
 def test_refused(body, pattern):
     assert re.search(pattern, explanation(refusal_of(body)))
 

@@ -134,7 +134,7 @@ class Allocation(NamedTuple):
 
 class Access(NamedTuple):
     leaves: frozenset[int]
-    """The arguments whose memory this may be."""
+    """The arguments whose memory this may be. A private array has `~` of its offset."""
     alignment: int
     operation: str = ""
     """Which atomic it is."""
@@ -195,10 +195,10 @@ class Block(Statement):
 class Loop(Statement):
     """Runs its body until an `exit` leaves a block around it."""
 
-    def __init__(self, body: Body, turns: int | None = None) -> None:
+    def __init__(self, body: Body, turns: range | None = None) -> None:
         self.bodies = (body,)
         self.turns = turns
-        """The most turns that it takes, where that is a constant."""
+        """The indices of the `For` that it was, if they are constants."""
 
 
 class For(Statement):
@@ -212,6 +212,12 @@ class For(Statement):
         """The sign of the step, where it is known."""
         self.may_overflow = True
         """Whether the step after the last might wrap around."""
+
+    @property
+    def turns(self) -> range | None:
+        """The indices, if they are constants."""
+        bounds = [bound.value for bound in self.args if isinstance(bound, Const)]
+        return range(*bounds) if len(bounds) == 3 and bounds[2] else None
 
 
 class Region(Statement):
@@ -265,12 +271,6 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
 def operations(body: Iterable[Statement], *names: str) -> Iterator[Op]:
     """All operations with one of these names."""
     return (s for s in walk(body) if isinstance(s, Op) and s.name in names)
-
-
-def unrolled_size(statement: Statement) -> int:
-    """The number of statements that it has, once its loops of known length are unrolled."""
-    inside = sum([unrolled_size(inner) for body in statement.bodies for inner in body])
-    return 1 + inside * (statement.turns or 1 if isinstance(statement, Loop) else 1)
 
 
 def target_of(statement: Statement) -> Block | None:

@@ -26,3 +26,6 @@ MESSAGE_VALUES = 160
 
 CONSTANT_BITS = 4096
 """An integer that is worked out while compiling."""
+
+ROUNDS = 200
+"""Variables in a chain, each of whose types waits for that of the next."""

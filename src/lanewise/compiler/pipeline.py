@@ -23,12 +23,16 @@ from lanewise.compiler.passes.dead_code import remove_dead_code
 from lanewise.compiler.passes.ranges import use_ranges
 from lanewise.compiler.passes.simplify import simplify
 from lanewise.compiler.passes.tail_exits import remove_tail_exits
+from lanewise.compiler.passes.unrolling import unroll
 from lanewise.compiler.passes.versioning import check_once
 from lanewise.compiler.signature import Options, Signature
 from lanewise.errors import CompileError
 
 _FRAMES = 24 * limits.NESTING
 """Python's frames that the deepest kernel needs."""
+
+_UNROLLED_ON_GPU, _UNROLLED_ON_CPU = (500, 2000), (40, 40)
+"""The statements that a loop may be unrolled to, without and with a private array in it."""
 
 _lock = threading.RLock()
 
@@ -87,15 +91,15 @@ def _compile(function: FunctionType, signature: Signature, options: Options, nam
     units = kernel, *kernel.functions
     for unit in units:
         remove_tail_exits(unit)
-        simplify(unit)
-        use_ranges(unit)
-        remove_dead_code(unit)
+        _tidy(unit)
     warnings = list(cx.lessons.warnings.values())
     if target.is_gpu:
         warnings += advice.float64_in_loops(kernel, signature)
         check_once(kernel)
     reads, writes = _accessed(kernel)
     for unit in units:
+        if unroll(unit, *(_UNROLLED_ON_GPU if target.is_gpu else _UNROLLED_ON_CPU)):
+            _tidy(unit)
         target.lower(unit)
     cut_at_barriers(kernel, cx.sites, checks=options.checks and not target.is_gpu)
 
@@ -125,6 +129,12 @@ def _compile(function: FunctionType, signature: Signature, options: Options, nam
     )
 
 
+def _tidy(kernel: ir.Kernel) -> None:
+    simplify(kernel)
+    use_ranges(kernel)
+    remove_dead_code(kernel)
+
+
 def _accessed(kernel: ir.Kernel) -> tuple[frozenset[int], frozenset[int]]:
     """The leaves that may be read, and those that may be written."""
     reads: set[int] = set()
@@ -137,4 +147,4 @@ def _accessed(kernel: ir.Kernel) -> tuple[frozenset[int], frozenset[int]]:
             reads |= op.attr.leaves
         if action != "load":
             writes |= op.attr.leaves
-    return frozenset(reads), frozenset(writes)
+    return frozenset(n for n in reads if n >= 0), frozenset(n for n in writes if n >= 0)

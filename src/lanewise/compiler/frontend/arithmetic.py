@@ -45,7 +45,7 @@ SYMBOLS = {
 """By the names of the methods, without their underscores."""
 
 _BITWISE = ("and", "or", "xor")
-_MODULAR = ("add", "sub", "mul", *_BITWISE)
+_MODULAR = ("add", "sub", "mul", "or", "xor")
 _MULTIPLIED_OUT = 4
 """The highest constant power of a float that is as accurate by multiplying as by `pow`."""
 
@@ -67,7 +67,10 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
         return _power(cx, x, y, type)
     if name == "truediv" and x.type in (INT, BOOL) and y.type in (INT, BOOL):
         _check_divisor(cx, cast(cx, y, INT).value, "division by zero: {} / 0", x)
-    change = cast if type == INT and name in _MODULAR else convert
+    # These may take a constant modulo 2**64. A mask may not: its result wouldn't be unsigned.
+    is_modular = type == INT and name in _MODULAR
+    fits = is_modular and all(-(2**63) <= (n.known or 0) < 2**64 for n in (x, y))
+    change = cast if fits else convert
     x, y = change(cx, x, type), change(cx, y, type)
     if x.kind == "c":
         return _complex(cx, name, x, y)

@@ -11,7 +11,7 @@ from types import FunctionType
 import numpy as np
 
 from lanewise.compiler.frontend import array_assignment, forms, indexing, promotion
-from lanewise.compiler.frontend.constants import guarded_attribute, lift
+from lanewise.compiler.frontend.constants import lift
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, literal
 from lanewise.compiler.frontend.refusals import Refusal
@@ -27,6 +27,8 @@ from lanewise.compiler.frontend.values import (
     Value,
     integer,
 )
+from lanewise.compiler.frontend.watching import class_member, guarded_attribute
+from lanewise.compiler.guards import MISSING
 from lanewise.compiler.signature import ScalarType
 
 _LIBRARIES = ("numpy", "ml_dtypes", "lanewise.api", "enum")
@@ -41,14 +43,18 @@ def get(cx: Context, owner: Value, name: str) -> Value:
             found = _of_number(cx, owner, name)
         case Tuple() if owner.names and name in owner.names:
             found = owner.items[owner.names.index(name)]
+        case Tuple() if owner.source is not None:
+            found = _of_object(cx, Static(owner.source), name)
         case Tuple() if (Tuple, name) not in METHODS:
             found = _of_class(cx, owner, owner.kind, name)
         case Range() if name in ("start", "stop", "step"):
             found = integer(getattr(owner, name))
+        case Member() if _is_users(inspect.getattr_static(owner.members[0], name, None)):
+            found = _of_class(cx, owner, type(owner.members[0]), name)
         case Member():
             options = [get(cx, Static(member), name) for member in owner.members]
             found = forms.pick(cx, owner.place, options, f"the member's {name}")
-        case Static():
+        case Static() if name != "get" or not isinstance(owner.object, dict):
             found = _of_object(cx, owner, name)
     if found is None and (method := METHODS.get((type(owner), name))):
         found = Method(Static(method), (owner,))
@@ -126,32 +132,37 @@ def _of_class(cx: Context, instance: Value, kind: type, name: str) -> Value | No
     """What an instance gets from its class: a method, a property or a constant."""
     if name == "__class__":
         return Static(kind)
-    member = inspect.getattr_static(kind, name, Refusal)
-    if member is Refusal or (inspect.ismethoddescriptor(member) and not _is_wrapper(member)):
-        return None
-    found = guarded_attribute(cx, kind, name)
+    member = class_member(cx, kind, name)
     if isinstance(member, property | cached_property):
         return cx.call(
             Static(member.fget if isinstance(member, property) else member.func), instance
         )
     if isinstance(member, FunctionType):
         return Method(Static(member), (instance,))
-    return lift(cx, found)
-
-
-def _is_wrapper(member: object) -> bool:
-    return isinstance(member, staticmethod | classmethod | cached_property)
+    is_wrapper = isinstance(member, staticmethod | classmethod)
+    if member is MISSING or (hasattr(type(member), "__get__") and not is_wrapper):
+        return None
+    return lift(cx, getattr(kind, name))
 
 
 def _of_object(cx: Context, owner: Static, name: str) -> Value | None:
     thing = owner.object
-    member = inspect.getattr_static(type(thing), name, None)
-    getter = member.fget if isinstance(member, property) else None
     # Inlined, a property is guarded by what it reads. A library's own is just asked for its value.
-    if isinstance(getter, FunctionType) and not str(getter.__module__).startswith(_LIBRARIES):
+    member = inspect.getattr_static(type(thing), name, None)
+    if isinstance(member, property) and _is_users(member.fget):
         return _of_class(cx, owner, type(thing), name)
     try:
         found = guarded_attribute(cx, thing, name)
     except AttributeError:
         return None
+    fallback = inspect.getattr_static(type(thing), "__getattr__", None)
+    is_computed = inspect.getattr_static(thing, name, MISSING) is MISSING
+    if is_computed and _is_users(fallback) and getattr(thing, name) is not found:
+        return cx.call(Static(class_member(cx, type(thing), "__getattr__")), owner, Static(name))
     return lift(cx, found)
+
+
+def _is_users(function: object) -> bool:
+    return isinstance(function, FunctionType) and not f"{function.__module__}".startswith(
+        _LIBRARIES
+    )

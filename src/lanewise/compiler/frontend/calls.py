@@ -15,7 +15,7 @@ import numpy as np
 
 from lanewise.compiler import source
 from lanewise.compiler.frontend import builtins, messages, operators, outlining, statements
-from lanewise.compiler.frontend.constants import guarded_attribute, is_constant, lift
+from lanewise.compiler.frontend.constants import is_constant, lift
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.expressions import evaluate
 from lanewise.compiler.frontend.frame import Frame
@@ -27,12 +27,15 @@ from lanewise.compiler.frontend.values import (
     NONE,
     UNASSIGNED,
     Function,
+    Keywords,
+    Lazy,
     Method,
     Static,
     Tuple,
     Value,
     is_none,
 )
+from lanewise.compiler.frontend.watching import guarded_attribute, guarded_lookup
 from lanewise.compiler.locations import locate
 
 _FOREIGN = ("numpy", "scipy", "torch", "cupy", "jax", "lanewise.api", "random")
@@ -88,9 +91,9 @@ def enter(frame: Frame, node: ast.FunctionDef | ast.Lambda, given: dict[str, Val
     """Bind a frame's parameters and run its body, up to where it falls off the end."""
     frame.variables.update(dict.fromkeys(frame.liveness.locals, UNASSIGNED))
     for name, value in given.items():
-        if name in frame.liveness.locals:
+        if isinstance(value, Lazy):
             frame.write(name, value)
-        else:
+        else:  # an argument is no assignment, so it has no say in the variable's type
             frame.variables[name] = value
     if isinstance(node, ast.Lambda):
         result = evaluate(frame, node.body)
@@ -166,10 +169,9 @@ def _inline(
         built = result.path(body)
         del cx.calls[identity]
         cx.scope = outer
-        frame.is_lost = not result.is_straight(built)
         return result.close(built)
 
-    return inline(given) if nested else outlining.call(cx, function, given, inline)
+    return outlining.call(cx, nested or Static(function), given, inline)
 
 
 def _is_function(value: Value) -> bool:
@@ -192,6 +194,7 @@ def _default(
     names = code.co_varnames[: code.co_argcount]
     if name not in names:
         defaults = guarded_attribute(cx, function, "__kwdefaults__") or {}
+        guarded_lookup(cx, defaults, name)
     else:
         values = guarded_attribute(cx, function, "__defaults__") or ()
         defaults = dict(zip(reversed(names), reversed(values), strict=False))
@@ -205,11 +208,13 @@ def _bind(
     named: dict[str, Value],
     default: Callable[[str], Value | None],
 ) -> dict[str, Value]:
-    if parameters.kwarg:
-        raise unsupported(f"{name}, which has a `**` parameter", "Name each parameter.")
     ordered = [parameter.arg for parameter in (*parameters.posonlyargs, *parameters.args)]
     keywords = [parameter.arg for parameter in (*parameters.args, *parameters.kwonlyargs)]
+    extra = {k: v for k, v in named.items() if parameters.kwarg and k not in keywords}
+    named = {k: v for k, v in named.items() if k not in extra}
     given = _assign_arguments(name, ordered, keywords, positional, named, bool(parameters.vararg))
+    if parameters.kwarg:
+        given[parameters.kwarg.arg] = Tuple(tuple(extra.values()), Keywords, tuple(extra))
     for parameter in (*ordered, *keywords):
         if parameter not in given:
             given[parameter] = default(parameter) or _missing(name, parameter)
@@ -249,6 +254,8 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
     if issubclass(kind, enum.Enum) and len(positional) == 1 and not named:
         return builtins.member_of(cx, kind, positional[0])
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        if not f"{kind.__new__.__module__}".startswith("namedtuple_"):
+            raise unsupported(f"{_name(kind)}'s own __new__", "Make it in a helper.")
         names = ordered = list(kind._fields)
         defaults = kind._field_defaults
     elif dataclasses.is_dataclass(kind) and operators.is_generated(
@@ -273,6 +280,8 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
     if is_mutable(made):
         cx.made.append(cx.place(kind))
         made.origins = frozenset(cx.made[-1:])
+    if operators.special_method(cx, made, "setattr"):
+        raise unsupported(f"{title}'s own __setattr__")
     if finish := operators.special_method(cx, made, "post_init"):
         cx.call(finish)
     return made

@@ -18,6 +18,7 @@ from lanewise.compiler.frontend.conversion import literal
 from lanewise.compiler.frontend.promotion import DType
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import Array, Method, Number, Slice, Static, Tuple, Value
+from lanewise.compiler.frontend.watching import guarded_attribute, guarded_lookup
 
 _PASS_IT = "Pass it to the kernel as an argument."
 
@@ -34,7 +35,7 @@ def lift(cx: Context, thing: Any) -> Value:
     for kind, weak in promotion.WEAK.items():
         if isinstance(thing, kind):
             return literal(weak, kind(thing))
-    if isinstance(thing, tuple | list):
+    if isinstance(thing, tuple | list) and not hasattr(thing, "n_fields"):  # as sys.float_info has
         return _sequence(cx, thing)
     if isinstance(thing, slice):
         return Slice(lift(cx, thing.start), lift(cx, thing.stop), lift(cx, thing.step))
@@ -43,12 +44,12 @@ def lift(cx: Context, thing: Any) -> Value:
     if isinstance(thing, MethodType):
         return Method(Static(thing.__func__), (lift(cx, thing.__self__),))
     if isinstance(thing, functools.partial):
-        keywords = {name: lift(cx, value) for name, value in thing.keywords.items()}
+        keywords = {n: lift(cx, guarded_lookup(cx, thing.keywords, n)) for n in thing.keywords}
         return Method(lift(cx, thing.func), tuple(lift(cx, a) for a in thing.args), keywords)
     if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
         names = tuple(field.name for field in dataclasses.fields(thing))
         fields = [guarded_attribute(cx, thing, name) for name in names]
-        return Tuple(tuple(lift(cx, field) for field in fields), type(thing), names)
+        return Tuple(tuple(lift(cx, field) for field in fields), type(thing), names, source=thing)
     return Static(thing)
 
 
@@ -86,22 +87,6 @@ def element_type(dtype: DType) -> DType:
     if dtype.names is None and not promotion.kind_of(dtype):
         raise Refusal(TypeError, f"a kernel can't use the dtype {dtype}")
     return dtype
-
-
-def guarded_lookup(cx: Context, namespace: dict[Any, Any], key: object) -> Any:
-    found = namespace.get(key, guards.MISSING)
-    cx.guards[id(namespace), "item", key] = guards.Lookup(namespace, key, found)
-    return found
-
-
-def guarded_attribute(cx: Context, owner: object, name: str) -> Any:
-    own = getattr(owner, "__dict__", None)
-    found = getattr(owner, name)
-    if isinstance(own, dict) and own.get(name, guards.MISSING) is found:
-        return guarded_lookup(cx, own, name)
-    if getattr(owner, name) is found:  # what is made afresh each time can't be watched
-        cx.guards[id(owner), name] = guards.Attribute(owner, name, found)
-    return found
 
 
 def contiguous(shape: tuple[int, ...], itemsize: int) -> tuple[tuple[ir.Value, ...], ...]:

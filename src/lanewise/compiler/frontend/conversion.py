@@ -38,7 +38,9 @@ def convert(cx: Context, number: Number, type: ScalarType) -> Number:
             raise Refusal(
                 OverflowError,
                 _OVERFLOW.format(number.known, type.dtype),
-                "Convert the other value to a wider type, or this one with a cast, which wraps.",
+                "A Python int has 64 bits here. Use np.uint64 for unsigned arithmetic."
+                if type == INT
+                else "Convert the other value to a wider type, or this one with a wrapping cast.",
             )
         if number.known is None and type.dtype != INT.dtype:
             b, value = cx.b, number.value
@@ -85,7 +87,12 @@ def _cast_part(cx: Context, value: ir.Value, dtype: DType) -> ir.Value:
     b, held = cx.b, held_as(dtype)
     if dtype == np.float16 and value.type is F64:
         return rounded(b, _round_to_odd(b, value), dtype)
-    if held is F32 and value.type is F64 and isinstance(value, ir.Input):
+    if (
+        held is F32
+        and value.type is F64
+        and isinstance(value, ir.Input)
+        and value.name == "parameter"
+    ):
         source, leaf, axis = value.attr
         if source is Source.VALUE and leaf in cx.weak_leaves:
             return rounded(b, cx.parameter(Source.NARROWED, leaf, axis, F32), dtype)

@@ -25,6 +25,7 @@ from lanewise.compiler.frontend.values import (
     UNASSIGNED,
     Function,
     Generator,
+    Keywords,
     Number,
     Slice,
     Static,
@@ -92,7 +93,7 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.Subscript():
             return subscripts.get(cx, evaluate(frame, node.value), evaluate(frame, node.slice))
         case ast.Attribute():
-            return attributes.get(cx, evaluate(frame, node.value), node.attr)
+            return attributes.get(cx, evaluate(frame, node.value), frame.mangled(node.attr))
         case ast.Call():
             return cx.apply(cx, evaluate(frame, node.func), *arguments(frame, node))
         case ast.Tuple() | ast.List():
@@ -148,11 +149,16 @@ def condition(frame: Frame, node: ast.expr) -> ir.Value:
 
 
 def arguments(frame: Frame, call: ast.Call) -> tuple[list[Value], dict[str, Value]]:
-    positional, named = _items(frame, call.args), {}
+    positional = _items(frame, call.args)
+    named: dict[str, Value] = {}
     for keyword in call.keywords:
-        if keyword.arg is None:
-            raise unsupported("`**` in a call", "Name each argument.")
-        named[keyword.arg] = evaluate(frame, keyword.value)
+        value = evaluate(frame, keyword.value)
+        if keyword.arg is not None:
+            named[keyword.arg] = value
+        elif isinstance(value, Tuple) and value.kind is Keywords:
+            named.update(zip(value.names or (), value.items, strict=True))
+        else:
+            raise unsupported("`**` in a call, except on a `**` parameter", "Name each argument.")
     return positional, named
 
 
@@ -286,7 +292,7 @@ def _generator(frame: Frame, node: ast.GeneratorExp | ast.ListComp) -> Generator
 
         iteration.each(cx, evaluate(inner, step.iter) if place else first, state, turn)
 
-    return Generator(each)
+    return Generator(each, held=(first,))
 
 
 def _text(frame: Frame, function: Callable[..., str], pieces: list[Value]) -> Value:

@@ -23,7 +23,6 @@ from lanewise.compiler.frontend.values import (
     UNASSIGNED,
     Array,
     Conflict,
-    Function,
     Maybe,
     Member,
     Number,
@@ -56,11 +55,12 @@ def _join(a: Value, b: Value) -> Value:
         case Number(), Number():
             type = promote(a.type, b.type)
             return a if type == a.type else literal(type, 0)
-        case Tuple(), Tuple() if a.kind is b.kind and len(a.items) == len(b.items):
+        case Tuple(), Tuple() if (a.kind, a.names, len(a.items)) == (b.kind, b.names, len(b.items)):
             items = tuple(map(_join, a.items, b.items))
-            if items == a.items and b.origins <= a.origins:
+            is_known = a.source is None or a.source is b.source
+            if items == a.items and b.origins <= a.origins and is_known:
                 return a
-            return replace(a, items=items, origins=a.origins | b.origins)
+            return replace(a, items=items, origins=a.origins | b.origins, source=None)
         case Array(), Array() if _is_alike(a, b):
             facts = a.leaves | b.leaves, min(a.alignment, b.alignment), a.writable and b.writable
             if facts == (a.leaves, a.alignment, a.writable):
@@ -70,9 +70,6 @@ def _join(a: Value, b: Value) -> Value:
             )
         case Static(), Static() if constant_key(a.object) == constant_key(b.object):
             return a
-        case Function(), Function() if a.node is b.node and a.parent.key == b.parent.key:
-            if not a.defaults:
-                return a
         case Range(), Range():
             return a
     if (members := _members(a)) and members == _members(b):

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import ast
 import builtins
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from types import FunctionType
 
-from lanewise.compiler import guards
+from lanewise.compiler import guards, ir
 from lanewise.compiler.frontend import forms, messages
-from lanewise.compiler.frontend.constants import guarded_lookup, lift
+from lanewise.compiler.frontend.constants import lift
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import convert
 from lanewise.compiler.frontend.junctions import Junction, State
 from lanewise.compiler.frontend.liveness import Liveness
 from lanewise.compiler.frontend.promotion import name_of, promote
 from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.values import UNASSIGNED, Conflict, Maybe, Number, Tuple, Value
+from lanewise.compiler.frontend.values import (
+    UNASSIGNED,
+    Conflict,
+    Lazy,
+    Maybe,
+    Number,
+    Tuple,
+    Value,
+)
+from lanewise.compiler.frontend.watching import guarded_lookup
 from lanewise.compiler.locations import Location, locate
 
 _OURS = "lanewise.compiler."
@@ -47,8 +59,8 @@ class Frame:
         """Where `return` goes. In the kernel itself it ends the work-item."""
         self.loops: list[tuple[Junction, Junction]] = []
         """Where `break` and `continue` go."""
-        self.is_lost = False
-        """Whether it has returned by several paths, so that its variables are gone."""
+        self.renewals: Counter[str] = Counter()
+        """For each name, the times that it has become a new variable, by `for` or `n = int(n)`."""
         self._filename = function.__code__.co_filename
         self._is_hidden = str(function.__globals__.get("__name__")).startswith(_OURS)
 
@@ -60,18 +72,33 @@ class Frame:
     def state(self, node: ast.AST) -> State:
         return State(self.variables, self.liveness.assigned(node), self.liveness.live_after(node))
 
-    def read(self, name: str) -> Value:
+    def mangled(self, name: str) -> str:
+        """An attribute's name as Python spells it inside a class."""
+        owner = self.function.__code__.co_qualname.split(".")[-2:-1]
+        if name.startswith("__") and not name.endswith("__") and owner and owner[0] != "<locals>":
+            return f"_{owner[0].lstrip('_')}{name}"
+        return name
+
+    @contextmanager
+    def holding(self, value: Value) -> Iterator[None]:
+        """Count a value that a statement is still working on as a variable's."""
+        name = f"<{ir.next_serial()}>"
+        self.variables[name] = value
+        try:
+            yield
+        finally:
+            del self.variables[name]
+
+    def home(self, name: str) -> Frame | None:
+        """This frame, or the one around it, that has the variable."""
         frame: Frame | None = self
         while frame and name not in frame.variables:
             frame = frame.parent
-        if frame is None:
+        return frame
+
+    def read(self, name: str) -> Value:
+        if (frame := self.home(name)) is None:
             return lift(self.cx, self._outer(name))
-        if frame.is_lost:
-            raise Refusal(
-                NotImplementedError,
-                f"`{name}` belongs to a call of {frame.name} that has several ways to return",
-                "Let a function that returns a closure end in its only `return`.",
-            )
         value = frame.variables[name]
         problem = f"cannot access local variable '{name}' where it is not associated with a value"
         if value is UNASSIGNED:
@@ -85,7 +112,9 @@ class Frame:
 
     def write(self, name: str, value: Value) -> None:
         """Assign, converting each number to the one type that the variable has."""
-        self.variables[name] = value if name == "_" else self._typed(value, (self.key, name))
+        self.variables[name] = (
+            value if name == "_" else self._typed(value, (self.key, name, self.renewals[name]))
+        )
 
     def _typed(self, value: Value, key: tuple[object, ...]) -> Value:
         if isinstance(value, Tuple):
@@ -94,6 +123,8 @@ class Frame:
                 for place, item in enumerate(value.items)
             ]
             return replace(value, items=tuple(items))
+        if isinstance(value, Lazy) and value.loop_depth is None:
+            value.loop_depth = self.cx.loop_depth
         if not isinstance(value, Number):
             return value
         cx, name = self.cx, key[1]

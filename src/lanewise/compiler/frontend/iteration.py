@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
+from dataclasses import replace
+from types import FunctionType
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,11 +15,12 @@ from lanewise.compiler.frontend import forms, indexing, messages
 from lanewise.compiler.frontend.constants import lift
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.junctions import STATELESS, Carried, Junction, State
-from lanewise.compiler.frontend.refusals import Refusal, Unreachable
+from lanewise.compiler.frontend.refusals import Refusal, Unreachable, unsupported
 from lanewise.compiler.frontend.values import (
     Array,
     Generator,
     Iterator,
+    Lazy,
     Number,
     Range,
     Static,
@@ -24,6 +28,9 @@ from lanewise.compiler.frontend.values import (
     Value,
     integer,
 )
+from lanewise.compiler.frontend.watching import class_member
+
+L = TypeVar("L", bound=Lazy)
 
 _UNROLLED = 32
 """A longer tuple of numbers of one type is looped over, not unrolled."""
@@ -38,15 +45,19 @@ def is_sequence(value: Value) -> bool:
 
 def iterator(cx: Context, value: Value) -> Iterator:
     b = cx.b
+    own = class_member(cx, value.kind, "__iter__") if isinstance(value, Tuple) else None
+    if isinstance(own, FunctionType):
+        return iterator(cx, cx.call(own, value))
     match value:
         case Iterator():
-            return value
+            return replace(_use_up(cx, value), is_used=False, loop_depth=None)
         case Tuple(items=items) if is_sequence(value):
             types = {item.type if isinstance(item, Number) else None for item in items}
             return Iterator(
                 integer(len(items)).value,
                 lambda place: forms.pick(cx, place, items, "the item"),
                 unrolled=len(items) <= _UNROLLED or len(types) > 1 or None in types,
+                held=items,
             )
         case Array() if value.shape:
             array = value
@@ -68,11 +79,18 @@ def iterator(cx: Context, value: Value) -> Iterator:
     raise Refusal(TypeError, f"a kernel can't iterate over {value.describe()}")
 
 
+def _use_up(cx: Context, value: L) -> L:
+    if value.is_used or (value.loop_depth is not None and value.loop_depth < cx.loop_depth):
+        raise unsupported(f"one {value.describe()} more than once", "Make it where it is used.")
+    value.is_used = True
+    return value
+
+
 def listed(cx: Context, value: Value, expected: int | None = None) -> list[Value]:
     """All the items. Their number must be a constant, or else is checked to be `expected`."""
     if isinstance(value, Generator):
         items: list[Value] = []
-        value.each(_LISTING, items.append)
+        _use_up(cx, value).each(_LISTING, items.append)
         return items
     source = iterator(cx, value)
     if isinstance(source.length, ir.Const):
@@ -101,7 +119,7 @@ def _unknown_length() -> Refusal:
 def each(cx: Context, value: Value, state: State, consume: Callable[[Value], None]) -> None:
     """Build the code that consumes each item. `state` has the variables that the consumer keeps."""
     if isinstance(value, Generator):
-        value.each(state, consume)
+        _use_up(cx, value).each(state, consume)
     elif state is _LISTING:
         for item in listed(cx, value):
             consume(item)

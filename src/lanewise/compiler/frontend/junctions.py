@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple, NoReturn
 
@@ -10,8 +11,18 @@ from lanewise.compiler import ir
 from lanewise.compiler.folding import same
 from lanewise.compiler.frontend import forms
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.refusals import Unreachable
-from lanewise.compiler.frontend.values import NONE, UNASSIGNED, Conflict, Value
+from lanewise.compiler.frontend.refusals import Refusal, Unreachable
+from lanewise.compiler.frontend.values import (
+    NONE,
+    UNASSIGNED,
+    Conflict,
+    Maybe,
+    Opaque,
+    Tuple,
+    Value,
+    has_private_array,
+    within,
+)
 from lanewise.compiler.locations import Location
 
 
@@ -70,12 +81,12 @@ class Junction:
 
     def close(self, body: ir.Body) -> Value:
         """Put the junction after a body that `path` has built."""
-        if self.is_straight(body):
+        if self._is_straight(body):
             return self._splice(body)
         block = ir.Block(body)
         return self._merge(block, block)
 
-    def is_straight(self, body: ir.Body) -> bool:
+    def _is_straight(self, body: ir.Body) -> bool:
         return len(self.arrivals) == 1 and self.arrivals[0].body is body
 
     def branch(
@@ -93,7 +104,7 @@ class Junction:
         second = self.path(otherwise)
         if len(self.arrivals) != 1:
             return self._merge(ir.If(condition, first, second))
-        if self.is_straight(first):
+        if self._is_straight(first):
             self._cx.b.body.append(ir.If(condition, [], second))
             return self._splice(first)
         self._cx.b.body.append(ir.If(condition, first, []))
@@ -127,7 +138,7 @@ class Junction:
     def _gather(self, values: tuple[Value, ...]) -> tuple[Value, list[ir.Value | ir.Variable]]:
         """The values' form, and for each part, the value or the variable that has it afterwards."""
         cx, b = self._cx, self._cx.b
-        form = reduce(forms.join, values)
+        form = _kept_in(reduce(forms.join, values), self._serial)
         rows, location = [], b.location
         for arrival, value in zip(self.arrivals, values, strict=True):
             b.location = arrival.location
@@ -154,6 +165,8 @@ class Carried:
         self._cx = cx
         self._state = state
         self._place = cx.place(Carried)
+        self._private_bytes = cx.kernel.private_bytes
+        self._made = len(cx.made)
         self._held: list[tuple[Value, list[ir.Variable]]] = []
         for name, form in zip(state.live, state.snapshot(state.live), strict=True):
             value = form
@@ -169,10 +182,37 @@ class Carried:
         cx, state = self._cx, self._state
         values = state.snapshot(state.live)
         for name, value, (form, variables) in zip(state.live, values, self._held, strict=True):
-            wider = forms.join(form, value)
+            wider = forms.join(form, self._aged(self._without_own_arrays(value)))
             if wider is form:
                 for variable, part in zip(variables, forms.parts(cx, value, form), strict=True):
                     cx.b.set(variable, part)
             else:
-                cx.lessons.forms[self._place, name] = wider
+                cx.lessons.forms[self._place, name] = _kept_in(wider, 0)
                 cx.outdated = True
+
+    def _aged(self, value: Value) -> Value:
+        """A dataclass that this turn made is not the one that the next turn makes in that place."""
+        if isinstance(value, Maybe):
+            return replace(value, value=self._aged(value.value))
+        if not isinstance(value, Tuple):
+            return value
+        new = self._cx.made[self._made :]
+        origins = frozenset(-place if place in new else place for place in value.origins)
+        return replace(value, items=tuple(map(self._aged, value.items)), origins=origins)
+
+    def _without_own_arrays(self, value: Value) -> Value:
+        """The next turn uses the memory of this one's private arrays again."""
+        if not has_private_array(value, self._private_bytes):
+            return value
+        problem = "is a private array from an earlier turn of a loop, whose memory each turn reuses"
+        fix = "Make the array before the loop, and copy into it: kept[:] = new."
+        return Conflict(Refusal(ValueError, problem, fix))
+
+
+def _kept_in(form: Value, serial: int) -> Value:
+    """The form, unless it holds something that was made since `serial` and can't be merged."""
+    for item in within(form):
+        if isinstance(item, Opaque) and item.serial > serial:
+            problem = f"is the {item.describe()} that a branch or a loop made, and can't leave it"
+            return Conflict(Refusal(TypeError, problem, "Make it where it is used."))
+    return form

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from types import FunctionType
 
-from lanewise.compiler import ir
+from lanewise.compiler import ir, limits
 from lanewise.compiler.builder import integer
 from lanewise.compiler.code import Source
 from lanewise.compiler.frontend import calls
@@ -30,15 +30,13 @@ from lanewise.compiler.signature import (
     Signature,
 )
 
-_ROUNDS = 200
-
 
 def translate(
     function: FunctionType, signature: Signature, options: Options, subgroup_size: int
 ) -> Context:
     """The last round, which has the IR, the failure sites and the guards."""
     lessons = Lessons()
-    for _ in range(_ROUNDS):
+    for _ in range(limits.ROUNDS):
         cx = Context(options, signature.rank, subgroup_size, lessons, calls.call)
         try:
             _round(cx, function, signature)
@@ -53,7 +51,7 @@ def translate(
         if not cx.outdated:
             break
     else:
-        problem = f"the variables' types haven't settled after the limit of {_ROUNDS} rounds"
+        problem = f"the variables' types haven't settled after the limit of {limits.ROUNDS} rounds"
         cx.deferred = Refusal(TypeError, problem, "Start each in the type that it needs."), None
     if cx.deferred:
         cause, location = cx.deferred

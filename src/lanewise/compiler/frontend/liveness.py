@@ -11,7 +11,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp)
-_LAZY = ("enumerate", "zip", "reversed", "map")
 
 
 class _Targets(NamedTuple):
@@ -31,7 +30,6 @@ class Liveness:
         self._bits: dict[str, int] = {}
         self._captured = 0
         self._bound_somewhere = 0
-        self._iterated = 0
         self._assigned: dict[ast.AST, int] = {}
         self._read: dict[ast.AST, int] = {}
         self._after: dict[ast.AST, int] = {}
@@ -57,7 +55,7 @@ class Liveness:
 
     def may_own(self, name: str) -> bool:
         """Whether every other reference to the variable's object would be in a variable too."""
-        return not self._bits[name] & (self._captured | self._iterated | ~self._bound_somewhere)
+        return not self._bits[name] & (self._captured | ~self._bound_somewhere)
 
     def _live(self, node: ast.AST, live: int) -> tuple[str, ...]:
         return self._spell(
@@ -94,21 +92,11 @@ class Liveness:
                 read |= self._read[child]
             if isinstance(node, ast.AugAssign):
                 read |= self._assigned[node.target]
-            self._note_iterated(node)
         if isinstance(node, ast.Name | ast.FunctionDef | ast.alias | ast.MatchAs):
             self._bound_somewhere |= assigned
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             assigned |= read if isinstance(node.value, ast.Name) else 0  # a dataclass is rebound
         self._assigned[node], self._read[node] = assigned, read
-
-    def _note_iterated(self, node: ast.AST) -> None:
-        """A loop or a lazy iterator may hold what was put in it, where no variable shows that."""
-        is_lazy = isinstance(node, ast.Call) and getattr(node.func, "id", "") in _LAZY
-        for source in [node.iter] if isinstance(node, ast.For) else [node] if is_lazy else []:
-            fields = {inner.value for inner in ast.walk(source) if isinstance(inner, ast.Attribute)}
-            for inner in ast.walk(source):
-                if isinstance(inner, ast.Name) and inner not in fields:
-                    self._iterated |= self._bit(inner.id)
 
     def _body(self, body: list[ast.stmt], live: int, targets: _Targets, record: bool) -> int:
         for node in reversed(body):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
-import inspect
 from functools import reduce
 from types import FunctionType
 from typing import Any
@@ -14,13 +14,14 @@ from lanewise.compiler import ir
 from lanewise.compiler.builder import FALSE, TRUE
 from lanewise.compiler.frontend import arithmetic, comparison, conversion, forms, messages, prelude
 from lanewise.compiler.frontend.arithmetic import mismatch, python_operator
-from lanewise.compiler.frontend.constants import guarded_attribute, is_constant, lift, python_value
+from lanewise.compiler.frontend.constants import is_constant, lift, python_value
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.iteration import is_sequence, iterator
 from lanewise.compiler.frontend.operands import maybe_number
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import (
     Array,
+    Keywords,
     Member,
     Method,
     Number,
@@ -31,6 +32,8 @@ from lanewise.compiler.frontend.values import (
     Value,
     boolean,
 )
+from lanewise.compiler.frontend.watching import class_member, guarded_lookup
+from lanewise.compiler.guards import MISSING
 
 _ELEMENTWISE = "A kernel works on one element at a time: index the array, in a loop if need be."
 
@@ -43,10 +46,10 @@ def special_method(cx: Context, value: Value, name: str) -> Method | None:
         kind = type(value.object)
     else:
         return None
-    method = inspect.getattr_static(kind, f"__{name}__", None)
+    method = class_member(cx, kind, f"__{name}__")
     if not isinstance(method, FunctionType) or is_generated(method) or _is_ours(method):
         return None
-    return Method(Static(guarded_attribute(cx, kind, f"__{name}__")), (value,))
+    return Method(Static(method), (value,))
 
 
 def is_generated(function: Any) -> bool:
@@ -55,7 +58,7 @@ def is_generated(function: Any) -> bool:
 
 
 def _is_ours(function: FunctionType) -> bool:
-    return function.__module__.startswith("lanewise.api")
+    return f"{function.__module__}".startswith("lanewise.api")
 
 
 def truth(cx: Context, value: Value) -> ir.Value:
@@ -67,7 +70,9 @@ def truth(cx: Context, value: Value) -> ir.Value:
         case Array():
             raise Refusal(ValueError, "the truth of a whole array is ambiguous", _ELEMENTWISE)
         case Tuple():
-            return ir.Const(ir.BOOL, bool(value.items) or not is_sequence(value))
+            return ir.Const(
+                ir.BOOL, bool(value.items) or not (is_sequence(value) or value.kind is Keywords)
+            )
         case Range():
             return cx.b.ne(iterator(cx, value).length, 0)
         case Static():
@@ -79,6 +84,8 @@ def on_host(cx: Context, function: object, *arguments: Value, **keywords: Value)
     """Call a function that has no effects, while compiling."""
     assert callable(function)
     role = f"an argument of {getattr(function, '__name__', 'the function')}"
+    for argument in (*arguments, *keywords.values()):
+        _check_frozen(argument)
     given = [python_value(argument, role) for argument in arguments]
     named = {name: python_value(argument, role) for name, argument in keywords.items()}
     try:
@@ -89,7 +96,19 @@ def on_host(cx: Context, function: object, *arguments: Value, **keywords: Value)
     return lift(cx, result)
 
 
+def _check_frozen(value: Value) -> None:
+    if isinstance(value, Static) and isinstance(value.object, dict | set | bytearray):
+        problem = f"a {value.describe()} could change after the kernel is compiled"
+        raise Refusal(TypeError, problem, "Use a tuple or a frozenset.")
+
+
+def _are_flags(*values: Value) -> bool:
+    return all(isinstance(x, Static) and isinstance(x.object, enum.Flag) for x in values)
+
+
 def unary(cx: Context, name: str, x: Value) -> Value:
+    if _are_flags(x):
+        return on_host(cx, python_operator(name), x)
     if number := maybe_number(cx, x):
         return arithmetic.unary(cx, name, number)
     if method := special_method(cx, x, name):
@@ -98,7 +117,7 @@ def unary(cx: Context, name: str, x: Value) -> Value:
 
 
 def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
-    if (p := maybe_number(cx, x)) and (q := maybe_number(cx, y)):
+    if not _are_flags(x, y) and (p := maybe_number(cx, x)) and (q := maybe_number(cx, y)):
         return arithmetic.binary(cx, name, p, q)
     if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, f"r{name}", x):
         return result
@@ -134,7 +153,7 @@ def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
     if name == "ne" and (result := _overloaded(cx, x, "eq", y)):
         return boolean(cx.b.invert(truth(cx, result)))
     if isinstance(x, Tuple) and isinstance(y, Tuple) and _family(x) is _family(y):
-        return boolean(_compare_items(cx, name, x, y))
+        return boolean(_compare_items(cx, name, _compared(name, x), _compared(name, y)))
     if is_constant(x) and is_constant(y):
         return on_host(cx, python_operator(name), x, y)
     if name not in ("eq", "ne") or isinstance(x, Array | Text) or isinstance(y, Array | Text):
@@ -160,12 +179,10 @@ def contains(cx: Context, container: Value, item: Value) -> ir.Value:
     b = cx.b
     if method := special_method(cx, container, "contains"):
         return truth(cx, cx.call(method, item))
-    if isinstance(container, Static) and isinstance(container.object, set | dict):
-        raise Refusal(
-            TypeError,
-            f"a {container.describe()} could change after the kernel is compiled",
-            "Use a tuple or a frozenset.",
-        )
+    if isinstance(container, Static) and isinstance(container.object, dict):
+        found = guarded_lookup(cx, container.object, python_value(item, "a dictionary's key"))
+        return FALSE if found is MISSING else TRUE
+    _check_frozen(container)
     if isinstance(container, Static) and is_constant(item):
         return truth(cx, on_host(cx, python_operator("contains"), container, item))
     if isinstance(container, Range) and isinstance(item, Number) and item.kind == "i":
@@ -197,6 +214,18 @@ def _mismatch(name: str, x: Value, y: Value) -> Refusal:
 
 def _family(value: Tuple) -> type:
     return tuple if issubclass(value.kind, tuple | np.void) else value.kind
+
+
+def _compared(name: str, value: Tuple) -> Tuple:
+    """The items that a comparison looks at."""
+    options = getattr(value.kind, "__dataclass_params__", None)
+    if options is None:
+        return value
+    option = "eq" if name in ("eq", "ne") else "order"
+    if not getattr(options, option):
+        raise mismatch(name, value.describe(), fix=f"Declare it with @dataclass({option}=True).")
+    pairs = zip(dataclasses.fields(value.kind), value.items, strict=True)
+    return Tuple(tuple(item for field, item in pairs if field.compare))
 
 
 def _compare_items(cx: Context, name: str, x: Tuple, y: Tuple) -> ir.Value:

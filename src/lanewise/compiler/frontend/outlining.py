@@ -7,6 +7,7 @@ failure back to its caller as results: the site's number, the path to it, and th
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,7 +19,19 @@ from lanewise.compiler.folding import constant
 from lanewise.compiler.frontend import forms
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.refusals import Refusal, Unreachable
-from lanewise.compiler.frontend.values import Array, Member, Number, Static, Text, Tuple, Value
+from lanewise.compiler.frontend.values import (
+    UNASSIGNED,
+    Array,
+    Function,
+    Member,
+    Number,
+    Static,
+    Text,
+    Tuple,
+    Value,
+    has_private_array,
+    within,
+)
 from lanewise.compiler.ir import U64
 from lanewise.compiler.signature import constant_key
 
@@ -28,6 +41,7 @@ _LARGE = 80
 _REPEATED = 600
 """The statements and expressions that may go into further copies of large helpers."""
 
+Cell = tuple[dict[str, Value], str]
 Inline = Callable[[dict[str, Value]], Value]
 
 
@@ -41,14 +55,17 @@ class Outlined(NamedTuple):
     failure: Inner
 
 
-def call(cx: Context, helper: Hashable, given: dict[str, Value], inline: Inline) -> Value:
-    arguments = Tuple(tuple(given.values()))
-    if helper in cx.inlined and cx.repeated > _REPEATED and _is_plain(arguments):
-        key = helper, tuple(given), _fingerprint(arguments)
-        if key not in cx.outlined:
-            cx.outlined[key] = _outline(cx, given, inline)
-        if outlined := cx.outlined[key]:
-            return _call(cx, outlined, arguments)
+def call(cx: Context, callee: Function | Static, given: dict[str, Value], inline: Inline) -> Value:
+    helper = _fingerprint(callee)
+    if helper in cx.inlined and cx.repeated > _REPEATED:
+        cells = [(given, name) for name in given] + _captured([callee, *given.values()])
+        arguments = Tuple(tuple(variables[name] for variables, name in cells))
+        if _is_plain(arguments):
+            key = helper, tuple(given), _fingerprint(arguments)
+            if key not in cx.outlined:
+                cx.outlined[key] = _outline(cx, cells, lambda: inline(given))
+            if outlined := cx.outlined[key]:
+                return _call(cx, outlined, arguments)
     steps, repeated = cx.steps, cx.repeated
     result = inline(given)
     if cx.steps - steps >= _LARGE:
@@ -58,16 +75,39 @@ def call(cx: Context, helper: Hashable, given: dict[str, Value], inline: Inline)
     return result
 
 
-def _is_plain(value: Value) -> bool:
-    """Whether it has no hold on any value but its parts."""
-    if isinstance(value, Tuple):
-        return all(map(_is_plain, value.items))
-    return isinstance(value, Number | Array | Static | Member)
+def _captured(values: list[Value]) -> list[Cell]:
+    """The variables around them that nested functions among the values may read."""
+    cells: dict[tuple[int, str], Cell] = {}
+    pending = list(values)
+    while pending:
+        for function in [item for item in within(pending.pop()) if isinstance(item, Function)]:
+            names = [node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)]
+            homes = [(function.defaults, name) for name in function.defaults]
+            homes += [(frame.variables, n) for n in names if (frame := function.parent.home(n))]
+            for variables, name in homes:
+                if (id(variables), name) not in cells:
+                    cells[id(variables), name] = variables, name
+                    pending.append(variables[name])
+    return list(cells.values())
+
+
+def _is_plain(value: Value, allowed: tuple[type, ...] = (Function,)) -> bool:
+    """Whether it has no hold on any value but its parts, and what its functions capture."""
+    kinds = Number, Array, Static, Member, Tuple, *allowed
+    return all(isinstance(item, kinds) or item is UNASSIGNED for item in within(value))
 
 
 def _fingerprint(value: Value) -> Hashable:
     if isinstance(value, Tuple):
-        return value.kind, value.names, value.origins, tuple(map(_fingerprint, value.items))
+        return (
+            value.kind,
+            value.names,
+            value.origins,
+            id(value.source),
+            tuple(map(_fingerprint, value.items)),
+        )
+    if isinstance(value, Function):
+        return value.node, value.parent.key, value.serial if value.defaults else 0
     if isinstance(value, Static):
         return Static, constant_key(value.object)
     known = [repr(p.value) if isinstance(p, ir.Const) else p.type for p in forms.own_parts(value)]
@@ -80,29 +120,28 @@ def _variable(parts: list[ir.Value]) -> list[ir.Value]:
     return [part for part in parts if not isinstance(part, ir.Const)]
 
 
-def _outline(cx: Context, given: dict[str, Value], inline: Inline) -> Outlined | None:
+def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> Outlined | None:
     """None if the helper must be inlined after all."""
     b, kernel = cx.b, cx.kernel
     function = ir.Function()
-    arguments = Tuple(tuple(given.values()))
-    parts = [
-        p if isinstance(p, ir.Const) else function.argument(p.type)
-        for p in forms.own_parts(arguments)
-    ]
-    inner = forms.rebuild(arguments, iter(parts))
-    assert isinstance(inner, Tuple)
-    sizes = kernel.shared_bytes, kernel.private_bytes
+    outer = [variables[name] for variables, name in cells]
+    for (variables, name), value in zip(cells, outer, strict=True):
+        parts = forms.own_parts(value)
+        inner = (p if isinstance(p, ir.Const) else function.argument(p.type) for p in parts)
+        variables[name] = forms.rebuild(value, inner)
+    shared, private = kernel.shared_bytes, kernel.private_bytes
     state = b.location, cx.depth, cx.loop_depth, cx.scope, dict(cx.calls)
     result: Value | None = None
     with b.inside([]) as body, suppress(Refusal, Unreachable):
-        result = inline(dict(zip(given, inner.items, strict=True)))
+        result = inline()
     b.location, cx.depth, cx.loop_depth, cx.scope, cx.calls = state
-    allocates = sizes != (kernel.shared_bytes, kernel.private_bytes)
-    kernel.shared_bytes, kernel.private_bytes = sizes
+    for (variables, name), value in zip(cells, outer, strict=True):
+        variables[name] = value
+    # All calls share its private arrays, so none of those may outlive a call.
     if (
-        not result
-        or not _is_plain(result)
-        or allocates
+        not (result and _is_plain(result, ()))
+        or has_private_array(result, private)
+        or shared != kernel.shared_bytes
         or any(ir.operations(body, *ir.COLLECTIVES))
     ):
         return None

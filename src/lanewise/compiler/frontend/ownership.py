@@ -7,11 +7,10 @@ the object, Python would show the change through both, and so that is refused.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
 
 from lanewise.compiler.frontend.frame import Frame
 from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.values import Maybe, Method, Tuple, Value
+from lanewise.compiler.frontend.values import Tuple, Value, within
 
 
 def is_mutable(value: Value) -> bool:
@@ -26,9 +25,10 @@ def assign_field(frame: Frame, name: str, field: str, value: Value) -> None:
     if field not in owner.names:
         raise Refusal(AttributeError, f"{owner.describe()} has no field '{field}'")
     others = [held for other, held in frame.variables.items() if other != name]
+    tuples = [item for held in others for item in within(held) if isinstance(item, Tuple)]
     is_own = name in frame.variables and frame.liveness.may_own(name)
-    is_new = owner.origins.isdisjoint(frame.cx.made[: frame.made_before]) and 0 not in owner.origins
-    if not (is_own and is_new) or any(owner.origins & o for held in others for o in _origins(held)):
+    is_new = set(map(abs, owner.origins)).isdisjoint((0, *frame.cx.made[: frame.made_before]))
+    if not (is_own and is_new) or any(owner.origins & other.origins for other in tuples):
         raise Refusal(
             AttributeError,
             f"a kernel can't assign '{field}' of a {owner.describe()} that others may refer to",
@@ -36,17 +36,3 @@ def assign_field(frame: Frame, name: str, field: str, value: Value) -> None:
         )
     items = [value if n == field else old for n, old in zip(owner.names, owner.items, strict=True)]
     frame.write(name, dataclasses.replace(owner, items=tuple(items)))
-
-
-def _origins(value: Value) -> Iterator[frozenset[int]]:
-    inner: tuple[Value, ...] = ()
-    match value:
-        case Tuple():
-            yield value.origins
-            inner = value.items
-        case Maybe():
-            inner = (value.value,)
-        case Method():
-            inner = (value.function, *value.arguments, *value.keywords.values())
-    for item in inner:
-        yield from _origins(item)

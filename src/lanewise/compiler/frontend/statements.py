@@ -41,6 +41,7 @@ from lanewise.compiler.frontend.values import (
     Range,
     Static,
     Text,
+    Tuple,
     Value,
     boolean,
     is_none,
@@ -72,8 +73,11 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
     match node:
         case ast.Assign():
             value = evaluate(frame, node.value)
-            for target in node.targets:
-                assign(frame, target, value)
+            if name := _converted(frame, node):
+                frame.renewals[name] += 1
+            with frame.holding(value):
+                for target in node.targets:
+                    assign(frame, target, value)
         case ast.AugAssign():
             _augment(frame, node)
         case ast.AnnAssign():
@@ -111,6 +115,21 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
             pass
         case _:
             raise unsupported(*_UNSUPPORTED.get(type(node), ("this kind of statement", "")))
+
+
+def _converted(frame: Frame, node: ast.Assign) -> str | None:
+    """The name in `name = kind(name)`. Joined with its old type, it would undo the conversion."""
+    match node:
+        case ast.Assign(
+            [ast.Name(name)], ast.Call(ast.Name() | ast.Attribute() as maker, [ast.Name(given)])
+        ):
+            is_path = not any(
+                isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(maker)
+            )
+            if name == given and is_path:
+                kind = evaluate(frame, maker)
+                return name if isinstance(kind, Static) and isinstance(kind.object, type) else None
+    return None
 
 
 def finish(frame: Frame, result: Value) -> None:
@@ -152,6 +171,8 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
     operand = evaluate(frame, node.value)
     if isinstance(old, Array) and not old.dtype.names:
         array_assignment.assign(cx, old, operand, partial(_in_place, frame, name))
+    elif isinstance(old, Tuple) and old.kind is list:
+        raise unsupported("a change to a list", "Use a tuple, or an array from lw.private(...).")
     elif method := operators.special_method(cx, old, f"i{name}"):
         store(cx.call(method, operand))
     else:
@@ -170,6 +191,8 @@ def _loop(frame: Frame, node: ast.For | ast.While) -> None:
     items = evaluate(frame, node.iter) if isinstance(node, ast.For) else NONE
     state = State(frame.variables, frame.liveness.assigned(node), frame.liveness.live_at_top(node))
     after = Junction(cx, frame.state(node))
+    if isinstance(node, ast.For):
+        frame.renewals.update(frame.liveness.assigned(node.target))
 
     def turn() -> None:
         frame.loops.append((after, end := Junction(cx, state)))
@@ -191,7 +214,8 @@ def _loop(frame: Frame, node: ast.For | ast.While) -> None:
 
     def whole() -> None:
         if isinstance(node, ast.For):
-            iteration.each(cx, items, state, for_turn)
+            with frame.holding(items):
+                iteration.each(cx, items, state, for_turn)
         else:
             iteration.repeat(cx, state, while_turn)
         run(frame, node.orelse)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.compiler import guards
 from lanewise.compiler.frontend import array_assignment, forms, indexing, messages, operands
-from lanewise.compiler.frontend.constants import guarded_lookup, lift, python_value
+from lanewise.compiler.frontend.constants import lift, python_value
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.iteration import is_sequence, iterator
 from lanewise.compiler.frontend.operators import on_host, special_method
@@ -23,6 +23,7 @@ from lanewise.compiler.frontend.values import (
     Value,
     integer,
 )
+from lanewise.compiler.frontend.watching import guarded_lookup
 
 
 def get(cx: Context, container: Value, key: Value) -> Value:

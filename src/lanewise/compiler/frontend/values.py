@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -64,10 +64,19 @@ class Tuple(Value):
     kind: type = tuple
     names: tuple[str, ...] | None = None
     origins: frozenset[int] = frozenset({0})
-    """For a dataclass, the places in the kernel that may have made it. 0 is outside it."""
+    """For a dataclass, the places in the kernel that may have made it.
+
+    0 is outside the kernel, and a negative one is in an earlier turn of a loop.
+    """
+    source: Any = None
+    """The constant dataclass that it is, which may have more attributes than its fields."""
 
     def describe(self) -> str:
         return self.kind.__name__ if self.names else f"{self.kind.__name__} of {len(self.items)}"
+
+
+class Keywords:
+    """The kind of `Tuple` that a `**` parameter holds. It can only be passed on."""
 
 
 @dataclass(eq=False)
@@ -116,8 +125,25 @@ class Member(Value):
         return type(self.members[0]).__name__
 
 
+@dataclass(eq=False, kw_only=True)
+class Opaque(Value):
+    """A value that holds on to others where they can't be merged. It stays where it was made."""
+
+    serial: int = field(default_factory=ir.next_serial)
+
+
+@dataclass(eq=False, kw_only=True)
+class Lazy(Opaque):
+    """Items that can be gone through only once."""
+
+    held: tuple[Value, ...] = ()
+    is_used: bool = False
+    loop_depth: int | None = None
+    """Where it was first assigned to a variable."""
+
+
 @dataclass(eq=False)
-class Function(Value):
+class Function(Opaque):
     """A function or a lambda that is defined inside a kernel."""
 
     node: ast.FunctionDef | ast.Lambda
@@ -126,7 +152,7 @@ class Function(Value):
 
 
 @dataclass(eq=False)
-class Method(Value):
+class Method(Opaque):
     """A function with its first arguments given."""
 
     function: Value
@@ -135,7 +161,7 @@ class Method(Value):
 
 
 @dataclass(eq=False)
-class Slice(Value):
+class Slice(Opaque):
     start: Value
     stop: Value
     step: Value
@@ -149,7 +175,7 @@ class Range(Value):
 
 
 @dataclass(eq=False)
-class Iterator(Value):
+class Iterator(Lazy):
     """Items that are had by their places. If `unrolled`, each place must be a constant."""
 
     length: ir.Value
@@ -158,13 +184,13 @@ class Iterator(Value):
 
 
 @dataclass(eq=False)
-class Generator(Value):
+class Generator(Lazy):
     each: Callable[[State, Callable[[Value], None]], None]
     """Builds the loops that give each item to a consumer, whose variables are in the state."""
 
 
 @dataclass(eq=False)
-class Text(Value):
+class Text(Opaque):
     """An object, such as a message, that the host makes from `values` if a work-item fails."""
 
     recipe: Recipe
@@ -191,6 +217,29 @@ class Conflict(Value):
 
 NONE = Static(None)
 UNASSIGNED = Value()
+
+
+def within(value: Value) -> Iterable[Value]:
+    """The value, and all that it is known to hold."""
+    yield value
+    inner: tuple[Value, ...] = ()
+    match value:
+        case Tuple():
+            inner = value.items
+        case Maybe():
+            inner = (value.value,)
+        case Method():
+            inner = (value.function, *value.arguments, *value.keywords.values())
+        case Lazy():
+            inner = value.held
+    for item in inner:
+        yield from within(item)
+
+
+def has_private_array(value: Value, offset: int) -> bool:
+    """Whether it may hold a private array that lies at this offset or after it."""
+    arrays = [item for item in within(value) if isinstance(item, Array)]
+    return any(~leaf >= offset for array in arrays for leaf in array.leaves)
 
 
 def is_none(value: Value) -> bool:

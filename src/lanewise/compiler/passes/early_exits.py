@@ -195,7 +195,7 @@ class Cutter:
                 elif waiting or returns:
                     with b.when(b.invert(self.scope.vote(b, active))):
                         b.exit(over)
-                elif may_idle and (loop.turns is None or loop.turns > _IDLE_ROUNDS):
+                elif may_idle and (loop.turns is None or loop.turns[_IDLE_ROUNDS:]):
                     count = b.get(rounds)
                     b.set(rounds, b.add(count, 1))
                     with b.when(b.eq(b.and_(count, _IDLE_ROUNDS), _IDLE_ROUNDS)):  # noqa: SIM117

@@ -60,11 +60,7 @@ def _loop(b: Builder, loop: ir.For) -> None:
                 left = b.select(up, b.sub(stop, index), b.sub(index, stop))
                 stride = b.select(up, step, b.unary("neg", step))
                 b.set(more, b.lt(b.cast(stride, U64), b.cast(left, U64)))
-    bounds = [bound.value for bound in loop.args if isinstance(bound, Const)]
-    is_known = len(bounds) == 3 and bounds[2] != 0
-    b.body.append(
-        ir.Loop(inner, max(-((bounds[0] - bounds[1]) // bounds[2]), 0) if is_known else None)
-    )
+    b.body.append(ir.Loop(inner, loop.turns))
 
 
 def _divide(b: Builder, op: Op) -> Value:

@@ -23,13 +23,9 @@ def identity() -> str:
     return f"{_path()} {status.st_size} {status.st_mtime_ns}"
 
 
-def link(module: Any, names: list[str], machine: Any) -> None:
-    for name in names:
-        key = f"libdevice {identity()} {name}"
-        bitcode = compile_cache.fetch(key, lambda name=name: _extract(name, machine))  # type: ignore[misc]
-        module.link_in(llvm.binding().parse_bitcode(bitcode, module._context))
-    for name in names:
-        module.get_function(name).linkage = "internal"
+def function(name: str, machine: Any) -> bytes:
+    """Bitcode with the function and all that it calls, which only it can see."""
+    return compile_cache.fetch(f"libdevice {identity()} {name}", lambda: _extract(name, machine))
 
 
 @cache
@@ -47,19 +43,16 @@ def _path() -> str:
 
 
 def _extract(name: str, machine: Any) -> bytes:
-    """The function and all that it calls, which only it can see."""
-    binding = llvm.binding()
-    context = binding.create_context()
-    library = binding.parse_bitcode(Path(_path()).read_bytes(), context)
-    user = binding.parse_assembly(f"declare void @{name}()", context)
-    for module in (library, user):
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    for function in library.functions:
-        if not function.is_declaration:
-            function.linkage = "external" if function.name == name else "linkonce_odr"
-    user.link_in(library)
-    for value in (*user.functions, *user.global_variables):
-        if not value.is_declaration and value.name != name:
-            value.linkage = "internal"
-    llvm.run_passes(user, machine, "global_dead_code_eliminate")
-    return bytes(user.as_bitcode())
+    with llvm.modules() as parse:
+        library, user = parse(Path(_path()).read_bytes()), parse(f"declare void @{name}()")
+        for module in (library, user):
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        for value in library.functions:
+            if not value.is_declaration:
+                value.linkage = "external" if value.name == name else "linkonce_odr"
+        user.link_in(library)
+        for value in (*user.functions, *user.global_variables):
+            if not value.is_declaration and value.name != name:
+                value.linkage = "internal"
+        llvm.run_passes(user, machine, "global_dead_code_eliminate")
+        return bytes(user.as_bitcode())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -20,10 +22,25 @@ def machine(triple: str, cpu: str, features: str, level: int) -> Any:
     return target.create_target_machine(cpu, features, level, reloc="pic", codemodel="small")
 
 
-def parse(text: str, machine: Any) -> Any:
-    """The module, in a context of its own so that all its memory goes with it."""
+@contextmanager
+def modules() -> Iterator[Callable[[str | bytes], Any]]:
+    """Gives a parser of text or bitcode, whose modules are freed as the block ends.
+
+    Left to the collector, their context might be freed before them, which crashes.
+    """
     llvm = binding()
-    module = llvm.parse_assembly(text, llvm.create_context())
+    with llvm.create_context() as context, ExitStack() as made:
+
+        def parse(source: str | bytes) -> Any:
+            read = llvm.parse_assembly if isinstance(source, str) else llvm.parse_bitcode
+            module = read(source, context)
+            made.callback(module.close)
+            return module
+
+        yield parse
+
+
+def checked(module: Any, machine: Any) -> Any:
     module.data_layout = str(machine.target_data)
     module.verify()  # a pass that meets broken IR ends the process
     return module

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,22 +92,26 @@ class Nvptx:
         return self.assembly(module).encode()
 
     def optimized(self, module: str) -> str:
-        return str(self._optimize(module)[0])
+        with self._optimize(module) as (optimized, _):
+            return str(optimized)
 
     def assembly(self, module: str) -> str:
-        optimized, machine = self._optimize(module)
-        return _STORE.sub(_copy_before_store, machine.emit_assembly(optimized))
+        with self._optimize(module) as (optimized, machine):
+            return _STORE.sub(_copy_before_store, machine.emit_assembly(optimized))
 
-    def _optimize(self, text: str) -> tuple[Any, Any]:
-        has_many_words = (
-            f"%word{_OLD_PARAMETER_WORDS}," in text or f"%word{_OLD_PARAMETER_WORDS})" in text
-        )
+    @contextmanager
+    def _optimize(self, text: str) -> Iterator[tuple[Any, Any]]:
+        has_many_words = re.search(rf"%word{_OLD_PARAMETER_WORDS}\b", text)
         version = max(_CHIPS[self._chip], 81 if has_many_words else 0)
         machine = llvm.machine(TRIPLE, f"sm_{self._chip}", f"+ptx{version}", 2)
-        module = llvm.parse(text, machine)
-        libdevice.link(module, libdevice.needed(text), machine)
-        llvm.optimize(module, machine, 2)
-        return module, machine
+        with llvm.modules() as parse:
+            module = llvm.checked(parse(text), machine)
+            for name in (names := libdevice.needed(text)):
+                module.link_in(parse(libdevice.function(name, machine)))
+            for name in names:
+                module.get_function(name).linkage = "internal"
+            llvm.optimize(module, machine, 2)
+            yield module, machine
 
 
 def _copy_before_store(store: re.Match[str]) -> str:

@@ -10,9 +10,6 @@ from lanewise.compiler.ir import I64, Body, Op
 from lanewise.compiler.targets.instructions import Instructions
 from lanewise.compiler.targets.writer import Module, Operand, structure
 
-_UNROLLED = 2000
-"""A loop of known length is unrolled up to so many statements: private arrays become registers."""
-
 
 class Threads(Instructions, ABC):
     scopes: dict[ir.Type, str]
@@ -119,8 +116,7 @@ class Threads(Instructions, ABC):
             top = self.label()
             self.start(top)
             self.body(statement.bodies[0])
-            assert isinstance(statement, ir.Loop)
-            self.repeat(top, bool(statement.turns) and ir.unrolled_size(statement) <= _UNROLLED)
+            self.jump(top)
 
     def _slot(self, key: ir.Variable | int) -> Operand:
         """A variable's slot, or that of a report's word."""

@@ -33,7 +33,6 @@ _WEIGHTS = {None: "", True: ", !prof !0", False: ", !prof !1"}
 _METADATA = (
     '!0 = !{!"branch_weights", i32 2000, i32 1}',
     '!1 = !{!"branch_weights", i32 1, i32 2000}',
-    '!2 = !{!"llvm.loop.unroll.full"}',
 )
 
 
@@ -234,14 +233,6 @@ class Function:
     def jump(self, label: str) -> None:
         if self._block:
             self.terminate(f"br label %{label}")
-
-    def repeat(self, top: str, unroll: bool) -> None:
-        """Jump back to a loop's top."""
-        if unroll and self._block:
-            name = f"!{len(_METADATA) + len(self.module.items)}"
-            self.module.items[name] = f"{name} = distinct !{{{name}, !2}}"
-            self.terminate(f"br label %{top}, !llvm.loop {name}")
-        self.jump(top)
 
     def branch(self, condition: Operand, yes: str, no: str, likely: bool | None = None) -> None:
         self.terminate(f"br {condition}, label %{yes}, label %{no}{_WEIGHTS[likely]}")

@@ -52,7 +52,8 @@ def _allocate(cx: Context, space: ir.Type, shape: Value, dtype: Value) -> Array:
     setattr(cx.kernel, f"{space}_bytes", start + size)
     pointer = cx.input(space.name, ir.Allocation(start, size), space)
     lengths, strides = contiguous(sizes, element.itemsize)
-    return Array(element, pointer, integer(0).value, lengths, strides, element.alignment)
+    leaves = frozenset({~start} if space is ir.PRIVATE else ())
+    return Array(element, pointer, integer(0).value, lengths, strides, element.alignment, leaves)
 
 
 @builtin(language.private)
@@ -90,6 +91,22 @@ def _fence(cx: Context) -> None:
 @method(Array, "fill")
 def _fill(cx: Context, array: Array, value: Value) -> None:
     array_assignment.assign(cx, array, value)
+
+
+@method(Array, "copy")
+def _copy(cx: Context, array: Array) -> Value:
+    """A record's fields as they are now, which can be assigned to another record."""
+    if not array.is_record:
+        fix = "Assign it to an array from lw.private(shape, dtype)."
+        raise Refusal(TypeError, f"a kernel can't copy a {array.describe()}", fix)
+    return _contents(cx, array)
+
+
+def _contents(cx: Context, value: Value) -> Value:
+    if not isinstance(value, Array):
+        return value
+    items = tuple(_contents(cx, item) for item in iteration.listed(cx, value))
+    return Tuple(items, list) if value.shape else Tuple(items, np.void, value.dtype.names)
 
 
 @method(Array, "item")

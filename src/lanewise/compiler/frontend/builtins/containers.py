@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from lanewise.compiler import ir
-from lanewise.compiler.frontend import iteration, messages, operands, operators
+from lanewise.compiler.builder import TRUE
+from lanewise.compiler.frontend import iteration, messages, operands, operators, subscripts
 from lanewise.compiler.frontend.constants import python_value
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.junctions import State
@@ -67,14 +71,16 @@ def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Valu
     def item(place: ir.Value) -> Value:
         return Tuple((integer(cx.b.add(first, place)), items.item(place)))
 
-    return Iterator(items.length, item, items.unrolled)
+    return Iterator(items.length, item, items.unrolled, held=(items,))
 
 
 @builtin(reversed)
 def _reversed(cx: Context, sequence: Value, /) -> Value:
     items = iteration.iterator(cx, sequence)
     last = cx.b.sub(items.length, 1)
-    return Iterator(items.length, lambda place: items.item(cx.b.sub(last, place)), items.unrolled)
+    return Iterator(
+        items.length, lambda place: items.item(cx.b.sub(last, place)), items.unrolled, held=(items,)
+    )
 
 
 @builtin(zip)
@@ -90,7 +96,12 @@ def _zip(cx: Context, *iterables: Value, strict: Value = NONE) -> Value:
         else:
             length = b.binary("min", length, other.length)
     unrolled = isinstance(length, ir.Const) and any(source.unrolled for source in sources)
-    return Iterator(length, lambda k: Tuple(tuple(source.item(k) for source in sources)), unrolled)
+    return Iterator(
+        length,
+        lambda k: Tuple(tuple(source.item(k) for source in sources)),
+        unrolled,
+        held=iterables,
+    )
 
 
 @builtin(map)
@@ -103,7 +114,7 @@ def _map(cx: Context, function: Value, first: Value, /, *others: Value) -> Value
 
         iteration.each(cx, rows, state, turn)
 
-    return Generator(each)
+    return Generator(each, held=(rows,))
 
 
 def _collect(kind: type, cx: Context, iterable: Value = _EMPTY, /) -> Value:
@@ -121,6 +132,43 @@ def _replace(cx: Context, value: Value, /, **changes: Value) -> Value:
         raise Refusal(TypeError, f"{value.describe()} is not a dataclass or a named tuple")
     fields = dict(zip(value.names, value.items, strict=True))
     return cx.apply(cx, Static(value.kind), [], fields | changes)
+
+
+@method(Static, "get")
+def _get(cx: Context, table: Value, key: Value, default: Value = NONE, /) -> Value:
+    if not (isinstance(table, Static) and isinstance(table.object, dict)):
+        raise Refusal(AttributeError, f"{table.describe()} has no attribute 'get' in a kernel")
+    is_there = operators.contains(cx, table, key) is TRUE
+    return subscripts.get(cx, table, key) if is_there else default
+
+
+@builtin(iter)
+def _iter(cx: Context, iterable: Value, /) -> Value:
+    if isinstance(iterable, Iterator | Generator):
+        return iterable
+    return iteration.iterator(cx, iterable)
+
+
+@builtin(itertools.product)
+def _product(cx: Context, *iterables: Value, repeat: Value | None = None) -> Value:
+    count = operands.int64(cx, repeat or integer(1), "`repeat`")
+    copies = python_value(integer(count), "`repeat`")
+    cx.spend(len(iterables) * copies)
+    factors = iterables * copies
+
+    def each(state: State, consume: Callable[[Value], None], *chosen: Value) -> None:
+        if len(chosen) == len(factors):
+            consume(Tuple(chosen))
+        else:
+            iteration.each(cx, factors[len(chosen)], state, partial(each, state, consume, *chosen))
+
+    return Generator(each, held=iterables)
+
+
+@builtin(np.ndindex)
+def _ndindex(cx: Context, *shape: Value) -> Value:
+    sizes = shape[0].items if len(shape) == 1 and isinstance(shape[0], Tuple) else shape
+    return _product(cx, *[_range(cx, size) for size in sizes])
 
 
 @builtin(partial)

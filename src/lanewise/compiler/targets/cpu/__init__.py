@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +19,13 @@ from lanewise.compiler.targets.target import Emitted, Target
 __all__ = ["NAMES", "Cpu", "instruction_set"]
 
 _PASSES = (
-    *("sroa", "instruction_combine", "simplify_cfg", "new_gvn"),
+    *("sroa", "instruction_combine", "simplify_cfg"),
     *("loop_rotate", "instruction_combine", "simplify_cfg"),
 )
-"""On code that is in vectors already, these do as well as `O2`, in half the time."""
+"""On code that is in vectors already, these do as well as `O2`, in half the time.
+
+NewGVN isn't among them: on a hundred loops in a row, it fails an assertion and ends the process.
+"""
 
 
 @dataclass(frozen=True)
@@ -45,19 +50,22 @@ class Cpu:
         return repr(self.instructions)
 
     def binary(self, module: str) -> bytes:
-        optimized, machine = self._optimize(module)
-        return bytes(machine.emit_object(optimized))
+        with self._optimize(module) as (optimized, machine):
+            return bytes(machine.emit_object(optimized))
 
     def optimized(self, module: str) -> str:
-        return str(self._optimize(module)[0])
+        with self._optimize(module) as (optimized, _):
+            return str(optimized)
 
     def assembly(self, module: str) -> str:
-        optimized, machine = self._optimize(module)
-        return str(machine.emit_assembly(optimized))
+        with self._optimize(module) as (optimized, machine):
+            return str(machine.emit_assembly(optimized))
 
-    def _optimize(self, text: str) -> tuple[Any, Any]:
+    @contextmanager
+    def _optimize(self, text: str) -> Iterator[tuple[Any, Any]]:
         chosen = self.instructions
         machine = llvm.machine(chosen.triple, chosen.cpu, chosen.features, 2)
-        module = llvm.parse(text, machine)
-        llvm.run_passes(module, machine, *_PASSES)
-        return module, machine
+        with llvm.modules() as parse:
+            module = llvm.checked(parse(text), machine)
+            llvm.run_passes(module, machine, *_PASSES)
+            yield module, machine

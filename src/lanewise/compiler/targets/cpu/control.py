@@ -21,6 +21,7 @@ from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.writer import FALSE, Operand, structure
 
 _FEW_CHECKS = 32
+_DEEP = 12
 
 
 class Launch(Protocol):
@@ -133,7 +134,10 @@ class Control:
             return
         before, departures = f.mask, self._departures
         chosen = f.op("and", before, self.values.mask(condition))
-        masks = chosen, f.op("xor", before, chosen)
+        rest = f.op("xor", before, chosen)
+        if self._rejoins > _DEEP:  # or in a chain of `elif`s, LLVM goes through all earlier tests
+            rest = f.like(rest, f'call {rest.llvm_type} asm "", "=r,0"({rest})')
+        masks = chosen, rest
         if any(not body for body in branch.bodies) and ir.jumps(
             (then or otherwise or [branch])[-1]
         ):

@@ -7,7 +7,7 @@ A kernel that uses subgroups needs runs of consecutive work-items, so its vector
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial, reduce
 
 from lanewise.compiler import ir
@@ -127,23 +127,45 @@ class _Launch:
         rows = f.op("mul", sizes[1], sizes[2])
         block = f.slot("ptr")
         f.store(f.offset(self._scratch, self._fixed), block)
-        with ExitStack() as loops:
+        total = f.op("mul", rows, sizes[0])
+        with self._along(total) if self._is_flat else self._by_rows(sizes, total) as self._item:
             if self._is_flat:
-                self._item = loops.enter_context(self._along(f.op("mul", rows, sizes[0])))
                 self._place_flat(sizes, rows)
-            else:
-                zero = f.constant(I64, 0)
-                z, y = (
-                    loops.enter_context(self._counting(zero, sizes[axis], 1)) for axis in (2, 1)
-                )
-                x = loops.enter_context(self._along(sizes[0]))
-                row = f.op("add", f.op("mul", z, sizes[1]), y)
-                self._item = f.op("add", f.op("mul", row, sizes[0]), x)
-                for axis, line in enumerate((Line(x, 1), Line(y), Line(z))):
-                    places["local_id", axis] = line, None
             self._block = f.load(GLOBAL, block)
             f.store(f.offset(self._block, self._block_size), block)
             yield
+
+    @contextmanager
+    def _by_rows(self, sizes: list[Operand], total: Operand) -> Iterator[Operand]:
+        """One loop for all three axes: LLVM's time grows with the square of the number of loops."""
+        f, top, end = self.f, self.f.label(), self.f.label()
+        slots = [f.slot("i64") for _ in range(4)]
+        for slot in slots:
+            f.store(f.constant(I64, 0), slot)
+        f.start(top)
+        x, y, z, item = (f.load(I64, slot) for slot in slots)
+        for axis, line in enumerate((Line(x, 1), Line(y), Line(z))):
+            self._places["local_id", axis] = line, None
+        count = self._set_mask(f.op("sub", sizes[0], x))
+        yield item
+        x, item = f.op("add", x, count), f.op("add", item, count)
+        ends_row = f.op("eq", x, sizes[0])
+        y = f.op("add", y, f.cast(ends_row, I64))
+        ends_plane = f.op("eq", y, sizes[1])
+        x, y = f.select(ends_row, 0, x), f.select(ends_plane, 0, y)
+        for slot, value in zip(
+            slots, (x, y, f.op("add", z, f.cast(ends_plane, I64)), item), strict=True
+        ):
+            f.store(value, slot)
+        f.branch(f.op("lt", item, total), top, end)
+        f.start(end)
+
+    def _set_mask(self, left: Operand) -> Operand:
+        """Turn on a lane for each work-item that is left, as far as there are lanes."""
+        f = self.f
+        count = f.op("min", left, f.lanes)
+        f.mask = f.cast(f.op("sub", f.op("shl", 1, count), 1), f.mask_type)
+        return count
 
     def _place_flat(self, sizes: list[Operand], rows: Operand) -> None:
         f = self.f
@@ -168,8 +190,7 @@ class _Launch:
         """Loop over the vectors that cover `length` work-items."""
         f = self.f
         with self._counting(f.constant(I64, 0), length, f.lanes) as first:
-            count = f.op("min", f.op("sub", length, first), f.lanes)
-            f.mask = f.cast(f.op("sub", f.op("shl", 1, count), 1), f.mask_type)
+            self._set_mask(f.op("sub", length, first))
             yield first
 
     @contextmanager
