@@ -20,6 +20,9 @@ from examples.saxpy import saxpy
 
 PEER = "Numba prange"
 
+SETTLING = 0.05
+"""Seconds. OpenMP's threads, which Numba uses, spin for longer than a run of saxpy takes."""
+
 
 def parallel() -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Numba's decorator, and its `prange`."""
@@ -34,10 +37,16 @@ def waited(launch: Callable[[], object]) -> Timer:
 def race(
     ours: Callable[[], object], theirs: Callable[[], object], quick: bool
 ) -> tuple[float, float]:
-    """Both sides' threads spin for a while after their work. A first, untimed run outlasts that."""
+    """Each side's threads spin after their work, and take cores. Untimed runs outlast that."""
 
     def settled(timer: Timer) -> Timer:
-        return lambda: (timer(), timer())[1]
+        def measure() -> float:
+            spent = timer()
+            while spent < SETTLING and not quick:
+                spent += timer()
+            return timer()
+
+        return measure
 
     first, second = interleave(
         settled(waited(ours)), settled(wall(theirs)), rounds=1 if quick else 11
