@@ -176,3 +176,19 @@ def test_records_swap_through_a_copy():
     pairs = np.zeros((5, 2), [("id", "i2"), ("at", "f4", (2, 2))])
     pairs["id"], pairs["at"] = np.arange(10).reshape(5, 2), np.arange(40).reshape(5, 2, 2, 2)
     check_kernel(swap, 5, pairs)
+
+
+def test_each_call_of_a_helper_has_its_own_types_when_a_path_is_settled_late():
+    def third(value):
+        share = value / 3
+        return share
+
+    def late(x, wide, out):
+        i = lw.index()
+        for turn in range(2):
+            if turn:
+                out[i, 0] = third(earlier)  # noqa: F821
+            out[i, 1] = third(wide[i])
+            earlier = x[i]  # noqa: F841
+
+    check_kernel(late, 8, X, np.float64(X), np.zeros((8, 2)))

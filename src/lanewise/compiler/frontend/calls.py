@@ -153,9 +153,11 @@ def _inline(
             "Use a loop, with a stack in lw.private(...) if need be.",
         )
 
+    key = cx.place(node)
+
     def inline(arguments: dict[str, Value]) -> Value:
         parent = nested.parent if nested else None
-        frame = Frame(cx, cx.place(node), name, function, liveness(node), parent)
+        frame = Frame(cx, key, name, function, liveness(node), parent)
         result = frame.result = Junction(cx, STATELESS, f"the result of {name}")
 
         def body() -> None:

@@ -32,6 +32,7 @@ class Lessons:
     places: dict[Hashable, int] = field(default_factory=dict)
     types: dict[Hashable, ScalarType] = field(default_factory=dict)
     forms: dict[Hashable, Value] = field(default_factory=dict)
+    outlined: set[Hashable] = field(default_factory=set)
     warnings: dict[Hashable, tuple[Location | None, str]] = field(default_factory=dict)
 
 
@@ -67,6 +68,7 @@ class Context:
         """Under `over`, the indices that a report's position can't hold."""
         self.inlined: set[Hashable] = set()
         """The large helpers that were inlined."""
+        self.known_outlined = frozenset(lessons.outlined)
         self.repeated = 0
         """The steps that went into further copies of them."""
         self.outlined: dict[Hashable, Outlined | None] = {}
@@ -83,8 +85,11 @@ class Context:
         return self.apply(self, callee, list(arguments), {})
 
     def place(self, what: Hashable) -> int:
-        """A number for this visit to `what`, which is the same in every round."""
-        key = self.scope, what
+        """A number for this visit to `what`, which is the same in every round.
+
+        A round may skip code that the next one reaches, so visits are counted for each location.
+        """
+        key = self.scope, what, self.b.location and self.b.location[:-1]
         self._visits[key] += 1
         places = self.lessons.places
         return places.setdefault((key, self._visits[key]), len(places) + 1)

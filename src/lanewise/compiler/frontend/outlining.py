@@ -57,7 +57,7 @@ class Outlined(NamedTuple):
 
 def call(cx: Context, callee: Function | Static, given: dict[str, Value], inline: Inline) -> Value:
     helper = _fingerprint(callee)
-    if helper in cx.inlined and cx.repeated > _REPEATED:
+    if helper in cx.known_outlined or (helper in cx.inlined and cx.repeated > _REPEATED):
         cells = [(given, name) for name in given] + _captured([callee, *given.values()])
         arguments = Tuple(tuple(variables[name] for variables, name in cells))
         if _is_plain(arguments):
@@ -65,6 +65,8 @@ def call(cx: Context, callee: Function | Static, given: dict[str, Value], inline
             if key not in cx.outlined:
                 cx.outlined[key] = _outline(cx, cells, lambda: inline(given))
             if outlined := cx.outlined[key]:
+                cx.lessons.outlined.add(helper)
+                cx.outdated |= not cx.known_outlined  # one more round drops the inlined copies
                 return _call(cx, outlined, arguments)
     steps, repeated = cx.steps, cx.repeated
     result = inline(given)

@@ -174,7 +174,11 @@ class Threads(Instructions, ABC):
             inner = type(self)(self.module, self.kernel, self.fast_math)
             inner.body(function.body)
             arguments = ", ".join(str(inner.value(argument)) for argument in function.arguments)
-            inner.finish(name, f"internal {structure(results)} @{name}({arguments}) nounwind")
+            # LLVM may inline those that call no other: that can't multiply the code.
+            attributes = (
+                "nounwind noinline" if any(ir.operations(function.body, "call")) else "nounwind"
+            )
+            inner.finish(name, f"internal {structure(results)} @{name}({arguments}) {attributes}")
         return self.call_for_several(name, results, *args)
 
     def _check(self, failure: ir.Failure, ok: Operand, values: list[Operand]) -> None:
