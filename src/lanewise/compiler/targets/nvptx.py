@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import Builder
 from lanewise.compiler.locations import compile_error
 from lanewise.compiler.passes.lowering import lower
 from lanewise.compiler.passes.regions import inline_regions
 from lanewise.compiler.passes.subgroups import expand_subgroups
 from lanewise.compiler.signature import Options
-from lanewise.compiler.targets import libdevice, llvm
+from lanewise.compiler.targets import libdevice, llvm, ptx_faults
 from lanewise.compiler.targets.instructions import PURE, c_name
 from lanewise.compiler.targets.target import Emitted, Target
 from lanewise.compiler.targets.threads import Threads
@@ -39,8 +38,6 @@ _OLD_PARAMETER_WORDS = 512
 
 _POINTERS = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
 _REGISTERS = {"local_id": "tid", "group_id": "ctaid", "group_size": "ntid", "num_groups": "nctaid"}
-_STORE = re.compile(r"^(\s*st\.[\w.:]*\.[bus](8|16|32)\s+\[[^\]]*\],) ([^;]*);", re.MULTILINE)
-_WIDTHS = {"rs": 16, "r": 32, "rd": 64}
 _FAST = ("sin", "cos", "tan", "exp", "log", "log2", "log10")
 """The float32 functions that libdevice has a quicker, rougher form of."""
 
@@ -66,7 +63,7 @@ class Nvptx:
         return isinstance(other, Nvptx) and other._chip <= self.capability
 
     def lower(self, kernel: ir.Kernel) -> None:
-        lower(kernel, {"lt": _above, "le": _above})
+        lower(kernel, ptx_faults.EXPANSIONS)
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
         inline_regions(kernel.body)
@@ -97,7 +94,7 @@ class Nvptx:
 
     def assembly(self, module: str) -> str:
         with self._optimize(module) as (optimized, machine):
-            return _STORE.sub(_copy_before_store, machine.emit_assembly(optimized))
+            return ptx_faults.avoid_faults(machine.emit_assembly(optimized))
 
     @contextmanager
     def _optimize(self, text: str) -> Iterator[tuple[Any, Any]]:
@@ -112,37 +109,6 @@ class Nvptx:
                 module.get_function(name).linkage = "internal"
             llvm.optimize(module, machine, 2)
             yield module, machine
-
-
-def _copy_before_store(store: re.Match[str]) -> str:
-    """Make a store of a register's low bits take them from a copy.
-
-    If a float instruction wrote the register, CUDA 13.0's PTX compiler converts its value to an
-    integer of the store's width, where it should keep its bits.
-    """
-    start, bits, values = store.groups()
-    copies: list[str] = []
-
-    def copied(register: re.Match[str]) -> str:
-        width = _WIDTHS[register[1]]
-        if width <= int(bits):
-            return register[0]
-        name = f"%low{len(copies)}"
-        copies.append(f".reg .b{width} {name}; mov.b{width} {name}, {register[0]};")
-        return name
-
-    values = re.sub(r"%(rs|rd|r)\d+", copied, values)
-    return f"\t{{ {' '.join(copies)} {start.strip()} {values}; }}" if copies else store[0]
-
-
-def _above(b: Builder, op: ir.Op) -> ir.Value:
-    """CUDA 13.0's PTX compiler takes `-1 < abs(x)` to be true, also for a NaN."""
-    low, high = op.args
-    is_size = isinstance(high, ir.Op) and high.name == "abs" and high.type.kind == "f"
-    if is_size and isinstance(low, ir.Const) and low.value < 0:
-        return b.eq(high, high)
-    b.body.append(op)
-    return op
 
 
 class _Emitter(Threads):
