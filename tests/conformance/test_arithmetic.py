@@ -190,3 +190,10 @@ def test_a_python_float_keeps_its_precision_for_a_float64():
     x, y = np.arange(1.0, 20), np.zeros((19, 2))
     scale.over(19)(x, 0.1, y)
     np.testing.assert_array_equal(y.T, [x * 0.1, x * 0.1])
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.int16, np.uint16, np.int32, np.int64], ids=name)
+def test_negation_and_abs_wrap_before_they_are_widened_or_compared(kind):
+    widened = ["np.int64(-a)", "np.uint32(-a)", "np.float32(-a)", "np.int64(abs(a))"]
+    compared = ["7 if abs(a) >= 0 else 9", "-a < 0", "np.int32(-(a - b))", "np.int64(-a * b)"]
+    check_expressions([*widened, *compared], pairs(kind, kind))

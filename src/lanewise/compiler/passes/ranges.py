@@ -186,6 +186,8 @@ class Analysis:
                 self.replacements[op] = self.same(op.args[0])
             elif interval != op.type.bounds:
                 self.learn(op, interval)
+            if op.name == "mod" and self.interval(op.args[1])[0] > 0:
+                self.order(op, op.args[1], 1)
 
     def assign(self, variable: Variable, interval: Interval) -> None:
         before = self.variables.get(variable, interval)

@@ -120,6 +120,10 @@ class _Emitter(Threads):
         register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[name]}.{'xyz'[axis]}"
         return self.cast(self.call(register, ir.U32), ir.I64)
 
+    def opaque(self, word: Operand, number: int) -> Operand:
+        copy = f'asm "mov.b64 $0, $1; // {number}", "=l,l"({word})'
+        return self.like(word, f"call {word.llvm_type} {copy} {PURE}")
+
     def shared(self, allocation: ir.Allocation | None) -> Operand:
         if allocation:
             name = f"@shared.{allocation.offset}"

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 
 from lanewise.compiler import failures, ir
 from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.ir import I64, Body, Op
 from lanewise.compiler.targets.instructions import Instructions
 from lanewise.compiler.targets.writer import Module, Operand, structure
+
+_USES = 32
+"""After so many uses of an input, the next get a copy: LLVM compares each with all others."""
 
 
 class Threads(Instructions, ABC):
@@ -20,6 +24,7 @@ class Threads(Instructions, ABC):
         self.kernel = kernel
         self.parameters: dict[Parameter, Operand] = {}
         self._values: dict[ir.Value, Operand] = {}
+        self._uses: Counter[ir.Value] = Counter()
         self._results: dict[ir.Value, list[Operand]] = {}
         self._slots: dict[ir.Variable | int, Operand] = {}
         self._ends: dict[ir.Block, str] = {}
@@ -37,6 +42,10 @@ class Threads(Instructions, ABC):
     @abstractmethod
     def collective(self, name: str, *args: Operand) -> Operand:
         """`barrier`, `vote`, `ballot` or `shuffle`."""
+
+    @abstractmethod
+    def opaque(self, word: Operand, number: int) -> Operand:
+        """A copy that LLVM can't see through, nor take for one of another number."""
 
     def run(self) -> None:
         done = self.label()
@@ -65,6 +74,14 @@ class Threads(Instructions, ABC):
         if isinstance(value, ir.Input) and value not in self._values:
             with self.in_prologue():
                 self._values[value] = self._input(value)
+        if (
+            isinstance(value, ir.Input)
+            and value.name in ("parameter", "index")
+            and value.type.kind != "f"
+        ):
+            self._uses[value] += 1
+            if (copy := self._uses[value] // _USES) and value.type.bits == 64:
+                return self.opaque(self._values[value], copy)
         return self._values[value]
 
     def _input(self, value: ir.Input) -> Operand:
