@@ -20,7 +20,7 @@ from lanewise.compiler.targets.cpu.values import Values
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.writer import FALSE, Operand, structure
 
-_FEW_CHECKS = 32
+_FEW_BRANCHES = 64
 _DEEP = 12
 
 
@@ -48,21 +48,21 @@ def step_of(op: Op, operands: list[Step]) -> Step:
     return 0 if is_uniform else None
 
 
-def _used_after_checks(statements: list[ir.Statement]) -> set[ir.Value]:
-    """The numbers that are first used beyond a check, in a kernel with many.
+def _used_after_branches(statements: list[ir.Statement]) -> set[ir.Value]:
+    """The numbers that are first used beyond a check or a load, in a kernel with many of those.
 
-    LLVM moves such a value down past each check in turn, as a failure doesn't need it. For a chain
-    of them that takes quadratic time, and keeps all their operands in registers.
+    Each branches, and LLVM moves such a value down past one after another, as a failure further on
+    doesn't need it. For a chain of them that takes quadratic time, and crowds the registers.
     """
     unused: dict[ir.Value, int] = {}
     found: set[ir.Value] = set()
-    checks = 0
+    branches = 0
     for statement in statements:
-        found.update(arg for arg in statement.args if unused.pop(arg, checks) < checks)
+        found.update(arg for arg in statement.args if unused.pop(arg, branches) < branches)
         if isinstance(statement, Op):
-            unused[statement] = checks
-            checks += statement.name == "check"
-    return {v for v in found if v.type.kind in "iuf"} if checks > _FEW_CHECKS else set()
+            branches += statement.name in ("check", "load", "store")
+            unused[statement] = branches
+    return {v for v in found if v.type.kind in "iuf"} if branches > _FEW_BRANCHES else set()
 
 
 class Control:
@@ -76,7 +76,7 @@ class Control:
         self.launch = launch
         statements = list(ir.walk(kernel.body))
         self._used = {arg for statement in statements for arg in statement.args}
-        self._pinned = _used_after_checks(statements)
+        self._pinned = _used_after_branches(statements)
         self._kept = {v for s in statements if isinstance(s, ir.Region) for v in s.kept}
         self._results: dict[ir.Value, list[Operand]] = {}
         self._slots: dict[ir.Variable, Operand] = {}
