@@ -68,6 +68,7 @@ inline void Arguments::add_array(const Layout& layout, const Traits& traits, con
                                  bool writable) {
     add_identity(layout.dtype);
     add_word(layout.ndim << 16 | (traits.unit_axis + 1) << 8 | traits.alignment);
+    read_only |= !writable;
     leaves.emplace_back(layout, view, writable);
 }
 
@@ -78,10 +79,10 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
     if (!constant && (type->tp_base == view_type || type == view_type)) {
         if (!nb::inst_ready(value)) return false;
         const View& view = *nb::inst_ptr<View>(value);
-        if (device && !device.is(view.block->device)) return false;
-        device = view.block->device;
+        mixed |= site && !site.is(view.block->site);
+        site = view.block->site;
         add_word(1);
-        add_array(view.layout, view.traits, &view, true);
+        add_array(view.layout, view.traits, &view, view.writable);
     } else if (Word bits[2] = {}; read_scalar(value, bits)) {
         add_identity(type);
         if (constant)

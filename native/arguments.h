@@ -37,7 +37,9 @@ private:
 public:
     std::pmr::monotonic_buffer_resource arena{buffer_, sizeof buffer_};
     std::pmr::vector<Leaf> leaves{&arena};
-    nb::handle device;        // that of our arrays
+    nb::handle site;          // that of our arrays
+    bool mixed = false;       // whether they have several
+    bool read_only = false;   // whether any array is
     bool on_host = false;     // whether there is a NumPy array
     nb::list* pins = nullptr; // if given, collects the objects whose addresses are in the key
 

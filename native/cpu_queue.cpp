@@ -33,11 +33,12 @@ struct CpuEvent {
 };
 
 struct Job {
-    Entry entry = nullptr;
+    Entry entry = [](const Word*, int64_t, int64_t, void*) {};
     std::vector<Word> words;
     int64_t units = 1, chunk = 1, scratch_bytes = 0;
     Function* function = nullptr;
     CpuEvent after;
+    CpuEvent* stamped = nullptr;
     std::atomic<int64_t> next = 0;
     int workers = 0;
     Clock::time_point started;
@@ -66,7 +67,7 @@ struct CpuQueue : Queue {
     int await(Word event, Clock::duration patience, bool fresh) noexcept override;
     std::unique_ptr<Job> make_job(const Command& command) const;
 
-    int threads;
+    int threads, priority = 0;
     std::deque<std::unique_ptr<Job>> jobs;
     std::atomic<Word> pushed = 0, finished = 0;
     Word awaited = UINT64_MAX; // the first ticket that somebody sleeps for
@@ -89,11 +90,6 @@ void copy(const Word* words, int64_t begin, int64_t end, void*) {
 
 template <class Pattern> void fill(const Word* words, int64_t begin, int64_t end, void*) {
     std::fill((Pattern*)words[0] + begin, (Pattern*)words[0] + end, Pattern(words[1]));
-}
-
-void stamp(const Word* words, int64_t, int64_t, void*) {
-    std::chrono::duration<double> now = Clock::now().time_since_epoch();
-    reinterpret_cast<CpuEvent*>(words[0])->seconds = now.count();
 }
 
 std::unique_ptr<Job> CpuQueue::make_job(const Command& command) const {
@@ -120,9 +116,10 @@ std::unique_ptr<Job> CpuQueue::make_job(const Command& command) const {
                                      : fill<uint64_t>;
         job->units = words[3];
         break;
-    case Kind::Record: job->entry = stamp; break;
+    case Kind::Record: job->stamped = reinterpret_cast<CpuEvent*>(words[0]); break;
+    case Kind::Graph:
+    case Kind::Batch: break;
     case Kind::Wait:
-        job->entry = [](const Word*, int64_t, int64_t, void*) {};
         job->after.queue = reinterpret_cast<CpuEvent*>(words[0])->queue;
         job->after.ticket = reinterpret_cast<CpuEvent*>(words[0])->ticket;
     }
@@ -138,8 +135,7 @@ int CpuQueue::push(Command& command) noexcept try {
     workers->busy.reserve(workers->busy.size() + 1);
     jobs.push_back(std::move(job));
     ++pushed;
-    if (command.kind == Kind::Record)
-        *reinterpret_cast<CpuEvent*>(command.words[0]) = {this, pushed};
+    if (CpuEvent* event = jobs.back()->stamped) *event = {this, pushed};
     if (jobs.size() > 1) return 0;
     workers->busy.push_back(this);
     bool all_asleep = !workers->spinning;
@@ -168,11 +164,14 @@ int CpuQueue::await(Word event, Clock::duration patience, bool fresh) noexcept {
 }
 
 CpuQueue* Workers::find_work() const {
+    CpuQueue* best = nullptr;
     for (CpuQueue* queue : busy) {
         const Job& job = *queue->jobs.front();
-        if (job.next < job.units && job.after.reached()) return queue;
+        if (job.next < job.units && job.after.reached() &&
+            (!best || queue->priority > best->priority))
+            best = queue;
     }
-    return nullptr;
+    return best;
 }
 
 void Workers::serve() {
@@ -226,6 +225,10 @@ void Workers::run(CpuQueue& queue, Lock& lock) {
     if (--job.workers) return;
     if (job.function)
         job.function->brief_units = Clock::now() - job.started < brief_time ? job.units : 0;
+    // An event is reused with no wait, so only its latest record may set its time.
+    if (CpuEvent* event = job.stamped; event && event->queue == &queue &&
+                                       event->ticket == queue.finished + 1)
+        event->seconds = std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
     queue.jobs.pop_front();
     std::erase(busy, &queue);
     if (!queue.jobs.empty()) busy.push_back(&queue); // at the back, so that queues take turns
@@ -240,7 +243,9 @@ void Workers::run(CpuQueue& queue, Lock& lock) {
 void bind_cpu_queue(nb::module_& m) {
     pthread_atfork(nullptr, nullptr, [] { workers = new Workers; });
 
-    nb::class_<CpuQueue, Queue>(m, "CpuQueue").def(nb::init<nb::object, int>());
+    nb::class_<CpuQueue, Queue>(m, "CpuQueue")
+        .def(nb::init<nb::object, int>())
+        .def_rw("priority", &CpuQueue::priority);
     nb::class_<CpuEvent>(m, "CpuEvent")
         .def(nb::init<>())
         .def_prop_ro("handle", [](CpuEvent& self) { return reinterpret_cast<Word>(&self); })

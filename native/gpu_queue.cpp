@@ -45,6 +45,8 @@ private:
             case Kind::Copy: return copy_(w[0], w[1], w[2], stream_);
             case Kind::Record: return record_(w[0], stream_);
             case Kind::Wait: return wait_event_(stream_, w[0], 0);
+            case Kind::Graph: return launch_graph_(w[0], stream_);
+            case Kind::Batch: return 0;
             case Kind::Fill: break;
             }
             if (w[2] == 1) return fill8_(w[0], w[1], w[3], stream_);
@@ -87,6 +89,7 @@ private:
     int launch(Command& command, const Axes& groups, const Axes& group) {
         // Each parameter is one word, so they already lie as the kernel wants them.
         size_t bytes = command.words.size() * sizeof(Word);
+        if (command.function->argument_bytes >= 0) bytes = command.function->argument_bytes;
         void* block[] = {(void*)buffer_pointer, command.words.data(), (void*)buffer_size, &bytes,
                          nullptr};
         return launch_(command.function->handle, groups[0], groups[1], groups[2], group[0],
@@ -129,7 +132,7 @@ private:
     Call<Word, uint8_t, size_t, Word> fill8_{calls_, "fill8"};
     Call<Word, uint16_t, size_t, Word> fill16_{calls_, "fill16"};
     Call<Word, uint32_t, size_t, Word> fill32_{calls_, "fill32"};
-    Call<Word, Word> record_{calls_, "record"};
+    Call<Word, Word> record_{calls_, "record"}, launch_graph_{calls_, "launch_graph"};
     Call<Word, Word, unsigned> wait_event_{calls_, "wait_event"};
     Call<Word> query_event_{calls_, "query_event"}, query_stream_{calls_, "query_stream"};
 };

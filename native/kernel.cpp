@@ -3,6 +3,7 @@
 // All else goes to these methods of the Python subclass, which define the behaviour: `_in_groups`,
 // `_over`, `_launch` and `_compile`.
 #include "plan.h"
+#include "scope.h"
 
 #include <map>
 #include <string>
@@ -11,8 +12,6 @@ namespace {
 
 constexpr int64_t max_extent = int64_t(1) << 60;
 constexpr size_t max_rank = 64, max_keys = 4096;
-
-nb::handle current_device, default_device; // a context variable, and what stands in for its value
 
 struct Kernel {
     // Each borrows from the Python subclass, where the collector can see it.
@@ -28,6 +27,7 @@ struct Launch {
     nb::object kernel;
     Geometry geometry;
     nb::object stream = nb::none(), device = nb::none();
+    nb::object inner = nb::none(); // the native stream under `stream`
     nb::object key{}; // what `kernel[...]` last gave this launch for
 };
 
@@ -111,7 +111,7 @@ PyObject* in_groups(PyObject* self, PyObject* key) {
     });
 }
 
-// Completes the key, and gives the device that the launch runs on, or none if in doubt.
+// Completes the key, and gives the site that the launch runs on, or none if in doubt.
 nb::handle read_call(const Launch& launch, PyObject* args, Arguments& arguments) {
     const Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
     Py_ssize_t given = PyTuple_GET_SIZE(args), wanted = kernel.constant.size();
@@ -123,16 +123,20 @@ nb::handle read_call(const Launch& launch, PyObject* args, Arguments& arguments)
             i < given ? PyTuple_GET_ITEM(args, i) : PyTuple_GET_ITEM(defaults, i - required);
         if (!arguments.read(value, kernel.constant[i])) return {};
     }
-    PyObject* device = launch.device.is_none() ? arguments.device.ptr() : launch.device.ptr();
-    if (arguments.device && device != arguments.device.ptr()) return {};
-    if (!device) {
-        if (PyContextVar_Get(current_device.ptr(), Py_None, &device)) throw nb::python_error();
-        Py_DECREF(device); // devices are never destroyed
-        if (device == Py_None) device = default_device.ptr();
+    nb::handle site = arguments.site;
+    if (arguments.mixed) return {};
+    if (!launch.inner.is_none()) {
+        nb::handle named = nb::inst_ptr<Stream>(launch.inner)->site;
+        if (site && !site.is(named)) return {};
+        site = named;
+    } else {
+        if (!site) site = current_site();
+        if (!site || (!launch.device.is_none() && !site.attr("device").is(launch.device)))
+            return {};
     }
-    arguments.add_word(reinterpret_cast<Word>(device));
+    arguments.add_word(reinterpret_cast<Word>(site.ptr()));
     arguments.add_word(launch.geometry.rank);
-    return device;
+    return site;
 }
 
 bool launch_again(const Launch& launch, PyObject* args) {
@@ -141,13 +145,13 @@ bool launch_again(const Launch& launch, PyObject* args) {
     // Another thread may replace the defaults while this one waits.
     nb::object defaults = nb::borrow(PyFunction_GET_DEFAULTS(kernel.function.ptr()));
     Arguments arguments(kernel.fields);
-    nb::handle device = read_call(launch, args, arguments);
-    auto found = device ? kernel.plans.find(arguments.key()) : kernel.plans.end();
+    nb::handle site = read_call(launch, args, arguments);
+    auto found = site ? kernel.plans.find(arguments.key()) : kernel.plans.end();
     if (found == kernel.plans.end()) return false;
     Plan& plan = *found->second;
     nb::object alive = nb::borrow(plan.self);
     Stream* stream =
-        launch.stream.is_none() ? Stream::of_thread(device) : nb::inst_ptr<Stream>(launch.stream);
+        launch.inner.is_none() ? current_stream(site) : nb::inst_ptr<Stream>(launch.inner);
     if (!stream || !plan.accepts(launch.geometry, arguments) || !plan.is_current()) return false;
     plan.run(*stream, launch.geometry, arguments, args);
     return true;
@@ -206,16 +210,12 @@ void init_launch(Launch* self, nb::object kernel, nb::handle extent, nb::handle 
     geometry.shared_bytes = shared_bytes;
     if (!(group.is_none() ? read_shape(extent, geometry) : read_groups(extent, group, geometry)))
         throw nb::value_error("the launch's sizes are out of range");
-    new (self) Launch{kernel, geometry, stream, device};
+    new (self) Launch{kernel, geometry, stream, device, nb::getattr(stream, "_inner", nb::none())};
 }
 
 } // namespace
 
 void bind_kernel(nb::module_& m) {
-    m.def("set_current_device_variable",
-          [](nb::object variable) { current_device = variable.release(); });
-    m.def("set_default_device", [](nb::handle device) { default_device = device; });
-
     static PyType_Slot kernel_slots[] = {{Py_mp_subscript, (void*)in_groups}, {}};
     nb::class_<Kernel>(m, "Kernel", nb::type_slots(kernel_slots))
         .def("__init__",
@@ -244,7 +244,7 @@ void bind_kernel(nb::module_& m) {
         .def_ro("_device", &Launch::device)
         .def("_for",
              [](const Launch& self, nb::object kernel) {
-                 return Launch{kernel, self.geometry, self.stream, self.device};
+                 return Launch{kernel, self.geometry, self.stream, self.device, self.inner};
              })
         .def("_key", key_of)
         .def("_again",

@@ -44,10 +44,9 @@ bool Plan::is_current() const {
 }
 
 bool Plan::accepts(const Geometry& geometry, const Arguments& arguments) const {
-    if (arguments.on_host) {
-        auto writable = [&](int leaf) { return arguments.leaves[leaf].writable; };
-        if (!reaches_host || !std::ranges::all_of(writes, writable)) return false;
-    }
+    auto writable = [&](int leaf) { return arguments.leaves[leaf].writable; };
+    if (arguments.on_host && !reaches_host) return false;
+    if (arguments.read_only && !std::ranges::all_of(writes, writable)) return false;
     if (geometry.rank >= 0) return true;
     const Axes& group = geometry.group;
     for (int axis = 0; axis < 3; ++axis)
@@ -78,7 +77,7 @@ void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, n
             if (const View* view = arguments.leaves[leaf].view) accesses.emplace_back(*view, write);
 
     stream.submit(command, accesses, self, arguments.on_host ? keep : nb::handle());
-    if (arguments.on_host) call_python(stream.self.attr("synchronize"));
+    if (arguments.on_host) call_python(stream.self.attr("_synchronize"));
 }
 
 void bind_plan(nb::module_& m) {

@@ -1,7 +1,14 @@
 #include "queue.h"
 
+int Queue::push_all(Command& command) noexcept {
+    if (command.kind != Kind::Batch) return push(command);
+    for (Command& part : *command.parts)
+        if (int status = push_all(part)) return status;
+    return 0;
+}
+
 void Queue::enqueue(Command& command) {
-    if (int status = lost ? Forked : without_gil([&] { return push(command); }))
+    if (int status = lost ? lost : without_gil([&] { return push_all(command); }))
         call_python(complain_, nb::int_(status));
 }
 
@@ -10,7 +17,7 @@ bool Queue::wait(Word event, double seconds) {
     for (bool fresh = seconds != 0;; fresh = false) {
         bool last = seconds >= 0 && seconds <= slice;
         auto patience = std::chrono::microseconds(int64_t(1e6 * (last ? seconds : slice)));
-        int status = lost ? Forked : without_gil([&] { return await(event, patience, fresh); });
+        int status = lost ? lost : without_gil([&] { return await(event, patience, fresh); });
         if (status != Pending) {
             if (status) call_python(complain_, nb::int_(status));
             return true;
@@ -23,6 +30,7 @@ bool Queue::wait(Word event, double seconds) {
 
 void bind_queue(nb::module_& m) {
     m.attr("FORKED") = int(Forked);
+    m.attr("FAULTED") = int(Faulted);
     m.attr("EXHAUSTED") = int(Exhausted);
 
     nb::enum_<Kind>(m, "Kind")
@@ -30,17 +38,42 @@ void bind_queue(nb::module_& m) {
         .value("COPY", Kind::Copy)
         .value("FILL", Kind::Fill)
         .value("RECORD", Kind::Record)
-        .value("WAIT", Kind::Wait);
+        .value("WAIT", Kind::Wait)
+        .value("GRAPH", Kind::Graph)
+        .value("BATCH", Kind::Batch);
+
+    nb::class_<Function>(m, "Function").def("__init__", [](Function* self, Word handle, int bytes) {
+        new (self) Function{handle, 1, bytes};
+    });
 
     nb::class_<Command>(m, "Command")
         .def("__init__",
              [](Command* self, Kind kind, const std::vector<Word>& words) {
                  new (self) Command{kind, {words.begin(), words.end()}};
              })
+        .def_static("launch",
+                    [](Function& function, const std::vector<Word>& words, Axes groups, Axes group,
+                       int64_t shared_bytes) {
+                        return Command{Kind::Launch, {words.begin(), words.end()},
+                                       &function,    false,
+                                       groups,       group,
+                                       shared_bytes, shared_bytes};
+                    })
+        .def_static("batch",
+                    [](std::vector<Command> parts) {
+                        Command batch{Kind::Batch, {}};
+                        batch.parts = std::make_shared<std::vector<Command>>(std::move(parts));
+                        return batch;
+                    })
+        .def("with_state",
+             [](Command command, Word state) {
+                 command.set_state(state);
+                 return command;
+             })
         .def_ro("kind", &Command::kind);
 
     nb::class_<Queue>(m, "Queue")
-        .def_ro("lost", &Queue::lost)
+        .def_rw("lost", &Queue::lost)
         .def("enqueue", &Queue::enqueue)
         .def("wait", &Queue::wait, "event"_a = 0, "seconds"_a = -1.0);
 }

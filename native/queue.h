@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <memory>
 #include <memory_resource>
 
 using Word = uint64_t;
@@ -17,6 +18,7 @@ inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 struct Function {
     Word handle = 0;
     int64_t max_group_size = 1;
+    int64_t argument_bytes = -1; // where the parameters aren't whole words
     int state_word = -1;
     std::array<int, 3> start_word{-1, -1, -1}, stop_word{-1, -1, -1};
     std::atomic<int64_t> brief_units = 0; // CPU: the last launch's size, if it took next to no time
@@ -27,7 +29,9 @@ struct Function {
 //   Copy          destination, source, bytes
 //   Fill          destination, pattern, the pattern's bytes, repeats
 //   Record, Wait  event
-enum class Kind { Launch, Copy, Fill, Record, Wait };
+//   Graph         the driver's graph
+//   Batch         none: it stands for its `parts`, if it has any
+enum class Kind { Launch, Copy, Fill, Record, Wait, Graph, Batch };
 
 struct Command {
     Kind kind;
@@ -36,10 +40,15 @@ struct Command {
     bool over = false; // whether `extent` counts work-items, not groups
     Axes extent{}, group{};
     int64_t shared_bytes = 0, scratch_bytes = 0;
+    std::shared_ptr<std::vector<Command>> parts{};
+
+    void set_state(Word address) {
+        if (function && function->state_word >= 0) words[function->state_word] = address;
+    }
 };
 
 // A status is 0, a vendor's own error code, or one of these.
-enum Status : int { Pending = -1, Forked = -2, Exhausted = -3 };
+enum Status : int { Pending = -1, Forked = -2, Exhausted = -3, Faulted = -4 };
 
 class Queue {
 public:
@@ -54,9 +63,10 @@ public:
 
     // Whether the queue is still of use in a forked child.
     virtual bool survives_fork() const { return false; }
-    bool lost = false;
+    int lost = 0; // the status of every call, once the queue is of no more use
 
 private:
+    int push_all(Command& command) noexcept;
     virtual int push(Command& command) noexcept = 0;
     // Gives `Pending` once `patience` has passed. A wait that is `fresh` may spin.
     virtual int await(Word event, Clock::duration patience, bool fresh) noexcept = 0;

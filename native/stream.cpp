@@ -1,4 +1,5 @@
 #include "stream.h"
+#include "scope.h"
 
 namespace {
 
@@ -12,16 +13,27 @@ thread_local Defaults defaults;
 
 bool claim(Stream& stream) {
     if (!stream.vacant.exchange(false)) return false;
+    std::erase_if(defaults, [](Stream* each) { return each->site.is_none(); });
     defaults.push_back(&stream);
     return true;
 }
 
-Word submit_views(Stream& stream, Command& command, const std::vector<View*>& reads,
-                  const std::vector<View*>& writes, nb::handle keep) {
+void submit_views(Stream& stream, Command& command, const std::vector<View*>& reads,
+                  const std::vector<View*>& writes, nb::handle keep, nb::handle owner) {
     std::vector<Access> accesses;
     for (View* view : reads) accesses.emplace_back(*view, false);
     for (View* view : writes) accesses.emplace_back(*view, true);
-    return stream.submit(command, accesses, nb::none(), keep);
+    stream.submit(command, accesses, owner, keep);
+}
+
+// Offers the command to Python, and says whether that took it.
+bool divert(Stream& stream, Command& command, std::span<Access> accesses, nb::handle owner,
+            nb::handle keep) {
+    nb::list reads, writes;
+    for (Access& access : accesses) (access.use.write ? writes : reads).append(nb::find(access.view));
+    return nb::cast<bool>(call_python(stream.self.attr("_divert"),
+                                      nb::cast(command, nb::rv_policy::copy), reads, writes, owner,
+                                      keep ? keep : nb::none()));
 }
 
 void set_followed(Stream& stream, const Stream& other, Word number) {
@@ -34,11 +46,29 @@ void set_followed(Stream& stream, const Stream& other, Word number) {
 bool finish(Stream& stream) {
     // Without the lock, a command could have its number and yet not be in the queue.
     Word number = (std::lock_guard(stream), stream.submitted);
-    if (number == stream.completed) return true;
-    if (!stream.aside.is_none() || Stream::of_thread(stream.device) != &stream) return false;
+    if (!stream.aside.is_none()) return false;
+    if (number == stream.completed) return stream.queue->lost != Faulted;
+    if (Stream::of_thread(stream.site) != &stream) return false;
     if (!stream.queue->wait(0, 0.02)) return false;
     stream.retire(number);
     return true;
+}
+
+// `synchronize()`, where all is as usual. Otherwise it gives false.
+bool finish_thread() {
+    if (is_diverted() || has_current_streams()) return false;
+    for (size_t i = 0; i < defaults.size(); ++i)
+        if (Stream& stream = *defaults[i]; !finish(stream) || stream.has_failure()) return false;
+    return true;
+}
+
+void close_stream(Stream& stream) {
+    static const Word no_report = 0;
+    stream.report = &no_report;
+    stream.completed = stream.submitted;
+    stream.has_error = stream.vacant = false;
+    stream.site = nb::none();
+    std::exchange(stream.kept, {});
 }
 
 nb::object locked(Stream& stream, nb::handle function) {
@@ -48,20 +78,22 @@ nb::object locked(Stream& stream, nb::handle function) {
 
 void after_fork(Stream& stream) {
     // The thread that held the lock doesn't exist here, and its command may be half submitted.
-    if (!stream.mutex->try_lock() || !stream.queue->survives_fork()) stream.queue->lost = true;
+    if (!stream.mutex->try_lock() || !stream.queue->survives_fork() || !stream.aside.is_none())
+        stream.queue->lost = Forked;
+    stream.aside = nb::none();
     if (stream.queue->lost) stream.vacant = false;
     stream.mutex = new std::recursive_timed_mutex;
 }
 
 } // namespace
 
-Stream::Stream(nb::handle self, nb::handle device, nb::object queue, Word states, Word report)
-    : self(self.inc_ref()), device(device), queue_object(queue), queue(&nb::cast<Queue&>(queue)),
+Stream::Stream(nb::handle self, nb::object site, nb::object queue, Word states, Word report)
+    : self(self.inc_ref()), site(site), queue_object(queue), queue(&nb::cast<Queue&>(queue)),
       states(states), report(reinterpret_cast<const Word*>(report)) {}
 
-Stream* Stream::of_thread(nb::handle device) {
+Stream* Stream::of_thread(nb::handle site) {
     for (Stream* stream : defaults)
-        if (stream->device.is(device)) return stream;
+        if (stream->site.is(site)) return stream;
     return nullptr;
 }
 
@@ -78,25 +110,32 @@ bool Stream::is_after(const Stream& other, Word number) const {
     return other.completed >= number;
 }
 
-Word Stream::submit(Command& command, std::span<Access> accesses, nb::handle owner,
+void Stream::submit(Command& command, std::span<Access> accesses, nb::handle owner,
                     nb::handle keep) {
+    if (borrowed || is_diverted()) [[unlikely]]
+        if (divert(*this, command, accesses, owner, keep)) return;
     std::pair<nb::object, nb::object> evicted; // outlives the lock, as dropping it can run Python
+    nb::object held = nb::borrow(keep);
+    for (Access& access : accesses) {
+        access.use.stream = this;
+        if (access.block->lent) held = nb::make_tuple(access.view->lease, held ? held : nb::none());
+    }
     std::unique_lock guard(*this);
     for (;;) {
-        Stream* other = nullptr;
-        for (Access& access : accesses) {
-            access.use.stream = this;
-            if (!other) other = access.block->hazard(access.use);
-        }
-        bool full = submitted >= limit, failing = command.kind == Kind::Launch && has_failure();
-        if (!other && !full && !failing) break;
+        const Use* hazard = nullptr;
+        for (Access& access : accesses)
+            if (!hazard) hazard = access.block->hazard(access.use);
+        bool full = submitted >= limit;
+        bool failing = command.kind == Kind::Launch && has_failure() && aside.is_none();
+        if (!hazard && !full && !failing) break;
+        Use other = hazard ? *hazard : Use{};
         guard.unlock(); // `_follow` takes the other stream's lock, and nobody may hold two
         if (failing)
             call_python(self.attr("_raise_failure"));
         else if (full)
             call_python(self.attr("_make_room"));
         else
-            call_python(self.attr("_follow"), other->self);
+            call_python(self.attr("_follow"), other.stream->self, nb::int_(other.number));
         guard.lock();
     }
 
@@ -105,11 +144,11 @@ Word Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
         access.use.number = number;
         access.block->note(access.use);
     }
-    evicted = std::exchange(kept[slot], {nb::borrow(owner), nb::borrow(keep)});
-    if (command.function && command.function->state_word >= 0)
-        command.words[command.function->state_word] = states + slot * state_bytes;
+    evicted = std::exchange(kept[slot], {nb::borrow(owner), std::move(held)});
+    command.set_state(states + slot * state_bytes);
     send(command);
-    return number;
+    guard.unlock();
+    if (borrowed) call_python(self.attr("_watch"));
 }
 
 Word Stream::mark(Command& command) {
@@ -122,11 +161,11 @@ void Stream::send(Command& command) {
     if (aside.is_none())
         queue->enqueue(command);
     else
-        nb::borrow<nb::list>(aside).append(nb::cast(command, nb::rv_policy::copy));
+        call_python(aside.attr("append"), nb::cast(command, nb::rv_policy::copy));
 }
 
 void Stream::retire(Word number) {
-    if (has_failure()) return;
+    if (has_report()) return;
     while (completed < number)
         if (++completed + slots > submitted) std::exchange(kept[completed % slots], {});
 }
@@ -137,19 +176,23 @@ void bind_stream(nb::module_& m) {
 
     nb::class_<Stream>(m, "Stream")
         .def("__init__",
-             [](nb::pointer_and_handle<Stream> self, nb::handle device, nb::object queue,
+             [](nb::pointer_and_handle<Stream> self, nb::object site, nb::object queue,
                 Word states,
-                Word report) { new (self.p) Stream(self.h, device, queue, states, report); })
-        .def_ro("device", &Stream::device, "The device that runs the stream's work.")
+                Word report) { new (self.p) Stream(self.h, site, queue, states, report); })
+        .def_ro("site", &Stream::site)
         .def_ro("_queue", &Stream::queue_object)
         .def_ro("_submitted", &Stream::submitted)
         .def_ro("_completed", &Stream::completed)
         .def_rw("_limit", &Stream::limit)
-        .def_prop_ro("_vacant", [](const Stream& self) { return self.vacant.load(); })
+        .def_prop_rw(
+            "_vacant", [](const Stream& self) { return self.vacant.load(); },
+            [](Stream& self, bool vacant) { self.vacant = vacant; })
+        .def_rw("_borrowed", &Stream::borrowed)
+        .def_rw("_has_error", &Stream::has_error)
         .def_rw("_aside", &Stream::aside, nb::arg().none())
         .def_prop_ro("_has_failure", &Stream::has_failure)
         .def("_submit", submit_views, "command"_a, "reads"_a = nb::tuple(),
-             "writes"_a = nb::tuple(), "keep"_a = nb::none())
+             "writes"_a = nb::tuple(), "keep"_a = nb::none(), "owner"_a = nb::none())
         .def("_mark", &Stream::mark)
         .def("_finish", finish)
         .def("_retire", &Stream::retire)
@@ -157,11 +200,18 @@ void bind_stream(nb::module_& m) {
         .def("_owner", [](Stream& self, Word slot) { return self.kept.at(slot).first; })
         .def("_locked", locked)
         .def("_after_fork", after_fork)
+        .def("_close", close_stream)
         .def("_claim", claim);
 
+    m.def("finish_thread", finish_thread);
+    m.def("thread_stream", [](nb::handle site) {
+        Stream* stream = Stream::of_thread(site);
+        return stream ? nb::borrow(stream->self) : nb::none();
+    });
     m.def("thread_streams", [] {
         nb::list streams;
-        for (Stream* stream : defaults) streams.append(stream->self);
+        for (Stream* stream : std::vector<Stream*>(defaults))
+            if (!stream->site.is_none()) streams.append(stream->self);
         return streams;
     });
 }

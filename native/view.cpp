@@ -27,11 +27,11 @@ nb::list conflicts(const View& view, bool write) {
 
 } // namespace
 
-Stream* Block::hazard(const Use& use) const {
+const Use* Block::hazard(const Use& use) const {
     for (const Use& old : uses)
         if (old.stream != use.stream && (old.write || use.write) && old.begin < use.end &&
             use.begin < old.end && !use.stream->is_after(*old.stream, old.number))
-            return old.stream;
+            return &old;
     return nullptr;
 }
 
@@ -59,12 +59,8 @@ void Block::note(const Use& latest) {
     uses.push_back(use);
 }
 
-Lease::Lease(nb::object block, nb::list home) : block(block), home(home) {
-    for (Use& use : nb::cast<Block&>(block).uses) use.inherited = true;
-}
-
 Lease::~Lease() {
-    if (PyList_Append(home.ptr(), block.ptr())) PyErr_Clear();
+    if (!home.is_none() && PyList_Append(home.ptr(), block.ptr())) PyErr_Clear();
 }
 
 Traits::Traits(const Layout& layout) {
@@ -83,7 +79,8 @@ Traits::Traits(const Layout& layout) {
 
 View::View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype)
     : lease(lease), shape(shape), strides(strides), dtype(dtype),
-      block(&nb::cast<Block&>(nb::cast<Lease&>(lease).block)), numbers(concatenate(shape, strides)),
+      block(&nb::cast<Block&>(nb::cast<Lease&>(lease).block)),
+      writable(nb::cast<Lease&>(lease).writable), numbers(concatenate(shape, strides)),
       layout{address, int(shape.size()), numbers.data(), numbers.data() + shape.size(),
              reinterpret_cast<PyArray_Descr*>(dtype.ptr())},
       traits(layout), begin(address), end(address + layout.dtype->elsize) {
@@ -96,20 +93,33 @@ View::View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, n
 
 void bind_view(nb::module_& m) {
     nb::class_<Block>(m, "Block")
-        .def("__init__", [](Block* self, nb::handle device, Word address,
-                            Word size) { new (self) Block{device, address, size, {}}; })
+        .def("__init__", [](Block* self, nb::object site, Word address,
+                            Word size) { new (self) Block{site, address, size}; })
+        .def_ro("site", &Block::site)
         .def_ro("address", &Block::address)
         .def_ro("size", &Block::size)
+        .def_rw("requested", &Block::requested)
+        .def_rw("lent", &Block::lent)
+        .def_rw("exported", &Block::exported)
+        .def("inherit",
+             [](Block& self, Stream& stream, Word number) {
+                 self.uses.push_back(
+                     {&stream, number, self.address, self.address + self.size, true, true});
+             })
         .def("users", [](const Block& self) {
             nb::list users;
-            for (const Use& use : self.uses)
-                if (use.number > use.stream->completed) users.append(use.stream->self);
+            for (const Use& use : std::vector(self.uses))
+                if (use.number > use.stream->completed)
+                    users.append(nb::make_tuple(use.stream->self, use.number));
             return users;
         });
 
     nb::class_<Lease>(m, "Lease")
-        .def(nb::init<nb::object, nb::list>())
-        .def_ro("block", &Lease::block);
+        .def(nb::init<nb::object, nb::object, nb::object, bool>(), "block"_a, "home"_a.none(),
+             "keep"_a.none(), "writable"_a = true)
+        .def_ro("block", &Lease::block)
+        .def_ro("keep", &Lease::keep)
+        .def_ro("writable", &Lease::writable);
 
     nb::class_<View>(m, "View", nb::is_weak_referenceable())
         .def(nb::init<nb::object, Word, nb::tuple, nb::tuple, nb::object>())
@@ -120,14 +130,7 @@ void bind_view(nb::module_& m) {
         .def_prop_ro(
             "ptr", [](const View& self) { return self.layout.address; },
             "The address of the first element, in the device's memory.")
-        .def_prop_ro(
-            "device", [](const View& self) { return self.block->device; },
-            "The device whose memory holds the elements.")
+        .def_prop_ro("_site", [](const View& self) { return self.block->site; })
         .def_prop_ro("_bounds", [](const View& self) { return std::tuple(self.begin, self.end); })
-        .def("_memory",
-             [](const View& self) {
-                 return nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(self.begin),
-                                                          self.end - self.begin, PyBUF_WRITE));
-             })
         .def("_conflicts", conflicts);
 }

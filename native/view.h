@@ -13,25 +13,28 @@ struct Use {
     bool inherited = false; // from the block's previous tenant
 };
 
-// One allocation of the driver's. Its uses stay with it in the pool, so whoever gets it next is
-// ordered after them like any other writer.
+// One allocation from a pool, or all the memory that other libraries have lent to a site.
 struct Block {
-    nb::handle device; // devices are never destroyed
+    nb::object site; // a device, as one context has it
     Word address, size;
-    std::vector<Use> uses;
+    Word requested = size;
+    bool lent = false;     // if so, its owner must outlive the work on it
+    bool exported = false; // if so, work that we don't know of may be using it
+    std::vector<Use> uses{};
 
-    // A stream that `use` has to wait for first, if there is one.
-    Stream* hazard(const Use& use) const;
+    // An earlier use that `use` has to wait for, if there is one.
+    const Use* hazard(const Use& use) const;
     void note(const Use& use);
 };
 
-// Hands a block back to its free list when the last view of it is gone.
+// Hands a block back to its pool's list, if it has one, when the last view of it is gone.
 struct Lease {
-    Lease(nb::object block, nb::list home);
+    Lease(nb::object block, nb::object home, nb::object keep, bool writable)
+        : block(block), home(home), keep(keep), writable(writable) {}
     Lease(const Lease&) = delete;
     ~Lease();
-    nb::object block;
-    nb::list home;
+    nb::object block, home, keep;
+    bool writable;
 };
 
 // The elements of an array of ours or of NumPy's.
@@ -57,6 +60,7 @@ struct View {
     nb::tuple shape, strides;
     nb::object dtype;
     Block* block;
+    bool writable;
     std::vector<int64_t> numbers; // the shape, then the strides
     Layout layout;
     Traits traits;

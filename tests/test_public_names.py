@@ -8,6 +8,8 @@ PUBLIC = """
     Error CompileError LaunchError DriverError OutOfMemoryError
     Device device devices set_device default_stream synchronize synchronized elapsed
     Array asarray copy empty zeros ones full empty_like zeros_like ones_like full_like
+    Context current_context Stream Event current_stream Graph capture
+    Pool default_pool allocation_info Buffer from_dlpack Module load_module
     Kernel Compiled kernel adapt Const
     index global_id local_id group_id group_size num_groups global_size
     shared dynamic_shared private barrier fence atomic subgroup

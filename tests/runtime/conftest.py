@@ -10,13 +10,18 @@ import lanewise as lw
 from lanewise.drivers.cpu import CpuDriver
 
 
+class DiscreteDriver(CpuDriver):
+    """Like a GPU, it can't reach the host's memory or the CPU's events, so CI takes those paths."""
+
+    def __init__(self):
+        super().__init__(threads=2)
+        self.features -= {"host_memory"}
+        self.fill_widths = (1, 2, 4)
+
+
 @cache
 def discrete_device():
-    """A CPU device that, like a GPU, can't reach the host's memory, so CI takes a GPU's paths."""
-    driver = CpuDriver(threads=2)
-    driver.features -= {"host_memory"}
-    driver.fill_widths = (1, 2, 4)
-    return lw.Device("discrete", 0, driver)
+    return lw.Device("discrete", 0, DiscreteDriver())
 
 
 def pytest_generate_tests(metafunc):

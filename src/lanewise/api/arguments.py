@@ -7,7 +7,7 @@ This defines the behaviour. C++ reads the same arguments again at later launches
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from functools import cache
 from typing import Any
@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise import _native
-from lanewise.api import dtypes
+from lanewise.api import dlpack, dtypes
 from lanewise.api.adapters import adapt
-from lanewise.api.parameters import Parameters
+from lanewise.api.movable import Movable
 from lanewise.compiler.signature import (
     ArgumentType,
     ArrayType,
@@ -27,6 +27,7 @@ from lanewise.compiler.signature import (
     ScalarType,
 )
 from lanewise.errors import LaunchError, refusal
+from lanewise.runtime import transfer
 
 MAX_DEPTH = 32
 MAX_VALUES = 16_384
@@ -37,20 +38,22 @@ _WEAK: dict[type, ScalarType] = {
 
 
 class Arguments:
-    def __init__(self, kernel: str, parameters: Parameters, values: tuple[Any, ...]) -> None:
+    def __init__(
+        self, kernel: str, names: Sequence[str], constant: Sequence[bool], values: tuple[Any, ...]
+    ) -> None:
         self.kernel = kernel
         self.leaves: list[Any] = []
         self.paths: list[str] = []
         """What the kernel calls each leaf, such as `state.x`."""
         self.plain = True
         """Whether C++ finds the same leaves in these values."""
+        self.borrows = False
+        """Whether another library has lent any of them."""
         self.dataclasses: dict[type, tuple[str, ...]] = {}
         self._values = 0
         self.types = tuple(
-            ConstantType(value) if constant else self._describe(value, name, 0)
-            for name, constant, value in zip(
-                parameters.names, parameters.constant, values, strict=True
-            )
+            ConstantType(value) if is_constant else self._describe(value, name, 0)
+            for name, is_constant, value in zip(names, constant, values, strict=True)
         )
 
     def _describe(self, value: Any, path: str, depth: int) -> ArgumentType:
@@ -79,6 +82,12 @@ class Arguments:
             return self._compound(
                 tuple if names is None else type(value), names, value, path, depth
             )
+        if isinstance(value, Movable):
+            return self._buffer(value, path)
+        if dlpack.is_foreign(value):
+            self.plain, self.borrows = False, True
+            view = dlpack.borrowed(value, for_launch=True)
+            return self._array(transfer.in_place(view) if view._site.on_host else view, path)
         if dataclasses.is_dataclass(value):
             return self._dataclass(value, path, depth)
         if callable(value):
@@ -123,6 +132,16 @@ class Arguments:
         self._add(array, path)
         unit = None if unit_axis < 0 else unit_axis
         return ArrayType(dtype, len(array.shape), unit, alignment >= dtype.alignment)
+
+    def _buffer(self, buffer: Movable, path: str) -> ArrayType:
+        self.plain = False
+        shape, dtype = buffer._shape, buffer._dtype
+        long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+        unit_axis = long_axes[-1] if long_axes else len(shape) - 1
+        self._add(buffer, path)
+        return ArrayType(
+            dtypes.canonical(dtype), len(shape), None if unit_axis < 0 else unit_axis, True
+        )
 
     def _dataclass(self, value: Any, path: str, depth: int) -> CompoundType:
         names = tuple(field.name for field in dataclasses.fields(value))

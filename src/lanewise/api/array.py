@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lanewise._native import View
-from lanewise.api import copies, dtypes, indexing
+from lanewise.api import copies, dlpack, dtypes, indexing
 from lanewise.api.indexing import Part
 from lanewise.compiler.code import MAX_EXTENT
+from lanewise.drivers.protocol import Memory
 from lanewise.errors import Error, OutOfMemoryError, refusal
-from lanewise.runtime import discovery, layout
+from lanewise.runtime import discovery, layout, transfer
+from lanewise.runtime.context import site_of
 from lanewise.runtime.device import Device
+from lanewise.runtime.heap import GRANULE, Heap
 from lanewise.runtime.layout import Shape
+from lanewise.runtime.site import Site
 
 
 class Array(View):
@@ -27,10 +31,16 @@ class Array(View):
 
     __slots__ = ()
 
-    if TYPE_CHECKING:
+    @property
+    def device(self) -> Device:
+        """The device whose memory holds the elements, or that host memory was allocated for."""
+        device: Device = self._site.device
+        return device
 
-        @property
-        def device(self) -> Device: ...
+    @property
+    def memory(self) -> Memory:
+        """`"device"`, `"host"` or `"shared"`."""
+        return transfer.memory_of(self)
 
     @property
     def ndim(self) -> int:
@@ -70,7 +80,7 @@ class Array(View):
 
     def copy(self) -> Array:
         """A contiguous copy on the same device."""
-        return filled(self.device, self.shape, self.dtype, self)
+        return filled(self._site, self.shape, self.dtype, self)
 
     def fill(self, value: Any) -> None:
         """Set every element to a scalar."""
@@ -81,12 +91,24 @@ class Array(View):
 
     def to(self, device: Device | str) -> Array:
         """A copy on another device, or the array itself if it is there already."""
-        target = discovery.device(device)
-        return self if target is self.device else filled(target, self.shape, self.dtype, self)
+        target = self._site.context._site(discovery.device(device))
+        return self if target is self._site else filled(target, self.shape, self.dtype, self)
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the work that writes this array, and give a NumPy copy of it."""
         return copies.read(self)
+
+    def host_view(self) -> NDArray[Any]:
+        """Wait for the work that uses this array, and give a NumPy array on the same memory."""
+        if not transfer.host_reaches(self):
+            message = (
+                f"the host can't reach the memory of {self.device}. Use .numpy() for a copy, or "
+                'allocate with memory="host" or memory="shared".'
+            )
+            raise refusal(Error, ValueError, message)
+        transfer.await_writers(self)
+        transfer.await_users(self, write=True)
+        return transfer.in_place(self)
 
     def item(self) -> Any:
         """The only element, as a Python scalar."""
@@ -120,14 +142,42 @@ class Array(View):
         return complex(self._only(TypeError))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False and transfer.host_reaches(self) and dtype in (None, self.dtype):
+            return self.host_view()
         if copy is False:
             raise refusal(
                 Error, ValueError, f"NumPy can only get a copy of an array on {self.device}"
             )
         return np.asarray(self.numpy(), dtype)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_of(self)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if dl_device is not None and tuple(dl_device) != dlpack.device_of(self):
+            if tuple(dl_device) != dlpack.CPU or copy is False:
+                message = (
+                    f"an array on {self.device} can't be shared with DLPack's device {dl_device}"
+                )
+                raise refusal(Error, BufferError, message)
+            return self.numpy().__dlpack__(max_version=max_version)
+        versioned = max_version is not None and max_version[0] >= 1
+        return dlpack.capsule_of(self.copy() if copy else self, stream, versioned, bool(copy))
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return dlpack.interface_of(self)
+
     def __repr__(self) -> str:
-        return f"<lanewise.Array of {self.dtype}, shape {self.shape}, on {self.device}>"
+        kind = "" if self.memory == "device" else f", in {self.memory} memory"
+        return f"<lanewise.Array of {self.dtype}, shape {self.shape}, on {self.device}{kind}>"
 
     def __str__(self) -> str:
         return str(self.numpy())
@@ -151,20 +201,29 @@ class Array(View):
         return self.numpy().reshape(())[()]
 
 
-def allocate(device: Device, shape: Shape, dtype: dtypes.DType) -> Array:
+def allocate(
+    site: Site,
+    shape: Shape,
+    dtype: dtypes.DType,
+    heap: Heap | None = None,
+    alignment: int = GRANULE,
+) -> Array:
+    site.require_open()
     strides = layout.c_strides(shape, dtype.itemsize)
     extent = (shape[0] or 1) * strides[0] if shape else dtype.itemsize
     if extent > MAX_EXTENT:
         raise OutOfMemoryError(f"the shape {shape} of {dtype} comes to {extent:,} bytes")
-    lease = device._pool.lease(0 if 0 in shape else extent)
+    lease = (heap or site.heaps["device"]).lease(
+        site, 0 if 0 in shape else extent, site.current_stream(), alignment
+    )
     return Array(lease, lease.block.address, shape, strides, dtype)
 
 
-def filled(device: Device, shape: Shape, dtype: dtypes.DType, values: object) -> Array:
-    array = allocate(device, shape, dtype)
+def filled(site: Site, shape: Shape, dtype: dtypes.DType, values: object) -> Array:
+    array = allocate(site, shape, dtype)
     copies.assign(array, values)
     return array
 
 
 def _unpickled(values: NDArray[Any]) -> Array:
-    return filled(discovery.device(), values.shape, values.dtype, values)
+    return filled(site_of(None), values.shape, values.dtype, values)

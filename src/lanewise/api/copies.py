@@ -9,12 +9,13 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from lanewise._native import View
-from lanewise.api import dtypes
+from lanewise.api import dlpack, dtypes
 from lanewise.api.kernels import kernel
 from lanewise.errors import Error, refusal
 from lanewise.language import index
-from lanewise.runtime import layout, transfer
+from lanewise.runtime import chunks, layout, scope, transfer
 from lanewise.runtime.layout import Shape
+from lanewise.runtime.native_stream import NativeStream
 from lanewise.runtime.stream import Stream
 
 MAX_FILLS = 4
@@ -27,17 +28,33 @@ def _copy_elements(destination: Any, source: Any) -> None:
     destination[i] = source[i]
 
 
-def assign(destination: View, source: object, stream: Stream | None = None) -> None:
+def assign(destination: View, source: object, stream: NativeStream | None = None) -> None:
     """`destination[...] = source`, with NumPy's broadcasting and conversions."""
-    stream = stream or destination.device._default_stream()
+    site = destination._site
+    site.require_open()
+    if not destination._lease.writable:
+        raise refusal(Error, ValueError, "the array is read-only, as its owner's is")
+    if dlpack.is_foreign(source):
+        source = dlpack.borrowed(source, for_launch=False)
+        source = transfer.in_place(source) if source._site.on_host else source
+    stream = stream or site.current_stream()
     if isinstance(source, View):
         _broadcast(source, destination.shape)
-        if source.device is destination.device and _converts_there(destination.dtype, source.dtype):
-            return copy_within(stream, destination, source)
+        if source._site.context is not site.context:
+            message = (
+                f"the source belongs to another context than the destination does: to "
+                f"{source._site.context!r}, and not to {site.context!r}. Copy its .numpy()."
+            )
+            raise refusal(Error, ValueError, message)
+        if _converts_there(destination.dtype, source.dtype):
+            copy = copy_within if source._site is site else _copy_between
+            return copy(stream, destination, source)
         source = read(source)
     with dtypes.converting(f"the value can't be stored as {destination.dtype}"):
         values = _host_array(source, destination.dtype)
     _broadcast(values, destination.shape)
+    if values.size > 1 or isinstance(source, np.ndarray):
+        scope.forbid("a copy from a NumPy array")
     if 0 in destination.shape:
         return None
     if values.size == 1:
@@ -45,23 +62,23 @@ def assign(destination: View, source: object, stream: Stream | None = None) -> N
     return _upload(stream, destination, values)
 
 
-def read(source: View, stream: Stream | None = None) -> NDArray[Any]:
+def read(source: View, stream: NativeStream | None = None) -> NDArray[Any]:
     """The elements as a new NumPy array, in C order."""
     result = np.empty(source.shape, source.dtype)
     read_into(result, source, stream)
     return result
 
 
-def read_into(destination: NDArray[Any], source: View, stream: Stream | None = None) -> None:
+def read_into(destination: NDArray[Any], source: View, stream: NativeStream | None = None) -> None:
     _broadcast(source, destination.shape)
     if 0 in source.shape:
         return
     transfer.await_writers(source)
-    if "host_memory" in source.device.features:
-        values = transfer.in_place(source, write=False)
+    if source._site.on_host or transfer.memory_of(source) == "host":
+        values = transfer.in_place(source)
     else:
-        stream = stream or source.device._default_stream()
-        if transfer.is_sparse(source):
+        stream = stream or source._site.current_stream()
+        if transfer.is_sparse(source) and not source._site.context.closed:
             source = _contiguous_copy(stream, source)
         # In a view of some of a record's fields, the gaps are the other fields.
         whole = destination.dtype.names is None or destination.flags.owndata
@@ -72,7 +89,7 @@ def read_into(destination: NDArray[Any], source: View, stream: Stream | None = N
         destination[...] = values
 
 
-def copy_within(stream: Stream, destination: View, source: View) -> None:
+def copy_within(stream: NativeStream, destination: View, source: View) -> None:
     """Copy on one device, broadcasting the source. The two may overlap."""
     if 0 in destination.shape:
         return
@@ -86,42 +103,58 @@ def copy_within(stream: Stream, destination: View, source: View) -> None:
     if destination.dtype == source.dtype:
         destination, source = _as_words(destination, source)
     destination, source = _simplified(destination, source)
-    _copy_elements.over(destination.shape, stream)(destination, source)
+    _copy_elements.over(destination.shape, Stream._of(stream))(destination, source)
 
 
-def _contiguous_copy(stream: Stream, source: View) -> View:
-    result = transfer.allocate(source.device, source.shape, source.dtype)
+def _copy_between(stream: NativeStream, destination: View, source: View) -> None:
+    """From another device of the context, with no wait."""
+    if 0 in destination.shape:
+        return
+    if transfer.memory_of(source) != "host":
+        there = source._site.current_stream()
+        if not layout.is_dense(source):
+            source = _contiguous_copy(there, source)
+        if not stream.driver.is_kin(there.driver):
+            source = transfer.duplicate(there, source, stream.site.context._host_heap())
+        if not _same_range(destination, source):
+            source = transfer.duplicate(stream, source, stream.site.heaps["device"])
+    copy_within(stream, destination, source)
+
+
+def _contiguous_copy(stream: NativeStream, source: View) -> View:
+    result = transfer.allocate(stream, source.shape, source.dtype)
     copy_within(stream, result, source)
     return result
 
 
-def _upload(stream: Stream, destination: View, values: NDArray[Any]) -> None:
-    if "host_memory" in destination.device.features:
-        transfer.in_place(destination, write=True)[...] = values
-        return
+def _upload(stream: NativeStream, destination: View, values: NDArray[Any]) -> None:
+    if stream.site.on_host or transfer.memory_of(destination) == "host":
+        free = stream._aside is None and not destination._conflicts(True)
+        if not scope.get().diversion and (free or values.nbytes >= chunks.LARGE):
+            transfer.await_users(destination, write=True)
+            transfer.in_place(destination)[...] = values
+            return
     if not _same_range(destination, values):
         values = np.asarray(values, order="C")
     direct = _same_range(destination, values)
-    landing = (
-        destination if direct else transfer.allocate(stream.device, values.shape, values.dtype)
-    )
-    transfer.upload_range(stream, landing, byte_bounds(values)[0], keep=values)
+    landing = destination if direct else transfer.allocate(stream, values.shape, values.dtype)
+    chunks.upload(stream, landing, byte_bounds(values)[0], values)
     if not direct:
         copy_within(stream, destination, landing)
 
 
-def _fill(stream: Stream, destination: View, element: bytes) -> None:
+def _fill(stream: NativeStream, destination: View, element: bytes) -> None:
     size, (begin, end) = len(element), destination._bounds
-    width = max(each for each in stream.device._driver.fill_widths if (size | begin) % each == 0)
+    width = max(each for each in stream.driver.fill_widths if (size | begin) % each == 0)
     if layout.is_dense(destination):
         if element == element[:width] * (size // width):
             return transfer.fill_range(stream, destination, element[:width])
         if end - begin == size and size <= MAX_FILLS * width:
             for offset in range(0, size, width):
-                word = View(destination._lease, begin + offset, (width,), (1,), transfer.BYTE)
+                word = View(destination._lease, begin + offset, (width,), (1,), chunks.BYTE)
                 transfer.fill_range(stream, word, element[offset : offset + width])
             return None
-    one = transfer.allocate(stream.device, (), destination.dtype)
+    one = transfer.allocate(stream, (), destination.dtype)
     if size <= MAX_FILLS * width:
         _fill(stream, one, element)
     else:

@@ -2,84 +2,147 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypedDict, Unpack, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from lanewise.api import copies, dtypes
-from lanewise.api.array import Array, allocate, filled
+from lanewise._native import reuse
+from lanewise.api import copies, dlpack, dtypes
+from lanewise.api.array import Array, allocate
 from lanewise.api.placement import named_stream
 from lanewise.api.sizes import Sizes, sizes
+from lanewise.drivers.protocol import Memory
 from lanewise.errors import Error, refusal
 from lanewise.runtime import discovery, transfer
+from lanewise.runtime.context import site_of
 from lanewise.runtime.device import Device
+from lanewise.runtime.heap import GRANULE
+from lanewise.runtime.pool import Pool
+from lanewise.runtime.process import queued
+from lanewise.runtime.site import Site, shelves
 from lanewise.runtime.stream import Stream
 
 Where: TypeAlias = Device | str | None
 
+MAX_ALIGNMENT = 1 << 30
 
-def asarray(values: Any, dtype: DTypeLike | None = None, *, device: Where = None) -> Array:
-    """Copy anything that NumPy makes an array of to a device, by default the current one.
+_SPELLINGS = type, str
+_NUMBERS: dict[Any, dtypes.DType] = {
+    spelling: dtype
+    for dtype in map(np.dtype, "?bhiqlBHIQLefdFD")
+    for spelling in (dtype.type, dtype.name)
+}
 
-    An `Array` stays where it is unless `device` is given, and isn't copied if nothing changes.
+
+class Placement(TypedDict, total=False):
+    """The keywords that `empty` documents."""
+
+    device: Where
+    memory: Memory | None
+    pool: Pool | None
+    alignment: int | None
+
+
+def empty(
+    shape: Sizes,
+    dtype: DTypeLike | None = np.float64,
+    *,
+    device: Where = None,
+    memory: Memory | None = None,
+    pool: Pool | None = None,
+    alignment: int | None = None,
+) -> Array:
+    """An array whose elements hold whatever was in its memory.
+
+    `memory` is `"device"`, the default, `"host"` for pinned memory that every device reaches, or
+    `"shared"` for memory that the driver moves between the host and the device. `pool` is where the
+    memory comes from, and its address is a multiple of `alignment` and of 256.
     """
-    wanted = None if dtype is None else dtypes.supported(dtype)
-    if not isinstance(values, Array):
-        values = _on_host(values, wanted)
-    target, wanted = _device_like(values, device), _dtype_like(values, wanted)
-    if isinstance(values, Array) and target is values.device and wanted == values.dtype:
-        return values
-    return filled(target, values.shape, wanted, values)
+    kind = _NUMBERS.get(dtype) if type(dtype) in _SPELLINGS else None
+    if kind is None:
+        kind = dtypes.supported(dtype)
+    if memory is None and pool is None and alignment is None and not queued:
+        site = None if device is None else site_of(device)
+        if (array := reuse(Array, shelves, site, shape, kind)) is not None:
+            return array
+    return _placed(sizes(shape, "the shape"), kind, None, device, memory, pool, alignment)
 
 
-def empty(shape: Sizes, dtype: DTypeLike | None = np.float64, *, device: Where = None) -> Array:
-    """An array whose elements hold whatever was in its memory."""
-    return allocate(discovery.device(device), sizes(shape, "the shape"), dtypes.supported(dtype))
+def zeros(shape: Sizes, dtype: DTypeLike | None = np.float64, **where: Unpack[Placement]) -> Array:
+    """As `empty`, full of zeros."""
+    return _cleared(empty(shape, dtype, **where))
 
 
-def zeros(shape: Sizes, dtype: DTypeLike | None = np.float64, *, device: Where = None) -> Array:
-    """An array of zeros."""
-    return _cleared(empty(shape, dtype, device=device))
-
-
-def ones(shape: Sizes, dtype: DTypeLike | None = np.float64, *, device: Where = None) -> Array:
-    """An array of ones."""
-    return full(shape, 1, dtypes.supported(dtype), device=device)
+def ones(shape: Sizes, dtype: DTypeLike | None = np.float64, **where: Unpack[Placement]) -> Array:
+    """As `empty`, full of ones."""
+    return full(shape, 1, dtypes.supported(dtype), **where)
 
 
 def full(
-    shape: Sizes, fill_value: Any, dtype: DTypeLike | None = None, *, device: Where = None
+    shape: Sizes, fill_value: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]
 ) -> Array:
-    """An array that holds `fill_value` everywhere, by default with that value's dtype."""
-    array = empty(shape, _dtype_like(fill_value, dtype), device=device)
+    """As `empty`, with `fill_value` everywhere, and by default with that value's dtype."""
+    array = empty(shape, dtype_like(fill_value, dtype), **where)
     copies.assign(array, fill_value)
     return array
 
 
-def empty_like(array: Any, dtype: DTypeLike | None = None, *, device: Where = None) -> Array:
-    """As `empty`, with another array's shape and dtype, and its device if it has one."""
-    model = array if isinstance(array, Array) else _on_host(array, None)
-    return allocate(_device_like(model, device), model.shape, _dtype_like(model, dtype))
+def empty_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
+    """As `empty`, with another array's shape and dtype, and its device and context if it has any."""
+    model = _model(array)
+    home = model._site if isinstance(model, Array) else None
+    if home is not None and home.context.closed:
+        home = site_of(home.device)
+    return _placed(model.shape, dtype_like(model, dtype), home, **where)
 
 
-def zeros_like(array: Any, dtype: DTypeLike | None = None, *, device: Where = None) -> Array:
+def zeros_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
     """As `empty_like`, full of zeros."""
-    return _cleared(empty_like(array, dtype, device=device))
+    return _cleared(empty_like(array, dtype, **where))
 
 
-def ones_like(array: Any, dtype: DTypeLike | None = None, *, device: Where = None) -> Array:
+def ones_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
     """As `empty_like`, full of ones."""
-    return full_like(array, 1, dtype, device=device)
+    return full_like(array, 1, dtype, **where)
 
 
 def full_like(
-    array: Any, fill_value: Any, dtype: DTypeLike | None = None, *, device: Where = None
+    array: Any, fill_value: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]
 ) -> Array:
     """As `empty_like`, with `fill_value` everywhere."""
-    result = empty_like(array, dtype, device=device)
+    result = empty_like(array, dtype, **where)
     copies.assign(result, fill_value)
     return result
+
+
+def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
+    """Copy anything that NumPy makes an array of to a device, by default the current one.
+
+    An `Array`, or another library's array on a GPU, stays where it is unless the keywords of `empty`
+    say otherwise, and isn't copied if nothing changes.
+    """
+    wanted = None if dtype is None else dtypes.supported(dtype)
+    values = _model(values, wanted)
+    wanted = dtype_like(values, wanted)
+    home = values._site if isinstance(values, Array) else None
+    if isinstance(values, Array) and wanted == values.dtype and _is_placed(values, **where):
+        return values
+    result = _placed(values.shape, wanted, home, **where)
+    copies.assign(result, values)
+    return result
+
+
+def from_dlpack(array: Any) -> Array:
+    """An `Array` on another library's memory, with no copy. It follows the owner's work so far."""
+    if isinstance(array, Array):
+        return array
+    if not isinstance(array, np.ndarray) and not dlpack.is_foreign(array):
+        message = f"from_dlpack takes an array with __dlpack__, not a {type(array).__name__}"
+        raise refusal(Error, TypeError, message)
+    view = dlpack.borrowed(array, for_launch=False)
+    return Array(view._lease, view.ptr, view.shape, view.strides, view.dtype)
 
 
 def copy(
@@ -105,38 +168,98 @@ def copy(
         raise refusal(Error, ValueError, "copy's dst is read-only")
 
     stream = named_stream(stream, Error)
-    device = next((array.device for array in (dst, src) if isinstance(array, Array)), None)
-    if stream is not None and device not in (None, stream.device):
-        message = f"the copy runs on {device}, but its stream is on {stream.device}"
-        raise refusal(Error, ValueError, message)
+    site = next((array._site for array in (dst, src) if isinstance(array, Array)), None)
+    if stream is not None and site not in (None, stream._site):
+        assert site is not None
+        there = "of another context" if site.device is stream.device else f"on {stream.device}"
+        raise refusal(Error, ValueError, f"the copy runs on {site}, but its stream is {there}")
     if isinstance(dst, Array):
-        copies.assign(dst, src, stream)
+        copies.assign(dst, src, stream and stream._inner)
     elif isinstance(src, Array):
-        copies.read_into(dst, src, stream)
+        copies.read_into(dst, src, stream and stream._inner)
     else:
         dst[...] = src
+
+
+def _placed(
+    shape: Sequence[int],
+    dtype: dtypes.DType,
+    home: Site | None,
+    device: Where = None,
+    memory: Memory | None = None,
+    pool: Pool | None = None,
+    alignment: int | None = None,
+) -> Array:
+    """`home` gives the context, and the device where nothing else does."""
+    if memory is not None and (not isinstance(memory, str) or memory not in get_args(Memory)):
+        raise refusal(Error, ValueError, f'memory is "device", "host" or "shared", not {memory!r}')
+    if pool is not None and not isinstance(pool, Pool):
+        raise refusal(Error, TypeError, f"a pool is a Pool, not {pool!r}")
+    home = home if pool is None else pool._heap.site
+    if home is None:
+        site = site_of(device)
+    else:
+        site = home if device is None else home.context._site(discovery.device(device))
+    site.require_open()
+    if pool is None:
+        heap = site.context._host_heap() if memory == "host" else site.heaps[memory or "device"]
+    else:
+        heap = pool._heap
+        if memory not in (None, heap.memory) or (site is not heap.site and heap.memory != "host"):
+            message = f"{pool!r} can't give {memory or heap.memory} memory on {site}"
+            raise refusal(Error, ValueError, message)
+    return allocate(site, tuple(shape), dtype, heap, _alignment(alignment))
+
+
+def _is_placed(
+    array: Array,
+    device: Where = None,
+    memory: Memory | None = None,
+    pool: Pool | None = None,
+    alignment: int | None = None,
+) -> bool:
+    return (
+        (device is None or discovery.device(device) is array.device)
+        and memory in (None, array.memory)
+        and pool is None
+        and (alignment is None or array.ptr % _alignment(alignment) == 0)
+    )
+
+
+def _alignment(alignment: Any) -> int:
+    if alignment is None:
+        return GRANULE
+    if isinstance(alignment, bool) or not isinstance(alignment, int | np.integer):
+        raise refusal(Error, TypeError, f"an alignment is an int, not {alignment!r}")
+    if not 0 < alignment <= MAX_ALIGNMENT or alignment & (alignment - 1):
+        message = f"an alignment is a power of two up to {MAX_ALIGNMENT:,}, not {alignment}"
+        raise refusal(Error, ValueError, message)
+    return int(alignment)
 
 
 def _cleared(array: Array) -> Array:
     """Zero is all zero bytes in every dtype, so nothing needs converting."""
     if 0 not in array.shape:
-        transfer.fill_range(array.device._default_stream(), array, b"\0")
+        transfer.fill_range(array._site.current_stream(), array, b"\0")
     return array
 
 
-def _on_host(values: Any, dtype: dtypes.DType | None) -> NDArray[Any]:
+def _model(values: Any, dtype: dtypes.DType | None = None) -> Array | NDArray[Any]:
+    if dlpack.is_foreign(values):
+        values = from_dlpack(values)
+        values = transfer.in_place(values) if values._site.on_host else values
+    return values if isinstance(values, Array) else on_host(values, dtype)
+
+
+def on_host(values: Any, dtype: dtypes.DType | None) -> NDArray[Any]:
     with dtypes.converting(f"an array can't be made of this {type(values).__name__}"):
         if values is None:
             raise TypeError("it is None")
         return np.asarray(values, dtype)
 
 
-def _device_like(model: Any, device: Where) -> Device:
-    return model.device if device is None and isinstance(model, Array) else discovery.device(device)
-
-
-def _dtype_like(model: Any, dtype: DTypeLike | None) -> dtypes.DType:
+def dtype_like(model: Any, dtype: DTypeLike | None) -> dtypes.DType:
     if dtype is None:
-        dtype = (model if isinstance(model, Array) else _on_host(model, None)).dtype
+        dtype = _model(model).dtype
         dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
     return dtypes.supported(dtype)

@@ -9,8 +9,8 @@ from types import FunctionType
 from typing import Any, NoReturn, overload
 
 from lanewise._native import Launch
-from lanewise.api import compiling
-from lanewise.api.arguments import Arguments
+from lanewise.api import compiling, manifests
+from lanewise.api.geometry import full_occupancy
 from lanewise.api.launcher import Launcher, signature_of
 from lanewise.api.parameters import Parameters
 from lanewise.api.placement import place
@@ -25,7 +25,9 @@ from lanewise.compiler.signature import (
     Signature,
 )
 from lanewise.errors import CompileError, Error, LaunchError, refusal
+from lanewise.runtime.context import current_context, site_of
 from lanewise.runtime.device import Device
+from lanewise.runtime.site import Site
 
 
 class Kernel(Launcher):
@@ -57,16 +59,18 @@ class Kernel(Launcher):
     ) -> Compiled:
         target = kwargs.pop("target", None)
         values = self._parameters.bind(args, kwargs)
-        arguments = Arguments(self._options.name, self._parameters, values)
+        arguments = self._arguments(values)
+        device = None
         if target is None:
-            target = place(launch._device if launch else None, arguments)._driver.target
+            site = place(launch and launch._stream, launch and launch._device, arguments)
+            device, target = site.device, site.driver.target
         elif not isinstance(target, str):
             message = f'a target is a name such as "sm_90" or "cpu", not {target!r}'
             raise refusal(CompileError, TypeError, message)
-        return Compiled(self, signature_of(launch, arguments), target, launch)
+        return Compiled(self, signature_of(launch, arguments), target, launch, device)
 
-    def _code(self, signature: Signature, device: Device) -> Code:
-        target = device._driver.target
+    def _code(self, signature: Signature, site: Site) -> Code:
+        target = site.driver.target
         return compiling.compile_kernel(self._function, signature, self._options, target)
 
 
@@ -77,11 +81,17 @@ class Compiled(Launcher):
     """
 
     def __init__(
-        self, kernel: Kernel, signature: Signature, target: str, launch: Launch | None
+        self,
+        kernel: Kernel,
+        signature: Signature,
+        target: str,
+        launch: Launch | None,
+        device: Device | None,
     ) -> None:
         super().__init__(kernel._function, kernel._options, kernel._parameters)
         self._signature = signature
         self._origin = launch
+        self._device = device
         self._compiled = compiling.compile_kernel(self._function, signature, self._options, target)
 
     def __repr__(self) -> str:
@@ -104,20 +114,33 @@ class Compiled(Launcher):
     @property
     def assembly(self) -> str:
         """PTX, or the processor's assembly language."""
-        return compiling.assembly(self._compiled)
+        text = compiling.assembly(self._compiled)
+        return self.binary.decode() if text.encode() == self._compiled.binary else text
 
     @property
     def binary(self) -> bytes:
-        """What the device's driver loads: PTX, or an ELF object."""
-        return self._compiled.binary
+        """PTX, or an ELF object. `load_module` takes it."""
+        manifest = manifests.line(self._options.name, self._signature, self._compiled)
+        return self._compiled.binary + manifest
+
+    def launch_config(self, shared_bytes: int = 0, max_group_size: int = 0) -> tuple[int, int]:
+        """The fewest groups that fill the device, and their size.
+
+        `shared_bytes` is a group's dynamic shared memory, and a `max_group_size` of 0 is no limit.
+        """
+        candidates = [site_of(self._device).device, *current_context().devices]
+        site = site_of(next((d for d in candidates if compiling.runs_on(self.target, d)), None))
+        site.require_open()
+        loaded = self._plan(self._signature, site).loaded
+        return full_occupancy(self._options.name, site, loaded, shared_bytes, max_group_size)
 
     def _compile(self, *request: object) -> NoReturn:
         message = f"{self._options.name} is compiled already; call .compile on the kernel itself"
         raise refusal(Error, TypeError, message)
 
-    def _code(self, signature: Signature, device: Device) -> Code:
-        if not compiling.runs_on(self.target, device):
-            raise self._mismatch(ValueError, self.target, f"{device} can't run that")
+    def _code(self, signature: Signature, site: Site) -> Code:
+        if not compiling.runs_on(self.target, site.device):
+            raise self._mismatch(ValueError, self.target, f"{site} can't run that")
         if signature.rank != self._signature.rank:
             given = f"this is {_kind(signature.rank)}"
             raise self._mismatch(TypeError, _kind(self._signature.rank), given)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -13,16 +13,17 @@ from lanewise import _native
 from lanewise._native import Launch
 from lanewise.api import adapters
 from lanewise.api.arguments import Arguments
+from lanewise.api.dispatch import check_writable, dispatch
+from lanewise.api.geometry import read_groups
 from lanewise.api.parameters import Parameters
 from lanewise.api.placement import named_device, named_stream, place
 from lanewise.api.plans import Plan
 from lanewise.api.sizes import sizes
-from lanewise.api.staging import run_staged
-from lanewise.compiler.code import MAX_EXTENT, Code
+from lanewise.compiler.code import Code
 from lanewise.compiler.signature import Options, Signature
-from lanewise.errors import LaunchError, refusal
-from lanewise.runtime.device import Device
+from lanewise.errors import LaunchError
 from lanewise.runtime.process import exclusive
+from lanewise.runtime.site import Site
 
 MAX_PLANS = 1024
 """A kernel forgets its plans at this many, as each new closure that it is passed makes one."""
@@ -35,7 +36,7 @@ class Launcher(_native.Kernel):
         self._function = function
         self._options = options
         self._parameters = parameters
-        self._plans: dict[tuple[Signature, Device], Plan] = {}
+        self._plans: dict[tuple[Signature, Site], Plan] = {}
         self._dataclasses: dict[type, tuple[str, ...]] = {}
         self._pins: dict[object, object] = {}
         super().__init__(
@@ -44,7 +45,7 @@ class Launcher(_native.Kernel):
         adapters.kernels.add(self)
 
     @abstractmethod
-    def _code(self, signature: Signature, device: Device) -> Code:
+    def _code(self, signature: Signature, site: Site) -> Code:
         """The code to launch, as of the globals' present values."""
 
     def _over(self, shape: Any, stream: Any, device: Any) -> Launch:
@@ -53,61 +54,53 @@ class Launcher(_native.Kernel):
         return Launch(self, extent, None, 0, stream, named_device(stream, device))
 
     def _in_groups(self, key: Any) -> Launch:
-        name = self._options.name
-        if not isinstance(key, tuple) or not 2 <= len(key) <= 4:
-            message = (
-                f"a launch is {name}[groups, group_size], then a stream and the bytes of dynamic "
-                f"shared memory if there are any, not {name}[{key!r}]"
-            )
-            raise refusal(LaunchError, TypeError, message)
-        groups = sizes(key[0], f"the number of groups of {name}", LaunchError, max_rank=3)
-        group = sizes(key[1], f"the group size of {name}", LaunchError, max_rank=3)
-        stream = named_stream(key[2] if len(key) > 2 else None, LaunchError)
-        shared = sizes(key[3:] or 0, f"the dynamic shared memory of {name}", LaunchError)[0]
-        if not groups or not group or 0 in group:
-            problem = "but needs an axis in each, and a work-item in a group"
-        elif math.prod(groups) * math.prod(group) > MAX_EXTENT:
-            problem = f"which is more than the limit of 2**{MAX_EXTENT.bit_length() - 1} work-items"
-        else:
-            return Launch(self, groups, group, shared, stream, named_device(stream, None))
-        message = f"{name} was launched with {key[0]!r} groups of size {key[1]!r}, {problem}"
-        raise refusal(LaunchError, ValueError, message)
+        groups, group, shared_bytes, stream = read_groups(self._options.name, key)
+        return Launch(self, groups, group, shared_bytes, stream, named_device(stream, None))
+
+    def _arguments(self, values: tuple[Any, ...]) -> Arguments:
+        parameters = self._parameters
+        return Arguments(self._options.name, parameters.names, parameters.constant, values)
 
     def _launch(self, launch: Launch, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         values = self._parameters.bind(args, kwargs)
         if values is not args and launch._again(values):
             return
-        arguments = Arguments(self._options.name, self._parameters, values)
-        device = place(launch._device, arguments)
-        staged = "host_memory" not in device.features and any(
-            isinstance(leaf, np.ndarray) for leaf in arguments.leaves
-        )
+        arguments = self._arguments(values)
+        site = place(launch._stream, launch._device, arguments)
+        site.require_open()
+        staged = not site.on_host and any(isinstance(leaf, np.ndarray) for leaf in arguments.leaves)
         self._dataclasses.update(arguments.dataclasses)
         key = launch._key(values, len(arguments.leaves)) if arguments.plain and not staged else None
 
-        plan = self._plan(signature_of(launch, arguments), device)
-        plan.check(launch, arguments)
-        stream = launch._stream or device._default_stream()
-        if key is not None:
+        plan = self._plan(signature_of(launch, arguments), site)
+        check_writable(arguments, plan.code.writes)
+        plan.check(launch)
+        if key is not None and not site.context.closed:
             self._remember(*key, plan)
-        if staged:
-            run_staged(launch, plan, stream, arguments.leaves)
-        else:
-            launch._run(plan, stream, tuple(arguments.leaves))
+        run = partial(launch._run, plan)
+        dispatch(run, site, launch._stream, arguments, plan.code.reads, plan.code.writes)
 
-    def _plan(self, signature: Signature, device: Device) -> Plan:
-        plan = self._plans.get((signature, device))
+    def _plan(self, signature: Signature, site: Site) -> Plan:
+        plan = self._plans.get((signature, site))
         if plan is not None and plan.is_current():
             return plan
         with exclusive:
-            plan = self._plans.get((signature, device))  # another thread may have made it by now
+            plan = self._plans.get((signature, site))  # another thread may have made it by now
             if plan is None or not plan.is_current():
-                plan = Plan(self._options.name, self._code(signature, device), device)
+                plan = Plan(self._options.name, self._code(signature, site), site)
                 if len(self._plans) >= MAX_PLANS:
                     self._plans.clear()
                     self._forget()
-                self._plans[signature, device] = plan
+                self._plans[signature, site] = plan
+                site.launchers.add(self)
             return plan
+
+    def _leave(self, site: Site) -> None:
+        """Forget the plans for a site whose context has been closed."""
+        self._forget()
+        for key in list(self._plans):
+            if key[1] is site:
+                self._plans.pop(key, None)
 
 
 def signature_of(launch: Launch | None, arguments: Arguments) -> Signature:

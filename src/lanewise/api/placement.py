@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from lanewise._native import View
 from lanewise.api.arguments import Arguments
+from lanewise.api.movable import Movable
 from lanewise.errors import Error, LaunchError, refusal
-from lanewise.runtime import discovery
+from lanewise.runtime import discovery, transfer
+from lanewise.runtime.context import Context, current_context, site_of
 from lanewise.runtime.device import Device
+from lanewise.runtime.site import Site
 from lanewise.runtime.stream import Stream
 
 
@@ -15,7 +18,12 @@ def named_stream(stream: object, kind: type[Error]) -> Stream | None:
         return stream
     if type(stream) is int and stream == 0:  # as CUDA spells the default
         return None
-    raise refusal(kind, TypeError, f"a stream must be one of Lanewise's, or None, not {stream!r}")
+    if hasattr(stream, "__cuda_stream__"):
+        return Stream.from_native(stream)
+    message = (
+        f"a stream must be one of Lanewise's, have __cuda_stream__, or be None, not {stream!r}"
+    )
+    raise refusal(kind, TypeError, message)
 
 
 def named_device(stream: Stream | None, spec: Device | str | None) -> Device | None:
@@ -25,21 +33,46 @@ def named_device(stream: Stream | None, spec: Device | str | None) -> Device | N
     if device is not None and device is not stream.device:
         message = f"the launch names {device}, but its stream is on {stream.device}"
         raise refusal(LaunchError, ValueError, message)
-    found: Device = stream.device
-    return found
+    return stream.device
 
 
-def place(named: Device | None, arguments: Arguments) -> Device:
-    device, reason = named, "the launch is"
+def place(stream: Stream | None, named: Device | None, arguments: Arguments) -> Site:
+    context = _context(stream, arguments)
+    device, reason, nearest = named, "the launch is", None
     for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
         if not isinstance(leaf, View):
             continue
-        if device is None:
-            device, reason = leaf.device, f"{path} is"
-        elif leaf.device is not device:
+        there = leaf._site.device
+        if transfer.memory_of(leaf) == "host":  # every device reaches it
+            nearest = nearest or there
+        elif device is None:
+            device, reason = there, f"{path} is"
+        elif there is not device:
             message = (
-                f"the argument {path} of {arguments.kernel} is on {leaf.device}, but {reason} on "
+                f"the argument {path} of {arguments.kernel} is on {there}, but {reason} on "
                 f'{device}. Move it with .to("{device}").'
             )
             raise refusal(LaunchError, ValueError, message)
-    return device or discovery.device()
+    device = device or nearest
+    if context is None or context is current_context():
+        return site_of(device)
+    if device is None:
+        return context._find_site(discovery.device()) or context._site(context.devices[0])
+    return context._site(device)
+
+
+def _context(stream: Stream | None, arguments: Arguments) -> Context | None:
+    context, first = stream and stream._site.context, "the launch's stream"
+    for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
+        if not isinstance(leaf, View | Movable):
+            continue
+        its = leaf._site.context if isinstance(leaf, View) else leaf._context
+        if context is None:
+            context, first = its, path
+        elif its is not context:
+            message = (
+                f"the argument {path} of {arguments.kernel} belongs to another context than "
+                f"{first} does: to {its!r}, and not to {context!r}"
+            )
+            raise refusal(LaunchError, ValueError, message)
+    return context

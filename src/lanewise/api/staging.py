@@ -6,37 +6,42 @@ share one, so the kernel sees the same aliasing as it would in place.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Set
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from lanewise._native import Launch, View
-from lanewise.api.plans import Plan
-from lanewise.runtime import layout, transfer
-from lanewise.runtime.stream import Stream
+from lanewise._native import View
+from lanewise.runtime import chunks, layout, transfer
+from lanewise.runtime.native_stream import NativeStream
+
+Run: TypeAlias = Callable[[NativeStream, tuple[Any, ...]], None]
+"""Queues a launch with these leaves."""
 
 ALIGNMENT = 16
 """A copy's address equals the original's modulo this, which no dtype's alignment exceeds."""
 
 
-def run_staged(launch: Launch, plan: Plan, stream: Stream, leaves: list[Any]) -> None:
+def run_staged(
+    run: Run, stream: NativeStream, leaves: list[Any], reads: Set[int], writes: Set[int]
+) -> None:
     arrays = {number: leaf for number, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)}
-    used = plan.code.reads | plan.code.writes
+    used = reads | writes
     staged = list(leaves)
     touched = {number: array for number, array in arrays.items() if number in used and array.size}
     for group in _overlapping(touched):
         for number, view in zip(group, _copy_in(stream, [arrays[n] for n in group]), strict=True):
             staged[number] = view
     for number in arrays.keys() - touched.keys():  # only their sizes and strides matter
-        array, lease = arrays[number], stream.device._pool.lease(0)
+        array, lease = arrays[number], transfer.allocate(stream, (0,), chunks.BYTE)._lease
         staged[number] = View(lease, lease.block.address, array.shape, array.strides, array.dtype)
 
-    launch._run(plan, stream, tuple(staged))
-    for number in sorted(plan.code.writes & touched.keys()):
+    run(stream, tuple(staged))
+    for number in sorted(writes & touched.keys()):
         _copy_back(stream, arrays[number], staged[number])
-    stream.synchronize()
+    stream._synchronize()
 
 
 def _overlapping(arrays: dict[int, NDArray[Any]]) -> list[list[int]]:
@@ -51,15 +56,15 @@ def _overlapping(arrays: dict[int, NDArray[Any]]) -> list[list[int]]:
     return groups
 
 
-def _copy_in(stream: Stream, arrays: list[NDArray[Any]]) -> list[View]:
+def _copy_in(stream: NativeStream, arrays: list[NDArray[Any]]) -> list[View]:
     if len(arrays) == 1 and not layout.is_dense(arrays[0]) and layout.is_one_to_one(arrays[0]):
         arrays = [_without_gaps(arrays[0])]
     begin = min(byte_bounds(array)[0] for array in arrays)
     end = max(byte_bounds(array)[1] for array in arrays)
-    lease = stream.device._pool.lease(begin % ALIGNMENT + end - begin)
+    lease = transfer.allocate(stream, (begin % ALIGNMENT + end - begin,), chunks.BYTE)._lease
     start = lease.block.address + begin % ALIGNMENT
-    whole = View(lease, start, (end - begin,), (1,), transfer.BYTE)
-    transfer.upload_range(stream, whole, begin, keep=arrays)
+    whole = View(lease, start, (end - begin,), (1,), chunks.BYTE)
+    chunks.upload(stream, whole, begin, arrays)
     return [
         View(lease, start + array.ctypes.data - begin, array.shape, array.strides, array.dtype)
         for array in arrays
@@ -67,13 +72,13 @@ def _copy_in(stream: Stream, arrays: list[NDArray[Any]]) -> list[View]:
 
 
 def _without_gaps(array: NDArray[Any]) -> NDArray[Any]:
-    memory = np.empty(array.nbytes, transfer.BYTE)
+    memory = np.empty(array.nbytes, chunks.BYTE)
     packed = np.ndarray(array.shape, array.dtype, memory, 0, layout.packed_strides(array))
     packed[...] = array
     return packed
 
 
-def _copy_back(stream: Stream, array: NDArray[Any], view: View) -> None:
+def _copy_back(stream: NativeStream, array: NDArray[Any], view: View) -> None:
     """Write the elements alone: what lies between them may be another's."""
     if layout.is_dense(array) and layout.same_order(array, view) and array.dtype.names is None:
         transfer.download_range(stream, array, view)

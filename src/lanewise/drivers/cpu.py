@@ -5,15 +5,22 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import struct
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NoReturn
 
 from lanewise import _native
-from lanewise.drivers import host
+from lanewise.drivers import binaries, host
 from lanewise.drivers.protocol import (
+    Axes,
     Discovery,
+    Driver,
     Event,
     HardwareLimits,
+    Library,
     Loaded,
+    Memory,
     MemoryInfo,
     forked_error,
 )
@@ -21,6 +28,8 @@ from lanewise.errors import Error, OutOfMemoryError, refusal
 
 ALIGNMENT = 256
 HUGE_PAGES_FROM = 4 << 20
+GROUP_SIZE = 256
+"""Enough for many whole vectors, with their values across a barrier still in the cache."""
 
 _libc = ctypes.CDLL(None)
 _libc.aligned_alloc.argtypes = ctypes.c_size_t, ctypes.c_size_t
@@ -38,9 +47,15 @@ def discover() -> Discovery:
 
 class CpuDriver:
     usable = True
+    pins_memory = False
+    dlpack_device = 1, 0
 
     def __init__(self, threads: int) -> None:
         self.name = host.processor_name()
+        # A job on another queue may point to a queue, so each is reused and never destroyed.
+        self._queues: dict[int, _native.CpuQueue] = {}
+        self._idle: list[int] = []
+        self._events: list[Event] = []
         self.target = "cpu"
         self.features = frozenset({"float64", "host_memory"})
         self.fill_widths: tuple[int, ...] = (1, 2, 4, 8)
@@ -56,10 +71,22 @@ class CpuDriver:
     def start(self) -> None:
         """The workers start with the first command, and again after a fork."""
 
+    def check(self) -> None:
+        """The device survives a fork, and nothing else ends it."""
+
+    def borrow(self, context: int) -> NoReturn:
+        raise refusal(Error, ValueError, f"the CPU has no native contexts, so {context:#x} is none")
+
+    def is_kin(self, other: Driver) -> bool:
+        return type(other) is type(self)
+
+    def synchronize(self) -> None:
+        """Other libraries hold an array for as long as they use it."""
+
     def memory_info(self) -> MemoryInfo:
         return host.memory_info()
 
-    def allocate(self, size: int) -> int | None:
+    def allocate(self, size: int, memory: Memory) -> int | None:
         # Linux may promise more than it has, and end the process when that is touched.
         if size > host.total_memory():
             return None
@@ -69,29 +96,67 @@ class CpuDriver:
             _libc.madvise(address + skipped, size - skipped, mmap.MADV_HUGEPAGE)
         return address
 
-    def free(self, address: int) -> None:
+    def free(self, address: int, memory: Memory) -> None:
         _libc.free(address)
 
-    def allocate_mapped(self, size: int) -> int:
-        if (address := self.allocate(size)) is None:
-            raise OutOfMemoryError(f"the host has no room for {size:,} bytes")
-        return address
+    def owns(self, address: int) -> bool:
+        return False
 
-    def create_queue(self) -> _native.Queue:
-        return _native.CpuQueue(_complain, self.limits.compute_units)
+    def create_stream(self, priority: int) -> int:
+        try:
+            queue = self._queues[self._idle.pop()]
+        except IndexError:
+            queue = _native.CpuQueue(_complain, self.limits.compute_units)
+        queue.priority = priority
+        self._queues[id(queue)] = queue
+        return id(queue)
+
+    def destroy_stream(self, stream: int) -> None:
+        if not self._queues[stream].lost:
+            self._idle.append(stream)
+
+    def queue(self, stream: int) -> _native.Queue:
+        if stream not in self._queues or stream in self._idle:
+            raise refusal(Error, ValueError, f"{stream:#x} is no stream of this CPU device")
+        return self._queues[stream]
+
+    def is_capturing(self, stream: int) -> bool:
+        return False
+
+    def beside_capture(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def create_event(self, timing: bool) -> Event:
-        return _native.CpuEvent()
+        try:
+            return self._events.pop()
+        except IndexError:
+            return _native.CpuEvent()
+
+    def destroy_event(self, event: Event) -> None:
+        self._events.append(event)  # a job that records it may still be queued
 
     def seconds_between(self, start: Event, end: Event) -> float:
         assert isinstance(start, _native.CpuEvent) and isinstance(end, _native.CpuEvent)
         return end.seconds - start.seconds
 
-    def load(self, binary: bytes, entry: str) -> Loaded:
-        from lanewise.drivers.cpu_linker import link  # loads LLVM
+    def load(self, binary: bytes) -> Library:
+        names = binaries.check_for_cpu(binary)
+        from lanewise.drivers.cpu_linker import Linked  # loads LLVM
 
-        address, unload = link(binary, entry)
-        return Loaded(address, self.limits.max_group_size, unload)
+        return Linked(binary, names, self.limits.max_group_size)
+
+    def parameters(self, kernel: Loaded) -> None:
+        """An object file doesn't tell."""
+
+    def pack(self, values: Sequence[bytes], groups: Axes, group: Axes) -> bytes:
+        words = (value + bytes(-len(value) % 8) for value in values)
+        return b"".join(words) + struct.pack("6q", *groups, *group)
+
+    def occupancy(self, kernel: Loaded, shared_bytes: int, max_group_size: int) -> tuple[int, int]:
+        return self.limits.compute_units, min(max_group_size, GROUP_SIZE)
+
+    def create_graph(self, commands: _native.Command) -> None:
+        """Queueing a job costs no more than a graph would."""
 
 
 def _complain(status: int) -> NoReturn:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from lanewise.drivers.protocol import Loaded
 from lanewise.errors import DriverError
 
 LIBRARIES = "libm.so.6", "libmvec.so.1", "libgcc_s.so.1"
@@ -19,14 +20,24 @@ LIBRARIES = "libm.so.6", "libmvec.so.1", "libgcc_s.so.1"
 _numbers = itertools.count()
 
 
-def link(binary: bytes, entry: str) -> tuple[int, Callable[[], None]]:
-    """The address of `entry`, and a function that unloads the object."""
-    builder = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
-    try:
-        library = builder.export_symbol(entry).link(_linker(), f"lanewise-{next(_numbers)}")
-    except RuntimeError as error:
-        raise DriverError(f"{entry} can't be linked into this process: {error}") from None
-    return library[entry], library.close
+class Linked:
+    def __init__(self, binary: bytes, names: Sequence[str], max_group_size: int) -> None:
+        self.names = names
+        self._max_group_size = max_group_size
+        builder = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
+        for name in names:
+            builder.export_symbol(name)
+        try:
+            self._library = builder.link(_linker(), f"lanewise-{next(_numbers)}")
+        except RuntimeError as error:
+            message = f"{', '.join(names)} can't be linked into this process: {error}"
+            raise DriverError(message) from None
+
+    def find(self, name: str) -> Loaded | None:
+        return Loaded(self._library[name], self._max_group_size, 0) if name in self.names else None
+
+    def unload(self) -> None:
+        self._library.close()
 
 
 @cache

@@ -25,18 +25,33 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuCtxGetCurrent": (POINTER(Handle),),
     "cuCtxPushCurrent_v2": (Handle,),
     "cuCtxPopCurrent_v2": (POINTER(Handle),),
+    "cuCtxGetDevice": (POINTER(c_int),),
+    "cuCtxSynchronize": (),
+    "cuThreadExchangeStreamCaptureMode": (POINTER(c_int),),
+    "cuPointerGetAttribute": (c_void_p, c_int, Address),
     "cuMemGetInfo_v2": (POINTER(c_size_t), POINTER(c_size_t)),
     "cuMemAlloc_v2": (POINTER(Address), c_size_t),
     "cuMemFree_v2": (Address,),
     "cuMemHostAlloc": (POINTER(c_void_p), c_size_t, c_uint),
+    "cuMemFreeHost": (c_void_p,),
+    "cuMemAllocManaged": (POINTER(Address), c_size_t, c_uint),
     "cuMemcpyAsync": (Address, Address, c_size_t, Handle),
     "cuMemsetD8Async": (Address, c_ubyte, c_size_t, Handle),
     "cuMemsetD16Async": (Address, c_ushort, c_size_t, Handle),
     "cuMemsetD32Async": (Address, c_uint, c_size_t, Handle),
-    "cuStreamCreate": (POINTER(Handle), c_uint),
+    "cuStreamCreateWithPriority": (POINTER(Handle), c_uint, c_int),
+    "cuStreamDestroy_v2": (Handle,),
+    "cuStreamIsCapturing": (Handle, POINTER(c_int)),
+    "cuStreamBeginCapture_v2": (Handle, c_int),
+    "cuStreamEndCapture": (Handle, POINTER(Handle)),
+    "cuGraphInstantiateWithFlags": (POINTER(Handle), Handle, ctypes.c_ulonglong),
+    "cuGraphDestroy": (Handle,),
+    "cuGraphExecDestroy": (Handle,),
+    "cuGraphLaunch": (Handle, Handle),
     "cuStreamQuery": (Handle,),
     "cuStreamWaitEvent": (Handle, Handle, c_uint),
     "cuEventCreate": (POINTER(Handle), c_uint),
+    "cuEventDestroy_v2": (Handle,),
     "cuEventRecord": (Handle, Handle),
     "cuEventQuery": (Handle,),
     "cuEventElapsedTime": (POINTER(c_float), Handle, Handle),
@@ -45,6 +60,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuModuleGetFunction": (POINTER(Handle), Handle, c_char_p),
     "cuFuncGetAttribute": (POINTER(c_int), c_int, Handle),
     "cuFuncSetAttribute": (Handle, c_int, c_int),
+    "cuFuncGetParamInfo": (Handle, c_size_t, POINTER(c_size_t), POINTER(c_size_t)),  # from 12.4
+    "cuOccupancyMaxPotentialBlockSize": (*[POINTER(c_int)] * 2, Handle, c_void_p, c_size_t, c_int),
     "cuLaunchKernel": (Handle, *[c_uint] * 7, Handle, POINTER(c_void_p), POINTER(c_void_p)),
 }
 """Each function's parameters. All give a `CUresult`."""
@@ -54,6 +71,7 @@ QUEUE_CALLS = {
     "push_context": "cuCtxPushCurrent_v2",
     "pop_context": "cuCtxPopCurrent_v2",
     "launch": "cuLaunchKernel",
+    "launch_graph": "cuGraphLaunch",
     "copy": "cuMemcpyAsync",
     "fill8": "cuMemsetD8Async",
     "fill16": "cuMemsetD16Async",
@@ -69,9 +87,11 @@ QUEUE_CALLS = {
 class Result(IntEnum):
     """`CUDA_ERROR_...`"""
 
+    INVALID_VALUE = 1
     OUT_OF_MEMORY = 2
     STUB_LIBRARY = 34
     NO_DEVICE = 100
+    NOT_FOUND = 500
     ILLEGAL_ADDRESS = 700
     LAUNCH_TIMEOUT = 702
     ASSERT = 710
@@ -119,6 +139,9 @@ class Flag(IntEnum):
     EVENT_DISABLE_TIMING = 2
     MEMHOSTALLOC_PORTABLE = 1
     MEMHOSTALLOC_DEVICEMAP = 2
+    MEM_ATTACH_GLOBAL = 1
+    STREAM_CAPTURE_MODE_RELAXED = 2
+    POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
     JIT_ERROR_LOG_BUFFER = 5
     JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6
 

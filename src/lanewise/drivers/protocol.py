@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from lanewise import _native
 from lanewise.errors import DriverError
 
 Axes: TypeAlias = tuple[int, int, int]
+Memory: TypeAlias = Literal["device", "host", "shared"]
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,24 @@ class Loaded(NamedTuple):
 
     handle: int
     max_group_size: int
-    unload: Callable[[], None]
+    shared_bytes: int
+    """Its static shared memory."""
+
+
+class Library(Protocol):
+    """A binary that is loaded."""
+
+    names: Sequence[str]
+    """Its kernels, as far as they are known."""
+
+    def find(self, name: str) -> Loaded | None: ...
+
+    def unload(self) -> None: ...
+
+
+class NativeGraph(NamedTuple):
+    handle: int
+    destroy: Callable[[], None]
 
 
 class Event(Protocol):
@@ -65,31 +84,75 @@ class Driver(Protocol):
     features: frozenset[str]
     fill_widths: tuple[int, ...]
     """The sizes of the patterns that a fill command takes, in bytes."""
+    dlpack_device: tuple[int, int]
+    """DLPack's type and number for this device."""
+    pins_memory: bool
+    """Whether its host memory is better for transfers than any other."""
 
     @property
     def usable(self) -> bool:
         """False once a fork or a fault has ended the device for this process."""
 
+    def check(self) -> None:
+        """Raise the reason, if the device isn't usable."""
+
     def start(self) -> None:
         """Do now what the first use would."""
 
+    def borrow(self, context: int) -> Driver:
+        """The same device, in a native context that stays its caller's."""
+
+    def is_kin(self, other: Driver) -> bool:
+        """Whether its streams can wait for the other's events, and copy from the other's memory."""
+
+    def synchronize(self) -> None:
+        """Wait for the work that other libraries have queued."""
+
     def memory_info(self) -> MemoryInfo: ...
 
-    def allocate(self, size: int) -> int | None:
-        """An address aligned to 256 bytes, or `None` if there is too little memory."""
+    def allocate(self, size: int, memory: Memory) -> int | None:
+        """An address aligned to 256 bytes, or `None` if there is too little memory.
 
-    def free(self, address: int) -> None: ...
+        Kernels and the host reach host and shared memory at the same address.
+        """
 
-    def allocate_mapped(self, size: int) -> int:
-        """Host memory that kernels reach at the same address. It is never freed."""
+    def free(self, address: int, memory: Memory) -> None: ...
 
-    def create_queue(self) -> _native.Queue: ...
+    def owns(self, address: int) -> bool:
+        """Whether another library's address, known not to be ordinary memory, is this device's."""
+
+    def create_stream(self, priority: int) -> int: ...
+
+    def destroy_stream(self, stream: int) -> None: ...
+
+    def queue(self, stream: int) -> _native.Queue:
+        """The way to a stream, which may be another library's."""
+
+    def is_capturing(self, stream: int) -> bool:
+        """Whether another library is recording the stream's commands in a graph."""
+
+    def beside_capture(self) -> AbstractContextManager[None]:
+        """Lets this thread ask about other work, and wait for it, while that goes on."""
 
     def create_event(self, timing: bool) -> Event: ...
 
+    def destroy_event(self, event: Event) -> None: ...
+
     def seconds_between(self, start: Event, end: Event) -> float: ...
 
-    def load(self, binary: bytes, entry: str) -> Loaded: ...
+    def load(self, binary: bytes) -> Library: ...
+
+    def parameters(self, kernel: Loaded) -> list[tuple[int, int]] | None:
+        """The offset and the size of each parameter, if the binary and the driver tell."""
+
+    def pack(self, values: Sequence[bytes], groups: Axes, group: Axes) -> bytes:
+        """The block of arguments for a kernel that was written by hand."""
+
+    def occupancy(self, kernel: Loaded, shared_bytes: int, max_group_size: int) -> tuple[int, int]:
+        """The fewest groups that fill the device, and their size."""
+
+    def create_graph(self, commands: _native.Command) -> NativeGraph | None:
+        """`None` if the driver has no graphs."""
 
 
 def forked_error(what: str) -> DriverError:

@@ -1,25 +1,14 @@
-"""A device, with its pool, its events, its code and its streams."""
+"""A device: the hardware, which every context shares."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from lanewise import _native
 from lanewise.drivers.protocol import Driver, HardwareLimits, MemoryInfo
-from lanewise.runtime import process
-from lanewise.runtime.events import EventPool
-from lanewise.runtime.modules import Modules
-from lanewise.runtime.pool import Pool
-from lanewise.runtime.stream import Stream
-
-chosen_device: ContextVar[Device | None] = ContextVar("lanewise.device", default=None)
-"""Where it is `None`, the current device is the default one."""
-_native.set_current_device_variable(chosen_device)
-
-_outer_devices: ContextVar[tuple[Device | None, ...]] = ContextVar("lanewise.outer", default=())
+from lanewise.runtime import process, scope
+from lanewise.runtime.native_stream import wait_for
 
 
 @dataclass(frozen=True)
@@ -43,10 +32,6 @@ class Device:
         self.features = driver.features
         self._driver = driver
         self._limits: Limits | None = None
-        self._pool = Pool(self)
-        self._modules = Modules(driver)
-        self._events = EventPool(driver, timing=False)
-        self._timing_events = EventPool(driver, timing=True)
 
     def __str__(self) -> str:
         return f"{self.backend}:{self.index}"
@@ -55,14 +40,11 @@ class Device:
         return f"<lanewise.Device {self}, {self.name}>"
 
     def __enter__(self) -> Self:
-        _outer_devices.set((*_outer_devices.get(), chosen_device.get()))
-        chosen_device.set(self)
+        scope.enter(device=self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        *rest, outer = _outer_devices.get()
-        _outer_devices.set(tuple(rest))
-        chosen_device.set(outer)
+        scope.leave()
 
     @property
     def limits(self) -> Limits:
@@ -77,30 +59,7 @@ class Device:
         return self._driver.memory_info()
 
     def synchronize(self) -> None:
-        """Wait for every thread's work on this device, and raise a failure if there was one."""
-        wait_for(self._streams())
-
-    def _streams(self) -> list[Stream]:
-        return [stream for stream in process.streams if stream.device is self]
-
-    def _default_stream(self) -> Stream:
-        """The calling thread's own. It takes over one that a dead thread left clean, if it can."""
-        own: list[Stream] = _native.thread_streams()
-        for stream in own:
-            if stream.device is self:
-                return stream
-        for stream in self._streams():
-            if stream._vacant and stream.done and not stream._has_failure and stream._claim():
-                return stream
-        while not (stream := Stream(self))._claim():
-            pass
-        return stream
-
-
-def wait_for(streams: list[Stream]) -> None:
-    """Wait for all of them before raising the failure of any."""
-    for stream in streams:
-        stream._drain()
-    for stream in streams:
-        if stream._has_failure:
-            stream._raise_failure()
+        """Wait for all of this device's streams, and raise a failure if there was one."""
+        wait_for([stream for stream in list(process.streams) if stream.device is self])
+        self._driver.check()
+        process.run_queued(patient=True)

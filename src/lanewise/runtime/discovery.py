@@ -9,10 +9,10 @@ import warnings
 from functools import cache
 from typing import NamedTuple
 
-from lanewise import _native
 from lanewise.drivers.protocol import Discovery
 from lanewise.errors import Error, refusal
-from lanewise.runtime.device import Device, chosen_device
+from lanewise.runtime import scope
+from lanewise.runtime.device import Device
 from lanewise.runtime.process import exclusive
 
 BACKENDS = {"cuda": "lanewise.drivers.cuda", "cpu": "lanewise.drivers.cpu"}
@@ -43,7 +43,7 @@ def devices(backend: str | None = None) -> list[Device]:
 def device(spec: Device | str | None = None) -> Device:
     """The device that `spec` names, such as `"cpu"` or `"cuda:1"`, or else the current one."""
     if spec is None:
-        return chosen_device.get() or _default()
+        return scope.get().device or _default()
     if isinstance(spec, Device):
         return spec
     if not isinstance(spec, str):
@@ -54,7 +54,7 @@ def device(spec: Device | str | None = None) -> Device:
 
 def set_device(spec: Device | str) -> None:
     """Make a device the current one, for this thread or asyncio task."""
-    chosen_device.set(device(spec))
+    scope.change(device=device(spec))
 
 
 def _named(spec: str, complaint: str) -> Device:
@@ -74,7 +74,6 @@ def _default() -> Device:
         found = _named(spec, f"LANEWISE_DEVICE is {spec!r}, but there is no such device")
     else:
         found = next(each for each in devices() if _starts(each))
-    _native.set_default_device(found)
     return found
 
 

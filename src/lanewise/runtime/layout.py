@@ -58,6 +58,12 @@ def is_dense(array: Strided) -> bool:
     return True
 
 
+def is_contiguous(array: Strided) -> bool:
+    """Whether the elements lie side by side from the first one on, in C's order or Fortran's."""
+    axes = [pair for pair in zip(array.strides, array.shape, strict=True) if pair[1] > 1]
+    return 0 in array.shape or (is_dense(array) and steps(array) in (axes, axes[::-1]))
+
+
 def is_one_to_one(array: Strided) -> bool:
     """Whether it is plain that no two elements overlap."""
     reach = array.dtype.itemsize

@@ -1,11 +1,10 @@
-"""The code that is loaded on a device."""
+"""The code that is loaded at a site."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import lru_cache
 
-from lanewise.drivers.protocol import Driver, Loaded
+from lanewise.drivers.protocol import Driver, Library
 from lanewise.runtime.process import exclusive
 
 RECENT = 128
@@ -15,22 +14,30 @@ RECENT = 128
 class Module:
     """A stream holds it for as long as a launch may be running it."""
 
-    def __init__(self, loaded: Loaded, released: list[Callable[[], None]]) -> None:
-        self.handle, self.max_group_size, self._unload = loaded
+    def __init__(self, library: Library, released: list[Library]) -> None:
+        self.library = library
         self._released = released
 
     def __del__(self) -> None:
-        self._released.append(self._unload)  # unloading can wait, and a finaliser must not
+        self._released.append(self.library)  # unloading can wait, and a finaliser must not
 
 
 class Modules:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._released: list[Callable[[], None]] = []
-        self.load = lru_cache(RECENT)(self._load)
+        self._released: list[Library] = []
+        self.loaded: set[Library] = set()
+        self.shared = lru_cache(RECENT)(self.load)
+        """As `load`, for code that has no variables of its own."""
 
-    def _load(self, binary: bytes, entry: str) -> Module:
+    def load(self, binary: bytes) -> Module:
         with exclusive:
             while self._released:
-                self._released.pop()()
-            return Module(self._driver.load(binary, entry), self._released)
+                self.unload(self._released.pop())
+            self.loaded.add(library := self._driver.load(binary))
+            return Module(library, self._released)
+
+    def unload(self, library: Library) -> None:
+        with exclusive:
+            self.loaded.remove(library)
+            library.unload()

@@ -1,97 +1,100 @@
-"""A device's memory, kept for reuse.
-
-A block goes back to its list as soon as its last array is dropped, even if queued work still uses
-it. It remembers those uses, so whoever gets it next is ordered after them. Each step on the lists
-is atomic under the GIL, so the pool has no lock that a finaliser or a fork could trip over.
-"""
+"""`Pool`, and what is known of an address."""
 
 from __future__ import annotations
 
-import gc
-from collections import defaultdict
-from typing import TYPE_CHECKING
+import operator
+import weakref
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, SupportsIndex
 
-from lanewise._native import Block, Lease
-from lanewise.errors import OutOfMemoryError
+from lanewise.drivers.protocol import Memory
+from lanewise.errors import Error, refusal
+from lanewise.runtime import process
+from lanewise.runtime.context import site_of
+from lanewise.runtime.heap import Heap, PoolStats, block_at
 
 if TYPE_CHECKING:
     from lanewise.runtime.device import Device
 
-SMALLEST_STEP = 256
-LARGEST_STEP = 16 << 20
-SLACK = 256 << 20
-"""The pool holds at most this, beyond twice the most that was ever in use."""
-
-
-def size_class(size: int) -> int:
-    """Round up by at most an eighth, so that arrays of about the same size share their blocks."""
-    step = min(max(1 << size.bit_length() >> 4, SMALLEST_STEP), LARGEST_STEP)
-    return size + -size % step or step
-
 
 class Pool:
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._idle: defaultdict[int, list[Block]] = defaultdict(list)
-        self._owned: defaultdict[int, set[int]] = defaultdict(set)
-        self._peak = 0
+    """A device's memory, kept for reuse. It never has more than `limit` bytes from the driver."""
 
-    def lease(self, size: int) -> Lease:
-        rounded = size_class(size)
-        home = self._idle[rounded]
-        try:
-            block = home.pop()
-        except IndexError:
-            block = self._grow(rounded)
-        return Lease(block, home)
+    _queue = None
 
-    def allocate_for_good(self, size: int) -> int:
-        """Memory that nothing has used, and that never comes back."""
-        return self._grow(size_class(size)).address
+    def __init__(self, device: Device | str | None = None, limit: int | None = None) -> None:
+        if limit is not None and (limit := _integer(limit, "a pool's limit")) < 0:
+            raise refusal(Error, ValueError, f"a pool's limit can't be negative, as {limit} is")
+        site = site_of(device)
+        site.require_open()
+        self._heap = Heap(site, "device", limit)
+        self._heap.public = weakref.ref(self)
+        self._anchor = site.context._anchor()
+        site.other_heaps.add(self._heap)
+        self._queue = process.queued.append
+
+    @classmethod
+    def _of(cls, heap: Heap) -> Pool:
+        """One of a context's own pools, which go with it."""
+        with process.bookkeeping:
+            if (pool := heap.public()) is None:
+                made = pool = object.__new__(cls)
+                made._heap, heap.public = heap, lambda: made
+            return pool
+
+    def __del__(self) -> None:
+        if self._queue is not None:
+            self._queue(self._heap.release)
+
+    def __repr__(self) -> str:
+        return f"<lanewise.Pool of {self._heap.memory} memory on {self.device}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise refusal(Error, TypeError, "a Pool can't be copied or pickled")
+
+    @property
+    def device(self) -> Device:
+        return self._heap.site.device
+
+    @property
+    def limit(self) -> int | None:
+        return self._heap.limit
+
+    def stats(self) -> PoolStats:
+        """`live`, `cached` and `peak`, in bytes, and the count of `driver_allocations`."""
+        return self._heap.stats()
 
     def trim(self) -> None:
-        """Give every idle block back to the driver."""
-        for home in list(self._idle.values()):
-            while True:
-                try:
-                    block = home.pop()
-                except IndexError:
-                    break
-                self._free(block, home)
+        """Give the driver back each piece in which no array lives, after the work that uses it."""
+        self._heap.trim(wait=True)
 
-    def _free(self, block: Block, home: list[Block]) -> None:
-        try:
-            for stream in block.users():
-                stream._drain()
-        except BaseException:
-            home.append(block)
-            raise
-        self._owned[block.size].discard(block.address)
-        self._device._driver.free(block.address)
 
-    def _grow(self, size: int) -> Block:
-        driver = self._device._driver
-        live, idle = self._sizes()
-        self._peak = max(self._peak, live + size)
-        if live + idle + size > 2 * self._peak + SLACK:
-            self.trim()
-        address = driver.allocate(size)
-        if address is None:
-            self._peak = live
-            gc.collect()
-            self.trim()
-            address = driver.allocate(size)
-        if address is None:
-            free, total = driver.memory_info()
-            raise OutOfMemoryError(
-                f"{self._device} has no room for {size:,} bytes: {free:,} of its {total:,} are "
-                f"free, and Lanewise is using {self._sizes()[0]:,}"
-            )
-        self._owned[size].add(address)
-        return Block(self._device, address, size)
+class AllocationInfo(NamedTuple):
+    base: int
+    size: int
+    """As it was requested, in bytes."""
+    memory: Memory
+    device: Device
+    pool: Pool
 
-    def _sizes(self) -> tuple[int, int]:
-        """The bytes in use, and those that are idle."""
-        owned = sum(size * len(blocks) for size, blocks in self._owned.copy().items())
-        idle = sum(size * len(blocks) for size, blocks in self._idle.copy().items())
-        return owned - idle, idle
+
+def default_pool(device: Device | str | None = None) -> Pool:
+    """The pool that arrays on a device come from, in the current context, where none is named."""
+    return Pool._of(site_of(device).heaps["device"])
+
+
+def allocation_info(address: SupportsIndex) -> AllocationInfo:
+    """The `base`, `size`, `memory`, `device` and `pool` of the allocation around an address."""
+    address = _integer(address, "an address")
+    if (found := block_at(address)) is None:
+        raise refusal(Error, LookupError, f"no array of Lanewise's has the address {address:#x}")
+    heap, block = found
+    return AllocationInfo(
+        block.address, block.requested, heap.memory, block.site.device, Pool._of(heap)
+    )
+
+
+def _integer(value: SupportsIndex, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise refusal(Error, TypeError, f"{what} is an int, not {value!r}") from None

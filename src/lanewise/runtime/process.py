@@ -1,4 +1,4 @@
-"""What happens to the runtime when the process forks or exits."""
+"""What belongs to the whole process: the releases that finalisers queue, forks, and exit."""
 
 from __future__ import annotations
 
@@ -7,53 +7,106 @@ import os
 import sys
 import threading
 import traceback
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from lanewise.errors import Error
+from lanewise.runtime import scope
 
 if TYPE_CHECKING:
-    from lanewise.runtime.stream import Stream
+    from lanewise.runtime.context import Context
+    from lanewise.runtime.native_stream import NativeStream
 
 exclusive = threading.RLock()
 """Held to start a driver, compile or load. A fork waits for it, so no child inherits half."""
 
-streams: list[Stream] = []
-"""Every stream there is. None is ever destroyed."""
+bookkeeping = threading.RLock()
+"""Held briefly to change the pools' lists, and never across a call to a driver or a wait."""
+
+streams: dict[NativeStream, None] = {}
+"""Every stream that is open, the oldest first."""
+
+contexts: WeakSet[Context] = WeakSet()
+
+queued: deque[Callable[[bool], bool]] = deque()
+"""Releases. Each is told whether it may wait, and says whether it is done."""
+
+
+def run_queued(patient: bool) -> None:
+    if scope.get().diversion is not None:
+        return
+    unfinished = []
+    try:
+        while queued:
+            try:
+                release = queued.popleft()
+            except IndexError:  # another thread took it
+                break
+            unfinished.append(release)
+            try:
+                done = release(patient)
+            except Exception as error:
+                done = True
+                report("a release failed", error)
+            if done:
+                unfinished.pop()
+    finally:
+        queued.extend(unfinished)
+
+
+def report(what: str, error: BaseException) -> None:
+    """Tell of an error that there is nobody to raise to."""
+    print(f"lanewise: {what}:", file=sys.stderr)
+    traceback.print_exception(error)
 
 
 def _before_fork() -> None:
-    exclusive.acquire()
     # The child gets a copy of the host's memory but no workers, so the work must be done by then.
+    # A stream that is held may be waiting for this very thread; the child loses that one.
     for stream in list(streams):
-        if "host_memory" in stream.device.features:
+        if "host_memory" in stream.device.features and stream._aside is None:
             with suppress(Error):
                 stream._drain()
+    exclusive.acquire()
+    bookkeeping.acquire()
+
+
+def _in_parent() -> None:
+    bookkeeping.release()
+    exclusive.release()
 
 
 def _in_child() -> None:
     for stream in streams:
         stream._after_fork()
-    exclusive.release()
+    for context in contexts:
+        context._after_fork()
+    queued.clear()
+    _in_parent()
 
 
 def _at_exit() -> None:
     """Finish the queued work, and report the failures that nobody saw."""
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         return
-    for stream in list(streams):
-        if stream._queue.lost or not stream.device._driver.usable:
-            continue
-        try:
-            stream.synchronize()
-        except KeyboardInterrupt:
-            return
-        except BaseException as failure:
-            print(f"lanewise: work on {stream.device} failed, and nobody waited:", file=sys.stderr)
-            traceback.print_exception(failure)
+    with suppress(KeyboardInterrupt):
+        for stream in list(streams):
+            if stream._queue.lost or not stream.driver.usable:
+                continue
+            try:
+                stream._synchronize()
+            except KeyboardInterrupt:
+                raise
+            except BaseException as failure:
+                report(f"work on {stream.device} failed, and nobody waited", failure)
+        run_queued(patient=True)
+        for context in list(contexts):
+            for error in context._run_callbacks():
+                report("a context's callback failed", error)
 
 
-os.register_at_fork(
-    before=_before_fork, after_in_parent=exclusive.release, after_in_child=_in_child
-)
+os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
 atexit.register(_at_exit)

@@ -1,54 +1,93 @@
-"""A stream's ring of launch states: what the one hidden argument of a kernel points to.
+"""Launch states: what the one hidden argument of a kernel points to.
 
-Command number `n` has the state in slot `n % SLOTS`. A state is a count of failed work-items, in
-the device's memory, and the address of the stream's one report, in the host's. A launch that
-doesn't fail writes to neither, so they need no preparing, and no copying afterwards.
+A state is a count of failed work-items, and the address of its stream's one report, which is in the
+host's memory. A launch that doesn't fail writes to neither, so they need no preparing, and no
+copying afterwards.
 """
 
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lanewise._native import SLOTS, STATE_BYTES, Command, Kind, Queue
+from lanewise._native import SLOTS, STATE_BYTES
 
 if TYPE_CHECKING:
-    from lanewise.runtime.device import Device
+    from lanewise.runtime.native_stream import NativeStream
+    from lanewise.runtime.site import Site
 
 REPORT_BYTES = 4096
 RING_BYTES = SLOTS * STATE_BYTES
 
 
-class States:
-    def __init__(self, device: Device, queue: Queue) -> None:
-        self._queue = queue
-        self.address = device._pool.allocate_for_good(RING_BYTES)
-        self.report_address = device._driver.allocate_mapped(REPORT_BYTES + RING_BYTES)
-        memory = (ctypes.c_char * (REPORT_BYTES + RING_BYTES)).from_address(self.report_address)
-        self._report = np.ndarray(REPORT_BYTES // 8, np.uint64, memoryview(memory))
-        self._mirror = np.ndarray((SLOTS, 2), np.uint64, memoryview(memory), REPORT_BYTES)
-        self._clear()
+class Ring:
+    """A stream's states, in the device's memory. Command `n` has the one in slot `n % SLOTS`."""
 
-    def failed_slot(self) -> int | None:
-        state = int(self._report[0])
-        return (state - self.address) // STATE_BYTES if state else None
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        with ExitStack() as undo:
+            self.address = site.allocate_unpooled(RING_BYTES, "device")
+            undo.callback(site.driver.free, self.address, "device")
+            self.report_address = site.allocate_unpooled(REPORT_BYTES + RING_BYTES, "host")
+            undo.callback(site.driver.free, self.report_address, "host")
+            self.report = _words(self.report_address, REPORT_BYTES)
+            self._mirror = _words(self.report_address + REPORT_BYTES, RING_BYTES).reshape(-1, 2)
+            self._clear()
+            self.close = undo.pop_all().close
 
-    def collect(self) -> tuple[list[int], dict[int, int]]:
-        """Take the report, and the count of each slot that has one. The queue must be empty."""
-        self._copy(self.report_address + REPORT_BYTES, self.address)
-        counts = {int(slot): int(self._mirror[slot, 0]) for slot in self._mirror[:, 0].nonzero()[0]}
-        report = self._report.tolist()
+    def slot_of(self, state: int) -> int | None:
+        return (
+            (state - self.address) // STATE_BYTES
+            if 0 <= state - self.address < RING_BYTES
+            else None
+        )
+
+    def collect(self) -> dict[int, int]:
+        """Take the count of each state that has one, and clear the report. Nothing may be running."""
+        self._site.copy_now(self.report_address + REPORT_BYTES, self.address, RING_BYTES)
+        counts = _counts(self.address, self._mirror)
         self._clear()
-        return report, counts
+        return counts
 
     def _clear(self) -> None:
         self._mirror[:, 0] = 0
         self._mirror[:, 1] = self.report_address
-        self._copy(self.address, self.report_address + REPORT_BYTES)
-        self._report[:] = 0
+        self._site.copy_now(self.address, self.report_address + REPORT_BYTES, RING_BYTES)
+        self.report[:] = 0
 
-    def _copy(self, destination: int, source: int) -> None:
-        self._queue.enqueue(Command(Kind.COPY, [destination, source, RING_BYTES]))
-        self._queue.wait()
+
+class Table:
+    """The states of launches that a graph repeats on a stream. They are in the host's memory."""
+
+    def __init__(self, stream: NativeStream, owners: Sequence[Any]) -> None:
+        self._owners = owners
+        self._lease = stream.site.staging.lease_for_host(stream.site, len(owners) * STATE_BYTES)
+        address = self._lease.block.address
+        self.states = range(address, address + len(owners) * STATE_BYTES, STATE_BYTES)
+        self._words = _words(address, len(owners) * STATE_BYTES).reshape(-1, 2)
+        self._words[:] = 0, stream._ring.report_address
+        stream._tables.add(self)
+
+    def owner_of(self, state: int) -> Any:
+        return self._owners[self.states.index(state)]
+
+    def collect(self) -> dict[int, int]:
+        counts = _counts(self.states.start, self._words)
+        self._words[:, 0] = 0
+        return counts
+
+
+def _counts(address: int, states: NDArray[np.uint64]) -> dict[int, int]:
+    slots = states[:, 0].nonzero()[0].tolist()
+    return {address + slot * STATE_BYTES: int(states[slot, 0]) for slot in slots}
+
+
+def _words(address: int, size: int) -> NDArray[np.uint64]:
+    # One type for every size, as ctypes keeps each that it makes.
+    memory = ctypes.cast(address, ctypes.POINTER(ctypes.c_char * (1 << 40))).contents
+    return np.ndarray(size // 8, np.uint64, memoryview(memory))

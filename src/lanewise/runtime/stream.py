@@ -1,141 +1,200 @@
-"""A stream: the one way in to a device.
-
-`submit`, in C++, gives each launch, copy and fill the stream's next number, and notes the bytes
-that it reads and writes. What is rare comes back here: waiting for another stream, a full queue,
-and a kernel's failure.
-"""
+"""`Stream`: the user's handle on a native stream, which goes back to a cache when it is dropped."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+import operator
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from lanewise import _native
-from lanewise._native import SLOTS, Command, Kind
-from lanewise.drivers.protocol import Event
-from lanewise.runtime import process
-from lanewise.runtime.states import States
+from lanewise.errors import Error, refusal
+from lanewise.runtime import process, scope
+from lanewise.runtime.context import site_of
+from lanewise.runtime.events import Event, Mark
+from lanewise.runtime.native_stream import NOTHING, NativeStream
 
 if TYPE_CHECKING:
     from lanewise.runtime.device import Device
 
-
-class Explainer(Protocol):
-    """The owner of a launch."""
-
-    def explain(self, report: Sequence[int], count: int) -> BaseException: ...
+MAX_PRIORITY = 100
+"""Drivers have far fewer levels, so priorities beyond this, either way, share native streams."""
 
 
-class Failure(NamedTuple):
-    owner: Explainer
-    report: list[int]
-    work_items: int
-    later_launches: int
+class Stream:
+    """Runs work on one device, in order. `with stream:` makes it that device's current stream.
 
+    A higher `priority` is more urgent.
+    """
 
-class Stream(_native.Stream):
-    """Runs work on one device, in order."""
+    _home: deque[NativeStream] | None = None
 
-    def __init__(self, device: Device) -> None:
-        queue = device._driver.create_queue()
-        self._states = States(device, queue)
-        self._checkpoint = device._driver.create_event(timing=False)
-        self._checkpoint_number = 0
-        super().__init__(device, queue, self._states.address, self._states.report_address)
-        process.streams.append(self)
+    def __init__(
+        self, device: Device | str | None = None, priority: int = 0, name: str | None = None
+    ) -> None:
+        if name is not None and not isinstance(name, str):
+            raise refusal(Error, TypeError, f"a stream's name is a str, not {name!r}")
+        priority = _integer(priority, "a stream's priority")
+        level, site = max(-MAX_PRIORITY, min(priority, MAX_PRIORITY)), site_of(device)
+        site.require_open()
+        self._adopt(site.take_stream(level), priority, name)
+        self._home = site.idle_streams[level]
+
+    def _adopt(self, inner: NativeStream, priority: int, name: str | None) -> None:
+        self._inner, self._site, self._priority, self._name = inner, inner.site, priority, name
+        self._anchor = inner.site.context._anchor()
+        inner.public = weakref.ref(self)
+
+    @classmethod
+    def _of(cls, inner: NativeStream) -> Stream:
+        if (stream := inner.public()) is None:
+            stream = object.__new__(cls)
+            stream._adopt(inner, 0, None)
+        return stream
+
+    @classmethod
+    def from_native(cls, handle: Any, device: Device | str | None = None) -> Stream:
+        """Borrow another library's stream: its handle, or an object with `__cuda_stream__`."""
+        owner = handle
+        if protocol := getattr(handle, "__cuda_stream__", None):
+            handle = protocol()[1]
+        if not 0 <= (handle := _integer(handle, "a native stream")) < 2**64:
+            raise refusal(Error, ValueError, f"{handle} is no native stream's handle")
+        site = site_of(device)
+        site.require_open()
+        inner = site.borrow_stream(handle)
+        if not inner._borrowed:
+            return cls._of(inner)
+        stream = cls._of(inner)
+        vars(stream).setdefault("_owner", owner)
+        return stream
+
+    def __del__(self) -> None:
+        if self._home is not None:
+            self._home.append(self._inner)
 
     def __repr__(self) -> str:
-        return f"<lanewise stream on {self.device}>"
+        name = "" if self._name is None else f" {self._name!r}"
+        return f"<lanewise.Stream{name} on {self.device}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise refusal(Error, TypeError, "a Stream can't be copied or pickled")
+
+    def __enter__(self) -> Self:
+        scope.enter(streams=scope.get().streams | {self._site: (self._inner, self)})
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        scope.leave()
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        if "host_memory" in self.device.features:
+            raise refusal(Error, TypeError, f"a stream on {self.device} is no CUDA stream")
+        return 0, self.native
+
+    @property
+    def device(self) -> Device:
+        return self._inner.device
+
+    @property
+    def priority(self) -> int:
+        return self._priority
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    @property
+    def native(self) -> int:
+        """The driver's handle. This first waits until the driver has all the work so far."""
+        inner = self._inner
+        inner.exposed = True
+        if inner._aside is not None:
+            scope.forbid("waiting")
+            inner._record().await_sent()
+        return inner.handle
 
     @property
     def done(self) -> bool:
         """Whether all the work so far has finished. This doesn't wait, nor raise a failure."""
-        return self._locked(lambda: not self._aside and self._queue.wait(seconds=0))
+        inner = self._inner
+        if (number := inner._locked(inner._number_if_finished)) is not None:
+            inner._retire(number)
+        return number is not None
 
     def synchronize(self) -> None:
-        """Wait for all the work so far, and raise a kernel's failure if there was one."""
-        self._drain()
-        if self._has_failure:
-            self._raise_failure()
+        """Wait for all the work so far, and raise a failure if there was one."""
+        if self._inner.exposed:
+            scope.forbid("waiting")
+            self._inner._record().wait()
+        self._inner._synchronize()
+        if process.queued:
+            process.run_queued(patient=False)
 
-    def _drain(self) -> None:
-        """Wait for all the work so far, but leave a failure for whoever it concerns."""
-        if self._finish():
-            return
-        with self.device._events.borrow() as event:
-            number = self._record(event)
-            self._queue.wait(event.handle)
-        self._retire(number)
+    def record(self, timing: bool = False) -> Event:
+        """An event that is done when the work so far is. `timing` lets it tell the time."""
+        self._prepare("recording an event")
+        self._inner._submit(NOTHING)
+        mark = self._inner._record(bool(timing))
+        mark.anchor = self._anchor
+        return Event._of(mark, bool(timing))
 
-    def _record(self, event: Event) -> int:
-        """Queue `event`, and give the number of the last command before it."""
-        number = self._mark(Command(Kind.RECORD, [event.handle]))
-        self._release()
-        return number
+    def wait(self, other: Event | Stream) -> None:
+        """Make later work wait for an event, or for another stream's work so far. This returns."""
+        if not isinstance(other, Event | Stream):
+            message = f"a stream waits for an Event or a Stream, not {other!r}"
+            raise refusal(Error, TypeError, message)
+        self._prepare("waiting")
+        mark = other._mark if isinstance(other, Event) else other._inner._record()
+        mark.anchor = mark.stream.site.context._anchor()
+        self._inner._follow_mark(mark)
+        self._inner._submit(NOTHING)
 
-    def _follow(self, other: Stream) -> None:
-        """Make later work wait, on the device, for all that `other` has been given so far."""
-        with self.device._events.borrow() as event:
-            number = other._record(event)
-            self._mark(Command(Kind.WAIT, [event.handle]))
-            self._release()  # before the event is reused
-        self._set_followed(other, number)
+    def call(self, function: Callable[[], object]) -> None:
+        """Call `function()` on another thread, after the work so far and before any later work.
 
-    def _hold(self) -> None:
-        """The one way aside: keep commands from the driver until something depends on them."""
+        It may neither queue work nor wait. If it raises, so does the stream's next wait.
+        """
+        if not callable(function):
+            raise refusal(Error, TypeError, f"stream.call takes a function, not {function!r}")
+        self._prepare("stream.call")
+        inner = self._inner
 
-        def hold() -> None:
-            self._aside = self._aside or []
+        def step(before: Mark) -> None:
+            before.wait()
+            scope.change(diversion=_InCall())
+            try:
+                function()
+            except BaseException as error:
+                inner._note_error(before.number, error)
 
-        self._locked(hold)
+        inner._hold(step)
+        inner._submit(NOTHING)
 
-    def _release(self) -> None:
-        """Send the commands that were held, and those that follow, to the driver."""
+    def _prepare(self, what: str) -> None:
+        scope.forbid(what)
+        self._site.require_open()
 
-        def release() -> None:
-            held, self._aside = self._aside, None
-            for command in held or ():
-                self._queue.enqueue(command)
 
-        if self._aside is not None:
-            self._locked(release)
+class _InCall:
+    where = "in a function that was given to stream.call, as the stream is waiting for it"
 
-    def _make_room(self) -> None:
-        """Wait for the older half of the ring of states, while the device works on the newer."""
+    def take(self, stream: NativeStream, submission: scope.Submission) -> None:
+        scope.forbid("queueing work")
 
-        def advance() -> None:
-            if self._submitted < self._limit:
-                return
-            if self._checkpoint_number > self._completed:
-                self._queue.wait(self._checkpoint.handle)
-                self._retire(self._checkpoint_number)
-            self._checkpoint_number = self._record(self._checkpoint)
-            self._limit = min(self._completed + SLOTS, self._submitted + SLOTS // 2)
 
-        self._locked(advance)
-        self._raise_failure()
+def default_stream(device: Device | str | None = None) -> Stream:
+    """The calling thread's own stream on a device, in the current context."""
+    return Stream._of(site_of(device).default_stream())
 
-    def _raise_failure(self, up_to: int | None = None) -> None:
-        """Raise the first failure, if there is one no later than the command `up_to`."""
-        if not self._has_failure:
-            return
-        failure = self._locked(lambda: self._take_failure(up_to))
-        if failure is None:
-            return
-        error = failure.owner.explain(failure.report, failure.work_items)
-        if failure.later_launches:
-            error.add_note(f"{failure.later_launches} of the launches after it failed too.")
-        raise error
 
-    def _take_failure(self, up_to: int | None) -> Failure | None:
-        slot = self._states.failed_slot()
-        if slot is None:
-            return None  # another thread was quicker
-        if up_to is not None and self._submitted - (self._submitted - slot) % SLOTS > up_to:
-            return None
-        self._release()
-        self._queue.wait()
-        owner = self._owner(slot)
-        report, counts = self._states.collect()
-        self._retire(self._submitted)
-        return Failure(owner, report, counts.pop(slot, 1), len(counts))
+def current_stream(device: Device | str | None = None) -> Stream:
+    """The stream of the innermost `with stream:` for that device, or else the default one."""
+    return Stream._of(site_of(device).current_stream())
+
+
+def _integer(value: Any, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise refusal(Error, TypeError, f"{what} is an int, not {value!r}") from None

@@ -9,51 +9,69 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from lanewise._native import Command, Kind, View
-from lanewise.runtime.device import Device
+from lanewise.drivers.protocol import Memory
+from lanewise.runtime import chunks, scope
+from lanewise.runtime.chunks import BYTE
+from lanewise.runtime.heap import Heap, segment_at
 from lanewise.runtime.layout import Shape, byte_count, c_strides
-from lanewise.runtime.stream import Stream
-
-BYTE = np.dtype(np.uint8)
+from lanewise.runtime.native_stream import NativeStream
 
 
-def allocate(device: Device, shape: Shape, dtype: np.dtype[Any]) -> View:
-    strides = c_strides(shape, dtype.itemsize)
-    lease = device._pool.lease(shape[0] * strides[0] if shape else dtype.itemsize)
+def allocate(stream: NativeStream, shape: Shape, dtype: np.dtype[Any]) -> View:
+    """A temporary array for work on a stream."""
+    strides, site = c_strides(shape, dtype.itemsize), stream.site
+    size = shape[0] * strides[0] if shape else dtype.itemsize
+    lease = site.heaps["device"].lease(site, size, stream)
     return View(lease, lease.block.address, shape, strides, dtype)
 
 
-def copy_range(stream: Stream, destination: View, source: View) -> None:
+def duplicate(stream: NativeStream, source: View, heap: Heap) -> View:
+    """A copy of all bytes within the bounds, with the same strides."""
+    begin, end = source._bounds
+    lease = heap.lease(stream.site, end - begin, stream)
+    address = lease.block.address + source.ptr - begin
+    copy = View(lease, address, source.shape, source.strides, source.dtype)
+    copy_range(stream, copy, source)
+    return copy
+
+
+def memory_of(view: View) -> Memory:
+    block = view._lease.block
+    segment = None if block.lent else segment_at(block.address)
+    return segment.heap.memory if segment else "device"
+
+
+def host_reaches(view: View) -> bool:
+    return view._site.on_host or memory_of(view) != "device"
+
+
+def copy_range(stream: NativeStream, destination: View, source: View) -> None:
     """Copy all bytes within the source's bounds to the destination's, which are as far apart."""
     (target, _), (begin, end) = destination._bounds, source._bounds
     stream._submit(Command(Kind.COPY, [target, begin, end - begin]), [source], [destination])
 
 
-def fill_range(stream: Stream, destination: View, pattern: bytes) -> None:
+def fill_range(stream: NativeStream, destination: View, pattern: bytes) -> None:
     """Repeat `pattern`, whose size is among the driver's `fill_widths`, within the bounds."""
     begin, end = destination._bounds
     words = [begin, int.from_bytes(pattern, "little"), len(pattern), (end - begin) // len(pattern)]
     stream._submit(Command(Kind.FILL, words), [], [destination])
 
 
-def upload_range(stream: Stream, destination: View, address: int, keep: object) -> None:
-    """Fill the bounds from the host's memory, which `keep` owns. It is free when this returns."""
-    begin, end = destination._bounds
-    command = Command(Kind.COPY, [begin, address, end - begin])
-    _settle(stream, destination, write=True)
-    stream._submit(command, [], [destination], keep)
-    stream._drain()
-
-
-def download_range(stream: Stream, destination: NDArray[Any], source: View) -> None:
+def download_range(stream: NativeStream, destination: NDArray[Any], source: View) -> None:
     """As `copy_range`, to the host. The destination is filled when this returns."""
     begin, end = source._bounds
+    if end - begin >= chunks.LARGE:
+        return chunks.download(stream, byte_bounds(destination)[0], source, destination)
+    # A driver may block while it copies pageable memory. Wait here, where Ctrl-C is heard.
+    stream._drain()
+    await_users(source, write=False)
     command = Command(Kind.COPY, [byte_bounds(destination)[0], begin, end - begin])
-    _settle(stream, source, write=False)
     stream._submit(command, [source], [], destination)
     stream._drain()
 
 
-def download(stream: Stream, source: View) -> NDArray[Any]:
+def download(stream: NativeStream, source: View) -> NDArray[Any]:
     """A NumPy array with the same strides, on a copy of all bytes within the bounds."""
     begin, end = source._bounds
     memory = np.empty(end - begin, BYTE)
@@ -61,12 +79,27 @@ def download(stream: Stream, source: View) -> NDArray[Any]:
     return np.ndarray(source.shape, source.dtype, memory, source.ptr - begin, source.strides)
 
 
-def in_place(view: View, write: bool) -> NDArray[Any]:
-    """A NumPy array on the view's own memory, which is the host's, once that is free to use."""
-    for stream, _ in view._conflicts(write):
-        stream._drain()
+class _Bytes:
+    """Shows NumPy a view's bounds, and keeps the view alive."""
+
+    def __init__(self, view: View) -> None:
+        begin, end = view._bounds
+        self._view = view
+        data = begin, not view._lease.writable
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (end - begin,),
+            "typestr": "|u1",
+            "data": data,
+        }
+
+
+def in_place(view: View) -> NDArray[Any]:
+    """A NumPy array on the view's own memory, which the host reaches. This doesn't wait."""
+    if 0 in view.shape:
+        return np.empty(view.shape, view.dtype)
     offset = view.ptr - view._bounds[0]
-    return np.ndarray(view.shape, view.dtype, view._memory(), offset, view.strides)
+    return np.ndarray(view.shape, view.dtype, np.asarray(_Bytes(view)), offset, view.strides)
 
 
 def is_sparse(view: View) -> bool:
@@ -75,15 +108,16 @@ def is_sparse(view: View) -> bool:
     return end - begin > 2 * byte_count(view) + (1 << 20)
 
 
+def await_users(view: View, write: bool) -> None:
+    """Wait until the host may read the view, or write it."""
+    for stream, number in view._conflicts(write):
+        stream._wait_for(number)
+
+
 def await_writers(view: View) -> None:
     """Wait until the view is written. Raise the failure of a writer, or of a launch before it."""
+    scope.forbid("reading an array, which waits,")
+    view._site.driver.check()
     for stream, number in view._conflicts(False):
-        stream._drain()
+        stream._wait_for(number)
         stream._raise_failure(up_to=number)
-
-
-def _settle(stream: Stream, view: View, write: bool) -> None:
-    """A driver may block while it copies pageable memory. Wait here, where Ctrl-C is heard."""
-    stream._drain()
-    for other, _ in view._conflicts(write):
-        other._drain()

@@ -7,19 +7,26 @@ from contextlib import contextmanager
 
 from lanewise import _native
 from lanewise.errors import Error, refusal
-from lanewise.runtime import discovery
-from lanewise.runtime.device import Device, wait_for
-from lanewise.runtime.stream import Stream
-
-
-def default_stream(device: Device | str | None = None) -> Stream:
-    """The stream that the calling thread's work on a device goes to, where none is named."""
-    return discovery.device(device)._default_stream()
+from lanewise.runtime import process, scope
+from lanewise.runtime.device import Device
+from lanewise.runtime.native_stream import wait_for
+from lanewise.runtime.site import visited
+from lanewise.runtime.stream import current_stream
 
 
 def synchronize() -> None:
-    """Wait for the calling thread's work on every device, and raise a failure if there was one."""
-    wait_for(_native.thread_streams())
+    """Wait for the current stream on each device that the calling thread has used.
+
+    That includes other libraries' streams, where its launches went to those. A failure is raised.
+    """
+    if visited.streams or not _native.finish_thread():
+        chosen = scope.get().streams
+        streams = [stream for stream in _native.thread_streams() if stream.site not in chosen]
+        streams += [inner for inner, _ in chosen.values()]
+        wait_for(streams + [stream for stream in visited.streams if stream in process.streams])
+        visited.streams.clear()
+    if process.queued:
+        process.run_queued(patient=True)
 
 
 @contextmanager
@@ -47,13 +54,11 @@ class Timer:
 
 @contextmanager
 def elapsed(device: Device | str | None = None) -> Iterator[Timer]:
-    """Time the calling thread's work on a device. The block waits for that work as it ends."""
-    stream = default_stream(device)
-    timer, events = Timer(), stream.device._timing_events
-    with events.borrow() as start, events.borrow() as end:
-        stream._record(start)
-        yield timer
-        stream._record(end)
-        stream._queue.wait(end.handle)
-        timer._seconds = stream.device._driver.seconds_between(start, end)
+    """Time the work on a device's current stream. The block waits for that work as it ends."""
+    stream, timer = current_stream(device), Timer()
+    start = stream.record(timing=True)
+    yield timer
+    end = stream.record(timing=True)
+    end._mark.wait()
+    timer._seconds = stream._inner.driver.seconds_between(start._mark.event, end._mark.event)
     stream.synchronize()

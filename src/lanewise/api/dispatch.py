@@ -1,0 +1,61 @@
+"""Takes a launch to its stream: its arguments' owners, its buffers and its NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from contextlib import ExitStack
+
+import numpy as np
+
+from lanewise._native import View
+from lanewise.api.arguments import Arguments
+from lanewise.api.movable import Movable
+from lanewise.api.staging import Run, run_staged
+from lanewise.errors import LaunchError, refusal
+from lanewise.runtime import loans, scope
+from lanewise.runtime.site import Site
+from lanewise.runtime.stream import Stream
+
+
+def check_writable(arguments: Arguments, writes: Set[int]) -> None:
+    for number in sorted(writes):
+        leaf = arguments.leaves[number]
+        if (isinstance(leaf, np.ndarray) and not leaf.flags.writeable) or (
+            isinstance(leaf, View) and not leaf._lease.writable
+        ):
+            message = (
+                f"{arguments.kernel} writes to its argument {arguments.paths[number]}, but that "
+                "array is read-only"
+            )
+            raise refusal(LaunchError, ValueError, message)
+
+
+def dispatch(
+    run: Run,
+    site: Site,
+    named: Stream | None,
+    arguments: Arguments,
+    reads: Set[int],
+    writes: Set[int],
+) -> None:
+    leaves = list(arguments.leaves)
+    on_host = any(isinstance(leaf, np.ndarray) for leaf in leaves)
+    buffers = {number: leaf for number, leaf in enumerate(leaves) if isinstance(leaf, Movable)}
+    if on_host or buffers:
+        scope.forbid("a launch with a NumPy array" if on_host else "a launch with a Buffer")
+    owners = loans.owner_streams(site, leaves) if arguments.borrows else []
+    with ExitStack() as stack:
+        stream = stack.enter_context(loans.in_order(site, named and named._inner, owners))
+        if on_host and stream._borrowed and site.driver.is_capturing(stream.handle):
+            message = "a NumPy array isn't allowed while another library captures the stream"
+            raise refusal(LaunchError, RuntimeError, message)
+        for buffer in sorted(buffers.values(), key=id):
+            stack.enter_context(buffer._lock)
+        for number, buffer in buffers.items():
+            leaves[number] = buffer._on(stream, needed=number in reads or number in writes)
+        for number in buffers.keys() & writes:
+            buffers[number]._written(site)
+        if on_host and not site.on_host:
+            run_staged(run, stream, leaves, reads, writes)
+        else:
+            run(stream, tuple(leaves))

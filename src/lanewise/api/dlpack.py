@@ -1,0 +1,202 @@
+"""DLPack and the CUDA array interface: other libraries' arrays as ours, and ours as theirs."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise import _native
+from lanewise._native import Command, Kind, View
+from lanewise.api import dtypes
+from lanewise.errors import Error, refusal
+from lanewise.runtime import layout, loans, scope, transfer
+from lanewise.runtime.context import current_context
+from lanewise.runtime.native_stream import NOTHING
+from lanewise.runtime.site import Site
+
+CPU = 1, 0
+LEGACY_STREAM, NO_STREAM = 1, -1
+READ_ONLY, IS_COPY = 1, 2
+
+_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}
+"""By NumPy's kinds, among which bfloat16's is V."""
+_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_SAME_AS = {3: 1, 13: 2}
+"""The CPU stands for CUDA's pinned memory, and its GPU for its managed memory."""
+
+
+def is_foreign(value: object) -> bool:
+    """Whether it is an array of a library other than NumPy and us."""
+    if isinstance(value, View | np.ndarray | np.generic | type):
+        return False
+    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+def borrowed(value: Any, for_launch: bool) -> View:
+    """A view of another library's array.
+
+    The current stream waits for its owner's work, unless this is for a launch and the owner has a
+    current stream: the launch then sees to the order.
+    """
+    library = type(value).__module__.partition(".")[0]
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
+    try:
+        if hasattr(value, "__dlpack__"):
+            return _from_dlpack(value, for_launch, writable=library not in ("jax", "jaxlib"))
+        return _from_interface(value, for_launch)
+    except Error:
+        raise
+    except (BufferError, RuntimeError, TypeError, ValueError, KeyError, AttributeError) as error:
+        message = f"this {type(value).__name__} can't be shared: {error}"
+        raise refusal(Error, BufferError, message) from error
+
+
+def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
+    kind, number = map(int, value.__dlpack_device__())
+    kind = _SAME_AS.get(kind, kind)
+    site = _site(lambda driver: driver.dlpack_device == (CPU if kind == CPU[0] else (kind, number)))
+    owner_stream = None if site.on_host or not for_launch else _owner_stream(value, number)
+    request: dict[str, Any] = {}
+    if not site.on_host:
+        request["stream"] = (
+            NO_STREAM if owner_stream else site.current_stream().handle or LEGACY_STREAM
+        )
+    try:
+        capsule = value.__dlpack__(max_version=(1, 0), **request)
+    except TypeError:  # from before DLPack 1.0
+        capsule = value.__dlpack__(**request)
+    if (parts := _native.from_capsule(capsule)) is None:
+        raise BufferError(f"its __dlpack__ gave {capsule!r}, and no unused capsule of DLPack 1")
+    owner, address, (code, bits, lanes), shape, steps, flags = parts
+    name = "bool" if (code, bits) == (6, 8) else f"{_NAMES.get(code, f'code{code}x')}{bits}"
+    dtype = dtypes.supported(name if lanes == 1 else f"{name}x{lanes}")
+    strides = steps and [step * dtype.itemsize for step in steps]
+    lease = loans.borrow(site, address, owner, owner_stream, writable and not flags & READ_ONLY)
+    return _arrived(
+        lease, address, shape, strides, dtype, follows=not (site.on_host or owner_stream)
+    )
+
+
+def _from_interface(value: Any, for_launch: bool) -> View:
+    interface = value.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise BufferError("it has a mask")
+    (address, read_only), handle = interface["data"], interface.get("stream")
+    site = _site(lambda driver: driver.owns(address) if address else driver.dlpack_device != CPU)
+    typestr = interface["typestr"]
+    dtype = dtypes.supported(interface.get("descr", typestr) if "V" in typestr else typestr)
+    follows = handle is not None and not for_launch
+    if follows:
+        site.current_stream()._follow_mark(site.borrow_stream(handle)._record())
+    owner_stream = (lambda: handle) if handle is not None and for_launch else None
+    lease = loans.borrow(site, address, value, owner_stream, not read_only)
+    return _arrived(lease, address, interface["shape"], interface.get("strides"), dtype, follows)
+
+
+def _arrived(
+    lease: _native.Lease,
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int] | None,
+    dtype: dtypes.DType,
+    follows: bool,
+) -> View:
+    shape = tuple(map(operator.index, shape))
+    if any(size < 0 for size in shape) or (strides and len(strides) != len(shape)):
+        raise BufferError(f"it has the shape {shape} and the strides {strides}")
+    steps = tuple(strides) if strides else layout.c_strides(shape, dtype.itemsize)
+    view = View(lease, address, shape, steps, dtype)
+    if follows:  # the owner's writes now count as the current stream's, so other streams wait too
+        stream = view._site.current_stream()
+        stream._poll()  # lets go of the arrays of earlier launches
+        stream._submit(NOTHING, [], [view])
+    return view
+
+
+def _site(has_it: Callable[[Any], bool]) -> Site:
+    context, current = current_context(), scope.get().device
+    for device in ([current] if current else []) + context.devices:
+        if has_it(device._driver) and (site := context._find_site(device)):
+            site.require_open()
+            return site
+    raise BufferError(f"its memory is on none of the devices of {context!r}")
+
+
+def _owner_stream(value: Any, number: int) -> Callable[[], int] | None:
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(value, torch.Tensor):
+        return lambda: torch.cuda.current_stream(number).cuda_stream
+    if cupy and isinstance(value, cupy.ndarray):
+        return lambda: cupy.cuda.get_current_stream(number).ptr
+    return None
+
+
+def device_of(view: View) -> tuple[int, int]:
+    return CPU if transfer.memory_of(view) == "host" else view._site.driver.dlpack_device
+
+
+def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object:
+    """The consumer's stream waits for our work on the view. Where it has none, the host does."""
+    dtype, writable = view.dtype, view._lease.writable
+    if dtype.names is not None:
+        raise refusal(Error, BufferError, f"DLPack has no records, such as {dtype}")
+    if any(stride % dtype.itemsize for stride in view.strides):
+        message = f"DLPack can't tell the strides {view.strides} of elements of {dtype}"
+        raise refusal(Error, BufferError, message)
+    if not (writable or versioned):
+        raise refusal(Error, BufferError, "DLPack before 1.0 can't tell that an array is read-only")
+    if stream is not None and (type(stream) is not int or not NO_STREAM <= stream < 2**64):
+        raise refusal(Error, TypeError, f"__dlpack__'s stream is a handle, or -1, not {stream!r}")
+    scope.forbid("exporting an array")
+    if (device := device_of(view)) == CPU:
+        _settle(view)
+    elif stream != NO_STREAM:
+        _hand_over(view, stream or LEGACY_STREAM)
+    view._lease.block.exported |= not view._site.on_host
+    make = _native.to_capsule if versioned else _native.to_legacy_capsule
+    steps = [stride // dtype.itemsize for stride in view.strides]
+    flags = READ_ONLY * (not writable) | IS_COPY * copied
+    element = _CODES[dtype.kind], 8 * dtype.itemsize
+    return make(view, view.ptr, device, element, view.shape, steps, flags)
+
+
+def interface_of(view: View) -> dict[str, Any]:
+    """Some consumers ignore the interface's stream, so the host waits."""
+    if view._site.driver.dlpack_device == CPU:
+        raise AttributeError(f"an array on {view._site} has no __cuda_array_interface__")
+    _settle(view)
+    view._lease.block.exported = True
+    in_order = view.strides == layout.c_strides(view.shape, view.dtype.itemsize)
+    return {
+        "version": 3,
+        "shape": view.shape,
+        "typestr": view.dtype.str,
+        "descr": view.dtype.descr,
+        "data": (view.ptr if math.prod(view.shape) else 0, not view._lease.writable),
+        "strides": None if in_order else view.strides,
+        "stream": None,
+    }
+
+
+def _settle(view: View) -> None:
+    transfer.await_writers(view)
+    transfer.await_users(view, write=True)
+
+
+def _hand_over(view: View, handle: int) -> None:
+    driver = view._site.driver
+    for stream, number in view._conflicts(False):
+        stream._raise_failure(up_to=number)
+    for stream, number in view._conflicts(True):
+        mark = stream._mark_after(number)
+        if driver.is_kin(stream.driver):
+            mark.await_sent()
+            driver.queue(handle).enqueue(Command(Kind.WAIT, [mark.event.handle]))
+        else:
+            mark.wait()

@@ -1,0 +1,29 @@
+"""What a launch needs of a `Buffer`. That itself lies above launches, as its copies may be kernels."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+
+from lanewise._native import View
+from lanewise.api.dtypes import DType
+from lanewise.runtime.context import Context
+from lanewise.runtime.layout import Shape
+from lanewise.runtime.native_stream import NativeStream
+from lanewise.runtime.site import Site
+
+
+class Movable(ABC):
+    _shape: Shape
+    _dtype: DType
+    _context: Context
+    _lock: threading.RLock
+    """Held from before its data is moved until the launch that needs it is queued."""
+
+    @abstractmethod
+    def _on(self, stream: NativeStream, needed: bool) -> View:
+        """Its allocation on the stream's device, up to date if its elements are `needed`."""
+
+    @abstractmethod
+    def _written(self, site: Site) -> None:
+        """Leave that site's copy as the only valid one."""

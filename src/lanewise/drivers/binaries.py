@@ -1,0 +1,76 @@
+"""Checks that a binary is whole. A driver takes an address and no length, and would read on."""
+
+from __future__ import annotations
+
+import platform
+import re
+import struct
+
+from lanewise.errors import Error, refusal
+
+ELF = b"\x7fELF"
+FATBIN = b"\x50\xed\x55\xba"
+MACHINES = {62: "x86_64", 183: "aarch64", 190: "an NVIDIA GPU"}
+
+_HEADER = struct.Struct("<16xHH12xQQ6xHHHHH")
+_SECTION = struct.Struct("<4xI16xQQI20x")
+_SYMBOL = struct.Struct("<IBBH16x")
+_RELOCATABLE, _SYMBOLS, _NO_BYTES, _GLOBAL_FUNCTION, _CUDA = 1, 2, 8, 0x12, 190
+_CUDA_MEMORY = 0x70000007, 0x70000009, 0x7000000A, 0x70000015
+"""The types of a cubin's sections that have a size and no bytes."""
+
+
+def check_for_cuda(binary: bytes) -> list[str]:
+    """The kernels' names, in PTX or a cubin. A fatbin's may be compressed, and aren't given."""
+    if binary.startswith(ELF):
+        return _functions(binary, MACHINES[_CUDA])
+    if binary.startswith(FATBIN):
+        _require(binary, 16)
+        _require(binary, sum(struct.unpack_from("<6xHQ", binary)))
+        return []
+    if b".version" not in binary:
+        raise _bad(f"is no PTX, cubin or fatbin: it starts with {binary[:16]!r}")
+    return [name.decode() for name in re.findall(rb"\.entry\s+([\w$]+)", binary)]
+
+
+def check_for_cpu(binary: bytes) -> list[str]:
+    """The names of an object file's public functions."""
+    if not binary.startswith(ELF):
+        raise _bad(f"is no ELF object, as the CPU needs: it starts with {binary[:16]!r}")
+    names = _functions(binary, platform.machine())
+    if _HEADER.unpack_from(binary)[0] != _RELOCATABLE:
+        raise _bad("is linked already. The CPU takes an object file, as from `cc -c -fPIC`")
+    if not names:
+        raise _bad("has no public function")
+    return names
+
+
+def _functions(binary: bytes, wanted: str) -> list[str]:
+    _require(binary, _HEADER.size)
+    _, machine, segments_at, at, segment_size, segments, _, count, _ = _HEADER.unpack_from(binary)
+    if MACHINES.get(machine, wanted) != wanted or binary[4:6] != b"\2\1":
+        raise _bad(f"is for {MACHINES.get(machine, 'another processor')}, and not for {wanted}")
+    _require(binary, max(at + count * _SECTION.size, segments_at + segments * segment_size))
+    sections = list(_SECTION.iter_unpack(binary[at : at + count * _SECTION.size]))
+    names = []
+    for kind, offset, size, link in sections:
+        if kind != _NO_BYTES and kind not in _CUDA_MEMORY:
+            _require(binary, offset + size)
+        if kind != _SYMBOLS:
+            continue
+        if link >= count or size % _SYMBOL.size:
+            raise _bad("is damaged: its table of symbols makes no sense")
+        strings = binary[sections[link][1] :][: sections[link][2]]
+        for name, info, other, section in _SYMBOL.iter_unpack(binary[offset : offset + size]):
+            if info == _GLOBAL_FUNCTION and section and not other & 3:
+                names.append(strings[name:].partition(b"\0")[0].decode(errors="replace"))
+    return names
+
+
+def _require(binary: bytes, size: int) -> None:
+    if len(binary) < size:
+        raise _bad(f"is truncated: it has {len(binary):,} bytes, and its headers need {size:,}")
+
+
+def _bad(problem: str) -> Error:
+    return refusal(Error, ValueError, f"the binary {problem}")

@@ -1,0 +1,152 @@
+"""Graphs: commands that are recorded once, and queued again and again as one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
+
+from lanewise._native import Command, Kind, View
+from lanewise.errors import Error, refusal
+from lanewise.runtime import loans, process, scope
+from lanewise.runtime.context import site_of
+from lanewise.runtime.native_stream import NativeStream
+from lanewise.runtime.scope import Submission
+from lanewise.runtime.site import Site
+from lanewise.runtime.states import Table
+from lanewise.runtime.stream import Stream
+
+if TYPE_CHECKING:
+    from lanewise.runtime.device import Device
+
+
+class Recording:
+    where = "inside lw.capture()"
+
+    def __init__(self, site: Site | None) -> None:
+        self.site = site
+        self.submissions: list[Submission] = []
+
+    def take(self, stream: NativeStream, submission: Submission) -> None:
+        if submission.keep is not None:
+            scope.forbid("a NumPy array")
+        self.site = self.site or stream.site
+        if stream.site is not self.site:
+            same = stream.device is self.site.device
+            message = (
+                f"a graph has one device and one context. This one is on {self.site}, and can't "
+                f"take work {'of another context' if same else f'on {stream.device}'}"
+            )
+            raise refusal(Error, ValueError, message)
+        self.submissions.append(submission)
+
+
+class Replay:
+    """A graph as one stream runs it, since a launch's state names its stream's report."""
+
+    _destroy: Callable[[bool], bool] | None = None
+
+    def __init__(self, stream: NativeStream, submissions: list[Submission]) -> None:
+        self._submissions = submissions
+        self._table = Table(stream, [each.owner for each in submissions])
+        pairs = zip(submissions, self._table.states, strict=True)
+        self.command = Command.batch([each.command.with_state(state) for each, state in pairs])
+        if native := stream.driver.create_graph(self.command):
+            self.command = Command(Kind.GRAPH, [native.handle])
+            stream.site.graphs.add(native.destroy)
+            self._queue = process.queued.append
+            self._destroy = partial(_destroy, stream.site, native.destroy)
+
+    def __del__(self) -> None:
+        if self._destroy is not None:
+            self._queue(self._destroy)
+
+
+class Graph:
+    """The work that `with lw.capture()` recorded. It keeps its arrays alive."""
+
+    _recording: Recording
+    _state: str | None
+    """Why it can't be launched."""
+    _replays: dict[NativeStream, Replay]
+    _reads: list[View]
+    _writes: list[View]
+    _lent: list[View]
+
+    def __init__(self) -> None:
+        raise refusal(Error, TypeError, "a Graph comes from `with lw.capture() as graph:`")
+
+    def __repr__(self) -> str:
+        return f"<lanewise.Graph of {len(self._recording.submissions)} commands>"
+
+    def __reduce__(self) -> NoReturn:
+        raise refusal(Error, TypeError, "a Graph can't be copied or pickled")
+
+    def launch(self, stream: Stream | None = None) -> None:
+        """Queue the work, on the current stream of its device if none is named."""
+        if self._state is not None:
+            raise refusal(Error, RuntimeError, f"the graph can't be launched: {self._state}")
+        if stream is not None and not isinstance(stream, Stream):
+            raise refusal(Error, TypeError, f"a graph's stream is a Stream, not {stream!r}")
+        site = self._recording.site
+        if site is None or not self._recording.submissions:
+            return
+        site.require_open()
+        if stream is not None and stream._site is not site:
+            where = "of another context" if stream.device is site.device else f"on {stream.device}"
+            raise refusal(Error, ValueError, f"the graph is on {site}, but the stream is {where}")
+        if not self._lent:
+            return self._submit(stream._inner if stream else site.current_stream())
+        owners = loans.owner_streams(site, self._lent)
+        with loans.in_order(site, stream and stream._inner, owners) as inner:
+            self._submit(inner)
+
+    def _submit(self, inner: NativeStream) -> None:
+        site, submissions = inner.site, self._recording.submissions
+        if scope.get().diversion or (inner._borrowed and site.driver.is_capturing(inner.handle)):
+            for submission in submissions:  # they become part of the graph that is being recorded
+                inner._divert(*submission)
+            return
+        if inner._aside is None:
+            inner._raise_failure()
+        replay = self._replays.get(inner) or self._replays.setdefault(
+            inner, Replay(inner, submissions)
+        )
+        inner._submit(replay.command, self._reads, self._writes, replay)
+
+
+@contextmanager
+def capture(device: Device | str | None = None) -> Iterator[Graph]:
+    """Record this block's launches, copies and fills in a graph, and run none of them.
+
+    They must be on one device, which is that of the first unless `device` is given.
+    """
+    scope.forbid("lw.capture()")
+    graph = object.__new__(Graph)
+    graph._recording = recording = Recording(None if device is None else site_of(device))
+    graph._state, graph._replays = "its capture hasn't ended", {}
+    scope.enter(diversion=recording)
+    try:
+        yield graph
+    except BaseException:
+        graph._state = "its capture ended with an error"
+        raise
+    finally:
+        scope.leave()
+    graph._writes = _distinct(view for each in recording.submissions for view in each.writes)
+    graph._reads = _distinct(view for each in recording.submissions for view in each.reads)
+    views = *graph._reads, *graph._writes
+    graph._lent = [view for view in views if isinstance(view._lease.keep, loans.Loan)]
+    graph._state = None
+
+
+def _distinct(views: Iterator[View]) -> list[View]:
+    return list({view._bounds: view for view in views}.values())
+
+
+def _destroy(site: Site, destroy: Callable[[], None], patient: bool) -> bool:
+    if destroy in site.graphs and site.driver.usable:
+        site.graphs.discard(destroy)
+        destroy()
+    return True

@@ -1,0 +1,319 @@
+"""How a pool gets memory from its driver, hands it out, and takes it back.
+
+A dropped array's block only goes to `returned`, so a finaliser takes no lock. The next allocation
+turns it into a gap. The stream that last used a gap may have it at once, and others when that work
+has finished, or else behind it if memory is short.
+"""
+
+from __future__ import annotations
+
+import gc
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple
+
+from lanewise._native import Block, Lease
+from lanewise.drivers import host
+from lanewise.drivers.protocol import Memory
+from lanewise.errors import OutOfMemoryError
+from lanewise.runtime import process, scope
+from lanewise.runtime.gaps import Gap, Gaps, Segment
+from lanewise.runtime.process import bookkeeping
+
+if TYPE_CHECKING:
+    from lanewise.runtime.device import Device
+    from lanewise.runtime.native_stream import NativeStream
+    from lanewise.runtime.pool import Pool
+    from lanewise.runtime.site import Site
+
+GRANULE = 256
+PAGE = 2 << 20
+"""Segments are multiples of this, where the limit allows."""
+SMALL = 256 << 10
+"""Blocks up to this have segments of their own, so that they don't pin large ones."""
+LARGEST_STEP = 128 << 20
+SLACK = 256 << 20
+"""Rather than grow, a pool reuses what other streams still use once it has this much of it."""
+EXPORTED_SLACK = 32 << 20
+
+segments: list[Segment] = []
+"""Those of all pools, by address."""
+
+_address = attrgetter("address")
+
+
+class PoolStats(NamedTuple):
+    live: int
+    """The bytes that arrays have, each rounded up to a multiple of 256."""
+    cached: int
+    """The other bytes that the pool has from its driver."""
+    peak: int
+    """The most that `live` has been."""
+    driver_allocations: int
+    """How often the pool has had to get memory from its driver."""
+
+
+class Heap:
+    def __init__(self, site: Site, memory: Memory, limit: int | None = None) -> None:
+        self.site, self.memory, self.limit = site, memory, limit
+        self.returned: list[Block] = []
+        self.public: Callable[[], Pool | None] = lambda: None
+        self._small = Gaps()
+        self._large = Gaps() if limit is None else self._small  # so that all the limit is of use
+        self._segments: set[Segment] = set()
+        self._exported: list[Block] = []
+        """Dropped blocks on which another library may still have work queued."""
+        self._live = self._reserved = self._peak = self._allocations = 0
+
+    def lease(
+        self, site: Site, size: int, stream: NativeStream | None, alignment: int = GRANULE
+    ) -> Lease:
+        """Memory that work on `stream` needn't wait for, unless there is too little of that."""
+        if process.queued:
+            process.run_queued(patient=False)
+        rounded, alignment = size + -size % GRANULE or GRANULE, max(alignment, GRANULE)
+        gaps = self._small if rounded + alignment <= SMALL else self._large
+
+        def carve(any_users: bool = False) -> Block | None:
+            with bookkeeping:
+                self._absorb(stream)
+                gap = gaps.take(
+                    rounded, alignment, lambda g: any_users or g.busy().keys() <= {stream}
+                )
+                return gap and self._occupy(site, gap, size)
+
+        block = carve()
+        while block is None:
+            block = self._find_room(carve, gaps, rounded + alignment - GRANULE, stream)
+        return Lease(block, self.returned, (self.public(), site.context._anchor()))
+
+    def lease_for_host(self, site: Site, size: int) -> Lease:
+        """Memory that no work uses."""
+        lease = self.lease(site, size, None)
+        for stream, number in lease.block.users():
+            stream._wait_for(number)
+        return lease
+
+    def stats(self) -> PoolStats:
+        with bookkeeping:
+            self._absorb(None)
+            return PoolStats(self._live, self._reserved - self._live, self._peak, self._allocations)
+
+    def trim(self, wait: bool) -> None:
+        """Give back each segment that has no array, or only those that no work uses either."""
+        if wait:
+            scope.forbid("waiting")
+            self._lift_exports()
+        with bookkeeping:
+            self._absorb(None)
+            empty = [segment for segment in self._segments if not segment.blocks]
+            uses = [
+                use
+                for each in empty
+                for gap in each.gaps.within(each)
+                for use in gap.busy().items()
+            ]
+        awaited = set(uses if wait else ())  # a failure keeps a stream from counting these as done
+        for stream, number in awaited:
+            if not stream._queue.lost:
+                stream._wait_for(number)
+        for segment in empty:
+            with bookkeeping:
+                gaps = segment.gaps.within(segment) if segment in self._segments else []
+                if not gaps or any(gap.busy().items() - awaited for gap in gaps):
+                    continue
+                for gap in gaps:
+                    segment.gaps.remove(gap)
+                self._forget(segment)
+            try:
+                self.site.driver.free(segment.address, self.memory)
+            except BaseException:
+                self._add(segment.address, segment.size, segment.gaps, reserved=False)
+                raise
+
+    def release(self, patient: bool) -> bool:
+        """The end of a pool that was dropped."""
+        if self.site.context._is_gone or not self.site.driver.usable:
+            return True
+        self._poll()
+        self.trim(wait=patient)
+        if not self._segments:
+            self.site.other_heaps.discard(self)
+        return not self._segments
+
+    def releases(self) -> Iterator[Callable[[], None]]:
+        """The steps that free everything, once the context's work has finished."""
+        yield self._lift_exports
+        with bookkeeping:
+            self._absorb(None)
+            self._small, self._large = Gaps(), Gaps()
+            gone = [self._forget(segment) for segment in list(self._segments)]
+        yield from (partial(self.site.driver.free, address, self.memory) for address in gone)
+
+    def _find_room(
+        self, carve: Callable[..., Block | None], gaps: Gaps, size: int, stream: NativeStream | None
+    ) -> Block | None:
+        """Try ever more costly ways. `None` says that the pool has grown."""
+        if sum(block.size for block in self._exported) >= max(size, EXPORTED_SLACK):
+            self._lift_exports()
+        self._poll()
+        with bookkeeping:
+            gaps.refresh(stream)
+            busy = sum(gap.size for gap in gaps.with_users if gap.busy().keys() - {stream})
+            idle = sum(segment.size for segment in self._segments if not segment.blocks)
+        if block := carve(any_users=False) or (busy > max(SLACK, self._peak) and carve(True)):
+            return block
+        if idle > max(SLACK // 4, self._peak // 4):  # none of it fits
+            self.trim(wait=False)
+        step = min(self._reserved // 8, LARGEST_STEP) if gaps is self._large else PAGE
+        wanted = max(size, step)
+        if self._grow(wanted + -wanted % PAGE, size, gaps):
+            return None
+
+        gc.collect()
+        self._lift_exports()
+        if block := carve(any_users=True):
+            return block
+        reclaim(self.site.device, self.memory, only=self if self._is_limited(size) else None)
+        if block := carve(any_users=True):
+            return block
+        if self._grow(size, size, gaps):
+            return None
+        raise self._exhausted(size)
+
+    def _is_limited(self, size: int) -> bool:
+        return self.limit is not None and self._reserved + size > self.limit
+
+    def _exhausted(self, size: int) -> OutOfMemoryError:
+        live, cached, _, _ = self.stats()
+        if self._is_limited(size):
+            cause = f"its limit is {self.limit:,}"
+        else:
+            free, total = (host if self.memory == "host" else self.site.driver).memory_info()
+            cause = f"{free:,} of the {'host' if self.memory == 'host' else 'device'}'s {total:,} are free"
+        return OutOfMemoryError(
+            f"{self.site} has no room for {size:,} bytes of {self.memory} memory: the pool has "
+            f"{live:,} in use and {cached:,} in gaps, and {cause}"
+        )
+
+    def _grow(self, wanted: int, needed: int, gaps: Gaps) -> bool:
+        with bookkeeping:
+            if self._is_limited(needed):
+                return False
+            size = wanted
+            if self.limit is not None:  # a sliver of the limit that was left would be of no use
+                room = self.limit - self._reserved
+                size = room - room % GRANULE if room < 2 * wanted and wanted > needed else wanted
+            self._reserved += size
+        address = None
+        try:
+            address = self.site.driver.allocate(size, self.memory)
+        finally:
+            if address is None:
+                with bookkeeping:
+                    self._reserved -= size
+        if address is not None:
+            self._add(address, size, gaps, reserved=True)
+        return address is not None
+
+    def _add(self, address: int, size: int, gaps: Gaps, reserved: bool) -> None:
+        segment = Segment(address, size, self, gaps)
+        with bookkeeping:
+            self._reserved += 0 if reserved else size
+            self._allocations += reserved
+            self._segments.add(segment)
+            insort(segments, segment, key=_address)
+            gaps.add(Gap(segment, address, size, {}), None)
+
+    def _forget(self, segment: Segment) -> int:
+        self._segments.remove(segment)
+        self._reserved -= segment.size
+        del segments[bisect_left(segments, segment.address, key=_address)]
+        return segment.address
+
+    def _occupy(self, site: Site, gap: Gap, requested: int) -> Block:
+        block = Block(site, gap.address, gap.size)
+        block.requested = requested
+        for stream, number in gap.users.items():
+            block.inherit(stream, number)
+        insort(gap.segment.blocks, block, key=_address)
+        self._live += block.size
+        self._peak = max(self._peak, self._live)
+        return block
+
+    def _absorb(self, stream: NativeStream | None) -> None:
+        while True:
+            try:
+                block = self.returned.pop()
+            except IndexError:  # C++ takes from the list too, and without the lock
+                return
+            self._live -= block.size
+            segment = segment_at(block.address)
+            assert segment is not None
+            del segment.blocks[bisect_left(segment.blocks, block.address, key=_address)]
+            if block.exported:
+                self._exported.append(block)
+            else:
+                _vacate(segment, block, stream)
+
+    def _lift_exports(self) -> None:
+        """Wait for other libraries' work, of which only the driver knows."""
+        with bookkeeping:
+            self._absorb(None)
+            blocks, self._exported = self._exported, []
+        try:
+            for driver in {block.site.driver for block in blocks}:
+                driver.synchronize()
+        except BaseException:
+            self._exported += blocks
+            raise
+        with bookkeeping:
+            for block in blocks:
+                segment = segment_at(block.address)
+                assert segment is not None
+                _vacate(segment, block, None)
+
+    def _poll(self) -> None:
+        with bookkeeping:
+            self._absorb(None)
+            gaps = (*self._small.with_users, *self._large.with_users)
+            streams = {stream for gap in gaps for stream in gap.busy()}
+        for stream in streams:
+            stream._poll()
+
+
+def _vacate(segment: Segment, block: Block, stream: NativeStream | None) -> None:
+    users = dict(sorted(block.users(), key=lambda use: use[1]))
+    segment.gaps.add(Gap(segment, block.address, block.size, users), stream)
+
+
+def reclaim(device: Device, memory: Memory, only: Heap | None = None) -> None:
+    """Give back what the pools that compete for this memory can spare."""
+    process.run_queued(patient=False)
+    with bookkeeping:
+        heaps = {segment.heap for segment in segments} if only is None else {only}
+    for heap in heaps:
+        if heap.memory == memory == "host" or heap.site.device is device:
+            heap.trim(wait=scope.get().diversion is None)
+
+
+def segment_at(address: int) -> Segment | None:
+    place = bisect_right(segments, address, key=_address) - 1
+    found = segments[place] if place >= 0 else None
+    return found if found and address < found.address + found.size else None
+
+
+def block_at(address: int) -> tuple[Heap, Block] | None:
+    """The allocation that an address lies in, if an array still has it."""
+    with bookkeeping:
+        if (segment := segment_at(address)) is None:
+            return None
+        segment.heap._absorb(None)
+        place = bisect_right(segment.blocks, address, key=_address) - 1
+        if place < 0 or address >= (block := segment.blocks[place]).address + (
+            block.requested or 1
+        ):
+            return None
+        return segment.heap, block

@@ -1,0 +1,62 @@
+"""Memory that another library lends us, and the order between its stream and ours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from lanewise._native import Lease, View
+from lanewise.errors import Error, refusal
+from lanewise.runtime import scope
+from lanewise.runtime.heap import block_at
+from lanewise.runtime.native_stream import NOTHING, NativeStream
+from lanewise.runtime.site import Site, visited
+
+
+class Loan(NamedTuple):
+    owner: object
+    anchor: object
+    stream: Callable[[], int] | None
+    """Gives the handle of the owner's current stream, if all our work must be ordered against it."""
+
+
+def borrow(
+    site: Site, address: int, owner: object, stream: Callable[[], int] | None, writable: bool
+) -> Lease:
+    """Where the memory is our own, come back, its uses stay in one place."""
+    ours = block_at(address)
+    block = ours[1] if ours and ours[1].site is site else site.lent
+    return Lease(block, None, Loan(owner, site.context._anchor(), stream), writable)
+
+
+def owner_streams(site: Site, views: Iterable[object]) -> list[NativeStream]:
+    keeps = (view._lease.keep for view in views if isinstance(view, View))
+    handles = (keep.stream() for keep in keeps if isinstance(keep, Loan) and keep.stream)
+    return [site.borrow_stream(handle) for handle in dict.fromkeys(handles)]
+
+
+@contextmanager
+def in_order(
+    site: Site, named: NativeStream | None, owners: list[NativeStream]
+) -> Iterator[NativeStream]:
+    """The stream for work on the owners' arrays. It follows theirs, and then theirs follow it."""
+    if named is None and (not owners or site in scope.get().streams):
+        named = site.current_stream()
+    stream = named or owners[0]
+    others = [] if scope.get().diversion else [each for each in owners if each is not stream]
+    if named is None:
+        visited.streams[stream] = None
+    for other in others:
+        if site.driver.is_capturing(other.handle):
+            message = "the arrays' owner is capturing its stream, so the work can't go to another"
+            raise refusal(Error, RuntimeError, message)
+        stream._follow_mark(other._record())
+    if others:
+        stream._poll()  # lets go of the arrays of earlier launches
+    try:
+        yield stream
+    finally:
+        for other in others:
+            other._follow_mark(stream._record())
+            other._submit(NOTHING)

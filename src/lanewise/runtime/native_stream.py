@@ -1,0 +1,307 @@
+"""A driver's stream and its numbered commands: the one way in to a device.
+
+`submit`, in C++, gives each launch, copy and fill the stream's next number, and notes the bytes
+that it reads and writes. What is rare comes back here: waiting for another stream, a full queue,
+and a kernel's failure.
+
+The one way aside is `_hold`. Commands then go to a list, and a thread passes them on to the driver
+once the step before them is done. Nobody may wait for a held stream while holding its lock.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from weakref import WeakSet
+
+from lanewise import _native
+from lanewise._native import SLOTS, Command, Kind, View
+from lanewise.runtime import process, scope
+from lanewise.runtime.events import Mark
+from lanewise.runtime.states import Ring, Table
+
+if TYPE_CHECKING:
+    from lanewise.runtime.site import Site
+    from lanewise.runtime.stream import Stream
+
+NOTHING = Command.batch([])
+"""Takes a number, so that waits for the stream cover what was queued without one."""
+
+
+class Explainer(Protocol):
+    """The owner of a launch."""
+
+    def explain(self, report: Sequence[int], count: int) -> BaseException: ...
+
+
+class Failure(NamedTuple):
+    owner: Explainer
+    report: list[int]
+    work_items: int
+    later_launches: int
+
+
+class NativeStream(_native.Stream):
+    def __init__(self, site: Site, handle: int, borrowed: bool) -> None:
+        self.device, self.driver, self.handle = site.device, site.driver, handle
+        queue = site.driver.queue(handle)
+        self._ring = Ring(site)
+        super().__init__(site, queue, self._ring.address, self._ring.report_address)
+        self._borrowed = borrowed
+        self.exposed = borrowed
+        """Whether others have the handle, and may queue work that has no number."""
+        self.public: Callable[[], Stream | None] = lambda: None
+        self._tables: WeakSet[Table] = WeakSet()
+        self._captured: list[object] = []
+        """What other libraries' graphs use. Nobody tells us when those are gone."""
+        self._marks: deque[Mark] = deque()
+        """One before each step of a held stream, or after each command of a borrowed one."""
+        self._checkpoint: Mark | None = None
+        self._probe: Mark | None = None
+        self._errors: deque[tuple[int, BaseException]] = deque()
+        process.streams[self] = None
+
+    def close(self) -> None:
+        """Its work must have finished. A borrowed handle is left alone."""
+        del process.streams[self]
+        ring, borrowed = self._ring, self._borrowed
+        self._close()
+        self._marks.clear()
+        self._captured.clear()
+        self._checkpoint = self._probe = None
+        del self._ring, self._tables
+        try:
+            ring.close()
+        finally:
+            if not borrowed:
+                self.driver.destroy_stream(self.handle)
+
+    def is_idle(self) -> bool:
+        """Whether all numbered work has finished. This doesn't wait."""
+        self._poll()
+        return self._completed == self._submitted and self._aside is None
+
+    def _poll(self) -> None:
+        """Learn how far the device has come, with no wait."""
+        if self._completed == self._submitted or self._queue.lost:
+            return
+        with self.driver.beside_capture():
+            if self._borrowed:
+                self._locked(self._drop_reached_marks)
+            elif (number := self._locked(self._number_if_finished)) is not None:
+                self._retire(number)
+            elif self._probe is None or self._probe.wait(0):
+                self._probe = self._record()
+
+    def _number_if_finished(self) -> int | None:
+        return self._submitted if self._aside is None and self._queue.wait(seconds=0) else None
+
+    def _synchronize(self) -> None:
+        self._drain()
+        if self._has_failure:
+            self._raise_failure()
+
+    def _drain(self) -> None:
+        """Wait for all the work so far, but leave a failure for whoever it concerns."""
+        scope.forbid("waiting")
+        if not self._finish():
+            (self._mark_after(self._submitted) if self._borrowed else self._record()).wait()
+
+    def _wait_for(self, number: int) -> None:
+        if number > self._completed and not self._finish():
+            self._mark_after(number).wait()
+
+    def _record(self, timing: bool = False) -> Mark:
+        pool = self.site.timing_events if timing else self.site.events
+        mark = Mark(self, pool.take(), pool)
+
+        def record() -> None:
+            mark.number = self._mark(Command(Kind.RECORD, [mark.event.handle]))
+            if self._aside is not None:
+                mark.sent = threading.Event()
+                self._aside.append(mark.note_sent)
+
+        self._locked(record)
+        return mark
+
+    def _mark_after(self, number: int) -> Mark:
+        """The earliest point that is known after a command, or else the stream's end."""
+        marks = tuple(self._marks)
+        place = bisect_left(marks, number, key=lambda mark: mark.number)
+        return marks[place] if place < len(marks) else self._record()
+
+    def _follow(self, other: NativeStream, number: int) -> None:
+        """Make later work wait for a command of another stream."""
+        self._follow_mark(other._mark_after(number))
+
+    def _follow_mark(self, mark: Mark) -> None:
+        def on_the_device() -> None:
+            self._mark(Command(Kind.WAIT, [mark.event.handle]))
+            if self._aside is not None:
+                self._aside.append(lambda: mark)  # or its event could be reused first
+
+        if mark.stream is self or mark.reached:
+            pass
+        elif not self.driver.is_kin(mark.stream.driver):
+            if not mark.wait(0):
+                self._hold(lambda _: mark.wait())
+        elif mark.is_sent:
+            self._locked(on_the_device)
+        else:
+            self._hold(lambda _: mark.await_sent(), then=on_the_device)
+        if mark.stream.site.context is self.site.context:
+            self._set_followed(mark.stream, mark.number)
+
+    def _hold(
+        self, step: Callable[[Mark], object], then: Callable[[], None] = lambda: None
+    ) -> None:
+        """Keep later commands from the driver until `step`, given the point before it, returns."""
+
+        def run(mark: Mark) -> None:
+            try:
+                step(mark)
+            finally:
+                self._marks.popleft()
+
+        def hold() -> bool:
+            mark = self._record()
+            if self._aside is None:
+                self._aside = deque()
+                try:
+                    threading.Thread(target=self._serve, name="lanewise", daemon=True).start()
+                except RuntimeError:  # as when Python is shutting down
+                    self._aside = None
+                    return False
+            self._marks.append(mark)
+            self._aside.append(lambda: run(mark))
+            then()
+            return True
+
+        # The owner of a borrowed stream would overtake what we held.
+        if self._borrowed or not self._locked(hold):
+            contextvars.Context().run(step, self._record())
+            self._locked(then)
+
+    def _serve(self) -> None:
+        def is_last() -> bool:
+            if not self._aside:
+                self._aside = None
+            return self._aside is None
+
+        while self._aside or not self._locked(is_last):
+            assert self._aside is not None
+            item = self._aside.popleft()
+            try:
+                if isinstance(item, Command):
+                    self._queue.enqueue(item)
+                else:
+                    contextvars.Context().run(item)
+            except BaseException as error:
+                self._note_error(self._completed, error)
+            del item
+
+    def _note_error(self, after: int, error: BaseException) -> None:
+        self._errors.append((after + 1, error))
+        self._has_error = True
+
+    def _divert(
+        self, command: Command, reads: list[View], writes: list[View], owner: Any, keep: object
+    ) -> bool:
+        if (diversion := scope.get().diversion) is not None:
+            diversion.take(self, scope.Submission(command, reads, writes, owner, keep))
+            return True
+        if not self.driver.is_capturing(self.handle):
+            return False
+        with self.driver.beside_capture():
+            for view in (*reads, *writes):  # the graph can't wait for what is outside it
+                for other, number in view._conflicts(True):
+                    other._wait_for(number)
+            table = Table(self, [owner])
+        self._queue.enqueue(command.with_state(table.states[0]))
+        ours = [view for view in (*reads, *writes) if not view._lease.block.lent]
+        self._captured.append((table, ours))
+        return True
+
+    def _watch(self) -> None:
+        """The owner may destroy a borrowed stream at any time, so we only ask about events."""
+
+        def watch() -> None:
+            self._marks.append(self._record())
+            self._drop_reached_marks()
+
+        self._locked(watch)
+
+    def _drop_reached_marks(self) -> None:
+        while self._marks and self._marks[0].wait(0) and len(self._marks) > 1:
+            self._marks.popleft()
+
+    def _make_room(self) -> None:
+        """Wait for the older half of the ring of states, while the device works on the newer."""
+        if checkpoint := self._checkpoint:
+            checkpoint.wait()
+
+        def advance() -> None:
+            if self._checkpoint is checkpoint and self._submitted >= self._limit:
+                self._checkpoint = self._record()
+                self._limit = min(self._completed + SLOTS, self._submitted + SLOTS // 2)
+
+        self._locked(advance)
+        self._raise_failure()
+
+    def _raise_failure(self, up_to: int | None = None) -> None:
+        """Raise the first failure, if there is one no later than the command `up_to`."""
+        if not self._has_failure:
+            return
+        while state := int(self._ring.report[0]):
+            slot = self._ring.slot_of(state)
+            number = 0 if slot is None else self._submitted - (self._submitted - slot) % SLOTS
+            if up_to is not None and number > up_to:
+                break
+            self._drain()
+            if failure := self._locked(self._take_failure):
+                error = failure.owner.explain(failure.report, failure.work_items)
+                if failure.later_launches:
+                    error.add_note(f"{failure.later_launches} of the launches after it failed too.")
+                raise error
+        if errors := self._locked(lambda: self._take_errors(up_to)):
+            if len(errors) > 1:
+                errors[0].add_note(f"{len(errors) - 1} of the calls after it failed too.")
+            raise errors[0]
+
+    def _take_errors(self, up_to: int | None) -> list[BaseException]:
+        self._has_error = False
+        taken = []
+        while self._errors and (up_to is None or self._errors[0][0] <= up_to):
+            taken.append(self._errors.popleft()[1])
+        if self._errors:
+            self._has_error = True
+        return taken
+
+    def _take_failure(self) -> Failure | None:
+        if not self._ring.report[0] or self._aside is not None:
+            return None  # another thread was quicker, or has held the stream again
+        self._drain()
+        report = self._ring.report.tolist()
+        state, tables = report[0], list(self._tables)
+        if (slot := self._ring.slot_of(state)) is not None:
+            owner = self._owner(slot)
+        else:
+            owner = next(table.owner_of(state) for table in tables if state in table.states)
+        counts = self._ring.collect()
+        for table in tables:
+            counts |= table.collect()
+        self._retire(self._submitted)
+        return Failure(owner, report, counts.pop(state, 1), len(counts))
+
+
+def wait_for(streams: Sequence[NativeStream]) -> None:
+    """Wait for all of them before raising the failure of any."""
+    scope.forbid("waiting")
+    for stream in streams:
+        stream._drain()
+    for stream in streams:
+        stream._raise_failure()

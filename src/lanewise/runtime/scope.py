@@ -1,0 +1,82 @@
+"""What is current for a thread or an asyncio task. It is one value, so a launch reads it once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from lanewise import _native
+from lanewise.errors import Error, refusal
+
+if TYPE_CHECKING:
+    from lanewise.runtime.context import Context
+    from lanewise.runtime.device import Device
+    from lanewise.runtime.native_stream import NativeStream
+    from lanewise.runtime.site import Site
+    from lanewise.runtime.stream import Stream
+
+
+class Submission(NamedTuple):
+    """A command on its way to a stream."""
+
+    command: _native.Command
+    reads: Sequence[_native.View]
+    writes: Sequence[_native.View]
+    owner: Any
+    """What a launch's code belongs to."""
+    keep: object
+    """What owns the ordinary host memory that it uses, if it uses any."""
+
+
+class Diversion(Protocol):
+    """Takes the commands in place of the streams. Nothing may wait meanwhile."""
+
+    where: str
+
+    def take(self, stream: NativeStream, submission: Submission) -> None: ...
+
+
+class Scope(NamedTuple):
+    """C++ reads the first three. `None` stands for the default."""
+
+    site: Site | Literal[False] | None
+    """Follows from `context` and `device`. It is `False` where they have none."""
+    streams: dict[Site, tuple[NativeStream, Stream]]
+    diversion: Diversion | None = None
+    context: Context | None = None
+    device: Device | None = None
+    outer: tuple[dict[str, Any], ...] = ()
+    """For each `with` block, what its end restores."""
+
+
+_DEFAULTS = Scope(None, {})
+_variable = ContextVar("lanewise.scope", default=_DEFAULTS)
+_native.set_scope_variable(_variable)
+get = _variable.get
+
+
+def change(**fields: Any) -> None:
+    scope = get()._replace(**fields)
+    if "device" in fields or "context" in fields:
+        from lanewise.runtime.context import DEFAULT  # which lies above this module
+
+        site = scope.device and ((scope.context or DEFAULT)._find_site(scope.device) or False)
+        scope = scope._replace(site=site)
+    _variable.set(scope)
+
+
+def enter(**fields: Any) -> None:
+    scope = get()
+    change(outer=(*scope.outer, {name: getattr(scope, name) for name in fields}), **fields)
+
+
+def leave() -> None:
+    *outer, fields = get().outer
+    change(outer=tuple(outer), **fields)
+
+
+def forbid(what: str) -> None:
+    """Refuse what can be neither captured, nor done by a function that a stream is waiting for."""
+    if (diversion := get().diversion) is not None:
+        raise refusal(Error, RuntimeError, f"{what} isn't allowed {diversion.where}")

@@ -1,0 +1,172 @@
+"""A site: one device as one context has it, with its streams, its events, its code and its pools."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from lanewise import _native
+from lanewise._native import Block, Command, Kind
+from lanewise.drivers.protocol import Driver, Memory
+from lanewise.errors import OutOfMemoryError
+from lanewise.runtime import heap, process, scope
+from lanewise.runtime.events import EventPool
+from lanewise.runtime.heap import Heap
+from lanewise.runtime.modules import Modules
+from lanewise.runtime.native_stream import NativeStream
+
+if TYPE_CHECKING:
+    from lanewise.runtime.context import Context
+    from lanewise.runtime.device import Device
+
+shelves: dict[Site, tuple[list[Block], object]] = {}
+"""For C++: each open site's returned blocks, and what an array there keeps alive."""
+
+LOOKS = 4
+"""The most dropped streams that are asked whether they have finished, before one is made."""
+
+
+class _Visited(threading.local):
+    def __init__(self) -> None:
+        self.streams: dict[NativeStream, None] = {}
+
+
+visited = _Visited()
+"""The other libraries' streams that this thread's launches went to since it last waited."""
+
+
+class Site:
+    def __init__(self, context: Context, device: Device, driver: Driver) -> None:
+        self.context, self.device, self.driver = context, device, driver
+        self.on_host = "host_memory" in device.features
+        self.events = EventPool(driver, timing=False)
+        self.timing_events = EventPool(driver, timing=True)
+        self.modules = Modules(driver)
+        self.heaps: dict[Memory, Heap] = {kind: Heap(self, kind) for kind in ("device", "shared")}
+        self.other_heaps: set[Heap] = set()
+        self.graphs: set[Callable[[], None]] = set()
+        """What destroys each native graph."""
+        self.launchers: WeakSet[Any] = WeakSet()
+        """The kernels that have plans for this site."""
+        self.lent = Block(self, 0, 0)
+        self.lent.lent = True
+        self.streams: dict[int, NativeStream] = {}
+        self.idle_streams: defaultdict[int, deque[NativeStream]] = defaultdict(deque)
+        self._errands: list[int] = []
+
+    def __str__(self) -> str:
+        return str(self.device)
+
+    @property
+    def staging(self) -> Heap:
+        """Memory that both the host and this device's streams reach."""
+        return self.heaps["device"] if self.on_host else self.context._host_heap()
+
+    def require_open(self) -> None:
+        self.context._require_open()
+        self.driver.check()
+
+    def current_stream(self) -> NativeStream:
+        chosen = scope.get().streams.get(self)
+        return chosen[0] if chosen else self.default_stream()
+
+    def default_stream(self) -> NativeStream:
+        """The calling thread's own. It takes over one that a dead thread left clean, if it can."""
+        if own := _native.thread_stream(self):
+            return own
+        for stream in list(self.streams.values()):
+            if stream._vacant and _is_clean(stream) and stream._claim():
+                return stream
+        if self.context._is_gone:
+            self.require_open()
+        while True:
+            stream = self._create_stream(0)
+            stream._vacant = True
+            if stream._claim():
+                return stream
+
+    def take_stream(self, priority: int) -> NativeStream:
+        idle = self.idle_streams[priority]
+        with suppress(IndexError):
+            for _ in range(min(len(idle), LOOKS)):
+                stream, clean = idle.popleft(), False
+                try:
+                    if clean := _is_clean(stream):
+                        return stream
+                finally:
+                    if not clean:
+                        idle.append(stream)
+        return self._create_stream(priority)
+
+    def borrow_stream(self, handle: int) -> NativeStream:
+        if handle not in self.streams:
+            with process.exclusive:
+                if handle not in self.streams:
+                    self.streams[handle] = NativeStream(self, handle, borrowed=True)
+        return self.streams[handle]
+
+    def _create_stream(self, priority: int) -> NativeStream:
+        handle = self.driver.create_stream(priority)
+        try:
+            stream = NativeStream(self, handle, borrowed=False)
+        except BaseException:
+            self.driver.destroy_stream(handle)
+            raise
+        if stale := self.streams.get(handle):  # a borrowed one, which its owner has destroyed
+            self.streams[-id(stale)] = stale
+        self.streams[handle] = stream
+        if not self.context.closed:
+            shelves[self] = self.heaps["device"].returned, self.context._anchor()
+        return stream
+
+    def allocate_unpooled(self, size: int, memory: Memory) -> int:
+        if (address := self.driver.allocate(size, memory)) is None:
+            heap.reclaim(self.device, memory)
+            address = self.driver.allocate(size, memory)
+        if address is None:
+            raise OutOfMemoryError(f"{self} has no room for {size:,} bytes of {memory} memory")
+        return address
+
+    def copy_now(self, destination: int, source: int, size: int) -> None:
+        """Copy bytes that no work is using, past all streams."""
+        if self.on_host:
+            ctypes.memmove(destination, source, size)
+            return
+        if not self._errands:
+            self._errands.append(self.driver.create_stream(0))
+        queue = self.driver.queue(self._errands[0])
+        with self.driver.beside_capture():
+            queue.enqueue(Command(Kind.COPY, [destination, source, size]))
+            queue.wait()
+
+    def stop(self) -> None:
+        """Send every launch and allocation through Python, which refuses them."""
+        shelves.pop(self, None)
+        for launcher in list(self.launchers):
+            launcher._leave(self)
+
+    def stream_releases(self) -> Iterator[Callable[[], None]]:
+        yield from (stream.close for stream in self.streams.values())
+        yield from (partial(self.driver.destroy_stream, handle) for handle in self._errands)
+        for pool in (self.events, self.timing_events):
+            yield from (partial(self.driver.destroy_event, event) for event in pool.made)
+
+    def module_releases(self) -> Iterator[Callable[[], None]]:
+        yield self.modules.shared.cache_clear
+        while self.graphs:
+            yield self.graphs.pop()
+        yield from (partial(self.modules.unload, each) for each in list(self.modules.loaded))
+
+    def pool_releases(self) -> Iterator[Callable[[], None]]:
+        for each in (*self.heaps.values(), *self.other_heaps):
+            yield from each.releases()
+
+
+def _is_clean(stream: NativeStream) -> bool:
+    return not stream._queue.lost and stream.is_idle() and not stream._has_failure
