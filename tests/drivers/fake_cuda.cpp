@@ -1,11 +1,14 @@
 // Stands in for NVIDIA's driver: one GPU whose memory is the host's, and which runs no kernel.
-// FAKE_VERSION and FAKE_CHIP describe it. FAKE_FAIL="name status" makes one function fail.
+// FAKE_VERSION and FAKE_CHIP describe it. FAKE_FAIL="name status" makes one function fail, and
+// fake_fail_call(n) makes the nth call from now fail. fake_objects() counts what is yet to be freed.
 #include <cuda.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #undef cuEventElapsedTime
@@ -14,6 +17,8 @@ namespace {
 
 thread_local std::vector<CUcontext> contexts;
 size_t allocated = 0;
+std::atomic<long> countdown = 0, objects = 0, handles = 4096;
+const char* failed = "";
 constexpr size_t capacity = 64 << 20;
 
 int setting(const char* name, int otherwise) {
@@ -25,6 +30,9 @@ CUresult outcome(const char* function, bool needs_context) {
     size_t length = strlen(function);
     if (fail && !strncmp(fail, function, length) && fail[length] == ' ')
         return CUresult(atoi(fail + length));
+    bool counts = !strstr(function, "cuCtxP") && !strstr(function, "CaptureMode") &&
+                  !strstr(function, "cuGetError");
+    if (counts && countdown > 0 && --countdown == 0) return failed = function, CUDA_ERROR_UNKNOWN;
     return needs_context && contexts.empty() ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
 }
 
@@ -45,7 +53,19 @@ CUresult allocate(CUdeviceptr* address, size_t size) {
     auto* memory = static_cast<size_t*>(aligned_alloc(256, size + 256));
     allocated += *memory = size;
     *address = CUdeviceptr(memory) + 256;
+    ++objects;
     return CUDA_SUCCESS;
+}
+
+void release(CUdeviceptr address) {
+    allocated -= *(size_t*)(address - 256);
+    free((void*)(address - 256));
+    --objects;
+}
+
+template <class Handle> void create(Handle* handle) {
+    *handle = Handle(handles += 8);
+    ++objects;
 }
 
 } // namespace
@@ -59,6 +79,8 @@ CUresult allocate(CUdeviceptr* address, size_t size) {
 
 // clang-format off
 extern "C" {
+const char* fake_fail_call(long n) { countdown = n; return std::exchange(failed, ""); }
+long fake_objects() { return objects; }
 CUresult cuInit(unsigned) CALL(false)
 CUresult cuDriverGetVersion(int* version) CALL(false, *version = setting("FAKE_VERSION", 12000))
 CUresult cuGetErrorName(CUresult, const char** name) CALL(false, *name = "FAKE_ERROR")
@@ -76,9 +98,17 @@ CUresult cuCtxPopCurrent(CUcontext*) CALL(true, contexts.pop_back())
 CUresult cuMemGetInfo(size_t* free, size_t* total)
     CALL(true, *free = capacity - allocated, *total = capacity)
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) CALL(true, return allocate(address, size))
-CUresult cuMemFree(CUdeviceptr address)
-    CALL(true, allocated -= *(size_t*)(address - 256), free((void*)(address - 256)))
-CUresult cuMemHostAlloc(void** address, size_t size, unsigned) CALL(true, *address = malloc(size))
+CUresult cuMemFree(CUdeviceptr address) CALL(true, release(address))
+CUresult cuMemAllocManaged(CUdeviceptr* address, size_t size, unsigned)
+    CALL(true, return allocate(address, size))
+CUresult cuMemFreeHost(void* address) CALL(true, free(address), --objects)
+CUresult cuCtxGetDevice(CUdevice* device) CALL(true, *device = contexts.back() == CUcontext(64))
+CUresult cuCtxSynchronize() CALL(true, puts("synchronized"), fflush(stdout))
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) CALL(false)
+CUresult cuPointerGetAttribute(void* ordinal, CUpointer_attribute, CUdeviceptr)
+    CALL(false, *(int*)ordinal = 0)
+CUresult cuMemHostAlloc(void** address, size_t size, unsigned) 
+    CALL(true, *address = aligned_alloc(256, size), ++objects)
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream)
     CALL(true, memcpy((void*)to, (void*)from, size))
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream)
@@ -87,19 +117,33 @@ CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CU
     CALL(true, std::fill_n((unsigned short*)to, count, value))
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream)
     CALL(true, std::fill_n((unsigned*)to, count, value))
-CUresult cuStreamCreate(CUstream* stream, unsigned) CALL(true, *stream = CUstream(16))
+CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned, int) CALL(true, create(stream))
+CUresult cuStreamDestroy(CUstream) CALL(true, --objects)
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status)
+    CALL(true, *status = CUstreamCaptureStatus(setting("FAKE_CAPTURING", 0)))
+CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) CALL(true)
+CUresult cuStreamEndCapture(CUstream, CUgraph* graph) CALL(true, create(graph))
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* graph, CUgraph, unsigned long long)
+    CALL(true, create(graph))
+CUresult cuGraphDestroy(CUgraph) CALL(true, --objects)
+CUresult cuGraphExecDestroy(CUgraphExec) CALL(true, --objects)
+CUresult cuGraphLaunch(CUgraphExec, CUstream) CALL(true, puts("graph"), fflush(stdout))
 CUresult cuStreamQuery(CUstream) CALL(true)
 CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) CALL(true)
-CUresult cuEventCreate(CUevent* event, unsigned) CALL(true, *event = CUevent(24))
+CUresult cuEventCreate(CUevent* event, unsigned) CALL(true, create(event))
+CUresult cuEventDestroy(CUevent) CALL(true, --objects)
 CUresult cuEventRecord(CUevent, CUstream) CALL(true)
 CUresult cuEventQuery(CUevent) CALL(true)
 CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) CALL(true, *milliseconds = 250)
-CUresult cuModuleLoadDataEx(CUmodule*, const void*, unsigned, CUjit_option*, void**) CALL(true)
-CUresult cuModuleUnload(CUmodule) CALL(true)
+CUresult cuModuleLoadDataEx(CUmodule* module, const void*, unsigned, CUjit_option*, void**)
+    CALL(true, create(module))
+CUresult cuModuleUnload(CUmodule) CALL(true, --objects)
 CUresult cuModuleGetFunction(CUfunction*, CUmodule, const char*) CALL(true)
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction)
     CALL(true, *value = which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 512 : 0)
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) CALL(true)
+CUresult cuOccupancyMaxPotentialBlockSize(int* groups, int* size, CUfunction, CUoccupancyB2DSize,
+                                          size_t, int most) CALL(true, *groups = 6, *size = most)
 CUresult cuLaunchKernel(CUfunction, unsigned gx, unsigned gy, unsigned gz, unsigned x, unsigned y,
                         unsigned z, unsigned, CUstream, void**, void** extra)
     CALL(true, if (extra[0] != CU_LAUNCH_PARAM_BUFFER_POINTER) return CUDA_ERROR_INVALID_VALUE;

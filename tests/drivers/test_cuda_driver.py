@@ -86,6 +86,7 @@ def test_an_unusable_gpu_gives_one_warning_and_the_cpu_takes_over(run, settings,
     output, errors = run(program, **settings)
     assert output.startswith("1.0 cpu:0\n") and cause in output
     assert errors.count("RuntimeWarning: ") == 1 and cause in errors
+    assert "print(lw.ones(1)[0]" in errors
 
 
 def test_a_driver_with_no_gpu_gives_no_warning(run):
@@ -113,30 +114,130 @@ def test_the_pool_gives_back_its_memory_before_it_gives_up(run):
     assert output.endswith("\n1\n")
 
 
-def test_after_any_call_fails_the_next_one_works(run):
-    starting = ["cuStreamCreate", "cuMemHostAlloc", "cuEventCreate"]
-    names = [*starting, "cuMemAlloc_v2", "cuMemcpyAsync", "cuMemsetD32Async", "cuStreamQuery"]
-    names += ["cuModuleLoadDataEx", "cuModuleGetFunction", "cuFuncSetAttribute", "cuLaunchKernel"]
-    output, errors = run(f"""
-        @lw.kernel
-        def store(x, value: lw.Const[int]):
-            x[0] = value
+EVERYTHING = """
+    import gc
+    fake = ctypes.CDLL("libcuda.so.1")
+    fake.fake_fail_call.restype = ctypes.c_char_p
 
-        def work(size):
-            x = lw.full(size, 5, np.int32)
-            assert x[0] == 5
-            store[1, 1](x, size)
+    def work():
+        stream, pool = lw.Stream(), lw.Pool()
+        x = lw.full(8, 5, np.int32, pool=pool)
+        pinned = lw.asarray(np.arange(8, dtype=np.int32), memory="host")
+        with lw.elapsed():
+            lw.copy(x, pinned, stream)
+            in_groups[1, 8](lw.zeros(8, np.int32, memory="shared"))
+        with lw.capture() as graph:
+            in_groups[1, 8](x)
+        graph.launch()
+        assert x.to("cpu").numpy().tolist() == x.numpy().tolist() == list(range(8))
+        lw.Pool().trim()
+"""
 
-        for number, name in enumerate({names}):
-            os.environ["FAKE_FAIL"] = name + " 1"
-            attempt(lambda: work(1000 * number + 8))
-            del os.environ["FAKE_FAIL"]
-            if name not in {starting}:
-                work(1000 * number + 8)
+
+def test_each_call_fails_in_turn_and_nothing_leaks_and_the_next_one_works(run):
+    output, errors = run(
+        EVERYTHING
+        + """
+    import itertools
+    for number in itertools.count(1):
+        before = fake.fake_objects()
+        with lw.Context(["cuda", "cpu"]):
+            fake.fake_fail_call(number)
+            try:
+                work()
+                outcome = "unnoticed"
+            except lw.DriverError as error:
+                outcome = "clear" if "failed on Fake GPU: FAKE_ERROR" in str(error) else error
+            failed = fake.fake_fail_call(0).decode()
+            work()
+        gc.collect()
+        lw.synchronize()
+        if not failed:
+            break
+        print("call", failed, outcome, fake.fake_objects() - before)
+    """
+    )
+    calls = [line.split()[1:] for line in output.splitlines() if line.startswith("call")]
+    assert len({name for name, _, _ in calls}) >= 25 and errors == ""
+    for name, outcome, leaked in calls:  # what the driver refuses to destroy stays
+        assert (outcome, leaked) == ("clear", "0") or "Destroy" in name, name
+
+
+def test_a_release_that_fails_does_not_stop_the_others(run):
+    output, _ = run(
+        EVERYTHING
+        + """
+    os.environ["FAKE_FAIL"] = "cuModuleUnload 1"
+    def use():
+        with lw.Context(["cuda", "cpu"]):
+            work()
+            lw.synchronize()
+    attempt(use)
+    print(fake.fake_objects())
+    """
+    )
+    assert "DriverError cuModuleUnload failed" in output and output.endswith("\n1\n")
+
+
+def test_borrowed_handles_are_used_and_never_destroyed(run):
+    output, errors = run("""
+        fake = ctypes.CDLL("libcuda.so.1")
+        with lw.Context.from_native(32, ["cuda"]):
+            with lw.Stream.from_native(48) as stream:
+                print(lw.ones(2, np.int32).numpy(), stream.__cuda_stream__())
+            del stream
+        print(fake.fake_objects())
+        attempt(lambda: lw.Context.from_native(64, ["cuda"]))
     """)
-    lines = output.splitlines()
-    assert sum("DriverError" in line and "FAKE_ERROR" in line for line in lines) == len(names)
-    assert (lines.count("1x1x1/1x1x1"), errors) == (len(names) - len(starting), "")
+    assert output.startswith("[1 1] (0, 48)\n0\nError the context 0x40 is another GPU's")
+    assert errors == ""
+
+
+def test_a_graph_is_built_once_and_launched_as_one(run):
+    output, _ = run("""
+        x = lw.zeros(8)
+        with lw.capture() as graph:
+            in_groups[1, 8](x)
+            in_groups[2, 4](x)
+        for _ in range(3):
+            graph.launch()
+        print(in_groups.compile(x).launch_config(), in_groups.compile(x).launch_config(0, 64))
+    """)
+    assert output == "1x1x1/8x1x1\n2x1x1/4x1x1\n" + "graph\n" * 3 + "(6, 512) (6, 64)\n"
+
+
+def test_exported_memory_is_not_reused_until_the_whole_device_has_been_waited_for(run):
+    output, _ = run("""
+        x = lw.zeros(8)
+        address = x.ptr
+        x.__dlpack__(stream=48)
+        del x
+        print(lw.zeros(8).ptr == address)
+        lw.default_pool().trim()
+        print(lw.default_pool().stats().cached)
+    """)
+    assert output.split() == ["False", "synchronized", "0"]
+
+
+def test_an_array_with_cuda_s_interface_passes_with_no_copy(run):
+    output, errors = run("""
+        memory = np.arange(4, dtype=np.int32)
+
+        class Other:
+            __cuda_array_interface__ = {**memory.__array_interface__, "stream": 48}
+
+        in_groups[1, 4](Other())
+        os.environ["FAKE_CAPTURING"] = "1"
+        in_groups[2, 2](Other())
+        with lw.Stream():
+            attempt(lambda: in_groups[2, 2](Other()))
+        del os.environ["FAKE_CAPTURING"]
+        x = lw.asarray(Other())
+        print(x.device, x.numpy(), x.__cuda_array_interface__["data"][0] == memory.ctypes.data)
+    """)
+    first, second, refused, shared = output.splitlines()
+    assert (first, second) == ("1x1x1/4x1x1", "2x1x1/2x1x1") and "is capturing" in refused
+    assert (shared, errors) == ("cuda:0 [0 1 2 3] True", "")
 
 
 def test_a_lost_context_is_named_by_every_later_call(run):
@@ -144,11 +245,12 @@ def test_a_lost_context_is_named_by_every_later_call(run):
         x = lw.zeros(4)
         os.environ["FAKE_FAIL"] = "cuStreamQuery 700"
         attempt(lw.synchronize)
-        os.environ["FAKE_FAIL"] = "cuMemAlloc_v2 700"
-        attempt(lambda: lw.zeros(1000))
+        del os.environ["FAKE_FAIL"]
+        for act in (lambda: lw.empty(4), x.numpy, lw.Stream, lw.synchronize, x.copy):
+            attempt(act)
     """)
-    first, second = output.splitlines()
-    assert first == second and "queued work failed" in first and "lost its context" in first
+    first, *later = output.splitlines()
+    assert later == [first] * 5 and "queued work failed" in first and "lost its context" in first
     assert errors == ""
 
 

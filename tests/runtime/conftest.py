@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 from functools import cache
 
 import pytest
@@ -42,6 +43,21 @@ def any_device(request):
 def other_device():
     """A device that is none of those found."""
     return discrete_device()
+
+
+@pytest.fixture
+def hold():
+    """Stops a stream, and gives the function that lets it go on."""
+    gates = []
+
+    def hold(stream):
+        gates.append(gate := threading.Event())
+        stream.call(lambda: gate.wait(30) or 1 / 0)
+        return gate.set
+
+    yield hold
+    for gate in gates:
+        gate.set()
 
 
 @pytest.fixture

@@ -50,6 +50,7 @@ def assign(destination: View, source: object, stream: NativeStream | None = None
             copy = copy_within if source._site is site else _copy_between
             return copy(stream, destination, source)
         source = read(source)
+    refuse_masked(source)
     with dtypes.converting(f"the value can't be stored as {destination.dtype}"):
         values = _host_array(source, destination.dtype)
     _broadcast(values, destination.shape)
@@ -60,6 +61,14 @@ def assign(destination: View, source: object, stream: NativeStream | None = None
     if values.size == 1:
         return _fill(stream, destination, values.tobytes())
     return _upload(stream, destination, values)
+
+
+def refuse_masked(values: object) -> None:
+    # NumPy imports `ma` on first use, which plain arrays needn't pay for.
+    subclass = isinstance(values, np.ndarray) and type(values) is not np.ndarray
+    if subclass and isinstance(values, np.ma.MaskedArray):
+        message = "an Array has no mask. Copy the masked array's .filled(value), .data or .mask."
+        raise refusal(Error, TypeError, message)
 
 
 def read(source: View, stream: NativeStream | None = None) -> NDArray[Any]:

@@ -124,6 +124,7 @@ def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placeme
     say otherwise, and isn't copied if nothing changes.
     """
     wanted = None if dtype is None else dtypes.supported(dtype)
+    copies.refuse_masked(values)
     values = _model(values, wanted)
     wanted = dtype_like(values, wanted)
     home = values._site if isinstance(values, Array) else None
@@ -132,6 +133,13 @@ def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placeme
     result = _placed(values.shape, wanted, home, **where)
     copies.assign(result, values)
     return result
+
+
+def empty_beside(array: Array, shape: Sizes, dtype: DTypeLike) -> Array:
+    """As `empty`, on another array's device and in its context."""
+    kind = dtypes.supported(dtype)
+    found = reuse(Array, shelves, array._site, shape, kind)
+    return allocate(array._site, sizes(shape, "the shape"), kind) if found is None else found
 
 
 def from_dlpack(array: Any) -> Array:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.exceptions import AxisError
 from numpy.typing import DTypeLike
 
-from lanewise.api import Array, asarray, empty, zeros
+from lanewise.api import Array, asarray, zeros_like
+from lanewise.api.creation import empty_beside
 from lanewise.errors import Error, refusal
 from lanewise.library.layout import layout
 from lanewise.library.lines import reduce_lines, scan_lines, widened
@@ -52,7 +53,7 @@ def cumsum(a: Any, axis: SupportsIndex | None = None, dtype: DTypeLike | None = 
         x = x.reshape(x.size)
     axes = (0 if axis is None else axis_of(x, axis),)
     if x.size == 0:
-        return empty(x.shape, operation.dtype, device=x.device)
+        return empty_beside(x, x.shape, operation.dtype)
 
     order, sizes, (chosen,) = layout(x.shape, x.strides, axes)
     sums = scan_lines(lines(transposed(x, order), sizes, chosen), operation, operation.dtype)
@@ -75,7 +76,7 @@ def reduce(x: Array, axes: tuple[int, ...], operation: Operation, keepdims: bool
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     kept = [axis for axis in range(x.ndim) if keepdims or axis not in axes]
     if x.size == 0:
-        return zeros(tuple(shape[axis] for axis in kept), dtype, device=x.device)
+        return zeros_like(empty_beside(x, tuple(shape[axis] for axis in kept), dtype))
 
     order, sizes, chosen = layout(x.shape, x.strides, axes)
     x = transposed(x, order)

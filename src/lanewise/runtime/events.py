@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from lanewise.drivers import protocol
 from lanewise.errors import Error, refusal
-from lanewise.runtime import scope
+from lanewise.runtime import process, scope
 
 if TYPE_CHECKING:
     from lanewise.runtime.device import Device
@@ -61,11 +61,20 @@ class Mark:
 
     def wait(self, seconds: float = -1) -> bool:
         """Wait with no limit, or for 0 seconds, and say whether the point has been reached."""
-        if seconds:
-            scope.forbid("waiting")
-            self.await_sent()
-        if not self.reached and (self.is_sent or self.stream._queue.lost):
-            self.reached = self.stream._queue.wait(self.event.handle, seconds)
+        try:
+            if seconds:
+                scope.forbid("waiting")
+                self.await_sent()
+            queue = self.stream._queue
+            if (
+                not self.reached
+                and (self.is_sent or queue.lost)
+                and queue.wait(self.event.handle, seconds)
+            ):
+                self.reached = True
+        except process.INTERRUPTS:
+            process.abandon_work()
+            raise
         if self.reached:
             self.stream._retire(self.number)
         return self.reached

@@ -100,9 +100,10 @@ class Gaps:
 
     def _mergeable(self, gap: Gap, stream: NativeStream | None) -> Gap | None:
         for other in (self._ending.get(gap.address), self._starting.get(gap.address + gap.size)):
-            if other is not None and other.segment is gap.segment:
-                if other.busy().keys() ^ gap.users.keys() <= {stream}:
-                    return other
+            if other is None or other.segment is not gap.segment:
+                continue
+            if other.busy().keys() ^ gap.users.keys() <= {stream}:
+                return other
         return None
 
     def _insert(self, gap: Gap) -> None:

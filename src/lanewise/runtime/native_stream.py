@@ -63,6 +63,8 @@ class NativeStream(_native.Stream):
         self._checkpoint: Mark | None = None
         self._probe: Mark | None = None
         self._errors: deque[tuple[int, BaseException]] = deque()
+        self._abandoned = -1
+        """Its last command when a wait was interrupted."""
         process.streams[self] = None
 
     def close(self) -> None:
@@ -108,11 +110,18 @@ class NativeStream(_native.Stream):
     def _drain(self) -> None:
         """Wait for all the work so far, but leave a failure for whoever it concerns."""
         scope.forbid("waiting")
-        if not self._finish():
+        if not self._finish_soon():
             (self._mark_after(self._submitted) if self._borrowed else self._record()).wait()
 
+    def _finish_soon(self) -> bool:
+        try:
+            return self._finish()
+        except process.INTERRUPTS:
+            process.abandon_work()
+            raise
+
     def _wait_for(self, number: int) -> None:
-        if number > self._completed and not self._finish():
+        if number > self._completed and not self._finish_soon():
             self._mark_after(number).wait()
 
     def _record(self, timing: bool = False) -> Mark:

@@ -34,6 +34,15 @@ contexts: WeakSet[Context] = WeakSet()
 queued: deque[Callable[[bool], bool]] = deque()
 """Releases. Each is told whether it may wait, and says whether it is done."""
 
+INTERRUPTS = KeyboardInterrupt, SystemExit
+"""How Ctrl-C ends a wait: by default, and under a handler that calls `sys.exit`."""
+
+
+def abandon_work() -> None:
+    """Let exit go ahead without the work so far, on each stream that is given no more."""
+    for stream in list(streams):
+        stream._abandoned = stream._submitted
+
 
 def run_queued(patient: bool) -> None:
     if scope.get().diversion is not None:
@@ -86,27 +95,57 @@ def _in_child() -> None:
         context._after_fork()
     queued.clear()
     _in_parent()
+    _watch_multiprocessing()
+    for stream in streams:
+        if not stream._queue.lost and stream._has_failure:  # it is the parent's to raise
+            stream._take_failure()
+            stream._take_errors(None)
 
 
 def _at_exit() -> None:
     """Finish the queued work, and report the failures that nobody saw."""
-    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+    if isinstance(sys.exception() or getattr(sys, "last_value", None), KeyboardInterrupt):
         return
     with suppress(KeyboardInterrupt):
         for stream in list(streams):
             if stream._queue.lost or not stream.driver.usable:
                 continue
             try:
-                stream._synchronize()
+                if stream._abandoned != stream._submitted or stream.is_idle():
+                    stream._synchronize()
             except KeyboardInterrupt:
                 raise
             except BaseException as failure:
                 report(f"work on {stream.device} failed, and nobody waited", failure)
-        run_queued(patient=True)
+        run_queued(patient=False)
         for context in list(contexts):
             for error in context._run_callbacks():
                 report("a context's callback failed", error)
 
 
+class _ExitHandler:
+    """Runs in its turn, and again for the work of handlers that were registered before it.
+
+    `atexit` has no way to go last, but it drops its handlers only when all of them have run.
+    """
+
+    def __call__(self) -> None:
+        _at_exit()
+
+    __del__ = __call__
+
+
+def _watch_multiprocessing() -> None:
+    """A child of multiprocessing's ends with `os._exit`, and runs only that package's handlers."""
+    if util := sys.modules.get("multiprocessing.util"):
+
+        def register(handler: object) -> None:
+            util.Finalize(None, handler, exitpriority=-100)
+
+        register(_at_exit)
+        util.register_after_fork(_at_exit, register)  # a child that is starting drops them all
+
+
 os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
-atexit.register(_at_exit)
+atexit.register(_ExitHandler())
+_watch_multiprocessing()

@@ -117,10 +117,8 @@ class Stream:
     @property
     def done(self) -> bool:
         """Whether all the work so far has finished. This doesn't wait, nor raise a failure."""
-        inner = self._inner
-        if (number := inner._locked(inner._number_if_finished)) is not None:
-            inner._retire(number)
-        return number is not None
+        # It takes no lock, as the lock's holder may be waiting for the device.
+        return self._inner._aside is None and self._inner._queue.wait(seconds=0)
 
     def synchronize(self) -> None:
         """Wait for all the work so far, and raise a failure if there was one."""

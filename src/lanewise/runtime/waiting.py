@@ -19,7 +19,12 @@ def synchronize() -> None:
 
     That includes other libraries' streams, where its launches went to those. A failure is raised.
     """
-    if visited.streams or not _native.finish_thread():
+    try:
+        finished = not visited.streams and _native.finish_thread()
+    except process.INTERRUPTS:
+        process.abandon_work()
+        raise
+    if not finished:
         chosen = scope.get().streams
         streams = [stream for stream in _native.thread_streams() if stream.site not in chosen]
         streams += [inner for inner, _ in chosen.values()]
