@@ -69,9 +69,14 @@ def line(name: str, result: Result, quick: bool) -> str:
         target = f"{result.target:.2f}x"
         if not quick:
             verdict = "met" if result.ratio <= result.target else "MISSED"
-    ours, theirs, ratio = duration(result.ours), duration(result.theirs), f"{result.ratio:.2f}x"
+    show = megabytes if result.in_bytes else duration
+    ours, theirs, ratio = show(result.ours), show(result.theirs), f"{result.ratio:.2f}x"
     cells = name, result.work, ours, result.peer, theirs, ratio, target, verdict
     return COLUMNS.format(*cells).rstrip()
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:.1f} MB"
 
 
 def duration(seconds: float) -> str:

@@ -30,7 +30,7 @@ Timer = Callable[[], float]
 
 @dataclass(frozen=True)
 class Result:
-    """Our time beside a floor's or a peer's, both in seconds."""
+    """Our time beside a floor's or a peer's, both in seconds, unless `in_bytes`."""
 
     work: str
     ours: float
@@ -40,6 +40,7 @@ class Result:
     """The highest `ratio` that meets the target, if there is one."""
     device: Any
     """The Lanewise device that it ran on."""
+    in_bytes: bool = False
 
     @property
     def ratio(self) -> float:

@@ -5,9 +5,10 @@
 static int (*launch)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                      void*, void**, void**);
 static int (*synchronize)(void*);
+static int (*launch_graph)(void*, void*);
 static int (*push)(void*);
 static int (*pop)(void**);
-static void *context, *stream, *function;
+static void *context, *stream, *function, *graph;
 
 int prepare(const char* ptx, const char* entry) {
     void *cuda = dlopen("libcuda.so.1", RTLD_NOW), *module;
@@ -33,6 +34,23 @@ int run(int launches, uint64_t* words, int count, int wait_each) {
         if (wait_each && !status) status = synchronize(stream);
     }
     return pop(&context) || status;
+}
+
+// Makes a graph of what `run` would launch.
+int capture(int launches, uint64_t* words, int count) {
+    void *cuda = dlopen("libcuda.so.1", RTLD_NOW), *recorded;
+    int (*begin)(void*, int) = dlsym(cuda, "cuStreamBeginCapture_v2");
+    int (*end)(void*, void**) = dlsym(cuda, "cuStreamEndCapture");
+    int (*instantiate)(void**, void*, uint64_t) = dlsym(cuda, "cuGraphInstantiateWithFlags");
+    launch_graph = dlsym(cuda, "cuGraphLaunch");
+    return push(context) || begin(stream, 0) || run(launches, words, count, 0) ||
+           end(stream, &recorded) || instantiate(&graph, recorded, 0) || pop(&context);
+}
+
+int replay(int times) {
+    int status = push(context);
+    while (times-- && !status) status = launch_graph(graph, stream);
+    return status || synchronize(stream) || pop(&context);
 }
 
 int finish(void) { return push(context) || synchronize(stream) || pop(&context); }

@@ -21,6 +21,7 @@ from benchmarks.harness import (
     need_module,
     need_program,
     row,
+    wall,
 )
 
 SIZE = 256
@@ -146,6 +147,30 @@ def gpu_launch(quick: bool) -> Iterator[Result]:
     ):
         ours, theirs = beside_c(batch, inputs, inputs == 1, wait_each, quick)
         yield Result(work, ours, "C", theirs, target, need_device("cuda"))
+
+
+@row("gpu-graph")
+def gpu_graph(quick: bool) -> Iterator[Result]:
+    gpu, library, kernels, replays = need_device("cuda"), floor_library(), 100, 20
+    x, y, u, v = (lw.ones(SIZE, np.float32, device=gpu) for _ in range(4))
+    with lw.capture() as graph:
+        for _ in range(kernels):
+            saxpy[1, SIZE](2.0, x, y)
+    lw.synchronize()
+    words = np.array([[np.float32(2).view(np.uint32), u.ptr, v.ptr]] * 2, np.uint64)
+    assert library.prepare(floor_ptx(1, True), b"floor") == 0
+    assert library.capture(kernels, words.ctypes, 3) == 0
+
+    def replay() -> None:
+        for _ in range(replays):
+            graph.launch()
+        lw.synchronize()
+
+    replay()
+    assert library.replay(replays) == 0 and y[0] == v[0] == 1 + 3 * kernels * replays
+    timers = wall(replay), wall(lambda: library.replay(replays))
+    ours, theirs = (each / replays for each in interleave(*timers, rounds=1 if quick else 31))
+    yield Result("replay of 100 small kernels", ours, "C", theirs, 1.1, gpu)
 
 
 @row("cpu-launch")

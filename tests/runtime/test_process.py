@@ -92,7 +92,7 @@ def test_exit_does_not_wait_after_a_ctrl_c_that_was_caught(program, wait):
         x = lw.zeros(1)
         increment.over(1)(x)
         spin.over(1)(x, 2**60)
-        main, waits = threading.get_ident(), ("_drain", "_wait")
+        main, waits = threading.get_ident(), ("synchronize", "_finish_soon", "wait")
 
         def interrupt():
             while sys._current_frames()[main].f_code.co_name not in waits:

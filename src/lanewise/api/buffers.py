@@ -29,6 +29,9 @@ class Buffer(Movable):
     Devices that read it share valid copies, and one that writes it invalidates the others.
     """
 
+    _first: NDArray[Any] | None = None
+    """The values that it was made of, until something writes it."""
+
     def __init__(self, array: Any) -> None:
         scope.forbid("making a Buffer")
         if dlpack.is_foreign(array):
@@ -57,8 +60,6 @@ class Buffer(Movable):
             raise OutOfMemoryError(f"the shape {shape} of {dtype} comes to {extent:,} bytes")
         self._anchor = context._anchor()
         self._lock = threading.RLock()
-        self._first: NDArray[Any] | None = None
-        """The values that it was made of, until something writes it."""
         self._copies: dict[Site, View] = {}
         self._valid: list[Site] = []
         """The last writer comes first."""

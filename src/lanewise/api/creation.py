@@ -182,9 +182,9 @@ def copy(
         there = "of another context" if site.device is stream.device else f"on {stream.device}"
         raise refusal(Error, ValueError, f"the copy runs on {site}, but its stream is {there}")
     if isinstance(dst, Array):
-        copies.assign(dst, src, stream and stream._inner)
+        copies.assign(dst, src, stream._inner if stream else None)
     elif isinstance(src, Array):
-        copies.read_into(dst, src, stream and stream._inner)
+        copies.read_into(dst, src, stream._inner if stream else None)
     else:
         dst[...] = src
 

@@ -45,7 +45,7 @@ def dispatch(
         scope.forbid("a launch with a NumPy array" if on_host else "a launch with a Buffer")
     owners = loans.owner_streams(site, leaves) if arguments.borrows else []
     with ExitStack() as stack:
-        stream = stack.enter_context(loans.in_order(site, named and named._inner, owners))
+        stream = stack.enter_context(loans.in_order(site, named._inner if named else None, owners))
         if on_host and stream._borrowed and site.driver.is_capturing(stream.handle):
             message = "a NumPy array isn't allowed while another library captures the stream"
             raise refusal(LaunchError, RuntimeError, message)

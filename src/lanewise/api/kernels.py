@@ -69,7 +69,8 @@ class Kernel(Launcher):
         arguments = self._arguments(values)
         device = None
         if target is None:
-            site = place(launch and launch._stream, launch and launch._device, arguments)
+            stream, named = (launch._stream, launch._device) if launch else (None, None)
+            site = place(stream, named, arguments)
             device, target = site.device, site.driver.target
         elif not isinstance(target, str):
             message = f'a target is a name such as "sm_90" or "cpu", not {target!r}'

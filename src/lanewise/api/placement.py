@@ -62,7 +62,7 @@ def place(stream: Stream | None, named: Device | None, arguments: Arguments) -> 
 
 
 def _context(stream: Stream | None, arguments: Arguments) -> Context | None:
-    context, first = stream and stream._site.context, "the launch's stream"
+    context, first = stream._site.context if stream else None, "the launch's stream"
     for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
         if not isinstance(leaf, View | Movable):
             continue

@@ -328,7 +328,7 @@ class CudaDriver:
 class CudaLibrary:
     def __init__(self, driver: CudaDriver, binary: bytes) -> None:
         self._driver = driver
-        self.names = binaries.check_for_cuda(binary)
+        self.names: Sequence[str] = binaries.check_for_cuda(binary)
         log = ctypes.create_string_buffer(4096)
         options = (c_int * 2)(Flag.JIT_ERROR_LOG_BUFFER, Flag.JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
         values = (c_void_p * 2)(ctypes.addressof(log), len(log) - 1)

@@ -99,7 +99,7 @@ class Graph:
         if not self._lent:
             return self._submit(stream._inner if stream else site.current_stream())
         owners = loans.owner_streams(site, self._lent)
-        with loans.in_order(site, stream and stream._inner, owners) as inner:
+        with loans.in_order(site, stream._inner if stream else None, owners) as inner:
             self._submit(inner)
 
     def _submit(self, inner: NativeStream) -> None:

@@ -82,7 +82,7 @@ class Heap:
                 gap = gaps.take(
                     rounded, alignment, lambda g: any_users or g.busy().keys() <= {stream}
                 )
-                return gap and self._occupy(site, gap, size)
+                return self._occupy(site, gap, size) if gap else None
 
         block = carve()
         while block is None:

@@ -218,7 +218,12 @@ class NativeStream(_native.Stream):
         self._has_error = True
 
     def _divert(
-        self, command: Command, reads: list[View], writes: list[View], owner: Any, keep: object
+        self,
+        command: Command,
+        reads: Sequence[View],
+        writes: Sequence[View],
+        owner: Any,
+        keep: object,
     ) -> bool:
         if (diversion := scope.get().diversion) is not None:
             diversion.take(self, scope.Submission(command, reads, writes, owner, keep))

@@ -78,7 +78,8 @@ class Site:
 
     def default_stream(self) -> NativeStream:
         """The calling thread's own. It takes over one that a dead thread left clean, if it can."""
-        if own := _native.thread_stream(self):
+        own: NativeStream | None = _native.thread_stream(self)
+        if own is not None:
             return own
         for stream in list(self.streams.values()):
             if stream._vacant and _is_clean(stream) and stream._claim():
