@@ -60,7 +60,9 @@ def borrowed(value: Any, for_launch: bool) -> View:
 def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     kind, number = map(int, value.__dlpack_device__())
     kind = _SAME_AS.get(kind, kind)
-    site = _site(lambda driver: driver.dlpack_device == (CPU if kind == CPU[0] else (kind, number)))
+    site = _site(
+        lambda each: each.on_host if kind == CPU[0] else each.driver.dlpack_device == (kind, number)
+    )
     owner_stream = None if site.on_host or not for_launch else _owner_stream(value, number)
     request: dict[str, Any] = {}
     if not site.on_host:
@@ -88,7 +90,7 @@ def _from_interface(value: Any, for_launch: bool) -> View:
     if interface.get("mask") is not None:
         raise BufferError("it has a mask")
     (address, read_only), handle = interface["data"], interface.get("stream")
-    site = _site(lambda driver: driver.owns(address) if address else driver.dlpack_device != CPU)
+    site = _site(lambda each: each.driver.owns(address) if address else not each.on_host)
     typestr = interface["typestr"]
     dtype = dtypes.supported(interface.get("descr", typestr) if "V" in typestr else typestr)
     follows = handle is not None and not for_launch
@@ -119,10 +121,10 @@ def _arrived(
     return view
 
 
-def _site(has_it: Callable[[Any], bool]) -> Site:
+def _site(has_it: Callable[[Site], bool]) -> Site:
     context, current = current_context(), scope.get().device
     for device in ([current] if current else []) + context.devices:
-        if has_it(device._driver) and (site := context._find_site(device)):
+        if (site := context._find_site(device)) and has_it(site):
             site.require_open()
             return site
     raise BufferError(f"its memory is on none of the devices of {context!r}")
