@@ -182,7 +182,7 @@ def test_done_does_not_wait_for_a_thread_whose_queue_is_full(python):
         main = threading.get_ident()
 
         def poll():
-            while sys._current_frames()[main].f_code.co_name != "_wait":
+            while sys._current_frames()[main].f_code.co_name != "wait":
                 time.sleep(0.01)
             print(stream.done, flush=True)
             os._exit(0)
