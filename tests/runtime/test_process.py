@@ -92,10 +92,10 @@ def test_exit_does_not_wait_after_a_ctrl_c_that_was_caught(program, wait):
         x = lw.zeros(1)
         increment.over(1)(x)
         spin.over(1)(x, 2**60)
-        main, waits = threading.get_ident(), ("synchronize", "_finish_soon", "wait")
+        main, waits = threading.get_ident(), ("synchronize", "NativeStream._finish_soon", "Mark.wait")
 
         def interrupt():
-            while sys._current_frames()[main].f_code.co_name not in waits:
+            while sys._current_frames()[main].f_code.co_qualname not in waits:
                 time.sleep(0.01)
             time.sleep(0.05)
             signal.raise_signal(signal.SIGALRM)
@@ -182,7 +182,7 @@ def test_done_does_not_wait_for_a_thread_whose_queue_is_full(python):
         main = threading.get_ident()
 
         def poll():
-            while sys._current_frames()[main].f_code.co_name != "wait":
+            while sys._current_frames()[main].f_code.co_qualname != "Mark.wait":
                 time.sleep(0.01)
             print(stream.done, flush=True)
             os._exit(0)
