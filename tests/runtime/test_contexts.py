@@ -24,7 +24,7 @@ def test_with_makes_a_context_current_and_then_closes_it(device, other_device):
         context.on_close(lambda: log.append(2))
         assert lw.current_context() is context and context.devices == [other_device, device]
         assert lw.ones(2).to(other_device)[0] == 1 and lw.device() is device
-        assert lw.default_pool().stats().peak == 256
+        assert lw.default_pool().stats().driver_allocations == 1
     context.close()
     assert (log, context.closed, lw.current_context()) == ([1, 2], True, default)
     with lw.Context([other_device]):

@@ -86,7 +86,9 @@ def test_ctrl_c_ends_a_wait_and_exit_does_not_wait_again(program):
         "while True: increment.over(1)(x)",
     ],
 )
-def test_exit_does_not_wait_after_a_ctrl_c_that_was_caught(program, wait):
+def test_exit_does_not_wait_after_a_ctrl_c_that_was_caught(program, wait, device):
+    if "while" in wait and "host_memory" not in device.features:
+        pytest.skip("a GPU's driver blocks on its own full queue, where Ctrl-C isn't heard")
     run = program(f"""
         import signal, sys, threading, time
         x = lw.zeros(1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 import sys
@@ -78,7 +79,8 @@ def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     owner, address, (code, bits, lanes), shape, steps, flags = parts
     name = "bool" if (code, bits) == (6, 8) else f"{_NAMES.get(code, f'code{code}x')}{bits}"
     dtype = dtypes.supported(name if lanes == 1 else f"{name}x{lanes}")
-    strides = steps and [step * dtype.itemsize for step in steps]
+    # CuPy 14 divides a negative stride as if it had no sign, which this undoes.
+    strides = steps and [ctypes.c_int64(step * dtype.itemsize).value for step in steps]
     lease = loans.borrow(site, address, owner, owner_stream, writable and not flags & READ_ONLY)
     return _arrived(
         lease, address, shape, strides, dtype, follows=not (site.on_host or owner_stream)
