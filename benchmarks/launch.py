@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -171,6 +171,18 @@ def gpu_graph(quick: bool) -> Iterator[Result]:
     timers = wall(replay), wall(lambda: library.replay(replays))
     ours, theirs = (each / replays for each in interleave(*timers, rounds=1 if quick else 31))
     yield Result("replay of 100 small kernels", ours, "C", theirs, 1.1, gpu)
+
+
+@row("gpu-tensors")
+def gpu_tensors(quick: bool) -> Iterator[Result]:
+    gpu, torch = need_device("cuda"), need_module("torch")
+    tensors = [[torch.ones(SIZE, device="cuda") for _ in range(2)] for _ in range(2)]
+    arrays = [[lw.ones(SIZE, np.float32, device=gpu) for _ in range(2)] for _ in range(2)]
+    timers = [per_launch(partial(launches, *each), lw.synchronize) for each in (tensors, arrays)]
+    timers[0]()
+    assert (tensors[0][1] == 1 + LAUNCHES // 2 * 3).all()
+    theirs, ours = interleave(*timers, rounds=1 if quick else 7)
+    yield Result("a launch with two PyTorch tensors", theirs, "our arrays", ours, None, gpu)
 
 
 @row("cpu-launch")

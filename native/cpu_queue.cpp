@@ -236,8 +236,8 @@ void Workers::run(CpuQueue& queue, Lock& lock) {
     if (job.function)
         job.function->brief_units = Clock::now() - job.started < brief_time ? job.units : 0;
     // An event is reused with no wait, so only its latest record may set its time.
-    if (CpuEvent* event = job.stamped; event && event->queue == &queue &&
-                                       event->ticket == queue.finished + 1)
+    if (CpuEvent* event = job.stamped;
+        event && event->queue == &queue && event->ticket == queue.finished + 1)
         event->seconds = std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
     queue.jobs.pop_front();
     std::erase(busy, &queue);

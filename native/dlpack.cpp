@@ -35,8 +35,8 @@ template <class Managed> struct Export : Managed {
 using Pair = std::array<int, 2>;
 
 template <class Managed>
-nb::object to_capsule(nb::object owner, Word data, Pair device, Pair type, std::vector<int64_t> shape,
-                      std::vector<int64_t> strides, Word flags) {
+nb::object to_capsule(nb::object owner, Word data, Pair device, Pair type,
+                      std::vector<int64_t> shape, std::vector<int64_t> strides, Word flags) {
     auto* made = new Export<Managed>{{}, std::move(shape), std::move(strides)};
     made->tensor = {data,
                     device[0],

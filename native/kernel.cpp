@@ -30,7 +30,7 @@ struct Launch {
     Geometry geometry;
     nb::object stream = nb::none(), device = nb::none();
     nb::object inner = nb::none(); // the native stream under `stream`
-    nb::object key{}; // what `kernel[...]` last gave this launch for
+    nb::object key{};              // what `kernel[...]` last gave this launch for
 };
 
 int64_t read_numpy_size(PyObject* value) {

@@ -1,14 +1,13 @@
 #include "queue.h"
 
-int Queue::push_all(Command& command) noexcept {
-    if (command.kind != Kind::Batch) return push(command);
+int Queue::push_parts(Command& command) noexcept {
     for (Command& part : *command.parts)
-        if (int status = push_all(part)) return status;
+        if (int status = push_any(part)) return status;
     return 0;
 }
 
 void Queue::enqueue(Command& command) {
-    if (int status = lost ? lost : without_gil([&] { return push_all(command); }))
+    if (int status = lost ? lost : without_gil([&] { return push_any(command); }))
         call_python(complain_, nb::int_(status));
 }
 

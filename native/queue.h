@@ -66,7 +66,10 @@ public:
     int lost = 0; // the status of every call, once the queue is of no more use
 
 private:
-    int push_all(Command& command) noexcept;
+    int push_any(Command& command) noexcept {
+        return command.kind == Kind::Batch ? push_parts(command) : push(command);
+    }
+    int push_parts(Command& command) noexcept;
     virtual int push(Command& command) noexcept = 0;
     // Gives `Pending` once `patience` has passed. A wait that is `fresh` may spin.
     virtual int await(Word event, Clock::duration patience, bool fresh) noexcept = 0;

@@ -27,10 +27,10 @@ void submit_views(Stream& stream, Command& command, const std::vector<View*>& re
 }
 
 // Offers the command to Python, and says whether that took it.
-bool divert(Stream& stream, Command& command, std::span<Access> accesses, nb::handle owner,
-            nb::handle keep) {
+[[gnu::cold]] bool divert(Stream& stream, Command& command, std::span<Access> accesses,
+                          nb::handle owner, nb::handle keep) {
     nb::list reads, writes;
-    for (Access& access : accesses) (access.use.write ? writes : reads).append(nb::find(access.view));
+    for (Access& access : accesses) (access.write ? writes : reads).append(nb::find(access.view));
     return nb::cast<bool>(call_python(stream.self.attr("_divert"),
                                       nb::cast(command, nb::rv_policy::copy), reads, writes, owner,
                                       keep ? keep : nb::none()));
@@ -116,15 +116,14 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
         if (divert(*this, command, accesses, owner, keep)) return;
     std::pair<nb::object, nb::object> evicted; // outlives the lock, as dropping it can run Python
     nb::object held = nb::borrow(keep);
-    for (Access& access : accesses) {
-        access.use.stream = this;
-        if (access.block->lent) held = nb::make_tuple(access.view->lease, held ? held : nb::none());
-    }
+    for (Access& access : accesses)
+        if (access.view->lent) [[unlikely]]
+            held = nb::make_tuple(access.view->lease, held ? held : nb::none());
     std::unique_lock guard(*this);
     for (;;) {
         const Use* hazard = nullptr;
         for (Access& access : accesses)
-            if (!hazard) hazard = access.block->hazard(access.use);
+            if (!hazard) hazard = access.view->block->hazard(access.by(this, 0));
         bool full = submitted >= limit;
         bool failing = command.kind == Kind::Launch && has_failure() && aside.is_none();
         if (!hazard && !full && !failing) break;
@@ -140,10 +139,7 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
     }
 
     Word number = ++submitted, slot = number % slots;
-    for (Access& access : accesses) {
-        access.use.number = number;
-        access.block->note(access.use);
-    }
+    for (Access& access : accesses) access.view->block->note(access.by(this, number));
     evicted = std::exchange(kept[slot], {nb::borrow(owner), std::move(held)});
     command.set_state(states + slot * state_bytes);
     send(command);
@@ -176,8 +172,7 @@ void bind_stream(nb::module_& m) {
 
     nb::class_<Stream>(m, "Stream")
         .def("__init__",
-             [](nb::pointer_and_handle<Stream> self, nb::object site, nb::object queue,
-                Word states,
+             [](nb::pointer_and_handle<Stream> self, nb::object site, nb::object queue, Word states,
                 Word report) { new (self.p) Stream(self.h, site, queue, states, report); })
         .def_ro("site", &Stream::site)
         .def_ro("_queue", &Stream::queue_object)

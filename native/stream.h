@@ -2,7 +2,8 @@
 // aside.
 //
 // Whatever is rare is left to these methods of the Python subclass: `_make_room`, `_raise_failure`,
-// `_follow`, `_divert` and `_watch`. A stream is closed but never destroyed, so uses may point to it.
+// `_follow`, `_divert` and `_watch`. A stream is closed but never destroyed, so uses may point to
+// it.
 #pragma once
 
 #include "view.h"
@@ -11,12 +12,13 @@
 #include <span>
 
 struct Access {
-    Access(const View& view, bool write)
-        : view(&view), block(view.block), use{nullptr, 0, view.begin, view.end, write} {}
+    Access(const View& view, bool write) : view(&view), write(write) {}
+    Use by(Stream* stream, Word number) const {
+        return {stream, number, view->begin, view->end, write};
+    }
 
     const View* view;
-    Block* block;
-    Use use;
+    bool write;
 };
 
 struct Stream {

@@ -80,11 +80,11 @@ Traits::Traits(const Layout& layout) {
 
 View::View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype)
     : lease(lease), shape(shape), strides(strides), dtype(dtype),
-      block(&nb::cast<Block&>(nb::cast<Lease&>(lease).block)),
-      writable(nb::cast<Lease&>(lease).writable), numbers(concatenate(shape, strides)),
+      block(&nb::cast<Block&>(nb::cast<Lease&>(lease).block)), numbers(concatenate(shape, strides)),
       layout{address, int(shape.size()), numbers.data(), numbers.data() + shape.size(),
              reinterpret_cast<PyArray_Descr*>(dtype.ptr())},
-      traits(layout), begin(address), end(address + layout.dtype->elsize) {
+      traits(layout), begin(address), end(address + layout.dtype->elsize),
+      writable(nb::cast<Lease&>(lease).writable), lent(block->lent) {
     for (int axis = 0; axis < layout.ndim; ++axis) {
         int64_t reach = (layout.shape[axis] - 1) * layout.strides[axis];
         (reach < 0 ? begin : end) += reach;

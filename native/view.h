@@ -60,9 +60,9 @@ struct View {
     nb::tuple shape, strides;
     nb::object dtype;
     Block* block;
-    bool writable;
     std::vector<int64_t> numbers; // the shape, then the strides
     Layout layout;
     Traits traits;
-    Word begin, end; // the bounds of the elements' addresses
+    Word begin, end;     // the bounds of the elements' addresses
+    bool writable, lent; // the lease's and the block's, where a launch has them at hand
 };

@@ -81,6 +81,15 @@ def test_at_its_limit_a_pool_reuses_memory_behind_the_work_on_it(any_device, hol
     assert (y.numpy() == 1).all() and (again.numpy() == 9).all()
 
 
+@pytest.mark.parametrize("size", [256, 300 << 10, 5 * MIB])
+def test_all_of_a_pool_s_limit_can_be_used(device, size):
+    pool = lw.Pool(limit=13 * size)
+    arrays = [lw.empty(size, "u1", pool=pool) for _ in range(13)]
+    with pytest.raises(lw.OutOfMemoryError):
+        lw.empty(1, pool=pool)
+    assert pool.stats().live == len(arrays) * size
+
+
 def test_out_of_memory_first_reclaims_and_then_gives_the_figures(device):
     pool = lw.Pool(limit=10 * MIB)
     cycle = [lw.empty(3 * MIB, "u1", pool=pool), lw.empty(100, pool=pool)]

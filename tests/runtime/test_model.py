@@ -1,5 +1,6 @@
 """Random programs over several streams, devices and threads give the results of running in order."""
 
+import gc
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,12 @@ def mix(destination, source, steps):
         state ^= state << 5
     if state:  # always, as xorshift never reaches 0
         destination[i] = 3 * destination[i] + source[i]
+
+
+@lw.kernel
+def add(destination, source):
+    i = lw.index()
+    destination[i] += source[i]
 
 
 class Program:
@@ -128,3 +135,21 @@ def test_it_does_not_if_a_pool_forgets_who_used_its_memory(devices, monkeypatch)
 
     monkeypatch.setattr(Heap, "_absorb", forgetful)
     assert not all(agrees(seed, devices) for seed in range(6))
+
+
+def test_threads_that_race_through_every_part_lose_no_update(devices):
+    buffer, shared = lw.Buffer(np.zeros(SIZE, np.int32)), [lw.Stream(each) for each in devices]
+
+    def work(seed):
+        chance = random.Random(seed)
+        for _ in range(300):
+            stream = chance.choice([*shared, lw.Stream(chance.choice(devices))])
+            with stream.device, stream:
+                ones = lw.asarray(np.ones(chance.randrange(SIZE, 5000), np.int32))
+                add.over(SIZE)(buffer, ones.to(chance.choice(devices)).to(stream.device))
+                chance.choice([gc_young, lw.default_pool().trim, *[lambda: stream.call(int)] * 6])()
+
+    gc_young = partial(gc.collect, 0)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert (buffer.numpy() == 1200).all()

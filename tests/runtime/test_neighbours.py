@@ -1,5 +1,6 @@
 """PyTorch, CuPy and JAX on a GPU. Each test is skipped where either is missing."""
 
+import ctypes
 import os
 import weakref
 
@@ -149,6 +150,17 @@ def test_cupy_on_a_stream_that_it_then_destroys(cupy, named):
     lw.synchronize()
     assert gone() is None
     assert_array_equal(ours.numpy(), 5)
+
+
+def test_a_context_that_the_caller_made_is_borrowed_and_left_as_it_was(cupy):
+    driver, made, current = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+    assert driver.cuCtxCreate_v2(ctypes.byref(made), 0, 0) == 0
+    with lw.Context.from_native(made.value, ["cuda:0"]):
+        values = np.ones(4, "f4")
+        add.over(4)(values, lw.ones(4, "f4"), 0)
+    assert lw.ones(1, "f4")[0] == 1 and values[0] == 2
+    driver.cuCtxGetCurrent(ctypes.byref(current))
+    assert current.value == made.value and driver.cuCtxDestroy_v2(made) == 0
 
 
 def test_an_object_with_only_cuda_s_interface(cupy):

@@ -169,7 +169,10 @@ class Heap:
             self.trim(wait=False)
         step = min(self._reserved // 8, LARGEST_STEP) if gaps is self._large else PAGE
         wanted = max(size, step)
-        if self._grow(wanted + -wanted % PAGE, size, gaps):
+        wanted += -wanted % PAGE
+        if self.limit is not None:  # arrays of one size then leave none of the limit unused
+            wanted -= wanted % size
+        if self._grow(wanted, size, gaps):
             return None
 
         gc.collect()
@@ -205,7 +208,7 @@ class Heap:
             size = wanted
             if self.limit is not None:  # a sliver of the limit that was left would be of no use
                 room = self.limit - self._reserved
-                size = room - room % GRANULE if room < 2 * wanted and wanted > needed else wanted
+                size = room - room % GRANULE if room < wanted + needed else wanted
             self._reserved += size
         address = None
         try:
