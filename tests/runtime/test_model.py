@@ -1,4 +1,4 @@
-"""Random programs over several streams, devices and threads give the results of running in order."""
+"""Random programs over streams, devices and threads give the results of running in order."""
 
 import gc
 import random
@@ -147,7 +147,9 @@ def test_threads_that_race_through_every_part_lose_no_update(devices):
             with stream.device, stream:
                 ones = lw.asarray(np.ones(chance.randrange(SIZE, 5000), np.int32))
                 add.over(SIZE)(buffer, ones.to(chance.choice(devices)).to(stream.device))
-                chance.choice([gc_young, lw.default_pool().trim, *[lambda: stream.call(int)] * 6])()
+                chance.choice(
+                    [gc_young, lw.default_pool().trim, *[partial(stream.call, int)] * 6]
+                )()
 
     gc_young = partial(gc.collect, 0)
     with ThreadPoolExecutor(4) as pool:

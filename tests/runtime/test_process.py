@@ -94,7 +94,8 @@ def test_exit_does_not_wait_after_a_ctrl_c_that_was_caught(program, device, wait
         x = lw.zeros(1)
         increment.over(1)(x)
         spin.over(1)(x, 2**60)
-        main, waits = threading.get_ident(), ("synchronize", "NativeStream._finish_soon", "Mark.wait")
+        main = threading.get_ident()
+        waits = "synchronize", "NativeStream._finish_soon", "Mark.wait"
 
         def interrupt():
             while sys._current_frames()[main].f_code.co_qualname not in waits:

@@ -33,7 +33,7 @@ def load_module(
     binary: bytes | bytearray | memoryview | str | os.PathLike[str],
     device: Device | str | None = None,
 ) -> Module:
-    """Load PTX, a cubin or a fatbin on a GPU, or an object file on the CPU, from bytes or a path."""
+    """Load bytes or a file: PTX, a cubin or a fatbin on a GPU, or an object on the CPU."""
     if isinstance(binary, str | os.PathLike):
         try:
             binary = Path(binary).read_bytes()

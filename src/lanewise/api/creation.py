@@ -90,7 +90,7 @@ def full(
 
 
 def empty_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
-    """As `empty`, with another array's shape and dtype, and its device and context if it has any."""
+    """As `empty`, with another array's shape and dtype, and an `Array`'s device and context."""
     model = _model(array)
     home = model._site if isinstance(model, Array) else None
     if home is not None and home.context.closed:
@@ -120,8 +120,8 @@ def full_like(
 def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
     """Copy anything that NumPy makes an array of to a device, by default the current one.
 
-    An `Array`, or another library's array on a GPU, stays where it is unless the keywords of `empty`
-    say otherwise, and isn't copied if nothing changes.
+    An `Array`, or another library's array on a GPU, stays where it is unless the keywords of
+    `empty` say otherwise, and isn't copied if nothing changes.
     """
     wanted = None if dtype is None else dtypes.supported(dtype)
     copies.refuse_masked(values)

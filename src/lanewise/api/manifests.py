@@ -132,6 +132,7 @@ def _leaves(types: Sequence[ArgumentType]) -> Iterator[str]:
         elif isinstance(each, ArrayType):
             adjacent = "no axis" if each.unit_axis is None else f"axis {each.unit_axis}"
             aligned = "" if each.aligned else ", unaligned"
-            yield f"{each.ndim}-dimensional array of {each.dtype}, adjacent along {adjacent}{aligned}"
+            kind = f"{each.ndim}-dimensional array of {each.dtype}"
+            yield f"{kind}, adjacent along {adjacent}{aligned}"
         elif isinstance(each, ScalarType):
             yield f"{'Python' if each.weak else 'NumPy'} scalar of {each.dtype}"

@@ -1,4 +1,4 @@
-"""What a launch needs of a `Buffer`. That itself lies above launches, as its copies may be kernels."""
+"""What a launch needs of a `Buffer`. That lies above launches, as its copies may be kernels."""
 
 from __future__ import annotations
 

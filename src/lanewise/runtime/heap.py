@@ -194,8 +194,9 @@ class Heap:
         if self._is_limited(size):
             cause = f"its limit is {self.limit:,}"
         else:
-            free, total = (host if self.memory == "host" else self.site.driver).memory_info()
-            cause = f"{free:,} of the {'host' if self.memory == 'host' else 'device'}'s {total:,} are free"
+            owner = "host" if self.memory == "host" else "device"
+            free, total = host.memory_info() if owner == "host" else self.site.driver.memory_info()
+            cause = f"{free:,} of the {owner}'s {total:,} are free"
         return OutOfMemoryError(
             f"{self.site} has no room for {size:,} bytes of {self.memory} memory: the pool has "
             f"{live:,} in use and {cached:,} in gaps, and {cause}"

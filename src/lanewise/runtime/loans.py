@@ -18,7 +18,7 @@ class Loan(NamedTuple):
     owner: object
     anchor: object
     stream: Callable[[], int] | None
-    """Gives the handle of the owner's current stream, if all our work must be ordered against it."""
+    """Gives the handle of the owner's current stream, if our work must be ordered against it."""
 
 
 def borrow(

@@ -1,4 +1,4 @@
-"""A site: one device as one context has it, with its streams, its events, its code and its pools."""
+"""A site: one device as one context has it, with its streams, events, code and pools."""
 
 from __future__ import annotations
 

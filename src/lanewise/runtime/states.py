@@ -48,7 +48,7 @@ class Ring:
         )
 
     def collect(self) -> dict[int, int]:
-        """Take the count of each state that has one, and clear the report. Nothing may be running."""
+        """Take each count that there is, and clear the report. Nothing may be running."""
         self._site.copy_now(self.report_address + REPORT_BYTES, self.address, RING_BYTES)
         counts = _counts(self.address, self._mirror)
         self._clear()
