@@ -120,7 +120,8 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
         if (access.view->lent) [[unlikely]]
             held = nb::make_tuple(access.view->lease, held ? held : nb::none());
     std::unique_lock guard(*this);
-    for (;;) {
+    bool waited = false;
+    for (;; waited = true) {
         const Use* hazard = nullptr;
         for (Access& access : accesses)
             if (!hazard) hazard = access.view->block->hazard(access.by(this, 0));
@@ -139,6 +140,9 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
     }
 
     Word number = ++submitted, slot = number % slots;
+    if (waited) [[unlikely]]
+        for (Access& access : accesses)
+            if (access.write) access.view->block->cover(access.by(this, number));
     for (Access& access : accesses) access.view->block->note(access.by(this, number));
     evicted = std::exchange(kept[slot], {nb::borrow(owner), std::move(held)});
     command.set_state(states + slot * state_bytes);

@@ -30,10 +30,15 @@ nb::list conflicts(const View& view, bool write) {
 
 const Use* Block::hazard(const Use& use) const {
     for (const Use& old : uses)
-        if (old.stream != use.stream && (old.write || use.write) && old.begin < use.end &&
-            use.begin < old.end && !use.stream->is_after(*old.stream, old.number))
+        if (old.stream != use.stream && !old.covered && (old.write || use.write) &&
+            old.begin < use.end && use.begin < old.end &&
+            !use.stream->is_after(*old.stream, old.number))
             return &old;
     return nullptr;
+}
+
+void Block::cover(const Use& write) {
+    for (Use& old : uses) old.covered |= write.begin <= old.begin && old.end <= write.end;
 }
 
 void Block::note(const Use& latest) {
@@ -42,7 +47,7 @@ void Block::note(const Use& latest) {
             old.end != latest.end)
             continue;
         old.number = latest.number;
-        old.inherited = false;
+        old.inherited = old.covered = false;
         return;
     }
     // Folding a stream's uses into one can only add waits, and it keeps the list short.

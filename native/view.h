@@ -11,6 +11,7 @@ struct Use {
     Word number, begin, end;
     bool write;
     bool inherited = false; // from the block's previous tenant
+    bool covered = false;   // by a later write, so that it is enough to wait for that one
 };
 
 // One allocation from a pool, or all the memory that other libraries have lent to a site.
@@ -25,6 +26,8 @@ struct Block {
     // An earlier use that `use` has to wait for, if there is one.
     const Use* hazard(const Use& use) const;
     void note(const Use& use);
+    // For a write that is ordered after all earlier uses.
+    void cover(const Use& write);
 };
 
 // Hands a block back to its pool's list, if it has one, when the last view of it is gone.

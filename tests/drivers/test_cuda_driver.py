@@ -131,6 +131,12 @@ EVERYTHING = """
         graph.launch()
         assert x.to("cpu").numpy().tolist() == x.numpy().tolist() == list(range(8))
         lw.Pool().trim()
+        lw.load_module(b".version 7.0 .entry other").kernel("other").launch_config()
+
+    with lw.Context(["cuda", "cpu"]):
+        work()  # loads the kernels, which all contexts share
+    lw.synchronize()
+    shared = fake.fake_objects()
 """
 
 
@@ -173,7 +179,7 @@ def test_a_release_that_fails_does_not_stop_the_others(run):
             work()
             lw.synchronize()
     attempt(use)
-    print(fake.fake_objects())
+    print(fake.fake_objects() - shared)
     """
     )
     assert "DriverError cuModuleUnload failed" in output and output.endswith("\n1\n")

@@ -144,6 +144,16 @@ def test_a_dropped_stream_finishes_its_work_and_is_then_reused(arrays, hold):
     assert lw.Stream.from_native(other.native) is other
 
 
+def test_a_chain_of_writes_on_many_streams_takes_one_wait_each(arrays, hold):
+    (x, y, _), streams = arrays, [lw.Stream() for _ in range(30)]
+    go_on, before = hold(streams[0]), len(x._site.events.made) - len(x._site.events.idle)
+    for stream in streams:
+        add.over(4, stream)(y, x)
+    assert len(x._site.events.made) - len(x._site.events.idle) - before <= 2 * len(streams)
+    go_on()
+    assert y[0] == 30
+
+
 def test_a_call_runs_between_the_work_before_it_and_after_it(any_device):
     x, y, seen = lw.ones(4, np.int32), lw.zeros(4, np.int32, memory="host"), []
     view = y.host_view()

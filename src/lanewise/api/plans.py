@@ -28,7 +28,7 @@ class Plan(_native.Plan):
         self.name = name
         self.code = code
         self.site = site
-        self._module = site.modules.shared(code.binary)
+        self._module = site.kernels.shared(code.binary)
         if (loaded := self._module.library.find(code.entry)) is None:
             raise DriverError(f"the driver of {site} doesn't find {name} in its own binary")
         self.loaded = loaded._replace(shared_bytes=code.shared_bytes)

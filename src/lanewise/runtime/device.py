@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 
 from lanewise.drivers.protocol import Driver, HardwareLimits, MemoryInfo
 from lanewise.runtime import process, scope
+from lanewise.runtime.modules import Modules
 from lanewise.runtime.native_stream import wait_for
 
 
@@ -32,6 +33,8 @@ class Device:
         self.features = driver.features
         self._driver = driver
         self._limits: Limits | None = None
+        self._kernels = Modules(driver)
+        """Our own kernels have no variables, so contexts share their code."""
 
     def __str__(self) -> str:
         return f"{self.backend}:{self.index}"

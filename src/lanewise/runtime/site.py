@@ -48,6 +48,7 @@ class Site:
         self.events = EventPool(driver, timing=False)
         self.timing_events = EventPool(driver, timing=True)
         self.modules = Modules(driver)
+        self.kernels = device._kernels if driver is device._driver else self.modules
         self.heaps: dict[Memory, Heap] = {kind: Heap(self, kind) for kind in ("device", "shared")}
         self.other_heaps: set[Heap] = set()
         self.graphs: set[Callable[[], None]] = set()
