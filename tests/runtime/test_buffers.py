@@ -86,6 +86,8 @@ def test_the_cpu_s_devices_each_have_their_own_copy(python):
 
 
 def test_bad_input_is_refused():
-    for act in (lambda: lw.Buffer(["a"]), lambda: lw.Buffer(None), lambda: lw.Buffer.empty(-1)):
-        with pytest.raises(lw.Error):
-            act()
+    for values, words in [(["a"], "U1"), (None, "None"), (np.ma.array([1]), "mask")]:
+        with pytest.raises(lw.Error, match=words):
+            lw.Buffer(values)
+    with pytest.raises(lw.Error, match="-1"):
+        lw.Buffer.empty(-1)

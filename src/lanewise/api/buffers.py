@@ -42,6 +42,7 @@ class Buffer(Movable):
             copies.assign(self._on(stream, needed=False), array, stream)
             self._written(array._site)
         else:
+            copies.refuse_masked(array)
             values = creation.on_host(array, None)
             self._start(values.shape, creation.dtype_like(values, None), current_context())
             self._first = np.array(values, self._dtype, order="C")
