@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from benchmarks.harness import (
     need_module,
     need_program,
     row,
+    wall,
 )
 
 SIZE = 256
@@ -146,6 +147,42 @@ def gpu_launch(quick: bool) -> Iterator[Result]:
     ):
         ours, theirs = beside_c(batch, inputs, inputs == 1, wait_each, quick)
         yield Result(work, ours, "C", theirs, target, need_device("cuda"))
+
+
+@row("gpu-graph")
+def gpu_graph(quick: bool) -> Iterator[Result]:
+    gpu, library, kernels, replays = need_device("cuda"), floor_library(), 100, 20
+    x, y, u, v = (lw.ones(SIZE, np.float32, device=gpu) for _ in range(4))
+    with lw.capture() as graph:
+        for _ in range(kernels):
+            saxpy[1, SIZE](2.0, x, y)
+    lw.synchronize()
+    words = np.array([[np.float32(2).view(np.uint32), u.ptr, v.ptr]] * 2, np.uint64)
+    assert library.prepare(floor_ptx(1, True), b"floor") == 0
+    assert library.capture(kernels, words.ctypes, 3) == 0
+
+    def replay() -> None:
+        for _ in range(replays):
+            graph.launch()
+        lw.synchronize()
+
+    replay()
+    assert library.replay(replays) == 0 and y[0] == v[0] == 1 + 3 * kernels * replays
+    timers = wall(replay), wall(lambda: library.replay(replays))
+    ours, theirs = (each / replays for each in interleave(*timers, rounds=1 if quick else 31))
+    yield Result("replay of 100 small kernels", ours, "C", theirs, 1.1, gpu)
+
+
+@row("gpu-tensors")
+def gpu_tensors(quick: bool) -> Iterator[Result]:
+    gpu, torch = need_device("cuda"), need_module("torch")
+    tensors = [[torch.ones(SIZE, device="cuda") for _ in range(2)] for _ in range(2)]
+    arrays = [[lw.ones(SIZE, np.float32, device=gpu) for _ in range(2)] for _ in range(2)]
+    timers = [per_launch(partial(launches, *each), lw.synchronize) for each in (tensors, arrays)]
+    timers[0]()
+    assert (tensors[0][1] == 1 + LAUNCHES // 2 * 3).all()
+    theirs, ours = interleave(*timers, rounds=1 if quick else 7)
+    yield Result("a launch with two PyTorch tensors", theirs, "our arrays", ours, None, gpu)
 
 
 @row("cpu-launch")

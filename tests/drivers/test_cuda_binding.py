@@ -32,7 +32,7 @@ template <class T> std::string spell() {
 }
 
 template <class... P> std::string parameters(CUresult (*)(P...)) {
-    return ((spell<P>() + " ") + ...);
+    return ((spell<P>() + " ") + ... + std::string());
 }
 
 #define QUOTED(name) #name

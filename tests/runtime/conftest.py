@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 from functools import cache
 
 import pytest
@@ -10,13 +11,18 @@ import lanewise as lw
 from lanewise.drivers.cpu import CpuDriver
 
 
+class DiscreteDriver(CpuDriver):
+    """Like a GPU, it can't reach the host's memory or the CPU's events, so CI takes those paths."""
+
+    def __init__(self):
+        super().__init__(threads=2)
+        self.features -= {"host_memory"}
+        self.fill_widths = (1, 2, 4)
+
+
 @cache
 def discrete_device():
-    """A CPU device that, like a GPU, can't reach the host's memory, so CI takes a GPU's paths."""
-    driver = CpuDriver(threads=2)
-    driver.features -= {"host_memory"}
-    driver.fill_widths = (1, 2, 4)
-    return lw.Device("discrete", 0, driver)
+    return lw.Device("discrete", 0, DiscreteDriver())
 
 
 def pytest_generate_tests(metafunc):
@@ -37,6 +43,21 @@ def any_device(request):
 def other_device():
     """A device that is none of those found."""
     return discrete_device()
+
+
+@pytest.fixture
+def hold():
+    """Stops a stream, and gives the function that lets it go on."""
+    gates = []
+
+    def hold(stream):
+        gates.append(gate := threading.Event())
+        stream.call(lambda: gate.wait(30) or 1 / 0)
+        return gate.set
+
+    yield hold
+    for gate in gates:
+        gate.set()
 
 
 @pytest.fixture

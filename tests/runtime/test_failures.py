@@ -73,14 +73,15 @@ def test_a_known_failure_stops_the_next_launch(any_device):
     assert_array_equal(x.numpy(), [1, 1, 1, 0])
 
 
-def test_the_first_of_several_is_raised_with_its_own_count(any_device):
+def test_the_first_of_several_is_raised_with_its_own_count(any_device, hold):
     x = lw.zeros(10)
     count_below.over(0)(x, 0)
     stream = lw.default_stream()
-    stream._hold()  # so that all three are queued before any fails
+    go_on = hold(stream)  # so that all three are queued before any fails
     for limit in (7, 10, 2):
         count_below.over(10)(x, limit)
     assert not stream.done
+    go_on()
     with pytest.raises(ValueError, match=r"past 7 .*3 in all") as caught:
         lw.synchronize()
     assert caught.value.__notes__ == ["1 of the launches after it failed too."]

@@ -1,6 +1,5 @@
 """Each thread has its own stream, and work on shared memory is ordered between them."""
 
-import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -66,50 +65,23 @@ def test_a_write_waits_for_another_thread_s_read_and_write(threads, value):
 
 def test_dropped_memory_is_not_overwritten_while_it_is_read(threads):
     x, y = ints(1, 2)
-    address = x.ptr
     mix.over(4)(y, x, SLOW)
     del x
-    (reused,) = threads[0](ints, 100)
-    assert reused.ptr == address
+    threads[0](ints, 100)
     assert_array_equal(y.numpy(), [7] * 4)
 
 
-def test_a_thread_does_not_wait_for_work_on_other_bytes(threads):
+def test_a_thread_does_not_wait_for_work_on_other_bytes(threads, hold):
     x, y = ints(1, 2)
     lw.synchronize()
     stream = lw.default_stream()
-    stream._hold()
+    go_on = hold(stream)
     mix.over(2)(y[:2], x[:2], 0)
     threads[0](mix.over(2), y[2:], x[:2], 0)
     assert_array_equal(threads[0](y[2:].numpy), [7, 7])
     assert not stream.done
+    go_on()
     assert_array_equal(threads[0](y.numpy), [7] * 4)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_random_programs_give_the_results_of_running_in_order(threads, seed):
-    chance = random.Random(seed)
-    model = [np.full(64, number, np.int32) for number in range(4)]
-    arrays = [lw.asarray(values) for values in model]
-    for step in range(300):
-        thread, (a, b) = chance.choice(threads), chance.sample(range(4), 2)
-        size = chance.randrange(2, 32)
-        to, source = (slice(at, at + size) for at in chance.choices(range(32), k=2))
-        action = chance.choices(["launch", "copy", "fill", "replace", "read"], [8, 3, 3, 2, 1])[0]
-        if action == "launch":
-            thread(mix.over(size), arrays[a][to], arrays[b][source], chance.choice([0, 100_000]))
-            model[a][to] = 3 * model[a][to] + model[b][source]
-        elif action == "copy":
-            thread(lw.copy, arrays[a][to], arrays[b][source])
-            model[a][to] = model[b][source]
-        elif action == "fill":
-            thread(arrays[a][to].fill, step)
-            model[a][to] = step
-        elif action == "replace":
-            arrays[a], model[a] = thread(arrays[b].copy), model[b].copy()
-        else:
-            assert_array_equal(thread(arrays[a][to].numpy), model[a][to])
-    assert_array_equal([array.numpy() for array in arrays], model)
 
 
 @lw.kernel

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api import Array, empty
+from lanewise.api import Array
+from lanewise.api.creation import empty_beside
 from lanewise.library import segment_kernels as kernels
 from lanewise.library.segment_kernels import Operation
 
@@ -36,13 +37,13 @@ def scan_lines(x: Array, operation: Operation, dtype: np.dtype[Any]) -> Array:
     if segments(x) > 1:
         wide = operation.identity.dtype
         totals = scan_lines(totals_of(x, operation, wide), widened(operation), wide)
-    out = empty(x.shape, dtype, device=x.device)
+    out = empty_beside(x, x.shape, dtype)
     launch(kernels.scan_along, kernels.scan_across, (x, out, totals), operation)
     return out
 
 
 def totals_of(x: Array, operation: Operation, dtype: np.dtype[Any]) -> Array:
-    totals = empty((x.shape[0], segments(x), x.shape[2]), dtype, device=x.device)
+    totals = empty_beside(x, (x.shape[0], segments(x), x.shape[2]), dtype)
     launch(kernels.reduce_along, kernels.reduce_across, (x, totals), operation)
     return totals
 

@@ -1,0 +1,159 @@
+"""Kernels from other compilers, and from our own binaries."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from cuda.pathfinder import find_nvidia_binary_utility
+from numpy.testing import assert_array_equal
+
+import lanewise as lw
+from lanewise.drivers import binaries
+
+PTX = b""".version 7.0
+.target sm_60
+.address_size 64
+.visible .entry shift(.param .u8 small, .param .u64 x, .param .f32 by) {
+    .reg .u32 %i, %g, %n; .reg .u64 %p, %offset; .reg .f32 %v, %by, %small; .reg .u16 %s;
+    mov.u32 %i, %tid.x; mov.u32 %g, %ctaid.x; mov.u32 %n, %ntid.x; mad.lo.u32 %i, %g, %n, %i;
+    ld.param.u64 %p, [x]; mul.wide.u32 %offset, %i, 4; add.u64 %p, %p, %offset;
+    ld.param.u8 %s, [small]; cvt.rn.f32.u16 %small, %s; ld.param.f32 %by, [by];
+    ld.global.f32 %v, [%p]; fma.rn.f32 %v, %small, %by, %v; st.global.f32 [%p], %v;
+    ret;
+}
+"""
+
+C = """
+#include <stdint.h>
+#include <string.h>
+void shift(const uint64_t* words, int64_t begin, int64_t end, void* shared) {
+    float *x = (float*)words[1], by;
+    memcpy(&by, words + 2, sizeof by);
+    for (int64_t i = begin * words[6]; i < end * words[6]; ++i) x[i] += (uint8_t)words[0] * by;
+}
+"""
+
+
+def build(kind, target, folder):
+    (folder / "shift.ptx").write_bytes(PTX)
+    (folder / "shift.c").write_text(C)
+    steps = {
+        "ptx": [],
+        "o": [["cc", "-c", "-fPIC", "shift.c"]],
+        "cubin": [["ptxas", f"-arch={target}", "shift.ptx", "-o", "shift.cubin"]],
+        "fatbin": [
+            ["fatbinary", "--create=shift.fatbin", "--image3=kind=ptx,sm=60,file=shift.ptx"]
+        ],
+    }
+    for program, *arguments in steps[kind]:
+        found = shutil.which(program) or find_nvidia_binary_utility(program)
+        subprocess.run([found, *arguments], cwd=folder, check=True)
+    return folder / f"shift.{kind}"
+
+
+@pytest.fixture
+def paths(any_device, tmp_path):
+    target = any_device._driver.target
+    kinds = ["o"] if target == "cpu" else ["ptx", "cubin", "fatbin"]
+    return [build(kind, target, tmp_path) for kind in kinds]
+
+
+def test_a_foreign_kernel_takes_any_array_and_is_ordered_as_a_writer(paths, hold):
+    for path in paths:
+        shift, stream = lw.load_module(path).kernel("shift"), lw.Stream()
+        x, host, buffer = lw.ones(8, "f4"), np.ones(8, "f4"), lw.Buffer(np.ones(8, "f4"))
+        for array in (host, buffer):
+            shift[2, 4](np.uint8(3), array, np.float32(0.5))
+        go_on = hold(stream)
+        shift[2, 4, stream](np.uint8(3), x, np.float32(0.5))
+        result = x.copy()
+        del shift
+        go_on()
+        assert_array_equal([result.numpy(), host, buffer.numpy()], 2.5)
+
+
+def test_a_signature_converts_python_s_numbers_and_a_graph_takes_the_launch(paths):
+    shift = lw.load_module(paths[0].read_bytes()).kernel("shift", [np.uint8, None, "float32"])
+    groups, size = shift.launch_config(max_group_size=64)
+    x = lw.zeros(groups * size, "f4")
+    with lw.capture() as graph:
+        shift[groups, size](2, x, 4)
+    graph.launch()
+    assert size == 64 and (x.numpy() == 8).all()
+    for arguments, words in [((300, x, 1), "300"), ((1.5, x, 1), "1.5"), ((1, 2, 3), "an array")]:
+        with pytest.raises(lw.Error, match=words):
+            shift[1, 1](*arguments)
+
+
+def test_bad_input_is_refused_and_changes_nothing(paths, any_device):
+    module, x, one = lw.load_module(paths[0]), lw.zeros(8, "f4"), np.uint8(1)
+    shift = module.kernel("shift")
+    cases = [
+        (lambda: module.kernel("shove"), "no kernel 'shove'; it has shift"),
+        (lambda: shift[1, 4](one, x[::2], np.float32(1)), "contiguous"),
+        (lambda: shift[1, 4](one, x[::-1], np.float32(1)), "contiguous"),
+        (lambda: shift[1, 4](one, x, 1.0), "NumPy scalar"),
+        (lambda: shift[1, 4096](one, x, np.float32(1)), "4096"),
+        (lambda: shift(one, x, np.float32(1)), "needs a size"),
+        (lambda: shift.launch_config(shared_bytes=2**30), "shared memory"),
+        (lambda: lw.load_module(b"garbage"), "garbage"),
+        (lambda: lw.load_module(b""), "starts with"),
+        (lambda: lw.load_module("missing.ptx"), "missing.ptx"),
+        (lambda: lw.load_module(3), "int"),
+    ]
+    if any_device.backend == "cuda":  # only its binaries declare their parameters
+        cases += [
+            (lambda: shift[1, 4](one, x, np.float64(1)), "8 bytes, but the module declares 4"),
+            (lambda: shift[1, 4](one, x), "3 parameters"),
+        ]
+    for act, words in cases:
+        with pytest.raises(lw.Error, match=words):
+            act()
+    for path in paths:
+        whole = path.read_bytes()
+        for size in range(0, len(whole) - 8, 61):
+            with pytest.raises(lw.Error):
+                lw.load_module(whole[:size]).kernel("shift")
+    assert not x.numpy().any()
+
+
+@pytest.mark.parametrize("kind", ["cubin", "fatbin"])
+def test_a_gpu_s_binary_is_known_to_be_whole_before_its_driver_reads_it(kind, tmp_path):
+    whole = build(kind, "sm_90", tmp_path).read_bytes()
+    binaries.check_for_cuda(whole)
+    for size in range(4, len(whole)):
+        with pytest.raises(lw.Error, match="truncated"):
+            binaries.check_for_cuda(whole[:size])
+    with pytest.raises(lw.Error, match=r"NVIDIA|no ELF"):
+        lw.load_module(whole, "cpu")
+
+
+@lw.kernel
+def scale(x, by):
+    x[lw.global_id()] *= by
+
+
+def test_our_own_binary_is_launched_with_its_kernel_s_arguments(any_device):
+    x = lw.ones(8)
+    binary = scale.compile(x, 2.0).binary
+    reloaded = lw.load_module(binary).kernel("scale")
+    for _ in range(2):
+        reloaded[2, 4](x, 3.0)
+    assert_array_equal(x.numpy(), 9)
+    with pytest.raises(lw.LaunchError, match="float32"):
+        reloaded[2, 4](lw.ones(8, "f4"), 3.0)
+    with pytest.raises(RuntimeError, match="4 work-items of scale failed"), lw.synchronized():
+        reloaded[3, 4](x, 1.0)
+    with pytest.raises(lw.Error, match="truncated"):
+        lw.load_module(binary[:-9])
+
+
+def test_launch_config_fills_the_device(device):
+    compiled = scale.compile(lw.ones(1), 2.0)
+    groups, size = compiled.launch_config()
+    assert groups >= device.limits.compute_units and size % device.limits.subgroup_size == 0
+    assert compiled.launch_config(max_group_size=64)[1] <= 64
+    x = lw.ones(groups * size)
+    compiled[groups, size](x, 2.0)
+    assert (x.numpy() == 2).all()

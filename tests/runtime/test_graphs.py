@@ -1,0 +1,104 @@
+"""Capturing work, and launching it again."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import lanewise as lw
+
+
+@lw.kernel
+def add(destination, source):
+    i = lw.index()
+    destination[i] += source[i]
+
+
+def test_a_graph_runs_only_when_launched_and_keeps_its_arrays(any_device):
+    total, side = lw.zeros(4), lw.Stream()
+    with lw.capture() as graph:
+        step = lw.full(8, 1.5)
+        add.over(4, side)(step[::2], step[1::2].copy())
+        add.over(4)(total, step[::2])
+    del step
+    litter = [lw.full(8, 100.0) for _ in range(4)]
+    assert total[0] == 0
+    for stream in (None, side, None):
+        graph.launch(stream)
+    assert_array_equal(total.numpy(), [9] * 4)
+    assert all(each[0] == 100 for each in litter)
+
+
+def test_a_graph_is_ordered_like_any_command(any_device, hold):
+    x, y, stream = lw.ones(4), lw.zeros(4), lw.Stream()
+    with lw.capture() as graph:
+        add.over(4)(y, x)
+    go_on = hold(stream)
+    graph.launch(stream)
+    x.fill(10)
+    graph.launch()
+    del graph
+    go_on()
+    assert_array_equal(y.numpy(), [11] * 4)
+
+
+def test_a_graph_may_be_launched_within_a_capture(any_device):
+    x = lw.ones(4)
+    with lw.capture() as double:
+        add.over(4)(x, x)
+    with lw.capture() as twice:
+        double.launch()
+        double.launch()
+        total = lw.sum(x)
+    with lw.capture() as nothing:
+        pass
+    for graph in (twice, nothing, twice):
+        graph.launch()
+    assert total.item() == 64
+
+
+def test_each_launch_of_a_graph_reports_its_own_failure(any_device):
+    x = lw.ones(4)
+    with lw.capture() as graph:
+        x.fill(1)
+        add.over(7)(x, x)
+    for stream in (lw.current_stream(), lw.Stream(), lw.current_stream()):
+        graph.launch(stream)
+        with pytest.raises(IndexError, match=r"of add.*3 in all"):
+            stream.synchronize()
+    assert_array_equal(x.numpy(), [2] * 4)
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda x: add.over(4)(x, np.ones(4)),
+        lambda x: add.over(4)(x, lw.Buffer.empty(4)),
+        lambda x: lw.copy(x, np.ones(4)),
+        lambda x: x.numpy(),
+        lambda x: lw.synchronize(),
+        lambda x: lw.current_stream().synchronize(),
+        lambda x: lw.current_stream().record(),
+        lambda x: lw.current_stream().call(print),
+        lambda x: lw.capture().__enter__(),
+    ],
+)
+def test_capture_refuses_numpy_arrays_and_waits(any_device, act):
+    x = lw.zeros(4)
+    add.over(4)(x, np.zeros(4))
+    with pytest.raises(lw.Error, match="capture"), lw.capture() as graph:
+        x.fill(5)
+        act(x)
+    with pytest.raises(lw.Error, match="ended with an error"):
+        graph.launch()
+    assert x[0] == 0
+
+
+def test_a_graph_has_one_device(device, other_device):
+    with lw.capture() as graph:
+        lw.zeros(1)
+        with pytest.raises(lw.Error, match="one device"):
+            lw.zeros(1, device=other_device)
+        with pytest.raises(lw.Error, match="hasn't ended"):
+            graph.launch()
+    with pytest.raises(lw.Error, match="stream is on discrete:0"):
+        graph.launch(lw.Stream(other_device))
