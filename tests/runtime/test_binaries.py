@@ -157,3 +157,10 @@ def test_launch_config_fills_the_device(device):
     x = lw.ones(groups * size)
     compiled[groups, size](x, 2.0)
     assert (x.numpy() == 2).all()
+
+
+def test_an_object_for_an_unknown_processor_is_refused():
+    binary = bytearray(lw.kernel(lambda x: x.fill(1)).compile(np.zeros(1), target="cpu").binary)
+    binary[18:20] = (243).to_bytes(2, "little")
+    with pytest.raises(lw.Error, match="another processor"):
+        lw.load_module(bytes(binary), device="cpu")

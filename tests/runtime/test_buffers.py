@@ -91,3 +91,11 @@ def test_bad_input_is_refused():
             lw.Buffer(values)
     with pytest.raises(lw.Error, match="-1"):
         lw.Buffer.empty(-1)
+
+
+def test_a_failure_on_an_earlier_device_is_raised_by_a_read(device, other_device):
+    buffer = lw.Buffer(np.zeros(4))
+    add.over(4, device=device)(buffer, lw.ones(3))
+    with pytest.raises(IndexError):
+        add.over(4, device=other_device)(buffer, lw.ones(4, device=other_device))
+        buffer.numpy()

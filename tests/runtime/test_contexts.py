@@ -1,6 +1,7 @@
 """Contexts: what they own, and when and how they go."""
 
 import gc
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -208,3 +209,12 @@ def test_bad_input_is_refused(other_device, act, kind, words):
 def test_the_default_context_stays():
     with pytest.raises(lw.Error, match="default context"):
         lw.current_context().close()
+
+
+def test_a_callback_that_exits_does_not_stop_the_others():
+    context, ran = lw.Context(["cpu"]), []
+    context.on_close(sys.exit)
+    context.on_close(lambda: ran.append(True))
+    with pytest.raises(SystemExit):
+        context.close()
+    assert ran == [True]

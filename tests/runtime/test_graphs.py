@@ -1,5 +1,9 @@
 """Capturing work, and launching it again."""
 
+import contextlib
+import contextvars
+import time
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -102,3 +106,28 @@ def test_a_graph_has_one_device(device, other_device):
             graph.launch()
     with pytest.raises(lw.Error, match="stream is on discrete:0"):
         graph.launch(lw.Stream(other_device))
+
+
+def test_a_dropped_graph_s_memory_is_reclaimed_with_no_wait(device):
+    pool = lw.Pool(limit=4 << 20)
+    array = lw.zeros(3 << 17, pool=pool)
+    with lw.capture() as graph:
+        add.over(4)(array, array)
+    graph.launch()
+    del array, graph
+    for _ in range(200):  # until the device has run it
+        with contextlib.suppress(lw.OutOfMemoryError):
+            assert lw.empty(3 << 17, pool=pool).nbytes == 3 << 20
+            return
+        time.sleep(0.01)
+    pytest.fail("the memory never came back")
+
+
+def test_a_task_that_outlives_the_capture_is_refused(device):
+    array = lw.ones(4)
+    with lw.capture() as graph:
+        task = contextvars.copy_context()
+    with pytest.raises(RuntimeError, match="has ended"):
+        task.run(add.over(4), array, array)
+    graph.launch()
+    assert_array_equal(array.numpy(), [1] * 4)

@@ -225,3 +225,16 @@ def test_bad_input_is_refused(device, act, kind, words):
     with pytest.raises(kind, match=words) as caught:
         act(lw.Stream())
     assert isinstance(caught.value, lw.Error)
+
+
+@pytest.mark.parametrize("size", [4, 1 << 20])
+def test_a_copy_with_numpy_keeps_its_place_among_the_calls(device, size):
+    pinned, stream, seen = lw.zeros(size, memory="host"), lw.Stream(), []
+    view, out = pinned.host_view(), np.zeros(size)
+    stream.call(lambda: (time.sleep(0.1), view.fill(7)))
+    lw.copy(out, pinned, stream)
+    assert (out == 7).all()
+    stream.call(lambda: (time.sleep(0.1), seen.append(view[-1])))
+    lw.copy(pinned, np.ones(size), stream)
+    stream.synchronize()
+    assert (seen, view[-1]) == ([7], 1)

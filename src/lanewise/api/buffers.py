@@ -93,9 +93,11 @@ class Buffer(Movable):
     def numpy(self) -> NDArray[Any]:
         """Wait for the work that writes the buffer, and give a NumPy copy of it."""
         with self._lock:
-            first, valid = self._first, self._valid
+            first, valid, every = self._first, self._valid, list(self._copies.values())
         if first is not None:
             return first.copy()
+        for copy in every:  # a launch that wrote it on an earlier device may have failed
+            transfer.await_writers(copy)
         return copies.read(self._copies[valid[0]]) if valid else np.zeros(self._shape, self._dtype)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

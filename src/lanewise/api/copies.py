@@ -84,6 +84,8 @@ def read_into(destination: NDArray[Any], source: View, stream: NativeStream | No
         return
     transfer.await_writers(source)
     if source._site.on_host or transfer.memory_of(source) == "host":
+        if stream is not None:
+            stream._drain()  # a call on it may write the memory, which no record shows
         values = transfer.in_place(source)
     else:
         stream = stream or source._site.current_stream()
@@ -138,8 +140,9 @@ def _contiguous_copy(stream: NativeStream, source: View) -> View:
 
 def _upload(stream: NativeStream, destination: View, values: NDArray[Any]) -> None:
     if stream.site.on_host or transfer.memory_of(destination) == "host":
-        free = stream._aside is None and not destination._conflicts(True)
-        if not scope.get().diversion and (free or values.nbytes >= chunks.LARGE):
+        # A held stream may have a call ahead that uses the memory, which no record shows.
+        is_direct = stream._aside is None and not scope.get().diversion
+        if is_direct and (values.nbytes >= chunks.LARGE or not destination._conflicts(True)):
             transfer.await_users(destination, write=True)
             transfer.in_place(destination)[...] = values
             return

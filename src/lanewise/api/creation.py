@@ -184,7 +184,7 @@ def copy(
     if isinstance(dst, Array):
         copies.assign(dst, src, stream._inner if stream else None)
     elif isinstance(src, Array):
-        copies.read_into(dst, src, stream._inner if stream else None)
+        copies.read_into(dst, src, stream._inner if stream else src._site.current_stream())
     else:
         dst[...] = src
 

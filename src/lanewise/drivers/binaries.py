@@ -48,7 +48,7 @@ def check_for_cpu(binary: bytes) -> list[str]:
 def _functions(binary: bytes, wanted: str) -> list[str]:
     _require(binary, _HEADER.size)
     _, machine, segments_at, at, segment_size, segments, _, count, _ = _HEADER.unpack_from(binary)
-    if MACHINES.get(machine, wanted) != wanted or binary[4:6] != b"\2\1":
+    if MACHINES.get(machine) != wanted or binary[4:6] != b"\2\1":
         raise _bad(f"is for {MACHINES.get(machine, 'another processor')}, and not for {wanted}")
     _require(binary, max(at + count * _SECTION.size, segments_at + segments * segment_size))
     sections = list(_SECTION.iter_unpack(binary[at : at + count * _SECTION.size]))

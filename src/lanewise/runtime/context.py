@@ -172,7 +172,7 @@ class Context:
             process.report(f"a step in releasing {self!r} failed", error)
         return True
 
-    def _tear_down(self) -> list[Exception]:
+    def _tear_down(self) -> list[BaseException]:
         """Take every step, whichever of them fail."""
         if self._is_gone:
             return []
@@ -196,9 +196,9 @@ class Context:
                 yield from heap.releases()
         yield from (partial(_forget, site) for site in sites)
 
-    def _run_callbacks(self) -> list[Exception]:
+    def _run_callbacks(self) -> list[BaseException]:
         callbacks, self._callbacks = self._callbacks, deque()
-        return _attempt(callbacks)
+        return _attempt(callbacks, BaseException)  # even sys.exit() must not stop the rest
 
     def _after_fork(self) -> None:
         self._callbacks = deque()  # they are the parent's to run
@@ -211,12 +211,14 @@ def _forget(site: Site) -> None:
     del site.lent
 
 
-def _attempt(steps: Iterable[Callable[[], object]]) -> list[Exception]:
+def _attempt(
+    steps: Iterable[Callable[[], object]], caught: type[BaseException] = Exception
+) -> list[BaseException]:
     errors = []
     for step in steps:
         try:
             step()
-        except Exception as error:
+        except caught as error:
             errors.append(error)
     return errors
 

@@ -27,8 +27,12 @@ class Recording:
     def __init__(self, site: Site | None) -> None:
         self.site = site
         self.submissions: list[Submission] = []
+        self.has_ended = False
 
     def take(self, stream: NativeStream, submission: Submission) -> None:
+        if self.has_ended:
+            message = "this task was made inside lw.capture(), which has ended: make it outside"
+            raise refusal(Error, RuntimeError, message)
         if submission.keep is not None:
             scope.forbid("a NumPy array")
         self.site = self.site or stream.site
@@ -134,6 +138,7 @@ def capture(device: Device | str | None = None) -> Iterator[Graph]:
         raise
     finally:
         scope.leave()
+        recording.has_ended = True
     graph._writes = _distinct(view for each in recording.submissions for view in each.writes)
     graph._reads = _distinct(view for each in recording.submissions for view in each.reads)
     views = *graph._reads, *graph._writes

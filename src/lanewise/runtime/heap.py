@@ -284,7 +284,8 @@ class Heap:
             self._absorb(None)
             gaps = (*self._small.with_users, *self._large.with_users)
             streams = {stream for gap in gaps for stream in gap.busy()}
-        for stream in streams:
+        # Any stream may be all that keeps an array alive, through a graph that it has run.
+        for stream in streams.union(self.site.context._streams()):
             stream._poll()
 
 
