@@ -13,6 +13,7 @@ import pytest
 import lanewise as lw
 from lanewise.runtime.heap import Heap
 from lanewise.runtime.native_stream import NativeStream
+from runtime.delays import mix
 
 SIZE = 64
 ACTIONS = {
@@ -27,18 +28,6 @@ ACTIONS = {
     "wait": 2,
     "read": 1,
 }
-
-
-@lw.kernel
-def mix(destination, source, steps):
-    i = lw.index()
-    state = np.uint32(i + 1)
-    for _ in range(steps):
-        state ^= state << 13
-        state ^= state >> 17
-        state ^= state << 5
-    if state:  # always, as xorshift never reaches 0
-        destination[i] = 3 * destination[i] + source[i]
 
 
 @lw.kernel

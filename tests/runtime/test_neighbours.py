@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
+from runtime.delays import delay
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -19,12 +20,7 @@ CYCLES = 50_000_000
 @lw.kernel
 def add(destination, source, steps):
     i = lw.index()
-    state = np.uint32(i + 1)
-    for _ in range(steps):
-        state ^= state << 13
-        state ^= state >> 17
-        state ^= state << 5
-    if state:  # always, as xorshift never reaches 0
+    if delay(i, steps):
         destination[i] += source[i]
 
 

@@ -10,22 +10,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
+from runtime.delays import mix
 
 SLOW = 3_000_000
 """Steps that take far longer than it takes another thread to queue something."""
-
-
-@lw.kernel
-def mix(destination, source, steps):
-    """`destination = 3 * destination + source`, after a delay that no compiler can remove."""
-    i = lw.index()
-    state = np.uint32(i + 1)
-    for _ in range(steps):
-        state ^= state << 13
-        state ^= state >> 17
-        state ^= state << 5
-    if state:  # always, as xorshift never reaches 0
-        destination[i] = 3 * destination[i] + source[i]
 
 
 @pytest.fixture

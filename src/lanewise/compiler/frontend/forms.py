@@ -62,12 +62,11 @@ def _join(a: Value, b: Value) -> Value:
                 return a
             return replace(a, items=items, origins=a.origins | b.origins, source=None)
         case Array(), Array() if _is_alike(a, b):
-            facts = a.leaves | b.leaves, min(a.alignment, b.alignment), a.writable and b.writable
-            if facts == (a.leaves, a.alignment, a.writable):
+            leaves, alignment = a.leaves | b.leaves, min(a.alignment, b.alignment)
+            writable = a.writable and b.writable
+            if (leaves, alignment, writable) == (a.leaves, a.alignment, a.writable):
                 return a
-            return Array(
-                a.dtype, a.pointer, a.offset, a.shape, a.strides, facts[1], facts[0], facts[2]
-            )
+            return replace(a, leaves=leaves, alignment=alignment, writable=writable)
         case Static(), Static() if constant_key(a.object) == constant_key(b.object):
             return a
         case Range(), Range():

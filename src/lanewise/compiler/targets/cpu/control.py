@@ -138,10 +138,9 @@ class Control:
         if self._rejoins > _DEEP:  # or in a chain of `elif`s, LLVM goes through all earlier tests
             rest = f.like(rest, f'call {rest.llvm_type} asm "", "=r,0"({rest})')
         masks = chosen, rest
-        if any(not body for body in branch.bodies) and ir.jumps(
-            (then or otherwise or [branch])[-1]
-        ):
-            self._divert(*(masks if then else masks[::-1]), then or otherwise)
+        only = [] if then and otherwise else then or otherwise
+        if only and ir.jumps(only[-1]):
+            self._divert(*(masks if then else masks[::-1]), only)
             return
         left = []
         for body, mask in zip(branch.bodies, masks, strict=True):
