@@ -192,3 +192,27 @@ def test_each_call_of_a_helper_has_its_own_types_when_a_path_is_settled_late():
             earlier = x[i]  # noqa: F841
 
     check_kernel(late, 8, X, np.float64(X), np.zeros((8, 2)))
+
+
+def test_a_module_named_like_a_library_is_the_user_s(device):
+    made = define(
+        """
+        scale = 2
+
+        class Settings:
+            @property
+            def factor(self):
+                return scale
+
+        settings = Settings()
+
+        def fill(x):
+            x[0] = settings.factor
+        """,
+        __name__="numpy_settings",
+    )
+    kernel, x = lw.kernel(made.fill), np.zeros(1)
+    kernel.over(1)(x)
+    made.fill.__globals__["scale"] = 3
+    kernel.over(1)(x)
+    assert x[0] == 3

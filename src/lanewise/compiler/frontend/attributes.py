@@ -14,6 +14,7 @@ from lanewise.compiler.frontend import array_assignment, forms, indexing, promot
 from lanewise.compiler.frontend.constants import lift
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, literal
+from lanewise.compiler.frontend.libraries import is_helper
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.registry import METHODS
 from lanewise.compiler.frontend.values import (
@@ -31,8 +32,6 @@ from lanewise.compiler.frontend.watching import class_member, guarded_attribute
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.signature import ScalarType
 
-_LIBRARIES = ("numpy", "ml_dtypes", "lanewise.api", "enum")
-
 
 def get(cx: Context, owner: Value, name: str) -> Value:
     found: Value | None = None
@@ -49,7 +48,7 @@ def get(cx: Context, owner: Value, name: str) -> Value:
             found = _of_class(cx, owner, owner.kind, name)
         case Range() if name in ("start", "stop", "step"):
             found = integer(getattr(owner, name))
-        case Member() if _is_users(inspect.getattr_static(owner.members[0], name, None)):
+        case Member() if is_helper(inspect.getattr_static(owner.members[0], name, None)):
             found = _of_class(cx, owner, type(owner.members[0]), name)
         case Member():
             options = [get(cx, Static(member), name) for member in owner.members]
@@ -149,7 +148,7 @@ def _of_object(cx: Context, owner: Static, name: str) -> Value | None:
     thing = owner.object
     # Inlined, a property is guarded by what it reads. A library's own is just asked for its value.
     member = inspect.getattr_static(type(thing), name, None)
-    if isinstance(member, property) and _is_users(member.fget):
+    if isinstance(member, property) and is_helper(member.fget):
         return _of_class(cx, owner, type(thing), name)
     try:
         found = guarded_attribute(cx, thing, name)
@@ -157,12 +156,6 @@ def _of_object(cx: Context, owner: Static, name: str) -> Value | None:
         return None
     fallback = inspect.getattr_static(type(thing), "__getattr__", None)
     is_computed = inspect.getattr_static(thing, name, MISSING) is MISSING
-    if is_computed and _is_users(fallback) and getattr(thing, name) is not found:
+    if is_computed and is_helper(fallback) and getattr(thing, name) is not found:
         return cx.call(Static(class_member(cx, type(thing), "__getattr__")), owner, Static(name))
     return lift(cx, found)
-
-
-def _is_users(function: object) -> bool:
-    return isinstance(function, FunctionType) and not f"{function.__module__}".startswith(
-        _LIBRARIES
-    )

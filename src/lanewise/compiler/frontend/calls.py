@@ -20,6 +20,7 @@ from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.expressions import evaluate
 from lanewise.compiler.frontend.frame import Frame
 from lanewise.compiler.frontend.junctions import STATELESS, Junction
+from lanewise.compiler.frontend.libraries import is_helper
 from lanewise.compiler.frontend.liveness import liveness
 from lanewise.compiler.frontend.ownership import is_mutable
 from lanewise.compiler.frontend.refusals import Refusal, unsupported
@@ -38,9 +39,6 @@ from lanewise.compiler.frontend.values import (
 from lanewise.compiler.frontend.watching import guarded_attribute, guarded_lookup
 from lanewise.compiler.locations import locate
 
-_FOREIGN = ("numpy", "scipy", "torch", "cupy", "jax", "lanewise.api", "random")
-"""Modules whose functions aren't helpers: an error inside their source would only confuse."""
-
 
 def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, Value]) -> Value:
     if isinstance(callee, Method):
@@ -55,7 +53,7 @@ def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, V
         except TypeError as error:
             raise Refusal(TypeError, f"{_name(thing)}() in a kernel: {error}") from None
         return handler(cx, *positional, **named) or NONE
-    if isinstance(thing, FunctionType) and not _is_foreign(thing):
+    if isinstance(thing, FunctionType) and is_helper(thing):
         return _inline(cx, definition(cx, thing), thing, None, positional, named)
     if isinstance(thing, type):
         return _construct(cx, thing, positional, named)
@@ -109,11 +107,6 @@ def _signature(handler: Callable[..., Any]) -> inspect.Signature:
 
 def _name(thing: object) -> str:
     return str(getattr(thing, "__name__", type(thing).__name__))
-
-
-def _is_foreign(function: FunctionType) -> bool:
-    module = f"{function.__module__}."
-    return any(module.startswith(f"{name}.") for name in _FOREIGN)
 
 
 def _no_such_function(thing: object) -> Refusal:

@@ -17,6 +17,7 @@ from lanewise.compiler.frontend.arithmetic import mismatch, python_operator
 from lanewise.compiler.frontend.constants import is_constant, lift, python_value
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.iteration import is_sequence, iterator
+from lanewise.compiler.frontend.libraries import is_helper
 from lanewise.compiler.frontend.operands import maybe_number
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import (
@@ -47,7 +48,7 @@ def special_method(cx: Context, value: Value, name: str) -> Method | None:
     else:
         return None
     method = class_member(cx, kind, f"__{name}__")
-    if not isinstance(method, FunctionType) or is_generated(method) or _is_ours(method):
+    if not is_helper(method) or is_generated(method):
         return None
     return Method(Static(method), (value,))
 
@@ -55,10 +56,6 @@ def special_method(cx: Context, value: Value, name: str) -> Method | None:
 def is_generated(function: Any) -> bool:
     """Whether `dataclass` or `namedtuple` wrote it."""
     return isinstance(function, FunctionType) and function.__code__.co_filename == "<string>"
-
-
-def _is_ours(function: FunctionType) -> bool:
-    return f"{function.__module__}".startswith("lanewise.api")
 
 
 def truth(cx: Context, value: Value) -> ir.Value:
