@@ -4,7 +4,7 @@ VENV ?= .venv
 
 INSTALLED := $(VENV)/.lanewise-installed
 
-.PHONY: install demo test bench lint clean
+.PHONY: install install-vendors demo test test-vendors bench lint clean
 
 install: $(INSTALLED)
 
@@ -19,7 +19,20 @@ demo: install
 	$(VENV)/bin/python examples/mandelbrot.py
 
 test: install
-	$(VENV)/bin/python -m pytest
+	$(VENV)/bin/python -m pytest -n auto --maxprocesses 16 --dist worksteal
+
+# Each folder of tests/vendors is a rig: a vendor's real software, with no GPU. ALL=1 runs all of a
+# rig's tests, and not a sample.
+RIGS ?= $(notdir $(patsubst %/install,%,$(wildcard tests/vendors/*/install)))
+IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH"
+
+install-vendors: install
+	set -e; for rig in $(RIGS); do $(IN_VENV) tests/vendors/$$rig/install; done
+
+test-vendors: $(RIGS:%=rig-%)
+
+rig-%: install-vendors
+	$(IN_VENV) tests/vendors/$*/run $(if $(ALL),--all)
 
 bench: install
 	$(VENV)/bin/python -m benchmarks
@@ -31,4 +44,4 @@ lint: install
 	$(VENV)/bin/lint-imports
 
 clean:
-	rm -rf .venv build .hypothesis .*_cache
+	rm -rf .venv .vendors build .hypothesis .*_cache
