@@ -1,8 +1,6 @@
-// A stream of a driver with CUDA's calls, reached through the addresses that ctypes found.
-#include "queue.h"
+// A stream of CUDA or HIP, reached through the addresses that ctypes found.
+#include "cover.h"
 
-#include <algorithm>
-#include <bit>
 #include <thread>
 
 namespace {
@@ -12,37 +10,34 @@ using namespace std::chrono_literals;
 constexpr int invalid_context = 201, invalid_handle = 400, not_ready = 600;
 constexpr Word buffer_pointer = 1, buffer_size = 2; // the keys in a launch's `extra`
 
+constexpr int any_direction = 4;                    // of a copy, in HIP
+
+// It is empty where the vendor has no such call.
 template <class... Parameters> struct Call {
     Call(const nb::dict& addresses, const char* name)
-        : function(reinterpret_cast<int (*)(Parameters...)>(nb::cast<Word>(addresses[name]))) {}
+        : function(reinterpret_cast<int (*)(Parameters...)>(
+              addresses.contains(name) ? nb::cast<Word>(addresses[name]) : 0)) {}
+    explicit operator bool() const { return function; }
     int operator()(Parameters... arguments) const { return function(arguments...); }
     int (*function)(Parameters...);
 };
 
-// Whole subgroups along the fastest axis, but a tile where there are rows, for their neighbours.
-Axes choose_group(const Axes& extent, int64_t most) {
-    int64_t room = std::bit_floor(Word(std::min<int64_t>(most, 256)));
-    Axes caps{extent[1] >= 4 ? 64 : room, room, 64}, group;
-    for (int axis = 0; axis < 3; ++axis) {
-        group[axis] = std::min({int64_t(std::bit_ceil(Word(extent[axis]))), caps[axis], room});
-        room /= group[axis];
-    }
-    return group;
-}
-
 class GpuQueue : public Queue {
 public:
-    GpuQueue(nb::object complain, nb::dict calls, Word context, Word stream, Axes max_groups)
+    GpuQueue(nb::object complain, nb::dict calls, Word context, Word stream, Axes max_groups,
+             int64_t max_global_size, Word last_key)
         : Queue(std::move(complain)), calls_(calls), context_(context), stream_(stream),
-          max_groups_(max_groups) {}
+          limits_{max_groups, max_global_size}, last_key_(last_key) {}
 
 private:
     int push(Command& command) noexcept override {
         return in_context(command.kind == Kind::Launch, [&] {
             const Word* w = command.words.data();
             switch (command.kind) {
-            case Kind::Launch: return command.over ? cover(command) : launch(command);
-            case Kind::Copy: return copy_(w[0], w[1], w[2], stream_);
+            case Kind::Launch: return launch(command);
+            case Kind::Copy:
+                if (copy_) return copy_(w[0], w[1], w[2], stream_);
+                return directed_copy_(w[0], w[1], w[2], any_direction, stream_);
             case Kind::Record: return record_(w[0], stream_);
             case Kind::Wait: return wait_event_(stream_, w[0], 0);
             case Kind::Graph: return launch_graph_(w[0], stream_);
@@ -70,6 +65,7 @@ private:
     // Pushing and popping the context is a twentieth of a launch. Where the thread has none, a
     // driver can take it from the stream, so the calls that are `frequent` try that first.
     template <class Work> int in_context(bool frequent, Work work) {
+        if (get_device_) return on_device(work);
         Word current = 0;
         if (int status = get_context_(&current)) return status;
         if (current == context_) return work();
@@ -84,51 +80,49 @@ private:
         return status;
     }
 
-    int launch(Command& command) { return launch(command, command.extent, command.group); }
+    // HIP has a current device in place of a stack of contexts.
+    template <class Work> int on_device(Work work) {
+        int current = 0, ours = context_;
+        if (int status = get_device_(&current)) return status;
+        if (current == ours) return work();
+        if (int status = set_device_(ours)) return status;
+        int status = work();
+        set_device_(current);
+        return status;
+    }
+
+    int launch(Command& command) {
+        auto grid = [&](const Axes& groups, const Axes& group) {
+            return launch(command, groups, group);
+        };
+        return command.over ? cover(command, limits_, grid) : grid(command.extent, command.group);
+    }
 
     int launch(Command& command, const Axes& groups, const Axes& group) {
         // Each parameter is one word, so they already lie as the kernel wants them.
         size_t bytes = command.words.size() * sizeof(Word);
         if (command.function->argument_bytes >= 0) bytes = command.function->argument_bytes;
         void* block[] = {(void*)buffer_pointer, command.words.data(), (void*)buffer_size, &bytes,
-                         nullptr};
+                         (void*)last_key_};
         return launch_(command.function->handle, groups[0], groups[1], groups[2], group[0],
                        group[1], group[2], command.shared_bytes, stream_, nullptr,
                        bytes ? block : nullptr);
     }
 
-    // Covers an index space with as many grids as it takes. They share one state.
-    int cover(Command& command) {
-        const Function& function = *command.function;
-        Axes group = choose_group(command.extent, function.max_group_size), start{}, stop, groups;
-        for (;;) {
-            for (int axis = 0; axis < 3; ++axis) {
-                int64_t reach = start[axis] + max_groups_[axis] * group[axis];
-                stop[axis] = std::min(reach, command.extent[axis]);
-                groups[axis] = ceil_div(stop[axis] - start[axis], group[axis]);
-                if (int word = function.start_word[axis]; word >= 0)
-                    command.words[word] = start[axis];
-                if (int word = function.stop_word[axis]; word >= 0)
-                    command.words[word] = stop[axis];
-            }
-            if (int status = launch(command, groups, group)) return status;
-            int axis = 0;
-            while (axis < 3 && stop[axis] == command.extent[axis]) start[axis++] = 0;
-            if (axis == 3) return 0;
-            start[axis] = stop[axis];
-        }
-    }
-
     nb::dict calls_;
     Word context_, stream_;
-    Axes max_groups_;
+    GridLimits limits_;
+    Word last_key_; // in a launch's `extra`
     std::atomic<bool> needs_context_ = false;
     Call<Word*> get_context_{calls_, "get_context"}, pop_context_{calls_, "pop_context"};
     Call<Word> push_context_{calls_, "push_context"};
+    Call<int*> get_device_{calls_, "get_device"};
+    Call<int> set_device_{calls_, "set_device"};
     Call<Word, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Word, void**,
          void**>
         launch_{calls_, "launch"};
     Call<Word, Word, size_t, Word> copy_{calls_, "copy"};
+    Call<Word, Word, size_t, int, Word> directed_copy_{calls_, "directed_copy"};
     Call<Word, uint8_t, size_t, Word> fill8_{calls_, "fill8"};
     Call<Word, uint16_t, size_t, Word> fill16_{calls_, "fill16"};
     Call<Word, uint32_t, size_t, Word> fill32_{calls_, "fill32"};
@@ -141,5 +135,5 @@ private:
 
 void bind_gpu_queue(nb::module_& m) {
     nb::class_<GpuQueue, Queue>(m, "GpuQueue")
-        .def(nb::init<nb::object, nb::dict, Word, Word, Axes>());
+        .def(nb::init<nb::object, nb::dict, Word, Word, Axes, int64_t, Word>());
 }

@@ -49,8 +49,11 @@ bool Plan::accepts(const Geometry& geometry, const Arguments& arguments) const {
     if (arguments.read_only && !std::ranges::all_of(writes, writable)) return false;
     if (geometry.rank >= 0) return true;
     const Axes& group = geometry.group;
-    for (int axis = 0; axis < 3; ++axis)
-        if (geometry.extent[axis] > max_groups[axis] || group[axis] > max_group[axis]) return false;
+    for (int axis = 0; axis < 3; ++axis) {
+        int64_t groups = geometry.extent[axis];
+        if (groups > max_groups[axis] || group[axis] > max_group[axis]) return false;
+        if (groups * group[axis] > max_global_size) return false;
+    }
     return group[0] * group[1] * group[2] <= function.max_group_size &&
            geometry.shared_bytes <= max_shared_bytes;
 }
@@ -87,17 +90,25 @@ void bind_plan(nb::module_& m) {
             [](nb::pointer_and_handle<Plan> self, Word handle,
                const std::vector<std::array<int, 3>>& parameters, std::vector<int> reads,
                std::vector<int> writes, Axes scratch, Axes max_groups, Axes max_group,
-               int64_t max_group_size, int64_t max_shared_bytes, bool reaches_host) {
-                new (self.p) Plan{self.h,      {handle, max_group_size},
-                                  {},          reads,
-                                  writes,      {},
-                                  scratch,     max_groups,
-                                  max_group,   max_shared_bytes,
+               int64_t max_group_size, int64_t max_global_size, int64_t max_shared_bytes,
+               bool reaches_host) {
+                new (self.p) Plan{self.h,
+                                  {handle, max_group_size},
+                                  {},
+                                  reads,
+                                  writes,
+                                  {},
+                                  scratch,
+                                  max_groups,
+                                  max_group,
+                                  max_global_size,
+                                  max_shared_bytes,
                                   reaches_host};
                 set_parameters(*self.p, parameters);
             },
             "handle"_a, "parameters"_a, "reads"_a, "writes"_a, "scratch"_a, "max_groups"_a,
-            "max_group"_a, "max_group_size"_a, "max_shared_bytes"_a, "reaches_host"_a)
+            "max_group"_a, "max_group_size"_a, "max_global_size"_a, "max_shared_bytes"_a,
+            "reaches_host"_a)
         .def("add_guard", [](Plan& self, int test, nb::tuple guard, nb::handle missing) {
             self.guards.emplace_back(test, guard, missing);
         });

@@ -52,6 +52,6 @@ struct Plan {
     std::vector<Guard> guards;
     Axes scratch; // fixed, per vector, lanes
     Axes max_groups, max_group;
-    int64_t max_shared_bytes;
+    int64_t max_global_size, max_shared_bytes;
     bool reaches_host;
 };

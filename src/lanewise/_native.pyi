@@ -69,6 +69,8 @@ class GpuQueue(Queue):
         context: int,
         stream: int,
         max_groups: _Axes,
+        max_global_size: int,
+        last_key: int,
         /,
     ) -> None: ...
 
@@ -171,6 +173,7 @@ class Plan:
         max_groups: _Axes,
         max_group: _Axes,
         max_group_size: int,
+        max_global_size: int,
         max_shared_bytes: int,
         reaches_host: bool,
     ) -> None: ...

@@ -66,6 +66,11 @@ def excess(
             return f"{work_items}, {limit} {limits.max_group_shape[axis]} along axis {axis}"
         if groups[axis] > limits.max_groups[axis]:
             return f"{groups[axis]} groups along axis {axis}, {limit} {limits.max_groups[axis]}"
+        if (total := groups[axis] * group[axis]) > limits.max_global_size:
+            return (
+                f"{groups[axis]} x {group[axis]} = {total} work-items along axis {axis}, {limit} "
+                f"{limits.max_global_size}. Use a second axis, or give each work-item more to do"
+            )
     if kernel.shared_bytes + shared_bytes > limits.shared_bytes:
         return (
             f"{shared_bytes} bytes of dynamic shared memory beside {kernel.shared_bytes} of "

@@ -41,6 +41,7 @@ class Plan(_native.Plan):
             max_groups=limits.max_groups,
             max_group=limits.max_group_shape,
             max_group_size=loaded.max_group_size,
+            max_global_size=limits.max_global_size,
             max_shared_bytes=limits.shared_bytes - code.shared_bytes,
             reaches_host=site.on_host,
         )

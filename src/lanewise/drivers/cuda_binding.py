@@ -1,16 +1,25 @@
-"""What we call of NVIDIA's driver API, as of CUDA 12.0. A test checks it against cuda.h."""
+"""What we call of NVIDIA's driver API, as of CUDA 12.0. A test checks it against cuda.h.
+
+HIP was modelled on it, so the code that they share speaks of both by these names.
+"""
 
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_ushort, c_void_p
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
 LIBRARY = "libcuda.so.1"
 
 Handle = c_void_p
-Address = ctypes.c_uint64
+
+
+class Address(ctypes.c_uint64):
+    """On a device: an integer in CUDA, and a pointer in HIP."""
+
 
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuInit": (c_uint,),
@@ -146,16 +155,48 @@ class Flag(IntEnum):
     JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6
 
 
+@dataclass(frozen=True)
+class Dialect:
+    """All that the shared code must know of a vendor's API."""
+
+    driver: str
+    """What errors call it."""
+    names: Mapping[str, str]
+    """Its functions' names by CUDA's, where they differ."""
+    signatures: Mapping[str, tuple[Any, ...]]
+    queue_calls: Mapping[str, str]
+    device_attributes: type[IntEnum]
+    host_flags: int
+    """Those of pinned memory, which any GPU and the host may use at the same time."""
+    last_key: int
+    """What ends the list that holds a launch's arguments."""
+    dlpack_type: int
+
+
+CUDA = Dialect(
+    driver="NVIDIA's driver",
+    names={},
+    signatures=SIGNATURES,
+    queue_calls=QUEUE_CALLS,
+    device_attributes=DeviceAttribute,
+    host_flags=Flag.MEMHOSTALLOC_PORTABLE | Flag.MEMHOSTALLOC_DEVICEMAP,
+    last_key=0,
+    dlpack_type=2,
+)
+
+
 class Binding:
     """The loaded library. Making one raises `OSError` if there is none."""
 
-    def __init__(self) -> None:
-        self._library = ctypes.CDLL(LIBRARY)
+    def __init__(self, library: str, dialect: Dialect) -> None:
+        self._library = ctypes.CDLL(library)
+        self.dialect = dialect
 
     def __getitem__(self, name: str) -> Any:
+        name = self.dialect.names.get(name, name)
         function = getattr(self._library, name)
         if function.argtypes is None:
-            function.argtypes = SIGNATURES[name]
+            function.argtypes = self.dialect.signatures[name]
         return function
 
     def address(self, name: str) -> int | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from lanewise import _native
@@ -28,6 +28,8 @@ class HardwareLimits:
     """The most shared memory in a group, static and dynamic together."""
     argument_bytes: int
     """The most that a launch passes: 8 for each scalar, pointer, size and stride that is used."""
+    max_global_size: int = field(default=2**60, kw_only=True)
+    """The most work-items along each axis of a launch in groups."""
 
 
 class MemoryInfo(NamedTuple):

@@ -1,0 +1,293 @@
+"""What the drivers for CUDA and HIP share. It calls both by CUDA's names, through a `Dialect`."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from ctypes import c_float, c_int, c_size_t, c_void_p
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+from lanewise import _native
+from lanewise.drivers import host
+from lanewise.drivers.cuda_binding import FATAL, Binding, Flag, FunctionAttribute, Result
+from lanewise.drivers.protocol import (
+    Axes,
+    Discovery,
+    Driver,
+    Event,
+    HardwareLimits,
+    Loaded,
+    Memory,
+    MemoryInfo,
+    NativeGraph,
+    forked_error,
+)
+from lanewise.errors import DriverError, OutOfMemoryError
+
+
+def each_gpu(api: Binding, make: Callable[[int], Driver]) -> Discovery:
+    """A driver, or a problem, for each ordinal."""
+    count, discovery = c_int(), Discovery([], [])
+    if status := api["cuDeviceGetCount"](count):
+        return nothing(f"{api.dialect.driver} can't count its GPUs: {api.describe(status)}")
+    for ordinal in range(count.value):
+        try:
+            discovery.drivers.append(make(ordinal))
+        except DriverError as error:
+            discovery.problems.append(str(error))
+    return discovery
+
+
+def nothing(problem: str, present: bool = True) -> Discovery:
+    return Discovery([], [problem] if present else [])
+
+
+class GpuEvent(NamedTuple):
+    handle: int
+
+
+class GpuDriver(ABC):
+    pins_memory = True
+    features = frozenset({"float64", "atomic64"})
+    fill_widths: tuple[int, ...] = 1, 2, 4
+    limits: HardwareLimits
+
+    def __init__(self, api: Binding, ordinal: int) -> None:
+        self._api = api
+        self._process = os.getpid()
+        self._fault: str | None = None
+        self._queues: dict[int, _native.Queue] = {}
+        self.dlpack_device = api.dialect.dlpack_type, ordinal
+        self.name = f"GPU {ordinal}"
+        self._device = self._get("cuDeviceGet", ordinal)
+        name = ctypes.create_string_buffer(256)
+        self._call("cuDeviceGetName", name, len(name), self._device)
+        self.name = name.value.decode(errors="replace") or self.name
+
+    @property
+    @abstractmethod
+    def _context(self) -> int:
+        """The word by which a queue makes the device current."""
+
+    @abstractmethod
+    def _switched(self) -> AbstractContextManager[None]:
+        """Make the device current, and leave the caller's as it was."""
+
+    def _read_limits(self, **vendor_s: int) -> HardwareLimits:
+        return HardwareLimits(
+            compute_units=self._attribute("MULTIPROCESSOR_COUNT"),
+            max_group_size=self._attribute("MAX_THREADS_PER_BLOCK"),
+            max_group_shape=self._axes("MAX_BLOCK_DIM"),
+            max_groups=self._axes("MAX_GRID_DIM"),
+            shared_bytes=max(
+                self._attribute("MAX_SHARED_MEMORY_PER_BLOCK"),
+                self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            ),
+            **vendor_s,
+        )
+
+    @property
+    def usable(self) -> bool:
+        return self._fault is None and self._process == os.getpid()
+
+    def check(self) -> None:
+        if not self.usable:
+            self._complain("a call", _native.FAULTED if self._fault else _native.FORKED)
+
+    def start(self) -> None:
+        with self._current():
+            pass
+
+    def is_kin(self, other: Driver) -> bool:
+        return isinstance(other, type(self))
+
+    def synchronize(self) -> None:
+        with self._current():
+            self._call("cuCtxSynchronize")
+
+    def memory_info(self) -> MemoryInfo:
+        free, total = c_size_t(), c_size_t()
+        with self._current():
+            self._call("cuMemGetInfo_v2", free, total)
+        return MemoryInfo(free.value, total.value)
+
+    def allocate(self, size: int, memory: Memory) -> int | None:
+        with self._current():
+            try:
+                if memory == "device":
+                    return self._get("cuMemAlloc_v2", size)
+                if memory == "host":
+                    flags = self._api.dialect.host_flags
+                    fits = size <= host.memory_info().free
+                    return self._get("cuMemHostAlloc", size, flags) if fits else None
+                # The driver would promise more than the GPU has, and that can hang it.
+                fits = size <= self.memory_info().free
+                return (
+                    self._get("cuMemAllocManaged", size, Flag.MEM_ATTACH_GLOBAL) if fits else None
+                )
+            except OutOfMemoryError:
+                return None
+
+    def free(self, address: int, memory: Memory) -> None:
+        with self._current():
+            self._call("cuMemFreeHost" if memory == "host" else "cuMemFree_v2", address)
+
+    def owns(self, address: int) -> bool:
+        ordinal, attribute = c_int(), Flag.POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        arguments = ctypes.byref(ordinal), attribute, address
+        known = self._answers("cuPointerGetAttribute", *arguments, refusal=Result.INVALID_VALUE)
+        return known and ordinal.value == self.dlpack_device[1]
+
+    def create_stream(self, priority: int) -> int:
+        with self._current():  # the driver counts downwards, and clamps to the range that it has
+            return self._get("cuStreamCreateWithPriority", Flag.STREAM_NON_BLOCKING, -priority)
+
+    def destroy_stream(self, stream: int) -> None:
+        self._queues.pop(stream, None)
+        with self._current():
+            self._call("cuStreamDestroy_v2", stream)
+
+    def queue(self, stream: int) -> _native.Queue:
+        self.check()
+        if stream not in self._queues:
+            dialect, limits = self._api.dialect, self.limits
+            self._queues[stream] = _native.GpuQueue(
+                partial(self._complain, "queued work"),
+                {role: self._api.address(name) for role, name in dialect.queue_calls.items()},
+                self._context,
+                stream,
+                limits.max_groups,
+                limits.max_global_size,
+                dialect.last_key,
+            )
+        return self._queues[stream]
+
+    def is_capturing(self, stream: int) -> bool:
+        if stream in (0, 1):  # the legacy stream, which can't be captured
+            return False
+        status = c_int()
+        with self._switched():
+            self._call("cuStreamIsCapturing", stream, status)
+        return bool(status.value)
+
+    @contextmanager
+    def beside_capture(self) -> Iterator[None]:
+        mode = c_int(Flag.STREAM_CAPTURE_MODE_RELAXED)
+        self._call("cuThreadExchangeStreamCaptureMode", mode)
+        try:
+            yield
+        finally:
+            self._api["cuThreadExchangeStreamCaptureMode"](mode)
+
+    def create_event(self, timing: bool) -> Event:
+        with self._current():
+            return GpuEvent(self._get("cuEventCreate", 0 if timing else Flag.EVENT_DISABLE_TIMING))
+
+    def destroy_event(self, event: Event) -> None:
+        with self._current():
+            self._call("cuEventDestroy_v2", event.handle)
+
+    def seconds_between(self, start: Event, end: Event) -> float:
+        milliseconds = c_float()
+        with self._current():
+            self._call("cuEventElapsedTime", milliseconds, start.handle, end.handle)
+        return milliseconds.value / 1e3
+
+    def pack(self, values: Sequence[bytes], groups: Axes, group: Axes) -> bytes:
+        block = b""
+        for value in values:  # each is aligned as the widest number that it could hold
+            block += bytes(-len(block) % min(len(value) & -len(value), 8)) + value
+        return block
+
+    def create_graph(self, commands: _native.Command) -> NativeGraph:
+        with self._current(), ExitStack() as cleanup:
+            stream, graph = self.create_stream(0), c_void_p()
+            cleanup.callback(self.destroy_stream, stream)
+            cleanup.callback(lambda: graph and self._api["cuGraphDestroy"](graph))
+            self._call("cuStreamBeginCapture_v2", stream, Flag.STREAM_CAPTURE_MODE_RELAXED)
+            try:
+                self.queue(stream).enqueue(commands)
+            except BaseException:
+                self._api["cuStreamEndCapture"](stream, graph)
+                raise
+            self._call("cuStreamEndCapture", stream, graph)
+            handle = self._get("cuGraphInstantiateWithFlags", graph, 0)
+        return NativeGraph(handle, partial(self._destroy_graph, handle))
+
+    def _destroy_graph(self, handle: int) -> None:
+        with self._current():
+            self._call("cuGraphExecDestroy", handle)
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        with self._switched(), self.beside_capture():
+            yield
+
+    def _attribute(self, name: str) -> int:
+        attribute = self._api.dialect.device_attributes[name]
+        return self._get("cuDeviceGetAttribute", attribute, self._device)
+
+    def _axes(self, name: str) -> Axes:
+        x, y, z = (self._attribute(f"{name}_{axis}") for axis in "XYZ")
+        return x, y, z
+
+    def _get(self, name: str, *arguments: Any) -> int:
+        """Call a function that gives its answer through its first parameter."""
+        answer = self._api[name].argtypes[0]._type_()
+        self._call(name, answer, *arguments)
+        return int(answer.value or 0)
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        self._answers(name, *arguments, refusal=0)
+
+    def _answers(self, name: str, *arguments: Any, refusal: int) -> bool:
+        """Call a function for which the result `refusal` means no, and is no failure."""
+        self.check()
+        status: int = self._api[name](*arguments)
+        if status not in (0, refusal):
+            self._complain(self._api[name].__name__, status)
+        return not status
+
+    def _complain(self, action: str, status: int) -> NoReturn:
+        if status == _native.FORKED:
+            raise forked_error(f"{self._api.dialect.driver} had started")
+        message = f"{action} failed on {self.name}: {self._api.describe(status)}"
+        if status in FATAL and self._fault is None:
+            self._fault = message
+            for queue in list(self._queues.values()):
+                queue.lost = _native.FAULTED
+        if self._fault is not None:
+            raise DriverError(
+                f"{self._fault}. The driver has lost its context, and this process can't use the "
+                "GPU again. If a kernel has checks=False, run it with checks to find the fault."
+            )
+        raise (OutOfMemoryError if status == Result.OUT_OF_MEMORY else DriverError)(message)
+
+
+class GpuLibrary(ABC):
+    def __init__(self, driver: GpuDriver, module: int, names: Sequence[str]) -> None:
+        self._driver, self._module, self.names = driver, module, names
+
+    def find(self, name: str) -> Loaded | None:
+        driver, function = self._driver, c_void_p()
+        with driver._current():
+            request = function, self._module, name.encode()
+            if not driver._answers("cuModuleGetFunction", *request, refusal=Result.NOT_FOUND):
+                return None
+            attribute = partial(driver._get, "cuFuncGetAttribute")
+            static = attribute(FunctionAttribute.SHARED_SIZE_BYTES, function)
+            self._prepare(name, function.value or 0, static)
+            most = attribute(FunctionAttribute.MAX_THREADS_PER_BLOCK, function)
+        return Loaded(function.value or 0, most, static)
+
+    def unload(self) -> None:
+        with self._driver._current():
+            self._driver._call("cuModuleUnload", self._module)
+
+    @abstractmethod
+    def _prepare(self, name: str, function: int, static_bytes: int) -> None:
+        """What the vendor needs done before a kernel's first launch."""
