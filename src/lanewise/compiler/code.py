@@ -73,6 +73,29 @@ class Source(IntEnum):
     """In a launch in groups, their size along `axis`."""
     SHARED_BYTES = 11
     """In a launch in groups, the size of the dynamic shared memory."""
+    AREA = 12
+    """The address of memory that the device's services own. `axis` is an `Area`."""
+    SETTING = 13
+    """A number that the services fix when the code is loaded. `axis` is a `Setting`."""
+
+
+POINTERS = frozenset({Source.POINTER, Source.STATE, Source.AREA})
+"""The sources of the words that are addresses."""
+
+
+class Area(IntEnum):
+    """`frontend/mail_prelude.py` and `frontend/heap_prelude.py` tell what these hold."""
+
+    COUNTERS = 0
+    MAIL = 1
+    PAGES = 2
+    HEAP = 3
+
+
+class Setting(IntEnum):
+    FIRST_REQUEST = 0
+    """The number by which the host knows the first of `Code.requests`."""
+    HEAP_PAGES = 1
 
 
 class Parameter(NamedTuple):

@@ -31,8 +31,10 @@ Control
     check(ok, *values)                  unless ok, report `attr.site` and go to `attr.block`'s end
     call                                the `Function` in `attr`; `result(call)` picks by `attr`
     return
+    pause(turns)                        a hint from a loop that has waited so many turns for the host
 Collectives
-    barrier fence
+    barrier
+    fence                               for the device; if `attr` is `SYSTEM`, for the host too
     vote                                whether the variable in `attr` is true anywhere in the group
     subgroup                            `attr` names the operation
     ballot shuffle                      the hardware's own, which all lanes must reach
@@ -90,8 +92,13 @@ NUMBERS = {(t.kind, t.bits): t for t in (I8, I16, I32, I64, U8, U16, U32, U64, F
 EXACT = "exact"
 """As the `attr` of float arithmetic: it must not be fused with other operations."""
 
+SYSTEM = "system"
+"""As the `attr` of a fence: it acquires and releases at the scope of the whole system."""
+
 COLLECTIVES = frozenset({"barrier", "vote", "subgroup", "ballot", "shuffle"})
-EFFECTS = frozenset({"store", "atomic", "exit", "check", "barrier", "fence", "call", "return"})
+EFFECTS = frozenset(
+    {"store", "atomic", "exit", "check", "barrier", "fence", "call", "return", "pause"}
+)
 IMPURE = EFFECTS | COLLECTIVES | {"declare", "get", "set", "define", "load"}
 
 _serials = itertools.count(1)
@@ -138,6 +145,8 @@ class Access(NamedTuple):
     alignment: int
     operation: str = ""
     """Which atomic it is."""
+    is_system: bool = False
+    """Whether the host takes part in the atomic. Only a load or a store of 64 bits may be so."""
 
 
 class Failure(NamedTuple):

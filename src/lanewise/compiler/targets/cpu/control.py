@@ -348,6 +348,8 @@ class Control:
                 values.hold(op, subgroups.operation(f, values, op))
             case "fence":
                 f.do("fence seq_cst")
+            case "pause":
+                f.pause(values.in_lane(op.args[0], f.first_lane(f.mask)))
             case "barrier":
                 pass  # the regions before it have run for the whole group
             case _:

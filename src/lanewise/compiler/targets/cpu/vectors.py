@@ -19,6 +19,9 @@ from lanewise.compiler.targets.writer import FALSE, Module, Operand, Result
 _HARMLESS = {"acosh": 2.0}
 """What idle lanes give libmvec, if not 0.5. One NaN or huge value slows it five times."""
 
+_EAGER_TURNS, _LONGEST_NAP = 200, 1000
+"""A waiting loop sleeps after so many turns, for at most so many microseconds."""
+
 
 class Vectors(Instructions):
     def __init__(
@@ -104,6 +107,15 @@ class Vectors(Instructions):
         self.store(rest, left)
         self.branch(self.op("ne", rest, 0), top, end)
         self.start(end)
+
+    def pause(self, turns: Operand) -> None:
+        """Leave the core to the thread that is waited for, and sleep once that has taken long."""
+        nap = self.cast(self.op("min", self.op("shr", turns, 2), _LONGEST_NAP), I32)
+        self.either(
+            self.op("lt", turns, _EAGER_TURNS),
+            lambda: self.call("sched_yield", I32),
+            lambda: self.call("usleep", I32, nap),
+        )
 
     def library(self, name: str, *args: Operand) -> Operand:
         type, symbol = args[0].type, c_name(name, args[0].type)
