@@ -199,15 +199,22 @@ class Instructions(Function):
     ) -> Operand:
         """An atomic on memory that no other thread can reach."""
         old = self.load(type, pointer)
-        if operation == "compare_exchange":
-            self.store(self.select(self.op("eq", old, values[0]), values[1], old), pointer)
-        elif operation in ("exchange", "store"):
-            self.store(values[0], pointer)
-        elif operation in ("min", "max") and type.kind == "f":
-            self.store(self.math(f"f{operation}", old, values[0]), pointer)
-        elif operation != "load":
-            self.store(self.op(operation, old, values[0]), pointer)
+        if operation != "load":
+            self.store(self.updated(operation, old, values), pointer)
         return old
+
+    def updated(self, operation: str, old: Operand, values: list[Operand]) -> Operand:
+        """What an atomic leaves where it found `old`."""
+        if operation == "compare_exchange":
+            return self.select(self.op("eq", old, values[0]), values[1], old)
+        if operation in ("exchange", "store"):
+            return values[0]
+        if operation in ("min", "max") and old.type.kind == "f":
+            return self.math(f"f{operation}", old, values[0])
+        return self.op(operation, old, values[0])
+
+    def fence(self, scope: str = "", order: str = "seq_cst") -> None:
+        self.do(f"fence {scope} {order}")
 
     def _saturate(self, value: Operand, type: Type) -> Operand:
         # `llvm.fptosi.sat` does the same, but x86 runs it one lane at a time.

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 
 from lanewise.compiler import failures, ir
-from lanewise.compiler.code import Parameter, Source
+from lanewise.compiler.code import POINTERS, Parameter, Source
 from lanewise.compiler.ir import I64, Body, Op
 from lanewise.compiler.targets.instructions import Instructions
 from lanewise.compiler.targets.writer import Module, Operand, structure
@@ -47,6 +47,9 @@ class Threads(Instructions, ABC):
     def opaque(self, word: Operand, number: int) -> Operand:
         """A copy that LLVM can't see through, nor take for one of another number."""
 
+    def pause(self, turns: Operand) -> None:
+        """Rest in a loop that waits for the host, where the hardware can."""
+
     def run(self) -> None:
         done = self.label()
         for axis in range(min(self.kernel.rank or 0, 3)):
@@ -57,7 +60,7 @@ class Threads(Instructions, ABC):
         self.terminate("ret void")
 
     def parameter(self, parameter: Parameter) -> Operand:
-        type = ir.GLOBAL if parameter.source in (Source.POINTER, Source.STATE) else I64
+        type = ir.GLOBAL if parameter.source in POINTERS else I64
         word = self.module.operand(type, f"%word{len(self.parameters)}")
         return self.parameters.setdefault(parameter, word)
 
@@ -101,13 +104,16 @@ class Threads(Instructions, ABC):
             case "shared" | "dynamic_shared":
                 return self.shared(attr)
             case "lane" | "subgroup_id":
-                flat = self.position("local_id", 2)
-                for axis in (1, 0):
-                    rows = self.op("mul", flat, self.position("group_size", axis))
-                    flat = self.op("add", rows, self.position("local_id", axis))
-                split = self.op("rem" if name == "lane" else "quot", self.cast(flat, ir.U32), attr)
-                return self.cast(split, I64)
+                flat = self.cast(self.place_in_group(), ir.U32)
+                return self.cast(self.op("rem" if name == "lane" else "quot", flat, attr), I64)
         return self.position(name, attr)
+
+    def place_in_group(self) -> Operand:
+        flat = self.position("local_id", 2)
+        for axis in (1, 0):
+            rows = self.op("mul", flat, self.position("group_size", axis))
+            flat = self.op("add", rows, self.position("local_id", axis))
+        return flat
 
     def body(self, body: Body) -> None:
         for statement in body:
@@ -161,10 +167,14 @@ class Threads(Instructions, ABC):
                 pointer = self.offset(*args[:2])
                 if pointer.type is ir.PRIVATE:
                     return self.unshared_atomic(op.attr.operation, op.type, pointer, args[2:])
-                scope = self.scopes[pointer.type]
+                scope = "" if op.attr.is_system else self.scopes[pointer.type]
                 return self.atomic(op.attr.operation, op.type, pointer, args[2:], scope)
+            case "fence" if op.attr == ir.SYSTEM:
+                self.fence(order="acq_rel")
             case "fence":
-                self.do(f"fence {self.scopes[ir.GLOBAL]} seq_cst")
+                self.fence(self.scopes[ir.GLOBAL])
+            case "pause":
+                self.pause(args[0])
             case "exit":
                 self.jump(self._ends[op.attr])
             case "check":
@@ -228,5 +238,5 @@ class Threads(Instructions, ABC):
                     words[failures.POSITION_WORD + axis] = index
                 for place, word in words.items():
                     self.store(word, self.offset(report, 8 * place))
-                self.do("fence seq_cst")
+                self.fence()
                 self.atomic("store", I64, report, [self.convert("ptrtoint", state, I64)])

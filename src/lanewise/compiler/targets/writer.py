@@ -74,12 +74,13 @@ class Module:
         name = self._tables.setdefault(contents, f"@table.{len(self._tables)}")
         if name not in self.items:
             space = self._pointers[ir.GLOBAL].removeprefix("ptr")
-            padded = contents + bytes(16 - len(contents) % 16)
-            text = "\\" + padded.hex("\\")
-            self.items[name] = (
-                f'{name} = internal{space} constant [{len(padded)} x i8] c"{text}", align 16'
-            )
+            text = self.table_text(contents + bytes(16 - len(contents) % 16))
+            self.items[name] = f"{name} = internal{space} constant {text}, align 16"
         return self.operand(ir.GLOBAL, name)
+
+    def table_text(self, contents: bytes) -> str:
+        text = "\\" + contents.hex("\\")
+        return f'[{len(contents)} x i8] c"{text}"'
 
     def shared_function(self, result: str, rest: str) -> str:
         """The name of the one function that is defined by this text."""

@@ -1,0 +1,87 @@
+"""Intel's GPUs. The binary is SPIR-V 1.2 for kernels, which the driver compiles for its chip."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from lanewise.compiler import ir
+from lanewise.compiler.locations import compile_error
+from lanewise.compiler.passes.lowering import lower
+from lanewise.compiler.passes.regions import inline_regions
+from lanewise.compiler.passes.subgroups import expand_subgroups
+from lanewise.compiler.signature import Options
+from lanewise.compiler.targets.spirv import backend, worker
+from lanewise.compiler.targets.spirv.emitter import Emitter, Module
+from lanewise.compiler.targets.target import Emitted, Target
+
+_NAME = re.compile(r"spirv(-nofp64)?(-noatomic64)?(?:-sg(8|32))?")
+
+
+def named(name: str) -> Spirv | None:
+    found = _NAME.fullmatch(name)
+    return Spirv(not found[1], not found[2], int(found[3] or 16)) if found else None
+
+
+@dataclass(frozen=True)
+class Spirv:
+    has_float64: bool
+    has_atomic64: bool
+    subgroup_size: int
+    is_gpu = True
+
+    def runs(self, other: Target) -> bool:
+        return (
+            isinstance(other, Spirv)
+            and other.subgroup_size == self.subgroup_size
+            and other.has_float64 <= self.has_float64
+            and other.has_atomic64 <= self.has_atomic64
+        )
+
+    def lower(self, kernel: ir.Kernel) -> None:
+        if not self.has_atomic64:
+            _refuse_wide_atomics(kernel)
+        lower(kernel, {})
+
+    def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
+        # Which work-items of a group with several axes share a subgroup is the driver's choice.
+        has_subgroups = any(ir.operations(kernel.body, "subgroup"))
+        inline_regions(kernel.body)
+        expand_subgroups(kernel, self.subgroup_size)
+        module = Module(self.subgroup_size, self.has_atomic64, flat_groups=has_subgroups)
+        function = Emitter(module, kernel, options.fast_math)
+        function.run()
+        words = function.parameters
+        parameters = ", ".join(map(str, filter(None, (*words.values(), module.dynamic_shared))))
+        heading = f"spir_kernel void @{entry}({parameters}) convergent nounwind"
+        if has_subgroups:
+            heading += f" !intel_reqd_sub_group_size !{{i32 {self.subgroup_size}}}"
+        function.finish(entry, heading)
+        if _may_fuse(kernel):
+            module.items["fusing"] = "!opencl.enable.FP_CONTRACT = !{}"
+        return Emitted(module.text(), tuple(words))
+
+    def identity(self, module: str) -> str:
+        return "spirv"
+
+    def binary(self, module: str) -> bytes:
+        return worker.make(backend.BINARY, module)
+
+    def optimized(self, module: str) -> str:
+        return worker.make(backend.OPTIMIZED, module).decode()
+
+    def assembly(self, module: str) -> str:
+        return worker.make(backend.ASSEMBLY, module).decode()
+
+
+def _may_fuse(kernel: ir.Kernel) -> bool:
+    """SPIR-V says whether a multiply may fuse with an add for the kernel as a whole."""
+    roots = [unit.root for unit in (kernel, *kernel.functions)]
+    return all(op.attr != ir.EXACT for op in ir.operations(roots, "add", "sub", "mul"))
+
+
+def _refuse_wide_atomics(kernel: ir.Kernel) -> None:
+    for op in ir.operations(kernel.body, "atomic"):
+        if op.type.bits == 64 and op.args[0].type is not ir.PRIVATE:
+            problem = "this device has no atomic64, so an atomic can't work on 64-bit elements"
+            raise compile_error(TypeError, problem, op.location, "Use an array of 32-bit numbers.")

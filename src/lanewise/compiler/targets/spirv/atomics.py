@@ -1,0 +1,129 @@
+"""Atomics and fences as SPIR-V's own instructions.
+
+The back end makes plain accesses of LLVM's atomic loads and stores, and its fences order no memory.
+SPIR-V has no atomics below 32 bits, and its float minimum and maximum are an extension that says
+little of NaN, so those swap a whole word in until no other work-item has come between.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import I32, I64, U32, Type
+from lanewise.compiler.targets.spirv.calls import Calls
+from lanewise.compiler.targets.writer import Operand
+
+SYSTEM, DEVICE, GROUP = "", "device", "group"
+
+_SCOPES = {SYSTEM: 0, DEVICE: 1, GROUP: 2}
+_RELAXED = 0
+ORDERS_ALL = 0x10 | 0x100 | 0x200
+"""Sequentially consistent, for shared and global memory."""
+
+_INSTRUCTIONS = {
+    "load": "Load",
+    "store": "Store",
+    "exchange": "Exchange",
+    "compare_exchange": "CompareExchange",
+    "add": "IAdd",
+    "and": "And",
+    "or": "Or",
+    "xor": "Xor",
+}
+
+
+class Atomics(Calls):
+    has_atomic64: bool
+
+    def fence(self, scope: str = SYSTEM, order: str = "") -> None:
+        self.instruction("MemoryBarrier", ir.VOID, _SCOPES[scope], ORDERS_ALL)
+
+    def atomic(
+        self, operation: str, type: Type, pointer: Operand, values: list[Operand], scope: str = ""
+    ) -> Operand:
+        if scope == SYSTEM:
+            return self._beside_host(operation, type, pointer, values)
+        if type.bits < 32:
+            return self._narrow(operation, type, pointer, values, scope)
+        if type.kind == "f" and operation != "add":
+            return self._extreme(operation, pointer, values[0], scope)
+        if type.bits == 64 and not self.has_atomic64:
+            return self._add_in_halves(operation, pointer, values[0], scope)
+        name = _INSTRUCTIONS.get(operation) or "SU"[type.kind == "u"] + operation.title()
+        name = "AtomicFAddEXT" if type.kind == "f" else f"Atomic{name}"
+        orders = [_RELAXED] * (2 if operation == "compare_exchange" else 1)
+        result = ir.VOID if operation == "store" else type
+        operands: list[Operand | int] = [pointer, _SCOPES[scope], *orders, *reversed(values)]
+        old = self.instruction(name, result, *operands, pointee=type)
+        return values[0] if operation == "store" else old
+
+    def _beside_host(
+        self, operation: str, type: Type, pointer: Operand, values: list[Operand]
+    ) -> Operand:
+        """A card may have no atomics on the host's memory, but an aligned access is whole."""
+        if operation == "store":
+            self.do(f"store volatile {values[0]}, {pointer}, align {type.size}")
+            self.fence(SYSTEM)
+            return values[0]
+        assert operation == "load"
+        self.fence(SYSTEM)
+        loaded = f"load volatile {self.module.type(type)}, {pointer}, align {type.size}"
+        return self.emit(type, 0, loaded)
+
+    def _narrow(
+        self, operation: str, type: Type, pointer: Operand, values: list[Operand], scope: str
+    ) -> Operand:
+        byte = self.op("and", self.convert("ptrtoint", pointer, I64), 3)
+        word = self.offset(pointer, self.op("sub", 0, byte))
+        shift = self.op("mul", self.cast(byte, U32), 8)
+
+        def element(bits: Operand) -> Operand:
+            return self.cast(self.op("shr", bits, shift), type)
+
+        def replaced(bits: Operand) -> Operand:
+            old = element(bits)
+            change = self.op("xor", old, self.updated(operation, old, values))
+            wide = self.cast(self.cast(change, ir.NUMBERS["u", type.bits]), U32)
+            return self.op("xor", bits, self.op("shl", wide, shift))
+
+        if operation == "load":
+            return element(self.atomic("load", U32, word, [], scope))
+        return element(self._retry(U32, word, replaced, scope))
+
+    def _extreme(self, operation: str, pointer: Operand, value: Operand, scope: str) -> Operand:
+        unsigned = ir.NUMBERS["u", value.type.bits]
+
+        def replaced(bits: Operand) -> Operand:
+            new = self.updated(operation, self.convert("bitcast", bits, value.type), [value])
+            return self.convert("bitcast", new, unsigned)
+
+        return self.convert("bitcast", self._retry(unsigned, pointer, replaced, scope), value.type)
+
+    def _retry(
+        self, type: Type, pointer: Operand, replaced: Callable[[Operand], Operand], scope: str
+    ) -> Operand:
+        """In each turn some work-item succeeds, so lanes in lockstep can't starve one another."""
+        seen, again, done = self.slot(self.module.type(type)), self.label(), self.label()
+        self.store(self.atomic("load", type, pointer, [], scope), seen)
+        self.start(again)
+        old = self.load(type, seen)
+        new = replaced(old)
+        self.jump_unless(self.op("ne", old, new), done)
+        found = self.atomic("compare_exchange", type, pointer, [old, new], scope)
+        self.store(found, seen)
+        self.branch(self.op("eq", found, old), done, again)
+        self.start(done)
+        return old
+
+    def _add_in_halves(
+        self, operation: str, pointer: Operand, value: Operand, scope: str
+    ) -> Operand:
+        """Count failures with no 64-bit atomics. The total is right once all have finished."""
+        assert operation == "add"
+        step = self.cast(value, U32)
+        low = self.atomic("add", U32, pointer, [step], scope)
+        carry = self.cast(self.op("lt", self.op("add", low, step), low), I32)
+        high = self.atomic("add", I32, self.offset(pointer, 4), [carry], scope)
+        whole = self.op("or", self.op("shl", self.cast(high, I64), 32), self.cast(low, I64))
+        return self.cast(whole, value.type)

@@ -1,0 +1,41 @@
+"""SPIR-V's instructions and OpenCL.std's functions, which LLVM IR names by calls."""
+
+from __future__ import annotations
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import Type
+from lanewise.compiler.targets.instructions import PURE, Instructions
+from lanewise.compiler.targets.writer import Operand
+
+_LETTERS = dict(zip(ir.NUMBERS.values(), "csilhtjmfd", strict=True)) | {ir.BOOL: "b"}
+"""The types in a name that is mangled as in C++, from which the back end reads them."""
+
+_SPACES = {ir.GLOBAL: 1, ir.SHARED: 3}
+
+_FAST = ("sin", "cos", "tan", "exp", "exp2", "log", "log2", "log10", "sqrt")
+"""The float32 functions that have a quicker, rougher form."""
+
+
+class Calls(Instructions):
+    def instruction(
+        self,
+        name: str,
+        type: Type,
+        *operands: Operand | int,
+        pointee: Type = ir.U8,
+        attributes: str = "convergent nounwind",
+    ) -> Operand:
+        """`Op` + `name`. A Python int stands for a 32-bit constant."""
+        args = [self.constant(ir.I32, x) if isinstance(x, int) else x for x in operands]
+        letters = [
+            _LETTERS.get(arg.type) or f"PU3AS{_SPACES[arg.type]}{_LETTERS[pointee]}" for arg in args
+        ]
+        name = f"__spirv_{name}"
+        return self.call(
+            f"_Z{len(name)}{name}{''.join(letters)}", type, *args, attributes=attributes
+        )
+
+    def library(self, name: str, *args: Operand) -> Operand:
+        type = args[0].type
+        fast = "native_" if self.fast_math and type is ir.F32 and name in _FAST else ""
+        return self.instruction(f"ocl_{fast}{name}", type, *args, attributes=PURE)

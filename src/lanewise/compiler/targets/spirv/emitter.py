@@ -1,0 +1,114 @@
+"""Writes the LLVM IR that becomes SPIR-V, from only what the back end translates faithfully."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.code import Parameter, Source
+from lanewise.compiler.ir import I64, U32, U64
+from lanewise.compiler.targets import writer
+from lanewise.compiler.targets.instructions import PURE
+from lanewise.compiler.targets.spirv import atomics, backend
+from lanewise.compiler.targets.threads import Threads
+from lanewise.compiler.targets.writer import Operand
+
+_POINTERS = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
+_VARIABLES = {
+    "local_id": "LocalInvocationId",
+    "group_id": "WorkgroupId",
+    "group_size": "WorkgroupSize",
+    "num_groups": "NumWorkgroups",
+}
+_GROUP, _SUBGROUP, _REDUCE = 2, 3, 0
+
+
+class Module(writer.Module):
+    def __init__(self, subgroup_size: int, has_atomic64: bool, flat_groups: bool) -> None:
+        super().__init__(backend.TRIPLE, _POINTERS)
+        self.subgroup_size = subgroup_size
+        self.has_atomic64 = has_atomic64
+        self.flat_groups = flat_groups
+        self.dynamic_shared: Operand | None = None
+        """The entry's last parameter, if it needs that."""
+
+    def table_text(self, contents: bytes) -> str:
+        """In words, as an instruction has too few operands for the bytes of a large table."""
+        words = np.frombuffer(contents, "<i8").tolist()
+        return f"[{len(words)} x i64] [{', '.join(f'i64 {word}' for word in words)}]"
+
+
+class Emitter(atomics.Atomics, Threads):
+    module: Module
+
+    def __init__(self, module: Module, kernel: ir.Kernel, fast_math: bool) -> None:
+        super().__init__(module, kernel, fast_math)
+        self.scopes = {ir.GLOBAL: atomics.DEVICE, ir.SHARED: atomics.GROUP}
+        self.has_atomic64 = module.has_atomic64
+
+    def position(self, name: str, axis: int) -> Operand:
+        if not self.module.flat_groups or name not in ("local_id", "group_size"):
+            return self._variable(name, axis)
+        size = self.parameter(Parameter(Source.GROUP_SIZE, axis=axis))
+        if name == "group_size":
+            return size
+        place = self.cast(self._variable(name, 0), U32)
+        for lower in range(axis):
+            place = self.op("quot", place, self.cast(self.position("group_size", lower), U32))
+        return self.cast(self.op("rem", place, self.cast(size, U32)), I64)
+
+    def place_in_group(self) -> Operand:
+        return (
+            self._variable("local_id", 0) if self.module.flat_groups else super().place_in_group()
+        )
+
+    def _variable(self, name: str, axis: int) -> Operand:
+        return self.instruction(f"BuiltIn{_VARIABLES[name]}", I64, axis, attributes=PURE)
+
+    def opaque(self, word: Operand, number: int) -> Operand:
+        return word
+
+    def shared(self, allocation: ir.Allocation | None) -> Operand:
+        if allocation is None:
+            self.module.dynamic_shared = self.module.operand(ir.SHARED, "%dynamic_shared")
+            return self.module.dynamic_shared
+        name = f"@shared.{allocation.offset}"
+        self.module.items[name] = (
+            f"{name} = internal addrspace(3) global [{allocation.size} x i8] undef, align 16"
+        )
+        return self.module.operand(ir.SHARED, name)
+
+    def collective(self, name: str, *args: Operand) -> Operand:
+        if name == "barrier":
+            return self.instruction("ControlBarrier", ir.VOID, _GROUP, _GROUP, atomics.ORDERS_ALL)
+        if name == "vote":
+            return self.instruction("GroupAny", ir.BOOL, _GROUP, *args)
+        if name == "ballot":
+            # The instruction for this needs SPIR-V 1.3, which older drivers don't take.
+            lane = self.op("and", self.cast(self.place_in_group(), U32), self._last_lane)
+            bit = self.op("shl", self.cast(args[0], U32), lane)
+            return self.cast(self.instruction("GroupIAdd", U32, _SUBGROUP, _REDUCE, bit), U64)
+        lane = self.op("and", self.cast(args[1], U32), self._last_lane)
+        return self.instruction("SubgroupShuffleINTEL", U32, args[0], lane)
+
+    @property
+    def _last_lane(self) -> int:
+        return self.module.subgroup_size - 1
+
+    def math(self, name: str, *args: Operand) -> Operand:
+        is_fast = name == "sqrt" and self.fast_math
+        return self.library(name, *args) if is_fast else super().math(name, *args)
+
+    def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
+        return self._reversed(args[0]) if op.name == "reverse_bits" else super().operation(op, args)
+
+    def _reversed(self, value: Operand) -> Operand:
+        """The instruction for this is an extension."""
+        bits = value.type.bits
+        result = self.cast(value, ir.NUMBERS["u", bits])
+        for power in range(bits.bit_length() - 1):
+            width = 1 << power
+            low = (1 << bits) // ((1 << width) + 1)
+            down = self.op("and", self.op("shr", result, width), low)
+            result = self.op("or", down, self.op("shl", self.op("and", result, low), width))
+        return self.cast(result, value.type)

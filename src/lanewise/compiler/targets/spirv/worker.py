@@ -1,0 +1,120 @@
+"""Keeps a process for LLVM's SPIR-V back end, which ends its process on input that it dislikes.
+
+The process starts at the first request and serves the later ones. It leaves when its socket
+closes, so it doesn't outlive us however we end.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import llvmlite
+
+from lanewise.compiler.locations import compile_error
+from lanewise.compiler.targets.spirv import backend
+
+_REQUESTS = 256
+"""A process is replaced after so many, as LLVM keeps some memory from each."""
+
+_SHOWN_BYTES = 2000
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.requests = 0
+        self.channel, theirs = socket.socketpair()
+        for end in (self.channel, theirs):
+            end.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+        library = str(Path(llvmlite.__file__).parents[1])
+        try:
+            self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            # In a session of its own, it doesn't get the terminal's Ctrl-C.
+            self.process = subprocess.Popen(
+                [sys.executable, "-I", backend.__file__, library],
+                stdin=theirs.fileno(),
+                stdout=self.log,
+                stderr=self.log,
+                start_new_session=True,
+            )
+        except BaseException:
+            self.channel.close()
+            raise
+        finally:
+            theirs.close()
+
+    def ask(self, wanted: bytes, module: str) -> tuple[bytes, bytes]:
+        self.requests += 1
+        self.log.truncate(0)
+        self.log.seek(0)
+        backend.send(self.channel, wanted, module.encode())
+        return backend.receive(self.channel)
+
+    def last_words(self) -> str:
+        status = self.process.wait()
+        ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        said = os.pread(self.log.fileno(), _SHOWN_BYTES, 0).decode(errors="replace").strip()
+        return f"its process ended ({ending})" + (f": {said}" if said else "")
+
+    def close(self) -> None:
+        self.channel.close()
+        self.log.close()
+        self.process.kill()
+        self.process.wait()
+
+
+_lock = threading.RLock()
+_idle: list[_Worker] = []
+"""The worker, between requests. One that a request didn't finish with never comes back."""
+
+
+def make(wanted: bytes, module: str) -> bytes:
+    """One of the products that `backend` names, from LLVM IR."""
+    with _lock:
+        worker = _take()
+        try:
+            outcome, contents = worker.ask(wanted, module)
+            _idle.append(worker)
+        except ConnectionError:
+            outcome, contents = backend.FAILED, worker.last_words().encode()
+        finally:
+            if worker not in _idle:
+                worker.close()
+    if outcome == backend.FAILED:
+        raise compile_error(RuntimeError, f"LLVM's SPIR-V back end failed: {contents.decode()}")
+    return contents
+
+
+def _take() -> _Worker:
+    if _idle and _idle[0].requests < _REQUESTS and _idle[0].process.poll() is None:
+        return _idle.pop()
+    _stop()
+    try:
+        return _Worker()
+    except (OSError, TypeError) as error:  # an embedded Python may have no `sys.executable`
+        problem = f"SPIR-V is made in a second Python process, which could not start: {error}"
+        raise compile_error(OSError, problem) from None
+
+
+def _stop() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+def _leave_to_parent() -> None:
+    global _lock
+    _lock = threading.RLock()
+    for worker in _idle:
+        worker.process.returncode = 0  # so that it is neither killed nor waited for
+    _stop()
+
+
+atexit.register(_stop)
+os.register_at_fork(after_in_child=_leave_to_parent)
