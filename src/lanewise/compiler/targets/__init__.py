@@ -5,20 +5,22 @@ from __future__ import annotations
 import re
 
 from lanewise.compiler.locations import compile_error
-from lanewise.compiler.targets import cpu, nvptx, spirv
+from lanewise.compiler.targets import amdgcn, cpu, nvptx, spirv
 from lanewise.compiler.targets.target import Target
 
 
 def find(name: str) -> Target:
     if isinstance(name, str) and re.fullmatch(r"sm_\d{2,4}", name, re.ASCII):
         return nvptx.Nvptx(int(name[3:]))
-    if isinstance(name, str) and (target := spirv.named(name)):
+    if isinstance(name, str) and (target := amdgcn.named(name) or spirv.named(name)):
         return target
     if name == "cpu" or name in list(cpu.NAMES):
         return cpu.Cpu(cpu.instruction_set(name))
     known = ", ".join(map(repr, ("cpu", *cpu.NAMES, "spirv")))
     raise compile_error(
-        ValueError, f"there is no target {name!r}; there are {known}, and 'sm_60' and later"
+        ValueError,
+        f"there is no target {name!r}; there are {known}, AMD's chips such as 'gfx942', "
+        "and 'sm_60' and later",
     )
 
 

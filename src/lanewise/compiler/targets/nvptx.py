@@ -14,8 +14,9 @@ from lanewise.compiler.passes.lowering import lower
 from lanewise.compiler.passes.regions import inline_regions
 from lanewise.compiler.passes.subgroups import expand_subgroups
 from lanewise.compiler.signature import Options
-from lanewise.compiler.targets import libdevice, llvm, ptx_faults
+from lanewise.compiler.targets import llvm, ptx_faults
 from lanewise.compiler.targets.instructions import PURE, c_name
+from lanewise.compiler.targets.libdevice import LIBDEVICE
 from lanewise.compiler.targets.target import Emitted, Target
 from lanewise.compiler.targets.threads import Threads
 from lanewise.compiler.targets.writer import Module, Operand
@@ -83,7 +84,7 @@ class Nvptx:
         return Emitted(module.text(), tuple(words))
 
     def identity(self, module: str) -> str:
-        return f"sm_{self._chip} {libdevice.identity() if libdevice.needed(module) else ''}"
+        return f"sm_{self._chip} {LIBDEVICE.identity(module)}"
 
     def binary(self, module: str) -> bytes:
         return self.assembly(module).encode()
@@ -103,10 +104,7 @@ class Nvptx:
         machine = llvm.machine(TRIPLE, f"sm_{self._chip}", f"+ptx{version}", 2)
         with llvm.modules() as parse:
             module = llvm.checked(parse(text), machine)
-            for name in (names := libdevice.needed(text)):
-                module.link_in(parse(libdevice.function(name, machine)))
-            for name in names:
-                module.get_function(name).linkage = "internal"
+            LIBDEVICE.link(module, text, parse, machine)
             llvm.optimize(module, machine, 2)
             yield module, machine
 

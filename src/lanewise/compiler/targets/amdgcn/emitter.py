@@ -1,0 +1,169 @@
+"""What AMD's GPUs do in their own way: positions, collectives, atomics and math."""
+
+from __future__ import annotations
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import F32, I64, U32, U64
+from lanewise.compiler.signature import Options
+from lanewise.compiler.targets.amdgcn.chips import Chip
+from lanewise.compiler.targets.instructions import PURE, Given, suffix
+from lanewise.compiler.targets.threads import Threads
+from lanewise.compiler.targets.writer import Module, Operand
+
+TRIPLE = "amdgcn-amd-amdhsa"
+
+_POINTERS = {
+    ir.GLOBAL: "ptr addrspace(1)",
+    ir.SHARED: "ptr addrspace(3)",
+    ir.PRIVATE: "ptr addrspace(5)",
+}
+_HIDDEN = {"num_groups": (0, U32), "group_size": (12, ir.U16)}
+"""Where these are for axis 0, in the hidden arguments of a code object of version 5."""
+
+_FAST = ("sin", "cos", "exp", "log", "log2", "log10")
+"""The float32 functions that the hardware has a quicker, rougher form of."""
+
+_UNSAFE = ", !amdgpu.no.fine.grained.memory !{}, !amdgpu.ignore.denormal.mode !{}"
+_EAGER_TURNS, _SLEEP = 16, 32
+"""A wait for the host that has taken so many turns sleeps in each, for so many times 64 cycles."""
+
+_VOTE_FLAGS = 3
+_VOTE_BYTES = 16
+
+
+class AmdModule(Module):
+    """Holds what the kernel and its helpers must all know."""
+
+    def __init__(self, chip: Chip, options: Options) -> None:
+        super().__init__(TRIPLE, _POINTERS)
+        self.chip = chip
+        self.options = options
+
+
+class Emitter(Threads):
+    module: AmdModule
+
+    def __init__(self, module: AmdModule, kernel: ir.Kernel, fast_math: bool) -> None:
+        super().__init__(module, kernel, fast_math)
+        self.scopes = {ir.GLOBAL: 'syncscope("agent")', ir.SHARED: 'syncscope("workgroup")'}
+        self._votes: tuple[Operand, Operand] | None = None
+        """The group's flags, and the slot that says which of them the next vote takes."""
+
+    def position(self, name: str, axis: int) -> Operand:
+        if name not in _HIDDEN:
+            whose = "workitem" if name == "local_id" else "workgroup"
+            return self.cast(self.call(f"llvm.amdgcn.{whose}.id.{'xyz'[axis]}", U32), I64)
+        first, type = _HIDDEN[name]
+        constant = Operand(ir.GLOBAL, "ptr addrspace(4)", "")
+        getter = "llvm.amdgcn.implicitarg.ptr"
+        self.module.items[getter] = f"declare {constant.llvm_type} @{getter}()"
+        hidden = self.like(constant, f"call {constant.llvm_type} @{getter}()")
+        place = f"getelementptr inbounds i8, {hidden}, i64 {first + axis * type.size}"
+        return self.cast(self.load(type, self.like(constant, place)), I64)
+
+    def opaque(self, word: Operand, number: int) -> Operand:
+        # The text must be empty: llvmlite has no assembler for this target, and LLVM would abort.
+        copy = f'asm "", "=v,0,i"({word}, i32 {number})'
+        return self.like(word, f"call {word.llvm_type} {copy} {PURE}")
+
+    def shared(self, allocation: ir.Allocation | None) -> Operand:
+        if not allocation:
+            # Not by a symbol: that adds a hidden argument for which HIP 6.0 refuses the kernel.
+            end = self.call("llvm.amdgcn.groupstaticsize", U32)
+            return self.convert("inttoptr", end, ir.SHARED)
+        # Were it internal, LLVM might cut it up, and the end of them all wouldn't be aligned.
+        name = f"@shared.{allocation.offset}"
+        text = f"protected addrspace(3) global [{allocation.size} x i8] undef"
+        self.module.items[name] = f"{name} = {text}, align 16"
+        return self.module.operand(ir.SHARED, name)
+
+    def slot(self, llvm_type: str, alignment: int = 0) -> Operand:
+        slot = super().slot(llvm_type, alignment)
+        self._allocas[-1] += ", addrspace(5)"
+        return slot
+
+    def collective(self, name: str, *args: Operand) -> Operand:
+        if name == "barrier":
+            return self._barrier()
+        if name == "vote":
+            return self._vote(*args)
+        if name == "ballot":
+            mask = ir.NUMBERS["u", self.module.chip.lanes]
+            return self.cast(self.call(f"llvm.amdgcn.ballot.i{mask.bits}", mask, *args), U64)
+        value, lane = args
+        return self.call("llvm.amdgcn.ds.bpermute", U32, self.op("shl", lane, 2), value)
+
+    def pause(self, turns: Operand) -> None:
+        with self.when(self.op("lt", _EAGER_TURNS, turns)):
+            self.call("llvm.amdgcn.s.sleep", ir.VOID, self.constant(U32, _SLEEP))
+
+    def _barrier(self) -> Operand:
+        self.fence(self.scopes[ir.SHARED], "release")
+        nothing = self.call("llvm.amdgcn.s.barrier", ir.VOID)
+        self.fence(self.scopes[ir.SHARED], "acquire")
+        return nothing
+
+    def _vote(self, condition: Operand) -> Operand:
+        """A group has no instruction for it, so votes take three flags in shared memory in turn.
+
+        While one is set, the slowest subgroup may still read the last. The next can be cleared.
+        """
+        flags, turn = self._votes = self._votes or self._prepare_votes()
+        now = self.load(U32, turn)
+        last = self.op("eq", now, 4 * (_VOTE_FLAGS - 1))
+        following = self.select(last, 0, self.op("add", now, 4))
+        self.store(following, turn)
+        self._set_flag(self.offset(flags, following), 0)
+        with self.when(condition):
+            self._set_flag(self.offset(flags, now), 1)
+        self._barrier()
+        flag = self.atomic("load", U32, self.offset(flags, now), [], self.scopes[ir.SHARED])
+        # All lanes read the same. Once LLVM knows that, it branches without masks.
+        return self.op("ne", self.call("llvm.amdgcn.readfirstlane.i32", U32, flag), 0)
+
+    def _prepare_votes(self) -> tuple[Operand, Operand]:
+        flags = self.shared(ir.Allocation(self.kernel.shared_bytes, _VOTE_BYTES))
+        self.kernel.shared_bytes += _VOTE_BYTES
+        turn = self.slot("i32")
+        with self.in_prologue():
+            self.store(self.constant(U32, 0), turn)
+            self._set_flag(flags, 0)
+            self._barrier()
+        return flags, turn
+
+    def _set_flag(self, flag: Operand, value: int) -> None:
+        self.atomic("store", U32, flag, [self.constant(U32, value)], self.scopes[ir.SHARED])
+
+    def atomic(
+        self,
+        operation: str,
+        type: ir.Type,
+        pointer: Operand,
+        values: list[Operand],
+        scope: str = "",
+    ) -> Operand:
+        """Unmarked, LLVM takes only instructions that are right in the host's memory too."""
+        old = super().atomic(operation, type, pointer, values, scope)
+        if type.kind == "f" and self.module.options.unsafe_fp_atomics:
+            self._lines[-1] += _UNSAFE
+        return old
+
+    def op(self, name: str, first: Given, second: Given) -> Operand:
+        is_variable = isinstance(second, Operand) and second.text.startswith("%")
+        if name in ("quot", "rem") and is_variable and isinstance(first, Operand):
+            first = self._of_unknown_width(first)
+        return super().op(name, first, second)
+
+    def _of_unknown_width(self, dividend: Operand) -> Operand:
+        """LLVM 22 divides in float32 what it knows to have 24 bits, which is wrong above 2**22."""
+        if dividend.type.bits < 32:
+            return dividend
+        low = self.convert("bitcast", self.cast(dividend, U32), F32)
+        low = self.convert("bitcast", self.intrinsic("arithmetic.fence", low), U32)
+        high = self.op("and", dividend, -(2**32))
+        return self.op("or", high, self.cast(low, dividend.type))
+
+    def library(self, name: str, *args: Operand) -> Operand:
+        type = args[0].type
+        fast = "native_" if self.fast_math and type is F32 and name in _FAST else ""
+        return self.call(f"__ocml_{fast}{name}_{suffix(type)}", type, *args, attributes=PURE)
