@@ -67,7 +67,7 @@ void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, n
                     &function,
                     geometry.rank >= 0,
                     geometry.extent,
-                    group,
+                    flat_groups ? Axes{group[0] * group[1] * group[2], 1, 1} : group,
                     geometry.shared_bytes,
                     scratch[0] + scratch[1] * vectors + geometry.shared_bytes};
     for (size_t i = 0; i < parameters.size(); ++i)
@@ -91,7 +91,7 @@ void bind_plan(nb::module_& m) {
                const std::vector<std::array<int, 3>>& parameters, std::vector<int> reads,
                std::vector<int> writes, Axes scratch, Axes max_groups, Axes max_group,
                int64_t max_group_size, int64_t max_global_size, int64_t max_shared_bytes,
-               bool reaches_host) {
+               bool reaches_host, bool flat_groups) {
                 new (self.p) Plan{self.h,
                                   {handle, max_group_size},
                                   {},
@@ -103,12 +103,13 @@ void bind_plan(nb::module_& m) {
                                   max_group,
                                   max_global_size,
                                   max_shared_bytes,
-                                  reaches_host};
+                                  reaches_host,
+                                  flat_groups};
                 set_parameters(*self.p, parameters);
             },
             "handle"_a, "parameters"_a, "reads"_a, "writes"_a, "scratch"_a, "max_groups"_a,
             "max_group"_a, "max_group_size"_a, "max_global_size"_a, "max_shared_bytes"_a,
-            "reaches_host"_a)
+            "reaches_host"_a, "flat_groups"_a)
         .def("add_guard", [](Plan& self, int test, nb::tuple guard, nb::handle missing) {
             self.guards.emplace_back(test, guard, missing);
         });

@@ -53,5 +53,5 @@ struct Plan {
     Axes scratch; // fixed, per vector, lanes
     Axes max_groups, max_group;
     int64_t max_global_size, max_shared_bytes;
-    bool reaches_host;
+    bool reaches_host, flat_groups;
 };

@@ -33,6 +33,13 @@ def assembly(code: Code) -> str:
         return pipeline.assembly(code)
 
 
+def with_note(code: Code, note: bytes) -> bytes:
+    with exclusive:
+        from lanewise.compiler import targets
+
+        return targets.with_note(code.binary, note)
+
+
 def runs_on(target: str, device: Device) -> bool:
     with exclusive:
         from lanewise.compiler import targets

@@ -121,15 +121,14 @@ class Compiled(Launcher):
 
     @property
     def assembly(self) -> str:
-        """PTX, or the processor's assembly language."""
+        """PTX, SPIR-V as text, or the processor's assembly language."""
         text = compiling.assembly(self._compiled)
         return self.binary.decode() if text.encode() == self._compiled.binary else text
 
     @property
     def binary(self) -> bytes:
-        """PTX, or an ELF object. `load_module` takes it."""
-        manifest = manifests.line(self._options.name, self._signature, self._compiled)
-        return self._compiled.binary + manifest
+        """PTX, SPIR-V or an ELF object. `load_module` takes it."""
+        return manifests.attached(self._options.name, self._signature, self._compiled)
 
     def launch_config(self, shared_bytes: int = 0, max_group_size: int = 0) -> tuple[int, int]:
         """The fewest groups that fill the device, and their size.

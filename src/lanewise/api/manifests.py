@@ -1,6 +1,7 @@
-"""The line at the end of our own binaries that tells `load_module` how to launch them.
+"""The line in our own binaries that tells `load_module` how to launch them.
 
-It is a comment in PTX, and lies past all that an ELF object's headers point to.
+It is a comment at the end of PTX, lies past all that an ELF object's headers point to, and is a
+debugging instruction inside SPIR-V.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, cast
 
-from lanewise.api.compiling import runs_on
+from lanewise.api import compiling
 from lanewise.api.geometry import full_occupancy
 from lanewise.api.launcher import Launcher
 from lanewise.api.parameters import Parameters
@@ -39,7 +40,8 @@ class Manifest(NamedTuple):
     code: Code
 
 
-def line(name: str, signature: Signature, code: Code) -> bytes:
+def attached(name: str, signature: Signature, code: Code) -> bytes:
+    """The binary with its manifest."""
     fields = {
         "name": name,
         "rank": signature.rank,
@@ -51,32 +53,35 @@ def line(name: str, signature: Signature, code: Code) -> bytes:
         "writes": sorted(code.writes),
         "shared_bytes": code.shared_bytes,
         "scratch": code.scratch,
+        "flat_groups": code.flat_groups,
     }
-    return MARKER + json.dumps(fields).encode() + b"\n"
+    return compiling.with_note(code, MARKER + json.dumps(fields).encode() + b"\n")
 
 
 def read(binary: bytes) -> Manifest | None:
     body, marker, text = binary.rpartition(MARKER)
     if not marker:
         return None
+    text, _, rest = text.partition(b"\n")
     try:
         fields = json.loads(text)
         code = Code(
             target=fields["target"],
             entry=fields["entry"],
-            binary=body,
+            binary=binary if rest else body,
             module="",
             parameters=tuple(Parameter(Source(s), *rest) for s, *rest in fields["parameters"]),
             reads=frozenset(fields["reads"]),
             writes=frozenset(fields["writes"]),
             shared_bytes=fields["shared_bytes"],
             scratch=Scratch(*fields["scratch"]),
+            flat_groups=fields["flat_groups"],
             sites=cast("Sites", _NoSource(fields["name"])),
             guards=(),
         )
         return Manifest(fields["name"], fields["rank"], fields["leaves"], code)
     except (ValueError, KeyError, TypeError):
-        message = "the binary is truncated or damaged: the manifest at its end can't be read"
+        message = "the binary is truncated or damaged: its manifest can't be read"
         raise refusal(Error, ValueError, message) from None
 
 
@@ -102,7 +107,7 @@ class Reloaded(Launcher):
 
     def _code(self, signature: Signature, site: Site) -> Code:
         name, rank, leaves, code = self._manifest
-        if site is not self._site or not runs_on(code.target, site.device):
+        if site is not self._site or not compiling.runs_on(code.target, site.device):
             problem = (
                 f"{code.target} and loaded on {self._site}, and can't run in this context on {site}"
             )

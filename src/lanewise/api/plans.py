@@ -38,6 +38,7 @@ class Plan(_native.Plan):
             reads=sorted(code.reads - code.writes),
             writes=sorted(code.writes),
             scratch=code.scratch,
+            flat_groups=code.flat_groups,
             max_groups=limits.max_groups,
             max_group=limits.max_group_shape,
             max_group_size=loaded.max_group_size,

@@ -9,7 +9,8 @@ from `START` to `STOP` of that space, so a launch that is too large for a device
 several.
 
 On a GPU each word is one parameter of the entry. Under `over`, the thread with the global id `g`
-takes the index `START + g`, if that is below `STOP`; any group size will do.
+takes the index `START + g`, if that is below `STOP`; any group size will do. SPIR-V that uses
+dynamic shared memory has one more parameter, the last, which points to it.
 
 On the CPU the entry is `void entry(const uint64_t *words, int64_t begin, int64_t end, void
 *scratch)`. It runs the units from `begin` to `end`, counted with axis 0 fastest: the groups of a
@@ -126,7 +127,7 @@ class Code:
     entry: str
     """The symbol to call."""
     binary: bytes
-    """PTX text with no NUL at its end, or an ELF object that may need libm and libmvec."""
+    """PTX text with no NUL at its end, SPIR-V, or an ELF object that may need libm and libmvec."""
     module: str
     """The LLVM IR before any of LLVM's passes."""
     parameters: tuple[Parameter, ...]
@@ -137,6 +138,8 @@ class Code:
     shared_bytes: int
     """The static shared memory of one group."""
     scratch: Scratch
+    flat_groups: bool
+    """Whether the device must be given each group as one row, `(x * y * z, 1, 1)`."""
     sites: Sites
     """`sites.exception(report, count)` makes the exception that a report stands for."""
     guards: tuple[Guard, ...]

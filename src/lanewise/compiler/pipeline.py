@@ -20,6 +20,7 @@ from lanewise.compiler.frontend.kernel import translate
 from lanewise.compiler.locations import compile_error
 from lanewise.compiler.passes.barriers import cut_at_barriers
 from lanewise.compiler.passes.dead_code import remove_dead_code
+from lanewise.compiler.passes.no_float64 import remove_float64
 from lanewise.compiler.passes.ranges import use_ranges
 from lanewise.compiler.passes.simplify import simplify
 from lanewise.compiler.passes.tail_exits import remove_tail_exits
@@ -86,10 +87,12 @@ def _compiling() -> Iterator[None]:
 
 def _compile(function: FunctionType, signature: Signature, options: Options, name: str) -> Code:
     target = targets.find(name)
-    cx = translate(function, signature, options, target.subgroup_size)
+    cx = translate(function, signature, options, target.subgroup_size, target.has_float64)
     kernel = cx.kernel
     units = kernel, *kernel.functions
     for unit in units:
+        if not target.has_float64:
+            remove_float64(unit)
         remove_tail_exits(unit)
         _tidy(unit)
     warnings = list(cx.lessons.warnings.values())
@@ -104,7 +107,7 @@ def _compile(function: FunctionType, signature: Signature, options: Options, nam
     cut_at_barriers(kernel, cx.sites, checks=options.checks and not target.is_gpu)
 
     entry = "lw_" + re.sub(r"\W", "_", options.name[:200], flags=re.ASCII)
-    module, parameters, scratch = target.emit(kernel, entry, options)
+    module, parameters, scratch, flat_groups = target.emit(kernel, entry, options)
     if 8 * len(parameters) > limits.ARGUMENT_BYTES:
         raise compile_error(
             ValueError,
@@ -124,6 +127,7 @@ def _compile(function: FunctionType, signature: Signature, options: Options, nam
         writes=writes,
         shared_bytes=kernel.shared_bytes,
         scratch=scratch,
+        flat_groups=flat_groups,
         sites=cx.sites,
         guards=tuple(cx.guards.values()),
     )

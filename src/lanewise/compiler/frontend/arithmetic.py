@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import ir, limits
-from lanewise.compiler.frontend import messages, prelude
+from lanewise.compiler.frontend import messages, precision, prelude
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, convert, literal, rounded
 from lanewise.compiler.frontend.promotion import BOOL, FLOAT, INT, is_half, promote, strong
@@ -100,7 +100,7 @@ def unary(cx: Context, name: str, x: Number) -> Number:
 def through_prelude(cx: Context, function: Callable[..., Any], *operands: Number) -> Number:
     """Call one of our own helpers, whose result has the type of its first operand."""
     type = operands[0].type
-    wide = strong(np.float32 if is_half(type.dtype) else type.dtype)
+    wide = strong(np.float32) if is_half(type.dtype) else precision.computed_as(cx, type.dtype)
     result = cx.call(function, *[cast(cx, x, wide) if x.type == type else x for x in operands])
     assert isinstance(result, Number)
     return cast(cx, result, type)

@@ -37,7 +37,8 @@ def _exactly(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     b, (p, q) = cx.b, (cast(cx, n, FLOAT).value for n in (x, y))
     rounded = b.binary(name, p, q)
     whole = x if x.type == INT else y
-    if any(n.known is not None and not abs(n.known) >= 2**53 for n in (x, y)):
+    exact_below = 2**53 if cx.has_float64 else 2**24
+    if any(n.known is not None and not abs(n.known) >= exact_below for n in (x, y)):
         return rounded
     if whole.known is not None and not -(2**63) <= whole.known < 2**63:
         return rounded

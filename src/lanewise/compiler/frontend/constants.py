@@ -12,7 +12,7 @@ import numpy as np
 
 from lanewise.compiler import guards, ir, limits
 from lanewise.compiler.builder import integer
-from lanewise.compiler.frontend import messages, promotion
+from lanewise.compiler.frontend import messages, precision, promotion
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import literal
 from lanewise.compiler.frontend.promotion import DType
@@ -31,6 +31,7 @@ def lift(cx: Context, thing: Any) -> Value:
     if isinstance(thing, np.ndarray | np.void):
         return _table(cx, thing)
     if isinstance(thing, np.generic):
+        precision.require(cx, thing.dtype, "a constant of")
         return literal(promotion.strong(element_type(thing.dtype)), thing)
     for kind, weak in promotion.WEAK.items():
         if isinstance(thing, kind):

@@ -44,11 +44,13 @@ class Context:
         options: Options,
         rank: int | None,
         subgroup_size: int,
+        has_float64: bool,
         lessons: Lessons,
         call: Callable[[Context, Value, list[Value], dict[str, Value]], Value],
     ) -> None:
         self.options = options
         self.subgroup_size = subgroup_size
+        self.has_float64 = has_float64
         self.lessons = lessons
         self.kernel = ir.Kernel(ir.Block([]), rank)
         self.b = Builder(self.kernel.body)

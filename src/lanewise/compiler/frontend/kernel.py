@@ -9,7 +9,7 @@ from types import FunctionType
 from lanewise.compiler import ir, limits
 from lanewise.compiler.builder import integer
 from lanewise.compiler.code import Source
-from lanewise.compiler.frontend import calls
+from lanewise.compiler.frontend import calls, precision
 from lanewise.compiler.frontend.builtins.position import index_along
 from lanewise.compiler.frontend.constants import element_type, lift
 from lanewise.compiler.frontend.context import Context, Lessons
@@ -32,12 +32,16 @@ from lanewise.compiler.signature import (
 
 
 def translate(
-    function: FunctionType, signature: Signature, options: Options, subgroup_size: int
+    function: FunctionType,
+    signature: Signature,
+    options: Options,
+    subgroup_size: int,
+    has_float64: bool,
 ) -> Context:
     """The last round, which has the IR, the failure sites and the guards."""
     lessons = Lessons()
     for _ in range(limits.ROUNDS):
-        cx = Context(options, signature.rank, subgroup_size, lessons, calls.call)
+        cx = Context(options, signature.rank, subgroup_size, has_float64, lessons, calls.call)
         try:
             _round(cx, function, signature)
         except Refusal as refusal:
@@ -90,6 +94,8 @@ def _argument(cx: Context, type: ArgumentType, leaves: Iterator[int]) -> Value:
     if isinstance(type, ScalarType):
         if type.weak:
             cx.weak_leaves.add(leaf)
+        else:
+            precision.require(cx, dtype, "an argument of")
         axes = range(2 if dtype.kind == "c" else 1)
         words = [cx.parameter(Source.VALUE, leaf, axis, stored_as(dtype)) for axis in axes]
         return Number(type, tuple(from_stored(cx.b, word, dtype) for word in words))

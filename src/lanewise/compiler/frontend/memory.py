@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lanewise.compiler import ir
+from lanewise.compiler.frontend import precision
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, from_stored, to_stored
 from lanewise.compiler.frontend.promotion import stored_as, strong
@@ -32,6 +33,7 @@ def stored_parts(cx: Context, element: Array, number: Number) -> list[ir.Value]:
 
 
 def part_offsets(cx: Context, element: Array) -> list[ir.Value]:
+    precision.require(cx, element.dtype, "an element of")
     size = stored_as(element.dtype).size
     return [cx.b.add(element.offset, start) for start in range(0, element.dtype.itemsize, size)]
 

@@ -65,10 +65,13 @@ def lcm(a: Any, b: Any) -> Any:
     return abs(a // gcd(a, b) * b) if a != 0 else a
 
 
-def isqrt(n: int) -> int:
+def isqrt(n: int, is_rough: bool) -> int:
     if n < 0:
         raise ValueError("isqrt() argument must be nonnegative")
-    root = min(int(math.sqrt(n)), 3037000498)
+    root = int(math.sqrt(n))
+    if is_rough:  # a step of Newton's doubles the 24 bits of a float32
+        root = (root + n // max(root, 1)) // 2
+    root = min(root, 3037000498)
     return root - 1 if root * root > n else root + 1 if (root + 1) * (root + 1) <= n else root
 
 

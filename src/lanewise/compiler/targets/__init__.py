@@ -6,6 +6,7 @@ import re
 
 from lanewise.compiler.locations import compile_error
 from lanewise.compiler.targets import amdgcn, cpu, nvptx, spirv
+from lanewise.compiler.targets.spirv import notes
 from lanewise.compiler.targets.target import Target
 
 
@@ -26,6 +27,11 @@ def find(name: str) -> Target:
 
 def subgroup_size(target: str) -> int:
     return find(target).subgroup_size
+
+
+def with_note(binary: bytes, note: bytes) -> bytes:
+    """The binary, with a line of text where its loader passes over it."""
+    return notes.with_note(binary, note) if binary.startswith(notes.MAGIC) else binary + note
 
 
 def runs_on(code_target: str, device_target: str) -> bool:

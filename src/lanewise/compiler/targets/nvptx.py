@@ -48,6 +48,7 @@ class Nvptx:
     capability: int
     subgroup_size = 32
     is_gpu = True
+    has_float64 = True
 
     def __post_init__(self) -> None:
         if self.capability < min(_CHIPS):

@@ -13,6 +13,7 @@ class Emitted(NamedTuple):
     module: str
     parameters: tuple[Parameter, ...]
     scratch: Scratch = Scratch()
+    flat_groups: bool = False
 
 
 class Target(Protocol):
@@ -21,6 +22,9 @@ class Target(Protocol):
 
     @property
     def is_gpu(self) -> bool: ...
+
+    @property
+    def has_float64(self) -> bool: ...
 
     def runs(self, other: Target) -> bool:
         """Whether this hardware can run code for the other."""

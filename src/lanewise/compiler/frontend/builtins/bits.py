@@ -6,7 +6,7 @@ from functools import partial
 
 from lanewise import language
 from lanewise.compiler import ir
-from lanewise.compiler.frontend import operands
+from lanewise.compiler.frontend import operands, precision
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.constants import dtype_of
 from lanewise.compiler.frontend.context import Context
@@ -63,6 +63,7 @@ def _bitcast(cx: Context, value: Value, dtype: Value) -> Value:
             f"a bit cast must keep the size, but {x.describe()} has {x.dtype.itemsize} bytes "
             f"and {target} has {target.itemsize}",
         )
+    precision.require(cx, target, "a bit cast to")
     stored = stored_as(target)
     parts = [to_stored(b, part, x.dtype) for part in cast(cx, x, x.type).parts]
     if parts[0].type.bits < stored.bits:

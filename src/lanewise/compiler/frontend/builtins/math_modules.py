@@ -10,7 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.compiler.frontend import arithmetic, complex_prelude, iteration, operands, prelude
+from lanewise.compiler.frontend import (
+    arithmetic,
+    complex_prelude,
+    iteration,
+    operands,
+    precision,
+    prelude,
+)
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.elementary import part, real
 from lanewise.compiler.frontend.constants import is_constant
@@ -86,6 +93,8 @@ def _of_integers(name: str, count: int, cx: Context, *values: Value) -> Value:
         return reduce(partial(cx.call, getattr(prelude, name)), numbers[1:], first)
     if len(numbers) != count:
         raise Refusal(TypeError, f"math.{name}() takes {count} arguments in a kernel")
+    if name == "isqrt":
+        numbers.append(boolean(not cx.has_float64))
     return cx.call(getattr(prelude, name), *numbers)
 
 
@@ -142,7 +151,7 @@ def _fma(cx: Context, x: Value, y: Value, z: Value, /) -> Value:
 @builtin(math.ulp)
 def _ulp(cx: Context, x: Value, /) -> Value:
     (number,) = _floats(cx, x)
-    result = cx.call(prelude.ulp, cast(cx, number, strong(number.dtype)))
+    result = cx.call(prelude.ulp, cast(cx, number, precision.computed_as(cx, number.dtype)))
     return cast(cx, operands.number(cx, result, "it"), number.type)
 
 

@@ -6,7 +6,15 @@ import enum
 import operator
 from functools import partial
 
-from lanewise.compiler.frontend import arithmetic, messages, operands, operators, prelude, promotion
+from lanewise.compiler.frontend import (
+    arithmetic,
+    messages,
+    operands,
+    operators,
+    precision,
+    prelude,
+    promotion,
+)
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.ufuncs import round_to
 from lanewise.compiler.frontend.comparison import MIRRORED
@@ -47,6 +55,7 @@ def _astype(cx: Context, value: Value, dtype: Value) -> Value:
     type = dtype_of(dtype)
     if type.names is not None:
         raise Refusal(TypeError, "a number can't become a record")
+    precision.require(cx, type, "a cast to")
     return cast(cx, operands.number(cx, value, f"what becomes {type}"), strong(type))
 
 

@@ -15,6 +15,7 @@ from lanewise.compiler.frontend import (
     complex_prelude,
     operands,
     operators,
+    precision,
     prelude,
     promotion,
 )
@@ -299,7 +300,8 @@ def _nan_to_num(
             raise Refusal(TypeError, "np.nan_to_num doesn't take complex numbers in a kernel")
         return number
     b, value = cx.b, number.value
-    largest = float(np.nextafter(number.dtype.type(math.inf), number.dtype.type(0)))
+    kind = precision.computed_as(cx, number.dtype).dtype.type
+    largest = float(np.nextafter(kind(math.inf), kind(0)))
     cases = (b.ne(value, value), b.eq(value, math.inf), b.eq(value, -math.inf))
     for case, given, usual in zip(
         cases, (nan, posinf, neginf), (0, largest, -largest), strict=True

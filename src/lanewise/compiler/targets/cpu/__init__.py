@@ -32,6 +32,7 @@ NewGVN isn't among them: on a hundred loops in a row, it fails an assertion and 
 class Cpu:
     instructions: InstructionSet
     is_gpu = False
+    has_float64 = True
 
     @property
     def subgroup_size(self) -> int:

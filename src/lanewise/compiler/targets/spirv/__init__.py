@@ -59,7 +59,7 @@ class Spirv:
         function.finish(entry, heading)
         if _may_fuse(kernel):
             module.items["fusing"] = "!opencl.enable.FP_CONTRACT = !{}"
-        return Emitted(module.text(), tuple(words))
+        return Emitted(module.text(), tuple(words), flat_groups=has_subgroups)
 
     def identity(self, module: str) -> str:
         return "spirv"

@@ -1,0 +1,172 @@
+"""SPIR-V with no software of Intel's, and the process that makes it."""
+
+import itertools
+import os
+import signal
+import struct
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from compiler.kernels import compile_all, together
+from lanewise.compiler.targets.spirv import backend, worker
+
+X = np.zeros(8, np.float32)
+
+_constants = itertools.count()
+
+
+def compile_new():
+    """A kernel that no cache has, and the number in it."""
+    number = 1_000_000 + next(_constants)
+    kernel = lw.kernel(lambda x: x.fill(number))
+    return kernel.over(1).compile(X.view("i4"), target="spirv").binary, number
+
+
+def assert_compiles():
+    binary, number = compile_new()
+    assert struct.pack("<I", number) in binary
+
+
+def in_new_process(source, *options):
+    prologue = "from compiler.test_spirv import *\n"
+    return subprocess.run(
+        [sys.executable, *options, "-c", prologue + textwrap.dedent(source)],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def test_each_stage_can_be_seen(capfd):
+    for compiled in compile_all("spirv"):
+        assert "define spir_kernel void @lw_" in compiled.llvm
+        assert "OpMemoryModel Physical64 OpenCL" in compiled.assembly
+        words = np.frombuffer(compiled.binary, "<u4").tolist()
+        assert words[:2] == [0x07230203, 0x10200]
+        place = 5
+        while place < len(words):
+            last, place = words[place] & 0xFFFF, place + (words[place] >> 16)
+        assert (place, last) == (len(words), 56), "it ends with OpFunctionEnd"
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(("target", "size"), [("spirv", 16), ("spirv-sg8", 8), ("spirv-sg32", 32)])
+def test_a_kernel_with_subgroup_operations_fixes_their_size(target, size):
+    compiled = together.compile(np.zeros((4, 8), "f4"), X, X.astype("u1"), target=target)
+    assert f"SubgroupSize {size}\n" in compiled.assembly
+    assert "SubgroupSize" not in lw.kernel(lambda x: x.fill(1)).compile(X, target=target).assembly
+
+
+@pytest.mark.parametrize("target", ["spirv-sg7", "spirv-", "spirv-sg32-nofp64", "spirv\n"])
+def test_an_unknown_variant_is_refused(target):
+    with pytest.raises(ValueError, match="there is no target"):
+        lw.kernel(lambda x: None).compile(X, target=target)
+
+
+def test_without_64_bit_atomics_failures_are_counted_and_the_user_s_are_refused():
+    count = lw.kernel(lambda x: (lw.atomic.add(x, lw.index(), 1), None)[1]).over(8)
+    assert "Int64Atomics" not in count.compile(X, target="spirv-noatomic64").assembly
+    with pytest.raises(lw.CompileError, match=r"no atomic64(.|\n)*lw\.atomic\.add") as caught:
+        count.compile(X.astype("i8"), target="spirv-noatomic64")
+    assert isinstance(caught.value, TypeError)
+
+
+@pytest.mark.parametrize(("dtype", "fuses"), [("f4", True), ("f2", False)])
+def test_only_halves_keep_a_multiply_from_fusing(dtype, fuses):
+    kernel = lw.kernel(lambda x: x.fill(x[0] * x[1] + x[2]))
+    assert (
+        "ContractionOff" not in kernel.compile(X.astype(dtype), target="spirv").assembly
+    ) == fuses
+
+
+def test_one_process_serves_many_kernels_and_threads():
+    assert_compiles()
+    worker._idle[0].requests, pid = 0, worker._idle[0].process.pid
+    with ThreadPoolExecutor(4) as pool:
+        for done in [pool.submit(assert_compiles) for _ in range(8)]:
+            done.result()
+    assert worker._idle[0].process.pid == pid
+
+
+def test_a_crash_of_the_back_end_is_an_error_and_the_next_compile_works(capfd):
+    unsupported = (
+        f'target triple = "{backend.TRIPLE}"\n'
+        "define spir_kernel void @k(ptr addrspace(1) %p) {\n"
+        "  %z = call ptr @llvm.returnaddress(i32 0)\n"
+        "  store ptr %z, ptr addrspace(1) %p\n  ret void\n}"
+    )
+    with pytest.raises(lw.CompileError, match=r"back end failed: its process ended \(.+\): \w"):
+        worker.make(backend.BINARY, unsupported)
+    assert_compiles()
+    with pytest.raises(lw.CompileError, match=r"back end failed: LLVM IR parsing error"):
+        worker.make(backend.BINARY, "nonsense")
+    assert_compiles()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_process_that_is_killed_during_a_compile_or_between_two(monkeypatch):
+    assert_compiles()
+    worker._idle[0].process.kill()
+    worker._idle[0].process.wait()
+    assert_compiles()
+
+    process, send = worker._idle[0].process, backend.send
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            backend, "send", lambda *all: (process.send_signal(signal.SIGSEGV), send(*all))
+        )
+        with pytest.raises(lw.CompileError, match="Segmentation fault") as caught:
+            compile_new()
+    assert isinstance(caught.value, RuntimeError)
+    assert_compiles()
+
+
+def test_an_interrupted_compile_leaves_no_reply_for_the_next(monkeypatch):
+    def interrupt(channel):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(backend, "receive", interrupt)
+        compile_new()
+    assert_compiles()
+
+
+@pytest.mark.parametrize("executable", [None, "", "/no/such/python"])
+def test_a_process_that_can_t_start_is_an_error(monkeypatch, executable):
+    worker._stop()
+    monkeypatch.setattr(sys, "executable", executable)
+    with pytest.raises(lw.CompileError, match="could not start"):
+        compile_new()
+
+
+def test_fork_and_exit(tmp_path):
+    done = in_new_process(
+        f"""
+        os.environ["LANEWISE_CACHE_DIR"] = {str(tmp_path)!r}
+        assert_compiles()
+        first = worker._idle[0].process.pid
+        if not (child := os.fork()):
+            compile_new()
+            assert_compiles()
+            sys.exit(worker._idle[0].process.pid == first)
+        assert os.waitpid(child, 0)[1] == 0
+        os.environ["LANEWISE_CACHE_DIR"] += "/parent"
+        assert_compiles()
+        assert worker._idle[0].process.pid == first and "llvmlite.binding" not in sys.modules
+        print(first)
+        """,
+        *("-W", "error::ResourceWarning", "-W", "ignore::DeprecationWarning"),
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert not os.path.exists(f"/proc/{int(done.stdout)}")
+
+    hit = f"os.environ['LANEWISE_CACHE_DIR'] = {str(tmp_path)!r}; sys.executable = None"
+    done = in_new_process(f"{hit}; assert_compiles()")
+    assert (done.returncode, done.stderr) == (0, ""), "a hit in the cache needs no process"
