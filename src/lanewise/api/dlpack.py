@@ -27,8 +27,10 @@ READ_ONLY, IS_COPY = 1, 2
 _CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}
 """By NumPy's kinds, among which bfloat16's is V."""
 _NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_SAME_AS = {3: 1, 13: 2}
-"""The CPU stands for CUDA's pinned memory, and its GPU for its managed memory."""
+_SAME_AS = {3: 1, 11: 1, 13: 2}
+"""The CPU stands for CUDA's and ROCm's pinned memory, and CUDA's GPU for its managed memory."""
+_NULL_STREAMS = {10: 0}
+"""ROCm's number for the stream that has no handle, where it refuses CUDA's."""
 
 
 def is_foreign(value: object) -> bool:
@@ -67,9 +69,8 @@ def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     owner_stream = None if site.on_host or not for_launch else _owner_stream(value, number)
     request: dict[str, Any] = {}
     if not site.on_host:
-        request["stream"] = (
-            NO_STREAM if owner_stream else site.current_stream().handle or LEGACY_STREAM
-        )
+        null = _NULL_STREAMS.get(kind, LEGACY_STREAM)
+        request["stream"] = NO_STREAM if owner_stream else site.current_stream().handle or null
     try:
         capsule = value.__dlpack__(max_version=(1, 0), **request)
     except TypeError:  # from before DLPack 1.0

@@ -10,12 +10,13 @@ from lanewise.errors import Error, refusal
 
 ELF = b"\x7fELF"
 FATBIN = b"\x50\xed\x55\xba"
-MACHINES = {62: "x86_64", 183: "aarch64", 190: "an NVIDIA GPU"}
+MACHINES = {62: "x86_64", 183: "aarch64", 190: "an NVIDIA GPU", 224: "an AMD GPU"}
 
 _HEADER = struct.Struct("<16xHH12xQQ6xHHHHH")
 _SECTION = struct.Struct("<4xI16xQQI20x")
 _SYMBOL = struct.Struct("<IBBH16x")
-_RELOCATABLE, _SYMBOLS, _NO_BYTES, _GLOBAL_FUNCTION, _CUDA = 1, 2, 8, 0x12, 190
+_NOTE = struct.Struct("<3I")
+_RELOCATABLE, _SYMBOLS, _NOTES, _NO_BYTES, _GLOBAL_FUNCTION, _CUDA = 1, 2, 7, 8, 0x12, 190
 _CUDA_MEMORY = 0x70000007, 0x70000009, 0x7000000A, 0x70000015
 """The types of a cubin's sections that have a size and no bytes."""
 
@@ -25,41 +26,62 @@ def check_for_cuda(binary: bytes) -> list[str]:
     if binary.startswith(ELF):
         return _functions(binary, MACHINES[_CUDA])
     if binary.startswith(FATBIN):
-        _require(binary, 16)
-        _require(binary, sum(struct.unpack_from("<6xHQ", binary)))
+        require(binary, 16)
+        require(binary, sum(struct.unpack_from("<6xHQ", binary)))
         return []
     if b".version" not in binary:
-        raise _bad(f"is no PTX, cubin or fatbin: it starts with {binary[:16]!r}")
+        raise bad(f"is no PTX, cubin or fatbin: it starts with {binary[:16]!r}")
     return [name.decode() for name in re.findall(rb"\.entry\s+([\w$]+)", binary)]
 
 
 def check_for_cpu(binary: bytes) -> list[str]:
     """The names of an object file's public functions."""
     if not binary.startswith(ELF):
-        raise _bad(f"is no ELF object, as the CPU needs: it starts with {binary[:16]!r}")
+        raise bad(f"is no ELF object, as the CPU needs: it starts with {binary[:16]!r}")
     names = _functions(binary, platform.machine())
     if _HEADER.unpack_from(binary)[0] != _RELOCATABLE:
-        raise _bad("is linked already. The CPU takes an object file, as from `cc -c -fPIC`")
+        raise bad("is linked already. The CPU takes an object file, as from `cc -c -fPIC`")
     if not names:
-        raise _bad("has no public function")
+        raise bad("has no public function")
     return names
 
 
-def _functions(binary: bytes, wanted: str) -> list[str]:
-    _require(binary, _HEADER.size)
+def linked_notes(binary: bytes, wanted: str) -> dict[tuple[bytes, int], bytes]:
+    """The notes of a linked object, by their owner and their type."""
+    sections, notes = _sections(binary, wanted), {}
+    if _HEADER.unpack_from(binary)[0] == _RELOCATABLE:
+        raise bad("isn't linked yet. Link it with `ld.lld -shared`")
+    for kind, at, size, _ in sections:
+        end = at + size
+        while kind == _NOTES and at + _NOTE.size <= end:
+            owner_size, note_size, number = _NOTE.unpack_from(binary, at)
+            owner = binary[at + _NOTE.size :][:owner_size].rstrip(b"\0")
+            at += _NOTE.size + owner_size + -owner_size % 4
+            notes[owner, number] = binary[at : at + note_size]
+            at += note_size + -note_size % 4
+    return notes
+
+
+def _sections(binary: bytes, wanted: str) -> list[tuple[int, ...]]:
+    require(binary, _HEADER.size)
     _, machine, segments_at, at, segment_size, segments, _, count, _ = _HEADER.unpack_from(binary)
     if MACHINES.get(machine) != wanted or binary[4:6] != b"\2\1":
-        raise _bad(f"is for {MACHINES.get(machine, 'another processor')}, and not for {wanted}")
-    _require(binary, max(at + count * _SECTION.size, segments_at + segments * segment_size))
+        raise bad(f"is for {MACHINES.get(machine, 'another processor')}, and not for {wanted}")
+    require(binary, max(at + count * _SECTION.size, segments_at + segments * segment_size))
     sections = list(_SECTION.iter_unpack(binary[at : at + count * _SECTION.size]))
-    names = []
-    for kind, offset, size, link in sections:
+    for kind, offset, size, _ in sections:
         if kind != _NO_BYTES and kind not in _CUDA_MEMORY:
-            _require(binary, offset + size)
+            require(binary, offset + size)
+    return sections
+
+
+def _functions(binary: bytes, wanted: str) -> list[str]:
+    sections, names = _sections(binary, wanted), []
+    for kind, offset, size, link in sections:
         if kind != _SYMBOLS:
             continue
-        if link >= count or size % _SYMBOL.size:
-            raise _bad("is damaged: its table of symbols makes no sense")
+        if link >= len(sections) or size % _SYMBOL.size:
+            raise bad("is damaged: its table of symbols makes no sense")
         strings = binary[sections[link][1] :][: sections[link][2]]
         for name, info, other, section in _SYMBOL.iter_unpack(binary[offset : offset + size]):
             if info == _GLOBAL_FUNCTION and section and not other & 3:
@@ -67,10 +89,10 @@ def _functions(binary: bytes, wanted: str) -> list[str]:
     return names
 
 
-def _require(binary: bytes, size: int) -> None:
+def require(binary: bytes, size: int) -> None:
     if len(binary) < size:
-        raise _bad(f"is truncated: it has {len(binary):,} bytes, and its headers need {size:,}")
+        raise bad(f"is truncated: it has {len(binary):,} bytes, and its headers need {size:,}")
 
 
-def _bad(problem: str) -> Error:
+def bad(problem: str) -> Error:
     return refusal(Error, ValueError, f"the binary {problem}")

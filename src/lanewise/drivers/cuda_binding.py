@@ -190,7 +190,7 @@ class Binding:
 
     def __init__(self, library: str, dialect: Dialect) -> None:
         self._library = ctypes.CDLL(library)
-        self.dialect = dialect
+        self.path, self.dialect = library, dialect
 
     def __getitem__(self, name: str) -> Any:
         name = self.dialect.names.get(name, name)

@@ -15,10 +15,10 @@ from lanewise.runtime.device import Device
 from lanewise.runtime.process import exclusive
 from lanewise.runtime.warning import warn
 
-BACKENDS = {"cuda": "lanewise.drivers.cuda", "cpu": "lanewise.drivers.cpu"}
+BACKENDS = {name: f"lanewise.drivers.{name}" for name in ("cuda", "hip", "cpu")}
 """The module of each, the most preferred first."""
 
-WITHOUT_DRIVER = "hip", "level_zero"
+WITHOUT_DRIVER = ("level_zero",)
 """Portable programs may ask for these, and find no device."""
 
 
@@ -35,7 +35,7 @@ def devices(backend: str | None = None) -> list[Device]:
     if backend is None:
         return [found for name in BACKENDS for found in _backend(name).devices]
     if not isinstance(backend, str) or backend not in (*BACKENDS, *WITHOUT_DRIVER):
-        message = f"there is no back end {backend!r}; there are {' and '.join(BACKENDS)}"
+        message = f"there is no back end {backend!r}; there are {', '.join(BACKENDS)}"
         raise refusal(Error, ValueError, message)
     return list(_backend(backend).devices) if backend in BACKENDS else []
 

@@ -1,0 +1,179 @@
+"""AMD's GPUs, through the HIP runtime, which PyTorch and CuPy use too."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from ctypes import c_int
+from pathlib import Path
+from typing import Any, NoReturn
+
+from lanewise import _native, _rocm
+from lanewise.drivers import code_objects
+from lanewise.drivers.cuda_binding import Binding
+from lanewise.drivers.gpu import GpuDriver, GpuLibrary, each_gpu, nothing
+from lanewise.drivers.hip_binding import HIP, Properties
+from lanewise.drivers.protocol import Discovery, Driver, Loaded
+from lanewise.errors import DriverError, Error, refusal
+
+OLDEST_ROCM = 6
+DEVICE_FILE = "/dev/kfd"
+WSL_FILE = "/dev/dxg"
+"""Stands for the GPUs of every vendor, under Windows."""
+RENDER_FILES = [f"/dev/dri/renderD{minor}" for minor in range(128, 256)]
+CHOOSERS = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
+
+
+def discover() -> Discovery:
+    present = os.access(DEVICE_FILE, os.F_OK)
+    if not (present or os.access(WSL_FILE, os.F_OK)):
+        return Discovery([], [])
+    try:
+        api = _load()
+    except OSError as error:
+        return nothing(f"{error}. Install ROCm 6.0 or later, or set ROCM_PATH to it", present)
+
+    version = c_int()
+    api["hipRuntimeGetVersion"](version)
+    major, minor = divmod(version.value // 100_000, 100)
+    if major < OLDEST_ROCM:
+        problem = f"{api.path} is HIP {major}.{minor}, and 6.0 or later is needed"
+        return nothing(f"{problem}. Install a newer ROCm, or set ROCM_PATH to one", present)
+    if not (status := api["cuInit"](0)):
+        return each_gpu(api, lambda ordinal: HipDriver(api, ordinal))
+
+    files = (path for path in (DEVICE_FILE, *RENDER_FILES) if os.access(path, os.F_OK))
+    if denied := [path for path in files if not os.access(path, os.R_OK | os.W_OK)]:
+        return nothing(
+            f"this user has no permission on {', '.join(denied)}. Join the groups that own the "
+            "GPU, as with `sudo usermod -aG render,video $USER`, and log in again",
+            present,
+        )
+    return nothing(
+        f"HIP {major}.{minor} didn't start: {api.describe(status)}. See whether `rocminfo` lists "
+        "the GPU. It may need a newer ROCm, and a container needs /dev/dri beside /dev/kfd",
+        present and not any(name in os.environ for name in CHOOSERS),
+    )
+
+
+def _load() -> Binding:
+    failures = []
+    for path in _candidates():
+        try:
+            return Binding(path, HIP)
+        except OSError as error:
+            if os.path.isabs(path):
+                failures.append(f"{HIP.driver} can't be loaded: {error}")
+    missing = f"{HIP.driver}, libamdhip64.so, is in none of {_rocm.searched()}"
+    raise OSError(failures[0] if failures else missing)
+
+
+def _candidates() -> Iterator[str]:
+    """A second HIP in one process wouldn't know the first one's streams and memory."""
+    with suppress(OSError):
+        mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
+        yield from re.findall(r" (/.*/libamdhip64[^/\n]*)$", mapped, re.MULTILINE)[:1]
+    with suppress(ImportError, ValueError):  # PyTorch's wheel will load its own, if imported later
+        torch = importlib.util.find_spec("torch")
+        for folder in (torch and torch.submodule_search_locations) or ():
+            yield from map(str, Path(folder).glob("lib/libamdhip64.so*"))
+    yield from (str(path.absolute()) for path in _rocm.libraries("amdhip64"))
+    if len(_rocm.roots()) > 1:  # the user has named none, so the loader may know of one
+        yield from ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6")
+
+
+class HipDriver(GpuDriver):
+    def __init__(self, api: Binding, ordinal: int) -> None:
+        super().__init__(api, ordinal)
+        properties = Properties()
+        self._call("hipGetDevicePropertiesR0600", properties, ordinal)
+        self.target: str = properties.gcnArchName.decode()
+        self.limits = self._read_limits(argument_bytes=4096, max_global_size=2**32 - 1)
+        self._parameters: dict[int, list[tuple[int, int]]] = {}
+        """Those of each loaded kernel, by its handle."""
+
+    def borrow(self, context: int) -> Driver:
+        """HIP has one context for each device."""
+        if context != self._get("cuDevicePrimaryCtxRetain", self._device):
+            raise refusal(Error, ValueError, f"the context {context:#x} is not {self.name}'s")
+        return self
+
+    def queue(self, stream: int) -> _native.Queue:
+        return super().queue(0 if stream == 1 else stream)  # ROCm 6.0 lacks hipStreamLegacy
+
+    def load(self, binary: bytes) -> HipLibrary:
+        code = code_objects.read(binary, self.target)
+        try:
+            with self._current():
+                return HipLibrary(self, self._get("hipModuleLoadData", code.image), code)
+        except DriverError as error:
+            if not self.usable or code.version <= 5:
+                raise
+            raise DriverError(
+                f"{error}. The code object is of version {code.version}, and an older ROCm needs "
+                "it built with -mcode-object-version=5"
+            ) from None
+
+    def parameters(self, kernel: Loaded) -> list[tuple[int, int]]:
+        return self._parameters[kernel.handle]
+
+    def occupancy(self, kernel: Loaded, shared_bytes: int, max_group_size: int) -> tuple[int, int]:
+        # HIP rounds the limit up to whole subgroups.
+        most = max_group_size - max_group_size % self._attribute("WARP_SIZE") or max_group_size
+        groups, size = c_int(), c_int()
+        with self._current():
+            request = kernel.handle, shared_bytes, most
+            self._call("hipModuleOccupancyMaxPotentialBlockSize", groups, size, *request)
+        return groups.value, min(size.value, most)
+
+    @property
+    def _context(self) -> int:
+        return self._device
+
+    @contextmanager
+    def _switched(self) -> Iterator[None]:
+        if (theirs := self._get("hipGetDevice")) == self._device:
+            yield
+            return
+        self._call("hipSetDevice", self._device)
+        try:
+            yield
+        finally:
+            self._api["hipSetDevice"](theirs)
+
+    # From ROCm 7.0 a thread keeps its last error, which PyTorch would take for one of its own.
+
+    def _answers(self, name: str, *arguments: Any, refusal: int) -> bool:
+        if not (answer := super()._answers(name, *arguments, refusal=refusal)):
+            self._api["hipGetLastError"]()
+        return answer
+
+    def _complain(self, action: str, status: int) -> NoReturn:
+        if status > 0:
+            self._api["hipGetLastError"]()
+        super()._complain(action, status)
+
+
+class HipLibrary(GpuLibrary):
+    _driver: HipDriver
+
+    def __init__(self, driver: HipDriver, module: int, code: code_objects.CodeObject) -> None:
+        super().__init__(driver, module, list(code.kernels))
+        self._code = code
+        """HIP makes no copy of the image."""
+        self._functions: set[int] = set()
+
+    def find(self, name: str) -> Loaded | None:
+        return super().find(name) if name in self._code.kernels else None
+
+    def unload(self) -> None:
+        while self._functions:
+            del self._driver._parameters[self._functions.pop()]
+        super().unload()
+
+    def _prepare(self, name: str, function: int, static_bytes: int) -> None:
+        self._driver._parameters[function] = self._code.kernels[name]
+        self._functions.add(function)

@@ -1,0 +1,119 @@
+"""How AMD's HIP differs from CUDA's driver API, as of ROCm 6.0. A test checks it against HIP's
+headers, along with each signature and constant that the two share.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import POINTER, c_char, c_int, c_size_t, c_void_p
+from enum import IntEnum
+from typing import Any
+
+from lanewise.drivers import cuda_binding as cuda
+from lanewise.drivers.cuda_binding import Address, Dialect, Handle
+
+NAMES = {
+    "cuInit": "hipInit",
+    "cuGetErrorName": "hipDrvGetErrorName",
+    "cuGetErrorString": "hipDrvGetErrorString",
+    "cuDeviceGetCount": "hipGetDeviceCount",
+    "cuDeviceGet": "hipDeviceGet",
+    "cuDeviceGetName": "hipDeviceGetName",
+    "cuDeviceGetAttribute": "hipDeviceGetAttribute",
+    "cuDevicePrimaryCtxRetain": "hipDevicePrimaryCtxRetain",
+    "cuCtxSynchronize": "hipDeviceSynchronize",
+    "cuThreadExchangeStreamCaptureMode": "hipThreadExchangeStreamCaptureMode",
+    "cuPointerGetAttribute": "hipPointerGetAttribute",
+    "cuMemGetInfo_v2": "hipMemGetInfo",
+    "cuMemAlloc_v2": "hipMalloc",
+    "cuMemFree_v2": "hipFree",
+    "cuMemHostAlloc": "hipHostMalloc",
+    "cuMemFreeHost": "hipHostFree",
+    "cuMemAllocManaged": "hipMallocManaged",
+    "cuMemsetD8Async": "hipMemsetD8Async",
+    "cuMemsetD16Async": "hipMemsetD16Async",
+    "cuMemsetD32Async": "hipMemsetD32Async",
+    "cuStreamCreateWithPriority": "hipStreamCreateWithPriority",
+    "cuStreamDestroy_v2": "hipStreamDestroy",
+    "cuStreamIsCapturing": "hipStreamIsCapturing",
+    "cuStreamBeginCapture_v2": "hipStreamBeginCapture",
+    "cuStreamEndCapture": "hipStreamEndCapture",
+    "cuGraphInstantiateWithFlags": "hipGraphInstantiateWithFlags",
+    "cuGraphDestroy": "hipGraphDestroy",
+    "cuGraphExecDestroy": "hipGraphExecDestroy",
+    "cuGraphLaunch": "hipGraphLaunch",
+    "cuStreamQuery": "hipStreamQuery",
+    "cuStreamWaitEvent": "hipStreamWaitEvent",
+    "cuEventCreate": "hipEventCreateWithFlags",
+    "cuEventDestroy_v2": "hipEventDestroy",
+    "cuEventRecord": "hipEventRecord",
+    "cuEventQuery": "hipEventQuery",
+    "cuEventElapsedTime": "hipEventElapsedTime",
+    "cuModuleUnload": "hipModuleUnload",
+    "cuModuleGetFunction": "hipModuleGetFunction",
+    "cuFuncGetAttribute": "hipFuncGetAttribute",
+    "cuLaunchKernel": "hipModuleLaunchKernel",
+}
+"""The functions that differ in nothing but the name."""
+
+
+class Properties(ctypes.Structure):
+    """`hipDeviceProp_tR0600`, of which we read one field."""
+
+    _fields_ = (
+        ("_before", ctypes.c_uint64 * 145),
+        ("gcnArchName", c_char * 256),
+        ("_after", ctypes.c_uint64 * 7),
+    )
+
+
+SIGNATURES: dict[str, tuple[Any, ...]] = {
+    **{ours: cuda.SIGNATURES[theirs] for theirs, ours in NAMES.items()},
+    "hipRuntimeGetVersion": (POINTER(c_int),),
+    "hipGetLastError": (),
+    "hipGetDevice": (POINTER(c_int),),
+    "hipSetDevice": (c_int,),
+    "hipGetDevicePropertiesR0600": (POINTER(Properties), c_int),
+    "hipMemcpyAsync": (Address, Address, c_size_t, c_int, Handle),
+    "hipModuleLoadData": (POINTER(Handle), c_void_p),
+    "hipModuleOccupancyMaxPotentialBlockSize": (*[POINTER(c_int)] * 2, Handle, c_size_t, c_int),
+}
+
+QUEUE_CALLS = {
+    **{role: name for role, name in cuda.QUEUE_CALLS.items() if name in NAMES},
+    # HIP's stack of contexts is deprecated, and popping it doesn't restore the device.
+    "get_device": "hipGetDevice",
+    "set_device": "hipSetDevice",
+    "directed_copy": "hipMemcpyAsync",
+}
+
+
+class DeviceAttribute(IntEnum):
+    """`hipDeviceAttribute...`"""
+
+    MAX_BLOCK_DIM_X = 26
+    MAX_BLOCK_DIM_Y = 27
+    MAX_BLOCK_DIM_Z = 28
+    MAX_GRID_DIM_X = 29
+    MAX_GRID_DIM_Y = 30
+    MAX_GRID_DIM_Z = 31
+    MAX_THREADS_PER_BLOCK = 56
+    MULTIPROCESSOR_COUNT = 63
+    MAX_SHARED_MEMORY_PER_BLOCK = 74
+    MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 75
+    WARP_SIZE = 87
+
+
+HOST_MALLOC_COHERENT = 0x4000_0000
+"""Without it, what a kernel and the host write is only promised to meet once the kernel ends."""
+
+HIP = Dialect(
+    driver="AMD's HIP runtime",
+    names=NAMES,
+    signatures=SIGNATURES,
+    queue_calls=QUEUE_CALLS,
+    device_attributes=DeviceAttribute,
+    host_flags=cuda.CUDA.host_flags | HOST_MALLOC_COHERENT,
+    last_key=3,
+    dlpack_type=10,
+)
