@@ -1,4 +1,5 @@
 // A stream of CUDA or HIP, reached through the addresses that ctypes found.
+#include "call.h"
 #include "cover.h"
 
 #include <thread>
@@ -11,16 +12,6 @@ constexpr int invalid_context = 201, invalid_handle = 400, not_ready = 600;
 constexpr Word buffer_pointer = 1, buffer_size = 2; // the keys in a launch's `extra`
 
 constexpr int any_direction = 4;                    // of a copy, in HIP
-
-// It is empty where the vendor has no such call.
-template <class... Parameters> struct Call {
-    Call(const nb::dict& addresses, const char* name)
-        : function(reinterpret_cast<int (*)(Parameters...)>(
-              addresses.contains(name) ? nb::cast<Word>(addresses[name]) : 0)) {}
-    explicit operator bool() const { return function; }
-    int operator()(Parameters... arguments) const { return function(arguments...); }
-    int (*function)(Parameters...);
-};
 
 class GpuQueue : public Queue {
 public:

@@ -30,7 +30,7 @@ def test_limits_are_those_that_kernels_see(device):
     assert 0 < device.memory_info().free <= device.memory_info().total
 
 
-@pytest.mark.parametrize("spec", ["cpu:9", "cuda:99", "hip", "gpu", "cpu:", ""])
+@pytest.mark.parametrize("spec", ["cpu:9", "cuda:99", "hip:99", "gpu", "cpu:", ""])
 def test_a_device_that_is_not_there_is_refused_with_those_that_are(spec):
     with pytest.raises(lw.Error, match=f"no device '{spec}'.* cpu:0 ") as caught:
         lw.device(spec)
@@ -42,7 +42,7 @@ def test_other_bad_names():
         lw.device(0)
     with pytest.raises(ValueError, match="'abacus'"):
         lw.devices("abacus")
-    assert lw.devices("hip") == []
+    assert lw.devices("hip") == [each for each in lw.devices() if each.backend == "hip"]
 
 
 def test_with_blocks_nest(device, other_device):

@@ -14,18 +14,12 @@ def write(path, text="", **fields):
     path.write_text(text + "".join(f"{name} {value}\n" for name, value in fields.items()))
 
 
-def link(node, number, start, end):
-    path = node / f"io_links/{number}/properties"
-    write(path, type=PCIE, node_from=start, node_to=end, weight=20, max_bandwidth=32000, flags=1)
-
-
-def host(node, gpus):
+def host(node):
+    """It has no link to a GPU, which is how Linux says that it can't reach the GPU's memory."""
     write(node / "gpu_id", "0\n")
-    counts = {"cpu_cores_count": os.cpu_count(), "mem_banks_count": 1, "io_links_count": gpus}
-    write(node / "properties", simd_count=0, caches_count=0, p2p_links_count=0, **counts)
+    none = dict.fromkeys(("simd_count", "caches_count", "io_links_count", "p2p_links_count"), 0)
+    write(node / "properties", cpu_cores_count=os.cpu_count(), mem_banks_count=1, **none)
     write(node / "mem_banks/0/properties", heap_type=SYSTEM_MEMORY, size_in_bytes=16 << 30)
-    for number in range(gpus):
-        link(node, number, 0, number + 1)
 
 
 def gpu(node, number, chip):
@@ -69,13 +63,14 @@ def gpu(node, number, chip):
     write(node / "mem_banks/0/properties", heap_type=HIDDEN_FROM_HOST, **bank)
     cache = {"level": 2, "size": 4096, "cache_line_size": 128, "type": 9}
     write(node / "caches/0/properties", processor_id_low=first_simd, **cache)
-    link(node, 0, number + 1, 0)
+    link = {"node_from": number + 1, "node_to": 0, "weight": 20, "max_bandwidth": 32000, "flags": 1}
+    write(node / "io_links/0/properties", type=PCIE, **link)
 
 
 if __name__ == "__main__":
     root, chips = Path(sys.argv[1]), sys.argv[2:]
     write(root / "generation_id", "1\n")
     write(root / "system_properties", platform_oem=0, platform_id=0, platform_rev=0)
-    host(root / "nodes/0", len(chips))
+    host(root / "nodes/0")
     for number, chip in enumerate(chips):
         gpu(root / f"nodes/{number + 1}", number, chip)
