@@ -1,0 +1,15 @@
+"""Tells the functions that a kernel may inline from those of the libraries around it."""
+
+from __future__ import annotations
+
+from types import FunctionType
+
+_LIBRARIES = "cupy", "enum", "jax", "lanewise.api", "ml_dtypes", "numpy", "random", "scipy", "torch"
+"""Modules whose functions aren't helpers: an error inside their source would only confuse."""
+
+
+def is_helper(function: object) -> bool:
+    if not isinstance(function, FunctionType):
+        return False
+    module = f"{function.__module__}."
+    return not any(module.startswith(f"{name}.") for name in _LIBRARIES)
