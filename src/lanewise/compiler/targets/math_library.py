@@ -19,7 +19,7 @@ from lanewise.compiler.targets import llvm
 class MathLibrary:
     def __init__(self, prefix: str, locate: Callable[[], Path]) -> None:
         self._declared = re.compile(rf"^declare \w+ @({prefix}\w+)\(", re.MULTILINE)
-        self._locate = locate
+        self.locate = locate
 
     def needed(self, text: str) -> list[str]:
         return self._declared.findall(text)
@@ -39,7 +39,7 @@ class MathLibrary:
 
     @cached_property
     def _path(self) -> Path:
-        return self._locate()
+        return self.locate()
 
     @cached_property
     def _identity(self) -> str:
