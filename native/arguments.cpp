@@ -22,6 +22,12 @@ Layout numpy_layout(PyObject* object) {
             PyArray_STRIDES(array), PyArray_DESCR(array)};
 }
 
+bool is_numpy_s_own(PyObject* object) {
+    for (; object && Py_TYPE(object) == ndarray_type; object = PyArray_BASE((PyArrayObject*)object))
+        if (PyArray_FLAGS((PyArrayObject*)object) & NPY_ARRAY_OWNDATA) return true;
+    return false;
+}
+
 bool read_scalar(PyObject* value, Word (&bits)[2]) {
     PyTypeObject* type = Py_TYPE(value);
     if (type == &PyFloat_Type) {
@@ -79,8 +85,8 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
     if (!constant && (type->tp_base == view_type || type == view_type)) {
         if (!nb::inst_ready(value)) return false;
         const View& view = *nb::inst_ptr<View>(value);
-        mixed |= site && !site.is(view.block->site);
-        site = view.block->site;
+        mixed |= site && !site.is(view.site);
+        site = view.site;
         add_word(1);
         add_array(view.layout, view.traits, &view, view.writable);
     } else if (Word bits[2] = {}; read_scalar(value, bits)) {
@@ -92,6 +98,7 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
     } else if (!constant && type == ndarray_type) {
         Layout layout = numpy_layout(value);
         on_host = true;
+        may_be_ours |= !is_numpy_s_own(value);
         add_identity(type);
         add_array(layout, Traits(layout), nullptr,
                   PyArray_FLAGS(reinterpret_cast<PyArrayObject*>(value)) & NPY_ARRAY_WRITEABLE);

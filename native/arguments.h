@@ -41,6 +41,7 @@ public:
     bool mixed = false;       // whether they have several
     bool read_only = false;   // whether any array is
     bool on_host = false;     // whether there is a NumPy array
+    bool may_be_ours = false; // whether one is on memory that NumPy didn't allocate
     nb::list* pins = nullptr; // if given, collects the objects whose addresses are in the key
 
 private:

@@ -64,6 +64,7 @@ Workers* workers = new Workers;
 struct CpuQueue : Queue {
     CpuQueue(nb::object complain, int threads) : Queue(std::move(complain)), threads(threads) {}
     bool survives_fork() const override { return finished == pushed; }
+    Word depth() const override { return UINT32_MAX; }
     int push(Command& command) noexcept override;
     int await(Word event, Clock::duration patience, bool fresh) noexcept override;
     std::unique_ptr<Job> make_job(const Command& command) const;

@@ -5,6 +5,7 @@
 #include "plan.h"
 #include "scope.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
 
@@ -14,6 +15,7 @@ constexpr int64_t max_extent = int64_t(1) << 60;
 constexpr size_t max_rank = 64, max_keys = 4096;
 
 PyTypeObject* numpy_integer;
+const Block* host_loans; // all the host's memory that others have lent us
 
 struct Kernel {
     // Each borrows from the Python subclass, where the collector can see it.
@@ -149,7 +151,14 @@ nb::handle read_call(const Launch& launch, PyObject* args, Arguments& arguments)
     return site;
 }
 
-bool launch_again(const Launch& launch, PyObject* args) {
+// A NumPy array has no uses of its own, so Python looks for those of its memory.
+bool may_be_in_use(const Arguments& arguments) {
+    auto pending = [](const Use& use) { return use.number > use.stream->completed; };
+    return arguments.may_be_ours || std::ranges::any_of(host_loans->uses, pending);
+}
+
+// `stream` stands in for the current one.
+bool launch_again(const Launch& launch, PyObject* args, Stream* stream = nullptr) {
     const Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
     if (kernel.plans.empty()) return false;
     // Another thread may replace the defaults while this one waits.
@@ -160,9 +169,12 @@ bool launch_again(const Launch& launch, PyObject* args) {
     if (found == kernel.plans.end()) return false;
     Plan& plan = *found->second;
     nb::object alive = nb::borrow(plan.self);
-    Stream* stream =
-        launch.inner.is_none() ? current_stream(site) : nb::inst_ptr<Stream>(launch.inner);
-    if (!stream || !plan.accepts(launch.geometry, arguments) || !plan.is_current()) return false;
+    if (!launch.inner.is_none()) stream = nb::inst_ptr<Stream>(launch.inner);
+    if (!stream) stream = current_stream(site);
+    if (arguments.on_host && may_be_in_use(arguments)) return false;
+    if (!stream || !stream->site.is(site) || !plan.accepts(launch.geometry, arguments) ||
+        !plan.is_current())
+        return false;
     plan.run(*stream, launch.geometry, arguments, args);
     return true;
 }
@@ -229,6 +241,10 @@ void bind_kernel(nb::module_& m) {
     nb::object integer = nb::module_::import_("numpy").attr("integer");
     numpy_integer = reinterpret_cast<PyTypeObject*>(integer.release().ptr());
 
+    nb::object loans = nb::cast(Block{nb::none(), 0, 0});
+    m.attr("HOST_LOANS") = loans;
+    host_loans = nb::inst_ptr<Block>(loans.release());
+
     static PyType_Slot kernel_slots[] = {{Py_mp_subscript, (void*)in_groups}, {}};
     nb::class_<Kernel>(m, "Kernel", nb::type_slots(kernel_slots))
         .def("__init__",
@@ -260,8 +276,12 @@ void bind_kernel(nb::module_& m) {
                  return Launch{kernel, self.geometry, self.stream, self.device, self.inner};
              })
         .def("_key", key_of)
-        .def("_again",
-             [](const Launch& self, nb::tuple values) { return launch_again(self, values.ptr()); })
+        .def(
+            "_again",
+            [](const Launch& self, nb::tuple values, Stream* stream) {
+                return launch_again(self, values.ptr(), stream);
+            },
+            "values"_a, "stream"_a = nb::none())
         .def("_run", run)
         .def(
             "compile",

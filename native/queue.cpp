@@ -7,15 +7,24 @@ int Queue::push_parts(Command& command) noexcept {
 }
 
 void Queue::enqueue(Command& command) {
-    if (int status = lost ? lost : without_gil([&] { return push_any(command); }))
+    while (int status = lost ? lost : without_gil([&] { return push_any(command); })) {
+        if (status != Pending) return void(call_python(complain_, nb::int_(status)));
+        if (PyErr_CheckSignals()) throw nb::python_error();
+    }
+}
+
+void Queue::expose() {
+    if (int status = lost ? 0 : without_gil([&] { return share(); }))
         call_python(complain_, nb::int_(status));
 }
 
 bool Queue::wait(Word event, double seconds) {
     constexpr double slice = 0.02; // between two looks for Ctrl-C
+    auto start = seconds > slice ? Clock::now() : Clock::time_point();
+    double left = seconds;
     for (bool fresh = seconds != 0;; fresh = false) {
-        bool last = seconds >= 0 && seconds <= slice;
-        auto patience = std::chrono::microseconds(int64_t(1e6 * (last ? seconds : slice)));
+        bool last = seconds >= 0 && left <= slice;
+        auto patience = std::chrono::microseconds(int64_t(1e6 * (last ? left : slice)));
         int status = lost ? lost : without_gil([&] { return await(event, patience, fresh); });
         if (status != Pending) {
             if (status) call_python(complain_, nb::int_(status));
@@ -23,7 +32,7 @@ bool Queue::wait(Word event, double seconds) {
         }
         if (last) return false;
         if (PyErr_CheckSignals()) throw nb::python_error();
-        seconds -= slice;
+        left = std::max(seconds - std::chrono::duration<double>(Clock::now() - start).count(), 0.0);
     }
 }
 
@@ -73,6 +82,8 @@ void bind_queue(nb::module_& m) {
 
     nb::class_<Queue>(m, "Queue")
         .def_rw("lost", &Queue::lost)
+        .def_prop_ro("depth", &Queue::depth)
+        .def("expose", &Queue::expose)
         .def("enqueue", &Queue::enqueue)
         .def("wait", &Queue::wait, "event"_a = 0, "seconds"_a = -1.0);
 }

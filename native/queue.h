@@ -55,14 +55,20 @@ public:
     explicit Queue(nb::object complain) : complain_(std::move(complain)) {}
     virtual ~Queue() = default;
 
-    // These two are called with the GIL, release it, and raise the driver's errors.
+    // These three are called with the GIL, release it, and raise the driver's errors.
     void enqueue(Command& command);
     // Waits for `event`, or for all commands if it is 0, and says whether that has happened.
     // A negative `seconds` sets no limit.
     bool wait(Word event, double seconds);
 
+    // Others are about to get the driver's handle, and to queue work through it.
+    void expose();
+
     // Whether the queue is still of use in a forked child.
     virtual bool survives_fork() const { return false; }
+    // The most commands in flight. A driver whose own queue is full waits where Ctrl-C isn't heard,
+    // and NVIDIA's has about 1,024 places.
+    virtual Word depth() const { return 896; }
     int lost = 0; // the status of every call, once the queue is of no more use
 
 private:
@@ -70,9 +76,11 @@ private:
         return command.kind == Kind::Batch ? push_parts(command) : push(command);
     }
     int push_parts(Command& command) noexcept;
+    // For a record or a wait it may give `Pending`, if it has no room, and is then asked again.
     virtual int push(Command& command) noexcept = 0;
     // Gives `Pending` once `patience` has passed. A wait that is `fresh` may spin.
     virtual int await(Word event, Clock::duration patience, bool fresh) noexcept = 0;
+    virtual int share() noexcept { return 0; }
 
     nb::object complain_; // raises the error that a status stands for
 };

@@ -30,7 +30,8 @@ nb::object take(nb::handle returned, int64_t bytes, const Stream* stream) {
     return {};
 }
 
-// `shelves` has, for each site that is open, its pool's returned blocks and what a lease keeps.
+// `shelves` has, for each site that is open, its pool's returned blocks and a weak reference to
+// what a lease keeps.
 nb::object reuse(nb::handle type, nb::dict shelves, nb::handle site, nb::handle sizes,
                  nb::handle dtype) {
     if (site.is_none()) site = current_site();
@@ -55,12 +56,14 @@ nb::object reuse(nb::handle type, nb::dict shelves, nb::handle site, nb::handle 
     for (Py_ssize_t axis = 0; axis < rank; ++axis)
         PyTuple_SET_ITEM(strides.ptr(), axis, nb::int_(steps[axis]).release().ptr());
 
-    nb::handle returned = PyTuple_GET_ITEM(shelf.ptr(), 0), keep = PyTuple_GET_ITEM(shelf.ptr(), 1);
+    nb::handle returned = PyTuple_GET_ITEM(shelf.ptr(), 0);
+    nb::object keep = call_python(PyTuple_GET_ITEM(shelf.ptr(), 1));
+    if (keep.is_none()) return nb::none();
     nb::object block = take(returned, bytes, stream);
     if (!block) return nb::none();
     static nb::handle lease_type = nb::type<Lease>();
     nb::object lease = nb::inst_alloc(lease_type);
-    new (nb::inst_ptr<Lease>(lease)) Lease(block, nb::borrow(returned), nb::borrow(keep), true);
+    new (nb::inst_ptr<Lease>(lease)) Lease(block, nb::borrow(returned), keep, true, nb::none());
     nb::inst_mark_ready(lease);
     nb::object array = nb::inst_alloc(type);
     new (nb::inst_ptr<View>(array))

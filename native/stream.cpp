@@ -3,18 +3,18 @@
 
 namespace {
 
-struct Defaults : std::vector<Stream*> {
+struct Defaults : std::vector<std::shared_ptr<Seat>> {
     ~Defaults() {
-        for (Stream* stream : *this) stream->vacant = true;
+        for (auto& seat : *this) seat->vacant = true;
     }
 };
 
 thread_local Defaults defaults;
 
 bool claim(Stream& stream) {
-    if (!stream.vacant.exchange(false)) return false;
-    std::erase_if(defaults, [](Stream* each) { return each->site.is_none(); });
-    defaults.push_back(&stream);
+    if (!stream.seat->vacant.exchange(false)) return false;
+    std::erase_if(defaults, [](auto& seat) { return !seat->stream; });
+    defaults.push_back(stream.seat);
     return true;
 }
 
@@ -37,19 +37,24 @@ void submit_views(Stream& stream, Command& command, const std::vector<View*>& re
 }
 
 void set_followed(Stream& stream, const Stream& other, Word number) {
-    std::erase_if(stream.followed, [&](const auto& entry) { return entry.first == &other; });
-    stream.followed.emplace_back(&other, number);
+    if (stream.is_after(other, number)) return;
+    std::erase_if(stream.followed, [&](const auto& entry) {
+        return entry.first.is(other.self) ||
+               nb::inst_ptr<Stream>(entry.first)->finished >= entry.second;
+    });
+    stream.followed.emplace_back(nb::borrow(other.self), number);
 }
 
-// The short way to wait for all commands, with no event. It gives up soon, and at once on another
-// thread's stream, as the queue may never run dry.
-bool finish(Stream& stream) {
+// The short way to wait for all commands, with no event. It gives up soon, and at once where
+// another thread is feeding the stream, as the queue may never run dry.
+bool finish(Stream& stream, double seconds) {
+    constexpr double longest = 0.02;
     // Without the lock, a command could have its number and yet not be in the queue.
     Word number = (std::lock_guard(stream), stream.submitted);
     if (!stream.aside.is_none()) return false;
-    if (number == stream.completed) return stream.queue->lost != Faulted;
-    if (Stream::of_thread(stream.site) != &stream) return false;
-    if (!stream.queue->wait(0, 0.02)) return false;
+    if (number == stream.finished) return stream.queue->lost != Faulted;
+    if (stream.submitter != PyThreadState_Get() || stream.borrowed) return false;
+    if (!stream.queue->wait(0, seconds < 0 ? longest : std::min(seconds, longest))) return false;
     stream.retire(number);
     return true;
 }
@@ -58,17 +63,23 @@ bool finish(Stream& stream) {
 bool finish_thread() {
     if (is_diverted() || has_current_streams()) return false;
     for (size_t i = 0; i < defaults.size(); ++i)
-        if (Stream& stream = *defaults[i]; !finish(stream) || stream.has_failure()) return false;
+        if (Stream* stream = defaults[i]->stream) {
+            nb::object alive = nb::borrow(stream->self);
+            if (!finish(*stream, -1) || stream->has_failure()) return false;
+        }
     return true;
 }
 
 void close_stream(Stream& stream) {
     static const Word no_report = 0;
     stream.report = &no_report;
-    stream.completed = stream.submitted;
-    stream.has_error = stream.vacant = false;
+    stream.completed = stream.finished = stream.submitted;
+    stream.limit = 0; // a launch that is on its way here goes to Python, which refuses it
+    stream.has_error = stream.seat->vacant = false;
+    stream.seat->stream = nullptr;
     stream.site = nb::none();
     std::exchange(stream.kept, {});
+    std::exchange(stream.followed, {});
 }
 
 nb::object locked(Stream& stream, nb::handle function) {
@@ -81,19 +92,21 @@ void after_fork(Stream& stream) {
     if (!stream.mutex->try_lock() || !stream.queue->survives_fork() || !stream.aside.is_none())
         stream.queue->lost = Forked;
     stream.aside = nb::none();
-    if (stream.queue->lost) stream.vacant = false;
-    stream.mutex = new std::recursive_timed_mutex;
+    if (stream.queue->lost) stream.seat->vacant = false;
+    stream.mutex.release(); // it may be locked, and so can't be destroyed
+    stream.mutex.reset(new std::recursive_timed_mutex);
 }
 
 } // namespace
 
 Stream::Stream(nb::handle self, nb::object site, nb::object queue, Word states, Word report)
-    : self(self.inc_ref()), site(site), queue_object(queue), queue(&nb::cast<Queue&>(queue)),
-      states(states), report(reinterpret_cast<const Word*>(report)) {}
+    : self(self), site(site), queue_object(queue), queue(&nb::cast<Queue&>(queue)), states(states),
+      report(reinterpret_cast<const Word*>(report)),
+      stride(std::min(slots, this->queue->depth()) / 2) {}
 
 Stream* Stream::of_thread(nb::handle site) {
-    for (Stream* stream : defaults)
-        if (stream->site.is(site)) return stream;
+    for (auto& seat : defaults)
+        if (Stream* stream = seat->stream; stream && stream->site.is(site)) return stream;
     return nullptr;
 }
 
@@ -105,31 +118,33 @@ void Stream::lock() {
 }
 
 bool Stream::is_after(const Stream& other, Word number) const {
-    for (auto [stream, reached] : followed)
-        if (stream == &other && reached >= number) return true;
-    return other.completed >= number;
+    for (auto& [stream, reached] : followed)
+        if (stream.is(other.self) && reached >= number) return true;
+    return other.finished >= number;
 }
 
 void Stream::submit(Command& command, std::span<Access> accesses, nb::handle owner,
                     nb::handle keep) {
+    nb::object alive = nb::borrow(self);
     if (borrowed || is_diverted()) [[unlikely]]
         if (divert(*this, command, accesses, owner, keep)) return;
     std::pair<nb::object, nb::object> evicted; // outlives the lock, as dropping it can run Python
     nb::object held = nb::borrow(keep);
     for (Access& access : accesses)
-        if (access.view->lent) [[unlikely]]
+        if (access.view->lent && (command.kind != Kind::Batch || !command.parts->empty()))
             held = nb::make_tuple(access.view->lease, held ? held : nb::none());
     std::unique_lock guard(*this);
-    bool waited = false;
+    bool waited = false, may_fail = command.kind == Kind::Launch;
     for (;; waited = true) {
         const Use* hazard = nullptr;
         for (Access& access : accesses)
             if (!hazard) hazard = access.view->block->hazard(access.by(this, 0));
         bool full = submitted >= limit;
-        bool failing = command.kind == Kind::Launch && has_failure() && aside.is_none();
+        bool failing = may_fail && has_failure() && aside.is_none();
         if (!hazard && !full && !failing) break;
         Use other = hazard ? *hazard : Use{};
-        guard.unlock(); // `_follow` takes the other stream's lock, and nobody may hold two
+        guard.unlock();       // `_follow` takes the other stream's lock, and nobody may hold two
+        may_fail &= !failing; // a launch that is still running can't be reported yet
         if (failing)
             call_python(self.attr("_raise_failure"));
         else if (full)
@@ -140,6 +155,7 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
     }
 
     Word number = ++submitted, slot = number % slots;
+    submitter = PyThreadState_Get();
     if (waited) [[unlikely]]
         for (Access& access : accesses)
             if (access.write) access.view->block->cover(access.by(this, number));
@@ -153,6 +169,7 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
 
 Word Stream::mark(Command& command) {
     std::lock_guard guard(*this);
+    if (aside.is_none() && limit > submitted) --limit; // it takes a place in the driver's queue
     send(command);
     return submitted;
 }
@@ -165,8 +182,11 @@ void Stream::send(Command& command) {
 }
 
 void Stream::retire(Word number) {
+    if (number <= finished && completed == finished) return;
+    finished = std::max(finished, number);
     if (has_report()) return;
-    while (completed < number)
+    if (finished == submitted) limit = std::max(limit, submitted + stride);
+    for (Word end = finished; completed < end;)
         if (++completed + slots > submitted) std::exchange(kept[completed % slots], {});
 }
 
@@ -182,10 +202,12 @@ void bind_stream(nb::module_& m) {
         .def_ro("_queue", &Stream::queue_object)
         .def_ro("_submitted", &Stream::submitted)
         .def_ro("_completed", &Stream::completed)
+        .def_ro("_finished", &Stream::finished)
+        .def_ro("_stride", &Stream::stride)
         .def_rw("_limit", &Stream::limit)
         .def_prop_rw(
-            "_vacant", [](const Stream& self) { return self.vacant.load(); },
-            [](Stream& self, bool vacant) { self.vacant = vacant; })
+            "_vacant", [](const Stream& self) { return self.seat->vacant.load(); },
+            [](Stream& self, bool vacant) { self.seat->vacant = vacant; })
         .def_rw("_borrowed", &Stream::borrowed)
         .def_rw("_has_error", &Stream::has_error)
         .def_rw("_aside", &Stream::aside, nb::arg().none())
@@ -193,7 +215,7 @@ void bind_stream(nb::module_& m) {
         .def("_submit", submit_views, "command"_a, "reads"_a = nb::tuple(),
              "writes"_a = nb::tuple(), "keep"_a = nb::none(), "owner"_a = nb::none())
         .def("_mark", &Stream::mark)
-        .def("_finish", finish)
+        .def("_finish", finish, "seconds"_a = -1.0)
         .def("_retire", &Stream::retire)
         .def("_set_followed", set_followed)
         .def("_owner", [](Stream& self, Word slot) { return self.kept.at(slot).first; })
@@ -209,8 +231,8 @@ void bind_stream(nb::module_& m) {
     });
     m.def("thread_streams", [] {
         nb::list streams;
-        for (Stream* stream : std::vector<Stream*>(defaults))
-            if (!stream->site.is_none()) streams.append(stream->self);
+        for (size_t i = 0; i < defaults.size(); ++i)
+            if (Stream* stream = defaults[i]->stream) streams.append(stream->self);
         return streams;
     });
 }

@@ -2,8 +2,7 @@
 // aside.
 //
 // Whatever is rare is left to these methods of the Python subclass: `_make_room`, `_raise_failure`,
-// `_follow`, `_divert` and `_watch`. A stream is closed but never destroyed, so uses may point to
-// it.
+// `_follow`, `_divert` and `_watch`.
 #pragma once
 
 #include "view.h"
@@ -21,11 +20,19 @@ struct Access {
     bool write;
 };
 
+// What a thread holds of its default stream. It lets go without the GIL, and may outlive the
+// stream.
+struct Seat {
+    Stream* stream;                   // none once it is closed
+    std::atomic<bool> vacant = false; // whether it is a default stream that no living thread has
+};
+
 struct Stream {
     static constexpr Word slots = 8192; // the most commands in flight; each has a state of its own
     static constexpr Word state_bytes = 16;
 
     Stream(nb::handle self, nb::object site, nb::object queue, Word states, Word report);
+    ~Stream() { seat->stream = nullptr; }
 
     // `owner` and `keep` stay alive until the command is known to have finished.
     void submit(Command& command, std::span<Access> accesses, nb::handle owner, nb::handle keep);
@@ -48,15 +55,18 @@ struct Stream {
     Queue* queue;
     Word states;
     const Word* report;
-    Word submitted = 0, limit = slots / 2;
-    Word completed = 0;               // stays behind a failure until that has been raised
-    std::atomic<bool> vacant = false; // whether it is a default stream that no living thread has
-    bool borrowed = false;            // whether the driver's stream is another library's
-    bool has_error = false;           // whether work on the host has failed
-    nb::object aside = nb::none();    // a deque takes the commands in the driver's place
-    std::vector<std::pair<const Stream*, Word>> followed;
+    Word stride; // the commands between two looks at the device's progress
+    Word submitted = 0, limit = stride;
+    Word finished = 0;             // how far the device is known to have come
+    Word completed = 0;            // the same, but behind a failure until that has been raised
+    PyThreadState* submitter{};    // the latest
+    bool borrowed = false;         // whether the driver's stream is another library's
+    bool has_error = false;        // whether work on the host has failed
+    nb::object aside = nb::none(); // a deque takes the commands in the driver's place
     std::vector<std::pair<nb::object, nb::object>> kept{slots};
-    std::recursive_timed_mutex* mutex = new std::recursive_timed_mutex;
+    std::unique_ptr<std::recursive_timed_mutex> mutex{new std::recursive_timed_mutex};
+    std::shared_ptr<Seat> seat{new Seat{this}};
+    std::vector<std::pair<nb::object, Word>> followed; // other streams, and how far
 
 private:
     void send(Command& command);

@@ -16,12 +16,12 @@ std::vector<int64_t> concatenate(const nb::tuple& shape, const nb::tuple& stride
     return numbers;
 }
 
-// The commands that the host must wait for, before it reads or writes the view's elements.
-nb::list conflicts(const View& view, bool write) {
+// The commands that the host must wait for, before it reads or writes a range of addresses.
+nb::list conflicts(const Block& block, Word begin, Word end, bool write) {
     nb::list found;
-    for (const Use& use : std::vector(view.block->uses)) // a copy, as the collector may run
-        if ((write || (use.write && !use.inherited)) && use.begin < view.end &&
-            view.begin < use.end && use.number > use.stream->completed)
+    for (const Use& use : std::vector(block.uses)) // a copy, as the collector may run
+        if ((write || (use.write && !use.inherited)) && use.begin < end && begin < use.end &&
+            use.number > use.stream->completed)
             found.append(nb::make_tuple(use.stream->self, use.number));
     return found;
 }
@@ -62,7 +62,12 @@ void Block::note(const Use& latest) {
         }
         return use.begin <= old.begin && old.end <= use.end;
     });
-    uses.push_back(use);
+    add(use);
+}
+
+void Block::add(Use use) {
+    use.owner = nb::borrow(use.stream->self);
+    uses.push_back(std::move(use));
 }
 
 Lease::~Lease() {
@@ -89,7 +94,10 @@ View::View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, n
       layout{address, int(shape.size()), numbers.data(), numbers.data() + shape.size(),
              reinterpret_cast<PyArray_Descr*>(dtype.ptr())},
       traits(layout), begin(address), end(address + layout.dtype->elsize),
-      writable(nb::cast<Lease&>(lease).writable), lent(block->lent) {
+      writable(nb::inst_ptr<Lease>(lease)->writable) {
+    nb::handle borrower = nb::inst_ptr<Lease>(lease)->borrower;
+    lent = !borrower.is_none();
+    site = lent ? borrower : block->site;
     for (int axis = 0; axis < layout.ndim; ++axis) {
         int64_t reach = (layout.shape[axis] - 1) * layout.strides[axis];
         (reach < 0 ? begin : end) += reach;
@@ -99,18 +107,21 @@ View::View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, n
 
 void bind_view(nb::module_& m) {
     nb::class_<Block>(m, "Block")
-        .def("__init__", [](Block* self, nb::object site, Word address,
-                            Word size) { new (self) Block{site, address, size}; })
+        .def(
+            "__init__",
+            [](Block* self, nb::object site, Word address, Word size) {
+                new (self) Block{site, address, size};
+            },
+            "site"_a.none(), "address"_a, "size"_a)
         .def_ro("site", &Block::site)
         .def_ro("address", &Block::address)
         .def_ro("size", &Block::size)
         .def_rw("requested", &Block::requested)
-        .def_rw("lent", &Block::lent)
         .def_rw("exported", &Block::exported)
+        .def("conflicts", conflicts)
         .def("inherit",
              [](Block& self, Stream& stream, Word number) {
-                 self.uses.push_back(
-                     {&stream, number, self.address, self.address + self.size, true, true});
+                 self.add({&stream, number, self.address, self.address + self.size, true, true});
              })
         .def("users", [](const Block& self) {
             nb::list users;
@@ -121,8 +132,8 @@ void bind_view(nb::module_& m) {
         });
 
     nb::class_<Lease>(m, "Lease")
-        .def(nb::init<nb::object, nb::object, nb::object, bool>(), "block"_a, "home"_a.none(),
-             "keep"_a.none(), "writable"_a = true)
+        .def(nb::init<nb::object, nb::object, nb::object, bool, nb::object>(), "block"_a,
+             "home"_a.none(), "keep"_a.none(), "writable"_a = true, "borrower"_a = nb::none())
         .def_ro("block", &Lease::block)
         .def_ro("keep", &Lease::keep)
         .def_ro("writable", &Lease::writable);
@@ -143,7 +154,9 @@ void bind_view(nb::module_& m) {
         .def_prop_ro(
             "ptr", [](const View& self) { return self.layout.address; },
             "The address of the first element, in the device's memory.")
-        .def_prop_ro("_site", [](const View& self) { return self.block->site; })
+        .def_prop_ro("_site", [](const View& self) { return nb::borrow(self.site); })
         .def_prop_ro("_bounds", [](const View& self) { return std::tuple(self.begin, self.end); })
-        .def("_conflicts", conflicts);
+        .def("_conflicts", [](const View& self, bool write) {
+            return conflicts(*self.block, self.begin, self.end, write);
+        });
 }

@@ -12,31 +12,33 @@ struct Use {
     bool write;
     bool inherited = false; // from the block's previous tenant
     bool covered = false;   // by a later write, so that it is enough to wait for that one
+    nb::object owner{};     // the stream, once a block has the use
 };
 
-// One allocation from a pool, or all the memory that other libraries have lent to a site.
+// One allocation from a pool, or all the memory that other libraries have lent to a device.
 struct Block {
-    nb::object site; // a device, as one context has it
+    nb::object site; // a device, as one context has it; none if it is lent
     Word address, size;
     Word requested = size;
-    bool lent = false;     // if so, its owner must outlive the work on it
     bool exported = false; // if so, work that we don't know of may be using it
     std::vector<Use> uses{};
 
     // An earlier use that `use` has to wait for, if there is one.
     const Use* hazard(const Use& use) const;
     void note(const Use& use);
+    void add(Use use);
     // For a write that is ordered after all earlier uses.
     void cover(const Use& write);
 };
 
 // Hands a block back to its pool's list, if it has one, when the last view of it is gone.
 struct Lease {
-    Lease(nb::object block, nb::object home, nb::object keep, bool writable)
-        : block(block), home(home), keep(keep), writable(writable) {}
+    Lease(nb::object block, nb::object home, nb::object keep, bool writable, nb::object borrower)
+        : block(block), home(home), keep(keep), borrower(borrower), writable(writable) {}
     Lease(const Lease&) = delete;
     ~Lease();
     nb::object block, home, keep;
+    nb::object borrower; // for a loan, the site. What it keeps must then outlive the work on it.
     bool writable;
 };
 
@@ -63,9 +65,10 @@ struct View {
     nb::tuple shape, strides;
     nb::object dtype;
     Block* block;
+    nb::handle site;
     std::vector<int64_t> numbers; // the shape, then the strides
     Layout layout;
     Traits traits;
     Word begin, end;     // the bounds of the elements' addresses
-    bool writable, lent; // the lease's and the block's, where a launch has them at hand
+    bool writable, lent; // the lease's, where a launch has them at hand
 };

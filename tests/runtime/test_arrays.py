@@ -278,3 +278,42 @@ def test_one_element_formats_as_a_number(device):
 def test_a_mask_is_never_dropped(device, act):
     with pytest.raises(lw.Error, match="no mask"):
         act(np.ma.array([1.0, 2.0], mask=[False, True]))
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda a: a,
+        lambda a: a.T,
+        lambda a: a[1:][:1],
+        lambda a: a[:, ::2],
+        lambda a: a[::-1],
+        lambda a: a[:0],
+        lambda a: a.real,
+        lambda a: a.imag,
+        lambda a: a.view("u1")[0, 1:9].view("f4"),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["c8", "f8"])
+def test_flags_bases_and_parts_are_numpy_s(device, take, dtype):
+    values = (np.arange(12).reshape(3, 4) * (1 + 2j if dtype == "c8" else 1)).astype(dtype)
+    array = lw.asarray(values)
+    ours, theirs = take(array), take(values)
+    assert_array_equal(ours.numpy(), theirs, strict=True)
+    assert (ours.base is array, ours.base is None) == (theirs.base is values, theirs.base is None)
+    for name in ("C_CONTIGUOUS", "F_CONTIGUOUS", "OWNDATA", "WRITEABLE", "ALIGNED"):
+        assert ours.flags[name] == getattr(ours.flags, name.lower()) == theirs.flags[name], name
+
+
+def test_the_parts_of_complex_numbers_are_assigned(device):
+    array = lw.zeros(2, "c16")
+    array.real, array.imag = 1, [2, 3]
+    assert array.numpy().tolist() == [1 + 2j, 1 + 3j]
+    with pytest.raises(TypeError, match="no imaginary part"):
+        array.real.imag = 1
+
+
+@pytest.mark.parametrize("make", [lw.asarray, lw.zeros, lw.ones, lw.empty_like, lw.ones_like])
+def test_an_unknown_keyword_is_named_and_no_internals_are(make):
+    with pytest.raises(lw.Error, match="a new array takes no order=, only dtype=, device="):
+        make((2, 2), order="F")

@@ -81,7 +81,14 @@ def test_a_signature_converts_python_s_numbers_and_a_graph_takes_the_launch(path
         shift[groups, size](2, x, 4)
     graph.launch()
     assert size == 64 and (x.numpy() == 8).all()
-    for arguments, words in [((300, x, 1), "300"), ((1.5, x, 1), "1.5"), ((1, 2, 3), "an array")]:
+    for arguments, words in [
+        ((300, x, 1), "300"),
+        ((np.int64(300), x, 1), "300"),
+        ((np.int8(-1), x, 1), "-1"),
+        ((1, x, np.complex64(1j)), "complex"),
+        ((1.5, x, 1), "1.5"),
+        ((1, 2, 3), "an array"),
+    ]:
         with pytest.raises(lw.Error, match=words):
             shift[1, 1](*arguments)
 
@@ -94,6 +101,7 @@ def test_bad_input_is_refused_and_changes_nothing(paths, any_device):
         (lambda: shift[1, 4](one, x[::2], np.float32(1)), "contiguous"),
         (lambda: shift[1, 4](one, x[::-1], np.float32(1)), "contiguous"),
         (lambda: shift[1, 4](one, x, 1.0), "NumPy scalar"),
+        (lambda: shift[1, 4](one, x, by=1.0), "shift's parameters have no names"),
         (lambda: shift[1, 4096](one, x, np.float32(1)), "4096"),
         (lambda: shift(one, x, np.float32(1)), "needs a size"),
         (lambda: shift.launch_config(shared_bytes=2**30), "shared memory"),
@@ -164,3 +172,38 @@ def test_an_object_for_an_unknown_processor_is_refused():
     binary[18:20] = (243).to_bytes(2, "little")
     with pytest.raises(lw.Error, match="another processor"):
         lw.load_module(bytes(binary), device="cpu")
+
+
+def compiled(source, folder):
+    (folder / "unit.cpp").write_text(source)
+    subprocess.run(["c++", "-c", "-fPIC", "-fno-exceptions", "unit.cpp"], cwd=folder, check=True)
+    return folder / "unit.o"
+
+
+def test_an_undefined_symbol_is_named(tmp_path, capfd):
+    path = compiled('extern "C" { void elsewhere(); void f() { elsewhere(); } }', tmp_path)
+    with pytest.raises(lw.Error, match="uses elsewhere, which"):
+        lw.load_module(path, "cpu")
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("close", [False, True])
+def test_constructors_run_in_order_and_destructors_when_the_code_goes(tmp_path, python, close):
+    source = """
+        #include <stdio.h>
+        static long digits;
+        struct Last { Last() { digits = 10 * digits + 3; } ~Last() { puts("last"); } } last;
+        __attribute__((constructor(200))) static void second() { digits = 10 * digits + 2; }
+        __attribute__((constructor(101))) static void first() { digits = 10 * digits + 1; }
+        __attribute__((destructor)) static void end() { puts("end"); }
+        extern "C" void tell(long** words) { *words[0] = digits; }
+    """
+    run = python(f"""
+        context, out = lw.Context(["cpu"]).__enter__(), np.zeros(1, np.int64)
+        lw.load_module({str(compiled(source, tmp_path))!r}).kernel("tell")[1, 1](out)
+        print(out[0], flush=True)
+        if {close}:
+            context.close()
+    """)
+    assert (run.returncode, run.stderr, run.stdout.split()[0]) == (0, "", "123")
+    assert not close or sorted(run.stdout.split()[1:]) == ["end", "last"]

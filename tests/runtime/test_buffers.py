@@ -99,3 +99,9 @@ def test_a_failure_on_an_earlier_device_is_raised_by_a_read(device, other_device
     with pytest.raises(IndexError):
         add.over(4, device=other_device)(buffer, lw.ones(4, device=other_device))
         buffer.numpy()
+
+
+def test_a_buffer_has_a_length():
+    assert len(lw.Buffer.empty((3, 2))) == 3
+    with pytest.raises(TypeError, match="no length"):
+        len(lw.Buffer.empty(()))

@@ -1,5 +1,6 @@
 """Contexts: what they own, and when and how they go."""
 
+import contextvars
 import gc
 import sys
 import weakref
@@ -218,3 +219,35 @@ def test_a_callback_that_exits_does_not_stop_the_others():
     with pytest.raises(SystemExit):
         context.close()
     assert ran == [True]
+
+
+def test_only_the_outermost_block_closes_a_context(device):
+    with lw.Context([device]) as context:
+        with context:
+            pass
+        assert lw.ones(1)[0] == 1 and not context.closed
+    assert context.closed
+
+
+@pytest.mark.parametrize("close", [False, True])
+def test_nothing_stays_of_a_context_that_had_streams(any_device, close):
+    def use():
+        context = lw.Context([any_device]).__enter__()
+        context.on_close(lambda: log.append("gone"))
+        x, stream = lw.ones(4), lw.Stream()
+        add.over(4, stream)(x, lw.ones(4))
+        add.over(4)(x, x)
+        parts.extend(map(weakref.ref, [stream._inner, lw.default_stream()._inner, x._site]))
+        if close:
+            context.close()
+        return x
+
+    log, parts = [], []
+    x = contextvars.Context().run(use)
+    gc.collect()
+    assert (x if close else x.copy())[0] == 4 and log == []
+    del x
+    for _ in range(2):
+        any_device.synchronize()
+        gc.collect()
+    assert log == ["gone"] and [part() for part in parts] == [None] * 3

@@ -128,3 +128,84 @@ def test_bad_input_is_refused(cpu):
         with pytest.raises(lw.Error, match=words):
             act()
     assert not hasattr(lw.zeros(1), "__cuda_array_interface__")
+
+
+def _launch(values):
+    out = lw.zeros(4)
+    add.over(4)(out, values)
+    return out.numpy()
+
+
+def _copy(values):
+    lw.copy(out := np.zeros(4), values)
+    return out
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        _launch,
+        _copy,
+        lambda values: _launch(Other(values)),
+        lambda values: lw.asarray(values, np.float32).numpy(),
+        lambda values: lw.full(4, values).numpy(),
+        lambda values: lw.Buffer(values).numpy(),
+    ],
+)
+@pytest.mark.parametrize("lent", [False, True])
+def test_our_memory_is_in_order_when_it_comes_back_as_numpy_s(any_device, read, lent):
+    x = lw.from_dlpack(values := np.ones(4)) if lent else lw.ones(4, memory="host")
+    values, stream = values if lent else x.host_view(), lw.Stream(x.device)
+    for expected in (2, 4):  # the second time, C++ knows the launch
+        stream.call(lambda: time.sleep(0.03))
+        add.over(4, stream)(x, x)
+        assert_array_equal(read(values), expected)
+
+
+@pytest.mark.parametrize("write", [lambda v: add.over(4)(v, v), lambda v: lw.copy(v, lw.zeros(4))])
+def test_a_write_to_it_follows_the_readers(any_device, write):
+    x, seen, stream = lw.ones(4, memory="host"), lw.zeros(4), lw.Stream()
+    write(np.ones(4))
+    values = x.host_view()
+    stream.call(lambda: time.sleep(0.05))
+    add.over(4, stream)(seen, x)
+    write(values)
+    assert_array_equal(seen.numpy(), 1)
+
+
+def test_memory_is_in_order_across_cpu_devices_and_contexts(python):
+    program = """
+        import time
+
+        def later(array, value):
+            with lw.Stream(array.device) as stream:
+                stream.call(lambda: time.sleep(0.05))
+                array.fill(value)
+
+        x, values = lw.zeros(4, device="cpu:1"), np.zeros(4)
+        shared = np.from_dlpack(x)
+        twin, first = lw.from_dlpack(shared), lw.from_dlpack(values)
+        with lw.device("cpu:1"):
+            second = lw.from_dlpack(values)
+        later(x, 1)
+        later(first, 2)
+        print(twin.device, twin.copy()[0], second.copy()[0])
+        later(x, 3)
+        with lw.Context(["cpu:0"]):
+            print(lw.from_dlpack(shared).copy()[0])
+    """
+    run = python(program, LANEWISE_CPU_DEVICES="2", LANEWISE_DEVICE="cpu")
+    assert (run.stdout, run.stderr) == ("cpu:1 1.0 2.0\n3.0\n", "")
+
+
+@pytest.mark.parametrize("look", ["done", "next import"])
+def test_a_dropped_import_is_let_go_with_no_wait(cpu, look):
+    values, stream = np.ones(4), lw.Stream()
+    alive = weakref.ref(values)
+    add.over(4, stream)(lw.zeros(4), lw.from_dlpack(values))
+    del values
+    for _ in range(2000):
+        if (stream.done if look == "done" else lw.from_dlpack(np.ones(1)).size) and alive() is None:
+            break
+        time.sleep(0.005)
+    assert alive() is None

@@ -187,3 +187,14 @@ def test_bad_input_is_refused(device, other_device, act, kind, words):
     with pytest.raises(kind, match=words) as caught:
         act(other_device)
     assert isinstance(caught.value, lw.Error)
+
+
+@pytest.mark.parametrize("small", [100, 300 << 10])
+@pytest.mark.parametrize("earlier", [0, 4 * MIB, 8 * MIB])
+def test_a_small_array_leaves_the_rest_of_a_limit_free(device, small, earlier):
+    pool = lw.Pool(limit=8 * MIB)
+    lw.empty(earlier, "u1", pool=pool)
+    arrays = lw.empty(small, "u1", pool=pool), lw.empty(15 * MIB // 2, "u1", pool=pool)
+    with pytest.raises(lw.OutOfMemoryError, match="no room for 1,000,001 bytes"):
+        lw.empty(1_000_001, "u1", pool=pool, alignment=4096)
+    assert pool.stats().live >= sum(array.nbytes for array in arrays)

@@ -176,3 +176,21 @@ def test_jax_s_arrays_are_read_only_and_it_reads_ours(jax):
     assert (jax.numpy.from_dlpack(ours) + 1).tolist() == [4097] * 4
     with pytest.raises(lw.LaunchError, match="read-only"):
         add.over(4)(theirs, ours, 0)
+
+
+def test_tensors_of_any_layout_and_kind_pass_launch_after_launch(torch):
+    y = torch.nn.Parameter(torch.zeros(8, device="cuda"))
+    for dtype in (torch.float32, torch.bfloat16, torch.int16, torch.bool):
+        for source in (torch.ones(9, device="cuda")[1::2], torch.ones(1, device="cuda").expand(4)):
+            for _ in range(2):
+                add.over(4)(y[::2], source.to(dtype), 0)
+    add.over(1)(y, lw.ones(1, "f4"), 0)
+    assert y.tolist() == [17, 0] + [16, 0] * 3
+    with pytest.raises(lw.Error, match="conj"):
+        add.over(1)(lw.zeros(1, "c8"), torch.ones(1, device="cuda", dtype=torch.cfloat).conj(), 0)
+
+
+def test_an_import_that_no_work_uses_is_let_go_at_once(torch):
+    before = torch.cuda.memory_allocated()
+    lw.from_dlpack(torch.ones(1 << 20, device="cuda"))
+    assert torch.cuda.memory_allocated() == before

@@ -86,16 +86,14 @@ def test_ctrl_c_ends_a_wait_and_exit_does_not_wait_again(program):
         "while True: increment.over(1)(x)",
     ],
 )
-def test_exit_does_not_wait_after_a_ctrl_c_that_was_caught(program, device, wait):
-    if wait.startswith("while") and "host_memory" not in device.features:
-        pytest.skip("a launch that finds the driver's own queue full waits inside the driver")
+def test_exit_does_not_wait_after_a_ctrl_c_that_was_caught(program, wait):
     run = program(f"""
         import signal, sys, threading, time
         x = lw.zeros(1)
         increment.over(1)(x)
         spin.over(1)(x, 2**60)
         main = threading.get_ident()
-        waits = "synchronize", "NativeStream._finish_soon", "Mark.wait"
+        waits = "synchronize", "NativeStream._wait_for", "Mark._wait"
 
         def interrupt():
             while sys._current_frames()[main].f_code.co_qualname not in waits:
@@ -185,7 +183,7 @@ def test_done_does_not_wait_for_a_thread_whose_queue_is_full(python):
         main = threading.get_ident()
 
         def poll():
-            while sys._current_frames()[main].f_code.co_qualname != "Mark.wait":
+            while sys._current_frames()[main].f_code.co_qualname != "Mark._wait":
                 time.sleep(0.01)
             print(stream.done, flush=True)
             os._exit(0)

@@ -238,3 +238,16 @@ def test_a_copy_with_numpy_keeps_its_place_among_the_calls(device, size):
     lw.copy(pinned, np.ones(size), stream)
     stream.synchronize()
     assert (seen, view[-1]) == ([7], 1)
+
+
+def test_a_coroutine_that_nothing_would_run_is_refused(device):
+    async def later():
+        pass
+
+    stream = lw.Stream()
+    for take in (stream.call, lw.Context([device]).on_close):
+        with pytest.raises(TypeError, match=r"later.* coroutine"):
+            take(later)
+    stream.call(lambda: later())
+    with pytest.raises(TypeError, match="coroutine"):
+        stream.synchronize()

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise import _native
-from lanewise.api import dlpack, dtypes
+from lanewise.api import dlpack, dtypes, tensors
 from lanewise.api.adapters import adapt
 from lanewise.api.movable import Movable
 from lanewise.compiler.signature import (
@@ -27,7 +27,7 @@ from lanewise.compiler.signature import (
     ScalarType,
 )
 from lanewise.errors import LaunchError, refusal
-from lanewise.runtime import transfer
+from lanewise.runtime import loans, transfer
 
 MAX_DEPTH = 32
 MAX_VALUES = 16_384
@@ -48,7 +48,7 @@ class Arguments:
         self.plain = True
         """Whether C++ finds the same leaves in these values."""
         self.borrows = False
-        """Whether another library has lent any of them."""
+        """Whether another library has lent any of them, and has a stream to keep in order with."""
         self.dataclasses: dict[type, tuple[str, ...]] = {}
         self._values = 0
         self.types = tuple(
@@ -85,9 +85,8 @@ class Arguments:
         if isinstance(value, Movable):
             return self._buffer(value, path)
         if dlpack.is_foreign(value):
-            self.plain, self.borrows = False, True
-            view = dlpack.borrowed(value, for_launch=True)
-            return self._array(transfer.in_place(view) if view._site.on_host else view, path)
+            self.plain = False
+            return self._array(_borrowed(value), path)
         if dataclasses.is_dataclass(value):
             return self._dataclass(value, path, depth)
         if callable(value):
@@ -128,6 +127,7 @@ class Arguments:
             self.plain = False
             array = np.asarray(array)
         dtype = dtypes.canonical(self._supported(array.dtype, path))
+        self.borrows |= loans.owner_stream(array) is not None
         unit_axis, alignment = _native.traits(array)
         self._add(array, path)
         unit = None if unit_axis < 0 else unit_axis
@@ -181,6 +181,24 @@ class Arguments:
 
     def _refusal(self, builtin: type[Exception], path: str, problem: str) -> LaunchError:
         return refusal(LaunchError, builtin, f"the argument {path} of {self.kernel} {problem}")
+
+
+def with_loans(values: tuple[Any, ...], constant: Sequence[bool]) -> tuple[Any, ...]:
+    """With each array of another library's as one that C++ reads, or `values` if there is none."""
+    result = None
+    for number, value in enumerate(values):
+        kind = type(value)
+        if kind in _WEAK or constant[number] or adapt._find(kind) or not dlpack.is_foreign(value):
+            continue
+        result = result or list(values)
+        result[number] = _borrowed(value)
+    return values if result is None else tuple(result)
+
+
+def _borrowed(value: object) -> _native.View | NDArray[Any]:
+    if (view := tensors.view_of(value)) is None:
+        view = dlpack.borrowed(value, for_launch=True)
+    return transfer.in_place(view) if view._site.on_host else view
 
 
 @cache

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from lanewise._native import View
+from lanewise._native import Lease, View, traits
 from lanewise.api import copies, dlpack, dtypes, indexing
+from lanewise.api.flags import Flags
 from lanewise.api.indexing import Part
 from lanewise.compiler.code import MAX_EXTENT
 from lanewise.drivers.protocol import Memory
@@ -28,7 +29,8 @@ class Array(View):
     Views share its memory, as NumPy's do. Only what hands values to the host waits.
     """
 
-    __slots__ = ()
+    __slots__ = ("_base",)
+    _base: object
 
     @property
     def device(self) -> Device:
@@ -52,6 +54,43 @@ class Array(View):
     @property
     def nbytes(self) -> int:
         return layout.byte_count(self)
+
+    @property
+    def flags(self) -> Flags:
+        c_order, f_order = layout.orders(self)
+        aligned = 0 in self.shape or traits(self)[1] >= self.dtype.alignment
+        return Flags(c_order, f_order, self.base is None, self._lease.writable, aligned)
+
+    @property
+    def base(self) -> Any:
+        """The array that owns the memory, or `None` if this one does."""
+        return getattr(self, "_base", None)
+
+    @property
+    def real(self) -> Array:
+        """A view of the real parts."""
+        return self._component(0) if self.dtype.kind == "c" else self
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        copies.assign(self.real, value)
+
+    @property
+    def imag(self) -> Array:
+        """A view of the imaginary parts, or zeros that are read-only if there are none."""
+        if self.dtype.kind == "c":
+            return self._component(1)
+        zeros = filled(self._site, self.shape, self.dtype, np.zeros((), self.dtype)[()])
+        lease = Lease(zeros._lease.block, None, zeros, writable=False)
+        return Array(lease, zeros.ptr, zeros.shape, zeros.strides, zeros.dtype)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        if self.dtype.kind != "c":
+            raise refusal(
+                Error, TypeError, f"an array of {self.dtype} has no imaginary part to set"
+            )
+        copies.assign(self.imag, value)
 
     @property
     def T(self) -> Array:
@@ -211,7 +250,13 @@ class Array(View):
         return _unpickled, (self.numpy(),)
 
     def _part(self, part: Part) -> Array:
-        return Array(self._lease, self.ptr + part.offset, part.shape, part.strides, part.dtype)
+        view = Array(self._lease, self.ptr + part.offset, part.shape, part.strides, part.dtype)
+        view._base = getattr(self, "_base", self)
+        return view
+
+    def _component(self, number: int) -> Array:
+        half = np.dtype(f"f{self.itemsize // 2}")
+        return self._part(Part(number * half.itemsize, self.shape, self.strides, half))
 
     def _only(self, builtin: type[Exception]) -> Any:
         if self.size != 1:

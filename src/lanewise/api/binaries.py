@@ -123,7 +123,10 @@ class ModuleKernel:
         """The fewest groups that fill the device, and their size."""
         return full_occupancy(self._name, self._site, self._loaded, shared_bytes, max_group_size)
 
-    def _launch(self, sizes: Groups, *args: Any) -> None:
+    def _launch(self, sizes: Groups, /, *args: Any, **keywords: Any) -> None:
+        if keywords:
+            message = f"{self._name}'s parameters have no names, but it was given {min(keywords)}="
+            raise refusal(LaunchError, TypeError, message)
         site = self._site
         site.require_open()
         self._check_count(len(args), "it was given", LaunchError)
@@ -178,12 +181,14 @@ class ModuleKernel:
             bits, what = None, "an array's address"
         else:
             if dtype is not None and isinstance(value, int | float | complex | np.generic):
-                if isinstance(value, float | np.floating) and dtype.kind in "iub":
+                if np.asarray(value).dtype.kind in "fcV" and dtype.kind in "iub":
                     raise self._refusal(
                         TypeError, number, f"is {value}, but its signature has {dtype}"
                     )
                 with dtypes.converting(f"the argument {number} of {self._name} is no {dtype}"):
-                    value = np.array(value, dtype)[()]
+                    # NumPy checks the range of Python's numbers, but lets its own wrap.
+                    plain = value.item() if isinstance(value, np.number) else value
+                    value = np.array(plain, dtype)[()]
             elif value is None and dtype is None:
                 value = np.uint64(0)
             elif self._signature and dtype is None:

@@ -16,7 +16,8 @@ from lanewise.api.sizes import Sizes, sizes
 from lanewise.compiler.code import MAX_EXTENT
 from lanewise.errors import Error, OutOfMemoryError, refusal
 from lanewise.runtime import scope, transfer
-from lanewise.runtime.context import Context, current_context
+from lanewise.runtime.context import current_core
+from lanewise.runtime.context_core import ContextCore
 from lanewise.runtime.device import Device
 from lanewise.runtime.layout import Shape
 from lanewise.runtime.native_stream import NativeStream
@@ -44,17 +45,17 @@ class Buffer(Movable):
         else:
             copies.refuse_masked(array)
             values = creation.on_host(array, None)
-            self._start(values.shape, creation.dtype_like(values, None), current_context())
+            self._start(values.shape, creation.dtype_like(values, None), current_core())
             self._first = np.array(values, self._dtype, order="C")
 
     @classmethod
     def empty(cls, shape: Sizes, dtype: DTypeLike | None = np.float64) -> Self:
         """A buffer that has no values, and no memory, until a kernel uses it."""
         buffer = object.__new__(cls)
-        buffer._start(sizes(shape, "the shape"), dtypes.supported(dtype), current_context())
+        buffer._start(sizes(shape, "the shape"), dtypes.supported(dtype), current_core())
         return buffer
 
-    def _start(self, shape: Shape, dtype: dtypes.DType, context: Context) -> None:
+    def _start(self, shape: Shape, dtype: dtypes.DType, context: ContextCore) -> None:
         context._require_open()
         self._shape, self._dtype, self._context = shape, dtype, context
         if (extent := math.prod(size or 1 for size in shape) * dtype.itemsize) > MAX_EXTENT:
@@ -99,6 +100,11 @@ class Buffer(Movable):
         for copy in every:  # a launch that wrote it on an earlier device may have failed
             transfer.await_writers(copy)
         return copies.read(self._copies[valid[0]]) if valid else np.zeros(self._shape, self._dtype)
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise refusal(Error, TypeError, "a Buffer with no axes has no length")
+        return self._shape[0]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -51,6 +51,7 @@ def assign(destination: View, source: object, stream: NativeStream | None = None
             return copy(stream, destination, source)
         source = read(source)
     refuse_masked(source)
+    transfer.await_numpy(source, write=False)
     with dtypes.converting(f"the value can't be stored as {destination.dtype}"):
         values = _host_array(source, destination.dtype)
     _broadcast(values, destination.shape)
@@ -83,20 +84,30 @@ def read_into(destination: NDArray[Any], source: View, stream: NativeStream | No
     if 0 in source.shape:
         return
     transfer.await_writers(source)
+    transfer.await_numpy(destination, write=True)
     if source._site.on_host or transfer.memory_of(source) == "host":
         if stream is not None:
             stream._drain()  # a call on it may write the memory, which no record shows
-        values = transfer.in_place(source)
-    else:
-        stream = stream or source._site.current_stream()
-        if transfer.is_sparse(source) and not source._site.context.closed:
-            source = _contiguous_copy(stream, source)
-        # In a view of some of a record's fields, the gaps are the other fields.
-        whole = destination.dtype.names is None or destination.flags.owndata
-        if whole and _same_range(destination, source):
-            return transfer.download_range(stream, destination, source)
-        values = transfer.download(stream, source)
-    with dtypes.converting(f"{source.dtype} can't be stored as {destination.dtype}"):
+        return _store(destination, transfer.in_place(source))
+    current = stream or source._site.current_stream()
+    if stream is not None or current.exposed or current._finished == current._submitted:
+        return _download(current, destination, source)
+    with source._site.spare_stream() as spare:  # the current one has later work
+        _download(spare, destination, source)
+
+
+def _download(stream: NativeStream, destination: NDArray[Any], source: View) -> None:
+    if transfer.is_sparse(source) and not source._site.context.closed:
+        source = _contiguous_copy(stream, source)
+    # In a view of some of a record's fields, the gaps are the other fields.
+    whole = destination.dtype.names is None or destination.flags.owndata
+    if whole and _same_range(destination, source):
+        return transfer.download_range(stream, destination, source)
+    _store(destination, transfer.download(stream, source))
+
+
+def _store(destination: NDArray[Any], values: NDArray[Any]) -> None:
+    with dtypes.converting(f"{values.dtype} can't be stored as {destination.dtype}"):
         destination[...] = values
 
 

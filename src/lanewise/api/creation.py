@@ -72,7 +72,7 @@ def empty(
 
 def zeros(shape: Sizes, dtype: DTypeLike | None = np.float64, **where: Unpack[Placement]) -> Array:
     """As `empty`, full of zeros."""
-    return _cleared(empty(shape, dtype, **where))
+    return _cleared(empty(shape, dtype, **_known(where)))
 
 
 def ones(shape: Sizes, dtype: DTypeLike | None = np.float64, **where: Unpack[Placement]) -> Array:
@@ -84,7 +84,7 @@ def full(
     shape: Sizes, fill_value: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]
 ) -> Array:
     """As `empty`, with `fill_value` everywhere, and by default with that value's dtype."""
-    array = empty(shape, dtype_like(fill_value, dtype), **where)
+    array = empty(shape, dtype_like(fill_value, dtype), **_known(where))
     copies.assign(array, fill_value)
     return array
 
@@ -95,7 +95,7 @@ def empty_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Place
     home = model._site if isinstance(model, Array) else None
     if home is not None and home.context.closed:
         home = site_of(home.device)
-    return _placed(model.shape, dtype_like(model, dtype), home, **where)
+    return _placed(model.shape, dtype_like(model, dtype), home, **_known(where))
 
 
 def zeros_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
@@ -123,6 +123,7 @@ def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placeme
     An `Array`, or another library's array on a GPU, stays where it is unless the keywords of
     `empty` say otherwise, and isn't copied if nothing changes.
     """
+    where = _known(where)
     wanted = None if dtype is None else dtypes.supported(dtype)
     copies.refuse_masked(values)
     values = _model(values, wanted)
@@ -150,7 +151,9 @@ def from_dlpack(array: Any) -> Array:
         message = f"from_dlpack takes an array with __dlpack__, not a {type(array).__name__}"
         raise refusal(Error, TypeError, message)
     view = dlpack.borrowed(array, for_launch=False)
-    return Array(view._lease, view.ptr, view.shape, view.strides, view.dtype)
+    result = Array(view._lease, view.ptr, view.shape, view.strides, view.dtype)
+    result._base = array
+    return result
 
 
 def copy(
@@ -186,7 +189,19 @@ def copy(
     elif isinstance(src, Array):
         copies.read_into(dst, src, stream._inner if stream else src._site.current_stream())
     else:
+        transfer.await_numpy(src, write=False)
+        transfer.await_numpy(dst, write=True)
         dst[...] = src
+
+
+def _known(where: Placement) -> Placement:
+    for keyword in where:
+        if keyword not in Placement.__annotations__:
+            known = ", ".join(f"{name}=" for name in Placement.__annotations__)
+            raise refusal(
+                Error, TypeError, f"a new array takes no {keyword}=, only dtype=, {known}"
+            )
+    return where
 
 
 def _placed(
@@ -260,6 +275,7 @@ def _model(values: Any, dtype: dtypes.DType | None = None) -> Array | NDArray[An
 
 
 def on_host(values: Any, dtype: dtypes.DType | None) -> NDArray[Any]:
+    transfer.await_numpy(values, write=False)
     with dtypes.converting(f"an array can't be made of this {type(values).__name__}"):
         if values is None:
             raise TypeError("it is None")

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Set
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
-from lanewise._native import View
+from lanewise._native import Launch, View
 from lanewise.api.arguments import Arguments
 from lanewise.api.movable import Movable
 from lanewise.api.staging import Run, run_staged
 from lanewise.errors import LaunchError, refusal
-from lanewise.runtime import loans, scope
+from lanewise.runtime import loans, scope, transfer
 from lanewise.runtime.site import Site
 from lanewise.runtime.stream import Stream
 
@@ -30,6 +31,18 @@ def check_writable(arguments: Arguments, writes: Set[int]) -> None:
             raise refusal(LaunchError, ValueError, message)
 
 
+def repeat(launch: Launch, values: tuple[Any, ...]) -> bool:
+    """Have C++ repeat a launch that it has seen, in order with its arrays' owners, if it can."""
+    lent = [value for value in values if loans.owner_stream(value)]
+    if not lent:
+        return launch._again(values)
+    site, named = lent[0]._site, launch._stream and launch._stream._inner
+    if any(view._site is not site for view in lent) or (named and named.site is not site):
+        return False
+    with loans.in_order(site, named, loans.owner_streams(site, lent)) as stream:
+        return launch._again(values, stream)
+
+
 def dispatch(
     run: Run,
     site: Site,
@@ -43,6 +56,8 @@ def dispatch(
     buffers = {number: leaf for number, leaf in enumerate(leaves) if isinstance(leaf, Movable)}
     if on_host or buffers:
         scope.forbid("a launch with a NumPy array" if on_host else "a launch with a Buffer")
+    for number in reads | writes if on_host else ():
+        transfer.await_numpy(leaves[number], write=number in writes)
     owners = loans.owner_streams(site, leaves) if arguments.borrows else []
     with ExitStack() as stack:
         stream = stack.enter_context(loans.in_order(site, named._inner if named else None, owners))

@@ -16,7 +16,8 @@ from lanewise._native import Command, Kind, View
 from lanewise.api import dtypes
 from lanewise.errors import Error, refusal
 from lanewise.runtime import layout, loans, scope, transfer
-from lanewise.runtime.context import current_context
+from lanewise.runtime.context import current_core
+from lanewise.runtime.heap import block_at
 from lanewise.runtime.native_stream import NOTHING
 from lanewise.runtime.site import Site
 
@@ -51,13 +52,17 @@ def borrowed(value: Any, for_launch: bool) -> View:
         value = value.detach()
     try:
         if hasattr(value, "__dlpack__"):
-            return _from_dlpack(value, for_launch, writable=library not in ("jax", "jaxlib"))
-        return _from_interface(value, for_launch)
+            view = _from_dlpack(value, for_launch, writable=library not in ("jax", "jaxlib"))
+        else:
+            view = _from_interface(value, for_launch)
     except Error:
         raise
     except (BufferError, RuntimeError, TypeError, ValueError, KeyError, AttributeError) as error:
         message = f"this {type(value).__name__} can't be shared: {error}"
         raise refusal(Error, BufferError, message) from error
+    if not loans.owner_stream(view):  # or else the launch looks
+        loans.return_finished(view._site)
+    return view
 
 
 def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
@@ -82,6 +87,8 @@ def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     dtype = dtypes.supported(name if lanes == 1 else f"{name}x{lanes}")
     # CuPy 14 divides a negative stride as if it had no sign, which this undoes.
     strides = steps and [ctypes.c_int64(step * dtype.itemsize).value for step in steps]
+    if site.on_host and (ours := block_at(address)) and ours[1].site.on_host:
+        site = site.context._find_site(ours[1].site.device) or site  # DLPack has only one CPU
     lease = loans.borrow(site, address, owner, owner_stream, writable and not flags & READ_ONLY)
     return _arrived(
         lease, address, shape, strides, dtype, follows=not (site.on_host or owner_stream)
@@ -118,14 +125,12 @@ def _arrived(
     steps = tuple(strides) if strides else layout.c_strides(shape, dtype.itemsize)
     view = View(lease, address, shape, steps, dtype)
     if follows:  # the owner's writes now count as the current stream's, so other streams wait too
-        stream = view._site.current_stream()
-        stream._poll()  # lets go of the arrays of earlier launches
-        stream._submit(NOTHING, [], [view])
+        view._site.current_stream()._submit(NOTHING, [], [view])
     return view
 
 
 def _site(has_it: Callable[[Site], bool]) -> Site:
-    context, current = current_context(), scope.get().device
+    context, current = current_core(), scope.get().device
     for device in ([current] if current else []) + context.devices:
         if (site := context._find_site(device)) and has_it(site):
             site.require_open()
@@ -199,7 +204,8 @@ def _hand_over(view: View, handle: int) -> None:
     for stream, number in view._conflicts(False):
         stream._raise_failure(up_to=number)
     for stream, number in view._conflicts(True):
-        mark = stream._mark_after(number)
+        if (mark := stream._mark_after(number)) is None:
+            continue
         if driver.is_kin(stream.driver):
             mark.await_sent()
             driver.queue(handle).enqueue(Command(Kind.WAIT, [mark.event.handle]))

@@ -12,8 +12,8 @@ import numpy as np
 from lanewise import _native
 from lanewise._native import Launch
 from lanewise.api import adapters, recompiles
-from lanewise.api.arguments import Arguments
-from lanewise.api.dispatch import check_writable, dispatch
+from lanewise.api.arguments import Arguments, with_loans
+from lanewise.api.dispatch import check_writable, dispatch, repeat
 from lanewise.api.geometry import read_groups
 from lanewise.api.parameters import Parameters
 from lanewise.api.placement import named_device, named_stream, place
@@ -64,8 +64,8 @@ class Launcher(_native.Kernel):
         return Arguments(self._options.name, parameters.names, parameters.constant, values)
 
     def _launch(self, launch: Launch, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        values = self._parameters.bind(args, kwargs)
-        if values is not args and launch._again(values):
+        values = with_loans(self._parameters.bind(args, kwargs), self._parameters.constant)
+        if values is not args and repeat(launch, values):
             return
         arguments = self._arguments(values)
         site = place(launch._stream, launch._device, arguments)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 
 from lanewise._native import View
 from lanewise.api.dtypes import DType
-from lanewise.runtime.context import Context
+from lanewise.runtime.context_core import ContextCore
 from lanewise.runtime.layout import Shape
 from lanewise.runtime.native_stream import NativeStream
 from lanewise.runtime.site import Site
@@ -16,7 +16,7 @@ from lanewise.runtime.site import Site
 class Movable(ABC):
     _shape: Shape
     _dtype: DType
-    _context: Context
+    _context: ContextCore
     _lock: threading.RLock
     """Held from before its data is moved until the launch that needs it is queued."""
 

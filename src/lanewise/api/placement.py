@@ -7,7 +7,8 @@ from lanewise.api.arguments import Arguments
 from lanewise.api.movable import Movable
 from lanewise.errors import Error, LaunchError, refusal
 from lanewise.runtime import discovery, transfer
-from lanewise.runtime.context import Context, current_context, site_of
+from lanewise.runtime.context import current_core, site_of
+from lanewise.runtime.context_core import ContextCore
 from lanewise.runtime.device import Device
 from lanewise.runtime.site import Site
 from lanewise.runtime.stream import Stream
@@ -54,14 +55,14 @@ def place(stream: Stream | None, named: Device | None, arguments: Arguments) -> 
             )
             raise refusal(LaunchError, ValueError, message)
     device = device or nearest
-    if context is None or context is current_context():
+    if context is None or context is current_core():
         return site_of(device)
     if device is None:
         return context._find_site(discovery.device()) or context._site(context.devices[0])
     return context._site(device)
 
 
-def _context(stream: Stream | None, arguments: Arguments) -> Context | None:
+def _context(stream: Stream | None, arguments: Arguments) -> ContextCore | None:
     context, first = stream._site.context if stream else None, "the launch's stream"
     for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
         if not isinstance(leaf, View | Movable):

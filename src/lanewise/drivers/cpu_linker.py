@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from lanewise.drivers.objects import Object, Table
 from lanewise.drivers.protocol import Loaded
-from lanewise.errors import DriverError
+from lanewise.errors import DriverError, Error, refusal
 
 LIBRARIES = "libm.so.6", "libmvec.so.1", "libgcc_s.so.1"
 """Those that a kernel may call. One that is missing matters only to a kernel that needs it."""
+
+HANDLE = "__dso_handle"
+"""C++ gives the C library its static objects' destructors under this symbol's address."""
+BY_THE_LINKER = "_GLOBAL_OFFSET_TABLE_", HANDLE
 
 _numbers = itertools.count()
 
@@ -24,20 +29,53 @@ class Linked:
     def __init__(self, binary: bytes, names: Sequence[str], max_group_size: int) -> None:
         self.names = names
         self._max_group_size = max_group_size
-        builder = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
-        for name in names:
+        linker, whole, process = _linker(), Object(binary), ctypes.CDLL(None)
+        missing = [name for name in whole.needs() if not _has(process, name)]
+        if missing:
+            message = (
+                f"the binary uses {', '.join(missing)}, which neither it nor this process defines. "
+                "Join the objects with `ld -r`, or first load the library that has it with "
+                "ctypes.CDLL(path, ctypes.RTLD_GLOBAL)."
+            )
+            raise refusal(Error, ValueError, message)
+        builder = llvm.JITLibraryBuilder().add_object_img(whole.binary).add_current_process()
+        for name in (*names, *(each.symbol for each in whole.constructors + whole.destructors)):
             builder.export_symbol(name)
+        self._has_statics = HANDLE in whole.needs()
+        if self._has_statics:
+            builder.export_symbol(HANDLE)
         try:
-            self._library = builder.link(_linker(), f"lanewise-{next(_numbers)}")
+            self._library = builder.link(linker, f"lanewise-{next(_numbers)}")
         except RuntimeError as error:
             message = f"{', '.join(names)} can't be linked into this process: {error}"
             raise DriverError(message) from None
+        self._destructors = self._functions(whole.destructors)
+        for constructor in self._functions(whole.constructors):
+            constructor()
 
     def find(self, name: str) -> Loaded | None:
         return Loaded(self._library[name], self._max_group_size, 0) if name in self.names else None
 
     def unload(self) -> None:
+        if self._has_statics:
+            ctypes.CDLL(None)["__cxa_finalize"](ctypes.c_void_p(self._library[HANDLE]))
+        for destructor in reversed(self._destructors):
+            destructor()
         self._library.close()
+
+    def _functions(self, tables: list[Table]) -> list[Callable[[], None]]:
+        return [
+            ctypes.CFUNCTYPE(None)(address)
+            for symbol, length in tables
+            for address in (ctypes.c_size_t * length).from_address(self._library[symbol])
+        ]
+
+
+def _has(process: ctypes.CDLL, symbol: str) -> bool:
+    try:
+        return symbol in BY_THE_LINKER or process[symbol] is not None
+    except AttributeError:
+        return False
 
 
 @cache

@@ -16,6 +16,7 @@ import numpy as np
 
 from lanewise._native import Command, Kind, View
 from lanewise.drivers import host
+from lanewise.runtime import process
 from lanewise.runtime.events import Mark
 from lanewise.runtime.native_stream import NativeStream
 
@@ -106,6 +107,9 @@ def _share(work: Callable[[Iterator[tuple[int, int]]], None], size: int, owner: 
         work(pieces())
         for thread in threads:
             thread.join()
+    except process.INTERRUPTS:
+        process.abandon_work()
+        raise
     finally:
         offsets.clear()
     if errors:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+from lanewise._native import HOST_LOANS, Block
 from lanewise.drivers.protocol import Driver, HardwareLimits, MemoryInfo
-from lanewise.runtime import process, scope
+from lanewise.runtime import deadlines, process, scope
 from lanewise.runtime.modules import Modules
 from lanewise.runtime.native_stream import wait_for
 
@@ -35,6 +36,8 @@ class Device:
         self._limits: Limits | None = None
         self._kernels = Modules(driver)
         """Our own kernels have no variables, so contexts share their code."""
+        self._loans = HOST_LOANS if "host_memory" in driver.features else Block(None, 0, 0)
+        """Stands for all the memory that other libraries have lent it, in any context."""
 
     def __str__(self) -> str:
         return f"{self.backend}:{self.index}"
@@ -61,8 +64,13 @@ class Device:
         """The bytes that are `free`, and the `total`. What the pool keeps for reuse isn't free."""
         return self._driver.memory_info()
 
-    def synchronize(self) -> None:
-        """Wait for all of this device's streams, and raise a failure if there was one."""
-        wait_for([stream for stream in list(process.streams) if stream.device is self])
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Wait for all of this device's streams, and raise a failure if there was one.
+
+        After `timeout` seconds this raises `TimeoutError`, and the work goes on.
+        """
+        streams = [stream for stream in list(process.streams) if stream.device is self]
+        wait_for(streams, deadlines.after(timeout))
         self._driver.check()
-        process.run_queued(patient=True)
+        if timeout is None:  # a driver's releases may wait
+            process.run_queued(patient=True)

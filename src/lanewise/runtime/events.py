@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
 
 from lanewise.drivers import protocol
 from lanewise.errors import Error, refusal
-from lanewise.runtime import process, scope
+from lanewise.runtime import awaiting, deadlines, process, scope
+from lanewise.runtime.deadlines import NEVER, NOW, Deadline
 
 if TYPE_CHECKING:
     from lanewise.runtime.device import Device
     from lanewise.runtime.native_stream import NativeStream
+
+SLICE = 0.05
+"""The seconds between two looks for a Ctrl-C that another thread received."""
 
 
 class EventPool:
@@ -34,7 +39,7 @@ class EventPool:
 class Mark:
     """The point after a stream's command of that `number`."""
 
-    __slots__ = "_home", "anchor", "event", "number", "reached", "sent", "stream"
+    __slots__ = "_home", "event", "number", "reached", "sent", "stream"
 
     def __init__(self, stream: NativeStream, event: protocol.Event, pool: EventPool) -> None:
         self.stream, self.event, self._home = stream, event, pool.idle
@@ -42,7 +47,6 @@ class Mark:
         self.reached = False
         self.sent: threading.Event | None = None
         """Where the stream was held: set once the driver has the event."""
-        self.anchor: object = None
 
     def __del__(self) -> None:
         self._home.append(self.event)
@@ -55,29 +59,40 @@ class Mark:
         assert self.sent is not None
         self.sent.set()
 
-    def await_sent(self) -> None:
-        if self.sent is not None and not self.stream._queue.lost:
-            self.sent.wait()
+    def await_sent(self, deadline: Deadline = NEVER) -> None:
+        while self.sent is not None and not self.stream._queue.lost and (left := deadline.left()):
+            if self.sent.wait(left if 0 < left < SLICE else SLICE):
+                return
 
     def wait(self, seconds: float = -1) -> bool:
-        """Wait with no limit, or for 0 seconds, and say whether the point has been reached."""
+        """Wait for at most `seconds`, unless that is -1, and say whether the point is reached."""
+        if not seconds:
+            return self._wait(NOW)
+        scope.forbid("waiting")
+        return self._wait(NEVER if seconds < 0 else deadlines.after(seconds))
+
+    def reach(self, deadline: Deadline) -> None:
+        scope.forbid("waiting")
+        if not self._wait(deadline):
+            raise deadline.missed(self.stream.device)
+
+    def _wait(self, deadline: Deadline) -> bool:
+        stream = self.stream
+        if self.reached:
+            return True
         try:
-            if seconds:
-                scope.forbid("waiting")
-                self.await_sent()
-            queue = self.stream._queue
-            if (
-                not self.reached
-                and (self.is_sent or queue.lost)
-                and queue.wait(self.event.handle, seconds)
+            self.await_sent(deadline)
+            if not (
+                (self.is_sent or stream._queue.lost)
+                and stream._queue.wait(self.event.handle, deadline.left())
             ):
-                self.reached = True
+                return False
         except process.INTERRUPTS:
             process.abandon_work()
             raise
-        if self.reached:
-            self.stream._retire(self.number)
-        return self.reached
+        stream._retire(self.number)
+        self.reached = True
+        return True
 
 
 class Event:
@@ -85,6 +100,7 @@ class Event:
 
     _mark: Mark
     _timing: bool
+    _anchor: object
 
     def __init__(self) -> None:
         raise refusal(Error, TypeError, "an Event comes from stream.record()")
@@ -93,6 +109,7 @@ class Event:
     def _of(cls, mark: Mark, timing: bool) -> Event:
         event = object.__new__(cls)
         event._mark, event._timing = mark, timing
+        event._anchor = mark.stream.site.context._anchor()
         return event
 
     def __repr__(self) -> str:
@@ -110,9 +127,18 @@ class Event:
         """Whether the work before it has finished. This doesn't wait, nor raise a failure."""
         return self._mark.wait(0)
 
-    def synchronize(self) -> None:
-        """Wait for the work before it, and raise that work's failure if there was one."""
-        self._mark.wait()
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Wait for the work before it, and raise that work's failure if there was one.
+
+        After `timeout` seconds this raises `TimeoutError`, and the work goes on.
+        """
+        self._mark.reach(deadlines.after(timeout))
+        self._mark.stream._raise_failure(up_to=self._mark.number)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        """As `synchronize()`, but the event loop's other tasks run meanwhile."""
+        scope.forbid("waiting")
+        yield from awaiting.reach(self._mark).__await__()
         self._mark.stream._raise_failure(up_to=self._mark.number)
 
     def seconds_since(self, start: Event) -> float:

@@ -53,8 +53,8 @@ class Replay:
 
     def __init__(self, stream: NativeStream, submissions: list[Submission]) -> None:
         self._submissions = submissions
-        self._table = Table(stream, [each.owner for each in submissions])
-        pairs = zip(submissions, self._table.states, strict=True)
+        self.table = Table(stream, [each.owner for each in submissions])
+        pairs = zip(submissions, self.table.states, strict=True)
         self.command = Command.batch([each.command.with_state(state) for each, state in pairs])
         if native := stream.driver.create_graph(self.command):
             self.command = Command(Kind.GRAPH, [native.handle])
@@ -117,7 +117,7 @@ class Graph:
         replay = self._replays.get(inner) or self._replays.setdefault(
             inner, Replay(inner, submissions)
         )
-        inner._submit(replay.command, self._reads, self._writes, replay)
+        inner._submit(replay.command, self._reads, self._writes, replay, replay.table)
 
 
 @contextmanager

@@ -37,6 +37,8 @@ LARGEST_STEP = 128 << 20
 SLACK = 256 << 20
 """Rather than grow, a pool reuses what other streams still use once it has this much of it."""
 EXPORTED_SLACK = 32 << 20
+LIMIT_PARTS = 128
+"""A pool that has a limit grows by at most this part of it, beyond what is asked for."""
 
 segments: list[Segment] = []
 """Those of all pools, by address."""
@@ -76,17 +78,18 @@ class Heap:
         rounded, alignment = size + -size % GRANULE or GRANULE, max(alignment, GRANULE)
         gaps = self._small if rounded + alignment <= SMALL else self._large
 
+        def suits(any_users: bool, gap: Gap) -> bool:
+            return any_users or (gap.busy().keys() <= {stream} and not self._pins(gap, rounded))
+
         def carve(any_users: bool = False) -> Block | None:
             with bookkeeping:
                 self._absorb(stream)
-                gap = gaps.take(
-                    rounded, alignment, lambda g: any_users or g.busy().keys() <= {stream}
-                )
+                gap = gaps.take(rounded, alignment, partial(suits, any_users))
                 return self._occupy(site, gap, size) if gap else None
 
         block = carve()
         while block is None:
-            block = self._find_room(carve, gaps, rounded + alignment - GRANULE, stream)
+            block = self._find_room(carve, gaps, rounded + alignment - GRANULE, stream, size)
         return Lease(block, self.returned, (self.public(), site.context._anchor()))
 
     def lease_for_host(self, site: Site, size: int) -> Lease:
@@ -153,7 +156,12 @@ class Heap:
         yield from (partial(self.site.driver.free, address, self.memory) for address in gone)
 
     def _find_room(
-        self, carve: Callable[..., Block | None], gaps: Gaps, size: int, stream: NativeStream | None
+        self,
+        carve: Callable[..., Block | None],
+        gaps: Gaps,
+        size: int,
+        stream: NativeStream | None,
+        requested: int,
     ) -> Block | None:
         """Try ever more costly ways. `None` says that the pool has grown."""
         if sum(block.size for block in self._exported) >= max(size, EXPORTED_SLACK):
@@ -171,6 +179,7 @@ class Heap:
         wanted = max(size, step)
         wanted += -wanted % PAGE
         if self.limit is not None:  # arrays of one size then leave none of the limit unused
+            wanted = max(size, min(wanted, self.limit // LIMIT_PARTS))
             wanted -= wanted % size
         if self._grow(wanted, size, gaps):
             return None
@@ -184,12 +193,18 @@ class Heap:
             return block
         if self._grow(size, size, gaps):
             return None
-        raise self._exhausted(size)
+        raise self._exhausted(size, requested)
+
+    def _pins(self, gap: Gap, size: int) -> bool:
+        """Whether a small block would tie up much of the limit, where growing would not."""
+        if self.limit is None or gap.segment.blocks or self._is_limited(size):
+            return False
+        return gap.segment.size > max(2 * size, self.limit // LIMIT_PARTS)
 
     def _is_limited(self, size: int) -> bool:
         return self.limit is not None and self._reserved + size > self.limit
 
-    def _exhausted(self, size: int) -> OutOfMemoryError:
+    def _exhausted(self, size: int, requested: int) -> OutOfMemoryError:
         live, cached, _, _ = self.stats()
         if self._is_limited(size):
             cause = f"its limit is {self.limit:,}"
@@ -198,8 +213,8 @@ class Heap:
             free, total = host.memory_info() if owner == "host" else self.site.driver.memory_info()
             cause = f"{free:,} of the {owner}'s {total:,} are free"
         return OutOfMemoryError(
-            f"{self.site} has no room for {size:,} bytes of {self.memory} memory: the pool has "
-            f"{live:,} in use and {cached:,} in gaps, and {cause}"
+            f"{self.site} has no room for {requested:,} bytes of {self.memory} memory: the pool "
+            f"has {live:,} in use and {cached:,} in gaps, and {cause}"
         )
 
     def _grow(self, wanted: int, needed: int, gaps: Gaps) -> bool:

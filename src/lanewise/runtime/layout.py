@@ -58,10 +58,17 @@ def is_dense(array: Strided) -> bool:
     return True
 
 
-def is_contiguous(array: Strided) -> bool:
-    """Whether the elements lie side by side from the first one on, in C's order or Fortran's."""
+def orders(array: Strided) -> tuple[bool, bool]:
+    """Whether the elements lie side by side from the first on, in C's order and in Fortran's."""
+    if 0 in array.shape:
+        return True, True
     axes = [pair for pair in zip(array.strides, array.shape, strict=True) if pair[1] > 1]
-    return 0 in array.shape or (is_dense(array) and steps(array) in (axes, axes[::-1]))
+    dense, ascending = is_dense(array), steps(array)
+    return dense and ascending == axes[::-1], dense and ascending == axes
+
+
+def is_contiguous(array: Strided) -> bool:
+    return any(orders(array))
 
 
 def is_one_to_one(array: Strided) -> bool:

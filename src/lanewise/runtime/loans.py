@@ -25,14 +25,23 @@ def borrow(
     site: Site, address: int, owner: object, stream: Callable[[], int] | None, writable: bool
 ) -> Lease:
     """Where the memory is our own, come back, its uses stay in one place."""
-    ours = block_at(address)
-    block = ours[1] if ours and ours[1].site is site else site.lent
-    return Lease(block, None, Loan(owner, site.context._anchor(), stream), writable)
+    block = ours[1] if (ours := block_at(address)) else site.device._loans
+    return Lease(block, None, Loan(owner, site.context._anchor(), stream), writable, site)
+
+
+def return_finished(site: Site) -> None:
+    """Let go of the loans that only finished work is keeping."""
+    for stream in {stream for stream, _ in site.device._loans.users()}:
+        stream._poll()
+
+
+def owner_stream(view: object) -> Callable[[], int] | None:
+    keep = view._lease.keep if isinstance(view, View) else None
+    return keep.stream if isinstance(keep, Loan) else None
 
 
 def owner_streams(site: Site, views: Iterable[object]) -> list[NativeStream]:
-    keeps = (view._lease.keep for view in views if isinstance(view, View))
-    handles = (keep.stream() for keep in keeps if isinstance(keep, Loan) and keep.stream)
+    handles = (ask() for ask in dict.fromkeys(map(owner_stream, views)) if ask)
     return [site.borrow_stream(handle) for handle in dict.fromkeys(handles)]
 
 

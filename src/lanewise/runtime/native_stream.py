@@ -6,6 +6,8 @@ and a kernel's failure.
 
 The one way aside is `_hold`. Commands then go to a list, and a thread passes them on to the driver
 once the step before them is done. Nobody may wait for a held stream while holding its lock.
+
+A wait for a command ends at the earliest mark after it, so every mark is kept until it is passed.
 """
 
 from __future__ import annotations
@@ -15,12 +17,15 @@ import threading
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from weakref import WeakSet
 
 from lanewise import _native
-from lanewise._native import SLOTS, Command, Kind, View
+from lanewise._native import FAULTED, SLOTS, Command, Kind, View
+from lanewise.errors import Error, refusal
 from lanewise.runtime import process, scope
+from lanewise.runtime.deadlines import NEVER, Deadline
 from lanewise.runtime.events import Mark
 from lanewise.runtime.states import Ring, Table
 
@@ -59,9 +64,12 @@ class NativeStream(_native.Stream):
         self._captured: list[object] = []
         """What other libraries' graphs use. Nobody tells us when those are gone."""
         self._marks: deque[Mark] = deque()
-        """One before each step of a held stream, or after each command of a borrowed one."""
+        """The first that was recorded after each command, as far as those may not have finished."""
+        self._marked = 0
+        """The number of the last of those."""
         self._checkpoint: Mark | None = None
-        self._probe: Mark | None = None
+        self._outside: Mark | None = None
+        """The latest that was recorded to wait for work that has no number."""
         self._errors: deque[tuple[int, BaseException]] = deque()
         self._abandoned = -1
         """Its last command when a wait was interrupted."""
@@ -74,7 +82,7 @@ class NativeStream(_native.Stream):
         self._close()
         self._marks.clear()
         self._captured.clear()
-        self._checkpoint = self._probe = None
+        self._checkpoint = self._outside = None
         del self._ring, self._tables
         try:
             ring.close()
@@ -89,40 +97,51 @@ class NativeStream(_native.Stream):
 
     def _poll(self) -> None:
         """Learn how far the device has come, with no wait."""
-        if self._completed == self._submitted or self._queue.lost:
+        if self._finished == self._submitted or self._queue.lost:
             return
         with self.driver.beside_capture():
-            if self._borrowed:
-                self._locked(self._drop_reached_marks)
-            elif (number := self._locked(self._number_if_finished)) is not None:
-                self._retire(number)
-            elif self._probe is None or self._probe.wait(0):
-                self._probe = self._record()
+            number = None if self._borrowed else self._locked(self._number_if_finished)
+            if number is not None:
+                return self._retire(number)
+            self._locked(self._drop_reached_marks)
+            if not self._marks and not self._borrowed:
+                self._mark_after(self._submitted)  # for the next look
 
     def _number_if_finished(self) -> int | None:
         return self._submitted if self._aside is None and self._queue.wait(seconds=0) else None
 
-    def _synchronize(self) -> None:
-        self._drain()
+    def _synchronize(self, deadline: Deadline = NEVER) -> None:
+        number = self._drain(deadline)
         if self._has_failure:
-            self._raise_failure()
+            self._raise_failure(up_to=number)
 
-    def _drain(self) -> None:
+    def _drain(self, deadline: Deadline = NEVER) -> int:
         """Wait for all the work so far, but leave a failure for whoever it concerns."""
         scope.forbid("waiting")
-        if not self._finish_soon():
-            (self._mark_after(self._submitted) if self._borrowed else self._record()).wait()
+        self._wait_for(number := self._submitted, deadline)
+        return number
 
-    def _finish_soon(self) -> bool:
+    def _await_outside(self, deadline: Deadline) -> None:
+        """Wait for the work that others have queued too. A repeated wait queues no more events."""
+        scope.forbid("waiting")
+        if self._outside is not None:
+            self._outside.reach(deadline)
+        self._outside = mark = self._record()
+        mark.reach(deadline)
+
+    def _wait_for(self, number: int, deadline: Deadline = NEVER) -> None:
+        if self._queue.lost == FAULTED:
+            self.driver.check()
+        if number <= self._finished:
+            return
         try:
-            return self._finish()
+            if number > self._marked and self._finish(deadline.left()):
+                return
+            if mark := self._mark_after(number):
+                mark.reach(deadline)
         except process.INTERRUPTS:
             process.abandon_work()
             raise
-
-    def _wait_for(self, number: int) -> None:
-        if number > self._completed and not self._finish_soon():
-            self._mark_after(number).wait()
 
     def _record(self, timing: bool = False) -> Mark:
         pool = self.site.timing_events if timing else self.site.events
@@ -133,48 +152,59 @@ class NativeStream(_native.Stream):
             if self._aside is not None:
                 mark.sent = threading.Event()
                 self._aside.append(mark.note_sent)
+            while self._marks and self._marks[0].number <= self._finished:
+                self._marks.popleft()
+            if mark.number > max(self._marked, self._finished):
+                self._marks.append(mark)
+                self._marked = mark.number
 
         self._locked(record)
         return mark
 
-    def _mark_after(self, number: int) -> Mark:
-        """The earliest point that is known after a command, or else the stream's end."""
-        marks = tuple(self._marks)
-        place = bisect_left(marks, number, key=lambda mark: mark.number)
-        return marks[place] if place < len(marks) else self._record()
+    def _mark_after(self, number: int) -> Mark | None:
+        """The earliest point that is known after a command, or else the stream's end.
+
+        There is none for a command that has finished.
+        """
+
+        def find() -> Mark | None:
+            if number <= self._finished:
+                return None
+            if self._queue.lost:
+                self._queue.wait(seconds=0)  # raises the reason
+            place = bisect_left(self._marks, number, key=attrgetter("number"))
+            return self._marks[place] if place < len(self._marks) else self._record()
+
+        return self._locked(find)
 
     def _follow(self, other: NativeStream, number: int) -> None:
         """Make later work wait for a command of another stream."""
-        self._follow_mark(other._mark_after(number))
+        if mark := other._mark_after(number):
+            self._follow_mark(mark)
 
     def _follow_mark(self, mark: Mark) -> None:
+        if mark.stream is self or mark.reached or (site := mark.stream.site) is None:
+            return
+        needed = mark, site.context._anchor()  # or the event could be reused or destroyed first
+
         def on_the_device() -> None:
             self._mark(Command(Kind.WAIT, [mark.event.handle]))
             if self._aside is not None:
-                self._aside.append(lambda: mark)  # or its event could be reused first
+                self._aside.append(lambda: needed)
 
-        if mark.stream is self or mark.reached:
-            pass
-        elif not self.driver.is_kin(mark.stream.driver):
+        if not self.driver.is_kin(mark.stream.driver):
             if not mark.wait(0):
-                self._hold(lambda _: mark.wait())
+                self._hold(lambda _: (mark.wait(), needed))
         elif mark.is_sent:
             self._locked(on_the_device)
         else:
             self._hold(lambda _: mark.await_sent(), then=on_the_device)
-        if mark.stream.site.context is self.site.context:
-            self._set_followed(mark.stream, mark.number)
+        self._set_followed(mark.stream, mark.number)
 
     def _hold(
         self, step: Callable[[Mark], object], then: Callable[[], None] = lambda: None
     ) -> None:
         """Keep later commands from the driver until `step`, given the point before it, returns."""
-
-        def run(mark: Mark) -> None:
-            try:
-                step(mark)
-            finally:
-                self._marks.popleft()
 
         def hold() -> bool:
             mark = self._record()
@@ -185,8 +215,7 @@ class NativeStream(_native.Stream):
                 except RuntimeError:  # as when Python is shutting down
                     self._aside = None
                     return False
-            self._marks.append(mark)
-            self._aside.append(lambda: run(mark))
+            self._aside.append(lambda: step(mark))
             then()
             return True
 
@@ -199,6 +228,8 @@ class NativeStream(_native.Stream):
         def is_last() -> bool:
             if not self._aside:
                 self._aside = None
+                if self._submitted - self._finished > self._queue.depth:
+                    self._limit = self._submitted  # the driver may have no more room
             return self._aside is None
 
         while self._aside or not self._locked(is_last):
@@ -210,7 +241,7 @@ class NativeStream(_native.Stream):
                 else:
                     contextvars.Context().run(item)
             except BaseException as error:
-                self._note_error(self._completed, error)
+                self._note_error(self._finished - 1, error)
             del item
 
     def _note_error(self, after: int, error: BaseException) -> None:
@@ -236,7 +267,7 @@ class NativeStream(_native.Stream):
                     other._wait_for(number)
             table = Table(self, [owner])
         self._queue.enqueue(command.with_state(table.states[0]))
-        ours = [view for view in (*reads, *writes) if not view._lease.block.lent]
+        ours = [view for view in (*reads, *writes) if view._lease.block.site is not None]
         self._captured.append((table, ours))
         return True
 
@@ -244,43 +275,50 @@ class NativeStream(_native.Stream):
         """The owner may destroy a borrowed stream at any time, so we only ask about events."""
 
         def watch() -> None:
-            self._marks.append(self._record())
+            self._record()
             self._drop_reached_marks()
 
         self._locked(watch)
 
     def _drop_reached_marks(self) -> None:
-        while self._marks and self._marks[0].wait(0) and len(self._marks) > 1:
+        while self._marks and (self._marks[0].number <= self._finished or self._marks[0].wait(0)):
             self._marks.popleft()
 
     def _make_room(self) -> None:
-        """Wait for the older half of the ring of states, while the device works on the newer."""
-        if checkpoint := self._checkpoint:
+        """Wait for the older half of the commands in flight, while the device works on the newer.
+
+        Those of a held stream don't fill the driver's queue, only the ring of states.
+        """
+        if self.site is None:
+            raise refusal(Error, RuntimeError, "the stream's context has been closed")
+        checkpoint = self._checkpoint
+        ahead = self._submitted - self._completed
+        if checkpoint and (self._aside is None or ahead + self._stride > SLOTS):
             checkpoint.wait()
 
         def advance() -> None:
             if self._checkpoint is checkpoint and self._submitted >= self._limit:
                 self._checkpoint = self._record()
-                self._limit = min(self._completed + SLOTS, self._submitted + SLOTS // 2)
+                self._limit = min(self._completed + SLOTS, self._submitted + self._stride)
 
         self._locked(advance)
         self._raise_failure()
 
     def _raise_failure(self, up_to: int | None = None) -> None:
-        """Raise the first failure, if there is one no later than the command `up_to`."""
+        """Raise the first failure, if its command has finished and is no later than `up_to`.
+
+        This never waits for the stream.
+        """
         if not self._has_failure:
             return
-        while state := int(self._ring.report[0]):
-            slot = self._ring.slot_of(state)
-            number = 0 if slot is None else self._submitted - (self._submitted - slot) % SLOTS
-            if up_to is not None and number > up_to:
-                break
-            self._drain()
-            if failure := self._locked(self._take_failure):
-                error = failure.owner.explain(failure.report, failure.work_items)
-                if failure.later_launches:
-                    error.add_note(f"{failure.later_launches} of the launches after it failed too.")
-                raise error
+        last = self._submitted if up_to is None else up_to
+        if self._ring.report[0] and self._finished < last:
+            self._poll()
+        if failure := self._locked(lambda: self._take_failure(min(last, self._finished))):
+            error = failure.owner.explain(failure.report, failure.work_items)
+            if failure.later_launches:
+                error.add_note(f"{failure.later_launches} of the launches after it failed too.")
+            raise error
         if errors := self._locked(lambda: self._take_errors(up_to)):
             if len(errors) > 1:
                 errors[0].add_note(f"{len(errors) - 1} of the calls after it failed too.")
@@ -295,27 +333,30 @@ class NativeStream(_native.Stream):
             self._has_error = True
         return taken
 
-    def _take_failure(self) -> Failure | None:
-        if not self._ring.report[0] or self._aside is not None:
-            return None  # another thread was quicker, or has held the stream again
-        self._drain()
-        report = self._ring.report.tolist()
-        state, tables = report[0], list(self._tables)
+    def _take_failure(self, up_to: int) -> Failure | None:
+        if not (state := int(self._ring.report[0])):
+            return None
+        tables = list(self._tables)
         if (slot := self._ring.slot_of(state)) is not None:
-            owner = self._owner(slot)
-        else:
-            owner = next(table.owner_of(state) for table in tables if state in table.states)
-        counts = self._ring.collect()
-        for table in tables:
-            counts |= table.collect()
-        self._retire(self._submitted)
+            number, owner = self._submitted - (self._submitted - slot) % SLOTS, self._owner(slot)
+        else:  # a graph's state doesn't tell which of its launches it was, so the first is taken
+            table = next(table for table in tables if state in table.states)
+            pending = range(self._completed + 1, self._submitted + 1)
+            number = next((n for n in pending if self._owner(n % SLOTS) is table), 0)
+            owner = table.owner_of(state)
+        if number > up_to:
+            return None
+        report = self._ring.report.tolist()
+        counts = self._ring.collect(tables)
+        self._retire(self._finished)
         return Failure(owner, report, counts.pop(state, 1), len(counts))
 
 
-def wait_for(streams: Sequence[NativeStream]) -> None:
-    """Wait for all of them before raising the failure of any."""
+def wait_for(streams: Sequence[NativeStream], deadline: Deadline) -> None:
+    """Wait for the work so far on all of them, before raising the failure of any."""
     scope.forbid("waiting")
-    for stream in streams:
-        stream._drain()
-    for stream in streams:
-        stream._raise_failure()
+    ends = [(stream, stream._submitted) for stream in streams]
+    for stream, number in ends:
+        stream._wait_for(number, deadline)
+    for stream, number in ends:
+        stream._raise_failure(up_to=number)

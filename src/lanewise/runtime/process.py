@@ -17,7 +17,7 @@ from lanewise.errors import Error
 from lanewise.runtime import scope
 
 if TYPE_CHECKING:
-    from lanewise.runtime.context import Context
+    from lanewise.runtime.context_core import ContextCore
     from lanewise.runtime.native_stream import NativeStream
 
 exclusive = threading.RLock()
@@ -29,7 +29,7 @@ bookkeeping = threading.RLock()
 streams: dict[NativeStream, None] = {}
 """Every stream that is open, the oldest first."""
 
-contexts: WeakSet[Context] = WeakSet()
+contexts: WeakSet[ContextCore] = WeakSet()
 
 queued: deque[Callable[[bool], bool]] = deque()
 """Releases. Each is told whether it may wait, and says whether it is done."""
@@ -42,6 +42,11 @@ def abandon_work() -> None:
     """Let exit go ahead without the work so far, on each stream that is given no more."""
     for stream in list(streams):
         stream._abandoned = stream._submitted
+
+
+def is_abandoned(stream: NativeStream) -> bool:
+    """Whether the stream is still busy with nothing but the work that Ctrl-C left."""
+    return stream._abandoned == stream._submitted and not stream.is_idle()
 
 
 def run_queued(patient: bool) -> None:
@@ -98,7 +103,7 @@ def _in_child() -> None:
     _watch_multiprocessing()
     for stream in streams:
         if not stream._queue.lost and stream._has_failure:  # it is the parent's to raise
-            stream._take_failure()
+            stream._take_failure(stream._submitted)
             stream._take_errors(None)
 
 
@@ -107,17 +112,21 @@ def _at_exit() -> None:
     if isinstance(sys.exception() or getattr(sys, "last_value", None), KeyboardInterrupt):
         return
     with suppress(KeyboardInterrupt):
+        left = False
         for stream in list(streams):
             if stream._queue.lost or not stream.driver.usable:
                 continue
             try:
-                if stream._abandoned != stream._submitted or stream.is_idle():
+                if is_abandoned(stream):
+                    left = True
+                else:
                     stream._synchronize()
             except KeyboardInterrupt:
                 raise
             except BaseException as failure:
                 report(f"work on {stream.device} failed, and nobody waited", failure)
-        run_queued(patient=False)
+        if not left:  # a driver's releases may wait for every kernel
+            run_queued(patient=False)
         for context in list(contexts):
             for error in context._run_callbacks():
                 report("a context's callback failed", error)

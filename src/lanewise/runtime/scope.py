@@ -61,7 +61,7 @@ def change(**fields: Any) -> None:
     if "device" in fields or "context" in fields:
         from lanewise.runtime.context import DEFAULT  # which lies above this module
 
-        site = (scope.context or DEFAULT)._find_site(scope.device) if scope.device else None
+        site = (scope.context or DEFAULT)._core._find_site(scope.device) if scope.device else None
         scope = scope._replace(site=site or (False if scope.device else None))
     _variable.set(scope)
 

@@ -6,7 +6,7 @@ import ctypes
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -22,11 +22,11 @@ from lanewise.runtime.modules import Modules
 from lanewise.runtime.native_stream import NativeStream
 
 if TYPE_CHECKING:
-    from lanewise.runtime.context import Context
+    from lanewise.runtime.context_core import ContextCore
     from lanewise.runtime.device import Device
 
 shelves: dict[Site, tuple[list[Block], object]] = {}
-"""For C++: each open site's returned blocks, and what an array there keeps alive."""
+"""For C++: each open site's returned blocks, and a weak reference to its context's anchor."""
 
 LOOKS = 4
 """The most dropped streams that are asked whether they have finished, before one is made."""
@@ -42,7 +42,7 @@ visited = _Visited()
 
 
 class Site:
-    def __init__(self, context: Context, device: Device, driver: Driver) -> None:
+    def __init__(self, context: ContextCore, device: Device, driver: Driver) -> None:
         self.context, self.device, self.driver = context, device, driver
         self.on_host = "host_memory" in device.features
         self.events = EventPool(driver, timing=False)
@@ -55,8 +55,6 @@ class Site:
         """What destroys each native graph."""
         self.launchers: WeakSet[Any] = WeakSet()
         """The kernels that have plans for this site."""
-        self.lent = Block(self, 0, 0)
-        self.lent.lent = True
         self.streams: dict[int, NativeStream] = {}
         self.idle_streams: defaultdict[int, deque[NativeStream]] = defaultdict(deque)
         self._errands: list[int] = []
@@ -106,6 +104,15 @@ class Site:
                         idle.append(stream)
         return self._create_stream(priority)
 
+    @contextmanager
+    def spare_stream(self) -> Iterator[NativeStream]:
+        """One that has no work, for a copy that must not queue behind any."""
+        stream = self.take_stream(0)
+        try:
+            yield stream
+        finally:
+            self.idle_streams[0].appendleft(stream)
+
     def borrow_stream(self, handle: int) -> NativeStream:
         if handle not in self.streams:
             with process.exclusive:
@@ -124,7 +131,7 @@ class Site:
             self.streams[-id(stale)] = stale
         self.streams[handle] = stream
         if not self.context.closed:
-            shelves[self] = self.heaps["device"].returned, self.context._anchor()
+            shelves[self] = self.heaps["device"].returned, self.context._anchor
         return stream
 
     def allocate_unpooled(self, size: int, memory: Memory) -> int:

@@ -8,7 +8,7 @@ copying afterwards.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -47,11 +47,25 @@ class Ring:
             else None
         )
 
-    def collect(self) -> dict[int, int]:
-        """Take each count that there is, and clear the report. Nothing may be running."""
-        self._site.copy_now(self.report_address + REPORT_BYTES, self.address, RING_BYTES)
+    def collect(self, tables: Sequence[Table]) -> dict[int, int]:
+        """Free the report, and take each count but that of a launch that fills the report anew.
+
+        Launches may be running. The report is freed first, so a failure whose count comes too late
+        for this finds the report free, and none is lost.
+        """
+        self.report[0] = 0
+        mirror, copy = self.report_address + REPORT_BYTES, self._site.copy_now
+        copy(mirror, self.address, RING_BYTES)
         counts = _counts(self.address, self._mirror)
-        self._clear()
+        for table in tables:
+            counts |= table.counts()
+        counts.pop(int(self.report[0]), None)
+        self._mirror[:, 0] = 0
+        for state in counts:
+            if self.slot_of(state) is not None:
+                copy(state, mirror, self._mirror.itemsize)
+        for table in tables:
+            table.clear(counts)
         return counts
 
     def _clear(self) -> None:
@@ -76,10 +90,11 @@ class Table:
     def owner_of(self, state: int) -> Any:
         return self._owners[self.states.index(state)]
 
-    def collect(self) -> dict[int, int]:
-        counts = _counts(self.states.start, self._words)
-        self._words[:, 0] = 0
-        return counts
+    def counts(self) -> dict[int, int]:
+        return _counts(self.states.start, self._words)
+
+    def clear(self, states: Iterable[int]) -> None:
+        self._words[[self.states.index(each) for each in states if each in self.states], 0] = 0
 
 
 def _counts(address: int, states: NDArray[np.uint64]) -> dict[int, int]:

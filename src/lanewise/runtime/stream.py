@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from lanewise.errors import Error, refusal
-from lanewise.runtime import process, scope
+from lanewise.runtime import awaiting, callbacks, deadlines, process, scope
 from lanewise.runtime.context import site_of
 from lanewise.runtime.events import Event, Mark
 from lanewise.runtime.native_stream import NOTHING, NativeStream
@@ -112,30 +112,48 @@ class Stream:
         if inner._aside is not None:
             scope.forbid("waiting")
             inner._record().await_sent()
+        inner._queue.expose()
         return inner.handle
 
     @property
     def done(self) -> bool:
         """Whether all the work so far has finished. This doesn't wait, nor raise a failure."""
-        # It takes no lock, as the lock's holder may be waiting for the device.
-        return self._inner._aside is None and self._inner._queue.wait(seconds=0)
+        inner = self._inner
+        if inner._aside is not None:
+            return inner._finished == inner._submitted
+        # It takes no lock until it knows, as the lock's holder may be waiting for the device.
+        if not inner._queue.wait(seconds=0):
+            return False
+        inner._poll()  # lets go of what the work used
+        return True
 
-    def synchronize(self) -> None:
-        """Wait for all the work so far, and raise a failure if there was one."""
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Wait for all the work so far, and raise a failure if there was one.
+
+        After `timeout` seconds this raises `TimeoutError`, and the work goes on.
+        """
+        deadline = deadlines.after(timeout)
         if self._inner.exposed:
-            scope.forbid("waiting")
-            self._inner._record().wait()
-        self._inner._synchronize()
-        if process.queued:
+            self._inner._await_outside(deadline)
+        self._inner._synchronize(deadline)
+        if process.queued and timeout is None:  # a driver's releases may wait
             process.run_queued(patient=False)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        """As `synchronize()`, but the event loop's other tasks run meanwhile."""
+        scope.forbid("waiting")
+        inner = self._inner
+        number = inner._submitted
+        if mark := inner._record() if inner.exposed else inner._mark_after(number):
+            yield from awaiting.reach(mark).__await__()
+        inner._wait_for(number)
+        inner._raise_failure(up_to=number)
 
     def record(self, timing: bool = False) -> Event:
         """An event that is done when the work so far is. `timing` lets it tell the time."""
         self._prepare("recording an event")
         self._inner._submit(NOTHING)
-        mark = self._inner._record(bool(timing))
-        mark.anchor = self._anchor
-        return Event._of(mark, bool(timing))
+        return Event._of(self._inner._record(bool(timing)), bool(timing))
 
     def wait(self, other: Event | Stream) -> None:
         """Make later work wait for an event, or for another stream's work so far. This returns."""
@@ -144,7 +162,6 @@ class Stream:
             raise refusal(Error, TypeError, message)
         self._prepare("waiting")
         mark = other._mark if isinstance(other, Event) else other._inner._record()
-        mark.anchor = mark.stream.site.context._anchor()
         self._inner._follow_mark(mark)
         self._inner._submit(NOTHING)
 
@@ -153,8 +170,7 @@ class Stream:
 
         It may neither queue work nor wait. If it raises, so does the stream's next wait.
         """
-        if not callable(function):
-            raise refusal(Error, TypeError, f"stream.call takes a function, not {function!r}")
+        function = callbacks.plain(function, "stream.call")
         self._prepare("stream.call")
         inner = self._inner
 

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from lanewise._native import Command, Kind, View
+from lanewise._native import HOST_LOANS, Command, Kind, View
 from lanewise.drivers.protocol import Memory
 from lanewise.runtime import chunks, scope
 from lanewise.runtime.chunks import BYTE
-from lanewise.runtime.heap import Heap, segment_at
+from lanewise.runtime.heap import Heap, block_at, segment_at
 from lanewise.runtime.layout import Shape, byte_count, c_strides
 from lanewise.runtime.native_stream import NativeStream
 
@@ -37,7 +37,7 @@ def duplicate(stream: NativeStream, source: View, heap: Heap) -> View:
 
 def memory_of(view: View) -> Memory:
     block = view._lease.block
-    segment = None if block.lent else segment_at(block.address)
+    segment = None if block.site is None else segment_at(block.address)
     return segment.heap.memory if segment else "device"
 
 
@@ -118,6 +118,24 @@ def await_writers(view: View) -> None:
     """Wait until the view is written. Raise the failure of a writer, or of a launch before it."""
     scope.forbid("reading an array, which waits,")
     view._site.driver.check()
-    for stream, number in view._conflicts(False):
+    _await_writes(view._conflicts(False))
+
+
+def await_numpy(array: object, write: bool) -> None:
+    """As both of those, for a NumPy array that may be on memory that our arrays have too."""
+    if not isinstance(array, np.ndarray) or not array.size:
+        return
+    if array.flags.owndata and not HOST_LOANS.users():
+        return
+    begin, end = byte_bounds(array)
+    block = ours[1] if (ours := block_at(begin)) else HOST_LOANS
+    _await_writes(block.conflicts(begin, end, False))
+    for stream, number in block.conflicts(begin, end, True) if write else ():
+        stream._wait_for(number)
+
+
+def _await_writes(writes: list[tuple[NativeStream, int]]) -> None:
+    for stream, number in writes:
+        scope.forbid("reading an array, which waits,")
         stream._wait_for(number)
         stream._raise_failure(up_to=number)

@@ -7,20 +7,21 @@ from contextlib import contextmanager
 
 from lanewise import _native
 from lanewise.errors import Error, refusal
-from lanewise.runtime import process, scope
+from lanewise.runtime import deadlines, process, scope
 from lanewise.runtime.device import Device
 from lanewise.runtime.native_stream import wait_for
 from lanewise.runtime.site import visited
 from lanewise.runtime.stream import current_stream
 
 
-def synchronize() -> None:
+def synchronize(timeout: float | None = None) -> None:
     """Wait for the current stream on each device that the calling thread has used.
 
     That includes other libraries' streams, where its launches went to those. A failure is raised.
+    After `timeout` seconds this raises `TimeoutError`, and the work goes on.
     """
     try:
-        finished = not visited.streams and _native.finish_thread()
+        finished = timeout is None and not visited.streams and _native.finish_thread()
     except process.INTERRUPTS:
         process.abandon_work()
         raise
@@ -28,9 +29,10 @@ def synchronize() -> None:
         chosen = scope.get().streams
         streams = [stream for stream in _native.thread_streams() if stream.site not in chosen]
         streams += [inner for inner, _ in chosen.values()]
-        wait_for(streams + [stream for stream in visited.streams if stream in process.streams])
+        streams += [stream for stream in visited.streams if stream in process.streams]
+        wait_for(streams, deadlines.after(timeout))
         visited.streams.clear()
-    if process.queued:
+    if process.queued and timeout is None:  # a driver's releases may wait
         process.run_queued(patient=True)
 
 

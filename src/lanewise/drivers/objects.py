@@ -1,0 +1,87 @@
+"""What a dynamic loader would do for an ELF object, and LLVM's linker leaves undone."""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+_SECTION = struct.Struct("<IIQQQQIIQQ")
+_SYMBOL = struct.Struct("<IBBHQQ")
+_SECTIONS_AT, _COUNT_AT = 0x28, 0x3C
+_SYMBOLS, _CONSTRUCTORS, _DESTRUCTORS = 2, 14, 15
+_GLOBAL, _GLOBAL_DATA = 1, 0x11
+_NO_PRIORITY = 65536
+
+
+class Section(NamedTuple):
+    name: int
+    kind: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+
+class Table(NamedTuple):
+    """A list of functions' addresses, which the symbol names."""
+
+    symbol: str
+    length: int
+
+
+class Object:
+    """Of a binary that is known to be whole. `binary` then has a symbol for each table."""
+
+    def __init__(self, binary: bytes) -> None:
+        self.binary = binary
+        (self._at,) = struct.unpack_from("<Q", binary, _SECTIONS_AT)
+        count, self._names = struct.unpack_from("<HH", binary, _COUNT_AT)
+        headers = binary[self._at : self._at + count * _SECTION.size]
+        self._sections = [Section(*fields) for fields in _SECTION.iter_unpack(headers)]
+        self._symbols = next(n for n, each in enumerate(self._sections) if each.kind == _SYMBOLS)
+        self.constructors = self._tables(_CONSTRUCTORS)
+        self.destructors = self._tables(_DESTRUCTORS)
+
+    def needs(self) -> list[str]:
+        """The symbols that it uses and doesn't define, other than the weak ones."""
+        strings = self._bytes(self._sections[self._symbols].link)
+        return [
+            _text(strings, name)
+            for name, info, _, section, _, _ in _SYMBOL.iter_unpack(self._bytes(self._symbols))
+            if info >> 4 == _GLOBAL and not section
+        ]
+
+    def _tables(self, kind: int) -> list[Table]:
+        numbers = [n for n, each in enumerate(self._sections) if each.kind == kind and each.size]
+        return [self._name(number) for number in sorted(numbers, key=self._priority)]
+
+    def _priority(self, number: int) -> int:
+        names = self._bytes(self._names) if self._names < len(self._sections) else b""
+        ending = _text(names, self._sections[number].name).rpartition(".")[2]
+        return int(ending) if ending.isdecimal() and len(ending) < 9 else _NO_PRIORITY
+
+    def _name(self, number: int) -> Table:
+        symbol, size = f"lanewise.table.{number}", self._sections[number].size
+        name = self._extend(self._sections[self._symbols].link, symbol.encode() + b"\0")
+        self._extend(self._symbols, _SYMBOL.pack(name, _GLOBAL_DATA, 0, number, 0, size))
+        return Table(symbol, size // 8)
+
+    def _extend(self, number: int, more: bytes) -> int:
+        """Move a section to the end of the file, and add to it. Gives its old size."""
+        old, binary = self._bytes(number), bytearray(self.binary + bytes(-len(self.binary) % 8))
+        moved = self._sections[number]._replace(offset=len(binary), size=len(old) + len(more))
+        _SECTION.pack_into(binary, self._at + number * _SECTION.size, *moved)
+        self._sections[number], self.binary = moved, bytes(binary) + old + more
+        return len(old)
+
+    def _bytes(self, number: int) -> bytes:
+        section = self._sections[number]
+        return self.binary[section.offset : section.offset + section.size]
+
+
+def _text(strings: bytes, start: int) -> str:
+    return strings[start:].partition(b"\0")[0].decode(errors="replace")

@@ -1,0 +1,34 @@
+"""The functions that users give us to call later."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+
+from lanewise.errors import Error, refusal
+
+_LAZY = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+
+
+def plain(function: Callable[[], object], taker: str) -> Callable[[], None]:
+    """Refuse a function whose body a call wouldn't run: now if that shows, or else when called."""
+    if not callable(function):
+        raise refusal(Error, TypeError, f"{taker} takes a function, not {function!r}")
+    if any(test(function) for test in _LAZY):
+        raise _lazy(function, taker)
+
+    def call() -> None:
+        if inspect.iscoroutine(result := function()):
+            result.close()
+            raise _lazy(function, taker)
+
+    return call
+
+
+def _lazy(function: object, taker: str) -> Error:
+    message = (
+        f"{taker} takes a plain function, but {function!r} only makes a coroutine or a generator, "
+        "which nothing would run. Pass a function that runs it, as with "
+        "asyncio.run_coroutine_threadsafe."
+    )
+    return refusal(Error, TypeError, message)

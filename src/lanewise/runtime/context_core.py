@@ -1,0 +1,149 @@
+"""What a context owns, and how that is released.
+
+Streams and pools are known to the whole process, and refer to this. They don't refer to the user's
+`Context`, so dropping that is noticed.
+"""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from lanewise.errors import Error, refusal
+from lanewise.runtime import discovery, process
+from lanewise.runtime.device import Device
+from lanewise.runtime.heap import Heap
+from lanewise.runtime.native_stream import NativeStream
+from lanewise.runtime.site import Site
+
+
+class Anchor:
+    """Each of a context's objects holds this, as does the `Context` until it is closed."""
+
+    def __init__(self, devices: tuple[Device, ...] | None) -> None:
+        self.core = ContextCore(devices, weakref.ref(self))
+        self._queue = process.queued.append
+
+    def __del__(self) -> None:
+        self._queue(self.core._release)
+
+
+class ContextCore:
+    def __init__(self, devices: tuple[Device, ...] | None, anchor: Callable[[], object]) -> None:
+        self._devices, self._anchor = devices, anchor
+        self._process = os.getpid()
+        self._sites: dict[Device, Site] = {}
+        self._host: list[Heap] = []
+        self._callbacks: deque[Callable[[], object]] = deque()
+        self.closed = self._is_gone = False
+        process.contexts.add(self)
+
+    def __repr__(self) -> str:
+        if self._devices is None:
+            return "<the default lanewise.Context>"
+        state = "closed " if self.closed else ""
+        return f"<{state}lanewise.Context on {', '.join(map(str, self._devices))}>"
+
+    @property
+    def devices(self) -> list[Device]:
+        return discovery.devices() if self._devices is None else list(self._devices)
+
+    def _stop(self) -> None:
+        self.closed = True
+        for site in list(self._sites.values()):
+            site.stop()
+
+    def _require_open(self) -> None:
+        if self.closed:
+            message = f"{self!r} takes no new work, though its arrays can still be read"
+            raise refusal(Error, RuntimeError, message)
+
+    def _find_site(self, device: Device) -> Site | None:
+        if device not in self._sites and (self._devices is None or device in self._devices):
+            self._sites.setdefault(device, Site(self, device, device._driver))
+        return self._sites.get(device)
+
+    def _site(self, device: Device) -> Site:
+        if (site := self._find_site(device)) is None:
+            raise refusal(Error, ValueError, f"{device} isn't among the devices of {self!r}")
+        return site
+
+    def _host_heap(self) -> Heap:
+        if not self._host:
+            sites = [self._site(device) for device in self.devices]
+            chosen = max(sites, key=lambda site: site.driver.pins_memory and site.driver.usable)
+            self._host.append(Heap(chosen, "host"))
+        return self._host[0]
+
+    def _streams(self) -> list[NativeStream]:
+        sites = list(self._sites.values())
+        streams = [stream for site in sites for stream in list(site.streams.values())]
+        return [stream for stream in streams if not stream._queue.lost]
+
+    def _is_idle(self) -> bool:
+        return self._is_gone or all(
+            stream.is_idle() or stream._has_failure for stream in self._streams()
+        )
+
+    def _look(self, patient: bool) -> bool:
+        """A stream holds some objects until its work is known to have finished."""
+        return self._is_idle()
+
+    def _release(self, patient: bool) -> bool:
+        if not (patient or self._is_idle()):
+            return False
+        for error in self._tear_down():
+            process.report(f"a step in releasing {self!r} failed", error)
+        return True
+
+    def _tear_down(self) -> list[BaseException]:
+        """Take every step, whichever of them fail."""
+        if self._is_gone:
+            return []
+        errors = _attempt(stream._synchronize for stream in self._streams())
+        with process.bookkeeping:
+            if self._is_gone:
+                return errors
+            self._is_gone = True
+        self._stop()
+        errors += self._run_callbacks()
+        if self._process == os.getpid():
+            errors += _attempt(self._releases())
+        return errors
+
+    def _releases(self) -> Iterator[Callable[[], None]]:
+        sites = [site for site in self._sites.values() if site.driver.usable]
+        for steps in (Site.stream_releases, Site.module_releases, Site.pool_releases):
+            for site in sites:
+                yield from steps(site)
+        for heap in self._host:
+            if heap.site.driver.usable:
+                yield from heap.releases()
+        yield from (partial(_forget, site) for site in sites)
+
+    def _run_callbacks(self) -> list[BaseException]:
+        callbacks, self._callbacks = self._callbacks, deque()
+        return _attempt(callbacks, BaseException)  # even sys.exit() must not stop the rest
+
+    def _after_fork(self) -> None:
+        self._callbacks = deque()  # they are the parent's to run
+
+
+def _forget(site: Site) -> None:
+    site.streams.clear()
+    site.idle_streams.clear()
+
+
+def _attempt(
+    steps: Iterable[Callable[[], object]], caught: type[BaseException] = Exception
+) -> list[BaseException]:
+    errors = []
+    for step in steps:
+        try:
+            step()
+        except caught as error:
+            errors.append(error)
+    return errors
