@@ -1,10 +1,8 @@
 """The ctypes binding agrees with NVIDIA's cuda.h. A C++ compiler is the judge."""
 
-import ctypes
-import subprocess
-
 import pytest
 
+from drivers.headers import ask, spell
 from lanewise.drivers import cuda_binding as binding
 
 PREFIXES = {
@@ -14,58 +12,13 @@ PREFIXES = {
     binding.Flag: "CU_",
 }
 
-# Spells a function's parameters: "i4" for an integer of 4 bytes, "f4" for a float, "*" for a
-# pointer, followed by what it points to if that is a number or a pointer.
-SPELLING = """
-#include <cuda.h>
-#include <iostream>
-#include <string>
-#include <type_traits>
-
-template <class T> std::string spell() {
-    if constexpr (std::is_pointer_v<T>)
-        return "*" + spell<std::remove_cv_t<std::remove_pointer_t<T>>>();
-    else if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>)
-        return (std::is_floating_point_v<T> ? "f" : "i") + std::to_string(sizeof(T));
-    else
-        return "";
-}
-
-template <class... P> std::string parameters(CUresult (*)(P...)) {
-    return ((spell<P>() + " ") + ... + std::string());
-}
-
-#define QUOTED(name) #name
-#define SYMBOL(name) QUOTED(name)
-"""
-
-
-def spell(kind):
-    if kind is ctypes.c_void_p:
-        return "*"
-    if kind is ctypes.c_char_p:
-        return "*i1"
-    if issubclass(kind, ctypes._Pointer):
-        return "*" + spell(kind._type_)
-    return f"{'f' if kind is ctypes.c_float else 'i'}{ctypes.sizeof(kind)}"
-
 
 @pytest.fixture(scope="module")
 def header(cuda_include, tmp_path_factory):
     """What cuda.h says of each name in the binding, as a list of words."""
     constants = [prefix + name for kind, prefix in PREFIXES.items() for name in kind.__members__]
-    lines = [f'"{name} " << long({name})' for name in constants]
-    lines += [
-        f'"{name} " SYMBOL({name}) " " << parameters(decltype(&{name})())'
-        for name in binding.SIGNATURES
-    ]
-    body = "".join(f"std::cout << {line} << std::endl;\n" for line in lines)
     folder = tmp_path_factory.mktemp("binding")
-    (folder / "ask.cpp").write_text(f"{SPELLING}\nint main() {{\n{body}}}\n")
-    command = ["c++", "-std=c++17", f"-I{cuda_include}", "ask.cpp", "-o", "ask"]
-    subprocess.run(command, cwd=folder, check=True)
-    answers = subprocess.run([folder / "ask"], capture_output=True, text=True, check=True).stdout
-    return {name: words for name, *words in map(str.split, answers.splitlines())}
+    return ask("cuda.h", [f"-I{cuda_include}"], folder, constants, binding.SIGNATURES)
 
 
 def test_constants(header):

@@ -1,0 +1,133 @@
+"""Finding ROCm and its GPUs, what is said when that fails, and memory."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from vendors.hip import launches
+
+ROCM = Path(os.environ["ROCM_PATH"])
+ASK_FOR_IT = """
+    print(lw.ones(1)[0], lw.zeros(1).device)
+    attempt(lambda: lw.zeros(1, device="hip"))
+"""
+
+
+def assert_explained(outcome, *causes):
+    """One warning, the CPU in the GPU's place, and an error for whoever names the GPU."""
+    output, errors = outcome
+    assert output.startswith("1.0 cpu:0\nError ") and errors.count("RuntimeWarning: ") == 1
+    for cause in causes:
+        assert cause in output and cause in errors
+
+
+def test_no_rocm(program, tmp_path):
+    outcome = program(ASK_FOR_IT, rocm=tmp_path)
+    assert_explained(outcome, f"none of {tmp_path} (ROCM_PATH)", "Install ROCm 6.0 or later")
+
+
+def test_a_rocm_that_can_not_be_loaded(program, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libamdhip64.so.6").write_text("half a download")
+    assert_explained(program(ASK_FOR_IT, rocm=tmp_path), "can't be loaded", "libamdhip64.so.6")
+
+
+def test_a_rocm_that_is_too_old(program, tmp_path):
+    (tmp_path / "lib").mkdir()
+    source = b"int hipRuntimeGetVersion(int* version) { *version = 50731921; return 0; }"
+    command = ["cc", "-shared", "-xc", "-", "-o", tmp_path / "lib/libamdhip64.so.5"]
+    subprocess.run(command, input=source, check=True)
+    assert_explained(program(ASK_FOR_IT, rocm=tmp_path), "is HIP 5.7, and 6.0 or later is needed")
+
+
+@pytest.mark.parametrize("path", ["/dev/kfd", "/dev/dri/renderD128"])
+def test_no_permission(program, path):
+    outcome = program(ASK_FOR_IT, HIP_RIG_DENY=path)
+    assert_explained(outcome, f"no permission on {path}", "usermod -aG render,video")
+
+
+def test_a_chip_that_rocm_does_not_know(program):
+    assert_explained(program(ASK_FOR_IT, HIP_RIG_GPUS="gfx1999"), "hipErrorNoDevice", "newer ROCm")
+
+
+def test_a_gpu_that_the_user_has_hidden_gives_no_warning(program):
+    assert program("print(*lw.devices())", HIP_VISIBLE_DEVICES="-1") == ("cpu:0\n", "")
+
+
+@pytest.mark.skipif(os.path.exists("/dev/kfd") or os.path.exists("/dev/dxg"), reason="has a GPU")
+def test_with_no_gpu_rocm_is_not_even_loaded():
+    text = "import lanewise as lw; print(lw.devices('hip'), 'amdhip' in open('/proc/self/maps').read())"
+    bare = os.environ | {"LD_PRELOAD": ""}
+    done = subprocess.run([sys.executable, "-c", text], env=bare, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[] False\n", "")
+
+
+@pytest.mark.parametrize("loaded", [True, False])
+def test_another_library_s_hip_is_preferred(program, tmp_path, loaded):
+    """One that is in the process already, or that PyTorch's wheel would bring."""
+    if not loaded:
+        (tmp_path / "torch/lib").mkdir(parents=True)
+        (tmp_path / "torch/__init__.py").write_text("raise SystemExit('imported')")
+        for library in ROCM.glob("lib/*.so*"):
+            (tmp_path / "torch/lib" / library.name).symlink_to(library)
+    text = f"{loaded} and ctypes.CDLL('{ROCM}/lib/libamdhip64.so.6'); print(*lw.devices())"
+    assert program(text, rocm=tmp_path) == ("hip:0 cpu:0\n", "")
+
+
+def test_two_gpus_get_their_own_code_and_the_caller_s_device_is_left_alone(program, tmp_path):
+    output, errors = program(
+        """
+        @lw.kernel
+        def lanes(x):
+            x[lw.global_id()] = lw.subgroup.size()
+
+        hip, current = ctypes.CDLL(os.environ["ROCM_PATH"] + "/lib/libamdhip64.so.6"), ctypes.c_int()
+        for theirs, ours in [(0, "hip:1"), (1, "hip:0")]:
+            hip.hipSetDevice(theirs)
+            x = lw.full(4, 7, np.int32, device=ours)
+            lanes[1, 4](x)
+            moved = x.to(f"hip:{theirs}")
+            print(moved.numpy(), x.__dlpack_device__(), x.device.limits.subgroup_size, end=" ")
+            hip.hipGetDevice(ctypes.byref(current))
+            print(current.value)
+        """,
+        HIP_RIG_GPUS="gfx1030 gfx942",
+        HIP_RIG_LOG=str(tmp_path / "log"),
+    )
+    assert (output, errors) == ("[7 7 7 7] (10, 1) 64 0\n[7 7 7 7] (10, 0) 32 1\n", "")
+    first, second = launches.read(tmp_path / "log")
+    assert (first.gpu, second.gpu) == (1, 0) and first.code != second.code
+
+
+@pytest.mark.parametrize("memory", ["device", "host", "shared"])
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4"])
+def test_fills_and_copies_of_odd_places_need_no_kernel_of_ours(queued, memory, dtype):
+    expected = np.random.default_rng(0).integers(0, 100, 3_000_001).astype(dtype)
+    x = lw.asarray(expected, memory=memory)
+    for part in (slice(1, 2), slice(3, 70_000), slice(2_000_001, None)):
+        x[part] = expected[part] = part.start % 7
+    x[70_001:1_070_001] = x[1_500_000:2_500_000]
+    expected[70_001:1_070_001] = expected[1_500_000:2_500_000]
+    assert np.array_equal(x.numpy(), expected) and queued() == []
+
+
+def test_out_of_memory_and_then_all_is_given_back():
+    device = lw.device()
+    lw.zeros(1).numpy()
+    lw.default_pool().trim()
+    free = device.memory_info().free
+    with lw.Context("hip"):
+        kept = lw.empty(free * 2 // 3, np.uint8)
+        for size in (free // 2, 1 << 45):
+            with pytest.raises(lw.OutOfMemoryError, match="hip:0 has no room"):
+                lw.empty(size, np.uint8)
+        kept[-4:] = 5
+        assert device.memory_info().free < free // 2 and kept[-1] == 5
+        del kept
+    lw.synchronize()
+    assert device.memory_info().free >= free - (4 << 20)  # ROCm keeps a block for small requests

@@ -1,0 +1,122 @@
+"""Other libraries on the same GPU. PyTorch and CuPy for ROCm can't run here, so they are played by
+objects that make HIP's calls as they do.
+"""
+
+import ctypes
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+
+ROCM, ROCM_HOST = 10, 11
+
+
+@lw.kernel(checks=False)
+def double(x):
+    x[lw.global_id()] *= 2
+
+
+class Tensor:
+    """Lends one of our arrays, and notes the streams that it is asked to hand it to."""
+
+    def __init__(self, array, device=(ROCM, 0)):
+        self.array, self.streams = array, []
+        self.__dlpack_device__ = lambda: device
+
+    def __dlpack__(self, stream=None, max_version=None):
+        self.streams.append(stream)
+        return self.array.__dlpack__(stream=-1 if stream is not None else None)
+
+
+@pytest.fixture
+def new(hip):
+    def new(function, *arguments):
+        handle = ctypes.c_void_p()
+        assert hip(function, ctypes.byref(handle), *arguments) == 0
+        return handle.value
+
+    return new
+
+
+@pytest.fixture(params=["torch", "cupy"])
+def current(request, monkeypatch):
+    """Makes `Tensor` the library's array, and gives its current stream."""
+    stream = SimpleNamespace(cuda_stream=0, ptr=0)
+    cuda = SimpleNamespace(current_stream=lambda _: stream, get_current_stream=lambda _: stream)
+    library = SimpleNamespace(Tensor=Tensor, ndarray=Tensor, cuda=cuda)
+    monkeypatch.setitem(sys.modules, request.param, library)
+    return stream
+
+
+@pytest.mark.parametrize("handle", [None, 0, 1, "made"])
+def test_a_consumer_s_stream_waits_for_our_work(hip, new, handle):
+    handle = new("hipStreamCreateWithFlags", 1) if handle == "made" else handle
+    theirs, result = handle if handle != 1 else 0, lw.zeros(1, "i4", memory="host")
+    x, ours = lw.zeros(1 << 24, "i4"), lw.Stream(priority=1)  # which has a queue of its own
+    lw.synchronize()
+    with ours:
+        for value in range(1, 21):
+            x.fill(value)
+    assert x.__dlpack_device__() == (ROCM, 0)
+    x.__dlpack__(stream=handle)
+    assert hip("hipMemcpyAsync", result.ptr, x.ptr, 4, 4, theirs) == 0
+    assert hip("hipStreamSynchronize", theirs) == 0
+    assert result[0] == 20
+
+
+def test_a_producer_is_told_our_stream_in_rocm_s_numbers():
+    tensor = Tensor(lw.full(4, 3, "i4"))
+    assert lw.from_dlpack(tensor).ptr == tensor.array.ptr
+    with lw.Stream.from_native(0):
+        assert lw.from_dlpack(tensor).numpy().tolist() == [3] * 4
+    assert tensor.streams == [lw.current_stream().native, 0]
+
+
+def test_rocm_s_pinned_memory_is_the_host_s():
+    tensor = Tensor(lw.full(4, 3, "i4", memory="host"), (ROCM_HOST, 0))
+    assert lw.from_dlpack(tensor).device.backend == "cpu" and tensor.streams == [None]
+
+
+def test_a_launch_goes_on_the_owner_s_current_stream_which_can_capture_it(
+    current, hip, new, queued
+):
+    tensor, graph = Tensor(lw.zeros(4, "i4")), ctypes.c_void_p()
+    double[1, 4](tensor)
+    assert [launch.words[0] for launch in queued()] == [tensor.array.ptr]
+
+    side = current.cuda_stream = current.ptr = new("hipStreamCreateWithFlags", 1)
+    assert hip("hipStreamBeginCapture", side, 0) == 0
+    double[2, 2](tensor)
+    assert lw.empty(50 << 20, "u1").size  # which would end a capture in the strict mode
+    assert hip("hipStreamEndCapture", side, ctypes.byref(graph)) == 0
+    assert queued() == [] and tensor.streams == [-1, -1]
+    assert hip("hipGraphLaunch", new("hipGraphInstantiateWithFlags", graph, 0), side) == 0
+    assert hip("hipStreamSynchronize", side) == 0
+    assert [(each.groups[0], each.words[0]) for each in queued()] == [(2, tensor.array.ptr)]
+
+
+def test_an_address_from_the_array_interface_must_be_this_gpu_s(new, queued):
+    def lent(address):
+        interface = {"data": (address, False), "shape": (4,), "typestr": "<i4", "version": 2}
+        return SimpleNamespace(__cuda_array_interface__=interface)
+
+    address, ordinary = new("hipMalloc", 16), np.zeros(4, "i4")
+    double[1, 4](lent(address))
+    with pytest.raises(BufferError, match="none of the devices"):
+        double[1, 4](lent(ordinary.ctypes.data))
+    assert [launch.words[0] for launch in queued()] == [address]
+
+
+def test_a_call_that_hip_refuses_leaves_no_error_for_others_to_find(hip):
+    driver = lw.device()._driver
+    assert not driver.owns(id(driver)) and hip("hipPeekAtLastError") == 0
+
+
+def test_only_the_device_s_own_context_can_be_borrowed(new):
+    with lw.Context.from_native(new("hipDevicePrimaryCtxRetain", 0), "hip"):
+        assert lw.full(2, 5, "i4").numpy().tolist() == [5, 5]
+    with pytest.raises(ValueError, match="0x40 is not Stand-in GPU's"):
+        lw.Context.from_native(64, "hip")
