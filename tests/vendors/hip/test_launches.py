@@ -62,8 +62,13 @@ def test_a_first_launch_and_a_cached_one_bring_the_code_the_grid_and_the_argumen
     assert (first.groups, first.group) == ((5, 3, 2), (10, 4, 3))
     assert (second.global_size, second.group) == ((448, 1, 1), (64, 1, 1))
     for launch, a, reads, writes in [(first, 2.5, x, y), (second, -1, z, x)]:
-        own = struct.pack("<f4xQQ", a, reads.ptr, writes.ptr)
-        assert launch.arguments.startswith(own) and len(parameters(compiled)) == 3
+        bits = int(np.float32(a).view("u4"))
+        expected = {
+            ("VALUE", 0, 0): bits,
+            ("POINTER", 1, 0): reads.ptr,
+            ("POINTER", 2, 0): writes.ptr,
+        }
+        assert named(compiled, launch) == expected
         assert struct.unpack_from("<3I3H", launch.arguments, 24) == (*launch.groups, *launch.group)
         assert (launch.shared_bytes, launch.private_bytes) == (0, 0)
 
@@ -190,6 +195,9 @@ def test_a_launch_s_state_points_to_a_report_that_is_coherent_and_mapped(queued,
         address = named(through_shared.compile(x), launch)["STATE", 0, 0]
         assert hip("hipMemcpy", state, address, 16, 4) == 0
         assert state[0] == 0 and is_coherent(state[1])
+        flags = ctypes.c_uint()
+        assert hip("hipHostGetFlags", ctypes.byref(flags), state[1]) == 0
+        assert flags.value & 0x4000_0002 == 0x4000_0002
     assert is_coherent(address)  # a graph's states are the host's
     assert is_coherent(lw.empty(1, memory="host").ptr) and not is_coherent(x.ptr)
 

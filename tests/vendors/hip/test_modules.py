@@ -1,5 +1,6 @@
 """`load_module` with code objects from clang."""
 
+import ctypes
 import struct
 import subprocess
 
@@ -34,17 +35,18 @@ def build(tmp_path):
 
 
 @pytest.fixture
-def bundle(build, tmp_path):
-    """As from `hipcc --genco`."""
+def bundle(build):
+    """As from `hipcc --genco`: a table of names and places, and a page or more for each object."""
 
     def bundle(*chips):
-        for chip in chips:
-            build(chip)
-        targets = "".join(f",hipv4-amdgcn-amd-amdhsa--{chip}" for chip in chips)
-        command = ["clang-offload-bundler-22", "--type=o", "--bundle-align=4096", "--output=all"]
-        command += [f"--targets=host-x86_64-unknown-linux-gnu-{targets}", "--input=/dev/null"]
-        subprocess.run([*command, *(f"--input={chip}" for chip in chips)], cwd=tmp_path, check=True)
-        return (tmp_path / "all").read_bytes()
+        parts = {"host-x86_64-unknown-linux--": b""}
+        parts |= {f"hipv4-amdgcn-amd-amdhsa--{chip}": build(chip) for chip in chips}
+        table, body = b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", len(parts)), b""
+        for name, part in parts.items():
+            body += bytes(-len(body) % 4096)
+            table += struct.pack("<3Q", 4096 + len(body), len(part), len(name)) + name.encode()
+            body += part
+        return table.ljust(4096, b"\0") + body
 
     return bundle
 
@@ -73,8 +75,9 @@ def test_each_argument_lies_where_the_code_object_declares(build, queued, versio
     assert queued() == []
 
 
-def test_a_bundle_gives_the_code_for_this_chip(build, bundle, queued):
+def test_a_bundle_gives_the_code_for_this_chip(build, bundle, queued, hip):
     whole = bundle("gfx90a", "gfx1100", "gfx1030")
+    assert hip("hipModuleLoadData", ctypes.byref(ctypes.c_void_p()), whole) == 0  # so it is one
     lw.load_module(whole).kernel("mix")[1, 64](
         np.int8(0), None, np.zeros((), PAIR)[()], np.int32(0)
     )
