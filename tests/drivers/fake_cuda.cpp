@@ -68,6 +68,17 @@ template <class Handle> void create(Handle* handle) {
     ++objects;
 }
 
+void print(const CUlaunchConfig& launch) {
+    printf("%ux%u/%ux%u with %u", launch.gridDimX, launch.gridDimZ, launch.blockDimX,
+           launch.blockDimZ, launch.sharedMemBytes);
+    for (auto* each = launch.attrs; each < launch.attrs + launch.numAttrs; ++each) {
+        auto [x, y, z] = each->value.clusterDim;
+        if (each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) printf(" in %ux%ux%u", x, y, z);
+        if (each->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && each->value.cooperative)
+            printf(" together");
+    }
+}
+
 } // namespace
 
 #define CALL(needs_context, ...)                                                                   \
@@ -102,6 +113,11 @@ CUresult cuMemFree(CUdeviceptr address) CALL(true, release(address))
 CUresult cuMemAllocManaged(CUdeviceptr* address, size_t size, unsigned)
     CALL(true, return allocate(address, size))
 CUresult cuMemFreeHost(void* address) CALL(true, free(address), --objects)
+CUresult cuMemHostRegister(void*, size_t size, unsigned)
+    CALL(true, printf("registered %zu\n", size), fflush(stdout), ++objects)
+CUresult cuMemHostUnregister(void*) CALL(true, puts("unregistered"), fflush(stdout), --objects)
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* host, unsigned)
+    CALL(true, *address = CUdeviceptr(host))
 CUresult cuCtxGetDevice(CUdevice* device) CALL(true, *device = contexts.back() == CUcontext(64))
 CUresult cuCtxSynchronize() CALL(true, puts("synchronized"), fflush(stdout))
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) CALL(false)
@@ -144,6 +160,11 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction)
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) CALL(true)
 CUresult cuOccupancyMaxPotentialBlockSize(int* groups, int* size, CUfunction, CUoccupancyB2DSize,
                                           size_t, int most) CALL(true, *groups = 6, *size = most)
+CUresult cuLaunchCooperativeKernel(CUfunction, unsigned gx, unsigned, unsigned, unsigned x, unsigned,
+                                   unsigned, unsigned, CUstream, void** parameters)
+    CALL(true, printf("together %u/%u: %d\n", gx, x, *(int*)parameters[1]), fflush(stdout))
+CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction, void** parameters, void**)
+    CALL(true, print(*launch), printf(": %d\n", *(int*)parameters[1]), fflush(stdout))
 CUresult cuLaunchKernel(CUfunction, unsigned gx, unsigned gy, unsigned gz, unsigned x, unsigned y,
                         unsigned z, unsigned, CUstream, void**, void** extra)
     CALL(true, if (extra[0] != CU_LAUNCH_PARAM_BUFFER_POINTER) return CUDA_ERROR_INVALID_VALUE;

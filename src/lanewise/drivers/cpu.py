@@ -47,7 +47,7 @@ def discover() -> Discovery:
 
 class CpuDriver:
     usable = True
-    pins_memory = False
+    pins_memory = launches_clusters = launches_cooperatively = False
     dlpack_device = 1, 0
 
     def __init__(self, threads: int) -> None:
@@ -98,6 +98,12 @@ class CpuDriver:
 
     def free(self, address: int, memory: Memory) -> None:
         _libc.free(address)
+
+    def register_host(self, address: int, size: int) -> int:
+        return address
+
+    def unregister_host(self, address: int) -> None:
+        """Registering did nothing."""
 
     def owns(self, address: int) -> bool:
         return False

@@ -48,6 +48,7 @@ class CudaDriver(GpuDriver):
         if chip < OLDEST_CHIP:
             raise DriverError(f"{self.name} is sm_{chip}, and sm_{OLDEST_CHIP} or later is needed")
         self.target = f"sm_{chip}"
+        self.launches_clusters = chip >= 90
         self.limits = self._read_limits(
             argument_bytes=32_000 if version >= 12_010 and chip >= 70 else 4096
         )

@@ -43,6 +43,9 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuMemFree_v2": (Address,),
     "cuMemHostAlloc": (POINTER(c_void_p), c_size_t, c_uint),
     "cuMemFreeHost": (c_void_p,),
+    "cuMemHostRegister_v2": (c_void_p, c_size_t, c_uint),
+    "cuMemHostUnregister": (c_void_p,),
+    "cuMemHostGetDevicePointer_v2": (POINTER(Address), c_void_p, c_uint),
     "cuMemAllocManaged": (POINTER(Address), c_size_t, c_uint),
     "cuMemcpyAsync": (Address, Address, c_size_t, Handle),
     "cuMemsetD8Async": (Address, c_ubyte, c_size_t, Handle),
@@ -72,6 +75,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuFuncGetParamInfo": (Handle, c_size_t, POINTER(c_size_t), POINTER(c_size_t)),  # from 12.4
     "cuOccupancyMaxPotentialBlockSize": (*[POINTER(c_int)] * 2, Handle, c_void_p, c_size_t, c_int),
     "cuLaunchKernel": (Handle, *[c_uint] * 7, Handle, POINTER(c_void_p), POINTER(c_void_p)),
+    "cuLaunchCooperativeKernel": (Handle, *[c_uint] * 7, Handle, POINTER(c_void_p)),
+    "cuLaunchKernelEx": (c_void_p, Handle, POINTER(c_void_p), POINTER(c_void_p)),
 }
 """Each function's parameters. All give a `CUresult`."""
 
@@ -80,6 +85,8 @@ QUEUE_CALLS = {
     "push_context": "cuCtxPushCurrent_v2",
     "pop_context": "cuCtxPopCurrent_v2",
     "launch": "cuLaunchKernel",
+    "launch_cooperatively": "cuLaunchCooperativeKernel",
+    "launch_clusters": "cuLaunchKernelEx",
     "launch_graph": "cuGraphLaunch",
     "copy": "cuMemcpyAsync",
     "fill8": "cuMemsetD8Async",
@@ -130,6 +137,7 @@ class DeviceAttribute(IntEnum):
     MULTIPROCESSOR_COUNT = 16
     COMPUTE_CAPABILITY_MAJOR = 75
     COMPUTE_CAPABILITY_MINOR = 76
+    COOPERATIVE_LAUNCH = 95
     MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
 
 
@@ -148,6 +156,8 @@ class Flag(IntEnum):
     EVENT_DISABLE_TIMING = 2
     MEMHOSTALLOC_PORTABLE = 1
     MEMHOSTALLOC_DEVICEMAP = 2
+    MEMHOSTREGISTER_PORTABLE = 1
+    MEMHOSTREGISTER_DEVICEMAP = 2
     MEM_ATTACH_GLOBAL = 1
     STREAM_CAPTURE_MODE_RELAXED = 2
     POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9

@@ -52,6 +52,7 @@ class GpuEvent(NamedTuple):
 
 class GpuDriver(ABC):
     pins_memory = True
+    launches_clusters = False
     features = frozenset({"float64", "atomic64"})
     fill_widths: tuple[int, ...] = 1, 2, 4
     limits: HardwareLimits
@@ -67,6 +68,7 @@ class GpuDriver(ABC):
         name = ctypes.create_string_buffer(256)
         self._call("cuDeviceGetName", name, len(name), self._device)
         self.name = name.value.decode(errors="replace") or self.name
+        self.launches_cooperatively = bool(self._attribute("COOPERATIVE_LAUNCH"))
 
     @property
     @abstractmethod
@@ -135,6 +137,20 @@ class GpuDriver(ABC):
     def free(self, address: int, memory: Memory) -> None:
         with self._current():
             self._call("cuMemFreeHost" if memory == "host" else "cuMemFree_v2", address)
+
+    def register_host(self, address: int, size: int) -> int | None:
+        flags = Flag.MEMHOSTREGISTER_PORTABLE | Flag.MEMHOSTREGISTER_DEVICEMAP
+        with self._current():
+            try:
+                self._call("cuMemHostRegister_v2", address, size, flags)
+            except (DriverError, OutOfMemoryError):  # it may be read-only, or registered already
+                self.check()
+                return None
+            return self._get("cuMemHostGetDevicePointer_v2", address, 0)
+
+    def unregister_host(self, address: int) -> None:
+        with self._current():
+            self._call("cuMemHostUnregister", address)
 
     def owns(self, address: int) -> bool:
         ordinal, attribute = c_int(), Flag.POINTER_ATTRIBUTE_DEVICE_ORDINAL

@@ -29,6 +29,9 @@ NAMES = {
     "cuMemFree_v2": "hipFree",
     "cuMemHostAlloc": "hipHostMalloc",
     "cuMemFreeHost": "hipHostFree",
+    "cuMemHostRegister_v2": "hipHostRegister",
+    "cuMemHostUnregister": "hipHostUnregister",
+    "cuMemHostGetDevicePointer_v2": "hipHostGetDevicePointer",
     "cuMemAllocManaged": "hipMallocManaged",
     "cuMemsetD8Async": "hipMemsetD8Async",
     "cuMemsetD16Async": "hipMemsetD16Async",
@@ -53,6 +56,7 @@ NAMES = {
     "cuModuleGetFunction": "hipModuleGetFunction",
     "cuFuncGetAttribute": "hipFuncGetAttribute",
     "cuLaunchKernel": "hipModuleLaunchKernel",
+    "cuLaunchCooperativeKernel": "hipModuleLaunchCooperativeKernel",
 }
 """The functions that differ in nothing but the name."""
 
@@ -91,6 +95,7 @@ QUEUE_CALLS = {
 class DeviceAttribute(IntEnum):
     """`hipDeviceAttribute...`"""
 
+    COOPERATIVE_LAUNCH = 10
     MAX_BLOCK_DIM_X = 26
     MAX_BLOCK_DIM_Y = 27
     MAX_BLOCK_DIM_Z = 28

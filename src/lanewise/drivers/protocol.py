@@ -74,6 +74,8 @@ class Discovery(NamedTuple):
     drivers: list[Driver]
     problems: list[str]
     """Why each device that is present but isn't among `drivers` can't be used."""
+    absence: str = ""
+    """Why there is no device, where that is nothing to warn of."""
 
 
 class Driver(Protocol):
@@ -90,6 +92,10 @@ class Driver(Protocol):
     """DLPack's type and number for this device."""
     pins_memory: bool
     """Whether its host memory is better for transfers than any other."""
+    launches_clusters: bool
+    """Whether a launch's groups can be put in clusters, which run side by side."""
+    launches_cooperatively: bool
+    """Whether a launch can have all its groups run at once."""
 
     @property
     def usable(self) -> bool:
@@ -119,6 +125,12 @@ class Driver(Protocol):
         """
 
     def free(self, address: int, memory: Memory) -> None: ...
+
+    def register_host(self, address: int, size: int) -> int | None:
+        """Where kernels reach this ordinary memory from now on, or `None` if they can't."""
+
+    def unregister_host(self, address: int) -> None:
+        """No work may be using it."""
 
     def owns(self, address: int) -> bool:
         """Whether another library's address, known not to be ordinary memory, is this device's."""
