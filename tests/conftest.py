@@ -1,10 +1,13 @@
 import os
+import re
 import shutil
 import tempfile
 
 import pytest
 
 import lanewise as lw
+
+_LACKS = r"this device has no (\w+)"
 
 
 def pytest_configure(config):
@@ -17,6 +20,21 @@ def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         names = [f"{found.backend}:{found.index}" for found in lw.devices()]
         metafunc.parametrize("device", names, indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Skip a test whose kernel is refused for a feature that its device really lacks."""
+    try:
+        return (yield)
+    except Exception as error:
+        cause, device = error, item.funcargs.get("device")
+        while device and cause:
+            lack = isinstance(cause, lw.CompileError) and re.match(_LACKS, str(cause))
+            if lack and lack[1] not in device.features:
+                pytest.skip(f"the device has no {lack[1]}")
+            cause = cause.__context__
+        raise
 
 
 @pytest.fixture

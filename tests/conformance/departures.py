@@ -10,7 +10,7 @@ import operator
 import numpy as np
 from ml_dtypes import bfloat16
 
-from conformance.values import INTEGERS, WEAK, letter
+from conformance.values import INTEGERS, WEAK, computed_as, letter
 
 OPERATORS = {
     "Add": operator.add,
@@ -32,6 +32,7 @@ OPERATORS = {
     "Gt": operator.gt,
     "GtE": operator.ge,
 }
+COMPARISONS = "Eq", "NotEq", "Lt", "LtE", "Gt", "GtE"
 
 
 def wrapped(value):
@@ -39,7 +40,29 @@ def wrapped(value):
     return (value + 2**63) % 2**64 - 2**63 if type(value) is int else value
 
 
+def rounded(value):
+    """With no float64, a float has at most 32 bits."""
+    kind = type(value)
+    return value if computed_as(kind) is kind else kind(computed_as(kind)(value))
+
+
 def binary(name, a, b):
+    kinds = type(a), type(b)
+    if np.float64 is not computed_as(np.float64) and {*kinds} & {np.float32, np.float64, float}:
+        a, b = (rounded(x) for x in (a, b))
+        if {*kinds} != {int, float} or name not in COMPARISONS:
+            a, b = as_floats(a, b)
+    return rounded(with_float64(name, a, b))
+
+
+def as_floats(a, b):
+    """An integer that would become a float64 is rounded to 32 bits on its way."""
+    if bfloat16 in (type(a), type(b)) or (wide := type(a + b)) not in (float, np.float64):
+        return a, b
+    return rounded(wide(a)), rounded(wide(b))
+
+
+def with_float64(name, a, b):
     if bfloat16 in (type(a), type(b)):
         a, b = promoted(a, b)
     if type(a) is complex and type(b) is np.float64:
@@ -85,7 +108,12 @@ def call(function, *arguments):
         (value,) = arguments
         if letter(type(value)) == "f":
             return cast(int, float(function(float(value))) if math.isfinite(value) else value)
-    return wrapped(function(*arguments))
+    if isinstance(function, np.ufunc) and any(type(x) is float for x in arguments):
+        kind = type(result := function(*arguments))
+        if computed_as(kind) is not kind:
+            return kind(function(*map(np.float32, arguments)))
+        return result
+    return rounded(wrapped(function(*arguments)))
 
 
 NAMES = {"binary": binary, "call": call, "wrapped": wrapped}

@@ -10,7 +10,7 @@ from conformance import departures
 from conformance.departures import departing
 from conformance.oracle import quietly
 from conformance.sources import MODULES
-from conformance.values import INTEGERS, SIGNED, WEAK, letter
+from conformance.values import INTEGERS, SIGNED, WEAK, has_float64, letter
 
 KINDS = np.bool_, *INTEGERS, np.float16, np.float32, np.float64, int, int, float
 SLOTS = 6
@@ -31,7 +31,8 @@ class Writer:
     def __init__(self, random, groups):
         self.random = random
         self.groups = groups
-        self.kinds = [int, *random.choices(KINDS, k=4)]
+        self.usable = [kind for kind in KINDS if kind is not np.float64 or has_float64()]
+        self.kinds = [int, *random.choices(self.usable, k=4)]
         self.shape = random.choice([(19, 1), (32, 1), (45, 1), (70, 1), (16, 3), (21, 2), (5, 7)])
         self.helpers = []
         self.lines = []
@@ -191,7 +192,8 @@ class Writer:
             return self.random.choice([*self.variables.items(), *((k, int) for k in self.counters)])
         choices = [self.binary] * 5 + [self.unary, self.cast, self.choice, self.comparison]
         choices += [self.call] * bool(self.helpers) + [self.load] * (not self.result)
-        return self.random.choice(choices)(self.random.randint(0, depth - 1))
+        text, kind = self.random.choice(choices)(self.random.randint(0, depth - 1))
+        return (text, kind) if kind in self.usable else (f"float({text})", float)
 
     def of_type(self, kind, depth=2):
         text, found = self.expression(depth)
@@ -245,7 +247,7 @@ class Writer:
         return f"({form.format(a)})", type_of(form.format("a"), kind, kind)
 
     def cast(self, depth):
-        kind = self.random.choice(KINDS)
+        kind = self.random.choice(self.usable)
         return self.of_type(kind, depth), kind
 
     def choice(self, depth):

@@ -15,7 +15,7 @@ from ml_dtypes import finfo
 import lanewise as lw
 from conformance import departures
 from conformance.sources import MODULES, define
-from conformance.values import TYPES, WEAK, letter, name
+from conformance.values import TYPES, WEAK, computed_as, has_float64, letter, name
 
 
 @contextmanager
@@ -100,14 +100,17 @@ def check_expressions(expressions, operands, *, ulps=0, options=None, names=None
     """
     if not isinstance(expressions, dict):
         expressions = {text: text for text in expressions}
+    if not has_float64():
+        expressions, operands = without_float64(expressions, operands)
     rows = [dict(zip(operands, row, strict=True)) for row in zip(*operands.values(), strict=True)]
     expected = [evaluate(text, rows, names or {}) for text in expressions.values()]
     raises = np.array([[isinstance(value, type) for value in values] for values in expected])
 
     kernel = expression_kernel(list(expressions), operands, raises.any(axis=1), names or {})
     launch = lw.kernel(**options or {})(kernel).over(len(rows))
-    arrays = tuple(np.array(values, type(values[0])) for values in operands.values())
-    results = tuple(np.zeros(raises.shape, dtype) for dtype in ("i1", "i8", "f8", "f8"))
+    arrays = tuple(np.array(values, stored_as(type(values[0]))) for values in operands.values())
+    real = computed_as(float)
+    results = tuple(np.zeros(raises.shape, dtype) for dtype in ("i1", "i8", real, real))
     launch(arrays, ~raises, results)
 
     faults = []
@@ -128,6 +131,24 @@ def check_expressions(expressions, operands, *, ulps=0, options=None, names=None
                 launch(arrays, wanted, results)
                 pytest.fail(f"{text} raised no {error.__name__}")
             assert failure_count(caught.value) == wanted.sum(), text
+
+
+def without_float64(expressions, operands):
+    """Those that ask for none, with Python's floats rounded. If all do, the kernel is refused."""
+    wide = [key for key, values in operands.items() if type(values[0]) in (np.float64, np.complex128)]
+    asks = re.compile(rf"\b({'|'.join(['float64', 'complex128', *wide])})\b")
+    if not (kept := {ours: its for ours, its in expressions.items() if not asks.search(ours)}):
+        return expressions, operands
+    with quietly():
+        return kept, {
+            key: list(map(departures.rounded, values))
+            for key, values in operands.items()
+            if key not in wide
+        }
+
+
+def stored_as(kind):
+    return computed_as(kind) if kind in WEAK else kind
 
 
 def shown(value):
@@ -170,7 +191,7 @@ def agree(actual, expected, ulps):
         return True
     if not ulps or not np.isfinite(expected):
         return bool(ulps) and actual == expected
-    info = finfo(kind)
+    info = finfo(computed_as(kind))
     if actual in (math.inf, -math.inf):  # it is the next float after the largest
         actual, ulps = math.copysign(float(info.max), actual.real), ulps - 1
     step = max(abs(expected) * float(info.eps), float(info.smallest_subnormal))
@@ -189,7 +210,7 @@ def check_function(function, *columns, rtol=0):
     with quietly():
         width = np.size(function(*(column[0] for column in columns)))
     size = len(columns[0])
-    check_kernel(each, size, columns, np.full((size, width), -12345.0), rtol=rtol)
+    check_kernel(each, size, columns, np.full((size, width), -12345, computed_as(float)), rtol=rtol)
 
 
 def failure_count(error):

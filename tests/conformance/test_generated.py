@@ -15,11 +15,12 @@ from conformance import lockstep
 from conformance.generator import SLOTS, Writer
 from conformance.oracle import failure_count
 from conformance.sources import define
-from conformance.values import edges, letter
+from conformance.values import computed_as, edges, letter
 
 
 def column(kind, size, rng):
     """Half edge values, half small ones."""
+    kind = computed_as(kind)
     special = np.array(edges(kind), kind)[rng.integers(len(edges(kind)), size=size)]
     small = rng.integers(-9, 10, size) / (4 if letter(kind) == "f" else 1)
     small = small if letter(kind) == "f" else small.astype(np.int64)
@@ -35,7 +36,7 @@ def check_generated(random, in_groups, device, show=note):
     rng = np.random.default_rng(random.randrange(1000))
     inputs = tuple(column(kind, count, rng) for kind in writer.kinds)
     turns = random.randint(2, 3)
-    expected = [np.zeros((count + 1, SLOTS), dtype) for dtype in (np.int64, np.float64)]
+    expected = [np.zeros((count + 1, SLOTS), dtype) for dtype in (np.int64, computed_as(float))]
     outputs = [lw.zeros(array.shape, array.dtype) for array in expected]
     lanes = device.limits.subgroup_size
     failures = lockstep.run(source, groups, writer.shape, lanes, (inputs, turns, *expected))

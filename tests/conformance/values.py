@@ -6,6 +6,8 @@ import random
 import numpy as np
 from ml_dtypes import bfloat16, finfo
 
+import lanewise as lw
+
 SIGNED = np.int8, np.int16, np.int32, np.int64
 UNSIGNED = np.uint8, np.uint16, np.uint32, np.uint64
 INTEGERS = *SIGNED, *UNSIGNED
@@ -15,6 +17,17 @@ COMPLEXES = np.complex64, np.complex128
 STRONG = np.bool_, *INTEGERS, *FLOATS, *COMPLEXES
 WEAK = bool, int, float, complex
 TYPES = *STRONG, *WEAK
+
+NARROWER = {np.float64: np.float32, float: np.float32, np.complex128: np.complex64, complex: np.complex64}
+
+
+def has_float64():
+    return "float64" in lw.device().features
+
+
+def computed_as(kind):
+    """The type with the precision that the current device gives to this one."""
+    return kind if kind not in NARROWER or has_float64() else NARROWER[kind]
 
 
 def name(kind):
@@ -35,7 +48,7 @@ def edges(kind):
         large = 255, -129, 2**16, 2**24 + 1, 2**31, 2**53 + 1, info.min, info.max - 1, info.max
         return [kind(n) for n in dict.fromkeys((*small, *large)) if info.min <= n <= info.max]
     if letter(kind) == "f":
-        info = finfo(kind)
+        info = finfo(computed_as(kind))
         ordinary = 0.0, -0.0, 1.0, -1.0, 0.1, 0.5, 2.5, -1.5, 2.0, -7.5, 3.0, 300.25, -4e4
         ends = info.max, info.min, info.smallest_subnormal, math.inf, -math.inf, math.nan
         return [kind(x) for x in (*ordinary, *ends)]
