@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import signal
 import struct
 import subprocess
@@ -17,6 +18,7 @@ from compiler.kernels import compile_all, together
 from lanewise.compiler.targets.spirv import backend, worker
 
 X = np.zeros(8, np.float32)
+FUNCTION_END = 56
 
 _constants = itertools.count()
 
@@ -31,6 +33,16 @@ def compile_new():
 def assert_compiles():
     binary, number = compile_new()
     assert struct.pack("<I", number) in binary
+
+
+def instructions(binary):
+    """Each as its opcode and its operands."""
+    words, place, found = np.frombuffer(binary, "<u4").tolist(), 5, []
+    while place < len(words):
+        count, code = divmod(words[place], 2**16)
+        found.append((code, *words[place + 1 : place + count]))
+        place += count
+    return found
 
 
 def in_new_process(source, *options):
@@ -48,13 +60,16 @@ def test_each_stage_can_be_seen(capfd):
     for compiled in compile_all("spirv"):
         assert "define spir_kernel void @lw_" in compiled.llvm
         assert "OpMemoryModel Physical64 OpenCL" in compiled.assembly
-        words = np.frombuffer(compiled.binary, "<u4").tolist()
-        assert words[:2] == [0x07230203, 0x10200]
-        place = 5
-        while place < len(words):
-            last, place = words[place] & 0xFFFF, place + (words[place] >> 16)
-        assert (place, last) == (len(words), 56), "it ends with OpFunctionEnd"
+        assert struct.unpack_from("<II", compiled.binary) == (0x07230203, 0x10200)
+        assert instructions(compiled.binary)[-1] == (FUNCTION_END,)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_module_s_labels_owe_nothing_to_earlier_modules():
+    compiled = lw.kernel(lambda x: x.fill(x[lw.index()])).over(1).compile(X, target="spirv")
+    for _ in range(30):
+        defined = re.findall(r"(%\d+) = ", compiled.assembly)
+        assert len(set(defined)) == len(defined) > 10
 
 
 @pytest.mark.parametrize(("target", "size"), [("spirv", 16), ("spirv-sg8", 8), ("spirv-sg32", 32)])
@@ -88,7 +103,7 @@ def test_only_halves_keep_a_multiply_from_fusing(dtype, fuses):
 
 def test_one_process_serves_many_kernels_and_threads():
     assert_compiles()
-    worker._idle[0].requests, pid = 0, worker._idle[0].process.pid
+    pid = worker._idle[0].process.pid
     with ThreadPoolExecutor(4) as pool:
         for done in [pool.submit(assert_compiles) for _ in range(8)]:
             done.result()

@@ -135,7 +135,9 @@ def check_expressions(expressions, operands, *, ulps=0, options=None, names=None
 
 def without_float64(expressions, operands):
     """Those that ask for none, with Python's floats rounded. If all do, the kernel is refused."""
-    wide = [key for key, values in operands.items() if type(values[0]) in (np.float64, np.complex128)]
+    wide = [
+        key for key, values in operands.items() if type(values[0]) in (np.float64, np.complex128)
+    ]
     asks = re.compile(rf"\b({'|'.join(['float64', 'complex128', *wide])})\b")
     if not (kept := {ours: its for ours, its in expressions.items() if not asks.search(ours)}):
         return expressions, operands

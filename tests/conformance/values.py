@@ -18,7 +18,12 @@ STRONG = np.bool_, *INTEGERS, *FLOATS, *COMPLEXES
 WEAK = bool, int, float, complex
 TYPES = *STRONG, *WEAK
 
-NARROWER = {np.float64: np.float32, float: np.float32, np.complex128: np.complex64, complex: np.complex64}
+NARROWER = {
+    np.float64: np.float32,
+    float: np.float32,
+    np.complex128: np.complex64,
+    complex: np.complex64,
+}
 
 
 def has_float64():

@@ -62,7 +62,7 @@ class Spirv:
         return Emitted(module.text(), tuple(words), flat_groups=has_subgroups)
 
     def identity(self, module: str) -> str:
-        return "spirv"
+        return f"spirv {backend.PASSES}"
 
     def binary(self, module: str) -> bytes:
         return worker.make(backend.BINARY, module)

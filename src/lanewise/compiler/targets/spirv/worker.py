@@ -21,15 +21,11 @@ import llvmlite
 from lanewise.compiler.locations import compile_error
 from lanewise.compiler.targets.spirv import backend
 
-_REQUESTS = 256
-"""A process is replaced after so many, as LLVM keeps some memory from each."""
-
 _SHOWN_BYTES = 2000
 
 
 class _Worker:
     def __init__(self) -> None:
-        self.requests = 0
         self.channel, theirs = socket.socketpair()
         for end in (self.channel, theirs):
             end.setblocking(True)  # whatever `socket.setdefaulttimeout` says
@@ -51,7 +47,6 @@ class _Worker:
             theirs.close()
 
     def ask(self, wanted: bytes, module: str) -> tuple[bytes, bytes]:
-        self.requests += 1
         self.log.truncate(0)
         self.log.seek(0)
         backend.send(self.channel, wanted, module.encode())
@@ -59,14 +54,16 @@ class _Worker:
 
     def last_words(self) -> str:
         status = self.process.wait()
-        ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        number = status - 128 if status > 128 else -status
+        ending = signal.strsignal(number) if number > 0 else f"exit status {status}"
         said = os.pread(self.log.fileno(), _SHOWN_BYTES, 0).decode(errors="replace").strip()
         return f"its process ended ({ending})" + (f": {said}" if said else "")
 
     def close(self) -> None:
         self.channel.close()
         self.log.close()
-        self.process.kill()
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
 
@@ -93,7 +90,7 @@ def make(wanted: bytes, module: str) -> bytes:
 
 
 def _take() -> _Worker:
-    if _idle and _idle[0].requests < _REQUESTS and _idle[0].process.poll() is None:
+    if _idle and _idle[0].process.poll() is None:
         return _idle.pop()
     _stop()
     try:
