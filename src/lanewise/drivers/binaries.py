@@ -10,13 +10,21 @@ from lanewise.errors import Error, refusal
 
 ELF = b"\x7fELF"
 FATBIN = b"\x50\xed\x55\xba"
-MACHINES = {62: "x86_64", 183: "aarch64", 190: "an NVIDIA GPU", 224: "an AMD GPU"}
+MACHINES = {
+    62: "x86_64",
+    183: "aarch64",
+    190: "an NVIDIA GPU",
+    205: "an Intel GPU",
+    224: "an AMD GPU",
+}
 
 _HEADER = struct.Struct("<16xHH12xQQ6xHHHHH")
 _SECTION = struct.Struct("<4xI16xQQI20x")
 _SYMBOL = struct.Struct("<IBBH16x")
 _NOTE = struct.Struct("<3I")
 _RELOCATABLE, _SYMBOLS, _NOTES, _NO_BYTES, _GLOBAL_FUNCTION, _CUDA = 1, 2, 7, 8, 0x12, 190
+_INTEL, _INTEL_USES = 205, range(0xFF01, 0xFF14)
+"""Intel's older files name no machine, and have types of their own."""
 _CUDA_MEMORY = 0x70000007, 0x70000009, 0x7000000A, 0x70000015
 """The types of a cubin's sections that have a size and no bytes."""
 
@@ -62,9 +70,17 @@ def linked_notes(binary: bytes, wanted: str) -> dict[tuple[bytes, int], bytes]:
     return notes
 
 
+def sections_for_intel(binary: bytes) -> dict[int, bytes]:
+    """The last section of each type."""
+    sections = _sections(binary, MACHINES[_INTEL])
+    return {kind: binary[at : at + size] for kind, at, size, _ in sections}
+
+
 def _sections(binary: bytes, wanted: str) -> list[tuple[int, ...]]:
     require(binary, _HEADER.size)
-    _, machine, segments_at, at, segment_size, segments, _, count, _ = _HEADER.unpack_from(binary)
+    use, machine, segments_at, at, segment_size, segments, _, count, _ = _HEADER.unpack_from(binary)
+    if not machine and use in _INTEL_USES:
+        machine = _INTEL
     if MACHINES.get(machine) != wanted or binary[4:6] != b"\2\1":
         raise bad(f"is for {MACHINES.get(machine, 'another processor')}, and not for {wanted}")
     require(binary, max(at + count * _SECTION.size, segments_at + segments * segment_size))

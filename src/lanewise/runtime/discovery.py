@@ -15,16 +15,14 @@ from lanewise.runtime.device import Device
 from lanewise.runtime.process import exclusive
 from lanewise.runtime.warning import warn
 
-BACKENDS = {name: f"lanewise.drivers.{name}" for name in ("cuda", "hip", "cpu")}
+BACKENDS = {name: f"lanewise.drivers.{name}" for name in ("cuda", "hip", "level_zero", "cpu")}
 """The module of each, the most preferred first."""
-
-WITHOUT_DRIVER = ("level_zero",)
-"""Portable programs may ask for these, and find no device."""
 
 
 class Backend(NamedTuple):
     devices: list[Device]
-    problems: list[str]
+    reasons: list[str]
+    """Why it has no more devices."""
 
 
 _started: dict[str, Backend] = {}
@@ -34,10 +32,10 @@ def devices(backend: str | None = None) -> list[Device]:
     """Every usable device, GPUs first, or those of one back end, such as `"cuda"` or `"cpu"`."""
     if backend is None:
         return [found for name in BACKENDS for found in _backend(name).devices]
-    if not isinstance(backend, str) or backend not in (*BACKENDS, *WITHOUT_DRIVER):
+    if not isinstance(backend, str) or backend not in BACKENDS:
         message = f"there is no back end {backend!r}; there are {', '.join(BACKENDS)}"
         raise refusal(Error, ValueError, message)
-    return list(_backend(backend).devices) if backend in BACKENDS else []
+    return list(_backend(backend).devices)
 
 
 def device(spec: Device | str | None = None) -> Device:
@@ -64,7 +62,7 @@ def _named(spec: str, complaint: str) -> Device:
         if spec in (name, str(found)):
             return found
     present = ", ".join(f"{found} ({found.name})" for found in devices())
-    message = ". ".join([f"{complaint}; the devices are {present}", *backend.problems])
+    message = ". ".join([f"{complaint}; the devices are {present}", *backend.reasons])
     raise refusal(Error, ValueError, message)
 
 
@@ -99,7 +97,7 @@ def _backend(name: str) -> Backend:
 def _start(name: str) -> None:
     found: Discovery = importlib.import_module(BACKENDS[name]).discover()
     made = [Device(name, index, driver) for index, driver in enumerate(found.drivers)]
-    _started[name] = Backend(made, found.problems)
+    _started[name] = Backend(made, list(filter(None, [*found.problems, found.absence])))
     if found.problems:
         _warn("; ".join(found.problems))
 

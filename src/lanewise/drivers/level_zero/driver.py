@@ -1,0 +1,191 @@
+"""One Level Zero device, in one native context."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from ctypes import addressof
+from functools import partial
+
+from lanewise import _native
+from lanewise.drivers import host
+from lanewise.drivers.level_zero import binding
+from lanewise.drivers.level_zero.binding import Flag, Handle, Result
+from lanewise.drivers.level_zero.calls import NO_ROOM, Calls
+from lanewise.drivers.level_zero.contexts import NativeContext
+from lanewise.drivers.level_zero.hardware import Hardware
+from lanewise.drivers.level_zero.modules import Kernel, Module
+from lanewise.drivers.level_zero.streams import Streams
+from lanewise.drivers.protocol import Axes, Driver, Event, Loaded, Memory, MemoryInfo, NativeGraph
+
+ALIGNMENT = 256
+DLPACK_ONEAPI = 14
+
+
+class LevelZeroDriver:
+    pins_memory = True
+    launches_clusters = launches_cooperatively = False
+
+    def __init__(
+        self,
+        calls: Calls,
+        hardware: Hardware,
+        context: NativeContext,
+        index: int,
+        taken: dict[int, int],
+    ) -> None:
+        self._calls, self._hardware, self._context = calls, hardware, context
+        self._streams = Streams(calls, hardware, context)
+        self._kernels: dict[int, Kernel] = {}
+        self._taken = taken
+        """The size of each allocation in the device's memory, in any context."""
+        self.name = hardware.name
+        self.target = hardware.target
+        self.limits = hardware.limits
+        self.features = hardware.features
+        widest = max(hardware.compute.pattern_bytes, 1)
+        self.fill_widths: tuple[int, ...] = tuple(each for each in (1, 2, 4, 8) if each <= widest)
+        self.dlpack_device = DLPACK_ONEAPI, index
+
+    @property
+    def usable(self) -> bool:
+        return self._calls.usable
+
+    def check(self) -> None:
+        self._calls.check()
+
+    def start(self) -> None:
+        with self._context.held():
+            pass
+
+    def borrow(self, context: int) -> Driver:
+        borrowed, index = self._context.family.borrow(context), self.dlpack_device[1]
+        return LevelZeroDriver(self._calls, self._hardware, borrowed, index, self._taken)
+
+    def is_kin(self, other: Driver) -> bool:
+        return (
+            isinstance(other, LevelZeroDriver)
+            and other._context is self._context
+            and self._context.family.are_peers(self._hardware.handle, other._hardware.handle)
+        )
+
+    def synchronize(self) -> None:
+        """An older driver has no way to. A SYCL library holds an array while it uses it."""
+        if self._calls.has("zeDeviceSynchronize"):
+            self._calls("zeDeviceSynchronize", self._hardware.handle)
+
+    def memory_info(self) -> MemoryInfo:
+        """The driver doesn't tell what is free, so other programs' share isn't counted."""
+        self.check()
+        total = self._hardware.total_memory
+        free = max(total - sum(self._taken.copy().values()), 0)
+        if self._hardware.is_integrated:
+            free = min(free, host.memory_info().free)
+        return MemoryInfo(free, total)
+
+    def allocate(self, size: int, memory: Memory) -> int | None:
+        # The driver would move a whole shared allocation, which many arrays divide, to the host
+        # while a kernel uses a part. The host's memory is slower for the GPU, but is right.
+        if memory == "shared" and not self._hardware.shares_safely:
+            memory = "host"
+        # The driver promises more than there is, and fails only when a kernel needs it.
+        if size > (host.memory_info() if memory == "host" else self.memory_info()).free:
+            return None
+        with self._context.held():
+            if address := self._allocate(size, memory):
+                self._context.retain()
+                if memory != "host":
+                    self._taken[address] = size
+        return address
+
+    def _allocate(self, size: int, memory: Memory) -> int | None:
+        family, device, address = self._context.family, self._hardware.handle, Handle()
+        limit = family.max_allocation if memory == "host" else self._hardware.max_allocation
+        relaxed = binding.RelaxedAllocationLimitsExpDesc(
+            flags=Flag.RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE
+        )
+        more = addressof(relaxed) if size > limit and family.relaxes_limits else None
+        on_device, on_host = binding.DeviceMemAllocDesc, binding.HostMemAllocDesc
+        name, *request = {
+            "device": ("zeMemAllocDevice", on_device(pNext=more), size, ALIGNMENT, device),
+            "host": ("zeMemAllocHost", on_host(pNext=more), size, ALIGNMENT),
+            "shared": (
+                "zeMemAllocShared",
+                on_device(pNext=more),
+                on_host(),
+                size,
+                ALIGNMENT,
+                device,
+            ),
+        }[memory]
+        status = self._calls.status(str(name), self._context.handle, *request, address)
+        if status in (*NO_ROOM, Result.UNSUPPORTED_SIZE):
+            return None
+        self._calls.require(str(name), status)
+        return address.value
+
+    def free(self, address: int, memory: Memory) -> None:
+        self._taken.pop(address, None)
+        _native.ZeKernel.note_free()
+        self._calls("zeMemFree", self._context.handle, address)
+        self._context.release()
+
+    def register_host(self, address: int, size: int) -> int | None:
+        return address if self._hardware.reaches_system_memory else None
+
+    def unregister_host(self, address: int) -> None:
+        """There was nothing to do."""
+
+    def owns(self, address: int) -> bool:
+        facts, device = binding.MemoryAllocationProperties(), Handle()
+        with self._context.held() as context:
+            failed = self._calls.status("zeMemGetAllocProperties", context, address, facts, device)
+        known = not failed and facts.type != Flag.MEMORY_TYPE_UNKNOWN
+        return known and device.value in (None, self._hardware.handle)
+
+    def create_stream(self, priority: int) -> int:
+        self.check()
+        return self._streams.create(priority)
+
+    def destroy_stream(self, stream: int) -> None:
+        self._streams.destroy(stream)
+
+    def queue(self, stream: int) -> _native.Queue:
+        return self._streams.queue(stream)
+
+    def is_capturing(self, stream: int) -> bool:
+        return False
+
+    def beside_capture(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def create_event(self, timing: bool) -> Event:
+        return _native.ZeEvent(timing)
+
+    def destroy_event(self, event: Event) -> None:
+        assert isinstance(event, _native.ZeEvent)
+        event.forget()
+
+    def seconds_between(self, start: Event, end: Event) -> float:
+        """The clock may wrap within an hour. The times of the two records tell how often it has."""
+        assert isinstance(start, _native.ZeEvent) and isinstance(end, _native.ZeEvent)
+        tick, period = self._hardware.tick_seconds, 1 << self._hardware.tick_bits
+        expected = round((end.recorded - start.recorded) / tick)
+        surplus = (end.ticks - start.ticks - expected + period // 2) % period - period // 2
+        return (expected + surplus) * tick
+
+    def load(self, binary: bytes) -> Module:
+        return Module(self._calls, self._hardware, self._context, binary, self._kernels)
+
+    def parameters(self, kernel: Loaded) -> list[tuple[int, int]]:
+        return self._kernels[kernel.handle].parameters
+
+    def pack(self, values: Sequence[bytes], groups: Axes, group: Axes) -> bytes:
+        return b"".join(value + bytes(-len(value) % 8) for value in values)
+
+    def occupancy(self, kernel: Loaded, shared_bytes: int, max_group_size: int) -> tuple[int, int]:
+        return self._kernels[kernel.handle].occupancy(shared_bytes, max_group_size)
+
+    def create_graph(self, commands: _native.Command) -> NativeGraph:
+        graph = _native.ZeGraph(commands)
+        return NativeGraph(graph.handle, partial(self._streams.forget, graph))

@@ -1,0 +1,215 @@
+"""Each kernel's parameters, read from a module. The driver needs their sizes, and tells none."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple, TypeAlias
+
+from lanewise.drivers import binaries
+from lanewise.drivers.binaries import ELF, bad
+
+SPIRV = b"\x03\x02\x23\x07"
+FLOAT64 = 10
+"""A capability."""
+
+_EMBEDDED_SPIRV, _ZE_INFO = 0xFF000009, 0xFF000011
+"""Types of sections in a native binary."""
+
+
+class Passing(IntEnum):
+    """The first three are in the order of `ze::Kernel::Passing`."""
+
+    VALUE = 0
+    POINTER = 1
+    LOCAL = 2
+    OTHER = 3
+    """An image, a sampler or a pipe."""
+
+
+class Parameter(NamedTuple):
+    passing: Passing
+    size: int
+
+
+Kernels: TypeAlias = dict[str, list[Parameter]]
+
+
+class Contents(NamedTuple):
+    is_native: bool
+    kernels: Kernels
+    capabilities: frozenset[int] = frozenset()
+
+
+def read(binary: bytes) -> Contents:
+    if binary.startswith(SPIRV):
+        module = _Spirv(binary)
+        return Contents(False, module.kernels(), frozenset(module.capabilities))
+    if not binary.startswith(ELF):
+        raise bad(f"is neither SPIR-V nor an Intel GPU's ELF file: it starts with {binary[:16]!r}")
+    sections = binaries.sections_for_intel(binary)
+    if _EMBEDDED_SPIRV in sections:
+        return Contents(True, _Spirv(sections[_EMBEDDED_SPIRV]).kernels())
+    if _ZE_INFO in sections:
+        return Contents(True, _from_ze_info(sections[_ZE_INFO].decode(errors="replace")))
+    raise bad("doesn't tell its kernels' parameters: it has neither its SPIR-V nor a .ze_info")
+
+
+class _Op(IntEnum):
+    MEMORY_MODEL = 14
+    ENTRY_POINT = 15
+    CAPABILITY = 17
+    BOOL = 20
+    INT = 21
+    FLOAT = 22
+    VECTOR = 23
+    ARRAY = 28
+    STRUCT = 30
+    POINTER = 32
+    CONSTANT = 43
+    FUNCTION = 54
+    PARAMETER = 55
+    FUNCTION_END = 56
+    DECORATE = 71
+    UNTYPED_POINTER = 4417
+
+
+_READ = frozenset(_Op)
+_PHYSICAL_64, _KERNEL, _PACKED, _WORKGROUP, _FUNCTION = 2, 6, 10, 4, 7
+
+
+class _Spirv:
+    def __init__(self, binary: bytes) -> None:
+        self.capabilities: set[int] = set()
+        self._entries: dict[str, int] = {}
+        self._types: dict[int, tuple[int, Sequence[int]]] = {}
+        self._constants: dict[int, int] = {}
+        self._packed: set[int] = set()
+        self._functions: dict[int, list[int]] = {}
+        """The types of each one's parameters."""
+        self._layouts: dict[int, tuple[int, int]] = {}
+        if len(binary) % 4 or len(binary) < 20:
+            raise bad(f"is truncated: SPIR-V can't have {len(binary):,} bytes")
+        try:
+            self._read(memoryview(binary).cast("I").tolist())
+        except IndexError:
+            raise bad("is damaged: an instruction of its SPIR-V lacks an operand") from None
+
+    def _read(self, words: list[int]) -> None:
+        parameters: list[int] = []
+        addressing = last = None
+        for last, operands in _instructions(words):
+            if last == _Op.CAPABILITY:
+                self.capabilities.add(operands[0])
+            elif last == _Op.MEMORY_MODEL:
+                addressing = operands[0]
+            elif last == _Op.ENTRY_POINT:
+                name = struct.pack(f"<{len(operands) - 2}I", *operands[2:]).partition(b"\0")[0]
+                self._entries[name.decode(errors="replace")] = operands[1]
+            elif last == _Op.DECORATE:
+                if operands[1] == _PACKED:
+                    self._packed.add(operands[0])
+            elif last == _Op.CONSTANT:
+                self._constants[operands[1]] = operands[2]
+            elif last == _Op.FUNCTION:
+                parameters = self._functions[operands[1]] = []
+            elif last == _Op.PARAMETER:
+                parameters.append(operands[0])
+            elif last != _Op.FUNCTION_END:
+                self._types[operands[0]] = last, operands[1:]
+        if last != _Op.FUNCTION_END or not self._functions.keys() >= {*self._entries.values()}:
+            raise bad("is truncated: its SPIR-V ends before its functions do")
+        if _KERNEL not in self.capabilities or addressing != _PHYSICAL_64:
+            raise bad("is SPIR-V for shaders or for 32 bits. Level Zero needs spirv64 kernels")
+
+    def kernels(self) -> Kernels:
+        try:
+            return {
+                name: [self._parameter(each) for each in self._functions[function]]
+                for name, function in self._entries.items()
+            }
+        except (LookupError, RecursionError, ZeroDivisionError):
+            raise bad("is damaged: the types of a kernel's parameters make no sense") from None
+
+    def _parameter(self, type_id: int) -> Parameter:
+        if type_id not in self._types:
+            return Parameter(Passing.OTHER, 0)
+        kind, operands = self._types[type_id]
+        if kind not in (_Op.POINTER, _Op.UNTYPED_POINTER):
+            return Parameter(Passing.VALUE, self._layout(type_id)[0])
+        if operands[0] == _FUNCTION:  # how a struct is passed by value
+            return Parameter(Passing.VALUE, self._layout(operands[1])[0])
+        return Parameter(Passing.LOCAL, 0) if operands[0] == _WORKGROUP else _POINTER
+
+    def _layout(self, type_id: int) -> tuple[int, int]:
+        """A type's size and alignment, by OpenCL C's rules."""
+        if type_id not in self._layouts:
+            self._layouts[type_id] = self._lay_out(type_id, *self._types[type_id])
+        return self._layouts[type_id]
+
+    def _lay_out(self, type_id: int, kind: int, operands: Sequence[int]) -> tuple[int, int]:
+        if kind == _Op.ARRAY:
+            size, alignment = self._layout(operands[0])
+            return size * self._constants[operands[1]], alignment
+        if kind == _Op.STRUCT:
+            end, widest = 0, 1
+            for size, alignment in map(self._layout, operands):
+                if type_id not in self._packed:
+                    end, widest = end + -end % alignment, max(widest, alignment)
+                end += size
+            return end + -end % widest, widest
+        if kind == _Op.VECTOR:
+            size = self._layout(operands[0])[0] * (4 if operands[1] == 3 else operands[1])
+        elif kind in (_Op.INT, _Op.FLOAT):
+            size = -(-operands[0] // 8)
+        else:
+            size = 1 if kind == _Op.BOOL else 8
+        return size, size
+
+
+_POINTER = Parameter(Passing.POINTER, 8)
+
+
+def _instructions(words: list[int]) -> Iterator[tuple[int, list[int]]]:
+    """Those that we read, and the last."""
+    at = 5
+    while at < len(words):
+        count, op = divmod(words[at], 1 << 16)
+        if not count or at + count > len(words):
+            raise bad(f"is truncated or damaged: its SPIR-V breaks off at byte {4 * at:,}")
+        if op in _READ:
+            yield op, words[at + 1 : at + count]
+        at += count
+
+
+def _from_ze_info(text: str) -> Kernels:
+    """A kernel's `payload_arguments` are flat records, and a struct has one for each piece."""
+    kernels: Kernels = {}
+    body = re.search(r"^kernels:.*?(?=^\w|\Z)", text, re.M | re.S)
+    for kernel in re.split(r"^  - name:", body[0] if body else "", flags=re.M)[1:]:
+        pieces: defaultdict[int, list[dict[str, str]]] = defaultdict(list)
+        for record in kernel.split("- arg_type:")[1:]:
+            fields = dict(re.findall(r"^ {8}(\w+): *(\S+)", record, re.M), type=record.split()[0])
+            if fields["type"].startswith("arg_by") and fields.get("arg_index", "").isdecimal():
+                pieces[int(fields["arg_index"])].append(fields)
+        name = kernel.split()[0].strip("'\"")
+        if sorted(pieces) != list(range(len(pieces))):
+            raise bad(f"doesn't tell all parameters of {name}: build it with its SPIR-V kept")
+        kernels[name] = [_joined(pieces[index]) for index in range(len(pieces))]
+    return kernels
+
+
+def _joined(pieces: list[dict[str, str]]) -> Parameter:
+    if pieces[0]["type"] == "arg_byvalue":
+        try:
+            ends = [int(each.get("source_offset", 0)) + int(each["size"]) for each in pieces]
+        except (KeyError, ValueError):
+            raise bad("is damaged: a size in its .ze_info is no number") from None
+        return Parameter(Passing.VALUE, max(ends))
+    space = pieces[0].get("addrspace")
+    if space in ("global", "constant"):
+        return _POINTER
+    return Parameter(Passing.LOCAL if space == "local" else Passing.OTHER, 0)
