@@ -30,7 +30,7 @@ def pytest_runtest_call(item):
     except Exception as error:
         cause, device = error, item.funcargs.get("device")
         while device and cause:
-            lack = isinstance(cause, lw.CompileError) and re.match(_LACKS, str(cause))
+            lack = re.search(_LACKS, str(cause))
             if lack and lack[1] not in device.features:
                 pytest.skip(f"the device has no {lack[1]}")
             cause = cause.__context__

@@ -10,7 +10,7 @@ import operator
 import numpy as np
 from ml_dtypes import bfloat16
 
-from conformance.values import INTEGERS, WEAK, computed_as, letter
+from conformance.values import INTEGERS, NARROWER, WEAK, computed_as, has_float64, letter
 
 OPERATORS = {
     "Add": operator.add,
@@ -47,19 +47,13 @@ def rounded(value):
 
 
 def binary(name, a, b):
-    kinds = type(a), type(b)
-    if np.float64 is not computed_as(np.float64) and {*kinds} & {np.float32, np.float64, float}:
-        a, b = (rounded(x) for x in (a, b))
-        if {*kinds} != {int, float} or name not in COMPARISONS:
-            a, b = as_floats(a, b)
-    return rounded(with_float64(name, a, b))
-
-
-def as_floats(a, b):
-    """An integer that would become a float64 is rounded to 32 bits on its way."""
-    if bfloat16 in (type(a), type(b)) or (wide := type(a + b)) not in (float, np.float64):
-        return a, b
-    return rounded(wide(a)), rounded(wide(b))
+    kinds = {type(a), type(b)}
+    if has_float64() or all(letter(kind) in "biu" for kind in kinds):
+        return rounded(with_float64(name, a, b))
+    wide = type(with_float64("Add", a, b))
+    if wide in NARROWER and not (kinds == {int, float} and name in COMPARISONS):
+        a, b = cast(wide, a), cast(wide, b)
+    return rounded(with_float64(name, rounded(a), rounded(b)))
 
 
 def with_float64(name, a, b):
