@@ -1,4 +1,5 @@
 #include "plan.h"
+#include "channel.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,7 +7,7 @@
 namespace {
 
 Word pack(const Plan::Parameter& parameter, const Geometry& geometry, const Leaf* leaves) {
-    auto [source, leaf, axis] = parameter;
+    auto [source, leaf, axis, fixed] = parameter;
     switch (source) {
     case Plan::Pointer: return leaves[leaf].bits[0];
     case Plan::Shape: return leaves[leaf].shape[axis];
@@ -21,6 +22,8 @@ Word pack(const Plan::Parameter& parameter, const Geometry& geometry, const Leaf
         return PyLong_AsLongLong(PyTuple_GET_ITEM(geometry.shape.ptr(), axis));
     case Plan::GroupSize: return geometry.group[axis];
     case Plan::SharedBytes: return geometry.shared_bytes;
+    case Plan::Area:
+    case Plan::Setting: return fixed;
     case Plan::State: // the stream fills it in
     case Plan::Start: break;
     }
@@ -79,6 +82,8 @@ void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, n
         for (int leaf : write ? writes : reads)
             if (const View* view = arguments.leaves[leaf].view) accesses.emplace_back(*view, write);
 
+    if (function.sequel) [[unlikely]]
+        call_python(self.attr("_prepare"), stream.self);
     stream.submit(command, accesses, self, arguments.on_host ? keep : nb::handle());
     if (arguments.on_host) call_python(stream.self.attr("_synchronize"));
 }
@@ -110,6 +115,15 @@ void bind_plan(nb::module_& m) {
             "handle"_a, "parameters"_a, "reads"_a, "writes"_a, "scratch"_a, "max_groups"_a,
             "max_group"_a, "max_group_size"_a, "max_global_size"_a, "max_shared_bytes"_a,
             "reaches_host"_a, "flat_groups"_a)
+        .def_ro("_entry", &Plan::function)
+        .def("_fix",
+             [](Plan& self, int place, Word word) { self.parameters.at(place).fixed = word; })
+        .def(
+            "_follow_with",
+            [](Plan& self, Command command, Channel* channel) {
+                self.function.sequel = std::make_shared<Sequel>(std::move(command), channel);
+            },
+            "command"_a, "channel"_a.none())
         .def("add_guard", [](Plan& self, int test, nb::tuple guard, nb::handle missing) {
             self.guards.emplace_back(test, guard, missing);
         });

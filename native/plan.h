@@ -32,11 +32,14 @@ struct Plan {
         Extent,
         Groups,
         GroupSize,
-        SharedBytes
+        SharedBytes,
+        Area,
+        Setting
     };
     struct Parameter {
         Source source;
         int leaf, axis;
+        Word fixed = 0; // an area's or a setting's
     };
 
     bool is_current() const;

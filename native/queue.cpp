@@ -1,9 +1,19 @@
 #include "queue.h"
+#include "channel.h"
 
 int Queue::push_parts(Command& command) noexcept {
     for (Command& part : *command.parts)
         if (int status = push_any(part)) return status;
     return 0;
+}
+
+int Queue::push_served(Command& command) noexcept {
+    auto [sequel, channel] = *command.function->sequel;
+    sequel.set_state(command.state);
+    if (channel && !channel->expect(1)) return Exhausted;
+    int status = push(command);
+    if (status && channel) channel->expect(-1);
+    return status ? status : push(sequel);
 }
 
 void Queue::enqueue(Command& command) {
@@ -78,6 +88,7 @@ void bind_queue(nb::module_& m) {
                  command.set_state(state);
                  return command;
              })
+        .def_prop_ro("is_served", &Command::is_served)
         .def_ro("kind", &Command::kind);
 
     nb::class_<Queue>(m, "Queue")

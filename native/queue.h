@@ -14,6 +14,8 @@ using Clock = std::chrono::steady_clock;
 
 inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+struct Sequel;
+
 // A loaded kernel, and which of its words are filled in after the arguments (-1 for none).
 struct Function {
     Word handle = 0;
@@ -22,6 +24,7 @@ struct Function {
     int state_word = -1;
     std::array<int, 3> start_word{-1, -1, -1}, stop_word{-1, -1, -1};
     std::atomic<int64_t> brief_units = 0; // CPU: the last launch's size, if it took next to no time
+    std::shared_ptr<Sequel> sequel{};
 };
 
 // The words of each kind:
@@ -41,8 +44,11 @@ struct Command {
     Axes extent{}, group{};
     int64_t shared_bytes = 0, scratch_bytes = 0;
     std::shared_ptr<std::vector<Command>> parts{};
+    Word state = 0;
 
+    bool is_served() const { return function && function->sequel; }
     void set_state(Word address) {
+        state = address;
         if (function && function->state_word >= 0) words[function->state_word] = address;
     }
 };
@@ -73,9 +79,12 @@ public:
 
 private:
     int push_any(Command& command) noexcept {
+        if (command.is_served()) [[unlikely]]
+            return push_served(command);
         return command.kind == Kind::Batch ? push_parts(command) : push(command);
     }
     int push_parts(Command& command) noexcept;
+    int push_served(Command& command) noexcept;
     // For a record or a wait it may give `Pending`, if it has no room, and is then asked again.
     virtual int push(Command& command) noexcept = 0;
     // Gives `Pending` once `patience` has passed. A wait that is `fresh` may spin.

@@ -13,6 +13,7 @@ PUBLIC = """
     Kernel Compiled kernel adapt Const
     index global_id local_id group_id group_size num_groups global_size
     shared dynamic_shared private barrier fence atomic subgroup
+    host_function malloc free
     bitcast popcount leading_zeros trailing_zeros reverse_bits
     random sum min max cumsum
 """

@@ -18,7 +18,6 @@ SYNTAX = [
     ("try:  # here\n    x[i] = 1\nexcept IndexError:\n    pass", "try"),
     ("with open('file'): pass", "with"),
     ("def count():\n    nonlocal i  # here\ncount()", "nonlocal"),
-    ("print(i)", "print"),
     ("x[i] = helper(**Settings(1.0))", r"\*\*"),
     ("match i:\n    case (a, b): pass", "pattern"),
     ("class Local: pass", "class"),

@@ -14,6 +14,7 @@ SIZES = {
     "monte_carlo": {"paths": 20_000, "steps": 12},
     "nbody": {"bodies": 301, "steps": 3},
     "particles": {"count": 2001},
+    "progress": {"chunks": 5, "chunk": 300, "steps": 10},
     "saxpy": {"size": 1001},
     "sparse": {"pages": 503, "steps": 5},
 }

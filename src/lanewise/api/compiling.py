@@ -2,46 +2,53 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from types import FunctionType
 
 from lanewise.compiler.code import Code
 from lanewise.compiler.signature import Options, Signature
+from lanewise.runtime import scope
 from lanewise.runtime.device import Device
 from lanewise.runtime.process import exclusive
+
+
+def _alone() -> AbstractContextManager[bool]:
+    scope.forbid_in_host_function("compiling")
+    return exclusive
 
 
 def compile_kernel(
     function: FunctionType, signature: Signature, options: Options, target: str
 ) -> Code:
-    with exclusive:
+    with _alone():
         from lanewise.compiler import pipeline
 
         return pipeline.compile_kernel(function, signature, options, target)
 
 
 def optimized_llvm(code: Code) -> str:
-    with exclusive:
+    with _alone():
         from lanewise.compiler import pipeline
 
         return pipeline.optimized_llvm(code)
 
 
 def assembly(code: Code) -> str:
-    with exclusive:
+    with _alone():
         from lanewise.compiler import pipeline
 
         return pipeline.assembly(code)
 
 
 def with_note(code: Code, note: bytes) -> bytes:
-    with exclusive:
+    with _alone():
         from lanewise.compiler import targets
 
         return targets.with_note(code.binary, note)
 
 
 def runs_on(target: str, device: Device) -> bool:
-    with exclusive:
+    with _alone():
         from lanewise.compiler import targets
 
         return targets.runs_on(target, device._driver.target)

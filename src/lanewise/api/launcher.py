@@ -19,7 +19,7 @@ from lanewise.api.parameters import Parameters
 from lanewise.api.placement import named_device, named_stream, place
 from lanewise.api.plans import Plan
 from lanewise.api.sizes import sizes
-from lanewise.compiler.code import Code
+from lanewise.compiler.code import Code, Source
 from lanewise.compiler.signature import Options, Signature
 from lanewise.errors import LaunchError
 from lanewise.runtime.process import exclusive
@@ -89,7 +89,7 @@ class Launcher(_native.Kernel):
         with exclusive:
             plan = self._plans.get((signature, site))  # another thread may have made it by now
             if plan is None or not plan.is_current():
-                plan = Plan(self._options.name, self._code(signature, site), site)
+                plan = _load(self._options.name, self._code(signature, site), site)
                 if len(self._plans) >= MAX_PLANS:
                     self._plans.clear()
                     self._forget()
@@ -116,6 +116,14 @@ class Launcher(_native.Kernel):
                 f"{name} keeps being a new object. Make that object once and reuse it, or pass "
                 "what varies as numbers, tuples or arrays."
             )
+
+
+def _load(name: str, code: Code, site: Site) -> Plan:
+    if all(parameter.source is not Source.AREA for parameter in code.parameters):
+        return Plan(name, code, site)
+    from lanewise.api.services import ServedPlan  # which imports the compiler
+
+    return ServedPlan(name, code, site)
 
 
 def signature_of(launch: Launch | None, arguments: Arguments) -> Signature:

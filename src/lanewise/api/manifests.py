@@ -122,6 +122,7 @@ class Reloaded(Launcher):
 
 class _NoSource(NamedTuple):
     name: str
+    requests: tuple[()] = ()
 
     def exception(self, report: Sequence[int], count: int) -> BaseException:
         return RuntimeError(

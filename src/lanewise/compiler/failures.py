@@ -10,15 +10,21 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import TracebackType
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lanewise.compiler.locations import Location
 
+if TYPE_CHECKING:
+    from lanewise.compiler.requests import Request
+
 SITE_WORD = 1
 POSITION_WORD = 2
 VALUES_WORD = 5
+
+LATE_SITE = 2**31 - 1
+"""In place of a site's number: a line couldn't be printed. The value is the exception's number."""
 
 
 class Fixed(NamedTuple):
@@ -71,6 +77,8 @@ class Sites:
     kernel: str
     rank: int | None
     table: list[Site] = field(default_factory=list)
+    requests: list[Request] = field(default_factory=list)
+    """The places where it prints or calls a host function, numbered from 1."""
 
     def add(self, site: Site) -> int:
         self.table.append(site)
@@ -89,13 +97,13 @@ class Sites:
         try:
             error = _follow(site.exception, values)
         except Exception as other:  # as in Python, an exception's constructor may itself raise
-            error = other
+            error = other.with_traceback(None)
         assert isinstance(error, BaseException)
         where = f"work-item {work_item} of {self.kernel}"
         if count > 1:
             where += f"; {count - 1} more failed, {count} in all"
         _append(error, where)
-        return error.with_traceback(_traceback(chain))
+        return error.with_traceback(traceback_of(chain, error.__traceback__))
 
     def _inside(self, inner: Inner, path: int, site: Site) -> list[Location]:
         """The calls from a function to a site. A path that is too long for its word has a gap."""
@@ -137,9 +145,13 @@ def _append(error: BaseException, where: str) -> None:
         error.add_note(f"({where})")
 
 
-def _traceback(chain: list[Location]) -> TracebackType | None:
-    """Make real frames for the kernel and its helpers, by raising in code placed at their lines."""
-    traceback = None
+def traceback_of(
+    chain: list[Location], traceback: TracebackType | None = None
+) -> TracebackType | None:
+    """Make real frames for the kernel and its helpers, by raising in code placed at their lines.
+
+    They lead to `traceback`, which is a host function's.
+    """
     for place in reversed(chain):
         tree = ast.parse("raise error")
         for node in ast.walk(tree.body[0]):

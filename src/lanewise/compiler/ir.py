@@ -31,7 +31,7 @@ Control
     check(ok, *values)                  unless ok, report `attr.site` and go to `attr.block`'s end
     call                                the `Function` in `attr`; `result(call)` picks by `attr`
     return
-    pause(turns)                        a hint from a loop that has waited so many turns for the host
+    pause(turns)                        a hint, from a loop that has waited so long for the host
 Collectives
     barrier
     fence                               for the device; if `attr` is `SYSTEM`, for the host too

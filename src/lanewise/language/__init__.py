@@ -7,7 +7,8 @@ work-item also run in plain Python, so that a helper can be tried without a devi
 from lanewise.language import atomic, subgroup
 from lanewise.language.bits import bitcast, leading_zeros, popcount, reverse_bits, trailing_zeros
 from lanewise.language.const import Const
-from lanewise.language.memory import barrier, dynamic_shared, fence, private, shared
+from lanewise.language.host import host_function
+from lanewise.language.memory import barrier, dynamic_shared, fence, free, malloc, private, shared
 from lanewise.language.position import (
     global_id,
     global_size,
@@ -25,13 +26,16 @@ __all__ = [
     "bitcast",
     "dynamic_shared",
     "fence",
+    "free",
     "global_id",
     "global_size",
     "group_id",
     "group_size",
+    "host_function",
     "index",
     "leading_zeros",
     "local_id",
+    "malloc",
     "num_groups",
     "popcount",
     "private",

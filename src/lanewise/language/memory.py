@@ -23,6 +23,19 @@ def dynamic_shared(dtype: DTypeLike) -> NDArray[Any]:
     raise outside_kernel("dynamic_shared")
 
 
+def malloc(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """An array of a size that is known only at run time. It starts uninitialised.
+
+    It lasts until `free`, or until the launch ends. With no room in the heap, this raises
+    `MemoryError`.
+    """
+    return np.empty(shape, dtype)
+
+
+def free(array: NDArray[Any]) -> None:
+    """Give back an array from `malloc`. Neither it nor any view of it may be used again."""
+
+
 def barrier() -> None:
     """Wait until all work-items of the group are here, and see what they wrote before.
 

@@ -56,7 +56,9 @@ class Replay:
         self.table = Table(stream, [each.owner for each in submissions])
         pairs = zip(submissions, self.table.states, strict=True)
         self.command = Command.batch([each.command.with_state(state) for each, state in pairs])
-        if native := stream.driver.create_graph(self.command):
+        # The service thread would not hear of the launches in a native graph.
+        is_served = any(each.command.is_served for each in submissions)
+        if not is_served and (native := stream.driver.create_graph(self.command)):
             self.command = Command(Kind.GRAPH, [native.handle])
             stream.site.graphs.add(native.destroy)
             self._queue = process.queued.append

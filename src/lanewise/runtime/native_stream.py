@@ -266,6 +266,8 @@ class NativeStream(_native.Stream):
                 for other, number in view._conflicts(True):
                     other._wait_for(number)
             table = Table(self, [owner])
+        if command.is_served:
+            self.site.services.watch()
         self._queue.enqueue(command.with_state(table.states[0]))
         ours = [view for view in (*reads, *writes) if view._lease.block.site is not None]
         self._captured.append((table, ours))

@@ -34,6 +34,9 @@ contexts: WeakSet[ContextCore] = WeakSet()
 queued: deque[Callable[[bool], bool]] = deque()
 """Releases. Each is told whether it may wait, and says whether it is done."""
 
+last_steps: list[Callable[[], object]] = []
+"""What is done at exit, when no more work can come."""
+
 INTERRUPTS = KeyboardInterrupt, SystemExit
 """How Ctrl-C ends a wait: by default, and under a handler that calls `sys.exit`."""
 
@@ -141,7 +144,10 @@ class _ExitHandler:
     def __call__(self) -> None:
         _at_exit()
 
-    __del__ = __call__
+    def __del__(self) -> None:
+        _at_exit()
+        for step in last_steps:
+            step()
 
 
 def _watch_multiprocessing() -> None:

@@ -80,3 +80,9 @@ def forbid(what: str) -> None:
     """Refuse what can be neither captured, nor done by a function that a stream is waiting for."""
     if (diversion := get().diversion) is not None:
         raise refusal(Error, RuntimeError, f"{what} isn't allowed {diversion.where}")
+
+
+def forbid_in_host_function(what: str) -> None:
+    """Refuse what may wait for a running kernel, in a driver or behind a thread that is in one."""
+    if getattr(get().diversion, "holds_device", False):
+        forbid(what)

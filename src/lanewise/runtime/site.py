@@ -20,6 +20,7 @@ from lanewise.runtime.events import EventPool
 from lanewise.runtime.heap import Heap
 from lanewise.runtime.modules import Modules
 from lanewise.runtime.native_stream import NativeStream
+from lanewise.runtime.services import Services
 
 if TYPE_CHECKING:
     from lanewise.runtime.context_core import ContextCore
@@ -48,6 +49,7 @@ class Site:
         self.events = EventPool(driver, timing=False)
         self.timing_events = EventPool(driver, timing=True)
         self.modules = Modules(driver)
+        self.services = Services(self)
         self.kernels = device._kernels if driver is device._driver else self.modules
         self.heaps: dict[Memory, Heap] = {kind: Heap(self, kind) for kind in ("device", "shared")}
         self.other_heaps: set[Heap] = set()
@@ -68,6 +70,7 @@ class Site:
         return self.heaps["device"] if self.on_host else self.context._host_heap()
 
     def require_open(self) -> None:
+        scope.forbid_in_host_function("queueing work or making an object on a device")
         self.context._require_open()
         self.driver.check()
 
@@ -146,12 +149,16 @@ class Site:
         """Copy bytes that no work is using, past all streams."""
         if self.on_host:
             ctypes.memmove(destination, source, size)
-            return
+        else:
+            self.run_now(Command(Kind.COPY, [destination, source, size]))
+
+    def run_now(self, command: Command) -> None:
+        """Run a copy or a fill past all streams, and wait for it."""
         if not self._errands:
             self._errands.append(self.driver.create_stream(0))
         queue = self.driver.queue(self._errands[0])
         with self.driver.beside_capture():
-            queue.enqueue(Command(Kind.COPY, [destination, source, size]))
+            queue.enqueue(command)
             queue.wait()
 
     def stop(self) -> None:
@@ -173,6 +180,7 @@ class Site:
         yield from (partial(self.modules.unload, each) for each in list(self.modules.loaded))
 
     def pool_releases(self) -> Iterator[Callable[[], None]]:
+        yield from self.services.releases()
         for each in (*self.heaps.values(), *self.other_heaps):
             yield from each.releases()
 

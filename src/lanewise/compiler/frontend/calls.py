@@ -14,7 +14,14 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import source
-from lanewise.compiler.frontend import builtins, messages, operators, outlining, statements
+from lanewise.compiler.frontend import (
+    builtins,
+    host_calls,
+    messages,
+    operators,
+    outlining,
+    statements,
+)
 from lanewise.compiler.frontend.constants import is_constant, lift
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.expressions import evaluate
@@ -38,6 +45,7 @@ from lanewise.compiler.frontend.values import (
 )
 from lanewise.compiler.frontend.watching import guarded_attribute, guarded_lookup
 from lanewise.compiler.locations import locate
+from lanewise.language.host import ORIGINALS
 
 
 def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, Value]) -> Value:
@@ -53,6 +61,8 @@ def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, V
         except TypeError as error:
             raise Refusal(TypeError, f"{_name(thing)}() in a kernel: {error}") from None
         return handler(cx, *positional, **named) or NONE
+    if isinstance(thing, FunctionType) and thing in ORIGINALS:
+        return host_calls.call(cx, ORIGINALS[thing], positional, named)
     if isinstance(thing, FunctionType) and is_helper(thing):
         return _inline(cx, definition(cx, thing), thing, None, positional, named)
     if isinstance(thing, type):

@@ -59,6 +59,8 @@ OPERATORS: dict[type, str] = {
     ast.GtE: "ge",
 }
 
+_CONVERSIONS: dict[int, Callable[..., str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.Dict: ("a dictionary", "Use a named tuple or a dataclass."),
     ast.DictComp: ("a dictionary", "Use a named tuple or a dataclass."),
@@ -127,11 +129,14 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.ListComp():
             return Tuple(tuple(iteration.listed(cx, _generator(frame, node))), list)
         case ast.JoinedStr():
-            return _text(frame, _joined, [evaluate(frame, piece) for piece in node.values])
+            pieces = [evaluate(frame, piece) for piece in node.values]
+            return _text(frame, ("{}" * len(pieces)).format, pieces)
         case ast.FormattedValue():
             value = evaluate(frame, node.value)
             layout = evaluate(frame, node.format_spec) if node.format_spec else Static("")
-            return _text(frame, _formatted, [value, Static(node.conversion), layout])
+            if convert := _CONVERSIONS.get(node.conversion):
+                value = _text(frame, convert, [value])
+            return _text(frame, format, [value, layout])
     raise unsupported(*_UNSUPPORTED.get(type(node), ("this kind of expression", "")))
 
 
@@ -299,12 +304,3 @@ def _text(frame: Frame, function: Callable[..., str], pieces: list[Value]) -> Va
     if all(map(is_constant, pieces)):
         return operators.on_host(frame.cx, function, *pieces)
     return messages.applied(function, *pieces)
-
-
-def _joined(*pieces: str) -> str:
-    return "".join(pieces)
-
-
-def _formatted(value: object, conversion: int, layout: str) -> str:
-    convert = {ord("s"): str, ord("r"): repr, ord("a"): ascii}.get(conversion)
-    return format(convert(value) if convert else value, layout)

@@ -1,4 +1,4 @@
-"""Describes exceptions so that the host can make them from the numbers that a work-item reports."""
+"""Describes objects so that the host can make them from the numbers that a work-item sends."""
 
 from __future__ import annotations
 
@@ -11,7 +11,16 @@ import numpy as np
 from lanewise.compiler.failures import Apply, Fixed, Word
 from lanewise.compiler.frontend import promotion
 from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.values import Member, Number, Static, Text, Tuple, Value, integer
+from lanewise.compiler.frontend.values import (
+    Member,
+    Number,
+    Range,
+    Static,
+    Text,
+    Tuple,
+    Value,
+    integer,
+)
 
 
 def applied(function: Callable[..., object], *arguments: Value) -> Text:
@@ -43,7 +52,11 @@ def reported(value: Value) -> Text:
             if value.known is not None:
                 return Text(Fixed(kind(value.known)))
             words = [Word(np.dtype(f"{p.type.kind}{p.type.size}")) for p in value.parts]
-            return Text(Apply(partial(_number, kind), tuple(words)), value.parts)
+            recipe = Apply(complex, tuple(words)) if len(words) == 2 else words[0]
+            is_made = len(words) == 1 and words[0].dtype.type is kind
+            return Text(recipe if is_made else Apply(kind, (recipe,)), value.parts)
+        case Range():
+            return applied(range, *map(integer, (value.start, value.stop, value.step)))
     raise Refusal(
         TypeError, f"a message can't show a {value.describe()}", "Show its elements or its shape."
     )
@@ -59,7 +72,3 @@ def assemble(kind: Any, names: tuple[str, ...] | None, *items: object) -> object
     for name, item in zip(names, items, strict=True):
         object.__setattr__(made, name, item)
     return made
-
-
-def _number(kind: Callable[[Any], object], *parts: Any) -> object:
-    return kind(complex(*parts) if len(parts) == 2 else parts[0])

@@ -13,7 +13,7 @@ from lanewise.compiler.frontend import attributes, messages, promotion
 from lanewise.compiler.frontend.constants import is_constant, python_value
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.operators import on_host
-from lanewise.compiler.frontend.refusals import Refusal, unsupported
+from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.registry import builtin
 from lanewise.compiler.frontend.values import (
     Array,
@@ -84,13 +84,6 @@ def _hasattr(cx: Context, owner: Value, name: Value, /) -> Value:
 @builtin(typing.cast)
 def _cast(cx: Context, kind: Value, value: Value) -> Value:
     return value
-
-
-@builtin(print)
-def _print(cx: Context, *values: Value, **options: Value) -> Value:
-    raise unsupported(
-        "print()", "Write the value to an array, or put it in an exception's message."
-    )
 
 
 def _of_types(function: object, cx: Context, *values: Value, **named: Value) -> Value:

@@ -1,0 +1,126 @@
+"""Joins a kernel that prints, calls the host or allocates to its site's services."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cache
+
+from lanewise import _native
+from lanewise.api import compiling
+from lanewise.api.plans import Plan
+from lanewise.compiler.code import Area, Code, Setting, Source
+from lanewise.compiler.failures import LATE_SITE, SITE_WORD, VALUES_WORD
+from lanewise.compiler.frontend import heap_prelude, mail_prelude, sequel
+from lanewise.compiler.requests import Call, Errors, Line
+from lanewise.compiler.signature import ConstantType, Options, Signature
+from lanewise.errors import Error, LaunchError, OutOfMemoryError, refusal
+from lanewise.runtime import scope
+from lanewise.runtime.native_stream import NativeStream
+from lanewise.runtime.services import Client
+from lanewise.runtime.site import Site
+
+HEAP_BYTES = 1 << 30
+"""By default, or else an eighth of a small device's memory."""
+
+_RECLAIMERS = 16, 256
+"""The groups that look through the heap after a launch, and their size."""
+
+
+class ServedPlan(Plan):
+    """Each launch is followed by a small kernel, `sequel.end_of_launch`, in the same command."""
+
+    def __init__(self, name: str, code: Code, site: Site) -> None:
+        super().__init__(name, code, site)
+        areas = {each.axis for each in code.parameters if each.source is Source.AREA}
+        mails, allocates = Area.MAIL in areas, Area.PAGES in areas
+        requests = code.sites.requests
+        words: dict[tuple[Source, int], int] = {}
+        channel = None
+        self._late = Errors()
+        self._calls = [request for request in requests if isinstance(request, Call)]
+        if mails:
+            if not requests:
+                message = f"{name} prints or calls the host, which it can't do from a binary"
+                raise refusal(LaunchError, NotImplementedError, message)
+            channel, mail, counters = site.services.connect(8 * mail_prelude.COUNTER_WORDS)
+            self._client = Client(channel, requests, self._late.add)
+            words[Source.AREA, Area.MAIL], words[Source.AREA, Area.COUNTERS] = mail, counters
+            words[Source.SETTING, Setting.FIRST_REQUEST] = self._client.first
+        if areas & {Area.PAGES, Area.HEAP}:
+            words |= _heap(site)
+        for place, (source, _, axis) in enumerate(code.parameters):
+            if source in (Source.AREA, Source.SETTING):
+                self._fix(place, words[source, axis])
+        if mails or allocates:
+            prints = any(isinstance(request, Line) for request in requests)
+            after = _sequel(site.driver.target, mails, mails and prints, allocates)
+            self._follow_with(self._command(after, words, allocates), channel)
+
+    def _command(
+        self, code: Code, words: dict[tuple[Source, int], int], is_wide: bool
+    ) -> _native.Command:
+        self._sequel = Plan(self.name, code, self.site)
+        count, size = _RECLAIMERS if is_wide else (1, 1)
+        groups, group = (count, 1, 1), (min(size, self._sequel.loaded.max_group_size), 1, 1)
+        for source, sizes in ((Source.GROUPS, groups), (Source.GROUP_SIZE, group)):
+            words |= {(source, axis): size for axis, size in enumerate(sizes)}
+        words[Source.STATE, 0] = 0
+        values = [words[source, axis] for source, _, axis in code.parameters]
+        return _native.Command.launch(
+            self._sequel._entry, values, groups, group, code.scratch.fixed
+        )
+
+    def _prepare(self, stream: NativeStream) -> None:
+        """C++ calls this before each launch."""
+        if scope.get().diversion is None:
+            stream._limit = max(stream._limit - 1, 0)  # it takes two places in the driver's queue
+            if self._calls and not stream._borrowed:
+                stream._mark_after(stream._submitted)  # a wait for earlier work may end there
+
+    def explain(self, report: Sequence[int], count: int) -> BaseException:
+        if report[SITE_WORD] == LATE_SITE:
+            error = self._late.take(report[VALUES_WORD])
+        else:
+            error = super().explain(report, count)
+        streams = list(self.site.streams.values())
+        if all(each.is_idle() and not each._has_failure for each in streams):
+            for call in self._calls:  # no report is left that could name one
+                call.errors.clear()
+        return error
+
+
+@cache
+def _sequel(target: str, *uses: bool) -> Code:
+    signature = Signature(tuple(map(ConstantType, uses)), None)
+    options = Options("end_of_launch", checks=False, wraparound=False)
+    return compiling.compile_kernel(sequel.end_of_launch, signature, options, target)  # type: ignore[arg-type]
+
+
+def _heap(site: Site) -> dict[tuple[Source, int], int]:
+    pages = _heap_bytes(site.driver.memory_info().total) // heap_prelude.PAGE_BYTES
+    size = pages * heap_prelude.PAGE_BYTES
+    try:
+        heap = site.services.area(Area.HEAP, size, clear=False)
+    except OutOfMemoryError as error:
+        message = f"{error}, for lw.malloc()'s heap. LANEWISE_HEAP_BYTES can make that smaller"
+        raise OutOfMemoryError(message) from None
+    pages = site.services.size_of(Area.HEAP) // heap_prelude.PAGE_BYTES
+    return {
+        (Source.AREA, Area.HEAP): heap,
+        (Source.AREA, Area.PAGES): site.services.area(
+            Area.PAGES, 8 * (heap_prelude.HEADER_WORDS + pages)
+        ),
+        (Source.SETTING, Setting.HEAP_PAGES): pages,
+    }
+
+
+def _heap_bytes(total: int) -> int:
+    text = os.environ.get("LANEWISE_HEAP_BYTES", "").strip()
+    if not text:
+        return min(HEAP_BYTES, total // 8)
+    least, most = heap_prelude.PAGE_BYTES, heap_prelude.MOST_BYTES
+    if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
+        message = f"LANEWISE_HEAP_BYTES is {text!r}, but must be from {least} to {most}"
+        raise refusal(Error, ValueError, message)
+    return int(text)

@@ -1,0 +1,62 @@
+"""`lw.malloc` and `lw.free`."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from lanewise import language
+from lanewise.compiler import ir
+from lanewise.compiler.code import Area, Setting, Source
+from lanewise.compiler.frontend import heap_prelude, iteration, messages, operands
+from lanewise.compiler.frontend.constants import dtype_of
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.operators import truth
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.registry import builtin
+from lanewise.compiler.frontend.service_primitives import pointer_to, run
+from lanewise.compiler.frontend.values import Array, Static, Tuple, Value, integer
+from lanewise.errors import OutOfMemoryError
+
+_NO_ROOM = (
+    "lw.malloc() has no room for an array of shape {} and dtype {} in its heap of {:,} bytes, "
+    "which LANEWISE_HEAP_BYTES sets"
+)
+_NOT_FROM_MALLOC = "lw.free() takes an array that lw.malloc() gave"
+_NO_BLOCK = "lw.free() was given an array that is already free (a double free), or a part of one"
+
+
+@builtin(language.malloc)
+def _malloc(cx: Context, shape: Value, dtype: Value) -> Value:
+    b, element = cx.b, dtype_of(dtype)
+    given = iteration.listed(cx, shape) if isinstance(shape, Tuple) else [shape]
+    sizes = [operands.int64(cx, size, "a size") for size in given]
+    asked = Tuple(tuple(map(integer, sizes)))
+    natural = reduce(b.and_, [b.le(0, size) for size in sizes], b.le(0, 0))
+    problem = "lw.malloc() was given a shape with a negative size: {}"
+    cx.check(natural, messages.error(ValueError, problem, asked), always=True)
+
+    total, strides, most = integer(element.itemsize).value, [], heap_prelude.MOST_BYTES
+    for size in reversed(sizes):
+        strides.append(total)
+        fits = b.le(size, b.binary("floordiv", most, b.binary("max", total, 1)))
+        total = b.select(b.or_(fits, b.eq(total, 0)), b.mul(total, size), most + 1)
+    offset = operands.int64(cx, run(cx, heap_prelude.allocate, integer(total)), "it")
+    pages = cx.parameter(Source.SETTING, axis=Setting.HEAP_PAGES.value)
+    capacity = integer(b.mul(pages, heap_prelude.PAGE_BYTES))
+    error = messages.error(OutOfMemoryError, _NO_ROOM, asked, Static(element), capacity)
+    cx.check(b.le(0, offset), error, always=True)
+    heap = pointer_to(cx, Area.HEAP)
+    return Array(element, heap, offset, tuple(sizes), tuple(reversed(strides)), element.alignment)
+
+
+@builtin(language.free)
+def _free(cx: Context, array: Value) -> None:
+    b, heap = cx.b, pointer_to(cx, Area.HEAP)
+    freed = operands.array(array, "what lw.free() is given")
+    if freed.pointer is not heap:
+        if freed.pointer.type is not ir.GLOBAL or isinstance(freed.pointer, ir.Input):
+            raise Refusal(ValueError, f"{_NOT_FROM_MALLOC}, and not this {freed.describe()}")
+        is_ours = b.eq(*[b.op("address", ir.I64, each) for each in (freed.pointer, heap)])
+        cx.check(is_ours, messages.error(ValueError, _NOT_FROM_MALLOC), always=True)
+    released = truth(cx, run(cx, heap_prelude.release, integer(freed.offset)))
+    cx.check(released, messages.error(ValueError, _NO_BLOCK), always=True)

@@ -1,0 +1,161 @@
+"""`lw.malloc` and `lw.free`, as the device does them. No work-item ever waits for another.
+
+`Area.HEAP` is cut into pages, and `Area.PAGES` has a word for each, which is 0 while it is free:
+
+    bits 20 to 63   the launch that owns it
+    bits 16 to 19   its kind: slots of one size, or the head or a further page of a larger block
+    bits  0 to 15   the slots that are taken; or the block's pages, as far as they can be counted
+
+A search starts at the page that the number of live bytes points to, which is the first free one
+where nothing has been freed. It goes on at random, further and further away, and last through all.
+"""
+
+from typing import Any
+
+from lanewise.compiler.code import Area, Setting
+from lanewise.compiler.frontend.service_primitives import area, setting, state_address
+from lanewise.language import atomic, fence, global_id, global_size, leading_zeros, popcount
+from lanewise.language import trailing_zeros as lowest_bit
+
+SLOT_BITS, PAGE_BITS = 7, 11
+PAGE_BYTES = 1 << PAGE_BITS
+MOST_BYTES = 1 << 36
+"""So that the sum of all requests at one moment fits in `LIVE`."""
+
+LIVE, REACH, REFUSED, HEADER_WORDS = range(0, 64, 16)
+"""Before the pages' words: the live bytes in units of the least slot, under a serial number; the
+end of the pages that were ever used; and a launch that has searched all of them in vain."""
+SERIAL_AT = 48
+
+HEAD, TAIL, LEAVING = 5, 6, 7
+"""Kinds 1 to 4 have slots of 128 to 1,024 bytes."""
+LOW = 0xFFFF
+GUESSES = 48
+
+
+def allocate(size: int) -> int:
+    """The offset of a block of `size` bytes, or -1."""
+    words, count = area(Area.PAGES), setting(Setting.HEAP_PAGES)
+    if size > count << PAGE_BITS:
+        return -1
+    bits = max(64 - leading_zeros(max(size, 1) - 1), SLOT_BITS)
+    span = (max(size, 1) + PAGE_BYTES - 1) >> PAGE_BITS
+    units = (1 << bits if bits < PAGE_BITS else span << PAGE_BITS) >> SLOT_BITS
+    before = int(atomic.add(words, LIVE, (1 << SERIAL_AT) + units))
+    serial, live = (before >> SERIAL_AT) & LOW, before % (1 << SERIAL_AT)
+    home, places = (live >> PAGE_BITS - SLOT_BITS) // span, count // span
+    may_fit = live + units <= count << PAGE_BITS - SLOT_BITS
+    chance = serial
+    for attempt in range(GUESSES + count - span + 1):
+        if attempt < GUESSES:
+            chance = chance * 6364136223846793005 + 1442695040888963407
+            page = (home + ((chance >> 32) & (1 << min(2 * attempt, 30)) - 1)) % places * span
+        elif may_fit and atomic.load(words, REFUSED) != _owner():
+            page = attempt - GUESSES
+        else:
+            break
+        start = _take_slot(page, bits, serial) if bits < PAGE_BITS else _take_pages(page, span)
+        if start >= 0:
+            if atomic.load(words, REACH) < page + span:
+                atomic.max(words, REACH, page + span)
+            fence()
+            return int(page << PAGE_BITS) + start
+    atomic.store(words, REFUSED, _owner())
+    atomic.sub(words, LIVE, units)
+    return -1
+
+
+def release(offset: int) -> bool:
+    """Whether a block started at this offset."""
+    pages, page, start = _pages(), offset >> PAGE_BITS, offset % PAGE_BYTES
+    if not 0 <= page < setting(Setting.HEAP_PAGES):
+        return False
+    fence()
+    seen = int(atomic.load(pages, page))
+    while True:
+        kind = _kind(seen)
+        bits = kind + SLOT_BITS - 1
+        if kind == HEAD and not start:
+            new = seen + (LEAVING - HEAD << 16)
+        elif 0 < kind < HEAD and not start & (1 << bits) - 1 and seen >> (start >> bits) & 1:
+            new = seen - (1 << (start >> bits))
+            new = new if new & LOW else 0
+        else:
+            return False
+        found = int(atomic.compare_exchange(pages, page, seen, new))
+        if found == seen:
+            break
+        seen = found
+    size = 1 << bits
+    if kind == HEAD:
+        span, left = seen & LOW, setting(Setting.HEAP_PAGES) - page
+        while LOW <= span < left and _kind(atomic.load(pages, page + span)) == TAIL:
+            span += 1
+        _give_back(page, span)
+        size = span << PAGE_BITS
+    atomic.sub(area(Area.PAGES), LIVE, size >> SLOT_BITS)
+    return True
+
+
+def reclaim() -> None:
+    """Free what a launch has left. This runs after it, in groups, with the same state."""
+    words, pages, size = area(Area.PAGES), _pages(), 0
+    if global_id() == 0:
+        atomic.compare_exchange(words, REFUSED, _owner(), 0)
+    if not atomic.load(words, LIVE) % (1 << SERIAL_AT):
+        return
+    for page in range(global_id(), atomic.load(words, REACH), global_size()):
+        word = int(atomic.load(pages, page))
+        if word and word >> 20 == _owner() >> 20:
+            kind = _kind(word)
+            size += popcount(word & LOW) << kind + SLOT_BITS - 1 if kind < HEAD else PAGE_BYTES
+            atomic.store(pages, page, 0)
+    if size:
+        atomic.sub(words, LIVE, size >> SLOT_BITS)
+
+
+def _pages() -> Any:
+    return area(Area.PAGES)[HEADER_WORDS:]
+
+
+def _owner() -> int:
+    address: int = state_address()
+    return address << 16
+
+
+def _kind(word: int) -> int:
+    return int(word >> 16) & 15
+
+
+def _take_slot(page: int, bits: int, serial: int) -> int:
+    """A slot's offset in the page, or -1. Slots take turns, so a stale `free` is mostly seen."""
+    pages, slots = _pages(), 1 << PAGE_BITS - bits
+    key = _owner() | bits - SLOT_BITS + 1 << 16
+    seen = int(atomic.load(pages, page))
+    while True:
+        vacant = ~seen & (1 << slots) - 1
+        if not vacant or (seen and seen & ~LOW != key):
+            return -1
+        slot = lowest_bit(vacant & -(1 << (serial & slots - 1)) or vacant)
+        found = int(atomic.compare_exchange(pages, page, seen, seen | key | 1 << slot))
+        if found == seen:
+            return slot << bits
+        seen = found
+
+
+def _take_pages(page: int, span: int) -> int:
+    """0 if all of them could be taken, and else -1."""
+    pages = _pages()
+    if atomic.load(pages, page) or atomic.load(pages, page + span - 1):
+        return -1
+    for k in range(span):
+        word = _owner() | (TAIL << 16 if k else HEAD << 16 | min(span, LOW))
+        if atomic.compare_exchange(pages, page + k, 0, word):
+            _give_back(page, k)
+            return -1
+    return 0
+
+
+def _give_back(page: int, span: int) -> None:
+    for k in range(span):
+        atomic.store(_pages(), page + k, 0)

@@ -1,0 +1,138 @@
+"""What a kernel asks of the host, and how the host does it from the bytes of a message.
+
+A recipe is followed by a chain of iterators over the message's numbers, so that a million lines run
+no bytecode.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from lanewise.compiler.crossing import Crossing
+from lanewise.compiler.failures import Apply, Fixed, Recipe, Word, traceback_of
+from lanewise.compiler.locations import Location
+from lanewise.errors import Error, refusal
+
+_FIRST_KEPT, _LATEST_KEPT = 1024, 64
+
+
+def _objects(recipe: Recipe, numbers: Iterator[Any]) -> Iterator[Any]:
+    """What the recipe makes, again and again. Each object takes the next of the numbers."""
+    if isinstance(recipe, Fixed):
+        return itertools.repeat(recipe.value)
+    if isinstance(recipe, Word):
+        return map(recipe.dtype.type, numbers)
+    assert isinstance(recipe, Apply)
+    function, arguments = recipe
+    if not arguments:
+        return itertools.starmap(function, itertools.repeat(()))
+    if function in (bool, int, float) and isinstance(arguments[0], Word):
+        return map(function, numbers)
+    return map(function, *[_objects(argument, numbers) for argument in arguments])
+
+
+class Errors:
+    """Exceptions by number, until it is known which one a launch's report names.
+
+    That is one of the first of its launch. If a million fail, only so many are kept.
+    """
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._first: dict[int, BaseException] = {}
+        self._latest: deque[BaseException] = deque(maxlen=_LATEST_KEPT)
+
+    def add(self, error: BaseException) -> int:
+        number = next(self._numbers) % 2**31 + 1
+        if len(self._first) < _FIRST_KEPT:
+            self._first[number] = error
+        else:
+            self._latest.append(error)
+        return number
+
+    def take(self, number: int) -> BaseException:
+        if (error := self._first.pop(int(number), None)) is not None:
+            return error
+        if number <= 2**31 and self._latest:
+            error = self._latest.popleft()
+            error.add_note("Many calls failed, and this exception may be another work-item's.")
+            return error
+        return refusal(Error, RuntimeError, "Python can't answer this call, as it is exiting")
+
+    def clear(self) -> None:
+        self._first.clear()
+        self._latest.clear()
+
+
+class Line:
+    """A `print`. A `file` of None is the `sys.stdout` of the moment."""
+
+    def __init__(
+        self, location: Location, recipe: Recipe, layout: str, file: Any, flush: bool
+    ) -> None:
+        self._location, self._recipe, self._layout = location, recipe, struct.Struct(layout)
+        self.file, self.flush = file, flush
+        self.size = self._layout.size
+
+    def texts(self, data: bytes, count: int) -> list[str]:
+        """The lines of `count` messages, whose bytes lie one after another."""
+        rows = self._layout.iter_unpack(data) if self.size else ()
+        lines = _objects(self._recipe, itertools.chain.from_iterable(rows))
+        if len(texts := list(itertools.islice(lines, count))) < count:
+            raise RuntimeError("making a line's text raised StopIteration")
+        return texts
+
+    def blame(self, error: BaseException) -> BaseException:
+        return error.with_traceback(traceback_of(self._location.chain()))
+
+
+class Call:
+    """A call of a host function. The last of its arguments go by the `keywords`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        arguments: Sequence[Recipe],
+        keywords: tuple[str, ...],
+        layout: str,
+        result: Crossing,
+        reply_layout: str,
+    ) -> None:
+        self._function = partial(_by_keywords, function, keywords) if keywords else function
+        self._name, self._result = name, result
+        self._unpack, self._pack = struct.Struct(layout).unpack, struct.Struct(reply_layout).pack
+        self._numbers: deque[Any] = deque()
+        numbers = iter(self._numbers.popleft, None)
+        columns = [_objects(argument, numbers) for argument in arguments]
+        self._arguments = zip(*columns, strict=False) if columns else itertools.repeat(())
+        self.errors = Errors()
+
+    def answer(self, data: bytes) -> bytes:
+        """The reply. Its first word is 0, or else it is just an exception's number."""
+        try:
+            self._numbers += self._unpack(data)
+            result = self._function(*next(self._arguments))
+            try:
+                return self._pack(0, *self._result.numbers(result))
+            except (TypeError, OverflowError) as error:
+                message = f"the host function {self._name} returned {error}"
+                raise refusal(Error, type(error), message) from None
+        except BaseException as error:
+            self._numbers.clear()
+            assert error.__traceback__
+            error.__traceback__ = error.__traceback__.tb_next
+            return self.errors.add(error).to_bytes(4, "little")
+
+
+def _by_keywords(function: Callable[..., Any], keywords: tuple[str, ...], *values: Any) -> Any:
+    named = dict(zip(keywords, values[-len(keywords) :], strict=True))
+    return function(*values[: -len(keywords)], **named)
+
+
+Request: TypeAlias = Line | Call
