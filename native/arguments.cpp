@@ -59,23 +59,18 @@ bool read_scalar(PyObject* value, Word (&bits)[2]) {
 
 bool is_numpy_array(nb::handle object) { return Py_TYPE(object.ptr()) == ndarray_type; }
 
-Arguments::Arguments(nb::handle fields) : fields_(fields) {
-    leaves.reserve(48);
-    key_.reserve(160);
-}
-
 inline void Arguments::add_identity(void* object) {
     add_word(reinterpret_cast<Word>(object));
     if (pins) [[unlikely]]
         pins->append(nb::handle(static_cast<PyObject*>(object)));
 }
 
-inline void Arguments::add_array(const Layout& layout, const Traits& traits, const View* view,
-                                 bool writable) {
+[[gnu::always_inline]] inline void Arguments::add_array(const Layout& layout, const Traits& traits,
+                                                        const View* view, bool writable) {
     add_identity(layout.dtype);
     add_word(layout.ndim << 16 | (traits.unit_axis + 1) << 8 | traits.alignment);
     read_only |= !writable;
-    leaves.emplace_back(layout, view, writable);
+    leaves.push_back({layout, view, writable});
 }
 
 // Each entry of the key starts with the value's type, or with 1 for our arrays, or with 0
@@ -89,12 +84,22 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
         site = view.site;
         add_word(1);
         add_array(view.layout, view.traits, &view, view.writable);
-    } else if (Word bits[2] = {}; read_scalar(value, bits)) {
+        return true;
+    }
+    if (constant || type != &PyFloat_Type) return read_other(value, constant, depth);
+    add_identity(type);
+    leaves.push_back({std::bit_cast<Word>(PyFloat_AS_DOUBLE(value)), 0});
+    return true;
+}
+
+[[gnu::noinline]] bool Arguments::read_other(PyObject* value, bool constant, int depth) {
+    PyTypeObject* type = Py_TYPE(value);
+    if (Word bits[2] = {}; read_scalar(value, bits)) {
         add_identity(type);
         if (constant)
-            key_.insert(key_.end(), bits, bits + 2);
+            for (Word part : bits) add_word(part);
         else
-            leaves.emplace_back(bits[0], bits[1]);
+            leaves.push_back({bits[0], bits[1]});
     } else if (!constant && type == ndarray_type) {
         Layout layout = numpy_layout(value);
         on_host = true;

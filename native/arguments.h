@@ -1,6 +1,7 @@
 // Reads a launch's arguments: their leaves, and a key that is equal only where their types are.
 #pragma once
 
+#include "pile.h"
 #include "view.h"
 
 #include <string_view>
@@ -20,7 +21,7 @@ struct Leaf {
 class Arguments {
 public:
     // `fields` maps the dataclasses that Python has met to their fields' names.
-    explicit Arguments(nb::handle fields = {});
+    explicit Arguments(nb::handle fields = {}) : fields_(fields) {}
 
     // Adds one argument, or says that it is none for the fast path. An object of an unknown type
     // enters the key by its identity, so it is found only if Python called it a constant.
@@ -29,14 +30,15 @@ public:
     std::string_view key() const { return {(const char*)key_.data(), key_.size() * sizeof(Word)}; }
 
 private:
+    bool read_other(PyObject* value, bool constant, int depth);
     void add_identity(void* object);
     void add_array(const Layout& layout, const Traits& traits, const View* view, bool writable);
 
-    std::byte buffer_[8192]; // spares the usual launch any allocation
+    std::byte buffer_[2048]; // spares the usual launch any allocation
 
 public:
     std::pmr::monotonic_buffer_resource arena{buffer_, sizeof buffer_};
-    std::pmr::vector<Leaf> leaves{&arena};
+    Pile<Leaf, 32> leaves;
     nb::handle site;          // that of our arrays
     bool mixed = false;       // whether they have several
     bool read_only = false;   // whether any array is
@@ -46,8 +48,8 @@ public:
 
 private:
     nb::handle fields_;
-    std::pmr::vector<Word> key_{&arena};
-    std::pmr::vector<nb::object> held_{&arena}; // fields, which another thread could replace
+    Pile<Word, 128> key_;
+    std::vector<nb::object> held_; // fields, which another thread could replace
 };
 
 bool is_numpy_array(nb::handle object);

@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 constexpr int invalid_context = 201, invalid_handle = 400, not_ready = 600;
 constexpr Word buffer_pointer = 1, buffer_size = 2; // the keys in a launch's `extra`
 
-constexpr int any_direction = 4;                    // of a copy, in HIP
+constexpr int any_direction = 4; // of a copy, in HIP
 
 class GpuQueue : public Queue {
 public:
@@ -41,14 +41,15 @@ private:
         });
     }
 
-    // Polls, since the driver's own waits can't be interrupted.
+    // Polls, since the driver's own waits can't be interrupted. A wait that isn't fresh has lasted
+    // 20 ms, so the sleep adds little to it.
     int await(Word event, Clock::duration patience, bool fresh) noexcept override {
         return in_context(true, [&]() -> int {
             for (auto deadline = Clock::now() + patience;;) {
                 int status = event ? query_event_(event) : query_stream_(stream_);
                 if (status != not_ready) return status;
                 if (Clock::now() >= deadline) return Pending;
-                if (!fresh) std::this_thread::sleep_for(100us);
+                if (!fresh) std::this_thread::sleep_for(500us);
             }
         });
     }

@@ -16,7 +16,8 @@ public:
           key_(PyTuple_GET_ITEM(guard.ptr(), 1)),
           expected_(PyTuple_GET_ITEM(guard.ptr(), guard.size() - 1)) {
         if (test_ == Lookup && expected_ == missing.ptr()) expected_ = nullptr;
-        if (test_ == Lookup && PyDict_Check(subject_)) {
+        is_dict_ = test_ == Lookup && PyDict_Check(subject_);
+        if (is_dict_) {
             PyObject* key;
             for (Py_ssize_t at = 0, next = 0; PyDict_Next(subject_, &next, &key, nullptr);
                  at = next)
@@ -29,15 +30,29 @@ public:
 
     // Where this says no, Python looks again, so it may say so whenever it is in doubt.
     bool holds() const {
+        Word seen = version();
+        if (seen && seen == version_) return true;
         bool same = compare();
         if (!same || !expected_) PyErr_Clear();
+        if (same) version_ = seen;
         return same;
     }
 
 private:
+    // Before Python 3.13, this differs after any change to a dict that has keys of its own.
+    Word version() const {
+#if PY_VERSION_HEX < 0x030D0000
+        _Py_COMP_DIAG_PUSH _Py_COMP_DIAG_IGNORE_DEPR_DECLS;
+        auto* dict = reinterpret_cast<PyDictObject*>(subject_);
+        if (is_dict_ && !dict->ma_values) return dict->ma_version_tag;
+        _Py_COMP_DIAG_POP
+#endif
+            return 0;
+    }
+
     bool compare() const {
         switch (test_) {
-        case Lookup: return PyDict_Check(subject_) && look_up() == expected_;
+        case Lookup: return is_dict_ && look_up() == expected_;
         case Code: return PyFunction_GET_CODE(subject_) == expected_;
         case Cell: return PyCell_GET(subject_) == expected_;
         case Attribute: return nb::steal(PyObject_GetAttr(subject_, key_)).ptr() == expected_;
@@ -69,6 +84,8 @@ private:
     }
 
     Test test_;
+    bool is_dict_;
+    mutable Word version_ = 0; // the dict's, when the guard last held
     Py_ssize_t place_ = -1;
     PyObject *subject_, *key_, *expected_;
 };

@@ -24,6 +24,7 @@ struct Kernel {
     std::vector<bool> constant; // for each parameter
     bool positional;            // whether all parameters are, so that a call needs no binding
     std::map<std::string, Plan*, std::less<>> plans{};
+    decltype(plans)::value_type* last_plan{};
     nb::handle last_launch{}; // `pins` holds it, under None
 };
 
@@ -103,11 +104,20 @@ nb::object over(nb::pointer_and_handle<Kernel> kernel, nb::handle shape, nb::han
     return call_python(self.attr("_over"), shape, stream, device);
 }
 
+// Whether a subscript has the very objects of an earlier one, which were ints or tuples of them.
+bool is_same_key(PyObject* key, PyObject* earlier) {
+    if (!earlier || !PyTuple_CheckExact(key) || Py_SIZE(key) != Py_SIZE(earlier)) return false;
+    for (Py_ssize_t i = 0; i < Py_SIZE(key); ++i)
+        if (PyTuple_GET_ITEM(key, i) != PyTuple_GET_ITEM(earlier, i)) return false;
+    return true;
+}
+
 PyObject* in_groups(PyObject* self, PyObject* key) {
     return slot([&]() -> nb::object {
         if (!nb::inst_ready(self)) throw std::logic_error("the kernel was never initialised");
         nb::handle last = nb::inst_ptr<Kernel>(self)->last_launch;
-        if (last && nb::inst_ptr<Launch>(last)->key.is(key)) return nb::borrow(last);
+        if (last && is_same_key(key, nb::inst_ptr<Launch>(last)->key.ptr()))
+            return nb::borrow(last);
         Geometry geometry;
         Py_ssize_t count = PyTuple_CheckExact(key) ? PyTuple_GET_SIZE(key) : 0;
         auto item = [&](int i) { return PyTuple_GET_ITEM(key, i); };
@@ -159,15 +169,19 @@ bool may_be_in_use(const Arguments& arguments) {
 
 // `stream` stands in for the current one.
 bool launch_again(const Launch& launch, PyObject* args, Stream* stream = nullptr) {
-    const Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
+    Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
     if (kernel.plans.empty()) return false;
     // Another thread may replace the defaults while this one waits.
     nb::object defaults = nb::borrow(PyFunction_GET_DEFAULTS(kernel.function.ptr()));
     Arguments arguments(kernel.fields);
     nb::handle site = read_call(launch, args, arguments);
-    auto found = site ? kernel.plans.find(arguments.key()) : kernel.plans.end();
-    if (found == kernel.plans.end()) return false;
-    Plan& plan = *found->second;
+    if (!site) return false;
+    if (!kernel.last_plan || kernel.last_plan->first != arguments.key()) {
+        auto found = kernel.plans.find(arguments.key());
+        if (found == kernel.plans.end()) return false;
+        kernel.last_plan = &*found;
+    }
+    Plan& plan = *kernel.last_plan->second;
     nb::object alive = nb::borrow(plan.self);
     if (!launch.inner.is_none()) stream = nb::inst_ptr<Stream>(launch.inner);
     if (!stream) stream = current_stream(site);
@@ -204,6 +218,7 @@ nb::object key_of(const Launch& launch, nb::tuple values, size_t leaves) {
 
 void forget(Kernel& kernel) {
     kernel.plans.clear();
+    kernel.last_plan = nullptr;
     kernel.last_launch = {};
     PyDict_Clear(kernel.pins.ptr());
 }

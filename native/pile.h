@@ -1,0 +1,37 @@
+// A list of plain values that allocates nothing until it has more than `N`.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <type_traits>
+
+template <class T, size_t N> class Pile {
+    static_assert(std::is_trivially_copyable_v<T>);
+
+public:
+    Pile() {}
+    Pile(const Pile&) = delete;
+
+    void push_back(const T& value) {
+        if (size_ == room_) [[unlikely]]
+            grow();
+        new (data_ + size_++) T(value);
+    }
+    const T& operator[](size_t place) const { return data_[place]; }
+    const T* data() const { return data_; }
+    size_t size() const { return size_; }
+
+private:
+    [[gnu::cold, gnu::noinline]] void grow() {
+        std::unique_ptr<std::byte[]> larger(new std::byte[2 * room_ * sizeof(T)]);
+        data_ = static_cast<T*>(std::memcpy(larger.get(), data_, size_ * sizeof(T)));
+        heap_ = std::move(larger);
+        room_ *= 2;
+    }
+
+    T* data_ = reinterpret_cast<T*>(first_);
+    size_t size_ = 0, room_ = N;
+    std::unique_ptr<std::byte[]> heap_;
+    alignas(T) std::byte first_[N * sizeof(T)];
+};
