@@ -21,12 +21,26 @@ struct Kernel {
     // Each borrows from the Python subclass, where the collector can see it.
     nb::handle function, fields;
     nb::handle pins;            // for each key, its plan and the objects whose addresses are in it
-    std::vector<bool> constant; // for each parameter
+    std::vector<char> constant; // for each parameter
     bool positional;            // whether all parameters are, so that a call needs no binding
     std::map<std::string, Plan*, std::less<>> plans{};
     decltype(plans)::value_type* last_plan{};
     nb::handle last_launch{}; // `pins` holds it, under None
 };
+
+using Values = std::span<PyObject* const>;
+
+Values items_of(PyObject* tuple) { return {&PyTuple_GET_ITEM(tuple, 0), size_t(Py_SIZE(tuple))}; }
+
+nb::object tuple_of(Values values) {
+    nb::object tuple = nb::steal(PyTuple_New(values.size()));
+    if (!tuple) throw nb::python_error();
+    for (size_t i = 0; i < values.size(); ++i)
+        PyTuple_SET_ITEM(tuple.ptr(), i, Py_NewRef(values[i]));
+    return tuple;
+}
+
+PyObject* call(PyObject* self, PyObject* const* args, size_t count, PyObject* names);
 
 struct Launch {
     nb::object kernel;
@@ -34,6 +48,7 @@ struct Launch {
     nb::object stream = nb::none(), device = nb::none();
     nb::object inner = nb::none(); // the native stream under `stream`
     nb::object key{};              // what `kernel[...]` last gave this launch for
+    vectorcallfunc entry = call;
 };
 
 int64_t read_numpy_size(PyObject* value) {
@@ -134,15 +149,14 @@ PyObject* in_groups(PyObject* self, PyObject* key) {
 }
 
 // Completes the key, and gives the site that the launch runs on, or none if in doubt.
-nb::handle read_call(const Launch& launch, PyObject* args, Arguments& arguments) {
-    const Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
-    Py_ssize_t given = PyTuple_GET_SIZE(args), wanted = kernel.constant.size();
+nb::handle read_call(const Launch& launch, const Kernel& kernel, Values args,
+                     Arguments& arguments) {
+    Py_ssize_t given = args.size(), wanted = kernel.constant.size();
     PyObject* defaults = given < wanted ? PyFunction_GET_DEFAULTS(kernel.function.ptr()) : nullptr;
     Py_ssize_t required = wanted - (defaults ? PyTuple_GET_SIZE(defaults) : 0);
     if (given > wanted || given < required) return {};
     for (Py_ssize_t i = 0; i < wanted; ++i) {
-        PyObject* value =
-            i < given ? PyTuple_GET_ITEM(args, i) : PyTuple_GET_ITEM(defaults, i - required);
+        PyObject* value = i < given ? args[i] : PyTuple_GET_ITEM(defaults, i - required);
         if (!arguments.read(value, kernel.constant[i])) return {};
     }
     nb::handle site = arguments.site;
@@ -168,13 +182,12 @@ bool may_be_in_use(const Arguments& arguments) {
 }
 
 // `stream` stands in for the current one.
-bool launch_again(const Launch& launch, PyObject* args, Stream* stream = nullptr) {
-    Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
+bool launch_again(const Launch& launch, Kernel& kernel, Values args, Stream* stream = nullptr) {
     if (kernel.plans.empty()) return false;
     // Another thread may replace the defaults while this one waits.
     nb::object defaults = nb::borrow(PyFunction_GET_DEFAULTS(kernel.function.ptr()));
     Arguments arguments(kernel.fields);
-    nb::handle site = read_call(launch, args, arguments);
+    nb::handle site = read_call(launch, kernel, args, arguments);
     if (!site) return false;
     if (!kernel.last_plan || kernel.last_plan->first != arguments.key()) {
         auto found = kernel.plans.find(arguments.key());
@@ -189,29 +202,52 @@ bool launch_again(const Launch& launch, PyObject* args, Stream* stream = nullptr
     if (!stream || !stream->site.is(site) || !plan.accepts(launch.geometry, arguments) ||
         !plan.is_current())
         return false;
-    plan.run(*stream, launch.geometry, arguments, args);
+    plan.run(*stream, launch.geometry, arguments,
+             arguments.on_host ? tuple_of(args) : nb::object());
     return true;
 }
 
-PyObject* call(PyObject* self, PyObject* args, PyObject* kwargs) {
+[[gnu::cold]] nb::object launch_in_python(PyObject* self, Values args, PyObject* names) {
+    nb::dict keywords;
+    PyObject* const* value = args.data() + args.size();
+    for (PyObject* name : names ? items_of(names) : Values())
+        keywords[nb::handle(name)] = nb::handle(*value++);
+    return call_python(nb::inst_ptr<Launch>(self)->kernel.attr("_launch"), self, tuple_of(args),
+                       keywords);
+}
+
+PyObject* call(PyObject* self, PyObject* const* args, size_t count, PyObject* names) {
     return slot([&]() -> nb::object {
-        if (!nb::inst_ready(self)) throw std::logic_error("the launch was never initialised");
         const Launch& launch = *nb::inst_ptr<Launch>(self);
-        if ((!kwargs || !PyDict_GET_SIZE(kwargs)) &&
-            nb::inst_ptr<Kernel>(launch.kernel)->positional && launch_again(launch, args))
-            return nb::none();
-        return call_python(launch.kernel.attr("_launch"), self, args,
-                           kwargs ? nb::borrow<nb::dict>(kwargs) : nb::dict());
+        Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
+        Values values(args, PyVectorcall_NARGS(count));
+        if (!names && kernel.positional && launch_again(launch, kernel, values)) return nb::none();
+        return launch_in_python(self, values, names);
     });
+}
+
+PyObject* call_with_tuple(PyObject* self, PyObject* args, PyObject* keywords) {
+    if (nb::inst_ready(self)) return PyVectorcall_Call(self, args, keywords);
+    return PyErr_Format(PyExc_RuntimeError, "the launch was never initialised");
+}
+
+// Spares a call its tuple. Python finds the function in each object, at this distance.
+void allow_vectorcall() {
+    nb::object sample = nb::cast(Launch{});
+    PyTypeObject* type = Py_TYPE(sample.ptr());
+    type->tp_vectorcall_offset = (char*)&nb::inst_ptr<Launch>(sample)->entry - (char*)sample.ptr();
+    type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
 }
 
 // The key of a call in which Python found so many leaves, and the objects that must live for as
 // long as the key is to mean the same.
 nb::object key_of(const Launch& launch, nb::tuple values, size_t leaves) {
     nb::list pins;
-    Arguments arguments(nb::inst_ptr<Kernel>(launch.kernel)->fields);
+    const Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
+    Arguments arguments(kernel.fields);
     arguments.pins = &pins;
-    if (!read_call(launch, values.ptr(), arguments) || arguments.leaves.size() != leaves)
+    if (!read_call(launch, kernel, items_of(values.ptr()), arguments) ||
+        arguments.leaves.size() != leaves)
         return nb::none();
     return nb::make_tuple(nb::bytes(arguments.key().data(), arguments.key().size()), pins);
 }
@@ -265,7 +301,8 @@ void bind_kernel(nb::module_& m) {
         .def("__init__",
              [](Kernel* self, nb::handle function, nb::dict fields, nb::dict pins,
                 std::vector<bool> constant, bool positional) {
-                 new (self) Kernel{function, fields, pins, constant, positional};
+                 new (self)
+                     Kernel{function, fields, pins, {constant.begin(), constant.end()}, positional};
              })
         .def("over", over, "shape"_a.none(), "stream"_a = nb::none(), "device"_a = nb::none(),
              "Prepare a launch with one work-item for each index of `shape`.")
@@ -273,7 +310,7 @@ void bind_kernel(nb::module_& m) {
         .def("_forget", forget);
 
     static PyType_Slot launch_slots[] = {
-        {Py_tp_call, (void*)call}, {Py_tp_traverse, (void*)traverse_launch}, {}};
+        {Py_tp_call, (void*)call_with_tuple}, {Py_tp_traverse, (void*)traverse_launch}, {}};
     nb::class_<Launch>(m, "Launch", nb::type_slots(launch_slots),
                        "A kernel and the size of a launch. Call it with the kernel's arguments.")
         .def("__init__", init_launch, "kernel"_a, "extent"_a, "group"_a.none(), "shared_bytes"_a,
@@ -294,7 +331,8 @@ void bind_kernel(nb::module_& m) {
         .def(
             "_again",
             [](const Launch& self, nb::tuple values, Stream* stream) {
-                return launch_again(self, values.ptr(), stream);
+                return launch_again(self, *nb::inst_ptr<Kernel>(self.kernel),
+                                    items_of(values.ptr()), stream);
             },
             "values"_a, "stream"_a = nb::none())
         .def("_run", run)
@@ -304,4 +342,5 @@ void bind_kernel(nb::module_& m) {
                 return call_python(self.kernel.attr("_compile"), nb::find(self), args, kwargs);
             },
             "Compile for these arguments' types and this kind of launch, for `target=` if given.");
+    allow_vectorcall();
 }

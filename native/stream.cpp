@@ -3,6 +3,9 @@
 
 namespace {
 
+// NVIDIA's queue takes 1,021 small launches, but only 717 that have 500 words.
+constexpr Word words_per_place = 256;
+
 struct Defaults : std::vector<std::shared_ptr<Seat>> {
     ~Defaults() {
         for (auto& seat : *this) seat->vacant = true;
@@ -34,6 +37,15 @@ void submit_views(Stream& stream, Command& command, const std::vector<View*>& re
     return nb::cast<bool>(call_python(stream.self.attr("_divert"),
                                       nb::cast(command, nb::rv_policy::copy), reads, writes, owner,
                                       keep ? keep : nb::none()));
+}
+
+[[gnu::cold]] void clear_way(Stream& stream, bool failing, bool full, const Use& hazard) {
+    if (failing)
+        call_python(stream.self.attr("_raise_failure"));
+    else if (full)
+        call_python(stream.self.attr("_make_room"));
+    else
+        call_python(stream.self.attr("_follow"), hazard.stream->self, nb::int_(hazard.number));
 }
 
 void set_followed(Stream& stream, const Stream& other, Word number) {
@@ -132,6 +144,7 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
     nb::object held = nb::borrow(keep);
     for (Access& access : accesses)
         if (access.view->lent && (command.kind != Kind::Batch || !command.parts->empty()))
+            [[unlikely]]
             held = nb::make_tuple(access.view->lease, held ? held : nb::none());
     std::unique_lock guard(*this);
     bool waited = false, may_fail = command.kind == Kind::Launch;
@@ -141,21 +154,18 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
             if (!hazard) hazard = access.view->block->hazard(access.by(this, 0));
         bool full = submitted >= limit;
         bool failing = may_fail && has_failure() && aside.is_none();
-        if (!hazard && !full && !failing) break;
+        if (!hazard && !full && !failing) [[likely]]
+            break;
         Use other = hazard ? *hazard : Use{};
         guard.unlock();       // `_follow` takes the other stream's lock, and nobody may hold two
         may_fail &= !failing; // a launch that is still running can't be reported yet
-        if (failing)
-            call_python(self.attr("_raise_failure"));
-        else if (full)
-            call_python(self.attr("_make_room"));
-        else
-            call_python(self.attr("_follow"), other.stream->self, nb::int_(other.number));
+        clear_way(*this, failing, full, other);
         guard.lock();
     }
 
     Word number = ++submitted, slot = number % slots;
     submitter = PyThreadState_Get();
+    occupy(command.words.size() / words_per_place);
     if (waited) [[unlikely]]
         for (Access& access : accesses)
             if (access.write) access.view->block->cover(access.by(this, number));
@@ -169,9 +179,14 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
 
 Word Stream::mark(Command& command) {
     std::lock_guard guard(*this);
-    if (aside.is_none() && limit > submitted) --limit; // it takes a place in the driver's queue
+    occupy(1);
     send(command);
     return submitted;
+}
+
+void Stream::occupy(Word places) {
+    if (places && aside.is_none() && limit > submitted)
+        limit -= std::min(places, limit - submitted);
 }
 
 void Stream::send(Command& command) {

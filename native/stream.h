@@ -69,5 +69,7 @@ struct Stream {
     std::vector<std::pair<nb::object, Word>> followed; // other streams, and how far
 
 private:
+    // Takes note of room in the driver's queue, beyond the one place of each numbered command.
+    void occupy(Word places);
     void send(Command& command);
 };
