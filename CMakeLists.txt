@@ -13,4 +13,13 @@ nanobind_add_module(_native NB_STATIC NOMINSIZE LTO ${sources})
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads)
 
-install(TARGETS _native LIBRARY DESTINATION lanewise)
+# It has Python's headers and not its library. With no soname, a program finds it by its path.
+file(GLOB sources CONFIGURE_DEPENDS native/mgpu/*.cpp)
+add_library(lanewise_mgpu MODULE ${sources})
+set_target_properties(lanewise_mgpu PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_compile_options(lanewise_mgpu PRIVATE -Wall -Wextra)
+target_include_directories(lanewise_mgpu SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_link_libraries(lanewise_mgpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(lanewise_mgpu PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+
+install(TARGETS _native lanewise_mgpu LIBRARY DESTINATION lanewise)

@@ -1,6 +1,7 @@
 // A stream of CUDA or HIP, reached through the addresses that ctypes found.
 #include "call.h"
 #include "cover.h"
+#include "together.h"
 
 #include <thread>
 
@@ -84,6 +85,8 @@ private:
     }
 
     int launch(Command& command) {
+        if (command.function->together) [[unlikely]]
+            return together_.launch(command, stream_);
         auto grid = [&](const Axes& groups, const Axes& group) {
             return launch(command, groups, group);
         };
@@ -106,6 +109,7 @@ private:
     GridLimits limits_;
     Word last_key_; // in a launch's `extra`
     std::atomic<bool> needs_context_ = false;
+    Together together_{calls_};
     Call<Word*> get_context_{calls_, "get_context"}, pop_context_{calls_, "pop_context"};
     Call<Word> push_context_{calls_, "push_context"};
     Call<int*> get_device_{calls_, "get_device"};

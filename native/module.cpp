@@ -6,6 +6,7 @@ void bind_gpu_queue(nb::module_& m);
 void bind_ze_device(nb::module_& m);
 void bind_ze_queue(nb::module_& m);
 void bind_channel(nb::module_& m);
+void bind_foreign(nb::module_& m);
 void bind_view(nb::module_& m);
 void bind_stream(nb::module_& m);
 void bind_scope(nb::module_& m);
@@ -19,7 +20,7 @@ NB_MODULE(_native, m) {
     m.doc() = "The launch path and the CPU device's workers.";
     nb::set_leak_warnings(false); // streams, and what their last commands hold, live to the end
     for (auto bind : {bind_queue, bind_cpu_queue, bind_gpu_queue, bind_ze_device, bind_ze_queue,
-                      bind_channel, bind_view, bind_stream, bind_scope, bind_reuse, bind_dlpack,
-                      bind_arguments, bind_plan, bind_kernel})
+                      bind_channel, bind_foreign, bind_view, bind_stream, bind_scope, bind_reuse,
+                      bind_dlpack, bind_arguments, bind_plan, bind_kernel})
         bind(m);
 }

@@ -21,6 +21,7 @@ struct Function {
     Word handle = 0;
     int64_t max_group_size = 1;
     int64_t argument_bytes = -1; // where the parameters aren't whole words
+    bool together = false;       // whether it is a `ForeignFunction` whose groups run together
     int state_word = -1;
     std::array<int, 3> start_word{-1, -1, -1}, stop_word{-1, -1, -1};
     std::atomic<int64_t> brief_units = 0; // CPU: the last launch's size, if it took next to no time

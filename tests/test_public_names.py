@@ -15,12 +15,14 @@ PUBLIC = """
     shared dynamic_shared private barrier fence atomic subgroup
     host_function malloc free
     bitcast popcount leading_zeros trailing_zeros reverse_bits
+    mlir
     random sum min max cumsum
 """
 
 
 def test_all_lists_exactly_the_public_names():
     assert sorted(lw.__all__) == sorted(PUBLIC.split())
+    assert lw.mlir.__all__ == ["check", "library_path"]
 
 
 def test_each_name_exists_and_is_documented():

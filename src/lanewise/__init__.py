@@ -1,5 +1,6 @@
 """Write a GPU kernel once, as a Python function, and run it on a GPU or on the CPU."""
 
+from lanewise import mlir
 from lanewise.api import (
     Array,
     Buffer,
@@ -122,6 +123,7 @@ __all__ = [
     "malloc",
     "max",
     "min",
+    "mlir",
     "num_groups",
     "ones",
     "ones_like",

@@ -36,6 +36,17 @@ class Kind(Enum):
 class Function:
     def __init__(self, handle: int, argument_bytes: int, /) -> None: ...
 
+class ForeignFunction(Function):
+    def __init__(
+        self,
+        handle: int,
+        parameters: Sequence[tuple[int, int]],
+        cluster: _Axes,
+        cooperative: bool,
+        /,
+    ) -> None: ...
+    def gather(self, pointers: int, /) -> list[int]: ...
+
 class Command:
     def __init__(self, kind: Kind, words: Sequence[int], /) -> None: ...
     @staticmethod

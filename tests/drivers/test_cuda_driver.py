@@ -270,3 +270,35 @@ def test_a_forked_child_is_told_that_the_fork_is_the_cause(run):
                 attempt(act)
     """)
     assert (output.count("DriverError this process was forked"), errors) == (4, "")
+
+
+def test_mlir_s_launches_and_registrations_reach_the_driver(run):
+    program = f"""
+        import sys
+        sys.path.append({str(Path(__file__).parents[1])!r})
+        from mgpu.abi import mgpu, pointers
+
+        ptx = b".version 7.0 .entry k(.param .u8 a, .param .u32 b) {{}}"
+        k = mgpu.ModuleGetFunction(mgpu.ModuleLoadJIT(ptx, 2), b"k")
+        rest = 32, 1, 4, 16, None, pointers(np.uint8(1), np.int32(77)), None
+        mgpu.LaunchKernel(k, 2, 1, 3, *rest, 2)
+        mgpu.LaunchKernelCooperative(k, 2, 1, 3, 0, 0, 0, *rest)
+        mgpu.LaunchKernelCooperative(k, 2, 1, 3, 1, 1, 3, *rest)
+        mgpu.LaunchClusterKernel(k, 2, 1, 1, 2, 1, 3, *rest)
+        mgpu.LaunchClusterKernel(k, 2, 1, 1, 3, 1, 3, *rest)
+        attempt(lw.mlir.check)
+        x = np.zeros(100, np.uint8)
+        mgpu.MemHostRegister(x.ctypes.data, 60)
+        mgpu.MemHostRegister(x.ctypes.data + 50, 50)
+        mgpu.MemHostUnregister(x.ctypes.data)
+        mgpu.MemHostUnregister(x.ctypes.data + 50)
+    """
+    assert run(program, FAKE_CHIP="90")[0].splitlines() == [
+        "2x1x3/32x1x4",
+        "together 2/32: 77",
+        "2x3/32x4 with 16 in 1x1x3 together: 77",
+        "2x3/32x4 with 16 in 2x1x1: 77",
+        "LaunchError mgpuLaunchClusterKernel: k was launched with (3, 1, 3) groups, "
+        "which don't make whole clusters of (2, 1, 1)",
+        *(line for size in (60, 100, 50) for line in (f"registered {size}", "unregistered")),
+    ]

@@ -1,0 +1,94 @@
+"""Tells from a binary's content which back end it is for."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from lanewise.drivers.binaries import ELF, FATBIN
+from lanewise.errors import Error, refusal
+
+SPIRV = b"\x03\x02\x23\x07"
+
+_FUNCTION_END = 1 << 16 | 56
+_AFTER_A_FUNCTION = 5 << 16 | 54, 4 << 16 | 8, 1 << 16 | 317
+"""The first words of OpFunction, OpLine and OpNoLine."""
+_STEP = 4096
+
+_ENTRY = rb"\.entry\s+%s\s*(?:\(([^)]*)\))?[\s.{]"
+_PARAMETER = re.compile(
+    rb"\.param\s+(?:\.align\s+(\d+)\s+)?\.[a-z]+(\d+)\b[^,\[]*(?:\[\s*(\d+)\s*\])?"
+)
+
+
+class Format(NamedTuple):
+    name: str
+    backend: str
+    shared_parameter: bool = False
+    """Whether a kernel takes its dynamic shared memory as one more parameter, the last."""
+
+
+_PTX = Format("PTX", "cuda")
+_BY_START = {
+    FATBIN: Format("a fatbin", "cuda"),
+    SPIRV: Format("SPIR-V", "level_zero", shared_parameter=True),
+    b"__CL": Format("a bundle of AMD code objects", "hip"),
+}
+_BY_MACHINE = {
+    190: Format("a cubin", "cuda"),
+    224: Format("an AMD code object", "hip"),
+    205: Format("an Intel GPU's binary", "level_zero", shared_parameter=True),
+}
+
+
+def identify(binary: bytes) -> Format:
+    if binary.startswith(ELF):
+        found = _BY_MACHINE.get(int.from_bytes(binary[18:20], "little"))
+    else:
+        found = _BY_START.get(binary[:4]) or (_PTX if b".version" in binary else None)
+    if found is None:
+        kinds = "PTX, cubin, fatbin, AMD code object, SPIR-V or Intel GPU's binary"
+        raise refusal(
+            Error, ValueError, f"the module is no {kinds}: it starts with {binary[:16]!r}"
+        )
+    return found
+
+
+def read_unsized(read: Callable[[int], bytes]) -> bytes:
+    """Text up to its NUL, or SPIR-V. `read(n)` gives the first `n` bytes, or all that there are."""
+    size = _STEP
+    while True:
+        data = read(size)
+        end = _spirv_size(data) if data.startswith(SPIRV) else data.find(b"\0")
+        if len(data) < size or 0 <= end <= size - 4:
+            return data[:end] if end >= 0 else data
+        size *= 2
+
+
+def _spirv_size(data: bytes) -> int:
+    """A module has no length, but it ends with the last of its functions."""
+    at, outside = 20, False
+    while at + 4 <= len(data):
+        (word,) = struct.unpack_from("<I", data, at)
+        if word < 1 << 16 or (outside and word not in _AFTER_A_FUNCTION):
+            break
+        outside = word == _FUNCTION_END or (outside and word != _AFTER_A_FUNCTION[0])
+        at += 4 * (word >> 16)
+    return at
+
+
+def declared_parameters(binary: bytes, name: str) -> Sequence[tuple[int, int]] | None:
+    """The offset and the size of each parameter in PTX, which drivers before 12.4 don't tell."""
+    if identify(binary) is not _PTX:
+        return None
+    text = re.sub(rb"//.*|/\*[\s\S]*?\*/", b"", binary)
+    if (entry := re.search(_ENTRY % re.escape(name.encode()), text)) is None:
+        return None
+    found, end = [], 0
+    for alignment, bits, count in _PARAMETER.findall(entry[1] or b""):
+        offset = end + -end % max(int(alignment or int(bits) // 8), 1)
+        end = offset + int(bits) // 8 * int(count or 1)
+        found.append((offset, end - offset))
+    return found

@@ -1,0 +1,50 @@
+"""Looks at a program's memory, where a wrong address must give an error and not a crash."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from mmap import PAGESIZE
+from types import SimpleNamespace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.errors import Error, refusal
+
+_write = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)(
+    ("write", ctypes.CDLL(None))
+)
+_reader, _writer = os.pipe()
+
+text_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(
+    ("PyBytes_FromString", ctypes.pythonapi)
+)
+
+
+def is_readable(address: int, size: int = 1) -> bool:
+    """Whether Linux can take the first byte and the last."""
+    for place in {address, address + size - 1}:
+        if not 0 < place < 1 << 63 or _write(_writer, place, 1) != 1:
+            return False
+        os.read(_reader, 1)
+    return True
+
+
+def require(address: int, size: int, what: str) -> None:
+    if not is_readable(address, max(size, 1)):
+        message = f"{what}, {size:,} bytes at {address:#x}, isn't memory that the host can read"
+        raise refusal(Error, ValueError, message)
+
+
+def read_up_to(address: int, size: int) -> bytes:
+    """Fewer bytes, if the memory ends sooner."""
+    end = address
+    while end < address + size and is_readable(end):
+        end += PAGESIZE - end % PAGESIZE
+    return ctypes.string_at(address, min(size, end - address))
+
+
+def in_place(address: int, size: int) -> NDArray[np.uint8]:
+    interface = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -1,0 +1,81 @@
+"""What each function of the library calls. Every argument is an int: a number or an address."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+from functools import partial
+
+from lanewise.errors import Error
+from lanewise.mlir import (
+    choice,
+    events,
+    failures,
+    launches,
+    memory,
+    modules,
+    registered,
+    shim,
+    streams,
+    transfers,
+)
+
+mgpuModuleLoad = modules.load
+mgpuModuleLoadJIT = modules.load_unsized
+mgpuModuleUnload = modules.unload
+mgpuModuleGetFunction = modules.get_function
+
+mgpuLaunchKernel = launches.launch
+mgpuLaunchClusterKernel = partial(launches.launch_together, False)
+mgpuLaunchKernelCooperative = partial(launches.launch_together, True)
+
+mgpuStreamCreate = streams.create
+mgpuStreamDestroy = streams.destroy
+mgpuStreamWaitEvent = events.follow
+mgpuStreamSynchronize = mgpuEventSynchronize = events.synchronize
+mgpuEventCreate = events.create
+mgpuEventDestroy = events.destroy
+mgpuEventRecord = events.record
+
+mgpuMemAlloc = memory.allocate
+mgpuMemFree = memory.free
+mgpuMemcpy = transfers.copy
+mgpuMemset16 = partial(transfers.fill, 2)
+mgpuMemset32 = partial(transfers.fill, 4)
+
+mgpuMemHostRegister = registered.register
+mgpuMemHostUnregister = registered.unregister
+mgpuMemHostRegisterMemRef = registered.register_memref
+mgpuMemHostUnregisterMemRef = registered.unregister_memref
+mgpuMemGetDeviceMemRef1dFloat = mgpuMemGetDeviceMemRef1dInt32 = registered.device_address
+
+
+def mgpuSetDefaultDevice(index: int) -> bool:
+    return bool(choice.numbered(index))
+
+
+def attach(hosted: int, thread_device: int, watch_exit: int) -> None:
+    shim.hosted = bool(hosted)
+    shim.thread_device = ctypes.PYFUNCTYPE(ctypes.c_int32)(thread_device)
+    shim.watch_exit = ctypes.PYFUNCTYPE(None)(watch_exit)
+    atexit.register(_tell_of_unchecked)
+
+
+def fail(call: str, error: BaseException) -> None:
+    """In a program with no Python of its own, the library ends the process after this."""
+    if not shim.hosted:
+        failures.tell(failures.named(call, error))
+    elif not failures.kept or not isinstance(error, Exception):
+        failures.kept.append(failures.named(call, error))
+
+
+def exit() -> None:
+    """The end of a program with no Python of its own. The interpreter is never finalised."""
+    for stream in streams.busy():
+        stream._synchronize()
+    atexit._run_exitfuncs()
+
+
+def _tell_of_unchecked() -> None:
+    if failures.kept and isinstance(failures.kept[0], Error):
+        failures.tell(failures.kept[0])

@@ -1,0 +1,53 @@
+"""Which device a call means, where it names no stream."""
+
+from __future__ import annotations
+
+import os
+
+from lanewise.errors import Error, refusal
+from lanewise.mlir import shim
+from lanewise.runtime import discovery, scope
+from lanewise.runtime.context import DEFAULT
+from lanewise.runtime.device import Device
+from lanewise.runtime.site import Site
+
+_backends: dict[str, None] = {}
+"""Those that the program's modules are for, the latest last."""
+_chosen: dict[tuple[Device | None, int], Site] = {}
+
+
+def prefer(backend: str) -> None:
+    if next(reversed(_backends), None) != backend:
+        _backends.pop(backend, None)
+        _backends[backend] = None
+        _chosen.clear()
+
+
+def current_site() -> Site:
+    key = scope.get().device, shim.thread_device()
+    return _chosen.get(key) or _chosen.setdefault(key, _start(*key))
+
+
+def _start(current: Device | None, index: int) -> Site:
+    device = current or _default() if index < 0 else numbered(index)
+    device._driver.start()
+    shim.watch_exit()
+    return DEFAULT._core._site(device)
+
+
+def numbered(index: int) -> Device:
+    """The device of that index, in the back end that the program uses."""
+    backend = (scope.get().device or _default()).backend
+    found = discovery.devices(backend)
+    if not 0 <= index < len(found):
+        message = f"there is no device {backend}:{index}; there are {', '.join(map(str, found))}"
+        raise refusal(Error, IndexError, message)
+    return found[index]
+
+
+def _default() -> Device:
+    if not os.environ.get("LANEWISE_DEVICE", "").strip():
+        for backend in reversed(list(_backends)):
+            if found := discovery.devices(backend):
+                return found[0]
+    return discovery.device()

@@ -1,0 +1,126 @@
+"""Modules and their kernels. A module is only bytes until one of them is launched on a device."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import lru_cache, partial
+from weakref import WeakValueDictionary
+
+from lanewise._native import ForeignFunction
+from lanewise.drivers import formats
+from lanewise.drivers.protocol import Axes
+from lanewise.errors import DriverError, Error, LaunchError, refusal
+from lanewise.mlir import addresses, choice, handles, shim
+from lanewise.runtime import discovery, process
+from lanewise.runtime.modules import RECENT, Module
+from lanewise.runtime.site import Site
+
+NO_CLUSTER = 0, 0, 0
+
+
+class Code:
+    """All the loads of the same bytes. MLIR 19 loads and unloads a module around each launch."""
+
+    def __init__(self, binary: bytes) -> None:
+        self.binary, self.format = binary, formats.identify(binary)
+        self.loads: set[int] = set()
+        self.kernels: dict[bytes, Kernel] = {}
+        self._built: dict[Site, Module] = {}
+
+    def built_at(self, site: Site) -> Module:
+        if site.device.backend != self.format.backend:
+            found = discovery.devices(self.format.backend)
+            cause = (
+                f"but its stream is on {site}. Set LANEWISE_DEVICE to {self.format.backend}"
+                if found
+                else f"and there is none; there are {', '.join(map(str, discovery.devices()))}"
+            )
+            message = (
+                f"the module is {self.format.name}, for a {self.format.backend} device, {cause}"
+            )
+            raise refusal(LaunchError, ValueError, message)
+        with process.exclusive:
+            if site not in self._built:
+                self._built[site] = site.modules.load(self.binary)
+                shim.watch_exit()
+        return self._built[site]
+
+
+class Kernel:
+    def __init__(self, code: Code, name: str) -> None:
+        self.code, self.name, self.handle = code, name, handles.new()
+        self.built: dict[Site, Built] = {}
+
+
+class Built:
+    """A kernel on one device. A stream holds it for as long as a launch may be running."""
+
+    def __init__(self, kernel: Kernel, site: Site) -> None:
+        code, name = kernel.code, kernel.name
+        self.name, self.site, self._module = name, site, code.built_at(site)
+        library = self._module.library
+        if (loaded := library.find(name) if name.isprintable() and name else None) is None:
+            known = f"; it has {', '.join(library.names)}" if library.names else ""
+            raise refusal(Error, LookupError, f"the module has no kernel {name!r}{known}")
+        declared = site.driver.parameters(loaded)
+        parameters = (
+            formats.declared_parameters(code.binary, name) if declared is None else declared
+        )
+        if parameters is None:
+            raise DriverError(f"{site}'s driver doesn't tell the parameters in {code.format.name}")
+        self.loaded, self.parameters = loaded, list(parameters)
+        self.counts = range(len(parameters), len(parameters) + 1 + code.format.shared_parameter)
+        """How many arguments a launch may have."""
+        self.pointers = [at // 8 for at, size in parameters if size == 8 and at % 8 == 0]
+        """The words that may be addresses."""
+        self.sizes: tuple[Axes, Axes, int] | None = None
+        """Those of the last launch, which are within the limits."""
+        self._variants: dict[tuple[Axes, bool], ForeignFunction] = {}
+        self.plain = self.variant(NO_CLUSTER, False)
+
+    def variant(self, cluster: Axes, cooperative: bool) -> ForeignFunction:
+        made = ForeignFunction(self.loaded.handle, self.parameters, cluster, cooperative)
+        return self._variants.setdefault((cluster, cooperative), made)
+
+
+kernels: WeakValueDictionary[int, Kernel] = WeakValueDictionary()
+_modules: dict[int, Code] = {}
+_code = lru_cache(RECENT)(Code)
+
+
+def load(address: int, size: int) -> int:
+    if not 0 < size < 1 << 31:
+        raise refusal(Error, ValueError, f"a module can't have {size:,} bytes")
+    addresses.require(address, size, "the module")
+    return _load(ctypes.string_at(address, size))
+
+
+def load_unsized(address: int) -> int:
+    if not (binary := formats.read_unsized(partial(addresses.read_up_to, address))):
+        addresses.require(address, 1, "the module")
+    return _load(binary)
+
+
+def _load(binary: bytes) -> int:
+    code, handle = _code(binary), handles.new()
+    _modules[handle] = code
+    code.loads.add(handle)
+    choice.prefer(code.format.backend)
+    return handle
+
+
+def unload(handle: int) -> None:
+    if code := _modules.pop(handle, None):
+        code.loads.discard(handle)
+
+
+def get_function(handle: int, name: int) -> int:
+    if (code := _modules.get(handle)) is None:
+        raise handles.stale(handle, "module")
+    if not name:
+        raise refusal(Error, ValueError, "the kernel's name is null")
+    text = addresses.text_at(name)
+    if (kernel := code.kernels.get(text)) is None:
+        kernel = code.kernels.setdefault(text, Kernel(code, text.decode(errors="replace")))
+        kernels[kernel.handle] = kernel
+    return kernel.handle

@@ -1,0 +1,153 @@
+"""Host memory that a program has registered, so that its kernels may use it.
+
+Registrations may overlap, which drivers don't allow, so those that do form one range. Where a
+driver can't map a range, a launch works on a copy.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from bisect import bisect_left, bisect_right, insort
+from operator import attrgetter
+from typing import NamedTuple
+
+from lanewise.drivers.protocol import Driver
+from lanewise.errors import Error, refusal
+from lanewise.mlir import addresses, choice, streams
+from lanewise.runtime.heap import segment_at
+from lanewise.runtime.site import Site
+
+MAX_RANK = 64
+MAX_REPEATS = 16
+"""How often one range counts. A loop may register it, and never unregister it."""
+
+
+class Claim(NamedTuple):
+    begin: int
+    end: int
+    key: int
+    """The address by which it is unregistered."""
+
+
+class Range:
+    def __init__(self, claims: list[Claim]) -> None:
+        self.claims = claims
+        self.begin, self.end = min(claims).begin, max(claim.end for claim in claims)
+        self._shifts: dict[Driver, int | None] = {}
+        self._pinners: list[Driver] = []
+
+    def covers(self, address: int, size: int) -> bool:
+        return self.begin <= address and address + size <= self.end
+
+    def shift(self, site: Site) -> int | None:
+        """What a device adds to the host's addresses, or `None` if it can't reach them."""
+        if (driver := site.driver) not in self._shifts:
+            with _lock:
+                if driver not in self._shifts:
+                    self._shifts[driver] = self._map(driver)
+        return self._shifts[driver]
+
+    def _map(self, driver: Driver) -> int | None:
+        if any(driver.is_kin(other) and self._shifts[other] == 0 for other in self._pinners):
+            return 0
+        if (address := driver.register_host(self.begin, self.end - self.begin)) is None:
+            return None
+        self._pinners.append(driver)
+        return address - self.begin
+
+    def release(self) -> None:
+        while self._pinners:
+            if (driver := self._pinners.pop()).usable:
+                driver.unregister_host(self.begin)
+
+
+ranges: list[Range] = []
+"""In order, and apart."""
+
+_lock = threading.RLock()
+_begin, _end = attrgetter("begin"), attrgetter("end")
+
+
+def overlapping(begin: int, end: int) -> list[Range]:
+    with _lock:
+        return ranges[bisect_right(ranges, begin, key=_end) : bisect_left(ranges, end, key=_begin)]
+
+
+def register(address: int, size: int) -> None:
+    if size < 0:
+        raise refusal(Error, ValueError, f"the size is negative: {size:,} bytes")
+    _add(Claim(address, address + size, address))
+
+
+def register_memref(rank: int, descriptor: int, element_bytes: int) -> None:
+    _add(_read(rank, descriptor, element_bytes))
+
+
+def unregister(address: int) -> None:
+    _remove(Claim(address, address, address))
+
+
+def unregister_memref(rank: int, descriptor: int, element_bytes: int) -> None:
+    _remove(_read(rank, descriptor, element_bytes))
+
+
+def device_address(address: int) -> int:
+    found = overlapping(address, address + 1)
+    return address + (found[0].shift(choice.current_site()) or 0 if found else 0)
+
+
+def _read(rank: int, descriptor: int, element_bytes: int) -> Claim:
+    if not 0 <= rank <= MAX_RANK or element_bytes <= 0:
+        message = f"a memref can't have the rank {rank} and elements of {element_bytes} bytes"
+        raise refusal(Error, ValueError, message)
+    addresses.require(descriptor, size := 24 + 16 * rank, "the memref's descriptor")
+    _, base, offset, *axes = memoryview(ctypes.string_at(descriptor, size)).cast("q")
+    first = base + offset * element_bytes
+    if any(size <= 0 for size in axes[:rank]):
+        return Claim(first, first, first)
+    reaches = [(axes[n] - 1) * axes[rank + n] * element_bytes for n in range(rank)]
+    begin = first + sum(reach for reach in reaches if reach < 0)
+    end = first + sum(reach for reach in reaches if reach > 0) + element_bytes
+    return Claim(min(begin, base), end, first)  # a kernel is given the base, and adds the offset
+
+
+def _add(claim: Claim) -> None:
+    if claim.begin == claim.end or segment_at(claim.begin):
+        return
+    addresses.require(claim.begin, claim.end - claim.begin, "the range")
+    site = choice.current_site()
+    with _lock:
+        _regroup(overlapping(claim.begin, claim.end), claim)
+        overlapping(claim.begin, claim.end)[0].shift(site)
+
+
+def _remove(claim: Claim) -> None:
+    """Unregistering twice is as harmless as destroying twice."""
+    with _lock:
+        for found in overlapping(claim.key, claim.key + 1):
+            if matches := [each for each in found.claims if each.key == claim.key]:
+                found.claims.remove(claim if claim in matches else matches[-1])
+                _regroup([found])
+
+
+def _regroup(old: list[Range], *added: Claim) -> None:
+    """Even a range that stays the same is mapped anew: it may have been freed, and reused."""
+    if old:
+        for stream in streams.busy():
+            stream._drain()
+    for each in old:
+        ranges.remove(each)
+        each.release()
+    groups: list[list[Claim]] = []
+    end = 0
+    for claim in sorted([*(claim for each in old for claim in each.claims), *added]):
+        if not addresses.is_readable(claim.begin, claim.end - claim.begin):
+            continue
+        if claim.begin >= end:
+            groups.append([])
+        if groups[-1][-MAX_REPEATS:] != [claim] * MAX_REPEATS:
+            groups[-1].append(claim)
+        end = max(end, claim.end)
+    for claims in groups:
+        insort(ranges, Range(claims), key=_begin)

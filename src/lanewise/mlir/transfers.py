@@ -1,0 +1,94 @@
+"""Copies and fills, and the order between them and launches."""
+
+from __future__ import annotations
+
+import ctypes
+
+import numpy as np
+
+from lanewise._native import View
+from lanewise.errors import Error, refusal
+from lanewise.mlir import addresses, failures, memory, registered, streams
+from lanewise.runtime import chunks, transfer
+from lanewise.runtime.events import Mark
+from lanewise.runtime.native_stream import NativeStream
+
+pending: dict[Mark, None] = {}
+"""The point after each stream's latest transfer, until that is known to be reached."""
+
+_latest: dict[NativeStream, Mark] = {}
+
+
+def follow(stream: NativeStream) -> None:
+    """Wait for the other streams' transfers. Their launches may need to run beside this one's."""
+    for mark in list(pending):
+        if mark.number <= mark.stream._finished or mark.stream._queue.lost:
+            pending.pop(mark, None)
+        elif mark.stream is not stream and not mark.wait(0):
+            stream._follow_mark(mark)
+
+
+def copy(destination: int, source: int, size: int, stream: int) -> None:
+    if not failures.kept:
+        streams.run(stream, _copy, destination, source, size)
+
+
+def fill(width: int, destination: int, value: int, count: int, stream: int) -> None:
+    if not failures.kept:
+        streams.run(stream, _fill, destination, value.to_bytes(width, "little"), count)
+
+
+def _copy(stream: NativeStream, destination: int, source: int, size: int) -> None:
+    if not size:
+        return
+    target = _prepare(stream, destination, size, write=True)
+    origin = _prepare(stream, source, size, write=False)
+    if target is not None and origin is not None:
+        transfer.copy_range(stream, target, origin)
+    elif target is not None:
+        chunks.upload(stream, target, source, None)
+    elif origin is not None:
+        return chunks.download(stream, destination, origin, None)
+    else:
+        stream._synchronize()
+        ctypes.memmove(destination, source, size)
+        return
+    _note(stream)
+
+
+def _fill(stream: NativeStream, destination: int, pattern: bytes, count: int) -> None:
+    if not count:
+        return
+    if destination % len(pattern):
+        message = f"{destination:#x} isn't aligned for elements of {len(pattern)} bytes"
+        raise refusal(Error, ValueError, message)
+    size = count * len(pattern)
+    if (target := _prepare(stream, destination, size, write=True)) is not None:
+        transfer.fill_range(stream, target, pattern)
+        _note(stream)
+    else:
+        stream._synchronize()
+        elements = addresses.in_place(destination, size).view(f"u{len(pattern)}")
+        elements[:] = np.frombuffer(pattern, elements.dtype)
+
+
+def _prepare(stream: NativeStream, address: int, size: int, write: bool) -> View | None:
+    """The bytes as the stream reaches them, or `None` for the host's ordinary memory."""
+    what = "the destination" if write else "the source"
+    if size < 0:
+        raise refusal(Error, ValueError, f"the size is negative: {size:,} bytes")
+    view = memory.view(stream.site, address, size, what)
+    if view is None:
+        addresses.require(address, size, what)
+        if registered.overlapping(address, address + size):  # queued work may use a part of it
+            follow(stream)
+            stream._record().wait()
+    return view
+
+
+def _note(stream: NativeStream) -> None:
+    """With no point here, a wait for the transfer would take in the launches after it."""
+    mark, earlier = stream._record(), _latest.get(stream)
+    pending[mark], _latest[stream] = None, mark
+    if earlier is not None:
+        pending.pop(earlier, None)
