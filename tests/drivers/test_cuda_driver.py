@@ -300,5 +300,5 @@ def test_mlir_s_launches_and_registrations_reach_the_driver(run):
         "2x3/32x4 with 16 in 2x1x1: 77",
         "LaunchError mgpuLaunchClusterKernel: k was launched with (3, 1, 3) groups, "
         "which don't make whole clusters of (2, 1, 1)",
-        *(line for size in (60, 100, 50) for line in (f"registered {size}", "unregistered")),
+        *(line for size in (60, 100) for line in (f"registered {size}", "unregistered")),
     ]

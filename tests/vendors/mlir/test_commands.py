@@ -5,10 +5,10 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from vendors.mlir.expected import EXPECTED, FOLDER, link, numbers, only_with_all
 
 import lanewise as lw
 from lanewise.cli import main
+from vendors.mlir.expected import EXPECTED, FOLDER, link, numbers, only_with_all
 
 
 @pytest.fixture(autouse=True)

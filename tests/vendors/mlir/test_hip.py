@@ -3,10 +3,10 @@
 import struct
 
 import pytest
-from vendors.hip import launches
-from vendors.mlir.expected import EXPECTED, build, numbers, sample
 
 import lanewise as lw
+from vendors.hip import launches
+from vendors.mlir.expected import EXPECTED, build, numbers, sample
 
 ONE, ROW = (1, 1, 1), (8, 1, 1)
 

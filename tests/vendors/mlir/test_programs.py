@@ -5,10 +5,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from vendors.mlir.expected import EXPECTED, FOLDER, build, link, numbers, only_with_all, sample
 
 import lanewise as lw
 from lanewise.mlir import library_path, lowering, pipelines, tools
+from vendors.mlir.expected import EXPECTED, FOLDER, build, link, numbers, only_with_all, sample
 
 UNAVAILABLE = {
     "cuda": {"shared_parameter"},
