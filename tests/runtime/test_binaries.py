@@ -9,6 +9,7 @@ from cuda.pathfinder import find_nvidia_binary_utility
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
+from lanewise import _rocm
 from lanewise.drivers import binaries
 
 PTX = b""".version 7.0
@@ -34,11 +35,23 @@ void shift(const uint64_t* words, int64_t begin, int64_t end, void* shared) {
 }
 """
 
+OPENCL = """
+kernel void shift(uchar small, global float* x, float by) {
+    uint first = __builtin_amdgcn_workgroup_id_x() * __builtin_amdgcn_workgroup_size_x();
+    x[first + __builtin_amdgcn_workitem_id_x()] += small * by;
+}
+"""
+KINDS = {"cuda": ["ptx", "cubin", "fatbin"], "hip": ["hsaco"]}
+
 
 def build(kind, target, folder):
     (folder / "shift.ptx").write_bytes(PTX)
     (folder / "shift.c").write_text(C)
+    (folder / "shift.cl").write_text(OPENCL)
+    clang = str(next(iter(_rocm.files("llvm/bin/clang")), "clang-22"))
+    amd = ["--target=amdgcn-amd-amdhsa", f"-mcpu={target}", "-mcode-object-version=5", "-nogpulib"]
     steps = {
+        "hsaco": [[clang, *amd, "-O2", "shift.cl", "-o", "shift.hsaco"]],
         "ptx": [],
         "o": [["cc", "-c", "-fPIC", "shift.c"]],
         "cubin": [["ptxas", f"-arch={target}", "shift.ptx", "-o", "shift.cubin"]],
@@ -55,7 +68,7 @@ def build(kind, target, folder):
 @pytest.fixture
 def paths(any_device, tmp_path):
     target = any_device._driver.target
-    kinds = ["o"] if target == "cpu" else ["ptx", "cubin", "fatbin"]
+    kinds = ["o"] if target == "cpu" else KINDS[any_device.backend]
     return [build(kind, target, tmp_path) for kind in kinds]
 
 
@@ -110,7 +123,7 @@ def test_bad_input_is_refused_and_changes_nothing(paths, any_device):
         (lambda: lw.load_module("missing.ptx"), "missing.ptx"),
         (lambda: lw.load_module(3), "int"),
     ]
-    if any_device.backend == "cuda":  # only its binaries declare their parameters
+    if any_device._driver.target != "cpu":  # only a GPU's binaries declare their parameters
         cases += [
             (lambda: shift[1, 4](one, x, np.float64(1)), "8 bytes, but the module declares 4"),
             (lambda: shift[1, 4](one, x), "3 parameters"),

@@ -27,10 +27,10 @@ def add(destination, source, steps):
 def on_a_gpu(name):
     @pytest.fixture(name=name)
     def library():
-        if not lw.devices("cuda"):
-            pytest.skip("there is no NVIDIA GPU")
+        if not (gpus := lw.devices("cuda") or lw.devices("hip")):
+            pytest.skip("there is no GPU of NVIDIA's or AMD's")
         module = pytest.importorskip(name)
-        with lw.device("cuda") as device:
+        with gpus[0] as device:
             add.over(4)(lw.zeros(4, "f4"), lw.zeros(4, "f4"), 0)
             yield module
             device.synchronize()
@@ -149,6 +149,8 @@ def test_cupy_on_a_stream_that_it_then_destroys(cupy, named):
 
 
 def test_a_context_that_the_caller_made_is_borrowed_and_left_as_it_was(cupy):
+    if not lw.devices("cuda"):
+        pytest.skip("only CUDA lets a caller make a context")
     driver, made, current = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
     assert driver.cuCtxCreate_v2(ctypes.byref(made), 0, 0) == 0
     with lw.Context.from_native(made.value, ["cuda:0"]):

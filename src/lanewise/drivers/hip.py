@@ -16,7 +16,7 @@ from lanewise.drivers import code_objects
 from lanewise.drivers.cuda_binding import Binding
 from lanewise.drivers.gpu import GpuDriver, GpuLibrary, each_gpu, nothing
 from lanewise.drivers.hip_binding import HIP, Properties
-from lanewise.drivers.protocol import Discovery, Driver, Loaded
+from lanewise.drivers.protocol import Discovery, Driver, Loaded, Memory
 from lanewise.errors import DriverError, Error, refusal
 
 OLDEST_ROCM = 6
@@ -30,7 +30,7 @@ CHOOSERS = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 def discover() -> Discovery:
     present = os.access(DEVICE_FILE, os.F_OK)
     if not (present or os.access(WSL_FILE, os.F_OK)):
-        return Discovery([], [])
+        return Discovery([], [], f"There is no {DEVICE_FILE}, which AMD's Linux driver provides")
     try:
         api = _load()
     except OSError as error:
@@ -43,7 +43,7 @@ def discover() -> Discovery:
         problem = f"{api.path} is HIP {major}.{minor}, and 6.0 or later is needed"
         return nothing(f"{problem}. Install a newer ROCm, or set ROCM_PATH to one", present)
     if not (status := api["cuInit"](0)):
-        return each_gpu(api, lambda ordinal: HipDriver(api, ordinal))
+        return each_gpu(api, lambda ordinal: HipDriver(api, ordinal, (major, minor)))
 
     files = (path for path in (DEVICE_FILE, *RENDER_FILES) if os.access(path, os.F_OK))
     if denied := [path for path in files if not os.access(path, os.R_OK | os.W_OK)]:
@@ -86,20 +86,31 @@ def _candidates() -> Iterator[str]:
 
 
 class HipDriver(GpuDriver):
-    def __init__(self, api: Binding, ordinal: int) -> None:
+    def __init__(self, api: Binding, ordinal: int, version: tuple[int, int]) -> None:
         super().__init__(api, ordinal)
+        self._version = version
         properties = Properties()
         self._call("hipGetDevicePropertiesR0600", properties, ordinal)
         self.target: str = properties.gcnArchName.decode()
         self.limits = self._read_limits(argument_bytes=4096, max_global_size=2**32 - 1)
         self._parameters: dict[int, list[tuple[int, int]]] = {}
         """Those of each loaded kernel, by its handle."""
+        # Where pages can't migrate, managed memory is pinned memory by another name. ROCm 6.0
+        # crashes when it copies such memory to ordinary memory, which 6.3 doesn't.
+        migrates = self._attribute("MANAGED_MEMORY")
+        self._shared: Memory = "shared" if migrates or version >= (6, 3) else "host"
 
     def borrow(self, context: int) -> Driver:
         """HIP has one context for each device."""
         if context != self._get("cuDevicePrimaryCtxRetain", self._device):
             raise refusal(Error, ValueError, f"the context {context:#x} is not {self.name}'s")
         return self
+
+    def allocate(self, size: int, memory: Memory) -> int | None:
+        return super().allocate(size, self._shared if memory == "shared" else memory)
+
+    def free(self, address: int, memory: Memory) -> None:
+        super().free(address, self._shared if memory == "shared" else memory)
 
     def queue(self, stream: int) -> _native.Queue:
         return super().queue(0 if stream == 1 else stream)  # ROCm 6.0 lacks hipStreamLegacy
@@ -128,6 +139,18 @@ class HipDriver(GpuDriver):
             request = kernel.handle, shared_bytes, most
             self._call("hipModuleOccupancyMaxPotentialBlockSize", groups, size, *request)
         return groups.value, min(size.value, most)
+
+    def _destroy_graph(self, handle: int) -> None:
+        super()._destroy_graph(handle)
+        # ROCm 6.2 and 6.3.0 free a graph that has run only in one of HIP's own waits, which we
+        # never use. This one returns at once.
+        if (6, 2) <= self._version <= (6, 3):
+            event = self.create_event(timing=False)
+            try:
+                with self._current():
+                    self._call("hipEventSynchronize", event.handle)
+            finally:
+                self.destroy_event(event)
 
     @property
     def _context(self) -> int:

@@ -75,6 +75,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     **{ours: cuda.SIGNATURES[theirs] for theirs, ours in NAMES.items()},
     "hipRuntimeGetVersion": (POINTER(c_int),),
     "hipGetLastError": (),
+    "hipEventSynchronize": (Handle,),
     "hipGetDevice": (POINTER(c_int),),
     "hipSetDevice": (c_int,),
     "hipGetDevicePropertiesR0600": (POINTER(Properties), c_int),
@@ -96,6 +97,7 @@ class DeviceAttribute(IntEnum):
     """`hipDeviceAttribute...`"""
 
     COOPERATIVE_LAUNCH = 10
+    MANAGED_MEMORY = 24
     MAX_BLOCK_DIM_X = 26
     MAX_BLOCK_DIM_Y = 27
     MAX_BLOCK_DIM_Z = 28

@@ -43,7 +43,8 @@ def hip():
 def program(tmp_path):
     """Runs a program on a rig of its own, and gives its standard output and error.
 
-    `attempt(act)` there prints the error that `act` raises. `rocm` replaces ROCM_PATH.
+    `attempt(act)` there prints the error that `act` raises. `settings` are the rig's, and
+    `overrides`, such as "ROCM_PATH=...", replace what the rig sets.
     """
     prelude = """
         import ctypes, os, sys
@@ -57,11 +58,10 @@ def program(tmp_path):
                 print(type(error).__name__, error)
     """
 
-    def run(text, rocm=None, **settings):
+    def run(text, *overrides, **settings):
         path = tmp_path / "program.py"
         path.write_text(textwrap.dedent(prelude) + textwrap.dedent(text))
-        chosen = [] if rocm is None else ["env", f"ROCM_PATH={rocm}"]
-        command = [Path(__file__).with_name("with-rig"), *chosen, sys.executable, path]
+        command = [Path(__file__).with_name("with-rig"), "env", *overrides, sys.executable, path]
         done = subprocess.run(
             command, env=os.environ | settings, capture_output=True, text=True, timeout=120
         )

@@ -15,15 +15,18 @@ from lanewise.drivers.hip_binding import HIP, SIGNATURES, Properties
 
 INCLUDE = Path(os.environ["HIP_RIG_HEADERS"])
 SOURCE = inspect.getsource(gpu) + inspect.getsource(hip)
+RESPELLED = {
+    "hipDeviceAttributeMaxSharedMemoryPerBlockOptin": "hipDeviceAttributeSharedMemPerBlockOptin",
+    "hipMemHostRegisterPortable": "hipHostRegisterPortable",
+    "hipMemHostRegisterDeviceMap": "hipHostRegisterMapped",
+}
 
 
 def shared_constants():
     """Those of CUDA's that the driver gives to HIP too, and HIP's own, by the header's names."""
     text = "".join(path.read_text() for path in INCLUDE.glob("hip/*.h"))
     names = {name.replace("_", "").lower(): name for name in re.findall(r"\bhip\w+", text, re.I)}
-    names["hipdeviceattributemaxsharedmemoryperblockoptin"] = (
-        "hipDeviceAttributeSharedMemPerBlockOptin"
-    )
+    names |= {ours.lower(): theirs for ours, theirs in RESPELLED.items()}
     members = [("hipDeviceAttribute", member) for member in HIP.device_attributes]
     for prefix, kind in [
         ("hip", Flag),

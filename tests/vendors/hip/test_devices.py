@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -27,14 +26,16 @@ def assert_explained(outcome, *causes):
 
 
 def test_no_rocm(program, tmp_path):
-    outcome = program(ASK_FOR_IT, rocm=tmp_path)
+    outcome = program(ASK_FOR_IT, f"ROCM_PATH={tmp_path}")
     assert_explained(outcome, f"none of {tmp_path} (ROCM_PATH)", "Install ROCm 6.0 or later")
 
 
 def test_a_rocm_that_can_not_be_loaded(program, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/libamdhip64.so.6").write_text("half a download")
-    assert_explained(program(ASK_FOR_IT, rocm=tmp_path), "can't be loaded", "libamdhip64.so.6")
+    assert_explained(
+        program(ASK_FOR_IT, f"ROCM_PATH={tmp_path}"), "can't be loaded", "libamdhip64.so.6"
+    )
 
 
 def test_a_rocm_that_is_too_old(program, tmp_path):
@@ -42,7 +43,9 @@ def test_a_rocm_that_is_too_old(program, tmp_path):
     source = b"int hipRuntimeGetVersion(int* version) { *version = 50731921; return 0; }"
     command = ["cc", "-shared", "-xc", "-", "-o", tmp_path / "lib/libamdhip64.so.5"]
     subprocess.run(command, input=source, check=True)
-    assert_explained(program(ASK_FOR_IT, rocm=tmp_path), "is HIP 5.7, and 6.0 or later is needed")
+    assert_explained(
+        program(ASK_FOR_IT, f"ROCM_PATH={tmp_path}"), "is HIP 5.7, and 6.0 or later is needed"
+    )
 
 
 @pytest.mark.parametrize("path", ["/dev/kfd", "/dev/dri/renderD128"])
@@ -60,11 +63,13 @@ def test_a_gpu_that_the_user_has_hidden_gives_no_warning(program):
 
 
 @pytest.mark.skipif(os.path.exists("/dev/kfd") or os.path.exists("/dev/dxg"), reason="has a GPU")
-def test_with_no_gpu_rocm_is_not_even_loaded():
-    text = "import lanewise as lw; print(lw.devices('hip'), 'amdhip' in open('/proc/self/maps').read())"
-    bare = os.environ | {"LD_PRELOAD": ""}
-    done = subprocess.run([sys.executable, "-c", text], env=bare, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("[] False\n", "")
+def test_with_no_gpu_rocm_is_not_even_loaded(program):
+    text = """
+        print(lw.devices("hip"), "amdhip" in open("/proc/self/maps").read())
+        attempt(lambda: lw.device("hip"))
+    """
+    output, errors = program(text, "LD_PRELOAD=")
+    assert output.startswith("[] False\n") and "There is no /dev/kfd" in output and errors == ""
 
 
 @pytest.mark.parametrize("loaded", [True, False])
@@ -76,7 +81,7 @@ def test_another_library_s_hip_is_preferred(program, tmp_path, loaded):
         for library in ROCM.glob("lib/*.so*"):
             (tmp_path / "torch/lib" / library.name).symlink_to(library)
     text = f"{loaded} and ctypes.CDLL('{ROCM}/lib/libamdhip64.so.6'); print(*lw.devices())"
-    assert program(text, rocm=tmp_path) == ("hip:0 cpu:0\n", "")
+    assert program(text, f"ROCM_PATH={tmp_path}") == ("hip:0 cpu:0\n", "")
 
 
 def test_two_gpus_get_their_own_code_and_the_caller_s_device_is_left_alone(program, tmp_path):
