@@ -47,7 +47,7 @@ def discover() -> Discovery:
 
 class CpuDriver:
     usable = True
-    pins_memory = launches_clusters = launches_cooperatively = False
+    pins_memory = migrates_memory = launches_clusters = launches_cooperatively = False
     dlpack_device = 1, 0
 
     def __init__(self, threads: int) -> None:

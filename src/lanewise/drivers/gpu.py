@@ -51,7 +51,7 @@ class GpuEvent(NamedTuple):
 
 
 class GpuDriver(ABC):
-    pins_memory = True
+    pins_memory = migrates_memory = True
     launches_clusters = False
     features = frozenset({"float64", "atomic64"})
     fill_widths: tuple[int, ...] = 1, 2, 4

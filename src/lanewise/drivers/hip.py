@@ -7,16 +7,16 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from ctypes import c_int
+from ctypes import c_int, c_void_p
 from pathlib import Path
 from typing import Any, NoReturn
 
 from lanewise import _native, _rocm
 from lanewise.drivers import code_objects
-from lanewise.drivers.cuda_binding import Binding
+from lanewise.drivers.cuda_binding import Binding, Flag
 from lanewise.drivers.gpu import GpuDriver, GpuLibrary, each_gpu, nothing
 from lanewise.drivers.hip_binding import HIP, Properties
-from lanewise.drivers.protocol import Discovery, Driver, Loaded, Memory
+from lanewise.drivers.protocol import Discovery, Driver, Loaded
 from lanewise.errors import DriverError, Error, refusal
 
 OLDEST_ROCM = 6
@@ -95,10 +95,7 @@ class HipDriver(GpuDriver):
         self.limits = self._read_limits(argument_bytes=4096, max_global_size=2**32 - 1)
         self._parameters: dict[int, list[tuple[int, int]]] = {}
         """Those of each loaded kernel, by its handle."""
-        # Where pages can't migrate, managed memory is pinned memory by another name. ROCm 6.0
-        # crashes when it copies such memory to ordinary memory, which 6.3 doesn't.
-        migrates = self._attribute("MANAGED_MEMORY")
-        self._shared: Memory = "shared" if migrates or version >= (6, 3) else "host"
+        self.migrates_memory = bool(self._attribute("MANAGED_MEMORY"))
 
     def borrow(self, context: int) -> Driver:
         """HIP has one context for each device."""
@@ -106,11 +103,17 @@ class HipDriver(GpuDriver):
             raise refusal(Error, ValueError, f"the context {context:#x} is not {self.name}'s")
         return self
 
-    def allocate(self, size: int, memory: Memory) -> int | None:
-        return super().allocate(size, self._shared if memory == "shared" else memory)
-
-    def free(self, address: int, memory: Memory) -> None:
-        super().free(address, self._shared if memory == "shared" else memory)
+    def create_stream(self, priority: int) -> int:
+        stream = super().create_stream(priority)
+        # While another library captures a graph, ROCm 6.0 answers questions about a stream only
+        # if that stream's own last capture was relaxed.
+        if self._version < (6, 1):
+            with self._current():
+                graph = c_void_p()
+                self._call("cuStreamBeginCapture_v2", stream, Flag.STREAM_CAPTURE_MODE_RELAXED)
+                self._call("cuStreamEndCapture", stream, graph)
+                self._call("cuGraphDestroy", graph)
+        return stream
 
     def queue(self, stream: int) -> _native.Queue:
         return super().queue(0 if stream == 1 else stream)  # ROCm 6.0 lacks hipStreamLegacy

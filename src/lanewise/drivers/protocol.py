@@ -92,6 +92,8 @@ class Driver(Protocol):
     """DLPack's type and number for this device."""
     pins_memory: bool
     """Whether its host memory is better for transfers than any other."""
+    migrates_memory: bool
+    """Whether its shared memory moves to whoever uses it, or else stays with the host."""
     launches_clusters: bool
     """Whether a launch's groups can be put in clusters, which run side by side."""
     launches_cooperatively: bool

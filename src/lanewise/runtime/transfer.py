@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -66,8 +67,11 @@ def download_range(stream: NativeStream, destination: NDArray[Any], source: View
     # A driver may block while it copies pageable memory. Wait here, where Ctrl-C is heard.
     stream._drain()
     await_users(source, write=False)
-    command = Command(Kind.COPY, [byte_bounds(destination)[0], begin, end - begin])
-    stream._submit(command, [source], [], destination)
+    words = [byte_bounds(destination)[0], begin, end - begin]
+    if not source._site.driver.migrates_memory and memory_of(source) != "device":
+        ctypes.memmove(*words)  # ROCm 6.0 can crash in a copy from pinned to ordinary memory
+        return
+    stream._submit(Command(Kind.COPY, words), [source], [], destination)
     stream._drain()
 
 

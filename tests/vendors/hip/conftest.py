@@ -13,7 +13,7 @@ from vendors.hip import launches
 
 @pytest.fixture
 def queued(tmp_path, monkeypatch):
-    """Waits for the GPU, and gives the launches that have reached its queues since the last call."""
+    """Waits for the GPU, and gives the launches that reached its queues since the last call."""
     log = tmp_path / "launches"
     monkeypatch.setenv("HIP_RIG_LOG", str(log))
 

@@ -91,7 +91,8 @@ def test_two_gpus_get_their_own_code_and_the_caller_s_device_is_left_alone(progr
         def lanes(x):
             x[lw.global_id()] = lw.subgroup.size()
 
-        hip, current = ctypes.CDLL(os.environ["ROCM_PATH"] + "/lib/libamdhip64.so.6"), ctypes.c_int()
+        hip = ctypes.CDLL(os.environ["ROCM_PATH"] + "/lib/libamdhip64.so.6")
+        current = ctypes.c_int()
         for theirs, ours in [(0, "hip:1"), (1, "hip:0")]:
             hip.hipSetDevice(theirs)
             x = lw.full(4, 7, np.int32, device=ours)

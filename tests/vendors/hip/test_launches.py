@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.compiler.code import Area
 
 
 @lw.kernel(checks=False)
@@ -200,6 +201,16 @@ def test_a_launch_s_state_points_to_a_report_that_is_coherent_and_mapped(queued,
         assert flags.value & 0x4000_0002 == 0x4000_0002
     assert is_coherent(address)  # a graph's states are the host's
     assert is_coherent(lw.empty(1, memory="host").ptr) and not is_coherent(x.ptr)
+
+
+def test_a_kernel_that_calls_the_host_gets_mailboxes_that_are_coherent(queued):
+    @lw.kernel
+    def greet():
+        print("hello")
+
+    greet[1, 1]()
+    mail = named(greet.compile(), *queued())["AREA", 0, Area.MAIL]
+    assert is_coherent(mail)
 
 
 def is_coherent(address):

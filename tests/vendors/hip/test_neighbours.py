@@ -31,6 +31,18 @@ class Tensor:
         return self.array.__dlpack__(stream=-1 if stream is not None else None)
 
 
+class TorchTensor(Tensor):
+    """With what a launch reads of PyTorch's own, in place of DLPack."""
+
+    is_cuda, is_nested, layout, dtype, shape = True, False, "strided", "torch.int32", (4,)
+
+    def __init__(self, array):
+        super().__init__(array)
+        self.data_ptr, self.untyped_storage = lambda: array.ptr, lambda: array
+        self.stride = lambda: (1,)
+        self.get_device = self.is_conj = self.is_neg = lambda: 0
+
+
 @pytest.fixture
 def new(hip):
     def new(function, *arguments):
@@ -42,13 +54,15 @@ def new(hip):
 
 
 @pytest.fixture(params=["torch", "cupy"])
-def current(request, monkeypatch):
-    """Makes `Tensor` the library's array, and gives its current stream."""
+def library(request, monkeypatch):
+    """One of its arrays, the streams that DLPack should be asked for, and its current stream."""
     stream = SimpleNamespace(cuda_stream=0, ptr=0)
     cuda = SimpleNamespace(current_stream=lambda _: stream, get_current_stream=lambda _: stream)
-    library = SimpleNamespace(Tensor=Tensor, ndarray=Tensor, cuda=cuda)
-    monkeypatch.setitem(sys.modules, request.param, library)
-    return stream
+    module = SimpleNamespace(cuda=cuda, ndarray=Tensor, Tensor=TorchTensor, strided="strided")
+    module.nn = module.version = module._C = SimpleNamespace(Parameter=None, hip="6.3")
+    monkeypatch.setitem(sys.modules, request.param, module)
+    kind, asked = (TorchTensor, []) if request.param == "torch" else (Tensor, [-1, -1])
+    return kind(lw.zeros(4, "i4")), asked, stream
 
 
 @pytest.mark.parametrize("handle", [None, 0, 1, "made"])
@@ -81,9 +95,9 @@ def test_rocm_s_pinned_memory_is_the_host_s():
 
 
 def test_a_launch_goes_on_the_owner_s_current_stream_which_can_capture_it(
-    current, hip, new, queued
+    library, hip, new, queued
 ):
-    tensor, graph = Tensor(lw.zeros(4, "i4")), ctypes.c_void_p()
+    (tensor, asked, current), graph = library, ctypes.c_void_p()
     double[1, 4](tensor)
     assert [launch.words[0] for launch in queued()] == [tensor.array.ptr]
 
@@ -92,7 +106,7 @@ def test_a_launch_goes_on_the_owner_s_current_stream_which_can_capture_it(
     double[2, 2](tensor)
     assert lw.empty(50 << 20, "u1").size  # which would end a capture in the strict mode
     assert hip("hipStreamEndCapture", side, ctypes.byref(graph)) == 0
-    assert queued() == [] and tensor.streams == [-1, -1]
+    assert queued() == [] and tensor.streams == asked
     assert hip("hipGraphLaunch", new("hipGraphInstantiateWithFlags", graph, 0), side) == 0
     assert hip("hipStreamSynchronize", side) == 0
     assert [(each.groups[0], each.words[0]) for each in queued()] == [(2, tensor.array.ptr)]

@@ -23,7 +23,7 @@ DLPACK_ONEAPI = 14
 
 
 class LevelZeroDriver:
-    pins_memory = True
+    pins_memory = migrates_memory = True
     launches_clusters = launches_cooperatively = False
 
     def __init__(
