@@ -57,7 +57,7 @@ class CpuDriver:
         self._idle: list[int] = []
         self._events: list[Event] = []
         self.target = "cpu"
-        self.features = frozenset({"atomic64", "float64", "host_memory"})
+        self.features = frozenset({"atomic64", "host_atomics", "float64", "host_memory"})
         self.fill_widths: tuple[int, ...] = (1, 2, 4, 8)
         self.limits = HardwareLimits(
             compute_units=threads,

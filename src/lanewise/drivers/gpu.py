@@ -53,7 +53,7 @@ class GpuEvent(NamedTuple):
 class GpuDriver(ABC):
     pins_memory = migrates_memory = True
     launches_clusters = False
-    features = frozenset({"float64", "atomic64"})
+    features = frozenset({"float64", "atomic64", "host_atomics"})
     fill_widths: tuple[int, ...] = 1, 2, 4
     limits: HardwareLimits
 

@@ -95,6 +95,8 @@ class HipDriver(GpuDriver):
         self.limits = self._read_limits(argument_bytes=4096, max_global_size=2**32 - 1)
         self._parameters: dict[int, list[tuple[int, int]]] = {}
         """Those of each loaded kernel, by its handle."""
+        if not self._attribute("HOST_NATIVE_ATOMIC_SUPPORTED"):
+            self.features -= {"host_atomics"}
         self.migrates_memory = bool(self._attribute("MANAGED_MEMORY"))
 
     def borrow(self, context: int) -> Driver:

@@ -97,6 +97,7 @@ class DeviceAttribute(IntEnum):
     """`hipDeviceAttribute...`"""
 
     COOPERATIVE_LAUNCH = 10
+    HOST_NATIVE_ATOMIC_SUPPORTED = 15
     MANAGED_MEMORY = 24
     MAX_BLOCK_DIM_X = 26
     MAX_BLOCK_DIM_Y = 27

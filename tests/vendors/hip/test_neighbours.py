@@ -98,6 +98,7 @@ def test_a_launch_goes_on_the_owner_s_current_stream_which_can_capture_it(
     library, hip, new, queued
 ):
     (tensor, asked, current), graph = library, ctypes.c_void_p()
+    lw.default_pool().trim()  # or the pool would wait for the device, which no capture survives
     double[1, 4](tensor)
     assert [launch.words[0] for launch in queued()] == [tensor.array.ptr]
 
