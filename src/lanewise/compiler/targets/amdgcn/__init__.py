@@ -90,6 +90,7 @@ class Amdgcn:
         features = [setting[-1] + setting[:-1] for setting in sorted(self.chip.settings)]
         # LLVM would move private arrays to shared memory, past the size that launches count on.
         features.append("-promote-alloca")
+        features.append("-real-true16")  # registers of 16 bits are new in LLVM, and gain us little
         return ",".join(features)
 
     @contextmanager

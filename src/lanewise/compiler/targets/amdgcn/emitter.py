@@ -148,6 +148,12 @@ class Emitter(Threads):
             self._lines[-1] += _UNSAFE
         return old
 
+    def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
+        if op.name == "to_half":
+            # Or LLVM computes in float16, whose reciprocal and square root aren't rounded exactly.
+            args = [self.intrinsic("arithmetic.fence", *args)]
+        return super().operation(op, args)
+
     def op(self, name: str, first: Given, second: Given) -> Operand:
         is_variable = isinstance(second, Operand) and second.text.startswith("%")
         if name in ("quot", "rem") and is_variable and isinstance(first, Operand):

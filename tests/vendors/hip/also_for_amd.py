@@ -1,0 +1,74 @@
+"""A pytest plugin: what the tests compile for the CPU is compiled and linked for AMD's chips too.
+
+    with-rig python -m pytest -p vendors.hip.also_for_amd [--one-in N] tests/conformance
+
+Each kernel goes to a chip of 64 lanes and to one of 32, and some go to a third.
+"""
+
+import itertools
+import os
+import traceback
+import warnings
+import zlib
+from collections import Counter
+
+import pytest
+
+from lanewise.compiler import pipeline
+from vendors.hip import code_objects
+
+CHIPS = "gfx90a:sramecc+:xnack-", "gfx1100"
+OTHERS = "gfx942", "gfx1030", "gfx950", "gfx1201", "gfx906", "gfx1151", "gfx908", "gfx1010:xnack-"
+THIRD_EVERY = 4
+
+_thirds = itertools.cycle(turn for chip in OTHERS for turn in [(chip,), *[()] * (THIRD_EVERY - 1)])
+_compiled = Counter()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--one-in", type=int, default=1, help="run a fixed sample of the tests")
+
+
+def pytest_configure():
+    os.environ["LANEWISE_DEVICE"] = "cpu"
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        device = getattr(item, "callspec", None) and item.callspec.params.get("device")
+        in_sample = zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0
+        return in_sample and device in (None, "cpu:0")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(autouse=True)
+def also_for_amd(monkeypatch):
+    """What goes wrong is told after the test, which might catch it or expect it."""
+    compile_kernel, problems = pipeline.compile_kernel, []
+
+    def for_each_chip(function, signature, options, target):
+        code = compile_kernel(function, signature, options, target)
+        for chip in (*CHIPS, *next(_thirds)) if target == "cpu" else ():
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    code_objects.check(compile_kernel(function, signature, options, chip))
+                _compiled[chip] += 1
+            except Exception:
+                problems.append(f"{options.name} for {chip}: {traceback.format_exc()}")
+        return code
+
+    monkeypatch.setattr(pipeline, "compile_kernel", for_each_chip)
+    yield
+    assert not problems, "\n".join(problems)
+
+
+def pytest_terminal_summary(terminalreporter):
+    counts = ", ".join(f"{count} for {chip}" for chip, count in _compiled.items())
+    terminalreporter.write_line(f"Kernels compiled, linked and read back: {counts}")
+
+
+def pytest_sessionfinish(session):
+    if not _compiled and not session.config.getoption("--collect-only"):
+        session.exitstatus = session.exitstatus or pytest.ExitCode.NO_TESTS_COLLECTED
