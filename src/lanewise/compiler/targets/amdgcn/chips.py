@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lanewise.compiler.locations import compile_error
 from lanewise.errors import CompileError
 
-_FEATURES: dict[str, tuple[str, ...]] = {
+FEATURES: dict[str, tuple[str, ...]] = {
     f"gfx{number}": features
     for numbers, features in (
         ("900 902 904 909 90c", ("xnack",)),
@@ -40,9 +40,9 @@ class Chip(NamedTuple):
 
 def read_chip(target: str) -> Chip:
     name, *settings = target.split(":")
-    if name not in _FEATURES:
-        raise _refusal(target, f"the AMD chips are {', '.join(sorted(_FEATURES, key=len))}")
-    features = _FEATURES[name]
+    if name not in FEATURES:
+        raise _refusal(target, f"the AMD chips are {', '.join(sorted(FEATURES, key=len))}")
+    features = FEATURES[name]
     allowed = [feature + sign for feature in features for sign in "+-"]
     for setting in settings:
         if setting not in allowed:

@@ -1,0 +1,32 @@
+"""The names of AMD's chips. The code for them needs ROCm, and is tested in tests/vendors/hip."""
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+
+
+@pytest.mark.parametrize(
+    ("target", "reason"),
+    [
+        ("gfx", "the AMD chips are gfx900, .*gfx942, .*gfx1201$"),
+        ("gfx803", "the AMD chips are"),
+        ("gfx9999", "the AMD chips are"),
+        ("gfx90A", "the AMD chips are"),
+        ("gfx942 ", "the AMD chips are"),
+        ("gfx942\0", "the AMD chips are"),
+        ("gfx942,+wavefrontsize32", "the AMD chips are"),
+        ("gfx942:", r"gfx942 takes :sramecc\+, :sramecc-, :xnack\+, :xnack-$"),
+        ("gfx942:xnack", "gfx942 takes"),
+        ("gfx942:tgsplit+", "gfx942 takes"),
+        ("gfx900:sramecc+", r"gfx900 takes :xnack\+, :xnack-$"),
+        ("gfx1100:xnack-", "gfx1100 takes no features"),
+        ("gfx90a:xnack+:xnack-", "sets a feature twice"),
+        ("amd", "AMD's chips such as 'gfx942'"),
+    ],
+)
+def test_a_wrong_name_is_refused_before_llvm_sees_it(target, reason, capfd):
+    with pytest.raises(ValueError, match=reason) as caught:
+        lw.kernel(lambda x: x.fill(1)).compile(np.zeros(1), target=target)
+    assert isinstance(caught.value, lw.CompileError) and repr(target) in str(caught.value)
+    assert capfd.readouterr() == ("", "")
