@@ -15,7 +15,8 @@ import pytest
 
 import lanewise as lw
 from compiler.kernels import compile_all, together
-from lanewise.compiler.targets.spirv import backend, worker
+from lanewise.compiler.targets import worker, worker_program
+from lanewise.compiler.targets.spirv import backend
 
 X = np.zeros(8, np.float32)
 FUNCTION_END = 56
@@ -118,10 +119,10 @@ def test_a_crash_of_the_back_end_is_an_error_and_the_next_compile_works(capfd):
         "  store ptr %z, ptr addrspace(1) %p\n  ret void\n}"
     )
     with pytest.raises(lw.CompileError, match=r"back end failed: its process ended \(.+\): \w"):
-        worker.make(backend.BINARY, unsupported)
+        backend.make(worker_program.BINARY, unsupported)
     assert_compiles()
     with pytest.raises(lw.CompileError, match=r"back end failed: LLVM IR parsing error"):
-        worker.make(backend.BINARY, "nonsense")
+        backend.make(worker_program.BINARY, "nonsense")
     assert_compiles()
     assert capfd.readouterr() == ("", "")
 
@@ -132,10 +133,10 @@ def test_a_process_that_is_killed_during_a_compile_or_between_two(monkeypatch):
     worker._idle[0].process.wait()
     assert_compiles()
 
-    process, send = worker._idle[0].process, backend.send
+    process, send = worker._idle[0].process, worker_program.send
     with monkeypatch.context() as patch:
         patch.setattr(
-            backend, "send", lambda *all: (process.send_signal(signal.SIGSEGV), send(*all))
+            worker_program, "send", lambda *all: (process.send_signal(signal.SIGSEGV), send(*all))
         )
         with pytest.raises(lw.CompileError, match="Segmentation fault") as caught:
             compile_new()
@@ -148,7 +149,7 @@ def test_an_interrupted_compile_leaves_no_reply_for_the_next(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(backend, "receive", interrupt)
+        patch.setattr(worker_program, "receive", interrupt)
         compile_new()
     assert_compiles()
 

@@ -128,7 +128,7 @@ def test_shared_memory_is_what_launches_count_on(chip):
     @lw.kernel
     def votes(x):
         small, single = lw.shared(3, np.uint8), lw.shared(1, np.float32)
-        rest, me = lw.dynamic_shared(np.float64), lw.local_id()
+        rest, me = lw.dynamic_shared(np.float32), lw.local_id()
         small[me], single[0], rest[me] = me, x[0], x[me]
         while x[me] < single[0]:
             lw.barrier()

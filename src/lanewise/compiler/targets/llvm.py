@@ -19,7 +19,11 @@ def binding() -> Any:
 
 def machine(triple: str, cpu: str, features: str, level: int) -> Any:
     target = binding().Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, level, reloc="pic", codemodel="small")
+    return target.create_target_machine(**settings(cpu, features, level))
+
+
+def settings(cpu: str, features: str, level: int) -> dict[str, str | int]:
+    return {"cpu": cpu, "features": features, "opt": level, "reloc": "pic", "codemodel": "small"}
 
 
 @contextmanager

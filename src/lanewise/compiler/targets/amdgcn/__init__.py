@@ -14,12 +14,13 @@ from lanewise.compiler.passes.lowering import lower
 from lanewise.compiler.passes.regions import inline_regions
 from lanewise.compiler.passes.subgroups import expand_subgroups
 from lanewise.compiler.signature import Options
-from lanewise.compiler.targets import llvm
+from lanewise.compiler.targets import llvm, worker
 from lanewise.compiler.targets.amdgcn import linking, ocml
 from lanewise.compiler.targets.amdgcn.chips import Chip, read_chip
 from lanewise.compiler.targets.amdgcn.emitter import TRIPLE, AmdModule, Emitter
 from lanewise.compiler.targets.amdgcn.ocml import OCML
 from lanewise.compiler.targets.target import Emitted, Target
+from lanewise.compiler.targets.worker_program import ASSEMBLY, BINARY, Job
 
 _LEVEL = 3
 
@@ -73,17 +74,20 @@ class Amdgcn:
         return f"{self.chip} {self._features} {OCML.identity(module)}"
 
     def binary(self, module: str) -> bytes:
-        with self._optimize(module) as (optimized, machine):
-            relocatable = machine.emit_object(optimized)
-        return linking.link(relocatable, f"{TRIPLE}--{self.chip}")
+        return linking.link(self._generate(BINARY, module), f"{TRIPLE}--{self.chip}")
 
     def optimized(self, module: str) -> str:
-        with self._optimize(module) as (optimized, _):
+        with self._optimize(module) as optimized:
             return str(optimized)
 
     def assembly(self, module: str) -> str:
-        with self._optimize(module) as (optimized, machine):
-            return str(machine.emit_assembly(optimized))
+        return self._generate(ASSEMBLY, module).decode()
+
+    def _generate(self, wanted: bytes, module: str) -> bytes:
+        with self._optimize(module) as optimized:
+            bitcode = bytes(optimized.as_bitcode())
+        machine = llvm.settings(self.chip.name, self._features, _LEVEL)
+        return worker.make(wanted, Job(bitcode, TRIPLE, machine))
 
     @property
     def _features(self) -> str:
@@ -94,14 +98,14 @@ class Amdgcn:
         return ",".join(features)
 
     @contextmanager
-    def _optimize(self, text: str) -> Iterator[tuple[Any, Any]]:
+    def _optimize(self, text: str) -> Iterator[Any]:
         machine = llvm.machine(TRIPLE, self.chip.name, self._features, _LEVEL)
         with llvm.modules() as parse:
             module = llvm.checked(parse(text), machine)
             OCML.link(module, text, parse, machine)
             llvm.optimize(module, machine, _LEVEL)
             _require_whole(module)
-            yield module, machine
+            yield module
 
 
 def _require_whole(module: Any) -> None:

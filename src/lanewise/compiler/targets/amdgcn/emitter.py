@@ -151,7 +151,7 @@ class Emitter(Threads):
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
         if op.name == "to_half":
             # Or LLVM computes in float16, whose reciprocal and square root aren't rounded exactly.
-            args = [self.intrinsic("arithmetic.fence", *args)]
+            args = [self.opaque(args[0], 0)]
         return super().operation(op, args)
 
     def op(self, name: str, first: Given, second: Given) -> Operand:
@@ -164,10 +164,14 @@ class Emitter(Threads):
         """LLVM 22 divides in float32 what it knows to have 24 bits, which is wrong above 2**22."""
         if dividend.type.bits < 32:
             return dividend
-        low = self.convert("bitcast", self.cast(dividend, U32), F32)
-        low = self.convert("bitcast", self.intrinsic("arithmetic.fence", low), U32)
-        high = self.op("and", dividend, -(2**32))
-        return self.op("or", high, self.cast(low, dividend.type))
+        # Unlike `opaque`, this keeps what all lanes share in a scalar register.
+        zero = self.emit(U32, 0, f'call i32 asm "", "=s,0"(i32 0) {PURE}')
+        return self.op("xor", dividend, self.cast(zero, dividend.type))
+
+    def math(self, name: str, *args: Operand) -> Operand:
+        if name == "sqrt" and not self.fast_math:
+            return self.intrinsic(name, *args)  # or `1 / sqrt(x)` fuses, and rounds otherwise
+        return super().math(name, *args)
 
     def library(self, name: str, *args: Operand) -> Operand:
         type = args[0].type

@@ -11,9 +11,10 @@ from lanewise.compiler.passes.lowering import lower
 from lanewise.compiler.passes.regions import inline_regions
 from lanewise.compiler.passes.subgroups import expand_subgroups
 from lanewise.compiler.signature import Options
-from lanewise.compiler.targets.spirv import backend, worker
+from lanewise.compiler.targets.spirv import backend
 from lanewise.compiler.targets.spirv.emitter import Emitter, Module
 from lanewise.compiler.targets.target import Emitted, Target
+from lanewise.compiler.targets.worker_program import ASSEMBLY, BINARY, OPTIMIZED
 
 _NAME = re.compile(r"spirv(-nofp64)?(-noatomic64)?(?:-sg(8|32))?")
 
@@ -65,13 +66,13 @@ class Spirv:
         return f"spirv {backend.PASSES}"
 
     def binary(self, module: str) -> bytes:
-        return worker.make(backend.BINARY, module)
+        return backend.make(BINARY, module)
 
     def optimized(self, module: str) -> str:
-        return worker.make(backend.OPTIMIZED, module).decode()
+        return backend.make(OPTIMIZED, module).decode()
 
     def assembly(self, module: str) -> str:
-        return worker.make(backend.ASSEMBLY, module).decode()
+        return backend.make(ASSEMBLY, module).decode()
 
 
 def _may_fuse(kernel: ir.Kernel) -> bool:

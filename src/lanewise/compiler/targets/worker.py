@@ -1,4 +1,4 @@
-"""Keeps a process for LLVM's SPIR-V back end, which ends its process on input that it dislikes.
+"""Keeps a process for LLVM's SPIR-V and AMD back ends, which end theirs on input they dislike.
 
 The process starts at the first request and serves the later ones. It leaves when its socket
 closes, so it doesn't outlive us however we end.
@@ -7,6 +7,7 @@ closes, so it doesn't outlive us however we end.
 from __future__ import annotations
 
 import atexit
+import marshal
 import os
 import signal
 import socket
@@ -19,7 +20,7 @@ from pathlib import Path
 import llvmlite
 
 from lanewise.compiler.locations import compile_error
-from lanewise.compiler.targets.spirv import backend
+from lanewise.compiler.targets import worker_program
 
 _SHOWN_BYTES = 2000
 
@@ -34,7 +35,7 @@ class _Worker:
             self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             # In a session of its own, it doesn't get the terminal's Ctrl-C.
             self.process = subprocess.Popen(
-                [sys.executable, "-I", backend.__file__, library],
+                [sys.executable, "-I", worker_program.__file__, library],
                 stdin=theirs.fileno(),
                 stdout=self.log,
                 stderr=self.log,
@@ -46,11 +47,11 @@ class _Worker:
         finally:
             theirs.close()
 
-    def ask(self, wanted: bytes, module: str) -> tuple[bytes, bytes]:
+    def ask(self, wanted: bytes, job: worker_program.Job) -> tuple[bytes, bytes]:
         self.log.truncate(0)
         self.log.seek(0)
-        backend.send(self.channel, wanted, module.encode())
-        return backend.receive(self.channel)
+        worker_program.send(self.channel, wanted, marshal.dumps(tuple(job)))
+        return worker_program.receive(self.channel)
 
     def last_words(self) -> str:
         status = self.process.wait()
@@ -72,20 +73,20 @@ _idle: list[_Worker] = []
 """The worker, between requests. One that a request didn't finish with never comes back."""
 
 
-def make(wanted: bytes, module: str) -> bytes:
-    """One of the products that `backend` names, from LLVM IR."""
+def make(wanted: bytes, job: worker_program.Job) -> bytes:
+    """One of the products that `worker_program` names."""
     with _lock:
         worker = _take()
         try:
-            outcome, contents = worker.ask(wanted, module)
+            outcome, contents = worker.ask(wanted, job)
             _idle.append(worker)
         except ConnectionError:
-            outcome, contents = backend.FAILED, worker.last_words().encode()
+            outcome, contents = worker_program.FAILED, worker.last_words().encode()
         finally:
             if worker not in _idle:
                 worker.close()
-    if outcome == backend.FAILED:
-        raise compile_error(RuntimeError, f"LLVM's SPIR-V back end failed: {contents.decode()}")
+    if outcome == worker_program.FAILED:
+        raise compile_error(RuntimeError, f"LLVM's back end failed: {contents.decode()}")
     return contents
 
 
@@ -96,7 +97,9 @@ def _take() -> _Worker:
     try:
         return _Worker()
     except (OSError, TypeError) as error:  # an embedded Python may have no `sys.executable`
-        problem = f"SPIR-V is made in a second Python process, which could not start: {error}"
+        problem = (
+            f"this target's code is made in a second Python process, which could not start: {error}"
+        )
         raise compile_error(OSError, problem) from None
 
 
