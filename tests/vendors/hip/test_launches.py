@@ -209,7 +209,7 @@ def test_a_kernel_that_calls_the_host_gets_mailboxes_that_are_coherent(queued):
         print("hello")
 
     greet[1, 1]()
-    mail = named(greet.compile(), queued()[-1])["AREA", 0, Area.MAIL]
+    mail = named(greet.compile(), queued()[0])["AREA", 0, Area.MAIL]
     assert is_coherent(mail)
 
 
