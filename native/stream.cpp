@@ -140,6 +140,9 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
     nb::object alive = nb::borrow(self);
     if (borrowed || is_diverted()) [[unlikely]]
         if (divert(*this, command, accesses, owner, keep)) return;
+    if (command.is_served())
+        [[unlikely]] // it may wait for the host, which may wait for earlier work
+        call_python(self.attr("_mark_after"), nb::int_(submitted));
     std::pair<nb::object, nb::object> evicted; // outlives the lock, as dropping it can run Python
     nb::object held = nb::borrow(keep);
     for (Access& access : accesses)

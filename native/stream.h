@@ -2,7 +2,7 @@
 // aside.
 //
 // Whatever is rare is left to these methods of the Python subclass: `_make_room`, `_raise_failure`,
-// `_follow`, `_divert` and `_watch`.
+// `_follow`, `_mark_after`, `_divert` and `_watch`.
 #pragma once
 
 #include "view.h"

@@ -2,6 +2,7 @@
 
 import asyncio
 import textwrap
+import threading
 import time
 
 import numpy as np
@@ -141,6 +142,26 @@ def test_a_wait_does_not_wait_for_later_work_even_after_a_failure(x, block, limi
     go_on()
     with pytest.raises(ValueError, match=r"past 1 .*3 in all"):
         stream.synchronize()
+
+
+def test_a_read_does_not_wait_for_a_later_kernel_that_waits_for_the_host(device):
+    gate = threading.Event()
+
+    @lw.host_function
+    def opened() -> bool:
+        return gate.wait(20)
+
+    @lw.kernel
+    def ask(answer):
+        answer[0] = opened()
+
+    x, answer = lw.zeros(4, np.int32), lw.zeros(1, bool)
+    ask.over(0)(answer)
+    count_below.over(4)(x, 4)
+    ask.over(1)(answer)
+    assert x[0] == 1
+    gate.set()
+    assert answer[0]
 
 
 def test_a_graph_s_failure_is_raised_for_each_launch_of_it(x, hold):

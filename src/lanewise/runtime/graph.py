@@ -57,8 +57,8 @@ class Replay:
         pairs = zip(submissions, self.table.states, strict=True)
         self.command = Command.batch([each.command.with_state(state) for each, state in pairs])
         # The service thread would not hear of the launches in a native graph.
-        is_served = any(each.command.is_served for each in submissions)
-        if not is_served and (native := stream.driver.create_graph(self.command)):
+        self.is_served = any(each.command.is_served for each in submissions)
+        if not self.is_served and (native := stream.driver.create_graph(self.command)):
             self.command = Command(Kind.GRAPH, [native.handle])
             stream.site.graphs.add(native.destroy)
             self._queue = process.queued.append
@@ -119,6 +119,8 @@ class Graph:
         replay = self._replays.get(inner) or self._replays.setdefault(
             inner, Replay(inner, submissions)
         )
+        if replay.is_served:  # it may wait for the host, which may wait for earlier work
+            inner._mark_after(inner._submitted)
         inner._submit(replay.command, self._reads, self._writes, replay, replay.table)
 
 

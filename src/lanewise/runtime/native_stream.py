@@ -358,6 +358,8 @@ def wait_for(streams: Sequence[NativeStream], deadline: Deadline) -> None:
     """Wait for the work so far on all of them, before raising the failure of any."""
     scope.forbid("waiting")
     ends = [(stream, stream._submitted) for stream in streams]
+    for stream, number in ends[1:]:
+        stream._mark_after(number)  # now, as it may be given more work while we wait for the first
     for stream, number in ends:
         stream._wait_for(number, deadline)
     for stream, number in ends:
