@@ -13,6 +13,10 @@ pytestmark = pytest.mark.usefixtures("device")
 MIB = 1 << 20
 
 
+def heap_bytes():
+    return min(1024 * MIB, lw.device().memory_info().total // 8) // 2048 * 2048
+
+
 def test_an_array_from_malloc_works_as_any_other():
     def kernel(sizes, out):
         i = lw.index()
@@ -97,9 +101,36 @@ def test_small_blocks_that_were_freed_make_room_for_a_large_one():
             lw.free(lw.malloc(1 + k % 3000, np.uint8))
         out[0] = len(lw.malloc(size, np.uint8))
 
-    out, size = np.zeros(1, np.int64), min(1 << 30, lw.device().memory_info().total // 8)
-    kernel.over(1)(5000, size - size % 2048, out)
-    assert out[0] == size - size % 2048
+    out = np.zeros(1, np.int64)
+    kernel.over(1)(5000, heap_bytes(), out)
+    assert out[0] == heap_bytes()
+
+
+def test_blocks_of_all_sizes_fill_most_of_the_heap_before_it_runs_out():
+    @lw.kernel
+    def kernel(sizes, taken):
+        taken[lw.index()] = len(lw.malloc(sizes[lw.index()], np.uint8))
+
+    sizes = 2 ** np.random.default_rng(0).integers(7, 18, 60_000)
+    taken = lw.zeros_like(lw.asarray(sizes))
+    with pytest.raises(MemoryError):
+        kernel.over(sizes.size)(sizes, taken)
+    assert 0.5 * heap_bytes() < taken.numpy().sum() <= heap_bytes()
+
+
+def test_a_large_block_is_found_between_others_or_refused():
+    @lw.kernel
+    def kernel(tenth, size, out):
+        first = lw.malloc(3 * tenth, np.uint8)
+        lw.malloc(1, np.uint8)
+        lw.free(first)
+        out[0] = len(lw.malloc(size * tenth, np.uint8))
+
+    out, tenth = np.zeros(1, np.int64), heap_bytes() // 10
+    kernel.over(1)(tenth, 6, out)
+    assert out[0] == 6 * tenth
+    with pytest.raises(MemoryError):
+        kernel.over(1)(tenth, 8, out)
 
 
 @pytest.mark.parametrize("checks", [True, False])

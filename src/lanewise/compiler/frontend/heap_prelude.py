@@ -22,9 +22,10 @@ PAGE_BYTES = 1 << PAGE_BITS
 MOST_BYTES = 1 << 36
 """So that the sum of all requests at one moment fits in `LIVE`."""
 
-LIVE, REACH, REFUSED, HEADER_WORDS = range(0, 64, 16)
+LIVE, REACH, REFUSED, ROVERS_AT, HEADER_WORDS = range(0, 80, 16)
 """Before the pages' words: the live bytes in units of the least slot, under a serial number; the
-end of the pages that were ever used; and a launch that has searched all of them in vain."""
+end of the pages that were ever used; a launch that has searched all of them in vain; and for each
+size of slot, and for larger blocks, the page at which the last such search ended well."""
 SERIAL_AT = 48
 
 HEAD, TAIL, LEAVING = 5, 6, 7
@@ -45,21 +46,29 @@ def allocate(size: int) -> int:
     serial, live = (before >> SERIAL_AT) & LOW, before % (1 << SERIAL_AT)
     home, places = (live >> PAGE_BITS - SLOT_BITS) // span, count // span
     may_fit = live + units <= count << PAGE_BITS - SLOT_BITS
-    chance = serial
-    for attempt in range(GUESSES + count - span + 1):
-        if attempt < GUESSES:
+    starts, rover = count - span + 1, ROVERS_AT + min(bits, PAGE_BITS) - SLOT_BITS
+    chance, guesses, unseen, page, step = serial, 0, starts, 0, 0
+    while True:
+        if guesses < min(GUESSES, places):
             chance = chance * 6364136223846793005 + 1442695040888963407
-            page = (home + ((chance >> 32) & (1 << min(2 * attempt, 30)) - 1)) % places * span
-        elif may_fit and atomic.load(words, REFUSED) != _owner():
-            page = attempt - GUESSES
+            page = (home + ((chance >> 32) & (1 << min(2 * guesses, 30)) - 1)) % places * span
+            guesses += 1
+        elif unseen > 0 and may_fit and atomic.load(words, REFUSED) != _owner():
+            if unseen == starts:
+                page, step = min(int(atomic.load(words, rover)), starts) - 1, 1
+            step = min(step, starts - page)
+            page, unseen = page + step if page + step < starts else 0, unseen - step
         else:
             break
         start = _take_slot(page, bits, serial) if bits < PAGE_BITS else _take_pages(page, span)
         if start >= 0:
+            if unseen < starts:
+                atomic.store(words, rover, page)
             if atomic.load(words, REACH) < page + span:
                 atomic.max(words, REACH, page + span)
             fence()
             return int(page << PAGE_BITS) + start
+        step = -start
     atomic.store(words, REFUSED, _owner())
     atomic.sub(words, LIVE, units)
     return -1
@@ -144,15 +153,17 @@ def _take_slot(page: int, bits: int, serial: int) -> int:
 
 
 def _take_pages(page: int, span: int) -> int:
-    """0 if all of them could be taken, and else -1."""
+    """0 if all of them could be taken. Else minus the distance to the next start worth a try."""
     pages = _pages()
-    if atomic.load(pages, page) or atomic.load(pages, page + span - 1):
+    if atomic.load(pages, page + span - 1):
+        return -span
+    if atomic.load(pages, page):
         return -1
     for k in range(span):
         word = _owner() | (TAIL << 16 if k else HEAD << 16 | min(span, LOW))
         if atomic.compare_exchange(pages, page + k, 0, word):
             _give_back(page, k)
-            return -1
+            return -1 - k
     return 0
 
 
