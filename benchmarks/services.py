@@ -7,6 +7,7 @@ import io
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -53,6 +54,12 @@ def short_line(i, x):
 @lw.kernel
 def print_each(line, x):
     line(lw.index(), x)
+
+
+@lw.kernel
+def quiet(x, may_print: lw.Const[bool]):
+    if may_print and x[0] < 0:
+        print(x[0])
 
 
 @lw.kernel
@@ -106,6 +113,16 @@ def printing(quick: bool) -> Iterator[Result]:
         ours, theirs = interleave(wall(by_kernel), wall(by_python), rounds=1 if quick else 3)
         work = f"{x.size:,} {line.__name__.replace('_', ' ')}s"
         yield Result(work, ours, "Python's print", theirs, 2.0, x.device)
+
+    def round_trips(may_print: bool) -> None:
+        for _ in range(times):
+            quiet.over(1)(x, may_print)
+            lw.synchronize()
+
+    times = 10 if quick else 1000
+    timers = [wall(partial(round_trips, may_print)) for may_print in (True, False)]
+    ours, theirs = (seconds / times for seconds in interleave(*timers, rounds=1 if quick else 9))
+    yield Result("launch and wait, print not reached", ours, "no print", theirs, None, x.device)
 
 
 @row("malloc")

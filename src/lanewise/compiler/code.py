@@ -95,7 +95,7 @@ class Area(IntEnum):
 
 class Setting(IntEnum):
     FIRST_REQUEST = 0
-    """The number by which the host knows the first of `Code.requests`."""
+    """The host knows `Sites.requests` by the numbers after this, which itself ends a launch."""
     HEAP_PAGES = 1
 
 

@@ -77,14 +77,13 @@ def end_mail(prints: bool) -> None:
         is_behind = read_mail(READ) < atomic.load(area(Area.COUNTERS), LAST_LINE)
         system_fence()
         if is_behind or read_mail(TROUBLES):
-            trouble = call_host(0, (), (0,))[0]
+            trouble = call_host(setting(Setting.FIRST_REQUEST), (), (0,))[0]
     _post((_header(END, 0, 0, 0),))
     fail_late(trouble)
 
 
 def _header(kind: int, request: int, length: int, reply_length: int) -> int:
-    number: int = setting(Setting.FIRST_REQUEST) + request
-    return kind << 52 | reply_length << 42 | length << 32 | number
+    return kind << 52 | reply_length << 42 | length << 32 | request
 
 
 def _post(message: tuple[int, ...]) -> int:

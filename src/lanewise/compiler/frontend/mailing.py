@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from lanewise.compiler import ir, limits
+from lanewise.compiler.code import Setting, Source
 from lanewise.compiler.frontend import operands
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.refusals import Refusal
@@ -13,9 +14,10 @@ from lanewise.compiler.requests import Request
 
 
 def register(cx: Context, request: Request) -> Value:
-    """The request's number. Number 0 is the one that ends a launch."""
+    """The host's number for it. As that is no constant, many requests can share one function."""
     cx.sites.requests.append(request)
-    return integer(len(cx.sites.requests))
+    first = cx.parameter(Source.SETTING, axis=Setting.FIRST_REQUEST.value)
+    return integer(cx.b.add(first, len(cx.sites.requests)))
 
 
 def layout(types: Sequence[ir.Type], what: str) -> str:
