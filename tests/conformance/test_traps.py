@@ -115,6 +115,30 @@ def test_a_struct_as_an_argument():
     assert_plain(lw.kernel(weigh).over(5).compile(particle, target="spirv"))
 
 
+@pytest.mark.parametrize("make", [lw.shared, lw.private, None], ids=["shared", "private", "table"])
+def test_arrays_that_change_places_keep_their_sizes(make):
+    first, second = np.arange(24, dtype=np.int32), -np.arange(40, dtype=np.int32)
+
+    @lw.kernel
+    def swap(out):
+        if make is None:
+            a, b = first, second
+        else:
+            a, b = make(24, np.int32), make(40, np.int32)
+            a[:], b[:] = first, second
+        for k in range(len(out)):
+            out[k] = a[k]
+            a, b = b, a
+
+    out = np.zeros(24, np.int32)
+    swap[1, 1](out)
+    np.testing.assert_array_equal(out, np.where(first % 2, second[:24], first))
+    assembly = swap.compile(out, target="spirv").assembly
+    arrays = "|".join(re.findall(r"(%\d+) = OpTypeArray", assembly))
+    for pointer in re.findall(r"OpVariable (%\d+) (?!Input)", assembly):
+        assert re.search(rf"{pointer} = OpTypePointer \w+ ({arrays})\n", assembly)
+
+
 def test_a_barrier_at_a_loop_s_head():
     @lw.kernel(checks=False)
     def total(x, out):

@@ -65,6 +65,13 @@ class Emitter(atomics.Atomics, Threads):
     def _variable(self, name: str, axis: int) -> Operand:
         return self.instruction(f"BuiltIn{_VARIABLES[name]}", I64, axis, attributes=PURE)
 
+    def _input(self, value: ir.Input) -> Operand:
+        """An array that a phi or a select names itself may be shrunk to the other's type."""
+        found = super()._input(value)
+        if value.name not in ("shared", "table"):
+            return found
+        return self.convert("inttoptr", self.convert("ptrtoint", found, I64), found.type)
+
     def opaque(self, word: Operand, number: int) -> Operand:
         return word
 
