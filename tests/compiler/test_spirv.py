@@ -92,6 +92,15 @@ def test_without_64_bit_atomics_failures_are_counted_and_the_user_s_are_refused(
     with pytest.raises(lw.CompileError, match=r"no atomic64(.|\n)*lw\.atomic\.add") as caught:
         count.compile(X.astype("i8"), target="spirv-noatomic64")
     assert isinstance(caught.value, TypeError)
+    with pytest.raises(lw.CompileError, match=r"no atomic64.*\n.*\n.*print\(x\[0\]\)"):
+        lw.kernel(lambda x: print(x[0])).compile(X, target="spirv-noatomic64")
+
+
+def test_a_function_has_at_most_255_parameters():
+    total = lw.kernel(lambda x, values: x.fill(sum(values)))
+    assert total.compile(X[0, ...], (1,) * 254, target="spirv").binary
+    with pytest.raises(ValueError, match=r"take 2,048 bytes, above SPIR-V's limit of 2,040"):
+        total.compile(X[0, ...], (1,) * 255, target="spirv")
 
 
 @pytest.mark.parametrize(("dtype", "fuses"), [("f4", True), ("f2", False)])

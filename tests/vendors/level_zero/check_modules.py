@@ -54,7 +54,9 @@ def complaint(command):
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     said = (done.stdout + done.stderr)[-1000:]
-    return f"{' '.join(map(str, command))} gave {done.returncode}\n{said}" if done.returncode else ""
+    return (
+        f"{' '.join(map(str, command))} gave {done.returncode}\n{said}" if done.returncode else ""
+    )
 
 
 def check(name, commands):
@@ -62,7 +64,9 @@ def check(name, commands):
         sys.exit(f"{name}: there are no modules for it")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         complaints = list(filter(None, pool.map(complaint, commands)))
-    print(*complaints, f"{name} took {len(commands) - len(complaints)} of {len(commands)}", sep="\n")
+    print(
+        *complaints, f"{name} took {len(commands) - len(complaints)} of {len(commands)}", sep="\n"
+    )
     return not complaints
 
 
@@ -76,7 +80,15 @@ def main():
     modules = {path: features(path) for path in paths}
     for chip, has_float64 in HAS_FLOAT64.items():
         fitting = {path: has for path, has in modules.items() if has_float64 or FLOAT64 not in has}
-        ocloc = ["ocloc", "compile", "-spirv_input", "-device", chip, "-options", BUILD_FLAGS.decode()]
+        ocloc = [
+            "ocloc",
+            "compile",
+            "-spirv_input",
+            "-device",
+            chip,
+            "-options",
+            BUILD_FLAGS.decode(),
+        ]
         chosen = fitting if given.all else sample(fitting)
         passed &= check(f"ocloc for {chip}", [[*ocloc, "-file", path] for path in chosen])
     sys.exit(not passed)

@@ -17,6 +17,7 @@ from lanewise.compiler.targets.target import Emitted, Target
 from lanewise.compiler.targets.worker_program import ASSEMBLY, BINARY, OPTIMIZED
 
 _NAME = re.compile(r"spirv(-nofp64)?(-noatomic64)?(?:-sg(8|32))?")
+_PARAMETERS = 255
 
 
 def named(name: str) -> Spirv | None:
@@ -53,8 +54,15 @@ class Spirv:
         function = Emitter(module, kernel, options.fast_math)
         function.run()
         words = function.parameters
-        parameters = ", ".join(map(str, filter(None, (*words.values(), module.dynamic_shared))))
-        heading = f"spir_kernel void @{entry}({parameters}) convergent nounwind"
+        parameters = [str(each) for each in (*words.values(), module.dynamic_shared) if each]
+        if len(parameters) > _PARAMETERS:
+            raise compile_error(
+                ValueError,
+                f"the arguments of {options.name} take {8 * len(parameters):,} bytes, "
+                f"above SPIR-V's limit of {8 * _PARAMETERS:,}",
+                fix="Put them in an array.",
+            )
+        heading = f"spir_kernel void @{entry}({', '.join(parameters)}) convergent nounwind"
         if has_subgroups:
             heading += f" !intel_reqd_sub_group_size !{{i32 {self.subgroup_size}}}"
         function.finish(entry, heading)
@@ -84,5 +92,9 @@ def _may_fuse(kernel: ir.Kernel) -> bool:
 def _refuse_wide_atomics(kernel: ir.Kernel) -> None:
     for op in ir.operations(kernel.body, "atomic"):
         if op.type.bits == 64 and op.args[0].type is not ir.PRIVATE:
-            problem = "this device has no atomic64, so an atomic can't work on 64-bit elements"
-            raise compile_error(TypeError, problem, op.location, "Use an array of 32-bit numbers.")
+            raise compile_error(
+                TypeError,
+                "this device has no atomic64, and this needs atomics on 64-bit elements",
+                op.location,
+                "Use lw.atomic on narrower elements, and no print, host function or lw.malloc.",
+            )
