@@ -208,8 +208,10 @@ lw.kernel(lambda x: lw.malloc(3, "f4")).over(1)(np.zeros(1))
 assert wakings() is None
 tell.over(1)(2)
 lw.synchronize()
+deadline = time.monotonic() + 30
 while "sleeping" not in (before := wakings())[0] or time.sleep(0.1) or wakings() != before:
-    pass
+    assert time.monotonic() < deadline
+    time.sleep(0.01)
 tell.over(1)(2)
 """
     )
