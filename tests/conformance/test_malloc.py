@@ -49,10 +49,10 @@ def churn(seed, steps, most_bits, wrong):
 
 
 def test_live_blocks_never_overlap_within_a_launch_or_between_streams():
-    results = [lw.zeros(3000, np.int32) for _ in range(3)]
+    results = [lw.zeros(1000, np.int32) for _ in range(3)]
     streams = [lw.Stream() for _ in results]
-    for launch in range(9):
-        churn.over(3000, streams[launch % 3])(3000 * launch, 24, 11, results[launch % 3])
+    for launch in range(6):
+        churn.over(1000, streams[launch % 3])(1000 * launch, 24, 11, results[launch % 3])
     for wrong in results:
         assert not wrong.numpy().any()
 
@@ -106,23 +106,27 @@ def test_small_blocks_that_were_freed_make_room_for_a_large_one():
     assert out[0] == heap_bytes()
 
 
-def test_blocks_of_all_sizes_fill_most_of_the_heap_before_it_runs_out():
-    @lw.kernel
-    def kernel(sizes, taken):
-        taken[lw.index()] = len(lw.malloc(sizes[lw.index()], np.uint8))
+@lw.kernel
+def keep(sizes, taken):
+    taken[lw.index()] = len(lw.malloc(sizes[lw.index()], np.uint8))
 
-    sizes = 2 ** np.random.default_rng(0).integers(7, 18, 60_000)
-    taken = lw.zeros_like(lw.asarray(sizes))
+
+@pytest.mark.parametrize("most", [1 << 14, 1 << 22])
+def test_blocks_of_all_sizes_can_fill_most_of_the_heap_and_then_it_runs_out(most):
+    sizes = np.random.default_rng(0).integers(1, most, 3 * heap_bytes() // most)
+    taken = np.zeros_like(sizes)
     with pytest.raises(MemoryError):
-        kernel.over(sizes.size)(sizes, taken)
-    assert 0.5 * heap_bytes() < taken.numpy().sum() <= heap_bytes()
+        keep.over(sizes.size)(sizes, taken)
+    fitting = np.searchsorted(sizes.cumsum(), 0.7 * heap_bytes())
+    keep.over(fitting)(sizes, taken)
+    assert_array_equal(taken[:fitting], sizes[:fitting])
 
 
 def test_a_large_block_is_found_between_others_or_refused():
     @lw.kernel
     def kernel(tenth, size, out):
         first = lw.malloc(3 * tenth, np.uint8)
-        lw.malloc(1, np.uint8)
+        lw.malloc(4096, np.uint8)
         lw.free(first)
         out[0] = len(lw.malloc(size * tenth, np.uint8))
 

@@ -6,8 +6,9 @@
     bits 16 to 19   its kind: slots of one size, or the head or a further page of a larger block
     bits  0 to 15   the slots that are taken; or the block's pages, as far as they can be counted
 
-A search starts at the page that the number of live bytes points to, which is the first free one
-where nothing has been freed. It goes on at random, further and further away, and last through all.
+Large blocks fill the heap from one side, and slots from the other. A search starts at the page that
+its side's live bytes point to, which is the first free one where nothing has been freed. It goes on
+at random, further and further away, and last through all.
 """
 
 from typing import Any
@@ -23,9 +24,9 @@ MOST_BYTES = 1 << 36
 """So that the sum of all requests at one moment fits in `LIVE`."""
 
 LIVE, REACH, REFUSED, ROVERS_AT, HEADER_WORDS = range(0, 80, 16)
-"""Before the pages' words: the live bytes in units of the least slot, under a serial number; the
-end of the pages that were ever used; a launch that has searched all of them in vain; and for each
-size of slot, and for larger blocks, the page at which the last such search ended well."""
+"""Before the pages' words. Each side has its live bytes, in units of the least slot and under a
+serial number, and the number of pages that it has ever reached. Then come a launch that has searched
+all pages in vain, and for each size the place at which the last such search ended well."""
 SERIAL_AT = 48
 
 HEAD, TAIL, LEAVING = 5, 6, 7
@@ -42,35 +43,38 @@ def allocate(size: int) -> int:
     bits = max(64 - leading_zeros(max(size, 1) - 1), SLOT_BITS)
     span = (max(size, 1) + PAGE_BYTES - 1) >> PAGE_BITS
     units = (1 << bits if bits < PAGE_BITS else span << PAGE_BITS) >> SLOT_BITS
-    before = int(atomic.add(words, LIVE, (1 << SERIAL_AT) + units))
+    side = int(bits < PAGE_BITS)
+    before = int(atomic.add(words, LIVE + side, (1 << SERIAL_AT) + units))
     serial, live = (before >> SERIAL_AT) & LOW, before % (1 << SERIAL_AT)
-    home, places = (live >> PAGE_BITS - SLOT_BITS) // span, count // span
+    home, whole = live >> PAGE_BITS - SLOT_BITS, count // span
     may_fit = live + units <= count << PAGE_BITS - SLOT_BITS
     starts, rover = count - span + 1, ROVERS_AT + min(bits, PAGE_BITS) - SLOT_BITS
-    chance, guesses, unseen, page, step = serial, 0, starts, 0, 0
+    chance, guesses, unseen, place, step = serial, 0, starts, 0, 0
     while True:
-        if guesses < min(GUESSES, places):
+        if guesses < min(GUESSES, whole):
             chance = chance * 6364136223846793005 + 1442695040888963407
-            page = (home + ((chance >> 32) & (1 << min(2 * guesses, 30)) - 1)) % places * span
+            away = (chance >> 32) & (1 << min(guesses, 30)) - 1
+            place = min((home + away * span) % (whole * span), starts - 1)
             guesses += 1
         elif unseen > 0 and may_fit and atomic.load(words, REFUSED) != _owner():
             if unseen == starts:
-                page, step = min(int(atomic.load(words, rover)), starts) - 1, 1
-            step = min(step, starts - page)
-            page, unseen = page + step if page + step < starts else 0, unseen - step
+                place, step = min(int(atomic.load(words, rover)), starts) - 1, 1
+            step = min(step, starts - place)
+            place, unseen = place + step if place + step < starts else 0, unseen - step
         else:
             break
-        start = _take_slot(page, bits, serial) if bits < PAGE_BITS else _take_pages(page, span)
+        page = _page_at(place, side)
+        start = _take_slot(page, bits, serial) if side else _take_pages(page, span)
         if start >= 0:
             if unseen < starts:
-                atomic.store(words, rover, page)
-            if atomic.load(words, REACH) < page + span:
-                atomic.max(words, REACH, page + span)
+                atomic.store(words, rover, place)
+            if atomic.load(words, REACH + side) < place + span:
+                atomic.max(words, REACH + side, place + span)
             fence()
-            return int(page << PAGE_BITS) + start
+            return (page << PAGE_BITS) + start
         step = -start
     atomic.store(words, REFUSED, _owner())
-    atomic.sub(words, LIVE, units)
+    atomic.sub(words, LIVE + side, units)
     return -1
 
 
@@ -102,25 +106,31 @@ def release(offset: int) -> bool:
             span += 1
         _give_back(page, span)
         size = span << PAGE_BITS
-    atomic.sub(area(Area.PAGES), LIVE, size >> SLOT_BITS)
+    atomic.sub(area(Area.PAGES), LIVE + int(kind < HEAD), size >> SLOT_BITS)
     return True
 
 
 def reclaim() -> None:
     """Free what a launch has left. This runs after it, in groups, with the same state."""
-    words, pages, size = area(Area.PAGES), _pages(), 0
+    words, pages = area(Area.PAGES), _pages()
     if global_id() == 0:
         atomic.compare_exchange(words, REFUSED, _owner(), 0)
-    if not atomic.load(words, LIVE) % (1 << SERIAL_AT):
-        return
-    for page in range(global_id(), atomic.load(words, REACH), global_size()):
-        word = int(atomic.load(pages, page))
-        if word and word >> 20 == _owner() >> 20:
-            kind = _kind(word)
-            size += popcount(word & LOW) << kind + SLOT_BITS - 1 if kind < HEAD else PAGE_BYTES
-            atomic.store(pages, page, 0)
-    if size:
-        atomic.sub(words, LIVE, size >> SLOT_BITS)
+    for side in range(2):
+        if not atomic.load(words, LIVE + side) % (1 << SERIAL_AT):
+            continue
+        size = 0
+        for place in range(global_id(), atomic.load(words, REACH + side), global_size()):
+            page = _page_at(place, side)
+            word = int(atomic.load(pages, page))
+            if word and word >> 20 == _owner() >> 20 and side == (_kind(word) < HEAD):
+                size += popcount(word & LOW) << _kind(word) + SLOT_BITS - 1 if side else PAGE_BYTES
+                atomic.store(pages, page, 0)
+        if size:
+            atomic.sub(words, LIVE + side, size >> SLOT_BITS)
+
+
+def _page_at(place: int, side: int) -> int:
+    return int(setting(Setting.HEAP_PAGES)) - 1 - place if side else place
 
 
 def _pages() -> Any:
