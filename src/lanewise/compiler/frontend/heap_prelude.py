@@ -25,7 +25,7 @@ MOST_BYTES = 1 << 36
 
 LIVE, REACH, REFUSED, ROVERS_AT, HEADER_WORDS = range(0, 80, 16)
 """Before the pages' words. Each side has its live bytes, in units of the least slot and under a
-serial number, and the number of pages that it has ever reached. Then come a launch that has searched
+serial number, and how many pages it has ever reached. Then come a launch that has searched
 all pages in vain, and for each size the place at which the last such search ended well."""
 SERIAL_AT = 48
 
