@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 using namespace ze;
 
-constexpr size_t most_points = 32768; // more than a full ring of commands needs
+constexpr size_t most_points = 4096; // more than a full queue of commands needs
 constexpr size_t most_waits = 16;     // between two points
 constexpr int most_replays = 4;       // of one graph
 constexpr Word forever = UINT64_MAX;
@@ -231,7 +231,7 @@ int ZeQueue::await(Word event, Clock::duration patience, bool fresh) noexcept tr
     if (!signal) return 0;
     int status = device_.await(*signal, fresh ? patience : 0ms); // the driver's wait spins
     for (auto end = Clock::now() + patience; status == Pending && !fresh && Clock::now() < end;) {
-        std::this_thread::sleep_for(100us);
+        std::this_thread::sleep_for(500us);
         status = device_.await(*signal);
     }
     if (!status && filled_ && api_.await_list && !shared_)

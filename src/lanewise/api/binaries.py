@@ -33,7 +33,7 @@ def load_module(
     binary: bytes | bytearray | memoryview | str | os.PathLike[str],
     device: Device | str | None = None,
 ) -> Module:
-    """Load bytes or a file: PTX, a cubin or a fatbin on a GPU, or an object on the CPU."""
+    """Load bytes or a file: a vendor's binary, PTX or SPIR-V on a GPU, or an object on the CPU."""
     if isinstance(binary, str | os.PathLike):
         try:
             binary = Path(binary).read_bytes()

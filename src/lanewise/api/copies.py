@@ -132,12 +132,13 @@ def _copy_between(stream: NativeStream, destination: View, source: View) -> None
     """From another device of the context, with no wait."""
     if 0 in destination.shape:
         return
-    if transfer.memory_of(source) != "host":
+    if transfer.memory_of(source) != "host" or not stream.site.reaches(source._lease.block):
         there = source._site.current_stream()
         if not layout.is_dense(source):
             source = _contiguous_copy(there, source)
-        if not stream.driver.is_kin(there.driver):
-            source = transfer.duplicate(there, source, stream.site.context._host_heap())
+        if not stream.driver.is_kin(there.driver) and transfer.memory_of(source) != "host":
+            pinned = stream.site.host_heap if there.site.on_host else there.site.host_heap
+            source = transfer.duplicate(there, source, pinned)
         if not _same_range(destination, source):
             source = transfer.duplicate(stream, source, stream.site.heaps["device"])
     copy_within(stream, destination, source)

@@ -225,7 +225,7 @@ def _placed(
         site = home if device is None else home.context._site(discovery.device(device))
     site.require_open()
     if pool is None:
-        heap = site.context._host_heap() if memory == "host" else site.heaps[memory or "device"]
+        heap = site.host_heap if memory == "host" else site.heaps[memory or "device"]
     else:
         heap = pool._heap
         if memory not in (None, heap.memory) or (site is not heap.site and heap.memory != "host"):

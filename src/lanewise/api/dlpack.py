@@ -22,6 +22,8 @@ from lanewise.runtime.native_stream import NOTHING
 from lanewise.runtime.site import Site
 
 CPU = 1, 0
+ONEAPI = 14
+"""A type of device. Its streams are SYCL's queues, which have no handle that we could use."""
 LEGACY_STREAM, NO_STREAM = 1, -1
 READ_ONLY, IS_COPY = 1, 2
 
@@ -73,7 +75,12 @@ def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     )
     owner_stream = None if site.on_host or not for_launch else _owner_stream(value, number)
     request: dict[str, Any] = {}
-    if not site.on_host:
+    if kind == ONEAPI:
+        owner_stream = _sycl_wait(value)
+        if owner_stream and not for_launch:
+            owner_stream()
+            owner_stream = None
+    elif not site.on_host:
         null = _NULL_STREAMS.get(kind, LEGACY_STREAM)
         request["stream"] = NO_STREAM if owner_stream else site.current_stream().handle or null
     try:
@@ -83,6 +90,8 @@ def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     if (parts := _native.from_capsule(capsule)) is None:
         raise BufferError(f"its __dlpack__ gave {capsule!r}, and no unused capsule of DLPack 1")
     owner, address, (code, bits, lanes), shape, steps, flags = parts
+    if kind == ONEAPI and 0 not in shape and not site.driver.owns(address):
+        raise BufferError(f"{site} doesn't know its memory: use lw.Context.from_native")
     name = "bool" if (code, bits) == (6, 8) else f"{_NAMES.get(code, f'code{code}x')}{bits}"
     dtype = dtypes.supported(name if lanes == 1 else f"{name}x{lanes}")
     # CuPy 14 divides a negative stride as if it had no sign, which this undoes.
@@ -138,13 +147,20 @@ def _site(has_it: Callable[[Site], bool]) -> Site:
     raise BufferError(f"its memory is on none of the devices of {context!r}")
 
 
-def _owner_stream(value: Any, number: int) -> Callable[[], int] | None:
+def _owner_stream(value: Any, number: int) -> loans.OwnerStream | None:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and isinstance(value, torch.Tensor):
         return lambda: torch.cuda.current_stream(number).cuda_stream
     if cupy and isinstance(value, cupy.ndarray):
         return lambda: cupy.cuda.get_current_stream(number).ptr
     return None
+
+
+def _sycl_wait(value: Any) -> loans.OwnerStream | None:
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        device = value.device
+        return lambda: torch.xpu.current_stream(device).synchronize()
+    return getattr(getattr(value, "sycl_queue", None), "wait", None)  # as in dpctl and dpnp
 
 
 def device_of(view: View) -> tuple[int, int]:
@@ -161,10 +177,13 @@ def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object
         raise refusal(Error, BufferError, message)
     if not (writable or versioned):
         raise refusal(Error, BufferError, "DLPack before 1.0 can't tell that an array is read-only")
+    is_sycl = view._site.driver.dlpack_device[0] == ONEAPI
+    if is_sycl and type(stream) is not int:
+        stream = None
     if stream is not None and (type(stream) is not int or not NO_STREAM <= stream < 2**64):
         raise refusal(Error, TypeError, f"__dlpack__'s stream is a handle, or -1, not {stream!r}")
     scope.forbid("exporting an array")
-    if (device := device_of(view)) == CPU:
+    if (device := device_of(view)) == CPU or (is_sycl and stream != NO_STREAM):
         _settle(view)
     elif stream != NO_STREAM:
         _hand_over(view, stream or LEGACY_STREAM)
@@ -178,7 +197,7 @@ def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object
 
 def interface_of(view: View) -> dict[str, Any]:
     """Some consumers ignore the interface's stream, so the host waits."""
-    if view._site.driver.dlpack_device == CPU:
+    if view._site.driver.dlpack_device[0] in (CPU[0], ONEAPI):
         raise AttributeError(f"an array on {view._site} has no __cuda_array_interface__")
     _settle(view)
     view._lease.block.exported = True

@@ -38,13 +38,30 @@ def named_device(stream: Stream | None, spec: Device | str | None) -> Device | N
 
 
 def place(stream: Stream | None, named: Device | None, arguments: Arguments) -> Site:
+    site = _site(stream, named, arguments)
+    for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
+        if (
+            isinstance(leaf, View)
+            and leaf._site is not site
+            and not site.reaches(leaf._lease.block)
+        ):
+            message = (
+                f"the argument {path} of {arguments.kernel} is in host memory that the driver of "
+                f"{leaf._site} has pinned, and {site} can't reach that. "
+                f'Make it with device="{site}".'
+            )
+            raise refusal(LaunchError, ValueError, message)
+    return site
+
+
+def _site(stream: Stream | None, named: Device | None, arguments: Arguments) -> Site:
     context = _context(stream, arguments)
     device, reason, nearest = named, "the launch is", None
     for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
         if not isinstance(leaf, View):
             continue
         there = leaf._site.device
-        if transfer.memory_of(leaf) == "host":  # every device reaches it
+        if transfer.memory_of(leaf) == "host":
             nearest = nearest or there
         elif device is None:
             device, reason = there, f"{path} is"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from lanewise._native import Lease, View
 from lanewise.errors import Error, refusal
@@ -13,16 +13,19 @@ from lanewise.runtime.heap import block_at
 from lanewise.runtime.native_stream import NOTHING, NativeStream
 from lanewise.runtime.site import Site, visited
 
+OwnerStream: TypeAlias = Callable[[], int | None]
+"""Gives the handle of an owner's current stream. If that has none, it waits for the stream."""
+
 
 class Loan(NamedTuple):
     owner: object
     anchor: object
-    stream: Callable[[], int] | None
-    """Gives the handle of the owner's current stream, if our work must be ordered against it."""
+    stream: OwnerStream | None
+    """If our work must be ordered against the owner's."""
 
 
 def borrow(
-    site: Site, address: int, owner: object, stream: Callable[[], int] | None, writable: bool
+    site: Site, address: int, owner: object, stream: OwnerStream | None, writable: bool
 ) -> Lease:
     """Where the memory is our own, come back, its uses stay in one place."""
     block = ours[1] if (ours := block_at(address)) else site.device._loans
@@ -35,21 +38,25 @@ def return_finished(site: Site) -> None:
         stream._poll()
 
 
-def owner_stream(view: object) -> Callable[[], int] | None:
+def owner_stream(view: object) -> OwnerStream | None:
     keep = view._lease.keep if isinstance(view, View) else None
     return keep.stream if isinstance(keep, Loan) else None
 
 
-def owner_streams(site: Site, views: Iterable[object]) -> list[NativeStream]:
+def owner_streams(site: Site, views: Iterable[object]) -> list[NativeStream | None]:
     handles = (ask() for ask in dict.fromkeys(map(owner_stream, views)) if ask)
-    return [site.borrow_stream(handle) for handle in dict.fromkeys(handles)]
+    return [each if each is None else site.borrow_stream(each) for each in dict.fromkeys(handles)]
 
 
 @contextmanager
 def in_order(
-    site: Site, named: NativeStream | None, owners: list[NativeStream]
+    site: Site, named: NativeStream | None, streams: list[NativeStream | None]
 ) -> Iterator[NativeStream]:
-    """The stream for work on the owners' arrays. It follows theirs, and then theirs follow it."""
+    """The stream for work on the owners' arrays. It follows theirs, and then theirs follow it.
+
+    An owner whose stream has no handle can't follow, so the host waits for the work instead.
+    """
+    owners = [each for each in streams if each is not None]
     if named is None and (not owners or site in scope.get().streams):
         named = site.current_stream()
     stream = named or owners[0]
@@ -69,3 +76,5 @@ def in_order(
         for other in others:
             other._follow_mark(stream._record())
             other._submit(NOTHING)
+    if None in streams and not scope.get().diversion:
+        stream._drain()

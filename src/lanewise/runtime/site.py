@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 from weakref import WeakSet
 
 from lanewise import _native
@@ -51,7 +51,7 @@ class Site:
         self.modules = Modules(driver)
         self.services = Services(self)
         self.kernels = device._kernels if driver is device._driver else self.modules
-        self.heaps: dict[Memory, Heap] = {kind: Heap(self, kind) for kind in ("device", "shared")}
+        self.heaps: dict[Memory, Heap] = {kind: Heap(self, kind) for kind in get_args(Memory)}
         self.other_heaps: set[Heap] = set()
         self.graphs: set[Callable[[], None]] = set()
         """What destroys each native graph."""
@@ -67,7 +67,21 @@ class Site:
     @property
     def staging(self) -> Heap:
         """Memory that both the host and this device's streams reach."""
-        return self.heaps["device"] if self.on_host else self.context._host_heap()
+        return self.heaps["device"] if self.on_host else self.host_heap
+
+    @property
+    def host_heap(self) -> Heap:
+        """The context's pinned memory, or else this device's own, if another vendor pinned that."""
+        common = self.context._host_heap()
+        return common if self._shares(common) else self.heaps["host"]
+
+    def reaches(self, pinned: Block) -> bool:
+        """Whether kernels here reach a block of host memory."""
+        segment = heap.segment_at(pinned.address)
+        return not segment or self._shares(segment.heap) or self.driver.owns(pinned.address)
+
+    def _shares(self, pinned: Heap) -> bool:
+        return not self.driver.pins_memory or self.driver.is_kin(pinned.site.driver)
 
     def require_open(self) -> None:
         scope.forbid_in_host_function("queueing work or making an object on a device")

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise._native import SLOTS, STATE_BYTES
+from lanewise._native import SLOTS, STATE_BYTES, Lease
 
 if TYPE_CHECKING:
     from lanewise.runtime.native_stream import NativeStream
@@ -76,25 +76,39 @@ class Ring:
 
 
 class Table:
-    """The states of launches that a graph repeats on a stream. They are in the host's memory."""
+    """The states of launches that a graph repeats on a stream.
+
+    They are in the host's memory, unless the device's atomics can't count there.
+    """
 
     def __init__(self, stream: NativeStream, owners: Sequence[Any]) -> None:
         self._owners = owners
-        self._lease = stream.site.staging.lease_for_host(stream.site, len(owners) * STATE_BYTES)
-        address = self._lease.block.address
-        self.states = range(address, address + len(owners) * STATE_BYTES, STATE_BYTES)
-        self._words = _words(address, len(owners) * STATE_BYTES).reshape(-1, 2)
+        self._site, size = stream.site, len(owners) * STATE_BYTES
+        self._mirror = self._lease = self._site.staging.lease_for_host(self._site, size)
+        self._words = _words(self._mirror.block.address, size).reshape(-1, 2)
         self._words[:] = 0, stream._ring.report_address
+        if "host_atomics" not in stream.device.features:
+            self._lease = self._site.heaps["device"].lease_for_host(self._site, size)
+        address = self._lease.block.address
+        self.states = range(address, address + size, STATE_BYTES)
+        self._copy(self._lease, self._mirror, 0, size)
         stream._tables.add(self)
 
     def owner_of(self, state: int) -> Any:
         return self._owners[self.states.index(state)]
 
     def counts(self) -> dict[int, int]:
+        self._copy(self._mirror, self._lease, 0, self._words.nbytes)
         return _counts(self.states.start, self._words)
 
     def clear(self, states: Iterable[int]) -> None:
-        self._words[[self.states.index(each) for each in states if each in self.states], 0] = 0
+        for slot in (self.states.index(each) for each in states if each in self.states):
+            self._words[slot, 0] = 0
+            self._copy(self._lease, self._mirror, slot * STATE_BYTES, self._words.itemsize)
+
+    def _copy(self, to: Lease, source: Lease, offset: int, size: int) -> None:
+        if to is not source:
+            self._site.copy_now(to.block.address + offset, source.block.address + offset, size)
 
 
 def _counts(address: int, states: NDArray[np.uint64]) -> dict[int, int]:

@@ -57,7 +57,11 @@ class Hardware:
             "float64": Flag.DEVICE_MODULE_FLAG_FP64,
             "atomic64": Flag.DEVICE_MODULE_FLAG_INT64_ATOMICS,
         }
-        self.features = frozenset(name for name, flag in flags.items() if module.flags & flag)
+        features = {name for name, flag in flags.items() if module.flags & flag}
+        access = calls.struct("zeDeviceGetMemoryAccessProperties", handle)
+        if access.hostAllocCapabilities & Flag.MEMORY_ACCESS_CAP_FLAG_ATOMIC:
+            features.add("host_atomics")
+        self.features = frozenset(features)
         self.target = self._target(
             version_of(module.spirvVersionSupported),
             compute.subGroupSizes[: compute.numSubGroupSizes],
@@ -66,7 +70,6 @@ class Hardware:
         self.compute, self.copy = self._engines(calls)
         memories = calls.each("zeDeviceGetMemoryProperties", handle)
         self.total_memory: int = memories[0].totalSize if memories else device.maxMemAllocSize
-        access = calls.struct("zeDeviceGetMemoryAccessProperties", handle)
         concurrent = (
             access.sharedSingleDeviceAllocCapabilities & Flag.MEMORY_ACCESS_CAP_FLAG_CONCURRENT
         )

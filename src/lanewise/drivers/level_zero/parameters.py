@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import struct
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
@@ -18,6 +17,7 @@ FLOAT64 = 10
 
 _EMBEDDED_SPIRV, _ZE_INFO = 0xFF000009, 0xFF000011
 """Types of sections in a native binary."""
+_SILENT = "doesn't tell its kernels' parameters: build it without -exclude_ir"
 
 
 class Passing(IntEnum):
@@ -55,7 +55,7 @@ def read(binary: bytes) -> Contents:
         return Contents(True, _Spirv(sections[_EMBEDDED_SPIRV]).kernels())
     if _ZE_INFO in sections:
         return Contents(True, _from_ze_info(sections[_ZE_INFO].decode(errors="replace")))
-    raise bad("doesn't tell its kernels' parameters: it has neither its SPIR-V nor a .ze_info")
+    raise bad(_SILENT)
 
 
 class _Op(IntEnum):
@@ -186,30 +186,22 @@ def _instructions(words: list[int]) -> Iterator[tuple[int, list[int]]]:
 
 
 def _from_ze_info(text: str) -> Kernels:
-    """A kernel's `payload_arguments` are flat records, and a struct has one for each piece."""
-    kernels: Kernels = {}
-    body = re.search(r"^kernels:.*?(?=^\w|\Z)", text, re.M | re.S)
-    for kernel in re.split(r"^  - name:", body[0] if body else "", flags=re.M)[1:]:
-        pieces: defaultdict[int, list[dict[str, str]]] = defaultdict(list)
-        for record in kernel.split("- arg_type:")[1:]:
-            fields = dict(re.findall(r"^ {8}(\w+): *(\S+)", record, re.M), type=record.split()[0])
-            if fields["type"].startswith("arg_by") and fields.get("arg_index", "").isdecimal():
-                pieces[int(fields["arg_index"])].append(fields)
-        name = kernel.split()[0].strip("'\"")
-        if sorted(pieces) != list(range(len(pieces))):
-            raise bad(f"doesn't tell all parameters of {name}: build it with its SPIR-V kept")
-        kernels[name] = [_joined(pieces[index]) for index in range(len(pieces))]
-    return kernels
+    """`args_info` has a record for each parameter, whose type is written as in `'uchar;1'`."""
+    if not (body := re.search(r"^kernels_misc_info:.*?(?=^\w|\Z)", text, re.M | re.S)):
+        raise bad(_SILENT)
+    return {
+        name.strip("'\""): [_from_record(each) for each in records.split("- index:")[1:]]
+        for name, records in re.findall(r"^  - name: *(\S+)((?:\n   .*)*)", body[0], re.M)
+    }
 
 
-def _joined(pieces: list[dict[str, str]]) -> Parameter:
-    if pieces[0]["type"] == "arg_byvalue":
-        try:
-            ends = [int(each.get("source_offset", 0)) + int(each["size"]) for each in pieces]
-        except (KeyError, ValueError):
-            raise bad("is damaged: a size in its .ze_info is no number") from None
-        return Parameter(Passing.VALUE, max(ends))
-    space = pieces[0].get("addrspace")
-    if space in ("global", "constant"):
-        return _POINTER
-    return Parameter(Passing.LOCAL if space == "local" else Passing.OTHER, 0)
+def _from_record(record: str) -> Parameter:
+    found = re.search(r"address_qualifier: *(\w+).*?type_name: *'?(.*?);(\d+)", record, re.S)
+    if not found:
+        raise bad("is damaged: its .ze_info lacks the type of a parameter")
+    space, name, size = found.groups()
+    if re.match(r"image\w+_t|sampler_t", name) or "pipe" in record.split():
+        return Parameter(Passing.OTHER, 0)
+    if space == "__local":
+        return Parameter(Passing.LOCAL, 0)
+    return _POINTER if space in ("__global", "__constant") else Parameter(Passing.VALUE, int(size))

@@ -14,6 +14,7 @@ LEAK_CHECKER = "ZEL_ENABLE_BASIC_LEAK_CHECKER"
 
 def pytest_addoption(parser):
     parser.addoption("--only-level-zero", action="store_true", help="leave out other devices")
+    parser.addoption("--repeats", type=int, default=50_000, help="of the test of a million events")
 
 
 def pytest_configure():
