@@ -30,23 +30,13 @@ def to_llvm_dialect(source: Path, target: str) -> str:
         program = _passes("func.func(gpu-async-region)", program)
     program = _with_tokens(program)
     with tempfile.TemporaryDirectory(prefix="lanewise-") as name:
-        ways = pipelines.for_target(target, folder := Path(name))
-        if not re.search(r"^ *gpu\.module ", program, re.MULTILINE):
-            ways = [pipelines.NO_KERNELS]
-        if not ways:
+        if (way := pipelines.choose(program, target, folder := Path(name))) is None:
             message = (
                 f"{source} has kernels, and MLIR makes none for the target {target}. They need a "
                 "GPU; to lower them for one that isn't here, use --emit with --target"
             )
             raise refusal(CompileError, ValueError, message)
-        errors: list[CompileError] = []
-        for way in ways:
-            try:
-                lowered = _passes(way.passes(has_threads), way.before(program), folder=folder)
-                return way.after(lowered)
-            except CompileError as error:
-                errors.append(error)
-    raise refusal(CompileError, ValueError, "\nAnother way, ".join(map(str, errors)))
+        return way.after(_passes(way.passes(has_threads), way.before(program), folder=folder))
 
 
 def link(code: Path, executable: Path) -> None:

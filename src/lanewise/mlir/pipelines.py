@@ -40,19 +40,19 @@ class Pipeline(NamedTuple):
         return f"{','.join(filter(None, steps))},gpu-module-to-binary{{{self.binary}}}"
 
 
-NO_KERNELS = Pipeline("", "")
-
-
-def for_target(name: str, folder: Path) -> list[Pipeline]:
-    """The ways to try, in turn. They run in `folder`, so that no option needs a user's path."""
-    match targets.find(name):
+def choose(program: str, target: str, folder: Path) -> Pipeline | None:
+    """It is to run in `folder`, so that no option needs a user's path."""
+    kind = targets.find(target)
+    if not re.search(r"^ *gpu\.module ", program, re.MULTILINE):
+        return Pipeline("", "")
+    match kind:
         case nvptx.Nvptx(capability):
             chip = max(each for each in (60, 70, 75, 80, 86, 89, 90) if each <= capability)
             _link(folder / "nvvm/libdevice/libdevice.10.bc", LIBDEVICE.locate)
             attach = f"nvvm-attach-target{{chip=sm_{chip} features=+ptx80}}"
             passes = f"convert-nvgpu-to-nvvm,{_LOOPS},convert-nvvm-to-llvm,{attach}"
             toolkit = " toolkit=." * (folder / "nvvm").exists()
-            return [Pipeline(f"{passes},gpu.module(convert-gpu-to-nvvm)", f"format=isa{toolkit}")]
+            return Pipeline(f"{passes},gpu.module(convert-gpu-to-nvvm)", f"format=isa{toolkit}")
         case amdgcn.Amdgcn(amd):
             linker = tools.find("ld.lld")
             _link(folder / "llvm/bin/ld.lld", lambda: linker)
@@ -60,10 +60,10 @@ def for_target(name: str, folder: Path) -> list[Pipeline]:
             wide = str(amd.lanes == 64).lower()
             attach = f"rocdl-attach-target{{chip={amd.name} abi=500 wave64={wide}}}"
             convert = f"gpu.module(convert-gpu-to-rocdl{{chipset={amd.name} runtime=HIP}})"
-            return [Pipeline(f"{_LOOPS},{attach},{convert}", "format=bin toolkit=.")]
+            return Pipeline(f"{_LOOPS},{attach},{convert}", "format=bin toolkit=.")
         case spirv.Spirv():
-            return [_THROUGH_SPIRV_DIALECT, _THROUGH_LLVM]
-    return []
+            return _THROUGH_SPIRV_DIALECT if "spirv.entry_point_abi" in program else _THROUGH_LLVM
+    return None
 
 
 def _link(name: Path, locate: Callable[[], Path]) -> None:
@@ -93,7 +93,6 @@ def _bitcode_to_spirv(program: str) -> str:
 
 
 _THROUGH_SPIRV_DIALECT = Pipeline(
-    "gpu.module(test-spirv-entry-point-abi),"
     f"spirv-attach-target{{ver=v1.0 caps={_SPIRV_CAPABILITIES}}},"
     "convert-gpu-to-spirv{use-64bit-index=true},"
     "gpu.module(spirv.module(spirv-lower-abi-attrs,spirv-update-vce))",
@@ -106,7 +105,4 @@ _THROUGH_LLVM = Pipeline(
     before=_number_spaces,
     after=_bitcode_to_spirv,
 )
-"""For what the SPIR-V dialect's passes lack, such as dynamic shapes and `workgroup(...)`.
-
-LLVM's optimiser makes code that its SPIR-V back end gets wrong, so that is left to the driver.
-"""
+"""LLVM's optimiser is left out, as its SPIR-V back end fails on some of what it makes."""

@@ -41,7 +41,7 @@ def numbers(*command, **settings):
     """What a program prints. It must end well, and say nothing else."""
     settings = os.environ | {"LANEWISE_PYTHON": sys.executable} | settings
     done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=300)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), f"{done.returncode}: {done.stderr}"
     return [float(line) for line in done.stdout.splitlines()]
 
 

@@ -12,7 +12,8 @@ from vendors.mlir.expected import EXPECTED, FOLDER, build, link, numbers, only_w
 
 UNAVAILABLE = {
     "cuda": {"shared_parameter"},
-    "level_zero": {"clusters", "dynamic_shared"},  # MLIR can't lower them to SPIR-V
+    # MLIR can't lower the first two. The rig's kernels print elsewhere, and take long to build.
+    "level_zero": {"clusters", "dynamic_shared", "printing", "side_by_side"},
     "hip": {"clusters", "shared_parameter"},
 }
 
@@ -27,7 +28,7 @@ def test_each_program_has_its_result():
     assert sorted(path.stem for path in FOLDER.iterdir()) == list(EXPECTED)
 
 
-@pytest.mark.parametrize("name", sample(EXPECTED, EXPECTED.keys() - {"printing", "side_by_side"}))
+@pytest.mark.parametrize("name", EXPECTED)
 def test_a_linked_program(gpu, name, tmp_path):
     if name in UNAVAILABLE[gpu.backend]:
         pytest.skip(f"not for {gpu.backend}")
@@ -71,14 +72,14 @@ def lower_with_19(name, passes):
     def run(program, *arguments, given=b""):
         return tools.run(f"{program}-19", *arguments, given=given)
 
-    passes = f"{pipelines.PREPARE},func.func(gpu-async-region),{passes}"
+    passes = f"{'func.func(gpu-async-region),' * (name == 'two_modules')}{passes}"
     lowered = run("mlir-opt", FOLDER / f"{name}.mlir", f"-pass-pipeline=builtin.module({passes})")
     return lowering.to_object(run("mlir-translate", "-mlir-to-llvmir", given=lowered))
 
 
 @only_with_all
-@pytest.mark.parametrize("name", ["grid", "registered", "tokens", "two_modules"])
+@pytest.mark.parametrize("name", ["scalars", "tokens", "two_modules"])
 def test_a_program_from_mlir_19(gpu, name, tmp_path):
-    way, *_ = pipelines.for_target(gpu._driver.target, tmp_path)
+    way = pipelines.choose((FOLDER / f"{name}.mlir").read_text(), gpu._driver.target, tmp_path)
     code = lower_with_19(name, way.passes(has_threads=False))
     assert numbers(link(code, tmp_path)) == EXPECTED[name]

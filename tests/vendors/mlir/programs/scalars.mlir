@@ -2,7 +2,8 @@
 module attributes {gpu.container_module} {
   gpu.module @kernels {
     gpu.func @keep(%i8: i8, %i64: i64, %i16: i16, %f32: f32, %out: memref<8xi64>,
-                   %i1: i1, %f64: f64, %f16: f16, %i32: i32) kernel {
+                   %i1: i1, %f64: f64, %f16: f16, %i32: i32) kernel
+        attributes {spirv.entry_point_abi = #spirv.entry_point_abi<>} {
       %c0 = arith.constant 0 : index
       %wide_i8 = arith.extsi %i8 : i8 to i64
       memref.store %wide_i8, %out[%c0] : memref<8xi64>

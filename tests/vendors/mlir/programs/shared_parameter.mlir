@@ -4,7 +4,8 @@
 
 module attributes {gpu.container_module} {
   gpu.module @kernels {
-    gpu.func @reverse(%x: !Row, %tile: !Tile) kernel {
+    gpu.func @reverse(%x: !Row, %tile: !Tile) kernel
+        attributes {spirv.entry_point_abi = #spirv.entry_point_abi<>} {
       %c31 = arith.constant 31 : index
       %i = gpu.thread_id x
       %value = memref.load %x[%i] : !Row

@@ -3,7 +3,8 @@
 
 module attributes {gpu.container_module} {
   gpu.module @kernels {
-    gpu.func @add(%x: !Row, %y: !Row) kernel {
+    gpu.func @add(%x: !Row, %y: !Row) kernel
+        attributes {spirv.entry_point_abi = #spirv.entry_point_abi<>} {
       %i = gpu.thread_id x
       %a = memref.load %x[%i] : !Row
       %b = memref.load %y[%i] : !Row
@@ -11,7 +12,8 @@ module attributes {gpu.container_module} {
       memref.store %result, %y[%i] : !Row
       gpu.return
     }
-    gpu.func @multiply(%x: !Row, %y: !Row) kernel {
+    gpu.func @multiply(%x: !Row, %y: !Row) kernel
+        attributes {spirv.entry_point_abi = #spirv.entry_point_abi<>} {
       %i = gpu.thread_id x
       %a = memref.load %x[%i] : !Row
       %b = memref.load %y[%i] : !Row

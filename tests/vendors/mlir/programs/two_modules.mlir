@@ -3,7 +3,8 @@
 
 module attributes {gpu.container_module} {
   gpu.module @adding {
-    gpu.func @apply(%x: !Row, %y: !Row) kernel {
+    gpu.func @apply(%x: !Row, %y: !Row) kernel
+        attributes {spirv.entry_point_abi = #spirv.entry_point_abi<>} {
       %i = gpu.thread_id x
       %a = memref.load %x[%i] : !Row
       %b = memref.load %y[%i] : !Row
@@ -14,7 +15,8 @@ module attributes {gpu.container_module} {
   }
 
   gpu.module @multiplying {
-    gpu.func @apply(%x: !Row, %y: !Row) kernel {
+    gpu.func @apply(%x: !Row, %y: !Row) kernel
+        attributes {spirv.entry_point_abi = #spirv.entry_point_abi<>} {
       %i = gpu.thread_id x
       %a = memref.load %x[%i] : !Row
       %b = memref.load %y[%i] : !Row
