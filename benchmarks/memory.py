@@ -74,6 +74,10 @@ def gpu_transfer(quick: bool) -> Iterator[Result]:
             yield Result(f"{size // MIB} MiB {way} NumPy", mine, peer, seconds, target, gpu)
 
 
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 @row("leaks")
 def leaks(quick: bool) -> Iterator[Result]:
     def resident_after(steps: int) -> int:
@@ -81,7 +85,7 @@ def leaks(quick: bool) -> Iterator[Result]:
             increment.over(4)(x)
             stream.record()
             lw.empty(1000)
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return resident_bytes()
 
     x, stream, steps = lw.zeros(4), lw.current_stream(), 1000 if quick else 1_000_000
     before = resident_after(steps // 50)

@@ -12,6 +12,7 @@ import lanewise as lw
 from lanewise.drivers import formats
 from lanewise.mlir import check
 from mgpu.abi import download, launch, memref, mgpu, pointers, upload
+from runtime.test_binaries import build
 
 SLOWLY, AT_ONCE = np.uint32(100_000), np.uint32(0)
 
@@ -40,6 +41,17 @@ def test_arguments_have_the_sizes_that_the_module_declares(kernels):
     out, pair = mgpu.MemAlloc(40, None, 0), np.array([1, 3], np.uint32)
     launch(kernels.keep, None, np.uint8(1), out, np.uint16(2), pair, np.int64(4), np.uint32(5))
     assert download(out, 5, None, np.int64) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.skipif(not lw.devices("cuda"), reason="needs NVIDIA's driver")
+@pytest.mark.parametrize("kind", ["cubin", "fatbin"])
+def test_nvidia_s_binaries_tell_their_parameters_too(kind, tmp_path):
+    with lw.device("cuda") as gpu:
+        binary = build(kind, gpu._driver.target, tmp_path).read_bytes()
+        kernel = mgpu.ModuleGetFunction(mgpu.ModuleLoad(binary, len(binary)), b"shift")
+        x = upload([0, 0], None)
+        launch(kernel, None, np.uint8(3), x, np.float32(0.5), group=(2, 1, 1))
+        assert download(x, 2, None, np.float32) == [1.5, 1.5]
 
 
 def test_a_module_is_copied_as_it_loads_and_built_once_where_it_is_launched(stand_in, ptx):

@@ -52,7 +52,8 @@ def choose(program: str, target: str, folder: Path) -> Pipeline | None:
             attach = f"nvvm-attach-target{{chip=sm_{chip} features=+ptx80}}"
             passes = f"convert-nvgpu-to-nvvm,{_LOOPS},convert-nvvm-to-llvm,{attach}"
             toolkit = " toolkit=." * (folder / "nvvm").exists()
-            return Pipeline(f"{passes},gpu.module(convert-gpu-to-nvvm)", f"format=isa{toolkit}")
+            passes += ",gpu.module(convert-gpu-to-nvvm)"
+            return Pipeline(passes, f"format=isa{toolkit}", after=_require_libdevice)
         case amdgcn.Amdgcn(amd):
             linker = tools.find("ld.lld")
             _link(folder / "llvm/bin/ld.lld", lambda: linker)
@@ -67,10 +68,17 @@ def choose(program: str, target: str, folder: Path) -> Pipeline | None:
 
 
 def _link(name: Path, locate: Callable[[], Path]) -> None:
-    with suppress(Error):  # MLIR says so if the program needs it
+    with suppress(Error):  # the program may not need it
         found = locate()
         name.parent.mkdir(parents=True)
         name.symlink_to(found)
+
+
+def _require_libdevice(program: str) -> str:
+    """Without it MLIR leaves the calls in, and only the driver would complain."""
+    if re.search(r"\.extern \.func [^;]*?\b__nv_", program):
+        LIBDEVICE.locate()
+    return program
 
 
 def _number_spaces(program: str) -> str:

@@ -41,7 +41,7 @@ def test_emit_needs_no_such_gpu_and_its_program_says_what_it_lacks(tmp_path):
         "dynamic_shapes.o\n",
     )
     code = (tmp_path / "dynamic_shapes.o").read_bytes()
-    assert b".target sm_90" in code and b"__nv_exp2f" not in code
+    assert b".target sm_90" in code and b".extern" not in code
     if not lw.devices("cuda"):
         done = subprocess.run([link(code, tmp_path)], capture_output=True, text=True)
         assert (done.returncode, done.stderr.count("\n")) == (1, 1)

@@ -73,7 +73,13 @@ def lower_with_19(name, passes):
         return tools.run(f"{program}-19", *arguments, given=given)
 
     passes = f"{'func.func(gpu-async-region),' * (name == 'two_modules')}{passes}"
-    lowered = run("mlir-opt", FOLDER / f"{name}.mlir", f"-pass-pipeline=builtin.module({passes})")
+    capabilities = "Addresses, Kernel, Int8, Int16, Int64, Float16, Float64"
+    target = f"#spirv.target_env<#spirv.vce<v1.0, [{capabilities}], []>, #spirv.resource_limits<>>"
+    program = (FOLDER / f"{name}.mlir").read_text()
+    program = program.replace(
+        "{gpu.container_module", f"{{spirv.target_env = {target}, gpu.container_module"
+    )
+    lowered = run("mlir-opt", f"-pass-pipeline=builtin.module({passes})", given=program.encode())
     return lowering.to_object(run("mlir-translate", "-mlir-to-llvmir", given=lowered))
 
 
