@@ -1,7 +1,9 @@
 #include "foreign.h"
+#include "stream.h"
 
 #include <algorithm>
 #include <cstring>
+#include <unordered_set>
 
 namespace {
 
@@ -16,15 +18,47 @@ void initialise(ForeignFunction* self, Word handle, std::vector<std::array<Word,
 }
 
 // Reads the arguments from an array of pointers to them.
-std::vector<Word> gather(const ForeignFunction& function, Word pointers) {
-    std::vector<Word> words(ceil_div(function.argument_bytes, sizeof(Word)));
+bool read(const ForeignFunction& function, Word pointers, auto& words) {
+    words.resize(ceil_div(function.argument_bytes, sizeof(Word)));
     auto* next = reinterpret_cast<const void* const*>(pointers);
     for (auto [offset, size] : function.parameters) {
-        if (!next || !*next) throw nb::value_error("the address of an argument is null");
+        if (!next || !*next) return false;
         std::memcpy(reinterpret_cast<char*>(words.data()) + offset, *next++, size);
     }
+    return true;
+}
+
+std::vector<Word> gather(const ForeignFunction& function, Word pointers) {
+    std::vector<Word> words;
+    if (!read(function, pointers, words)) throw nb::value_error("an argument's address is null");
     return words;
 }
+
+struct Addresses : std::unordered_set<Word> {};
+
+// A launch once more, with new arguments. It leaves to Python any that may be unknown addresses.
+struct Relaunch {
+    bool submit(Stream& stream, Word pointers, nb::handle owner) const {
+        std::byte space[512];
+        std::pmr::monotonic_buffer_resource arena(space, sizeof space);
+        Command command{Kind::Launch,       std::pmr::vector<Word>(&arena),
+                        model.function,     false,
+                        model.extent,       model.group,
+                        model.shared_bytes, model.scratch_bytes};
+        if (!read(static_cast<ForeignFunction&>(*model.function), pointers, command.words))
+            return false;
+        for (int place : places)
+            if (Word word = command.words[place]; word >= lowest && !known->contains(word))
+                return false;
+        stream.submit(command, {}, owner, {});
+        return true;
+    }
+
+    Command model;
+    std::vector<int> places; // the words that may be addresses
+    Word lowest;
+    const Addresses* known;
+};
 
 } // namespace
 
@@ -32,4 +66,11 @@ void bind_foreign(nb::module_& m) {
     nb::class_<ForeignFunction, Function>(m, "ForeignFunction")
         .def("__init__", initialise)
         .def("gather", gather);
+    nb::class_<Addresses>(m, "Addresses")
+        .def(nb::init<>())
+        .def("add", [](Addresses& self, Word address) { self.insert(address); })
+        .def("discard", [](Addresses& self, Word address) { self.erase(address); });
+    nb::class_<Relaunch>(m, "Relaunch")
+        .def(nb::init<Command, std::vector<int>, Word, const Addresses*>(), nb::keep_alive<1, 5>())
+        .def("submit", &Relaunch::submit);
 }

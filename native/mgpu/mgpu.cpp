@@ -21,11 +21,14 @@ Pointer mgpuModuleLoad(Pointer data, int64_t size) { FORWARD(data, size); return
 // MLIR after 22 passes a size too, but nothing tells whether it did.
 Pointer mgpuModuleLoadJIT(Pointer data, int32_t) { FORWARD(data); return result; }
 void mgpuModuleUnload(Pointer module) { FORWARD(module); }
-Pointer mgpuModuleGetFunction(Pointer module, Pointer name) { FORWARD(module, name); return result; }
+Pointer mgpuModuleGetFunction(Pointer module, const char* name) {
+    FORWARD(module, name);
+    return result;
+}
 
 void mgpuLaunchKernel(Pointer function, Index gx, Index gy, Index gz, Index bx, Index by, Index bz,
                       int32_t shared, Pointer stream, Pointer params, Pointer, int64_t count) {
-    FORWARD(function, gx, gy, gz, bx, by, bz, shared, stream, params, count);
+    FORWARD(function, stream, params, gx, gy, gz, bx, by, bz, shared, count);
 }
 void mgpuLaunchClusterKernel(Pointer function, Index cx, Index cy, Index cz, Index gx, Index gy,
                              Index gz, Index bx, Index by, Index bz, int32_t shared, Pointer stream,
@@ -38,7 +41,7 @@ void mgpuLaunchKernelCooperative(Pointer function, Index gx, Index gy, Index gz,
     FORWARD(function, stream, params, shared, gx, gy, gz, bx, by, bz, cx, cy, cz);
 }
 
-Pointer mgpuStreamCreate() { FORWARD(); return result; }
+Pointer mgpuStreamCreate() { FORWARD(thread_device); return result; }
 void mgpuStreamDestroy(Pointer stream) { FORWARD(stream); }
 void mgpuStreamSynchronize(Pointer stream) { FORWARD(stream); }
 void mgpuStreamWaitEvent(Pointer stream, Pointer event) { FORWARD(stream, event); }

@@ -73,13 +73,15 @@ PyObject* take_error() {
     return error;
 }
 
-int64_t call(Entry& entry, std::initializer_list<int64_t> arguments) {
+int64_t call(Entry& entry, std::initializer_list<Argument> arguments) {
     PyGILState_STATE state = PY(PyGILState_Ensure)();
     if (!entry.function) entry.function = PY(PyObject_GetAttrString)(calls, entry.name);
     PyObject *objects[max_arguments], *result = nullptr;
     size_t count = 0;
-    for (int64_t value : arguments)
-        if (PyObject* object = PY(PyLong_FromLongLong)(value)) objects[count++] = object;
+    for (auto [number, text] : arguments) {
+        objects[count] = text ? PY(PyBytes_FromString)(text) : PY(PyLong_FromLongLong)(number);
+        if (objects[count]) ++count;
+    }
     if (entry.function && count == arguments.size())
         result = PY(PyObject_Vectorcall)(entry.function, objects, count, nullptr);
     int64_t number = result && PyLong_Check(result) ? PY(PyLong_AsLongLong)(result) : 0;
@@ -163,7 +165,7 @@ void give_up(const std::string& cause) {
     _exit(1); // a destructor might wait for this very thread
 }
 
-int64_t Entry::operator()(std::initializer_list<int64_t> arguments) {
+int64_t Entry::operator()(std::initializer_list<Argument> arguments) {
     if (!attached) {
         current = name;
         attach_once();

@@ -5,16 +5,25 @@
 
 #include <Python.h>
 
+#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
+
+// It becomes an int, or bytes. A null text becomes 0.
+struct Argument {
+    Argument(std::integral auto number) : number(number) {}
+    Argument(const char* text) : text(text) {}
+    int64_t number = 0;
+    const char* text = nullptr;
+};
 
 // One of the functions of `lanewise.mlir.calls`.
 struct Entry {
     const char* name;
     PyObject* function = nullptr;
     // Gives 0 where the function gives no number, where it fails, and once exit has begun.
-    int64_t operator()(std::initializer_list<int64_t> arguments);
+    int64_t operator()(std::initializer_list<Argument> arguments);
 };
 
 struct Installation {

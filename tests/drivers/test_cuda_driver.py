@@ -278,7 +278,7 @@ def test_mlir_s_launches_and_registrations_reach_the_driver(run):
         sys.path.append({str(Path(__file__).parents[1])!r})
         from mgpu.abi import mgpu, pointers
 
-        ptx = b".version 7.0 .entry k(.param .u8 a, .param .u32 b) {{}}"
+        ptx = b".version 7.0 .entry k(.param .u8 a, .param .u32 b) {{ vprintf }}"
         k = mgpu.ModuleGetFunction(mgpu.ModuleLoadJIT(ptx, 2), b"k")
         rest = 32, 1, 4, 16, None, pointers(np.uint8(1), np.int32(77)), None
         mgpu.LaunchKernel(k, 2, 1, 3, *rest, 2)
@@ -287,6 +287,7 @@ def test_mlir_s_launches_and_registrations_reach_the_driver(run):
         mgpu.LaunchClusterKernel(k, 2, 1, 1, 2, 1, 3, *rest)
         mgpu.LaunchClusterKernel(k, 2, 1, 1, 3, 1, 3, *rest)
         attempt(lw.mlir.check)
+        mgpu.StreamSynchronize(None)
         x = np.zeros(100, np.uint8)
         mgpu.MemHostRegister(x.ctypes.data, 60)
         mgpu.MemHostRegister(x.ctypes.data + 50, 50)
@@ -300,5 +301,6 @@ def test_mlir_s_launches_and_registrations_reach_the_driver(run):
         "2x3/32x4 with 16 in 2x1x1: 77",
         "LaunchError mgpuLaunchClusterKernel: k was launched with (3, 1, 3) groups, "
         "which don't make whole clusters of (2, 1, 1)",
+        "flushed",
         *(line for size in (60, 100) for line in (f"registered {size}", "unregistered")),
     ]

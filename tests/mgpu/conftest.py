@@ -21,10 +21,10 @@ class StandIn(CpuDriver):
     def __init__(self, kernels, registers):
         super().__init__(threads=2)
         self.features -= {"host_memory"}
-        self._kernels, self._registers, self.loads = kernels, registers, 0
+        self._kernels, self._registers, self.loads = kernels, registers, []
 
     def load(self, binary):
-        self.loads += 1
+        self.loads.append(binary)
         return Kernels(self._kernels)
 
     def register_host(self, address, size):

@@ -66,7 +66,35 @@ def test_a_module_is_copied_as_it_loads_and_built_once_where_it_is_launched(stan
             mgpu.ModuleUnload(module)
             module = mgpu.ModuleLoadJIT(ptx + b"// other", 0)
         assert download(x, 1, stream) == [3]
-    assert (here._driver.loads, there._driver.loads) == (0, 1)
+    assert not here._driver.loads and there._driver.loads.count(ptx + b"// other") == 1
+
+
+def test_other_modules_are_built_before_a_launch_that_others_may_overtake(stand_in, ptx):
+    with stand_in() as gpu:
+        first, second = (mgpu.ModuleLoadJIT(ptx + end, 0) for end in (b"// 1", b"// 2"))
+        synchronously(first, x := upload([0], None))
+        assert gpu._driver.loads == [ptx + b"// 1"]
+        stream = mgpu.StreamCreate()
+        for module in (first, second):
+            launch(mgpu.ModuleGetFunction(module, b"add"), stream, x, np.int32(1), AT_ONCE)
+            assert gpu._driver.loads.count(ptx + b"// 2") == 1
+            mgpu.ModuleUnload(module)
+        assert download(x, 1, stream) == [3]
+
+
+def test_a_repeated_launch_takes_its_own_arguments_sizes_and_checks(kernels):
+    stream, array = mgpu.StreamCreate(), lw.zeros(1, np.int32)
+    x, y = upload([0], stream), upload([0], stream)
+    for address, by, groups in [(x, 1, 1), (y, 2, 1), (x, 4, 1), (y, 8, 2), (array.ptr, 5, 2)]:
+        mgpu.StreamSynchronize(stream)
+        add(kernels, stream, address, by, groups=(groups, 1, 1))
+    assert (array.item(), download(x, 1, stream), download(y, 1, stream)) == (10, [5], [18])
+    add(kernels, stream, x, 1)
+    mgpu.MemFree(1, None)
+    add(kernels, stream, x, 1)
+    with pytest.raises(lw.Error, match="mgpuMemFree"):
+        check()
+    assert download(x, 1, stream) == [6]
 
 
 def test_an_event_may_be_destroyed_as_soon_as_a_stream_waits_for_it(kernels):
@@ -253,7 +281,8 @@ def elf(machine):
 )
 def test_a_module_s_vendor_is_told_by_its_content(binary, words):
     with lw.device("cpu"):
-        launch(mgpu.ModuleGetFunction(mgpu.ModuleLoad(binary, len(binary)), b"k"), None)
+        launch(mgpu.ModuleGetFunction(module := mgpu.ModuleLoad(binary, len(binary)), b"k"), None)
+        mgpu.ModuleUnload(module)
     with pytest.raises(lw.LaunchError, match=f"the module is {words} device, .* cpu:0"):
         check()
 
@@ -270,3 +299,5 @@ def test_spirv_of_no_given_size_ends_with_its_last_function(padding, after):
         assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(end), mmap.PAGESIZE, 0) == 0
         modules = mgpu.ModuleLoadJIT(end - len(data), 0), mgpu.ModuleLoad(binary, len(binary))
     assert len({mgpu.ModuleGetFunction(module, b"k") for module in modules}) == 1
+    for module in modules:
+        mgpu.ModuleUnload(module)

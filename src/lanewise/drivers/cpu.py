@@ -141,6 +141,9 @@ class CpuDriver:
     def destroy_event(self, event: Event) -> None:
         self._events.append(event)  # a job that records it may still be queued
 
+    def flush_output(self, event: Event) -> None:
+        """The C library's printf is the program's own."""
+
     def seconds_between(self, start: Event, end: Event) -> float:
         assert isinstance(start, _native.CpuEvent) and isinstance(end, _native.CpuEvent)
         return end.seconds - start.seconds

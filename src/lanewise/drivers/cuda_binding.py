@@ -66,6 +66,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuEventDestroy_v2": (Handle,),
     "cuEventRecord": (Handle, Handle),
     "cuEventQuery": (Handle,),
+    "cuEventSynchronize": (Handle,),
     "cuEventElapsedTime": (POINTER(c_float), Handle, Handle),
     "cuModuleLoadDataEx": (POINTER(Handle), c_void_p, c_uint, POINTER(c_int), POINTER(c_void_p)),
     "cuModuleUnload": (Handle,),

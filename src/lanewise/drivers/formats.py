@@ -56,14 +56,18 @@ def identify(binary: bytes) -> Format:
     return found
 
 
-def read_unsized(read: Callable[[int], bytes]) -> bytes:
-    """Text up to its NUL, or SPIR-V. `read(n)` gives the first `n` bytes, or all that there are."""
+def may_print(binary: bytes) -> bool:
+    """Whether it may call NVIDIA's printf. What a compressed fatbin calls can't be seen."""
+    return b"vprintf" in binary or (binary.startswith(FATBIN) and b".symtab" not in binary)
+
+
+def read_spirv(read: Callable[[int], bytes]) -> bytes:
+    """A module of unknown size. `read(n)` gives the first `n` bytes, or all that there are."""
     size = _STEP
     while True:
         data = read(size)
-        end = _spirv_size(data) if data.startswith(SPIRV) else data.find(b"\0")
-        if len(data) < size or 0 <= end <= size - 4:
-            return data[:end] if end >= 0 else data
+        if (end := _spirv_size(data)) <= size - 4 or len(data) < size:
+            return data[:end]
         size *= 2
 
 

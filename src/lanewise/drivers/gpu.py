@@ -207,6 +207,10 @@ class GpuDriver(ABC):
         with self._current():
             self._call("cuEventDestroy_v2", event.handle)
 
+    def flush_output(self, event: Event) -> None:
+        with self._current():  # asking, as our waits do, isn't enough for NVIDIA's driver 580
+            self._call("cuEventSynchronize", event.handle)
+
     def seconds_between(self, start: Event, end: Event) -> float:
         milliseconds = c_float()
         with self._current():

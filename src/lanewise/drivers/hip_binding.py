@@ -51,6 +51,7 @@ NAMES = {
     "cuEventDestroy_v2": "hipEventDestroy",
     "cuEventRecord": "hipEventRecord",
     "cuEventQuery": "hipEventQuery",
+    "cuEventSynchronize": "hipEventSynchronize",
     "cuEventElapsedTime": "hipEventElapsedTime",
     "cuModuleUnload": "hipModuleUnload",
     "cuModuleGetFunction": "hipModuleGetFunction",

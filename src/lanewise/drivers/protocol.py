@@ -154,6 +154,9 @@ class Driver(Protocol):
 
     def destroy_event(self, event: Event) -> None: ...
 
+    def flush_output(self, event: Event) -> None:
+        """Write out what the vendor's printf has kept from before an event that is reached."""
+
     def seconds_between(self, start: Event, end: Event) -> float: ...
 
     def load(self, binary: bytes) -> Library: ...

@@ -17,10 +17,6 @@ _write = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.c_int, ctypes.c_void_p, ctyp
 )
 _reader, _writer = os.pipe()
 
-text_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(
-    ("PyBytes_FromString", ctypes.pythonapi)
-)
-
 
 def is_readable(address: int, size: int = 1) -> bool:
     """Whether Linux can take the first byte and the last."""

@@ -1,4 +1,4 @@
-"""What each function of the library calls. Every argument is an int: a number or an address."""
+"""What each function of the library calls. It passes numbers and addresses as ints."""
 
 from __future__ import annotations
 
@@ -71,8 +71,9 @@ def fail(call: str, error: BaseException) -> None:
 
 def exit() -> None:
     """The end of a program with no Python of its own. The interpreter is never finalised."""
-    for stream in streams.busy():
-        stream._synchronize()
+    for stream in list(streams.used):
+        if not stream._queue.lost:
+            events.finish(stream)
     atexit._run_exitfuncs()
 
 

@@ -23,8 +23,9 @@ def prefer(backend: str) -> None:
         _chosen.clear()
 
 
-def current_site() -> Site:
-    key = scope.get().device, shim.thread_device()
+def current_site(index: int | None = None) -> Site:
+    """`index` is that of the thread's default device, where the caller has it at hand."""
+    key = scope.get().device, shim.thread_device() if index is None else index
     return _chosen.get(key) or _chosen.setdefault(key, _start(*key))
 
 

@@ -6,14 +6,24 @@ import math
 
 import numpy as np
 
-from lanewise._native import Command, ForeignFunction, View
+from lanewise._native import Command, ForeignFunction, Relaunch, View
 from lanewise.api.geometry import excess
 from lanewise.drivers.protocol import Axes
 from lanewise.errors import LaunchError, refusal
-from lanewise.mlir import addresses, failures, handles, memory, registered, streams, transfers
-from lanewise.mlir.modules import NO_CLUSTER, Built, Kernel, kernels
+from lanewise.mlir import (
+    addresses,
+    failures,
+    handles,
+    memory,
+    modules,
+    registered,
+    streams,
+    transfers,
+)
+from lanewise.mlir.modules import NO_CLUSTER, Built, Kernel
 from lanewise.runtime.heap import GRANULE, block_at
 from lanewise.runtime.native_stream import NativeStream
+from lanewise.runtime.site import Site
 
 LOWEST_ADDRESS = 1 << 16
 
@@ -21,11 +31,22 @@ Sizes = tuple[Axes, Axes, int]
 """The groups, their size, and their bytes of dynamic shared memory."""
 
 
-def launch(function: int, *arguments: int) -> None:
-    gx, gy, gz, x, y, z, shared, stream, params, count = arguments
+def launch(function: int, stream: int, params: int, *numbers: int) -> None:
+    """Most launches are as the kernel's last one, but for their arguments."""
+    kernel, berth = modules.kernels.get(function), streams.berthed.get(stream)
+    if kernel and kernel.last and berth and not (failures.kept or transfers.pending):
+        same, site, relaunch, built = kernel.last
+        with berth.lock:
+            if (
+                numbers == same
+                and streams.berthed.get(stream) is berth
+                and berth.stream.site is site
+                and (stream > kernel.asked or site in modules.complete)
+                and relaunch.submit(berth.stream, params, built)
+            ):
+                return
     if not failures.kept:
-        sizes = (gx, gy, gz), (x, y, z), shared
-        streams.run(stream, _launch, _kernel(function), sizes, params, count, None)
+        streams.run(stream, _launch_plain, stream, _kernel(function), params, numbers)
 
 
 def launch_together(
@@ -33,60 +54,64 @@ def launch_together(
 ) -> None:
     """A launch whose groups run in clusters, or all at once."""
     gx, gy, gz, x, y, z, cx, cy, cz = axes
+    sizes = (gx, gy, gz), (x, y, z), shared
+
+    def submit(own: NativeStream) -> None:
+        built = _prepare(own.site, stream, _kernel(function), sizes)
+        _submit(own, built, _variant(built, sizes[0], (cx, cy, cz), cooperative), params, sizes)
+
     if not failures.kept:
-        sizes, together = ((gx, gy, gz), (x, y, z), shared), ((cx, cy, cz), cooperative)
-        streams.run(stream, _launch, _kernel(function), sizes, params, None, together)
+        streams.run(stream, submit)
 
 
 def _kernel(handle: int) -> Kernel:
-    if (kernel := kernels.get(handle)) is None or not kernel.code.loads:
+    if (kernel := modules.kernels.get(handle)) is None:
         raise handles.stale(handle, "kernel")
     return kernel
 
 
-def _launch(
-    stream: NativeStream,
-    kernel: Kernel,
-    sizes: Sizes,
-    params: int,
-    count: int | None,
-    together: tuple[Axes, bool] | None,
+def _launch_plain(
+    stream: NativeStream, handle: int, kernel: Kernel, params: int, numbers: tuple[int, ...]
 ) -> None:
-    site = stream.site
-    built = kernel.built.get(site) or kernel.built.setdefault(site, Built(kernel, site))
-    if count is not None and count not in built.counts:
+    gx, gy, gz, x, y, z, shared, count = numbers
+    site, sizes = stream.site, ((gx, gy, gz), (x, y, z), shared)
+    built = _prepare(site, handle, kernel, sizes)
+    if count not in built.counts:
         problem = f"{count} arguments, but has {len(built.parameters)} parameters"
         raise _refusal(TypeError, built, problem)
-    if sizes != built.sizes:
+    if command := _submit(stream, built, built.plain, params, sizes):
+        relaunch = Relaunch(command, built.pointers, LOWEST_ADDRESS, memory.starts[site])
+        kernel.last = numbers, site, relaunch, built
+
+
+def _prepare(site: Site, stream: int, kernel: Kernel, sizes: Sizes) -> Built:
+    built = kernel.built_at(site)
+    if sizes != built.checked:
         _check(built, *sizes)
-        if 0 in sizes[0]:
-            return
-        built.sizes = sizes
-    function = built.plain if together is None else _variant(built, sizes[0], *together)
+        built.checked = sizes
+    if handles.FIRST <= stream < kernel.asked and site not in modules.complete:
+        modules.build_all(site)  # other launches may follow while this one runs
+    return built
+
+
+def _submit(
+    stream: NativeStream, built: Built, function: ForeignFunction, params: int, sizes: Sizes
+) -> Command | None:
+    """Arguments may point into Lanewise's arrays, which count as written, or to the host."""
+    if 0 in sizes[0]:
+        return None
     try:
         words = function.gather(params)
     except ValueError:
         raise _refusal(ValueError, built, "a null pointer to its arguments") from None
-    if transfers.pending:
-        transfers.follow(stream)
-    own = memory.allocations
-    for place in built.pointers:
-        if (word := words[place]) >= LOWEST_ADDRESS and (
-            word not in own or own[word].block.site is not site
-        ):
-            return _launch_on_others(stream, built, function, words, sizes)
-    stream._submit(Command.launch(function, words, *sizes), (), (), None, built)
-
-
-def _launch_on_others(
-    stream: NativeStream, built: Built, function: ForeignFunction, words: list[int], sizes: Sizes
-) -> None:
-    """Arguments may point into Lanewise's arrays, which count as written, or to the host."""
+    transfers.follow(stream)
     site = stream.site
     arrays: list[View] = []
     copies: dict[registered.Range, _Copy] = {}
     for place in built.pointers:
         if (word := words[place]) < LOWEST_ADDRESS:
+            continue
+        if (own := memory.allocations.get(word)) and own.block.site is site:
             continue
         if found := block_at(word):
             block = found[1]
@@ -98,11 +123,13 @@ def _launch_on_others(
             if (shift := (span := ranges[0]).shift(site)) is None:
                 shift = (copies.get(span) or copies.setdefault(span, _Copy(stream, span))).shift
             words[place] += shift
-    stream._submit(Command.launch(function, words, *sizes), (), arrays, copies or None, built)
+    command = Command.launch(function, words, *sizes)
+    stream._submit(command, (), arrays, copies or None, built)
     if copies:
         stream._synchronize()
         for each in copies.values():
             each.write_back()
+    return command
 
 
 class _Copy:

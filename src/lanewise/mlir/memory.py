@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from lanewise._native import Block, Lease, View
+from collections import defaultdict
+
+from lanewise._native import Addresses, Block, Lease, View
 from lanewise.errors import Error, refusal
 from lanewise.mlir import choice, registered, streams
 from lanewise.runtime import transfer
@@ -11,6 +13,8 @@ from lanewise.runtime.heap import block_at, segment_at
 from lanewise.runtime.site import Site
 
 allocations: dict[int, Lease] = {}
+starts: defaultdict[Site, Addresses] = defaultdict(Addresses)
+"""The same addresses, for C++."""
 
 
 def allocate(size: int, stream: int, shared: int) -> int:
@@ -18,6 +22,7 @@ def allocate(size: int, stream: int, shared: int) -> int:
     # Any stream may use it next, and a launch doesn't say that it does.
     lease = site.heaps["shared" if shared else "device"].lease_for_host(site, size % (1 << 64))
     allocations[lease.block.address] = lease
+    starts[site].add(lease.block.address)
     return lease.block.address
 
 
@@ -27,6 +32,7 @@ def free(address: int) -> None:
     if (lease := allocations.pop(address, None)) is None:
         message = f"{address:#x} wasn't given by mgpuMemAlloc, or has been freed already"
         raise refusal(Error, ValueError, message)
+    starts[lease.block.site].discard(address)
     for stream in streams.busy():
         lease.block.inherit(stream, stream._submitted)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+from contextlib import suppress
 from functools import lru_cache, partial
-from weakref import WeakValueDictionary
 
-from lanewise._native import ForeignFunction
+from lanewise._native import ForeignFunction, Relaunch
 from lanewise.drivers import formats
 from lanewise.drivers.protocol import Axes
 from lanewise.errors import DriverError, Error, LaunchError, refusal
@@ -26,6 +26,7 @@ class Code:
         self.loads: set[int] = set()
         self.kernels: dict[bytes, Kernel] = {}
         self._built: dict[Site, Module] = {}
+        self._prepared: set[Site] = set()
 
     def built_at(self, site: Site) -> Module:
         if site.device.backend != self.format.backend:
@@ -43,13 +44,30 @@ class Code:
             if site not in self._built:
                 self._built[site] = site.modules.load(self.binary)
                 shim.watch_exit()
+                if formats.may_print(self.binary):
+                    printing.add(site)
         return self._built[site]
+
+    def prepare(self, site: Site) -> None:
+        if site not in self._prepared:
+            self._prepared.add(site)
+            with suppress(Error):  # its own launch will say so
+                library = self.built_at(site).library
+                for name in library.names:
+                    library.find(name)
 
 
 class Kernel:
     def __init__(self, code: Code, name: str) -> None:
         self.code, self.name, self.handle = code, name, handles.new()
         self.built: dict[Site, Built] = {}
+        self.last: tuple[tuple[int, ...], Site, Relaunch, Built] | None = None
+        """Its last launch, after the sizes and the count of arguments that it had."""
+        self.asked = 0
+        """A handle from when it was last asked for. A synchronous launch's stream is newer."""
+
+    def built_at(self, site: Site) -> Built:
+        return self.built.get(site) or self.built.setdefault(site, Built(self, site))
 
 
 class Built:
@@ -73,8 +91,8 @@ class Built:
         """How many arguments a launch may have."""
         self.pointers = [at // 8 for at, size in parameters if size == 8 and at % 8 == 0]
         """The words that may be addresses."""
-        self.sizes: tuple[Axes, Axes, int] | None = None
-        """Those of the last launch, which are within the limits."""
+        self.checked: tuple[Axes, Axes, int] | None = None
+        """The last sizes that were found to be within the limits."""
         self._variants: dict[tuple[Axes, bool], ForeignFunction] = {}
         self.plain = self.variant(NO_CLUSTER, False)
 
@@ -83,7 +101,12 @@ class Built:
         return self._variants.setdefault((cluster, cooperative), made)
 
 
-kernels: WeakValueDictionary[int, Kernel] = WeakValueDictionary()
+kernels: dict[int, Kernel] = {}
+"""Those of the modules that are loaded."""
+complete: set[Site] = set()
+"""Where all the modules that are loaded have been built."""
+printing: set[Site] = set()
+"""Where a module has been built that may call printf."""
 _modules: dict[int, Code] = {}
 _code = lru_cache(RECENT)(Code)
 
@@ -96,8 +119,9 @@ def load(address: int, size: int) -> int:
 
 
 def load_unsized(address: int) -> int:
-    if not (binary := formats.read_unsized(partial(addresses.read_up_to, address))):
-        addresses.require(address, 1, "the module")
+    addresses.require(address, 1, "the module")
+    if (binary := ctypes.string_at(address)).startswith(formats.SPIRV):
+        binary = formats.read_spirv(partial(addresses.read_up_to, address))
     return _load(binary)
 
 
@@ -105,6 +129,7 @@ def _load(binary: bytes) -> int:
     code, handle = _code(binary), handles.new()
     _modules[handle] = code
     code.loads.add(handle)
+    complete.clear()
     choice.prefer(code.format.backend)
     return handle
 
@@ -112,15 +137,25 @@ def _load(binary: bytes) -> int:
 def unload(handle: int) -> None:
     if code := _modules.pop(handle, None):
         code.loads.discard(handle)
+        if not code.loads:
+            for kernel in list(code.kernels.values()):
+                kernels.pop(kernel.handle, None)
 
 
-def get_function(handle: int, name: int) -> int:
+def build_all(site: Site) -> None:
+    """A driver may load code only once the running kernels end, which may wait for that code."""
+    complete.add(site)
+    for code in set(_modules.values()):
+        if code.format.backend == site.device.backend:
+            code.prepare(site)
+
+
+def get_function(handle: int, name: bytes) -> int:
     if (code := _modules.get(handle)) is None:
         raise handles.stale(handle, "module")
-    if not name:
-        raise refusal(Error, ValueError, "the kernel's name is null")
-    text = addresses.text_at(name)
-    if (kernel := code.kernels.get(text)) is None:
-        kernel = code.kernels.setdefault(text, Kernel(code, text.decode(errors="replace")))
-        kernels[kernel.handle] = kernel
+    if (kernel := code.kernels.get(name)) is None:
+        if not isinstance(name, bytes):
+            raise refusal(Error, ValueError, "the kernel's name is null")
+        kernel = code.kernels.setdefault(name, Kernel(code, name.decode(errors="replace")))
+    kernels[kernel.handle], kernel.asked = kernel, handles.new()
     return kernel.handle

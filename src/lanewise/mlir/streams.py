@@ -48,27 +48,27 @@ used: set[NativeStream] = set()
 """All that have been given work."""
 
 _berths: defaultdict[Site, Berths] = defaultdict(Berths)
-_berthed: dict[int, Berth] = {}
+berthed: dict[int, Berth] = {}
 _leaving: dict[int, Berth] = {}
 """Destroyed while they had work. A wait for one still waits for that."""
 _moving = threading.RLock()
 
 
-def create() -> int:
-    site, handle = choice.current_site(), handles.new()
+def create(thread_device: int) -> int:
+    site, handle = choice.current_site(thread_device), handles.new()
     try:
         berth = _berths[site].vacant.pop()
     except IndexError:
         berth = _find_berth(site)
-    _berthed[handle] = berth
+    berthed[handle] = berth
     berth.handle = handle
     return handle
 
 
 def destroy(handle: int) -> None:
-    if berth := _berthed.get(handle):
+    if berth := berthed.get(handle):
         with berth.lock:
-            if _berthed.pop(handle, None):
+            if berthed.pop(handle, None):
                 if berth.stream._completed == berth.stream._submitted:
                     berth.handle = 0
                     berth.vacancies.append(berth)
@@ -82,9 +82,9 @@ def destroy(handle: int) -> None:
 
 def run(handle: int, work: Callable[[NativeStream, *Arguments], T], *arguments: *Arguments) -> T:
     """Call `work` with the runtime's stream, which stays the handle's meanwhile."""
-    while berth := _berthed.get(handle) or _berth_again(handle):
+    while berth := berthed.get(handle) or _berth_again(handle):
         with berth.lock:
-            if _berthed.get(handle) is berth:
+            if berthed.get(handle) is berth:
                 return work(berth.stream, *arguments)
     if (stream := _lanewise_s(handle)) is None:
         raise handles.stale(handle, "stream")
@@ -95,12 +95,12 @@ def run(handle: int, work: Callable[[NativeStream, *Arguments], T], *arguments: 
 def exists(handle: int) -> bool:
     with _moving:
         adrift = any(handle in berths.adrift for berths in list(_berths.values()))
-        return adrift or handle in _berthed or _lanewise_s(handle) is not None
+        return adrift or handle in berthed or _lanewise_s(handle) is not None
 
 
 def with_work(handle: int) -> NativeStream | None:
     """The stream that has the handle's unfinished work, if there may be any."""
-    berth = _berthed.get(handle) or _leaving.get(handle)
+    berth = berthed.get(handle) or _leaving.get(handle)
     return berth.stream if berth else _lanewise_s(handle)
 
 
@@ -125,10 +125,10 @@ def _berth_again(handle: int) -> Berth | None:
     with _moving:
         for site, berths in list(_berths.items()):
             if handle in berths.adrift:
-                berth = _berthed[handle] = _find_berth(site)
+                berth = berthed[handle] = _find_berth(site)
                 berth.handle = handle
                 berths.adrift.discard(handle)
-        return _berthed.get(handle)
+        return berthed.get(handle)
 
 
 def _find_berth(site: Site) -> Berth:
@@ -162,6 +162,6 @@ def _vacate(berth: Berth, berths: Berths) -> bool:
             return False
         if _leaving.pop(berth.handle, None) is None:
             berths.adrift.add(berth.handle)
-            del _berthed[berth.handle]
+            del berthed[berth.handle]
         berth.handle = 0
         return True

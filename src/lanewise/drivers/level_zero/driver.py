@@ -166,6 +166,9 @@ class LevelZeroDriver:
         assert isinstance(event, _native.ZeEvent)
         event.forget()
 
+    def flush_output(self, event: Event) -> None:
+        """Level Zero has no call for this."""
+
     def seconds_between(self, start: Event, end: Event) -> float:
         """The clock may wrap within an hour. The times of the two records tell how often it has."""
         assert isinstance(start, _native.ZeEvent) and isinstance(end, _native.ZeEvent)
