@@ -51,7 +51,9 @@ int with_new_streams(int launches, uint64_t* words, int count) {
 // Launches a kernel of no parameters once, if it is given one.
 int main(int count, char** ptx) {
 #ifdef WITHOUT_LIBRARY
-    return count > 1 && (prepare(ptx[1], "floor") || run(1, 0, 0, 1));
+    if (count == 1) return 0;
+    int (*initialise)(unsigned) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuInit");
+    return initialise(0) || prepare(ptx[1], "floor") || run(1, 0, 0, 1);
 #else
     count > 1 ? sequences(1, 0, 0, ptx[1], 0) : mgpuStreamDestroy(mgpuStreamCreate());
 #endif

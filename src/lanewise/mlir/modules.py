@@ -143,7 +143,7 @@ def unload(handle: int) -> None:
 
 
 def build_all(site: Site) -> None:
-    """A driver may load code only once the running kernels end, which may wait for that code."""
+    """NVIDIA's driver loads code only once the running kernels end, and they may wait for it."""
     complete.add(site)
     for code in set(_modules.values()):
         if code.format.backend == site.device.backend:

@@ -57,3 +57,9 @@ def test_errors_show_the_user_s_own_line(tmp_path):
     status, output = run(FOLDER / "clusters.mlir", "--emit", "--target=gfx942")
     assert status == 1 and "clusters.mlir:7:18: error" in output
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_the_manual_s_program(tmp_path):
+    page = (FOLDER.parents[3] / "docs/mlir.md").read_text()
+    (tmp_path / "squares.mlir").write_text(page.split("```mlir")[1].split("```")[0])
+    assert numbers(sys.executable, "-m", "lanewise", "mlir", "run", "squares.mlir") == [49]
