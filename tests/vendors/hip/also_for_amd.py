@@ -1,7 +1,5 @@
 """A pytest plugin: what the tests compile for the CPU is compiled and linked for AMD's chips too.
 
-    with-rig python -m pytest -p vendors.hip.also_for_amd [--one-in N] tests/conformance
-
 Each kernel goes to a chip of 64 lanes and to one of 32, and some go to a third.
 """
 

@@ -87,6 +87,29 @@ def test_a_failure_s_report_reaches_the_host_before_its_flag(chip):
     assert "s_trap" not in assembly
 
 
+@lw.host_function
+def answer(question: int) -> int:
+    return question
+
+
+@each_chip
+def test_the_host_s_mailboxes_have_system_scope_and_no_read_modify_write(chip):
+    @lw.kernel(checks=False)
+    def ask(x):
+        x[lw.index()] = answer(lw.index())
+
+    compiled = ask.over(1).compile(X, target=chip)
+    load, store, release, acquire = SYSTEM_SCOPE[chip]
+    atomics = re.findall(r"(load atomic|store atomic|atomicrmw|cmpxchg) (.*)", compiled.llvm)
+    system = {kind for kind, rest in atomics if "syncscope" not in rest}
+    assert system == {"load atomic", "store atomic"}
+    assert compiled.llvm.count("fence acq_rel") == 2
+    assembly = compiled.assembly
+    assert in_order(assembly, release, rf"global_store[^\n]*{store}", "s_endpgm")
+    assert re.search(rf"global_load.*{load}", assembly)
+    assert acquire in assembly and "s_sleep" in assembly
+
+
 @each_chip
 def test_a_ballot_is_as_wide_as_a_subgroup(chip):
     @lw.kernel(checks=False)
