@@ -251,3 +251,22 @@ def test_nothing_stays_of_a_context_that_had_streams(any_device, close):
         any_device.synchronize()
         gc.collect()
     assert log == ["gone"] and [part() for part in parts] == [None] * 3
+
+
+def test_an_allocation_does_not_wait_for_a_closed_context_that_has_a_failure(device, hold):
+    gone = []
+    with lw.Context([device]) as context:
+        context.on_close(lambda: gone.append(True))
+        stream = lw.current_stream()
+        stream.call(lambda: 1 / 0)
+        failed, go_on = stream.record(), hold(stream)
+        while not failed.done:
+            pass
+    del stream, failed
+    lw.empty(1)
+    assert not gone
+    go_on()
+    with pytest.raises(ZeroDivisionError):
+        lw.synchronize()
+    lw.synchronize()
+    assert gone

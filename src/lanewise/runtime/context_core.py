@@ -85,7 +85,8 @@ class ContextCore:
 
     def _is_idle(self) -> bool:
         return self._is_gone or all(
-            stream.is_idle() or stream._has_failure for stream in self._streams()
+            stream.is_idle() or (stream._has_failure and stream._finished == stream._submitted)
+            for stream in self._streams()
         )
 
     def _look(self, patient: bool) -> bool:
