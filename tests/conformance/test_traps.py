@@ -106,6 +106,19 @@ def test_what_an_optimiser_rewrites(function):
     assert_plain(lw.kernel(function).over(x.size).compile(x, out, target="spirv"))
 
 
+def test_a_word_that_is_narrowed_and_then_widened():
+    def widen(brain, small, out):
+        out[:] = brain, np.uint32(small), np.int32(np.int8(small)), np.uint16(np.uint8(small))
+
+    arguments = bfloat16(-2.5), np.uint16(0x1FE), np.zeros(4, np.float32)
+    launch = lw.kernel(widen).over(1)
+    launch(*arguments)
+    assert arguments[2].tolist() == [-2.5, 0x1FE, -2, 0xFE]
+    assembly = launch.compile(*arguments, target="spirv").assembly
+    types = dict(re.findall(r"(%\d+) = Op\w+ (%\d+)", assembly))
+    assert all(types[x] == kind for kind, x in re.findall(r"OpBitwiseAnd (%\d+) (%\d+)", assembly))
+
+
 def test_a_struct_as_an_argument():
     def weigh(particle):
         particle.places[lw.index()] = particle.mass * particle.tag

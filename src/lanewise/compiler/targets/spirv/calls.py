@@ -12,6 +12,8 @@ _LETTERS = dict(zip(ir.NUMBERS.values(), "csilhtjmfd", strict=True)) | {ir.BOOL:
 
 _SPACES = {ir.GLOBAL: 1, ir.SHARED: 3}
 
+_NARROW = {8: "uchar", 16: "ushort", 32: "uint"}
+
 _FAST = ("sin", "cos", "tan", "exp", "exp2", "log", "log2", "log10", "sqrt")
 """The float32 functions that have a quicker, rougher form."""
 
@@ -34,6 +36,12 @@ class Calls(Instructions):
         return self.call(
             f"_Z{len(name)}{name}{''.join(letters)}", type, *args, attributes=attributes
         )
+
+    def convert(self, instruction: str, value: Operand, type: Type) -> Operand:
+        if instruction != "trunc":
+            return super().convert(instruction, value, type)
+        # The back end merges LLVM's `trunc` and a `zext` into an `and` of two different widths.
+        return self.instruction(f"UConvert_R{_NARROW[type.bits]}", type, value, attributes=PURE)
 
     def library(self, name: str, *args: Operand) -> Operand:
         type = args[0].type
