@@ -34,8 +34,7 @@ template <class Launch> int cover(Command& command, const GridLimits& limits, La
             int64_t reach = start[axis] + std::min(limits.groups[axis] * group[axis], whole_groups);
             stop[axis] = std::min(reach, command.extent[axis]);
             groups[axis] = ceil_div(stop[axis] - start[axis], group[axis]);
-            if (int word = function.start_word[axis]; word >= 0) command.words[word] = start[axis];
-            if (int word = function.stop_word[axis]; word >= 0) command.words[word] = stop[axis];
+            command.set_range(axis, start[axis], stop[axis]);
         }
         if (int status = launch(groups, group)) return status;
         int axis = 0;

@@ -16,16 +16,24 @@ int Queue::push_served(Command& command) noexcept {
     return status ? status : push(sequel);
 }
 
+void Queue::check(int status) {
+    if (status) call_python(complain_, nb::int_(status));
+}
+
+int Queue::send(Command& command) noexcept {
+    for (;;)
+        if (int status = lost ? lost : push_any(command); status != Pending) return status;
+}
+
 void Queue::enqueue(Command& command) {
     while (int status = lost ? lost : without_gil([&] { return push_any(command); })) {
-        if (status != Pending) return void(call_python(complain_, nb::int_(status)));
+        if (status != Pending) return check(status);
         if (PyErr_CheckSignals()) throw nb::python_error();
     }
 }
 
 void Queue::expose() {
-    if (int status = lost ? 0 : without_gil([&] { return share(); }))
-        call_python(complain_, nb::int_(status));
+    if (!lost) check(without_gil([&] { return share(); }));
 }
 
 bool Queue::wait(Word event, double seconds) {
@@ -37,7 +45,7 @@ bool Queue::wait(Word event, double seconds) {
         auto patience = std::chrono::microseconds(int64_t(1e6 * (last ? left : slice)));
         int status = lost ? lost : without_gil([&] { return await(event, patience, fresh); });
         if (status != Pending) {
-            if (status) call_python(complain_, nb::int_(status));
+            check(status);
             return true;
         }
         if (last) return false;

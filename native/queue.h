@@ -46,7 +46,13 @@ struct Command {
     int64_t shared_bytes = 0, scratch_bytes = 0;
     std::shared_ptr<std::vector<Command>> parts{};
     Word state = 0;
+    Axes origin{}; // under `over`, where a slice starts
 
+    // Under `over`, tells the kernel which indices to take, counted from the origin.
+    void set_range(int axis, int64_t start, int64_t stop) {
+        if (int word = function->start_word[axis]; word >= 0) words[word] = origin[axis] + start;
+        if (int word = function->stop_word[axis]; word >= 0) words[word] = origin[axis] + stop;
+    }
     bool is_served() const { return function && function->sequel; }
     void set_state(Word address) {
         state = address;
@@ -70,6 +76,13 @@ public:
 
     // Others are about to get the driver's handle, and to queue work through it.
     void expose();
+
+    // Raises the error that a status stands for, if any.
+    void check(int status);
+
+    // These two are called without the GIL, and give a status.
+    int send(Command& command) noexcept;
+    int poll(Word event) noexcept { return lost ? lost : await(event, {}, false); }
 
     // Whether the queue is still of use in a forked child.
     virtual bool survives_fork() const { return false; }

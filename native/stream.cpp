@@ -1,10 +1,13 @@
 #include "stream.h"
 #include "scope.h"
 
+#include <nanobind/stl/optional.h>
+
 namespace {
 
 // NVIDIA's queue takes 1,021 small launches, but only 717 that have 500 words.
 constexpr Word words_per_place = 256;
+constexpr Word far_ahead = 256;
 
 struct Defaults : std::vector<std::shared_ptr<Seat>> {
     ~Defaults() {
@@ -63,7 +66,7 @@ bool finish(Stream& stream, double seconds) {
     constexpr double longest = 0.02;
     // Without the lock, a command could have its number and yet not be in the queue.
     Word number = (std::lock_guard(stream), stream.submitted);
-    if (!stream.aside.is_none()) return false;
+    if (stream.aside) return false;
     if (number == stream.finished) return stream.queue->lost != Faulted;
     if (stream.submitter != PyThreadState_Get() || stream.borrowed) return false;
     if (!stream.queue->wait(0, seconds < 0 ? longest : std::min(seconds, longest))) return false;
@@ -90,6 +93,7 @@ void close_stream(Stream& stream) {
     stream.has_error = stream.seat->vacant = false;
     stream.seat->stream = nullptr;
     stream.site = nb::none();
+    stream.backlog.sweep();
     std::exchange(stream.kept, {});
     std::exchange(stream.followed, {});
 }
@@ -101,9 +105,8 @@ nb::object locked(Stream& stream, nb::handle function) {
 
 void after_fork(Stream& stream) {
     // The thread that held the lock doesn't exist here, and its command may be half submitted.
-    if (!stream.mutex->try_lock() || !stream.queue->survives_fork() || !stream.aside.is_none())
-        stream.queue->lost = Forked;
-    stream.aside = nb::none();
+    if (!stream.mutex->try_lock() || !stream.queue->survives_fork()) stream.queue->lost = Forked;
+    stream.backlog.after_fork();
     if (stream.queue->lost) stream.seat->vacant = false;
     stream.mutex.release(); // it may be locked, and so can't be destroyed
     stream.mutex.reset(new std::recursive_timed_mutex);
@@ -156,7 +159,7 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
         for (Access& access : accesses)
             if (!hazard) hazard = access.view->block->hazard(access.by(this, 0));
         bool full = submitted >= limit;
-        bool failing = may_fail && has_failure() && aside.is_none();
+        bool failing = may_fail && has_failure() && !backlog.serving;
         if (!hazard && !full && !failing) [[likely]]
             break;
         Use other = hazard ? *hazard : Use{};
@@ -175,28 +178,33 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
     for (Access& access : accesses) access.view->block->note(access.by(this, number));
     evicted = std::exchange(kept[slot], {nb::borrow(owner), std::move(held)});
     command.set_state(states + slot * state_bytes);
-    send(command);
+    if (!aside || !hold(command)) [[likely]]
+        queue->enqueue(command);
     guard.unlock();
     if (borrowed) call_python(self.attr("_watch"));
 }
 
-Word Stream::mark(Command& command) {
+[[gnu::cold]] bool Stream::hold(const Command& command) {
+    // A thread that is far ahead lets others have the GIL, as it would in the driver.
+    bool taken = backlog.add({command, 2 * submitted});
+    return submitted - finished < far_ahead ? taken : without_gil([&] { return taken; });
+}
+
+std::optional<Ticket> Stream::mark(Command& command, nb::object keep, Ticket* after, Word behind) {
     std::lock_guard guard(*this);
+    if (aside) {
+        auto point = command.kind == Kind::Record ? std::make_shared<Point>(&backlog) : nullptr;
+        Word place = 2 * (behind ? behind : submitted) + 1;
+        if (backlog.add({command, place, point, after ? after->point : nullptr, keep}, behind))
+            return point ? std::optional(Ticket{point}) : std::nullopt;
+    }
     occupy(1);
-    send(command);
-    return submitted;
+    queue->enqueue(command);
+    return {};
 }
 
 void Stream::occupy(Word places) {
-    if (places && aside.is_none() && limit > submitted)
-        limit -= std::min(places, limit - submitted);
-}
-
-void Stream::send(Command& command) {
-    if (aside.is_none())
-        queue->enqueue(command);
-    else
-        call_python(aside.attr("append"), nb::cast(command, nb::rv_policy::copy));
+    if (places && !aside && limit > submitted) limit -= std::min(places, limit - submitted);
 }
 
 void Stream::retire(Word number) {
@@ -227,12 +235,15 @@ void bind_stream(nb::module_& m) {
             "_vacant", [](const Stream& self) { return self.seat->vacant.load(); },
             [](Stream& self, bool vacant) { self.seat->vacant = vacant; })
         .def_rw("_borrowed", &Stream::borrowed)
-        .def_rw("_has_error", &Stream::has_error)
-        .def_rw("_aside", &Stream::aside, nb::arg().none())
+        .def_prop_rw(
+            "_has_error", [](const Stream& self) { return self.has_error.load(); },
+            [](Stream& self, bool has_error) { self.has_error = has_error; })
+        .def_prop_ro("_aside", [](const Stream& self) { return self.aside.load(); })
+        .def_prop_ro("_backlog", [](Stream& self) { return &self.backlog; })
         .def_prop_ro("_has_failure", &Stream::has_failure)
         .def("_submit", submit_views, "command"_a, "reads"_a = nb::tuple(),
              "writes"_a = nb::tuple(), "keep"_a = nb::none(), "owner"_a = nb::none())
-        .def("_mark", &Stream::mark)
+        .def("_mark", &Stream::mark, "command"_a, "keep"_a, "after"_a = nb::none(), "behind"_a = 0)
         .def("_finish", finish, "seconds"_a = -1.0)
         .def("_retire", &Stream::retire)
         .def("_set_followed", set_followed)

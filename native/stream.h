@@ -5,9 +5,11 @@
 // `_follow`, `_mark_after`, `_divert` and `_watch`.
 #pragma once
 
+#include "backlog.h"
 #include "view.h"
 
 #include <mutex>
+#include <optional>
 #include <span>
 
 struct Access {
@@ -36,8 +38,9 @@ struct Stream {
 
     // `owner` and `keep` stay alive until the command is known to have finished.
     void submit(Command& command, std::span<Access> accesses, nb::handle owner, nb::handle keep);
-    // For a command that only records or waits. Gives the number of the one before it.
-    Word mark(Command& command);
+    // For a record or a wait. If it is held, so is `keep`, and it isn't sent before `after`. A
+    // record then gives a ticket, and goes right behind the command `behind` unless that is 0.
+    std::optional<Ticket> mark(Command& command, nb::object keep, Ticket* after, Word behind);
     // Takes note that every command up to `number` has finished.
     void retire(Word number);
     // Whether the next command is sure to run after `other`'s command of that number.
@@ -57,19 +60,20 @@ struct Stream {
     const Word* report;
     Word stride; // the commands between two looks at the device's progress
     Word submitted = 0, limit = stride;
-    Word finished = 0;             // how far the device is known to have come
-    Word completed = 0;            // the same, but behind a failure until that has been raised
-    PyThreadState* submitter{};    // the latest
-    bool borrowed = false;         // whether the driver's stream is another library's
-    bool has_error = false;        // whether work on the host has failed
-    nb::object aside = nb::none(); // a deque takes the commands in the driver's place
+    Word finished = 0;          // how far the device is known to have come
+    Word completed = 0;         // the same, but behind a failure until that has been raised
+    PyThreadState* submitter{}; // the latest
+    bool borrowed = false;      // whether the driver's stream is another library's
+    std::atomic<bool> has_error = false; // whether a step or a held command has failed
+    std::atomic<bool> aside = false; // whether the backlog takes the commands in the driver's place
     std::vector<std::pair<nb::object, nb::object>> kept{slots};
     std::unique_ptr<std::recursive_timed_mutex> mutex{new std::recursive_timed_mutex};
     std::shared_ptr<Seat> seat{new Seat{this}};
     std::vector<std::pair<nb::object, Word>> followed; // other streams, and how far
+    Backlog backlog{*this};
 
 private:
     // Takes note of room in the driver's queue, beyond the one place of each numbered command.
     void occupy(Word places);
-    void send(Command& command);
+    bool hold(const Command& command);
 };

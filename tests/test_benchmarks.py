@@ -15,7 +15,7 @@ def test_every_row_runs_or_says_why_not():
     assert run.returncode == 0, run.stdout + run.stderr
 
     lines = {line.split()[0]: line for line in run.stdout.splitlines() if line}
-    for name in ("cpu-matmul", "compile-growth"):
+    for name in ("cpu-matmul", "cpu-urgent", "compile-growth"):
         assert "skipped" not in lines[name]
     for name in ("cpu-nbody", "gpu-saxpy", "gpu-sums", "first-result"):
         assert lines[name].endswith("x") or "skipped: " in lines[name]

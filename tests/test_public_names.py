@@ -9,6 +9,7 @@ PUBLIC = """
     Device device devices set_device default_stream synchronize synchronized elapsed
     Array asarray copy empty zeros ones full empty_like zeros_like ones_like full_like
     Context current_context Stream Event current_stream Graph capture
+    Scheduler ScheduledStream policies
     Pool default_pool allocation_info Buffer from_dlpack Module load_module
     Kernel Compiled kernel adapt Const
     index global_id local_id group_id group_size num_groups global_size
@@ -23,6 +24,7 @@ PUBLIC = """
 def test_all_lists_exactly_the_public_names():
     assert sorted(lw.__all__) == sorted(PUBLIC.split())
     assert lw.mlir.__all__ == ["check", "library_path"]
+    assert lw.policies.__all__ == ["Policy", "Priority", "Share"]
 
 
 def test_each_name_exists_and_is_documented():

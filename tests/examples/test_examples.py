@@ -27,7 +27,7 @@ IMAGES = {
 
 def test_every_example_is_listed():
     scripts = (Path(__file__).parents[2] / "examples").glob("*.py")
-    assert {script.stem for script in scripts} == {*SIZES, *IMAGES}
+    assert {script.stem for script in scripts} == {*SIZES, *IMAGES, "serving"}
 
 
 @pytest.mark.parametrize("name", SIZES)
@@ -45,3 +45,11 @@ def test_example_writes_an_image(device, name, tmp_path, capsys):
     with Image.open(path) as image:
         assert image.size == (90, 50)
         assert len(np.unique(np.reshape(image, (-1, 3)), axis=0)) > 100
+
+
+def test_the_scheduler_s_example_plots_each_way_of_serving(device, tmp_path, capsys):
+    importlib.import_module("examples.serving").main(requests=3, path=tmp_path / "plot.png")
+
+    assert capsys.readouterr().out.count("p99") == 4
+    with Image.open(tmp_path / "plot.png") as image:
+        assert len(np.unique(np.reshape(image, (-1, 4)), axis=0)) > 100

@@ -9,6 +9,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.drivers.cpu import CpuDriver
+from lanewise.runtime.dispatching import TUNINGS
 
 
 class DiscreteDriver(CpuDriver):
@@ -58,6 +59,17 @@ def hold():
     yield hold
     for gate in gates:
         gate.set()
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Changes the tuning of the schedulers that are made from then on."""
+
+    def tune(**changes):
+        for key, tuning in TUNINGS.items():
+            monkeypatch.setitem(TUNINGS, key, tuning._replace(**changes))
+
+    return tune
 
 
 @pytest.fixture

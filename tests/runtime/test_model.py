@@ -2,6 +2,7 @@
 
 import gc
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -36,10 +37,19 @@ def add(destination, source):
     destination[i] += source[i]
 
 
+def ordinary_streams(device, chance):
+    return [lw.Stream(device), lw.Stream(device, priority=1), None]
+
+
+def scheduled_streams(device, chance):
+    scheduler = lw.Scheduler(chance.choice([lw.policies.Priority, lw.policies.Share])(), device)
+    return [*(scheduler.stream(chance.randrange(3), 1 + n) for n in range(3)), None]
+
+
 class Program:
-    def __init__(self, seed, devices):
+    def __init__(self, seed, devices, streams):
         self.chance = random.Random(seed)
-        self.streams = {d: [lw.Stream(d), lw.Stream(d, priority=1), None] for d in devices}
+        self.streams = {d: streams(d, self.chance) for d in devices}
         self.model = [np.full(SIZE, n, np.int32) for n in range(3 * len(devices))]
         self.arrays = [lw.asarray(m, device=devices[n // 3]) for n, m in enumerate(self.model)]
         self.buffer_model = np.arange(SIZE, dtype=np.int32)
@@ -55,6 +65,9 @@ class Program:
         size, device = chance.randrange(2, 32), arrays[a].device
         to, source = (slice(at, at + size) for at in chance.choices(range(32), k=2))
         with chance.choice(self.streams[device]) or lw.default_stream(device) as stream:
+            if isinstance(stream, lw.ScheduledStream) and chance.random() < 0.2:
+                stream.suspend()
+                threading.Timer(chance.random() / 50, stream.resume).start()
             if action == "launch":
                 mix.over(size)(arrays[a][to], arrays[near][source], chance.choice([0, 30_000]))
                 model[a][to] = 3 * model[a][to] + model[near][source]
@@ -86,8 +99,8 @@ class Program:
                 self.agrees &= np.array_equal(arrays[a][to].numpy(), model[a][to])
 
 
-def agrees(seed, devices):
-    program = Program(seed, devices)
+def agrees(seed, devices, streams=ordinary_streams):
+    program = Program(seed, devices, streams)
     with ExitStack() as stack:
         threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in range(3)]
         for number in range(400):
@@ -109,6 +122,12 @@ def test_a_random_program_gives_the_results_of_running_in_order(seed, devices):
     assert agrees(seed, devices)
 
 
+@pytest.mark.filterwarnings("ignore:.*which is suspended")
+@pytest.mark.parametrize("seed", range(6))
+def test_it_does_with_scheduled_streams_that_are_suspended_at_random(seed, devices):
+    assert agrees(seed, devices, scheduled_streams)
+
+
 def test_it_does_not_without_the_waits_between_streams(devices, monkeypatch):
     monkeypatch.setattr(NativeStream, "_follow", NativeStream._set_followed)
     assert not all(agrees(seed, devices) for seed in range(6))
@@ -126,13 +145,16 @@ def test_it_does_not_if_a_pool_forgets_who_used_its_memory(devices, monkeypatch)
     assert not all(agrees(seed, devices) for seed in range(6))
 
 
-def test_threads_that_race_through_every_part_lose_no_update(devices):
-    buffer, shared = lw.Buffer(np.zeros(SIZE, np.int32)), [lw.Stream(each) for each in devices]
+@pytest.mark.parametrize("scheduled", [False, True])
+def test_threads_that_race_through_every_part_lose_no_update(devices, scheduled):
+    schedulers = [lw.Scheduler(lw.policies.Priority(), each) for each in devices]
+    makers = [each.stream if scheduled else partial(lw.Stream, each.device) for each in schedulers]
+    buffer, shared = lw.Buffer(np.zeros(SIZE, np.int32)), [make() for make in makers]
 
     def work(seed):
         chance = random.Random(seed)
         for _ in range(300):
-            stream = chance.choice([*shared, lw.Stream(chance.choice(devices))])
+            stream = chance.choice([*shared, chance.choice(makers)(priority=chance.randrange(2))])
             with stream.device, stream:
                 ones = lw.asarray(np.ones(chance.randrange(SIZE, 5000), np.int32))
                 add.over(SIZE)(buffer, ones.to(chance.choice(devices)).to(stream.device))

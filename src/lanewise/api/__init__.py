@@ -18,12 +18,14 @@ from lanewise.api.creation import (
     zeros_like,
 )
 from lanewise.api.kernels import Compiled, Kernel, kernel
+from lanewise.runtime import policies
 from lanewise.runtime.context import Context, current_context
 from lanewise.runtime.device import Device
 from lanewise.runtime.discovery import device, devices, set_device
 from lanewise.runtime.events import Event
 from lanewise.runtime.graph import Graph, capture
 from lanewise.runtime.pool import Pool, allocation_info, default_pool
+from lanewise.runtime.scheduler import ScheduledStream, Scheduler
 from lanewise.runtime.stream import Stream, current_stream, default_stream
 from lanewise.runtime.waiting import elapsed, synchronize, synchronized
 
@@ -38,6 +40,8 @@ __all__ = [
     "Kernel",
     "Module",
     "Pool",
+    "ScheduledStream",
+    "Scheduler",
     "Stream",
     "adapt",
     "allocation_info",
@@ -60,6 +64,7 @@ __all__ = [
     "load_module",
     "ones",
     "ones_like",
+    "policies",
     "set_device",
     "synchronize",
     "synchronized",

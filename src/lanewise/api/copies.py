@@ -153,7 +153,8 @@ def _contiguous_copy(stream: NativeStream, source: View) -> View:
 def _upload(stream: NativeStream, destination: View, values: NDArray[Any]) -> None:
     if stream.site.on_host or transfer.memory_of(destination) == "host":
         # A held stream may have a call ahead that uses the memory, which no record shows.
-        is_direct = stream._aside is None and not scope.get().diversion
+        is_held = stream._aside and (stream._backlog.holds or stream._backlog.suspended)
+        is_direct = not is_held and not scope.get().diversion
         if is_direct and (values.nbytes >= chunks.LARGE or not destination._conflicts(True)):
             transfer.await_users(destination, write=True)
             transfer.in_place(destination)[...] = values

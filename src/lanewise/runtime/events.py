@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
+from lanewise._native import Ticket
 from lanewise.drivers import protocol
 from lanewise.errors import Error, refusal
 from lanewise.runtime import awaiting, deadlines, process, scope
@@ -39,30 +39,33 @@ class EventPool:
 class Mark:
     """The point after a stream's command of that `number`."""
 
-    __slots__ = "_home", "event", "number", "reached", "sent", "stream"
+    __slots__ = "_home", "event", "number", "reached", "stream", "ticket"
 
     def __init__(self, stream: NativeStream, event: protocol.Event, pool: EventPool) -> None:
         self.stream, self.event, self._home = stream, event, pool.idle
         self.number = 0
         self.reached = False
-        self.sent: threading.Event | None = None
-        """Where the stream was held: set once the driver has the event."""
+        self.ticket: Ticket | None = None
+        """Where the stream was held: tells whether the driver has the event."""
 
     def __del__(self) -> None:
         self._home.append(self.event)
 
     @property
     def is_sent(self) -> bool:
-        return self.sent is None or self.sent.is_set()
-
-    def note_sent(self) -> None:
-        assert self.sent is not None
-        self.sent.set()
+        return self.ticket is None or self.ticket.is_sent
 
     def await_sent(self, deadline: Deadline = NEVER) -> None:
-        while self.sent is not None and not self.stream._queue.lost and (left := deadline.left()):
-            if self.sent.wait(left if 0 < left < SLICE else SLICE):
+        while self.ticket is not None and not self.stream._queue.lost and deadline is not NOW:
+            self.warn_if_stalled()
+            left = deadline.left()
+            if not left or self.ticket.wait(left if 0 < left < SLICE else SLICE):
                 return
+
+    def warn_if_stalled(self) -> None:
+        """Tell whoever waits for it, if only a suspended stream's `resume()` can end that."""
+        if self.ticket and (inner := self.ticket.stalled_by()) and (stream := inner.public()):
+            stream._warn_of_wait()
 
     def wait(self, seconds: float = -1) -> bool:
         """Wait for at most `seconds`, unless that is -1, and say whether the point is reached."""
@@ -90,6 +93,8 @@ class Mark:
         except process.INTERRUPTS:
             process.abandon_work()
             raise
+        if self.ticket is not None:
+            stream._backlog.sweep()
         stream._retire(self.number)
         self.reached = True
         return True

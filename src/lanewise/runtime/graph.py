@@ -51,14 +51,14 @@ class Replay:
 
     _destroy: Callable[[bool], bool] | None = None
 
-    def __init__(self, stream: NativeStream, submissions: list[Submission]) -> None:
+    def __init__(self, stream: NativeStream, submissions: list[Submission], whole: bool) -> None:
         self._submissions = submissions
         self.table = Table(stream, [each.owner for each in submissions])
         pairs = zip(submissions, self.table.states, strict=True)
         self.command = Command.batch([each.command.with_state(state) for each, state in pairs])
         # The service thread would not hear of the launches in a native graph.
         self.is_served = any(each.command.is_served for each in submissions)
-        if not self.is_served and (native := stream.driver.create_graph(self.command)):
+        if whole and not self.is_served and (native := stream.driver.create_graph(self.command)):
             self.command = Command(Kind.GRAPH, [native.handle])
             stream.site.graphs.add(native.destroy)
             self._queue = process.queued.append
@@ -75,7 +75,7 @@ class Graph:
     _recording: Recording
     _state: str | None
     """Why it can't be launched."""
-    _replays: dict[NativeStream, Replay]
+    _replays: dict[tuple[NativeStream, bool], Replay]
     _reads: list[View]
     _writes: list[View]
     _lent: list[View]
@@ -114,10 +114,11 @@ class Graph:
             for submission in submissions:  # they become part of the graph that is being recorded
                 inner._divert(*submission)
             return
-        if inner._aside is None:
+        if not inner._backlog.serving:
             inner._raise_failure()
-        replay = self._replays.get(inner) or self._replays.setdefault(
-            inner, Replay(inner, submissions)
+        whole = not (inner._member and inner._backlog.is_scheduled)  # a dispatcher needs the parts
+        replay = self._replays.get((inner, whole)) or self._replays.setdefault(
+            (inner, whole), Replay(inner, submissions, whole)
         )
         if replay.is_served:  # it may wait for the host, which may wait for earlier work
             inner._mark_after(inner._submitted)

@@ -171,7 +171,8 @@ class Heap:
             gaps.refresh(stream)
             busy = sum(gap.size for gap in gaps.with_users if gap.busy().keys() - {stream})
             idle = sum(segment.size for segment in self._segments if not segment.blocks)
-        if block := carve(any_users=False) or (busy > max(SLACK, self._peak) and carve(True)):
+        may_wait = busy > max(SLACK, self._peak) and not process.is_any_suspended()
+        if block := carve(any_users=False) or (may_wait and carve(True)):
             return block
         if idle > max(SLACK // 4, self._peak // 4):  # none of it fits
             self.trim(wait=False)

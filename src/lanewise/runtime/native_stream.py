@@ -4,8 +4,10 @@
 that it reads and writes. What is rare comes back here: waiting for another stream, a full queue,
 and a kernel's failure.
 
-The one way aside is `_hold`. Commands then go to a list, and a thread passes them on to the driver
-once the step before them is done. Nobody may wait for a held stream while holding its lock.
+The one way aside is the backlog, in C++. It takes the commands behind a step of `_hold`, or behind
+a wait for an event that another stream holds, and a thread passes them on to the driver. It takes
+all those of a scheduled stream, for its dispatcher. Nobody may wait for a held stream while holding
+its lock.
 
 A wait for a command ends at the earliest mark after it, so every mark is kept until it is passed.
 """
@@ -14,7 +16,7 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from bisect import bisect_left
+from bisect import bisect_left, insort_left
 from collections import deque
 from collections.abc import Callable, Sequence
 from operator import attrgetter
@@ -22,11 +24,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from weakref import WeakSet
 
 from lanewise import _native
-from lanewise._native import FAULTED, SLOTS, Command, Kind, View
+from lanewise._native import FAULTED, SLOTS, Command, Kind, Member, View
 from lanewise.errors import Error, refusal
 from lanewise.runtime import process, scope
 from lanewise.runtime.deadlines import NEVER, Deadline
-from lanewise.runtime.events import Mark
+from lanewise.runtime.events import SLICE, Mark
 from lanewise.runtime.states import Ring, Table
 
 if TYPE_CHECKING:
@@ -71,12 +73,17 @@ class NativeStream(_native.Stream):
         self._outside: Mark | None = None
         """The latest that was recorded to wait for work that has no number."""
         self._errors: deque[tuple[int, BaseException]] = deque()
+        self._member: Member | None = None
+        """Its latest place in a scheduler."""
+        self._parcel_events: list[int] = []
         self._abandoned = -1
         """Its last command when a wait was interrupted."""
         process.streams[self] = None
 
     def close(self) -> None:
         """Its work must have finished. A borrowed handle is left alone."""
+        while self._member and not self._member.leave(SLICE):
+            pass
         del process.streams[self]
         ring, borrowed = self._ring, self._borrowed
         self._close()
@@ -90,13 +97,21 @@ class NativeStream(_native.Stream):
             if not borrowed:
                 self.driver.destroy_stream(self.handle)
 
+    def _unschedule(self) -> None:
+        """Resume, and become an ordinary stream after the work so far. This doesn't wait."""
+        if self._member:
+            self._member.leave(0)
+
     def is_idle(self) -> bool:
         """Whether all numbered work has finished. This doesn't wait."""
         self._poll()
-        return self._completed == self._submitted and self._aside is None
+        return self._completed == self._submitted and not self._backlog.serving
 
     def _poll(self) -> None:
         """Learn how far the device has come, with no wait."""
+        if self._member:
+            self._backlog.sweep()
+            self._retire(self._backlog.finished)
         if self._finished == self._submitted or self._queue.lost:
             return
         with self.driver.beside_capture():
@@ -108,7 +123,7 @@ class NativeStream(_native.Stream):
                 self._mark_after(self._submitted)  # for the next look
 
     def _number_if_finished(self) -> int | None:
-        return self._submitted if self._aside is None and self._queue.wait(seconds=0) else None
+        return self._submitted if not self._backlog.holds and self._queue.wait(seconds=0) else None
 
     def _synchronize(self, deadline: Deadline = NEVER) -> None:
         number = self._drain(deadline)
@@ -143,20 +158,22 @@ class NativeStream(_native.Stream):
             process.abandon_work()
             raise
 
-    def _record(self, timing: bool = False) -> Mark:
+    def _record(self, timing: bool = False, behind: int = 0) -> Mark:
+        """A point at the end, or right `behind` a command if those after it are held."""
         pool = self.site.timing_events if timing else self.site.events
         mark = Mark(self, pool.take(), pool)
 
         def record() -> None:
-            mark.number = self._mark(Command(Kind.RECORD, [mark.event.handle]))
-            if self._aside is not None:
-                mark.sent = threading.Event()
-                self._aside.append(mark.note_sent)
+            mark.ticket = self._mark(Command(Kind.RECORD, [mark.event.handle]), mark, None, behind)
+            is_early = mark.ticket is not None and behind > 0
+            mark.number = behind if is_early else self._submitted
             while self._marks and self._marks[0].number <= self._finished:
                 self._marks.popleft()
             if mark.number > max(self._marked, self._finished):
                 self._marks.append(mark)
                 self._marked = mark.number
+            elif is_early:
+                insort_left(self._marks, mark, key=attrgetter("number"))
 
         self._locked(record)
         return mark
@@ -164,7 +181,7 @@ class NativeStream(_native.Stream):
     def _mark_after(self, number: int) -> Mark | None:
         """The earliest point that is known after a command, or else the stream's end.
 
-        There is none for a command that has finished.
+        It needs no later command that is held. There is none for a command that has finished.
         """
 
         def find() -> Mark | None:
@@ -173,7 +190,9 @@ class NativeStream(_native.Stream):
             if self._queue.lost:
                 self._queue.wait(seconds=0)  # raises the reason
             place = bisect_left(self._marks, number, key=attrgetter("number"))
-            return self._marks[place] if place < len(self._marks) else self._record()
+            mark = self._marks[place] if place < len(self._marks) else None
+            is_near = mark and (mark.number == number or mark.is_sent)
+            return mark if is_near else self._record(behind=number)
 
         return self._locked(find)
 
@@ -187,62 +206,64 @@ class NativeStream(_native.Stream):
             return
         needed = mark, site.context._anchor()  # or the event could be reused or destroyed first
 
-        def on_the_device() -> None:
-            self._mark(Command(Kind.WAIT, [mark.event.handle]))
-            if self._aside is not None:
-                self._aside.append(lambda: needed)
+        wait = Command(Kind.WAIT, [mark.event.handle])
+
+        def on_the_device() -> bool:
+            # A driver's wait for an event that it hasn't been given waits for nothing.
+            if can := mark.is_sent or self._backlog.is_scheduled or self._set_aside():
+                self._mark(wait, needed, mark.ticket)
+            return can
 
         if not self.driver.is_kin(mark.stream.driver):
             if not mark.wait(0):
-                self._hold(lambda _: (mark.wait(), needed))
-        elif mark.is_sent:
-            self._locked(on_the_device)
-        else:
-            self._hold(lambda _: mark.await_sent(), then=on_the_device)
+                self._hold(lambda _: (mark.wait(), needed), after=mark)
+        elif not self._locked(on_the_device):
+            mark.await_sent()
+            self._mark(wait, needed)
         self._set_followed(mark.stream, mark.number)
 
-    def _hold(
-        self, step: Callable[[Mark], object], then: Callable[[], None] = lambda: None
-    ) -> None:
-        """Keep later commands from the driver until `step`, given the point before it, returns."""
+    def _hold(self, step: Callable[[Mark], object], after: Mark | None = None) -> None:
+        """Keep later commands from the driver until `step`, given the point before it, returns.
 
-        def hold() -> bool:
+        The step doesn't start until the driver has `after`.
+        """
+
+        def hold() -> Mark | None:
             mark = self._record()
-            if self._aside is None:
-                self._aside = deque()
-                try:
-                    threading.Thread(target=self._serve, name="lanewise", daemon=True).start()
-                except RuntimeError:  # as when Python is shutting down
-                    self._aside = None
-                    return False
-            self._aside.append(lambda: step(mark))
-            then()
-            return True
+            if not self._set_aside():
+                return mark
+            self._backlog.add_step(lambda: step(mark), after.ticket if after else None)
+            return None
 
-        # The owner of a borrowed stream would overtake what we held.
-        if self._borrowed or not self._locked(hold):
-            contextvars.Context().run(step, self._record())
-            self._locked(then)
+        if mark := self._locked(hold):
+            contextvars.Context().run(step, mark)
+
+    def _set_aside(self) -> bool:
+        """Have a thread serve the backlog, if that can be done. The caller holds the lock."""
+        if self._borrowed:  # its owner would overtake what we held
+            return False
+        if not self._backlog.serving:
+            self._backlog.set_serving(True)
+            try:
+                threading.Thread(target=self._serve, name="lanewise", daemon=True).start()
+            except RuntimeError:  # as when Python is shutting down
+                self._backlog.set_serving(False)
+        return self._backlog.serving
 
     def _serve(self) -> None:
         def is_last() -> bool:
-            if not self._aside:
-                self._aside = None
-                if self._submitted - self._finished > self._queue.depth:
-                    self._limit = self._submitted  # the driver may have no more room
-            return self._aside is None
+            is_done = self._backlog.set_serving(False)
+            if not self._aside and self._submitted - self._finished > self._queue.depth:
+                self._limit = self._submitted  # the driver may have no more room
+            return is_done
 
-        while self._aside or not self._locked(is_last):
-            assert self._aside is not None
-            item = self._aside.popleft()
+        while (step := self._backlog.next_step()) or not self._locked(is_last):
             try:
-                if isinstance(item, Command):
-                    self._queue.enqueue(item)
-                else:
-                    contextvars.Context().run(item)
+                if step:
+                    contextvars.Context().run(step)
             except BaseException as error:
                 self._note_error(self._finished - 1, error)
-            del item
+            del step
 
     def _note_error(self, after: int, error: BaseException) -> None:
         self._errors.append((after + 1, error))
@@ -294,13 +315,14 @@ class NativeStream(_native.Stream):
         if self.site is None:
             raise refusal(Error, RuntimeError, "the stream's context has been closed")
         checkpoint = self._checkpoint
-        ahead = self._submitted - self._completed
-        if checkpoint and (self._aside is None or ahead + self._stride > SLOTS):
+        if self._aside:
+            self._wait_for(self._submitted + self._stride - SLOTS)
+        elif checkpoint:
             checkpoint.wait()
 
         def advance() -> None:
             if self._checkpoint is checkpoint and self._submitted >= self._limit:
-                self._checkpoint = self._record()
+                self._checkpoint = self._record(behind=self._submitted)
                 self._limit = min(self._completed + SLOTS, self._submitted + self._stride)
 
         self._locked(advance)
@@ -328,7 +350,11 @@ class NativeStream(_native.Stream):
 
     def _take_errors(self, up_to: int | None) -> list[BaseException]:
         self._has_error = False
-        taken = []
+        taken: list[BaseException] = []
+        try:
+            self._backlog.raise_fault()
+        except Error as error:
+            taken.append(error)
         while self._errors and (up_to is None or self._errors[0][0] <= up_to):
             taken.append(self._errors.popleft()[1])
         if self._errors:

@@ -52,9 +52,15 @@ def is_abandoned(stream: NativeStream) -> bool:
     return stream._abandoned == stream._submitted and not stream.is_idle()
 
 
+def is_any_suspended() -> bool:
+    """If so, nobody should be made to wait for work that they didn't ask about."""
+    return any(stream._backlog.suspended for stream in list(streams) if stream._aside)
+
+
 def run_queued(patient: bool) -> None:
     if scope.get().diversion is not None:
         return
+    patient = patient and bool(queued) and not is_any_suspended()
     unfinished = []
     try:
         while queued:
@@ -82,9 +88,12 @@ def report(what: str, error: BaseException) -> None:
 
 def _before_fork() -> None:
     # The child gets a copy of the host's memory but no workers, so the work must be done by then.
-    # A stream that is held may be waiting for this very thread; the child loses that one.
-    for stream in list(streams):
-        if "host_memory" in stream.device.features and stream._aside is None:
+    # A stream that is held by a step or by another stream may be waiting for this very thread; the
+    # child loses that one.
+    left = [stream for stream in list(streams) if "host_memory" in stream.device.features]
+    while free := [stream for stream in left if not stream._backlog.needs_others]:
+        left = [stream for stream in left if stream not in free]
+        for stream in free:
             with suppress(Error):
                 stream._drain()
     exclusive.acquire()
@@ -116,6 +125,8 @@ def _at_exit() -> None:
         return
     with suppress(KeyboardInterrupt):
         left = False
+        for stream in list(streams):
+            stream._backlog.suspended = False
         for stream in list(streams):
             if stream._queue.lost or not stream.driver.usable:
                 continue

@@ -176,10 +176,12 @@ class Site:
             queue.wait()
 
     def stop(self) -> None:
-        """Send every launch and allocation through Python, which refuses them."""
+        """Send every launch and allocation through Python, which refuses them, and resume."""
         shelves.pop(self, None)
         for launcher in list(self.launchers):
             launcher._leave(self)
+        for stream in list(self.streams.values()):
+            stream._unschedule()
 
     def stream_releases(self) -> Iterator[Callable[[], None]]:
         yield from (stream.close for stream in self.streams.values())
@@ -200,4 +202,5 @@ class Site:
 
 
 def _is_clean(stream: NativeStream) -> bool:
-    return not stream._queue.lost and stream.is_idle() and not stream._has_failure
+    is_free = not stream._queue.lost and not stream._aside
+    return is_free and stream.is_idle() and not stream._has_failure

@@ -16,6 +16,7 @@ from lanewise.runtime.native_stream import NOTHING, NativeStream
 
 if TYPE_CHECKING:
     from lanewise.runtime.device import Device
+    from lanewise.runtime.site import Site
 
 MAX_PRIORITY = 100
 """Drivers have far fewer levels, so priorities beyond this, either way, share native streams."""
@@ -35,10 +36,13 @@ class Stream:
     def __init__(
         self, device: Device | str | None = None, priority: int = 0, name: str | None = None
     ) -> None:
+        self._open(site_of(device), priority, name)
+
+    def _open(self, site: Site, priority: int, name: str | None) -> None:
         if name is not None and not isinstance(name, str):
             raise refusal(Error, TypeError, f"a stream's name is a str, not {name!r}")
-        priority = _integer(priority, "a stream's priority")
-        level, site = max(-MAX_PRIORITY, min(priority, MAX_PRIORITY)), site_of(device)
+        priority = read_priority(priority)
+        level = max(-MAX_PRIORITY, min(priority, MAX_PRIORITY))
         site.require_open()
         self._adopt(site.take_stream(level), priority, name)
         self._home = site.idle_streams[level]
@@ -112,7 +116,7 @@ class Stream:
         """The driver's handle. This first waits until the driver has all the work so far."""
         inner = self._inner
         inner.exposed = True
-        if inner._aside is not None:
+        if inner._aside:
             scope.forbid("waiting")
             inner._record().await_sent()
         inner._queue.expose()
@@ -122,7 +126,7 @@ class Stream:
     def done(self) -> bool:
         """Whether all the work so far has finished. This doesn't wait, nor raise a failure."""
         inner = self._inner
-        if inner._aside is not None:
+        if inner._backlog.holds:
             return inner._finished == inner._submitted
         # It takes no lock until it knows, as the lock's holder may be waiting for the device.
         if not inner._queue.wait(seconds=0):
@@ -208,6 +212,10 @@ def default_stream(device: Device | str | None = None) -> Stream:
 def current_stream(device: Device | str | None = None) -> Stream:
     """The stream of the innermost `with stream:` for that device, or else the default one."""
     return Stream._of(site_of(device).current_stream())
+
+
+def read_priority(value: Any) -> int:
+    return _integer(value, "a stream's priority")
 
 
 def _integer(value: Any, what: str) -> int:

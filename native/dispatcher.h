@@ -1,0 +1,78 @@
+// Passes the commands of a scheduler's streams to their device, a little at a time.
+//
+// They go in parcels: a few commands or a slice, and an event that tells when those have finished.
+// The board's mutex guards everything here.
+#pragma once
+
+#include "backlog.h"
+#include "slices.h"
+
+#include <unordered_map>
+
+// What the policy gave a stream. Equals with no weight take turns.
+struct Standing {
+    int64_t rank = 0;
+    double weight = 0;
+};
+
+struct Parcel {
+    struct Part {
+        Word key;
+        double units, seconds;
+    };
+    Word event;
+    int64_t rank;
+    Clock::time_point sent = Clock::now();
+    bool is_wait = false;   // it then takes none of the device, but holds up its own stream
+    bool may_stall = false; // whether it can be waiting for the host
+    bool guessed = false;   // whether the estimate is for other arguments
+    Word number = 0;        // of the last whole command
+    double estimate = 0, used = 0;
+    std::vector<Part> parts{};
+};
+
+// A stream in a scheduler.
+struct Member {
+    bool is_running() const { return !parcels.empty() && !parcels.front().is_wait; }
+    bool is_stalled() const;
+    bool is_calling() const;
+    bool is_ready();
+    bool has_work();
+    Parcel& open(int64_t rank);
+    void close(Board::Lock& lock);
+    bool collect(Board::Lock& lock);
+    void learn(const Parcel& parcel);
+    bool pass_free(Board::Lock& lock);
+    double slice_size(double rate) const;
+    bool add_command(Board::Lock& lock, Parcel& parcel);
+    void after_fork();
+
+    Dispatcher& dispatcher;
+    Backlog& backlog;
+    std::vector<Word> events;     // one for each parcel of its window
+    Standing own{}, standing{};   // the latter with what it inherits
+    std::deque<Parcel> parcels{}; // on the device
+    std::unordered_map<Word, Speed> speeds{};
+    Clock::time_point last_ran = Clock::now();
+    Word opened = 0, turn = 0;
+    double debt = 0; // its device time over its weight, beyond that of its equals
+    double waiting_seconds = 0, device_seconds = 0;
+    bool leaving = false; // once it has no more work
+};
+
+// The fields of `lanewise.runtime.dispatching.Tuning` tell what the first seven are.
+struct Dispatcher {
+    void run();
+    // Shares out the time since the last call.
+    void account();
+    void inherit();
+    Member* pick(bool& contested);
+    bool send(Board::Lock& lock);
+
+    double slice, lead, spin, grace, patience;
+    double width, narrowest;
+    Clock::time_point accounted = Clock::now();
+    Word turns = 0;
+    double streak = 0; // the parcels, or slices' worth of time, that the latest member has had
+    bool running = false;
+};
