@@ -16,6 +16,7 @@ from lanewise.drivers import code_objects
 from lanewise.drivers.cuda_binding import Binding, Flag
 from lanewise.drivers.gpu import GpuDriver, GpuLibrary, each_gpu, nothing
 from lanewise.drivers.hip_binding import HIP, Properties
+from lanewise.drivers.other_llvm import load_apart
 from lanewise.drivers.protocol import Discovery, Driver, Loaded
 from lanewise.errors import DriverError, Error, refusal
 
@@ -62,6 +63,8 @@ def discover() -> Discovery:
 def _load() -> Binding:
     failures = []
     for path in _candidates():
+        if os.path.isabs(path):
+            load_apart(sorted(Path(path).parent.glob("libamd_comgr.so*")))
         try:
             return Binding(path, HIP)
         except OSError as error:

@@ -1,0 +1,21 @@
+"""Keeps a driver's compiler on its own LLVM, in a process that has another, as MLIR's programs do.
+
+libMLIR exports LLVM's templates with no version, so the linker would bind any LLVM's calls to them.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+
+def load_apart(compilers: Iterable[str | os.PathLike[str]]) -> None:
+    """Load the first of them that can be, before its driver does."""
+    if not hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
+        return  # this way of binding would also pass by a malloc that the program has chosen
+    for compiler in compilers:
+        with suppress(OSError):
+            ctypes.CDLL(os.fspath(compiler), os.RTLD_DEEPBIND)
+            return
