@@ -34,6 +34,7 @@ std::vector<Word> gather(const ForeignFunction& function, Word pointers) {
     return words;
 }
 
+using Places = std::vector<std::array<Word, 2>>;
 struct Addresses : std::unordered_set<Word> {};
 
 // A launch once more, with new arguments. It leaves to Python any that may be unknown addresses.
@@ -47,15 +48,16 @@ struct Relaunch {
                         model.shared_bytes, model.scratch_bytes};
         if (!read(static_cast<ForeignFunction&>(*model.function), pointers, command.words))
             return false;
-        for (int place : places)
-            if (Word word = command.words[place]; word >= lowest && !known->contains(word))
-                return false;
+        for (auto [place, number] : places) {
+            Word word = command.words[place];
+            if (word >= lowest && word != number && !known->contains(word)) return false;
+        }
         stream.submit(command, {}, owner, {});
         return true;
     }
 
     Command model;
-    std::vector<int> places; // the words that may be addresses
+    Places places; // the words that may be addresses, each with a value that is known to be none
     Word lowest;
     const Addresses* known;
 };
@@ -71,6 +73,6 @@ void bind_foreign(nb::module_& m) {
         .def("add", [](Addresses& self, Word address) { self.insert(address); })
         .def("discard", [](Addresses& self, Word address) { self.erase(address); });
     nb::class_<Relaunch>(m, "Relaunch")
-        .def(nb::init<Command, std::vector<int>, Word, const Addresses*>(), nb::keep_alive<1, 5>())
+        .def(nb::init<Command, Places, Word, const Addresses*>(), nb::keep_alive<1, 5>())
         .def("submit", &Relaunch::submit);
 }

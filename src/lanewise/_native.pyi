@@ -52,7 +52,7 @@ class Addresses:
 
 class Relaunch:
     def __init__(
-        self, model: Command, places: Sequence[int], lowest: int, known: Addresses, /
+        self, model: Command, places: Sequence[tuple[int, int]], lowest: int, known: Addresses, /
     ) -> None: ...
     def submit(self, stream: Stream, pointers: int, owner: object, /) -> bool: ...
 

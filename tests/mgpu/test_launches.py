@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.drivers import formats
+from lanewise.drivers.binaries import SPIRV
 from lanewise.mlir import check
 from mgpu.abi import download, launch, memref, mgpu, pointers, upload
 from runtime.test_binaries import build
@@ -39,8 +39,12 @@ def test_synchronous_launches_reuse_one_kernel_and_one_of_the_driver_s_streams(g
 
 def test_arguments_have_the_sizes_that_the_module_declares(kernels):
     out, pair = mgpu.MemAlloc(40, None, 0), np.array([1, 3], np.uint32)
-    launch(kernels.keep, None, np.uint8(1), out, np.uint16(2), pair, np.int64(4), np.uint32(5))
-    assert download(out, 5, None, np.int64) == [1, 2, 3, 4, 5]
+    stream = mgpu.StreamCreate()
+    for wide in (4, 1 << 40, 1 << 40, -1):
+        launch(
+            kernels.keep, stream, np.uint8(1), out, np.uint16(2), pair, np.int64(wide), np.uint32(5)
+        )
+        assert download(out, 5, stream, np.int64) == [1, 2, 3, wide, 5]
 
 
 @pytest.mark.skipif(not lw.devices("cuda"), reason="needs NVIDIA's driver")
@@ -275,7 +279,7 @@ def elf(machine):
         (b"\x50\xed\x55\xba" + bytes(12), "a fatbin, for a cuda"),
         (elf(224), "an AMD code object, for a hip"),
         (elf(205), "an Intel GPU's binary, for a level_zero"),
-        (formats.SPIRV + bytes(16), "SPIR-V, for a level_zero"),
+        (SPIRV + bytes(16), "SPIR-V, for a level_zero"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
@@ -291,7 +295,7 @@ def test_a_module_s_vendor_is_told_by_its_content(binary, words):
 @pytest.mark.parametrize("after", [None, b"\0" * 8, b"\1\0\2\0" * 4])
 def test_spirv_of_no_given_size_ends_with_its_last_function(padding, after):
     function = struct.pack("<6I", 5 << 16 | 54, 1, 2, 0, 3, 1 << 16 | 56)
-    binary = formats.SPIRV + bytes(16) + struct.pack("<I", 1 << 16) * padding + function * 2
+    binary = SPIRV + bytes(16) + struct.pack("<I", 1 << 16) * padding + function * 2
     data, size = binary + (after or b""), 8 * mmap.PAGESIZE
     with mmap.mmap(-1, size + mmap.PAGESIZE) as memory:
         memory[size - len(data) : size] = data

@@ -9,6 +9,7 @@ import struct
 from lanewise.errors import Error, refusal
 
 ELF = b"\x7fELF"
+SPIRV = b"\x03\x02\x23\x07"
 FATBIN = b"\x50\xed\x55\xba"
 MACHINES = {
     62: "x86_64",
@@ -76,11 +77,15 @@ def sections_for_intel(binary: bytes) -> dict[int, bytes]:
     return {kind: binary[at : at + size] for kind, at, size, _ in sections}
 
 
+def machine_of(binary: bytes) -> int:
+    use, machine = struct.unpack_from("<HH", binary.ljust(20, b"\0"), 16)
+    return _INTEL if not machine and use in _INTEL_USES else int(machine)
+
+
 def _sections(binary: bytes, wanted: str) -> list[tuple[int, ...]]:
     require(binary, _HEADER.size)
-    use, machine, segments_at, at, segment_size, segments, _, count, _ = _HEADER.unpack_from(binary)
-    if not machine and use in _INTEL_USES:
-        machine = _INTEL
+    _, _, segments_at, at, segment_size, segments, _, count, _ = _HEADER.unpack_from(binary)
+    machine = machine_of(binary)
     if MACHINES.get(machine) != wanted or binary[4:6] != b"\2\1":
         raise bad(f"is for {MACHINES.get(machine, 'another processor')}, and not for {wanted}")
     require(binary, max(at + count * _SECTION.size, segments_at + segments * segment_size))

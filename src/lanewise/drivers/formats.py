@@ -7,10 +7,8 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lanewise.drivers.binaries import ELF, FATBIN
+from lanewise.drivers.binaries import ELF, FATBIN, SPIRV, machine_of
 from lanewise.errors import Error, refusal
-
-SPIRV = b"\x03\x02\x23\x07"
 
 _FUNCTION_END = 1 << 16 | 56
 _AFTER_A_FUNCTION = 5 << 16 | 54, 4 << 16 | 8, 1 << 16 | 317
@@ -45,7 +43,7 @@ _BY_MACHINE = {
 
 def identify(binary: bytes) -> Format:
     if binary.startswith(ELF):
-        found = _BY_MACHINE.get(int.from_bytes(binary[18:20], "little"))
+        found = _BY_MACHINE.get(machine_of(binary))
     else:
         found = _BY_START.get(binary[:4]) or (_PTX if b".version" in binary else None)
     if found is None:

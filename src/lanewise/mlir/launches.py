@@ -79,8 +79,7 @@ def _launch_plain(
     if count not in built.counts:
         problem = f"{count} arguments, but has {len(built.parameters)} parameters"
         raise _refusal(TypeError, built, problem)
-    if command := _submit(stream, built, built.plain, params, sizes):
-        relaunch = Relaunch(command, built.pointers, LOWEST_ADDRESS, memory.starts[site])
+    if relaunch := _submit(stream, built, built.plain, params, sizes):
         kernel.last = numbers, site, relaunch, built
 
 
@@ -96,7 +95,7 @@ def _prepare(site: Site, stream: int, kernel: Kernel, sizes: Sizes) -> Built:
 
 def _submit(
     stream: NativeStream, built: Built, function: ForeignFunction, params: int, sizes: Sizes
-) -> Command | None:
+) -> Relaunch | None:
     """Arguments may point into Lanewise's arrays, which count as written, or to the host."""
     if 0 in sizes[0]:
         return None
@@ -108,6 +107,7 @@ def _submit(
     site = stream.site
     arrays: list[View] = []
     copies: dict[registered.Range, _Copy] = {}
+    numbers = dict.fromkeys(built.pointers, 0)
     for place in built.pointers:
         if (word := words[place]) < LOWEST_ADDRESS:
             continue
@@ -123,13 +123,15 @@ def _submit(
             if (shift := (span := ranges[0]).shift(site)) is None:
                 shift = (copies.get(span) or copies.setdefault(span, _Copy(stream, span))).shift
             words[place] += shift
+        else:
+            numbers[place] = word
     command = Command.launch(function, words, *sizes)
     stream._submit(command, (), arrays, copies or None, built)
     if copies:
         stream._synchronize()
         for each in copies.values():
             each.write_back()
-    return command
+    return Relaunch(command, list(numbers.items()), LOWEST_ADDRESS, memory.starts[site])
 
 
 class _Copy:

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 from lanewise._native import ForeignFunction, Relaunch
 from lanewise.drivers import formats
+from lanewise.drivers.binaries import SPIRV
 from lanewise.drivers.protocol import Axes
 from lanewise.errors import DriverError, Error, LaunchError, refusal
 from lanewise.mlir import addresses, choice, handles, shim
@@ -120,7 +121,7 @@ def load(address: int, size: int) -> int:
 
 def load_unsized(address: int) -> int:
     addresses.require(address, 1, "the module")
-    if (binary := ctypes.string_at(address)).startswith(formats.SPIRV):
+    if (binary := ctypes.string_at(address)).startswith(SPIRV):
         binary = formats.read_spirv(partial(addresses.read_up_to, address))
     return _load(binary)
 

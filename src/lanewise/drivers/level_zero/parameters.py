@@ -9,9 +9,8 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from lanewise.drivers import binaries
-from lanewise.drivers.binaries import ELF, bad
+from lanewise.drivers.binaries import ELF, SPIRV, bad
 
-SPIRV = b"\x03\x02\x23\x07"
 FLOAT64 = 10
 """A capability."""
 
