@@ -86,7 +86,8 @@ int Kernel::append(const Api& api, Word list, const Command& command, const Axes
         group_ = group;
     }
     uint32_t counts[] = {uint32_t(groups[0]), uint32_t(groups[1]), uint32_t(groups[2])};
-    return api.launch(list, handle_, counts, 0, 0, nullptr);
+    auto& launch = command.function->together ? api.launch_together : api.launch;
+    return launch(list, handle_, counts, 0, 0, nullptr);
 }
 
 // Each parameter starts at a word of its own.

@@ -9,7 +9,8 @@
 
 namespace ze {
 
-constexpr int not_ready = 1, bad_group_size = 0x78000013, bad_argument_size = 0x78000016;
+constexpr int not_ready = 1, device_lost = 0x70000001;
+constexpr int bad_group_size = 0x78000013, bad_argument_size = 0x78000016;
 
 // The functions, and the descriptors that Python has filled in, by their addresses.
 struct Api {
@@ -21,6 +22,8 @@ struct Api {
     template <class... Middle> using Append = Call<Word, Middle..., Word, uint32_t, Word*>;
     Append<> barrier{all, "zeCommandListAppendBarrier"};
     Append<Word, const uint32_t*> launch{all, "zeCommandListAppendLaunchKernel"};
+    Append<Word, const uint32_t*> launch_together{all,
+                                                  "zeCommandListAppendLaunchCooperativeKernel"};
     Append<Word, Word, size_t> copy{all, "zeCommandListAppendMemoryCopy"};
     Append<Word, const void*, size_t, size_t> fill{all, "zeCommandListAppendMemoryFill"};
     Append<Word*> stamp{all, "zeCommandListAppendWriteGlobalTimestamp"};

@@ -14,8 +14,8 @@ using namespace std::chrono_literals;
 using namespace ze;
 
 constexpr size_t most_points = 4096; // more than a full queue of commands needs
-constexpr size_t most_waits = 16;     // between two points
-constexpr int most_replays = 4;       // of one graph
+constexpr size_t most_waits = 16;    // between two points
+constexpr int most_replays = 4;      // of one graph
 constexpr Word forever = UINT64_MAX;
 
 struct Graph {
@@ -245,8 +245,7 @@ int ZeQueue::await(Word event, Clock::duration patience, bool fresh) noexcept tr
 int ZeQueue::or_lost(int status) {
     if (status != Pending || Clock::now() - checked_.load() < 100ms) return status;
     checked_ = Clock::now();
-    int health = api_.device_status(device_.handle);
-    return health ? health : Pending;
+    return api_.device_status(device_.handle) == device_lost ? device_lost : Pending;
 }
 
 int ZeQueue::share() noexcept try {

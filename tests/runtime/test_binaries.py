@@ -37,11 +37,15 @@ void shift(const uint64_t* words, int64_t begin, int64_t end, void* shared) {
 
 OPENCL = """
 kernel void shift(uchar small, global float* x, float by) {
+#ifdef __AMDGCN__
     uint first = __builtin_amdgcn_workgroup_id_x() * __builtin_amdgcn_workgroup_size_x();
     x[first + __builtin_amdgcn_workitem_id_x()] += small * by;
+#else
+    x[get_global_id(0)] += small * by;
+#endif
 }
 """
-KINDS = {"cuda": ["ptx", "cubin", "fatbin"], "hip": ["hsaco"]}
+KINDS = {"cuda": ["ptx", "cubin", "fatbin"], "hip": ["hsaco"], "level_zero": ["spv"]}
 
 
 def build(kind, target, folder):
@@ -52,6 +56,7 @@ def build(kind, target, folder):
     amd = ["--target=amdgcn-amd-amdhsa", f"-mcpu={target}", "-mcode-object-version=5", "-nogpulib"]
     steps = {
         "hsaco": [[clang, *amd, "-O2", "shift.cl", "-o", "shift.hsaco"]],
+        "spv": [["ocloc", "-file", "shift.cl", "-device", "dg2", "-spv_only", "-output_no_suffix"]],
         "ptx": [],
         "o": [["cc", "-c", "-fPIC", "shift.c"]],
         "cubin": [["ptxas", f"-arch={target}", "shift.ptx", "-o", "shift.cubin"]],

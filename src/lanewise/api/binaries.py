@@ -53,6 +53,7 @@ class Module:
     def __init__(self, binary: bytes, site: Site) -> None:
         site.require_open()
         self._site, self._anchor = site, site.context._anchor()
+        site.driver.vet(binary)
         self._module = site.modules.load(binary)
         self._manifest = manifests.read(binary)
 

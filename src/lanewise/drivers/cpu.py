@@ -148,6 +148,9 @@ class CpuDriver:
         assert isinstance(start, _native.CpuEvent) and isinstance(end, _native.CpuEvent)
         return end.seconds - start.seconds
 
+    def vet(self, binary: bytes) -> None:
+        """`load` checks it."""
+
     def load(self, binary: bytes) -> Library:
         names = binaries.check_for_cpu(binary)
         from lanewise.drivers.cpu_linker import Linked  # loads LLVM

@@ -217,6 +217,9 @@ class GpuDriver(ABC):
             self._call("cuEventElapsedTime", milliseconds, start.handle, end.handle)
         return milliseconds.value / 1e3
 
+    def vet(self, binary: bytes) -> None:  # noqa: B027
+        """`load` checks that it is whole, and the driver does the rest."""
+
     def pack(self, values: Sequence[bytes], groups: Axes, group: Axes) -> bytes:
         block = b""
         for value in values:  # each is aligned as the widest number that it could hold

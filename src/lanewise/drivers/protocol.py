@@ -159,6 +159,9 @@ class Driver(Protocol):
 
     def seconds_between(self, start: Event, end: Event) -> float: ...
 
+    def vet(self, binary: bytes) -> None:
+        """Raise if loading this binary, which may be anything, would end the process."""
+
     def load(self, binary: bytes) -> Library: ...
 
     def parameters(self, kernel: Loaded) -> list[tuple[int, int]] | None:

@@ -76,6 +76,7 @@ def test_what_is_left_out_is_what_the_header_lacks():
 def test_the_queue_s_own_names_and_numbers():
     source = (NATIVE / "ze_device.h").read_text()
     assert set(re.findall(r'"(ze[A-Z]\w+)"', source)) == set(QUEUE_SIGNATURES)
-    numbers = dict(re.findall(r"(bad_\w+) = (\w+)", source))
+    numbers = dict(re.findall(r"(\w+) = (0x\w+)", source))
+    assert int(numbers["device_lost"], 0) == Result.DEVICE_LOST
     assert int(numbers["bad_group_size"], 0) == Result.INVALID_GROUP_SIZE_DIMENSION
     assert int(numbers["bad_argument_size"], 0) == Result.INVALID_KERNEL_ARGUMENT_SIZE

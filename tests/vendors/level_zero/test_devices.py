@@ -186,13 +186,15 @@ def test_intel_s_own_driver_accepts_our_calls(on_rig, chip):
             x = lw.zeros(64, "f4", memory=memory)
             saxpy.over(64, other)(1.0, x[::-1], x)
             saxpy.over(1, lw.Stream(priority=-1))(1.0, x[64:], lw.empty(0, "f4"))
-        for zebin in ([], ["--format", "zebin"]):
-            for binary in foreign.built(*zebin, device="{chip}"):
-                module = lw.load_module(binary)
-                module.kernel("shift", ["u1", None, "f4"])[1, 64](1, x, 1)
-                module.kernel("reverse")[1, 64, None, 256](x)
-                assert min(module.kernel("shift").launch_config()) > 1
-        print(error(lambda: lw.load_module(foreign.built(device="pvc")[0])).splitlines()[-1])
+        stripped = "--format", "zebin", "-exclude_ir"
+        zebin, _ = foreign.built(*stripped, device="{chip}")
+        for binary in (zebin, *foreign.built(device="{chip}")):
+            module = lw.load_module(binary)
+            module.kernel("shift", ["u1", None, "f4"])[1, 64](1, x, 1)
+            module.kernel("reverse")[1, 64, None, 256](x)
+            assert min(module.kernel("shift").launch_config()) > 1
+        zebin, _ = foreign.built(*stripped, device="pvc")
+        print(error(lambda: lw.load_module(zebin)).splitlines()[-1])
         lw.device().synchronize()
         print(lw.device().name.startswith("Intel"), lw.device()._driver.target)
     print(driver_calls()["zeInit"], driver_calls()["zeCommandListHostSynchronize"])
@@ -201,4 +203,18 @@ def test_intel_s_own_driver_accepts_our_calls(on_rig, chip):
         "A native binary runs only on the kind of GPU that it was built for.",
         "True spirv-nofp64",
         "1 0",
+    ]
+
+
+def test_a_module_on_which_intel_s_compiler_crashes_is_an_error(on_rig):
+    program = f"""{SAXPY}
+    from vendors.level_zero import foreign
+    words = np.frombuffer(foreign.spirv(), np.uint32).copy()
+    words[np.flatnonzero(words == 5 << 16 | 62)[0] + 2] = 99_999  # a store of an unknown value
+    print(error(lambda: lw.load_module(words.tobytes())).partition(" (")[0])
+    print(lw.load_module(foreign.spirv()).kernel("shift").launch_config()[1] > 1)
+    """
+    assert on_rig(program, gpu="tgllp").splitlines() == [
+        "the module is damaged, or too much for Intel's driver, which crashes on it",
+        "True",
     ]

@@ -7,7 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
+from lanewise._native import Command, ForeignFunction
 from lanewise.drivers.level_zero.binding import Handle
+from vendors.level_zero import foreign
 from vendors.level_zero.raw import FOREVER, Raw
 
 LAUNCH, SET = "zeCommandListAppendLaunchKernel", "zeKernelSetArgumentValue"
@@ -64,6 +66,15 @@ def test_a_pointer_is_set_again_when_its_address_is_another_allocation_s(stream)
         del x
         pool.trim()
     assert addresses[1] == addresses[2] and pool.stats().driver_allocations == 3
+
+
+def test_a_cooperative_launch_takes_its_own_call(stream, calls_in):
+    kernel, x = lw.load_module(foreign.spirv()).kernel("sixteen"), lw.zeros(1, "i4")
+    function = ForeignFunction(kernel._loaded.handle, [(0, 8)], (0, 0, 0), True)
+    command = Command.launch(function, [x.ptr], (1, 1, 1), (16, 1, 1), 0)
+    calls = calls_in(lambda: stream._inner._submit(command, [], [x]))
+    assert "zeCommandListAppendLaunchCooperativeKernel" in calls and x[0] == 16
+    assert stream._inner.driver.launches_cooperatively
 
 
 def test_copies_and_narrow_fills_take_the_copy_engine(stream, raw, calls_in):

@@ -65,6 +65,7 @@ class Flag(IntEnum):
     MEMORY_TYPE_UNKNOWN = 0
     COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE = 1
     COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY = 2
+    COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS = 4
     COMMAND_QUEUE_FLAG_IN_ORDER = 2
     COMMAND_QUEUE_MODE_ASYNCHRONOUS = 2
     COMMAND_QUEUE_PRIORITY_NORMAL = 0
@@ -193,6 +194,7 @@ _SIZED = c_size_t, c_size_t
 QUEUE_SIGNATURES: dict[str, tuple[Any, ...]] = {
     "zeCommandListAppendBarrier": (Handle, *_EVENTS),
     "zeCommandListAppendLaunchKernel": (Handle, Handle, c_void_p, *_EVENTS),
+    "zeCommandListAppendLaunchCooperativeKernel": (Handle, Handle, c_void_p, *_EVENTS),
     "zeCommandListAppendMemoryCopy": (Handle, c_void_p, c_void_p, c_size_t, *_EVENTS),
     "zeCommandListAppendMemoryFill": (Handle, c_void_p, c_void_p, *_SIZED, *_EVENTS),
     "zeCommandListAppendWriteGlobalTimestamp": (Handle, POINTER(c_uint64), *_EVENTS),

@@ -9,7 +9,7 @@ from functools import partial
 
 from lanewise import _native
 from lanewise.drivers import host
-from lanewise.drivers.level_zero import binding
+from lanewise.drivers.level_zero import binding, parameters, trial
 from lanewise.drivers.level_zero.binding import Flag, Handle, Result
 from lanewise.drivers.level_zero.calls import NO_ROOM, Calls
 from lanewise.drivers.level_zero.contexts import NativeContext
@@ -24,7 +24,7 @@ DLPACK_ONEAPI = 14
 
 class LevelZeroDriver:
     pins_memory = migrates_memory = True
-    launches_clusters = launches_cooperatively = False
+    launches_clusters = False
 
     def __init__(
         self,
@@ -43,6 +43,7 @@ class LevelZeroDriver:
         self.target = hardware.target
         self.limits = hardware.limits
         self.features = hardware.features
+        self.launches_cooperatively = hardware.compute.is_cooperative
         widest = max(hardware.compute.pattern_bytes, 1)
         self.fill_widths: tuple[int, ...] = tuple(each for each in (1, 2, 4, 8) if each <= widest)
         self.dlpack_device = DLPACK_ONEAPI, index
@@ -176,6 +177,10 @@ class LevelZeroDriver:
         expected = round((end.recorded - start.recorded) / tick)
         surplus = (end.ticks - start.ticks - expected + period // 2) % period - period // 2
         return (expected + surplus) * tick
+
+    def vet(self, binary: bytes) -> None:
+        parameters.read(binary)
+        trial.require_survivable(self.dlpack_device[1], binary)
 
     def load(self, binary: bytes) -> Module:
         return Module(self._calls, self._hardware, self._context, binary, self._kernels)

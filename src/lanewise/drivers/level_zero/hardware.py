@@ -22,6 +22,7 @@ class Engine(NamedTuple):
     ordinal: int
     pattern_bytes: int
     """The widest pattern of a fill."""
+    is_cooperative: bool
 
 
 class Hardware:
@@ -93,12 +94,13 @@ class Hardware:
     def _engines(self, calls: Calls) -> tuple[Engine, Engine | None]:
         computes = Flag.COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE
         copies = Flag.COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY
+        together = Flag.COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS
         first: dict[int, Engine] = {}
         for at, group in enumerate(
             calls.each("zeDeviceGetCommandQueueGroupProperties", self.handle)
         ):
             if group.numQueues:
-                engine = Engine(at, group.maxMemoryFillPatternSize)
+                engine = Engine(at, group.maxMemoryFillPatternSize, bool(group.flags & together))
                 first.setdefault(group.flags & (computes | copies), engine)
         if computes | copies not in first:
             raise DriverError(f"{self.name} has no queue group that both computes and copies")
