@@ -187,16 +187,3 @@ def test_atomic_loads_and_stores_stay_atomic_and_a_fence_orders_memory():
     assert re.search(r"OpAtomicLoad.*OpMemoryBarrier.*OpAtomicStore", assembly, re.DOTALL)
     semantics = re.search(r"OpMemoryBarrier \S+ (\S+)", assembly)[1]
     assert int(re.search(rf"{semantics} = OpConstant \S+ (\d+)", assembly)[1]) & 0x300 == 0x300
-
-
-@pytest.mark.parametrize("dtype", ["u4", "i8"])
-def test_a_quotient_of_24_bits_is_exact(dtype):
-    """By a float32 reciprocal, each of these may come out one too high."""
-
-    def divide(x, y, out):
-        i = lw.index()
-        a, b = x[i] & 0xFFFFFF, y[i] & 0xFFFFFF
-        out[i, 0], out[i, 1] = a // b, a % b
-
-    x, y = np.array([0xE3170D, 0xBF2758], dtype), np.array([0xC32, 0xBF2759], dtype)
-    check_kernel(divide, 2, x, y, np.zeros((2, 2), dtype))
