@@ -11,7 +11,7 @@ install: $(INSTALLED)
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard native/*) | $(VENV)/bin/python
+$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard native/* native/*/*) | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install --quiet --editable ".[cuda,dev]"
 	touch $@
 
@@ -23,7 +23,7 @@ test: install
 
 # Each folder of tests/vendors is a rig: a vendor's real software, with no GPU. ALL=1 runs all of a
 # rig's tests, and not a sample.
-RIGS ?= $(notdir $(patsubst %/install,%,$(wildcard tests/vendors/*/install)))
+RIGS ?= level_zero hip mlir
 IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH"
 
 install-vendors: install
