@@ -2,12 +2,14 @@
 
 import itertools
 import random
+import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
+from lanewise.runtime import gaps
 
 MIB = 1 << 20
 
@@ -198,3 +200,30 @@ def test_a_small_array_leaves_the_rest_of_a_limit_free(device, small, earlier):
     with pytest.raises(lw.OutOfMemoryError, match="no room for 1,000,001 bytes"):
         lw.empty(1_000_001, "u1", pool=pool, alignment=4096)
     assert pool.stats().live >= sum(array.nbytes for array in arrays)
+
+
+def test_a_pool_works_after_ctrl_c_at_any_line_of_an_allocation(device):
+    def interrupt(frame, event, argument):
+        if frame.f_code.co_filename != gaps.__file__:
+            return None
+        if event == "line" and next(lines) == 0:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for chosen in range(500):
+        pool, lines, tracer = lw.Pool(), itertools.count(-chosen), sys.gettrace()
+        arrays = [lw.empty(100, pool=pool) for _ in range(4)]
+        del arrays[1:3]
+        lw.synchronize()
+        sys.settrace(interrupt)
+        try:
+            lw.empty(150, pool=pool)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(tracer)
+        arrays += [lw.empty(size, pool=pool) for size in (30, 100, 200, 30, 1000)]
+        arrays.sort(key=lambda array: array.ptr)
+        assert all(a.ptr + a.nbytes <= b.ptr for a, b in itertools.pairwise(arrays))
+    assert 20 < chosen < 499

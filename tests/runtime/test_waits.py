@@ -4,6 +4,7 @@ import asyncio
 import textwrap
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -192,6 +193,45 @@ def test_a_held_stream_takes_more_than_the_driver_s_queue_would(x, hold):
     assert x[0] == 3000
 
 
+@pytest.mark.parametrize("name", ["stream", "device", "thread", "shared stream"])
+def test_a_wait_for_finished_work_needs_no_time(x, name):
+    with lw.Stream() as stream, ThreadPoolExecutor(1) as other:
+        lw.device().synchronize()
+        waiter = WAITERS[name]()
+        for _ in range(20):
+            other.submit(count_below.over(4, stream), x, 4).result()
+            assert stream._inner._queue.wait()  # which the runtime doesn't hear of
+            waiter.synchronize(timeout=0)
+
+
+@pytest.mark.parametrize("room", range(4))
+def test_a_call_that_finds_the_queue_full_either_raises_or_runs(x, room):
+    with lw.Stream() as stream:
+        inner, outcomes = stream._inner, []
+        count_below.over(4)(x, 3)
+        while not stream.done:
+            pass
+        inner._limit = inner._submitted + room
+        try:
+            stream.call(lambda: outcomes.append("ran"))
+        except ValueError:
+            stream.record().synchronize()
+            assert not outcomes
+        else:
+            with pytest.raises(ValueError, match="past 3"):
+                stream.synchronize()
+            assert outcomes == ["ran"]
+
+
+def test_a_dropped_pool_makes_no_wait_cover_another_stream(any_device, hold):
+    with lw.Stream() as stream:
+        go_on = hold(stream)
+        lw.zeros(4, pool=lw.Pool())
+    lw.synchronize()
+    assert not stream.done
+    go_on()
+
+
 ENDLESS = """
 import asyncio, os, signal, sys, threading, time
 
@@ -242,3 +282,43 @@ def test_a_long_wait_sleeps_and_ctrl_c_ends_it_and_then_the_process(python, devi
     assert (run.returncode, run.stderr) == (0, "")
     print("seconds to answer Ctrl-C, and the part of a core in use:", run.stdout)
     assert float(run.stdout.split()[1]) < 0.5
+
+
+def test_the_work_that_ctrl_c_left_in_a_context_delays_no_other_wait(python):
+    run = python(
+        """
+        import signal, threading
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        gate, opened = threading.Event(), []
+        try:
+            with lw.Context("cpu"), lw.Stream():
+                lw.current_stream().call(lambda: opened.append(gate.wait(20)))
+                lw.zeros(1, pool=lw.Pool())
+                signal.setitimer(signal.ITIMER_REAL, 0.1)
+                lw.synchronize()
+        except KeyboardInterrupt:
+            lw.synchronize()
+            gate.set()
+            lw.device("cpu").synchronize()
+        print(opened)
+        """
+    )
+    assert (run.stdout, run.stderr) == ("[True]\n", "")
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_a_stream_works_after_ctrl_c_as_a_call_starts_its_thread(x, monkeypatch, started):
+    start, calls = threading.Thread.start, []
+
+    def interrupted(thread):
+        if started:
+            start(thread)
+        raise KeyboardInterrupt
+
+    with lw.Stream() as stream:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(threading.Thread, "start", interrupted)
+            stream.call(lambda: calls.append(1))
+        stream.call(lambda: calls.append(2))
+        stream.synchronize(timeout=30)
+    assert calls == [2]

@@ -62,9 +62,13 @@ class Gaps:
         self._insert(gap)
 
     def remove(self, gap: Gap) -> None:
-        del self._by_size[bisect_left(self._by_size, (gap.size, gap.address))]
-        del self._starting[gap.address], self._ending[gap.address + gap.size]
-        self.with_users.discard(gap)
+        try:
+            del self._by_size[bisect_left(self._by_size, (gap.size, gap.address))]
+            del self._starting[gap.address], self._ending[gap.address + gap.size]
+            self.with_users.discard(gap)
+        except BaseException:
+            self._mend()
+            raise
 
     def take(self, size: int, alignment: int, suits: Callable[[Gap], bool]) -> Gap | None:
         """Cut `size` bytes from the smallest gap that has them and that suits."""
@@ -107,7 +111,18 @@ class Gaps:
         return None
 
     def _insert(self, gap: Gap) -> None:
-        insort(self._by_size, (gap.size, gap.address))
-        self._starting[gap.address] = self._ending[gap.address + gap.size] = gap
-        if gap.users:
-            self.with_users.add(gap)
+        try:
+            self._starting[gap.address] = self._ending[gap.address + gap.size] = gap
+            insort(self._by_size, (gap.size, gap.address))
+            if gap.users:
+                self.with_users.add(gap)
+        except BaseException:
+            self._mend()
+            raise
+
+    def _mend(self) -> None:
+        """Make the indexes agree after Ctrl-C. A gap that was on its way in or out may be lost."""
+        gaps = self._starting.values()
+        self._by_size = sorted((gap.size, gap.address) for gap in gaps)
+        self._ending = {gap.address + gap.size: gap for gap in gaps}
+        self.with_users = {gap for gap in gaps if gap.users}

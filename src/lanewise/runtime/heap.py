@@ -141,10 +141,14 @@ class Heap:
         if self.site.context._is_gone or not self.site.driver.usable:
             return True
         self._poll()
-        self.trim(wait=patient)
+        with bookkeeping:  # whoever is patient didn't ask to wait for other streams
+            gaps = (*self._small.with_users, *self._large.with_users)
+            uses = [use for gap in gaps for use in gap.busy().items()]
+        wait = patient and all(number <= stream._finished for stream, number in uses)
+        self.trim(wait)
         if not self._segments:
             self.site.other_heaps.discard(self)
-        return not self._segments
+        return wait or not self._segments  # what Ctrl-C has lost goes with the context
 
     def releases(self) -> Iterator[Callable[[], None]]:
         """The steps that free everything, once the context's work has finished."""

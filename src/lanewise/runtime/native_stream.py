@@ -76,6 +76,8 @@ class NativeStream(_native.Stream):
         self._member: Member | None = None
         """Its latest place in a scheduler."""
         self._parcel_events: list[int] = []
+        self._server: threading.Thread | None = None
+        """The latest that was started for the backlog."""
         self._abandoned = -1
         """Its last command when a wait was interrupted."""
         process.streams[self] = None
@@ -133,12 +135,16 @@ class NativeStream(_native.Stream):
     def _drain(self, deadline: Deadline = NEVER) -> int:
         """Wait for all the work so far, but leave a failure for whoever it concerns."""
         scope.forbid("waiting")
+        if deadline is not NEVER:
+            self._poll()  # a new event takes a moment to be reached, even after finished work
         self._wait_for(number := self._submitted, deadline)
         return number
 
     def _await_outside(self, deadline: Deadline) -> None:
         """Wait for the work that others have queued too. A repeated wait queues no more events."""
         scope.forbid("waiting")
+        if deadline is not NEVER and self._number_if_finished() is not None:
+            return
         if self._outside is not None:
             self._outside.reach(deadline)
         self._outside = mark = self._record()
@@ -243,12 +249,13 @@ class NativeStream(_native.Stream):
         if self._borrowed:  # its owner would overtake what we held
             return False
         if not self._backlog.serving:
-            self._backlog.set_serving(True)
+            self._server = threading.Thread(target=self._serve, name="lanewise", daemon=True)
             try:
-                threading.Thread(target=self._serve, name="lanewise", daemon=True).start()
+                self._server.start()
             except RuntimeError:  # as when Python is shutting down
-                self._backlog.set_serving(False)
-        return self._backlog.serving
+                return False
+            self._backlog.set_serving(True)  # last, so that Ctrl-C can't leave it with no thread
+        return True
 
     def _serve(self) -> None:
         def is_last() -> bool:
@@ -257,6 +264,9 @@ class NativeStream(_native.Stream):
                 self._limit = self._submitted  # the driver may have no more room
             return is_done
 
+        me = threading.current_thread()
+        if not self._locked(lambda: self._server is me and self._backlog.serving):
+            return
         while (step := self._backlog.next_step()) or not self._locked(is_last):
             try:
                 if step:
@@ -384,6 +394,9 @@ def wait_for(streams: Sequence[NativeStream], deadline: Deadline) -> None:
     """Wait for the work so far on all of them, before raising the failure of any."""
     scope.forbid("waiting")
     ends = [(stream, stream._submitted) for stream in streams]
+    if deadline is not NEVER:
+        for stream in streams:
+            stream._poll()
     for stream, number in ends[1:]:
         stream._mark_after(number)  # now, as it may be given more work while we wait for the first
     for stream, number in ends:

@@ -61,6 +61,8 @@ def run_queued(patient: bool) -> None:
     if scope.get().diversion is not None:
         return
     patient = patient and bool(queued) and not is_any_suspended()
+    if patient and queued and any(map(is_abandoned, list(streams))):
+        patient = False  # that work may never end
     unfinished = []
     try:
         while queued:
@@ -87,6 +89,14 @@ def report(what: str, error: BaseException) -> None:
 
 
 def _before_fork() -> None:
+    try:
+        _finish_host_work()
+    finally:  # Python forks even after Ctrl-C here
+        exclusive.acquire()
+        bookkeeping.acquire()
+
+
+def _finish_host_work() -> None:
     # The child gets a copy of the host's memory but no workers, so the work must be done by then.
     # A stream that is held by a step or by another stream may be waiting for this very thread; the
     # child loses that one.
@@ -96,8 +106,6 @@ def _before_fork() -> None:
         for stream in free:
             with suppress(Error):
                 stream._drain()
-    exclusive.acquire()
-    bookkeeping.acquire()
 
 
 def _in_parent() -> None:

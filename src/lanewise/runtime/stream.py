@@ -189,6 +189,9 @@ class Stream:
             except BaseException as error:
                 inner._note_error(before.number, error)
 
+        # A full queue may raise, which is too late once the step is queued. It takes two places.
+        while inner._limit - inner._submitted < 2:
+            inner._submit(NOTHING)
         inner._hold(step)
         inner._submit(NOTHING)
 
