@@ -176,6 +176,44 @@ def test_a_bad_free_raises(size, mistake, problem):
     assert_array_equal(out, [2, 1])
 
 
+@pytest.mark.parametrize("size", [128, 1024, 4096])
+@pytest.mark.parametrize("is_stale", [True, False])
+def test_a_bad_free_never_frees_another_block(size, is_stale):
+    """A block that was handed out again, or an empty view at the start of the next one."""
+
+    @lw.kernel
+    def kernel(size, is_stale, out):
+        block = lw.malloc(size, np.uint8)
+        if is_stale:
+            lw.free(block)
+        for _ in range(64):
+            lw.malloc(size, np.uint8)
+        lw.free(block if is_stale else block[size:])
+        out[0] = 1
+
+    out = np.zeros(1, np.int32)
+    with pytest.raises(ValueError, match=r"double free.*part of one") as caught:
+        kernel.over(40)(size, is_stale, out)
+    assert (failure_count(caught.value), out[0]) == (40, 0)
+
+
+def test_an_array_that_grows_in_a_loop_is_freed_through_a_helper_and_a_view():
+    def grown(old, is_own):
+        new = lw.malloc(2 * len(old), old.dtype)
+        new[: len(old)], new[len(old) :] = old, 1
+        if is_own:
+            lw.free(old.reshape(-1, 1).T[0])
+        return new
+
+    def kernel(x, out):
+        items = x
+        for turn in range(lw.index()):
+            items = grown(items, turn > 0)
+        out[lw.index()] = sum(items)
+
+    check_kernel(kernel, 9, np.arange(3), np.zeros(9, np.int64))
+
+
 @lw.kernel
 def misuse(size, mistake, out):
     block = lw.malloc(size, np.int32)

@@ -99,6 +99,48 @@ def test_format_specs_sep_and_end():
     check(kernel, np.array([0.1, 1234.5], np.float32), 3, 12)
 
 
+def sign_of(n):
+    if n < 0:
+        return f"minus {-n}"
+    return "" if n == 0 else "plus %d" % n  # noqa: UP031
+
+
+def test_strings_are_picked_at_run_time():
+    def kernel(x):
+        last = "start"
+        for k, n in enumerate(x):
+            colour = Colour.RED if n > 1 else Colour.BLUE
+            print("yes" if n else "no", ("a", "b", "a")[k % 3], end="\n" if k % 2 else ", ")
+            print(f"{colour.name:>6} {'item' if n == 1 else 'items'!r}", sign_of(n), (last, n))
+            print(f"{range(0, 9, n)} {x[0] / 3}" if n else f"{sign_of(k) + last}!")
+            print(last == "odd", "even" < last, last in ("odd", ""), last in "an odd", last or "-")
+            if n % 2:
+                last = "odd"
+            elif k:
+                last = "even" if n else ""
+
+    check(kernel, np.array([2, -3, 0, 1, 4, 0], np.int16))
+
+
+def test_each_work_item_picks_its_own_string_also_for_an_exception(capsys):
+    @lw.kernel
+    def kernel():
+        print(sign_of(lw.index() - 20))
+        assert lw.index() != 7, sign_of(lw.index() - 20)
+
+    with pytest.raises(AssertionError, match="minus 13 "):
+        kernel.over(50)()
+        lw.synchronize()
+    assert sorted(capsys.readouterr().out.splitlines()) == sorted(map(sign_of, range(-20, 30)))
+
+
+def growing(x):
+    text = ""
+    for value in x:
+        text += f"{value}"
+    print(text)
+
+
 def test_text_stays_text():
     def kernel(n):
         print("100% {} {0} %s %n \\ \"'\0é\ud800", n, f"{{{n}}}\0%d", sep="{%\0}", end="}{\n")
@@ -189,6 +231,8 @@ def test_a_file_that_fails_raises_at_the_next_wait():
     [
         (lambda x: print(x), "small constant"),
         (lambda x: print(1, sep=x[0]), "sep must be None or a string"),
+        (growing, "can't leave"),
+        (lambda x: print("-" * int(x[0]) or "none"), "only the host knows"),
         (lambda x: print(1, file=3), "has no write"),
         (lambda x: print(1, ending=""), "ending"),
         (lambda x: print(*(x[0],) * 161), "limit is 160"),

@@ -99,13 +99,13 @@ def _sequel(target: str, *uses: bool) -> Code:
 
 def _heap(site: Site) -> dict[tuple[Source, int], int]:
     pages = _heap_bytes(site.driver.memory_info().total) // heap_prelude.PAGE_BYTES
-    size = pages * heap_prelude.PAGE_BYTES
+    size = pages * heap_prelude.BYTES_WITH_COUNTS
     try:
         heap = site.services.area(Area.HEAP, size, clear=False)
     except OutOfMemoryError as error:
         message = f"{error}, for lw.malloc()'s heap. LANEWISE_HEAP_BYTES can make that smaller"
         raise OutOfMemoryError(message) from None
-    pages = site.services.size_of(Area.HEAP) // heap_prelude.PAGE_BYTES
+    pages = site.services.size_of(Area.HEAP) // heap_prelude.BYTES_WITH_COUNTS
     return {
         (Source.AREA, Area.HEAP): heap,
         (Source.AREA, Area.PAGES): site.services.area(

@@ -36,6 +36,12 @@ def _objects(recipe: Recipe, numbers: Iterator[Any]) -> Iterator[Any]:
     return map(function, *[_objects(argument, numbers) for argument in arguments])
 
 
+def make_one_of(options: Sequence[tuple[Recipe, int]], place: int, *numbers: Any) -> Any:
+    """Each option has a recipe, and the start of its numbers. Only the one at `place` is made."""
+    recipe, start = options[place]
+    return next(_objects(recipe, iter(numbers[start:])))
+
+
 class Errors:
     """Exceptions by number, until it is known which one a launch's report names.
 

@@ -6,7 +6,7 @@ A value's *form* is all of it but its parts, which are the IR's values. Any valu
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import islice
@@ -14,7 +14,7 @@ from itertools import islice
 from lanewise.compiler import ir
 from lanewise.compiler.builder import FALSE, TRUE, integer
 from lanewise.compiler.folding import constant
-from lanewise.compiler.frontend import operands
+from lanewise.compiler.frontend import messages, operands
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, convert, literal
 from lanewise.compiler.frontend.promotion import INT, promote
@@ -26,8 +26,10 @@ from lanewise.compiler.frontend.values import (
     Maybe,
     Member,
     Number,
+    Picked,
     Range,
     Static,
+    Text,
     Tuple,
     Value,
 )
@@ -64,9 +66,13 @@ def _join(a: Value, b: Value) -> Value:
         case Array(), Array() if _is_alike(a, b):
             leaves, alignment = a.leaves | b.leaves, min(a.alignment, b.alignment)
             writable = a.writable and b.writable
-            if (leaves, alignment, writable) == (a.leaves, a.alignment, a.writable):
+            receipt = a.receipt or b.receipt
+            is_same = (leaves, alignment, writable) == (a.leaves, a.alignment, a.writable)
+            if is_same and receipt is a.receipt:
                 return a
-            return replace(a, leaves=leaves, alignment=alignment, writable=writable)
+            return replace(
+                a, leaves=leaves, alignment=alignment, writable=writable, receipt=receipt
+            )
         case Static(), Static() if constant_key(a.object) == constant_key(b.object):
             return a
         case Range(), Range():
@@ -75,6 +81,12 @@ def _join(a: Value, b: Value) -> Value:
         return a if isinstance(a, Member) else Member(members, integer(0))
     if _is_integer_member(a) or _is_integer_member(b):
         return _join(*[literal(INT, 0) if _is_integer_member(v) else v for v in (a, b)])
+    if (mine := _options(a)) and (others := _options(b)):
+        if isinstance(a, Picked) and others.keys() <= mine.keys():
+            return a
+        options = mine | others
+        values = [part for text in options.values() for part in text.values]
+        return messages.picked(options, (integer(0), *values))
     first, second = a.describe(), b.describe()
     kinds = f"{first} on one path and {second if first != second else 'a different one'} on another"
     raise Refusal(TypeError, f"is {kinds}", "Which path runs isn't known while compiling.")
@@ -89,6 +101,15 @@ def _members(value: Value) -> tuple[object, ...]:
         members = tuple(type(value.object))
         return members if value.object in members else ()
     return value.members if isinstance(value, Member) else ()
+
+
+def _options(value: Value) -> dict[Hashable, Text]:
+    """The strings or messages that it may be."""
+    if isinstance(value, Static) and type(value.object) is str:
+        return {value.object: messages.reported(value)}
+    if isinstance(value, Picked):
+        return value.options
+    return {value.serial: value} if isinstance(value, Text) else {}
 
 
 def _is_integer_member(value: Value) -> bool:
@@ -114,7 +135,24 @@ def parts(cx: Context, value: Value, form: Value) -> list[ir.Value]:
         return [part for item, inner in pairs for part in parts(cx, item, inner)]
     if isinstance(form, Member) and isinstance(value, Static):
         return [integer(form.members.index(value.object))]
+    if isinstance(form, Picked):
+        return _picked_parts(cx, value, form)
+    if isinstance(form, Array) and isinstance(value, Array) and form.receipt and not value.receipt:
+        return [*own_parts(value), integer(-1)]
     return [] if isinstance(form, Conflict) else own_parts(value)
+
+
+def _picked_parts(cx: Context, value: Value, form: Picked) -> list[ir.Value]:
+    options, keys = _options(value), list(form.options)
+    source = iter(messages.reported(value).values)
+    place = next(source) if isinstance(value, Picked) else integer(0)
+    given = {key: list(islice(source, len(text.values))) for key, text in options.items()}
+    if not isinstance(value, Picked) or list(options) != keys[: len(options)]:
+        place = operands.pick(cx, place, [integer(keys.index(key)) for key in options])
+    found = [place]
+    for key, text in form.options.items():
+        found += given.get(key) or [constant(part.type, 0) for part in text.values]
+    return found
 
 
 def own_parts(value: Value) -> list[ir.Value]:
@@ -124,7 +162,10 @@ def own_parts(value: Value) -> list[ir.Value]:
         case Tuple():
             return [part for item in value.items for part in own_parts(item)]
         case Array():
-            return [value.pointer, value.offset, *value.shape, *value.strides]
+            receipt = [value.receipt] if value.receipt else []
+            return [value.pointer, value.offset, *value.shape, *value.strides, *receipt]
+        case Picked():
+            return list(value.values)
         case Member():
             return [value.place]
         case Range():
@@ -149,7 +190,10 @@ def rebuild(form: Value, source: Iterator[ir.Value]) -> Value:
         case Array():
             pointer, offset = take(2)
             shape, strides = take(len(form.shape)), take(len(form.shape))
-            return replace(form, pointer=pointer, offset=offset, shape=shape, strides=strides)
+            array = replace(form, pointer=pointer, offset=offset, shape=shape, strides=strides)
+            return replace(array, receipt=next(source)) if form.receipt else array
+        case Picked():
+            return replace(form, values=take(len(form.values)))
         case Member():
             return Member(form.members, next(source))
         case Range():
@@ -169,6 +213,12 @@ def named(conflict: Conflict, role: str) -> Refusal:
     refusal = conflict.refusal
     separator = " " if refusal.message.startswith("is ") else " must have one type, but "
     return Refusal(refusal.builtin, role + separator + refusal.message, refusal.fix)
+
+
+def for_each(cx: Context, text: Picked, function: Callable[[Value], Value]) -> Value:
+    """What the function gives for the constant string that is picked."""
+    results = [function(Static(key)) for key in text.options]
+    return pick(cx, text.values[0], results, "the result")
 
 
 def pick(cx: Context, place: ir.Value, options: Sequence[Value], role: str) -> Value:

@@ -9,6 +9,9 @@
 Large blocks fill the heap from one side, and slots from the other. A search starts at the page that
 its side's live bytes point to, which is the first free one where nothing has been freed. It goes on
 at random, further and further away, and last through all.
+
+Behind the heap's pages, each place where a block can start counts how often one was freed there,
+from any value. A block's receipt has its place and that count, so it is good for one `free`.
 """
 
 from typing import Any
@@ -20,6 +23,8 @@ from lanewise.language import trailing_zeros as lowest_bit
 
 SLOT_BITS, PAGE_BITS = 7, 11
 PAGE_BYTES = 1 << PAGE_BITS
+BYTES_WITH_COUNTS = PAGE_BYTES + (4 << PAGE_BITS - SLOT_BITS)
+"""What each page takes of `Area.HEAP`."""
 MOST_BYTES = 1 << 36
 """So that the sum of all requests at one moment fits in `LIVE`."""
 
@@ -78,11 +83,17 @@ def allocate(size: int) -> int:
     return -1
 
 
-def release(offset: int) -> bool:
-    """Whether a block started at this offset."""
+def receipt_for(offset: int) -> int:
+    count = int(atomic.load(area(Area.HEAP, 4), _count_at(offset)))
+    return offset >> SLOT_BITS << 32 | count % 2**32
+
+
+def release(offset: int, receipt: int) -> bool:
+    """Whether the receipt's block started at this offset, and was live."""
     pages, page, start = _pages(), offset >> PAGE_BITS, offset % PAGE_BYTES
-    if not 0 <= page < setting(Setting.HEAP_PAGES):
+    if receipt < 0 or offset != receipt >> 32 << SLOT_BITS or receipt != receipt_for(offset):
         return False
+    atomic.add(area(Area.HEAP, 4), _count_at(offset), 1)
     fence()
     seen = int(atomic.load(pages, page))
     while True:
@@ -133,6 +144,10 @@ def _page_at(place: int, side: int) -> int:
     return int(setting(Setting.HEAP_PAGES)) - 1 - place if side else place
 
 
+def _count_at(offset: int) -> int:
+    return int(setting(Setting.HEAP_PAGES)) * (PAGE_BYTES // 4) + (offset >> SLOT_BITS)
+
+
 def _pages() -> Any:
     return area(Area.PAGES)[HEADER_WORDS:]
 
@@ -147,7 +162,7 @@ def _kind(word: int) -> int:
 
 
 def _take_slot(page: int, bits: int, serial: int) -> int:
-    """A slot's offset in the page, or -1. Slots take turns, so a stale `free` is mostly seen."""
+    """A slot's offset in the page, or -1. `serial` spreads those who ask at once."""
     pages, slots = _pages(), 1 << PAGE_BITS - bits
     key = _owner() | bits - SLOT_BITS + 1 << 16
     seen = int(atomic.load(pages, page))

@@ -18,6 +18,7 @@ from lanewise.compiler.frontend.values import (
     Conflict,
     Maybe,
     Opaque,
+    Picked,
     Tuple,
     Value,
     has_private_array,
@@ -212,6 +213,8 @@ class Carried:
 def _kept_in(form: Value, serial: int) -> Value:
     """The form, unless it holds something that was made since `serial` and can't be merged."""
     for item in within(form):
+        if isinstance(item, Picked) and (serial or item.is_among_constants):
+            continue  # but round a loop, whose `serial` is 0, a message could grow without end
         if isinstance(item, Opaque) and item.serial > serial:
             problem = f"is the {item.describe()} that a branch or a loop made, and can't leave it"
             return Conflict(Refusal(TypeError, problem, "Make it where it is used."))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from lanewise.compiler import ir
 from lanewise.compiler.failures import Apply, Fixed, Word
 from lanewise.compiler.frontend import promotion
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import (
     Member,
     Number,
+    Picked,
     Range,
     Static,
     Text,
@@ -21,6 +24,7 @@ from lanewise.compiler.frontend.values import (
     Value,
     integer,
 )
+from lanewise.compiler.requests import make_one_of
 
 
 def applied(function: Callable[..., object], *arguments: Value) -> Text:
@@ -37,6 +41,17 @@ def error(kind: type[Exception], template: str, *arguments: Value) -> Text:
     return applied(kind, applied(template.format, *arguments))
 
 
+def picked(options: dict[Hashable, Text], values: tuple[ir.Value, ...]) -> Picked:
+    texts = options.values()
+    starts = accumulate((len(text.values) for text in texts), initial=0)
+    make = partial(make_one_of, [(t.recipe, at) for t, at in zip(texts, starts, strict=False)])
+    return Picked(Apply(make, tuple(map(_word, values))), values, options=options)
+
+
+def _word(part: ir.Value) -> Word:
+    return Word(np.dtype(f"{part.type.kind}{part.type.size}"))
+
+
 def reported(value: Value) -> Text:
     match value:
         case Text():
@@ -51,7 +66,7 @@ def reported(value: Value) -> Text:
             kind = promotion.PYTHON_TYPES[value.type] if value.type.weak else value.dtype.type
             if value.known is not None:
                 return Text(Fixed(kind(value.known)))
-            words = [Word(np.dtype(f"{p.type.kind}{p.type.size}")) for p in value.parts]
+            words = list(map(_word, value.parts))
             recipe = Apply(complex, tuple(words)) if len(words) == 2 else words[0]
             is_made = len(words) == 1 and words[0].dtype.type is kind
             return Text(recipe if is_made else Apply(kind, (recipe,)), value.parts)

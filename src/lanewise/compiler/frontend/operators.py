@@ -26,6 +26,7 @@ from lanewise.compiler.frontend.values import (
     Member,
     Method,
     Number,
+    Picked,
     Range,
     Static,
     Text,
@@ -74,6 +75,10 @@ def truth(cx: Context, value: Value) -> ir.Value:
             return cx.b.ne(iterator(cx, value).length, 0)
         case Static():
             return truth(cx, on_host(cx, bool, value))
+        case Picked() if value.is_among_constants:
+            return truth(cx, forms.for_each(cx, value, lambda text: on_host(cx, bool, text)))
+        case Text():
+            raise Refusal(TypeError, f"only the host knows whether this {value.describe()} is true")
     return TRUE
 
 
@@ -153,6 +158,10 @@ def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
         return boolean(_compare_items(cx, name, _compared(name, x), _compared(name, y)))
     if is_constant(x) and is_constant(y):
         return on_host(cx, python_operator(name), x, y)
+    if isinstance(x, Picked) and x.is_among_constants:
+        return forms.for_each(cx, x, lambda text: compare(cx, name, text, y))
+    if isinstance(y, Picked) and y.is_among_constants:
+        return forms.for_each(cx, y, lambda text: compare(cx, name, x, text))
     if name not in ("eq", "ne") or isinstance(x, Array | Text) or isinstance(y, Array | Text):
         raise _mismatch(name, x, y)
     equal = _is_same_member(cx, x, y) or FALSE
@@ -162,7 +171,8 @@ def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
 def identical(cx: Context, x: Value, y: Value) -> ir.Value:
     if equal := _is_same_member(cx, x, y):
         return equal
-    if isinstance(x, Static) or isinstance(y, Static):
+    is_open = _is_text(x) and _is_text(y) and not (is_constant(x) and is_constant(y))
+    if (isinstance(x, Static) or isinstance(y, Static)) and not is_open:
         both = isinstance(x, Static) and isinstance(y, Static) and x.object is y.object
         return ir.Const(ir.BOOL, both)
     if isinstance(x, Number) and isinstance(y, Number) and x.kind == y.kind == "b":
@@ -182,6 +192,8 @@ def contains(cx: Context, container: Value, item: Value) -> ir.Value:
     _check_frozen(container)
     if isinstance(container, Static) and is_constant(item):
         return truth(cx, on_host(cx, python_operator("contains"), container, item))
+    if isinstance(item, Picked) and item.is_among_constants:
+        return truth(cx, forms.for_each(cx, item, lambda s: boolean(contains(cx, container, s))))
     if isinstance(container, Range) and isinstance(item, Number) and item.kind == "i":
         value, start, stop = b.cast(item.value, ir.I64), container.start, container.stop
         up = b.and_(b.le(start, value), b.lt(value, stop))

@@ -39,11 +39,12 @@ def _primitive(handler: Callable[..., Value | None]) -> Callable[..., Any]:
 
 
 @_primitive
-def area(cx: Context, which: Value) -> Value:
-    """An area of the device's memory, as words."""
+def area(cx: Context, which: Value, item_bytes: Value | None = None) -> Value:
+    """An area of the device's memory, as words or as smaller integers."""
     pointer = pointer_to(cx, python_value(which, "an area"))
-    shape, strides = contiguous((MAX_EXTENT,), 8)
-    return Array(np.dtype(np.int64), pointer, integer(0).value, shape, strides, 8)
+    size = python_value(item_bytes, "a size") if item_bytes else 8
+    shape, strides = contiguous((MAX_EXTENT,), size)
+    return Array(np.dtype(f"i{size}"), pointer, integer(0).value, shape, strides, size)
 
 
 @_primitive

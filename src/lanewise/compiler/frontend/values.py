@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -91,6 +91,8 @@ class Array(Value):
     alignment: int
     leaves: frozenset[int] = frozenset()
     writable: bool = True
+    receipt: ir.Value | None = None
+    """If it may come from `lw.malloc`: which block that gave, and which use of that block."""
 
     @property
     def is_record(self) -> bool:
@@ -198,6 +200,21 @@ class Text(Opaque):
 
     def describe(self) -> str:
         return "message"
+
+
+@dataclass(eq=False, kw_only=True)
+class Picked(Text):
+    """One of several strings or messages. Its values are a place, and then those of each option."""
+
+    options: dict[Hashable, Text]
+    """A constant string is under itself, and a message under its serial number."""
+
+    @property
+    def is_among_constants(self) -> bool:
+        return all(isinstance(key, str) for key in self.options)
+
+    def describe(self) -> str:
+        return "run-time str"
 
 
 @dataclass(eq=False)

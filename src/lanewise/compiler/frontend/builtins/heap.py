@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import reduce
 
 from lanewise import language
-from lanewise.compiler import ir
 from lanewise.compiler.code import Area, Setting, Source
 from lanewise.compiler.frontend import heap_prelude, iteration, messages, operands
 from lanewise.compiler.frontend.constants import dtype_of
@@ -46,17 +45,17 @@ def _malloc(cx: Context, shape: Value, dtype: Value) -> Value:
     error = messages.error(OutOfMemoryError, _NO_ROOM, asked, Static(element), capacity)
     cx.check(b.le(0, offset), error, always=True)
     heap = pointer_to(cx, Area.HEAP)
-    return Array(element, heap, offset, tuple(sizes), tuple(reversed(strides)), element.alignment)
+    receipt = operands.int64(cx, run(cx, heap_prelude.receipt_for, integer(offset)), "it")
+    layout = tuple(sizes), tuple(reversed(strides)), element.alignment
+    return Array(element, heap, offset, *layout, receipt=receipt)
 
 
 @builtin(language.free)
 def _free(cx: Context, array: Value) -> None:
-    b, heap = cx.b, pointer_to(cx, Area.HEAP)
     freed = operands.array(array, "what lw.free() is given")
-    if freed.pointer is not heap:
-        if freed.pointer.type is not ir.GLOBAL or isinstance(freed.pointer, ir.Input):
-            raise Refusal(ValueError, f"{_NOT_FROM_MALLOC}, and not this {freed.describe()}")
-        is_ours = b.eq(*[b.op("address", ir.I64, each) for each in (freed.pointer, heap)])
-        cx.check(is_ours, messages.error(ValueError, _NOT_FROM_MALLOC), always=True)
-    released = truth(cx, run(cx, heap_prelude.release, integer(freed.offset)))
+    if freed.receipt is None:
+        cx.defer(Refusal(ValueError, f"{_NOT_FROM_MALLOC}, and not this {freed.describe()}"))
+    receipt = integer(freed.receipt)
+    cx.check(cx.b.le(0, receipt.value), messages.error(ValueError, _NOT_FROM_MALLOC), always=True)
+    released = truth(cx, run(cx, heap_prelude.release, integer(freed.offset), receipt))
     cx.check(released, messages.error(ValueError, _NO_BLOCK), always=True)

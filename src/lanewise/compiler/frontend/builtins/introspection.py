@@ -21,6 +21,7 @@ from lanewise.compiler.frontend.values import (
     Member,
     Method,
     Number,
+    Picked,
     Range,
     Slice,
     Static,
@@ -36,6 +37,7 @@ _KINDS: dict[type, type] = {
     Range: range,
     Slice: slice,
     Text: str,
+    Picked: str,
 }
 
 
