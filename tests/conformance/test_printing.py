@@ -92,6 +92,8 @@ def test_format_specs_sep_and_end():
     def kernel(x, n, width):
         print(f"{x[0]:.3f}|{x[1]:>{width}.{n}e}|{n:#06x}|{n:+,}|{n=:03}|{x[0]!s:^9}|{'é'!a}")
         print("%5.2f and %d" % (x[0], n), "{1}{0:4}".format(n, width), hex(n))  # noqa: UP030, UP031, UP032
+        print("{cx} {b:.1f}".format(cx=n, b=x[0]))  # noqa: UP032
+        print(f"{x[0]:.2f}".rjust(width), str(n).zfill(4), ("a" if n else "b").upper(), chr(n))
         print(n, x[0], n, sep="", end="")
         print(n, n, sep=None, end=None)
         print(*x.shape, n, sep=f"<{n}>", end=f"{width}\n", flush=True)
@@ -153,6 +155,7 @@ def test_small_arrays_and_records():
         own = lw.private((2, 2), np.float32)
         own[:] = records[0]["mass"]
         print(own, (own[0],), records[1])
+        print(f"{own} {own[1]!r} {records[0]}", str(own[0]), "%s" % (own,))  # noqa: UP031
 
     check(kernel, np.array([(0.1, 2), (2.5, -3)], [("mass", "f4"), ("id", "i2")]))
 

@@ -110,7 +110,7 @@ class Call:
         result: Crossing,
         reply_layout: str,
     ) -> None:
-        self._function = partial(_by_keywords, function, keywords) if keywords else function
+        self._function = partial(by_keywords, function, keywords) if keywords else function
         self._name, self._result = name, result
         self._unpack, self._pack = struct.Struct(layout).unpack, struct.Struct(reply_layout).pack
         self._numbers: deque[Any] = deque()
@@ -136,7 +136,7 @@ class Call:
             return self.errors.add(error).to_bytes(4, "little")
 
 
-def _by_keywords(function: Callable[..., Any], keywords: tuple[str, ...], *values: Any) -> Any:
+def by_keywords(function: Callable[..., Any], keywords: tuple[str, ...], *values: Any) -> Any:
     named = dict(zip(keywords, values[-len(keywords) :], strict=True))
     return function(*values[: -len(keywords)], **named)
 

@@ -22,7 +22,7 @@ from lanewise.compiler.frontend import (
     outlining,
     statements,
 )
-from lanewise.compiler.frontend.constants import is_constant, lift
+from lanewise.compiler.frontend.constants import lift
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.expressions import evaluate
 from lanewise.compiler.frontend.frame import Frame
@@ -70,10 +70,7 @@ def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, V
     if method := operators.special_method(cx, callee, "call"):
         return call(cx, method, positional, named)
     if isinstance(thing, BuiltinFunctionType) and isinstance(thing.__self__, str | np.dtype):
-        if all(map(is_constant, [*positional, *named.values()])):
-            return operators.on_host(cx, thing, *positional, **named)
-        if not named:
-            return messages.applied(thing, *positional)
+        return operators.as_text(cx, thing, *positional, **named)
     if callable(thing):
         raise _no_such_function(thing)
     raise Refusal(TypeError, f"{callee.describe()} is not callable")

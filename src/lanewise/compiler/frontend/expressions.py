@@ -11,12 +11,11 @@ from lanewise.compiler.builder import FALSE, TRUE
 from lanewise.compiler.frontend import (
     attributes,
     iteration,
-    messages,
     operators,
     ownership,
     subscripts,
 )
-from lanewise.compiler.frontend.constants import is_constant, lift
+from lanewise.compiler.frontend.constants import lift
 from lanewise.compiler.frontend.frame import Frame
 from lanewise.compiler.frontend.junctions import Junction, State
 from lanewise.compiler.frontend.refusals import Refusal, unsupported
@@ -130,13 +129,13 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
             return Tuple(tuple(iteration.listed(cx, _generator(frame, node))), list)
         case ast.JoinedStr():
             pieces = [evaluate(frame, piece) for piece in node.values]
-            return _text(frame, ("{}" * len(pieces)).format, pieces)
+            return operators.as_text(cx, ("{}" * len(pieces)).format, *pieces)
         case ast.FormattedValue():
             value = evaluate(frame, node.value)
             layout = evaluate(frame, node.format_spec) if node.format_spec else Static("")
             if convert := _CONVERSIONS.get(node.conversion):
-                value = _text(frame, convert, [value])
-            return _text(frame, format, [value, layout])
+                value = operators.as_text(cx, convert, value)
+            return operators.as_text(cx, format, value, layout)
     raise unsupported(*_UNSUPPORTED.get(type(node), ("this kind of expression", "")))
 
 
@@ -298,9 +297,3 @@ def _generator(frame: Frame, node: ast.GeneratorExp | ast.ListComp) -> Generator
         iteration.each(cx, evaluate(inner, step.iter) if place else first, state, turn)
 
     return Generator(each, held=(first,))
-
-
-def _text(frame: Frame, function: Callable[..., str], pieces: list[Value]) -> Value:
-    if all(map(is_constant, pieces)):
-        return operators.on_host(frame.cx, function, *pieces)
-    return messages.applied(function, *pieces)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from types import FunctionType
 from typing import Any
 
@@ -20,6 +21,7 @@ from lanewise.compiler.frontend.iteration import is_sequence, iterator
 from lanewise.compiler.frontend.libraries import is_helper
 from lanewise.compiler.frontend.operands import maybe_number
 from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.showing import contents
 from lanewise.compiler.frontend.values import (
     Array,
     Keywords,
@@ -36,6 +38,7 @@ from lanewise.compiler.frontend.values import (
 )
 from lanewise.compiler.frontend.watching import class_member, guarded_lookup
 from lanewise.compiler.guards import MISSING
+from lanewise.compiler.requests import by_keywords
 
 _ELEMENTWISE = "A kernel works on one element at a time: index the array, in a loop if need be."
 
@@ -82,7 +85,7 @@ def truth(cx: Context, value: Value) -> ir.Value:
     return TRUE
 
 
-def on_host(cx: Context, function: object, *arguments: Value, **keywords: Value) -> Value:
+def on_host(cx: Context, function: object, /, *arguments: Value, **keywords: Value) -> Value:
     """Call a function that has no effects, while compiling."""
     assert callable(function)
     role = f"an argument of {getattr(function, '__name__', 'the function')}"
@@ -96,6 +99,15 @@ def on_host(cx: Context, function: object, *arguments: Value, **keywords: Value)
         builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
         raise Refusal(builtin, str(error)) from None
     return lift(cx, result)
+
+
+def as_text(cx: Context, function: Callable[..., Any], /, *values: Value, **named: Value) -> Value:
+    """Call a function that makes text: now if its arguments are known, and else when it is read."""
+    if all(map(is_constant, (*values, *named.values()))):
+        return on_host(cx, function, *values, **named)
+    if named:
+        function = partial(by_keywords, function, tuple(named))
+    return messages.applied(function, *[contents(cx, v) for v in (*values, *named.values())])
 
 
 def _check_frozen(value: Value) -> None:
@@ -124,9 +136,7 @@ def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
     if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, f"r{name}", x):
         return result
     if _is_text(x) or _is_text(y):
-        if is_constant(x) and is_constant(y):
-            return on_host(cx, python_operator(name), x, y)
-        return messages.applied(python_operator(name), x, y)
+        return as_text(cx, python_operator(name), x, y)
     if name == "add" and is_sequence(x) and is_sequence(y):
         assert isinstance(x, Tuple) and isinstance(y, Tuple)
         cx.spend(len(x.items) + len(y.items))

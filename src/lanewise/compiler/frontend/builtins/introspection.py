@@ -9,12 +9,12 @@ from types import FunctionType
 
 import numpy as np
 
-from lanewise.compiler.frontend import attributes, messages, promotion
-from lanewise.compiler.frontend.constants import is_constant, python_value
+from lanewise.compiler.frontend import attributes, promotion
+from lanewise.compiler.frontend.constants import python_value
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.operators import on_host
+from lanewise.compiler.frontend.operators import as_text, on_host
 from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin
+from lanewise.compiler.frontend.registry import builtin, method
 from lanewise.compiler.frontend.values import (
     Array,
     Function,
@@ -39,6 +39,12 @@ _KINDS: dict[type, type] = {
     Text: str,
     Picked: str,
 }
+
+_TEXT_METHODS = (
+    *("capitalize", "lower", "swapcase", "title", "upper", "center", "ljust", "rjust", "zfill"),
+    *("lstrip", "rstrip", "strip", "removeprefix", "removesuffix", "replace", "format", "join"),
+)
+"""Those of `str` that give a string again."""
 
 
 @builtin(type)
@@ -101,14 +107,19 @@ def _of_types(function: object, cx: Context, *values: Value, **named: Value) -> 
 
 
 def _as_text(function: Callable[..., object], cx: Context, *values: Value) -> Value:
-    if all(map(is_constant, values)):
-        return on_host(cx, function, *values)
-    return messages.applied(function, *values)
+    return as_text(cx, function, *values)
+
+
+def _of_text(name: str, cx: Context, text: Value, /, *values: Value, **named: Value) -> Value:
+    return as_text(cx, getattr(str, name), text, *values, **named)
 
 
 for _function in (np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast):
     builtin(_function)(partial(_of_types, _function))
-for _other in (np.dtype, np.issubdtype, issubclass, ord, chr, sorted, frozenset):
+for _other in (np.dtype, np.issubdtype, issubclass, ord, sorted, frozenset):
     builtin(_other)(lambda cx, *values, f=_other, **named: on_host(cx, f, *values, **named))
-for _maker in (str, repr, format, hex, bin, oct):
+for _maker in (str, repr, format, chr, hex, bin, oct):
     builtin(_maker)(partial(_as_text, _maker))
+for _name in _TEXT_METHODS:
+    for _kind in (Text, Picked):
+        method(_kind, _name)(partial(_of_text, _name))
