@@ -12,7 +12,7 @@ using Seconds = std::chrono::duration<double>;
 
 constexpr size_t parcel_commands = 8, most_speeds = 1024;
 constexpr double longest_streak = 4; // the device is idle for a moment between two equals
-constexpr double longest_wave = 3;   // in slices
+constexpr double longest_wave = 2;   // in slices
 constexpr Seconds lately{1};
 constexpr double longest_nap = 0.005;
 
@@ -67,6 +67,17 @@ bool Member::is_calling() const {
            dispatcher.accounted - last_ran < Seconds(dispatcher.grace);
 }
 
+// Whether another member, of that rank, has to wait for what this one is in the middle of. A wait
+// for a sibling will soon be over, so no lower rank should get in between.
+bool Member::keeps_out(int64_t rank) const {
+    auto counts = [&](const Parcel& parcel) {
+        int64_t ours = std::max(parcel.rank, standing.rank);
+        return parcel.is_wait ? !parcel.is_foreign && ours > rank : ours >= rank;
+    };
+    if (standing.rank > rank && is_calling()) return true;
+    return std::ranges::any_of(parcels, counts) && !is_stalled();
+}
+
 bool Member::is_ready() {
     if (is_stalled() || (!parcels.empty() && parcels.back().is_wait)) return false;
     Held* held = backlog.next();
@@ -78,9 +89,9 @@ bool Member::has_work() {
     return kind != Kind::Batch && kind != Kind::Record && kind != Kind::Wait;
 }
 
-Parcel& Member::open(int64_t rank) {
+Parcel& Member::open() {
     dispatcher.account();
-    return parcels.emplace_back(Parcel{events[opened++ % events.size()], rank});
+    return parcels.emplace_back(Parcel{events[opened++ % events.size()], standing.rank});
 }
 
 void Member::close(Lock& lock) {
@@ -124,9 +135,8 @@ bool Member::pass_free(Lock& lock) {
     if (Kind kind = held->command.kind; kind == Kind::Record || kind == Kind::Batch) {
         backlog.pass(lock);
     } else if (kind == Kind::Wait && parcels.size() < events.size()) {
-        // What a sibling has sent will soon be done, and no lower rank should get in between.
-        bool soon = held->after && held->after->dispatcher == &dispatcher;
-        Parcel& parcel = open(soon ? standing.rank : INT64_MIN);
+        Parcel& parcel = open();
+        parcel.is_foreign = !held->after || held->after->dispatcher != &dispatcher;
         parcel.is_wait = parcel.may_stall = true;
         backlog.pass(lock);
         close(lock);
@@ -231,17 +241,11 @@ Member* Dispatcher::pick(bool& contested) {
         if (!best || claim(member) > claim(best)) best = member;
     }
     if (!best || !best->has_work() || best->parcels.size() == best->events.size()) return nullptr;
+    for (Member* member : members_of(this))
+        if (member != best && member->keeps_out(best->standing.rank)) return nullptr;
     double ahead = 0;
-    for (Member* member : members_of(this)) {
-        if (member->standing.rank > best->standing.rank && member->is_calling()) return nullptr;
-        for (const Parcel& parcel : member->parcels) {
-            if (member == best)
-                ahead += std::max(parcel.estimate - parcel.used, 0.0);
-            else if (parcel.is_wait ? parcel.rank > best->standing.rank
-                                    : parcel.rank >= best->standing.rank)
-                if (!member->is_stalled()) return nullptr;
-        }
-    }
+    for (const Parcel& parcel : best->parcels)
+        ahead += std::max(parcel.estimate - parcel.used, 0.0);
     return ahead > lead ? nullptr : best;
 }
 
@@ -259,10 +263,10 @@ bool Dispatcher::send(Lock& lock) {
     if (member->turn != turns) streak = 0;
     member->turn = ++turns;
 
-    Parcel& parcel = member->open(member->standing.rank);
+    Parcel& parcel = member->open();
     size_t most = contested ? 1 : parcel_commands;
-    while (member->add_command(lock, parcel) && parcel.parts.size() < most && member->has_work()) {
-    }
+    while (parcel.parts.size() < most && member->has_work())
+        if (!member->add_command(lock, parcel)) break;
     member->close(lock);
     streak += std::max(parcel.estimate / slice, 1.0);
     return true;

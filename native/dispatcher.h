@@ -23,10 +23,11 @@ struct Parcel {
     Word event;
     int64_t rank;
     Clock::time_point sent = Clock::now();
-    bool is_wait = false;   // it then takes none of the device, but holds up its own stream
-    bool may_stall = false; // whether it can be waiting for the host
-    bool guessed = false;   // whether the estimate is for other arguments
-    Word number = 0;        // of the last whole command
+    bool is_wait = false;    // it then takes none of the device, but holds up its own stream
+    bool is_foreign = false; // whether that wait is for a stream outside the scheduler
+    bool may_stall = false;  // whether it can be waiting for the host
+    bool guessed = false;    // whether the estimate is for other arguments
+    Word number = 0;         // of the last whole command
     double estimate = 0, used = 0;
     std::vector<Part> parts{};
 };
@@ -36,9 +37,10 @@ struct Member {
     bool is_running() const { return !parcels.empty() && !parcels.front().is_wait; }
     bool is_stalled() const;
     bool is_calling() const;
+    bool keeps_out(int64_t rank) const;
     bool is_ready();
     bool has_work();
-    Parcel& open(int64_t rank);
+    Parcel& open();
     void close(Board::Lock& lock);
     bool collect(Board::Lock& lock);
     void learn(const Parcel& parcel);

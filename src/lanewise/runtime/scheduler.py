@@ -157,7 +157,8 @@ class Scheduler:
                 f"{self._policy!r} must give a (rank, weight) for each of {len(streams)} streams, "
                 f"but gave {answer!r}"
             )
-            raise refusal(Error, type(error), message) from error
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise refusal(Error, kind, message) from error
         standings = [self._standing(*pair) for pair in pairs]
         for stream, standing in zip(streams, standings, strict=True):
             stream._member.stand(*standing)
