@@ -28,14 +28,14 @@ def steps_for(seconds: float, x: lw.Array) -> int:
     return max(int(5000 * seconds / timer.seconds), 12)
 
 
-def main(requests: int = 200, path: str | Path = "serving.png") -> None:
+def main(seconds: float = 2, path: str | Path = "serving.png") -> None:
     size = lw.device().limits.compute_units * 2048
     request, batch = lw.zeros(size, np.float32), lw.zeros(200 * size, np.float32)
     steps = steps_for(100e-6, request)  # so a request takes 1 ms, and a launch of the batch 20
 
     def serve(urgent: lw.Stream, background: lw.Stream | None) -> list[float]:
-        latencies, queued = [], []
-        for _ in range(requests):
+        latencies, queued, end = [], [], time.perf_counter() + seconds
+        while not latencies or time.perf_counter() < end:
             queued = [event for event in queued if not event.done]
             while background and len(queued) < 3:
                 layer.over(batch.size, background)(batch, steps)

@@ -48,7 +48,7 @@ def test_example_writes_an_image(device, name, tmp_path, capsys):
 
 
 def test_the_scheduler_s_example_plots_each_way_of_serving(device, tmp_path, capsys):
-    importlib.import_module("examples.serving").main(requests=3, path=tmp_path / "plot.png")
+    importlib.import_module("examples.serving").main(seconds=0.01, path=tmp_path / "plot.png")
 
     assert capsys.readouterr().out.count("p99") == 4
     with Image.open(tmp_path / "plot.png") as image:
