@@ -14,9 +14,6 @@ _SPACES = {ir.GLOBAL: 1, ir.SHARED: 3}
 
 _NARROW = {8: "uchar", 16: "ushort", 32: "uint"}
 
-_FAST = ("sin", "cos", "tan", "exp", "exp2", "log", "log2", "log10", "sqrt")
-"""The float32 functions that have a quicker, rougher form."""
-
 
 class Calls(Instructions):
     def instruction(
@@ -44,6 +41,5 @@ class Calls(Instructions):
         return self.instruction(f"UConvert_R{_NARROW[type.bits]}", type, value, attributes=PURE)
 
     def library(self, name: str, *args: Operand) -> Operand:
-        type = args[0].type
-        fast = "native_" if self.fast_math and type is ir.F32 and name in _FAST else ""
-        return self.instruction(f"ocl_{fast}{name}", type, *args, attributes=PURE)
+        """Also under `fast_math`: the `native_` forms may be wrong in the fifth digit."""
+        return self.instruction(f"ocl_{name}", args[0].type, *args, attributes=PURE)

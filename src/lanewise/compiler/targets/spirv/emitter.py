@@ -102,10 +102,6 @@ class Emitter(atomics.Atomics, Threads):
     def _last_lane(self) -> int:
         return self.module.subgroup_size - 1
 
-    def math(self, name: str, *args: Operand) -> Operand:
-        is_fast = name == "sqrt" and self.fast_math
-        return self.library(name, *args) if is_fast else super().math(name, *args)
-
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
         return self._reversed(args[0]) if op.name == "reverse_bits" else super().operation(op, args)
 
