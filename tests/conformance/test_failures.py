@@ -105,7 +105,7 @@ def failing():
 def test_implicit_checks(failing, number):
     error, statement = STATEMENTS[number]
     flags = np.ones(40, np.int8)
-    arguments = number, flags, np.zeros(5, np.int32), np.zeros((2, 3), np.int32), np.zeros(40)
+    arguments = number, flags, np.zeros(5, "i4"), np.zeros((2, 3), "i4"), np.zeros(40, "f4")
     failing.over(40)(*arguments)
 
     flags[21] = 0

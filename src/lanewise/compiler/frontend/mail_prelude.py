@@ -8,6 +8,8 @@ Places in the ring and mailboxes are handed out in order, by atomics on `Area.CO
 Lanes that run in lockstep leave a loop together. So each wait is one loop, inside which a lane both
 takes and gives up what others wait for, and the test that ends it is against a word that it has
 just loaded: or LLVM would move a lane's last steps behind the loop, where it would never get.
+So is the test before it takes anything: or LLVM would merge that step of two branches' waits, and
+lanes that stand idle in one would hold what the other waits for.
 """
 
 from typing import Any
@@ -35,7 +37,7 @@ CLAIMED, KNOWN_READ, LAST_LINE, ZERO, TICKETS, TURNS_AT = range(0, 96, 16)
 COUNTER_WORDS = TURNS_AT + BOXES
 
 LINE, CALL, END = range(3)
-QUEUED, SENDING, SENT, DONE = range(4)
+NEW, QUEUED, SENDING, SENT, DONE = range(5)
 
 
 def print_line(request: int, words: tuple[int, ...]) -> None:
@@ -47,12 +49,14 @@ def call_host(request: int, words: tuple[int, ...], blank: tuple[int, ...]) -> t
     """The reply has as many words as `blank`. Each side sees what the other wrote before."""
     counters = area(Area.COUNTERS)
     system_fence()
-    ticket = atomic.add(counters, TICKETS, 1)
-    box, turn = int(ticket % BOXES), ticket // BOXES
-    message = (_header(CALL, request, len(words) + 1, len(blank)), int(ticket) % 2**56, *words)
-    stage, place, reply, turns = QUEUED, 0, blank, 0
+    header = _header(CALL, request, len(words) + 1, len(blank))
+    stage, ticket, place, reply, turns = NEW, atomic.load(counters, ZERO), 0, blank, 0
     while True:
-        done = DONE + atomic.load(counters, ZERO)
+        zero = atomic.load(counters, ZERO)
+        if stage == NEW + zero:
+            stage, ticket = QUEUED, atomic.add(counters, TICKETS, 1)
+        box, turn = int(ticket % BOXES), ticket // BOXES
+        message = (header, int(ticket) % 2**56, *words)
         if stage == QUEUED and atomic.load(counters, TURNS_AT + box) == turn:
             stage, place = SENDING, int(atomic.add(counters, CLAIMED, len(message)))
         if stage == SENDING and _send(place, message):
@@ -62,7 +66,7 @@ def call_host(request: int, words: tuple[int, ...], blank: tuple[int, ...]) -> t
             if not sum([(word >> 32) ^ (turn + 1) % 2**31 for word in reply]):
                 atomic.store(counters, TURNS_AT + box, turn + 1)
                 stage = DONE
-        if stage == done:
+        if stage == DONE + zero:
             break
         pause(turns)
         turns += 1
@@ -89,11 +93,12 @@ def _header(kind: int, request: int, length: int, reply_length: int) -> int:
 def _post(message: tuple[int, ...]) -> int:
     """Send a message that has no reply. Gives its end in the ring."""
     counters = area(Area.COUNTERS)
-    place = int(atomic.add(counters, CLAIMED, len(message)))
-    turns = 0
+    place, turns = -1, 0
     while True:
-        done = 1 + atomic.load(counters, ZERO)
-        if int(_send(place, message)) == done:
+        zero = int(atomic.load(counters, ZERO))
+        if place < zero:
+            place = int(atomic.add(counters, CLAIMED, len(message)))
+        if int(_send(place, message)) == 1 + zero:
             return place + len(message)
         pause(turns)
         turns += 1
