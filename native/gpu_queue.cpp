@@ -47,12 +47,19 @@ private:
     int await(Word event, Clock::duration patience, bool fresh) noexcept override {
         return in_context(true, [&]() -> int {
             for (auto deadline = Clock::now() + patience;;) {
-                int status = event ? query_event_(event) : query_stream_(stream_);
+                int status = event ? query(event) : query_stream_(stream_);
                 if (status != not_ready) return status;
                 if (Clock::now() >= deadline) return Pending;
                 if (!fresh) std::this_thread::sleep_for(500us);
             }
         });
+    }
+
+    // HIP's own query ends a capture that the event's stream has begun since, and reads that stream
+    // even if its owner has destroyed it. The time from an event to itself is as good an answer.
+    int query(Word event) {
+        float zero;
+        return query_event_ ? query_event_(event) : time_between_(&zero, event, event);
     }
 
     // Pushing and popping the context is a twentieth of a launch. Where the thread has none, a
@@ -125,6 +132,7 @@ private:
     Call<Word, Word> record_{calls_, "record"}, launch_graph_{calls_, "launch_graph"};
     Call<Word, Word, unsigned> wait_event_{calls_, "wait_event"};
     Call<Word> query_event_{calls_, "query_event"}, query_stream_{calls_, "query_stream"};
+    Call<float*, Word, Word> time_between_{calls_, "time_between"};
 };
 
 } // namespace

@@ -85,8 +85,9 @@ bool finish_thread() {
     return true;
 }
 
+const Word no_report = 0;
+
 void close_stream(Stream& stream) {
-    static const Word no_report = 0;
     stream.report = &no_report;
     stream.completed = stream.finished = stream.submitted;
     stream.limit = 0; // a launch that is on its way here goes to Python, which refuses it
@@ -107,7 +108,10 @@ void after_fork(Stream& stream) {
     // The thread that held the lock doesn't exist here, and its command may be half submitted.
     if (!stream.mutex->try_lock() || !stream.queue->survives_fork()) stream.queue->lost = Forked;
     stream.backlog.after_fork();
-    if (stream.queue->lost) stream.seat->vacant = false;
+    if (stream.queue->lost) {
+        stream.report = &no_report; // a child doesn't inherit the memory that ROCm has pinned
+        stream.has_error = stream.seat->vacant = false;
+    }
     stream.mutex.release(); // it may be locked, and so can't be destroyed
     stream.mutex.reset(new std::recursive_timed_mutex);
 }

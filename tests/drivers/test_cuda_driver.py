@@ -225,6 +225,33 @@ def test_exported_memory_is_not_reused_until_the_whole_device_has_been_waited_fo
     assert output.split() == ["False", "synchronized", "0"]
 
 
+def test_no_pool_waits_for_the_device_while_the_current_stream_is_captured(run):
+    output, _ = run("""
+        pool = lw.Pool()
+        lw.empty(32 << 20, "u1", pool=pool).__dlpack__(stream=-1)
+        with lw.Stream.from_native(48):
+            os.environ["FAKE_CAPTURING"] = "1"
+            kept = [lw.empty(3 << 20, "u1", pool=pool)]
+            pool.trim()
+            print(pool.stats().cached >= 32 << 20)
+            os.environ["FAKE_CAPTURING"] = "0"
+            kept.append(lw.empty(32 << 20, "u1", pool=pool))
+        print(pool.stats().driver_allocations)
+    """)
+    assert output.split() == ["True", "synchronized", "2"]
+
+
+def test_another_vendor_s_unusable_gpu_gives_no_warning_beside_a_usable_one(run):
+    output, errors = run("""
+        from lanewise.drivers import gpu, hip
+
+        hip.discover = lambda: gpu.nothing("there is no ROCm")
+        print(lw.zeros(1).device)
+        attempt(lambda: lw.device("hip"))
+    """)
+    assert output.startswith("cuda:0\n") and "there is no ROCm" in output and errors == ""
+
+
 def test_an_array_with_cuda_s_interface_passes_with_no_copy(run):
     output, errors = run("""
         memory = np.arange(4, dtype=np.int32)

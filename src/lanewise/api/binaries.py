@@ -33,7 +33,11 @@ def load_module(
     binary: bytes | bytearray | memoryview | str | os.PathLike[str],
     device: Device | str | None = None,
 ) -> Module:
-    """Load bytes or a file: a vendor's binary, PTX or SPIR-V on a GPU, or an object on the CPU."""
+    """Load a binary, from bytes or a file.
+
+    NVIDIA's GPUs take PTX, a cubin or a fatbin, AMD's a code object or a bundle of them, Intel's
+    SPIR-V or a native binary, and the CPU an ELF object.
+    """
     if isinstance(binary, str | os.PathLike):
         try:
             binary = Path(binary).read_bytes()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -27,6 +28,9 @@ from lanewise.drivers.protocol import (
     forked_error,
 )
 from lanewise.errors import DriverError, OutOfMemoryError
+
+_capture = threading.Lock()
+"""Keeps a capture of ours apart from a wait for a whole device, as both would fail."""
 
 
 def each_gpu(api: Binding, make: Callable[[int], Driver]) -> Discovery:
@@ -108,7 +112,7 @@ class GpuDriver(ABC):
         return isinstance(other, type(self))
 
     def synchronize(self) -> None:
-        with self._current():
+        with self._current(), _capture:
             self._call("cuCtxSynchronize")
 
     def memory_info(self) -> MemoryInfo:
@@ -227,7 +231,7 @@ class GpuDriver(ABC):
         return block
 
     def create_graph(self, commands: _native.Command) -> NativeGraph:
-        with self._current(), ExitStack() as cleanup:
+        with self._current(), _capture, ExitStack() as cleanup:
             stream, graph = self.create_stream(0), c_void_p()
             cleanup.callback(self.destroy_stream, stream)
             cleanup.callback(lambda: graph and self._api["cuGraphDestroy"](graph))

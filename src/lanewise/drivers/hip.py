@@ -17,7 +17,7 @@ from lanewise.drivers.cuda_binding import Binding, Flag
 from lanewise.drivers.gpu import GpuDriver, GpuLibrary, each_gpu, nothing
 from lanewise.drivers.hip_binding import HIP, Properties
 from lanewise.drivers.other_llvm import load_apart
-from lanewise.drivers.protocol import Discovery, Driver, Loaded
+from lanewise.drivers.protocol import Discovery, Driver, Event, Loaded
 from lanewise.errors import DriverError, Error, refusal
 
 OLDEST_ROCM = 6
@@ -29,13 +29,19 @@ CHOOSERS = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 
 
 def discover() -> Discovery:
+    if os.environ.get("HIP_VISIBLE_DEVICES") == "-1":
+        return Discovery([], [], "HIP_VISIBLE_DEVICES hides AMD's GPUs")
     present = os.access(DEVICE_FILE, os.F_OK)
     if not (present or os.access(WSL_FILE, os.F_OK)):
         return Discovery([], [], f"There is no {DEVICE_FILE}, which AMD's Linux driver provides")
     try:
         api = _load()
     except OSError as error:
-        return nothing(f"{error}. Install ROCm 6.0 or later, or set ROCM_PATH to it", present)
+        return nothing(
+            f"{error}. Install ROCm 6.0 or later, or set ROCM_PATH to it. To do without AMD's GPU, "
+            "set HIP_VISIBLE_DEVICES=-1",
+            present,
+        )
 
     version = c_int()
     api["hipRuntimeGetVersion"](version)
@@ -122,6 +128,9 @@ class HipDriver(GpuDriver):
 
     def queue(self, stream: int) -> _native.Queue:
         return super().queue(0 if stream == 1 else stream)  # ROCm 6.0 lacks hipStreamLegacy
+
+    def create_event(self, timing: bool) -> Event:
+        return super().create_event(timing=True)  # HIP times them all, and our queue asks for that
 
     def load(self, binary: bytes) -> HipLibrary:
         code = code_objects.read(binary, self.target)

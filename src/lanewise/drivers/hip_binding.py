@@ -50,7 +50,6 @@ NAMES = {
     "cuEventCreate": "hipEventCreateWithFlags",
     "cuEventDestroy_v2": "hipEventDestroy",
     "cuEventRecord": "hipEventRecord",
-    "cuEventQuery": "hipEventQuery",
     "cuEventSynchronize": "hipEventSynchronize",
     "cuEventElapsedTime": "hipEventElapsedTime",
     "cuModuleUnload": "hipModuleUnload",
@@ -91,6 +90,7 @@ QUEUE_CALLS = {
     "get_device": "hipGetDevice",
     "set_device": "hipSetDevice",
     "directed_copy": "hipMemcpyAsync",
+    "time_between": "hipEventElapsedTime",
 }
 
 

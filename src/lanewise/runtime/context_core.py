@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from lanewise.errors import Error, refusal
-from lanewise.runtime import discovery, process
+from lanewise.runtime import captures, discovery, process
 from lanewise.runtime.device import Device
 from lanewise.runtime.heap import Heap
 from lanewise.runtime.native_stream import NativeStream
@@ -94,7 +94,7 @@ class ContextCore:
         return self._is_idle()
 
     def _release(self, patient: bool) -> bool:
-        if not (patient or self._is_idle()):
+        if not patient and (captures.under_way() or not self._is_idle()):
             return False
         for error in self._tear_down():
             process.report(f"a step in releasing {self!r} failed", error)

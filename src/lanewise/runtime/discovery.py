@@ -6,6 +6,7 @@ import copyreg
 import importlib
 import os
 from functools import cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from lanewise.drivers.protocol import Discovery
@@ -98,7 +99,10 @@ def _start(name: str) -> None:
     found: Discovery = importlib.import_module(BACKENDS[name]).discover()
     made = [Device(name, index, driver) for index, driver in enumerate(found.drivers)]
     _started[name] = Backend(made, list(filter(None, [*found.problems, found.absence])))
-    if found.problems:
+    # Beside the GPU that it is meant to use, many a laptop has an integrated one with no software.
+    preferred = takewhile(name.__ne__, BACKENDS)
+    is_outranked = any(_started[each].devices for each in preferred if each in _started)
+    if found.problems and (made or not is_outranked):
         _warn("; ".join(found.problems))
 
 

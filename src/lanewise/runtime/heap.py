@@ -18,7 +18,7 @@ from lanewise._native import Block, Lease
 from lanewise.drivers import host
 from lanewise.drivers.protocol import Memory
 from lanewise.errors import OutOfMemoryError
-from lanewise.runtime import process, scope
+from lanewise.runtime import captures, process, scope
 from lanewise.runtime.gaps import Gap, Gaps, Segment
 from lanewise.runtime.process import bookkeeping
 
@@ -152,7 +152,7 @@ class Heap:
 
     def releases(self) -> Iterator[Callable[[], None]]:
         """The steps that free everything, once the context's work has finished."""
-        yield self._lift_exports
+        yield partial(self._lift_exports, urgent=True)
         with bookkeeping:
             self._absorb(None)
             self._small, self._large = Gaps(), Gaps()
@@ -282,10 +282,13 @@ class Heap:
             else:
                 _vacate(segment, block, stream)
 
-    def _lift_exports(self) -> None:
+    def _lift_exports(self, urgent: bool = False) -> None:
         """Wait for other libraries' work, of which only the driver knows."""
         with bookkeeping:
             self._absorb(None)
+        if not self._exported or (not urgent and captures.under_way()):
+            return
+        with bookkeeping:
             blocks, self._exported = self._exported, []
         try:
             for driver in {block.site.driver for block in blocks}:

@@ -73,7 +73,8 @@ class Site:
     def host_heap(self) -> Heap:
         """The context's pinned memory, or else this device's own, if another vendor pinned that."""
         common = self.context._host_heap()
-        return common if self._shares(common) else self.heaps["host"]
+        # A forked child doesn't inherit the memory that ROCm has pinned.
+        return common if self._shares(common) and common.site.driver.usable else self.heaps["host"]
 
     def reaches(self, pinned: Block) -> bool:
         """Whether kernels here reach a block of host memory."""

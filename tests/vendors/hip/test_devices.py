@@ -27,7 +27,8 @@ def assert_explained(outcome, *causes):
 
 def test_no_rocm(program, tmp_path):
     outcome = program(ASK_FOR_IT, f"ROCM_PATH={tmp_path}")
-    assert_explained(outcome, f"none of {tmp_path} (ROCM_PATH)", "Install ROCm 6.0 or later")
+    remedies = "Install ROCm 6.0 or later", "HIP_VISIBLE_DEVICES=-1"
+    assert_explained(outcome, f"none of {tmp_path} (ROCM_PATH)", *remedies)
 
 
 def test_a_rocm_that_can_not_be_loaded(program, tmp_path):
@@ -58,8 +59,10 @@ def test_a_chip_that_rocm_does_not_know(program):
     assert_explained(program(ASK_FOR_IT, HIP_RIG_GPUS="gfx1999"), "hipErrorNoDevice", "newer ROCm")
 
 
-def test_a_gpu_that_the_user_has_hidden_gives_no_warning(program):
-    assert program("print(*lw.devices())", HIP_VISIBLE_DEVICES="-1") == ("cpu:0\n", "")
+@pytest.mark.parametrize("rocm", [ROCM, "/nowhere"], ids=["with ROCm", "without"])
+def test_a_gpu_that_the_user_has_hidden_gives_no_warning(program, rocm):
+    outcome = program("print(*lw.devices())", f"ROCM_PATH={rocm}", HIP_VISIBLE_DEVICES="-1")
+    assert outcome == ("cpu:0\n", "")
 
 
 @pytest.mark.skipif(os.path.exists("/dev/kfd") or os.path.exists("/dev/dxg"), reason="has a GPU")
@@ -108,6 +111,24 @@ def test_two_gpus_get_their_own_code_and_the_caller_s_device_is_left_alone(progr
     assert (output, errors) == ("[7 7 7 7] (10, 1) 64 0\n[7 7 7 7] (10, 0) 32 1\n", "")
     first, second = launches.read(tmp_path / "log")
     assert (first.gpu, second.gpu) == (1, 0) and first.code != second.code
+
+
+def test_a_forked_child_needs_none_of_its_parent_s_pinned_memory(program):
+    output, _ = program("""
+        @lw.kernel
+        def tell(x):
+            print(x[0])
+
+        x = lw.zeros(1, "i4", memory="host")
+        tell.over(1)(x)
+        tell.over(1)(x)
+        if not os.fork():
+            attempt(lambda: tell.over(1)(x))
+            tell.over(1)(lw.full(1, 7, "i4", device="cpu", memory="host"))
+            sys.exit()
+        print(os.wait()[1])
+    """)
+    assert "was forked" in output and output.splitlines()[1:] == ["7", "0"]
 
 
 @pytest.mark.parametrize("memory", ["device", "host", "shared"])

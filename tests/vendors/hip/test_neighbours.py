@@ -4,6 +4,7 @@ objects that make HIP's calls as they do.
 
 import ctypes
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -54,10 +55,17 @@ def new(hip):
 
 
 @pytest.fixture(params=["torch", "cupy"])
-def library(request, monkeypatch):
+def library(request, monkeypatch, hip):
     """One of its arrays, the streams that DLPack should be asked for, and its current stream."""
-    stream = SimpleNamespace(cuda_stream=0, ptr=0)
-    cuda = SimpleNamespace(current_stream=lambda _: stream, get_current_stream=lambda _: stream)
+
+    def is_capturing():
+        status = ctypes.c_int()
+        assert hip("hipStreamIsCapturing", stream.ptr, ctypes.byref(status)) == 0
+        return status.value != 0
+
+    stream = SimpleNamespace(cuda_stream=0, ptr=0, is_capturing=is_capturing)
+    cuda = SimpleNamespace(current_stream=lambda _: stream, get_current_stream=lambda *_: stream)
+    cuda.is_initialized, cuda.is_current_stream_capturing = lambda: True, is_capturing
     module = SimpleNamespace(cuda=cuda, ndarray=Tensor, Tensor=TorchTensor, strided="strided")
     module.nn = module.version = module._C = SimpleNamespace(Parameter=None, hip="6.3")
     monkeypatch.setitem(sys.modules, request.param, module)
@@ -98,7 +106,6 @@ def test_a_launch_goes_on_the_owner_s_current_stream_which_can_capture_it(
     library, hip, new, queued
 ):
     (tensor, asked, current), graph = library, ctypes.c_void_p()
-    lw.default_pool().trim()  # or the pool would wait for the device, which no capture survives
     double[1, 4](tensor)
     assert [launch.words[0] for launch in queued()] == [tensor.array.ptr]
 
@@ -111,6 +118,53 @@ def test_a_launch_goes_on_the_owner_s_current_stream_which_can_capture_it(
     assert hip("hipGraphLaunch", new("hipGraphInstantiateWithFlags", graph, 0), side) == 0
     assert hip("hipStreamSynchronize", side) == 0
     assert [(each.groups[0], each.words[0]) for each in queued()] == [(2, tensor.array.ptr)]
+
+
+def test_a_stream_that_has_just_run_a_launch_can_capture_the_next(hip, new):
+    side, graph, x = new("hipStreamCreateWithFlags", 1), ctypes.c_void_p(), lw.zeros(4, "i4")
+    stream = lw.Stream.from_native(side)
+    lw.synchronize()
+    double[1, 4, stream](x)
+    earlier = stream.record()
+    assert hip("hipStreamSynchronize", side) == hip("hipStreamBeginCapture", side, 0) == 0
+    try:
+        double[1, 4, stream](x)
+        assert earlier.done
+    finally:
+        status = hip("hipStreamEndCapture", side, ctypes.byref(graph))
+    assert status == 0
+
+
+def test_exported_memory_stays_set_aside_until_a_capture_has_ended(library, hip, new):
+    (_, _, current), graph, pool = library, ctypes.c_void_p(), lw.Pool()
+    lw.empty(40 << 20, "u1", pool=pool).__dlpack__(stream=-1)
+    current.ptr = new("hipStreamCreateWithFlags", 1)
+    assert hip("hipStreamBeginCapture", current.ptr, 0) == 0
+    try:
+        kept = [lw.empty(40 << 20, "u1", pool=pool)]
+    finally:
+        status = hip("hipStreamEndCapture", current.ptr, ctypes.byref(graph))
+    kept.append(lw.empty(40 << 20, "u1", pool=pool))
+    assert (status, pool.stats()[:2]) == (0, (80 << 20, 0))
+
+
+def test_a_wait_for_exported_memory_ends_no_capture_of_ours_on_another_thread():
+    def make_graphs():
+        x = lw.zeros(4, "i4")
+        for value in range(1, 21):
+            with lw.capture() as graph:
+                for _ in range(50):
+                    x.fill(value)
+            graph.launch()
+        return x[0]
+
+    pool = lw.Pool()
+    with ThreadPoolExecutor(1) as other:
+        last = other.submit(make_graphs)
+        while not last.done():
+            lw.empty(1, pool=pool).__dlpack__(stream=-1)
+            pool.trim()
+    assert last.result() == 20
 
 
 def test_an_address_from_the_array_interface_must_be_this_gpu_s(new, queued):

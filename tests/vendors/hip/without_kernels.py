@@ -1,17 +1,19 @@
 """A pytest plugin that runs the runtime's own tests on the rig, where kernels have no effect.
 
-No list says which of them need a kernel's result. A test that fails an assertion after one of its
-kernels has reached the queue counts as skipped, unless HIP or the stand-in had a complaint.
+A test is skipped at the moment that it reads an array after one of its kernels has reached the
+queue. One that needs a kernel in another way, for its failure, its output or the time that it
+takes, is listed in needs_kernels.txt, and doesn't start. Every failure is a failure.
 """
 
-import os
-import re
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 import pytest
 
 import lanewise as lw
+from lanewise.runtime import transfer
 
-COMPLAINT = re.compile(r"hipError|The stand-in for AMD|returncode=-(6|11)")
+LISTED = Path(__file__).with_name("needs_kernels.txt").read_text().split()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -25,24 +27,23 @@ def pytest_collection_modifyitems(config, items):
         raise pytest.UsageError("HIP has no device. Run this under with-rig.")
     config.hook.pytest_deselected(items=list(filter(is_elsewhere, items)))
     items[:] = [item for item in items if not is_elsewhere(item)]
+    for item in items:
+        if any(fnmatchcase(f"{item.path.name}::{item.originalname}", each) for each in LISTED):
+            item.add_marker(pytest.mark.skip("needs a kernel to run"))
 
 
 @pytest.fixture(autouse=True)
-def launch_log(tmp_path_factory, monkeypatch):
-    """The test's child processes write to it too."""
-    monkeypatch.setenv("HIP_RIG_LOG", str(tmp_path_factory.mktemp("queue") / "launches"))
+def skip_at_a_kernel_s_result(tmp_path_factory, monkeypatch):
+    log = tmp_path_factory.mktemp("queue") / "launches"
+    monkeypatch.setenv("HIP_RIG_LOG", str(log))
 
+    def guarded(read):
+        def wrapper(*arguments):
+            read(*arguments)
+            if log.exists():
+                pytest.skip("reads what a kernel may have written")
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
-    report = yield
-    if (
-        call.when == "call"
-        and report.failed
-        and call.excinfo.errisinstance((AssertionError, pytest.fail.Exception))
-        and os.path.exists(os.environ["HIP_RIG_LOG"])
-        and not COMPLAINT.search(str(call.excinfo.value))
-    ):
-        report.outcome = "skipped"
-        report.longrepr = __file__, 1, "needs a kernel's result"
-    return report
+        return wrapper
+
+    for name in ("await_writers", "download_range"):
+        monkeypatch.setattr(transfer, name, guarded(getattr(transfer, name)))
