@@ -292,8 +292,9 @@ int ZeQueue::replay(Graph& graph) {
     return 0;
 }
 
-// The wait must be in the list before `start` is first signalled. Otherwise Intel's driver turns
-// the event into a count of the immediate list's commands, and the list keeps that count for ever.
+// On some GPUs, Intel's driver turns an event that an in-order list signals into a count of that
+// list's commands, even past a reset, and a regular list can't wait for it. An event whose signal
+// was once appended to a regular list is exempt for good, so `start` goes through that first.
 int ZeQueue::build(Replay& replay, Graph& graph) {
     Word context = device_.context, device = device_.handle;
     int status = 0;
@@ -307,6 +308,9 @@ int ZeQueue::build(Replay& replay, Graph& graph) {
                      : api_.create_list(context, device, api_.list_description, &replay.list);
     if (!status) status = device_.take(replay.start);
     if (!status) status = device_.take(replay.end);
+    if (!status) status = api_.barrier(replay.list, replay.start->event, 0, nullptr);
+    if (!status) status = api_.reset_list(replay.list);
+    if (!status) status = device_.rearm(*replay.start);
     if (!status) status = api_.wait(replay.list, 1, &replay.start->event);
     auto add = [&](auto& add, Command& command) -> void {
         if (command.kind == Kind::Batch)

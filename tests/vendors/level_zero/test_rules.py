@@ -102,6 +102,15 @@ def barrier_with_events(raw):
     return raw.CommandListAppendBarrier(raw.immediate(), None, 1, Handle(event))
 
 
+@breaks("a regular list waits for an event that has become a count")
+def counting_event(raw):
+    event, commands = raw.event(), raw.regular()
+    raw.CommandListAppendBarrier(raw.immediate(), event, 0, None)
+    raw.CommandListAppendWaitOnEvents(commands, 1, Handle(event))
+    raw.CommandListClose(commands)
+    return raw.execute(raw.queue(), commands)
+
+
 @breaks("an argument has the wrong size")
 def wide_argument(raw):
     return raw.KernelSetArgumentValue(shift(raw, 0), 2, 8, bytes(8))
