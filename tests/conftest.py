@@ -23,18 +23,21 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    """Skip a test whose kernel is refused for a feature that its device really lacks."""
+def pytest_runtest_call():
+    """Skip a test whose kernel is refused for a feature that the current device really lacks."""
     try:
         return (yield)
     except Exception as error:
-        cause, device = error, item.funcargs.get("device")
-        while device and cause:
+        cause = error
+        while cause:
             lack = re.search(_LACKS, str(cause))
-            if lack and lack[1] not in device.features:
+            if lack and lack[1] not in lw.device().features:
                 pytest.skip(f"the device has no {lack[1]}")
             cause = cause.__context__
         raise
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ def reduce_twice(x, out):
 
 @pytest.mark.parametrize("size", [1, 2, 7, 32, 100, 256, 1024])
 def test_a_reduction_in_a_helper(size):
+    size = min(size, lw.device().limits.max_group_size)
     x = RNG.integers(-99, 99, (5, size))
     out = np.zeros_like(x)
     reduce_twice[5, size](x.ravel(), out.ravel())

@@ -87,7 +87,8 @@ def test_more_work_items_than_an_int32_counts():
 
     out = np.zeros((2, 2), np.int64)
     by_index.over(size)(out[0])
-    by_group[size // 1024 + 1, 1024](out[1])
+    widest = lw.device().limits.max_group_size
+    by_group[size // widest + 1, widest](out[1])
     assert out.tolist() == [[2**31 + 3, 2**31 + 4]] * 2
 
 
@@ -102,12 +103,13 @@ def locate(out):
 @pytest.mark.parametrize(
     ("groups", "group_size"),
     [
-        *[(1, 1), (3, 5), (2, 33), (2, 1024), ((2, 3), (16, 16)), ((3, 2), (5, 7))],
+        *[(1, 1), (3, 5), (2, 33), (2, None), ((2, 3), (16, 16)), ((3, 2), (5, 7))],
         *[((2, 1, 3), (3, 4, 5)), (2, (1, 9)), ((1, 2, 2), 20)],
     ],
     ids=str,
 )
 def test_places_in_groups(groups, group_size):
+    group_size = group_size or lw.device().limits.max_group_size
     counts, sizes = ([*np.atleast_1d(axes), 1, 1][:3] for axes in (groups, group_size))
     totals = np.multiply(counts, sizes)
     out = np.full((*totals[::-1], 3, 5), -1)

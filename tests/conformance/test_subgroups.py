@@ -192,8 +192,9 @@ def test_a_reduction_of_subgroups_through_shared_memory():
             total = sum(partial[subgroup.lane() : subgroup.count() : subgroup.size()])
             out[lw.group_id()] = subgroup.sum(total)
 
-    x, out = RNG.integers(0, 99, (GROUPS, 1000)) * (1 - 2j), np.zeros(GROUPS, complex)
-    add_up[GROUPS, 1000](x, out)
+    size = lw.device().limits.max_group_size - 24
+    x, out = RNG.integers(0, 99, (GROUPS, size)) * (1 - 2j), np.zeros(GROUPS, complex)
+    add_up[GROUPS, size](x, out)
     np.testing.assert_array_equal(out, x.sum(axis=1))
 
 

@@ -79,12 +79,15 @@ def python(tmp_path):
     def run(program, **environment):
         path = tmp_path / "program.py"
         path.write_text("import numpy as np\nimport lanewise as lw\n" + textwrap.dedent(program))
-        return subprocess.run(
+        done = subprocess.run(
             [sys.executable, "-W", "ignore::DeprecationWarning", path],
             env=os.environ | environment,
             capture_output=True,
             text=True,
             timeout=120,
         )
+        if "this device has no " in done.stderr:  # a skip, if that is true
+            raise RuntimeError(done.stderr)
+        return done
 
     return run

@@ -25,8 +25,9 @@ def test_limits_are_those_that_kernels_see(device):
 
     out = np.zeros(2, int)
     sizes[1, device.limits.max_group_size](out)
-    assert list(out) == [device.limits.subgroup_size, 1024]
-    assert "float64" in device.features
+    assert list(out) == [device.limits.subgroup_size, device.limits.max_group_size]
+    if device.backend != "level_zero":  # Intel's vary
+        assert out[1] == 1024 and "float64" in device.features
     assert 0 < device.memory_info().free <= device.memory_info().total
 
 

@@ -172,7 +172,7 @@ def test_a_cached_launch_runs_no_python(device, launch):
         (lambda x: visit_in_groups[1, 1, None, -8], ValueError, "-8"),
         (lambda x: visit_in_groups[1, 1, None, 2**62](x), ValueError, str(2**62)),
         (lambda x: visit_in_groups[(2**30, 2**30), 2], ValueError, r"2\*\*60"),
-        (lambda x: visit_in_groups[1, 2048](x), ValueError, "2048 work-items.* 1024"),
+        (lambda x: visit_in_groups[1, 2048](x), ValueError, r"2048 work-items.* limit is \d"),
         (lambda x: visit_in_groups[1, (64, 32)](x), ValueError, "64 x 32 = 2048"),
         (lambda x: visit_in_groups[2**31, 1](x), ValueError, f"{2**31} groups along axis 0"),
     ],

@@ -77,6 +77,18 @@ def test_a_device_that_we_cannot_use_is_warned_of(on_rig, settings, words):
     assert said.startswith("cpu:0") and words in said
 
 
+def test_the_usual_device_lacks_nothing_for_which_a_test_is_skipped(gpu):
+    assert gpu.features >= {"float64", "atomic64"} and gpu.limits.max_group_size == 1024
+
+
+def test_a_device_with_small_groups(on_rig):
+    program = f"""{SAXPY}
+    print(works(), error(lambda: lw.kernel(lambda: None)[1, 513]()))
+    """
+    said = on_rig(program, group_size=512)
+    assert said.startswith("True") and said.endswith("limit is 512\n")
+
+
 def test_a_device_without_float64(on_rig):
     program = f"""{SAXPY}
     x = lw.ones(4, "f8")
