@@ -87,7 +87,7 @@ def leaks(quick: bool) -> Iterator[Result]:
             lw.empty(1000)
         return resident_bytes()
 
-    x, stream, steps = lw.zeros(4), lw.current_stream(), 1000 if quick else 1_000_000
+    x, stream, steps = lw.zeros(4, np.int64), lw.current_stream(), 1000 if quick else 1_000_000
     before = resident_after(steps // 50)
     growth = max(resident_after(steps) - before, 0)
     assert x[0] == steps + steps // 50
@@ -122,7 +122,7 @@ def runtime_growth(quick: bool) -> Iterator[Result]:
             increment.over(4)(x)
         lw.synchronize()
 
-    x, few = lw.zeros(4), 100 if quick else 10_000
+    x, few = lw.zeros(4, np.int64), 100 if quick else 10_000
     for what, timer in (
         ("live arrays", lambda count: partial(arrays, count)),
         ("queued launches", lambda count: wall(partial(launches, count))),
