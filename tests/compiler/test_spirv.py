@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import signal
 import struct
 import subprocess
@@ -19,7 +18,7 @@ from lanewise.compiler.targets import worker, worker_program
 from lanewise.compiler.targets.spirv import backend
 
 X = np.zeros(8, np.float32)
-FUNCTION_END = 56
+TYPE_INT, TYPE_POINTER, FUNCTION_END, LABEL = 21, 32, 56, 248
 
 _constants = itertools.count()
 
@@ -67,10 +66,11 @@ def test_each_stage_can_be_seen(capfd):
 
 
 def test_a_module_s_labels_owe_nothing_to_earlier_modules():
-    compiled = lw.kernel(lambda x: x.fill(x[lw.index()])).over(1).compile(X, target="spirv")
-    for _ in range(30):
-        defined = re.findall(r"(%\d+) = ", compiled.assembly)
-        assert len(set(defined)) == len(defined) > 10
+    for number in range(100):
+        kernel = lw.kernel(lambda x: x[lw.index()].fill(1), name=f"k{number}")
+        module = instructions(kernel.over(1).compile(X[None], target="spirv").binary)
+        defined = [rest[0] for code, *rest in module if code in (TYPE_INT, TYPE_POINTER, LABEL)]
+        assert len(set(defined)) == len(defined) > 5
 
 
 @pytest.mark.parametrize(("target", "size"), [("spirv", 16), ("spirv-sg8", 8), ("spirv-sg32", 32)])
