@@ -45,18 +45,18 @@ def test_each_cpu_gets_its_own_vectors(target):
         assert REGISTERS[target] in assembly
 
 
+@pytest.mark.parametrize("topic", ["casts", "groups", "subgroups", "math"])
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v3"])
-def test_narrower_code_conforms_too(target):
+def test_narrower_code_conforms_too(target, topic):
     """A part of the conformance suite, in a process whose CPU device runs this target's code."""
     try:
         x = np.zeros(1)
         lw.kernel(lambda x: None).over(1, device="cpu").compile(x, target=target)(x)
     except lw.LaunchError:
         pytest.skip(f"this CPU doesn't run {target}")
-    folder = Path(__file__).parents[1] / "conformance"
-    topics = [folder / f"test_{topic}.py" for topic in ("casts", "groups", "subgroups", "math")]
+    tests = Path(__file__).parents[1] / "conformance" / f"test_{topic}.py"
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", "cpu", *topics],
+        [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", "cpu", tests],
         env=os.environ | {"LANEWISE_CPU_TARGET": target},
         capture_output=True,
         text=True,

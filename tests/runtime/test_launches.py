@@ -158,7 +158,7 @@ def test_a_cached_launch_runs_no_python(device, launch):
         (lambda x: visit.over((4, -2)), ValueError, r"\(4, -2\)"),
         (lambda x: visit.over(np.int8(-1)), ValueError, "-1.*negative"),
         (lambda x: visit.over(np.uint64(2**63)), ValueError, r"2\*\*60"),
-        (lambda x: visit.over(np.timedelta64(1)), TypeError, "timedelta"),
+        (lambda x: visit.over(np.timedelta64(1, "s")), TypeError, "timedelta"),
         (lambda x: visit_in_groups[1, 1, 7], TypeError, "stream .* not 7"),
         (lambda x: visit.over(2.0), TypeError, "2.0"),
         (lambda x: visit.over(None), TypeError, "None"),
