@@ -73,7 +73,7 @@ def exit() -> None:
     """The end of a program with no Python of its own. The interpreter is never finalised."""
     for stream in list(streams.used):
         if not stream._queue.lost:
-            events.finish(stream)
+            stream._synchronize()
     atexit._run_exitfuncs()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from contextlib import suppress
 
-from lanewise.mlir import failures, handles, modules, streams
+from lanewise.mlir import failures, handles, streams
 from lanewise.runtime.events import Mark
 from lanewise.runtime.native_stream import NOTHING, NativeStream
 
@@ -56,15 +56,6 @@ def synchronize(token: int) -> None:
         return
     if mark := _events.get(token) or _destroyed.get(token):
         mark.wait()
-        if mark.stream.site in modules.printing:
-            mark.stream.driver.flush_output(mark.event)
         mark.stream._raise_failure(up_to=mark.number)
     elif stream := streams.with_work(token):
-        finish(stream)
-
-
-def finish(stream: NativeStream) -> None:
-    if modules.printing and stream.site in modules.printing:
-        (mark := stream._record()).wait()
-        stream.driver.flush_output(mark.event)
-    stream._synchronize()
+        stream._synchronize()

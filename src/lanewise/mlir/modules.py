@@ -43,10 +43,9 @@ class Code:
             raise refusal(LaunchError, ValueError, message)
         with process.exclusive:
             if site not in self._built:
+                site.driver.vet(self.binary)
                 self._built[site] = site.modules.load(self.binary)
                 shim.watch_exit()
-                if formats.may_print(self.binary):
-                    printing.add(site)
         return self._built[site]
 
     def prepare(self, site: Site) -> None:
@@ -106,8 +105,6 @@ kernels: dict[int, Kernel] = {}
 """Those of the modules that are loaded."""
 complete: set[Site] = set()
 """Where all the modules that are loaded have been built."""
-printing: set[Site] = set()
-"""Where a module has been built that may call printf."""
 _modules: dict[int, Code] = {}
 _code = lru_cache(RECENT)(Code)
 

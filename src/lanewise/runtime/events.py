@@ -93,6 +93,9 @@ class Mark:
         except process.INTERRUPTS:
             process.abandon_work()
             raise
+        if process.printing and stream.driver in process.printing.values():
+            stream.driver.flush_output(self.event)
+            stream._flushed = max(stream._flushed, self.number)
         if self.ticket is not None:
             stream._backlog.sweep()
         stream._retire(self.number)

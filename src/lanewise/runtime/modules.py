@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from lanewise.drivers.formats import may_print
 from lanewise.drivers.protocol import Driver, Library
-from lanewise.runtime.process import exclusive
+from lanewise.runtime.process import exclusive, printing
 
 RECENT = 128
 """This many stay loaded with no kernel to hold them, as a factory may make the same one again."""
@@ -35,9 +36,12 @@ class Modules:
             while self._released:
                 self.unload(self._released.pop())
             self.loaded.add(library := self._driver.load(binary))
+            if may_print(binary):
+                printing[library] = self._driver
             return Module(library, self._released)
 
     def unload(self, library: Library) -> None:
         with exclusive:
             self.loaded.remove(library)
+            printing.pop(library, None)
             library.unload()

@@ -26,7 +26,7 @@ from weakref import WeakSet
 from lanewise import _native
 from lanewise._native import FAULTED, SLOTS, Command, Kind, Member, View
 from lanewise.errors import Error, refusal
-from lanewise.runtime import process, scope
+from lanewise.runtime import deadlines, process, scope
 from lanewise.runtime.deadlines import NEVER, Deadline
 from lanewise.runtime.events import SLICE, Mark
 from lanewise.runtime.states import Ring, Table
@@ -69,6 +69,8 @@ class NativeStream(_native.Stream):
         """The first that was recorded after each command, as far as those may not have finished."""
         self._marked = 0
         """The number of the last of those."""
+        self._flushed = 0
+        """The last command whose printf is known to have been written out."""
         self._checkpoint: Mark | None = None
         self._outside: Mark | None = None
         """The latest that was recorded to wait for work that has no number."""
@@ -153,16 +155,30 @@ class NativeStream(_native.Stream):
     def _wait_for(self, number: int, deadline: Deadline = NEVER) -> None:
         if self._queue.lost == FAULTED:
             self.driver.check()
-        if number <= self._finished:
-            return
         try:
-            if number > self._marked and self._finish(deadline.left()):
-                return
-            if mark := self._mark_after(number):
+            is_over = number <= self._finished or (
+                number > self._marked and self._finish(deadline.left())
+            )
+            if not is_over and (mark := self._mark_after(number)):
                 mark.reach(deadline)
         except process.INTERRUPTS:
             process.abandon_work()
             raise
+        if process.printing:
+            self._flush_output()
+
+    def _flush_output(self) -> None:
+        """Reaching a mark writes out what kernels printed, but work may be seen to end without one.
+
+        The wait is short, as others may have queued more by now.
+        """
+        if (
+            self._flushed < self._finished == self._submitted
+            and self.driver in process.printing.values()
+            and not (self.site is None or self._borrowed or self._queue.lost)
+            and not (self._backlog.suspended or self.driver.is_capturing(self.handle))
+        ):
+            self._record()._wait(deadlines.after(SLICE))
 
     def _record(self, timing: bool = False, behind: int = 0) -> Mark:
         """A point at the end, or right `behind` a command if those after it are held."""

@@ -17,6 +17,7 @@ from lanewise.errors import Error
 from lanewise.runtime import scope
 
 if TYPE_CHECKING:
+    from lanewise.drivers.protocol import Driver, Library
     from lanewise.runtime.context_core import ContextCore
     from lanewise.runtime.native_stream import NativeStream
 
@@ -28,6 +29,9 @@ bookkeeping = threading.RLock()
 
 streams: dict[NativeStream, None] = {}
 """Every stream that is open, the oldest first."""
+
+printing: dict[Library, Driver] = {}
+"""The loaded code that may call the vendor's printf, whose output our waits must ask for."""
 
 contexts: WeakSet[ContextCore] = WeakSet()
 

@@ -21,7 +21,8 @@ def synchronize(timeout: float | None = None) -> None:
     After `timeout` seconds this raises `TimeoutError`, and the work goes on.
     """
     try:
-        finished = timeout is None and not visited.streams and _native.finish_thread()
+        is_usual = timeout is None and not visited.streams and not process.printing
+        finished = is_usual and _native.finish_thread()
     except process.INTERRUPTS:
         process.abandon_work()
         raise

@@ -12,8 +12,7 @@ from vendors.mlir.expected import EXPECTED, FOLDER, build, link, numbers, only_w
 
 UNAVAILABLE = {
     "cuda": {"shared_parameter"},
-    # MLIR can't lower the first two. The rig's kernels print elsewhere, and take long to build.
-    "level_zero": {"clusters", "dynamic_shared", "printing", "side_by_side"},
+    "level_zero": {"clusters", "dynamic_shared"},  # MLIR can't lower them to SPIR-V
     "hip": {"clusters", "shared_parameter"},
 }
 

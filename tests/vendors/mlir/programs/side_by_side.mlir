@@ -9,7 +9,7 @@ module attributes {gpu.container_module} {
       %result = arith.constant 2 : index
       %zero = arith.constant 0 : i32
       %one = arith.constant 1 : i32
-      %patience = arith.constant 5000000 : i32
+      %patience = arith.constant 50000000 : i32
       %old = memref.atomic_rmw addi %one, %flags[%mine] : (i32, !Flags) -> i32
       %seen, %tries = scf.while (%n = %zero) : (i32) -> (i32, i32) {
         %flag = memref.atomic_rmw maxs %zero, %flags[%other] : (i32, !Flags) -> i32
@@ -34,7 +34,7 @@ module attributes {gpu.container_module} {
       %result = arith.constant 3 : index
       %zero = arith.constant 0 : i32
       %one = arith.constant 1 : i32
-      %patience = arith.constant 5000000 : i32
+      %patience = arith.constant 50000000 : i32
       %old = memref.atomic_rmw addi %one, %flags[%mine] : (i32, !Flags) -> i32
       %seen, %tries = scf.while (%n = %zero) : (i32) -> (i32, i32) {
         %flag = memref.atomic_rmw maxs %zero, %flags[%other] : (i32, !Flags) -> i32
