@@ -10,7 +10,7 @@ import operator
 import numpy as np
 from ml_dtypes import bfloat16
 
-from conformance.values import INTEGERS, NARROWER, WEAK, computed_as, has_float64, letter
+from conformance.values import INTEGERS, NARROWER, TYPES, WEAK, computed_as, has_float64, letter
 
 OPERATORS = {
     "Add": operator.add,
@@ -48,7 +48,7 @@ def rounded(value):
 
 def binary(name, a, b):
     kinds = {type(a), type(b)}
-    if has_float64() or all(letter(kind) in "biu" for kind in kinds):
+    if has_float64() or not kinds <= {*TYPES} or all(letter(kind) in "biu" for kind in kinds):
         return rounded(with_float64(name, a, b))
     wide = type(with_float64("Add", a, b))
     if wide in NARROWER and not (kinds == {int, float} and name in COMPARISONS):

@@ -45,6 +45,8 @@ def translate(
         try:
             _round(cx, function, signature)
         except Refusal as refusal:
+            if cx.deferred and cx.deferred[0].builtin is UnboundLocalError:
+                cx.deferred = None  # the round may have ended before the variable's assignment
             cx.deferred = cx.deferred or (refusal, cx.b.location)
         except RecursionError:
             cx.deferred = Refusal(RecursionError, "the kernel is nested too deeply"), cx.b.location
