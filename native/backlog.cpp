@@ -194,8 +194,10 @@ void bind_backlog(nb::module_& m) {
     nb::class_<Backlog>(m, "Backlog")
         .def_prop_ro("holds", &Backlog::holds)
         .def_ro("serving", &Backlog::serving)
-        .def_prop_ro("is_scheduled",
-                     [](Backlog& self) { return Lock(board->mutex), bool(self.member); })
+        // One that is leaving may be gone before its next command comes.
+        .def_prop_ro(
+            "is_scheduled",
+            [](Backlog& self) { return Lock(board->mutex), self.member && !self.member->leaving; })
         .def_prop_ro("finished", [](Backlog& self) { return Lock(board->mutex), +self.finished; })
         .def_prop_ro("needs_others",
                      [](Backlog& self) {

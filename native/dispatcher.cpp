@@ -28,7 +28,7 @@ void remove(Member& member) {
     backlog.stream.aside = backlog.serving;
     backlog.suspended = false;
     everyone.remove(&member);
-    board->progress.notify_all();
+    board->wake_all();
 }
 
 void join(Member* self, Dispatcher& dispatcher, Backlog& backlog, std::vector<Word> events) {
@@ -47,12 +47,23 @@ bool leave(Member& self, double seconds) {
         if (is_gone()) return true;
         self.leaving = true, self.backlog.suspended = false;
         board->wake_all();
+        if (!self.dispatcher.running && self.is_finished()) remove(self); // no thread may come
         return seconds && board->progress.wait_for(lock, Seconds(seconds), is_gone);
     };
     return seconds ? without_gil(ask) : ask();
 }
 
 } // namespace
+
+// Ctrl-C can drop a new one before its stream has it.
+Member::~Member() {
+    Lock lock(board->mutex);
+    if (std::ranges::count(everyone, this)) remove(*this);
+}
+
+bool Member::is_finished() const {
+    return leaving && parcels.empty() && backlog.items.empty() && !backlog.stepping;
+}
 
 // A kernel may wait for a host function that waits for work which we hold.
 bool Member::is_stalled() const {
@@ -216,8 +227,10 @@ void Dispatcher::account() {
 }
 
 // A stream stands as high as any that waits for it, through whatever streams and devices.
+// Its debt is counted by the weight that it has now, or a new weight would long have no effect.
 void Dispatcher::inherit() {
-    for (Member* member : members_of(this)) member->standing = member->own;
+    for (Member* member : members_of(this))
+        member->debt *= std::exchange(member->standing, member->own).weight;
     for (Member* waiter : everyone)
         for (Backlog* needed = &waiter->backlog; (needed = needed->blocker());)
             if (Member* member = needed->member; member && &member->dispatcher == this) {
@@ -226,6 +239,8 @@ void Dispatcher::inherit() {
                 if (standing.weight)
                     standing.weight = std::max(standing.weight, waiter->own.weight);
             }
+    for (Member* member : members_of(this))
+        member->debt = member->standing.weight ? member->debt / member->standing.weight : 0;
 }
 
 // The member whose work goes next, if the device is ready for that.
@@ -275,12 +290,9 @@ bool Dispatcher::send(Lock& lock) {
 // Spins while there was news lately, and then naps for a small part of the time since.
 void Dispatcher::run() {
     Lock lock(board->mutex);
+    if (std::exchange(running, true)) return;
     auto is_busy = [](Member* member) { return !member->parcels.empty() || member->is_calling(); };
-    auto is_done = [&](Member* member) {
-        const Backlog& backlog = member->backlog;
-        return &member->dispatcher == this && member->leaving && member->parcels.empty() &&
-               backlog.items.empty() && !backlog.stepping;
-    };
+    auto is_done = [&](Member* m) { return &m->dispatcher == this && m->is_finished(); };
     for (auto since = Clock::now(); !members_of(this).empty();) {
         Word seen = board->changes;
         bool progress = false;
@@ -313,17 +325,11 @@ void bind_dispatcher(nb::module_& m) {
     nb::class_<Dispatcher>(m, "Dispatcher")
         .def(nb::init<double, double, double, double, double, double, double>(), "slice"_a,
              "lead"_a, "spin"_a, "grace"_a, "patience"_a, "width"_a, "narrowest"_a)
-        .def("claim",
-             [](Dispatcher& self) {
-                 Lock lock(board->mutex);
-                 return !members_of(&self).empty() && !std::exchange(self.running, true);
-             })
-        .def("give_up",
-             [](Dispatcher& self) {
-                 Lock lock(board->mutex);
-                 while (!members_of(&self).empty()) remove(*members_of(&self).front());
-                 self.running = false;
-             })
+        .def_prop_ro("needs_thread",
+                     [](Dispatcher& self) {
+                         Lock lock(board->mutex);
+                         return !members_of(&self).empty() && !self.running;
+                     })
         .def("run", [](Dispatcher& self) { without_gil([&] { return self.run(), 0; }); });
 
     nb::class_<Member>(m, "Member")
@@ -332,7 +338,7 @@ void bind_dispatcher(nb::module_& m) {
         .def("stand",
              [](Member& self, int64_t rank, double weight) {
                  Lock lock(board->mutex);
-                 self.own = {rank, weight}, self.debt = 0;
+                 self.own = {rank, weight};
                  board->wake_all();
              })
         .def("figures", [](Member& self) {

@@ -34,6 +34,8 @@ struct Parcel {
 
 // A stream in a scheduler.
 struct Member {
+    ~Member();
+    bool is_finished() const;
     bool is_running() const { return !parcels.empty() && !parcels.front().is_wait; }
     bool is_stalled() const;
     bool is_calling() const;
@@ -64,7 +66,7 @@ struct Member {
 
 // The fields of `lanewise.runtime.dispatching.Tuning` tell what the first seven are.
 struct Dispatcher {
-    void run();
+    void run(); // returns at once if another thread is in there
     // Shares out the time since the last call.
     void account();
     void inherit();

@@ -144,6 +144,29 @@ def test_a_stream_saves_up_no_share_while_it_is_idle():
     assert len(list(groupby(order))) > 3, order
 
 
+def test_a_change_to_another_stream_leaves_the_shares_as_they_are():
+    scheduler = lw.Scheduler(Share())
+    large, small, other = scheduler.stream(share=1e6), scheduler.stream(), scheduler.stream()
+    run = start_together(scheduler, large, small)
+    HOOKS["l"] = lambda: scheduler.update(other, share=2)
+    queue(large, "l" * 60)
+    queue(small, "s" * 60)
+    order = run()
+    assert order.rindex("l") < 60 + 10, order
+
+
+def test_the_work_that_a_large_share_needs_inherits_its_weight():
+    scheduler = lw.Scheduler(Share())
+    small, middle, large = (scheduler.stream(share=share) for share in (1e-6, 1, 1e6))
+    run = start_together(scheduler, small, middle, large)
+    large.suspend()
+    HOOKS["M"] = large.resume  # by which time the small one has had more than its share
+    queue(middle, "m" * 20 + "M" + "m" * 60)
+    queue(large, "L", queue(small, "s" * 20))
+    order = run()
+    assert order.endswith("m" * 30), order
+
+
 def test_an_update_applies_to_the_work_that_is_queued():
     scheduler = lw.Scheduler(Priority())
     first, second = scheduler.stream(priority=1), scheduler.stream()
@@ -185,8 +208,8 @@ def test_the_work_that_urgent_work_needs_inherits_its_priority(through, other_de
         high.wait(event)
     queue(high, "hh", None if event else needed)
     order = run()
-    assert order.startswith("nnnnn") and order.endswith("lllll"), order
-    if through in ("array", "event"):
+    assert order.replace("h", "") == "nnnnn" + "m" * 30 + "lllll"
+    if through in ("array", "event"):  # a stream in between goes on in its own time
         assert order == "nnnnnhh" + "m" * 30 + "lllll"
 
 

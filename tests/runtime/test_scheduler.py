@@ -237,6 +237,21 @@ def test_dropping_a_stream_and_its_scheduler_loses_no_work(any_device):
         assert not thread.is_alive()
 
 
+@pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
+def test_a_scheduler_goes_on_after_its_thread_failed_to_start(scheduler, monkeypatch, error):
+    def start(thread):
+        raise error
+
+    x = lw.zeros(4, np.int32)
+    with monkeypatch.context() as patch, pytest.raises(error):
+        patch.setattr(threading.Thread, "start", start)
+        scheduler.stream()
+    stream = scheduler.stream()
+    bump.over(4, stream)(x)
+    stream.synchronize(timeout=30)
+    assert x.numpy().tolist() == [1] * 4 and scheduler.streams == [stream]
+
+
 def test_closing_the_context_loses_no_work_and_lets_it_go(device):
     gone = []
     with lw.Context(device) as context:
@@ -329,7 +344,9 @@ def test_a_stream_of_another_device_or_scheduler_is_refused(device, other_device
         bump.over(4, elsewhere.stream())(lw.zeros(4, np.int32))
 
 
-@pytest.mark.parametrize("answer", [[(0, 1)], [(0, 1), 5], [(0, 1), (0.5, 1)], [(0, 0)] * 2, None])
+@pytest.mark.parametrize(
+    "answer", [[(0, 1)], [(0, 1), 5], [(0, 1), (0.5, 1)], [(0, 0)] * 2, [(0, 1), (0, None)], None]
+)
 def test_a_bad_answer_from_a_policy_is_refused_and_changes_nothing(answer):
     class Faulty(lw.policies.Policy):
         def assign(self, streams):

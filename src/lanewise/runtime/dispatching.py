@@ -62,10 +62,9 @@ class Dispatcher(_native.Dispatcher):
     def start(self) -> None:
         """Start the thread if it has streams and isn't running. It ends with the last of them."""
         try:
-            if self.claim():
+            if self.needs_thread:
                 threading.Thread(target=self._work, name="lanewise", daemon=True).start()
         except RuntimeError as error:
-            self.give_up()
             raise refusal(Error, RuntimeError, f"the scheduler has no thread: {error}") from None
 
     def _work(self) -> None:

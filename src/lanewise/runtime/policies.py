@@ -20,7 +20,7 @@ class Policy(ABC):
         """A `(rank, weight)` for each stream. This is called when one is added or changed.
 
         The streams of the highest rank that has work run. They split the device's time by their
-        weights, or take turns where those are `None`.
+        weights, or take turns where all of those are `None`.
         """
 
     def __repr__(self) -> str:

@@ -160,6 +160,10 @@ class Scheduler:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise refusal(Error, kind, message) from error
         standings = [self._standing(*pair) for pair in pairs]
+        weighted = {rank for rank, weight in standings if weight}
+        if any(rank in weighted for rank, weight in standings if not weight):
+            message = f"{self._policy!r} must give weights to all of a rank's streams or to none"
+            raise refusal(Error, ValueError, f"{message}, but gave {pairs}")
         for stream, standing in zip(streams, standings, strict=True):
             stream._member.stand(*standing)
 
