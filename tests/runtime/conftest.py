@@ -84,7 +84,7 @@ def python(tmp_path):
             env=os.environ | environment,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=float(os.environ.get("PROGRAM_SECONDS", 120)),
         )
         if "this device has no " in done.stderr:  # a skip, if that is true
             raise RuntimeError(done.stderr)
