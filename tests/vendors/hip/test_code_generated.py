@@ -8,6 +8,8 @@ import pytest
 
 import lanewise as lw
 from compiler.kernels import compile_all
+from conformance.sources import define
+from conformance.test_helpers import LEVEL
 from lanewise.compiler.targets.amdgcn.chips import FEATURES
 from vendors.hip import code_objects
 from vendors.hip.code_objects import kernel_of
@@ -214,6 +216,31 @@ def test_integers_of_24_bits_are_not_divided_as_floats(dtype):
 
     assembly = divide.compile(X.astype(dtype), target="gfx942").assembly
     assert "v_mul_hi_u32" in assembly and "v_trunc_f32" not in assembly
+
+
+def test_helpers_that_are_not_inlined_need_no_stack_of_unknown_size():
+    levels = "".join(LEVEL.format(k=k + 1, below=k) for k in range(12))
+    top = define("def level0(x, a):\n    return a, 1000 // (a % 7)\n" + levels).level12
+
+    @lw.kernel
+    def descend(x):
+        x[lw.local_id()] = sum(top(x, int(x[lw.local_id()])))
+
+    compiled = descend.compile(X.astype(np.int64), target="gfx1100")
+    assert "s_swappc_b64" in compiled.assembly
+    code_objects.check(compiled._compiled)
+
+
+def test_the_largest_private_array_fits():
+    @lw.kernel
+    def scatter(x):
+        own = lw.private(2**14, np.float32)
+        own[int(x[0])] = x[1]
+        x[2] = own[int(x[3])]
+
+    for chip in ("gfx90a", "gfx1100"):
+        size = kernel_of(scatter.compile(X, target=chip).binary)["private_segment_fixed_size"]
+        assert 2**16 <= size < 2**16 + 64
 
 
 def test_fast_math_takes_the_hardware_s_sine():

@@ -28,9 +28,10 @@ _VERSION = '!llvm.module.flags = !{!500}\n!500 = !{i32 1, !"amdhsa_code_object_v
 """HIP 6.0 refuses LLVM's default, which is version 6."""
 
 _ATTRIBUTES = (
-    f'convergent nounwind "amdgpu-flat-work-group-size"="1,{MAX_GROUP_SIZE}" '
+    f'convergent norecurse nounwind "amdgpu-flat-work-group-size"="1,{MAX_GROUP_SIZE}" '
     '"uniform-work-group-size"="true"'
 )
+"""From `norecurse` LLVM learns that no helper recurses, and so that the stack has a fixed size."""
 
 
 def named(name: str) -> Amdgcn | None:
