@@ -114,7 +114,7 @@ def test_strings_are_picked_at_run_time():
             colour = Colour.RED if n > 1 else Colour.BLUE
             print("yes" if n else "no", ("a", "b", "a")[k % 3], end="\n" if k % 2 else ", ")
             print(f"{colour.name:>6} {'item' if n == 1 else 'items'!r}", sign_of(n), (last, n))
-            print(f"{range(0, 9, n)} {x[0] / 3}" if n else f"{sign_of(k) + last}!")
+            print(f"{range(0, 9, n)} {x[0] / 8}" if n else f"{sign_of(k) + last}!")
             print(last == "odd", last > "even", last in ("odd", ""), last in "an odd", last or "-")
             if n % 2:
                 last = "odd"
