@@ -34,6 +34,13 @@ def clean(device, tune):
     HOOKS.clear()
 
 
+def ready():
+    """An output whose fill is charged to no scheduled stream. On a busy GPU that can take long."""
+    out = lw.zeros(1, np.int32)
+    lw.synchronize()
+    return out
+
+
 def queue(stream, letters, out=None):
     with stream:
         out = lw.zeros(1, np.int32, device=stream.device) if out is None else out
@@ -72,8 +79,7 @@ def test_urgent_work_overtakes_what_was_queued_before_it():
     scheduler = lw.Scheduler(Priority())
     background, running, queued = scheduler.stream(), threading.Event(), threading.Event()
     HOOKS["B"] = lambda: running.set() or queued.wait(30)
-    urgent, out = scheduler.stream(priority=1), lw.zeros(1, np.int32)
-    lw.synchronize()
+    urgent, out = scheduler.stream(priority=1), ready()
     queue(background, "bbbB" + "b" * 30)
     assert running.wait(30)
     queue(urgent, "u" * 5, out)
@@ -123,10 +129,11 @@ def test_a_larger_share_gets_more_turns_and_a_smaller_is_not_starved(large):
     scheduler = lw.Scheduler(Share())
     streams = {each: scheduler.stream(share=30 if each == large else 1) for each in "ab"}
     idle = scheduler.stream(share=1e6)
+    outs = {letter: ready() for letter in streams}
     run = start_together(scheduler, *streams.values())
     for letter, stream in streams.items():
         HOOKS[letter] = lambda: time.sleep(0.003)
-        queue(stream, letter * 40)
+        queue(stream, letter * 40, outs[letter])
     order = run()
     assert 1 <= order.rindex(large) + 1 - 40 < 20, order
     assert idle.stats().device_seconds == 0
@@ -139,7 +146,7 @@ def test_a_stream_saves_up_no_share_while_it_is_idle():
     late.suspend()
     HOOKS.update(e=lambda: time.sleep(0.003), l=lambda: time.sleep(0.003), E=late.resume)
     queue(early, "e" * 60 + "E" + "e" * 40)
-    queue(late, "l" * 40)
+    queue(late, "l" * 40, ready())
     order = run().partition("E")[2]
     assert len(list(groupby(order))) > 3, order
 
