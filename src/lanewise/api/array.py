@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lanewise._native import Lease, View, traits
-from lanewise.api import copies, dlpack, dtypes, indexing
+from lanewise.api import copies, dlpack, dtypes, indexing, stored
 from lanewise.api.flags import Flags
 from lanewise.api.indexing import Part
 from lanewise.compiler.code import MAX_EXTENT
@@ -247,7 +247,7 @@ class Array(View):
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.numpy(),)
+        return _unpickled, (stored.VERSION, self.numpy())
 
     def _part(self, part: Part) -> Array:
         view = Array(self._lease, self.ptr + part.offset, part.shape, part.strides, part.dtype)
@@ -293,5 +293,6 @@ def _on_host(value: object) -> Any:
     return value.numpy() if isinstance(value, Array) else value
 
 
-def _unpickled(values: NDArray[Any]) -> Array:
+def _unpickled(version: int, values: NDArray[Any]) -> Array:
+    stored.require_known(version)
     return filled(site_of(None), values.shape, values.dtype, values)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lanewise._native import View
-from lanewise.api import copies, creation, dlpack, dtypes
+from lanewise.api import copies, creation, dlpack, dtypes, stored
 from lanewise.api.movable import Movable
 from lanewise.api.sizes import Sizes, sizes
 from lanewise.compiler.code import MAX_EXTENT
@@ -116,7 +116,7 @@ class Buffer(Movable):
         return f"<lanewise.Buffer of {self._dtype}, shape {self._shape}, on {where}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Buffer, (self.numpy(),)
+        return _unpickled, (stored.VERSION, self.numpy())
 
     def _on(self, stream: NativeStream, needed: bool) -> View:
         site = stream.site
@@ -134,3 +134,8 @@ class Buffer(Movable):
 
     def _written(self, site: Site) -> None:
         self._valid, self._first = [site], None
+
+
+def _unpickled(version: int, values: NDArray[Any]) -> Buffer:
+    stored.require_known(version)
+    return Buffer(values)
