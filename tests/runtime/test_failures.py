@@ -9,14 +9,7 @@ from numpy.testing import assert_array_equal
 import lanewise as lw
 from lanewise.compiler.code import REPORT_WORDS
 from lanewise.runtime.states import REPORT_BYTES
-
-
-@lw.kernel
-def count_below(x, limit):
-    i = lw.index()
-    if i >= limit:
-        raise ValueError(f"past {limit}")
-    x[i] += 1
+from runtime.failing import count_below
 
 
 def in_a_thread(function):

@@ -10,14 +10,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-
-
-@lw.kernel
-def count_below(x, limit):
-    i = lw.index()
-    if i >= limit:
-        raise ValueError(f"past {limit}")
-    x[i] += 1
+from runtime.failing import count_below
 
 
 @lw.kernel
