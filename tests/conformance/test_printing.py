@@ -77,6 +77,16 @@ def test_numbers_of_each_type(x):
     check(show_each, x)
 
 
+def test_many_lines_with_numbers_of_mixed_widths():
+    def kernel(x, y, z):
+        for k in range(len(x)):
+            print(x[k], k, y[k] > 0, y[k], f"{z[k]:x} {y[k]!r}" if k % 3 else f"{k % 2 == 0}", z[k])
+
+    random = np.random.default_rng(0)
+    x, y = random.integers(-128, 128, 5000, np.int8), random.standard_normal(5000, np.float32)
+    check(kernel, x, y, random.integers(0, 2**64, 5000, np.uint64))
+
+
 def test_python_s_numbers_tuples_and_objects():
     def kernel(x, n, f, z, flag):
         colour = Colour.RED if x[0] > 1 else Colour.BLUE

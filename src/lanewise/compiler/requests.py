@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from lanewise.compiler.crossing import Crossing
 from lanewise.compiler.failures import Apply, Fixed, Recipe, Word, traceback_of
 from lanewise.compiler.locations import Location
@@ -21,25 +23,41 @@ from lanewise.errors import Error, refusal
 _FIRST_KEPT, _LATEST_KEPT = 1024, 64
 
 
-def _objects(recipe: Recipe, numbers: Iterator[Any]) -> Iterator[Any]:
-    """What the recipe makes, again and again. Each object takes the next of the numbers."""
+Column: TypeAlias = Callable[[Callable[[Any], Any]], Iterator[Any]]
+"""Each call is for the next place in a message, and gives the numbers there as a type's objects."""
+
+
+def joined(*pieces: str) -> str:
+    return "".join(pieces)
+
+
+def _objects(recipe: Recipe, column: Column) -> Iterator[Any]:
+    """What the recipe makes, for one message after another."""
     if isinstance(recipe, Fixed):
         return itertools.repeat(recipe.value)
     if isinstance(recipe, Word):
-        return map(recipe.dtype.type, numbers)
+        return column(recipe.dtype.type)
     assert isinstance(recipe, Apply)
     function, arguments = recipe
     if not arguments:
         return itertools.starmap(function, itertools.repeat(()))
     if function in (bool, int, float) and isinstance(arguments[0], Word):
-        return map(function, numbers)
-    return map(function, *[_objects(argument, numbers) for argument in arguments])
+        return column(function)
+    columns = [_objects(argument, column) for argument in arguments]
+    if function is joined:
+        return map("".join, zip(*columns, strict=False))
+    return map(function, *columns)
+
+
+def _in_turn(numbers: Iterator[Any]) -> Column:
+    """For numbers that come in the order of their places."""
+    return lambda kind: map(kind, numbers)
 
 
 def make_one_of(options: Sequence[tuple[Recipe, int]], place: int, *numbers: Any) -> Any:
     """Each option has a recipe, and the start of its numbers. Only the one at `place` is made."""
     recipe, start = options[place]
-    return next(_objects(recipe, iter(numbers[start:])))
+    return next(_objects(recipe, _in_turn(iter(numbers[start:]))))
 
 
 class Errors:
@@ -87,14 +105,21 @@ class Line:
     def __init__(
         self, location: Location, recipe: Recipe, layout: str, file: Any, flush: bool
     ) -> None:
-        self._location, self._recipe, self._layout = location, recipe, struct.Struct(layout)
+        self._location, self._recipe = location, recipe
+        self._message = np.dtype([("", np.dtype(code).str) for code in layout.removeprefix("<")])
         self.file, self.flush = file, flush
-        self.size = self._layout.size
+        self.size = self._message.itemsize
 
     def texts(self, data: bytes, count: int) -> list[str]:
         """The lines of `count` messages, whose bytes lie one after another."""
-        rows = self._layout.iter_unpack(data) if self.size else ()
-        lines = _objects(self._recipe, itertools.chain.from_iterable(rows))
+        messages, places = np.ndarray(count, self._message, data), iter(self._message.names or ())
+
+        def column(kind: Callable[[Any], Any]) -> Iterator[Any]:
+            numbers = messages[next(places)]
+            # An array makes NumPy's scalars nine times as fast as their type does.
+            return iter(numbers) if kind is numbers.dtype.type else map(kind, numbers.tolist())
+
+        lines = _objects(self._recipe, column)
         if len(texts := list(itertools.islice(lines, count))) < count:
             raise RuntimeError("making a line's text raised StopIteration")
         return texts
@@ -121,7 +146,7 @@ class Call:
         self._unpack, self._pack = struct.Struct(layout).unpack, struct.Struct(reply_layout).pack
         self._numbers: deque[Any] = deque()
         numbers = iter(self._numbers.popleft, None)
-        columns = [_objects(argument, numbers) for argument in arguments]
+        columns = [_objects(argument, _in_turn(numbers)) for argument in arguments]
         self._arguments = zip(*columns, strict=False) if columns else itertools.repeat(())
         self.errors = Errors()
 

@@ -95,6 +95,15 @@ def answer(number: int, data: bytes) -> bytes:
 def write_lines(order: list[int], data: dict[int, bytes]) -> None:
     """`order` has each line's request, and `data` all the messages of each request."""
     start = time.monotonic()
+    if len(data) == 1:
+        _write(order, _texts(order[0], data[order[0]], len(order)))
+    else:
+        _write_in_order(order, data)
+    if tracing.recording:
+        tracing.note("call", "print", start, lines=len(order))
+
+
+def _write_in_order(order: list[int], data: dict[int, bytes]) -> None:
     texts = {
         number: iter(_texts(number, data[number], count))
         for number, count in Counter(order).items()
@@ -103,8 +112,6 @@ def write_lines(order: list[int], data: dict[int, bytes]) -> None:
     is_mixed = len(set(files.values())) > 1
     for run in (list(g) for _, g in groupby(order, files.get)) if is_mixed else [order]:
         _write(run, list(map(next, map(texts.__getitem__, run))))
-    if tracing.recording:
-        tracing.note("call", "print", start, lines=len(order))
 
 
 def _texts(number: int, data: bytes, count: int) -> list[str]:

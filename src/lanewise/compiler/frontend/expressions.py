@@ -33,6 +33,7 @@ from lanewise.compiler.frontend.values import (
     Value,
     boolean,
 )
+from lanewise.compiler.requests import joined
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -130,7 +131,7 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
             return Tuple(tuple(iteration.listed(cx, _generator(frame, node))), list)
         case ast.JoinedStr():
             pieces = [evaluate(frame, piece) for piece in node.values]
-            return operators.as_text(cx, ("{}" * len(pieces)).format, *pieces)
+            return operators.as_text(cx, joined, *pieces)
         case ast.FormattedValue():
             value = evaluate(frame, node.value)
             layout = evaluate(frame, node.format_spec) if node.format_spec else Static("")

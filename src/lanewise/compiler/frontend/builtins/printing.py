@@ -11,7 +11,7 @@ from lanewise.compiler.frontend.registry import builtin
 from lanewise.compiler.frontend.service_primitives import run
 from lanewise.compiler.frontend.showing import contents
 from lanewise.compiler.frontend.values import NONE, Static, Value, is_none, is_text
-from lanewise.compiler.requests import Line
+from lanewise.compiler.requests import Line, joined
 
 
 @builtin(print)
@@ -25,7 +25,7 @@ def _print(
 ) -> None:
     between, last = _text(sep, "sep", " "), _text(end, "end", "\n")
     pieces = [piece for value in values for piece in (between, contents(cx, value))][1:]
-    text = messages.applied(("{!s}" * (len(pieces) + 1)).format, *pieces, last)
+    text = messages.applied(joined, *map(_shown, (*pieces, last)))
     stream = python_value(file, "print()'s file")
     if stream is not None and not hasattr(stream, "write"):
         raise Refusal(AttributeError, f"print()'s file is a {file.describe()}, which has no write")
@@ -34,6 +34,12 @@ def _print(
     flushes = bool(python_value(flush, "print()'s flush"))
     request = mailing.register(cx, Line(cx.b.location, text.recipe, layout, stream, flushes))
     run(cx, mail.print_line, request, mailing.words_of(cx, text.values))
+
+
+def _shown(value: Value) -> Value:
+    if isinstance(value, Static) and type(value.object) is str:
+        return value
+    return messages.applied(str, value)
 
 
 def _text(value: Value, name: str, default: str) -> Value:
