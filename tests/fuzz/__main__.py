@@ -54,7 +54,7 @@ def fuzz_reader(name, options):
     for number, sample in enumerate(readers.READERS[name][1]()):
         (corpus / f"sample-{number}").write_bytes(sample)
     settings = {
-        "max_total_time": round(options.seconds),
+        "max_total_time": max(round(options.seconds), 1),  # 0 is no limit
         "timeout": INPUT_SECONDS,
         "rss_limit_mb": MOST_BYTES >> 20,
         "max_len": 1 << 14,
@@ -74,6 +74,16 @@ def fuzz_programs(options):
 
     faulthandler.enable()
     return bool(front_end.run(options.seconds, options.seed, INPUT_SECONDS, MOST_BYTES))
+
+
+def passes(command, environment):
+    has_coverage = True
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE) as child:
+        for line in child.stderr:
+            has_coverage &= NO_COVERAGE not in line
+            sys.stderr.buffer.write(line)
+            sys.stderr.flush()
+    return has_coverage and not child.returncode
 
 
 def main():
@@ -100,11 +110,8 @@ def main():
         ) as folder:  # atheris never returns
             settings = {"LANEWISE_CACHE_DIR": folder, "LANEWISE_DEVICE": "cpu", "TMPDIR": folder}
             command = [sys.executable, "-m", "fuzz", name, *flags]
-            done = subprocess.run(command, env=os.environ | settings, stderr=subprocess.PIPE)
-        sys.stderr.buffer.write(done.stderr)
-        sys.stderr.flush()
-        if done.returncode or NO_COVERAGE in done.stderr:
-            failed.append(name)
+            if not passes(command, os.environ | settings):
+                failed.append(name)
     return f"failed: {', '.join(failed)}" if failed else 0
 
 

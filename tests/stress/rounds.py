@@ -67,7 +67,7 @@ class Round:
             self._armed = False
 
     def _interrupt(self, number, frame):
-        if self._armed:
+        if self._armed and frame.f_code is not Round._unraisable.__code__:
             self._armed = False
             raise KeyboardInterrupt
 
