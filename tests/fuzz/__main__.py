@@ -79,10 +79,14 @@ def fuzz_programs(options):
 def passes(command, environment):
     has_coverage = True
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE) as child:
-        for line in child.stderr:
-            has_coverage &= NO_COVERAGE not in line
-            sys.stderr.buffer.write(line)
-            sys.stderr.flush()
+        try:
+            for line in child.stderr:
+                has_coverage &= NO_COVERAGE not in line
+                sys.stderr.buffer.write(line)
+                sys.stderr.flush()
+        except BaseException:
+            child.kill()
+            raise
     return has_coverage and not child.returncode
 
 
