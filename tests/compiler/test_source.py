@@ -1,10 +1,14 @@
 """A kernel is compiled from the text that Python ran, whatever has happened to its file."""
 
-import importlib
+import ast
+import importlib.machinery
+import importlib.util
 import os
+import pickle
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,28 +27,177 @@ def put(x):
 """
 
 
-@pytest.fixture
-def module(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    (tmp_path / "edited.py").write_text(MODULE.format(value=1))
-    yield importlib.import_module("edited")
-    del sys.modules["edited"]
-
-
-def result(kernel):
+def result(kernel, *arguments):
     x = np.zeros(1)
-    kernel.over(1, device="cpu")(x)
+    kernel.over(1, device="cpu")(x, *arguments)
     return x[0]
 
 
-def test_an_edit_takes_effect_at_the_reload_and_not_before(module, tmp_path):
-    (tmp_path / "edited.py").write_text(MODULE.format(value=2))
-    assert result(module.put) == 2
+def install(path, text):
+    """As a package manager, `rsync -a` or `tar` does: the file is older than the process."""
+    path.write_text(text)
+    os.utime(path, (0, 0))
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Imports a module with that text."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    names = []
+
+    def load(name, text):
+        install(tmp_path / f"{name}.py", text)
+        importlib.invalidate_caches()
+        names.append(name)
+        return importlib.import_module(name)
+
+    yield load
+    for name in names:
+        del sys.modules[name]
+
+
+@pytest.mark.parametrize("write", [Path.write_text, install])
+@pytest.mark.parametrize("is_launched", [False, True])
+def test_an_edit_takes_effect_at_the_reload_and_not_before(load, tmp_path, write, is_launched):
+    module = load("edited", MODULE.format(value=1))
+    old = module.put
+    assert not is_launched or result(old) == 2
+    write(tmp_path / "edited.py", MODULE.format(value=2))
+    assert result(old) == result(pickle.loads(pickle.dumps(lw.kernel(old)))) == 2
     assert result(importlib.reload(module).put) == 4
+    assert result(old) == 3  # it calls the new helper, as a function would
 
 
-def test_a_file_may_be_deleted_before_the_first_launch(module, tmp_path):
+HELPERS = """
+import functools
+
+def plain():
+    return {value}
+
+def doubled(function):
+    @functools.wraps(function)
+    def wrapper():
+        return 2 * function()
+    return wrapper
+
+@doubled
+def decorated():
+    return {value} / 2
+
+class Thing:
+    @property
+    def size(self):
+        return {value}
+
+thing = Thing()
+pair = {pair}
+"""
+OLD = HELPERS.format(value=1, pair="lambda: 1, lambda: 2")
+NEW = HELPERS.format(value=2, pair="lambda: 2, lambda: 1")
+
+
+@pytest.mark.parametrize("use", ["plain()", "decorated()", "thing.size", "pair[0]()"])
+def test_a_replaced_helper_keeps_its_code_until_the_reload(load, tmp_path, use):
+    helpers = load("helpers", OLD)
+    load("between", f"import helpers\ndef call(): return helpers.{use}")
+    user = load(
+        "user", "import between, lanewise\n@lanewise.kernel\ndef put(x): x[0] = between.call()"
+    )
+    install(tmp_path / "helpers.py", NEW)
+    assert result(user.put) == 1
+    importlib.reload(helpers)
+    assert result(user.put) == 2
+
+
+def test_so_does_a_replaced_helper_that_comes_as_an_argument(load, tmp_path):
+    helpers = load("helpers", OLD)
+    user = load("user", "import helpers, lanewise\n@lanewise.kernel\ndef put(x, f): x[0] = f()")
+    install(tmp_path / "helpers.py", NEW)
+    assert result(user.put, helpers.plain) == 1
+
+
+@lw.kernel
+def call(x, function):
+    x[0] = function()
+
+
+def test_a_replaced_file_that_was_never_read_serves_for_what_is_unchanged(load, tmp_path):
+    helpers = load("helpers", OLD + "def kept():\n    return 7\n")
+    install(tmp_path / "helpers.py", NEW + "\n\n\ndef kept():  # moved\n    return 7\n")
+    assert [result(call, each) for each in (helpers.kept, *helpers.pair)] == [7, 1, 2]
+    with pytest.raises(lw.CompileError, match=r"plain is not in .*helpers\.py.*reload"):
+        result(call, helpers.plain)
+
+
+def test_an_error_shows_the_line_that_was_compiled(load, tmp_path):
+    module = load("edited", MODULE.format(value="absent"))
+    install(tmp_path / "edited.py", MODULE.format(value=2))
+    with pytest.raises(lw.CompileError, match="return absent"):
+        result(module.put)
+
+
+def test_a_reload_that_takes_outdated_bytecode_gives_that_code(load, tmp_path, monkeypatch):
+    """Python's own cache goes by a file's time and size."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    module = load("edited", MODULE.format(value=1))
+    install(tmp_path / "edited.py", MODULE.format(value=2))
+    assert result(importlib.reload(module).put) == 2 * module.helper() == 2
+
+
+def test_an_assertion_that_pytest_has_rewritten_is_checked_too(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import pathlib, numpy as np, lanewise as lw\n"
+        "def test_it():\n"
+        "    def helper(x):\n"
+        "        assert x.size == 1, 'size'\n"
+        "        return 111\n"
+        "    path = pathlib.Path(__file__)\n"
+        "    path.write_text(path.read_text().replace('111', '222').replace('== 1,', '== 2,'))\n"
+        "    put.over(1, device='cpu')(x := np.zeros(1), helper)\n"
+        "    assert x[0] == helper(x)\n"
+        "@lw.kernel\n"
+        "def put(x, helper):\n"
+        "    x[0] = helper(x)\n"
+    )
+    command = sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "test_it.py"
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("option", ["-O", "-OO"])
+def test_optimised_code_is_found_in_its_text(tmp_path, option):
+    (tmp_path / "program.py").write_text(
+        "import pickle, numpy as np, lanewise as lw\n"
+        "def make():\n"
+        "    @lw.kernel\n"
+        "    def show(n):\n"
+        "        'Its docstring.'\n"
+        "        assert n > 0\n"
+        "        print(n, 1e999 * 0)\n"
+        "    return show\n"
+        "for each in make(), pickle.loads(pickle.dumps(make())):\n"
+        "    each.over(1, device='cpu')(3)\n"
+    )
+    command = sys.executable, option, tmp_path / "program.py"
+    assert subprocess.check_output(command, text=True) == "3 nan\n" * 2
+
+
+def test_code_that_an_import_hook_has_instrumented_is_found_in_its_text(tmp_path):
+    class Checking(importlib.machinery.SourceFileLoader):
+        def source_to_code(self, data, path):
+            tree = ast.parse(data)
+            tree.body[0].body.insert(0, ast.parse("isinstance(0, int)").body[0])
+            return compile(tree, path, "exec")
+
+    install(path := tmp_path / "hooked.py", "def helper():\n    return 7\n")
+    spec = importlib.util.spec_from_loader("hooked", Checking("hooked", str(path)))
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    assert result(call, module.helper) == 7
+
+
+def test_a_file_may_be_deleted_before_the_first_launch(load, tmp_path):
+    module = load("edited", MODULE.format(value=1))
     (tmp_path / "edited.py").unlink()
     assert result(module.put) == 2
 

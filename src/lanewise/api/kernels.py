@@ -15,7 +15,7 @@ from lanewise.api.geometry import full_occupancy
 from lanewise.api.launcher import Launcher, signature_of
 from lanewise.api.parameters import Parameters
 from lanewise.api.placement import place
-from lanewise.compiler import source
+from lanewise.compiler import snapshots
 from lanewise.compiler.code import Code
 from lanewise.compiler.signature import (
     ANY_LAUNCH,
@@ -242,7 +242,7 @@ def kernel(
             elif hasattr(function, "__wrapped__"):
                 message += ". Leave out its other decorator"
             raise refusal(CompileError, TypeError, message)
-        source.remember(function)
+        snapshots.take(function)
         return Kernel(function, Options(name or function.__name__, *flags))
 
     return decorate if function is None else decorate(function)

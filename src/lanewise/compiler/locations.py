@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-import linecache
 from typing import NamedTuple
 
 from lanewise import _ipython
+from lanewise.compiler.source import line_of
 from lanewise.errors import CompileError, refusal
 
 _SHOWN_CALLS = 12
@@ -40,7 +40,7 @@ class Location(NamedTuple):
     def _show_line(self) -> str:
         file = _ipython.cell_name(self.filename) or f'File "{self.filename}"'
         heading = f"  {file}, line {self.line}, in {self.function}"
-        source = linecache.getline(self.filename, self.line).rstrip()
+        source = line_of(self.filename, self.line).rstrip()
         if not source:
             return heading
         indent = len(source) - len(source.lstrip())

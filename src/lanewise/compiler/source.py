@@ -1,31 +1,25 @@
 """Finds a function's syntax tree, and makes sure that it is the one that Python runs."""
 
 from __future__ import annotations
-import __future__
 
 import ast
-import inspect
 import linecache
-import os
-import time
-import tokenize
 import warnings
 import weakref
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from lanewise import _ipython
-from lanewise.compiler import prompts
+from lanewise.compiler import bytecode, prompts, snapshots
 
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
-_FUTURE = __future__.annotations.compiler_flag
 _CLOUDPICKLED = "<dynamic-code>"
-_STARTED = time.time() - 2  # a file system's clock may be coarse
-_texts: dict[str, dict[str, None]] = {}
-"""For each file, the texts that it was seen to have."""
+_declared: dict[str, str] = {}
+_compiled: dict[str, str] = {}
+"""For each file, the text in which a function was last found."""
 _found: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, str, Definition]]
 _found = weakref.WeakKeyDictionary()
 
@@ -34,11 +28,20 @@ class NoSourceError(Exception):
     """The function's text can't be had. The message says why."""
 
 
-def remember(function: FunctionType) -> None:
-    """Read the function's file now, in case it is edited before the first launch."""
-    filename = function.__code__.co_filename
-    if filename not in _texts or _is_recent(filename):
-        _texts.setdefault(filename, {})[_read(function)] = None
+class _Index(NamedTuple):
+    """What a text defines, by name and then by first line."""
+
+    tree: ast.Module
+    definitions: dict[str, dict[int, list[Definition]]]
+    statements: dict[Definition, ast.stmt]
+    """The top-level statement that holds each."""
+
+
+def declare(filename: str, text: str) -> None:
+    """Give the text of code that we have compiled, under a file name that no other text has."""
+    _declared[filename] = text
+    lines = [f"{each}\n" for each in text.split("\n")]
+    linecache.cache[filename] = len(text), None, lines, filename  # with no time, an entry stays
 
 
 def definition(function: FunctionType) -> Definition:
@@ -50,49 +53,82 @@ def located(function: FunctionType) -> tuple[str, Definition]:
     code = function.__code__
     known = _found.get(function)
     if known is None or known[0] is not code:
-        known = _found[function] = code, *_find(function)
+        if (found := _find(function)) is None:
+            raise NoSourceError(_why_not(function))
+        known = _found[function] = code, *found
+    if not code.co_filename.startswith("<"):  # a name that many texts may share
+        _compiled[code.co_filename] = known[1]
     return known[1:]
 
 
-def _find(function: FunctionType) -> tuple[str, Definition]:
-    code = function.__code__
-    texts = [text for text in (_read(function), *_texts.get(code.co_filename, ())) if text]
-    if is_timed := code.co_filename == _ipython.TIMED:
-        texts = _ipython.timed_cells()
-    if _is_sent(function):
-        texts = _homes(function)
-    if not (texts := texts or _typed(function)):
-        raise NoSourceError(
-            f"{function.__name__} has no source: Python kept no text for {code.co_filename}. "
-            "Define it in a file or a notebook's cell, not with exec() or on standard input"
-        )
-    if is_timed or _is_recent(code.co_filename):
-        texts = [text for text in texts if _is_from(code, text)]
-    for text in texts:
-        if candidates := _definitions(text).get((code.co_name, code.co_firstlineno)):
-            return text, _innermost(candidates, code)
-    raise NoSourceError(
-        f"the source of {function.__name__} is not in {code.co_filename} at line "
-        f"{code.co_firstlineno}. If the file has changed, reload its module or restart Python"
+def line_of(filename: str, number: int) -> str:
+    """A line of the text that is being compiled, which its file may no longer have."""
+    if filename not in _compiled:
+        return linecache.getline(filename, number)
+    return "".join(_compiled[filename].split("\n")[number - 1 : number])
+
+
+def is_generated(function: object) -> bool:
+    """Whether `dataclass` or `namedtuple` wrote it."""
+    return isinstance(function, FunctionType) and (
+        function.__code__.co_qualname.startswith("__create_fn__.")
+        or str(function.__globals__.get("__name__")).startswith("namedtuple_")
+        or (function.__code__.co_filename == prompts.COMMAND and not _find(function))
     )
 
 
-def _typed(function: FunctionType) -> list[str]:
+def _find(function: FunctionType) -> tuple[str, Definition] | None:
+    code, loader = function.__code__, function.__globals__.get("__loader__")
+    if text := _declared.get(code.co_filename):
+        return text, _at_place_of(code, text)
+    for text, line in _candidates(function):
+        if code.co_name.strip("<>") not in text:
+            continue
+        index = _index(text)
+        by_line = index.definitions.get(code.co_name, {})
+        nodes = (node for at in by_line if line in (at, None) for node in by_line[at])
+        statements = list(dict.fromkeys(index.statements[node] for node in nodes))
+        twin = statements and bytecode.recompiled(code, text, index.tree, statements, loader)
+        if twin and twin.co_firstlineno in by_line:
+            return text, _at_place_of(twin, text)
+    return None
+
+
+def _candidates(function: FunctionType) -> Iterator[tuple[str, int | None]]:
+    """The texts that may define it, each with the line, or with `None` for any line."""
     code = function.__code__
-    is_guess = code.co_filename in (prompts.COMMAND, prompts.PROMPT)
-    return [
-        text
-        for text in prompts.texts(function)
-        if not is_guess or (code.co_name.strip("<>") in text and _is_from(code, text))
-    ]
+    line = code.co_firstlineno
+    yield from ((text, line) for text in snapshots.texts(function))
+    if code.co_filename == _ipython.TIMED:
+        yield from ((text, line) for text in _ipython.timed_cells())
+    if _is_sent(function):
+        yield from ((text, line) for text in _homes(function))
+    yield from ((text, line) for text in prompts.texts(function))
+    # An edit elsewhere in the file may have moved it.
+    yield from ((text, None) for text in snapshots.texts(function))
 
 
-def _is_from(code: CodeType, text: str) -> bool:
-    return _outline(code) in _outlines(text, code.co_flags & _FUTURE)
+def _why_not(function: FunctionType) -> str:
+    name, filename = function.__name__, function.__code__.co_filename
+    if _is_sent(function):
+        return (
+            f"{name} has no source, as cloudpickle has sent only its bytecode. Name it in "
+            "a kernel that is made before it is sent, or define it in a module that can be imported"
+        )
+    if not any(snapshots.texts(function)):
+        return (
+            f"{name} has no source: Python kept no text for {filename}. "
+            "Define it in a file or a notebook's cell, not with exec() or on standard input"
+        )
+    return (
+        f"the source of {name} is not in {filename}: Python runs other code than the text there. "
+        "If the file has changed, reload its module or restart Python. If that doesn't help, "
+        "delete the __pycache__ beside it"
+    )
 
 
 def _is_sent(function: FunctionType) -> bool:
-    """Whether cloudpickle brought it, so that the file's age says nothing about its text.
+    """Whether cloudpickle brought it.
 
     Up to 3.1.2 that keeps the file's name, and only globals that no module owns give it away.
     """
@@ -103,66 +139,34 @@ def _is_sent(function: FunctionType) -> bool:
 
 def _homes(function: FunctionType) -> list[str]:
     """The text of a function that was sent may be in the script, or among those we have."""
-    code, script = function.__code__, function.__globals__.get("__file__")
+    script = function.__globals__.get("__file__")
     texts = ["".join(linecache.getlines(script))] if isinstance(script, str) else []
-    texts += [text for seen in list(_texts.values()) for text in seen]
     cells = (entry for entry in list(linecache.cache.values()) if entry[1:2] == (None,))
-    texts += ["".join(entry[2]) for entry in cells if len(entry) > 2]
-    for text in texts:
-        is_likely = (code.co_name, code.co_firstlineno) in _definitions(text)
-        if is_likely and _is_from(code, text):
-            return [text]
-    raise NoSourceError(
-        f"{function.__name__} has no source, as cloudpickle has sent only its bytecode. Name it in "
-        "a kernel that is made before it is sent, or define it in a module that can be imported"
-    )
-
-
-def is_generated(function: object) -> bool:
-    """Whether `dataclass` or `namedtuple` wrote it."""
-    return isinstance(function, FunctionType) and (
-        function.__code__.co_qualname.startswith("__create_fn__.")
-        or str(function.__globals__.get("__name__")).startswith("namedtuple_")
-        or (function.__code__.co_filename == prompts.COMMAND and not _typed(function))
-    )
-
-
-def _is_recent(filename: str) -> bool:
-    try:
-        return os.stat(filename).st_mtime >= _STARTED
-    except (OSError, ValueError):
-        return False
-
-
-def _read(function: FunctionType) -> str:
-    filename = function.__code__.co_filename
-    if _is_recent(filename):
-        try:
-            with tokenize.open(filename) as file:
-                return file.read()
-        except (OSError, SyntaxError, UnicodeError):
-            return ""
-    return "".join(linecache.getlines(filename, function.__globals__))
-
-
-def _parse(text: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
-    except (SyntaxError, ValueError):
-        return ast.Module([], [])
+    return texts + snapshots.all_texts() + ["".join(each[2]) for each in cells if len(each) > 2]
 
 
 @lru_cache(maxsize=64)
-def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
-    found: dict[tuple[str, int], list[Definition]] = {}
-    for node in ast.walk(_parse(text)):
-        if isinstance(node, ast.Lambda):
-            found.setdefault(("<lambda>", node.lineno), []).append(node)
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            first = min(part.lineno for part in (node, *node.decorator_list))
-            found.setdefault((node.name, first), []).append(node)
-    return found
+def _index(text: str) -> _Index:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            index = _Index(ast.parse(text), {}, {})
+    except (SyntaxError, ValueError):
+        index = _Index(ast.Module([], []), {}, {})
+    for statement in index.tree.body:
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Lambda):
+                name, line = "<lambda>", node.lineno
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                name, line = node.name, min(part.lineno for part in (node, *node.decorator_list))
+            else:
+                continue
+            index.definitions.setdefault(name, {}).setdefault(line, []).append(node)
+            index.statements[node] = statement
+    return index
+
+
+def _at_place_of(code: CodeType, text: str) -> Definition:
+    return _innermost(_index(text).definitions[code.co_name][code.co_firstlineno], code)
 
 
 def _innermost(candidates: list[Definition], code: CodeType) -> Definition:
@@ -190,39 +194,4 @@ def _compiles_to(node: ast.Lambda, code: CodeType) -> bool:
         expression = compile(ast.Expression(node), "", "eval", dont_inherit=True)
     # Any before the last are lambdas among its defaults.
     *_, own = (each for each in expression.co_consts if isinstance(each, CodeType))
-    return _placeless(own) == _placeless(code)
-
-
-def _placeless(code: CodeType) -> CodeType:
-    """Without the columns, and the flags that only tell of its surroundings."""
-    flags = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-    return code.replace(co_linetable=b"", co_flags=flags)
-
-
-@lru_cache(maxsize=16)
-def _outlines(text: str, flags: int) -> frozenset[object]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = compile(text, "", "exec", flags, dont_inherit=True)
-    except (SyntaxError, ValueError):
-        return frozenset()
-    return frozenset(
-        outline for code in nested(module) for outline in (_outline(code), _place(code))
-    )
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
-
-
-def _place(code: CodeType) -> object:
-    return code.co_name, code.co_firstlineno
-
-
-def _outline(code: CodeType) -> object:
-    """What to compare. An import hook that rewrites code, as pytest's does, uses illegal names."""
-    names = code.co_names + code.co_varnames
-    return code if all(name.isidentifier() for name in names) else _place(code)
+    return bytecode.fingerprint(own) == bytecode.fingerprint(code)

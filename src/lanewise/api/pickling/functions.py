@@ -7,7 +7,6 @@ import ast
 import builtins
 import dis
 import hashlib
-import linecache
 import re
 import sys
 import warnings
@@ -17,7 +16,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from lanewise.api.pickling import hints, names
-from lanewise.compiler import source
+from lanewise.compiler import bytecode, source
 from lanewise.compiler.annotations import constant_parameters
 from lanewise.language import Const
 
@@ -43,7 +42,7 @@ def describe(function: FunctionType, namespace: dict[str, Any]) -> tuple[tuple[A
     captured = {name: value for name, cell in cells.items() for value in _contents(cell)}
     home = function.__globals__
     values = {name: home[name] for name in _globals_read(code) if name in home}
-    mentioned = sorted({name for each in source.nested(code) for name in each.co_names})
+    mentioned = sorted({name for each in bytecode.nested(code) for name in each.co_names})
     reached = [*values.values(), *captured.values()]
     attributes = {name: getattr(function, name) for name in _ATTRIBUTES} | vars(function)
     state = {
@@ -67,14 +66,11 @@ def make(
 ) -> FunctionType:
     """All that a kernel is made from, as one that refers to itself is made before `fill`."""
     code = _compile(Excerpt(filename, line, text, qualname), tuple(cells))
-    lines = [f"{each}\n" for each in _in_place(line, text).split("\n")]
-    # With no time of change, an entry stays. The compiler and tracebacks both read it.
-    linecache.cache[code.co_filename] = len(text), None, lines, code.co_filename
+    source.declare(code.co_filename, _in_place(line, text))
     namespace.setdefault("__builtins__", vars(builtins))
     closure = tuple(cells.get(name, CellType()) for name in code.co_freevars)
     function = FunctionType(code, namespace, None, None, closure)
     function.__annotations__ = dict.fromkeys(constants, Const)
-    source.remember(function)
     return function
 
 
@@ -152,7 +148,7 @@ def _drop_outer_parts(node: source.Definition) -> None:
 
 
 def _globals_read(code: CodeType) -> list[str]:
-    steps = (step for each in source.nested(code) for step in dis.get_instructions(each))
+    steps = (step for each in bytecode.nested(code) for step in dis.get_instructions(each))
     return sorted({step.argval for step in steps if step.opname in _GLOBAL_READS})
 
 

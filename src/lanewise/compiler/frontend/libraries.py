@@ -12,7 +12,8 @@ _LIBRARIES = (
 
 
 def is_helper(function: object) -> bool:
-    if not isinstance(function, FunctionType):
-        return False
-    module = f"{function.__module__}."
-    return not any(module.startswith(f"{name}.") for name in _LIBRARIES)
+    return isinstance(function, FunctionType) and not is_library(function.__module__)
+
+
+def is_library(module: str) -> bool:
+    return any(f"{module}.".startswith(f"{name}.") for name in _LIBRARIES)

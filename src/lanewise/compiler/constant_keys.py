@@ -1,0 +1,116 @@
+"""Which constants may share compiled code.
+
+A constant's own `==` can't say: 1 equals 1.0, and a class may ignore any of its fields. So values
+that never change are compared by type and by every part, and all other objects by identity. Guards
+watch what a kernel reads of those.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator
+from types import (
+    BuiltinFunctionType,
+    GenericAlias,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    NoneType,
+    UnionType,
+)
+
+import numpy as np
+
+_EQUALITY_IS_EXACT = {
+    *(NoneType, bool, int, str, bytes),
+    *(BuiltinFunctionType, MethodWrapperType, GenericAlias, UnionType),
+}
+
+
+class Identity:
+    """Keeps its object alive, so that no other can take its address."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Identity) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def constant_key(value: object, outer: tuple[int, ...] = ()) -> object:
+    """Equal only for constants that no kernel can tell apart. `outer` ends a cycle."""
+    if (key := _scalar_key(value)) is not None:
+        return key
+    if id(value) in outer or (parts := _parts(value)) is None:
+        return Identity(value)
+    outer = *outer, id(value)
+    keys = [constant_key(part, outer) for part in parts]
+    return type(value), len(keys), frozenset(keys) if type(value) is frozenset else tuple(keys)
+
+
+def objects_in(*values: object) -> Iterator[object]:
+    """The constants and all their parts, once each, but for scalars."""
+    pending, seen = list(values), {}
+    while pending:
+        value = pending.pop()
+        if _scalar_key(value) is None and id(value) not in seen:
+            seen[id(value)] = value
+            yield value
+            pending += _parts(value) or ()
+
+
+def identities(value: object) -> Iterator[object]:
+    """What only identity tells apart in a constant."""
+    return (each for each in objects_in(value) if _parts(each) is None)
+
+
+def has_value_attributes(value: object) -> bool:
+    """Whether it is an instance whose attributes are part of its key."""
+    kind = type(value)
+    if isinstance(value, tuple):
+        return kind is not tuple and not isinstance(value, enum.Enum)
+    # A plain subclass of a frozen dataclass lets new attributes be set.
+    options = vars(kind).get("__dataclass_params__")
+    return options is not None and options.frozen and options.eq
+
+
+def slot_names(kind: type) -> list[str]:
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    return [member.__name__ for member in members if isinstance(member, MemberDescriptorType)]
+
+
+def _scalar_key(value: object) -> object:
+    kind = type(value)
+    if kind in _EQUALITY_IS_EXACT:
+        return kind, value
+    if isinstance(value, enum.Enum | np.void):  # a record is a view of memory that may change
+        return None
+    if isinstance(value, int):
+        return kind, int(value)
+    if isinstance(value, float | complex | np.generic):
+        bits = np.array(value)
+        return kind, bits.dtype, bits.tobytes()
+    if isinstance(value, np.dtype) and value.metadata is None:
+        return kind, value, value.type, value.alignment
+    return None
+
+
+def _parts(value: object) -> tuple[object, ...] | None:
+    if isinstance(value, range | slice):
+        return value.start, value.stop, value.step
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if type(value) is tuple or type(value) is frozenset:
+        return tuple(value)
+    if not has_value_attributes(value):
+        return None
+    slots = (name for name in slot_names(type(value)) if hasattr(value, name))
+    attributes = {name: getattr(value, name) for name in slots} | getattr(value, "__dict__", {})
+    names = tuple(sorted(attributes))
+    items = tuple.__iter__(value) if isinstance(value, tuple) else ()
+    return names, *map(attributes.__getitem__, names), *items
