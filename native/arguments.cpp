@@ -73,6 +73,19 @@ inline void Arguments::add_identity(void* object) {
     leaves.emplace_back(layout, view, writable);
 }
 
+// Python judges an instance's attributes by their names, and a constant's by its identity.
+bool Arguments::read_attributes(PyObject* value, bool constant) {
+    PyTypeObject* type = Py_TYPE(value);
+    if (!type->tp_dictoffset && !PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT)) return true;
+    nb::object own = nb::steal(PyObject_GenericGetDict(value, nullptr));
+    if (!own) return PyErr_Clear(), false;
+    add_word(PyDict_GET_SIZE(own.ptr()));
+    PyObject* name;
+    for (Py_ssize_t place = 0; PyDict_Next(own.ptr(), &place, &name, nullptr);) add_identity(name);
+    if (constant && PyDict_GET_SIZE(own.ptr())) add_identity(value);
+    return true;
+}
+
 // Each entry of the key starts with the value's type, or with an odd word for our arrays, or with 0
 // before an identity.
 bool Arguments::read(PyObject* value, bool constant, int depth) {
@@ -107,10 +120,14 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
         add_identity(type);
         add_array(layout, Traits(layout), nullptr,
                   PyArray_FLAGS(reinterpret_cast<PyArrayObject*>(value)) & NPY_ARRAY_WRITEABLE);
+        auto* dtype = reinterpret_cast<const _PyArray_LegacyDescr*>(layout.dtype);
+        if (dtype->type_num == NPY_VOID && dtype->names)
+            add_identity(dtype->names); // which can be set in place
     } else if (PyTuple_Check(value)) {
         if (depth >= max_depth || key_.size() > max_key_words) return false;
         add_identity(type);
         add_word(PyTuple_GET_SIZE(value));
+        if (!read_attributes(value, constant)) return false;
         for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(value); ++i)
             if (!read(PyTuple_GET_ITEM(value, i), constant, depth + 1)) return false;
     } else if (PyObject* names = constant || !fields_ || !PyDict_GET_SIZE(fields_.ptr())
@@ -118,6 +135,7 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
                                      : PyDict_GetItem(fields_.ptr(), (PyObject*)type)) {
         if (depth >= max_depth || key_.size() > max_key_words) return false;
         add_identity(type);
+        if (!read_attributes(value, false)) return false;
         for (nb::handle name : nb::borrow<nb::tuple>(names)) {
             held_.push_back(nb::getattr(value, name, nb::handle()));
             if (!held_.back() || !read(held_.back().ptr(), false, depth + 1)) return false;

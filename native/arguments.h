@@ -38,6 +38,7 @@ public:
 
 private:
     bool read_other(PyObject* value, bool constant, int depth);
+    bool read_attributes(PyObject* value, bool constant);
     void add_identity(void* object);
     void add_array(const Layout& layout, const Traits& traits, const View* view, bool writable);
 

@@ -3,21 +3,23 @@
 
 #include "arguments.h"
 
+#include <algorithm>
 #include <cstring>
 
 // Borrows its objects from the Python guard.
 class Guard {
 public:
-    enum Test { Lookup, Attribute, Items, Contents, Code, Cell }; // the last two are attributes
+    // The last two are attributes.
+    enum Test { Lookup, Attribute, Class, Items, Entries, Contents, Result, Code, Cell };
 
     // The guard is a tuple that starts with its subject, and ends with what it expects.
     Guard(int test, const nb::tuple& guard, nb::handle missing)
-        : test_(Test(test)), subject_(PyTuple_GET_ITEM(guard.ptr(), 0)),
+        : test_(Test(test)), guard_(guard.ptr()), subject_(PyTuple_GET_ITEM(guard.ptr(), 0)),
           key_(PyTuple_GET_ITEM(guard.ptr(), 1)),
           expected_(PyTuple_GET_ITEM(guard.ptr(), guard.size() - 1)) {
-        if (test_ == Lookup && expected_ == missing.ptr()) expected_ = nullptr;
-        is_dict_ = test_ == Lookup && PyDict_Check(subject_);
-        if (is_dict_) {
+        if (expected_ == missing.ptr()) expected_ = nullptr;
+        is_dict_ = (test_ == Lookup || test_ == Entries) && PyDict_Check(subject_);
+        if (is_dict_ && test_ == Lookup) {
             PyObject* key;
             for (Py_ssize_t at = 0, next = 0; PyDict_Next(subject_, &next, &key, nullptr);
                  at = next)
@@ -33,12 +35,19 @@ public:
         Word seen = version();
         if (seen && seen == version_) return true;
         bool same = compare();
-        if (!same || !expected_) PyErr_Clear();
+        if (!same || !expected_) forget_error();
         if (same) version_ = seen;
         return same;
     }
 
 private:
+    // Ctrl-C may come in a property that a guard reads.
+    static void forget_error() {
+        if (!PyErr_Occurred()) return;
+        if (!PyErr_ExceptionMatches(PyExc_Exception)) throw nb::python_error();
+        PyErr_Clear();
+    }
+
     // Before Python 3.13, this differs after any change to a dict that has keys of its own.
     Word version() const {
 #if PY_VERSION_HEX < 0x030D0000
@@ -62,17 +71,44 @@ private:
                    std::equal(PySequence_Fast_ITEMS(expected_),
                               PySequence_Fast_ITEMS(expected_) + PyTuple_GET_SIZE(expected_),
                               PySequence_Fast_ITEMS(subject_));
-        case Contents: break;
+        case Class: return (PyObject*)Py_TYPE(subject_) == expected_;
+        case Entries: return is_dict_ && has_same_entries();
+        case Contents: return has_same_contents();
+        case Result: return has_same_result();
         }
+        return false;
+    }
+
+    bool has_same_entries() const {
+        if (2 * PyDict_GET_SIZE(subject_) != PyTuple_GET_SIZE(expected_)) return false;
+        PyObject *key, *value, **expected = PySequence_Fast_ITEMS(expected_);
+        for (Py_ssize_t place = 0; PyDict_Next(subject_, &place, &key, &value); expected += 2)
+            if (key != expected[0] || value != expected[1]) return false;
+        return true;
+    }
+
+    bool has_same_contents() const {
         auto* array = reinterpret_cast<PyArrayObject*>(subject_);
-        if (!is_numpy_array(subject_) || !PyArray_IS_C_CONTIGUOUS(array)) {
-            nb::object bytes = nb::steal(PyObject_CallMethod(subject_, "tobytes", nullptr));
-            return bytes && PyObject_RichCompareBool(bytes.ptr(), expected_, Py_EQ) == 1;
-        }
-        Py_ssize_t size = PyArray_DESCR(array)->elsize;
-        for (int axis = 0; axis < PyArray_NDIM(array); ++axis) size *= PyArray_DIM(array, axis);
-        return size == PyBytes_GET_SIZE(expected_) &&
-               !std::memcmp(PyArray_DATA(array), PyBytes_AS_STRING(expected_), size);
+        PyObject *dtype = key_, *shape = PyTuple_GET_ITEM(guard_, 2);
+        if ((PyObject*)PyArray_DESCR(array) != dtype || PyArray_NDIM(array) != Py_SIZE(shape))
+            return false;
+        for (int axis = 0; axis < PyArray_NDIM(array); ++axis)
+            if (PyArray_DIM(array, axis) != PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, axis)))
+                return false;
+        if (PyArray_IS_C_CONTIGUOUS(array))
+            return !std::memcmp(PyArray_DATA(array), PyBytes_AS_STRING(expected_),
+                                PyBytes_GET_SIZE(expected_));
+        nb::object bytes = nb::steal(PyObject_CallMethod(subject_, "tobytes", nullptr));
+        return bytes && PyObject_RichCompareBool(bytes.ptr(), expected_, Py_EQ) == 1;
+    }
+
+    // Only Python knows whether another object is the same constant.
+    [[gnu::cold]] bool has_same_result() const {
+        nb::object result = nb::steal(or_park([&] { return PyObject_CallObject(subject_, key_); }));
+        if (!result) return false;
+        if (PyBool_Check(result.ptr())) return result.ptr() == expected_;
+        auto matches = [&] { return PyObject_CallMethod(guard_, "matches", "(O)", result.ptr()); };
+        return nb::steal(or_park(matches)).ptr() == Py_True;
     }
 
     // An entry seldom moves, and a look at its old place costs a third of a search.
@@ -87,5 +123,14 @@ private:
     bool is_dict_;
     mutable Word version_ = 0; // the dict's, when the guard last held
     Py_ssize_t place_ = -1;
-    PyObject *subject_, *key_, *expected_;
+    PyObject *guard_, *subject_, *key_, *expected_;
+};
+
+// The Python subclass owns all that these borrow.
+struct Guards {
+    bool hold() const {
+        return std::ranges::all_of(guards, [](const Guard& guard) { return guard.holds(); });
+    }
+
+    std::vector<Guard> guards{};
 };

@@ -16,13 +16,18 @@ constexpr size_t max_keys = 4096;
 
 const Block* host_loans; // all the host's memory that others have lent us
 
+struct Entry {
+    Plan* plan;
+    nb::handle constants; // guards on the constants that are in the key by identity, if any
+};
+
 struct Kernel {
     // Each borrows from the Python subclass, where the collector can see it.
     nb::handle function, fields;
-    nb::handle pins;            // for each key, its plan and the objects whose addresses are in it
+    nb::handle pins;            // for each key, its entry and the objects whose addresses are in it
     std::vector<char> constant; // for each parameter
     bool positional;            // whether all parameters are, so that a call needs no binding
-    std::map<std::string, Plan*, std::less<>> plans{};
+    std::map<std::string, Entry, std::less<>> plans{};
     decltype(plans)::value_type* last_plan{};
     nb::handle last_launch{}; // `pins` holds it, under None
 };
@@ -140,7 +145,8 @@ bool may_be_in_use(const Arguments& arguments) {
 
 // `stream` stands in for the current one.
 bool launch_again(const Launch& launch, Kernel& kernel, Values args, Stream* stream = nullptr) {
-    if (kernel.plans.empty()) return false;
+    // A graph needs from Python the way to compile the launch again.
+    if (kernel.plans.empty() || is_diverted()) return false;
     // Another thread may replace the defaults while this one waits.
     nb::object defaults = nb::borrow(PyFunction_GET_DEFAULTS(kernel.function.ptr()));
     Arguments arguments(kernel.fields);
@@ -151,16 +157,19 @@ bool launch_again(const Launch& launch, Kernel& kernel, Values args, Stream* str
         if (found == kernel.plans.end()) return false;
         kernel.last_plan = &*found;
     }
-    Plan* suited = kernel.last_plan->second->suited(launch.geometry, arguments);
+    auto [first, constants] = kernel.last_plan->second;
+    Plan* suited = first->suited(launch.geometry, arguments);
     if (!suited) return false;
     Plan& plan = *suited;
     nb::object alive = nb::borrow(plan.self);
+    if (constants) [[unlikely]]
+        if (!nb::inst_ptr<Guards>(nb::borrow(constants))->hold()) return false;
     if (!launch.inner.is_none()) stream = nb::inst_ptr<Stream>(launch.inner);
     if (!stream) stream = current_stream(site);
     if (arguments.on_host) [[unlikely]]
         if (may_be_in_use(arguments)) return false;
     if (!stream || !stream->site.is(site) || !plan.accepts(launch.geometry, arguments) ||
-        !plan.is_current())
+        !plan.hold())
         return false;
     plan.run(*stream, launch.geometry, arguments,
              arguments.on_host ? tuple_of(args) : nb::object());
@@ -221,12 +230,14 @@ void forget(Kernel& kernel) {
     PyDict_Clear(kernel.pins.ptr());
 }
 
-void remember(Kernel& kernel, nb::bytes key, nb::list pins, Plan& plan) {
+void remember(Kernel& kernel, nb::bytes key, nb::list pins, Plan& plan, Guards* guards) {
     if (kernel.plans.size() >= max_keys) forget(kernel);
     pins.append(plan.self);
+    nb::object constants = guards ? nb::find(guards) : nb::object();
+    if (constants) pins.append(constants);
     nb::object old = nb::borrow(PyDict_GetItem(kernel.pins.ptr(), key.ptr()));
     kernel.pins[key] = pins;
-    kernel.plans[std::string(key.c_str(), key.size())] = &plan;
+    kernel.plans[std::string(key.c_str(), key.size())] = {&plan, constants};
 }
 
 // Runs the plan and gives 0, or else gives the variants that it lacks.
@@ -271,7 +282,7 @@ void bind_kernel(nb::module_& m) {
              })
         .def("over", over, "shape"_a.none(), "stream"_a = nb::none(), "device"_a = nb::none(),
              "Prepare a launch with one work-item for each index of `shape`.")
-        .def("_remember", remember)
+        .def("_remember", remember, "key"_a, "pins"_a, "plan"_a, "guards"_a.none())
         .def("_forget", forget);
 
     static PyType_Slot launch_slots[] = {

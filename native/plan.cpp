@@ -120,10 +120,6 @@ inline bool Plan::Premises::hold(const Geometry& geometry, const Leaf* leaves) {
     });
 }
 
-bool Plan::is_current() const {
-    return std::ranges::all_of(guards, [](const Guard& guard) { return guard.holds(); });
-}
-
 int Plan::lacks(const Geometry& geometry, const Arguments& arguments) {
     const Leaf* leaves = arguments.leaves.data();
     int64_t size = size_of(geometry);
@@ -180,7 +176,14 @@ void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, n
 }
 
 void bind_plan(nb::module_& m) {
-    nb::class_<Plan>(m, "Plan")
+    nb::class_<Guards>(m, "Guards")
+        .def(nb::init<>())
+        .def("_hold", &Guards::hold)
+        .def("add_guard", [](Guards& self, int test, nb::tuple guard, nb::handle missing) {
+            self.guards.emplace_back(test, guard, missing);
+        });
+
+    nb::class_<Plan, Guards>(m, "Plan")
         .def(
             "__init__",
             [](nb::pointer_and_handle<Plan> self, Word handle,
@@ -188,12 +191,12 @@ void bind_plan(nb::module_& m) {
                std::vector<int> writes, Axes scratch, Axes max_groups, Axes max_group,
                int64_t max_group_size, int64_t max_global_size, int64_t max_shared_bytes,
                bool reaches_host, bool flat_groups) {
-                new (self.p) Plan{self.h,
+                new (self.p) Plan{{},
+                                  self.h,
                                   {handle, max_group_size},
                                   {},
                                   reads,
                                   writes,
-                                  {},
                                   scratch,
                                   max_groups,
                                   max_group,
@@ -220,8 +223,5 @@ void bind_plan(nb::module_& m) {
                 self.function.needs_one_state = command.function->needs_one_state = one_state;
                 self.function.sequel = std::make_shared<Sequel>(std::move(command), channel);
             },
-            "command"_a, "channel"_a.none(), "one_state"_a)
-        .def("add_guard", [](Plan& self, int test, nb::tuple guard, nb::handle missing) {
-            self.guards.emplace_back(test, guard, missing);
-        });
+            "command"_a, "channel"_a.none(), "one_state"_a);
 }

@@ -18,7 +18,7 @@ struct Geometry {
 };
 
 // The Python subclass owns the code and the module, and so all that the guards borrow.
-struct Plan {
+struct Plan : Guards {
     // The members of `lanewise.compiler.code.Source`, in order.
     enum Source {
         Pointer,
@@ -71,7 +71,6 @@ struct Plan {
         std::vector<std::pair<Parameter, Word>> masks{}; // the bits that must be 0
     };
 
-    bool is_current() const;
     // The variants that the launch needs in addition, or 0 if this is the code for it.
     int lacks(const Geometry& geometry, const Arguments& arguments);
     // This plan or one of its variants, or none if Python has yet to make that.
@@ -90,7 +89,6 @@ struct Plan {
     Function function;
     std::vector<Parameter> parameters;
     std::vector<int> reads, writes; // leaves; one that is written isn't among those read
-    std::vector<Guard> guards;
     Axes scratch; // fixed, per vector, lanes
     Axes max_groups, max_group;
     int64_t max_global_size, max_shared_bytes;

@@ -19,6 +19,7 @@ from lanewise import _native
 from lanewise.api import borrowing, dtypes, tensors
 from lanewise.api.adapters import adapt
 from lanewise.api.movable import Movable
+from lanewise.compiler.guards import MISSING
 from lanewise.compiler.signature import (
     ArgumentType,
     ArrayType,
@@ -79,9 +80,9 @@ class Arguments:
             return self._numpy_scalar(value, path, depth)
         if isinstance(value, tuple):
             names = getattr(value, "_fields", None)
-            return self._compound(
-                tuple if names is None else type(value), names, value, path, depth
-            )
+            if names is None:
+                return self._compound(tuple, None, value, path, depth)
+            return self._instance(value, names, value, path, depth)
         if isinstance(value, Movable):
             return self._buffer(value, path)
         if borrowing.is_foreign(value):
@@ -148,17 +149,29 @@ class Arguments:
         for name in names:
             if not hasattr(value, name):
                 raise self._refusal(AttributeError, path, f"has no value for its field {name!r}")
-        for name, own in getattr(value, "__dict__", {}).items():
-            shared = own if name in names else getattr(type(value), name, own)
-            if shared is not own and not isinstance(shared, cached_property):
+        self.dataclasses[type(value)] = names
+        return self._instance(value, names, [getattr(value, name) for name in names], path, depth)
+
+    def _instance(
+        self, value: Any, names: tuple[str, ...], items: Iterable[Any], path: str, depth: int
+    ) -> CompoundType:
+        """C++ sees the names of the attributes that aren't fields, but not their values."""
+        others = getattr(value, "__dict__", {}).keys() - names
+        unpassed = set()
+        for name in sorted(others):
+            shared = getattr(type(value), name, MISSING)
+            if shared is MISSING or isinstance(shared, cached_property):
+                unpassed.add(name)
+            elif shared is vars(value)[name]:
+                self.plain = False
+            else:
                 problem = (
                     f"has its own {name!r}, which isn't a field, so the kernel would see the "
                     f"class's. Annotate {name} in the class to make it a field."
                 )
                 raise self._refusal(TypeError, path, problem)
-        self.dataclasses[type(value)] = names
-        items = [getattr(value, name) for name in names]
-        return self._compound(type(value), names, items, path, depth)
+        compound = self._compound(type(value), names, items, path, depth)
+        return dataclasses.replace(compound, unpassed=frozenset(unpassed)) if unpassed else compound
 
     def _compound(
         self, kind: type, names: tuple[str, ...] | None, items: Iterable[Any], path: str, depth: int

@@ -177,8 +177,11 @@ class Compiled(Launcher):
             raise self._mismatch(TypeError, _kind(self._signature.rank), given)
         pairs = zip(self._signature.arguments, signature.arguments, strict=True)
         for name, (old, new) in zip(self._parameters.names, pairs, strict=True):
-            if _any_layout(old) != _any_layout(new):
-                raise self._mismatch(TypeError, f"{name}: {_show(old)}", f"got {_show(new)}")
+            if _any_layout(new) not in (_any_layout(old), _any_layout(_at_present(old))):
+                got = (
+                    "another object that looks the same" if _show(new) == _show(old) else _show(new)
+                )
+                raise self._mismatch(TypeError, f"{name}: {_show(old)}", f"got {got}")
         variant = signature.variant if self._compiled.may_widen else signature.variant & ANY_LAUNCH
         signature = dataclasses.replace(signature, variant=variant | self._signature.variant)
         if signature == self._signature and all(guard.holds() for guard in self._compiled.guards):
@@ -259,8 +262,13 @@ def _kind(rank: int | None) -> str:
 
 def _any_layout(argument: ArgumentType) -> ArgumentType:
     if isinstance(argument, CompoundType):
-        return dataclasses.replace(argument, items=tuple(map(_any_layout, argument.items)))
+        return CompoundType(argument.kind, argument.names, tuple(map(_any_layout, argument.items)))
     return ArrayType(argument.dtype, argument.ndim) if isinstance(argument, ArrayType) else argument
+
+
+def _at_present(argument: ArgumentType) -> ArgumentType:
+    """A `cached_property` gives a frozen dataclass another attribute, and it is still the same."""
+    return ConstantType(argument.value) if isinstance(argument, ConstantType) else argument
 
 
 def _show(argument: ArgumentType) -> str:

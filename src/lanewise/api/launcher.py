@@ -17,6 +17,7 @@ from lanewise.api import adapters, recompiles, variants
 from lanewise.api.arguments import Arguments, with_loans
 from lanewise.api.dispatch import check_writable, dispatch, repeat
 from lanewise.api.geometry import read_groups
+from lanewise.api.native_guards import constant_guards
 from lanewise.api.parameters import Parameters
 from lanewise.api.placement import named_device, named_stream, place
 from lanewise.api.plans import Plan
@@ -92,7 +93,7 @@ class Launcher(_native.Kernel):
         check_writable(arguments, plan.code.writes)
         plan = self._fitting(plan, signature, launch)
         if key is not None and not site.context.closed:
-            self._remember(*key, plan)
+            self._remember(*key, plan, constant_guards(signature.arguments))
         run = partial(self._run, plan, signature, launch)
         dispatch(run, site, launch._stream, arguments, plan.code.reads, plan.code.writes)
 

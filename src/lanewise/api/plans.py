@@ -8,14 +8,11 @@ from collections.abc import Sequence
 from lanewise import _native
 from lanewise.api import variants
 from lanewise.api.geometry import excess
-from lanewise.compiler import guards
+from lanewise.api.native_guards import install
 from lanewise.compiler.code import Code
 from lanewise.compiler.signature import Variant
 from lanewise.errors import DriverError, LaunchError, refusal
 from lanewise.runtime.site import Site
-
-_GUARD_TESTS = guards.Lookup, guards.Attribute, guards.Items, guards.Contents
-"""In the order in which C++ numbers them."""
 
 
 class Plan(_native.Plan):
@@ -55,8 +52,7 @@ class Plan(_native.Plan):
             max_shared_bytes=limits.shared_bytes - code.shared_bytes,
             reaches_host=site.on_host,
         )
-        for guard in code.guards:
-            self.add_guard(_GUARD_TESTS.index(type(guard)), guard, guards.MISSING)
+        install(self, code.guards)
         for premise in code.premises:
             self._add_premise(premise)
         self._apart = code.apart
@@ -72,7 +68,10 @@ class Plan(_native.Plan):
         self._linking.pop()
 
     def is_current(self) -> bool:
-        return all(guard.holds() for guard in self.code.guards)
+        return self._hold() or all(guard.holds() for guard in self.code.guards)
+
+    def has_code_of(self, other: Plan) -> bool:
+        return self.code.binary == other.code.binary
 
     def explain(self, report: Sequence[int], count: int) -> BaseException:
         return self.code.sites.exception(report, count)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from types import MethodType
+from enum import Enum
 
+from lanewise.compiler.constant_keys import Identity, identities
 from lanewise.compiler.signature import ArgumentType, CompoundType, ConstantType, Signature
 
 MANY = 16
@@ -25,24 +26,13 @@ def churning_parameter(
     return None
 
 
-def _by_identity(argument: ArgumentType) -> Iterator[tuple[object, ConstantType]]:
+def _by_identity(argument: ArgumentType) -> Iterator[tuple[object, Identity]]:
     """The constants that only identity tells apart, each after what its look-alikes share."""
     if isinstance(argument, CompoundType):
         for item in argument.items:
             yield from _by_identity(item)
     elif isinstance(argument, ConstantType):
-        value = argument.value
-        if isinstance(value, tuple):
-            for part in value:
-                yield from _by_identity(ConstantType(part))
-        elif value is not None and not _has_value(value):
-            origin = getattr(value, "__code__", None) or getattr(value, "__name__", None)
-            yield (type(value), origin), argument
-
-
-def _has_value(value: object) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return type(value).__hash__ is not object.__hash__ and not isinstance(value, MethodType)
+        for value in identities(argument.value):
+            if not isinstance(value, Enum):
+                origin = getattr(value, "__code__", None) or getattr(value, "__name__", None)
+                yield (type(value), origin), Identity(value)

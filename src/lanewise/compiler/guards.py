@@ -5,9 +5,14 @@ Each guard is plain data, so that the launch path can test it without running Py
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from lanewise.compiler.constant_keys import constant_key
 
 MISSING = object()
 """What a guard expects of a name that wasn't there."""
@@ -33,9 +38,19 @@ class Attribute(NamedTuple):
 
     def holds(self) -> bool:
         try:
-            return getattr(self.owner, self.name) is self.expected
+            return getattr(self.owner, self.name, MISSING) is self.expected
         except Exception:  # an emptied cell raises ValueError, and a property may raise anything
             return False
+
+
+class Class(NamedTuple):
+    """An object's `__class__` hasn't been assigned."""
+
+    owner: object
+    expected: type
+
+    def holds(self) -> bool:
+        return type(self.owner) is self.expected
 
 
 class Items(NamedTuple):
@@ -45,19 +60,73 @@ class Items(NamedTuple):
     expected: tuple[object, ...]
 
     def holds(self) -> bool:
-        return len(self.table) == len(self.expected) and all(
-            now is then for now, then in zip(self.table, self.expected, strict=True)
-        )
+        return _are_same(tuple(self.table), self.expected)
+
+
+class Entries(NamedTuple):
+    """A dictionary still holds the same objects under the same keys, and no others."""
+
+    namespace: dict[Any, Any]
+    expected: tuple[object, ...]
+    """Each key, and then its value."""
+
+    @classmethod
+    def of(cls, namespace: dict[Any, Any]) -> Entries:
+        return cls(namespace, tuple(chain.from_iterable(namespace.items())))
+
+    def holds(self) -> bool:
+        return _are_same(self.of(self.namespace).expected, self.expected)
 
 
 class Contents(NamedTuple):
-    """A NumPy array still holds the same bytes, in C order."""
+    """A NumPy array still has the same dtype and shape, and the same bytes in C order."""
 
     table: np.ndarray[Any, Any]
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
     expected: bytes
 
     def holds(self) -> bool:
-        return self.table.tobytes() == self.expected
+        table = self.table
+        is_alike = table.dtype is self.dtype and table.shape == self.shape
+        return is_alike and table.tobytes() == self.expected
 
 
-Guard: TypeAlias = Lookup | Attribute | Items | Contents
+class Result(NamedTuple):
+    """A call with no effects still gives the same constant, even if as a new object."""
+
+    function: Callable[..., object]
+    arguments: tuple[object, ...]
+    key: object
+    """The `result_key` of what it gave."""
+    expected: object
+
+    def holds(self) -> bool:
+        try:
+            return self.matches(self.function(*self.arguments))
+        except Exception:
+            return False
+
+    def matches(self, result: object) -> bool:
+        return result_key(result) == self.key
+
+
+Guard: TypeAlias = Lookup | Attribute | Class | Items | Entries | Contents | Result
+"""In the order in which C++ numbers them."""
+
+
+def result_key(result: object) -> object:
+    """As `constant_key`, but a container that is made afresh is the same if its contents are."""
+    if type(result) is np.ndarray:
+        return result.dtype, result.shape, result.tobytes()
+    if type(result) is list or type(result) is tuple:
+        return type(result), *map(result_key, result)
+    if type(result) is dict:
+        return dict, result_key(list(result.items()))
+    if type(result) is partial:
+        return partial, result_key((result.func, result.args, result.keywords))
+    return constant_key(result)
+
+
+def _are_same(now: tuple[object, ...], then: tuple[object, ...]) -> bool:
+    return len(now) == len(then) and all(a is b for a, b in zip(now, then, strict=True))

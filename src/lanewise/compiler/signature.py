@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from lanewise.compiler.constant_keys import constant_key
+
 if TYPE_CHECKING:
     from lanewise.compiler.code import Parameter
 
@@ -45,6 +47,8 @@ class CompoundType:
     names: tuple[str, ...] | None
     """The fields' names; a plain tuple has none."""
     items: tuple[ArgumentType, ...]
+    unpassed: frozenset[str] = frozenset()
+    """The instance's attributes that aren't fields."""
 
 
 @dataclass(frozen=True)
@@ -100,16 +104,3 @@ class Options:
     wraparound: bool = True
     fast_math: bool = False
     unsafe_fp_atomics: bool = False
-
-
-def constant_key(value: object) -> object:
-    """Tell constants apart where `==` doesn't: 1 from 1.0 and True, and 0.0 from -0.0."""
-    if isinstance(value, tuple):
-        return type(value), tuple(map(constant_key, value))
-    if isinstance(value, float | complex | np.number):
-        return type(value), np.array(value).tobytes()
-    try:
-        hash(value)
-    except TypeError:
-        return id(value)
-    return type(value), value

@@ -30,7 +30,7 @@ class Twins:
     def _type(self, argument: ArgumentType, arguments: Arguments) -> ArgumentType:
         if isinstance(argument, CompoundType):
             items = tuple(self._type(item, arguments) for item in argument.items)
-            return CompoundType(self._class(argument.kind), argument.names, items)
+            return dataclasses.replace(argument, kind=self._class(argument.kind), items=items)
         if isinstance(argument, ConstantType):
             value = self._value(argument.value, MAX_DEPTH)
             if value is not argument.value and not isinstance(value, type | enum.Enum):
@@ -55,10 +55,12 @@ class Twins:
         new = [self._value(item, depth - 1) for item in old]
         if twin is kind and all(a is b for a, b in zip(old, new, strict=True)):
             return value
+        if isinstance(value, frozenset):
+            return frozenset(new)
         if isinstance(value, tuple):
-            return tuple.__new__(twin, new)
-        made = object.__new__(twin)
-        fields = dict(zip(_layout(kind), new, strict=True))
+            made, fields = tuple.__new__(twin, new), {}
+        else:
+            made, fields = object.__new__(twin), dict(zip(_layout(kind), new, strict=True))
         for name, item in (getattr(value, "__dict__", {}) | fields).items():
             object.__setattr__(made, name, item)  # as the class may be frozen
         return made
@@ -79,8 +81,10 @@ def _layout(kind: Any) -> Any:
 
 
 def _items(value: Any) -> list[Any] | None:
-    """Those of a tuple, a named tuple or a dataclass."""
-    if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields")):
+    """Those of a tuple, a frozenset, a named tuple or a dataclass."""
+    if type(value) in (tuple, frozenset) or (
+        isinstance(value, tuple) and hasattr(value, "_fields")
+    ):
         return list(value)
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]

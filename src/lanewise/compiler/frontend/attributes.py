@@ -15,6 +15,7 @@ from lanewise.compiler.frontend.constants import lift
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, literal
 from lanewise.compiler.frontend.libraries import is_helper
+from lanewise.compiler.frontend.ownership import is_mutable
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.registry import METHODS
 from lanewise.compiler.frontend.values import (
@@ -28,7 +29,7 @@ from lanewise.compiler.frontend.values import (
     Value,
     integer,
 )
-from lanewise.compiler.frontend.watching import class_member, guarded_attribute
+from lanewise.compiler.frontend.watching import class_member, guarded_attribute, own_attribute
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.signature import ScalarType
 
@@ -42,9 +43,12 @@ def get(cx: Context, owner: Value, name: str) -> Value:
             found = _of_number(cx, owner, name)
         case Tuple() if owner.names and name in owner.names:
             found = owner.items[owner.names.index(name)]
+        case Tuple() if issubclass(owner.kind, tuple) and (Tuple, name) in METHODS:
+            pass
         case Tuple() if owner.source is not None:
             found = _of_object(cx, Static(owner.source), name)
         case Tuple() if (Tuple, name) not in METHODS:
+            _check_shared(cx, owner, name)
             found = _of_class(cx, owner, owner.kind, name)
         case Range() if name in ("start", "stop", "step"):
             found = integer(getattr(owner, name))
@@ -127,6 +131,28 @@ def _of_number(cx: Context, number: Number, name: str) -> Value | None:
     return None
 
 
+def _check_shared(cx: Context, value: Tuple, name: str) -> None:
+    """Only the fields of this value are known, so no instance that it may be can own the name."""
+    if 0 not in value.origins:
+        return
+    shared = class_member(cx, value.kind, name)
+    is_cached = isinstance(shared, cached_property)
+    if is_cached and not is_mutable(value):
+        return  # its fields can't have changed since, so it is computed again
+    alike = [each for each in cx.instances.values() if type(each) is value.kind]
+    owned = [own_attribute(cx, each, name) for each in alike]
+    is_owned = any(each is not MISSING and each is not shared for each in owned)
+    if is_owned or (value.kind, name) in cx.unpassed:
+        raise Refusal(
+            TypeError,
+            f"a {value.describe()} has its own '{name}', which isn't a field, and only fields are "
+            "known of one that is an argument or is picked at run time",
+            "Use @property, or make the class frozen."
+            if is_cached
+            else f"Annotate {name} in the class to make it a field.",
+        )
+
+
 def _of_class(cx: Context, instance: Value, kind: type, name: str) -> Value | None:
     """What an instance gets from its class: a method, a property or a constant."""
     if name == "__class__":
@@ -151,12 +177,20 @@ def _of_object(cx: Context, owner: Static, name: str) -> Value | None:
     member = inspect.getattr_static(type(thing), name, None)
     if isinstance(member, property) and is_helper(member.fget):
         return _of_class(cx, owner, type(thing), name)
+    if _is_made_by_getattr(thing, name):
+        own_attribute(cx, thing, name)
+        class_member(cx, type(thing), name)
+        return cx.call(Static(class_member(cx, type(thing), "__getattr__")), owner, Static(name))
     try:
         found = guarded_attribute(cx, thing, name)
     except AttributeError:
         return None
-    fallback = inspect.getattr_static(type(thing), "__getattr__", None)
-    is_computed = inspect.getattr_static(thing, name, MISSING) is MISSING
-    if is_computed and is_helper(fallback) and getattr(thing, name) is not found:
-        return cx.call(Static(class_member(cx, type(thing), "__getattr__")), owner, Static(name))
     return lift(cx, found)
+
+
+def _is_made_by_getattr(thing: object, name: str) -> bool:
+    """Whether the user's `__getattr__` gives a new object for the name at each call."""
+    fallback = inspect.getattr_static(type(thing), "__getattr__", None)
+    if not is_helper(fallback) or inspect.getattr_static(thing, name, MISSING) is not MISSING:
+        return False
+    return getattr(thing, name, None) is not getattr(thing, name, None)

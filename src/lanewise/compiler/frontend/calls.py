@@ -44,7 +44,13 @@ from lanewise.compiler.frontend.values import (
     Value,
     is_none,
 )
-from lanewise.compiler.frontend.watching import guard_code, guarded_attribute, guarded_lookup
+from lanewise.compiler.frontend.watching import (
+    class_member,
+    guard_code,
+    guarded_attribute,
+    guarded_lookup,
+)
+from lanewise.compiler.guards import MISSING
 from lanewise.compiler.locations import locate
 from lanewise.language.host import ORIGINALS
 
@@ -240,6 +246,12 @@ def _missing(name: str, parameter: str) -> Value:
     raise Refusal(TypeError, f"{name}() is missing the argument '{parameter}'")
 
 
+def _is_plain_dataclass(cx: Context, kind: type) -> bool:
+    """Whether it has the generated `__init__`. IPython's autoreload replaces a class's fields."""
+    has_fields = class_member(cx, kind, "__dataclass_fields__") is not MISSING
+    return has_fields and source.is_generated(class_member(cx, kind, "__init__"))
+
+
 def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str, Value]) -> Value:
     if issubclass(kind, BaseException) and not named:
         return messages.applied(kind, *positional)
@@ -249,10 +261,9 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
         if not f"{kind.__new__.__module__}".startswith("namedtuple_"):
             raise unsupported(f"{_name(kind)}'s own __new__", "Make it in a helper.")
         names = ordered = list(kind._fields)
-        defaults = kind._field_defaults
-    elif dataclasses.is_dataclass(kind) and source.is_generated(
-        inspect.getattr_static(kind, "__init__")
-    ):
+        values = guarded_attribute(cx, kind.__new__, "__defaults__") or ()
+        defaults = dict(zip(reversed(names), reversed(values), strict=False))
+    elif _is_plain_dataclass(cx, kind):
         fields = dataclasses.fields(kind)
         names = [field.name for field in fields]
         ordered = [field.name for field in fields if field.init and not field.kw_only]

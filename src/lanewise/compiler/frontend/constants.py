@@ -18,9 +18,11 @@ from lanewise.compiler.frontend.conversion import literal
 from lanewise.compiler.frontend.promotion import DType
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import Array, Method, Number, Slice, Static, Tuple, Value
-from lanewise.compiler.frontend.watching import guarded_attribute, guarded_lookup
+from lanewise.compiler.frontend.watching import guard_class, guarded_attribute
+from lanewise.compiler.subclasses import overridden
 
 _PASS_IT = "Pass it to the kernel as an argument."
+_BARE = np.ndarray, tuple, list, int, float, complex, functools.partial
 
 
 def lift(cx: Context, thing: Any) -> Value:
@@ -28,6 +30,8 @@ def lift(cx: Context, thing: Any) -> Value:
         return literal(weak, thing)
     if isinstance(thing, enum.Enum | str):
         return Static(thing)
+    guard_class(cx, thing)
+    _check_subclass(thing)
     if isinstance(thing, np.ndarray | np.void):
         return _table(cx, thing)
     if isinstance(thing, np.generic):
@@ -45,12 +49,13 @@ def lift(cx: Context, thing: Any) -> Value:
     if isinstance(thing, MethodType):
         return Method(Static(thing.__func__), (lift(cx, thing.__self__),))
     if isinstance(thing, functools.partial):
-        keywords = {n: lift(cx, guarded_lookup(cx, thing.keywords, n)) for n in thing.keywords}
+        cx.guards[id(thing)] = guards.Entries.of(thing.keywords)
+        keywords = {name: lift(cx, value) for name, value in thing.keywords.items()}
         return Method(lift(cx, thing.func), tuple(lift(cx, a) for a in thing.args), keywords)
     if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
         names = tuple(field.name for field in dataclasses.fields(thing))
         fields = [guarded_attribute(cx, thing, name) for name in names]
-        return Tuple(tuple(lift(cx, field) for field in fields), type(thing), names, source=thing)
+        return _instance(cx, thing, tuple(lift(cx, field) for field in fields), names)
     return Static(thing)
 
 
@@ -109,15 +114,39 @@ def _sequence(cx: Context, thing: tuple[Any, ...] | list[Any]) -> Tuple:
     items = tuple([lift(cx, item) for item in thing])
     cx.depth = depth
     if isinstance(thing, tuple) and hasattr(thing, "_fields"):
+        if hasattr(thing, "__dict__"):
+            return _instance(cx, thing, items, thing._fields)
         return Tuple(items, type(thing), thing._fields)
     return Tuple(items, list if isinstance(thing, list) else tuple)
 
 
+def _instance(cx: Context, thing: Any, items: tuple[Value, ...], names: tuple[str, ...]) -> Tuple:
+    cx.instances[id(thing)] = thing
+    return Tuple(items, type(thing), names, source=thing)
+
+
+def _check_subclass(thing: object) -> None:
+    """A kernel takes these by their bare values. A named tuple keeps its methods."""
+    kind: type = type(thing)
+    base = next((base for base in _BARE if issubclass(kind, base)), kind)
+    if base is kind or (base is tuple and hasattr(kind, "_fields")):
+        return
+    if base is np.ndarray and isinstance(thing, np.ma.MaskedArray):
+        problem = "a kernel can't use a masked array, as its arrays have no mask"
+        raise Refusal(TypeError, problem, "Use its .filled(value), or its .data and its .mask.")
+    if name := overridden(kind, base):
+        problem = f"a kernel can't use a constant {kind.__name__}: its own {name} would be ignored"
+        plain = "np.asarray(...) of it" if base is np.ndarray else f"a plain {base.__name__}"
+        raise Refusal(TypeError, problem, f"Use {plain}.")
+
+
 def _table(cx: Context, thing: Any) -> Array:
-    array = np.asarray(thing)
+    array = thing if isinstance(thing, np.ndarray) else np.asarray(thing)
     _check_size(array.nbytes)
     dtype, contents = element_type(array.dtype), array.tobytes()
-    cx.guards[id(thing)] = guards.Contents(array, contents)
+    cx.guards[id(array)] = guards.Contents(array, dtype, array.shape, contents)
+    if dtype.names:
+        guarded_attribute(cx, dtype, "names")
     shape, strides = contiguous(array.shape, dtype.itemsize)
     pointer = cx.input("table", contents, ir.GLOBAL)
     return Array(dtype, pointer, integer(0), shape, strides, dtype.alignment, writable=False)

@@ -56,6 +56,10 @@ class Context:
         self.b = Builder(self.kernel.body)
         self.sites = Sites(options.name, rank)
         self.guards: dict[Hashable, Guard] = {}
+        self.instances: dict[int, object] = {}
+        """By id, the constant dataclasses and named tuples that may have more than their fields."""
+        self.unpassed: set[tuple[type, str]] = set()
+        """The attributes that arguments have besides their fields, each after its class."""
         self.outdated = False
         self.deferred: tuple[Refusal, Location | None] | None = None
         """A refusal that stands only if this round isn't outdated."""

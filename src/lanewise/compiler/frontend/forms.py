@@ -13,6 +13,7 @@ from itertools import islice
 
 from lanewise.compiler import ir
 from lanewise.compiler.builder import FALSE, TRUE, integer
+from lanewise.compiler.constant_keys import constant_key
 from lanewise.compiler.folding import constant
 from lanewise.compiler.frontend import messages, operands
 from lanewise.compiler.frontend.context import Context
@@ -33,7 +34,6 @@ from lanewise.compiler.frontend.values import (
     Tuple,
     Value,
 )
-from lanewise.compiler.signature import constant_key
 
 
 def join(a: Value, b: Value) -> Value:

@@ -99,6 +99,7 @@ def _argument(cx: Context, type: ArgumentType, leaves: Iterator[int]) -> Value:
         return lift(cx, type.value)
     if isinstance(type, CompoundType):
         items = [_argument(cx, item, leaves) for item in type.items]
+        cx.unpassed |= {(type.kind, name) for name in type.unpassed}
         return Tuple(tuple(items), type.kind, type.names)
     leaf, dtype = next(leaves), element_type(type.dtype)
     if isinstance(type, ScalarType):

@@ -36,7 +36,7 @@ from lanewise.compiler.frontend.values import (
     boolean,
     is_text,
 )
-from lanewise.compiler.frontend.watching import class_member, guarded_lookup
+from lanewise.compiler.frontend.watching import class_member, guarded_call, guarded_lookup
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.requests import by_keywords
 from lanewise.compiler.source import is_generated
@@ -90,7 +90,9 @@ def on_host(cx: Context, function: object, /, *arguments: Value, **keywords: Val
     given = [python_value(argument, role) for argument in arguments]
     named = {name: python_value(argument, role) for name, argument in keywords.items()}
     try:
-        result = function(*given, **named)
+        result = guarded_call(cx, function, *given, **named)
+    except Refusal:
+        raise
     except Exception as error:
         builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
         raise Refusal(builtin, str(error)) from None

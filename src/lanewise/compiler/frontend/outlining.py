@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.builder import Builder
+from lanewise.compiler.constant_keys import constant_key
 from lanewise.compiler.failures import Inner
 from lanewise.compiler.folding import constant
 from lanewise.compiler.frontend import forms
@@ -33,7 +34,6 @@ from lanewise.compiler.frontend.values import (
     within,
 )
 from lanewise.compiler.ir import U64
-from lanewise.compiler.signature import constant_key
 
 _LARGE = 80
 """A helper of fewer statements and expressions, with all that it calls, is always inlined."""
