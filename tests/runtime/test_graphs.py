@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import time
 
 import numpy as np
@@ -131,3 +132,93 @@ def test_a_task_that_outlives_the_capture_is_refused(device):
         task.run(add.over(4), array, array)
     graph.launch()
     assert_array_equal(array.numpy(), [1] * 4)
+
+
+GAIN = 1
+
+
+@lw.kernel
+def amplify(destination, source, offset=0):
+    i = lw.index()
+    destination[i] += source[i] * GAIN + offset
+
+
+def test_a_graph_sees_a_rebound_global_and_keeps_its_arguments(any_device, monkeypatch, hold):
+    @dataclasses.dataclass
+    class Work:
+        destination: lw.Array
+        offset: int
+
+    @lw.kernel
+    def shift(work):
+        work.destination[lw.index()] += work.offset * GAIN
+
+    x, total, side = lw.ones(4, int), lw.zeros(4, int), lw.Stream()
+    work = Work(total, 100)
+    amplify.over(4)(total, x, -1)  # so that C++ knows the launch
+    with lw.capture() as inner:
+        amplify.over(4)(total, x, 0)
+    with lw.capture() as graph:
+        inner.launch()
+        shift.over(4)(work)
+        add.over(4)(total, x)
+    work.destination, work.offset = x, 0
+    go_on, expected = hold(side), 0
+    for gain in (2, 2, 3, 1):  # the earlier launches are still waiting
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        if gain == 3:
+            go_on()
+        graph.launch(side)
+        expected += 101 * gain + 1
+    inner.launch()
+    assert_array_equal(total.numpy(), [expected + 1] * 4)
+
+
+def test_a_graph_is_ordered_by_what_its_new_code_writes(any_device, hold):
+    @lw.kernel
+    def mark(first, second):
+        if is_second:
+            second[0] = 1
+        else:
+            first[0] = 1
+
+    is_second, first, second, side = False, lw.zeros(1), lw.zeros(1), lw.Stream()
+    with lw.capture() as graph:
+        mark.over(1)(first, second)
+    is_second = True
+    graph.launch()
+    second.fill(0)
+    go_on = hold(side)
+    graph.launch(side)
+    copied = second.copy()
+    go_on()
+    assert (first[0], copied[0]) == (0, 1)
+
+
+def test_a_graph_whose_kernel_no_longer_compiles_runs_nothing(any_device, monkeypatch):
+    x, total = lw.ones(4), lw.zeros(4)
+    with lw.capture() as graph:
+        add.over(4)(total, x)
+        amplify.over(4)(total, x)
+    monkeypatch.delitem(globals(), "GAIN")
+    with pytest.raises(lw.CompileError, match="GAIN"):
+        graph.launch()
+    monkeypatch.undo()
+    graph.launch()
+    assert_array_equal(total.numpy(), [2] * 4)
+
+
+def test_a_global_may_not_change_between_a_launch_and_the_end_of_its_capture(device, monkeypatch):
+    x, total = lw.ones(4), lw.zeros(4)
+
+    def captured(*gains):
+        with lw.capture() as graph:
+            for gain in gains:
+                monkeypatch.setitem(globals(), "GAIN", float(gain))
+                amplify.over(4)(total, x)
+        return graph
+
+    captured(2, 2).launch()
+    assert_array_equal(total.numpy(), [4] * 4)
+    with pytest.raises(lw.Error, match=r"amplify reads was changed inside.*as an argument"):
+        captured(2, 3)

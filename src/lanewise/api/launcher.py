@@ -25,6 +25,7 @@ from lanewise.api.sizes import sizes
 from lanewise.compiler.code import Code, Source
 from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant, Words
 from lanewise.errors import CompileError, LaunchError
+from lanewise.runtime import graph
 from lanewise.runtime.native_stream import NativeStream
 from lanewise.runtime.process import exclusive
 from lanewise.runtime.site import Site
@@ -95,6 +96,8 @@ class Launcher(_native.Kernel):
         if key is not None and not site.context.closed:
             self._remember(*key, plan, constant_guards(signature.arguments))
         run = partial(self._run, plan, signature, launch)
+        if recording := graph.recording():
+            run = partial(recording.take_launch, partial(self._rerun, signature, launch, arguments))
         dispatch(run, site, launch._stream, arguments, plan.code.reads, plan.code.writes)
 
     def _run(
@@ -109,6 +112,19 @@ class Launcher(_native.Kernel):
         while lacking := launch._run(plan, stream, leaves):
             plan = self._variant(plan, signature, lacking, variants.words_of(launch, leaves))
             plan = self._fitting(plan, signature, launch)
+
+    def _rerun(
+        self,
+        signature: Signature,
+        launch: Launch,
+        arguments: Arguments,
+        stream: NativeStream,
+        leaves: tuple[Any, ...],
+    ) -> None:
+        """A graph's launch, with its recorded arguments and the globals' present values."""
+        plan = self._plan(signature, stream.site, launch, leaves)
+        check_writable(arguments, plan.code.writes)
+        self._run(self._fitting(plan, signature, launch), signature, launch, stream, leaves)
 
     def _fitting(self, plan: Plan, signature: Signature, launch: Launch) -> Plan:
         """Code that presumes more may need more registers, but no launch is refused for that."""
