@@ -44,6 +44,12 @@ Word submit_views(Stream& stream, Command& command, const std::vector<View*>& re
                                       keep ? keep : nb::none()));
 }
 
+// Tells the lender of a write, and adds the loan to what the command keeps alive.
+[[gnu::noinline]] nb::object use_loan(const Access& access, nb::handle held) {
+    if (access.write) access.view->note_write();
+    return nb::make_tuple(access.view->lease, held ? held : nb::none());
+}
+
 [[gnu::cold]] void clear_way(Stream& stream, bool failing, bool full, const Use& hazard) {
     if (failing)
         call_python(stream.self.attr("_raise_failure"));
@@ -157,7 +163,7 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
     for (Access& access : accesses)
         if (access.view->lent && (command.kind != Kind::Batch || !command.parts->empty()))
             [[unlikely]]
-            held = nb::make_tuple(access.view->lease, held ? held : nb::none());
+            held = use_loan(access, held);
     std::unique_lock guard(*this);
     bool waited = false, may_fail = command.kind == Kind::Launch;
     for (;; waited = true) {

@@ -108,6 +108,11 @@ View::View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, n
     if (std::count(layout.shape, layout.strides, 0)) begin = end = 0;
 }
 
+void View::note_write() const {
+    nb::handle on_write = nb::inst_ptr<Lease>(lease)->on_write;
+    if (!on_write.is_none()) call_python(on_write);
+}
+
 void bind_view(nb::module_& m) {
     nb::class_<Block>(m, "Block")
         .def(
@@ -135,8 +140,9 @@ void bind_view(nb::module_& m) {
         });
 
     nb::class_<Lease>(m, "Lease")
-        .def(nb::init<nb::object, nb::object, nb::object, bool, nb::object>(), "block"_a,
-             "home"_a.none(), "keep"_a.none(), "writable"_a = true, "borrower"_a = nb::none())
+        .def(nb::init<nb::object, nb::object, nb::object, bool, nb::object, nb::object>(),
+             "block"_a, "home"_a.none(), "keep"_a.none(), "writable"_a = true,
+             "borrower"_a = nb::none(), "on_write"_a = nb::none())
         .def_ro("block", &Lease::block)
         .def_ro("keep", &Lease::keep)
         .def_ro("writable", &Lease::writable);
@@ -159,6 +165,7 @@ void bind_view(nb::module_& m) {
             "The address of the first element, in the device's memory.")
         .def_prop_ro("_site", [](const View& self) { return nb::borrow(self.site); })
         .def_prop_ro("_bounds", [](const View& self) { return std::tuple(self.begin, self.end); })
+        .def("_note_write", &View::note_write)
         .def("_conflicts", [](const View& self, bool write) {
             return conflicts(*self.block, self.begin, self.end, write);
         });

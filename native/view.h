@@ -34,12 +34,15 @@ struct Block {
 
 // Hands a block back to its pool's list, if it has one, when the last view of it is gone.
 struct Lease {
-    Lease(nb::object block, nb::object home, nb::object keep, bool writable, nb::object borrower)
-        : block(block), home(home), keep(keep), borrower(borrower), writable(writable) {}
+    Lease(nb::object block, nb::object home, nb::object keep, bool writable, nb::object borrower,
+          nb::object on_write = nb::none())
+        : block(block), home(home), keep(keep), borrower(borrower), on_write(on_write),
+          writable(writable) {}
     Lease(const Lease&) = delete;
     ~Lease();
     nb::object block, home, keep;
     nb::object borrower; // for a loan, the site. What it keeps must then outlive the work on it.
+    nb::object on_write; // for a loan, none or what tells the lender of a write
     bool writable;
 };
 
@@ -61,6 +64,8 @@ struct Traits {
 struct View {
     View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype);
     View(const View&) = delete;
+    // Tells the memory's lender, if it wants to know, that the elements are being written.
+    void note_write() const;
 
     nb::object lease;
     nb::tuple shape, strides;

@@ -21,6 +21,8 @@ def enqueue(stream: NativeStream, submission: scope.Submission) -> None:
             for other, number in view._conflicts(True):
                 other._wait_for(number)
         table = Table(stream, [owner])
+    for view in writes:  # at the capture and not at each replay, as with PyTorch's own operators
+        view._note_write()
     if command.is_served:
         stream.site.services.watch()
     stream._queue.enqueue(command.with_state(table.states[0]))

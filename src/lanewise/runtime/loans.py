@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from lanewise._native import Lease, View
@@ -27,11 +28,31 @@ class Loan(NamedTuple):
 
 
 def borrow(
-    site: Site, address: int, owner: object, stream: OwnerStream | None, writable: bool
+    site: Site,
+    address: int,
+    owner: object,
+    stream: OwnerStream | None,
+    writable: bool,
+    on_write: Callable[[], object] | None = None,
 ) -> Lease:
-    """Where the memory is our own, come back, its uses stay in one place."""
+    """Where the memory is our own, come back, its uses stay in one place.
+
+    A stream calls `on_write` as it takes each command that writes the memory.
+    """
     block = ours[1] if (ours := block_at(address)) else site.device._loans
-    return Lease(block, None, Loan(owner, site.context._anchor(), stream), writable, site)
+    loan = Loan(owner, site.context._anchor(), stream)
+    return Lease(block, None, loan, writable, site, on_write)
+
+
+def hand_back(view: View, ask: OwnerStream) -> None:
+    """Make the owner's stream follow our work on the view. If it has no handle, the host waits."""
+    (owner,) = streams_from(view._site, [ask])
+    for stream, number in dict(sorted(view._conflicts(True), key=itemgetter(1))).items():
+        if owner is None:
+            stream._wait_for(number)
+        elif stream is not owner:
+            owner._follow(stream, number)
+            owner._submit(NOTHING)
 
 
 def return_finished(site: Site) -> None:
