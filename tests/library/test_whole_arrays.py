@@ -68,6 +68,13 @@ def test_a_sum_in_the_dtype_asked_for():
     check("cumsum", np.array([0, -1, 1, 0]), dtype=bool)
 
 
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+@pytest.mark.parametrize("name", ["sum", "cumsum"])
+def test_a_sum_of_integers_wraps_as_numpy_s(name, dtype):
+    check(name, np.full(5000, 2**62 + 12345, dtype))
+    check(name, np.full(5000, 2**31 + 5, dtype), dtype=np.int32)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16])
 def test_halves_are_summed_in_float32(dtype):
     total = lw.sum(lw.ones(8192, dtype))
@@ -79,6 +86,11 @@ def test_a_long_float32_sum_stays_accurate():
     exact = x.cumsum(dtype=np.float64)
     np.testing.assert_allclose(lw.sum(x).item(), exact[-1], rtol=3e-7)
     np.testing.assert_allclose(lw.cumsum(x).numpy(), exact, rtol=1e-6)
+
+
+def test_a_float32_sum_goes_on_past_the_last_count_that_it_can_add_one_to():
+    x = lw.ones((20_000_000, 1), np.float32)
+    assert lw.sum(x).item() == lw.sum(x, 0).item() == lw.cumsum(x)[-1] == 20_000_000
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")

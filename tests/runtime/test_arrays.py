@@ -272,12 +272,63 @@ def test_one_element_formats_as_a_number(device):
         format(lw.ones(2), ".2f")
 
 
+def _assigned(xp, key, value):
+    array = xp.zeros(2, np.int32)
+    array[key] = value
+    return array
+
+
+def _filled(xp, value):
+    array = xp.zeros(2, np.int32)
+    array.fill(value)
+    return array
+
+
+STORES = {
+    "all": lambda xp, value: _assigned(xp, ..., value),
+    "one": lambda xp, value: _assigned(xp, 0, value),
+    "fill": _filled,
+    "asarray": lambda xp, value: xp.asarray(value, np.int32),
+    "full": lambda xp, value: xp.full(2, value, np.int32),
+    "full_like": lambda xp, value: xp.full_like(np.zeros(2, np.int32), value),
+}
+
+
+@pytest.mark.parametrize("name", STORES)
 @pytest.mark.parametrize(
-    "act", [lw.asarray, lambda m: lw.copy(lw.zeros(2), m), lambda m: lw.full(2, m)]
+    "value",
+    [-2.7, 2**31 + 5, np.int64(2**31 + 5), np.array(2**31 + 5), np.uint64(2**63), 3e12, np.nan],
+    ids=repr,
 )
-def test_a_mask_is_never_dropped(device, act):
-    with pytest.raises(lw.Error, match="no mask"):
-        act(np.ma.array([1.0, 2.0], mask=[False, True]))
+def test_a_store_raises_where_numpy_s_does_and_else_has_its_value(device, name, value):
+    try:
+        with np.errstate(invalid="raise"):  # where NumPy warns that its result means nothing
+            expected = STORES[name](np, value)
+    except (OverflowError, ValueError, FloatingPointError):
+        with pytest.raises(ValueError if value != value else OverflowError):
+            STORES[name](lw, value)
+    else:
+        check(STORES[name](lw, value), expected)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u8", "f2", "c8"])
+def test_a_copy_between_dtypes_wraps_as_astype_does(any_device, dtype):
+    values = np.array([0, -1, 300, 40_000, -40_000])
+    array = lw.zeros(5, dtype)
+    array[...] = lw.asarray(values)
+    check(array, values.astype(dtype))
+
+
+def test_a_record_that_was_read_refuses_an_update_that_would_be_lost(device):
+    array = lw.zeros(2, ALIGNED)
+    for record in (array[0], *array):
+        with pytest.raises(ValueError, match="read-only"):
+            record["mass"] += 1
+    record = array[0].copy()
+    record["mass"] = 2
+    array[0] = record
+    array["mass"][1] += 3
+    assert array["mass"].numpy().tolist() == [2, 3]
 
 
 @pytest.mark.parametrize(

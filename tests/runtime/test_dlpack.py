@@ -103,6 +103,15 @@ def test_another_library_s_host_array_is_passed_as_numpy_s_is(any_device):
     assert_array_equal(values, [1, 2, 3, 4])
 
 
+def test_a_copy_of_another_library_s_host_array_waits_for_no_queued_work(any_device, hold):
+    with lw.Stream() as stream:
+        go_on = hold(stream)
+        total = lw.sum(Other(np.ones(4, "f4")))
+        assert not stream.done
+    go_on()
+    assert total.item() == 4
+
+
 def test_a_read_only_array_stays_so(cpu):
     values = np.ones(4)
     values.flags.writeable = False

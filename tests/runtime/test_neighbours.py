@@ -1,8 +1,10 @@
 """PyTorch, CuPy and JAX on a GPU. Each test is skipped where either is missing."""
 
 import ctypes
+import operator
 import os
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -171,6 +173,19 @@ def test_an_object_with_only_cuda_s_interface(cupy):
     assert y.tolist() == lw.asarray(Other(y)).numpy().tolist() == [1] * 4
 
 
+@pytest.mark.parametrize("protocol", ["DLPack", "interface"])
+def test_an_owner_that_names_no_stream_reads_after_our_launch(cupy, protocol):
+    y, one = cupy.zeros(4, "f4"), lw.ones(4, "f4")
+    if protocol == "DLPack":
+        other = SimpleNamespace(__dlpack__=y.__dlpack__, __dlpack_device__=y.__dlpack_device__)
+    else:  # as Numba's arrays on its default stream
+        interface = y.__cuda_array_interface__ | {"stream": None}
+        other = SimpleNamespace(__cuda_array_interface__=interface)
+    for expected in (1, 2):
+        add.over(4)(other, one, SLOW)
+        assert y.tolist() == [expected] * 4
+
+
 def test_jax_s_arrays_are_read_only_and_it_reads_ours(jax):
     big = jax.numpy.ones((4096, 4096))
     theirs, ours = (big @ big)[0, :4], lw.zeros(4, "f4")
@@ -188,8 +203,39 @@ def test_tensors_of_any_layout_and_kind_pass_launch_after_launch(torch):
                 add.over(4)(y[::2], source.to(dtype), 0)
     add.over(1)(y, lw.ones(1, "f4"), 0)
     assert y.tolist() == [17, 0] + [16, 0] * 3
-    with pytest.raises(lw.Error, match="conj"):
-        add.over(1)(lw.zeros(1, "c8"), torch.ones(1, device="cuda", dtype=torch.cfloat).conj(), 0)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: lw.sum(x),
+        lambda x: lw.max(x),
+        lambda x: lw.cumsum(x),
+        lambda x: lw.full(1, x, "f4"),
+        lambda x: lw.asarray(x, "i4"),
+        lambda x: lw.Buffer(x),
+        lambda x: operator.iadd(lw.zeros(1, "f4"), x),
+    ],
+)
+def test_pytorch_s_later_write_waits_for_our_read(torch, read):
+    busy = lw.zeros(4, "f4")
+    for _ in range(2):  # the first round compiles and loads, which waits
+        x = torch.full((1,), 3.0, device="cuda")
+        add.over(4)(busy, busy, SLOW)
+        result = read(x)
+        x.zero_()
+        assert result.numpy().item() == 3
+
+
+def test_a_graph_s_copy_follows_pytorch_s_work(torch):
+    x, ours = torch.zeros(4, device="cuda"), lw.zeros(4, "f4")
+    with lw.capture() as graph:
+        ours[...] = x
+    for expected in (1, 2):
+        torch.cuda._sleep(CYCLES)
+        x += 1
+        graph.launch()
+        assert ours.numpy().tolist() == [expected] * 4
 
 
 def test_an_import_that_no_work_uses_is_let_go_at_once(torch):

@@ -39,7 +39,7 @@ def test_a_class_that_users_don_t_call_says_where_its_objects_come_from(kind, wo
 
 def test_arithmetic_is_refused():
     x = lw.asarray([1, 2])
-    for operation in (*BINARY, operator.matmul, operator.iadd):
+    for operation in (*BINARY, operator.matmul):
         for operands in ((x, 1), (2.5, x), (x, x), (x, None)):
             refused("no arithmetic.* Write a kernel", operation, *operands)
     for operation in (operator.neg, operator.pos, operator.invert, abs):

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise import _native
-from lanewise.api import borrowing, dtypes, tensors
+from lanewise.api import borrowing, dtypes, subclasses, tensors
 from lanewise.api.adapters import adapt
 from lanewise.api.movable import Movable
 from lanewise.compiler.guards import MISSING
@@ -50,6 +50,8 @@ class Arguments:
         """Whether C++ finds the same leaves in these values."""
         self.borrows = False
         """Whether another library has lent any of them, and has a stream to keep in order with."""
+        self.lazy: dict[int, tuple[int, int]] = {}
+        """For each leaf that is a copy of a lazy tensor, the bounds of that tensor's memory."""
         self.dataclasses: dict[type, tuple[str, ...]] = {}
         self._values = 0
         self.types = tuple(
@@ -87,6 +89,8 @@ class Arguments:
             return self._buffer(value, path)
         if borrowing.is_foreign(value):
             self.plain = False
+            if tensors.is_lazy(value):
+                self.lazy[len(self.leaves)] = tensors.storage_bounds(value)
             return self._array(_borrowed(value), path)
         if dataclasses.is_dataclass(value):
             return self._dataclass(value, path, depth)
@@ -122,8 +126,7 @@ class Arguments:
 
     def _array(self, array: _native.View | NDArray[Any], path: str) -> ArrayType:
         if isinstance(array, np.ndarray) and type(array) is not np.ndarray:
-            if isinstance(array, np.ma.MaskedArray):
-                problem = "is a masked array. Pass its .data and its .mask as two arguments."
+            if problem := subclasses.lost_behaviour(array):
                 raise self._refusal(TypeError, path, problem)
             self.plain = False
             array = np.asarray(array)
@@ -203,7 +206,8 @@ def with_loans(values: tuple[Any, ...], constant: Sequence[bool]) -> tuple[Any, 
         kind = type(value)
         if kind in _WEAK or constant[number] or adapt._find(kind):
             continue
-        if (view := tensors.view_of(value)) is not None or borrowing.is_foreign(value):
+        view = tensors.view_of(value)
+        if view is not None or (borrowing.is_foreign(value) and not tensors.is_lazy(value)):
             result = result or list(values)
             result[number] = _borrowed(value) if view is None else view
     return values if result is None else tuple(result)

@@ -1,9 +1,9 @@
-"""An `Array` has no arithmetic. Its operators say so where Python would raise anyway."""
+"""The operators of `Array` and `Buffer`: an `Array` is updated in place, and the rest refuse."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from lanewise._native import View
 from lanewise.errors import Error, refusal
 
 C = TypeVar("C", bound=type)
+V = TypeVar("V", bound=View)
 
 _UNARY = {"neg": "-", "pos": "+", "invert": "~", "abs": "abs()"}
 _BINARY = {
@@ -29,6 +30,30 @@ _BINARY = {
     "or": "|",
     "xor": "^",
 }
+
+
+def in_place(ufunc: np.ufunc, sign: str) -> Callable[[V, object], V]:
+    """It never gives `NotImplemented`, as Python would then bind the name to a host copy."""
+
+    def operate(self: V, other: object) -> V:
+        from lanewise.api.in_place import update  # which most programs never need
+
+        update(self, ufunc, sign, other)
+        return self
+
+    return operate
+
+
+def refuse_updates(kind: C) -> C:
+    """With no such operators, `+=` of a NumPy operand would bind the name to a host copy."""
+
+    def refuse(self: object, other: object) -> NoReturn:
+        message = f"a {kind.__name__} has no in-place operators. Write a kernel, or use an Array"
+        raise refusal(Error, TypeError, message)
+
+    for name in _BINARY.keys() - {"divmod"}:
+        setattr(kind, f"__i{name}__", refuse)
+    return kind
 
 
 def refuse_arithmetic(kind: C) -> C:
@@ -66,8 +91,9 @@ def _operator(sign: str, may_answer: Callable[[object], bool]) -> Callable[..., 
         if may_answer(other):
             return NotImplemented
         message = (
-            f"an Array has no arithmetic, such as {sign}. Write a kernel, compute on the host "
-            "with .numpy(), or share it with PyTorch or CuPy through their from_dlpack"
+            f"an Array has no arithmetic that makes a new array, such as {sign}. Write a kernel, "
+            "update it in place as with +=, compute on the host with .numpy(), or share it with "
+            "PyTorch or CuPy through their from_dlpack"
         )
         raise refusal(Error, TypeError, message)
 

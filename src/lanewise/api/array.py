@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from lanewise._native import Lease, View, reuse, traits
 from lanewise.api import copies, dlpack, dtypes, exporting, indexing, stored
-from lanewise.api.arithmetic import refuse_arithmetic
+from lanewise.api.arithmetic import in_place, refuse_arithmetic
 from lanewise.api.flags import Flags
 from lanewise.api.indexing import Part
 from lanewise.compiler.code import MAX_EXTENT
@@ -158,10 +158,24 @@ class Array(View):
 
     def __getitem__(self, key: Any) -> Any:
         part, scalar = indexing.indexed(self, key)
-        return self._part(part).numpy()[()] if scalar else self._part(part)
+        return self._part(part)._snapshot()[()] if scalar else self._part(part)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         copies.assign(self._part(indexing.indexed(self, key)[0]), value)
+
+    __iadd__ = in_place(np.add, "+=")
+    __isub__ = in_place(np.subtract, "-=")
+    __imul__ = in_place(np.multiply, "*=")
+    __imatmul__ = in_place(np.matmul, "@=")
+    __itruediv__ = in_place(np.divide, "/=")
+    __ifloordiv__ = in_place(np.floor_divide, "//=")
+    __imod__ = in_place(np.remainder, "%=")
+    __ipow__ = in_place(np.power, "**=")
+    __ilshift__ = in_place(np.left_shift, "<<=")
+    __irshift__ = in_place(np.right_shift, ">>=")
+    __iand__ = in_place(np.bitwise_and, "&=")
+    __ior__ = in_place(np.bitwise_or, "|=")
+    __ixor__ = in_place(np.bitwise_xor, "^=")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -169,7 +183,7 @@ class Array(View):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.numpy()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
+        return iter(self._snapshot()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: object) -> bool:
         return _on_host(value) in self.numpy()
@@ -261,6 +275,12 @@ class Array(View):
         view = Array(self._lease, self.ptr + part.offset, part.shape, part.strides, part.dtype)
         view._base = getattr(self, "_base", self)
         return view
+
+    def _snapshot(self) -> NDArray[Any]:
+        """Read-only, as NumPy's records are views: `a[0]["x"] = 1` must not change a copy."""
+        values = self.numpy()
+        values.flags.writeable = False
+        return values
 
     def _component(self, number: int) -> Array:
         half = np.dtype(f"f{self.itemsize // 2}")

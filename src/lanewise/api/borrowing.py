@@ -7,13 +7,13 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from lanewise import _native
 from lanewise._native import View
-from lanewise.api import dtypes, tensors
+from lanewise.api import dtypes, subclasses, tensors
 from lanewise.api.dlpack import (
     CPU,
     NAMES,
@@ -40,14 +40,21 @@ def borrowed(value: Any, for_launch: bool) -> View:
     """A view of another library's array.
 
     The current stream waits for its owner's work, unless this is for a launch and the owner has a
-    current stream: the launch then sees to the order.
+    current stream: the launch then sees to the order. A tensor with a lazy conjugation or negation
+    gives a read-only copy.
     """
-    library = type(value).__module__.partition(".")[0]
+    subclasses.refuse_masked(value)
+    writable = not _is_immutable(value)
     if getattr(value, "requires_grad", False):
         value = value.detach()
+    if tensors.is_lazy(value):
+        if diversion := scope.get().diversion:  # a graph would go on reading today's copy
+            message = f"a tensor {diversion.where} {tensors.LAZY}. {tensors.RESOLVE}"
+            raise refusal(Error, RuntimeError, message)
+        value, writable = tensors.resolved(value), False
     try:
         if hasattr(value, "__dlpack__"):
-            view = _from_dlpack(value, for_launch, writable=library not in ("jax", "jaxlib"))
+            view = _from_dlpack(value, for_launch, writable)
         else:
             view = _from_interface(value, for_launch)
     except Error:
@@ -60,19 +67,30 @@ def borrowed(value: Any, for_launch: bool) -> View:
     return view
 
 
+def hand_back(value: object, borrowed: object) -> None:
+    """After queueing work that reads what was `borrowed` of `value`, let its owner go on safely.
+
+    A graph does that at each of its launches instead.
+    """
+    if not (is_foreign(value) and isinstance(borrowed, View)) or scope.get().diversion:
+        return
+    is_lent = isinstance(borrowed._lease.keep, loans.Loan)  # or else it is an upload from the host
+    if is_lent and not borrowed._site.on_host and (ask := _owner_stream(value, borrowed._site)):
+        loans.hand_back(borrowed, ask)
+
+
 def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     kind, number = map(int, value.__dlpack_device__())
     site = _site(partial(_takes, kind, number))
-    owner_stream = None if site.on_host or not for_launch else _owner_stream(value, number)
+    ask = None if site.on_host else _owner_stream(value, site)
+    launch_follows = for_launch and ask not in (None, _unknown_stream)
     request: dict[str, Any] = {}
     if streams_are_opaque(site):
-        owner_stream = _owner_wait(value)
-        if owner_stream and not for_launch:
-            owner_stream()
-            owner_stream = None
+        if ask and not for_launch:
+            ask()
     elif not site.on_host:
         null = site.driver.dlpack_stream
-        request["stream"] = NO_STREAM if owner_stream else site.current_stream().handle or null
+        request["stream"] = NO_STREAM if launch_follows else site.current_stream().handle or null
     try:
         capsule = value.__dlpack__(max_version=(1, 0), **request)
     except TypeError:  # from before DLPack 1.0
@@ -88,25 +106,27 @@ def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     strides = steps and [ctypes.c_int64(step * dtype.itemsize).value for step in steps]
     if site.on_host and (ours := block_at(address)) and ours[1].site.on_host:
         site = site.context._find_site(ours[1].site.device) or site  # DLPack has only one CPU
-    lease = loans.borrow(site, address, owner, owner_stream, writable and not flags & READ_ONLY)
-    return _arrived(
-        lease, address, shape, strides, dtype, follows=not (site.on_host or owner_stream)
-    )
+    ask = ask if for_launch or scope.get().diversion else None  # a graph's launches need it too
+    on_write = tensors.version_bumper(value) if tensors.is_tensor(value) else None
+    lease = loans.borrow(site, address, owner, ask, writable and not flags & READ_ONLY, on_write)
+    follows = not site.on_host and ask in (None, _unknown_stream)
+    return _arrived(lease, address, shape, strides, dtype, follows)
 
 
 def _from_interface(value: Any, for_launch: bool) -> View:
     interface = value.__cuda_array_interface__
     if interface.get("mask") is not None:
-        raise BufferError("it has a mask")
-    (address, read_only), handle = interface["data"], interface.get("stream")
+        raise BufferError("it has a mask, and device arrays have no mask. Fill its masked elements")
+    address, read_only = interface["data"]
     site = _site(lambda each: each.driver.owns(address) if address else not each.on_host)
     typestr = interface["typestr"]
     dtype = dtypes.supported(interface.get("descr", typestr) if "V" in typestr else typestr)
+    handle = _interface_stream(interface, site)
     follows = handle is not None and not for_launch
-    if follows:
+    if handle is not None and follows:
         site.current_stream()._follow_mark(site.borrow_stream(handle)._record())
-    owner_stream = (lambda: handle) if handle is not None and for_launch else None
-    lease = loans.borrow(site, address, value, owner_stream, not read_only)
+    ask = (lambda: handle) if for_launch or scope.get().diversion else None
+    lease = loans.borrow(site, address, value, ask, not read_only)
     return _arrived(lease, address, interface["shape"], interface.get("strides"), dtype, follows)
 
 
@@ -122,6 +142,8 @@ def _arrived(
     shape = tuple(map(operator.index, shape))
     if any(size < 0 for size in shape) or (strides and len(strides) != len(shape)):
         raise BufferError(f"it has the shape {shape} and the strides {strides}")
+    if not address and 0 not in shape:  # as with PyTorch's wrappers and freed storage
+        raise BufferError("it has no memory of its own")
     steps = tuple(strides) if strides else layout.c_strides(shape, dtype.itemsize)
     view = View(lease, address, shape, steps, dtype)
     if follows:  # the owner's writes now count as the current stream's, so other streams wait too
@@ -144,17 +166,35 @@ def _site(has_it: Callable[[Site], bool]) -> Site:
     raise BufferError(f"its memory is on none of the devices of {context!r}")
 
 
-def _owner_stream(value: Any, number: int) -> loans.OwnerStream | None:
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and isinstance(value, torch.Tensor):
-        return tensors.current_stream(number)
-    if cupy and isinstance(value, cupy.ndarray):
+def _is_immutable(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
+
+
+def _owner_stream(value: Any, site: Site) -> loans.OwnerStream | None:
+    """Where the owner of an array on a GPU may use it next. There is none if it is immutable."""
+    if not hasattr(value, "__dlpack__"):
+        handle = _interface_stream(value.__cuda_array_interface__, site)
+        return lambda: handle
+    if streams_are_opaque(site):
+        if tensors.is_tensor(value):
+            xpu, device = sys.modules["torch"].xpu, value.device
+            return lambda: xpu.current_stream(device).synchronize()
+        queue = getattr(value, "sycl_queue", None)  # as in dpctl and dpnp
+        if wait := getattr(queue, "wait", None):
+            return cast("loans.OwnerStream", wait)
+    elif tensors.is_tensor(value):
+        return tensors.current_stream(site.driver.dlpack_device[1])
+    elif (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+        number = site.driver.dlpack_device[1]
         return lambda: cupy.cuda.get_current_stream(number).ptr
-    return None
+    return None if _is_immutable(value) else _unknown_stream
 
 
-def _owner_wait(value: Any) -> loans.OwnerStream | None:
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        device = value.device
-        return lambda: torch.xpu.current_stream(device).synchronize()
-    return getattr(getattr(value, "sycl_queue", None), "wait", None)  # as in dpctl and dpnp
+def _unknown_stream() -> None:
+    """DLPack orders us after such an owner, but has no way back, so the host waits for our work."""
+
+
+def _interface_stream(interface: dict[str, Any], site: Site) -> int | None:
+    """Numba names no stream for an array that it uses on the legacy default stream."""
+    handle: int | None = interface.get("stream")
+    return site.driver.dlpack_stream if handle is None else handle

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from lanewise._locks import RLock
 from lanewise._native import View
 from lanewise.api import borrowing, copies, creation, dtypes, stored
+from lanewise.api.arithmetic import refuse_updates
 from lanewise.api.movable import Movable
 from lanewise.api.sizes import Sizes, sizes
 from lanewise.compiler.code import MAX_EXTENT
@@ -24,6 +25,7 @@ from lanewise.runtime.native_stream import NativeStream
 from lanewise.runtime.site import Site
 
 
+@refuse_updates
 class Buffer(Movable):
     """A copy of some values, which kernels on any of the context's devices may take as an array.
 
@@ -35,16 +37,15 @@ class Buffer(Movable):
 
     def __init__(self, array: Any) -> None:
         scope.forbid("making a Buffer")
-        if borrowing.is_foreign(array):
-            array = creation.asarray(array)
+        given, array = array, creation.asarray(array) if borrowing.is_foreign(array) else array
         if isinstance(array, View):
             self._start(array.shape, array.dtype, array._site.context)
             stream = array._site.current_stream()
             copies.assign(self._on(stream, needed=False), array, stream)
             self._written(array._site)
+            borrowing.hand_back(given, array)
         else:
-            copies.refuse_masked(array)
-            values = creation.on_host(array, None)
+            values = copies.on_host(array, None)
             self._start(values.shape, creation.dtype_like(values, None), current_core())
             self._first = np.array(values, self._dtype, order="C")
 

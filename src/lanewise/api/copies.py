@@ -10,7 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from lanewise._native import View
-from lanewise.api import borrowing, dtypes
+from lanewise.api import borrowing, dtypes, subclasses
 from lanewise.api.kernels import kernel
 from lanewise.errors import Error, refusal
 from lanewise.language import index
@@ -26,21 +26,20 @@ MAX_FILLS = 4
 @kernel(checks=False, wraparound=False, name="lanewise.copy")
 def _copy_elements(destination: Any, source: Any) -> None:
     i = index()
-    destination[i] = source[i]
+    destination[i] = source[i].astype(destination.dtype)
 
 
 def assign(destination: View, source: object, stream: NativeStream | None = None) -> None:
     """`destination[...] = source`, with NumPy's broadcasting and conversions."""
     site = destination._site
-    site.require_open()
-    if not destination._lease.writable:
-        raise refusal(Error, ValueError, "the array is read-only, as its owner's is")
+    require_writable(destination)
     if borrowing.is_foreign(source):
-        source = borrowing.borrowed(source, for_launch=False)
-        source = host_access.in_place(source) if source._site.on_host else source
+        view = borrowing.borrowed(source, for_launch=False)
+        assign(destination, host_access.in_place(view) if view._site.on_host else view, stream)
+        return borrowing.hand_back(source, view)
     stream = stream or site.current_stream()
     if isinstance(source, View):
-        _broadcast(source, destination.shape)
+        broadcast(source, destination.shape)
         if source._site.context is not site.context:
             message = (
                 f"the source belongs to another context than the destination does: to "
@@ -51,11 +50,10 @@ def assign(destination: View, source: object, stream: NativeStream | None = None
             copy = copy_within if source._site is site else _copy_between
             return copy(stream, destination, source)
         source = read(source)
-    refuse_masked(source)
-    host_access.await_numpy(source, write=False)
+    _await_unmasked(source)
     with dtypes.converting(f"the value can't be stored as {destination.dtype}"):
         values = _host_array(source, destination.dtype)
-    _broadcast(values, destination.shape)
+    broadcast(values, destination.shape)
     if values.size > 1 or isinstance(source, np.ndarray):
         scope.forbid("a copy from a NumPy array")
     if 0 in destination.shape:
@@ -65,12 +63,31 @@ def assign(destination: View, source: object, stream: NativeStream | None = None
     return _upload(stream, destination, values)
 
 
-def refuse_masked(values: object) -> None:
-    # NumPy imports `ma` on first use, which plain arrays needn't pay for.
-    subclass = isinstance(values, np.ndarray) and type(values) is not np.ndarray
-    if subclass and isinstance(values, np.ma.MaskedArray):
-        message = "an Array has no mask. Copy the masked array's .filled(value), .data or .mask."
-        raise refusal(Error, TypeError, message)
+def require_writable(destination: View) -> None:
+    destination._site.require_open()
+    if not destination._lease.writable:
+        raise refusal(Error, ValueError, "the array is read-only. Change its .copy() instead")
+
+
+def on_host(values: Any, dtype: dtypes.DType | None) -> NDArray[Any]:
+    """As `np.asarray`, once our work on the values is done. A mask is refused."""
+    _await_unmasked(values)
+    with dtypes.converting(f"an array can't be made of this {type(values).__name__}"):
+        return _converted(values, dtype)
+
+
+def _await_unmasked(values: object) -> None:
+    for array in host_access.arrays_in(values):
+        subclasses.refuse_masked(array)
+        host_access.await_numpy(array, write=False)
+
+
+def _converted(values: Any, dtype: dtypes.DType | None) -> NDArray[Any]:
+    if values is None:  # NumPy would make NaN of it
+        raise TypeError("it is None")
+    array = np.asanyarray(values, dtype)
+    subclasses.refuse_masked(array)  # from an `__array__`, as netCDF's variables have
+    return np.asarray(array)
 
 
 def read(source: View, stream: NativeStream | None = None) -> NDArray[Any]:
@@ -81,11 +98,12 @@ def read(source: View, stream: NativeStream | None = None) -> NDArray[Any]:
 
 
 def read_into(destination: NDArray[Any], source: View, stream: NativeStream | None = None) -> None:
-    _broadcast(source, destination.shape)
+    broadcast(source, destination.shape)
     if 0 in source.shape:
         return
     host_access.await_writers(source)
     host_access.await_numpy(destination, write=True)
+    host_access.note_write(destination)
     if source._site.on_host or host_access.memory_of(source) == "host":
         if stream is not None:
             stream._drain()  # a call on it may write the memory, which no record shows
@@ -122,19 +140,28 @@ def _store(destination: NDArray[Any], values: NDArray[Any]) -> None:
 
 def copy_within(stream: NativeStream, destination: View, source: View) -> None:
     """Copy on one device, broadcasting the source. The two may overlap."""
-    if 0 in destination.shape:
+    if 0 in destination.shape or same_elements(destination, source):  # as after `a[1:] += 1`
         return
-    (begin, end), (other_begin, other_end) = destination._bounds, source._bounds
-    if begin < other_end and other_begin < end:
+    if overlap(destination, source):
         source = _contiguous_copy(stream, source)
-    strides = _broadcast(source, destination.shape)
+    strides = broadcast(source, destination.shape)
     source = View(source._lease, source.ptr, destination.shape, strides, source.dtype)
     if _same_range(destination, source):
         return transfer.copy_range(stream, destination, source)
     if destination.dtype == source.dtype:
         destination, source = _as_words(destination, source)
-    destination, source = _simplified(destination, source)
+    destination, source = simplified(destination, source)
     _copy_elements.over(destination.shape, Stream._of(stream))(destination, source)
+
+
+def overlap(first: View, second: View) -> bool:
+    (begin, end), (other_begin, other_end) = first._bounds, second._bounds
+    return begin < other_end and other_begin < end
+
+
+def same_elements(first: View, second: View) -> bool:
+    alike = first.ptr == second.ptr and first.shape == second.shape and first.dtype == second.dtype
+    return alike and layout.same_order(first, second)
 
 
 def _copy_between(stream: NativeStream, destination: View, source: View) -> None:
@@ -166,6 +193,7 @@ def _upload(stream: NativeStream, destination: View, values: NDArray[Any]) -> No
         is_direct = not is_held and not scope.get().diversion
         if is_direct and (values.nbytes >= chunks.LARGE or not destination._conflicts(True)):
             host_access.await_users(destination, write=True)
+            destination._note_write()
             return _directly(np.copyto, host_access.in_place(destination), values)
     if not _same_range(destination, values):
         values = np.asarray(values, order="C")
@@ -196,25 +224,21 @@ def _fill(stream: NativeStream, destination: View, element: bytes) -> None:
 
 
 def _host_array(source: Any, dtype: dtypes.DType) -> NDArray[Any]:
-    if isinstance(source, np.ndarray):
-        return np.asarray(source, dtype)
     if isinstance(source, int | float | complex | np.generic):
         cell = np.zeros((), dtype)
         cell[()] = source
         return cell
-    if source is None:  # NumPy would make NaN of it
-        raise TypeError("it is None")
-    return np.array(source, dtype)
+    return _converted(source, dtype)
 
 
 def _converts_there(destination: dtypes.DType, source: dtypes.DType) -> bool:
-    """Whether a kernel's store converts as NumPy's assignment does."""
+    """Whether a kernel's `astype` converts as NumPy's assignment does."""
     if destination.names is not None or source.names is not None:
         return destination == source
     return source.kind != "c" or destination.kind == "c"
 
 
-def _broadcast(source: layout.Strided, shape: Shape) -> Shape:
+def broadcast(source: layout.Strided, shape: Shape) -> Shape:
     if source.shape == shape:
         return source.strides
     if (strides := layout.broadcast_strides(source, shape)) is None:
@@ -242,7 +266,7 @@ def _as_words(destination: View, source: View) -> tuple[View, View]:
     return first, second
 
 
-def _simplified(destination: View, source: View) -> tuple[View, View]:
+def simplified(destination: View, source: View) -> tuple[View, View]:
     """Both with as few axes as will do, in the order of the destination's memory."""
     axes = zip(destination.shape, destination.strides, source.strides, strict=True)
     merged: list[tuple[int, int, int]] = []

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lanewise._native import reuse
-from lanewise.api import borrowing, copies, dtypes
+from lanewise.api import borrowing, copies, dtypes, subclasses, tensors
 from lanewise.api.array import Array, allocate
 from lanewise.api.placement import named_stream
 from lanewise.api.sizes import Sizes, sizes
@@ -85,13 +85,13 @@ def full(
 ) -> Array:
     """As `empty`, with `fill_value` everywhere, and by default with that value's dtype."""
     array = empty(shape, dtype_like(fill_value, dtype), **_known(where))
-    copies.assign(array, fill_value)
-    return array
+    return _filled(array, fill_value)
 
 
 def empty_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
     """As `empty`, with another array's shape and dtype, and an `Array`'s device and context."""
-    model = _model(array)
+    # Only the shape and the dtype are taken, so a mask doesn't matter.
+    model = array if isinstance(array, np.ndarray) else _model(array)
     home = model._site if isinstance(model, Array) else None
     if home is not None and home.context.closed:
         home = site_of(home.device)
@@ -112,9 +112,7 @@ def full_like(
     array: Any, fill_value: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]
 ) -> Array:
     """As `empty_like`, with `fill_value` everywhere."""
-    result = empty_like(array, dtype, **where)
-    copies.assign(result, fill_value)
-    return result
+    return _filled(empty_like(array, dtype, **where), fill_value)
 
 
 def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
@@ -125,14 +123,14 @@ def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placeme
     """
     where = _known(where)
     wanted = None if dtype is None else dtypes.supported(dtype)
-    copies.refuse_masked(values)
-    values = _model(values, wanted)
-    wanted = dtype_like(values, wanted)
-    home = values._site if isinstance(values, Array) else None
-    if isinstance(values, Array) and wanted == values.dtype and _is_placed(values, **where):
-        return values
-    result = _placed(values.shape, wanted, home, **where)
-    copies.assign(result, values)
+    model = _model(values, wanted)
+    wanted = dtype_like(model, wanted)
+    home = model._site if isinstance(model, Array) else None
+    if isinstance(model, Array) and wanted == model.dtype and _is_placed(model, **where):
+        return model
+    result = _placed(model.shape, wanted, home, **where)
+    copies.assign(result, model)
+    borrowing.hand_back(values, model)
     return result
 
 
@@ -150,6 +148,12 @@ def from_dlpack(array: Any) -> Array:
     if not isinstance(array, np.ndarray) and not borrowing.is_foreign(array):
         message = f"from_dlpack takes an array with __dlpack__, not a {type(array).__name__}"
         raise refusal(Error, TypeError, message)
+    if tensors.is_lazy(array):
+        raise refusal(Error, BufferError, f"this tensor {tensors.LAZY}. {tensors.RESOLVE}")
+    return _borrowed(array)
+
+
+def _borrowed(array: Any) -> Array:
     view = borrowing.borrowed(array, for_launch=False)
     result = Array(view._lease, view.ptr, view.shape, view.strides, view.dtype)
     result._base = array
@@ -167,6 +171,7 @@ def copy(
         if not isinstance(array, Array | np.ndarray):
             message = f"copy's {name} must be an Array or NumPy's, not a {type(array).__name__}"
             raise refusal(Error, TypeError, message)
+        subclasses.refuse_masked(array)
     if dst.shape != src.shape:
         message = f"copy's dst has the shape {dst.shape}, but its src has the shape {src.shape}"
         raise refusal(Error, ValueError, message)
@@ -191,6 +196,7 @@ def copy(
     else:
         host_access.await_numpy(src, write=False)
         host_access.await_numpy(dst, write=True)
+        host_access.note_write(dst)
         dst[...] = src
 
 
@@ -260,6 +266,14 @@ def _alignment(alignment: Any) -> int:
     return int(alignment)
 
 
+def _filled(array: Array, value: Any) -> Array:
+    """Unlike an assignment, NumPy's `full` wraps an integer of NumPy's that doesn't fit."""
+    if isinstance(value, np.integer) and array.dtype.kind in "iu":
+        value = value.astype(array.dtype)
+    copies.assign(array, value)
+    return array
+
+
 def _cleared(array: Array) -> Array:
     """Zero is all zero bytes in every dtype, so nothing needs converting."""
     if 0 not in array.shape:
@@ -270,21 +284,13 @@ def _cleared(array: Array) -> Array:
 def _model(values: Any, dtype: dtypes.DType | None = None) -> Array | NDArray[Any]:
     """The values as an array of ours, if they are on a GPU or are ours, and else of NumPy's."""
     if borrowing.is_foreign(values):
-        values = from_dlpack(values)
+        values = _borrowed(values)
         values = host_access.in_place(values) if values._site.on_host else values
-    return values if isinstance(values, Array) else on_host(values, dtype)
-
-
-def on_host(values: Any, dtype: dtypes.DType | None) -> NDArray[Any]:
-    host_access.await_numpy(values, write=False)
-    with dtypes.converting(f"an array can't be made of this {type(values).__name__}"):
-        if values is None:
-            raise TypeError("it is None")
-        return np.asarray(values, dtype)
+    return values if isinstance(values, Array) else copies.on_host(values, dtype)
 
 
 def dtype_like(model: Any, dtype: DTypeLike | None) -> dtypes.DType:
     if dtype is None:
-        dtype = _model(model).dtype
+        dtype = (model if isinstance(model, np.ndarray) else _model(model)).dtype
         dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
     return dtypes.supported(dtype)

@@ -6,9 +6,11 @@ from collections.abc import Set
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from lanewise._locks import call_holding
 from lanewise._native import Launch, View
+from lanewise.api import tensors
 from lanewise.api.arguments import Arguments
 from lanewise.api.movable import Movable
 from lanewise.api.staging import Run, run_staged
@@ -21,12 +23,30 @@ from lanewise.runtime.stream import Stream
 def check_writable(arguments: Arguments, writes: Set[int]) -> None:
     for number in sorted(writes):
         leaf = arguments.leaves[number]
+        if arguments.lazy:
+            _check_lazy(arguments, number)
         if (isinstance(leaf, np.ndarray) and not leaf.flags.writeable) or (
             isinstance(leaf, View) and not leaf._lease.writable
         ):
             message = (
                 f"{arguments.kernel} writes to its argument {arguments.paths[number]}, but that "
                 "array is read-only"
+            )
+            raise refusal(LaunchError, ValueError, message)
+
+
+def _check_lazy(arguments: Arguments, written: int) -> None:
+    """The kernel gets a copy of a lazy tensor, which neither takes writes nor shows any."""
+    leaf, paths = arguments.leaves[written], arguments.paths
+    if isinstance(leaf, Movable):
+        return
+    begin, end = leaf._bounds if isinstance(leaf, View) else byte_bounds(leaf)
+    for number, (lazy_begin, lazy_end) in arguments.lazy.items():
+        if number == written or (begin < lazy_end and lazy_begin < end):
+            which = "that" if number == written else f"{paths[number]}, on the same storage,"
+            message = (
+                f"{arguments.kernel} writes to its argument {paths[written]}, but {which} "
+                f"{tensors.LAZY}. {tensors.RESOLVE}"
             )
             raise refusal(LaunchError, ValueError, message)
 
@@ -68,6 +88,8 @@ def dispatch(
         scope.forbid("a launch with a NumPy array" if on_host else "a launch with a Buffer")
     for number in reads | writes if on_host else ():
         host_access.await_numpy(leaves[number], write=number in writes)
+        if number in writes:
+            host_access.note_write(leaves[number])
     owners = loans.owner_streams(site, leaves) if arguments.borrows else []
 
     def move_and_run() -> None:

@@ -1,4 +1,4 @@
-"""PyTorch's tensors on a GPU, read for a launch without DLPack, which is slow there."""
+"""What DLPack doesn't tell of PyTorch's tensors, and a quicker way to read those on a GPU."""
 
 from __future__ import annotations
 
@@ -17,6 +17,34 @@ _devices: dict[int, tuple[int, int]] = {}
 """DLPack's name for each of the devices that PyTorch calls "cuda", whoever has made it."""
 
 
+LAZY = "is a view with PyTorch's lazy conjugation or negation, which its memory doesn't hold"
+RESOLVE = "Use its .resolve_conj().resolve_neg(), which is a copy."
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether its elements are the conjugates or the negatives of what its memory holds."""
+    return is_tensor(value) and bool(value.is_conj() or value.is_neg())
+
+
+def resolved(tensor: Any) -> Any:
+    """A copy whose memory holds a lazy tensor's elements."""
+    return tensor.resolve_conj().resolve_neg()
+
+
+def storage_bounds(tensor: Any) -> tuple[int, int]:
+    storage = tensor.untyped_storage()
+    return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+
+
+def version_bumper(tensor: Any) -> Callable[[], object]:
+    """What tells autograd that the tensor has been modified in place."""
+    return partial(sys.modules["torch"].autograd.graph.increment_version, tensor)
+
+
 def view_of(value: Any) -> View | None:
     """For a plain tensor on the current device. Anything else is left to DLPack."""
     torch: Any = sys.modules.get("torch")  # which another thread may still be importing
@@ -32,9 +60,11 @@ def view_of(value: Any) -> View | None:
         device = _devices.get(number) or _devices.setdefault(number, value.__dlpack_device__())
     except RuntimeError:  # as under vmap, where a tensor has no memory of its own
         return None
-    if device != site.driver.dlpack_device:
+    if device != site.driver.dlpack_device or not address:
         return None
-    lease = loans.borrow(site, address, storage, current_stream(number), True)
+    lease = loans.borrow(
+        site, address, storage, current_stream(number), True, version_bumper(value)
+    )
     strides = _in_bytes(value.stride(), dtype.itemsize)
     return View(lease, address, tuple(value.shape), strides, dtype)
 

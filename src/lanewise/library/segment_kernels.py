@@ -26,7 +26,7 @@ class Operation(NamedTuple):
     dtype: np.dtype[Any]
 
     def load(self, line: Any, place: int) -> Any:
-        return self.identity.dtype.type(self.dtype.type(line[place]))
+        return line[place].astype(self.dtype).astype(self.identity.dtype)
 
     def batch(self, line: Any, first: int, step: int) -> tuple[Any, ...]:
         return tuple(self.load(line, first + k * step) for k in BATCH)

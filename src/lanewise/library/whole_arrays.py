@@ -11,8 +11,10 @@ from numpy.exceptions import AxisError
 from numpy.typing import DTypeLike
 
 from lanewise.api import Array, asarray, zeros_like
+from lanewise.api.borrowing import hand_back
 from lanewise.api.creation import empty_beside
 from lanewise.api.dtypes import is_number
+from lanewise.api.subclasses import lost_behaviour
 from lanewise.errors import Error, refusal
 from lanewise.library.layout import layout
 from lanewise.library.lines import reduce_lines, scan_lines, widened
@@ -29,17 +31,19 @@ def sum(
     Bools and narrow integers are summed as 64-bit integers, unless `dtype` says otherwise.
     """
     x = numbers(a, "sum")
-    return reduce(x, axes_of(x, axis), addition(sum_dtype(x.dtype, dtype), 0.0), keepdims)
+    result = reduce(x, axes_of(x, axis), addition(sum_dtype(x.dtype, dtype), 0.0), keepdims)
+    hand_back(a, x)
+    return result
 
 
 def min(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The least element over `axis`, or of all; NaN if one is NaN. The call doesn't wait."""
-    return extreme(numbers(a, "min"), axis, keepdims, smaller, "min")
+    return extreme(a, axis, keepdims, smaller, "min")
 
 
 def max(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The greatest element over `axis`, or of all; NaN if one is NaN. The call doesn't wait."""
-    return extreme(numbers(a, "max"), axis, keepdims, larger, "max")
+    return extreme(a, axis, keepdims, larger, "max")
 
 
 def cumsum(a: Any, axis: SupportsIndex | None = None, dtype: DTypeLike | None = None) -> Array:
@@ -47,7 +51,7 @@ def cumsum(a: Any, axis: SupportsIndex | None = None, dtype: DTypeLike | None = 
 
     The dtype is that of `sum`.
     """
-    x = numbers(a, "cumsum")
+    x = whole = numbers(a, "cumsum")
     # Only -0.0 leaves every float as it is, the first of a line included.
     operation = addition(sum_dtype(x.dtype, dtype), -0.0)
     if axis is None or x.ndim == 0:
@@ -58,10 +62,12 @@ def cumsum(a: Any, axis: SupportsIndex | None = None, dtype: DTypeLike | None = 
 
     order, sizes, (chosen,) = layout(x.shape, x.strides, axes)
     sums = scan_lines(lines(transposed(x, order), sizes, chosen), operation, operation.dtype)
+    hand_back(a, whole)
     return restored(sums, x.shape, order)
 
 
-def extreme(x: Array, axis: Axes, keepdims: bool, combine: Callable[..., Any], name: str) -> Array:
+def extreme(a: Any, axis: Axes, keepdims: bool, combine: Callable[..., Any], name: str) -> Array:
+    x = numbers(a, name)
     axes = axes_of(x, axis)
     for place in axes:
         if x.shape[place] == 0:
@@ -69,7 +75,9 @@ def extreme(x: Array, axis: Axes, keepdims: bool, combine: Callable[..., Any], n
                 f"lw.{name} needs an element, but axis {place} of the shape {x.shape} is empty"
             )
             raise refusal(Error, ValueError, message)
-    return reduce(x, axes, selection(x.dtype, combine), keepdims)
+    result = reduce(x, axes, selection(x.dtype, combine), keepdims)
+    hand_back(a, x)
+    return result
 
 
 def reduce(x: Array, axes: tuple[int, ...], operation: Operation, keepdims: bool) -> Array:
@@ -142,6 +150,8 @@ def sum_dtype(source: np.dtype[Any], requested: DTypeLike | None) -> np.dtype[An
 
 
 def numbers(a: Any, name: str) -> Array:
+    if problem := lost_behaviour(a):
+        raise refusal(Error, TypeError, f"the argument of lw.{name} {problem}")
     x = a if isinstance(a, Array) else asarray(a)
     if not is_number(x.dtype):
         raise refusal(Error, TypeError, f"lw.{name} takes numbers, but the dtype is {x.dtype}")

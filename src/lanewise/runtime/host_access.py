@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -56,6 +56,14 @@ def in_place(view: View) -> NDArray[Any]:
     return np.ndarray(view.shape, view.dtype, np.asarray(_Bytes(view)), offset, view.strides)
 
 
+def note_write(array: object) -> None:
+    """If the array is from `in_place` of another library's memory, tell that library."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    if isinstance(array, _Bytes):
+        array._view._note_write()
+
+
 def await_users(view: View, write: bool) -> None:
     """Wait until the host may read the view, or write it."""
     for stream, number in view._conflicts(write):
@@ -70,13 +78,7 @@ def await_writers(view: View) -> None:
 
 
 def await_numpy(array: object, write: bool) -> None:
-    """As both of those, for a NumPy array that may be on memory that our arrays have too.
-
-    A list of such arrays counts too, and a `memoryview`.
-    """
-    if isinstance(array, _HOLDERS):
-        for each in _arrays_in([array]):
-            await_numpy(each, write)
+    """As both of those, for a NumPy array that may be on memory that our arrays have too."""
     if not isinstance(array, np.ndarray) or not array.size:
         return
     if array.flags.owndata and not HOST_LOANS.users():
@@ -86,6 +88,13 @@ def await_numpy(array: object, write: bool) -> None:
     _await_writes(block.conflicts(begin, end, False))
     for stream, number in block.conflicts(begin, end, True) if write else ():
         stream._wait_for(number)
+
+
+def arrays_in(values: object) -> Iterable[NDArray[Any]]:
+    """The NumPy arrays that the values are, or hold in lists, or show as a `memoryview`."""
+    if isinstance(values, _HOLDERS):
+        return _arrays_in([values])
+    return (values,) if isinstance(values, np.ndarray) else ()
 
 
 def _arrays_in(items: Sequence[object]) -> Iterator[NDArray[Any]]:

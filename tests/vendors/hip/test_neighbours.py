@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.api import tensors
 
 ROCM, ROCM_HOST = 10, 11
 PER_THREAD_STREAM = 2
@@ -43,6 +44,11 @@ class TorchTensor(Tensor):
         self.data_ptr, self.untyped_storage = lambda: array.ptr, lambda: array
         self.stride = lambda: (1,)
         self.get_device = self.is_conj = self.is_neg = lambda: 0
+        self.version = 0
+
+
+def increment_version(tensor):
+    tensor.version += 1
 
 
 @pytest.fixture
@@ -69,7 +75,9 @@ def library(request, monkeypatch, hip):
     cuda.is_initialized, cuda.is_current_stream_capturing = lambda: True, is_capturing
     module = SimpleNamespace(cuda=cuda, ndarray=Tensor, Tensor=TorchTensor, strided="strided")
     module.nn = module.version = module._C = SimpleNamespace(Parameter=None, hip="6.3")
+    module.autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version))
     monkeypatch.setitem(sys.modules, request.param, module)
+    tensors.current_stream.cache_clear()  # or it would ask an earlier test's PyTorch
     kind, asked = (TorchTensor, []) if request.param == "torch" else (Tensor, [-1, -1])
     return kind(lw.zeros(4, "i4")), asked, stream
 
@@ -119,6 +127,79 @@ def test_a_launch_goes_on_the_owner_s_current_stream_which_can_capture_it(
     assert hip("hipGraphLaunch", new("hipGraphInstantiateWithFlags", graph, 0), side) == 0
     assert hip("hipStreamSynchronize", side) == 0
     assert [(each.groups[0], each.words[0]) for each in queued()] == [(2, tensor.array.ptr)]
+
+
+def copy_it(tensor, result):
+    result[...] = tensor
+
+
+def keep_it(tensor, result):
+    lw.copy(result, lw.asarray(tensor, memory="host"))
+
+
+@pytest.mark.parametrize("read", [copy_it, keep_it])
+@pytest.mark.parametrize("named", ["by the library", "by its interface", "not at all"])
+def test_an_owner_s_later_write_waits_for_our_copy(library, hip, new, read, named):
+    tensor, _, current = library
+    theirs = current.cuda_stream = current.ptr = new("hipStreamCreateWithFlags", 1)
+    array, big, result = tensor.array, lw.zeros(1 << 24, "i4"), lw.zeros(4, "i4")
+    array.fill(7)
+    if named == "by its interface":
+        interface = array.__cuda_array_interface__ | {"stream": theirs}
+        tensor = SimpleNamespace(__cuda_array_interface__=interface)
+    elif named == "not at all":
+        tensor = SimpleNamespace(
+            __dlpack__=tensor.__dlpack__, __dlpack_device__=tensor.__dlpack_device__
+        )
+    lw.synchronize()
+    with lw.Stream(priority=1):  # which has a queue of its own
+        for value in range(1, 21):
+            big.fill(value)
+        read(tensor, result)
+    assert hip("hipMemsetAsync", array.ptr, 0, 16, theirs) == 0
+    assert hip("hipStreamSynchronize", theirs) == 0
+    assert result.numpy().tolist() == [7] * 4
+
+
+@pytest.mark.parametrize("protocol", ["DLPack", "interface"])
+def test_an_owner_that_names_no_stream_reads_after_our_launch(hip, queued, protocol):
+    array, big = lw.zeros(4, "i4"), lw.zeros(1 << 24, "i4")
+    interface = SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__)
+    double[1, 4](array)
+    queued()
+    with lw.Stream(priority=1) as ours:
+        for value in range(1, 21):
+            big.fill(value)
+        double[1, 4](Tensor(array) if protocol == "DLPack" else interface)
+    assert hip("hipStreamSynchronize", 0) == 0
+    assert ours.done
+
+
+@pytest.mark.parametrize("library", ["torch"], indirect=True)
+def test_a_tensor_s_version_counts_our_writes_and_no_reads(library, hip, new):
+    (tensor, _, current), graph, ours = library, ctypes.c_void_p(), lw.zeros(4, "i4")
+    capsules = [tensor.array.__dlpack__(stream=-1) for _ in range(6)]  # a capture refuses exports
+    tensor.__dlpack__ = lambda **_: capsules.pop()
+    with lw.capture() as reads:
+        ours[...] = tensor
+        ours += lw.from_dlpack(tensor)
+    reads.launch()
+    ours[...] = tensor
+    ours += tensor
+    lw.sum(tensor)
+    assert tensor.version == 0
+
+    for count in (1, 2):  # C++ knows the second launch
+        double[1, 4](tensor)
+        assert tensor.version == count
+    lw.from_dlpack(tensor).fill(1)
+    assert tensor.version == 3
+    lw.synchronize()
+    side = current.cuda_stream = new("hipStreamCreateWithFlags", 1)
+    assert hip("hipStreamBeginCapture", side, 0) == 0
+    double[1, 4](tensor)
+    assert hip("hipStreamEndCapture", side, ctypes.byref(graph)) == 0
+    assert tensor.version == 4
 
 
 def test_a_stream_that_has_just_run_a_launch_can_capture_the_next(hip, new):
