@@ -8,7 +8,7 @@ PYTHONS ?= $(PYTHON)
 INSTALLED := $(VENV)/.lanewise-installed
 IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH"
 
-.PHONY: install install-vendors demo test test-vendors bench reference lint clean
+.PHONY: install install-vendors demo test test-clients test-vendors bench reference lint clean
 .PHONY: dist test-install stress sanitize fuzz
 
 install: $(VENV)/.with-dev
@@ -32,13 +32,18 @@ print(*project["optional-dependencies"]["$*"], sep="\n")' > $@.txt
 	touch $@
 
 $(VENV)/.with-dev: | $(INSTALLED)
-$(VENV)/.with-bench: | $(VENV)/.with-dev
+$(VENV)/.with-bench $(VENV)/.with-clients: | $(VENV)/.with-dev
 
 demo: $(INSTALLED)
 	$(VENV)/bin/python examples/mandelbrot.py
 
 test: install
 	$(VENV)/bin/python -m pytest -n auto --maxprocesses 16 --dist worksteal
+
+# `make test` skips these where PyTorch is missing. The import keeps a broken one from doing so here.
+test-clients: $(VENV)/.with-clients
+	$(VENV)/bin/python -c "import torch"
+	$(VENV)/bin/python -m pytest tests/clients
 
 # Each folder of tests/vendors is a rig: a vendor's real software, with no GPU. ALL=1 runs all of a
 # rig's tests, and not a sample.
