@@ -17,7 +17,7 @@ PUBLIC = """
     Pool default_pool allocation_info Buffer from_dlpack Module load_module
     Kernel Compiled kernel adapt Const
     index global_id local_id group_id group_size num_groups global_size
-    shared dynamic_shared private barrier fence atomic subgroup
+    shared dynamic_shared private barrier fence fma atomic subgroup
     host_function malloc free
     bitcast popcount leading_zeros trailing_zeros reverse_bits
     mlir

@@ -201,7 +201,9 @@ def kernel(
     *,
     checks: bool = True,
     wraparound: bool = True,
+    fuse: bool | None = None,
     fast_math: bool = False,
+    atomic_updates: bool = True,
     unsafe_fp_atomics: bool = False,
     name: str | None = None,
 ) -> Kernel: ...
@@ -210,7 +212,9 @@ def kernel(
     *,
     checks: bool = True,
     wraparound: bool = True,
+    fuse: bool | None = None,
     fast_math: bool = False,
+    atomic_updates: bool = True,
     unsafe_fp_atomics: bool = False,
     name: str | None = None,
 ) -> Callable[[Callable[..., None]], Kernel]: ...
@@ -220,20 +224,34 @@ def kernel(
     *,
     checks: bool = True,
     wraparound: bool = True,
+    fuse: bool | None = None,
     fast_math: bool = False,
+    atomic_updates: bool = True,
     unsafe_fp_atomics: bool = False,
     name: str | None = None,
 ) -> Kernel | Callable[[Callable[..., None]], Kernel]:
     """Make a kernel of a function. It is compiled at its first launch with each set of types.
 
-    `checks=False` drops the checks of indices and divisors. `wraparound=False` makes a negative
-    index a bad one. `fast_math` lets float arithmetic be reordered and approximated.
-    `unsafe_fp_atomics` allows float atomics that a device can only do inexactly. `name` is what
-    errors call the kernel.
+    `checks=False` drops the checks of indices, divisors, conversions and overflow.
+    `wraparound=False` makes a negative index a bad one. `fuse=True` lets any multiply fuse with an
+    add, and `fuse=False` none; by default only those in sums of products may. `fast_math` lets
+    float arithmetic be fused, reordered and approximated. `atomic_updates=False` promises that
+    work-items never meet in `a[k] += v`. `unsafe_fp_atomics` allows float atomics that a device can
+    only do inexactly. `name` is what errors call the kernel.
     """
     if name is not None and not isinstance(name, str):
         raise refusal(Error, TypeError, f"a kernel's name is a str, not {name!r}")
-    flags = bool(checks), bool(wraparound), bool(fast_math), bool(unsafe_fp_atomics)
+    if fast_math and fuse is not None and not fuse:
+        raise refusal(Error, ValueError, "fast_math fuses multiplies, so it can't have fuse=False")
+    options = functools.partial(
+        Options,
+        checks=bool(checks),
+        wraparound=bool(wraparound),
+        fuse=None if fuse is None else bool(fuse),
+        fast_math=bool(fast_math),
+        atomic_updates=bool(atomic_updates),
+        unsafe_fp_atomics=bool(unsafe_fp_atomics),
+    )
 
     def decorate(function: Callable[..., None]) -> Kernel:
         if isinstance(function, Kernel):
@@ -246,7 +264,7 @@ def kernel(
                 message += ". Leave out its other decorator"
             raise refusal(CompileError, TypeError, message)
         snapshots.take(function)
-        return Kernel(function, Options(name or function.__name__, *flags))
+        return Kernel(function, options(name or function.__name__))
 
     return decorate if function is None else decorate(function)
 

@@ -51,6 +51,13 @@ class Builder:
             yield block
 
     @contextmanager
+    def looping(self) -> Iterator[None]:
+        """Build the body of a loop that only an exit ends."""
+        self.body.append(loop := ir.Loop([]))
+        with self.inside(loop.bodies[0]):
+            yield
+
+    @contextmanager
     def counting(self, count: Value) -> Iterator[Value]:
         """Build the body of `for index in range(count)`."""
         with self.block() as block:
@@ -65,6 +72,11 @@ class Builder:
         op = Op(name, type, args, attr, self.location)
         self.body.append(op)
         self.count += 1
+        return op
+
+    def copy(self, value: Value) -> Op:
+        """The same value as an operation of its own, until `simplify` folds that."""
+        self.body.append(op := Op("cast", value.type, (value,), None, self.location))
         return op
 
     def effect(self, name: str, *args: Value, attr: Any = None) -> None:
@@ -87,7 +99,7 @@ class Builder:
 
     def binary(self, name: str, a: Operand, b: Operand) -> Value:
         left, right = _values(a, b)
-        compares = name in ("eq", "ne", "lt", "le", "below")
+        compares = name in ("eq", "ne", "lt", "le", "below") or name in ir.FITS
         return self.op(name, BOOL if compares else left.type, left, right)
 
     def add(self, a: Operand, b: Operand) -> Value:
@@ -122,6 +134,17 @@ class Builder:
 
     def le(self, a: Operand, b: Operand) -> Value:
         return self.binary("le", a, b)
+
+    def within(self, value: Value, low: int, high: int) -> Value:
+        """Whether an integer is in a range, which may reach beyond its type's."""
+        least, greatest = value.type.bounds
+        if low <= least:
+            return TRUE if high >= greatest else self.le(value, high)
+        if high >= greatest:
+            return self.le(low, value)
+        if high - low >= greatest:
+            return self.and_(self.le(low, value), self.le(value, high))
+        return self.binary("below", self.sub(value, low), high - low + 1)
 
     def invert(self, value: Value) -> Value:
         return self.binary("xor", value, -1)

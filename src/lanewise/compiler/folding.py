@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from lanewise.compiler.ir import BOOL, F32, F64, Const, Op, Type, Value
+from lanewise.compiler.ir import BOOL, F32, F64, FITS, Const, Op, Type, Value
 
 _EXACT: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -65,6 +65,10 @@ def fold(name: str, type: Type, args: tuple[Value, ...]) -> Value | None:
 def _evaluate(name: str, type: Type, source: Type, values: list[Any]) -> Const | None:
     if name in _EXACT:
         return constant(type, _EXACT[name](*values))
+    if name in FITS:
+        a, b = values
+        result = a << b % source.bits if name == "shl_fits" else _EXACT[FITS[name]](a, b)
+        return Const(BOOL, source.wrap(result) == result)
     if name in ("shl", "shr"):
         shift = operator.lshift if name == "shl" else operator.rshift
         return constant(type, shift(values[0], values[1] % type.bits))
@@ -126,11 +130,13 @@ def _fold_integers(name: str, type: Type, a: Value, b: Value) -> Value | None:
     return None
 
 
+def identity(value: Value) -> Hashable:
+    """A key that constants with the same bits share."""
+    return (value.type, repr(value.value)) if isinstance(value, Const) else value
+
+
 def same(a: Value, b: Value) -> bool:
-    """Whether two values are one, or are constants with the same bits."""
-    if isinstance(a, Const) and isinstance(b, Const):
-        return a.type is b.type and repr(a.value) == repr(b.value)
-    return a is b
+    return identity(a) == identity(b)
 
 
 def _is(value: Value, number: int) -> bool:

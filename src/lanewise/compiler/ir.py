@@ -15,9 +15,10 @@ Pure operations
     quot rem                            C's; only made where the divisor is neither 0 nor -1
     and or xor shl shr                  a shift takes its count modulo the width
     eq ne lt le select
+    add_fits sub_fits mul_fits shl_fits whether that operation on 64 bits doesn't wrap
     below(i, n)                         0 <= i < n, where n is not negative
     wrap(i, n)                          i + n if i < 0 else i; below -n, it may also be i
-    cast bitcast                        a float that becomes an integer saturates
+    cast bitcast                        a float that becomes an integer saturates: see `IN_RANGE`
     to_half from_half                   between a float32 and the bits of a float16
     popcount leading_zeros trailing_zeros reverse_bits
     math                                `attr` is the C function's name
@@ -26,12 +27,15 @@ Variables (`attr`)
     declare get set define              `define` is a `set` that may clobber idle lanes
 Memory (`attr` is an `Access`), at a pointer plus an offset in bytes
     load store atomic
+    is_exclusive(pointer, offset, size) whether no other work-item writes there meanwhile. It picks
+                                        the plain or the atomic form of an update, until a pass does
 Control
     exit                                go to the end of the `Block` in `attr`
     check(ok, *values)                  unless ok, report `attr.site` and go to `attr.block`'s end
     call                                the `Function` in `attr`; `result(call)` picks by `attr`
     return
     pause(turns)                        a hint, from a loop that has waited so long for the host
+    back_off(turns)                     a hint, from a loop that has lost an element so many times
 Collectives
     barrier
     fence                               for the device; if `attr` is `SYSTEM`, for the host too
@@ -96,14 +100,26 @@ EXACT = "exact"
 Of a cast to 64 bits: the narrower arithmetic before it has given the true result.
 """
 
+TERM, TERM_IF_CARRIED = "term", "term if carried"
+"""As the `attr` of a product of floats: it is a term of a sum, or is one if a loop carries that."""
+
+FUSED = "fused"
+"""As the `attr` of an `add` or a `sub` of floats: it may fuse with its term."""
+
+IN_RANGE = "in range"
+"""As the `attr` of a cast of a float to an integer: one that doesn't fit may give any result."""
+
+FITS = {f"{name}_fits": name for name in ("add", "sub", "mul", "shl")}
+"""The overflow tests, each with the operation that it tests."""
+
 SYSTEM = "system"
 """As the `attr` of a fence: it acquires and releases at the scope of the whole system."""
 
 COLLECTIVES = frozenset({"barrier", "vote", "subgroup", "ballot", "shuffle"})
 EFFECTS = frozenset(
-    {"store", "atomic", "exit", "check", "barrier", "fence", "call", "return", "pause"}
+    {"store", "atomic", "exit", "check", "barrier", "fence", "call", "return", "pause", "back_off"}
 )
-IMPURE = EFFECTS | COLLECTIVES | {"declare", "get", "set", "define", "load"}
+IMPURE = EFFECTS | COLLECTIVES | {"declare", "get", "set", "define", "load", "is_exclusive"}
 
 _serials = itertools.count(1)
 
@@ -129,7 +145,8 @@ class Input(Value):
 
     `parameter` (a `Parameter`); `index`, `local_id`, `group_id`, `group_size` and `num_groups` (an
     axis); `lane` and `subgroup_id`; the addresses `shared` and `private` (an `Allocation`),
-    `dynamic_shared`, and `table` (its bytes). A function has only `argument` (its place).
+    `dynamic_shared`, `table` (its bytes) and `locks` (their number). A function has only `argument`
+    (its place).
     """
 
     def __init__(self, name: str, type: Type, attr: Any) -> None:
@@ -153,6 +170,8 @@ class Access(NamedTuple):
     """Which atomic it is."""
     is_system: bool = False
     """Whether the host takes part in the atomic. Only a load or a store of 64 bits may be so."""
+    is_update: bool = False
+    """Whether the atomic is that of an augmented assignment, which promises no moment."""
 
 
 class Failure(NamedTuple):
@@ -262,6 +281,8 @@ class Kernel:
     """The intervals that the premises give to inputs."""
     unshared: dict[int, bool] = field(default_factory=dict)
     """The leaves whose elements change only through them, each with whether they do at all."""
+    needs_apart: bool = False
+    """Whether an update relies on the arrays that are written overlapping no others."""
     wide: Wide | None = None
 
     @property

@@ -17,7 +17,7 @@ from typing import TypeVar
 from lanewise._llvmlite import call_llvm
 from lanewise._locks import RLock
 from lanewise.compiler import advice, cache, ir, limits, targets
-from lanewise.compiler.code import Code, Premise
+from lanewise.compiler.code import Code
 from lanewise.compiler.frontend.kernel import translate
 from lanewise.compiler.locations import compile_error
 from lanewise.compiler.passes.aliasing import presume_apart
@@ -25,13 +25,15 @@ from lanewise.compiler.passes.barriers import cut_at_barriers
 from lanewise.compiler.passes.batching import batch_turns
 from lanewise.compiler.passes.contention import presume_unwatched
 from lanewise.compiler.passes.dead_code import remove_dead_code
+from lanewise.compiler.passes.fusing import find_sums, fuse_multiplies
 from lanewise.compiler.passes.narrowing import narrow
 from lanewise.compiler.passes.no_float64 import remove_float64
-from lanewise.compiler.passes.premises import presume
+from lanewise.compiler.passes.premises import Premises
 from lanewise.compiler.passes.ranges import use_ranges
 from lanewise.compiler.passes.simplify import simplify
 from lanewise.compiler.passes.tail_exits import remove_tail_exits
 from lanewise.compiler.passes.unrolling import unroll
+from lanewise.compiler.passes.updates import settle_updates
 from lanewise.compiler.passes.versioning import check_before_loops
 from lanewise.compiler.passes.widening import is_light, widen
 from lanewise.compiler.signature import Options, Signature, Variant
@@ -120,7 +122,9 @@ def _draft(
     function: FunctionType, signature: Signature, options: Options, name: str
 ) -> tuple[Code, list[advice.Advice]]:
     target = targets.find(name)
-    cx = translate(function, signature, options, target.subgroup_size, target.has_float64)
+    cx = translate(
+        function, signature, options, target.subgroup_size, target.has_float64, target.has_atomic64
+    )
     kernel = cx.kernel
     units = kernel, *kernel.functions
     for unit in units:
@@ -132,14 +136,20 @@ def _draft(
     reads, writes = _accessed(kernel)  # which must be the same for all variants
     if target.is_gpu:
         warnings += advice.float64_in_loops(kernel, signature)
-        if Variant.OVERLAPPING not in signature.variant:
-            presume_apart(kernel, reads, writes)
-    elif Variant.OVERLAPPING not in signature.variant:
+    words, are_apart = (
+        signature.words or (lambda _: None),
+        Variant.OVERLAPPING not in signature.variant,
+    )
+    premises = None if Variant.GENERAL in signature.variant else Premises(kernel, words)
+    if premises is not None:
+        premises.drop_checks()
+    settle_updates(kernel, writes, words, premises, are_apart)
+    if are_apart and target.is_gpu:
+        presume_apart(kernel, reads, writes)
+    elif are_apart:
         presume_unwatched(kernel)
-    premises: tuple[Premise, ...] = ()
-    if Variant.GENERAL not in signature.variant:
-        premises = presume(kernel, signature.words or (lambda _: None))
     for unit in units:
+        find_sums(unit)
         if unroll(unit, *(_UNROLLED_ON_GPU if target.is_gpu else _UNROLLED_ON_CPU)):
             _tidy(unit)
     may_widen = target.is_gpu and is_light(kernel)
@@ -152,6 +162,8 @@ def _draft(
         narrow(unit)
     for unit in (*units, *filter(None, [kernel.wide])):
         target.lower(unit)
+        if target.has_fma:  # a GPU's own compiler picks best where it may fuse everything
+            fuse_multiplies(unit, everywhere=options.fuses_all and not target.is_gpu)
     cut_at_barriers(kernel, cx.sites, checks=options.checks and not target.is_gpu)
 
     entry = "lw_" + re.sub(r"\W", "_", options.name[:200], flags=re.ASCII)
@@ -176,8 +188,8 @@ def _draft(
         flat_groups=flat_groups,
         sites=cx.sites,
         guards=tuple(cx.guards.values()),
-        premises=premises,
-        apart=bool(kernel.unshared),
+        premises=tuple(premises or ()),
+        apart=bool(kernel.unshared) or kernel.needs_apart,
         may_widen=may_widen,
         widening=kernel.wide.widening if kernel.wide else None,
     )

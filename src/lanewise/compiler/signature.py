@@ -104,3 +104,10 @@ class Options:
     wraparound: bool = True
     fast_math: bool = False
     unsafe_fp_atomics: bool = False
+    fuse: bool | None = None
+    """By default, only the multiplies in sums of products fuse with their adds."""
+    atomic_updates: bool = True
+
+    @property
+    def fuses_all(self) -> bool:
+        return self.fast_math if self.fuse is None else self.fuse

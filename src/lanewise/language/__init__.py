@@ -5,6 +5,7 @@ work-item also run in plain Python, so that a helper can be tried without a devi
 """
 
 from lanewise.language import atomic, subgroup
+from lanewise.language.arithmetic import fma
 from lanewise.language.bits import bitcast, leading_zeros, popcount, reverse_bits, trailing_zeros
 from lanewise.language.const import Const
 from lanewise.language.host import host_function
@@ -26,6 +27,7 @@ __all__ = [
     "bitcast",
     "dynamic_shared",
     "fence",
+    "fma",
     "free",
     "global_id",
     "global_size",

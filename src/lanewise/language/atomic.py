@@ -82,7 +82,9 @@ def store(array: _Any, index: _Any, value: _Any) -> None:
 
 
 def _stored(array: _Any, value: _Any) -> _Any:
-    return _np.asarray(value).astype(array.dtype)[()]
+    element = _np.empty(1, array.dtype)
+    element[0] = value
+    return element[0]
 
 
 def _update(array: _Any, index: _Any, value: _Any, combine: _Callable[..., _Any]) -> _Any:

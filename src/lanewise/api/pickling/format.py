@@ -19,13 +19,13 @@ from lanewise.api.kernels import Kernel, kernel
 from lanewise.api.launcher import TWINS
 from lanewise.api.pickling import classes, functions, names
 from lanewise.api.pickling.twins import Twins
+from lanewise.compiler.signature import Options
 from lanewise.errors import Error, refusal
 from lanewise.language.host import ORIGINALS, host_function
 
 _HEAP_TYPE = 1 << 9
 """The flag of a class that Python code may have made, unlike the type of `None`."""
 _CACHED = type(lru_cache(len))
-_OPTIONS = "name", "checks", "wraparound", "fast_math", "unsafe_fp_atomics"
 
 RECENT = 64
 """This many stay open with their code, as a worker may get the same bytes with every task."""
@@ -80,7 +80,8 @@ class _Writer(pickle.Pickler):
         """A maker and its arguments. A sixth item fills in the third, which may lead back here."""
         match thing:
             case Kernel() if not names.is_importable(thing):
-                options = {name: getattr(thing._options, name) for name in _OPTIONS}
+                usual = vars(Options(""))  # left out, so that a release which lacks one can read it
+                options = {k: v for k, v in vars(thing._options).items() if v != usual[k]}
                 return _kernel, (thing._function, options)
             case FunctionType() if not names.is_importable(thing):
                 return self._function(thing)

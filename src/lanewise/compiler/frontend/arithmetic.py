@@ -10,10 +10,22 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import ir, limits
-from lanewise.compiler.frontend import messages, precision, prelude
+from lanewise.compiler.frontend import messages, number_joins, precision, prelude
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, convert, literal, rounded
-from lanewise.compiler.frontend.promotion import BOOL, FLOAT, INT, is_half, promote, strong
+from lanewise.compiler.frontend.conversion import cast, convert, literal, python_int, rounded
+from lanewise.compiler.frontend.ints import operators as ints
+from lanewise.compiler.frontend.ints.spans import ANY
+from lanewise.compiler.frontend.junctions import STATELESS, Junction
+from lanewise.compiler.frontend.promotion import (
+    BOOL,
+    FLOAT,
+    INT,
+    PYTHON_INTS,
+    WIDE,
+    is_half,
+    promote,
+    strong,
+)
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import Number, integer
 from lanewise.compiler.signature import ScalarType
@@ -45,7 +57,7 @@ SYMBOLS = {
 """By the names of the methods, without their underscores."""
 
 _BITWISE = ("and", "or", "xor")
-_MODULAR = ("add", "sub", "mul", "or", "xor")
+_SHIFTS = {"lshift": "shl", "rshift": "shr"}
 _MULTIPLIED_OUT = 4
 """The highest constant power of a float that is as accurate by multiplying as by `pow`."""
 
@@ -65,21 +77,16 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
     type = _common_type(name, x, y)
     if name == "pow":
         return _power(cx, x, y, type)
-    if name == "truediv" and x.type in (INT, BOOL) and y.type in (INT, BOOL):
-        _check_divisor(cx, cast(cx, y, INT).value, "division by zero: {} / 0", x)
-    # These may take a constant modulo 2**64. A mask may not: its result wouldn't be unsigned.
-    is_modular = type == INT and name in _MODULAR
-    fits = is_modular and all(-(2**63) <= (n.known or 0) < 2**64 for n in (x, y))
-    change = cast if fits else convert
-    x, y = change(cx, x, type), change(cx, y, type)
+    if type != BOOL and all(n.type.weak and n.kind in "bi" for n in (x, y)):
+        return _python_ints(cx, name, python_int(cx, x), python_int(cx, y))
+    x, y = convert(cx, x, type), convert(cx, y, type)
     if x.kind == "c":
         return _complex(cx, name, x, y)
     if x.kind == "f":
         return _floating(cx, name, x, y)
-    if name in ("lshift", "rshift"):
+    if name in _SHIFTS:
         return _shift(cx, name, x, y)
-    if name in ("floordiv", "mod"):
-        _check_divisor(cx, y.value, f"integer division by zero: {{}} {SYMBOLS[name]} 0", x)
+    _check_divisor(cx, name, x, y)
     operation = "and" if x.kind == "b" and name == "mul" else name
     return Number(type, (cx.b.binary(operation, x.value, y.value),))
 
@@ -89,6 +96,8 @@ def unary(cx: Context, name: str, x: Number) -> Number:
         x = cast(cx, x, INT)
     if x.type == INT and x.known is not None:
         return integer(python_operator(name)(x.known))
+    if x.is_python_int and name != "pos":
+        return ints.binary(cx, "sub", integer(0), x) if name == "neg" else ints.inverted(cx, x)
     if x.kind in ("fc" if name == "invert" else "b"):
         fix = "Use `not`, or convert it with int()." if x.kind == "b" else ""
         raise mismatch(name, x.describe(), fix=fix)
@@ -146,8 +155,45 @@ def _common_type(name: str, x: Number, y: Number) -> ScalarType:
     return type
 
 
-def _check_divisor(cx: Context, divisor: ir.Value, template: str, dividend: Number) -> None:
-    cx.check(cx.b.ne(divisor, 0), messages.error(ZeroDivisionError, template, dividend))
+def _check_divisor(cx: Context, name: str, x: Number, y: Number) -> None:
+    if name in ("truediv", "floordiv", "mod"):
+        problem = (
+            f"{'' if name == 'truediv' else 'integer '}division by zero: {{}} {SYMBOLS[name]} 0"
+        )
+        is_zero = ir.Const(ir.BOOL, not y.known) if y.known is not None else cx.b.eq(y.value, 0)
+        cx.check(cx.b.invert(is_zero), messages.error(ZeroDivisionError, problem, x))
+
+
+def _python_ints(cx: Context, name: str, x: Number, y: Number) -> Number:
+    _check_divisor(cx, name, x, y)
+    if name == "truediv":
+        return _quotient(cx, x, y)
+    if name in _SHIFTS:
+        y = convert(cx, y, INT)
+        cx.check(cx.b.le(0, y.value), messages.error(ValueError, "negative shift count: {}", y))
+    return ints.binary(cx, _SHIFTS.get(name, name), x, y)
+
+
+def _quotient(cx: Context, x: Number, y: Number) -> Number:
+    """Python rounds the exact quotient, also of ints that no float holds."""
+    b = cx.b
+
+    def of_floats() -> Number:
+        return _floating(cx, "truediv", cast(cx, x, FLOAT), cast(cx, y, FLOAT))
+
+    def exactly() -> Number:
+        sizes = [Number(strong(np.uint64), (ints.magnitude(cx, n),)) for n in (x, y)]
+        size = cx.call(prelude.quotient, *sizes)
+        assert isinstance(size, Number)
+        differ = b.binary("xor", ints.is_negative(cx, x), ints.is_negative(cx, y))
+        return Number(FLOAT, (b.select(differ, b.unary("neg", size.value), size.value),))
+
+    if not cx.has_float64 or not all(cx.spans.of(n).within(ANY) for n in (x, y)):
+        return of_floats()
+    are_exact = b.and_(*[number_joins.is_exact(cx, n, FLOAT) for n in (x, y)])
+    result = Junction(cx, STATELESS).branch(are_exact, of_floats, exactly)
+    assert isinstance(result, Number)
+    return result
 
 
 def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
@@ -167,7 +213,8 @@ def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
 def _complex(cx: Context, name: str, x: Number, y: Number) -> Number:
     b = cx.b
     if name == "truediv":
-        return through_prelude(cx, prelude.complex_divide, x, y)
+        divide = prelude.python_complex_divide if x.type.weak else prelude.numpy_complex_divide
+        return through_prelude(cx, divide, x, y)
     (p, q), (r, s) = x.parts, y.parts
     if name == "mul":
         return Number(x.type, (b.sub(b.mul(p, r), b.mul(q, s)), b.add(b.mul(p, s), b.mul(q, r))))
@@ -176,8 +223,6 @@ def _complex(cx: Context, name: str, x: Number, y: Number) -> Number:
 
 def _shift(cx: Context, name: str, x: Number, y: Number) -> Number:
     b, value, count = cx.b, x.value, y.value
-    if x.type.weak:
-        cx.check(b.le(0, count), messages.error(ValueError, "negative shift count: {}", y))
     bits = value.type.bits
     within = b.binary("below", count, bits)
     if name == "rshift" and x.kind == "i":
@@ -187,15 +232,18 @@ def _shift(cx: Context, name: str, x: Number, y: Number) -> Number:
 
 
 def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
-    if type == INT and y.known is not None and y.known < 0:
+    if type in PYTHON_INTS and y.known is not None and y.known < 0:
         type = FLOAT
-    x, y = convert(cx, x, type), convert(cx, y, type)
+    if type in PYTHON_INTS:
+        x, y = python_int(cx, x), convert(cx, y, INT)
+    else:
+        x, y = convert(cx, x, type), convert(cx, y, type)
     exponent = y.known
     if x.kind in "iu":
         problem = "integers to negative integer powers are not allowed: {} ** {}"
         if exponent is None:
             cx.check(cx.b.le(0, y.value), messages.error(ValueError, problem, x, y))
-            return through_prelude(cx, prelude.integer_power, x, y)
+            return _integer_power(cx, x, y)
         if exponent < 0:
             fix = "Convert the base to a float."
             raise Refusal(ValueError, problem.format(x.describe(), exponent), fix)
@@ -215,9 +263,23 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
     if exponent == 0.5:
         root = b.unary("abs", b.math("sqrt", x.value))
         result = b.select(b.eq(x.value, -math.inf), math.inf, root)
-    else:
+    elif cx.options.fast_math or (exponent is not None and not prelude.may_be_exact(exponent)):
         result = b.math("pow", x.value, y.value)
+    else:
+        return through_prelude(cx, prelude.power, x, y)
     return Number(type, (rounded(b, result, x.dtype),))
+
+
+def _integer_power(cx: Context, x: Number, y: Number) -> Number:
+    if not x.is_python_int:
+        return through_prelude(cx, prelude.integer_power, x, y)
+    if x.known == 2:
+        return ints.binary(cx, "shl", integer(1), y)
+    if cx.spans.of(x).coarse():  # its powers may grow into a uint64
+        x = Number(WIDE, tuple(map(cx.b.copy, ints.widened(cx, x))))
+    result = cx.call(prelude.integer_power, x, y)
+    assert isinstance(result, Number)
+    return result
 
 
 def _multiply_out(cx: Context, x: Number, exponent: int) -> Number:

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
+
 from lanewise.compiler import ir
 from lanewise.compiler.builder import FALSE, TRUE, Builder, integer
-from lanewise.compiler.frontend import indexing, memory, messages, operands
+from lanewise.compiler.frontend import indexing, memory, messages, operands, updates
 from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, checked
 from lanewise.compiler.frontend.indexing import row, shape_of
+from lanewise.compiler.frontend.promotion import strong
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import Array, Number, Tuple, Value
 from lanewise.compiler.frontend.values import integer as python_int
 
-Combine: TypeAlias = Callable[[Number, Number], Number] | None
-"""For an augmented assignment, gives an element's new value from its old one and the source's."""
+Combine: TypeAlias = updates.Operator | None
+"""That of an augmented assignment."""
 
 _IN_REGISTERS = 16
 """A source of at most so many elements is read whole, so that any overlap is harmless."""
@@ -34,14 +37,29 @@ def assign(cx: Context, target: Array, source: Value, combine: Combine = None) -
         _assign_items(cx, target, source, combine)
     elif target.shape:
         if isinstance(source, Array) and not source.is_record:
-            source = memory.load(cx, source)
+            source = _read(cx, source, target, combine)
         with cx.b.counting(target.shape[0]) as place:
             assign(cx, row(cx, target, place), source, combine)
     elif target.is_record:
         _assign_record(cx, target, source)
     else:
+        source = _read(cx, source, target, combine) if isinstance(source, Array) else source
         number = operands.number(cx, source, f"what is stored in an array of {target.dtype}")
-        memory.store(cx, target, combine(memory.load(cx, target), number) if combine else number)
+        if combine:
+            updates.update(cx, target, memory.load(cx, target), combine, number)
+        else:
+            memory.store(cx, target, number)
+
+
+def _read(cx: Context, source: Array, target: Array, combine: Combine) -> Value:
+    """One array's element for another's. NumPy wraps that, where it would refuse the scalar."""
+    return indexing.read(cx, source) if combine else _wrapped(cx, indexing.read(cx, source), target)
+
+
+def _wrapped(cx: Context, value: Value, target: Array) -> Value:
+    if isinstance(value, Number) and target.dtype.kind in "iu":
+        return cast(cx, value, strong(target.dtype))
+    return value
 
 
 def _depth(source: Value, target: Array) -> int:
@@ -74,7 +92,12 @@ def _assign_record(cx: Context, target: Array, source: Value) -> None:
     if len(items) != len(names):
         raise Refusal(ValueError, f"a record of {len(names)} fields can't take {len(items)} values")
     for name, item in zip(names, items, strict=True):
-        assign(cx, indexing.field(cx, target, name), item)
+        field = indexing.field(cx, target, name)
+        if isinstance(source, Array) or (isinstance(source, Tuple) and source.kind is np.void):
+            item = _wrapped(cx, item, field)
+        elif isinstance(item, Number) and isinstance(source, Tuple) and field.dtype.kind == "u":
+            item = checked(cx, item, strong(field.dtype))  # NumPy checks all of a tuple's numbers
+        assign(cx, field, item)
 
 
 def _broadcast(cx: Context, source: Array, target: Array) -> Array:
@@ -99,7 +122,7 @@ def _copy(cx: Context, target: Array, source: Array, combine: Combine) -> None:
     is_small = len(sizes) == len(target.shape) and math.prod(sizes) <= _IN_REGISTERS
     if is_small and not target.dtype.names:
         indices = list(itertools.product(*map(range, sizes)))
-        values = [indexing.read(cx, _element(cx, source, index)) for index in indices]
+        values = [_read(cx, _element(cx, source, index), target, combine) for index in indices]
         for index, value in zip(indices, values, strict=True):
             assign(cx, _element(cx, target, index), value, combine)
         return

@@ -37,7 +37,6 @@ from lanewise.compiler.frontend.values import (
     UNASSIGNED,
     Function,
     Keywords,
-    Lazy,
     Method,
     Static,
     Tuple,
@@ -103,10 +102,7 @@ def enter(frame: Frame, node: ast.FunctionDef | ast.Lambda, given: dict[str, Val
     """Bind a frame's parameters and run its body, up to where it falls off the end."""
     frame.variables.update(dict.fromkeys(frame.liveness.locals, UNASSIGNED))
     for name, value in given.items():
-        if isinstance(value, Lazy):
-            frame.write(name, value)
-        else:  # an argument is no assignment, so it has no say in the variable's type
-            frame.variables[name] = value
+        frame.write(name, value)
     if isinstance(node, ast.Lambda):
         result = evaluate(frame, node.body)
         statements.finish(frame, result if frame.result else NONE)

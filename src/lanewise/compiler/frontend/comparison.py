@@ -5,8 +5,10 @@ from __future__ import annotations
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.arithmetic import mismatch, python_operator
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast
-from lanewise.compiler.frontend.promotion import FLOAT, INT, promote
+from lanewise.compiler.frontend.conversion import cast, python_int
+from lanewise.compiler.frontend.ints import operators as ints
+from lanewise.compiler.frontend.ints.spans import ANY
+from lanewise.compiler.frontend.promotion import FLOAT, INT, WIDE, promote
 from lanewise.compiler.frontend.values import Number, boolean
 
 MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -22,7 +24,7 @@ def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
         name, x, y = MIRRORED[name], y, x
     if x.kind in "biu" and y.kind in "biu":
         return boolean(_integers(cx, name, x, y), weak)
-    if {x.type, y.type} == {INT, FLOAT}:
+    if weak and {x.kind, y.kind} == {"i", "f"}:
         return boolean(_exactly(cx, name, x, y))
     type = promote(x.type, y.type)
     pairs = zip(cast(cx, x, type).parts, cast(cx, y, type).parts, strict=True)
@@ -35,22 +37,37 @@ def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
 def _exactly(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     """Python compares its int with its float as they are, though the int may round to the float."""
     b, (p, q) = cx.b, (cast(cx, n, FLOAT).value for n in (x, y))
-    rounded = b.binary(name, p, q)
-    whole = x if x.type == INT else y
+    rounded, holds = b.binary(name, p, q), python_operator(name)
+    whole = x if x.is_python_int else y
     exact_below = 2**53 if cx.has_float64 else 2**24
     if any(n.known is not None and not abs(n.known) >= exact_below for n in (x, y)):
         return rounded
-    if whole.known is not None and not -(2**63) <= whole.known < 2**63:
-        return rounded
-    exact = b.binary(name, cast(cx, x, INT).value, cast(cx, y, INT).value)
-    beyond = python_operator(name)(*((0, 1) if whole is x else (1, 0)))
-    return b.select(b.eq(p, q), b.select(b.eq(p, 2.0**63), beyond, exact), rounded)
+    if whole.known is not None and cx.has_float64:
+        pair = whole.known, float(whole.known)
+        return b.select(b.eq(p, q), holds(*(pair if whole is x else pair[::-1])), rounded)
+    type, limit = (WIDE, 2.0**64) if ints.is_wide(whole) else (INT, 2.0**63)
+    exact = _integers(cx, name, *[n if n is whole else cast(cx, n, type) for n in (x, y)])
+    beyond = holds(*((0, 1) if whole is x else (1, 0)))
+    return b.select(b.eq(p, q), b.select(b.eq(p, limit), beyond, exact), rounded)
+
+
+def _wide_integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
+    """Those above every int64 are in the order of their low bits, as the others are."""
+    b = cx.b
+    if not all(cx.spans.of(n).within(ANY) for n in (x, y)):
+        return ir.Const(ir.BOOL, python_operator(name)(x.known or 0, y.known or 0))
+    first, second = (b.cast(ints.is_large(cx, n), ir.U8) for n in (x, y))
+    alike = b.binary(name, ints.low_bits(x), ints.low_bits(y))
+    return b.select(b.eq(first, second), alike, b.binary(name, first, second))
 
 
 def _integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     b, holds = cx.b, python_operator(name)
     if x.known is not None and y.known is not None:
         return ir.Const(ir.BOOL, holds(x.known, y.known))
+    cx.demands.use((*x.parts, *y.parts))
+    if WIDE in (x.type, y.type):
+        return _wide_integers(cx, name, python_int(cx, x), python_int(cx, y))
     p, q = (b.cast(n.value, ir.U8) if n.kind == "b" else n.value for n in (x, y))
     for known, other, flipped in ((x.known, q, False), (y.known, p, True)):
         if known is not None:

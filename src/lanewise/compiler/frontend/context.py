@@ -1,13 +1,14 @@
 """What the translation of one kernel shares.
 
-A variable's type is the join of all that is assigned to it, which isn't known at its first
-assignment. So the kernel is translated in rounds, until one learns nothing that outdates it.
+The type of a variable at the top of a loop depends on the loop's body, which comes later. So the
+kernel is translated in rounds, until one learns nothing that outdates it.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -15,11 +16,13 @@ from lanewise.compiler import ir, limits
 from lanewise.compiler.builder import FALSE, Builder
 from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.failures import Site, Sites
+from lanewise.compiler.frontend.ints.demand import Demands
+from lanewise.compiler.frontend.ints.spans import Span, Spans
 from lanewise.compiler.frontend.refusals import Refusal, Unreachable
 from lanewise.compiler.frontend.values import Static, Text, Value
 from lanewise.compiler.guards import Guard
 from lanewise.compiler.locations import Location
-from lanewise.compiler.signature import Options, ScalarType
+from lanewise.compiler.signature import Options
 
 if TYPE_CHECKING:
     from lanewise.compiler.frontend.outlining import Outlined
@@ -30,8 +33,11 @@ class Lessons:
     """What earlier rounds have found."""
 
     places: dict[Hashable, int] = field(default_factory=dict)
-    types: dict[Hashable, ScalarType] = field(default_factory=dict)
     forms: dict[Hashable, Value] = field(default_factory=dict)
+    spans: dict[Hashable, Span | None] = field(default_factory=dict)
+    """Of the ints that loops carry. `None` for one that has broken its span."""
+    locked: set[Hashable] = field(default_factory=set)
+    """The arrays whose updates take a lock."""
     outlined: set[Hashable] = field(default_factory=set)
     warnings: dict[Hashable, tuple[Location | None, str]] = field(default_factory=dict)
 
@@ -45,12 +51,14 @@ class Context:
         rank: int | None,
         subgroup_size: int,
         has_float64: bool,
+        has_atomic64: bool,
         lessons: Lessons,
         call: Callable[[Context, Value, list[Value], dict[str, Value]], Value],
     ) -> None:
         self.options = options
         self.subgroup_size = subgroup_size
         self.has_float64 = has_float64
+        self.has_atomic64 = has_atomic64
         self.lessons = lessons
         self.kernel = ir.Kernel(ir.Block([]), rank)
         self.b = Builder(self.kernel.body)
@@ -82,7 +90,10 @@ class Context:
         """The places that have made a dataclass which can be changed."""
         self.weak_leaves: set[int] = set()
         """The arguments that are Python's own numbers."""
+        self.spans = Spans()
+        self.demands = Demands()
         self.apply = call
+        self._exempt = FALSE
         self._inputs: dict[Hashable, ir.Input] = {}
         self._visits: Counter[Hashable] = Counter()
 
@@ -110,6 +121,7 @@ class Context:
 
     def check(self, ok: ir.Value, error: Text, always: bool = False) -> None:
         """Stop the work-item with `error` unless `ok`. `checks=False` drops all but `always`."""
+        ok = self.b.or_(self._exempt, ok)
         if (isinstance(ok, ir.Const) and ok.value) or not (always or self.options.checks):
             return
         values = (*self.leading_indices, *error.values)
@@ -122,6 +134,16 @@ class Context:
         assert self.b.location
         site = self.sites.add(Site(self.b.location, error.recipe))
         self.b.effect("check", ok, *values, attr=ir.Failure(site, self.kernel.root))
+
+    @contextmanager
+    def provided(self, condition: ir.Value) -> Iterator[None]:
+        """Build code whose checks count only if the condition holds, as for a select's operand."""
+        outer = self._exempt
+        self._exempt = self.b.or_(outer, self.b.invert(condition))
+        try:
+            yield
+        finally:
+            self._exempt = outer
 
     def fail(self, error: Text) -> NoReturn:
         self.check(FALSE, error, always=True)

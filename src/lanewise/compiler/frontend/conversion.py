@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import Builder
+from lanewise.compiler.builder import FALSE, TRUE, Builder
 from lanewise.compiler.code import Source
 from lanewise.compiler.folding import constant
 from lanewise.compiler.frontend import messages, promotion
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.promotion import INT, DType, held_as, is_half, kind_of
+from lanewise.compiler.frontend.ints import operators as ints
+from lanewise.compiler.frontend.ints.spans import ANY, Span
+from lanewise.compiler.frontend.promotion import (
+    FLOAT,
+    INT,
+    PYTHON_INTS,
+    WIDE,
+    DType,
+    held_as,
+    is_half,
+    kind_of,
+)
 from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.values import Number
+from lanewise.compiler.frontend.values import Number, Static, integer, wide_integer
 from lanewise.compiler.ir import F32, F64, U16, U32
 from lanewise.compiler.signature import ScalarType
 
@@ -23,57 +35,155 @@ _OVERFLOW = "Python integer {} out of bounds for {}"
 
 def literal(type: ScalarType, value: Any) -> Number:
     """A constant, from a number that `type` holds exactly."""
-    if type == INT:
-        return Number(type, (ir.Const(ir.I64, int(value)),))
+    if type in PYTHON_INTS:
+        return integer(int(value))
     kind, held = kind_of(type.dtype), held_as(type.dtype)
     parts = (value.real, value.imag) if kind == "c" else (value,)
     return Number(type, tuple(constant(held, float(p) if kind in "fc" else int(p)) for p in parts))
 
 
 def convert(cx: Context, number: Number, type: ScalarType) -> Number:
-    """As arithmetic converts: a Python int that doesn't fit is an error."""
-    if number.type == INT and type.dtype.kind in "iu":
-        least, greatest = held_as(type.dtype).bounds
-        if number.known is not None and not least <= number.known <= greatest:
+    """As arithmetic converts: an integer that doesn't fit is an error."""
+    if number.kind in "iu" and type.dtype.kind in "iu":
+        ok = fits(cx, number, type)
+        if number.type == INT and number.known is not None and ok is FALSE:
             raise Refusal(
                 OverflowError,
                 _OVERFLOW.format(number.known, type.dtype),
-                "A Python int has 64 bits here. Use np.uint64 for unsigned arithmetic."
-                if type == INT
-                else "Convert the other value to a wider type, or this one with a wrapping cast.",
+                "A Python int has 64 bits here."
+                if type.weak
+                else "Use a wider type, or mask it to the bits that the type has.",
             )
-        if number.known is None and type.dtype != INT.dtype:
-            b, value = cx.b, number.value
-            size = greatest - least + 1
-            fits = b.le(0, value) if size == 2**64 else b.binary("below", b.sub(value, least), size)
-            template = _OVERFLOW.format("{}", type.dtype)
-            cx.check(fits, messages.error(OverflowError, template, number))
+        cx.check(ok, messages.error(OverflowError, _OVERFLOW.format("{}", type.dtype), number))
     return number if number.type == type else cast(cx, number, type)
 
 
+def fits(cx: Context, number: Number, type: ScalarType) -> ir.Value:
+    """Whether an integer is one that the type has."""
+    b, span = cx.b, cx.spans.of(number)
+    limits = ANY if type == WIDE else Span(*held_as(type.dtype).bounds)
+    if type != WIDE and type != number.type:
+        cx.demands.use(number.parts)
+    if span.within(limits) or number.known is not None:
+        return TRUE if span.within(limits) else FALSE
+    if number.type != WIDE:
+        return b.within(number.value, limits.low, limits.high)
+    if limits.high == ANY.high:
+        return b.invert(ints.is_negative(cx, number))
+    return b.and_(b.invert(ints.is_large(cx, number)), b.within(number.value, *limits[:2]))
+
+
+def python_int(cx: Context, number: Number) -> Number:
+    """As `int` converts."""
+    if number.is_python_int:
+        return number
+    if number.kind in "fc":
+        return _truncated(cx, number, INT)
+    return cast(cx, number, WIDE if number.dtype == np.uint64 else INT)
+
+
+def checked(cx: Context, number: Number, type: ScalarType) -> Number:
+    """As NumPy converts one of Python's numbers: an integer type must have its whole part."""
+    if type.dtype.kind in "iu" and number.kind in "fc":
+        return _truncated(cx, number, type)
+    return convert(cx, number, type)
+
+
+def constructed(cx: Context, number: Number, type: ScalarType) -> Number:
+    """As calling one of NumPy's types converts: it checks Python's numbers, and wraps its own."""
+    if number.type.weak:
+        return checked(cx, number, type)
+    for origin in number.origins if type.dtype.kind in "iu" else ():
+        if origin.type.weak:
+            with cx.provided(origin.holds):
+                checked(cx, number, type)
+    return cast(cx, number, type)
+
+
+def stored(cx: Context, number: Number, type: ScalarType) -> Number:
+    """As NumPy converts what is stored in an element. For a signed one it checks its own too."""
+    return (checked if type.dtype.kind == "i" else constructed)(cx, number, type)
+
+
+def is_convertible(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
+    """Whether a float's whole part is one that an integer type has."""
+    least, greatest = type.bounds
+    # On a device with no float64, the bound must be exact with 32 bits too.
+    if type.bits < 32 or not least:
+        above = b.lt(least - 1, value)
+    else:
+        above = b.le(least, value)
+        if value.type is F64 and type.bits == 32:
+            above = b.or_(above, b.lt(least - 1, value))
+    return b.and_(above, b.lt(value, greatest + 1))
+
+
+def _truncated(cx: Context, number: Number, type: ScalarType) -> Number:
+    if number.kind == "c" or not cx.options.checks:
+        return cast(cx, number, type)
+    held, shown = held_as(type.dtype), "a Python int's 64 bits" if type.weak else str(type.dtype)
+    error = messages.applied(_unconvertible, number, Static(shown))
+    cx.check(is_convertible(cx.b, number.value, held), error)
+    return Number(type, (cx.b.op("cast", held, number.value, attr=ir.IN_RANGE),))
+
+
+def _unconvertible(value: float, target: str) -> Exception:
+    if math.isnan(value):
+        return ValueError("cannot convert float NaN to integer")
+    if math.isinf(value):
+        return OverflowError("cannot convert float infinity to integer")
+    return OverflowError(f"the float {value} is out of bounds for {target}")
+
+
 def cast(cx: Context, number: Number, type: ScalarType) -> Number:
-    """As a store converts: integers wrap, and floats saturate."""
-    kind = kind_of(type.dtype)
+    """As `astype` converts: nothing is checked."""
+    b, kind = cx.b, kind_of(type.dtype)
     if kind == "b":
-        return Number(type, (truth(cx.b, number),))
+        return Number(type, (truth(b, number),))
     if number.kind == "c" and kind != "c":
         raise Refusal(
             TypeError,
             f"a complex number can't become {promotion.name_of(type)}",
             "Take its .real, its .imag or its abs().",
         )
-    if number.type == INT and number.known is not None:
-        if kind in "iu":
-            return Number(type, (constant(held_as(type.dtype), number.known),))
-        if abs(number.known) >= 2**1024 - 2**970:
-            raise Refusal(OverflowError, "int too large to convert to float")
-        number = literal(promotion.FLOAT, number.known)
+    if type == WIDE:
+        if number.dtype == np.uint64:
+            return wide_integer(b.cast(number.value, ir.I64), FALSE)
+        if number.kind == "f":
+            sign, natural = b.lt(number.value, 0), b.cast(b.cast(number.value, ir.U64), ir.I64)
+            return wide_integer(b.select(sign, b.cast(number.value, ir.I64), natural), sign)
+        whole = number if number.is_python_int else cast(cx, number, INT)
+        return wide_integer(*ints.widened(cx, whole))
+    if number.is_python_int and kind in "iu":
+        return Number(type, (b.cast(ints.low_bits(number), held_as(type.dtype)),))
+    if number.is_python_int:
+        number = _python_float(cx, number)
     if number.dtype == type.dtype:
         return Number(type, number.parts)
     parts = [_cast_part(cx, part, type.dtype) for part in number.parts]
     if kind == "c" and len(parts) == 1:
         parts.append(constant(parts[0].type, 0.0))
     return Number(type, tuple(parts))
+
+
+def _python_float(cx: Context, number: Number) -> Number:
+    """NumPy takes a Python int to any float by way of this."""
+    b = cx.b
+    if number.known is not None:
+        if abs(number.known) >= 2**1024 - 2**970:
+            raise Refusal(OverflowError, "int too large to convert to float")
+        return literal(FLOAT, number.known)
+    if number.type == INT:
+        return Number(FLOAT, (b.cast(number.value, F64),))
+    size = b.cast(ints.magnitude(cx, number), F64)
+    return Number(FLOAT, (b.select(ints.is_negative(cx, number), b.unary("neg", size), size),))
+
+
+def _wrapped(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
+    """NumPy takes a float to a wider integer, and wraps that. Beyond it, the result is ours."""
+    wider = ir.I32 if type.bits < 32 else ir.I64
+    whole = b.cast(b.op("cast", wider, value, attr=ir.IN_RANGE), type)
+    return b.select(b.lt(b.unary("abs", value), 2 ** (wider.bits - 1)), whole, b.cast(value, type))
 
 
 def truth(b: Builder, number: Number) -> ir.Value:
@@ -85,6 +195,8 @@ def truth(b: Builder, number: Number) -> ir.Value:
 
 def _cast_part(cx: Context, value: ir.Value, dtype: DType) -> ir.Value:
     b, held = cx.b, held_as(dtype)
+    if value.type.kind == "f" and held.is_integer and held not in (ir.I32, ir.I64):
+        return _wrapped(b, value, held)
     if dtype == np.float16 and value.type is F64:
         return rounded(b, _round_to_odd(b, value), dtype)
     if (

@@ -10,6 +10,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.builder import FALSE, TRUE
 from lanewise.compiler.frontend import (
     attributes,
+    fusing,
     iteration,
     operators,
     ownership,
@@ -92,7 +93,10 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
             return lift(cx, node.value)
         case ast.BinOp():
             left, right = evaluate(frame, node.left), evaluate(frame, node.right)
-            return operators.binary(cx, OPERATORS[type(node.op)], left, right)
+            result = operators.binary(cx, OPERATORS[type(node.op)], left, right)
+            if node is frame.term:
+                fusing.mark(cx, result, ir.TERM_IF_CARRIED)
+            return result
         case ast.Subscript():
             return subscripts.get(cx, evaluate(frame, node.value), evaluate(frame, node.slice))
         case ast.Attribute():
@@ -178,14 +182,10 @@ def define(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Function:
     return Function(node, frame, {name.arg: evaluate(frame, v) for name, v in pairs if v})
 
 
-def assign(frame: Frame, target: ast.expr, value: Value, one_type: bool = True) -> None:
-    """Without `one_type`, names take the value's own type, whatever else they are assigned."""
+def assign(frame: Frame, target: ast.expr, value: Value) -> None:
     cx = frame.cx
     if isinstance(target, ast.Name):
-        if one_type:
-            frame.write(target.id, value)
-        else:
-            frame.variables[target.id] = value
+        frame.write(target.id, value)
         return
     outer, cx.b.location = cx.b.location, frame.locate(target)
     if isinstance(target, ast.Subscript):
@@ -195,7 +195,7 @@ def assign(frame: Frame, target: ast.expr, value: Value, one_type: bool = True) 
     else:
         assert isinstance(target, ast.Tuple | ast.List)
         for inner, item in zip(target.elts, _unpack(frame, target.elts, value), strict=True):
-            assign(frame, inner.value if isinstance(inner, ast.Starred) else inner, item, one_type)
+            assign(frame, inner.value if isinstance(inner, ast.Starred) else inner, item)
     cx.b.location = outer
 
 
@@ -297,7 +297,7 @@ def _generator(frame: Frame, node: ast.GeneratorExp | ast.ListComp) -> Generator
         assert isinstance(step, ast.comprehension)
 
         def turn(item: Value) -> None:
-            assign(inner, step.target, item, one_type=False)
+            assign(inner, step.target, item)
             rest()
 
         iteration.each(cx, evaluate(inner, step.iter) if place else first, state, turn)

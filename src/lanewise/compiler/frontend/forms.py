@@ -9,16 +9,16 @@ import enum
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import islice
+from itertools import islice, starmap
 
 from lanewise.compiler import ir
 from lanewise.compiler.builder import FALSE, TRUE, integer
 from lanewise.compiler.constant_keys import constant_key
 from lanewise.compiler.folding import constant
-from lanewise.compiler.frontend import messages, operands
+from lanewise.compiler.frontend import messages, number_joins, operands
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, convert, literal
-from lanewise.compiler.frontend.promotion import INT, promote
+from lanewise.compiler.frontend.conversion import literal
+from lanewise.compiler.frontend.promotion import INT
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import (
     UNASSIGNED,
@@ -45,7 +45,7 @@ def join(a: Value, b: Value) -> Value:
 
 
 def _join(a: Value, b: Value) -> Value:
-    if a is b or isinstance(a, Conflict):
+    if (a is b and not isinstance(a, Number | Tuple)) or isinstance(a, Conflict):
         return a
     if isinstance(b, Conflict):
         return b
@@ -55,8 +55,7 @@ def _join(a: Value, b: Value) -> Value:
         return a if isinstance(a, Maybe) and form is a.value else Maybe(form, FALSE)
     match a, b:
         case Number(), Number():
-            type = promote(a.type, b.type)
-            return a if type == a.type else literal(type, 0)
+            return number_joins.join(a, b)
         case Tuple(), Tuple() if (a.kind, a.names, len(a.items)) == (b.kind, b.names, len(b.items)):
             items = tuple(map(_join, a.items, b.items))
             is_known = a.source is None or a.source is b.source
@@ -127,8 +126,7 @@ def parts(cx: Context, value: Value, form: Value) -> list[ir.Value]:
             return [value.assigned, *parts(cx, value.value, form.value)]
         return [TRUE, *parts(cx, value, form.value)]
     if isinstance(form, Number):
-        change = cast if form.type == INT else convert
-        return list(change(cx, operands.number(cx, value, "it"), form.type).parts)
+        return number_joins.parts(cx, operands.number(cx, value, "it"), form)
     if isinstance(form, Tuple):
         assert isinstance(value, Tuple)
         pairs = zip(value.items, form.items, strict=True)
@@ -158,7 +156,7 @@ def _picked_parts(cx: Context, value: Value, form: Picked) -> list[ir.Value]:
 def own_parts(value: Value) -> list[ir.Value]:
     match value:
         case Number():
-            return list(value.parts)
+            return [*value.parts, *[origin.holds for origin in value.origins]]
         case Tuple():
             return [part for item in value.items for part in own_parts(item)]
         case Array():
@@ -184,7 +182,7 @@ def rebuild(form: Value, source: Iterator[ir.Value]) -> Value:
             assigned = next(source)
             return Maybe(rebuild(form.value, source), assigned)
         case Number():
-            return Number(form.type, take(len(form.parts)))
+            return number_joins.rebuild(form, source)
         case Tuple():
             return replace(form, items=tuple([rebuild(item, source) for item in form.items]))
         case Array():
@@ -203,7 +201,7 @@ def rebuild(form: Value, source: Iterator[ir.Value]) -> Value:
 
 def common(values: Sequence[Value], role: str) -> Value:
     """The form that holds them all. `role` names what they are, for the error."""
-    form = reduce(join, values)
+    form = reduce(join, values, values[0])
     if isinstance(form, Conflict):
         raise named(form, role)
     return form
@@ -226,5 +224,12 @@ def pick(cx: Context, place: ir.Value, options: Sequence[Value], role: str) -> V
     if isinstance(place, ir.Const):
         return options[int(place.value)]
     form = common(options, role)
-    columns = zip(*[parts(cx, option, form) for option in options], strict=True)
+
+    def row(position: int, option: Value) -> list[ir.Value]:
+        if isinstance(option, Number) and isinstance(form, Number) and option.type == form.type:
+            return parts(cx, option, form)
+        with cx.provided(cx.b.eq(place, position)):
+            return parts(cx, option, form)
+
+    columns = zip(*starmap(row, enumerate(options)), strict=True)
     return rebuild(form, (operands.pick(cx, place, column) for column in columns))

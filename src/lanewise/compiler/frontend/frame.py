@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from types import FunctionType
 
 from lanewise.compiler import guards, ir
 from lanewise.compiler.frontend import forms, messages
 from lanewise.compiler.frontend.constants import lift
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import convert
 from lanewise.compiler.frontend.junctions import Junction, State
 from lanewise.compiler.frontend.liveness import Liveness
-from lanewise.compiler.frontend.promotion import name_of, promote
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import (
     UNASSIGNED,
@@ -25,8 +21,8 @@ from lanewise.compiler.frontend.values import (
     Lazy,
     Maybe,
     Number,
-    Tuple,
     Value,
+    within,
 )
 from lanewise.compiler.frontend.watching import guarded_lookup
 from lanewise.compiler.locations import Location, locate
@@ -59,8 +55,8 @@ class Frame:
         """Where `return` goes. In the kernel itself it ends the work-item."""
         self.loops: list[tuple[Junction, Junction]] = []
         """Where `break` and `continue` go."""
-        self.renewals: Counter[str] = Counter()
-        """For each name, the times that it has become a new variable, by `for` or `n = int(n)`."""
+        self.term: ast.expr | None = None
+        """The product that the current statement adds to its own target."""
         self._filename = function.__code__.co_filename
         self._is_hidden = str(function.__globals__.get("__name__")).startswith(_OURS)
 
@@ -111,41 +107,27 @@ class Frame:
         return value
 
     def write(self, name: str, value: Value) -> None:
-        """Assign, converting each number to the one type that the variable has."""
-        self.variables[name] = (
-            value if name == "_" else self._typed(value, (self.key, name, self.renewals[name]))
-        )
+        for item in within(value):
+            if isinstance(item, Lazy) and item.loop_depth is None:
+                item.loop_depth = self.cx.loop_depth
+        if isinstance(value, Number) and self.loops:
+            self._warn_if_narrowed(name, value)
+        self.variables[name] = value
 
-    def _typed(self, value: Value, key: tuple[object, ...]) -> Value:
-        if isinstance(value, Tuple):
-            items = [
-                self._typed(item, (*key, value.kind, len(value.items), place))
-                for place, item in enumerate(value.items)
-            ]
-            return replace(value, items=tuple(items))
-        if isinstance(value, Lazy) and value.loop_depth is None:
-            value.loop_depth = self.cx.loop_depth
-        if not isinstance(value, Number):
-            return value
-        cx, name = self.cx, key[1]
-        before = cx.lessons.types.setdefault(key, value.type)
-        if before == value.type:
-            return value
-        try:
-            type = cx.lessons.types[key] = promote(before, value.type)
-        except Refusal as refusal:
-            raise forms.named(Conflict(refusal), f"`{name}`") from None
-        if type != before:
-            cx.outdated = True
-            cx.lessons.warnings.pop(key, None)
-            if before.weak and type.dtype.itemsize <= 2 and type.dtype.kind != "b":
-                wider = "int32" if type.dtype.kind in "iu" else "float32"
+    def _warn_if_narrowed(self, name: str, new: Number) -> None:
+        """A total that starts as one of Python's numbers takes the type of its terms."""
+        old, warnings = self.variables.get(name), self.cx.lessons.warnings
+        if new.dtype.itemsize > 2 and not new.type.weak:
+            warnings.pop((self.key, name), None)
+        elif isinstance(old, Number) and old.type.weak and new.dtype.itemsize <= 2:
+            is_carried = isinstance(old.value, ir.Op) and old.value.name == "get"
+            if is_carried and new.kind != "b":
+                wider = "int32" if new.kind in "iu" else "float32"
                 advice = (
-                    f"`{name}` starts as a Python {name_of(before)} but becomes {name_of(type)} "
+                    f"`{name}` starts as a Python {old.describe()} but becomes {new.describe()} "
                     f"here, which overflows early. Start it as np.{wider}(...) if that isn't meant"
                 )
-                cx.lessons.warnings[key] = cx.b.location, advice
-        return convert(cx, value, type)
+                warnings[self.key, name] = self.cx.b.location, advice
 
     def _outer(self, name: str) -> object:
         function, cx = self.function, self.cx

@@ -10,6 +10,9 @@ from lanewise.compiler.builder import TRUE, Builder
 from lanewise.compiler.frontend import memory, messages, operands
 from lanewise.compiler.frontend.constants import contiguous, element_type
 from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.ints import operators as ints
+from lanewise.compiler.frontend.ints.spans import INT64
+from lanewise.compiler.frontend.promotion import WIDE
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import (
     NONE,
@@ -99,7 +102,12 @@ def view(cx: Context, array: Array, key: Value) -> Array:
 
 def position(cx: Context, index: Number, size: ir.Value) -> ir.Value:
     """An index as an int64, counted from the end if it is negative."""
-    value = operands.int64(cx, index, "an index")
+    if index.type == WIDE:  # one above every int64 stays out of range
+        value = cx.b.select(ints.is_large(cx, index), INT64.high, index.value)
+    elif index.kind == "u":
+        value = cx.b.cast(index.value, ir.I64)
+    else:
+        value = operands.int64(cx, index, "an index")
     if index.kind != "i" or not (cx.options.wraparound or index.known is not None):
         return value
     if index.known is not None:
@@ -122,6 +130,8 @@ def resolve_slice(cx: Context, key: Slice, size: ir.Value) -> tuple[ir.Value, ir
         if number.known is not None:
             number = integer(max(-(2**62), min(int(number.known), 2**62)))
         value = number.value if number.kind != "u" else b.cast(number.value, ir.U64)
+        if number.type == WIDE:
+            value = b.select(ints.is_large(cx, number), 2**62, value)
         if number.kind == "u":
             value = b.binary("min", value, 2**62)
         wrapped = b.binary("wrap", b.cast(value, ir.I64), size)

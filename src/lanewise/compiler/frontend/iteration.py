@@ -14,6 +14,7 @@ from lanewise.compiler import ir, limits
 from lanewise.compiler.frontend import forms, indexing, messages
 from lanewise.compiler.frontend.constants import lift
 from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.ints import spans
 from lanewise.compiler.frontend.junctions import STATELESS, Carried, Junction, State
 from lanewise.compiler.frontend.refusals import Refusal, Unreachable, unsupported
 from lanewise.compiler.frontend.values import (
@@ -160,6 +161,8 @@ def _count(cx: Context, span: Range, state: State, turn: Callable[[ir.Value], No
     def build() -> None:
         carried = Carried(cx, state)
         loop = ir.For(span.start, span.stop, span.step, [], [])
+        ends = spans.union(map(cx.spans.of_part, (span.start, span.stop)))
+        cx.spans.known[loop.index] = ends._replace(is_bits=False)
         loop.bodies = _turn(cx, carried, lambda: turn(loop.index)), finished.path(carried.load)
         cx.b.body.append(loop)
         raise Unreachable

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple, NoReturn
@@ -11,6 +11,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.folding import same
 from lanewise.compiler.frontend import forms
 from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.ints import spans
 from lanewise.compiler.frontend.refusals import Refusal, Unreachable
 from lanewise.compiler.frontend.values import (
     NONE,
@@ -39,6 +40,11 @@ class State(NamedTuple):
 
 
 STATELESS = State({})
+
+_SPANNED = ir.I64, ir.BOOL
+"""The types of a Python int's parts."""
+
+_WORTH_A_ROUND = 255
 
 
 class _Arrival(NamedTuple):
@@ -153,6 +159,8 @@ class Junction:
                 continue
             variable = ir.Variable(parts[0].type)
             b.effect("declare", attr=variable)
+            if variable.type in _SPANNED:
+                cx.spans.known[variable] = spans.union(map(cx.spans.of_part, parts))
             for arrival, part in zip(self.arrivals, parts, strict=True):
                 arrival.body.append(ir.Op("set", ir.VOID, (part,), variable))
             sources.append(variable)
@@ -169,11 +177,17 @@ class Carried:
         self._private_bytes = cx.kernel.private_bytes
         self._made = len(cx.made)
         self._held: list[tuple[Value, list[ir.Variable]]] = []
-        for name, form in zip(state.live, state.snapshot(state.live), strict=True):
-            value = form
-            if wider := cx.lessons.forms.get((self._place, name)):
-                form = forms.join(value, wider)
-            self._held.append((form, list(map(cx.b.variable, forms.parts(cx, value, form)))))
+        self._first: dict[ir.Variable, ir.Value] = {}
+        for name, value in zip(state.live, state.snapshot(state.live), strict=True):
+            form = forms.join(value, cx.lessons.forms.get((self._place, name), value))
+            parts = forms.parts(cx, value, form)
+            variables = list(map(cx.b.variable, parts))
+            self._held.append((form, variables))
+            self._first.update(zip(variables, parts, strict=True))
+            for place, variable in enumerate(variables):
+                span = cx.lessons.spans.get((self._place, name, place, variable.type))
+                if span and cx.spans.of_part(parts[place]).within(span):
+                    cx.spans.known[variable] = span
 
     def load(self) -> None:
         for name, (form, variables) in zip(self._state.live, self._held, strict=True):
@@ -185,11 +199,26 @@ class Carried:
         for name, value, (form, variables) in zip(state.live, values, self._held, strict=True):
             wider = forms.join(form, self._aged(self._without_own_arrays(value)))
             if wider is form:
-                for variable, part in zip(variables, forms.parts(cx, value, form), strict=True):
-                    cx.b.set(variable, part)
+                for place, part in enumerate(forms.parts(cx, value, form)):
+                    cx.b.set(variables[place], part)
+                    self._learn_span((self._place, name, place, part.type), variables[place], part)
             else:
                 cx.lessons.forms[self._place, name] = _kept_in(wider, 0)
                 cx.outdated = True
+
+    def _learn_span(self, key: Hashable, variable: ir.Variable, part: ir.Value) -> None:
+        """An int that every iteration masks is known not to be negative in the next."""
+        cx, lessons = self._cx, self._cx.lessons.spans
+        if variable.type not in _SPANNED or lessons.get(key, True) is None:
+            return
+        span = spans.union(map(cx.spans.of_part, (self._first[variable], part)))
+        if presumed := lessons.get(key):
+            if not span.within(presumed):
+                lessons[key], cx.outdated = None, True
+            return
+        matters = span.high == 0 if variable.type is ir.BOOL else span.high >= _WORTH_A_ROUND
+        if matters and (coarse := span.coarse()):
+            lessons[key], cx.outdated = coarse, True
 
     def _aged(self, value: Value) -> Value:
         """A dataclass that this turn made is not the one that the next turn makes in that place."""

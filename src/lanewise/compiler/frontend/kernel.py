@@ -38,11 +38,14 @@ def translate(
     options: Options,
     subgroup_size: int,
     has_float64: bool,
+    has_atomic64: bool,
 ) -> Context:
     """The last round, which has the IR, the failure sites and the guards."""
     lessons = Lessons()
     for _ in range(limits.ROUNDS):
-        cx = Context(options, signature.rank, subgroup_size, has_float64, lessons, calls.call)
+        cx = Context(
+            options, signature.rank, subgroup_size, has_float64, has_atomic64, lessons, calls.call
+        )
         try:
             _round(cx, function, signature)
         except Refusal as refusal:
@@ -63,6 +66,7 @@ def translate(
         cx.deferred = Refusal(TypeError, problem, "Start each in the type that it needs."), None
     if cx.deferred:
         raise _take_error(cx) from None
+    cx.demands.settle(cx.kernel, cx.spans)
     return cx
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise.compiler import ir
 from lanewise.compiler.frontend import precision
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, from_stored, to_stored
+from lanewise.compiler.frontend.conversion import from_stored, stored, to_stored
 from lanewise.compiler.frontend.promotion import stored_as, strong
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import Array, Number
@@ -28,7 +28,7 @@ def store(cx: Context, element: Array, number: Number) -> None:
 
 
 def stored_parts(cx: Context, element: Array, number: Number) -> list[ir.Value]:
-    parts = cast(cx, number, strong(element.dtype)).parts
+    parts = stored(cx, number, strong(element.dtype)).parts
     return [to_stored(cx.b, part, element.dtype) for part in parts]
 
 

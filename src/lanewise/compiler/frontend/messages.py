@@ -52,6 +52,10 @@ def _word(part: ir.Value) -> Word:
     return Word(np.dtype(f"{part.type.kind}{part.type.size}"))
 
 
+def _wide_int(low: np.int64, is_negative: np.bool_) -> int:
+    return int(low) if is_negative else int(low) % 2**64
+
+
 def reported(value: Value) -> Text:
     match value:
         case Text():
@@ -67,6 +71,8 @@ def reported(value: Value) -> Text:
             if value.known is not None:
                 return Text(Fixed(kind(value.known)))
             words = list(map(_word, value.parts))
+            if value.type == promotion.WIDE:
+                return Text(Apply(_wide_int, tuple(words)), value.parts)
             recipe = Apply(complex, tuple(words)) if len(words) == 2 else words[0]
             is_made = len(words) == 1 and words[0].dtype.type is kind
             return Text(recipe if is_made else Apply(kind, (recipe,)), value.parts)

@@ -18,7 +18,10 @@ from lanewise.compiler.frontend.constants import is_constant, lift, python_value
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.iteration import is_sequence, iterator
 from lanewise.compiler.frontend.libraries import is_helper
+from lanewise.compiler.frontend.number_joins import is_small_constant
 from lanewise.compiler.frontend.operands import maybe_number
+from lanewise.compiler.frontend.origins import on_each_path
+from lanewise.compiler.frontend.promotion import INT
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.showing import contents
 from lanewise.compiler.frontend.values import (
@@ -122,7 +125,7 @@ def unary(cx: Context, name: str, x: Value) -> Value:
     if _are_flags(x):
         return on_host(cx, python_operator(name), x)
     if number := maybe_number(cx, x):
-        return arithmetic.unary(cx, name, number)
+        return on_each_path(cx, partial(arithmetic.unary, cx, name), number)
     if method := special_method(cx, x, name):
         return cx.call(method)
     raise mismatch(name, x.describe(), fix=_ELEMENTWISE if isinstance(x, Array) else "")
@@ -130,7 +133,8 @@ def unary(cx: Context, name: str, x: Value) -> Value:
 
 def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
     if not _are_flags(x, y) and (p := maybe_number(cx, x)) and (q := maybe_number(cx, y)):
-        return arithmetic.binary(cx, name, p, q)
+        compute = partial(arithmetic.binary, cx, name)
+        return compute(p, q) if name == "truediv" else on_each_path(cx, compute, p, q)
     if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, f"r{name}", x):
         return result
     if is_text(x) or is_text(y):
@@ -157,7 +161,10 @@ def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
 
 def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
     if (p := maybe_number(cx, x)) and (q := maybe_number(cx, y)):
-        return comparison.compare(cx, name, p, q)
+        compute = partial(comparison.compare, cx, name)
+        # Integers compare by their values in any types, and so do small constants with floats.
+        may_round = "f" in (p.kind, q.kind) and not any(map(is_small_constant, (p, q)))
+        return on_each_path(cx, compute, p, q) if may_round else compute(p, q)
     if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, comparison.MIRRORED[name], x):
         return result
     if name == "ne" and (result := _overloaded(cx, x, "eq", y)):
@@ -202,8 +209,9 @@ def contains(cx: Context, container: Value, item: Value) -> ir.Value:
         return truth(cx, on_host(cx, python_operator("contains"), container, item))
     if isinstance(item, Picked) and item.is_among_constants:
         return truth(cx, forms.for_each(cx, item, lambda s: boolean(contains(cx, container, s))))
-    if isinstance(container, Range) and isinstance(item, Number) and item.kind == "i":
-        return _is_in_range(cx, b.cast(item.value, ir.I64), container)
+    if isinstance(container, Range) and isinstance(item, Number) and item.kind in "iu":
+        is_int64, value = conversion.fits(cx, item, INT), conversion.cast(cx, item, INT).value
+        return b.and_(is_int64, _is_in_range(cx, value, container))
     if isinstance(container, Tuple) and is_sequence(container):
         matches = [truth(cx, compare(cx, "eq", item, other)) for other in container.items]
         return reduce(b.or_, matches, FALSE)

@@ -8,7 +8,7 @@ failure back to its caller as results: the site's number, the path to it, and th
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from lanewise.compiler.failures import Inner
 from lanewise.compiler.folding import constant
 from lanewise.compiler.frontend import forms
 from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.ints.spans import Span
 from lanewise.compiler.frontend.refusals import Refusal, Unreachable
 from lanewise.compiler.frontend.values import (
     UNASSIGNED,
@@ -61,7 +62,8 @@ def call(cx: Context, callee: Function | Static, given: dict[str, Value], inline
         cells = [(given, name) for name in given] + _captured([callee, *given.values()])
         arguments = Tuple(tuple(variables[name] for variables, name in cells))
         if _is_plain(arguments):
-            key = helper, tuple(given), _fingerprint(arguments)
+            spans = tuple(_span(cx, part) for part in _variable(forms.own_parts(arguments)))
+            key = helper, tuple(given), _fingerprint(arguments), spans
             if key not in cx.outlined:
                 cx.outlined[key] = _outline(cx, cells, lambda: inline(given))
             if outlined := cx.outlined[key]:
@@ -115,7 +117,19 @@ def _fingerprint(value: Value) -> Hashable:
     known = [repr(p.value) if isinstance(p, ir.Const) else p.type for p in forms.own_parts(value)]
     if isinstance(value, Array):
         return value.dtype, value.alignment, value.leaves, value.writable, *known
-    return value.type if isinstance(value, Number) else getattr(value, "members", ()), *known
+    if isinstance(value, Number):
+        return value.type, *[origin.type for origin in value.origins], *known
+    return getattr(value, "members", ()), *known
+
+
+def _span(cx: Context, part: ir.Value) -> Span | None:
+    return cx.spans.of_part(part).coarse() if part.type in (ir.I64, ir.BOOL) else None
+
+
+def _hand_spans(cx: Context, givers: list[ir.Value], takers: Sequence[ir.Value]) -> None:
+    for giver, taker in zip(givers, takers, strict=True):
+        if span := _span(cx, giver):
+            cx.spans.known[taker] = span
 
 
 def _variable(parts: list[ir.Value]) -> list[ir.Value]:
@@ -129,8 +143,9 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> Out
     outer = [variables[name] for variables, name in cells]
     for (variables, name), value in zip(cells, outer, strict=True):
         parts = forms.own_parts(value)
-        inner = (p if isinstance(p, ir.Const) else function.argument(p.type) for p in parts)
-        variables[name] = forms.rebuild(value, inner)
+        inner = [p if isinstance(p, ir.Const) else function.argument(p.type) for p in parts]
+        variables[name] = forms.rebuild(value, iter(inner))
+        _hand_spans(cx, parts, inner)
     shared, private = kernel.shared_bytes, kernel.private_bytes
     state = b.location, cx.depth, cx.loop_depth, cx.scope, dict(cx.calls)
     result: Value | None = None
@@ -229,6 +244,7 @@ def _call(cx: Context, outlined: Outlined, arguments: Value) -> Value:
     call = b.op("call", ir.U8, *given, attr=function)
     results = iter([b.op("result", type, call, attr=k) for k, type in enumerate(function.results)])
     parts = [part if isinstance(part, ir.Const) else next(results) for part in outlined.parts]
+    _hand_spans(cx, outlined.parts, parts)
     if words := tuple(results):
         cx.check(b.eq(words[0], -1), Text(outlined.failure, words), always=True)
     return forms.rebuild(outlined.result, iter(parts))

@@ -17,7 +17,17 @@ BOOL, INT, FLOAT, COMPLEX = (
     ScalarType(np.dtype(kind), weak=True) for kind in (bool, np.int64, float, complex)
 )
 WEAK: dict[type, ScalarType] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
-PYTHON_TYPES = {type: kind for kind, type in WEAK.items()}
+
+
+class _Wide(ScalarType):
+    """It equals no other type, though it promotes as `INT` does."""
+
+
+WIDE = _Wide(INT.dtype, weak=True)
+"""A Python int that may be any int64 or uint64. Its parts are its low 64 bits, and its sign."""
+
+PYTHON_INTS = INT, WIDE
+PYTHON_TYPES: dict[ScalarType, type] = {type: kind for kind, type in WEAK.items()} | {WIDE: int}
 
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _HALF = np.dtype(np.float16)
@@ -70,7 +80,7 @@ def promote(a: ScalarType, b: ScalarType) -> ScalarType:
     if a == b:
         return a
     if a.weak and b.weak:
-        return max(a, b, key=_rank)
+        return max(a, b, key=lambda type: (_rank(type), type == WIDE))
     if a.weak or b.weak:
         weak, other = (a, b) if a.weak else (b, a)
         if _rank(weak) <= _rank(other):

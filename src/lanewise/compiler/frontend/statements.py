@@ -12,15 +12,20 @@ import numpy as np
 from lanewise.compiler import ir
 from lanewise.compiler.builder import FALSE, TRUE
 from lanewise.compiler.frontend import (
-    arithmetic,
     array_assignment,
     attributes,
+    fusing,
     indexing,
     iteration,
+    memory,
     messages,
+    operands,
     operators,
     subscripts,
+    updates,
 )
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast
 from lanewise.compiler.frontend.expressions import (
     OPERATORS,
     arguments,
@@ -33,12 +38,12 @@ from lanewise.compiler.frontend.expressions import (
 from lanewise.compiler.frontend.frame import Frame
 from lanewise.compiler.frontend.junctions import Junction, State
 from lanewise.compiler.frontend.refusals import Refusal, Unreachable, unsupported
+from lanewise.compiler.frontend.updates import Operator
 from lanewise.compiler.frontend.values import (
     NONE,
     UNASSIGNED,
     Array,
     Number,
-    Range,
     Static,
     Text,
     Tuple,
@@ -63,6 +68,7 @@ def run(frame: Frame, body: list[ast.stmt]) -> None:
     for node in body:
         cx.b.location = frame.locate(node)
         cx.descend()
+        frame.term = fusing.term_of(node) if cx.loop_depth else None
         _statement(frame, node)
         cx.depth -= 1
     cx.b.location = outer
@@ -73,8 +79,6 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
     match node:
         case ast.Assign():
             value = evaluate(frame, node.value)
-            if name := _converted(frame, node):
-                frame.renewals[name] += 1
             with frame.holding(value):
                 for target in node.targets:
                     assign(frame, target, value)
@@ -96,7 +100,8 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
         case ast.Return():
             finish(frame, evaluate(frame, node.value) if node.value else NONE)
         case ast.Assert():
-            _assert(frame, node)
+            if __debug__:  # as under `python -O`
+                _assert(frame, node)
         case ast.Raise():
             cx.fail(_exception(frame, node))
         case ast.FunctionDef():
@@ -115,21 +120,6 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
             pass
         case _:
             raise unsupported(*_UNSUPPORTED.get(type(node), ("this kind of statement", "")))
-
-
-def _converted(frame: Frame, node: ast.Assign) -> str | None:
-    """The name in `name = kind(name)`. Joined with its old type, it would undo the conversion."""
-    match node:
-        case ast.Assign(
-            [ast.Name(name)], ast.Call(ast.Name() | ast.Attribute() as maker, [ast.Name(given)])
-        ):
-            is_path = not any(
-                isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(maker)
-            )
-            if name == given and is_path:
-                kind = evaluate(frame, maker)
-                return name if isinstance(kind, Static) and isinstance(kind.object, type) else None
-    return None
 
 
 def finish(frame: Frame, result: Value) -> None:
@@ -170,7 +160,10 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
     old = indexing.read(cx, view) if view else read()
     operand = evaluate(frame, node.value)
     if isinstance(old, Array) and not old.dtype.names:
-        array_assignment.assign(cx, old, operand, partial(_in_place, frame, name))
+        array_assignment.assign(cx, old, operand, Operator(name, partial(_in_place, cx, name)))
+    elif view and isinstance(old, Number):
+        memory.check_writable(view)
+        updates.update(cx, view, old, Operator(name, partial(_updated, cx, name)), operand)
     elif isinstance(old, Tuple) and old.kind is list:
         raise unsupported("a change to a list", "Use a tuple, or an array from lw.private(...).")
     elif method := operators.special_method(cx, old, f"i{name}"):
@@ -179,11 +172,17 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
         store(operators.binary(cx, name, old, operand))
 
 
-def _in_place(frame: Frame, name: str, element: Number, operand: Number) -> Number:
-    result = arithmetic.binary(frame.cx, name, element, operand)
+def _updated(cx: Context, name: str, element: Number, operand: Value) -> Number:
+    result = operators.binary(cx, name, element, operand)
+    return operands.number(cx, result, f"what is stored in an array of {element.dtype}")
+
+
+def _in_place(cx: Context, name: str, element: Number, operand: Value) -> Number:
+    """For an element of an array that is updated as a whole, which casts as a ufunc does."""
+    result = _updated(cx, name, element, operand)
     if result.kind != element.kind and not np.can_cast(result.dtype, element.dtype, "same_kind"):
         raise Refusal(TypeError, f"an array of {element.dtype} can't take {result.dtype} in place")
-    return result
+    return cast(cx, result, element.type)
 
 
 def _loop(frame: Frame, node: ast.For | ast.While) -> None:
@@ -191,8 +190,6 @@ def _loop(frame: Frame, node: ast.For | ast.While) -> None:
     items = evaluate(frame, node.iter) if isinstance(node, ast.For) else NONE
     state = State(frame.variables, frame.liveness.assigned(node), frame.liveness.live_at_top(node))
     after = Junction(cx, frame.state(node))
-    if isinstance(node, ast.For):
-        frame.renewals.update(frame.liveness.assigned(node.target))
 
     def turn() -> None:
         frame.loops.append((after, end := Junction(cx, state)))
@@ -203,7 +200,7 @@ def _loop(frame: Frame, node: ast.For | ast.While) -> None:
 
     def for_turn(item: Value) -> None:
         assert isinstance(node, ast.For)
-        assign(frame, node.target, item, one_type=isinstance(items, Range | Array))
+        assign(frame, node.target, item)
         turn()
 
     def while_turn(finished: Junction) -> None:

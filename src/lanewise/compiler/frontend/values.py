@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.failures import Recipe
@@ -25,12 +25,24 @@ class Value:
         return type(self).__name__.lower()
 
 
+class Origin(NamedTuple):
+    """An integer type that a number has in Python on some of the paths that met to make it."""
+
+    type: ScalarType
+    holds: ir.Value
+
+
 @dataclass(eq=False)
 class Number(Value):
     """A constant Python int may hold more than 64 bits, until it meets a run-time value."""
 
     type: ScalarType
     parts: tuple[ir.Value, ...]
+    origins: tuple[Origin, ...] = ()
+
+    @property
+    def is_python_int(self) -> bool:
+        return self.type in promotion.PYTHON_INTS
 
     @property
     def dtype(self) -> DType:
@@ -276,6 +288,13 @@ def is_text(value: Value) -> bool:
 def integer(value: ir.Value | int) -> Number:
     """A Python int."""
     return Number(promotion.INT, (ir.Const(ir.I64, value) if isinstance(value, int) else value,))
+
+
+def wide_integer(low: ir.Value, is_negative: ir.Value) -> Number:
+    """A Python int, from its low 64 bits and its sign. A constant is never `WIDE`."""
+    if isinstance(low, ir.Const) and isinstance(is_negative, ir.Const):
+        return integer(low.value % 2**64 - is_negative.value * 2**64)
+    return Number(promotion.WIDE, (low, is_negative))
 
 
 def boolean(value: ir.Value | bool, weak: bool = True) -> Number:

@@ -6,12 +6,12 @@ it facts, which hold for the code that they guard.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
 from lanewise.compiler import ir
-from lanewise.compiler.folding import constant
+from lanewise.compiler.folding import constant, identity
 from lanewise.compiler.ir import BOOL, Body, Const, Op, Value, Variable
 from lanewise.compiler.passes import intervals
 from lanewise.compiler.passes.forms import Forms
@@ -40,6 +40,8 @@ class Analysis:
         self.variables: dict[Variable, Interval] = {}
         self._starts: dict[Variable, tuple[Value, set[bool]]] = {}
         """A loop's variable's first value, and whether it stays at or above it, or below."""
+        self._overflow_tests: dict[Hashable, Op] = {}
+        """The latest for each operation and its operands."""
         self._read: set[Variable] = set()
         self._changed = False
 
@@ -253,12 +255,25 @@ class Analysis:
         if not op.is_pure or any(arg.type.kind not in "biu" for arg in op.args):
             return None
         args = list(map(self.interval, op.args))
+        if op.name in ir.FITS:
+            self._overflow_tests[ir.FITS[op.name], *map(identity, op.args)] = op
+            result = intervals.unwrapped(ir.FITS[op.name], 64, args)
+            return int(bool(result and intervals.fits(result, op.args[0].type))), 1
         if op.type is BOOL and len(args) == 2:
             return intervals.of_truth(op.name, *args)
-        known = intervals.of_operation(op, args)
+        known = intervals.of_operation(op, args) or self._tested(op, args)
         if known and op.name == "mul" and (most := intervals.of_position(op, self._presumed)):
             return min(known[0], most), min(known[1], most)
         return known
+
+    def _tested(self, op: Op, args: list[Interval]) -> Interval | None:
+        """The result of an operation whose overflow test is known to hold here."""
+        test = self._overflow_tests.get((op.name, *map(identity, op.args)))
+        if test is None or self.facts.get(test) != (1, 1):
+            return None
+        least, greatest = op.type.bounds
+        low, high = intervals.unwrapped(op.name, op.type.bits, args) or (least, greatest)
+        return min(max(low, least), greatest), max(min(high, greatest), least)
 
 
 def _is_first_value(previous: Op, op: Op) -> bool:

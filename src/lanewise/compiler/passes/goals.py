@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Op, Value
 from lanewise.compiler.passes.analysis import Analysis
-from lanewise.compiler.passes.polynomials import Polynomial, minus, number, plus
+from lanewise.compiler.passes.polynomials import Polynomial, minus, number, plus, product
 from lanewise.compiler.passes.relations import Accepts
 
 STEPS = 24
 """The effort for a proof that spares a check or a wrap."""
 
-_COMPARISONS = frozenset({"below", "lt", "le", "ne"})
+_COMPARISONS = frozenset({"below", "lt", "le", "ne", "add_fits", "sub_fits", "mul_fits"})
+
+ROOMY = 2**61
+"""An overflow test holds if its result is within this, which leaves room to compute a condition."""
 
 
 def is_goal(op: Op) -> bool:
@@ -51,6 +54,14 @@ def _ways(known: Analysis, op: Op) -> Iterator[list[Polynomial]]:
     if op.name == "wrap":
         yield [a]
         yield from _without_overflow(known, op.args[0], b)
+    elif op.name in ir.FITS:
+        sign = 1 if op.name == "add_fits" else -1
+        result = product(a, b) if op.name == "mul_fits" else plus(a, b, sign)
+        least, greatest = op.args[0].type.bounds
+        low, high = known.relations.extremes(result)
+        above = [minus(result, number(max(least, -ROOMY)))] if low < least else []
+        yield [*above, *([minus(number(ROOMY), result)] if high > greatest else [])]
+        yield [minus(result, number(least)), minus(number(greatest), result)]
     elif op.name == "below":
         index = known.same(op.args[0])
         is_wrapped = isinstance(index, Op) and index.name == "wrap" and index.args[1] is op.args[1]

@@ -87,11 +87,12 @@ def fits(interval: Interval, type: ir.Type) -> bool:
 
 def of_operation(op: ir.Op, args: list[Interval]) -> Interval | None:
     """`None` if it may wrap around. The operands are integers or bools."""
-    result = _unwrapped(op.name, op.type.bits, args)
+    result = unwrapped(op.name, op.type.bits, args)
     return result if result and fits(result, op.type) else None
 
 
-def _unwrapped(name: str, bits: int, args: list[Interval]) -> Interval | None:
+def unwrapped(name: str, bits: int, args: list[Interval]) -> Interval | None:
+    """With integers that have no limit. `None` if nothing is known."""
     if name == "select":
         return union(args[1], args[2])
     if name in ("popcount", "leading_zeros", "trailing_zeros"):

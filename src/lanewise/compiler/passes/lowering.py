@@ -1,4 +1,4 @@
-"""Spells out the statements that no target has: `for`, and Python's integer division.
+"""Spells out the statements that no target has: `for`, Python's division, and overflow tests.
 
 for i a b 1                     declare v; set v a
   body                          loop
@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 
 from lanewise.compiler import ir
 from lanewise.compiler.builder import Builder
-from lanewise.compiler.ir import U64, Body, Const, Op, Value
+from lanewise.compiler.ir import F32, I64, U64, Body, Const, Op, Value
 from lanewise.compiler.passes.ranges import NATURAL
 
 Expansion = Callable[[Builder, Op], Value]
@@ -21,7 +21,7 @@ Expansion = Callable[[Builder, Op], Value]
 
 def lower(kernel: ir.Kernel, expansions: Mapping[str, Expansion]) -> None:
     """`expansions` spells out more operations, which the target at hand lacks."""
-    rules = {"floordiv": _divide, "mod": _divide, **expansions}
+    rules = {"floordiv": _divide, "mod": _divide, **dict.fromkeys(ir.FITS, _fits), **expansions}
     replacements: dict[Value, Value] = {}
 
     def rewrite(body: Body) -> None:
@@ -82,3 +82,34 @@ def _divide(b: Builder, op: Op) -> Value:
         return b.select(rounded_up, b.add(remainder, divisor), remainder)
     floored = b.sub(quotient, b.cast(rounded_up, x.type))
     return b.select(minus_one, b.unary("neg", x), floored)
+
+
+def _fits(b: Builder, op: Op) -> Value:
+    name, (x, y) = ir.FITS[op.name], op.args
+    if name in ("add", "mul") and isinstance(x, Const):
+        x, y = y, x
+    if isinstance(y, Const):
+        return _fits_beside(b, name, x, y.value)
+    result = b.binary(name, x, y)
+    if name == "shl":
+        return b.eq(b.shr(result, y), x)
+    if name != "mul":
+        falls = b.lt(result, x) if name == "add" else b.lt(x, result)
+        return b.eq(falls, b.lt(y, 0)) if x.type is I64 else b.invert(falls)
+    # Not every target has a product's high half. Near the limit, a wrap shows in the top bit.
+    rough, top = b.mul(b.cast(x, F32), b.cast(y, F32)), b.lt(b.cast(result, I64), 0)
+    if x.type is I64:
+        return b.and_(b.lt(b.unary("abs", rough), 1.5 * 2**63), b.eq(top, b.lt(rough, 0)))
+    return b.lt(rough, b.select(top, Const(F32, 2.5 * 2**63), 1.5 * 2**63))
+
+
+def _fits_beside(b: Builder, name: str, x: Value, constant: int) -> Value:
+    """With a constant operand, the others that fit are a range."""
+    low, high = least, greatest = x.type.bounds
+    if name in ("add", "sub"):
+        step = constant if name == "add" else -constant
+        low, high = least - step, greatest - step
+    elif factor := 1 << constant % 64 if name == "shl" else constant:
+        first, last = (least, greatest) if factor > 0 else (greatest, least)
+        low, high = -(-first // factor), last // factor
+    return b.within(x, low, high)

@@ -6,6 +6,7 @@ A monomial lists its unknowns from the highest down, so `max` finds the term tha
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
@@ -42,6 +43,20 @@ def product(a: Polynomial, b: Polynomial) -> Polynomial:
             if value := total.pop(monomial, 0) + first * second:
                 total[monomial] = value
     return total
+
+
+def divides(divisor: Polynomial, polynomial: Polynomial) -> bool:
+    """Whether long division shows it to be a multiple."""
+    lead = max(divisor)
+    for _ in range(len(polynomial) * len(divisor)):
+        if not polynomial:
+            break
+        term = max(polynomial)
+        if Counter(lead) - Counter(term) or polynomial[term] % divisor[lead]:
+            return False
+        rest = tuple(sorted((Counter(term) - Counter(lead)).elements(), reverse=True))
+        polynomial = minus(polynomial, product({rest: polynomial[term] // divisor[lead]}, divisor))
+    return not polynomial
 
 
 def extremes(polynomial: Polynomial, interval: Callable[[int], Interval]) -> Interval:

@@ -12,13 +12,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import MAX_GROUP_SIZE, Parameter, Premise, Source
 from lanewise.compiler.ir import I64, Op, Value, Variable
 from lanewise.compiler.passes.dead_code import remove_dead_code
-from lanewise.compiler.passes.forms import FIRST_POSITION
+from lanewise.compiler.passes.forms import FIRST_POSITION, Forms
 from lanewise.compiler.passes.intervals import SMALL, Interval, fits
 from lanewise.compiler.passes.polynomials import Polynomial, strongest
 from lanewise.compiler.passes.ranges import Ranges
@@ -27,33 +27,36 @@ from lanewise.compiler.signature import Words
 
 _GEOMETRY = {"num_groups": Source.GROUPS, "group_size": Source.GROUP_SIZE}
 _GIVEN = frozenset({Source.SHAPE, Source.STRIDE, Source.VALUE, Source.EXTENT, Source.SHARED_BYTES})
-_SIZED = frozenset({"wrap", "below", "lt", "le", "floordiv", "mod"})
+_SIZED = frozenset({"wrap", "below", "lt", "le", "floordiv", "mod", *ir.FITS})
 """The operations that gain by small operands."""
 _CARRYING = frozenset({"add", "sub", "mul", "neg", "abs", "min", "max", "select", "cast", "shl"})
 
 
-def presume(kernel: ir.Kernel, words: Words) -> tuple[Premise, ...]:
+class Premises:
     """`words` gives those of the launch at hand. What depends on one that it lacks is presumed."""
-    return _Presumer(kernel, words).run()
 
-
-class _Presumer:
     def __init__(self, kernel: ir.Kernel, words: Words) -> None:
         self._kernel = kernel
         self._words = words
         self._premises: dict[Premise, None] = {}
-        self._ranges = Ranges(kernel, self._accepts)
 
-    def run(self) -> tuple[Premise, ...]:
+    def __iter__(self) -> Iterator[Premise]:
+        return iter(self._premises)
+
+    def drop_checks(self) -> None:
         sizes = _sizes(self._kernel)
         for statement in ir.walk(self._kernel.body):
             for value in statement.args:
                 if isinstance(value, ir.Input) and value.type.is_integer:
                     self._bound(value, is_size=value in sizes)
-        for condition in strongest(self._ranges.apply()):
-            self._premises[self._premise(condition)] = None
+        ranges: Ranges = Ranges(self._kernel, lambda goal: self.accepts(ranges.forms, goal))
+        self.add(ranges.forms, ranges.apply())
         remove_dead_code(self._kernel)
-        return tuple(self._premises)
+
+    def add(self, forms: Forms, conditions: Iterable[Polynomial]) -> None:
+        """Presume that these aren't negative. `accepts` has taken each."""
+        for condition in strongest(conditions):
+            self._premises[_premise(forms, condition)] = None
 
     def _bound(self, value: ir.Input, is_size: bool) -> None:
         """Presume that an input is small."""
@@ -97,11 +100,11 @@ class _Presumer:
             size += math.prod(max(abs(word), 1) for word in words)
         return (total >= 0 or not is_known) and fits((size, size), I64)
 
-    def _accepts(self, condition: Polynomial) -> bool:
+    def accepts(self, forms: Forms, condition: Polynomial) -> bool:
         if max(condition)[0] >= FIRST_POSITION:
             return False
-        values = [self._ranges.forms.unknowns[rank] for term in condition for rank in term]
-        return all(map(self._is_word, values)) and self._holds(self._premise(condition))
+        values = [forms.unknowns[rank] for term in condition for rank in term]
+        return all(map(self._is_word, values)) and self._holds(_premise(forms, condition))
 
     def _is_word(self, value: Value) -> bool:
         """Whether the host sees the same number. It reads each word as an int64."""
@@ -111,14 +114,21 @@ class _Presumer:
         is_whole = value.type is I64 or (value.name, value.attr) in self._kernel.presumed
         return value.attr.source in _GIVEN and is_whole
 
-    def _premise(self, condition: Polynomial) -> Premise:
-        def word(rank: int) -> Parameter:
-            value = self._ranges.forms.unknowns[rank]
-            assert isinstance(value, ir.Input)
-            source = _GEOMETRY.get(value.name)
-            return value.attr if source is None else Parameter(source, axis=value.attr)
 
-        return tuple((factor, tuple(map(word, term))) for term, factor in condition.items())
+def word_of(value: Value) -> Parameter | None:
+    """The word of a launch that an input is."""
+    if not isinstance(value, ir.Input) or value.name not in ("parameter", *_GEOMETRY):
+        return None
+    source = _GEOMETRY.get(value.name)
+    word: Parameter = value.attr if source is None else Parameter(source, axis=value.attr)
+    return word
+
+
+def _premise(forms: Forms, condition: Polynomial) -> Premise:
+    return tuple(
+        (factor, tuple(filter(None, [word_of(forms.unknowns[rank]) for rank in term])))
+        for term, factor in condition.items()
+    )
 
 
 def _at_most(limit: int, *factors: Parameter) -> Premise:

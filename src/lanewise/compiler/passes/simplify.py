@@ -14,7 +14,7 @@ from collections.abc import Hashable
 
 from lanewise.compiler import ir
 from lanewise.compiler.builder import Builder
-from lanewise.compiler.folding import fold
+from lanewise.compiler.folding import fold, identity
 from lanewise.compiler.ir import Body, Const, Op, Value, Variable
 
 _SPECULATED = 12
@@ -69,7 +69,7 @@ class _Simplifier:
             return
         known: Value | None = None
         if op.is_pure:
-            key = (op.name, op.type, op.attr, *map(_identity, op.args))
+            key = (op.name, op.type, op.attr, *map(identity, op.args))
             known = fold(op.name, op.type, op.args) or self.available.setdefault(key, op)
         elif op.name == "get":
             known = held.get(op.attr)
@@ -81,10 +81,6 @@ class _Simplifier:
             out.append(op)
         else:
             self.replacements[op] = known
-
-
-def _identity(value: Value) -> Hashable:
-    return (value.type, repr(value.value)) if isinstance(value, Const) else value
 
 
 def _flatten(branch: ir.If) -> Body | None:

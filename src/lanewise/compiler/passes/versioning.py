@@ -120,14 +120,15 @@ class _Bounds(Analysis):
         return (
             max(condition)[0] < self.forms.rank(self._loop)
             and all(value.type is not ir.U64 for value in values)
-            and sum(map(abs, condition.values())) < 2**40
+            and _weight(condition) < 2**40
+            and abs(condition.get((), 0)) <= 2 * goals.ROOMY
         )
 
     def _limits(self, condition: Polynomial) -> Iterator[Polynomial]:
         """Further conditions, under which working this one out doesn't overflow."""
         if all(fits(self.relations.extremes(side), I64) for side in _sides(condition)[1:]):
             return
-        bits = 62 - sum(map(abs, condition.values())).bit_length()
+        bits = 62 - _weight(condition).bit_length()
         for term in filter(None, condition):
             most = 1 << bits // len(term)
             for rank in term:
@@ -149,6 +150,10 @@ class _Bounds(Analysis):
 
         name, less, more = _sides(condition)
         return b.binary(name, value(less), value(more))
+
+
+def _weight(condition: Polynomial) -> int:
+    return sum(abs(factor) for term, factor in condition.items() if term)
 
 
 def _sides(condition: Polynomial) -> tuple[str, Polynomial, Polynomial]:

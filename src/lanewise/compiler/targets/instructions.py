@@ -24,10 +24,11 @@ _EXTREMES = ("minimum", "maximum", "fmin", "fmax")
 
 
 class Instructions(Function):
-    def __init__(self, module: Module, fast_math: bool = False) -> None:
+    def __init__(self, module: Module, fast_math: bool = False, fuses: bool = False) -> None:
+        """`fuses` lets the compilers after ours fuse any multiply with an add."""
         super().__init__(module)
         self.fast_math = fast_math
-        self._flags = "reassoc nsz arcp contract afn" if fast_math else "contract"
+        self._flags = "reassoc nsz arcp contract afn" if fast_math else "contract" if fuses else ""
 
     def constant(self, type: Type, value: float) -> Operand:
         return self.module.constant(type, value)
@@ -110,6 +111,8 @@ class Instructions(Function):
         match name:
             case "select":
                 return self.select(*args)
+            case "cast" if op.attr == ir.IN_RANGE:
+                return self.truncate(a, op.type)
             case "cast":
                 return self.cast(a, op.type)
             case "bitcast":
@@ -165,6 +168,11 @@ class Instructions(Function):
             return self.convert("fpext" if type is ir.F64 else "fptrunc", value, type)
         widen = "sext" if source.kind == "i" else "zext"
         return self.convert("trunc" if type.bits < source.bits else widen, value, type)
+
+    def truncate(self, value: Operand, type: Type) -> Operand:
+        """A float as an integer, or any integer if it doesn't fit."""
+        result = self.convert("fptosi" if type.kind == "i" else "fptoui", value, type)
+        return self.emit(type, value.lanes, f"freeze {result}")
 
     def word(self, value: Operand) -> Operand:
         """A scalar's bits, in the low bits of a word."""

@@ -50,6 +50,8 @@ class Nvptx:
     is_gpu = True
     batches_turns = True
     has_float64 = True
+    has_atomic64 = True
+    has_fma = True
 
     def __post_init__(self) -> None:
         if self.capability < min(_CHIPS):
@@ -71,8 +73,8 @@ class Nvptx:
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
         inline_regions(kernel.body)
         expand_subgroups(kernel, self.subgroup_size)
-        module = Module(TRIPLE, _POINTERS)
-        function = _Emitter(module, kernel, options.fast_math)
+        module = _Module(can_sleep=self._chip >= 70)
+        function = _Emitter(module, kernel, options)
         function.run()
         words = function.parameters
         if len(words) > _OLD_PARAMETER_WORDS and self._chip < 70:
@@ -111,14 +113,27 @@ class Nvptx:
             yield module, machine
 
 
+class _Module(Module):
+    def __init__(self, can_sleep: bool) -> None:
+        super().__init__(TRIPLE, _POINTERS)
+        self.can_sleep = can_sleep
+
+
 class _Emitter(Threads):
-    def __init__(self, module: Module, kernel: ir.Kernel, fast_math: bool) -> None:
-        super().__init__(module, kernel, fast_math)
+    module: _Module
+
+    def __init__(self, module: _Module, kernel: ir.Kernel, options: Options) -> None:
+        super().__init__(module, kernel, options)
         self.scopes = {ir.GLOBAL: 'syncscope("device")', ir.SHARED: 'syncscope("block")'}
 
     def position(self, name: str, axis: int) -> Operand:
         register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[name]}.{'xyz'[axis]}"
         return self.cast(self.call(register, ir.U32), ir.I64)
+
+    def back_off(self, turns: Operand) -> None:
+        if self.module.can_sleep:
+            count = self.cast(self.op("min", turns, 1000), ir.U32)
+            self.call("llvm.nvvm.nanosleep", ir.VOID, self.op("mul", count, count))
 
     def opaque(self, word: Operand, number: int) -> Operand:
         copy = f'asm "mov.b64 $0, $1; // {number}", "=l,l"({word})'

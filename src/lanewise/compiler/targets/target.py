@@ -30,6 +30,12 @@ class Target(Protocol):
     @property
     def has_float64(self) -> bool: ...
 
+    @property
+    def has_atomic64(self) -> bool: ...
+
+    @property
+    def has_fma(self) -> bool: ...
+
     def runs(self, other: Target) -> bool:
         """Whether this hardware can run code for the other."""
 

@@ -8,6 +8,7 @@ from collections import Counter
 from lanewise.compiler import failures, ir
 from lanewise.compiler.code import POINTERS, Parameter, Source
 from lanewise.compiler.ir import I64, Body, Op
+from lanewise.compiler.signature import Options
 from lanewise.compiler.targets.instructions import Instructions
 from lanewise.compiler.targets.writer import Module, Operand, structure
 
@@ -21,8 +22,9 @@ class Threads(Instructions, ABC):
     scopes: dict[ir.Type, str]
     """The synchronisation scope of an atomic in each address space."""
 
-    def __init__(self, module: Module, kernel: ir.Kernel, fast_math: bool) -> None:
-        super().__init__(module, fast_math)
+    def __init__(self, module: Module, kernel: ir.Kernel, options: Options) -> None:
+        super().__init__(module, options.fast_math, options.fuses_all)
+        self.options = options
         self.kernel = kernel
         self.parameters: dict[Parameter, Operand] = {}
         self._values: dict[ir.Value, Operand] = {}
@@ -54,6 +56,10 @@ class Threads(Instructions, ABC):
 
     def pause(self, turns: Operand) -> None:
         """Rest in a loop that waits for the host, where the hardware can."""
+
+    def back_off(self, turns: Operand) -> None:
+        """Let others have their turn at an element, or each would spoil all the others' tries."""
+        self.pause(turns)
 
     def run(self) -> None:
         done = self.label()
@@ -158,6 +164,8 @@ class Threads(Instructions, ABC):
                 return self.index(attr)
             case "table":
                 return self.module.table(attr)
+            case "locks":
+                return self.module.locks(attr)
             case "private":
                 return self.slot(f"[{attr.size} x i8]", 16)
             case "shared" | "dynamic_shared":
@@ -241,6 +249,8 @@ class Threads(Instructions, ABC):
                 self.fence(self.scopes[ir.GLOBAL])
             case "pause":
                 self.pause(args[0])
+            case "back_off":
+                self.back_off(args[0])
             case "exit":
                 self.jump(self._ends[op.attr])
             case "check":
@@ -264,7 +274,7 @@ class Threads(Instructions, ABC):
         name = f"helper.{self.kernel.functions.index(function)}"
         results = [self.module.operand(type, "") for type in function.results]
         if name not in self.module.items:
-            inner = type(self)(self.module, self.kernel, self.fast_math)
+            inner = type(self)(self.module, self.kernel, self.options)
             inner.body(function.body)
             arguments = ", ".join(str(inner.value(argument)) for argument in function.arguments)
             # LLVM may inline those that call no other: that can't multiply the code.

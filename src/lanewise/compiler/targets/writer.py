@@ -78,6 +78,12 @@ class Module:
             self.items[name] = f"{name} = internal{space} constant {text}, align 16"
         return self.operand(ir.GLOBAL, name)
 
+    def locks(self, count: int) -> Operand:
+        """Words of 32 bits that are 0 as the code is loaded."""
+        space = self._pointers[ir.GLOBAL].removeprefix("ptr")
+        self.items["@locks"] = f"@locks = internal{space} global [{count} x i32] zeroinitializer"
+        return self.operand(ir.GLOBAL, "@locks")
+
     def table_text(self, contents: bytes) -> str:
         text = "\\" + contents.hex("\\")
         return f'[{len(contents)} x i8] c"{text}"'

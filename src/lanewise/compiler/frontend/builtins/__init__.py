@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from lanewise.compiler.frontend.builtins import (  # noqa: F401 (each registers its handlers)
+    array_reductions,
     arrays,
     atomics,
     bits,

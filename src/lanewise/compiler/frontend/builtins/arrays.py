@@ -136,13 +136,15 @@ def _reshape(cx: Context, array: Array, *shape: Value) -> Array:
     sizes = [operands.int64(cx, size, "a size") for size in shape]
     asked = Tuple(tuple(map(integer, sizes)))
     total = reduce(b.mul, array.shape, integer(1).value)
-    unknown = [k for k, size in enumerate(sizes) if isinstance(size, ir.Const) and size.value == -1]
-    for axis in unknown[:1]:
-        others = reduce(b.mul, sizes[:axis] + sizes[axis + 1 :], integer(1).value)
-        sizes[axis] = b.binary("floordiv", total, others)
+    given = sizes[:]
+    for axis, size in enumerate(given):
+        if cx.spans.of_part(size).low < 0:  # NumPy works out any one size that is negative
+            others = reduce(b.mul, given[:axis] + given[axis + 1 :], integer(1).value)
+            is_open = b.and_(b.lt(size, 0), b.lt(0, others))
+            sizes[axis] = b.select(is_open, b.binary("floordiv", total, others), size)
     # Each size divides what is left, so that no product can wrap around to the right total.
-    fits: ir.Value = TRUE
-    left = total
+    negatives = reduce(b.add, [b.cast(b.lt(size, 0), ir.I64) for size in given], integer(0).value)
+    fits, left = b.le(negatives, 1), total
     for size in sizes:
         fits = b.and_(fits, b.and_(b.le(0, size), b.or_(b.le(size, left), b.eq(total, 0))))
         left = b.binary("floordiv", left, b.binary("max", size, 1))

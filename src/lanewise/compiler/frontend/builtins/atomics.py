@@ -6,14 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from lanewise.compiler import ir
-from lanewise.compiler.frontend import arithmetic, indexing, memory, operands
+from lanewise.compiler.frontend import arithmetic, atomic_access, indexing, memory, operands
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, from_stored, to_stored
+from lanewise.compiler.frontend.conversion import stored
 from lanewise.compiler.frontend.promotion import is_half, kind_of, stored_as, strong
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.registry import builtin
-from lanewise.compiler.frontend.values import Array, Number, Value
+from lanewise.compiler.frontend.values import Array, Value
 from lanewise.language import atomic
 
 _KINDS = {
@@ -50,56 +49,19 @@ def _element(cx: Context, name: str, array: Value, index: Value) -> Array:
     return element
 
 
-def _apply(cx: Context, element: Array, operation: str, *numbers: Number) -> Number:
-    """Do an operation on each part of the element."""
-    b, dtype = cx.b, element.dtype
-    given = [memory.stored_parts(cx, element, number) for number in numbers]
-    old = [
-        _atomic(cx, element, operation, offset, *values)
-        for offset, *values in zip(memory.part_offsets(cx, element), *given, strict=True)
-    ]
-    return Number(strong(dtype), tuple(from_stored(b, part, dtype) for part in old))
-
-
-def _atomic(
-    cx: Context, element: Array, operation: str, offset: ir.Value, *values: ir.Value
-) -> ir.Value:
-    b, pointer, stored = cx.b, element.pointer, stored_as(element.dtype)
-    if operation not in ("add", "min", "max"):
-        stored = ir.NUMBERS["u", stored.bits]
-    args = [b.bitcast(value, stored) for value in values]
-    old = b.op("atomic", stored, pointer, offset, *args, attr=memory.access(element, operation))
-    return b.bitcast(old, stored_as(element.dtype))
-
-
 def _update(name: str, cx: Context, array: Value, index: Value, value: Value) -> Value | None:
     element = _element(cx, name, array, index)
-    number = cast(cx, operands.number(cx, value, "an atomic's value"), strong(element.dtype))
+    number = stored(cx, operands.number(cx, value, "an atomic's value"), strong(element.dtype))
     operation = name.rstrip("_")
     if operation == "sub":
         operation, number = "add", arithmetic.unary(cx, "neg", number)
     if is_half(element.dtype) and operation in _ON_HALVES:
-        return _retry(cx, element, _ON_HALVES[operation], number)
-    old = _apply(cx, element, operation, number)
+        combine = _ON_HALVES[operation]
+        return atomic_access.swap_in(
+            cx, element, lambda old: operands.number(cx, cx.call(combine, old, number), "it")
+        )
+    old = atomic_access.apply(cx, element, operation, number)
     return None if name == "store" else old
-
-
-def _retry(cx: Context, element: Array, combine: np.ufunc, number: Number) -> Number:
-    """Swap the combined value in, again and again until no other work-item has come between."""
-    b, dtype = cx.b, element.dtype
-    seen = b.variable(_atomic(cx, element, "load", element.offset))
-    with b.block() as done:
-        with b.inside([]) as turn:
-            expected = b.get(seen)
-            old = Number(number.type, (from_stored(b, expected, dtype),))
-            combined = operands.number(cx, cx.call(combine, old, number), "it")
-            new = to_stored(b, combined.value, dtype)
-            found = _atomic(cx, element, "compare_exchange", element.offset, expected, new)
-            with b.when(b.eq(found, expected)):
-                b.exit(done)
-            b.set(seen, found)
-        b.body.append(ir.Loop(turn))
-    return Number(number.type, (from_stored(b, b.get(seen), dtype),))
 
 
 for _name in _KINDS.keys() - {"load", "compare_exchange"}:
@@ -108,11 +70,11 @@ for _name in _KINDS.keys() - {"load", "compare_exchange"}:
 
 @builtin(atomic.load)
 def _load(cx: Context, array: Value, index: Value) -> Value:
-    return _apply(cx, _element(cx, "load", array, index), "load")
+    return atomic_access.apply(cx, _element(cx, "load", array, index), "load")
 
 
 @builtin(atomic.compare_exchange)
 def _swap(cx: Context, array: Value, index: Value, expected: Value, value: Value) -> Value:
     element = _element(cx, "compare_exchange", array, index)
     numbers = [operands.number(cx, given, "an atomic's value") for given in (expected, value)]
-    return _apply(cx, element, "compare_exchange", *numbers)
+    return atomic_access.apply(cx, element, "compare_exchange", *numbers)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
+
 from lanewise import language
 from lanewise.compiler import ir
 from lanewise.compiler.frontend import operands, precision
@@ -11,7 +13,8 @@ from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.constants import dtype_of
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, from_stored, to_stored
-from lanewise.compiler.frontend.promotion import stored_as, strong
+from lanewise.compiler.frontend.ints import operators as ints
+from lanewise.compiler.frontend.promotion import INT, stored_as, strong
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.registry import builtin, method
 from lanewise.compiler.frontend.values import Number, Value, integer
@@ -21,7 +24,13 @@ def _integer(cx: Context, value: Value, function: str) -> Number:
     x = operands.whole_number(cx, value, f"the argument of {function}()")
     if x.kind == "b":
         raise Refusal(TypeError, f"{function}() doesn't take a bool", "Convert it with int().")
-    return cast(cx, x, x.type)
+    return cast(cx, x, INT if x.is_python_int else x.type)
+
+
+def _magnitude(cx: Context, value: Number, function: str) -> Number:
+    if value.is_python_int:
+        return Number(strong(np.uint64), (ints.magnitude(cx, value),))
+    return elementary.absolute(cx, _integer(cx, value, function))
 
 
 def _count(name: str, cx: Context, value: Value) -> Number:
@@ -42,14 +51,14 @@ def _reverse_bits(cx: Context, value: Value) -> Value:
 def _bit_count(cx: Context, x: Number) -> Value:
     if x.type.weak and isinstance(x.known, int):
         return integer(x.known.bit_count())
-    return _count("popcount", cx, elementary.absolute(cx, _integer(cx, x, "bit_count")))
+    return _count("popcount", cx, _magnitude(cx, x, "bit_count"))
 
 
 @method(Number, "bit_length")
 def _bit_length(cx: Context, x: Number) -> Value:
     if x.type.weak and isinstance(x.known, int):
         return integer(x.known.bit_length())
-    size = elementary.absolute(cx, _integer(cx, x, "bit_length"))
+    size = _magnitude(cx, x, "bit_length")
     return integer(cx.b.sub(size.value.type.bits, _count("leading_zeros", cx, size).value))
 
 
@@ -65,7 +74,7 @@ def _bitcast(cx: Context, value: Value, dtype: Value) -> Value:
         )
     precision.require(cx, target, "a bit cast to")
     stored = stored_as(target)
-    parts = [to_stored(b, part, x.dtype) for part in cast(cx, x, x.type).parts]
+    parts = [to_stored(b, part, x.dtype) for part in cast(cx, x, strong(x.dtype)).parts]
     if parts[0].type.bits < stored.bits:
         low, high = (b.cast(b.bitcast(part, ir.U32), ir.U64) for part in parts)
         parts = [b.or_(low, b.shl(high, 32))]

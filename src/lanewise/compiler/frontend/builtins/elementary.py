@@ -12,7 +12,8 @@ from lanewise.compiler import ir
 from lanewise.compiler.folding import constant
 from lanewise.compiler.frontend import promotion
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, rounded
+from lanewise.compiler.frontend.conversion import cast, python_int, rounded
+from lanewise.compiler.frontend.ints import operators as ints
 from lanewise.compiler.frontend.values import Number, integer
 from lanewise.compiler.signature import ScalarType
 
@@ -58,6 +59,8 @@ def absolute(cx: Context, x: Number) -> Number:
         return integer(abs(int(x.known)))
     if x.type == promotion.BOOL:
         return cast(cx, x, promotion.INT)
+    if x.is_python_int:
+        return ints.absolute(cx, x)
     return x if x.kind in "bu" else Number(x.type, (cx.b.unary("abs", x.value),))
 
 
@@ -89,7 +92,8 @@ def select(cx: Context, condition: ir.Value, x: Number, y: Number) -> Number:
 def scaled(cx: Context, x: Number, exponent: Number) -> Number:
     """`ldexp`."""
     b = cx.b
-    wide = cast(cx, exponent, promotion.INT).value
+    whole = python_int(cx, exponent)
+    wide = b.select(ints.is_large(cx, whole), 2**20, ints.low_bits(whole))
     power = b.cast(b.binary("max", b.binary("min", wide, 2**20), -(2**20)), ir.I32)
     return Number(x.type, (rounded(b, b.math("ldexp", x.value, power), x.dtype),))
 

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from lanewise import language
 from lanewise.compiler.frontend import arithmetic, iteration, operands, precision, prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.elementary import part, real
 from lanewise.compiler.frontend.constants import is_constant
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, literal
+from lanewise.compiler.frontend.conversion import cast, literal, python_int
 from lanewise.compiler.frontend.operators import on_host
 from lanewise.compiler.frontend.prelude import complex_math
-from lanewise.compiler.frontend.promotion import COMPLEX, FLOAT, INT, part_of, promote, strong
+from lanewise.compiler.frontend.promotion import COMPLEX, FLOAT, is_half, part_of, promote, strong
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.registry import builtin
 from lanewise.compiler.frontend.values import Number, Static, Tuple, Value, boolean, is_none
@@ -55,8 +56,8 @@ def _binary(name: str, cx: Context, x: Value, y: Value, /) -> Value:
 def _to_integer(name: str, cx: Context, x: Value, /) -> Value:
     number = operands.number(cx, x, f"the argument of math.{name}")
     if number.kind in "biu":
-        return number if number.type == INT else cast(cx, number, INT)
-    return cast(cx, real(cx, name, *_floats(cx, number)), INT)
+        return python_int(cx, number)
+    return cx.call(int, real(cx, name, *_floats(cx, number)))
 
 
 def _classify(name: str, cx: Context, x: Value, /) -> Value:
@@ -80,7 +81,7 @@ def _of_integers(name: str, count: int, cx: Context, *values: Value) -> Value:
     if all(map(is_constant, values)) or not values:
         return on_host(cx, getattr(math, name), *values)
     numbers = [
-        cast(cx, operands.whole_number(cx, x, f"an argument of {name}"), INT) for x in values
+        python_int(cx, operands.whole_number(cx, x, f"an argument of {name}")) for x in values
     ]
     if not count:
         first: Value = elementary.absolute(cx, numbers[0])
@@ -96,7 +97,7 @@ for _name in (*elementary.UNARY, "erf", "erfc", "lgamma"):
     builtin(getattr(math, _name))(partial(_unary, _name))
     if hasattr(cmath, _name):
         builtin(getattr(cmath, _name))(partial(_of_complex, getattr(complex_math, _name)))
-for _name in ("atan2", "pow", "fmod", "copysign", "remainder", "nextafter"):
+for _name in ("atan2", "fmod", "copysign", "remainder", "nextafter"):
     builtin(getattr(math, _name))(partial(_binary, _name))
 for _name in ("floor", "ceil", "trunc"):
     builtin(getattr(math, _name))(partial(_to_integer, _name))
@@ -108,6 +109,11 @@ for _name, _count in {"gcd": 0, "lcm": 0, "isqrt": 1, "factorial": 1, "comb": 2,
 builtin(math.gamma)(partial(_unary, "tgamma"))
 builtin(math.degrees)(partial(_scale, 180 / math.pi))
 builtin(math.radians)(partial(_scale, math.pi / 180))
+
+
+@builtin(math.pow)
+def _pow(cx: Context, x: Value, y: Value, /) -> Value:
+    return arithmetic.binary(cx, "pow", *_floats(cx, x, y))
 
 
 @builtin(math.fabs)
@@ -140,6 +146,18 @@ def _dist(cx: Context, p: Value, q: Value, /) -> Value:
 @builtin(*filter(None, [getattr(math, "fma", None)]))
 def _fma(cx: Context, x: Value, y: Value, z: Value, /) -> Value:
     return real(cx, "fma", *_floats(cx, x, y, z))
+
+
+@builtin(language.fma)
+def _fused(cx: Context, a: Value, b: Value, c: Value) -> Value:
+    numbers = [operands.number(cx, value, "an argument of lw.fma") for value in (a, b, c)]
+    if any(x.kind == "c" for x in numbers):
+        raise Refusal(TypeError, "lw.fma doesn't take complex numbers")
+    type = reduce(promote, [x.type for x in numbers if x.kind == "f"], FLOAT)
+    numbers = [cast(cx, x, type) for x in numbers]
+    if is_half(type.dtype):
+        return arithmetic.through_prelude(cx, prelude.fma_to_odd, *numbers)
+    return real(cx, "fma", *numbers)
 
 
 @builtin(math.ulp)

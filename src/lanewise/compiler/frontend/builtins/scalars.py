@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
+import math
 import operator
+from collections.abc import Callable
 from functools import partial
 
 from lanewise.compiler.frontend import (
@@ -16,12 +18,13 @@ from lanewise.compiler.frontend import (
     promotion,
 )
 from lanewise.compiler.frontend.builtins import elementary
-from lanewise.compiler.frontend.builtins.ufuncs import round_to
+from lanewise.compiler.frontend.builtins.ufuncs import power_of_ten, round_to
 from lanewise.compiler.frontend.comparison import MIRRORED
 from lanewise.compiler.frontend.constants import dtype_of, is_constant, lift
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, convert, literal
+from lanewise.compiler.frontend.conversion import cast, constructed, convert, literal, python_int
 from lanewise.compiler.frontend.operators import on_host, special_method
+from lanewise.compiler.frontend.origins import on_each_path
 from lanewise.compiler.frontend.promotion import COMPLEX, FLOAT, INT, promote, strong
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.registry import builtin, method
@@ -44,16 +47,20 @@ _ZERO = integer(0)
 def to_numpy_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
     if is_string(value):
         return on_host(cx, kind, value)
-    return _astype(cx, value, Static(kind))
+    return _converted(constructed, cx, value, Static(kind))
 
 
 @method(Number, "astype")
 def _astype(cx: Context, value: Value, dtype: Value) -> Value:
+    return _converted(cast, cx, value, dtype)
+
+
+def _converted(conversion: Callable[..., Number], cx: Context, value: Value, dtype: Value) -> Value:
     type = dtype_of(dtype)
     if type.names is not None:
         raise Refusal(TypeError, "a number can't become a record")
     precision.require(cx, type, "a cast to")
-    return cast(cx, operands.number(cx, value, f"what becomes {type}"), strong(type))
+    return conversion(cx, operands.number(cx, value, f"what becomes {type}"), strong(type))
 
 
 def _to_python_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
@@ -62,12 +69,12 @@ def _to_python_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
     if own := special_method(cx, value, kind.__name__):
         return cx.call(own)
     number = operands.number(cx, value, f"the argument of {kind.__name__}()")
-    return cast(cx, number, promotion.WEAK[kind])
+    return python_int(cx, number) if kind is int else cast(cx, number, promotion.WEAK[kind])
 
 
 def _folds_to_int(x: Number) -> bool:
-    """Whether it is a constant that `int` takes, and gives the same answer as at run time for."""
-    return isinstance(x.known, int) or (isinstance(x.known, float) and abs(x.known) < 2**63)
+    """Whether it is a constant that `int` takes."""
+    return isinstance(x.known, int) or (isinstance(x.known, float) and math.isfinite(x.known))
 
 
 builtin(int)(partial(_to_python_type, int))
@@ -97,11 +104,17 @@ def _make_complex(cx: Context, real: Number, imag: Number) -> Value:
     return Number(promote(part, COMPLEX), (cast(cx, real, part).value, cast(cx, imag, part).value))
 
 
+@builtin(prelude.library_power)
+def _library_power(cx: Context, x: Number, y: Number) -> Value:
+    return elementary.real(cx, "pow", x, y)
+
+
 @builtin(abs, operator.abs)
 def _abs(cx: Context, x: Value, /) -> Value:
     if own := special_method(cx, x, "abs"):
         return cx.call(own)
-    return elementary.absolute(cx, operands.number(cx, x, "the argument of abs()"))
+    number = operands.number(cx, x, "the argument of abs()")
+    return on_each_path(cx, partial(elementary.absolute, cx), number)
 
 
 @builtin(round)
@@ -111,10 +124,15 @@ def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
         raise Refusal(TypeError, "round() doesn't take complex numbers", "Use np.round.")
     if is_none(ndigits):
         whole = elementary.real(cx, "rint", x) if x.kind == "f" else x
-        return whole if whole.type == INT else cast(cx, whole, INT)
+        return _to_python_type(int, cx, whole)
     if is_constant(x) and is_constant(ndigits):
         return on_host(cx, round, x, ndigits)
-    return round_to(cx, x, ndigits)
+    digits = operands.whole_number(cx, ndigits, "the number of decimals")
+    if not x.type.weak or (x.kind == "f" and not cx.has_float64):
+        return round_to(cx, x, digits)
+    if x.kind == "f":
+        return cx.call(prelude.round_float, x, digits, power_of_ten(cx, digits))
+    return cx.call(prelude.round_int, python_int(cx, x), python_int(cx, digits))
 
 
 @builtin(divmod)
@@ -130,7 +148,7 @@ def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
     whole = [_to_python_type(int, cx, x) for x in numbers]
     if all(map(is_constant, whole)):
         return on_host(cx, pow, *whole)
-    return cx.call(prelude.modular_power, *[integer(operands.int64(cx, x, "it")) for x in whole])
+    return cx.call(prelude.modular_power, *whole)
 
 
 def _unary(name: str, cx: Context, x: Value, /) -> Value:
@@ -158,8 +176,8 @@ def _index(cx: Context, value: Value, /) -> Value:
 
 @method(Number, "item", "tolist")
 def _item(cx: Context, x: Number) -> Value:
-    type = {"b": promotion.BOOL, "f": FLOAT, "c": COMPLEX}.get(x.kind, INT)
-    return x if x.type == type else cast(cx, x, type)
+    type = {"b": promotion.BOOL, "f": FLOAT, "c": COMPLEX}.get(x.kind)
+    return cast(cx, x, type) if type else python_int(cx, x)
 
 
 @method(Number, "conjugate", "conj")

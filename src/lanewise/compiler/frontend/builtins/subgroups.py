@@ -5,14 +5,15 @@ from __future__ import annotations
 from functools import partial, reduce
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend import forms, operands, operators
+from lanewise.compiler.frontend import forms, operands, operators, prelude
 from lanewise.compiler.frontend.builtins.position import require_groups
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, rounded
+from lanewise.compiler.frontend.conversion import cast, convert, rounded
+from lanewise.compiler.frontend.ints.spans import Span
 from lanewise.compiler.frontend.promotion import INT, part_of, strong
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.registry import builtin
-from lanewise.compiler.frontend.values import Number, Tuple, Value, boolean, integer
+from lanewise.compiler.frontend.values import Number, Static, Tuple, Value, boolean, integer
 from lanewise.language import subgroup
 
 
@@ -59,7 +60,8 @@ def _shuffle(cx: Context, name: str, value: Value, given: Value) -> Value:
         return b.cast(b.op("subgroup", wide.type, wide, source, attr="shuffle"), part.type)
 
     _check_numbers(value, name)
-    return forms.rebuild(value, map(moved, forms.parts(cx, value, value)))
+    form = forms.join(value, value)
+    return forms.rebuild(form, map(moved, forms.parts(cx, value, form)))
 
 
 def _check_numbers(value: Value, name: str) -> None:
@@ -105,10 +107,13 @@ def _combine(name: str, cx: Context, value: Value) -> Value:
     is_extreme = name in ("min", "max")
     if is_extreme and x.kind == "c":
         raise Refusal(TypeError, f"subgroup.{name} doesn't take complex numbers")
-    wide = cast(cx, x, INT if x.kind == "b" else x.type)
+    may_overflow = x.is_python_int and not cx.spans.of(x).within(Span(-(2**56), 2**56))
+    if may_overflow and not is_extreme and cx.options.checks:
+        return cx.call(prelude.subgroup_total, Static(getattr(subgroup, name)), x)
+    wide = convert(cx, x, INT if x.kind == "b" or x.is_python_int else x.type)
     parts = [b.op("subgroup", part.type, part, attr=name) for part in wide.parts]
     result = Number(wide.type, tuple(rounded(b, part, part_of(wide.dtype)) for part in parts))
-    return cast(cx, result, x.type) if is_extreme else result
+    return cast(cx, result, x.type) if is_extreme and x.kind == "b" else result
 
 
 for _name in ("any", "all", "ballot"):

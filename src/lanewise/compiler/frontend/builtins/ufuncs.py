@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from lanewise.compiler.frontend.builtins.elementary import part, real, select
 from lanewise.compiler.frontend.constants import python_value
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, convert, from_stored, literal, to_stored
+from lanewise.compiler.frontend.origins import on_each_path
 from lanewise.compiler.frontend.prelude import complex_math
 from lanewise.compiler.frontend.promotion import FLOAT, INT, promote, strong
 from lanewise.compiler.frontend.refusals import Refusal
@@ -63,11 +65,14 @@ def _ufunc(name: str, compute: Callable[..., Value], converts: bool = True) -> N
         if len(values) != function.nin:
             raise Refusal(TypeError, f"np.{name}() takes {function.nin} arguments in a kernel")
         numbers = [operands.number(cx, value, f"an argument of np.{name}") for value in values]
+        return on_each_path(cx, partial(apply, cx), *numbers)
+
+    def apply(cx: Context, *numbers: Number) -> Value:
         if converts:
             types = promotion.loop_of(function, tuple(x.type for x in numbers))
             if name in _OPERATORS and name not in ("divide", "float_power"):
                 promote(numbers[0].type, numbers[1].type)  # refuses int64 with uint64
-            numbers = [convert(cx, x, type) for x, type in zip(numbers, types, strict=True)]
+            numbers = tuple(convert(cx, x, type) for x, type in zip(numbers, types, strict=True))
         return compute(cx, *numbers)
 
     builtin(function)(handler)
@@ -229,9 +234,9 @@ def _clip(
         raise Refusal(TypeError, f"np.clip() doesn't take '{next(iter(bounds))}' in a kernel")
     for function, bound in limits.items():
         assert isinstance(result, Number)
-        if isinstance(bound, Number) and bound.type == INT and result.kind in "iu":
+        if isinstance(bound, Number) and bound.is_python_int and result.kind in "iu":
             least, greatest = result.value.type.bounds  # NumPy lets a bound lie beyond the type
-            edge = literal(INT, least if function is np.maximum else min(greatest, 2**63 - 1))
+            edge = literal(INT, least if function is np.maximum else greatest)
             bound = cx.call(max if function is np.maximum else min, bound, edge)
         if not is_none(bound):
             result = cx.call(function, result, bound)
@@ -254,8 +259,7 @@ def round_to(cx: Context, x: Number, decimals: Value) -> Number:
     if digits.known == 0:
         return real(cx, "rint", x)
     wide = x if x.kind == "f" else cast(cx, x, FLOAT)
-    size = cast(cx, elementary.absolute(cx, cast(cx, digits, INT)), FLOAT)
-    scale = cast(cx, real(cx, "rint", real(cx, "pow", literal(FLOAT, 10), size)), wide.type)
+    scale = cast(cx, power_of_ten(cx, digits), wide.type)
 
     def by(there: str, back: str) -> Number:
         whole = real(cx, "rint", arithmetic.binary(cx, there, wide, scale))
@@ -263,6 +267,12 @@ def round_to(cx: Context, x: Number, decimals: Value) -> Number:
 
     finer = by("mul", "truediv") if x.kind == "f" else x
     return select(cx, cx.b.lt(digits.value, 0), by("truediv", "mul"), finer)
+
+
+def power_of_ten(cx: Context, digits: Number) -> Number:
+    """`10.0 ** abs(digits)`."""
+    size = elementary.absolute(cx, cast(cx, digits, FLOAT))
+    return arithmetic.binary(cx, "pow", literal(FLOAT, 10), size)
 
 
 @builtin(np.real)

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.language import bitcast, fma, subgroup, trailing_zeros
+
 
 def make_complex(real: Any, imag: Any) -> Any:
     """As `complex`, but two float32 give a complex64. The front end knows this one by itself."""
@@ -20,13 +22,110 @@ def contains(items: Any, wanted: Any) -> bool:
     return any(item == wanted for item in items)
 
 
+def library_power(x: Any, y: Any) -> Any:
+    """The device's own `pow`. The front end knows this one by itself."""
+    return x**y
+
+
 def integer_power(base: Any, exponent: Any) -> Any:
-    result = type(base)(1)
-    while exponent > 0:
-        result = result * base if exponent & 1 else result
+    """For an exponent that isn't negative, with no square that the result doesn't need."""
+    result = base if exponent & 1 else type(base)(1)
+    while exponent := exponent >> 1:
         base *= base
-        exponent >>= 1
+        if exponent & 1:
+            result *= base
     return result
+
+
+def may_be_exact(exponent: Any) -> Any:
+    """Whether some float but 1 has a power that is exactly a float, by the range of a float64."""
+    return abs(exponent) < 2048 and exponent * 1024 == np.rint(exponent * 1024)
+
+
+def power(x: Any, y: Any) -> Any:
+    """A library's `pow` may miss a result that is a float. Square roots and products don't."""
+    if may_be_exact(y) and x != 0:
+        root, count = x, y
+        while count != np.rint(count) and (lower := np.sqrt(root)) * lower == root:
+            root, count = lower, count * 2
+        fraction_bits = np.finfo(x.dtype).nmant
+        bits = bitcast(root, np.uint32 if x.itemsize == 4 else np.uint64)
+        used = fraction_bits - trailing_zeros(bits | 1 << fraction_bits)
+        is_short = not used or count == -1 or 0 <= used * count <= fraction_bits
+        if is_short and count == np.rint(count):
+            return integer_power(root if count > 0 else 1 / root, np.int32(abs(count)))
+    return library_power(x, y)
+
+
+def quotient(a: Any, b: Any) -> float:
+    """Of two uint64, by long division until only the last rounding is left."""
+    whole, rest, places = a // b, a % b, np.uint64(0)
+    while whole < 2**54 and a:
+        carries = rest >= b - rest
+        rest = rest - (b - rest) if carries else rest + rest
+        whole, places = whole + whole + carries, places + 1
+    return float((whole | (rest != 0)) * bitcast(1023 - places << 52, np.float64))
+
+
+def round_float(x: float, digits: int, scale: float) -> float:
+    """Python's `round`. What scaling has rounded away decides what only looks like a tie."""
+    scaled = x * scale if digits >= 0 else x / scale
+    if not abs(scaled) < 2**53:
+        return x
+    lost = fma(x, scale, -scaled) if digits >= 0 else fma(-scaled, scale, x)
+    whole = float(np.rint(scaled))
+    if abs(scaled - whole) == 0.5 and lost:
+        whole = math.copysign(scaled + math.copysign(0.5, lost), x)
+    return whole if not whole else whole / scale if digits >= 0 else whole * scale
+
+
+def round_int(x: int, digits: int) -> int:
+    if digits >= 0 or digits < -19:
+        return x if digits >= 0 else 0
+    unit: int = 10**-digits
+    rest = x % unit
+    return x + (unit - rest) if rest + (x // unit & 1) > unit // 2 else x - rest
+
+
+def two_sum(a: Any, b: Any) -> Any:
+    """Knuth's: the rounded sum, and what rounding took from it."""
+    total = a + b
+    taken = total - a
+    return total, (a - (total - taken)) + (b - taken)
+
+
+def add_compensated(so_far: Any, term: Any) -> Any:
+    """Kahan's summation. A total stands beside what it still lacks."""
+    total, lost = two_sum(so_far[0], term + so_far[1])
+    return total, lost if np.isfinite(lost) else 0
+
+
+def add_as_python(total: float, lost: float, term: float) -> tuple[float, float]:
+    """A step of `sum` from Python 3.12 on, which adds up all the roundings beside the total."""
+    total, more = two_sum(total, term)
+    return total, lost + more
+
+
+def corrected(total: float, lost: float) -> float:
+    return total + lost if lost and math.isfinite(lost) else total
+
+
+def fma_to_odd(x: Any, y: Any, z: Any) -> Any:
+    """For halves as float32: a result that rounds to a half as the exact one does."""
+    total, lost = two_sum(x * y, z)
+    bits = bitcast(total, np.int32)
+    if abs(lost) > 0 and not bits & 1:
+        bits += np.int32(1) if (lost > 0) == (total > 0) else np.int32(-1)
+    return bitcast(bits, np.float32) if np.isfinite(total) else fma(x, y, z)
+
+
+def subgroup_total(add_up: Any, value: int) -> int:
+    """Only large ints can overflow, and a sum of their high bits tells."""
+    total = int(add_up(np.int64(value)))
+    if subgroup.any(not -(2**56) <= value < 2**56):  # noqa: SIM102 (the sum is a collective)
+        if abs(int(add_up(np.int64(value >> 8))) - (total >> 8)) > 64:
+            raise OverflowError("the subgroup's sum is too large for a Python int's 64 bits")
+    return total
 
 
 def modular_power(base: int, exponent: int, modulus: int) -> int:
@@ -34,8 +133,8 @@ def modular_power(base: int, exponent: int, modulus: int) -> int:
         raise ValueError("pow() 3rd argument cannot be 0")
     if exponent < 0:
         raise ValueError("a kernel's pow() with a modulus can't take a negative exponent")
-    size = np.uint64(abs(modulus))
-    factor = np.uint64(base % modulus + (abs(modulus) if modulus < 0 else 0)) % size
+    size = np.uint64((-modulus if modulus < 0 else modulus) & 2**64 - 1)
+    factor = np.uint64(base % int(size))
     result = 1 % size
     while exponent > 0:
         if exponent & 1:
@@ -71,8 +170,8 @@ def isqrt(n: int, is_rough: bool) -> int:
     root = int(math.sqrt(n))
     if is_rough:  # a step of Newton's doubles the 24 bits of a float32
         root = (root + n // max(root, 1)) // 2
-    root = min(root, 3037000498)
-    return root - 1 if root * root > n else root + 1 if (root + 1) * (root + 1) <= n else root
+    low = np.uint64(min(root, 2**32 - 2))
+    return int(np.int64(low - 1 if low * low > n else low + 1 if (low + 1) ** 2 <= n else low))
 
 
 def factorial(n: int) -> int:
@@ -147,17 +246,25 @@ def is_close_numpy(
     return np.bool_(near or a == b or (equal_nan and a != a and b != b))
 
 
-def complex_divide(x: Any, y: Any) -> Any:
-    """Smith's method, which doesn't overflow on the way."""
+def _smith(x: Any, y: Any) -> Any:
+    """A quotient's two numerators and its denominator, by a method that doesn't overflow early."""
     if y == 0:
-        return make_complex(x.real / abs(y.real), x.imag / abs(y.imag))
+        return x.real, x.imag, abs(y.real)
     if abs(y.real) >= abs(y.imag):
         ratio = y.imag / y.real
-        scale = y.real + y.imag * ratio
-        return make_complex((x.real + x.imag * ratio) / scale, (x.imag - x.real * ratio) / scale)
+        return x.real + x.imag * ratio, x.imag - x.real * ratio, y.real + y.imag * ratio
     ratio = y.real / y.imag
-    scale = y.imag + y.real * ratio
-    return make_complex((x.real * ratio + x.imag) / scale, (x.imag * ratio - x.real) / scale)
+    return x.real * ratio + x.imag, x.imag * ratio - x.real, y.imag + y.real * ratio
+
+
+def python_complex_divide(x: Any, y: Any) -> Any:
+    real, imag, scale = _smith(x, y)
+    return make_complex(real / scale, imag / scale)
+
+
+def numpy_complex_divide(x: Any, y: Any) -> Any:
+    real, imag, scale = _smith(x, y)
+    return make_complex(real * (1 / scale), imag * (1 / scale))
 
 
 def complex_power(x: Any, y: Any) -> Any:
@@ -166,8 +273,12 @@ def complex_power(x: Any, y: Any) -> Any:
     if x == 0:
         return 0 if y.real > 0 else complex(math.nan, math.nan)
     if y.imag == 0 and y.real == np.rint(y.real) and abs(y.real) < 100:
-        power = _whole_power(x, int(abs(y.real)))
-        return power if y.real > 0 else 1 / power
+        product = _whole_power(x, int(abs(y.real)))
+        return product if y.real > 0 else 1 / product
+    if y == 0.5:
+        return np.sqrt(x)
+    if y.imag == 0 and x.imag == 0 and x.real > 0:
+        return make_complex(x.real**y.real, y.real * x.imag)
     return np.exp(y * np.log(x))
 
 

@@ -44,6 +44,8 @@ class Amdgcn:
     is_gpu = True
     batches_turns = False
     has_float64 = True
+    has_atomic64 = True
+    has_fma = True
 
     @property
     def subgroup_size(self) -> int:
@@ -62,8 +64,8 @@ class Amdgcn:
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
         inline_regions(kernel.body)
         expand_subgroups(kernel, self.subgroup_size)
-        module = AmdModule(self.chip, options)
-        function = Emitter(module, kernel, options.fast_math)
+        module = AmdModule(self.chip)
+        function = Emitter(module, kernel, options)
         function.run()
         words = function.parameters
         heading = f"protected amdgpu_kernel void @{entry}({', '.join(function.declared_words())})"

@@ -34,17 +34,16 @@ _VOTE_BYTES = 16
 class AmdModule(Module):
     """Holds what the kernel and its helpers must all know."""
 
-    def __init__(self, chip: Chip, options: Options) -> None:
+    def __init__(self, chip: Chip) -> None:
         super().__init__(TRIPLE, _POINTERS)
         self.chip = chip
-        self.options = options
 
 
 class Emitter(Threads):
     module: AmdModule
 
-    def __init__(self, module: AmdModule, kernel: ir.Kernel, fast_math: bool) -> None:
-        super().__init__(module, kernel, fast_math)
+    def __init__(self, module: AmdModule, kernel: ir.Kernel, options: Options) -> None:
+        super().__init__(module, kernel, options)
         self.scopes = {ir.GLOBAL: 'syncscope("agent")', ir.SHARED: 'syncscope("workgroup")'}
         self._votes: tuple[Operand, Operand] | None = None
         """The group's flags, and the slot that says which of them the next vote takes."""
@@ -144,7 +143,7 @@ class Emitter(Threads):
     ) -> Operand:
         """Unmarked, LLVM takes only instructions that are right in the host's memory too."""
         old = super().atomic(operation, type, pointer, values, scope)
-        if type.kind == "f" and self.module.options.unsafe_fp_atomics:
+        if type.kind == "f" and self.options.unsafe_fp_atomics:
             self._lines[-1] += _UNSAFE
         return old
 

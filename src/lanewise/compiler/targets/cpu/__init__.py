@@ -9,7 +9,6 @@ from typing import Any
 
 from lanewise.compiler import ir
 from lanewise.compiler.passes.crossings import lessen_crossings
-from lanewise.compiler.passes.fusing import fuse_multiplies
 from lanewise.compiler.passes.lowering import lower
 from lanewise.compiler.passes.soft_halves import SOFT_HALVES
 from lanewise.compiler.signature import Options
@@ -37,10 +36,15 @@ class Cpu:
     is_gpu = False
     batches_turns = False
     has_float64 = True
+    has_atomic64 = True
 
     @property
     def subgroup_size(self) -> int:
         return self.instructions.subgroup_size
+
+    @property
+    def has_fma(self) -> bool:
+        return self.instructions.fuses
 
     def runs(self, other: Target) -> bool:
         return isinstance(other, Cpu) and other.instructions.runs_here
@@ -49,8 +53,6 @@ class Cpu:
         narrow_lanes(kernel)
         lessen_crossings(kernel)
         lower(kernel, {} if self.instructions.converts_halves else SOFT_HALVES)
-        if self.instructions.fuses:
-            fuse_multiplies(kernel)
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
         return emit_entry(kernel, entry, self.instructions, options.fast_math)

@@ -161,6 +161,8 @@ class Control:
                 f.do("fence seq_cst")
             case "pause":
                 f.pause(values.in_lane(op.args[0], f.first_lane(f.mask)))
+            case "back_off":
+                pass  # there are few threads, and a lane mostly loses to another lane
             case "barrier":
                 pass  # the regions before it have run for the whole group
             case "math" if self.variance.step(op) is None:

@@ -78,6 +78,8 @@ class _Launch:
                 found = words.get(Source.GROUPS, axis=attr)
             case "table":
                 found = self._f.module.table(attr)
+            case "locks":
+                found = self._f.module.locks(attr)
             case "shared":
                 found = self._layout.shared(attr.offset)
             case "private":

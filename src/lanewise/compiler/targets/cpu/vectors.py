@@ -28,8 +28,6 @@ class Vectors(Instructions):
         self, module: Module, instructions: InstructionSet, lanes: int, fast_math: bool = False
     ) -> None:
         super().__init__(module, fast_math)
-        if not fast_math:
-            self._flags = ""  # `passes/fusing.py` has fused all that may be
         self.instructions = instructions
         self.lanes = lanes
         self.mask_type = ir.NUMBERS["u", lanes]
@@ -171,14 +169,21 @@ class Vectors(Instructions):
             ]
         return pieces[0]
 
-    def cast(self, value: Operand, type: Type) -> Operand:
+    def _converts_slowly(self, value: Operand, type: Type) -> bool:
         """Before AVX-512, x86 converts between floats and int32 only. Most values fit that."""
-        is_slow = {value.type.kind, type.kind} == {"f", "i"} and I64 in (value.type, type)
-        if not (is_slow and value.lanes and self.instructions.variant in "bd"):
+        is_wide = {value.type.kind, type.kind} == {"f", "i"} and I64 in (value.type, type)
+        return is_wide and bool(value.lanes) and self.instructions.variant in "bd"
+
+    def truncate(self, value: Operand, type: Type) -> Operand:
+        is_slow = self._converts_slowly(value, type)
+        return self.cast(value, type) if is_slow else super().truncate(value, type)
+
+    def cast(self, value: Operand, type: Type) -> Operand:
+        if not self._converts_slowly(value, type):
             return super().cast(value, type)
         if type is I64:
             fits = self.op("lt", self.intrinsic("fabs", value), 2.0**31)
-            narrow = self.emit(I32, self.lanes, f"freeze {self.convert('fptosi', value, I32)}")
+            narrow = self.truncate(value, I32)
         else:
             narrow = self.cast(value, I32)
             fits = self.op("eq", self.cast(narrow, I64), value)

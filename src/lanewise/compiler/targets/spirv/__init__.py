@@ -32,6 +32,7 @@ class Spirv:
     subgroup_size: int
     is_gpu = True
     batches_turns = False
+    has_fma = True
 
     def runs(self, other: Target) -> bool:
         return (
@@ -52,7 +53,7 @@ class Spirv:
         inline_regions(kernel.body)
         expand_subgroups(kernel, self.subgroup_size)
         module = Module(self.subgroup_size, self.has_atomic64, flat_groups=has_subgroups)
-        function = Emitter(module, kernel, options.fast_math)
+        function = Emitter(module, kernel, options)
         function.run()
         words = function.parameters
         parameters = [
@@ -69,7 +70,7 @@ class Spirv:
         if has_subgroups:
             heading += f" !intel_reqd_sub_group_size !{{i32 {self.subgroup_size}}}"
         function.finish(entry, heading)
-        if _may_fuse(kernel):
+        if options.fuses_all and _may_fuse(kernel):
             module.items["fusing"] = "!opencl.enable.FP_CONTRACT = !{}"
         return Emitted(module.text(), tuple(words), flat_groups=has_subgroups)
 

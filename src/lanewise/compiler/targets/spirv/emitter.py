@@ -7,6 +7,7 @@ import numpy as np
 from lanewise.compiler import ir
 from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.ir import I64, U32, U64
+from lanewise.compiler.signature import Options
 from lanewise.compiler.targets import writer
 from lanewise.compiler.targets.instructions import PURE
 from lanewise.compiler.targets.spirv import atomics, backend
@@ -41,8 +42,8 @@ class Module(writer.Module):
 class Emitter(atomics.Atomics, Threads):
     module: Module
 
-    def __init__(self, module: Module, kernel: ir.Kernel, fast_math: bool) -> None:
-        super().__init__(module, kernel, fast_math)
+    def __init__(self, module: Module, kernel: ir.Kernel, options: Options) -> None:
+        super().__init__(module, kernel, options)
         self.scopes = {ir.GLOBAL: atomics.DEVICE, ir.SHARED: atomics.GROUP}
         self.has_atomic64 = module.has_atomic64
 
@@ -68,7 +69,7 @@ class Emitter(atomics.Atomics, Threads):
     def _input(self, value: ir.Input) -> Operand:
         """An array that a phi or a select names itself may be shrunk to the other's type."""
         found = super()._input(value)
-        if value.name not in ("shared", "table"):
+        if value.name not in ("shared", "table", "locks"):
             return found
         return self.convert("inttoptr", self.convert("ptrtoint", found, I64), found.type)
 

@@ -1,0 +1,190 @@
+"""NumPy's reductions of a whole array, with its types and its accuracy, in one work-item."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend import arithmetic, fusing, iteration, operands, operators, prelude
+from lanewise.compiler.frontend.builtins.reductions import fold, or_else, search
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, convert, literal
+from lanewise.compiler.frontend.junctions import State
+from lanewise.compiler.frontend.promotion import FLOAT, is_half, kind_of, promote, strong
+from lanewise.compiler.frontend.refusals import Refusal
+from lanewise.compiler.frontend.registry import builtin, method
+from lanewise.compiler.frontend.values import (
+    UNASSIGNED,
+    Array,
+    Generator,
+    Iterator,
+    Number,
+    Range,
+    Static,
+    Tuple,
+    Value,
+    boolean,
+    integer,
+)
+from lanewise.compiler.signature import ScalarType
+
+_BLOCK = 16
+"""So many floats are added one after another, as in NumPy. Those sums are added with no loss."""
+
+Consume = Callable[[Value], None]
+
+
+def _type_of(cx: Context, value: Value) -> ScalarType:
+    """That of the array which NumPy would make of it."""
+    if isinstance(value, Tuple):
+        types = [_type_of(cx, item) for item in value.items]
+        return reduce(promote, types) if types else strong(FLOAT.dtype)
+    if isinstance(value, Array) and not value.dtype.names:
+        return strong(value.dtype)
+    return strong(operands.number(cx, value, "an element").dtype)
+
+
+def _summed_as(type: ScalarType) -> ScalarType:
+    return strong(np.float32) if is_half(type.dtype) else type
+
+
+def _has_axes(value: Value) -> bool:
+    return isinstance(value, Tuple) or (isinstance(value, Array) and bool(value.shape))
+
+
+def _vector(cx: Context, row: Value, type: ScalarType) -> Iterator:
+    def element(item: Value) -> Number:
+        return convert(cx, operands.number(cx, item, "an element"), type)
+
+    if isinstance(row, Tuple):
+        return iteration.iterator(cx, Tuple(tuple(map(element, row.items))))
+    items = iteration.iterator(cx, row)
+    return Iterator(items.length, lambda place: element(items.item(place)), items.unrolled)
+
+
+def _rows(cx: Context, value: Value, type: ScalarType) -> Generator:
+    """The runs along the last axis of an array or of nested tuples, in NumPy's order."""
+
+    def each(part: Value, state: State, consume: Consume) -> None:
+        is_nested = isinstance(part, Tuple) and any(map(_has_axes, part.items))
+        if is_nested or (isinstance(part, Array) and len(part.shape) > 1):
+            iteration.each(cx, part, state, lambda item: each(item, state, consume))
+        else:
+            consume(_vector(cx, part if _has_axes(part) else Tuple((part,)), type))
+
+    return Generator(partial(each, value))
+
+
+def _elements(cx: Context, rows: Value) -> Generator:
+    def each(state: State, consume: Consume) -> None:
+        iteration.each(cx, rows, state, lambda row: iteration.each(cx, row, state, consume))
+
+    return Generator(each)
+
+
+def _is_short(value: Value) -> bool:
+    if isinstance(value, Array):
+        sizes = [size.value if isinstance(size, ir.Const) else math.inf for size in value.shape]
+        return math.prod(sizes) <= _BLOCK
+    items = value.items if isinstance(value, Tuple) else ()
+    return len(items) <= _BLOCK and not any(map(_has_axes, items))
+
+
+def _add_up(cx: Context, rows: Value, type: ScalarType, is_short: bool) -> Number:
+    b, zero = cx.b, literal(type, 0)
+
+    def in_order(items: Value) -> Value:
+        return fold(
+            cx, items, zero, partial(operators.binary, cx, "or" if zero.kind == "b" else "add")
+        )
+
+    def blocks(state: State, consume: Consume, row: Value) -> None:
+        assert isinstance(row, Iterator)
+
+        def block(first: Value) -> None:
+            start = operands.int64(cx, first, "a place")
+            stop = b.binary("min", b.add(start, _BLOCK), row.length)
+            places = Range(start, stop, integer(1).value)
+            consume(in_order(Generator(partial(terms, places))))
+
+        def terms(places: Range, state: State, consume: Consume) -> None:
+            iteration.each(
+                cx, places, state, lambda k: consume(row.item(operands.int64(cx, k, "")))
+            )
+
+        if row.unrolled:
+            consume(in_order(row))
+        else:
+            starts = Range(integer(0).value, row.length, integer(_BLOCK).value)
+            iteration.each(cx, starts, state, block)
+
+    def sums(state: State, consume: Consume) -> None:
+        iteration.each(cx, rows, state, partial(blocks, state, consume))
+
+    if is_short or kind_of(type.dtype) in "biu":
+        total = in_order(_elements(cx, rows))
+    else:
+        add = partial(cx.call, prelude.add_compensated)
+        total = iteration.listed(cx, fold(cx, Generator(sums), Tuple((zero, zero)), add))[0]
+    return operands.number(cx, total, "the sum")
+
+
+def _total(name: str, cx: Context, a: Value, /) -> Value:
+    """NumPy's `sum` and `prod`, which widen narrow integers."""
+    type = _type_of(cx, a)
+    type = type if kind_of(type.dtype) in "fc" else strong(np.zeros(0, type.dtype).sum().dtype)
+    wide = _summed_as(type)
+    if name == "add":
+        return cast(cx, _add_up(cx, _rows(cx, a, wide), wide, _is_short(a)), type)
+    factors = _elements(cx, _rows(cx, a, wide))
+    product = fold(cx, factors, literal(wide, 1), partial(operators.binary, cx, "mul"))
+    return cast(cx, operands.number(cx, product, "the product"), type)
+
+
+def _extreme(function: np.ufunc, cx: Context, a: Value, /) -> Value:
+    elements = _elements(cx, _rows(cx, a, _type_of(cx, a)))
+    result = fold(cx, elements, UNASSIGNED, partial(cx.call, function))
+    return or_else(cx, result, None, ValueError, f"an empty array has no {function.__name__}")
+
+
+def _search(wanted: bool, cx: Context, a: Value, /) -> Value:
+    elements = _elements(cx, _rows(cx, a, strong(np.bool_)))
+    return boolean(operators.truth(cx, search(wanted, cx, elements)), weak=False)
+
+
+for _name, _handler in {
+    "sum": partial(_total, "add"),
+    "prod": partial(_total, "mul"),
+    "min": partial(_extreme, np.minimum),
+    "max": partial(_extreme, np.maximum),
+    "any": partial(_search, True),
+    "all": partial(_search, False),
+}.items():
+    builtin(getattr(np, _name))(method(Array, _name)(_handler))
+
+
+@builtin(np.dot)
+@method(Array, "dot")
+def _dot(cx: Context, a: Value, b: Value, /) -> Value:
+    for vector in (a, b):
+        if isinstance(vector, Array) and len(vector.shape) != 1:
+            raise Refusal(
+                TypeError, f"np.dot takes two vectors in a kernel, not a {vector.describe()}"
+            )
+    type = promote(_type_of(cx, a), _type_of(cx, b))
+    wide = _summed_as(type)
+    vectors: list[Value] = [_vector(cx, vector, wide) for vector in (a, b)]
+    pairs = cx.apply(cx, Static(zip), vectors, {"strict": boolean(True)})
+    assert isinstance(pairs, Iterator)
+
+    def product(place: ir.Value) -> Value:
+        x, y = (operands.number(cx, n, "") for n in iteration.listed(cx, pairs.item(place)))
+        fusing.mark(cx, result := arithmetic.binary(cx, "mul", x, y), ir.TERM)
+        return result
+
+    products = Tuple((Iterator(pairs.length, product, pairs.unrolled),))
+    return cast(cx, _add_up(cx, products, wide, _is_short(a) or _is_short(b)), type)

@@ -1,0 +1,84 @@
+"""Bounds on Python's ints, as far as they show while the source is translated.
+
+They pick an int's type, and spare most overflow tests before the passes see them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.promotion import WIDE
+from lanewise.compiler.frontend.values import Number
+from lanewise.compiler.passes import intervals
+
+_DEPTH = 3
+
+
+class Span(NamedTuple):
+    low: int
+    high: int
+    is_bits: bool = False
+    """Whether it comes of masks, unsigned integers and constants alone, and so is no index or size.
+
+    Only such an int grows into a uint64: the others are quicker as int64.
+    """
+
+    def within(self, other: Span) -> bool:
+        return other.low <= self.low and self.high <= other.high
+
+    def clamped(self, limits: Span) -> Span:
+        low, high = (min(max(end, limits.low), limits.high) for end in (self.low, self.high))
+        return Span(low, high, self.is_bits)
+
+    def coarse(self) -> Span | None:
+        """What is worth knowing of it in a loop's next iteration, or inside a function."""
+        if self.low < 0 or not self.is_bits:
+            return None
+        return Span(0, min(end for end in (0, 2**32 - 1, 2**64 - 1) if end >= self.high), True)
+
+
+INT64 = Span(*ir.I64.bounds)
+ANY = Span(INT64.low, 2**64 - 1)
+"""All that a Python int may be."""
+
+
+def union(spans: Iterable[Span]) -> Span:
+    lows, highs, are_bits = zip(*spans, strict=True)
+    return Span(min(lows), max(highs), all(are_bits))
+
+
+class Spans:
+    def __init__(self) -> None:
+        self.known: dict[ir.Value | ir.Variable, Span] = {}
+        self._wide: dict[ir.Value, Span] = {}
+        """By their low bits, which have another span as an int64."""
+
+    def note(self, number: Number, span: Span) -> None:
+        if isinstance(number.value, ir.Op):
+            (self._wide if number.type == WIDE else self.known)[number.value] = span
+
+    def of(self, number: Number) -> Span:
+        if number.type != WIDE:
+            return self.of_part(number.value)
+        is_natural = self.of_part(number.parts[1]).high == 0
+        return self._wide.get(number.value) or Span(0 if is_natural else ANY.low, ANY.high, True)
+
+    def of_part(self, value: ir.Value, depth: int = _DEPTH) -> Span:
+        if isinstance(value, ir.Const):
+            return Span(int(value.value), int(value.value), True)
+        whole = Span(*value.type.bounds, is_bits=value.type.kind in "bu")
+        if known := self.known.get(value):
+            return known.clamped(whole)
+        if isinstance(value, ir.Input):
+            return Span(*intervals.of_input(value, {}), whole.is_bits)
+        assert isinstance(value, ir.Op)
+        if value.name == "get":
+            return self.known.get(value.attr, whole).clamped(whole)
+        is_arithmetic = value.is_pure and all(arg.type.kind in "biu" for arg in value.args)
+        if not (depth and is_arithmetic and value.type is ir.I64):
+            return whole
+        args = [self.of_part(arg, depth - 1) for arg in value.args]
+        found = intervals.of_operation(value, [arg[:2] for arg in args])
+        return Span(*found, value.name == "cast" and args[0].is_bits) if found else whole

@@ -1,0 +1,157 @@
+"""Joins numbers of different types, where paths meet.
+
+The result has their common type, which must hold an integer's value. It also remembers on which
+paths Python has an integer of another type, as that computes otherwise: see `origins.py`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.builder import FALSE, TRUE
+from lanewise.compiler.frontend import messages, precision
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, fits, is_convertible, literal
+from lanewise.compiler.frontend.ints import operators as ints
+from lanewise.compiler.frontend.ints.spans import Span
+from lanewise.compiler.frontend.promotion import (
+    BOOL,
+    INT,
+    WIDE,
+    kind_of,
+    name_of,
+    part_of,
+    promote,
+)
+from lanewise.compiler.frontend.values import Number, Origin, wide_integer
+from lanewise.compiler.signature import ScalarType
+
+_CHANGED = (
+    "the {source} {{}} would change as {target}, which it is joined with where paths meet. {fix}"
+)
+_FOR_FLOATS = (
+    "Give all paths an integer, such as np.iinfo(...).max in place of math.inf, "
+    "or convert this one with float()"
+)
+_FOR_INTEGERS = "Convert the other path's value with int(), or this one with a NumPy type"
+
+
+def join(a: Number, b: Number) -> Number:
+    """The form that holds both. It is `a` itself if that will do."""
+    type = promote(_held(a), _held(b))
+    origins = dict.fromkeys([*_origins(a, type), *_origins(b, type)])
+    if type == a.type and list(origins) == [origin.type for origin in a.origins]:
+        return a
+    parts = (literal(INT, 0).value, FALSE) if type == WIDE else literal(type, 0).parts
+    return Number(type, parts, tuple(Origin(origin, FALSE) for origin in origins))
+
+
+def parts(cx: Context, number: Number, form: Number) -> list[ir.Value]:
+    return [*converted(cx, number, form.type), *flags(cx, number, form)]
+
+
+def flags(cx: Context, number: Number, form: Number) -> list[ir.Value]:
+    """For each of the form's origins, whether the number has that type."""
+    found = {origin.type: origin.holds for origin in number.origins}
+    if own := _origin(number, form.type):
+        found[own] = is_plain(cx, number)
+    return [found.get(origin.type, FALSE) for origin in form.origins]
+
+
+def is_plain(cx: Context, number: Number) -> ir.Value:
+    """Whether none of its origins holds."""
+    result = TRUE
+    for origin in number.origins:
+        result = cx.b.and_(result, cx.b.invert(origin.holds))
+    return result
+
+
+def is_small_constant(number: Number) -> bool:
+    """One such as a sum's 0, which computes as the equal float does."""
+    return number.known is not None and abs(number.known) <= 2**8
+
+
+def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "") -> Number:
+    """`x` if it wins, else `y`, with no branch. `extreme` says if that is their `min` or `max`."""
+    if isinstance(wins, ir.Const):
+        return x if wins.value else y
+    b, form = cx.b, join(x, y)
+    are_int64 = form.kind in "iu" and not any(map(ints.is_wide, (x, y)))
+    if extreme and are_int64 and (x.type == y.type or form.dtype != np.uint64):
+        # The passes know more of a minimum than of a select.
+        type = form.type if all(fits(cx, n, form.type) is TRUE for n in (x, y)) else INT
+        best = b.binary(extreme, cast(cx, x, type).value, cast(cx, y, type).value)
+        value = converted(cx, Number(type, (best,)), form.type)
+        rows = [[*value, *flags(cx, number, form)] for number in (x, y)]
+    else:
+        with cx.provided(wins):
+            rows = [parts(cx, x, form)]
+        with cx.provided(b.invert(wins)):
+            rows.append(parts(cx, y, form))
+    return rebuild(form, (b.select(wins, p, q) for p, q in zip(*rows, strict=True)))
+
+
+def rebuild(form: Number, source: Iterator[ir.Value]) -> Number:
+    own = tuple(next(source) for _ in form.parts)
+    if form.type == WIDE:
+        return wide_integer(*own)
+    origins = [Origin(origin.type, next(source)) for origin in form.origins]
+    return Number(form.type, own, tuple(origins))
+
+
+def converted(cx: Context, number: Number, type: ScalarType) -> tuple[ir.Value, ...]:
+    """The number's parts in a type that it is joined to."""
+    if number.kind in "iu" and (number.type != type or ints.is_wide(number)):
+        is_float = kind_of(type.dtype) in "fc"
+        problem = _CHANGED.format(
+            source=name_of(number.type),
+            target=name_of(type),
+            fix=_FOR_FLOATS if is_float else _FOR_INTEGERS,
+        )
+        ok = is_exact(cx, number, type) if is_float else fits(cx, number, type)
+        cx.check(ok, messages.error(OverflowError, problem, number))
+    result = cast(cx, number, type)
+    return ints.widened(cx, result) if type == WIDE else result.parts
+
+
+def _held(number: Number) -> ScalarType:
+    return WIDE if ints.is_wide(number) else number.type
+
+
+def _origin(number: Number, type: ScalarType) -> ScalarType | None:
+    """Its own type, where that is worth remembering once it has the other."""
+    own = INT if number.type == BOOL else _held(number)
+    kind = kind_of(type.dtype)
+    if own == type or own.dtype.kind not in "iu" or kind in "bc" or (type.weak and kind != "f"):
+        return None
+    return None if kind == "f" and (number.type == BOOL or is_small_constant(number)) else own
+
+
+def _origins(number: Number, type: ScalarType) -> list[ScalarType]:
+    kept = [origin.type for origin in number.origins if type.dtype.kind != "c"]
+    return [*kept, *filter(None, [_origin(number, type)])]
+
+
+def is_exact(cx: Context, number: Number, type: ScalarType) -> ir.Value:
+    """Whether a float or a complex type has the integer."""
+    b, real = cx.b, ScalarType(part_of(type.dtype), type.weak)
+    size = precision.computed_as(cx, real.dtype).dtype.itemsize
+    digits = {4: 24, 8: 53}.get(size) or (11 if real.dtype.kind == "f" else 8)
+    span = cx.spans.of(number)
+    cx.demands.use(number.parts)
+    if span.within(Span(-(2**digits), 2**digits)):
+        return TRUE
+    rough = cast(cx, number, real).value
+    if number.known is not None and isinstance(rough, ir.Const):
+        bits = abs(number.known)
+        is_short = (bits // (bits & -bits)).bit_length() <= digits
+        return ir.Const(ir.BOOL, is_short and rough.value == number.known)
+    if number.type == WIDE:
+        value, rough = ints.magnitude(cx, number), b.unary("abs", rough)
+    else:
+        value = number.value
+    returns = b.and_(is_convertible(b, rough, value.type), b.eq(b.cast(rough, value.type), value))
+    return b.or_(b.within(value, -(2**digits), 2**digits), returns)

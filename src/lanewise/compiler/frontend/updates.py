@@ -1,0 +1,84 @@
+"""Augmented assignments to elements that other work-items may update too.
+
+Each is built in a plain form and in an atomic one, and `passes/updates/` keeps one of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lanewise.compiler import ir
+from lanewise.compiler.builder import integer
+from lanewise.compiler.frontend import arithmetic, atomic_access, memory
+from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import cast, convert
+from lanewise.compiler.frontend.junctions import STATELESS, Junction
+from lanewise.compiler.frontend.promotion import is_half, kind_of, promote, stored_as, strong
+from lanewise.compiler.frontend.values import Array, Number, Value
+
+_NATIVE = {"add": "iufc", "sub": "iufc", "and": "biu", "or": "biu", "xor": "biu"}
+"""The kinds of element that the hardware has an atomic for, by operator."""
+
+
+class Operator(NamedTuple):
+    name: str
+    apply: Callable[[Number, Value], Number]
+    """Gives what is stored, from the element's old value and the operand."""
+
+
+def update(cx: Context, element: Array, old: Number, operator: Operator, operand: Value) -> None:
+    """`old` was read before the operand was evaluated, as in Python."""
+    is_built = False
+
+    def plainly() -> None:
+        nonlocal is_built
+        memory.store(cx, element, operator.apply(old, operand))
+        is_built = True
+
+    def atomically() -> None:
+        if is_built:
+            _atomically(cx, element, operator, operand)
+        else:  # the operator always raises
+            plainly()
+
+    is_argument = element.pointer.type is ir.GLOBAL and element.leaves
+    if not cx.options.atomic_updates or not (is_argument or element.pointer.type is ir.SHARED):
+        plainly()
+        return
+    place = element.pointer, element.offset, integer(element.dtype.itemsize)
+    is_exclusive = cx.b.op("is_exclusive", ir.BOOL, *place, attr=memory.access(element))
+    Junction(cx, STATELESS).branch(is_exclusive, plainly, atomically)
+
+
+def _atomically(cx: Context, element: Array, operator: Operator, operand: Value) -> None:
+    def change(old: Number) -> Number:
+        return operator.apply(old, operand)
+
+    part, key = stored_as(element.dtype), (element.leaves, element.dtype)
+    has_atomics = element.alignment >= part.size and (part.bits < 64 or cx.has_atomic64)
+    is_native = _is_native(element, operator.name, operand)
+    if element.dtype.kind == "c" and not is_native and key not in cx.lessons.locked:
+        cx.lessons.locked.add(key)  # as an add to each part wouldn't heed the lock
+        cx.outdated = True
+    if not has_atomics or key in cx.lessons.locked:
+        atomic_access.under_lock(cx, element, change)
+    elif is_native:
+        assert isinstance(operand, Number)
+        type, name = strong(element.dtype), operator.name
+        term = cast(cx, convert(cx, operand, promote(type, operand.type)), type)
+        if name == "sub":
+            name, term = "add", arithmetic.unary(cx, "neg", term)
+        atomic_access.apply(cx, element, name, term, is_update=True)
+    else:
+        atomic_access.swap_in(cx, element, change)
+
+
+def _is_native(element: Array, name: str, operand: Value) -> bool:
+    """Whether the hardware's atomic gives the plain update's value, which then can't fail."""
+    kind, type = kind_of(element.dtype), strong(element.dtype)
+    if not isinstance(operand, Number) or kind not in _NATIVE.get(name, ""):
+        return False
+    common = promote(type, operand.type)
+    wraps = kind == "u" and common.dtype.kind in "iu" and not operand.origins
+    return (common == type or wraps) and not is_half(element.dtype)

@@ -1,0 +1,62 @@
+"""What changes from one iteration of a loop to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import Body, Op, Statement, Value
+
+ACCESSES = "load", "store", "atomic"
+
+
+def with_loops(body: Body, around: tuple[Statement, ...] = ()) -> Iterator[tuple[Op, Body]]:
+    """Each operation, with the loops that repeat it, from the outermost in."""
+    for statement in body:
+        if isinstance(statement, Op):
+            yield statement, list(around)
+        for place, inner in enumerate(statement.bodies):
+            repeats = isinstance(statement, ir.For | ir.Loop) and not place
+            yield from with_loops(inner, (*around, statement) if repeats else around)
+
+
+def arrays_of(access: Op) -> frozenset[Hashable]:
+    """The arrays that an access may be to. None stands for any in its address space."""
+    pointer = access.args[0]
+    if access.attr.leaves:
+        return frozenset(access.attr.leaves)
+    if isinstance(pointer, ir.Input) and pointer.name != "argument":
+        return frozenset({(pointer.name, pointer.attr)})
+    return frozenset({None})
+
+
+def may_meet(a: Op, b: Op) -> bool:
+    """Whether two accesses may be to one array, given that the arguments are apart."""
+    first, second = arrays_of(a), arrays_of(b)
+    is_open = None in first | second and not (a.attr.leaves or b.attr.leaves)
+    return a.args[0].type is b.args[0].type and (is_open or not first.isdisjoint(second))
+
+
+def varying(loop: Statement, with_inner_loops: bool) -> set[Value]:
+    """The values that may differ between its iterations, or also between those of loops in it."""
+    inside = list(ir.walk(loop.bodies[0]))
+    ops = [op for op in inside if isinstance(op, Op)]
+    changed = {op.attr for op in ops if op.name == "set"}
+    writes = list({(arrays_of(op), op.args[0].type): op for op in ops if _writes(op)}.values())
+    found: set[Value] = {loop.index} if isinstance(loop, ir.For) else set()
+    for statement in inside:
+        depends = not found.isdisjoint(statement.args)
+        if isinstance(statement, ir.For) and (depends or with_inner_loops):
+            found.add(statement.index)
+        elif isinstance(statement, Op):
+            if statement.name == "load":
+                depends |= any(may_meet(statement, write) for write in writes)
+            elif not statement.is_pure:
+                depends |= statement.name != "get" or statement.attr in changed
+            if depends:
+                found.add(statement)
+    return found
+
+
+def _writes(op: Op) -> bool:
+    return op.name in ("store", "atomic")

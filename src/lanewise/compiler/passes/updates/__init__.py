@@ -1,0 +1,47 @@
+"""Decides which augmented assignments must be atomic.
+
+    if is_exclusive y (4 * i): plain        plain               as no other work-item has this i
+    else: atomic                      ->
+    if is_exclusive z (4 * k): plain        atomic              as k is loaded
+    else: atomic
+
+`writes` finds the writes that may run at the same time as an update, and `digits` proves that each
+work-item has offsets of its own among them. `combining` then gathers atomics that a loop repeats.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Set
+
+from lanewise.compiler import ir
+from lanewise.compiler.builder import FALSE, TRUE
+from lanewise.compiler.passes.dead_code import remove_dead_code
+from lanewise.compiler.passes.premises import Premises
+from lanewise.compiler.passes.simplify import simplify
+from lanewise.compiler.passes.updates.combining import combine_updates
+from lanewise.compiler.passes.updates.digits import Prover
+from lanewise.compiler.passes.updates.writes import Writes
+from lanewise.compiler.signature import Words
+
+
+def settle_updates(
+    kernel: ir.Kernel, written: Set[int], words: Words, premises: Premises | None, are_apart: bool
+) -> None:
+    """`are_apart` says whether the code may presume that no written argument overlaps another."""
+    for unit in (kernel, *kernel.functions):
+        if not (updates := list(ir.operations(unit.body, "is_exclusive"))):
+            continue
+        choices: dict[ir.Value, ir.Value] = dict.fromkeys(updates, FALSE)
+        if unit is kernel:
+            writes = Writes(kernel, updates)
+            prover = Prover(writes, words, premises)
+            for update in filter(writes.is_reached, updates):
+                needs_apart = update.args[0].type is ir.GLOBAL and len(written) > 1
+                if (are_apart or not needs_apart) and prover.is_exclusive(update):
+                    choices[update] = TRUE
+                    kernel.needs_apart |= needs_apart
+        is_contended = FALSE in choices.values()
+        simplify(unit, choices)
+        remove_dead_code(unit)
+        if is_contended:
+            kernel.needs_apart |= combine_updates(unit, are_apart)

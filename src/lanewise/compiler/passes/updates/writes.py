@@ -1,0 +1,192 @@
+"""The writes to arrays that are updated: what holds at each, and which may run at the same time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import cached_property
+from typing import NamedTuple
+
+from lanewise.compiler import ir
+from lanewise.compiler.folding import same
+from lanewise.compiler.ir import Body, Op, Statement, Value
+from lanewise.compiler.passes import loops
+from lanewise.compiler.passes.analysis import Analysis
+from lanewise.compiler.passes.intervals import Interval
+from lanewise.compiler.passes.polynomials import Polynomial, minus
+from lanewise.compiler.passes.variance import Step, Variance
+
+_WRITES = "store", "atomic", "is_exclusive"
+_IN_GROUP = "local_id", "lane", "subgroup_id"
+_OF_LAUNCH = "parameter", "group_size", "num_groups"
+
+
+class _Phase(NamedTuple):
+    barriers: frozenset[Statement | None]
+    """Those that may be the last before a write."""
+    count: int
+    """How many stand before it in the code."""
+
+
+class Writes(Analysis):
+    def __init__(self, kernel: ir.Kernel, updates: list[Op]) -> None:
+        super().__init__(kernel)
+        self._kernel = kernel
+        self._kinds = list({_kind(update): update for update in updates}.values())
+        self._held: dict[Op, tuple[dict[Value, Interval], list[Polynomial]]] = {}
+        self._counters: dict[Value, ir.For] = {}
+        self._assigned: defaultdict[ir.Variable, list[Value]] = defaultdict(list)
+        self._groups: dict[Hashable, tuple[Op, ...] | None] = {}
+        for op in ir.operations(kernel.body, "set"):
+            self._assigned[op.attr] += op.args
+        self.body(kernel.body)
+
+    def _branch(self, branch: ir.If) -> None:
+        if not _is_update(branch):
+            super()._branch(branch)
+
+    def count(self, loop: ir.For) -> None:
+        super().count(loop)
+        self._counters[loop.index] = loop
+
+    def operation(self, op: Op) -> None:
+        super().operation(op)
+        is_write = op.name in _WRITES and op.attr.operation != "load"
+        if is_write and any(loops.may_meet(op, update) for update in self._kinds):
+            self._held[op] = dict(self.facts), self.relations.learnt[:]
+
+    def is_reached(self, update: Op) -> bool:
+        """It isn't if it is inside another update's operator."""
+        return update in self._held
+
+    def go_to(self, write: Op) -> None:
+        """Know what holds at a write."""
+        facts, learnt = self._held[write]
+        self.facts, self._undo = dict(facts), []
+        self.relations.forget(0)
+        for fact in learnt:
+            self.relations.record(fact)
+
+    def beside(self, update: Op) -> tuple[Op, ...] | None:
+        """The writes that may run while it does, itself among them. None if some are unknown."""
+        phase = self._phases[update].barriers if update.args[0].type is ir.SHARED else None
+        if (key := (_kind(update), phase)) not in self._groups:
+            found = [write for write in self._held if loops.may_meet(update, write)]
+            found = [w for w in found if not phase or phase & self._phases[w].barriers]
+            is_hidden = any(loops.may_meet(update, op) for op in self._hidden)
+            self._groups[key] = None if is_hidden else tuple(found)
+        return self._groups[key]
+
+    @cached_property
+    def _hidden(self) -> list[Op]:
+        """The writes whose offsets aren't known here: in functions, and in updates' operators."""
+        roots = [unit.root for unit in self._kernel.functions]
+        found = list(ir.operations(roots, *_WRITES))
+        for branch in ir.walk(self._kernel.body):
+            if isinstance(branch, ir.If) and _is_update(branch):
+                inside = list(ir.operations(branch.bodies[0], *_WRITES))
+                found += [op for op in inside if not _is_part_of(op, branch.args[0])]
+        return found
+
+    def progression(self, value: Value) -> tuple[Polynomial, Polynomial] | None:
+        """For a loop's counter, its first value and its step."""
+        exact = self.forms.exact
+        if loop := self._counters.get(value):
+            return exact(loop.args[0]), exact(loop.args[2])
+        if isinstance(value, Op) and value.name == "get" and len(self._assigned[value.attr]) == 2:
+            first, following = self._assigned[value.attr]
+            if first.serial < value.serial:
+                return exact(first), minus(exact(following), exact(value))
+        return None
+
+    def is_common(self, value: Value, writes: tuple[Op, ...]) -> bool:
+        """Whether all work-items that may make these writes at once have the same value."""
+        is_shared = writes[0].args[0].type is ir.SHARED
+        if isinstance(value, ir.Input):
+            return value.name in _OF_LAUNCH or (is_shared and value.name == "group_id")
+        if value in self._of_launch:
+            return True
+        if not is_shared or self._variance.step(value) != 0 or value not in self._loops:
+            return False
+        if (loop := self._loops[value]) is None:
+            return True
+        # With a barrier in each iteration, and none between the writes, they are in the same one.
+        has_barrier = any(isinstance(s, Op) and s.name == "barrier" for s in loop.bodies[0])
+        return has_barrier and len({self._phases[write].count for write in writes}) == 1
+
+    @cached_property
+    def _of_launch(self) -> set[Value]:
+        """What is computed from the launch's words alone."""
+        found: set[Value] = set()
+
+        def is_fixed(value: Value) -> bool:
+            is_word = isinstance(value, ir.Input) and value.name in _OF_LAUNCH
+            return is_word or isinstance(value, ir.Const) or value in found
+
+        for op in ir.walk(self._kernel.body):
+            if isinstance(op, Op) and op.is_pure and all(map(is_fixed, op.args)):
+                found.add(op)
+        return found
+
+    @cached_property
+    def _variance(self) -> Variance:
+        def source(value: Op | ir.Input, _: list[Step]) -> Step:
+            return 0 if isinstance(value, ir.Input) and value.name not in _IN_GROUP else None
+
+        return Variance(self._kernel, source)
+
+    @cached_property
+    def _loops(self) -> dict[Value, Statement | None]:
+        """The innermost loop that repeats each value."""
+        ops = loops.with_loops(self._kernel.body)
+        return {op: around[-1] if around else None for op, around in ops} | dict(self._counters)
+
+    @cached_property
+    def _phases(self) -> dict[Op, _Phase]:
+        lasts: defaultdict[Statement, frozenset[Statement | None]] = defaultdict(frozenset)
+
+        def visit(body: Body, last: frozenset[Statement | None]) -> frozenset[Statement | None]:
+            for statement in body:
+                if isinstance(statement, ir.If):
+                    last = frozenset().union(*[visit(side, last) for side in statement.bodies])
+                elif isinstance(statement, ir.Block):
+                    last = visit(statement.bodies[0], last) | lasts[statement]
+                elif not isinstance(statement, Op):
+                    while not last <= lasts[statement]:
+                        lasts[statement] |= last
+                        last = visit(statement.bodies[0], lasts[statement])
+                    for done in statement.bodies[1:]:
+                        visit(done, lasts[statement])
+                    return frozenset()
+                elif statement.name == "exit":
+                    lasts[statement.attr] |= last
+                    return frozenset()
+                else:
+                    lasts[statement] |= last
+                    last = frozenset({statement}) if statement.name == "barrier" else last
+            return last
+
+        visit(self._kernel.body, frozenset({None}))
+        phases, count = {}, 0
+        for op in ir.operations(self._kernel.body, "barrier", *_WRITES):
+            count += op.name == "barrier"
+            phases[op] = _Phase(lasts[op], count)
+        return phases
+
+
+def _is_update(branch: ir.If) -> bool:
+    return isinstance(branch.args[0], Op) and branch.args[0].name == "is_exclusive"
+
+
+def _is_part_of(write: Op, update: Value) -> bool:
+    """Whether it stores the updated element, or its imaginary part."""
+    assert isinstance(update, Op)
+    pointer, offset = write.args[:2]
+    if isinstance(offset, Op) and offset.name == "add" and not same(offset, update.args[1]):
+        offset = offset.args[0]
+    is_constant = isinstance(offset, ir.Const) and isinstance(update.args[1], ir.Const)
+    return pointer is update.args[0] and (is_constant or same(offset, update.args[1]))
+
+
+def _kind(access: Op) -> Hashable:
+    return access.args[0].type, loops.arrays_of(access)
