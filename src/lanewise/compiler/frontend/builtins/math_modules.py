@@ -185,17 +185,29 @@ def modf(cx: Context, x: Value, /) -> Tuple:
     return Tuple(tuple(cast(cx, operands.number(cx, y, "it"), number.type) for y in both))
 
 
-@builtin(math.isclose, cmath.isclose)
+@builtin(math.isclose)
 def _isclose(cx: Context, a: Value, b: Value, **tolerances: Value) -> Value:
-    return cx.apply(cx, Static(prelude.is_close), [a, b], tolerances)
+    return cx.apply(cx, Static(prelude.is_close), [*_floats(cx, a, b)], tolerances)
+
+
+def _complexes(cx: Context, *values: Value) -> list[Number]:
+    """In one type, so that a narrow argument beside a wide one costs no digits."""
+    numbers = [operands.number(cx, value, "an argument of a cmath function") for value in values]
+    return [cast(cx, x, strong(np.complex64) if _is_single(numbers) else COMPLEX) for x in numbers]
+
+
+@builtin(cmath.isclose)
+def _complex_isclose(cx: Context, a: Value, b: Value, **tolerances: Value) -> Value:
+    both = [cast(cx, z, precision.computed_as(cx, z.dtype)) for z in _complexes(cx, a, b)]
+    return cx.apply(cx, Static(complex_math.is_close), [*both], tolerances)
 
 
 @builtin(cmath.log)
 def _complex_log(cx: Context, z: Value, base: Value | None = None, /) -> Value:
-    result = _of_complex(complex_math.log, cx, z)
     if base is None or is_none(base):
-        return result
-    return arithmetic.binary(cx, "truediv", result, _of_complex(complex_math.log, cx, base))
+        return _of_complex(complex_math.log, cx, z)
+    logs = [_of_complex(complex_math.log, cx, number) for number in _complexes(cx, z, base)]
+    return arithmetic.binary(cx, "truediv", *logs)
 
 
 @builtin(cmath.phase)

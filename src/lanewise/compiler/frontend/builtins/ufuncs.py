@@ -131,6 +131,8 @@ def _signbit(cx: Context, x: Number) -> Value:
 
 
 def _reciprocal(cx: Context, x: Number) -> Value:
+    if x.kind == "c":
+        return through_prelude(cx, complex_math.reciprocal, x)
     quotient = arithmetic.binary(cx, "truediv", literal(x.type, 1), x)
     return cast(cx, quotient, x.type)
 

@@ -233,7 +233,8 @@ def sinc(x: Any) -> Any:
 
 
 def is_close(a: Any, b: Any, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
-    a, b = a - 0.0, b - 0.0  # integers become floats, as their difference could wrap
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
     near = abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol)
     return bool(a == b or (near and not (np.isinf(a) or np.isinf(b))))
 
@@ -241,7 +242,7 @@ def is_close(a: Any, b: Any, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
 def is_close_numpy(
     a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False
 ) -> Any:
-    b = b - 0.0  # as in `is_close`
+    b = b - 0.0  # integers become floats, as their difference could wrap
     near = abs(a - b) <= atol + rtol * abs(b) and np.isfinite(b)
     return np.bool_(near or a == b or (equal_nan and a != a and b != b))
 
