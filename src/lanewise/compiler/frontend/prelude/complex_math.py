@@ -136,13 +136,20 @@ def log1p(z: Any) -> Any:
     return w
 
 
+def _sinh_and_cosh(x: Any) -> Any:
+    """A root costs less than a second function. From 20 on, the two are equal."""
+    s = np.sinh(x)
+    return s, abs(s) if abs(x) > 20 else np.sqrt(1 + s * s)
+
+
 def sinh(z: Any) -> Any:
     x, y = z.real, z.imag
     cosine, sine = np.cos(y), np.sin(y)
     if abs(x) > _exp_limit(x):
         return _times_large_exp(make_complex(-cosine if x < 0 else cosine, sine), abs(x), 0.5)
-    real = x if x == 0 and not np.isfinite(y) else np.sinh(x) * cosine
-    return make_complex(real, y if y == 0 else np.cosh(x) * sine)
+    s, c = _sinh_and_cosh(x)
+    real = x if x == 0 and not np.isfinite(y) else s * cosine
+    return make_complex(real, y if y == 0 else c * sine)
 
 
 def cosh(z: Any) -> Any:
@@ -150,8 +157,9 @@ def cosh(z: Any) -> Any:
     cosine, sine = np.cos(y), np.sin(y)
     if abs(x) > _exp_limit(x):
         return _times_large_exp(make_complex(cosine, -sine if x < 0 else sine), abs(x), 0.5)
-    imag = np.sinh(x) * sine
-    return make_complex(np.cosh(x) * cosine, 0.0 if np.isnan(imag) and (x == 0 or y == 0) else imag)
+    s, c = _sinh_and_cosh(x)
+    imag = s * sine
+    return make_complex(c * cosine, 0.0 if np.isnan(imag) and (x == 0 or y == 0) else imag)
 
 
 def tanh(z: Any) -> Any:
@@ -162,9 +170,9 @@ def tanh(z: Any) -> Any:
     beta = 1 + t * t
     if abs(x) > 20 and np.isfinite(y):
         return make_complex(np.copysign(1.0, x), 4 * t / beta * np.exp(-2 * abs(x)))
-    s = np.sinh(x)
+    s, c = _sinh_and_cosh(x)
     scale = 1 + beta * s * s
-    real = x if x == 0 else beta * np.sqrt(1 + s * s) * s / scale
+    real = x if x == 0 else beta * c * s / scale
     return make_complex(real, y if y == 0 else t / scale)
 
 
