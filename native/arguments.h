@@ -9,12 +9,15 @@
 struct Leaf {
     Leaf(Word first, Word second) : bits{first, second} {}
     Leaf(const Layout& layout, const View* view, bool writable)
-        : bits{layout.address}, shape(layout.shape), strides(layout.strides), view(view),
-          writable(writable) {}
+        : bits{layout.address}, shape(layout.shape), strides(layout.strides), dtype(layout.dtype),
+          view(view), ndim(layout.ndim), writable(writable) {}
+    Layout layout() const { return {bits[0], ndim, shape, strides, dtype}; }
 
     Word bits[2]; // a scalar's parts, or an array's address
     const int64_t *shape = nullptr, *strides = nullptr;
+    PyArray_Descr* dtype = nullptr;
     const View* view = nullptr; // none for a NumPy array
+    int ndim = 0;
     bool writable = true;
 };
 

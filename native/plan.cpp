@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 namespace {
 
@@ -48,14 +49,28 @@ int64_t size_of(const Geometry& geometry) {
     return geometry.extent[0] * geometry.extent[1] * geometry.extent[2];
 }
 
-// Whether the bounds of each array that is written hold no part of another that is used.
+// Whether two arrays take turns in memory, as two columns of one matrix do.
+bool interleave(const Leaf& a, const Leaf& b) {
+    int64_t period = 0;
+    for (const Leaf* leaf : {&a, &b})
+        for (int axis = 0; axis < leaf->ndim; ++axis)
+            if (leaf->shape[axis] > 1) period = std::gcd(period, leaf->strides[axis]);
+    if (!period) return false;
+    int64_t gap = (int64_t(b.bits[0] - a.bits[0]) % period + period) % period;
+    return gap >= a.dtype->elsize && period - gap >= b.dtype->elsize;
+}
+
+// Whether each array that is written shares no byte with another that is used.
 bool are_apart(const Plan& plan, const Leaf* leaves) {
+    auto bounds = [](const Leaf& leaf) {
+        return leaf.view ? std::pair(leaf.view->begin, leaf.view->end) : bounds_of(leaf.layout());
+    };
     for (auto write = plan.writes.begin(); write != plan.writes.end(); ++write) {
-        const View* written = leaves[*write].view;
+        auto written = bounds(leaves[*write]);
         auto overlaps = [&](int leaf) {
-            const View* other = leaves[leaf].view;
-            return !written || !other ||
-                   (written->begin < other->end && other->begin < written->end);
+            auto [begin, end] = bounds(leaves[leaf]);
+            return written.first < end && begin < written.second &&
+                   !interleave(leaves[*write], leaves[leaf]);
         };
         if (std::ranges::any_of(plan.reads, overlaps) ||
             std::any_of(plan.writes.begin(), write, overlaps))

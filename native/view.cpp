@@ -91,21 +91,26 @@ Traits::Traits(const Layout& layout) {
     alignment = bits & -bits;
 }
 
+std::pair<Word, Word> bounds_of(const Layout& layout) {
+    Word begin = layout.address, end = begin + layout.dtype->elsize;
+    for (int axis = 0; axis < layout.ndim; ++axis) {
+        if (!layout.shape[axis]) return {0, 0};
+        int64_t reach = (layout.shape[axis] - 1) * layout.strides[axis];
+        (reach < 0 ? begin : end) += reach;
+    }
+    return {begin, end};
+}
+
 View::View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype)
     : lease(lease), shape(shape), strides(strides), dtype(dtype),
       block(&nb::cast<Block&>(nb::cast<Lease&>(lease).block)), numbers(concatenate(shape, strides)),
       layout{address, int(shape.size()), numbers.data(), numbers.data() + shape.size(),
              reinterpret_cast<PyArray_Descr*>(dtype.ptr())},
-      traits(layout), begin(address), end(address + layout.dtype->elsize),
-      writable(nb::inst_ptr<Lease>(lease)->writable) {
+      traits(layout), writable(nb::inst_ptr<Lease>(lease)->writable) {
     nb::handle borrower = nb::inst_ptr<Lease>(lease)->borrower;
     lent = !borrower.is_none();
     site = lent ? borrower : block->site;
-    for (int axis = 0; axis < layout.ndim; ++axis) {
-        int64_t reach = (layout.shape[axis] - 1) * layout.strides[axis];
-        (reach < 0 ? begin : end) += reach;
-    }
-    if (std::count(layout.shape, layout.strides, 0)) begin = end = 0;
+    std::tie(begin, end) = bounds_of(layout);
 }
 
 void View::note_write() const {

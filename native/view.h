@@ -61,6 +61,9 @@ struct Traits {
     int alignment;      // of the address and the strides, as far as the dtype could need it
 };
 
+// The addresses of an array's first byte, and of that after its last. Both are 0 if it is empty.
+std::pair<Word, Word> bounds_of(const Layout& layout);
+
 struct View {
     View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype);
     View(const View&) = delete;

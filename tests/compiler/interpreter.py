@@ -5,6 +5,7 @@ result is never used, and a value that isn't in the interval that the analysis g
 """
 
 import itertools
+import operator
 
 import numpy as np
 
@@ -146,7 +147,19 @@ class Thread:
                 memory, offset, value = args
                 memory.array[memory.place(offset, op.attr.alignment)] = value
                 self.has_stored = True
+            case "atomic":
+                return self.atomic(op, *args)
         return compute(op, args) if op.is_pure else None
+
+    def atomic(self, op, memory, offset, *given):
+        place, name = memory.place(offset, op.attr.alignment), op.attr.operation
+        old = op.type.wrap(int(memory.array[place]))
+        if name == "compare_exchange":
+            new = given[1] if old == given[0] else old
+        else:
+            new = getattr(operator, f"__{name}__")(old, *given) if given else old
+        memory.array[place] = np.uint64(new % 2**64).astype(memory.array.dtype)
+        return old
 
 
 def compute(op, args):

@@ -138,7 +138,7 @@ def test_a_histogram_is_summed_in_private_unless_a_fence_may_show_it(is_watched)
     [("x86-64-v3", r"vfmadd\w+ps.*%ymm"), ("x86-64-v4", r"vfmadd\w+ps.*%zmm"), ("aarch64", "fmla")],
 )
 def test_a_chain_of_arithmetic_has_two_registers_in_flight(target, fused):
-    @lw.kernel
+    @lw.kernel(fuse=True)
     def iterate(x, turns):
         value = x[lw.index()]
         for _ in range(turns):

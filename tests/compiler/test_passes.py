@@ -80,19 +80,20 @@ def test_a_random_kernel_does_what_python_does_up_to_its_failure(writer, monkeyp
         function = define(case.source).indexing
         options = Options("indexing", case.checks, case.wraparound)
         rank, variant = None if case.in_groups else 1, variant_for(seed)
-        for given, expected, failures in case.launches(LAUNCHES, ITEMS):
+        for given, expected in case.launches(LAUNCHES, ITEMS):
             print(seed, case.source, options, given)
-            lines = {(i,): error.line for i, error in failures.items()}
-            out = np.zeros_like(expected)
+            out = np.zeros((ITEMS, 4), np.int64)
             compiler.prepare(function, options, rank, variant, Launch((*given, out), (ITEMS,)))
             intervals = Survey(compiler.before_narrowing).results
             for kernel, claims in (compiler.before_narrowing, intervals), (compiler.final, None):
                 out[:] = 0
                 launch = Launch((*given, out), (ITEMS,))
                 launch.run(kernel, claims)
-                assert compiler.failed_lines(launch) == lines
-                np.testing.assert_array_equal(out, expected)
-            outcomes.add(bool(failures))
+                lines = compiler.failed_lines(launch)
+                for i, (row, wanted) in enumerate(zip(out.tolist(), expected, strict=True)):
+                    has_overflowed = (i,) in lines and row in wanted.cut_short
+                    assert has_overflowed or (row, lines.get((i,))) == (wanted.row, wanted.line)
+            outcomes.add(bool(lines))
     assert outcomes == {False, True}
 
 

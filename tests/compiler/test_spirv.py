@@ -96,15 +96,17 @@ def test_without_64_bit_atomics_failures_are_counted_and_the_user_s_are_refused(
 
 
 def test_a_function_has_at_most_255_parameters():
-    total = lw.kernel(lambda x, values: x.fill(sum(values)))
+    total = lw.kernel(lambda x, values: x.fill(sum(values)), checks=False)
     assert total.compile(X[0, ...], (1,) * 254, target="spirv").binary
     with pytest.raises(ValueError, match=r"take 2,048 bytes, above SPIR-V's limit of 2,040"):
         total.compile(X[0, ...], (1,) * 255, target="spirv")
 
 
-@pytest.mark.parametrize(("dtype", "fuses"), [("f4", True), ("f2", False)])
-def test_only_halves_keep_a_multiply_from_fusing(dtype, fuses):
-    kernel = lw.kernel(lambda x: x.fill(x[0] * x[1] + x[2]))
+@pytest.mark.parametrize(
+    ("dtype", "fuse", "fuses"), [("f4", True, True), ("f2", True, False), ("f4", None, False)]
+)
+def test_the_driver_may_fuse_only_where_all_may_be_and_there_are_no_halves(dtype, fuse, fuses):
+    kernel = lw.kernel(lambda x: x.fill(x[0] * x[1] + x[2]), fuse=fuse)
     assert (
         "ContractionOff" not in kernel.compile(X.astype(dtype), target="spirv").assembly
     ) == fuses

@@ -104,7 +104,7 @@ def test_a_value_that_others_may_write_is_loaded_again_after_a_barrier():
         i = lw.local_id()
         y[i] = x[i]
         lw.barrier()
-        y[i] += 1
+        y[i] = y[i] + 1
 
     assembly = pass_on.compile(X, X.copy(), target="sm_90").assembly
     assert re.search(r"ld\.global\.nc\.[bf]32", assembly)

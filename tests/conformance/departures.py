@@ -35,9 +35,14 @@ OPERATORS = {
 COMPARISONS = "Eq", "NotEq", "Lt", "LtE", "Gt", "GtE"
 
 
-def wrapped(value):
-    """A Python int has 64 bits."""
-    return (value + 2**63) % 2**64 - 2**63 if type(value) is int else value
+beyond_int64 = []
+"""The Python ints that have left an int64. From then on, a kernel may raise `OverflowError`."""
+
+
+def noticed(value):
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        beyond_int64.append(value)
+    return value
 
 
 def rounded(value):
@@ -62,17 +67,22 @@ def with_float64(name, a, b):
     if type(a) is complex and type(b) is np.float64:
         a = np.complex128(a)  # Python's complex would take it for a float, before NumPy is asked
     integers = letter(type(a)) in "biu" and letter(type(b)) in "biu"
+    if integers and name in COMPARISONS and int in (type(a), type(b)):
+        kind = bool if {type(a), type(b)} <= {*WEAK} else np.bool_
+        return kind(OPERATORS[name](int(a), int(b)))  # NumPy's bool refuses a large int
     weak = type(a) in WEAK and type(b) in WEAK
     if weak and not integers and name in ("Div", "FloorDiv", "Mod", "Pow"):
+        if name == "Div" and b:
+            return a / b
         return OPERATORS[name](np.asarray(a)[()], b).item()
-    if weak and name == "Pow":
-        if b < 0:
-            raise ValueError
-        return wrapped(pow(a, b, 2**64))
-    result = OPERATORS[name](a, min(b, 64) if weak and name == "LShift" else b)
+    if weak and name == "Pow" and b < 0:
+        raise ValueError
+    if weak and name in ("Pow", "LShift") and b > 10_000 and abs(a) > (name == "Pow"):
+        raise OverflowError  # or Python would run out of memory
+    result = OPERATORS[name](a, b)
     if integers and name in ("FloorDiv", "Mod") and b == 0:
         raise ZeroDivisionError
-    return wrapped(result)
+    return noticed(result)
 
 
 def promoted(a, b):
@@ -84,33 +94,34 @@ def promoted(a, b):
 
 
 def cast(kind, value):
-    """An integer wraps. A float that becomes an integer saturates, and NaN gives 0."""
+    """`astype`. Where NumPy's result is the machine's, a float saturates, and NaN gives 0."""
     if type(value) is bfloat16:
         value = np.float32(value)
-    if kind not in (int, *INTEGERS):
+    if kind not in INTEGERS:
         return kind(value) if kind in WEAK else np.asarray(value).astype(kind)[()]
     info = np.iinfo(kind)
-    if letter(type(value)) != "f":
+    limit = 2**31 if info.bits < 32 or kind is np.int32 else 2**63
+    if letter(type(value)) != "f" or abs(float(value)) < limit:
         return kind((int(value) - info.min) % 2**info.bits + info.min)
     return kind(0 if math.isnan(value) else int(min(max(float(value), info.min), info.max)))
 
 
 def call(function, *arguments):
-    if function in (int, *INTEGERS):
+    if function in INTEGERS and type(arguments[0]) not in WEAK:
         return cast(function, *arguments)
-    if function in (math.floor, math.ceil, math.trunc, round) and len(arguments) == 1:
-        (value,) = arguments
-        if letter(type(value)) == "f":
-            return cast(int, float(function(float(value))) if math.isfinite(value) else value)
+    if getattr(function, "__name__", "") == "astype" and np.dtype(arguments[0]).kind in "iu":
+        return cast(np.dtype(arguments[0]).type, function.__self__)
+    if function in (math.trunc, round) and len(arguments) == 1 and letter(type(*arguments)) == "f":
+        return noticed(function(float(*arguments)))  # the narrower floats lack these methods
     if isinstance(function, np.ufunc) and any(type(x) is float for x in arguments):
         kind = type(result := function(*arguments))
         if computed_as(kind) is not kind:
             return kind(function(*map(np.float32, arguments)))
         return result
-    return rounded(wrapped(function(*arguments)))
+    return rounded(noticed(function(*arguments)))
 
 
-NAMES = {"binary": binary, "call": call, "wrapped": wrapped}
+NAMES = {"binary": binary, "call": call, "noticed": noticed}
 """What the rewritten code needs among its globals."""
 
 
@@ -129,7 +140,7 @@ class Departing(ast.NodeTransformer):
         return ast.Assign([self.visit(node.target)], value)
 
     def visit_UnaryOp(self, node):
-        return ast.Call(ast.Name("wrapped", ast.Load()), [self.generic_visit(node)], [])
+        return ast.Call(ast.Name("noticed", ast.Load()), [self.generic_visit(node)], [])
 
     def visit_Call(self, node):
         if node.keywords:

@@ -1,7 +1,7 @@
 """Writes random kernels: mixed types, divergent loops, helpers, exits, barriers and subgroups.
 
-Each variable keeps one type, and each product of floats is rounded before it can be fused with an
-add, so that plain Python gives the same bits.
+They reuse names, convert at the edges of types, and collide in updates. Each Python int is masked
+or passes through `np.int64`, so that plain Python says exactly where they must overflow.
 """
 
 import numpy as np
@@ -15,17 +15,35 @@ from conformance.values import INTEGERS, SIGNED, WEAK, has_float64, letter
 KINDS = np.bool_, *INTEGERS, np.float16, np.float32, np.float64, int, int, float
 SLOTS = 6
 """The columns of each output."""
+COLLIDING = "+", "^", "*"
+"""The operator for each of the last rows of `integers`, which all work-items update."""
+MASKS = 0xFF, 2**32 - 1, 2**63 - 1, 2**64 - 1
 
 
 def spelled(kind):
     return kind.__name__ if kind in WEAK else f"np.{np.dtype(kind).name}"
 
 
+def wrapped(text, kind, target):
+    """The text of a conversion that doesn't raise."""
+    if kind is int and target in INTEGERS:
+        text = f"np.uint64({text} & {MASKS[-1]})"
+    elif letter(kind) == "f" and letter(target) in "iu":
+        text = f"np.float32({text})" if kind is float else text
+        text = f"np.int64({text})" if target is int else text
+    return f"{spelled(target)}({text})"
+
+
+def exact(text, kind):
+    """If it is a Python int, it must be an int64."""
+    return f"int(np.int64({text}))" if kind is int else f"({text})"
+
+
 class Writer:
     """Writes `generated(inputs, turns, integers, reals)`, for `over` or for groups.
 
     `inputs` holds an array of each of `kinds`. `turns` is a small number for all work-items. The
-    outputs have a row for each work-item, and one more for atomics. `shape` is that of a group.
+    outputs have a row for each work-item, and some more to collide in. `shape` is that of a group.
     """
 
     def __init__(self, random, groups):
@@ -51,7 +69,12 @@ class Writer:
             self.emit("tile[me] = 0")
         for k, kind in enumerate(self.kinds):
             start = self.random.choice([f"inputs[{k}][i]"] * 4 + [f"inputs[{k}][turns]", "i"])
-            self.emit(f"v{k} = {spelled(kind)}({start})")
+            source = int if start == "i" else np.dtype(kind).type
+            self.emit(
+                f"v{k} = {spelled(kind)}({start})"
+                if source is kind or kind in WEAK
+                else f"v{k} = {wrapped(start, source, kind)}"
+            )
         self.block(self.random.randint(4, 8), together=self.groups)
         for slot, (variable, kind) in enumerate(self.variables.items()):
             self.store(slot, variable, kind)
@@ -91,7 +114,8 @@ class Writer:
         if self.depth < 4:
             choices += [self.branch, self.branch, self.for_loop, self.for_loop, self.while_loop]
         if not self.result:
-            choices += [self.output, self.output, self.private, self.atomic]
+            choices += [self.output, self.output, self.private, self.atomic, self.collide]
+            choices += [self.reuse, self.join, self.narrow_store, self.unproved_update]
             choices += [self.collective] * (2 * self.groups) + [self.exchange] * (3 * together)
         for _ in range(count):
             self.random.choice(choices)(together)
@@ -111,6 +135,11 @@ class Writer:
         target, kind = self.random.choice([*self.variables.items()])
         symbols = {"b": "&|^", "f": "+-"}.get(letter(kind), "+-*^")
         self.emit(f"{target} {self.random.choice(symbols)}= {self.of_type(kind)}")
+        if kind is int:
+            self.emit(f"{target} &= {self.mask()}")
+
+    def mask(self):
+        return self.random.choice(MASKS)
 
     def output(self, _):
         self.store(SLOTS - 1, *self.expression(2))
@@ -119,11 +148,43 @@ class Writer:
         if letter(kind) == "f":
             self.emit(f"reals[i, {slot}] = {text}")
         else:
-            self.emit(f"integers[i, {slot}] ^= np.int64({text})")
+            self.emit(f"integers[i, {slot}] ^= {wrapped(text, kind, np.int64)}")
+
+    def reuse(self, _):
+        for _ in range(2):
+            text, kind = self.expression(2)
+            self.emit(f"scratch = {text}")
+            self.store(SLOTS - 1, "scratch", kind)
+
+    def join(self, _):
+        """A small Python int or one of NumPy's, in arithmetic that fits on the first path."""
+        kind = self.random.choice(SIGNED)
+        self.emit(f"scratch = {self.small(9)} if {self.condition()} else {self.of_type(kind)}")
+        other = self.random.choice(["7", self.small(9), self.of_type(np.int8), "scratch"])
+        self.store(SLOTS - 1, f"(scratch {self.random.choice('+-*')} ({other}))", kind)
+
+    def narrow_store(self, _):
+        text, kind = self.expression(1)
+        if self.random.random() < 0.7 or letter(kind) == "f":
+            self.emit(f"if {self.small(7)} == 1: own[{self.small(4)}] = {text}")
+        else:
+            self.emit(f"own[{self.small(4)}] = {text} % 100")
+
+    def unproved_update(self, _):
+        """A loop's atomic sums are combined, which rounds otherwise."""
+        symbol = self.random.choice("*/" if self.loops else "+-*/")
+        value = self.of_type(self.random.choice(self.usable))
+        self.emit(f"reals[int(np.float32(i)), {self.small(SLOTS)}] {symbol}= {value}")
+
+    def collide(self, _):
+        row = self.random.randrange(len(COLLIDING))
+        value = self.of_type(np.int64) + " | 1" * (COLLIDING[row] == "*")
+        update = f"integers[{-1 - row}, {self.small(SLOTS)}] {COLLIDING[row]}= {value}"
+        self.emit(self.random.choice([update, f"for _ in range({self.small(4)}): {update}"]))
 
     def private(self, _):
         self.emit(f"own[{self.small(4)}] += {self.of_type(np.int32)}")
-        self.emit(f"v0 ^= int(own[{self.small(4)} - 4])")
+        self.emit(f"v0 = v0 % 2**63 ^ int(own[{self.small(4)} - 4])")
 
     def atomic(self, _):
         self.emit(f"lw.atomic.add(integers, (-1, {self.small(SLOTS)}), {self.of_type(np.int64)})")
@@ -172,14 +233,20 @@ class Writer:
     def exchange(self, _):
         self.emit(f"tile[me] = {self.of_type(np.int64)}")
         self.emit("lw.barrier()")
-        self.emit(f"v0 += int(tile[(me + {self.small(40)}) % {self.shape[0] * self.shape[1]}])")
+        if self.random.random() < 0.5:
+            self.emit(
+                f"tile[{self.random.choice(['me', self.small(4)])}] += {self.of_type(np.int64)}"
+            )
+            self.emit("lw.barrier()")
+        other = f"(me + {self.small(40)}) % {self.shape[0] * self.shape[1]}"
+        self.emit(f"v0 = v0 % 2**63 ^ int(tile[{other}])")
         self.emit("lw.barrier()")
 
     def collective(self, _):
         name = self.random.choice(["sum", "cumsum", "min", "max", "ballot", "any", "shuffle_xor"])
         value = self.condition() if name in ("ballot", "any") else self.of_type(np.int32)
         mask = f", {self.small(8)}" if name == "shuffle_xor" else ""
-        self.emit(f"v0 ^= int(lw.subgroup.{name}({value}{mask}))")
+        self.emit(f"v0 = v0 % 2**63 ^ int(lw.subgroup.{name}({value}{mask}))")
 
     def fresh(self, prefix):
         self.serial += 1
@@ -197,7 +264,11 @@ class Writer:
 
     def of_type(self, kind, depth=2):
         text, found = self.expression(depth)
-        return text if found is kind else f"{spelled(kind)}({text})"
+        if found is kind:
+            return text
+        if self.random.random() < 0.95:
+            return wrapped(text, found, kind)
+        return exact(f"{spelled(kind)}({text})", kind)
 
     def small(self, limit):
         return f"{self.of_type(int, self.random.randint(0, 1))} % {limit}"
@@ -224,13 +295,13 @@ class Writer:
         if letter(left) == "b":
             a, left = f"np.int8({a})", np.int8
         if "f" in (letter(left), letter(right)):
-            form = self.random.choice(["+", "-", "np.rint({} * {})", "abs({} / {})", "//", "%"])
+            form = self.random.choice(["+", "-", "*", "*", "/", "//", "%"])
         else:
             # Most Python ints don't fit a narrow integer, and a failed work-item shows little.
             mixed = {left, right}
             risky = int in mixed and not b.isdigit() and self.random.random() < 0.9
             if risky or (np.uint64 in mixed and mixed & {np.bool_, *SIGNED}):
-                b, right = f"{spelled(left)}({b})", left
+                b, right = wrapped(b, right, left), left
             form = self.random.choice([*"+-*&|^%", "//", "{} << ({} & 63)", "{} >> ({} & 63)"])
             if form in ("//", "%") and self.random.random() < 0.7:
                 form = f"{{}} {form} ({{}} | 1)"
@@ -238,13 +309,19 @@ class Writer:
         kind = type_of(form.format("a", "b"), left, right)
         if kind is np.float64 and "f" not in (letter(left), letter(right)):
             return a, left
-        return f"({form.format(a, b)})", kind
+        text = form.format(a, b)
+        if kind is int and self.random.random() < 0.7:
+            for _ in range(self.random.randint(0, 2)):
+                text = f"({text}) {self.random.choice('+-*^|')} {self.of_type(int, 0)}"
+            return f"(({text}) & {self.mask()})", kind
+        return exact(text, kind), kind
 
     def unary(self, depth):
         a, kind = self.expression(depth)
         forms = {"b": ["not {}"], "f": ["-{}", "abs({})", "math.floor({})", "np.sqrt({})"]}
         form = self.random.choice(forms.get(letter(kind), ["-{}", "~{}", "abs({})"]))
-        return f"({form.format(a)})", type_of(form.format("a"), kind, kind)
+        result = type_of(form.format("a"), kind, kind)
+        return exact(form.format(a), result), result
 
     def cast(self, depth):
         kind = self.random.choice(self.usable)

@@ -5,6 +5,7 @@ that drops a check can be wrong. A work-item's row of `out` shows all that it di
 """
 
 import traceback
+from typing import NamedTuple
 
 import numpy as np
 
@@ -178,8 +179,8 @@ class Indexer:
             *[f"{x} % {size}", f"{x} // {size}", f"{x} // {small}", f"{x} >> 1", f"{x} << 1"],
             *[f"{x} & ({size} - 1)", f"{x} & 7", f"{x} ^ 1", f"abs({x} - {small})"],
             *[f"min({x}, {size} - {small - 1})", f"max({x} - {small}, 0)", f"min({x}, {y})"],
-            *[f"{x} + 1 if {x} + {small - 1} < {size} else 0", f"int(np.int8({x} * 50))"],
-            *[f"int(np.uint32({x}))", f"int(np.int32({x}) + np.int32(far))"],
+            *[f"{x} + 1 if {x} + {small - 1} < {size} else 0", f"int(np.int8(np.int64({x} * 50)))"],
+            *[f"int(np.uint32(np.int64({x})))", f"int(np.int32({x}) + np.int32(np.int64(far)))"],
         )
         return f"({text})"
 
@@ -196,13 +197,13 @@ class Case:
         self.source = writer(random, self.in_groups).source()
 
     def launches(self, most, items):
-        """Each one's arguments, what `out` ends as, and each failure, with its `line`."""
+        """Each one's arguments, and each work-item's outcome."""
         code = departures.departing(self.source, "exec")
         for _ in range(most):
             given = self.arguments(items)
-            out, failures = self.in_python(code, items, given)
-            if self.checks or all(type(error) is KeyError for error in failures.values()):
-                yield given, out, failures
+            outcomes = [self.in_python(code, items, given, i) for i in range(items)]
+            if self.checks or all(each.is_correct for each in outcomes):
+                yield given, outcomes
 
     def arguments(self, items):
         """Half of the time, the sizes agree as a careful caller's would."""
@@ -230,21 +231,39 @@ class Case:
         grid = array(length(), length())
         return array(length()), array(length()), grid, at, length(), step, far
 
-    def in_python(self, code, items, given):
-        out, failures = np.zeros((items, 4), np.int64), {}
+    def in_python(self, code, items, given, i):
         if not self.wraparound:
             given = [x.view(Unwrapped) if isinstance(x, np.ndarray) else x for x in given]
-        for i in range(items):
-            position = type("Position", (), dict.fromkeys(("index", "global_id"), lambda i=i: i))
-            names = MODULES | departures.NAMES | {"lw": position}
-            exec(code, names)
-            try:
-                with quietly():
-                    names["indexing"](*given, out)
-            except (ArithmeticError, LookupError, ValueError) as error:
-                error.line = traceback.extract_tb(error.__traceback__)[1].lineno
-                failures[i] = error
-        return out, failures
+        out, cut_short, line, is_correct = np.zeros((items, 4), np.int64), [], None, True
+
+        class Watched(np.ndarray):
+            def __setitem__(self, key, value):
+                cut_short.extend([out[i].tolist()] * bool(departures.beyond_int64))
+                out[key] = value
+
+        position = type("Position", (), dict.fromkeys(("index", "global_id"), lambda: i))
+        names = MODULES | departures.NAMES | {"lw": position}
+        exec(code, names)
+        departures.beyond_int64.clear()
+        try:
+            with quietly():
+                names["indexing"](*given, out.view(Watched))
+        except (ArithmeticError, LookupError, ValueError) as error:
+            line = traceback.extract_tb(error.__traceback__)[1].lineno
+            is_correct = type(error) is KeyError
+        cut_short += [out[i].tolist()] * bool(departures.beyond_int64)
+        return Outcome(out[i].tolist(), line, cut_short, is_correct and not cut_short)
+
+
+class Outcome(NamedTuple):
+    row: list
+    """What the work-item's row of `out` ends as."""
+    line: int | None
+    """Where it fails."""
+    cut_short: list
+    """The rows that it may leave instead, by an `OverflowError` once an int has left an int64."""
+    is_correct: bool
+    """Whether it needs no check."""
 
 
 class Unwrapped(np.ndarray):

@@ -9,7 +9,7 @@ import lanewise as lw
 from conformance.oracle import quietly
 from conformance.sources import define
 
-FAILURES = AssertionError, IndexError
+FAILURES = AssertionError, IndexError, OverflowError
 ROWS, MARGIN = 2, 16
 
 
@@ -24,7 +24,7 @@ class LightWriter:
     def lines(self):
         lines = [f"a = x[i, j]; b = np.int64({self.value(0, 'a')})"]
         lines += [line for _ in range(self.random.randint(1, 3)) for line in self.statement(2)]
-        return [*lines, f"y{self.own} += a + b"]
+        return [*lines, f"y{self.own} += (a + b).astype(y.dtype)"]
 
     def column(self):
         near = ["j", "j", "j - 1", "j + 1", "j + 4", "j + n", "j - n", "j + i * n", "j + 4 * i"]

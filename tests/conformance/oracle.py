@@ -5,7 +5,7 @@ import dataclasses
 import math
 import re
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from unittest import mock
 
 import numpy as np
@@ -73,8 +73,10 @@ def record(results, slot, i, value):
     """Store a number of any type exactly, and that type beside it."""
     types, integers, reals, imaginaries = results
     types[slot, i] = type_number(value)
-    if isinstance(value, (int, np.integer, np.bool_)):
-        integers[slot, i] = value
+    if isinstance(value, int):
+        integers[slot, i], reals[slot, i] = np.uint64(value & 2**64 - 1).view(np.int64), value < 0
+    elif isinstance(value, (np.integer, np.bool_)):
+        integers[slot, i] = value.astype(np.int64)
     elif isinstance(value, (complex, np.complexfloating)):
         reals[slot, i], imaginaries[slot, i] = value.real, value.imag
     else:
@@ -84,6 +86,8 @@ def record(results, slot, i, value):
 def recorded(results, slot, i):
     types, integers, reals, imaginaries = results
     kind = TYPES[types[slot, i]]
+    if kind is int:
+        return int(integers[slot, i]) % 2**64 - int(reals[slot, i]) * 2**64
     if letter(kind) in "biu":
         return departures.cast(kind, integers[slot, i])
     return kind(
@@ -104,7 +108,9 @@ def check_expressions(expressions, operands, *, ulps=0, options=None, names=None
         expressions, operands = without_float64(expressions, operands)
     rows = [dict(zip(operands, row, strict=True)) for row in zip(*operands.values(), strict=True)]
     expected = [evaluate(text, rows, names or {}) for text in expressions.values()]
-    raises = np.array([[isinstance(value, type) for value in values] for values in expected])
+    raises = np.array(
+        [[isinstance(value, type | Large) for value in values] for values in expected]
+    )
 
     kernel = expression_kernel(list(expressions), operands, raises.any(axis=1), names or {})
     launch = lw.kernel(**options or {})(kernel).over(len(rows))
@@ -124,13 +130,29 @@ def check_expressions(expressions, operands, *, ulps=0, options=None, names=None
     assert not faults, "\n".join(faults)
 
     for slot, text in enumerate(expressions):
-        for error in {expected[slot][i] for i in np.flatnonzero(raises[slot])}:
+        for error in {value for value in expected[slot] if isinstance(value, type)}:
             wanted = np.zeros_like(raises)
             wanted[slot] = [value is error for value in expected[slot]]
             with pytest.raises(error) as caught:
                 launch(arrays, wanted, results)
                 pytest.fail(f"{text} raised no {error.__name__}")
             assert failure_count(caught.value) == wanted.sum(), text
+        wanted = np.zeros_like(raises)
+        wanted[slot] = [isinstance(value, Large) for value in expected[slot]]
+        if wanted.any():
+            results[0][:] = -1
+            with suppress(OverflowError):
+                launch(arrays, wanted, results)
+            for i in np.flatnonzero(wanted[slot] & (results[0][slot] >= 0)):
+                actual = recorded(results, slot, i)
+                assert agree(actual, expected[slot][i].value, ulps), f"{text} with {rows[i]}"
+
+
+@dataclasses.dataclass
+class Large:
+    """A value that took a Python int beyond an int64. A kernel gives that, or `OverflowError`."""
+
+    value: object
 
 
 def without_float64(expressions, operands):
@@ -164,7 +186,9 @@ def evaluate(text, rows, names):
     with quietly():
         for row in rows:
             try:
-                values.append(eval(code, scope | row))
+                departures.beyond_int64.clear()
+                value = eval(code, scope | row)
+                values.append(Large(value) if departures.beyond_int64 else value)
             except (ArithmeticError, IndexError, ValueError) as error:
                 values.append(type(error))
     assert not all(isinstance(value, type) for value in values), f"{text} always raises"

@@ -6,6 +6,10 @@ EDGES = 2**30, 2**31 - 1, 2**31, 2**32 - 1, 2**32, -(2**30), -(2**31), -(2**31) 
 KINDS = "int8", "uint8", "uint16", "int32", "int32", "uint32", "uint32", "uint64"
 
 
+def wrapped(kind, text):
+    return f"np.{kind}(np.uint64({text} & {2**64 - 1}))"
+
+
 class Reckoner(Indexer):
     """It has the same arguments. Its `numbers` may be large, so they reach indices only reduced."""
 
@@ -70,7 +74,7 @@ class Reckoner(Indexer):
 
     def leaf(self):
         seed = self.pick("far + i - 2", "far - i", "far * (i + 1)", "-i - 1", "int(at[i]) << 28")
-        bounded = f"int(np.{self.pick(*KINDS)}({seed}))"
+        bounded = f"int(np.{self.pick(*KINDS)}(np.int64({seed})))"
         sizes = self.pick("i", "n", "step", "far", "len(a)", f"(i + {self.edge()})")
         return self.pick(bounded, bounded, sizes, *self.numbers[-4:])
 
@@ -79,13 +83,15 @@ class Reckoner(Indexer):
             return self.leaf()
         x, y, edge = self.number(depth - 1), self.number(depth - 1), self.edge()
         y, count = self.pick(y, y, edge, self.pick(1, 2, 7, -1)), self.pick(1, 8, 31, 32, "i")
+        kind = self.pick(*KINDS)
         text = self.pick(
             *[f"{x} {symbol} {y}" for symbol in "+-+-*&|^"],
             *[f"{x} // ({y} | 1)", f"{x} % ({y} | 1)", f"{x} // {edge}", f"{x} % {edge}"],
             *[f"{x} << {count}", f"{x} >> {count}", f"-{x}", f"~{x}", f"abs({x})"],
             *[f"min({x}, {y})", f"max({x}, {y})", f"max(min({x}, {edge}), {self.edge()})"],
             *[f"{x} if {x} < {y} else {edge}", f"int({x} <= {y})", f"int(np.float32({x} >> 9))"],
-            f"int(np.{(kind := self.pick(*KINDS))}({x}) {self.pick(*'+-*')} np.{kind}(far))",
-            f"int(np.uint64({x}) {self.pick('//', '%', '>>', '&')} np.uint64({self.pick(3, 31)}))",
+            f"int({wrapped(kind, x)} {self.pick(*'+-*')} {wrapped(kind, 'far')})",
+            f"int({wrapped('uint64', x)} {self.pick('//', '%', '>>', '&')} {self.pick(3, 31)})",
+            f"{x} & {self.pick(2**32 - 1, 2**63 - 1, 2**64 - 1)}",
         )
         return f"({text})"

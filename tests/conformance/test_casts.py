@@ -6,6 +6,7 @@ import pytest
 import lanewise as lw
 from conformance.departures import cast
 from conformance.oracle import assert_same, check_expressions, check_kernel, quietly
+from conformance.sources import define
 from conformance.values import FLOATS, INTEGERS, STRONG, TYPES, edges, letter, name
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -25,17 +26,20 @@ def samples(kind):
 @pytest.mark.parametrize("source", TYPES, ids=name)
 def test_calling_a_type(source):
     names = {name(kind).replace("-", "_"): kind for kind in targets(source, TYPES)}
-    expressions = {f"{kind}(a)": f"cast({kind}, a)" for kind in names}
+    expressions = {
+        f"{key}(a)": f"{key}(a)" if letter(kind) in "iu" else f"cast({key}, a)"
+        for key, kind in names.items()
+    }
     check_expressions(expressions, {"a": samples(source)}, names={**names, "cast": cast})
 
 
 @pytest.mark.parametrize("source", [np.int64, np.uint8, np.float32, np.float64], ids=name)
-def test_a_store_converts_as_a_cast_does(source):
+def test_one_array_is_assigned_to_another_as_astype_converts(source):
     @lw.kernel
     def store(x, outputs):
         i = lw.index()
         for out in outputs:
-            out[i] = x[i]
+            out[i : i + 1] = x[i : i + 1]
 
     values = samples(source)
     outputs = tuple(np.zeros(len(values), kind) for kind in STRONG)
@@ -43,6 +47,82 @@ def test_a_store_converts_as_a_cast_does(source):
     for kind, out in zip(STRONG, outputs, strict=True):
         with quietly():
             assert_same(out, np.array([cast(kind, value) for value in values], kind))
+
+
+def in_element(kind, value):
+    element = lw.private(1, kind)
+    element[0] = value
+    return element[0]
+
+
+def in_numpy_s_element(kind, value):
+    element = np.zeros(1, kind)
+    element[0] = value
+    is_undefined = letter(kind) == "u" and isinstance(value, np.floating)
+    return cast(kind, value) if is_undefined else element[0]
+
+
+@pytest.mark.parametrize(
+    "source", [int, float, np.int8, np.int64, np.uint32, np.uint64, np.float32], ids=name
+)
+def test_a_store_raises_where_numpy_s_does_and_else_wraps(source):
+    expressions = {
+        f"in_element(np.{name(kind)}, a)": f"in_numpy_s_element(np.{name(kind)}, a)"
+        for kind in INTEGERS
+    }
+    names = {"in_element": in_element, "in_numpy_s_element": in_numpy_s_element}
+    check_expressions(expressions, {"a": samples(source)}, names=names)
+
+
+@pytest.mark.parametrize("kind", INTEGERS, ids=name)
+def test_astype_wraps_a_float_wherever_numpy_defines_that(kind):
+    values = np.float32([300.5, -1.5, 70000, -70000, 2e9])
+    results = np.zeros(len(values), kind)
+
+    @lw.kernel
+    def convert(x, out):
+        out[lw.index()] = x[lw.index()].astype(out.dtype)
+
+    convert.over(len(values))(values, results)
+    assert_same(results, values.astype(np.int64).astype(kind))
+
+
+def test_a_nan_is_counted_in_no_bin():
+    @lw.kernel
+    def count(x, counts):
+        counts[int(x[lw.index()] * 4)] += 1
+
+    counts = lw.zeros(4, np.int32)
+    with pytest.raises(ValueError, match=r"NaN to integer \(work-item 1 "):
+        count.over(3)(lw.asarray(np.float32([0.3, np.nan, 0.9])), counts)
+        lw.synchronize()
+    assert counts.numpy().tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("value", [2**31 + 5, 3e12])
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("out[0] = value", "out[:] = value", "out.fill(value)", "out[:] = 1, value"),
+        *("out[0] += value", "lw.atomic.add(out, 0, value)", "records[0] = (value,)"),
+    ],
+)
+def test_no_kind_of_store_hides_a_value_that_does_not_fit(line, value):
+    kernel = lw.kernel(define(f"def store(out, records, value): {line}").store)
+    out, records = np.zeros(2, np.int32), np.zeros(1, [("field", np.int32)])
+    with pytest.raises(OverflowError, match="out of bounds for int32"):
+        kernel.over(1)(out, records, value)
+    assert out.max() <= 1 and not records["field"].any()
+
+
+def test_without_checks_a_conversion_never_raises():
+    @lw.kernel(checks=False)
+    def convert(x, out):
+        out[lw.index()] = int(x[lw.index()])
+
+    out = np.ones(3, np.int32)
+    convert.over(3)(np.float32([np.nan, -7.5, 3e12]), out)
+    assert out[1] == -7
 
 
 def test_float64_to_float16_rounds_once():

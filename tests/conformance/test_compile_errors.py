@@ -176,8 +176,7 @@ OTHERWISE_WRONG = [
     ("items = (v for v in x)\nx[0] = sum(items)\nx[1] = sum(items)", "more than once"),
     ("items = zip(x, n)\nfor _ in x:\n    for _ in items: pass", "more than once"),
     ("a = b = [1]\na += [2]", "change to a list"),
-    ("x[i] = (i * 3 & 0xFFFFFFFFFFFFFFFF) >> 40", "np.uint64"),
-    ("x[i] = i + 2**64", "64 bits"),
+    ("x[i] = i % (2**64 + 1)", "64 bits"),
     ("c = Counter(1)\nc.count, other = 2, c", "others may refer"),
     (
         "old = lw.private(1, float)\nfor _ in x:\n    new = lw.private(1, float)\n"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import lanewise as lw
 from conformance import lockstep
-from conformance.generator import SLOTS, Writer
+from conformance.generator import COLLIDING, SLOTS, Writer
 from conformance.oracle import failure_count
 from conformance.sources import define
 from conformance.values import computed_as, edges, letter
@@ -36,12 +36,13 @@ def check_generated(random, in_groups, device, show=note):
     rng = np.random.default_rng(random.randrange(1000))
     inputs = tuple(column(kind, count, rng) for kind in writer.kinds)
     turns = random.randint(2, 3)
-    expected = [np.zeros((count + 1, SLOTS), dtype) for dtype in (np.int64, computed_as(float))]
-    outputs = [lw.zeros(array.shape, array.dtype) for array in expected]
+    expected = [np.zeros((count + 3, SLOTS), dtype) for dtype in (np.int64, computed_as(float))]
+    expected[0][-1 - COLLIDING.index("*")] = 1
+    outputs = [lw.asarray(array.copy()) for array in expected]
     lanes = device.limits.subgroup_size
     failures = lockstep.run(source, groups, writer.shape, lanes, (inputs, turns, *expected))
 
-    kernel = lw.kernel(define(source).generated)
+    kernel = lw.kernel(define(source).generated, fuse=False)
     shape = (groups * height, width) if height > 1 else count
     launch = kernel[groups, writer.shape] if in_groups else kernel.over(shape)
     raised = None
@@ -58,6 +59,9 @@ def check_generated(random, in_groups, device, show=note):
     assert not raised or type(raised) in map(type, failures)
     for output, wanted in zip(outputs, expected, strict=True):
         np.testing.assert_array_equal(output.numpy(), wanted)
+        np.testing.assert_array_equal(
+            *[np.signbit(x[wanted == 0]) for x in (output.numpy(), wanted)]
+        )
 
 
 @pytest.mark.parametrize("in_groups", [False, True], ids=["over", "groups"])

@@ -119,7 +119,7 @@ def test_each_launch_is_judged_by_its_own_sizes_and_numbers():
         out[i] = x[i + shift]
 
     x = np.arange(10)
-    for count, shift in [(8, 2), (9, 2), (8, -3), (8, 2), (3, 2**32), (10, 0), (2, 2**63 - 1)] * 2:
+    for count, shift in [(8, 2), (9, 2), (8, -3), (8, 2), (3, 2**32), (10, 0), (2, 2**63 - 2)] * 2:
         out = np.full(count, -1)
         good = [i for i in range(count) if -10 <= i + shift < 10]
         try:
@@ -223,13 +223,16 @@ def test_a_random_kernel_fails_and_writes_as_python_does(writer):
         case = indexer.Case(random.Random(seed), writer)
         function = define(case.source).indexing
         kernel = lw.kernel(function, checks=case.checks, wraparound=case.wraparound)
-        for given, expected, failures in case.launches(3, items):
+        for given, outcomes in case.launches(3, items):
             print(seed, case.source, given)
-            out, failed = np.zeros_like(expected), 0
+            out, failed = np.zeros((items, 4), np.int64), 0
             try:
                 (kernel[1, items] if case.in_groups else kernel.over(items))(*given, out)
             except (ArithmeticError, LookupError, ValueError) as error:
                 failed, line = failure_count(error), traceback.extract_tb(error.__traceback__)[-1]
-                assert line.lineno in {each.line for each in failures.values()}
-            assert failed == len(failures)
-            np.testing.assert_array_equal(out, expected)
+                is_open = isinstance(error, OverflowError) and any(o.cut_short for o in outcomes)
+                assert is_open or line.lineno in {each.line for each in outcomes}
+            must = sum(each.line is not None for each in outcomes)
+            assert must <= failed <= sum(bool(each.line or each.cut_short) for each in outcomes)
+            for row, each in zip(out.tolist(), outcomes, strict=True):
+                assert row in [each.row, *each.cut_short]

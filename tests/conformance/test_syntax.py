@@ -1,5 +1,9 @@
 """Expressions, assignments, and the types of variables."""
 
+import itertools
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -169,3 +173,58 @@ def test_a_variable_may_be_assigned_on_some_paths_only():
         return doubled + last if a > 0 else -1
 
     check_function(partial, A)
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_a_product_takes_the_items_that_its_arrays_had(size):
+    def pairs(a, out):
+        for p, q in itertools.product(a, a[:2]):
+            a[1] += 1
+            a[-1] += 2
+            out[0] += p * q
+
+    check_kernel(pairs, 1, np.arange(size), np.zeros(1, np.int64))
+
+
+def test_a_product_over_an_array_too_long_to_keep_says_so():
+    @lw.kernel
+    def pairs(a):
+        for p, _ in itertools.product(a, range(2)):
+            a[0] += p
+
+    with pytest.raises(ValueError, match="written in the loop"):
+        pairs.over(1)(np.zeros(5000, np.int64))
+
+
+def test_a_generator_that_would_run_early_beside_writes_is_refused():
+    @lw.kernel
+    def shift(a):
+        for k, value in enumerate(a[j] for j in range(3)):
+            a[k + 1] = value
+
+    with pytest.raises(lw.CompileError, match="runs a generator expression to its end first"):
+        shift.over(1)(np.arange(4))
+
+
+def test_reshape_works_out_a_size_that_is_negative_at_run_time():
+    def shapes(a, sizes, out):
+        out[0] = len(a.reshape(sizes[0]))
+        out[1:] = a.reshape(sizes[1], sizes[0]).shape
+
+    check_kernel(shapes, 1, np.arange(12), np.int64([-1, 3]), np.zeros(3, np.int64))
+    with pytest.raises(ValueError, match="cannot reshape"):
+        lw.kernel(shapes).over(1)(np.arange(12), np.int64([-1, -1]), np.zeros(3, np.int64))
+
+
+def test_assert_does_nothing_under_python_s_optimising_flag(tmp_path, device):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import lanewise as lw\n"
+        "@lw.kernel\n"
+        "def fill(x):\n"
+        "    assert x[0] > 0\n"
+        "    x[0] = 7\n"
+        f"fill.over(1)(x := lw.zeros(1, 'i4', device='{device.backend}:{device.index}'))\n"
+        "print(x.numpy())\n"
+    )
+    assert subprocess.check_output([sys.executable, "-O", script], text=True) == "[7]\n"

@@ -144,7 +144,8 @@ class Launcher(_native.Kernel):
                 misses = plan.misses + bool(lacking & Variant.GENERAL)
                 tries_other_premises = words and misses <= variants.MISSES
                 added = lacking & ~Variant.GENERAL.value if tries_other_premises else lacking
-                variant = plan.variant | added
+                is_last = lacking & plan.variant & Variant.GENERAL
+                variant = plan.variant | added | (ANY_LAUNCH if is_last else 0)
                 other = self._load(replace(signature, variant=variant, words=words), plan.site)
                 other.misses = misses
                 plan.link(key, other)

@@ -36,7 +36,7 @@ from lanewise.compiler.passes.unrolling import unroll
 from lanewise.compiler.passes.updates import settle_updates
 from lanewise.compiler.passes.versioning import check_before_loops
 from lanewise.compiler.passes.widening import is_light, widen
-from lanewise.compiler.signature import Options, Signature, Variant
+from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant
 from lanewise.errors import CompileError
 
 _FRAMES = 24 * limits.NESTING
@@ -140,8 +140,8 @@ def _draft(
         signature.words or (lambda _: None),
         Variant.OVERLAPPING not in signature.variant,
     )
-    premises = None if Variant.GENERAL in signature.variant else Premises(kernel, words)
-    if premises is not None:
+    premises = None if ANY_LAUNCH in signature.variant else Premises(kernel, words)
+    if premises is not None and Variant.GENERAL not in signature.variant:
         premises.drop_checks()
     settle_updates(kernel, writes, words, premises, are_apart)
     if are_apart and target.is_gpu:

@@ -70,7 +70,7 @@ class Variant(IntFlag):
 
     USUAL = 0
     GENERAL = 1
-    """It has no premises."""
+    """It has no premises but those that spare atomics, and none with `OVERLAPPING` too."""
     OVERLAPPING = 2
     """An array that it writes may overlap another."""
     WIDE = 4

@@ -19,7 +19,7 @@ from lanewise.compiler.failures import Site, Sites
 from lanewise.compiler.frontend.ints.demand import Demands
 from lanewise.compiler.frontend.ints.spans import Span, Spans
 from lanewise.compiler.frontend.refusals import Refusal, Unreachable
-from lanewise.compiler.frontend.values import Static, Text, Value
+from lanewise.compiler.frontend.values import Array, Static, Text, Value
 from lanewise.compiler.guards import Guard
 from lanewise.compiler.locations import Location
 from lanewise.compiler.signature import Options
@@ -36,6 +36,8 @@ class Lessons:
     forms: dict[Hashable, Value] = field(default_factory=dict)
     spans: dict[Hashable, Span | None] = field(default_factory=dict)
     """Of the ints that loops carry. `None` for one that has broken its span."""
+    copied: set[Hashable] = field(default_factory=set)
+    """The arrays that `itertools.product` must copy, as its loop writes them."""
     locked: set[Hashable] = field(default_factory=set)
     """The arrays whose updates take a lock."""
     outlined: set[Hashable] = field(default_factory=set)
@@ -90,6 +92,8 @@ class Context:
         """The places that have made a dataclass which can be changed."""
         self.weak_leaves: set[int] = set()
         """The arguments that are Python's own numbers."""
+        self.written: list[Array] = []
+        """Each element that has been stored to so far."""
         self.spans = Spans()
         self.demands = Demands()
         self.apply = call

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from lanewise.compiler import ir, limits
-from lanewise.compiler.frontend import forms, indexing, messages
+from lanewise.compiler.frontend import forms, indexing, memory, messages
 from lanewise.compiler.frontend.constants import lift
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.ints import spans
@@ -62,22 +62,66 @@ def iterator(cx: Context, value: Value) -> Iterator:
             )
         case Array() if value.shape:
             array = value
-            return Iterator(array.shape[0], lambda k: indexing.read(cx, indexing.row(cx, array, k)))
+
+            def row(place: ir.Value) -> Value:
+                return indexing.read(cx, indexing.row(cx, array, place))
+
+            return Iterator(array.shape[0], row, held=(array,))
         case Array() if value.dtype.names:
             fields = [indexing.field(cx, value, name) for name in value.dtype.names]
             return iterator(cx, Tuple(tuple(indexing.read(cx, field) for field in fields)))
-        case Range(start=start, stop=stop, step=step):
-            down = b.lt(step, 0)
-            low, high = b.select(down, stop, start), b.select(down, start, stop)
-            span = b.select(b.lt(low, high), b.sub(high, low), 0)
-            length = indexing.steps_in(b, span, step)
+        case Range(start=start, step=step):
+            length = count_of(cx, value)
+            if not _is_countable(cx, value):  # no loop gets that far
+                length = b.select(b.lt(length, 0), spans.INT64.high, length)
             return Iterator(length, lambda place: integer(b.add(start, b.mul(place, step))))
         case Static(object=thing) if isinstance(thing, str | bytes | frozenset | enum.EnumMeta):
             members = sorted(thing, key=repr) if isinstance(thing, frozenset) else thing
             return iterator(cx, lift(cx, tuple(members)))
         case Generator():
-            return iterator(cx, Tuple(tuple(listed(cx, value))))
+            return _run_early(cx, value)
     raise Refusal(TypeError, f"a kernel can't iterate over {value.describe()}")
+
+
+def count_of(cx: Context, span: Range) -> ir.Value:
+    """The low 64 bits of its length."""
+    b, down = cx.b, cx.b.lt(span.step, 0)
+    low, high = b.select(down, span.stop, span.start), b.select(down, span.start, span.stop)
+    return indexing.steps_in(b, b.select(b.lt(low, high), b.sub(high, low), 0), span.step)
+
+
+def length_of(cx: Context, value: Value) -> ir.Value:
+    """As `len` gives it."""
+    if isinstance(value, Range) and not _is_countable(cx, value):
+        error = messages.error(OverflowError, "{} is too long for an int64 to count", value)
+        cx.check(cx.b.le(0, count_of(cx, value)), error)
+    return iterator(cx, value).length
+
+
+def _is_countable(cx: Context, span: Range) -> bool:
+    ends = spans.union(map(cx.spans.of_part, (span.start, span.stop)))
+    return ends.high - ends.low <= spans.INT64.high
+
+
+def _run_early(cx: Context, generator: Generator) -> Iterator:
+    """Its items are made ahead of their turns, so nothing in between may change what they read."""
+    start = len(cx.b.body)
+    items = iterator(cx, Tuple(tuple(listed(cx, generator))))
+    loads = ir.operations(cx.b.body[start:], "load")
+    read = {(op.args[0].type, op.attr.leaves) for op in loads}
+    writes = len(cx.written)
+
+    def item(place: ir.Value) -> Value:
+        if memory.is_written_since(cx, writes, read):
+            raise Refusal(
+                NotImplementedError,
+                "a kernel runs a generator expression to its end first here, "
+                "and the loop writes an array that it reads",
+                "Loop over the indices, and read the array in the loop's body.",
+            )
+        return items.item(place)
+
+    return replace(items, item=item)
 
 
 def _use_up(cx: Context, value: L) -> L:

@@ -185,9 +185,7 @@ class Carried:
             self._held.append((form, variables))
             self._first.update(zip(variables, parts, strict=True))
             for place, variable in enumerate(variables):
-                span = cx.lessons.spans.get((self._place, name, place, variable.type))
-                if span and cx.spans.of_part(parts[place]).within(span):
-                    cx.spans.known[variable] = span
+                self._presume_span((self._place, name, place, variable.type), variable)
 
     def load(self) -> None:
         for name, (form, variables) in zip(self._state.live, self._held, strict=True):
@@ -206,18 +204,27 @@ class Carried:
                 cx.lessons.forms[self._place, name] = _kept_in(wider, 0)
                 cx.outdated = True
 
+    def _presume_span(self, key: Hashable, variable: ir.Variable) -> None:
+        """An int that comes masked is taken to stay so, until the loop's end shows otherwise."""
+        cx, first = self._cx, self._first[variable]
+        if variable.type in _SPANNED:
+            span = cx.spans.of_part(first)
+            is_masked = span.high >= _WORTH_A_ROUND and not isinstance(first, ir.Const)
+            presumed = cx.lessons.spans.get(key, span.coarse() if is_masked else None)
+            if presumed and span.within(presumed):
+                cx.spans.known[variable] = presumed
+
     def _learn_span(self, key: Hashable, variable: ir.Variable, part: ir.Value) -> None:
         """An int that every iteration masks is known not to be negative in the next."""
         cx, lessons = self._cx, self._cx.lessons.spans
-        if variable.type not in _SPANNED or lessons.get(key, True) is None:
+        if variable.type not in _SPANNED:
             return
         span = spans.union(map(cx.spans.of_part, (self._first[variable], part)))
-        if presumed := lessons.get(key):
+        matters = span.high == 0 if variable.type is ir.BOOL else span.high >= _WORTH_A_ROUND
+        if presumed := cx.spans.known.get(variable):
             if not span.within(presumed):
                 lessons[key], cx.outdated = None, True
-            return
-        matters = span.high == 0 if variable.type is ir.BOOL else span.high >= _WORTH_A_ROUND
-        if matters and (coarse := span.coarse()):
+        elif key not in lessons and matters and (coarse := span.coarse()):
             lessons[key], cx.outdated = coarse, True
 
     def _aged(self, value: Value) -> Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Set
+
 from lanewise.compiler import ir
 from lanewise.compiler.frontend import precision
 from lanewise.compiler.frontend.context import Context
@@ -28,8 +30,18 @@ def store(cx: Context, element: Array, number: Number) -> None:
 
 
 def stored_parts(cx: Context, element: Array, number: Number) -> list[ir.Value]:
+    cx.written.append(element)
     parts = stored(cx, number, strong(element.dtype)).parts
     return [to_stored(cx.b, part, element.dtype) for part in parts]
+
+
+def is_written_since(cx: Context, count: int, read: Iterable[tuple[ir.Type, Set[int]]]) -> bool:
+    """Whether an array in one of these spaces, with these leaves, has had a later write."""
+    return any(
+        element.pointer.type is space and (space is ir.SHARED or element.leaves & leaves)
+        for space, leaves in read
+        for element in cx.written[count:]
+    )
 
 
 def part_offsets(cx: Context, element: Array) -> list[ir.Value]:

@@ -10,7 +10,7 @@ from lanewise.compiler import guards
 from lanewise.compiler.frontend import array_assignment, forms, indexing, messages, operands
 from lanewise.compiler.frontend.constants import lift, python_value
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.iteration import is_sequence, iterator
+from lanewise.compiler.frontend.iteration import is_sequence, iterator, length_of
 from lanewise.compiler.frontend.operators import on_host, special_method
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import (
@@ -34,8 +34,8 @@ def get(cx: Context, container: Value, key: Value) -> Value:
     if isinstance(container, Tuple) and is_sequence(container):
         return _item(cx, container, key)
     if isinstance(container, Range):
-        items = iterator(cx, container)
-        return items.item(_checked(cx, key, integer(items.length), "range").value)
+        place = _checked(cx, key, integer(length_of(cx, container)), "range")
+        return iterator(cx, container).item(place.value)
     if isinstance(container, Static) and isinstance(container.object, dict):
         name = python_value(key, "a dictionary's key")
         if (found := guarded_lookup(cx, container.object, name)) is guards.MISSING:

@@ -10,16 +10,27 @@ from functools import partial
 
 import numpy as np
 
+from lanewise import language
 from lanewise.compiler import ir
 from lanewise.compiler.builder import TRUE
-from lanewise.compiler.frontend import iteration, messages, operands, operators, subscripts
+from lanewise.compiler.frontend import (
+    array_assignment,
+    iteration,
+    memory,
+    messages,
+    operands,
+    operators,
+    subscripts,
+)
 from lanewise.compiler.frontend.constants import python_value
 from lanewise.compiler.frontend.context import Context
+from lanewise.compiler.frontend.conversion import python_int
 from lanewise.compiler.frontend.junctions import State
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.registry import builtin, method
 from lanewise.compiler.frontend.values import (
     NONE,
+    Array,
     Generator,
     Iterator,
     Method,
@@ -29,9 +40,11 @@ from lanewise.compiler.frontend.values import (
     Tuple,
     Value,
     integer,
+    within,
 )
 
 _EMPTY = Tuple(())
+_KEPT_BYTES = 8192
 
 
 @builtin(range)
@@ -55,7 +68,7 @@ def _len(cx: Context, value: Value, /) -> Value:
         return cx.call(own)
     try:
         if not isinstance(value, Iterator | Generator):
-            return integer(iteration.iterator(cx, value).length)
+            return integer(iteration.length_of(cx, value))
     except Refusal:
         pass
     raise Refusal(TypeError, f"{value.describe()} has no len() in a kernel")
@@ -64,10 +77,11 @@ def _len(cx: Context, value: Value, /) -> Value:
 @builtin(enumerate)
 def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Value:
     items = iteration.iterator(cx, iterable)
-    first = operands.int64(cx, start or integer(0), "start")
+    first = python_int(cx, operands.whole_number(cx, start or integer(0), "start"))
 
     def item(place: ir.Value) -> Value:
-        return Tuple((integer(cx.b.add(first, place)), items.item(place)))
+        count = operators.binary(cx, "add", first, integer(place)) if start else integer(place)
+        return Tuple((count, items.item(place)))
 
     return Iterator(items.length, item, items.unrolled, held=(items,))
 
@@ -75,7 +89,8 @@ def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Valu
 @builtin(reversed)
 def _reversed(cx: Context, sequence: Value, /) -> Value:
     items = iteration.iterator(cx, sequence)
-    last = cx.b.sub(items.length, 1)
+    length = iteration.count_of(cx, sequence) if isinstance(sequence, Range) else items.length
+    last = cx.b.sub(length, 1)
     return Iterator(
         items.length, lambda place: items.item(cx.b.sub(last, place)), items.unrolled, held=(items,)
     )
@@ -152,7 +167,9 @@ def _product(cx: Context, *iterables: Value, repeat: Value | None = None) -> Val
     count = operands.int64(cx, repeat or integer(1), "`repeat`")
     copies = python_value(integer(count), "`repeat`")
     cx.spend(len(iterables) * copies)
-    factors = iterables * copies
+    key, writes = cx.place(itertools.product), len(cx.written)
+    lazy = [_kept(cx, x) if (key, k) in cx.lessons.copied else x for k, x in enumerate(iterables)]
+    factors = lazy * copies
 
     def each(state: State, consume: Callable[[Value], None], *chosen: Value) -> None:
         if len(chosen) == len(factors):
@@ -160,7 +177,41 @@ def _product(cx: Context, *iterables: Value, repeat: Value | None = None) -> Val
         else:
             iteration.each(cx, factors[len(chosen)], state, partial(each, state, consume, *chosen))
 
-    return Generator(each, held=iterables)
+    def watched(state: State, consume: Callable[[Value], None]) -> None:
+        try:
+            each(state, consume)
+        finally:  # Python takes all the items first, which shows only if they are written
+            for k, factor in enumerate(iterables):
+                read = [(array.pointer.type, array.leaves) for array in _vectors_in(factor)]
+                if (key, k) not in cx.lessons.copied and memory.is_written_since(cx, writes, read):
+                    cx.lessons.copied.add((key, k))
+                    cx.outdated = True
+
+    return Generator(watched, held=iterables)
+
+
+def _vectors_in(factor: Value) -> list[Array]:
+    """The arrays whose numbers going through it may load. A tuple or a matrix gives views."""
+    held = within(factor) if isinstance(factor, Iterator | Generator) else [factor]
+    arrays = [item for item in held if isinstance(item, Array)]
+    is_lazy = isinstance(factor, Generator)
+    return [a for a in arrays if is_lazy or (len(a.shape) == 1 and not a.dtype.names)]
+
+
+def _kept(cx: Context, factor: Value) -> Value:
+    """The items as they are now."""
+    if not isinstance(factor, Array) or isinstance(factor.shape[0], ir.Const):
+        return Tuple(tuple(iteration.listed(cx, factor)))
+    length, most = integer(factor.shape[0]), _KEPT_BYTES // factor.dtype.itemsize
+    problem = (
+        f"itertools.product keeps at most {most} items of an array that is written in the loop, "
+        "and this has {}. Loop over the indices of a copy"
+    )
+    cx.check(cx.b.le(length.value, most), messages.error(ValueError, problem, length), always=True)
+    room = cx.call(language.private, integer(most), Static(factor.dtype))
+    kept = operands.array(subscripts.get(cx, room, Slice(NONE, length, NONE)), "it")
+    array_assignment.assign(cx, kept, factor)
+    return kept
 
 
 @builtin(np.ndindex)

@@ -124,7 +124,11 @@ def _fabs(cx: Context, x: Value, /) -> Value:
 @builtin(math.log)
 def _log(cx: Context, x: Value, base: Value | None = None, /) -> Value:
     logs = [real(cx, "log", number) for number in _floats(cx, *filter(None, (x, base)))]
-    return arithmetic.binary(cx, "truediv", *logs) if base else logs[0]
+    if not base:
+        return logs[0]
+    is_valid = cx.b.lt(-math.inf, logs[1].value)  # or a base of 0 would give 0
+    divisor = elementary.select(cx, is_valid, logs[1], literal(logs[1].type, math.nan))
+    return arithmetic.binary(cx, "truediv", logs[0], divisor)
 
 
 @builtin(math.hypot)

@@ -10,12 +10,11 @@ from lanewise.compiler.folding import constant
 from lanewise.compiler.frontend import messages
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.ints.demand import COUNTER_STEP, Step
-from lanewise.compiler.frontend.ints.spans import ANY, INT64, Span
+from lanewise.compiler.frontend.ints.spans import ANY, INT64, Span, exact_span
 from lanewise.compiler.frontend.promotion import WIDE
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.values import Number, Text, integer, wide_integer
 from lanewise.compiler.ir import I64, U64
-from lanewise.compiler.passes import intervals
 
 _SYMBOLS = {
     "add": "+",
@@ -81,6 +80,7 @@ def widened(cx: Context, x: Number) -> tuple[ir.Value, ...]:
 
 def absolute(cx: Context, x: Number) -> Number:
     b, span = cx.b, cx.spans.of(x)
+    cx.demands.use(x.parts)
     if x.type == WIDE:
         return wide_integer(b.cast(magnitude(cx, x), I64), FALSE)
     if span.low == INT64.low:
@@ -94,49 +94,68 @@ def inverted(cx: Context, x: Number) -> Number:
 
 def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
     """A divisor isn't 0, and a shift's count is an int64 that isn't negative."""
-    b, shown = cx.b, name
-    if name in ("floordiv", "mod") and (bits := _power_of_two(y)) is not None:
-        step = Step((x.parts,), shift=bits) if name == "floordiv" else _masking(x, y.known - 1)
-        if is_wide(x) or is_wide(y):
-            name, y = (
-                ("shr", integer(bits)) if name == "floordiv" else ("and", integer(y.known - 1))
-            )
-    else:
-        if name in ("floordiv", "mod", "shr"):
-            _require_held(cx, x, y)
-        step = _step(cx, name, x, y)
-    operands = cx.spans.of(x), cx.spans.of(y)
-    span = _span(name, *operands)
+    b, shown = cx.b, (name, x, y)
+    step = _step(cx, name, x, y)
+    if step.operands and name in ("floordiv", "mod") and (is_wide(x) or is_wide(y)):
+        name, y = (
+            ("shr", integer(step.shift)) if name == "floordiv" else ("and", integer(y.known - 1))
+        )
+    span, start = _span_of_result(cx, name, x, y), len(b.body)
     grows = span.low >= 0 and span.is_bits and not span.within(INT64)
-    start = len(b.body)
-    if grows or is_wide(x) or is_wide(y):
-        limits, result = ANY, _wide(cx, name, x, y, is_tested=not span.within(ANY))
+    limits = ANY if grows or is_wide(x) or is_wide(y) else INT64
+    if limits is ANY:
+        low, is_exact, sign = _wide(cx, name, x, y, is_tested=not span.within(ANY))
     else:
-        limits, result = INT64, _narrow(b, name, x.value, y.value, not span.within(INT64))
-        if name in ("add", "sub"):
-            counted = [x] if operands[1].within(COUNTER_STEP) else []
-            counted += [y] if name == "add" and operands[0].within(COUNTER_STEP) else []
-            step.counts_from = counted[0].value if counted else None
-
-    is_exact = result.is_exact
+        low, is_exact, sign = _narrow(b, name, x.value, y.value, is_tested=not span.within(INT64))
     if name == "and" and x.known is None and y.known is None and _may_have_wrapped(cx, x, y):
         is_exact = _is_masked(cx, step, x, y)
+
     if cx.options.checks and not (isinstance(is_exact, ir.Const) and is_exact.value):
         step.test = b.copy(is_exact)
-        cx.check(step.test, _overflow(shown, *[_copied(b, n) for n in (x, y)]))
-        if limits is INT64 and isinstance(result.low, ir.Op) and result.low in b.body[start:]:
+        cx.check(step.test, _overflow(shown[0], *[_copied(b, n) for n in shown[1:]]))
+        if limits is INT64 and isinstance(low, ir.Op) and low in b.body[start:]:
             # Behind the check, the passes know that it doesn't wrap.
-            b.body.append(b.body.pop(b.body.index(result.low, start)))
-    low = result.low
-    if limits is INT64 or span.within(INT64):
+            b.body.append(b.body.pop(b.body.index(low, start)))
+    if sign is None or span.within(INT64):
         number = integer(*_recorded(cx, step, (low,), start))
     else:
-        assert result.is_negative
-        sign = FALSE if span.low >= 0 else result.is_negative
-        number = wide_integer(*_recorded(cx, step, (low, sign), start))
+        number = wide_integer(*_recorded(cx, step, (low, FALSE if span.low >= 0 else sign), start))
     if number.value is not x.value and number.value is not y.value:
         cx.spans.note(number, span.clamped(limits))
     return number
+
+
+def _step(cx: Context, name: str, x: Number, y: Number) -> Step:
+    """How the operation passes on a demand for its low bits."""
+    if name in ("floordiv", "mod") and (y.known or 0) > 0 and y.known.bit_count() == 1:
+        bits = y.known.bit_length() - 1
+        return Step((x.parts,), mask_bits=bits) if name == "mod" else Step((x.parts,), shift=bits)
+    for value, mask in ((x, y), (y, x)) if name == "and" else ():
+        if mask.known is not None and mask.known >= 0:
+            return Step((value.parts,), mask_bits=mask.known.bit_length())
+    if name in ("floordiv", "mod", "shr"):
+        _require_held(cx, x, y)
+    if name == "shl" or (name == "shr" and y.known is not None):
+        cx.demands.use(y.parts)
+        return Step((x.parts,), shift=y.known if name == "shr" else 0)
+    if name in ("floordiv", "mod", "shr"):
+        cx.demands.use((*x.parts, *y.parts))
+        return Step()
+    step = Step((x.parts, y.parts))
+    for count, by in {"add": [(y, x), (x, y)], "sub": [(x, y)]}.get(name, ()):
+        if not is_wide(count) and cx.spans.of(by).within(COUNTER_STEP):
+            step.counts_from = count.value
+    return step
+
+
+def _span_of_result(cx: Context, name: str, x: Number, y: Number) -> Span:
+    spans = cx.spans.of(x), cx.spans.of(y)
+    span = exact_span(name, *spans)
+    if name == "and" and span.low >= 0 and _may_have_wrapped(cx, x, y):
+        # What a mask lets overflow is beyond its own span.
+        masks = [n.known for n in (x, y) if n.known is not None and n.known >= 0]
+        return Span(0, max(masks or [each.high for each in spans]), True)
+    return span
 
 
 def _require_held(cx: Context, *numbers: Number) -> None:
@@ -144,47 +163,6 @@ def _require_held(cx: Context, *numbers: Number) -> None:
         if not cx.spans.of(number).within(ANY):
             problem = f"the constant {number.known} is too large: a Python int has 64 bits here"
             raise Refusal(OverflowError, problem)
-
-
-def _power_of_two(x: Number) -> int | None:
-    known = x.known or 0
-    return known.bit_length() - 1 if known > 0 and known.bit_count() == 1 else None
-
-
-def _masking(x: Number, mask: int) -> Step:
-    return Step((x.parts,), mask_bits=mask.bit_length())
-
-
-def _step(cx: Context, name: str, x: Number, y: Number) -> Step:
-    if name == "and":
-        for value, mask in ((x, y), (y, x)):
-            if mask.known is not None and mask.known >= 0:
-                return _masking(value, mask.known)
-    if name == "shl" or (name == "shr" and y.known is not None):
-        cx.demands.use(y.parts)
-        return Step((x.parts,), shift=y.known if name == "shr" else 0)
-    if name in ("shr", "floordiv", "mod"):
-        cx.demands.use((*x.parts, *y.parts))
-        return Step()
-    return Step((x.parts, y.parts))
-
-
-def _span(name: str, x: Span, y: Span) -> Span:
-    """That of the exact result."""
-    is_bits = x.is_bits and (y.is_bits or name in ("shl", "shr"))
-    if name in ("shl", "shr"):
-        y = y.clamped(Span(0, 65))
-    if name == "mod":
-        return Span(min(y.low + 1, 0), max(y.high - 1, 0), y.is_bits)
-    if found := intervals.unwrapped(name, 128, [x[:2], y[:2]]):
-        return Span(*found, is_bits or name == "and")
-    if name == "floordiv":
-        most = max(x.high, -x.low)
-        return Span(-most, most if y.low < 0 else max(x.high, 0))
-    # The bits from here up are copies of the sign.
-    bits = max(max(end, ~end).bit_length() for end in (*x[:2], *y[:2]))
-    sign_bits = bits if name == "xor" else (~min(x.low, y.low)).bit_length()
-    return Span(-(2**sign_bits), 2**bits - 1)
 
 
 def _narrow(b: Builder, name: str, x: ir.Value, y: ir.Value, is_tested: bool) -> _Result:

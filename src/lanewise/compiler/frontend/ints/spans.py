@@ -5,10 +5,11 @@ They pick an int's type, and spare most overflow tests before the passes see the
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from lanewise.compiler import ir
+from lanewise.compiler.folding import identity
 from lanewise.compiler.frontend.promotion import WIDE
 from lanewise.compiler.frontend.values import Number
 from lanewise.compiler.passes import intervals
@@ -49,21 +50,42 @@ def union(spans: Iterable[Span]) -> Span:
     return Span(min(lows), max(highs), all(are_bits))
 
 
+def exact_span(name: str, x: Span, y: Span) -> Span:
+    """That of an operation's result, with no limit on its bits."""
+    is_bits = x.is_bits and (y.is_bits or name in ("shl", "shr"))
+    if name in ("shl", "shr"):
+        y = y.clamped(Span(0, 65))
+    if name == "mod":
+        return Span(min(y.low + 1, 0), max(y.high - 1, 0), y.is_bits)
+    if found := intervals.unwrapped(name, 128, [x[:2], y[:2]]):
+        return Span(*found, is_bits or name == "and")
+    if name == "floordiv":
+        most = max(x.high, -x.low)
+        return Span(-most, most if y.low < 0 else max(x.high, 0))
+    # The bits from here up are copies of the sign.
+    bits = max(max(end, ~end).bit_length() for end in (*x[:2], *y[:2]))
+    sign_bits = bits if name == "xor" else (~min(x.low, y.low)).bit_length()
+    return Span(-(2**sign_bits), 2**bits - 1)
+
+
 class Spans:
     def __init__(self) -> None:
         self.known: dict[ir.Value | ir.Variable, Span] = {}
-        self._wide: dict[ir.Value, Span] = {}
-        """By their low bits, which have another span as an int64."""
+        self._wide: dict[Hashable, Span] = {}
+        """By both parts: the low bits have another span as an int64."""
 
     def note(self, number: Number, span: Span) -> None:
-        if isinstance(number.value, ir.Op):
-            (self._wide if number.type == WIDE else self.known)[number.value] = span
+        if number.type == WIDE:
+            self._wide[tuple(map(identity, number.parts))] = span
+        elif isinstance(number.value, ir.Op):
+            self.known[number.value] = span
 
     def of(self, number: Number) -> Span:
         if number.type != WIDE:
             return self.of_part(number.value)
         is_natural = self.of_part(number.parts[1]).high == 0
-        return self._wide.get(number.value) or Span(0 if is_natural else ANY.low, ANY.high, True)
+        known = self._wide.get(tuple(map(identity, number.parts)))
+        return known or Span(0 if is_natural else ANY.low, ANY.high, True)
 
     def of_part(self, value: ir.Value, depth: int = _DEPTH) -> Span:
         if isinstance(value, ir.Const):

@@ -149,9 +149,13 @@ def _modular_product(a: Any, b: Any, size: Any) -> Any:
         return a * b % size
     total = np.uint64(0)
     while b > 0:
-        total = (total + a) % size if b & 1 else total
-        a, b = (a + a) % size, b >> 1
+        total = _modular_sum(total, a, size) if b & 1 else total
+        a, b = _modular_sum(a, a, size), b >> 1
     return total
+
+
+def _modular_sum(a: Any, b: Any, size: Any) -> Any:
+    return a - (size - b) if a >= size - b else a + b
 
 
 def gcd(a: Any, b: Any) -> Any:

@@ -1,7 +1,7 @@
 """Proves that two work-items never write at one offset, by reading their positions back from it.
 
 An offset is a sum of *digits*, each of which may differ between work-items, times a *place* that
-doesn't. In `stride * i + 4 * j`, the digits are `i` and `j`. Where all that lies below a place stays
+doesn't. In `stride * i + 4 * j`, the digits are `i` and `j`. Where all below a place stays
 smaller than it, as `4 * j + 4 <= stride` says, equal offsets have equal digits above it. If that
 pins down each part of the position, equal offsets come from one work-item.
 """
@@ -160,6 +160,7 @@ class Prover:
     ) -> dict[int, list[Polynomial]]:
         """By size, the places that all below them stays short of, with the conditions for that."""
         held: dict[int, list[Polynomial]] = {}
+        width = max(offset.size for offset in offsets)
         for direction in (1, -1):
             found: dict[int, list[Polynomial]] = {size: [] for size in places if size not in held}
             for offset, row in zip(offsets, rows, strict=True) if found else ():
@@ -168,7 +169,7 @@ class Prover:
                     lower = [term.value for term in row if self._size(term.place) < size]
                     below = plus({}, reduce(plus, lower, {}), direction)
                     room = plus({}, places[size], 1 if self._estimate(places[size]) > 0 else -1)
-                    if (needs := self._prove(below, minus(room, below, offset.size))) is None:
+                    if (needs := self._prove(below, minus(room, below, width))) is None:
                         del found[size]
                     else:
                         found[size] += needs
@@ -179,7 +180,7 @@ class Prover:
         """A bound on a product needs its factors' signs, so a negative stride is presumed so."""
         self._known.go_to(offset.write)
         for rank in {rank for term in offset.form for rank in term}:
-            value, is_negative = self._forms.unknowns[rank], {(rank,): -1}
+            value, is_negative = self._forms.unknowns[rank], minus({}, {(rank,): 1})
             if self._estimate({(rank,): 1}) < 0 and self._accepts and self._accepts(is_negative):
                 self._conditions.append(is_negative)
                 self._known.narrow(value, self._known.interval(value)[0], 0)
@@ -217,9 +218,10 @@ class Prover:
             for monomial, factor in form.items():
                 digit = tuple(rank for rank in monomial if not self._is_common(rank))
                 places[digit][tuple(filter(self._is_common, monomial))] = factor
-            for digit in sorted(places, reverse=True) if expands else ():
-                if len(digit) == 1 and (start := self._start(digit[0], places[digit], terms)):
-                    form = plus(form, product(places[digit], minus(start[0], {digit: 1})))
+            singles = sorted((digit for digit in places if len(digit) == 1), reverse=True)
+            for digit in singles if expands else ():
+                if (start := self._start(digit[0], places[digit], terms)) is not None:
+                    form = plus(form, product(places[digit], minus(start, {digit: 1})))
                     break
             else:
                 break
@@ -229,7 +231,7 @@ class Prover:
             terms.append(_Term(name, place, product(place, {digit: 1})))
         return base, terms
 
-    def _start(self, rank: int, place: Polynomial, terms: list[_Term]) -> tuple[Polynomial] | None:
+    def _start(self, rank: int, place: Polynomial, terms: list[_Term]) -> Polynomial | None:
         """What to put for a digit: a counter's start, whose steps join `terms`, or a slice's."""
         value = self._forms.unknowns[rank]
         if (found := self._known.progression(value)) and found[1] and self._is_fixed(found[1]):
@@ -237,13 +239,13 @@ class Prover:
             if all(other < rank for term in start for other in term):
                 steps = product(place, minus({(rank,): 1}, start))
                 terms.append(_Term(None, product(place, step), steps))
-                return (start,)
+                return start
         if isinstance(value, Op) and value.name in ("min", "max"):
             given, limit = map(self._forms.exact, value.args)
             slack = minus(limit, given) if value.name == "min" else minus(given, limit)
             if (conditions := self._prove(slack)) is not None:
                 self._conditions += conditions
-                return (given,)
+                return given
         return None
 
     def _is_common(self, rank: int) -> bool:

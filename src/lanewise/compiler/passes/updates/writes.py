@@ -24,7 +24,7 @@ _OF_LAUNCH = "parameter", "group_size", "num_groups"
 class _Phase(NamedTuple):
     barriers: frozenset[Statement | None]
     """Those that may be the last before a write."""
-    count: int
+    number: int
     """How many stand before it in the code."""
 
 
@@ -35,10 +35,10 @@ class Writes(Analysis):
         self._kinds = list({_kind(update): update for update in updates}.values())
         self._held: dict[Op, tuple[dict[Value, Interval], list[Polynomial]]] = {}
         self._counters: dict[Value, ir.For] = {}
-        self._assigned: defaultdict[ir.Variable, list[Value]] = defaultdict(list)
+        self._assigned: defaultdict[ir.Variable, list[Op]] = defaultdict(list)
         self._groups: dict[Hashable, tuple[Op, ...] | None] = {}
         for op in ir.operations(kernel.body, "set"):
-            self._assigned[op.attr] += op.args
+            self._assigned[op.attr].append(op)
         self.body(kernel.body)
 
     def _branch(self, branch: ir.If) -> None:
@@ -95,8 +95,11 @@ class Writes(Analysis):
             return exact(loop.args[0]), exact(loop.args[2])
         if isinstance(value, Op) and value.name == "get" and len(self._assigned[value.attr]) == 2:
             first, following = self._assigned[value.attr]
-            if first.serial < value.serial:
-                return exact(first), minus(exact(following), exact(value))
+            step = minus(exact(following.args[0]), exact(value))
+            factors = [self.forms.unknowns[rank] for term in step for rank in term]
+            is_even = all(x.serial < first.serial or x in self._of_launch for x in factors)
+            if is_even and first.serial < value.serial:
+                return exact(first.args[0]), step
         return None
 
     def is_common(self, value: Value, writes: tuple[Op, ...]) -> bool:
@@ -112,7 +115,7 @@ class Writes(Analysis):
             return True
         # With a barrier in each iteration, and none between the writes, they are in the same one.
         has_barrier = any(isinstance(s, Op) and s.name == "barrier" for s in loop.bodies[0])
-        return has_barrier and len({self._phases[write].count for write in writes}) == 1
+        return has_barrier and len({self._phases[write].number for write in writes}) == 1
 
     @cached_property
     def _of_launch(self) -> set[Value]:

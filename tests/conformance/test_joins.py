@@ -1,0 +1,144 @@
+"""Each assignment has its own type, and a join where paths meet changes no integer."""
+
+import math
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from conformance.oracle import check_expressions, check_kernel
+from conformance.sources import define
+
+pytestmark = pytest.mark.usefixtures("device")
+
+KEY = 1_700_000_000_000_000_000
+
+
+def test_a_later_assignment_leaves_an_earlier_value_alone():
+    def reuse(int32s, out):
+        j = int(int32s[1])
+        out[0] = j * 100000
+        j = int32s[0]
+        out[1] = j * 100000
+
+    check_kernel(reuse, 1, np.int32([50000, 50000]), np.zeros(2, np.int64))
+
+
+def test_one_name_swaps_keys_and_then_values():
+    def swap(keys, values):
+        tmp = keys[0]
+        keys[0] = keys[1]
+        keys[1] = tmp
+        tmp = values[0]
+        values[0] = values[1]
+        values[1] = tmp
+
+    check_kernel(swap, 1, np.int64([KEY + 1, KEY + 3]), np.float32([0.1, 0.2]))
+
+
+def test_a_name_is_an_index_and_later_a_float():
+    def reuse(x):
+        for j in range(len(x)):
+            x[j] += j
+        j = 1.5
+        for tmp in (x[0], 7, np.int8(100)):
+            item = tmp + tmp
+            x[1] += item * j
+
+    check_kernel(reuse, 1, np.float32([1, 2, 3]))
+
+
+MINIMA = [
+    "for v in x: best = min(best, v)",
+    "for v in x: best = v if v < best else best",
+    "for j in range(len(x)):\n        if x[j] < best: best = x[j]",
+    "best = min((v for v in x), default=best)",
+    "best = (best, x.min())[int(x[0] > 0)]",
+]
+
+
+@pytest.mark.parametrize("search", MINIMA)
+@pytest.mark.parametrize("values", [[KEY + 3, KEY + 1], [KEY, KEY - 1]], ids=["odd", "round"])
+def test_a_minimum_that_starts_at_infinity_is_right_or_shows_the_fix(search, values):
+    source = f"def least(x, out):\n    best = math.inf\n    {search}\n    out[0] = best"
+    launch, out = lw.kernel(define(source).least).over(1), np.zeros(1, np.int64)
+    launch(np.int64([9, 4, 7]), out)
+    assert out[0] == 4
+    with pytest.raises(OverflowError, match=r"int64 1\d+ would change as float64.*np\.iinfo"):
+        launch(np.int64(values), out)
+
+
+def test_only_the_path_that_is_taken_must_fit():
+    operands = {"a": [2**24 + 1, 2**24 + 2, 3], "x": list(np.float32([0.5] * 3))}
+    expressions = ["a if a % 2 == 0 else x", "min(a, x)", "(a, x)[a & 1]", "a > 3 and x or 1"]
+    check_expressions({text: f"np.float32({text})" for text in expressions}, operands)
+    with pytest.raises(OverflowError, match="16777217 would change as float32"):
+        lw.kernel(lambda x, n: x.fill(max(n, x[0]))).over(1)(np.float32([1]), 2**24 + 1)
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.uint8, np.int32, np.uint32, np.int64])
+@pytest.mark.parametrize(
+    "text",
+    ["j * 100", "j - 101", "-j", "j * j", "j << n", "j + np.int8(n * 9)", "np.add(j, 100)", "~j"],
+)
+def test_a_python_int_joined_with_numpy_s_keeps_its_answer_or_raises(kind, text):
+    source = f"""
+    def compute(x, picks, n, out):
+        i = lw.index()
+        j = n * 10 if picks[i] else x[i]
+        out[i] = ({text}), 1
+    """
+    x, picks = np.array([100, 100, np.iinfo(kind).max], kind), np.bool_([True, False, False])
+    out = np.zeros((3, 2), np.int64)
+    with np.errstate(all="ignore"):
+        expected = [[int(eval(text, {"j": j, "n": 10, "np": np})), 1] for j in (100, *x[1:])]
+    try:
+        lw.kernel(define(source).compute).over(3)(x, picks, 10, out)
+    except OverflowError as error:
+        assert "work-item 0" in str(error)
+        assert not np.iinfo(kind).min <= expected[0][0] <= np.iinfo(kind).max
+        expected[0] = [0, 0]
+    assert out.tolist() == expected
+
+
+def test_integers_of_two_widths_each_wrap_in_their_own():
+    def double(narrow, wide, out):
+        i = lw.index()
+        j = narrow[i] if i % 2 else wide[i]
+        out[i] = j + j
+
+    check_kernel(double, 4, np.int8([100] * 4), np.int32([100] * 4), np.zeros(4, np.int64))
+
+
+def test_a_python_int_is_stored_as_one_after_a_join():
+    @lw.kernel
+    def store(x, out):
+        i = lw.index()
+        out[i] = -1 if i else x[0]
+
+    out = np.zeros(2, np.uint8)
+    with pytest.raises(OverflowError, match=r"-1 out of bounds for uint8 \(work-item 1 "):
+        store.over(2)(np.int32([-1]), out)
+    assert out.tolist() == [255, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*starts as a Python")
+@pytest.mark.parametrize("kind", [np.uint8, np.int32, np.uint64, np.float16, np.float32])
+def test_the_usual_idioms_still_work(kind):
+    def idioms(x, out):
+        i = lw.index()
+        total, count, best, y = 0, 0, 0, 0.0
+        for j in range(i):
+            total += x[j]
+            count += x[j] > 50
+            best = max(best, x[j])
+            y = y * 0.5 + np.float32(x[j])
+        out[i] = total, count * 2, best // 2 + 1, y
+
+    x = np.array([100, 3, 90, 80, 7], kind)
+    check_kernel(idioms, 6, x, np.zeros((6, 4), np.float32))
+
+
+def test_a_python_float_joined_with_float32_becomes_float32():
+    expressions = {"(0.1 if a else x) * 3": "np.float32(0.1 if a else x) * 3"}
+    check_expressions(expressions, {"a": [0, 1], "x": list(np.float32([math.pi] * 2))})
