@@ -8,6 +8,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -134,6 +135,20 @@ def kernels(quick: bool) -> Iterator[Result]:
     for peer in peers:
         beside = [result for result in results if result.peer == peer]
         yield geometric_mean("geometric mean", beside, 0.9 if peer == INTEL else None)
+
+
+@row("cpu-fused")
+def fused(quick: bool) -> Iterator[Result]:
+    """With `fuse=True`, which is what Intel's compiler does."""
+    results = []
+    with ExitStack() as stack:
+        peers = {INTEL: start_intel(stack)}
+        for make in TARGETS:
+            work = make(quick)
+            work = replace(work, kernel=lw.kernel(work.kernel, fuse=True))
+            results += (found := race(work, peers, {}, quick))
+            yield from found
+    yield geometric_mean("geometric mean", results, None)
 
 
 @row("cpu-shapes")

@@ -89,7 +89,7 @@ def nvcc_launch(work: Work, arguments: list[Any]) -> Callable[[], object]:
 
 
 def race(work: Work, quick: bool) -> list[float]:
-    """The times of our kernel, of the same without checks or wraparound, and of nvcc's."""
+    """The times of our kernel, of the same with no checks and with `fuse=True`, and of nvcc's."""
     gpu, cuda = need_device("cuda"), need_module("cupy").cuda
     arguments = [
         lw.asarray(given, device=gpu) if isinstance(given, np.ndarray) else given
@@ -98,7 +98,8 @@ def race(work: Work, quick: bool) -> list[float]:
     result = arguments[work.result]
     start = result.copy()
     bare = lw.kernel(work.kernel, checks=False, wraparound=False)
-    ours = [partial(work.sized(kernel), *arguments) for kernel in (work.kernel, bare)]
+    kernels = work.kernel, bare, lw.kernel(work.kernel, fuse=True)
+    ours = [partial(work.sized(kernel), *arguments) for kernel in kernels]
     theirs = nvcc_launch(work, arguments)
     for launch in (*ours, theirs):
         lw.copy(result, start)
@@ -114,16 +115,19 @@ def beside_nvcc(
 ) -> Iterator[Result]:
     """`targets` are those of each checked kernel, of their mean, and of the mean with no checks."""
     gpu, _ = need_device("cuda"), nvcc_module()
-    checked, unchecked = [], []
+    checked, unchecked, fused = [], [], []
     for make in works:
         work = make(16 if quick else 26)
-        with_checks, without, theirs = race(work, quick)
+        with_checks, without, with_fusing, theirs = race(work, quick)
         checked.append(Result(work.title, with_checks, "nvcc -O3", theirs, targets[0], gpu))
         unchecked.append(Result(f"{work.title}, no checks", without, "nvcc -O3", theirs, None, gpu))
+        fused.append(Result(f"{work.title}, fuse=True", with_fusing, "nvcc -O3", theirs, None, gpu))
         yield checked[-1]
     yield geometric_mean("geometric mean", checked, targets[1])
     yield from unchecked
     yield geometric_mean("geometric mean, no checks", unchecked, targets[2])
+    yield from fused
+    yield geometric_mean("geometric mean, fuse=True", fused, None)
 
 
 @row("gpu-kernels")
