@@ -10,7 +10,16 @@ import operator
 import numpy as np
 from ml_dtypes import bfloat16
 
-from conformance.values import INTEGERS, NARROWER, TYPES, WEAK, computed_as, has_float64, letter
+from conformance.values import (
+    FLOATS,
+    INTEGERS,
+    NARROWER,
+    TYPES,
+    WEAK,
+    computed_as,
+    has_float64,
+    letter,
+)
 
 OPERATORS = {
     "Add": operator.add,
@@ -111,8 +120,9 @@ def call(function, *arguments):
         return cast(function, *arguments)
     if getattr(function, "__name__", "") == "astype" and np.dtype(arguments[0]).kind in "iu":
         return cast(np.dtype(arguments[0]).type, function.__self__)
-    if function in (math.trunc, round) and len(arguments) == 1 and letter(type(*arguments)) == "f":
-        return noticed(function(float(*arguments)))  # the narrower floats lack these methods
+    is_whole = function in (int, math.trunc, round) and len(arguments) == 1
+    if is_whole and type(arguments[0]) in FLOATS:  # the narrower ones lack these, or get them wrong
+        return noticed(function(float(*arguments)))
     if isinstance(function, np.ufunc) and any(type(x) is float for x in arguments):
         kind = type(result := function(*arguments))
         if computed_as(kind) is not kind:

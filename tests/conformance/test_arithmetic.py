@@ -79,6 +79,7 @@ def test_floats(kind):
 @pytest.mark.parametrize("kind", [*FLOATS, float], ids=name)
 def test_powers_of_floats(kind):
     expressions = ["a ** b", "a ** 2", "a ** 3", "a ** 0", "a ** -1", "2 ** a", "a ** 1.5"]
+    expressions += ["a ** -0.5", "a ** -1.5", "a ** 2.5", "a ** 0.75", "a ** -2", "a ** 7"]
     check_expressions(expressions, pairs(kind, kind), ulps=4)
 
 

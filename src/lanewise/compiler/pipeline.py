@@ -24,6 +24,7 @@ from lanewise.compiler.passes.aliasing import presume_apart
 from lanewise.compiler.passes.barriers import cut_at_barriers
 from lanewise.compiler.passes.batching import batch_turns
 from lanewise.compiler.passes.contention import presume_unwatched
+from lanewise.compiler.passes.counters import prove_counters
 from lanewise.compiler.passes.dead_code import remove_dead_code
 from lanewise.compiler.passes.fusing import find_sums, fuse_multiplies
 from lanewise.compiler.passes.narrowing import narrow
@@ -149,6 +150,9 @@ def _draft(
     elif are_apart:
         presume_unwatched(kernel)
     for unit in units:
+        if proved := prove_counters(unit):
+            simplify(unit, proved)
+            remove_dead_code(unit)
         find_sums(unit)
         if unroll(unit, *(_UNROLLED_ON_GPU if target.is_gpu else _UNROLLED_ON_CPU)):
             _tidy(unit)

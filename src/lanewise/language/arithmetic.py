@@ -11,7 +11,8 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     from fractions import Fraction
 
     given = [float(x) if isinstance(x, int | np.integer | np.bool_) else x for x in (a, b, c)]
-    kind: Any = type(sum(type(x)(0) for x in given))
+    own: list[Any] = [type(x)(0) for x in given if isinstance(x, np.generic)]
+    kind: Any = type(sum(own[1:], own[0])) if own else float
     x, y, z = (float(kind(number)) for number in given)
     if not all(map(math.isfinite, (x, y, z))):
         return kind(z if math.isfinite(x) and math.isfinite(y) else x * y + z)

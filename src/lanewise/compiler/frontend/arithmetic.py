@@ -260,14 +260,23 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
         with np.errstate(all="ignore"):
             return literal(type, x.dtype.type(x.known) ** x.dtype.type(exponent))
     b = cx.b
+    if exponent is not None and abs(exponent) < _MULTIPLIED_OUT - 1 and exponent % 1 == 0.5:
+        return cast(cx, _by_root(cx, wide, exponent), type)
+    if cx.options.fast_math or (exponent is not None and not prelude.may_be_exact(exponent)):
+        return Number(type, (rounded(b, b.math("pow", x.value, y.value), x.dtype),))
+    return through_prelude(cx, prelude.power, x, y)
+
+
+def _by_root(cx: Context, x: Number, exponent: float) -> Number:
+    """For an odd number of halves. As in C, a zero and minus infinity lose their sign."""
+    b = cx.b
+    root = b.select(b.eq(x.value, -math.inf), math.inf, b.unary("abs", b.math("sqrt", x.value)))
+    size, half = Number(x.type, (b.unary("abs", x.value),)), Number(x.type, (root,))
     if exponent == 0.5:
-        root = b.unary("abs", b.math("sqrt", x.value))
-        result = b.select(b.eq(x.value, -math.inf), math.inf, root)
-    elif cx.options.fast_math or (exponent is not None and not prelude.may_be_exact(exponent)):
-        result = b.math("pow", x.value, y.value)
-    else:
-        return through_prelude(cx, prelude.power, x, y)
-    return Number(type, (rounded(b, result, x.dtype),))
+        return half
+    base = size if exponent > 0 else binary(cx, "truediv", literal(x.type, 1), size)
+    whole = _multiply_out(cx, base, int(abs(exponent)))
+    return binary(cx, "mul" if exponent > 0 else "truediv", whole, half)
 
 
 def _integer_power(cx: Context, x: Number, y: Number) -> Number:

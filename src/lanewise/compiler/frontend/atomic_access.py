@@ -47,8 +47,13 @@ def _atomic(
     return b.bitcast(old, stored_as(element.dtype))
 
 
-def swap_in(cx: Context, element: Array, change: Change) -> Number:
-    """Try again and again, until no other work-item has come between. Gives the old value."""
+def swap_in(
+    cx: Context, element: Array, change: Change, if_lost: Callable[[ir.Block], None] | None = None
+) -> Number:
+    """Try again and again, until no other work-item has come between. Gives the old value.
+
+    `if_lost` may make the update in another way once one has, and then leave the block.
+    """
     b, dtype = cx.b, element.dtype
     load, swap = (memory.access(element, name) for name in ("load", "compare_exchange"))
     bits = ir.NUMBERS["u", stored_as(dtype).bits]
@@ -60,6 +65,8 @@ def swap_in(cx: Context, element: Array, change: Change) -> Number:
         found = _atomic(b, element, swap, element.offset, *given)
         with b.when(b.eq(b.bitcast(found, bits), b.bitcast(expected, bits))):
             b.exit(done)
+        if if_lost:
+            if_lost(done)
         _back_off(b, turns)
     return Number(strong(dtype), (from_stored(b, b.get(seen), dtype),))
 

@@ -66,7 +66,7 @@ def translate(
         cx.deferred = Refusal(TypeError, problem, "Start each in the type that it needs."), None
     if cx.deferred:
         raise _take_error(cx) from None
-    cx.demands.settle(cx.kernel, cx.spans)
+    cx.demands.settle(cx.kernel)
     return cx
 
 

@@ -6,19 +6,23 @@ Each is built in a plain form and in an atomic one, and `passes/updates/` keeps 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import integer
+from lanewise.compiler.builder import FALSE, integer
 from lanewise.compiler.frontend import arithmetic, atomic_access, memory
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, convert
+from lanewise.compiler.frontend.conversion import cast, convert, fits
 from lanewise.compiler.frontend.junctions import STATELESS, Junction
 from lanewise.compiler.frontend.promotion import is_half, kind_of, promote, stored_as, strong
 from lanewise.compiler.frontend.values import Array, Number, Value
 
 _NATIVE = {"add": "iufc", "sub": "iufc", "and": "biu", "or": "biu", "xor": "biu"}
 """The kinds of element that the hardware has an atomic for, by operator."""
+
+_SMALL_TERM = 2**20
+"""One that overflows is taken back. Until then others see the wrapped sum, so large ones wait."""
 
 
 class Operator(NamedTuple):
@@ -65,13 +69,39 @@ def _atomically(cx: Context, element: Array, operator: Operator, operand: Value)
         atomic_access.under_lock(cx, element, change)
     elif is_native:
         assert isinstance(operand, Number)
-        type, name = strong(element.dtype), operator.name
-        term = cast(cx, convert(cx, operand, promote(type, operand.type)), type)
-        if name == "sub":
-            name, term = "add", arithmetic.unary(cx, "neg", term)
-        atomic_access.apply(cx, element, name, term, is_update=True)
+        atomic_access.apply(cx, element, *_native(cx, element, operator, operand), is_update=True)
     else:
-        atomic_access.swap_in(cx, element, change)
+        atomic_access.swap_in(cx, element, change, partial(_add, cx, element, operator, operand))
+
+
+def _native(cx: Context, element: Array, operator: Operator, operand: Number) -> tuple[str, Number]:
+    """The hardware's operation, and its operand."""
+    type = strong(element.dtype)
+    term = cast(cx, convert(cx, operand, promote(type, operand.type)), type)
+    if operator.name == "sub":
+        return "add", arithmetic.unary(cx, "neg", term)
+    return operator.name, term
+
+
+def _add(cx: Context, element: Array, operator: Operator, operand: Value, done: ir.Block) -> None:
+    """Add a wider operand with the hardware's atomic, once work-items are seen to meet.
+
+    Swaps let only one through at a time. Their order is open, and so is a float sum's rounding.
+    """
+    b, kind = cx.b, element.dtype.kind
+    if operator.name not in ("add", "sub") or not isinstance(operand, Number) or operand.origins:
+        return
+    if kind == "f" and operand.kind != "c" and not is_half(element.dtype):
+        atomic_access.apply(cx, element, *_native(cx, element, operator, operand))
+        b.exit(done)
+    elif kind == "i" and operand.kind in "iu":
+        with b.when(b.within(operand.value, -_SMALL_TERM, _SMALL_TERM)):
+            _, term = _native(cx, element, operator, operand)
+            new = operator.apply(atomic_access.apply(cx, element, "add", term), operand)
+            with b.when(b.invert(fits(cx, new, term.type)) if cx.options.checks else FALSE):
+                atomic_access.apply(cx, element, "add", arithmetic.unary(cx, "neg", term))
+            memory.stored_parts(cx, element, new)
+            b.exit(done)
 
 
 def _is_native(element: Array, name: str, operand: Value) -> bool:

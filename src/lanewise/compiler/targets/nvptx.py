@@ -132,8 +132,14 @@ class _Emitter(Threads):
 
     def back_off(self, turns: Operand) -> None:
         if self.module.can_sleep:
+            # By a random share of the time, or all would wake at once.
             count = self.cast(self.op("min", turns, 1000), ir.U32)
-            self.call("llvm.nvvm.nanosleep", ir.VOID, self.op("mul", count, count))
+            clock = self.call("llvm.nvvm.read.ptx.sreg.clock", ir.U32)
+            share = self.op("shr", self.op("mul", clock, 0x9E3779B9), 22)
+            longest = self.op("mul", count, count)
+            self.call(
+                "llvm.nvvm.nanosleep", ir.VOID, self.op("shr", self.op("mul", longest, share), 10)
+            )
 
     def opaque(self, word: Operand, number: int) -> Operand:
         copy = f'asm "mov.b64 $0, $1; // {number}", "=l,l"({word})'

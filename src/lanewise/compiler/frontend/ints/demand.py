@@ -16,15 +16,10 @@ from typing import NamedTuple, TypeAlias
 
 from lanewise.compiler import ir
 from lanewise.compiler.builder import FALSE, TRUE, Builder
-from lanewise.compiler.frontend.ints.spans import Span, Spans
 
 _Node: TypeAlias = ir.Value | ir.Variable
 
 _ALL_BITS = 65
-
-COUNTER_STEP = Span(-256, 256)
-_COUNTER_START = Span(-(2**62), 2**62)
-"""From within this, it would take a work-item 2**54 such steps to overflow: months at the least."""
 
 
 @dataclass(eq=False)
@@ -40,8 +35,6 @@ class Step:
     """How far right it moves the bits."""
     flags: tuple[ir.Op, ...] = ()
     """For a run-time mask, the placeholders for whether each operand has overflowed."""
-    counts_from: ir.Value | None = None
-    """The operand that it adds at most `COUNTER_STEP` to."""
 
 
 class _Demand(NamedTuple):
@@ -73,23 +66,20 @@ class Demands:
         names = "get", "select", "result", "argument"
         return value in self._steps or (isinstance(value, ir.Op | ir.Input) and value.name in names)
 
-    def settle(self, kernel: ir.Kernel, spans: Spans) -> None:
-        tested = {step: node for node, step in self._steps.items() if step.test}
+    def settle(self, kernel: ir.Kernel) -> None:
+        tested = dict.fromkeys(step for step in self._steps.values() if step.test)
         if not tested:
             return
         units = kernel, *kernel.functions
         homes = {statement: unit for unit in units for statement in ir.walk(unit.body)}
         demands = self._spread(list(self._whole_uses(homes)))
-        large = self._large(spans, (step.counts_from for step in tested if step.counts_from))
         flagging: dict[ir.Statement, frozenset[ir.Op]] = {}
         for step in tested:
             assert step.test
             bits, flags = demands[step]
             if step.test not in homes:
                 continue
-            if (step.counts_from and step.counts_from not in large) or not (
-                flags or bits == _ALL_BITS
-            ):
+            if bits < _ALL_BITS and not flags:
                 step.test.args = (TRUE,)
             elif bits < _ALL_BITS and all(homes[flag] is homes[step.test] for flag in flags):
                 flagging[step.test] = flags
@@ -137,30 +127,6 @@ class Demands:
             else:
                 pending += [(source, after) for source in self._sources.get(node, ())]
         return demands
-
-    def _large(self, spans: Spans, counted: Iterable[ir.Value]) -> set[_Node]:
-        """Of these values and what they come from, those that are more than counters."""
-        users: defaultdict[_Node, list[_Node]] = defaultdict(list)
-        pending: list[_Node] = list(counted)
-        seen: set[_Node] = set()
-        found: list[_Node] = []
-        while pending:
-            if (node := pending.pop()) in seen:
-                continue
-            seen.add(node)
-            if isinstance(node, ir.Value) and spans.of_part(node).within(_COUNTER_START):
-                continue
-            step = self._steps.get(node)
-            sources = [step.counts_from] if step and step.counts_from else self._sources.get(node)
-            found += [] if sources else [node]
-            for source in sources or ():
-                users[source].append(node)
-                pending.append(source)
-        large: set[_Node] = set()
-        while found:
-            large.add(node := found.pop())
-            found += users.pop(node, ())
-        return large
 
 
 def _passed_on(step: Step, place: int, demand: _Demand) -> _Demand:

@@ -9,7 +9,7 @@ from lanewise.compiler.builder import FALSE, TRUE, Builder
 from lanewise.compiler.folding import constant
 from lanewise.compiler.frontend import messages
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.ints.demand import COUNTER_STEP, Step
+from lanewise.compiler.frontend.ints.demand import Step
 from lanewise.compiler.frontend.ints.spans import ANY, INT64, Span, exact_span
 from lanewise.compiler.frontend.promotion import WIDE
 from lanewise.compiler.frontend.refusals import Refusal
@@ -141,11 +141,7 @@ def _step(cx: Context, name: str, x: Number, y: Number) -> Step:
     if name in ("floordiv", "mod", "shr"):
         cx.demands.use((*x.parts, *y.parts))
         return Step()
-    step = Step((x.parts, y.parts))
-    for count, by in {"add": [(y, x), (x, y)], "sub": [(x, y)]}.get(name, ()):
-        if not is_wide(count) and cx.spans.of(by).within(COUNTER_STEP):
-            step.counts_from = count.value
-    return step
+    return Step((x.parts, y.parts))
 
 
 def _span_of_result(cx: Context, name: str, x: Number, y: Number) -> Span:
