@@ -169,7 +169,7 @@ bool launch_again(const Launch& launch, Kernel& kernel, Values args, Stream* str
     if (arguments.on_host) [[unlikely]]
         if (may_be_in_use(arguments)) return false;
     if (!stream || !stream->site.is(site) || !plan.accepts(launch.geometry, arguments) ||
-        !plan.hold())
+        plan.misplaced(arguments) >= 0 || !plan.hold())
         return false;
     plan.run(*stream, launch.geometry, arguments,
              arguments.on_host ? tuple_of(args) : nb::object());
@@ -240,7 +240,8 @@ void remember(Kernel& kernel, nb::bytes key, nb::list pins, Plan& plan, Guards* 
     kernel.plans[std::string(key.c_str(), key.size())] = {&plan, constants};
 }
 
-// Runs the plan and gives 0, or else gives the variants that it lacks.
+// Runs the plan and gives 0, or else gives the variants that it lacks, or `~` of a misplaced leaf.
+// The variant comes first, as another one may have no atomics.
 int run(const Launch& launch, Plan& plan, Stream& stream, nb::tuple leaves) {
     Arguments arguments;
     bool read = true;
@@ -249,6 +250,8 @@ int run(const Launch& launch, Plan& plan, Stream& stream, nb::tuple leaves) {
         !plan.accepts(launch.geometry, arguments))
         throw std::logic_error("the arguments changed during the launch");
     if (int lacking = plan.lacks(launch.geometry, arguments)) return lacking;
+    bool is_empty = std::ranges::count(launch.geometry.extent, 0);
+    if (int leaf = plan.misplaced(arguments); leaf >= 0 && !is_empty) return ~leaf;
     plan.run(stream, launch.geometry, arguments, leaves);
     return 0;
 }

@@ -203,15 +203,16 @@ void bind_plan(nb::module_& m) {
             "__init__",
             [](nb::pointer_and_handle<Plan> self, Word handle,
                const std::vector<std::array<int, 3>>& parameters, std::vector<int> reads,
-               std::vector<int> writes, Axes scratch, Axes max_groups, Axes max_group,
-               int64_t max_group_size, int64_t max_global_size, int64_t max_shared_bytes,
-               bool reaches_host, bool flat_groups) {
+               std::vector<int> writes, std::vector<int> device_only, Axes scratch, Axes max_groups,
+               Axes max_group, int64_t max_group_size, int64_t max_global_size,
+               int64_t max_shared_bytes, bool reaches_host, bool flat_groups) {
                 new (self.p) Plan{{},
                                   self.h,
                                   {handle, max_group_size},
                                   {},
                                   reads,
                                   writes,
+                                  device_only,
                                   scratch,
                                   max_groups,
                                   max_group,
@@ -221,9 +222,9 @@ void bind_plan(nb::module_& m) {
                                   flat_groups};
                 set_parameters(*self.p, parameters);
             },
-            "handle"_a, "parameters"_a, "reads"_a, "writes"_a, "scratch"_a, "max_groups"_a,
-            "max_group"_a, "max_group_size"_a, "max_global_size"_a, "max_shared_bytes"_a,
-            "reaches_host"_a, "flat_groups"_a)
+            "handle"_a, "parameters"_a, "reads"_a, "writes"_a, "device_only"_a, "scratch"_a,
+            "max_groups"_a, "max_group"_a, "max_group_size"_a, "max_global_size"_a,
+            "max_shared_bytes"_a, "reaches_host"_a, "flat_groups"_a)
         .def_ro("_entry", &Plan::function)
         .def_rw("_apart", &Plan::apart)
         .def_rw("_widens_from", &Plan::widens_from)

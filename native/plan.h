@@ -82,6 +82,14 @@ struct Plan : Guards {
     }
     // Whether Python would neither refuse the launch nor have to copy its arrays.
     bool accepts(const Geometry& geometry, const Arguments& arguments) const;
+    // The first of `device_only` that is in pinned host memory, or -1.
+    int misplaced(const Arguments& arguments) const {
+        for (int leaf : device_only) [[unlikely]] {
+            const View* view = arguments.leaves[leaf].view;
+            if (view && nb::inst_ptr<Lease>(view->lease)->pinned) return leaf;
+        }
+        return -1;
+    }
     // `keep` holds the NumPy arrays, in case the wait for them is interrupted.
     void run(Stream& stream, const Geometry& geometry, Arguments& arguments, nb::handle keep);
 
@@ -89,6 +97,7 @@ struct Plan : Guards {
     Function function;
     std::vector<Parameter> parameters;
     std::vector<int> reads, writes; // leaves; one that is written isn't among those read
+    std::vector<int> device_only;   // leaves with atomics that host memory wouldn't support
     Axes scratch; // fixed, per vector, lanes
     Axes max_groups, max_group;
     int64_t max_global_size, max_shared_bytes;

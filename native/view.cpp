@@ -145,12 +145,13 @@ void bind_view(nb::module_& m) {
         });
 
     nb::class_<Lease>(m, "Lease")
-        .def(nb::init<nb::object, nb::object, nb::object, bool, nb::object, nb::object>(),
+        .def(nb::init<nb::object, nb::object, nb::object, bool, nb::object, nb::object, bool>(),
              "block"_a, "home"_a.none(), "keep"_a.none(), "writable"_a = true,
-             "borrower"_a = nb::none(), "on_write"_a = nb::none())
+             "borrower"_a = nb::none(), "on_write"_a = nb::none(), "pinned"_a = false)
         .def_ro("block", &Lease::block)
         .def_ro("keep", &Lease::keep)
-        .def_ro("writable", &Lease::writable);
+        .def_ro("writable", &Lease::writable)
+        .def_ro("pinned", &Lease::pinned);
 
     nb::class_<View>(m, "View", nb::is_weak_referenceable())
         .def(nb::init<nb::object, Word, nb::tuple, nb::tuple, nb::object>())

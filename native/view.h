@@ -35,15 +35,16 @@ struct Block {
 // Hands a block back to its pool's list, if it has one, when the last view of it is gone.
 struct Lease {
     Lease(nb::object block, nb::object home, nb::object keep, bool writable, nb::object borrower,
-          nb::object on_write = nb::none())
+          nb::object on_write = nb::none(), bool pinned = false)
         : block(block), home(home), keep(keep), borrower(borrower), on_write(on_write),
-          writable(writable) {}
+          writable(writable), pinned(pinned) {}
     Lease(const Lease&) = delete;
     ~Lease();
     nb::object block, home, keep;
     nb::object borrower; // for a loan, the site. What it keeps must then outlive the work on it.
     nb::object on_write; // for a loan, none or what tells the lender of a write
     bool writable;
+    bool pinned; // whether it is known to be pinned host memory
 };
 
 // The elements of an array of ours or of NumPy's.

@@ -144,7 +144,10 @@ class Lease:
         writable: bool = True,
         borrower: _Site = None,
         on_write: Callable[[], object] | None = None,
+        pinned: bool = False,
     ) -> None: ...
+    @property
+    def pinned(self) -> bool: ...
     @property
     def keep(self) -> object: ...
     @property
@@ -287,6 +290,7 @@ class Plan(Guards):
         parameters: Sequence[tuple[int, int, int]],
         reads: Sequence[int],
         writes: Sequence[int],
+        device_only: Sequence[int],
         scratch: _Axes,
         max_groups: _Axes,
         max_group: _Axes,

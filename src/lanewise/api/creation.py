@@ -250,6 +250,7 @@ def _is_placed(
     return (
         (device is None or discovery.device(device) is array.device)
         and memory in (None, array.memory)
+        and not (memory == "device" and array._lease.pinned)  # as another library's may be
         and pool is None
         and (alignment is None or array.ptr % _alignment(alignment) == 0)
     )

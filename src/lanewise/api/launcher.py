@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lanewise import _native
-from lanewise._native import Launch
+from lanewise._native import Launch, View
 from lanewise.api import adapters, recompiles, variants
 from lanewise.api.arguments import Arguments, with_loans
 from lanewise.api.dispatch import check_writable, dispatch, repeat
@@ -24,8 +24,8 @@ from lanewise.api.plans import Plan
 from lanewise.api.sizes import sizes
 from lanewise.compiler.code import Code, Source
 from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant, Words
-from lanewise.errors import CompileError, LaunchError
-from lanewise.runtime import graph
+from lanewise.errors import CompileError, LaunchError, refusal
+from lanewise.runtime import graph, host_access
 from lanewise.runtime.native_stream import NativeStream
 from lanewise.runtime.process import exclusive
 from lanewise.runtime.site import Site
@@ -95,7 +95,7 @@ class Launcher(_native.Kernel):
         plan = self._fitting(plan, signature, launch)
         if key is not None and not site.context.closed:
             self._remember(*key, plan, constant_guards(signature.arguments))
-        run = partial(self._run, plan, signature, launch)
+        run = partial(self._run, plan, signature, launch, arguments)
         if recording := graph.recording():
             run = partial(recording.take_launch, partial(self._rerun, signature, launch, arguments))
         dispatch(run, site, launch._stream, arguments, plan.code.reads, plan.code.writes)
@@ -105,11 +105,14 @@ class Launcher(_native.Kernel):
         plan: Plan,
         signature: Signature,
         launch: Launch,
+        arguments: Arguments,
         stream: NativeStream,
         leaves: tuple[Any, ...],
     ) -> None:
         """Only now are the leaves where the kernel will find them, so the variant is known."""
         while lacking := launch._run(plan, stream, leaves):
+            if lacking < 0:
+                raise self._no_host_atomics(arguments.paths[~lacking], leaves[~lacking], plan.site)
             plan = self._variant(plan, signature, lacking, variants.words_of(launch, leaves))
             plan = self._fitting(plan, signature, launch)
 
@@ -124,7 +127,23 @@ class Launcher(_native.Kernel):
         """A graph's launch, with its recorded arguments and the globals' present values."""
         plan = self._plan(signature, stream.site, launch, leaves)
         check_writable(arguments, plan.code.writes)
-        self._run(self._fitting(plan, signature, launch), signature, launch, stream, leaves)
+        plan = self._fitting(plan, signature, launch)
+        self._run(plan, signature, launch, arguments, stream, leaves)
+
+    def _no_host_atomics(self, path: str, array: View, site: Site) -> LaunchError:
+        is_shared = host_access.memory_of(array) == "shared"
+        memory = "shared memory that stays with the host" if is_shared else "pinned host memory"
+        message = (
+            f"{self._options.name} updates its argument {path} atomically, but that array is in "
+            f"{memory}, where {site} has no atomics and could lose updates. Pass an array in "
+            'device memory, as from lw.asarray(array, memory="device").'
+        )
+        if self._options.atomic_updates:
+            message += (
+                " If the atomic comes from `a[k] += v` or its like, and work-items never update "
+                "the same element, @lw.kernel(atomic_updates=False) makes it a plain update."
+            )
+        return refusal(LaunchError, ValueError, message)
 
     def _fitting(self, plan: Plan, signature: Signature, launch: Launch) -> Plan:
         """Code that presumes more may need more registers, but no launch is refused for that."""

@@ -82,6 +82,7 @@ def _fields(code: Code) -> dict[str, Any]:
         "premises": code.premises,
         "apart": code.apart,
         "widening": code.widening,
+        "rmw": sorted(code.atomics),  # as a search of the assembly for "atom" must not find this
     }
 
 
@@ -142,6 +143,7 @@ def _code(name: str, fields: dict[str, Any], binary: bytes) -> Code:
         ),
         apart=fields.get("apart", False),
         widening=widening,
+        atomics=frozenset(fields.get("rmw", ())),
     )
 
 

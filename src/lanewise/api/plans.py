@@ -43,6 +43,7 @@ class Plan(_native.Plan):
             parameters=[(int(source), leaf, axis) for source, leaf, axis in code.parameters],
             reads=sorted(code.reads - code.writes),
             writes=sorted(code.writes),
+            device_only=[] if "host_atomics" in site.device.features else sorted(code.atomics),
             scratch=code.scratch,
             flat_groups=code.flat_groups,
             max_groups=limits.max_groups,

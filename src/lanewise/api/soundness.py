@@ -24,7 +24,7 @@ def _tests(code: Code, rank: int | None, ranks: Sequence[int | None]) -> Iterato
     yield isinstance(code.flat_groups, bool) and isinstance(code.apart, bool)
     yield all(is_below(size, 2**31) for size in (code.shared_bytes, *code.scratch))
     yield code.scratch.lanes > 0
-    for leaf in code.reads | code.writes:
+    for leaf in code.reads | code.writes | code.atomics:
         yield is_below(leaf, len(ranks)) and ranks[leaf] is not None
 
     words = list(code.parameters)

@@ -171,6 +171,8 @@ class Code:
     may_widen: bool = False
     """Whether `Variant.WIDE` may be quicker for a large launch."""
     widening: Widening | None = None
+    atomics: frozenset[int] = frozenset()
+    """The leaves that may get read-modify-write atomics. These differ between variants."""
 
     @property
     def presumes(self) -> bool:

@@ -145,6 +145,7 @@ def _draft(
     if premises is not None and Variant.GENERAL not in signature.variant:
         premises.drop_checks()
     settle_updates(kernel, writes, words, premises, are_apart)
+    atomics = _modified_atomically(kernel)
     if are_apart and target.is_gpu:
         presume_apart(kernel, reads, writes)
     elif are_apart:
@@ -196,6 +197,7 @@ def _draft(
         apart=bool(kernel.unshared) or kernel.needs_apart,
         may_widen=may_widen,
         widening=kernel.wide.widening if kernel.wide else None,
+        atomics=atomics,
     )
     return code, warnings
 
@@ -225,3 +227,15 @@ def _accessed(kernel: ir.Kernel) -> tuple[frozenset[int], frozenset[int]]:
         if action != "load":
             writes |= op.attr.leaves
     return frozenset(n for n in reads if n >= 0), frozenset(n for n in writes if n >= 0)
+
+
+def _modified_atomically(kernel: ir.Kernel) -> frozenset[int]:
+    """The leaves with read-modify-write atomics. SPIR-V needs one to store under 32 bits."""
+    ops = ir.operations([unit.root for unit in (kernel, *kernel.functions)], "atomic")
+    return frozenset(
+        leaf
+        for op in ops
+        if op.attr.operation != "load" and (op.attr.operation != "store" or op.type.bits < 32)
+        for leaf in op.attr.leaves
+        if leaf >= 0
+    )

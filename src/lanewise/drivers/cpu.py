@@ -111,6 +111,9 @@ class CpuDriver:
     def owns(self, address: int) -> bool:
         return False
 
+    def is_pinned(self, address: int) -> bool:
+        return False
+
     def create_stream(self, priority: int) -> int:
         try:
             queue = self._queues[self._idle.pop()]

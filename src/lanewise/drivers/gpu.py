@@ -131,7 +131,7 @@ class GpuDriver(Fallible):
             try:
                 if memory == "device":
                     return self._get("cuMemAlloc_v2", size)
-                if self._is_pinned(memory):
+                if self._stays_on_host(memory):
                     flags = self._api.dialect.host_flags
                     fits = size <= host.memory_info().free
                     return self._get("cuMemHostAlloc", size, flags) if fits else None
@@ -145,9 +145,9 @@ class GpuDriver(Fallible):
 
     def free(self, address: int, memory: Memory) -> None:
         with self._current():
-            self._call("cuMemFreeHost" if self._is_pinned(memory) else "cuMemFree_v2", address)
+            self._call("cuMemFreeHost" if self._stays_on_host(memory) else "cuMemFree_v2", address)
 
-    def _is_pinned(self, memory: Memory) -> bool:
+    def _stays_on_host(self, memory: Memory) -> bool:
         return memory == "host" or (memory == "shared" and not self.migrates_memory)
 
     def register_host(self, address: int, size: int) -> int | None:
@@ -169,6 +169,12 @@ class GpuDriver(Fallible):
         arguments = ctypes.byref(ordinal), attribute, address
         known = self._answers("cuPointerGetAttribute", *arguments, refusal=Result.INVALID_VALUE)
         return known and ordinal.value == self.dlpack_device[1]
+
+    def is_pinned(self, address: int) -> bool:
+        kind, attribute = c_int(), Flag.POINTER_ATTRIBUTE_MEMORY_TYPE
+        arguments = ctypes.byref(kind), attribute, address
+        known = self._answers("cuPointerGetAttribute", *arguments, refusal=Result.INVALID_VALUE)
+        return known and kind.value == Flag.MEMORYTYPE_HOST
 
     def create_stream(self, priority: int) -> int:
         with self._current():  # the driver counts downwards, and clamps to the range that it has

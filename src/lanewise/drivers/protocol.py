@@ -145,6 +145,9 @@ class Driver(Protocol):
     def owns(self, address: int) -> bool:
         """Whether another library's address, known not to be ordinary memory, is this device's."""
 
+    def is_pinned(self, address: int) -> bool:
+        """Whether another library's address is in pinned host memory."""
+
     def create_stream(self, priority: int) -> int: ...
 
     def destroy_stream(self, stream: int) -> None: ...

@@ -106,7 +106,15 @@ class Heap:
         block = (is_in_loop and carve(spared=REUSE_DEPTH)) or carve()
         while block is None:
             block = self._find_room(carve, gaps, rounded + alignment - GRANULE, stream, size)
-        return Lease(block, self.returned, (self.public(), site.context._anchor()))
+        keep = self.public(), site.context._anchor()
+        return Lease(block, self.returned, keep, pinned=self.is_pinned)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether its memory stays with the host, as shared memory does where it can't migrate."""
+        return self.memory == "host" or (
+            self.memory == "shared" and not self.site.driver.migrates_memory
+        )
 
     def lease_for_host(self, site: Site, size: int) -> Lease:
         """Memory that no work uses."""

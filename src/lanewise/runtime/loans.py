@@ -39,9 +39,13 @@ def borrow(
 
     A stream calls `on_write` as it takes each command that writes the memory.
     """
-    block = ours[1] if (ours := block_at(address)) else site.device._loans
+    if ours := block_at(address):
+        block, pinned = ours[1], ours[0].is_pinned
+    else:  # the driver's answer costs a call, and only matters where atomics would be refused
+        block = site.device._loans
+        pinned = "host_atomics" not in site.device.features and site.driver.is_pinned(address)
     loan = Loan(owner, site.context._anchor(), stream)
-    return Lease(block, None, loan, writable, site, on_write)
+    return Lease(block, None, loan, writable, site, on_write, pinned)
 
 
 def hand_back(view: View, ask: OwnerStream) -> None:

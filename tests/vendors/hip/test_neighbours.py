@@ -111,6 +111,28 @@ def test_rocm_s_pinned_memory_is_the_host_s():
     assert lw.from_dlpack(tensor).device.backend == "cpu" and tensor.streams == [None]
 
 
+def test_without_host_atomics_their_pinned_memory_takes_no_atomics(hip, new, queued, monkeypatch):
+    @lw.kernel(checks=False)
+    def count(counts):
+        counts[lw.global_id() % 2] += 1
+
+    def lent(address):
+        interface = {"shape": (2,), "typestr": "<i4", "data": (address, False), "version": 3}
+        return SimpleNamespace(__cuda_array_interface__=interface)
+
+    monkeypatch.setattr(lw.device(), "features", lw.device().features - {"host_atomics"})
+    device, host, ordinary = new("hipMalloc", 8), new("hipHostMalloc", 8, 0), np.zeros(2, "i4")
+    assert hip("hipHostRegister", ordinary.ctypes.data, 8, 0) == 0
+    count[1, 4](lent(device))
+    ours = lw.zeros(2, "i4", memory="host")
+    for array in lent(host), lent(ordinary.ctypes.data), ours, lent(ours.ptr):
+        with pytest.raises(lw.LaunchError, match="pinned host memory, where hip:0 has no atomics"):
+            count[1, 4](array)
+    assert [launch.words[0] for launch in queued()] == [device]
+    assert hip("hipHostUnregister", ordinary.ctypes.data) == 0
+    assert hip("hipFree", device) == hip("hipHostFree", host) == 0
+
+
 def test_a_launch_goes_on_the_owner_s_current_stream_which_can_capture_it(
     library, hip, new, queued
 ):

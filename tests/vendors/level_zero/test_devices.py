@@ -140,6 +140,40 @@ def test_a_device_that_neither_shares_nor_has_atomics_on_the_host_s_memory(on_ri
     assert on_rig(program, concurrent=0) == "True True device False\n4.0 0\n"
 
 
+def test_such_a_device_refuses_atomics_on_any_memory_that_is_the_host_s(on_rig):
+    program = f"""{SAXPY}
+    import gc
+    from lanewise._native import to_capsule
+    from vendors.level_zero.raw import Raw
+
+    @lw.kernel
+    def count(counts):
+        counts[lw.index() % 2] += 1
+
+    class Theirs:
+        def __init__(self, address):
+            parts = self, address, (14, 0), (0, 32), [2], [1], 0
+            self.__dlpack__ = lambda **_: to_capsule(*parts)
+            self.__dlpack_device__ = lambda: (14, 0)
+
+    def launch_on_each_kind(raw):
+        ours = [lw.zeros(2, "i4", memory=memory) for memory in ("device", "host", "shared")]
+        theirs = [Theirs(raw.memory(on_host=on_host)) for on_host in (False, True)]
+        for array in *ours, *theirs, lw.asarray(theirs[1], memory="device"):
+            print(error(lambda: count.over(8)(array)))
+
+    with Raw() as raw:
+        with lw.Context.from_native(raw.context, [lw.device()]):
+            launch_on_each_kind(raw)
+        gc.collect()
+        lw.synchronize()
+    """
+    device, host, shared, lent, lent_host, copy = on_rig(program, concurrent=0).splitlines()
+    assert device == lent == copy == "None"
+    assert "pinned host memory, where level_zero:0 has no atomics" in host and lent_host == host
+    assert "shared memory that stays with the host" in shared
+
+
 @pytest.mark.parametrize("relaxed", [0, 1])
 def test_allocations_past_the_device_s_limit(on_rig, relaxed):
     program = f"""{SAXPY}

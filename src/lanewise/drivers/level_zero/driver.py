@@ -141,13 +141,21 @@ class LevelZeroDriver:
         """There was nothing to do."""
 
     def owns(self, address: int) -> bool:
+        kind, device = self._allocation_at(address)
+        if kind == Flag.MEMORY_TYPE_UNKNOWN:
+            return False
+        _native.ZeKernel.note_free()  # its owner may have freed other memory at this address
+        return device in (None, self._hardware.handle)
+
+    def is_pinned(self, address: int) -> bool:
+        return self._allocation_at(address)[0] == Flag.MEMORY_TYPE_HOST
+
+    def _allocation_at(self, address: int) -> tuple[int, int | None]:
+        """Its memory type, and its device's handle if it has a device."""
         facts, device = binding.MemoryAllocationProperties(), Handle()
         with self._context.held() as context:
             failed = self._calls.status("zeMemGetAllocProperties", context, address, facts, device)
-        if failed or facts.type == Flag.MEMORY_TYPE_UNKNOWN:
-            return False
-        _native.ZeKernel.note_free()  # its owner may have freed other memory at this address
-        return device.value in (None, self._hardware.handle)
+        return Flag.MEMORY_TYPE_UNKNOWN if failed else facts.type, device.value
 
     def create_stream(self, priority: int) -> int:
         self.check()
