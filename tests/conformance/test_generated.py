@@ -31,6 +31,8 @@ def check_generated(random, in_groups, device, show=note):
     writer = Writer(random, in_groups)
     source = writer.source()
     show(source)
+    if "lw.atomic" in source and "atomic64" not in device.features:
+        reject()  # rather than skip the test, as augmented assignments must work there too
     groups, (width, height) = 2, writer.shape
     count = groups * width * height
     rng = np.random.default_rng(random.randrange(1000))
