@@ -105,3 +105,17 @@ def test_the_build_log_is_in_the_error(gpu):
     with pytest.raises(lw.DriverError, match=r"(?s)MODULE_BUILD_FAILURE.*elsewhere"):
         lw.load_module(spirv)
     assert lw.ones(1).numpy() == 1
+
+
+def test_intel_s_compiler_survives_a_bool_that_is_ored_with_itself(on_rig):
+    program = """
+    @lw.kernel
+    def either(x):
+        odd = x[0] % 3 != 1
+        if odd | odd:
+            x[1] = 7
+
+    either.over(1, device="level_zero")(lw.zeros(2, "i4", device="level_zero"))
+    lw.synchronize()
+    """
+    on_rig(program, gpu="tgllp")

@@ -9,7 +9,7 @@ from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.ir import I64, U32, U64
 from lanewise.compiler.signature import Options
 from lanewise.compiler.targets import writer
-from lanewise.compiler.targets.instructions import PURE
+from lanewise.compiler.targets.instructions import PURE, Given
 from lanewise.compiler.targets.spirv import atomics, backend
 from lanewise.compiler.targets.threads import Threads
 from lanewise.compiler.targets.writer import Operand
@@ -105,6 +105,12 @@ class Emitter(atomics.Atomics, Threads):
 
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
         return self._reversed(args[0]) if op.name == "reverse_bits" else super().operation(op, args)
+
+    def op(self, name: str, first: Given, second: Given) -> Operand:
+        """Intel's driver 22.43 takes a bool's `b | b` for a bit reversal, and crashes."""
+        if name == "or" and isinstance(first, Operand) and first == second:
+            return first
+        return super().op(name, first, second)
 
     def _reversed(self, value: Operand) -> Operand:
         """The instruction for this is an extension."""
