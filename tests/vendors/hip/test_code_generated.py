@@ -47,7 +47,7 @@ def rotate(x):
     tile[me] = x[me]
     x[me] = 0
     lw.barrier()
-    x[me + 1] += tile[me + 1]
+    x[me + 1] = x[me + 1] + tile[me + 1]  # `+=` would be an atomic, which has no load
 
 
 @pytest.mark.parametrize("chip", FEATURES)

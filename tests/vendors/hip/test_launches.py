@@ -13,7 +13,7 @@ import lanewise as lw
 from lanewise.compiler.code import Area
 
 
-@lw.kernel(checks=False)
+@lw.kernel(checks=False, atomic_updates=False)  # so that every grid gets the same code
 def saxpy(a, x, y):
     i = lw.global_id()
     y[i] += a * x[i]
