@@ -200,10 +200,10 @@ def test_a_graph_whose_kernel_no_longer_compiles_runs_nothing(any_device, monkey
     with lw.capture() as graph:
         add.over(4)(total, x)
         amplify.over(4)(total, x)
-    monkeypatch.delitem(globals(), "GAIN")
-    with pytest.raises(lw.CompileError, match="GAIN"):
-        graph.launch()
-    monkeypatch.undo()
+    with monkeypatch.context() as patch:
+        patch.delitem(globals(), "GAIN")
+        with pytest.raises(lw.CompileError, match="GAIN"):
+            graph.launch()
     graph.launch()
     assert_array_equal(total.numpy(), [2] * 4)
 
