@@ -25,7 +25,8 @@ import lanewise as lw
 from lanewise.runtime.discovery import BACKENDS
 
 ROOT = Path(__file__).parents[2]
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+_FILES = ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))
+PAGES = {page.name: page for page in _FILES}
 _SET_UP = r"\b(make|pip|apt|pytest|git|with-rig) "
 _END = "\0\n"
 _COMMAND = 'lanewise() { python -m lanewise "$@"; }\n'
