@@ -256,3 +256,39 @@ def test_a_counter_and_an_index_need_no_overflow_check():
         np.ones(16), 4, np.zeros((4, 4), np.int64), target="sm_90"
     )
     assert "atom" not in compiled.assembly  # which counting a failure takes
+
+
+@lw.kernel
+def total(x, start, out):
+    t = int(start)
+    for k in range(len(x)):
+        t += int(x[k])
+    out[lw.index()] = t
+
+
+@pytest.mark.parametrize(("dtype", "is_checked"), [(np.int32, False), (np.int64, True)])
+def test_a_total_is_checked_only_if_its_terms_can_take_it_far_enough(dtype, is_checked):
+    arguments = np.ones(9, dtype), np.int32(0), np.zeros(1, np.int64)
+    assert ("atom" in total.over(1).compile(*arguments, target="sm_90").assembly) == is_checked
+
+
+def test_a_total_of_small_terms_overflows_from_a_large_start():
+    out = np.zeros(1, np.int64)
+    total.over(1)(np.ones(9, np.int32), 2**63 - 10, out)
+    assert out[0] == 2**63 - 1
+    with pytest.raises(OverflowError):
+        total.over(1)(np.ones(10, np.int32), 2**63 - 10, out)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64])
+def test_numpy_s_lcm_wraps_as_it_does_there(dtype):
+    @lw.kernel
+    def least_multiples(x, out):
+        i, j = lw.index()
+        out[i, j] = np.lcm(x[i], x[j])
+
+    info = np.iinfo(dtype)
+    x = np.array([info.min, info.min + 1, 0, 1, 6, 25, info.max - 1, info.max], dtype)
+    out = np.zeros((8, 8), dtype)
+    least_multiples.over(out.shape)(x, out)
+    assert (out == np.lcm.outer(x, x)).all()

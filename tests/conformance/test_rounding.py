@@ -68,13 +68,13 @@ def is_fused(lines, **options):
     return bool(out[0])
 
 
-def can_fuse(device):
-    return lw.kernel(lambda: None).compile(target=None).target != "x86-64"
+def can_fuse():
+    return lw.kernel(lambda: None).compile().target != "x86-64"
 
 
 @pytest.mark.parametrize("lines", SUMS)
-def test_a_sum_of_products_fuses_unless_that_is_turned_off(lines, device):
-    assert is_fused(lines) == can_fuse(device)
+def test_a_sum_of_products_fuses_unless_that_is_turned_off(lines):
+    assert is_fused(lines) == can_fuse()
     assert not is_fused(lines, fuse=False)
 
 

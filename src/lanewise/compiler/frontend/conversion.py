@@ -182,6 +182,8 @@ def _python_float(cx: Context, number: Number) -> Number:
 def _wrapped(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
     """NumPy takes a float to a wider integer, and wraps that. Beyond it, the result is ours."""
     wider = ir.I32 if type.bits < 32 else ir.I64
+    if type.kind == "u" and type.bits < 64:  # the wider type's ends wrap to this one's
+        return b.cast(b.cast(value, wider), type)
     whole = b.cast(b.op("cast", wider, value, attr=ir.IN_RANGE), type)
     return b.select(b.lt(b.unary("abs", value), 2 ** (wider.bits - 1)), whole, b.cast(value, type))
 

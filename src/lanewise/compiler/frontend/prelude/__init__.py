@@ -165,7 +165,7 @@ def gcd(a: Any, b: Any) -> Any:
 
 
 def lcm(a: Any, b: Any) -> Any:
-    return abs(a // gcd(a, b) * b) if a != 0 else a
+    return abs(a // gcd(a, b)) * abs(b) if a != 0 else a
 
 
 def isqrt(n: int, is_rough: bool) -> int:
