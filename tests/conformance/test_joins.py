@@ -142,3 +142,64 @@ def test_the_usual_idioms_still_work(kind):
 def test_a_python_float_joined_with_float32_becomes_float32():
     expressions = {"(0.1 if a else x) * 3": "np.float32(0.1 if a else x) * 3"}
     check_expressions(expressions, {"a": [0, 1], "x": list(np.float32([math.pi] * 2))})
+
+
+def joined(lines, *arguments):
+    body = "\n    ".join(lines.split("\n"))
+    return define(f"def join(out, x, n):\n    {body}").join, 1, np.full(1, 0.5), *arguments
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "out[0] = max(0, x[0]) + n",
+        "out[0] = min(max(x[0], 1), 255) * n",
+        "out[0] = (1 if n else n - 9 if n > 9 else x[0]) * n",
+        "t = 0\nfor k in range(2): t += x[0] if k > 5 else n // 2 + k\nout[0] = t",
+        "t = 0\nfor k in range(2):\n    t += n * k\n    if k > 5: t *= x[0]\nout[0] = t",
+    ],
+)
+def test_an_int_that_starts_small_beside_a_float_stays_exact_or_raises(lines):
+    check_kernel(*joined(lines, np.float32([-1]), 2**24 - 1))
+    function, shape, *arguments = joined(lines, np.float32([-1]), 2**24 + 1)
+    with pytest.raises(OverflowError, match="16777217 would change as float32"):
+        lw.kernel(function).over(shape)(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("lines", "x"),
+    [
+        ("out[0] = int(min(x[0], np.int32(n)) * 10)", np.float32([0.7])),
+        ("out[0] = (x[0] if n else np.float32(n)) / 3 > 0.1", np.float16([0.3])),
+        ("f = 0\nfor v in x: f = v > n\nout[0] = ~f", np.uint8([1, 9])),
+        ("v = x[0]\nfor k in range(n): v = v * 0.5\nout[0] = v * 1000", np.uint8([200])),
+        ("j = 101 if n else x[0]\nout[0] = np.where(n, j, j) * 3", np.uint8([9])),
+        ("j = 101 if n else x[0]\nout[0] = np.dot((j, j), (j, j))", np.uint8([9])),
+        ("best = -1\nfor v in x: best = max(best, v)\nout[0] = best + 100", np.uint8([200, 3])),
+        ("best = -1\nfor v in x[n:]: best = max(best, v)\nout[0] = best * 9", np.uint8([200])),
+        ("best = 2**63 - 1\nfor v in x: best = min(best, v)\nout[0] = best", np.int32([9, 5])),
+        ("out[0] = math.atan2(-max(x[0], 0), -n) > 0", np.float32([-1])),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*starts as a Python")
+def test_each_path_computes_in_its_own_type(lines, x):
+    check_kernel(*joined(lines, x, 5))
+
+
+def test_a_constant_that_python_would_refuse_fails_only_on_that_path():
+    function, _, *arguments = joined("out[0] = (x[0] if n else 0.5) * 1000", np.uint8([9]))
+    check_kernel(function, 1, *arguments, 0)
+    with pytest.raises(OverflowError, match="1000 out of bounds for uint8"):
+        lw.kernel(function).over(1)(*arguments, 1)
+
+
+def test_a_clamp_by_ints_costs_no_check_and_no_float64():
+    def shade(x, out):
+        i = lw.index()
+        level = min(max(x[i], 0), 1)
+        out[i] = np.sqrt(1 - level**2) * 100 + level * (x[i] > 0.5) - level
+
+    arguments = np.float32([-1, 0.25, 3]), np.zeros(3, np.float32)
+    check_kernel(shade, 3, *arguments)
+    assembly = lw.kernel(shade).over(3).compile(*arguments, target="sm_90").assembly
+    assert "atom" not in assembly and ".f64" not in assembly

@@ -36,7 +36,7 @@ def digest(result):
     ["s % 1000003", "s >> 40 & 0xFFFFFFFF", "s > 0", "s < 2**70", "abs(s) & 7", "float(s) > 0"],
 )
 def test_an_int_whose_high_bits_are_used_overflows(result):
-    with pytest.raises(OverflowError, match=r"\* 31 is too large.* Mask the result"):
+    with pytest.raises(OverflowError, match=r"\* 31 is too large.* mask the result"):
         lw.kernel(digest(result)).over(1)(KEYS, 0, np.zeros(1, np.uint64))
 
 
@@ -292,3 +292,21 @@ def test_numpy_s_lcm_wraps_as_it_does_there(dtype):
     out = np.zeros((8, 8), dtype)
     least_multiples.over(out.shape)(x, out)
     assert (out == np.lcm.outer(x, x)).all()
+
+
+@pytest.mark.parametrize("mask", ["(1 << n) - 1", "2**n - 1"])
+def test_a_mask_may_have_64_bits_at_run_time(mask):
+    source = f"def low(n, out):\n    out[0] = (n + 1) ** 30 & {mask}"
+    launch, out = lw.kernel(define(source).low).over(1), np.zeros(1, np.uint64)
+    for bits in (0, 9, 63, 64):
+        launch(bits, out)
+        assert out[0] == (bits + 1) ** 30 % 2**bits
+    with pytest.raises(OverflowError):
+        launch(65, out)
+
+
+@pytest.mark.parametrize("text", ["pow(n, 5, 2**64 + 13)", "pow(n, 5, 2**64)", "(2**64 + 5) ** n"])
+def test_a_constant_above_64_bits_is_not_cut_short(text):
+    source = f"def power(n, out):\n    out[0] = {text} % 1000"
+    with pytest.raises(OverflowError, match=r"184467440737095516\d\d"):
+        lw.kernel(define(source).power).over(1)(7, np.zeros(1, np.int64))

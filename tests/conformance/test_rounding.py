@@ -55,6 +55,7 @@ OTHERS = [
     "for k in range(n): t = c[k]; t += a[k] * b[k]; out[i] = t",
     "for k in range(n): out[i] = c[k]; out[i] += a[k] * b[k]",
     "for k in range(n): out[k] += a[k] * b[k]",
+    "for k in range(n): t = c[0]; t += a[k] * b[k]; out[i] = t",
     "for k in range(n): t = t * a[k] * -b[k] / a[k] * a[k] + c[k]; out[i] = c[k] + a[k] * b[k]",
 ]
 

@@ -181,6 +181,7 @@ PLAIN = [
     ("a[lw.index()] += 1", (4, 8, 2), GRID.reshape(16, 16, 16)),
     ("a[lw.index()] += 1", (4, 4, 4, 4, 4), GRID.reshape(4, 4, 4, 4, 16)),
     ("i, j = lw.index()\na[i * n + j] += 1", (64, 64), ROW),
+    ("i, j = lw.index()\na[i * np.int32(n) + j] += 1", (64, 64), ROW),
     ("i, j, k = lw.index()\na[(i * n + j) * 8 + k] += 1", (8, 64, 8), ROW),
     ("a[divmod(lw.index(), n)] += 1", 4096, GRID),
     ("i = lw.index()\na[i >> 6, i & 63] += 1", 4096, GRID),
@@ -241,6 +242,21 @@ ATOMIC = [
     ("i = lw.index()\nfor k in range(3): a[2 * i + k] += 1", 64, ROW),
     ("i = lw.index()\nfor k in range(n): a[i, k] += 1; a[k, i] += 1", 64, GRID),
     ("a[np.uint8(np.int64(lw.index()))] += 1", 300, ROW),
+    ("a[np.uint8(lw.index()) * np.uint8(n)] += 1", 64, ROW),
+    (
+        "for j in range(n):\n    r, c = divmod(lw.index() * 4 + j, n)\n"
+        "    if j < 4: a[r, c] += 1\n    else: a[r, c] += 2",
+        64,
+        GRID,
+    ),
+    (
+        TREE.format(
+            "for r in range(n):\n    s = 0\n    while True:\n        tile[me + s] += 1\n"
+            "        if s == n: break\n        lw.barrier(); s += 1\nif n:"
+        ),
+        [1, 64],
+        ROW,
+    ),
     ("a[lw.local_id()] += 1", [4, 64], ROW),
     ("a[lw.global_id()] += 1", [4, (64, 2)], ROW),
     ("for i in range(lw.global_id(), len(a), lw.group_size()): a[i] += 1", [4, 64], ROW),
@@ -295,3 +311,40 @@ def test_a_loop_that_reads_the_element_sees_its_own_updates():
             seen[k] = a[places[0]]
 
     check_kernel(count, 1, np.zeros(2, np.int32), np.int32([1]), np.zeros(50, np.int32))
+
+
+def test_an_index_that_wraps_loses_no_byte():
+    update = kernel("a[np.uint8(lw.index()) * x] += 1")
+    a = np.zeros(256, np.uint8)
+    update.over(256)(a, np.uint8(32))
+    assert a[::32].tolist() == [32] * 8
+
+
+def take(a, k):
+    value, a[k] = a[k], 0
+    return value
+
+
+@pytest.mark.parametrize("places", [[0, 0], [0, 1]])
+def test_an_update_overwrites_what_its_operand_stored(places):
+    def double(a, places):
+        a[places[0]] += take(a, places[1])
+
+    check_kernel(double, 1, np.int32([5, 7]), np.int64(places))
+
+
+@pytest.mark.parametrize("kind", [np.int16, np.int32])
+def test_a_crowded_element_stops_at_its_type_s_end(kind):
+    end = np.iinfo(kind).max
+    a = np.array([end - 2000], kind)
+    with pytest.raises(OverflowError) as caught:
+        kernel("a[0] += x[lw.index()]").over(3000)(a, np.ones(3000, np.int64))
+    assert (a[0], failure_count(caught.value)) == (end, 1000)
+
+
+@pytest.mark.parametrize("other", ["a[0] *= np.complex64(1)", "a[0] += x[0].imag * np.int32(1)"])
+@pytest.mark.parametrize("update", ["a.imag[1 - len(a)] -= -1", "x[0] += 1j"])
+def test_updates_through_two_views_of_a_complex_number_all_count(other, update):
+    a = np.zeros(1, np.complex64)
+    kernel(f"if lw.index() & 64: {other}\nelse: {update}").over(4096)(a, a)
+    assert a[0].imag == 2048

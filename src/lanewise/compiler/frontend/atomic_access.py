@@ -48,11 +48,15 @@ def _atomic(
 
 
 def swap_in(
-    cx: Context, element: Array, change: Change, if_lost: Callable[[ir.Block], None] | None = None
+    cx: Context,
+    element: Array,
+    change: Change,
+    if_lost: Callable[[ir.Value, ir.Block], None] | None = None,
 ) -> Number:
     """Try again and again, until no other work-item has come between. Gives the old value.
 
-    `if_lost` may make the update in another way once one has, and then leave the block.
+    `if_lost` may make the update in another way once one has, given what that left, and then
+    leave the block.
     """
     b, dtype = cx.b, element.dtype
     load, swap = (memory.access(element, name) for name in ("load", "compare_exchange"))
@@ -66,7 +70,7 @@ def swap_in(
         with b.when(b.eq(b.bitcast(found, bits), b.bitcast(expected, bits))):
             b.exit(done)
         if if_lost:
-            if_lost(done)
+            if_lost(found, done)
         _back_off(b, turns)
     return Number(strong(dtype), (from_stored(b, b.get(seen), dtype),))
 
@@ -74,12 +78,14 @@ def swap_in(
 def under_lock(cx: Context, element: Array, change: Change) -> None:
     """For an element that no atomic covers. Its address picks one of the kernel's own locks.
 
+    One covers 16 bytes, and so both parts of a complex number.
+
     Lanes in lockstep leave a loop together, so a lane takes and gives up the lock in one iteration.
     It leaves by a test against a word that it has loaded, or LLVM would move those steps behind it.
     """
     b, locks = cx.b, cx.input("locks", 2**_LOCK_BITS + 1, ir.GLOBAL)
     address = b.cast(b.add(b.op("address", ir.I64, element.pointer), element.offset), U64)
-    own = b.cast(b.mul(b.shr(b.mul(address, _GOLDEN), 64 - _LOCK_BITS), 4), ir.I64)
+    own = b.cast(b.mul(b.shr(b.mul(b.shr(address, 4), _GOLDEN), 64 - _LOCK_BITS), 4), ir.I64)
 
     def on_lock(operation: str, offset: ir.Value, *values: int) -> ir.Value:
         access = ir.Access(frozenset(), 4, operation)

@@ -123,8 +123,10 @@ def _of_number(cx: Context, number: Number, name: str) -> Value | None:
     if name in ("real", "imag"):
         if number.type == promotion.BOOL:
             number = cast(cx, number, promotion.INT)
+        if name == "real" and number.kind != "c":
+            return number
         if number.is_python_int:
-            return number if name == "real" else integer(0)
+            return integer(0)
         type = ScalarType(promotion.part_of(number.dtype), number.type.weak)
         parts = (*number.parts, literal(type, 0).value)
         return Number(type, (parts[name == "imag"],))

@@ -39,7 +39,7 @@ class Lessons:
     copied: set[Hashable] = field(default_factory=set)
     """The arrays that `itertools.product` must copy, as its loop writes them."""
     locked: set[Hashable] = field(default_factory=set)
-    """The arrays whose updates take a lock."""
+    """The address spaces in which updates take a lock."""
     outlined: set[Hashable] = field(default_factory=set)
     warnings: dict[Hashable, tuple[Location | None, str]] = field(default_factory=dict)
 

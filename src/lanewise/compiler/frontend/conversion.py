@@ -94,7 +94,8 @@ def constructed(cx: Context, number: Number, type: ScalarType) -> Number:
     if number.type.weak:
         return checked(cx, number, type)
     for origin in number.origins if type.dtype.kind in "iu" else ():
-        if origin.type.weak:
+        is_harmless = origin.known is not None and fits(cx, integer(origin.known), type) is TRUE
+        if origin.type.weak and not is_harmless:
             with cx.provided(origin.holds):
                 checked(cx, number, type)
     return cast(cx, number, type)

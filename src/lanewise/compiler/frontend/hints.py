@@ -59,6 +59,8 @@ def for_call(thing: object, name: str) -> str:
     if home == "lanewise.library.whole_arrays":
         instead = "a loop" if name == "cumsum" else f"Python's {name}() or an array's .{name}()"
         return f"lw.{name} launches kernels of its own. In a kernel, use {instead}."
+    if f"{home}.".startswith("numpy."):
+        return "Write it as a loop, or with the functions that the manual lists."
     if isinstance(getattr(thing, "__wrapped__", None), FunctionType):
         return "A helper is a plain function: leave out its decorator."
     return ""

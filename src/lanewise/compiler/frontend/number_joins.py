@@ -1,12 +1,14 @@
 """Joins numbers of different types, where paths meet.
 
 The result has their common type, which must hold an integer's value. It also remembers on which
-paths Python has an integer of another type, as that computes otherwise: see `origins.py`.
+paths Python has a number of another type, as that computes otherwise: see `origins.py`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,15 +18,17 @@ from lanewise.compiler.frontend import messages, precision
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, fits, is_convertible, literal
 from lanewise.compiler.frontend.ints import operators as ints
-from lanewise.compiler.frontend.ints.spans import Span
+from lanewise.compiler.frontend.ints.spans import INT64, Span
 from lanewise.compiler.frontend.promotion import (
     BOOL,
+    FLOAT,
     INT,
     WIDE,
     kind_of,
     name_of,
     part_of,
     promote,
+    strong,
 )
 from lanewise.compiler.frontend.values import Number, Origin, wide_integer
 from lanewise.compiler.signature import ScalarType
@@ -34,19 +38,43 @@ _CHANGED = (
 )
 _FOR_FLOATS = (
     "Give all paths an integer, such as np.iinfo(...).max in place of math.inf, "
-    "or convert this one with float()"
+    "or convert this one with float() if it may be rounded"
 )
 _FOR_INTEGERS = "Convert the other path's value with int(), or this one with a NumPy type"
 
 
+_CONSTANTS = 2
+"""How many a float remembers as its origins, as for the two ends of a clamp."""
+
+_Key: TypeAlias = tuple[ScalarType, int | None]
+
+
 def join(a: Number, b: Number) -> Number:
-    """The form that holds both. It is `a` itself if that will do."""
+    """The form that holds both. It is `a` itself if that will do, even if `a` is a constant."""
     type = promote(_held(a), _held(b))
-    origins = dict.fromkeys([*_origins(a, type), *_origins(b, type)])
-    if type == a.type and list(origins) == [origin.type for origin in a.origins]:
+    if any(_is_sentinel(number, type) for number in (a, b)):
+        type = strong(np.int64)
+    origins = _merged([*_origins(a, type), *_origins(b, type)])
+    if type == a.type and origins == [origin[:2] for origin in a.origins]:
         return a
     parts = (literal(INT, 0).value, FALSE) if type == WIDE else literal(type, 0).parts
-    return Number(type, parts, tuple(Origin(origin, FALSE) for origin in origins))
+    return Number(type, parts, tuple(Origin(*origin, FALSE) for origin in origins))
+
+
+def _is_sentinel(number: Number, type: ScalarType) -> bool:
+    """A constant that lies outside a narrow integer on purpose, as -1 before a maximum of bytes."""
+    if number.type != INT or number.known is None or type.dtype.kind not in "iu":
+        return False
+    span, info = Span(number.known, number.known), np.iinfo(type.dtype)
+    return info.bits < 64 and span.within(INT64) and not span.within(Span(info.min, info.max))
+
+
+def _merged(origins: list[_Key]) -> list[_Key]:
+    def key(type: ScalarType, known: int | None) -> _Key:
+        values = {value for other, value in origins if other == type}
+        return type, None if None in values or len(values) > _CONSTANTS else known
+
+    return list(dict.fromkeys(key(*origin) for origin in origins))
 
 
 def parts(cx: Context, number: Number, form: Number) -> list[ir.Value]:
@@ -55,10 +83,15 @@ def parts(cx: Context, number: Number, form: Number) -> list[ir.Value]:
 
 def flags(cx: Context, number: Number, form: Number) -> list[ir.Value]:
     """For each of the form's origins, whether the number has that type."""
-    found = {origin.type: origin.holds for origin in number.origins}
+    found = list(number.origins)
     if own := _origin(number, form.type):
-        found[own] = is_plain(cx, number)
-    return [found.get(origin.type, FALSE) for origin in form.origins]
+        found.append(Origin(*own, is_plain(cx, number)))
+    return [
+        reduce(
+            cx.b.or_, [x.holds for x in found if x.type == type and known in (None, x.known)], FALSE
+        )
+        for type, known, _ in form.origins
+    ]
 
 
 def is_plain(cx: Context, number: Number) -> ir.Value:
@@ -67,11 +100,6 @@ def is_plain(cx: Context, number: Number) -> ir.Value:
     for origin in number.origins:
         result = cx.b.and_(result, cx.b.invert(origin.holds))
     return result
-
-
-def is_small_constant(number: Number) -> bool:
-    """One such as a sum's 0, which computes as the equal float does."""
-    return number.known is not None and abs(number.known) <= 2**8
 
 
 def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "") -> Number:
@@ -98,7 +126,7 @@ def rebuild(form: Number, source: Iterator[ir.Value]) -> Number:
     own = tuple(next(source) for _ in form.parts)
     if form.type == WIDE:
         return wide_integer(*own)
-    origins = [Origin(origin.type, next(source)) for origin in form.origins]
+    origins = [origin._replace(holds=next(source)) for origin in form.origins]
     return Number(form.type, own, tuple(origins))
 
 
@@ -121,17 +149,18 @@ def _held(number: Number) -> ScalarType:
     return WIDE if ints.is_wide(number) else number.type
 
 
-def _origin(number: Number, type: ScalarType) -> ScalarType | None:
+def _origin(number: Number, type: ScalarType) -> _Key | None:
     """Its own type, where that is worth remembering once it has the other."""
     own = INT if number.type == BOOL else _held(number)
     kind = kind_of(type.dtype)
-    if own == type or own.dtype.kind not in "iu" or kind in "bc" or (type.weak and kind != "f"):
+    if own in (type, FLOAT) or kind in "bc" or (type.weak and kind != "f"):
         return None
-    return None if kind == "f" and (number.type == BOOL or is_small_constant(number)) else own
+    is_known = kind == "f" and number.kind != "f" and number.known is not None
+    return own, int(number.known) if is_known and not number.origins else None
 
 
-def _origins(number: Number, type: ScalarType) -> list[ScalarType]:
-    kept = [origin.type for origin in number.origins if type.dtype.kind != "c"]
+def _origins(number: Number, type: ScalarType) -> list[_Key]:
+    kept = [origin[:2] for origin in number.origins if type.dtype.kind != "c"]
     return [*kept, *filter(None, [_origin(number, type)])]
 
 

@@ -18,7 +18,6 @@ from lanewise.compiler.frontend.constants import is_constant, lift, python_value
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.iteration import is_sequence, iterator
 from lanewise.compiler.frontend.libraries import is_helper
-from lanewise.compiler.frontend.number_joins import is_small_constant
 from lanewise.compiler.frontend.operands import maybe_number
 from lanewise.compiler.frontend.origins import on_each_path
 from lanewise.compiler.frontend.promotion import INT
@@ -125,7 +124,7 @@ def unary(cx: Context, name: str, x: Value) -> Value:
     if _are_flags(x):
         return on_host(cx, python_operator(name), x)
     if number := maybe_number(cx, x):
-        return on_each_path(cx, partial(arithmetic.unary, cx, name), number)
+        return on_each_path(cx, name, partial(arithmetic.unary, cx, name), number)
     if method := special_method(cx, x, name):
         return cx.call(method)
     raise mismatch(name, x.describe(), fix=_ELEMENTWISE if isinstance(x, Array) else "")
@@ -133,8 +132,7 @@ def unary(cx: Context, name: str, x: Value) -> Value:
 
 def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
     if not _are_flags(x, y) and (p := maybe_number(cx, x)) and (q := maybe_number(cx, y)):
-        compute = partial(arithmetic.binary, cx, name)
-        return compute(p, q) if name == "truediv" else on_each_path(cx, compute, p, q)
+        return on_each_path(cx, name, partial(arithmetic.binary, cx, name), p, q)
     if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, f"r{name}", x):
         return result
     if is_text(x) or is_text(y):
@@ -161,10 +159,7 @@ def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
 
 def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
     if (p := maybe_number(cx, x)) and (q := maybe_number(cx, y)):
-        compute = partial(comparison.compare, cx, name)
-        # Integers compare by their values in any types, and so do small constants with floats.
-        may_round = "f" in (p.kind, q.kind) and not any(map(is_small_constant, (p, q)))
-        return on_each_path(cx, compute, p, q) if may_round else compute(p, q)
+        return on_each_path(cx, "compare", partial(comparison.compare, cx, name), p, q)
     if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, comparison.MIRRORED[name], x):
         return result
     if name == "ne" and (result := _overloaded(cx, x, "eq", y)):

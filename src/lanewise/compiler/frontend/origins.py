@@ -9,42 +9,82 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import TypeAlias
+
+import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.builder import TRUE
-from lanewise.compiler.frontend import number_joins
+from lanewise.compiler.frontend import messages, number_joins
 from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast
+from lanewise.compiler.frontend.conversion import cast, literal
 from lanewise.compiler.frontend.junctions import STATELESS, Junction
-from lanewise.compiler.frontend.promotion import kind_of, promote
+from lanewise.compiler.frontend.promotion import kind_of, promote, strong
 from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.values import Number, Origin, Value
+from lanewise.compiler.frontend.values import Number, Origin, Static, Value
 from lanewise.compiler.signature import ScalarType
 
+Case: TypeAlias = tuple[Origin | None, ...]
+"""For each operand, the origin that holds, if any."""
 
-def on_each_path(cx: Context, compute: Callable[..., Value], *numbers: Number) -> Value:
+_MASK = strong(np.bool_)
+_SMALL = 2**8
+"""Every float type has the integers up to here."""
+
+
+def on_each_path(cx: Context, name: str, compute: Callable[..., Value], *numbers: Number) -> Value:
+    """`name` is an operator's, or "compare", or "ufunc"."""
     if not any(number.origins for number in numbers):
         return compute(*numbers)
-    usual = _common([number.type for number in numbers])
-    choices = [[*number.origins, None] for number in numbers]
 
-    def differs(case: tuple[Origin | None, ...]) -> bool:
-        types = [(origin or n).type for origin, n in zip(case, numbers, strict=True)]
-        return all(kind_of(t.dtype) in "biu" for t in types) and _common(types) not in (usual, None)
+    def in_case(case: Case) -> Value:
+        try:
+            return compute(*map(partial(as_origin, cx), numbers, case))
+        except Refusal as refusal:  # which is no reason to refuse the other paths
+            cx.fail(messages.applied(refusal.builtin, Static(refusal.message)))
 
-    def in_case(case: tuple[Origin | None, ...]) -> Value:
-        return compute(*map(partial(_as_origin, cx), numbers, case))
-
-    def first_of(cases: list[tuple[Origin | None, ...]]) -> Value:
+    def first_of(cases: list[Case]) -> Value:
         if not cases:
-            return in_case((None,) * len(numbers))
+            return compute(*[as_origin(cx, number, None) for number in numbers])
         holds: ir.Value = TRUE
         for origin, number in zip(cases[0], numbers, strict=True):
             holds = cx.b.and_(holds, origin.holds if origin else number_joins.is_plain(cx, number))
         sides = partial(in_case, cases[0]), partial(first_of, cases[1:])
         return Junction(cx, STATELESS).branch(holds, *sides)
 
-    return first_of(list(filter(differs, itertools.product(*choices))))
+    cases = itertools.product(*[[*number.origins, None] for number in numbers])
+    return first_of([case for case in cases if _differs(name, numbers, case)])
+
+
+def as_origin(cx: Context, number: Number, origin: Origin | None) -> Number:
+    if origin is None:
+        return Number(number.type, number.parts)
+    return (
+        cast(cx, number, origin.type)
+        if origin.known is None
+        else literal(origin.type, origin.known)
+    )
+
+
+def _differs(name: str, numbers: tuple[Number, ...], case: Case) -> bool:
+    """Whether computing in the joined types could give another answer."""
+    operands = [origin or number for origin, number in zip(case, numbers, strict=True)]
+    types = [operand.type for operand in operands]
+    if _common(types) in (_common([number.type for number in numbers]), None):
+        return False
+    if any(origin and kind_of(origin.type.dtype) == "f" for origin in case):
+        return True
+    if name == "truediv" or any(kind_of(type.dtype) in "fc" for type in types):
+        return False
+    if all(number.kind != "f" for number in numbers):
+        return name != "compare"
+    # NumPy would give 64 bits for these, which would widen the floats on the other paths too.
+    are_small = [
+        x.type == _MASK or (x.known is not None and abs(x.known) <= _SMALL) for x in operands
+    ]
+    if name == "compare":
+        return not any(are_small)
+    return not (all(are_small) and (name == "ufunc" or _MASK in types))
 
 
 def _common(types: list[ScalarType]) -> ScalarType | None:
@@ -52,7 +92,3 @@ def _common(types: list[ScalarType]) -> ScalarType | None:
         return reduce(promote, types)
     except Refusal:
         return None
-
-
-def _as_origin(cx: Context, number: Number, origin: Origin | None) -> Number:
-    return cast(cx, number, origin.type) if origin else Number(number.type, number.parts)

@@ -118,7 +118,7 @@ def _fingerprint(value: Value) -> Hashable:
     if isinstance(value, Array):
         return value.dtype, value.alignment, value.leaves, value.writable, *known
     if isinstance(value, Number):
-        return value.type, *[origin.type for origin in value.origins], *known
+        return value.type, *[origin[:2] for origin in value.origins], *known
     return getattr(value, "members", ()), *known
 
 

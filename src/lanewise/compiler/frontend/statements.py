@@ -158,12 +158,13 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
     if view:
         store = partial(array_assignment.assign, cx, view)
     old = indexing.read(cx, view) if view else read()
+    start = len(cx.b.body)
     operand = evaluate(frame, node.value)
     if isinstance(old, Array) and not old.dtype.names:
         array_assignment.assign(cx, old, operand, Operator(name, partial(_in_place, cx, name)))
     elif view and isinstance(old, Number):
         memory.check_writable(view)
-        updates.update(cx, view, old, Operator(name, partial(_updated, cx, name)), operand)
+        updates.update(cx, view, old, Operator(name, partial(_updated, cx, name)), operand, start)
     elif isinstance(old, Tuple) and old.kind is list:
         raise unsupported("a change to a list", "Use a tuple, or an array from lw.private(...).")
     elif method := operators.special_method(cx, old, f"i{name}"):

@@ -6,23 +6,35 @@ Each is built in a plain form and in an atomic one, and `passes/updates/` keeps 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from lanewise.compiler import ir
-from lanewise.compiler.builder import FALSE, integer
+from lanewise.compiler.builder import FALSE, Builder, integer
+from lanewise.compiler.folding import same
 from lanewise.compiler.frontend import arithmetic, atomic_access, memory
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, convert, fits
 from lanewise.compiler.frontend.junctions import STATELESS, Junction
-from lanewise.compiler.frontend.promotion import is_half, kind_of, promote, stored_as, strong
+from lanewise.compiler.frontend.promotion import (
+    is_half,
+    kind_of,
+    part_of,
+    promote,
+    stored_as,
+    strong,
+)
 from lanewise.compiler.frontend.values import Array, Number, Value
+from lanewise.compiler.signature import ScalarType
 
 _NATIVE = {"add": "iufc", "sub": "iufc", "and": "biu", "or": "biu", "xor": "biu"}
 """The kinds of element that the hardware has an atomic for, by operator."""
 
-_SMALL_TERM = 2**20
-"""One that overflows is taken back. Until then others see the wrapped sum, so large ones wait."""
+_SMALL_TERM, _FAR_FROM_ENDS = 2**10, 2**30
+"""An int32 within the second can take such a term from each of a million work-items at once."""
 
 
 class Operator(NamedTuple):
@@ -31,8 +43,15 @@ class Operator(NamedTuple):
     """Gives what is stored, from the element's old value and the operand."""
 
 
-def update(cx: Context, element: Array, old: Number, operator: Operator, operand: Value) -> None:
-    """`old` was read before the operand was evaluated, as in Python."""
+def update(
+    cx: Context,
+    element: Array,
+    old: Number,
+    operator: Operator,
+    operand: Value,
+    start: int | None = None,
+) -> None:
+    """As in Python, `old` was read before the operand, whose code begins at `start`."""
     is_built = False
 
     def plainly() -> None:
@@ -42,7 +61,8 @@ def update(cx: Context, element: Array, old: Number, operator: Operator, operand
 
     def atomically() -> None:
         if is_built:
-            _atomically(cx, element, operator, operand)
+            sides = plainly, partial(_atomically, cx, element, operator, operand)
+            Junction(cx, STATELESS).branch(is_stale, *sides)
         else:  # the operator always raises
             plainly()
 
@@ -50,28 +70,62 @@ def update(cx: Context, element: Array, old: Number, operator: Operator, operand
     if not cx.options.atomic_updates or not (is_argument or element.pointer.type is ir.SHARED):
         plainly()
         return
+    is_stale = FALSE if start is None else _is_written(cx, element, start)
     place = element.pointer, element.offset, integer(element.dtype.itemsize)
     is_exclusive = cx.b.op("is_exclusive", ir.BOOL, *place, attr=memory.access(element))
     Junction(cx, STATELESS).branch(is_exclusive, plainly, atomically)
+
+
+def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
+    """Whether the operand has written the element, which Python's update then overwrites."""
+    operand = ir.Block(cx.b.body[start:])
+    accesses = ir.operations([operand], "store", "atomic")
+    writes = {op for op in accesses if op.attr.operation != "load"}
+    if not (writes := {op for op in writes if same(op.args[0], element.pointer)}):
+        return FALSE
+    del cx.b.body[start:]
+    flag, size = cx.b.variable(FALSE), element.dtype.itemsize
+    for body in [body for statement in ir.walk([operand]) for body in statement.bodies]:
+        b = Builder([])
+        for op in body:
+            b.body.append(op)
+            if op in writes:
+                hits = b.within(b.sub(op.args[1], element.offset), 0, size - 1)
+                b.set(flag, b.or_(b.get(flag), hits))
+        body[:] = b.body
+    cx.b.body += operand.bodies[0]
+    return cx.b.get(flag)
 
 
 def _atomically(cx: Context, element: Array, operator: Operator, operand: Value) -> None:
     def change(old: Number) -> Number:
         return operator.apply(old, operand)
 
-    part, key = stored_as(element.dtype), (element.leaves, element.dtype)
+    part, key = stored_as(element.dtype), element.pointer.type
     has_atomics = element.alignment >= part.size and (part.bits < 64 or cx.has_atomic64)
     is_native = _is_native(element, operator.name, operand)
-    if element.dtype.kind == "c" and not is_native and key not in cx.lessons.locked:
-        cx.lessons.locked.add(key)  # as an add to each part wouldn't heed the lock
+    is_sum = operator.name in ("add", "sub") and isinstance(operand, Number)
+    if element.dtype.kind == "c" and not is_sum and key not in cx.lessons.locked:
+        cx.lessons.locked.add(key)  # for all arrays, as another may be a view of this one
         cx.outdated = True
     if not has_atomics or key in cx.lessons.locked:
         atomic_access.under_lock(cx, element, change)
     elif is_native:
         assert isinstance(operand, Number)
         atomic_access.apply(cx, element, *_native(cx, element, operator, operand), is_update=True)
+    elif element.dtype.kind == "c" and isinstance(operand, Number):
+        if is_sum:  # else the next round takes the lock
+            _by_parts(cx, element, operator, operand)
     else:
         atomic_access.swap_in(cx, element, change, partial(_add, cx, element, operator, operand))
+
+
+def _by_parts(cx: Context, element: Array, operator: Operator, operand: Number) -> None:
+    type = ScalarType(part_of(operand.dtype), operand.type.weak)
+    terms = [Number(type, (part,)) for part in operand.parts] if operand.kind == "c" else [operand]
+    for offset, term in zip(memory.part_offsets(cx, element), terms, strict=False):
+        part = replace(element, dtype=part_of(element.dtype), offset=offset)
+        _atomically(cx, part, operator, term)
 
 
 def _native(cx: Context, element: Array, operator: Operator, operand: Number) -> tuple[str, Number]:
@@ -83,22 +137,26 @@ def _native(cx: Context, element: Array, operator: Operator, operand: Number) ->
     return operator.name, term
 
 
-def _add(cx: Context, element: Array, operator: Operator, operand: Value, done: ir.Block) -> None:
+def _add(
+    cx: Context, element: Array, operator: Operator, operand: Value, seen: ir.Value, done: ir.Block
+) -> None:
     """Add a wider operand with the hardware's atomic, once work-items are seen to meet.
 
     Swaps let only one through at a time. Their order is open, and so is a float sum's rounding.
     """
     b, kind = cx.b, element.dtype.kind
-    if operator.name not in ("add", "sub") or not isinstance(operand, Number) or operand.origins:
+    if operator.name not in ("add", "sub") or not isinstance(operand, Number):
         return
     if kind == "f" and operand.kind != "c" and not is_half(element.dtype):
         atomic_access.apply(cx, element, *_native(cx, element, operator, operand))
         b.exit(done)
-    elif kind == "i" and operand.kind in "iu":
-        with b.when(b.within(operand.value, -_SMALL_TERM, _SMALL_TERM)):
+    elif element.dtype == np.int32 and operand.kind in "iu" and not operand.origins:
+        has_room = b.within(seen, -_FAR_FROM_ENDS, _FAR_FROM_ENDS)
+        with b.when(b.and_(has_room, b.within(operand.value, -_SMALL_TERM, _SMALL_TERM))):
             _, term = _native(cx, element, operator, operand)
             new = operator.apply(atomic_access.apply(cx, element, "add", term), operand)
             with b.when(b.invert(fits(cx, new, term.type)) if cx.options.checks else FALSE):
+                # A large term has come between. Take ours back, and fail.
                 atomic_access.apply(cx, element, "add", arithmetic.unary(cx, "neg", term))
             memory.stored_parts(cx, element, new)
             b.exit(done)

@@ -26,9 +26,11 @@ class Value:
 
 
 class Origin(NamedTuple):
-    """An integer type that a number has in Python on some of the paths that met to make it."""
+    """A type that a number has in Python on some of the paths that met to make it."""
 
     type: ScalarType
+    known: int | None
+    """The constant that it is there, as a sum's 0 is. Computing with that costs nothing."""
     holds: ir.Value
 
 

@@ -31,13 +31,18 @@ def find_sums(kernel: ir.Kernel) -> None:
             assigned[op.attr] += op.args
 
     @cache
-    def changes(loop: Statement) -> tuple[set[Value], list[Op]]:
-        stores = ir.operations(loop.bodies[0], "store")
-        return loops.varying(loop, False), [store for store in stores if not _adds(store)]
+    def changes(loop: Statement) -> tuple[set[Value], list[Op], list[Op]]:
+        stores = list(ir.operations(loop.bodies[0], "store"))
+        resets = [store for store in stores if not _adds(store)]
+        return loops.varying(loop, False), list(filter(_adds, stores)), resets
 
     def stays_in_memory(total: Op, loop: Statement) -> bool:
-        varying, resets = changes(loop)
-        return varying.isdisjoint(total.args) and not any(loops.may_meet(total, s) for s in resets)
+        varying, sums, resets = changes(loop)
+        is_stored = any(
+            total in store.args[2].args for store in sums if isinstance(store.args[2], Op)
+        )
+        is_reset = any(loops.may_meet(total, store) for store in resets)
+        return is_stored and not is_reset and varying.isdisjoint(total.args)
 
     for op, around in ops:
         if op.name not in ("add", "sub") or not (term := _term(op)):

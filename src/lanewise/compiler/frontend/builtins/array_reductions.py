@@ -45,7 +45,11 @@ def _type_of(cx: Context, value: Value) -> ScalarType:
         return reduce(promote, types) if types else strong(FLOAT.dtype)
     if isinstance(value, Array) and not value.dtype.names:
         return strong(value.dtype)
-    return strong(operands.number(cx, value, "an element").dtype)
+    number = operands.number(cx, value, "an element")
+    may_be_python_int = number.kind == "i" or (number.kind == "u" and number.dtype != np.uint64)
+    if may_be_python_int and any(origin.type.weak for origin in number.origins):
+        return strong(np.int64)
+    return strong(number.dtype)
 
 
 def _summed_as(type: ScalarType) -> ScalarType:

@@ -23,6 +23,7 @@ from lanewise.compiler.frontend.comparison import MIRRORED
 from lanewise.compiler.frontend.constants import dtype_of, is_constant, lift
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, constructed, convert, literal, python_int
+from lanewise.compiler.frontend.ints import operators as ints
 from lanewise.compiler.frontend.operators import on_host, special_method
 from lanewise.compiler.frontend.origins import on_each_path
 from lanewise.compiler.frontend.promotion import COMPLEX, FLOAT, INT, promote, strong
@@ -114,7 +115,7 @@ def _abs(cx: Context, x: Value, /) -> Value:
     if own := special_method(cx, x, "abs"):
         return cx.call(own)
     number = operands.number(cx, x, "the argument of abs()")
-    return on_each_path(cx, partial(elementary.absolute, cx), number)
+    return on_each_path(cx, "abs", partial(elementary.absolute, cx), number)
 
 
 @builtin(round)
@@ -145,9 +146,10 @@ def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if is_none(mod):
         return operators.binary(cx, "pow", base, exp)
     numbers = [operands.whole_number(cx, x, "an argument of pow()") for x in (base, exp, mod)]
-    whole = [_to_python_type(int, cx, x) for x in numbers]
+    whole = [python_int(cx, x) for x in numbers]
     if all(map(is_constant, whole)):
         return on_host(cx, pow, *whole)
+    ints.require_held(cx, *whole)
     return cx.call(prelude.modular_power, *whole)
 
 

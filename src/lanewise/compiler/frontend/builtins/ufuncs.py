@@ -65,7 +65,7 @@ def _ufunc(name: str, compute: Callable[..., Value], converts: bool = True) -> N
         if len(values) != function.nin:
             raise Refusal(TypeError, f"np.{name}() takes {function.nin} arguments in a kernel")
         numbers = [operands.number(cx, value, f"an argument of np.{name}") for value in values]
-        return on_each_path(cx, partial(apply, cx), *numbers)
+        return on_each_path(cx, "ufunc", partial(apply, cx), *numbers)
 
     def apply(cx: Context, *numbers: Number) -> Value:
         if converts:
@@ -221,8 +221,13 @@ def _as_numpy(cx: Context, value: Value, function: str) -> Number:
 @builtin(np.where)
 def _where(cx: Context, condition: Value, x: Value, y: Value, /) -> Value:
     options = [operands.number(cx, value, "an argument of np.where") for value in (x, y)]
-    type = strong(promote(options[0].type, options[1].type).dtype)
-    return select(cx, operators.truth(cx, condition), *[convert(cx, n, type) for n in options])
+    holds = operators.truth(cx, condition)
+
+    def pick(x: Number, y: Number) -> Value:
+        type = strong(promote(x.type, y.type).dtype)
+        return select(cx, holds, convert(cx, x, type), convert(cx, y, type))
+
+    return on_each_path(cx, "ufunc", pick, *options)
 
 
 @builtin(np.clip)

@@ -29,8 +29,9 @@ _SYMBOLS = {
     "xor": "^",
 }
 _OVERFLOW = (
-    "{{}} {} {{}} is too large for a Python int, which has 64 bits in a kernel. Mask the result, "
-    "as in `& 0xFFFFFFFFFFFFFFFF`, or compute with np.uint64 or with floats"
+    "{{}} {} {{}} is too large for a Python int, which has 64 bits in a kernel. If only the low "
+    "bits matter, mask the result, as in `& 0xFFFFFFFFFFFFFFFF`. Else divide sooner, or compute "
+    "with floats; pow(a, b, modulus) never overflows"
 )
 
 
@@ -103,7 +104,11 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
     span, start = _span_of_result(cx, name, x, y), len(b.body)
     grows = span.low >= 0 and span.is_bits and not span.within(INT64)
     limits = ANY if grows or is_wide(x) or is_wide(y) else INT64
-    if limits is ANY:
+    if name == "sub" and y.known == 1 and (count := cx.spans.exponents.get(x.value)):
+        # A mask of 64 bits fits, though the power of 2 above it doesn't.
+        step.mask_bits, span, limits = 64, Span(0, ANY.high, True), ANY
+        low, is_exact, sign = _Result(b.sub(x.value, 1), b.le(count, 64), FALSE)
+    elif limits is ANY:
         low, is_exact, sign = _wide(cx, name, x, y, is_tested=not span.within(ANY))
     else:
         low, is_exact, sign = _narrow(b, name, x.value, y.value, is_tested=not span.within(INT64))
@@ -122,6 +127,8 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
         number = wide_integer(*_recorded(cx, step, (low, FALSE if span.low >= 0 else sign), start))
     if number.value is not x.value and number.value is not y.value:
         cx.spans.note(number, span.clamped(limits))
+    if name == "shl" and x.known == 1 and not span.within(ANY):
+        cx.spans.exponents[number.value] = y.value
     return number
 
 
@@ -134,7 +141,7 @@ def _step(cx: Context, name: str, x: Number, y: Number) -> Step:
         if mask.known is not None and mask.known >= 0:
             return Step((value.parts,), mask_bits=mask.known.bit_length())
     if name in ("floordiv", "mod", "shr"):
-        _require_held(cx, x, y)
+        require_held(cx, x, y)
     if name == "shl" or (name == "shr" and y.known is not None):
         cx.demands.use(y.parts)
         return Step((x.parts,), shift=y.known if name == "shr" else 0)
@@ -154,7 +161,7 @@ def _span_of_result(cx: Context, name: str, x: Number, y: Number) -> Span:
     return span
 
 
-def _require_held(cx: Context, *numbers: Number) -> None:
+def require_held(cx: Context, *numbers: Number) -> None:
     for number in numbers:
         if not cx.spans.of(number).within(ANY):
             problem = f"the constant {number.known} is too large: a Python int has 64 bits here"

@@ -35,7 +35,7 @@ class Span(NamedTuple):
 
     def coarse(self) -> Span | None:
         """What is worth knowing of it in a loop's next iteration, or inside a function."""
-        if self.low < 0 or not self.is_bits:
+        if self.low < 0 or self.high > ANY.high or not self.is_bits:
             return None
         return Span(0, min(end for end in (0, 2**32 - 1, 2**64 - 1) if end >= self.high), True)
 
@@ -73,6 +73,8 @@ class Spans:
         self.known: dict[ir.Value | ir.Variable, Span] = {}
         self._wide: dict[Hashable, Span] = {}
         """By both parts: the low bits have another span as an int64."""
+        self.exponents: dict[ir.Value, ir.Value] = {}
+        """Of the powers of 2 that may be too large."""
 
     def note(self, number: Number, span: Span) -> None:
         if number.type == WIDE:

@@ -71,10 +71,12 @@ class Prover:
         offsets = list(map(self._offset, self._writes))
         equal = self._equal_digits(offsets, expands)
         done: set[Value] = set()
-        while dividend := next((x for x in self._dividends(equal) if x not in done), None):
-            done.add(dividend)
-            whole = _Offset(self._writes[0], self._forms.exact(dividend), 1)
-            equal |= self._equal_digits([whole], expands)
+        while wholes := [
+            x for x in (*self._dividends(equal), *self._narrow(equal)) if x not in done
+        ]:
+            done.add(whole := wholes[0])
+            form = self._unwrapped(whole) or self._forms.exact(whole)
+            equal |= self._equal_digits([_Offset(w, form, 1) for w in self._writes], expands)
         if not all(self._is_pinned(position, equal) for position in self._positions(equal)):
             return False
         if self._premises is not None:
@@ -84,7 +86,8 @@ class Prover:
     def _offset(self, write: Op) -> _Offset:
         """An address is right modulo 2**64, so its arithmetic may wrap on the way."""
         modular = self._forms.modular(write.args[1])
-        form = modular[0] if modular else self._forms.exact(write.args[1])
+        is_long = modular and modular[1] >= I64.bounds[1]
+        form = modular[0] if modular and is_long else self._forms.exact(write.args[1])
         last = write.args[-1]
         size = last.value if write.name == "is_exclusive" and isinstance(last, Const) else None
         return _Offset(write, form, size or last.type.size)
@@ -113,6 +116,23 @@ class Prover:
             self._known.go_to(write)
             ends.update(self._known.interval(position))
         return len(ends) == 1
+
+    def _narrow(self, equal: set[Value]) -> list[Value]:
+        """The results that may have wrapped, such as `i * n + j` with an int32 `n`."""
+        return sorted(filter(self._forms.modular, equal), key=self._forms.rank)
+
+    def _unwrapped(self, value: Value) -> Polynomial | None:
+        if not (modular := self._forms.modular(value)):
+            return None
+        form, limit = modular
+        conditions = []
+        for write in self._writes:
+            self._known.go_to(write)
+            if (found := self._prove(form, minus(number(limit), form))) is None:
+                return None
+            conditions += found
+        self._conditions += conditions
+        return form
 
     def _dividends(self, equal: set[Value]) -> Iterator[Value]:
         """The values whose quotient and remainder are both equal."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 from functools import cached_property
+from itertools import dropwhile
 from typing import NamedTuple
 
 from lanewise.compiler import ir
@@ -114,8 +115,8 @@ class Writes(Analysis):
         if (loop := self._loops[value]) is None:
             return True
         # With a barrier in each iteration, and none between the writes, they are in the same one.
-        has_barrier = any(isinstance(s, Op) and s.name == "barrier" for s in loop.bodies[0])
-        return has_barrier and len({self._phases[write].number for write in writes}) == 1
+        is_one_phase = len({self._phases[write].number for write in writes}) == 1
+        return is_one_phase and _has_barrier(loop.bodies[0], writes)
 
     @cached_property
     def _of_launch(self) -> set[Value]:
@@ -175,6 +176,15 @@ class Writes(Analysis):
             count += op.name == "barrier"
             phases[op] = _Phase(lasts[op], count)
         return phases
+
+
+def _has_barrier(body: Body, writes: tuple[Op, ...]) -> bool:
+    """Whether every iteration that makes one of the writes also passes a barrier."""
+    ends = [n for n, op in enumerate(body) if isinstance(op, Op) and op.name == "barrier"]
+    before = body[: ends[0]] if ends else []
+    since = list(dropwhile(lambda step: set(ir.walk([step])).isdisjoint(writes), before))
+    inside = set(ir.walk(since))
+    return bool(ends) and all(op.attr in inside for op in ir.operations(since, "exit"))
 
 
 def _is_update(branch: ir.If) -> bool:
