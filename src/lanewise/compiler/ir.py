@@ -49,6 +49,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from lanewise.compiler.code import Widening
@@ -66,7 +67,7 @@ class Type:
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.kind in "iu"
 
@@ -74,7 +75,7 @@ class Type:
     def size(self) -> int:
         return (self.bits + 7) // 8
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value of an integer or a bool."""
         least = -(1 << self.bits - 1) if self.kind == "i" else 0

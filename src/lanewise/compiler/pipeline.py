@@ -6,6 +6,7 @@ The cache spares only LLVM's work, under a hash of the IR that it would be given
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import sys
@@ -42,6 +43,9 @@ from lanewise.errors import CompileError
 
 _FRAMES = 24 * limits.NESTING
 """Python's frames that the deepest kernel needs."""
+
+_OBJECTS = 100_000
+"""Those made between two of Python's collections. The IR lives on, so frequent ones find little."""
 
 _UNROLLED_ON_GPU, _UNROLLED_ON_CPU = (500, 2000), (40, 40)
 """The statements that a loop may be unrolled to, without and with a private array in it."""
@@ -111,12 +115,14 @@ def _compiling(work: Callable[[], T]) -> T:
     It is no context manager, as Ctrl-C could leave a generator that holds the lock.
     """
     with _lock:
-        limit = sys.getrecursionlimit()
+        limit, (young, *older) = sys.getrecursionlimit(), gc.get_threshold()
         try:
+            gc.set_threshold(max(young, _OBJECTS) if young else 0, *older)
             sys.setrecursionlimit(limit + _FRAMES)
             return call_llvm(work)
         finally:
             sys.setrecursionlimit(limit)
+            gc.set_threshold(young, *older)
 
 
 def _draft(

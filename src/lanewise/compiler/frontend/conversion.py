@@ -44,8 +44,10 @@ def literal(type: ScalarType, value: Any) -> Number:
 
 def convert(cx: Context, number: Number, type: ScalarType) -> Number:
     """As arithmetic converts: an integer that doesn't fit is an error."""
-    if number.kind in "iu" and type.dtype.kind in "iu":
-        ok = fits(cx, number, type)
+    if number.type == type and not number.is_python_int:
+        return number
+    are_integers = number.kind in "iu" and type.dtype.kind in "iu"
+    if are_integers and (ok := fits(cx, number, type)) is not TRUE:
         if number.type == INT and number.known is not None and ok is FALSE:
             raise Refusal(
                 OverflowError,
