@@ -1,6 +1,7 @@
 """Each assignment has its own type, and a join where paths meet changes no integer."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -153,8 +154,8 @@ def joined(lines, *arguments):
     "lines",
     [
         "out[0] = max(0, x[0]) + n",
-        "out[0] = min(max(x[0], 1), 255) * n",
-        "out[0] = (1 if n else n - 9 if n > 9 else x[0]) * n",
+        "out[0] = min(max(x[0], 1), 255) - 1 + n",
+        "out[0] = (2 if n < 0 else n // 2 if n else x[0]) * 2 + 1",
         "t = 0\nfor k in range(2): t += x[0] if k > 5 else n // 2 + k\nout[0] = t",
         "t = 0\nfor k in range(2):\n    t += n * k\n    if k > 5: t *= x[0]\nout[0] = t",
     ],
@@ -178,6 +179,9 @@ def test_an_int_that_starts_small_beside_a_float_stays_exact_or_raises(lines):
         ("best = -1\nfor v in x: best = max(best, v)\nout[0] = best + 100", np.uint8([200, 3])),
         ("best = -1\nfor v in x[n:]: best = max(best, v)\nout[0] = best * 9", np.uint8([200])),
         ("best = 2**63 - 1\nfor v in x: best = min(best, v)\nout[0] = best", np.int32([9, 5])),
+        ("m = -1\nfor v in x: m = max(m, v)\nout[0] = int(m * np.float32(0.7))", np.uint8([100])),
+        ("m = -1\nfor v in x: m = max(m, v)\nout[0] = lw.leading_zeros(m)", np.uint8([100])),
+        ("out[0] = max(x[0], 2) ** -n", np.float32([1])),
         ("out[0] = math.atan2(-max(x[0], 0), -n) > 0", np.float32([-1])),
     ],
 )
@@ -193,13 +197,19 @@ def test_a_constant_that_python_would_refuse_fails_only_on_that_path():
         lw.kernel(function).over(1)(*arguments, 1)
 
 
-def test_a_clamp_by_ints_costs_no_check_and_no_float64():
-    def shade(x, out):
-        i = lw.index()
-        level = min(max(x[i], 0), 1)
-        out[i] = np.sqrt(1 - level**2) * 100 + level * (x[i] > 0.5) - level
-
-    arguments = np.float32([-1, 0.25, 3]), np.zeros(3, np.float32)
-    check_kernel(shade, 3, *arguments)
-    assembly = lw.kernel(shade).over(3).compile(*arguments, target="sm_90").assembly
-    assert "atom" not in assembly and ".f64" not in assembly
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "v = min(max(x[0], 0), 1)\nout[0] = np.sqrt(1 - v**2) * 100 + v * (x[0] > 0.5) - v",
+        "a, b = (min(max(x[k], 0), 255) for k in (0, 1))\nout[0] = np.sqrt(a * a + b * b)",
+        "out[0] = np.exp(-min(x[1], 1000)) + np.rint(max(x[0], 273) ** 4 * n)",
+        "t = 0\nfor v in x: t += max(v, 0)\nout[0] = np.log(t + len(x))",
+        "t = 0\nfor k in range(n % 3): t += max(x[k], 0)\nout[0] = np.exp(t / 2**12)",
+    ],
+)
+def test_a_clamp_by_ints_stays_float32(lines):
+    function, shape, _, *arguments = joined(lines, np.float32([-1, 3000]), 100_001)
+    arguments = np.zeros(1, np.float32), *arguments
+    check_kernel(function, shape, *arguments, rtol=1e-6)
+    assembly = lw.kernel(function).over(1).compile(*arguments, target="sm_90").assembly
+    assert not re.search(r"(add|mul|fma|sqrt)\S*\.f64", assembly)

@@ -1,6 +1,7 @@
 """Arithmetic rounds as Python's does. Only sums of products fuse by default."""
 
 import math
+import os
 import pickle
 from fractions import Fraction
 
@@ -70,7 +71,7 @@ def is_fused(lines, **options):
 
 
 def can_fuse():
-    return lw.kernel(lambda: None).compile().target != "x86-64"
+    return lw.device().backend != "cpu" or os.environ.get("LANEWISE_CPU_TARGET") != "x86-64"
 
 
 @pytest.mark.parametrize("lines", SUMS)

@@ -348,3 +348,20 @@ def test_updates_through_two_views_of_a_complex_number_all_count(other, update):
     a = np.zeros(1, np.complex64)
     kernel(f"if lw.index() & 64: {other}\nelse: {update}").over(4096)(a, a)
     assert a[0].imag == 2048
+
+
+def test_a_private_complex_product_puts_no_other_update_under_a_lock():
+    update = kernel(
+        "i = lw.index()\nx[i] *= 1j\nif i & 64: a[0] += 1\nelse: lw.atomic.add(a, 0, 1)"
+    )
+    arguments = np.zeros(1, np.float32), np.ones(2**16, np.complex64)
+    update.over(2**16)(*arguments)
+    assert arguments[0][0] == 2**16
+    assert "exch" not in update.over(2**16).compile(*arguments, target="sm_90").assembly
+
+
+def test_an_update_sees_a_wider_store_through_a_chosen_array():
+    def double(a, b, places):
+        (a if places[0] else b)[places[0]] += take(a.view(np.int64), 0) >> 32
+
+    check_kernel(double, 1, np.int32([5, 7]), np.int32([1, 1]), np.int64([1]))

@@ -143,10 +143,7 @@ def _draft(
     reads, writes = _accessed(kernel)  # which must be the same for all variants
     if target.is_gpu:
         warnings += advice.float64_in_loops(kernel, signature)
-    words, are_apart = (
-        signature.words or (lambda _: None),
-        Variant.OVERLAPPING not in signature.variant,
-    )
+    words, are_apart = signature.words or (lambda _: None), cx.are_apart
     premises = None if ANY_LAUNCH in signature.variant else Premises(kernel, words)
     if premises is not None and Variant.GENERAL not in signature.variant:
         premises.drop_checks()

@@ -39,7 +39,7 @@ class Lessons:
     copied: set[Hashable] = field(default_factory=set)
     """The arrays that `itertools.product` must copy, as its loop writes them."""
     locked: set[Hashable] = field(default_factory=set)
-    """The address spaces in which updates take a lock."""
+    """The arrays whose updates take a lock."""
     outlined: set[Hashable] = field(default_factory=set)
     warnings: dict[Hashable, tuple[Location | None, str]] = field(default_factory=dict)
 
@@ -70,6 +70,8 @@ class Context:
         """By id, the constant dataclasses and named tuples that may have more than their fields."""
         self.unpassed: set[tuple[type, str]] = set()
         """The attributes that arguments have besides their fields, each after its class."""
+        self.are_apart = True
+        """Whether the code may presume that no written argument overlaps another."""
         self.outdated = False
         self.deferred: tuple[Refusal, Location | None] | None = None
         """A refusal that stands only if this round isn't outdated."""

@@ -18,6 +18,7 @@ from lanewise.compiler.frontend.values import (
     UNASSIGNED,
     Conflict,
     Maybe,
+    Number,
     Opaque,
     Picked,
     Tuple,
@@ -203,6 +204,13 @@ class Carried:
                     cx.b.set(variables[place], part)
                     self._learn_span((self._place, name, place, part.type), variables[place], part)
             else:
+                if (
+                    isinstance(wider, Number)
+                    and isinstance(form, Number)
+                    and form.type != wider.type
+                ):
+                    # The origins came of a type that it won't have, so the next round finds them.
+                    wider = forms.join(form, replace(wider, origins=()))
                 cx.lessons.forms[self._place, name] = _kept_in(wider, 0)
                 cx.outdated = True
 

@@ -28,6 +28,7 @@ from lanewise.compiler.signature import (
     Options,
     ScalarType,
     Signature,
+    Variant,
 )
 from lanewise.errors import CompileError
 
@@ -80,6 +81,7 @@ def _take_error(cx: Context) -> CompileError:
 
 
 def _round(cx: Context, function: FunctionType, signature: Signature) -> None:
+    cx.are_apart = Variant.OVERLAPPING not in signature.variant
     node = calls.definition(cx, function)
     frame = Frame(cx, 0, function.__code__.co_name, function, liveness(node))
     cx.b.location = frame.locate(node)

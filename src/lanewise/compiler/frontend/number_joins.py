@@ -43,8 +43,8 @@ _FOR_FLOATS = (
 _FOR_INTEGERS = "Convert the other path's value with int(), or this one with a NumPy type"
 
 
-_CONSTANTS = 2
-"""How many a float remembers as its origins, as for the two ends of a clamp."""
+_CONSTANTS = 4
+"""How many a float remembers as its origins, as for the ends of a few clamps."""
 
 _Key: TypeAlias = tuple[ScalarType, int | None]
 

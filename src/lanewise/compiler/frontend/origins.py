@@ -27,13 +27,16 @@ from lanewise.compiler.signature import ScalarType
 Case: TypeAlias = tuple[Origin | None, ...]
 """For each operand, the origin that holds, if any."""
 
+_SUMS = "add", "sub", "neg", "pos", "abs"
 _MASK = strong(np.bool_)
+"""Its sum with a Python int has 64 bits, which would widen a float on the other paths too."""
+
 _SMALL = 2**8
 """Every float type has the integers up to here."""
 
 
 def on_each_path(cx: Context, name: str, compute: Callable[..., Value], *numbers: Number) -> Value:
-    """`name` is an operator's, or "compare", or "ufunc"."""
+    """`name` is the operation's, or "compare", "ufunc", or "elementary" for a ufunc of floats."""
     if not any(number.origins for number in numbers):
         return compute(*numbers)
 
@@ -74,17 +77,21 @@ def _differs(name: str, numbers: tuple[Number, ...], case: Case) -> bool:
         return False
     if any(origin and kind_of(origin.type.dtype) == "f" for origin in case):
         return True
-    if name == "truediv" or any(kind_of(type.dtype) in "fc" for type in types):
+    are_integers = all(kind_of(type.dtype) in "biu" for type in types)
+    if are_integers and name == "truediv":
         return False
-    if all(number.kind != "f" for number in numbers):
-        return name != "compare"
-    # NumPy would give 64 bits for these, which would widen the floats on the other paths too.
-    are_small = [
-        x.type == _MASK or (x.known is not None and abs(x.known) <= _SMALL) for x in operands
+    in_floats = [
+        origin for origin, n in zip(case, numbers, strict=True) if origin and n.kind == "f"
     ]
+    if not in_floats:
+        return not (are_integers and name == "compare")
+    if name == "elementary" or not are_integers:
+        return not any(origin.type.weak for origin in in_floats)
     if name == "compare":
-        return not any(are_small)
-    return not (all(are_small) and (name == "ufunc" or _MASK in types))
+        return not any(x.known is not None and abs(x.known) <= _SMALL for x in operands)
+    # A clamp's end stands for a float. But a total that starts at a constant may go on counting.
+    is_constant = any(origin.known is not None for origin in in_floats)
+    return not is_constant or (name in _SUMS and _MASK not in types)
 
 
 def _common(types: list[ScalarType]) -> ScalarType | None:

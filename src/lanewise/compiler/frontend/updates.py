@@ -14,7 +14,6 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.builder import FALSE, Builder, integer
-from lanewise.compiler.folding import same
 from lanewise.compiler.frontend import arithmetic, atomic_access, memory
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, convert, fits
@@ -28,6 +27,7 @@ from lanewise.compiler.frontend.promotion import (
     strong,
 )
 from lanewise.compiler.frontend.values import Array, Number, Value
+from lanewise.compiler.passes.loops import may_meet
 from lanewise.compiler.signature import ScalarType
 
 _NATIVE = {"add": "iufc", "sub": "iufc", "and": "biu", "or": "biu", "xor": "biu"}
@@ -79,9 +79,10 @@ def update(
 def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
     """Whether the operand has written the element, which Python's update then overwrites."""
     operand = ir.Block(cx.b.body[start:])
+    updated = ir.Op("store", ir.VOID, (element.pointer,), memory.access(element))
     accesses = ir.operations([operand], "store", "atomic")
-    writes = {op for op in accesses if op.attr.operation != "load"}
-    if not (writes := {op for op in writes if same(op.args[0], element.pointer)}):
+    writes = {op for op in accesses if op.attr.operation != "load" and may_meet(op, updated)}
+    if not writes:
         return FALSE
     del cx.b.body[start:]
     flag, size = cx.b.variable(FALSE), element.dtype.itemsize
@@ -90,7 +91,9 @@ def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
         for op in body:
             b.body.append(op)
             if op in writes:
-                hits = b.within(b.sub(op.args[1], element.offset), 0, size - 1)
+                places = op.args[:2], (element.pointer, element.offset)
+                apart = b.sub(*[b.add(b.op("address", ir.I64, p), offset) for p, offset in places])
+                hits = b.within(apart, 1 - op.args[-1].type.size, size - 1)
                 b.set(flag, b.or_(b.get(flag), hits))
         body[:] = b.body
     cx.b.body += operand.bodies[0]
@@ -101,23 +104,32 @@ def _atomically(cx: Context, element: Array, operator: Operator, operand: Value)
     def change(old: Number) -> Number:
         return operator.apply(old, operand)
 
-    part, key = stored_as(element.dtype), element.pointer.type
+    part = stored_as(element.dtype)
     has_atomics = element.alignment >= part.size and (part.bits < 64 or cx.has_atomic64)
     is_native = _is_native(element, operator.name, operand)
     is_sum = operator.name in ("add", "sub") and isinstance(operand, Number)
-    if element.dtype.kind == "c" and not is_sum and key not in cx.lessons.locked:
-        cx.lessons.locked.add(key)  # for all arrays, as another may be a view of this one
-        cx.outdated = True
-    if not has_atomics or key in cx.lessons.locked:
+    if _is_locked(cx, element, element.dtype.kind == "c" and not is_sum) or not has_atomics:
         atomic_access.under_lock(cx, element, change)
     elif is_native:
         assert isinstance(operand, Number)
         atomic_access.apply(cx, element, *_native(cx, element, operator, operand), is_update=True)
     elif element.dtype.kind == "c" and isinstance(operand, Number):
-        if is_sum:  # else the next round takes the lock
-            _by_parts(cx, element, operator, operand)
+        _by_parts(cx, element, operator, operand)
     else:
         atomic_access.swap_in(cx, element, change, partial(_add, cx, element, operator, operand))
+
+
+def _is_locked(cx: Context, element: Array, needs_lock: bool) -> bool:
+    """Where one update of an array needs the lock, all take it, as an atomic wouldn't heed it."""
+    arrays, locked = element.leaves or {element.pointer.type}, cx.lessons.locked
+    if needs_lock and not arrays <= locked:
+        locked.update(arrays)
+        cx.outdated = True
+    if not locked.isdisjoint(arrays):
+        return True
+    may_be_alias = bool(locked and element.leaves) and element.dtype.kind in "fc"
+    cx.kernel.needs_apart |= may_be_alias and cx.are_apart
+    return may_be_alias and not cx.are_apart
 
 
 def _by_parts(cx: Context, element: Array, operator: Operator, operand: Number) -> None:

@@ -14,6 +14,7 @@ from lanewise.compiler.frontend.constants import dtype_of
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, from_stored, to_stored
 from lanewise.compiler.frontend.ints import operators as ints
+from lanewise.compiler.frontend.origins import on_each_path
 from lanewise.compiler.frontend.promotion import INT, stored_as, strong
 from lanewise.compiler.frontend.refusals import Refusal
 from lanewise.compiler.frontend.registry import builtin, method
@@ -33,8 +34,13 @@ def _magnitude(cx: Context, value: Number, function: str) -> Number:
     return elementary.absolute(cx, _integer(cx, value, function))
 
 
-def _count(name: str, cx: Context, value: Value) -> Number:
-    return integer(cx.b.cast(cx.b.unary(name, _integer(cx, value, name).value), ir.I64))
+def _count(name: str, cx: Context, value: Value) -> Value:
+    def count(x: Number) -> Number:
+        return integer(cx.b.cast(cx.b.unary(name, _integer(cx, x, name).value), ir.I64))
+
+    return on_each_path(
+        cx, name, count, operands.whole_number(cx, value, f"the argument of {name}()")
+    )
 
 
 for _name in ("popcount", "leading_zeros", "trailing_zeros"):
@@ -43,8 +49,12 @@ for _name in ("popcount", "leading_zeros", "trailing_zeros"):
 
 @builtin(language.reverse_bits)
 def _reverse_bits(cx: Context, value: Value) -> Value:
-    x = _integer(cx, value, "reverse_bits")
-    return Number(x.type, (cx.b.unary("reverse_bits", x.value),))
+    def reverse(given: Number) -> Number:
+        x = _integer(cx, given, "reverse_bits")
+        return Number(x.type, (cx.b.unary("reverse_bits", x.value),))
+
+    number = operands.whole_number(cx, value, "the argument of reverse_bits()")
+    return on_each_path(cx, "reverse_bits", reverse, number)
 
 
 @method(Number, "bit_count")
@@ -59,7 +69,8 @@ def _bit_length(cx: Context, x: Number) -> Value:
     if x.type.weak and isinstance(x.known, int):
         return integer(x.known.bit_length())
     size = _magnitude(cx, x, "bit_length")
-    return integer(cx.b.sub(size.value.type.bits, _count("leading_zeros", cx, size).value))
+    zeros = cx.b.cast(cx.b.unary("leading_zeros", size.value), ir.I64)
+    return integer(cx.b.sub(size.value.type.bits, zeros))
 
 
 @builtin(language.bitcast)

@@ -60,12 +60,13 @@ _COMPARISONS = {
 def _ufunc(name: str, compute: Callable[..., Value], converts: bool = True) -> None:
     """`compute` gets the context, and the operands in the types of NumPy's loop."""
     function = getattr(np, name)
+    kind = "ufunc" if any(loop[0] == "l" for loop in function.types) else "elementary"
 
     def handler(cx: Context, /, *values: Value) -> Value:
         if len(values) != function.nin:
             raise Refusal(TypeError, f"np.{name}() takes {function.nin} arguments in a kernel")
         numbers = [operands.number(cx, value, f"an argument of np.{name}") for value in values]
-        return on_each_path(cx, "ufunc", partial(apply, cx), *numbers)
+        return on_each_path(cx, kind, partial(apply, cx), *numbers)
 
     def apply(cx: Context, *numbers: Number) -> Value:
         if converts:

@@ -106,6 +106,7 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
     limits = ANY if grows or is_wide(x) or is_wide(y) else INT64
     if name == "sub" and y.known == 1 and (count := cx.spans.exponents.get(x.value)):
         # A mask of 64 bits fits, though the power of 2 above it doesn't.
+        shown = "shl", integer(1), integer(count)
         step.mask_bits, span, limits = 64, Span(0, ANY.high, True), ANY
         low, is_exact, sign = _Result(b.sub(x.value, 1), b.le(count, 64), FALSE)
     elif limits is ANY:
