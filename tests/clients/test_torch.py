@@ -3,26 +3,13 @@
 import gc
 import operator
 import weakref
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
-
-
-@dataclass
-class Fields:
-    values: object
-
-
-@dataclass
-class Adapted:
-    inner: object
-
-
-lw.adapt.register(Adapted)(lambda adapted: adapted.inner)
+from wrappers import Adapted, Fields
 
 
 @lw.kernel

@@ -1,7 +1,6 @@
 """A subclass of NumPy's array gives NumPy's answer or an error, on every way in."""
 
 import operator
-from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,24 +8,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
+from wrappers import Adapted, Fields
 
 pytestmark = [
     pytest.mark.usefixtures("device"),
     pytest.mark.filterwarnings("ignore:the matrix subclass"),
 ]
-
-
-@dataclass
-class Fields:
-    values: object
-
-
-@dataclass
-class Adapted:
-    inner: object
-
-
-lw.adapt.register(Adapted)(lambda adapted: adapted.inner)
 
 
 @lw.kernel

@@ -22,7 +22,7 @@ from lanewise.api.dlpack import (
     streams_are_opaque,
 )
 from lanewise.errors import Error, refusal
-from lanewise.runtime import layout, loans, scope
+from lanewise.runtime import host_access, layout, loans, scope
 from lanewise.runtime.context import current_core
 from lanewise.runtime.native_stream import NOTHING
 from lanewise.runtime.segments import block_at
@@ -65,6 +65,15 @@ def borrowed(value: Any, for_launch: bool) -> View:
     if not loans.owner_stream(view):  # or else the launch looks
         loans.return_finished(view._site)
     return view
+
+
+def read(value: Any, work: Callable[[Any], None]) -> None:
+    """Have `work` queue its reads of a value, which is borrowed if it is another library's."""
+    if not is_foreign(value):
+        return work(value)
+    view = borrowed(value, for_launch=False)
+    work(host_access.in_place(view) if view._site.on_host else view)
+    hand_back(value, view)
 
 
 def hand_back(value: object, borrowed: object) -> None:

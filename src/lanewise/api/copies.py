@@ -34,9 +34,7 @@ def assign(destination: View, source: object, stream: NativeStream | None = None
     site = destination._site
     require_writable(destination)
     if borrowing.is_foreign(source):
-        view = borrowing.borrowed(source, for_launch=False)
-        assign(destination, host_access.in_place(view) if view._site.on_host else view, stream)
-        return borrowing.hand_back(source, view)
+        return borrowing.read(source, lambda values: assign(destination, values, stream))
     stream = stream or site.current_stream()
     if isinstance(source, View):
         broadcast(source, destination.shape)

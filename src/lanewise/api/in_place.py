@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from lanewise.api import borrowing, copies, dtypes, subclasses
 from lanewise.api.kernels import kernel
 from lanewise.errors import Error, refusal
 from lanewise.language import index
-from lanewise.runtime import host_access, layout, transfer
+from lanewise.runtime import layout, transfer
 from lanewise.runtime.layout import Shape
 from lanewise.runtime.native_stream import NativeStream
 from lanewise.runtime.stream import Stream
@@ -47,11 +48,7 @@ def _multiply_matrices(out: Any, x: Any, y: Any) -> None:
 def update(target: View, ufunc: np.ufunc, sign: str, other: Any) -> None:
     """`ufunc(target, other, out=target)`, queued on the current stream of the target's device."""
     copies.require_writable(target)
-    if not borrowing.is_foreign(other):
-        return _update(target, ufunc, sign, other)
-    view = borrowing.borrowed(other, for_launch=False)
-    _update(target, ufunc, sign, host_access.in_place(view) if view._site.on_host else view)
-    borrowing.hand_back(other, view)
+    borrowing.read(other, partial(_update, target, ufunc, sign))
 
 
 def _update(target: View, ufunc: np.ufunc, sign: str, other: Any) -> None:

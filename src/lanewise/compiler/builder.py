@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from lanewise.compiler import ir
 from lanewise.compiler.folding import constant, fold
-from lanewise.compiler.ir import BOOL, VOID, Body, Const, Op, Type, Value, Variable
+from lanewise.compiler.ir import BOOL, VOID, Body, Const, Op, Statement, Type, Value, Variable
 from lanewise.compiler.locations import Location
 
 Operand: TypeAlias = Value | int | float
@@ -173,6 +173,16 @@ class Builder:
         if value.type.is_integer and type.is_integer:
             return self.cast(value, type)
         return self.op("bitcast", type, value)
+
+
+def rewrite(body: Body, rule: Callable[[Builder, Statement], None]) -> None:
+    """Put what `rule` builds in place of each statement, inner ones first."""
+    b = Builder([])
+    for statement in body:
+        for inner in statement.bodies:
+            rewrite(inner, rule)
+        rule(b, statement)
+    body[:] = b.body
 
 
 def _values(a: Operand, b: Operand) -> tuple[Value, Value]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import FALSE, TRUE, Builder, integer
+from lanewise.compiler.builder import FALSE, TRUE, Builder, integer, rewrite
 from lanewise.compiler.folding import constant
 from lanewise.compiler.frontend import memory
 from lanewise.compiler.frontend.context import Context
@@ -122,15 +122,15 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
 def _leave_on_failure(section: ir.Block) -> bool:
     """Make each check in a block an exit from it. Says whether there was one."""
     checks = set(ir.operations([section], "check"))
-    for body in [body for statement in ir.walk([section]) for body in statement.bodies]:
-        b = Builder([])
-        for statement in body:
-            if statement in checks:
-                with b.when(b.invert(statement.args[0])):
-                    b.exit(section)
-            else:
-                b.body.append(statement)
-        body[:] = b.body
+
+    def leave(b: Builder, statement: ir.Statement) -> None:
+        if statement in checks:
+            with b.when(b.invert(statement.args[0])):
+                b.exit(section)
+        else:
+            b.body.append(statement)
+
+    rewrite(section.bodies[0], leave)
     return bool(checks)
 
 

@@ -99,8 +99,12 @@ def length_of(cx: Context, value: Value) -> ir.Value:
 
 
 def _is_countable(cx: Context, span: Range) -> bool:
-    ends = spans.union(map(cx.spans.of_part, (span.start, span.stop)))
+    ends = _ends(cx, span)
     return ends.high - ends.low <= spans.INT64.high
+
+
+def _ends(cx: Context, span: Range) -> spans.Span:
+    return spans.union(map(cx.spans.of_part, (span.start, span.stop)))
 
 
 def _run_early(cx: Context, generator: Generator) -> Iterator:
@@ -205,8 +209,7 @@ def _count(cx: Context, span: Range, state: State, turn: Callable[[ir.Value], No
     def build() -> None:
         carried = Carried(cx, state)
         loop = ir.For(span.start, span.stop, span.step, [], [])
-        ends = spans.union(map(cx.spans.of_part, (span.start, span.stop)))
-        cx.spans.known[loop.index] = ends._replace(is_bits=False)
+        cx.spans.known[loop.index] = _ends(cx, span)._replace(is_bits=False)
         loop.bodies = _turn(cx, carried, lambda: turn(loop.index)), finished.path(carried.load)
         cx.b.body.append(loop)
         raise Unreachable

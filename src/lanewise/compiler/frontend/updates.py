@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import FALSE, Builder, integer
+from lanewise.compiler.builder import FALSE, Builder, integer, rewrite
 from lanewise.compiler.frontend import arithmetic, atomic_access, memory
 from lanewise.compiler.frontend.context import Context
 from lanewise.compiler.frontend.conversion import cast, convert, fits
@@ -78,25 +78,25 @@ def update(
 
 def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
     """Whether the operand has written the element, which Python's update then overwrites."""
-    operand = ir.Block(cx.b.body[start:])
+    operand = cx.b.body[start:]
     updated = ir.Op("store", ir.VOID, (element.pointer,), memory.access(element))
-    accesses = ir.operations([operand], "store", "atomic")
+    accesses = ir.operations(operand, "store", "atomic")
     writes = {op for op in accesses if op.attr.operation != "load" and may_meet(op, updated)}
     if not writes:
         return FALSE
     del cx.b.body[start:]
     flag, size = cx.b.variable(FALSE), element.dtype.itemsize
-    for body in [body for statement in ir.walk([operand]) for body in statement.bodies]:
-        b = Builder([])
-        for op in body:
-            b.body.append(op)
-            if op in writes:
-                places = op.args[:2], (element.pointer, element.offset)
-                apart = b.sub(*[b.add(b.op("address", ir.I64, p), offset) for p, offset in places])
-                hits = b.within(apart, 1 - op.args[-1].type.size, size - 1)
-                b.set(flag, b.or_(b.get(flag), hits))
-        body[:] = b.body
-    cx.b.body += operand.bodies[0]
+
+    def watch(b: Builder, op: ir.Statement) -> None:
+        b.body.append(op)
+        if op in writes:
+            places = op.args[:2], (element.pointer, element.offset)
+            apart = b.sub(*[b.add(b.op("address", ir.I64, p), offset) for p, offset in places])
+            hits = b.within(apart, 1 - op.args[-1].type.size, size - 1)
+            b.set(flag, b.or_(b.get(flag), hits))
+
+    rewrite(operand, watch)
+    cx.b.body += operand
     return cx.b.get(flag)
 
 

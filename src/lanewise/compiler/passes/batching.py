@@ -17,8 +17,8 @@ from functools import reduce
 from typing import Any
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import Builder
-from lanewise.compiler.ir import Body, Op, Statement, Value
+from lanewise.compiler.builder import Builder, rewrite
+from lanewise.compiler.ir import Op, Statement, Value
 from lanewise.compiler.passes.cloning import clone
 from lanewise.compiler.passes.intervals import Interval
 from lanewise.compiler.passes.survey import Survey
@@ -45,17 +45,12 @@ def batch_turns(kernel: ir.Kernel, is_checked: bool) -> None:
         return
     survey = Survey(kernel)
 
-    def visit(body: Body) -> None:
-        b = Builder([])
-        for statement in body:
-            for inner in statement.bodies:
-                visit(inner)
-            if isinstance(statement, ir.For) and statement in loops:
-                _batch(b, statement, loops[statement], *survey.operands[statement])
-            b.body.append(statement)
-        body[:] = b.body
+    def batch(b: Builder, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.For) and statement in loops:
+            _batch(b, statement, loops[statement], *survey.operands[statement])
+        b.body.append(statement)
 
-    visit(kernel.body)
+    rewrite(kernel.body, batch)
 
 
 def _is_fit(loop: ir.For, is_checked: bool) -> bool:

@@ -10,11 +10,10 @@ Intervals alone lose such a total, as each iteration widens them.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 
 from lanewise.compiler import ir
 from lanewise.compiler.builder import TRUE
-from lanewise.compiler.ir import Body, Op, Statement, Value, Variable
+from lanewise.compiler.ir import Body, Op, Statement, Value
 from lanewise.compiler.passes import loops
 from lanewise.compiler.passes.survey import Survey
 
@@ -40,10 +39,7 @@ class _Totals:
         self._survey = Survey(kernel)
         self._around = around
         self._declared = {op.attr: op for op in around if op.name == "declare"}
-        self._sets: defaultdict[Variable, list[Op]] = defaultdict(list)
-        for op in around:
-            if op.name == "set":
-                self._sets[op.attr].append(op)
+        self._sets = loops.assignments(kernel.body)
 
     def reach(self, test: Op) -> float:
         """The most that the tested result's size can be: a start, and all steps from there."""

@@ -9,7 +9,7 @@ round differently.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from functools import cache
 
 from lanewise.compiler import ir
@@ -24,11 +24,7 @@ _SEARCHED = 500
 
 def find_sums(kernel: ir.Kernel) -> None:
     """Mark each addition of a term as `FUSED`."""
-    ops = list(loops.with_loops(kernel.body))
-    assigned: defaultdict[Variable, list[Value]] = defaultdict(list)
-    for op, _ in ops:
-        if op.name == "set":
-            assigned[op.attr] += op.args
+    assigned = loops.assignments(kernel.body)
 
     @cache
     def changes(loop: Statement) -> tuple[set[Value], list[Op], list[Op]]:
@@ -44,7 +40,7 @@ def find_sums(kernel: ir.Kernel) -> None:
         is_reset = any(loops.may_meet(total, store) for store in resets)
         return is_stored and not is_reset and varying.isdisjoint(total.args)
 
-    for op, around in ops:
+    for op, around in loops.with_loops(kernel.body):
         if op.name not in ("add", "sub") or not (term := _term(op)):
             continue
         total = op.args[op.args[0] is term]
@@ -69,7 +65,7 @@ def _adds(store: Op) -> bool:
     return any(all(map(same, load.args, store.args)) for load in loads)
 
 
-def _comes_from(total: Value, op: Op, assigned: dict[Variable, list[Value]]) -> bool:
+def _comes_from(total: Value, op: Op, assigned: dict[Variable, list[Op]]) -> bool:
     """Whether a total is an earlier result of the operation, with nothing but terms added."""
     pending = [total]
     seen: set[Value] = set()
@@ -79,7 +75,7 @@ def _comes_from(total: Value, op: Op, assigned: dict[Variable, list[Value]]) -> 
         if isinstance(value, Op) and value not in seen:
             seen.add(value)
             if value.name == "get":
-                pending += assigned[value.attr]
+                pending += [setter.args[0] for setter in assigned[value.attr]]
             elif value.name in ("add", "sub", "select"):
                 pending += value.args[:1] if value.name == "sub" else value.args
     return False

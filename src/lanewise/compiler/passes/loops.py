@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op, Statement, Value
+from lanewise.compiler.ir import Body, Op, Statement, Value, Variable
 
 ACCESSES = "load", "store", "atomic"
 
@@ -18,6 +19,14 @@ def with_loops(body: Body, around: tuple[Statement, ...] = ()) -> Iterator[tuple
         for place, inner in enumerate(statement.bodies):
             repeats = isinstance(statement, ir.For | ir.Loop) and not place
             yield from with_loops(inner, (*around, statement) if repeats else around)
+
+
+def assignments(body: Body) -> defaultdict[Variable, list[Op]]:
+    """Each variable's `set`s, in their order."""
+    found: defaultdict[Variable, list[Op]] = defaultdict(list)
+    for op in ir.operations(body, "set"):
+        found[op.attr].append(op)
+    return found
 
 
 def arrays_of(access: Op) -> frozenset[Hashable]:

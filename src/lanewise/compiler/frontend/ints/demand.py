@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import FALSE, TRUE, Builder
+from lanewise.compiler.builder import FALSE, TRUE, Builder, rewrite
 
 _Node: TypeAlias = ir.Value | ir.Variable
 
@@ -142,17 +142,16 @@ def _passed_on(step: Step, place: int, demand: _Demand) -> _Demand:
 def _set_flags(unit: ir.Kernel, flagging: dict[ir.Statement, frozenset[ir.Op]]) -> None:
     """Let these tests set flags in place of failing."""
     start = Builder([])
-    statements = list(ir.walk([unit.root]))
     wanted = {flag for flags in flagging.values() for flag in flags}
-    variables = {op: start.variable(FALSE) for op in statements if op in wanted}
-    for body in [body for statement in statements for body in statement.bodies]:
-        b = Builder([])
-        for op in body:
-            for flag, variable in variables.items() if op in flagging else ():
-                if flag in flagging[op]:
-                    b.set(variable, b.or_(b.get(variable), b.invert(op.args[0])))
-            if op in flagging or op in variables:
-                op.args = (b.get(variables[op]) if op in variables else TRUE,)
-            b.body.append(op)
-        body[:] = b.body
+    variables = {op: start.variable(FALSE) for op in ir.walk(unit.body) if op in wanted}
+
+    def divert(b: Builder, op: ir.Statement) -> None:
+        for flag, variable in variables.items() if op in flagging else ():
+            if flag in flagging[op]:
+                b.set(variable, b.or_(b.get(variable), b.invert(op.args[0])))
+        if op in flagging or op in variables:
+            op.args = (b.get(variables[op]) if op in variables else TRUE,)
+        b.body.append(op)
+
+    rewrite(unit.body, divert)
     unit.body[:0] = start.body

@@ -15,9 +15,9 @@ from functools import cache
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import FALSE, TRUE, Builder, integer
+from lanewise.compiler.builder import FALSE, TRUE, Builder, integer, rewrite
 from lanewise.compiler.folding import constant
-from lanewise.compiler.ir import Body, Op, Statement, Value, Variable
+from lanewise.compiler.ir import Op, Statement, Value, Variable
 from lanewise.compiler.passes import loops
 
 _ORDERING = "barrier", "fence", "pause", "call"
@@ -58,7 +58,13 @@ def combine_updates(kernel: ir.Kernel, are_apart: bool) -> bool:
                 chosen[loop].append(op)
                 needs_apart |= has_arguments
                 break
-    _rewrite(kernel.body, chosen)
+
+    def gather(b: Builder, statement: Statement) -> None:
+        if updates := chosen.get(statement):
+            _gather(b, statement, updates)
+        b.body.append(statement)
+
+    rewrite(kernel.body, gather)
     return needs_apart
 
 
@@ -69,17 +75,6 @@ def _commutes(update: Op, other: Op) -> bool:
 def _ways_out(loop: Statement) -> set[Statement]:
     inside = set(ir.walk([loop]))
     return {op for op in inside if (block := ir.target_of(op)) and block not in inside}
-
-
-def _rewrite(body: Body, chosen: dict[Statement, list[Op]]) -> None:
-    b = Builder([])
-    for statement in body:
-        for inner in statement.bodies:
-            _rewrite(inner, chosen)
-        if updates := chosen.get(statement):
-            _gather(b, statement, updates)
-        b.body.append(statement)
-    body[:] = b.body
 
 
 def _gather(before: Builder, loop: Statement, updates: list[Op]) -> None:
@@ -93,22 +88,22 @@ def _gather(before: Builder, loop: Statement, updates: list[Op]) -> None:
             with b.when(b.get(exists)):
                 b.op("atomic", op.type, op.args[0], b.get(offset), b.get(total), attr=op.attr)
 
-    for body in [body for statement in ir.walk([loop]) for body in statement.bodies]:
-        b = Builder([])
-        for op in body:
-            if isinstance(op, Op) and op in pending:
-                total, offset, exists = pending[op]
-                b.set(total, b.binary(op.attr.operation, b.get(total), op.args[2]))
-                b.set(offset, op.args[1])
-                b.set(exists, TRUE)
-                continue
-            if op in ways_out and op.args:
-                with b.when(b.invert(op.args[0])):
-                    apply(b)
-            elif op in ways_out:
+    def defer(b: Builder, op: Statement) -> None:
+        if isinstance(op, Op) and op in pending:
+            total, offset, exists = pending[op]
+            b.set(total, b.binary(op.attr.operation, b.get(total), op.args[2]))
+            b.set(offset, op.args[1])
+            b.set(exists, TRUE)
+            return
+        if op in ways_out and op.args:
+            with b.when(b.invert(op.args[0])):
                 apply(b)
-            b.body.append(op)
-        body[:] = b.body
+        elif op in ways_out:
+            apply(b)
+        b.body.append(op)
+
+    for body in loop.bodies:
+        rewrite(body, defer)
 
 
 def _neutral(update: Op) -> Value:

@@ -36,10 +36,8 @@ class Writes(Analysis):
         self._kinds = list({_kind(update): update for update in updates}.values())
         self._held: dict[Op, tuple[dict[Value, Interval], list[Polynomial]]] = {}
         self._counters: dict[Value, ir.For] = {}
-        self._assigned: defaultdict[ir.Variable, list[Op]] = defaultdict(list)
+        self._assigned = loops.assignments(kernel.body)
         self._groups: dict[Hashable, tuple[Op, ...] | None] = {}
-        for op in ir.operations(kernel.body, "set"):
-            self._assigned[op.attr].append(op)
         self.body(kernel.body)
 
     def _branch(self, branch: ir.If) -> None:
