@@ -154,6 +154,7 @@ def joined(lines, *arguments):
     "lines",
     [
         "out[0] = max(0, x[0]) + n",
+        "out[0] = (0, n - 1, x[0])[n % 2] + 1",
         "out[0] = min(max(x[0], 1), 255) - 1 + n",
         "out[0] = (2 if n < 0 else n // 2 if n else x[0]) * 2 + 1",
         "t = 0\nfor k in range(2): t += x[0] if k > 5 else n // 2 + k\nout[0] = t",

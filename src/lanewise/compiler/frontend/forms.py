@@ -44,6 +44,11 @@ def join(a: Value, b: Value) -> Value:
         return Conflict(refusal)
 
 
+def join_all(values: Sequence[Value]) -> Value:
+    """Until the form has its type, one constant stands for other numbers, so go round twice."""
+    return reduce(join, values if len(values) <= 2 else [*values, *values])
+
+
 def _join(a: Value, b: Value) -> Value:
     if (a is b and not isinstance(a, Number | Tuple)) or isinstance(a, Conflict):
         return a
@@ -201,7 +206,7 @@ def rebuild(form: Value, source: Iterator[ir.Value]) -> Value:
 
 def common(values: Sequence[Value], role: str) -> Value:
     """The form that holds them all. `role` names what they are, for the error."""
-    form = reduce(join, values, values[0])
+    form = join_all([values[0], *values])
     if isinstance(form, Conflict):
         raise named(form, role)
     return form

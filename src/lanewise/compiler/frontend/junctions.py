@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import reduce
 from typing import NamedTuple, NoReturn
 
 from lanewise.compiler import ir
@@ -146,9 +145,7 @@ class Junction:
     def _gather(self, values: tuple[Value, ...]) -> tuple[Value, list[ir.Value | ir.Variable]]:
         """The values' form, and for each part, the value or the variable that has it afterwards."""
         cx, b = self._cx, self._cx.b
-        # Until the form has its type, one constant stands for other numbers, so go round twice.
-        joined = reduce(forms.join, values * (1 + (len(values) > 2)))
-        form = _kept_in(joined, self._serial)
+        form = _kept_in(forms.join_all(values), self._serial)
         rows, location = [], b.location
         for arrival, value in zip(self.arrivals, values, strict=True):
             b.location = arrival.location
