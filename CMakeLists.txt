@@ -38,7 +38,8 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumP
 find_package(Threads REQUIRED)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS native/*.cpp native/drivers/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/native/mgpu/[^/]*$")
 nanobind_add_module(_native NB_STATIC NOMINSIZE LTO ${sources})
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_include_directories(_native PRIVATE native)

@@ -1,4 +1,4 @@
-#include "binding.h"
+#include "base/binding.h"
 
 void bind_queue(nb::module_& m);
 void bind_cpu_queue(nb::module_& m);

@@ -1,7 +1,7 @@
 // A function of a vendor's library, by the address that ctypes found.
 #pragma once
 
-#include "queue.h"
+#include "queue/queue.h"
 
 // It is empty where the vendor has no such call.
 template <class... Parameters> struct Call {

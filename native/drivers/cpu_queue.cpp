@@ -1,9 +1,9 @@
 // The CPU device: queues of jobs, and the workers that all of them share.
 //
 // Only workers run kernels. A thread that waits never helps, so it can always answer Ctrl-C.
-#include "failures.h"
-#include "queue.h"
-#include "shares.h"
+#include "drivers/failures.h"
+#include "queue/queue.h"
+#include "drivers/work_split.h"
 
 #include <algorithm>
 #include <array>

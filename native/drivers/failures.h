@@ -4,7 +4,7 @@
 // `compiler/code.py` defines states and reports.
 #pragma once
 
-#include "queue.h"
+#include "queue/queue.h"
 
 #include <algorithm>
 #include <span>

@@ -1,7 +1,7 @@
 // A stream of CUDA or HIP, reached through the addresses that ctypes found.
-#include "call.h"
-#include "cover.h"
-#include "together.h"
+#include "drivers/call.h"
+#include "drivers/grid.h"
+#include "drivers/cooperative.h"
 
 #include <thread>
 

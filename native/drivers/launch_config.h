@@ -1,7 +1,7 @@
 // What CUDA's `cuLaunchKernelEx` takes.
 #pragma once
 
-#include "call.h"
+#include "drivers/call.h"
 
 using Sizes = std::array<unsigned, 3>;
 

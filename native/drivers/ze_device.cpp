@@ -1,4 +1,4 @@
-#include "ze_device.h"
+#include "drivers/ze_device.h"
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
 // What the queues of one Level Zero device share: the driver's calls, events and kernels.
 #pragma once
 
-#include "call.h"
-#include "queue.h"
+#include "drivers/call.h"
+#include "queue/queue.h"
 
 #include <deque>
 #include <mutex>

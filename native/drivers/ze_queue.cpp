@@ -3,8 +3,8 @@
 // The stream's latest command is in one of them, the tail. Work for the other first waits for a
 // signal from the tail. Waits are put off until it is known which engine needs them, since an
 // engine that waits also holds up the other streams on it.
-#include "cover.h"
-#include "ze_device.h"
+#include "drivers/grid.h"
+#include "drivers/ze_device.h"
 
 #include <thread>
 

@@ -2,49 +2,25 @@
 
 from lanewise import atomic, mlir, policies, random, subgroup
 from lanewise._version import VERSION as _VERSION
-from lanewise.api import (
-    Array,
-    Buffer,
-    Compiled,
-    Context,
-    Device,
-    Event,
-    Graph,
-    Kernel,
-    Module,
-    Pool,
-    ScheduledStream,
-    Scheduler,
-    Stream,
-    adapt,
-    allocation_info,
+from lanewise.api.base.pickle_version import _unpickled_kernel  # noqa: F401 (pickles name it here)
+from lanewise.api.binaries.modules import Module, load_module
+from lanewise.api.kernels import Compiled, Kernel, kernel
+from lanewise.api.launch.adapters import adapt
+from lanewise.arrays.array import Array
+from lanewise.arrays.buffers import Buffer
+from lanewise.arrays.creation import (
     asarray,
-    capture,
     copy,
-    current_context,
-    current_stream,
-    default_pool,
-    default_stream,
-    device,
-    devices,
-    elapsed,
     empty,
     empty_like,
     from_dlpack,
     full,
     full_like,
-    kernel,
-    load_module,
     ones,
     ones_like,
-    set_device,
-    synchronize,
-    synchronized,
-    trace,
     zeros,
     zeros_like,
 )
-from lanewise.api.stored import _unpickled_kernel  # noqa: F401 (pickles name it here)
 from lanewise.errors import CompileError, DriverError, Error, LaunchError, OutOfMemoryError
 from lanewise.language import (
     Const,
@@ -71,6 +47,18 @@ from lanewise.language import (
     trailing_zeros,
 )
 from lanewise.library import cumsum, max, min, sum
+from lanewise.runtime.contexts.context import Context, current_context
+from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.contexts.discovery import device, devices, set_device
+from lanewise.runtime.handles.graph import Graph, capture
+from lanewise.runtime.handles.pool import Pool, allocation_info, default_pool
+from lanewise.runtime.handles.stream import Stream, current_stream, default_stream
+from lanewise.runtime.handles.waiting import elapsed, synchronize, synchronized
+from lanewise.runtime.scheduling.scheduler import ScheduledStream, Scheduler
+from lanewise.runtime.streams.events import Event
+from lanewise.runtime.trace.recording import trace
+
+from lanewise import _pickled_names  # noqa: F401  # isort: skip (it needs all the above)
 
 __version__ = _VERSION
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Source
-from lanewise.compiler.folding import constant, fold
-from lanewise.compiler.passes.ranges import NATURAL
+from lanewise.compiler.ir.folding import constant, fold
+from lanewise.compiler.passes.bounds.ranges import NATURAL
 
 
 class Leave(Exception):

@@ -14,10 +14,10 @@ import pytest
 from compiler.interpreter import Launch
 from conformance import indexer, light, reckoner
 from conformance.sources import define
-from lanewise.api.arguments import Arguments
+from lanewise.api.launch.arguments import Arguments
 from lanewise.compiler import ir, pipeline
-from lanewise.compiler.passes.cloning import clone
-from lanewise.compiler.passes.survey import Survey
+from lanewise.compiler.passes.analysis.interval_map import Survey
+from lanewise.compiler.passes.cleanup.cloning import clone
 from lanewise.compiler.signature import Options, Signature, Variant
 from lanewise.compiler.targets.nvptx import Nvptx
 

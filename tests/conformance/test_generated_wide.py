@@ -12,7 +12,7 @@ import pytest
 import lanewise as lw
 from conformance import light
 from conformance.oracle import failure_count
-from lanewise.api import variants
+from lanewise.api.launch import variants
 
 COUNT = int(os.environ.get("LANEWISE_TEST_KERNELS", "6"))
 SEED = int(os.environ.get("LANEWISE_TEST_SEED", "0"))

@@ -12,7 +12,7 @@ import lanewise as lw
 from conformance import indexer, reckoner
 from conformance.oracle import check_kernel, failure_count
 from conformance.sources import define
-from lanewise.api import compiling
+from lanewise.api.launch import compiling
 
 pytestmark = pytest.mark.usefixtures("device")
 

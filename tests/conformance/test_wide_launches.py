@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import lanewise as lw
 from conformance.oracle import check_kernel, failure_count
-from lanewise.api import variants
+from lanewise.api.launch import variants
 
 pytestmark = pytest.mark.usefixtures("device")
 

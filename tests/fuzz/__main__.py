@@ -25,8 +25,8 @@ NO_COVERAGE = b"no interesting inputs were found"
 """libFuzzer only warns of this, and then mutates blindly."""
 
 INSTRUMENTED = [
-    "lanewise.api.manifests",
-    "lanewise.api.soundness",
+    "lanewise.api.binaries.manifests",
+    "lanewise.api.binaries.manifest_checks",
     "lanewise.compiler.cache",
     "lanewise.drivers.binaries",
     "lanewise.drivers.code_objects",

@@ -22,7 +22,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 import lanewise as lw
-from lanewise.runtime.discovery import BACKENDS
+from lanewise.runtime.contexts.discovery import BACKENDS
 
 ROOT = Path(__file__).parents[2]
 _FILES = ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))

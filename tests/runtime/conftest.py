@@ -9,7 +9,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.drivers.cpu import CpuDriver
-from lanewise.runtime.dispatching import TUNINGS
+from lanewise.runtime.scheduling.dispatching import TUNINGS
 
 
 class DiscreteDriver(CpuDriver):

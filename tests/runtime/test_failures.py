@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import lanewise as lw
 from lanewise.compiler.code import REPORT_WORDS
-from lanewise.runtime.states import REPORT_BYTES
+from lanewise.runtime.streams.launch_states import REPORT_BYTES
 from runtime.failing import count_below
 
 

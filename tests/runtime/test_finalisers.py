@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime.finalisers import WeakSet
+from lanewise.runtime.base.finalisers import WeakSet
 
 
 def graph():

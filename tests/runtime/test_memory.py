@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
-from lanewise.runtime import gaps
+from lanewise.runtime.memory import free_list
 
 MIB = 1 << 20
 
@@ -205,7 +205,7 @@ def test_a_small_array_leaves_the_rest_of_a_limit_free(device, small, earlier):
 
 def test_a_pool_works_after_ctrl_c_at_any_line_of_an_allocation(device):
     def interrupt(frame, event, argument):
-        if frame.f_code.co_filename != gaps.__file__:
+        if frame.f_code.co_filename != free_list.__file__:
             return None
         if event == "line" and next(lines) == 0:
             raise KeyboardInterrupt

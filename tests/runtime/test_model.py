@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime.heap import Heap
-from lanewise.runtime.native_stream import NativeStream
+from lanewise.runtime.memory.allocator import Heap
+from lanewise.runtime.streams.timeline import NativeStream
 from runtime.delays import mix
 
 SIZE = 64

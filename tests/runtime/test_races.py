@@ -13,9 +13,9 @@ import pytest
 
 import lanewise as lw
 from lanewise._locks import RLock
-from lanewise.api.plans import Plan
+from lanewise.api.launch.plans import Plan
 from lanewise.drivers import cpu_linker
-from lanewise.runtime.heap import segment_at
+from lanewise.runtime.memory.allocator import segment_at
 from runtime.failing import count_below
 from stress.kernels import PlannedError, adder, ask_host, gather
 
@@ -92,9 +92,11 @@ def test_ctrl_c_at_any_point_in_a_context_s_pool_leaves_other_pools_whole(python
     program = """
         import contextvars, gc, itertools, sys
 
+        POOL = "allocator.py", "free_list.py", "segments.py"
+
         def use_a_context(left):
             def watch(frame, event, _):
-                is_pool = frame.f_code.co_filename.endswith(("heap.py", "gaps.py", "segments.py"))
+                is_pool = frame.f_code.co_filename.endswith(POOL)
                 if is_pool and event in ("call", "c_return") and next(left) == 0:
                     raise KeyboardInterrupt
 

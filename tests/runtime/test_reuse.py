@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime.heap import Heap
+from lanewise.runtime.memory.allocator import Heap
 
 KIB = 1 << 10
 

@@ -19,7 +19,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
-from lanewise.runtime import clocks, tracing
+from lanewise.runtime.streams import clocks
+from lanewise.runtime.trace import recording
 from runtime.delays import mix
 from runtime.failing import count_below
 
@@ -287,7 +288,7 @@ def test_ctrl_c_at_any_call_leaves_no_trace_running(device, path):
         calls = itertools.count()
 
         def interrupt(frame, event, _):
-            is_ours = frame.f_globals is vars(tracing) and frame.f_code.co_name != "trace"
+            is_ours = frame.f_globals is vars(recording) and frame.f_code.co_name != "trace"
             if is_ours and event in ("call", "return") and next(calls) == place:
                 raise KeyboardInterrupt
 

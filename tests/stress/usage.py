@@ -7,7 +7,7 @@ import threading
 from typing import NamedTuple
 
 import lanewise as lw
-from lanewise.runtime import process
+from lanewise.runtime.base import process
 
 
 class Usage(NamedTuple):

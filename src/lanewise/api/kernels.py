@@ -10,12 +10,13 @@ from types import FunctionType
 from typing import Any, NoReturn, overload
 
 from lanewise._native import Launch
-from lanewise.api import compiling, manifests, stored, variants
-from lanewise.api.geometry import full_occupancy
-from lanewise.api.launcher import Launcher, signature_of
-from lanewise.api.parameters import Parameters
-from lanewise.api.placement import place
-from lanewise.compiler import snapshots
+from lanewise.api.base import pickle_version
+from lanewise.api.binaries import manifests
+from lanewise.api.launch import compiling, variants
+from lanewise.api.launch.geometry import full_occupancy
+from lanewise.api.launch.launcher import Launcher, signature_of
+from lanewise.api.launch.parameters import Parameters
+from lanewise.api.launch.placement import place
 from lanewise.compiler.code import Code
 from lanewise.compiler.signature import (
     ANY_LAUNCH,
@@ -27,10 +28,11 @@ from lanewise.compiler.signature import (
     Signature,
     Variant,
 )
+from lanewise.compiler.source import snapshots
 from lanewise.errors import CompileError, Error, LaunchError, made_by_us, refusal
-from lanewise.runtime.context import current_context, site_of
-from lanewise.runtime.device import Device
-from lanewise.runtime.site import Site
+from lanewise.runtime.contexts.context import current_context, site_of
+from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.contexts.device_context import Site
 
 
 @made_by_us("a Kernel comes from @lw.kernel")
@@ -46,7 +48,7 @@ class Kernel(Launcher):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         asker = sys._getframe().f_back
-        return stored.reduce_kernel(self, str(asker and asker.f_globals.get("__name__")))
+        return pickle_version.reduce_kernel(self, str(asker and asker.f_globals.get("__name__")))
 
     def __deepcopy__(self, memo: object = None) -> Kernel:
         return self

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, nullcontext
 import click
 
 from lanewise.cli import apart, options, report, survey
-from lanewise.runtime import discovery
+from lanewise.runtime.contexts import discovery
 
 
 def _spec(text: str) -> str:

@@ -8,7 +8,7 @@ import sys
 import click
 
 from lanewise.cli import options, report, survey
-from lanewise.runtime import discovery
+from lanewise.runtime.contexts import discovery
 
 
 @click.command()

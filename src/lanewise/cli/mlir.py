@@ -13,7 +13,7 @@ import click
 
 from lanewise.errors import Error, refusal
 from lanewise.mlir import library_path
-from lanewise.runtime import discovery
+from lanewise.runtime.contexts import discovery
 
 
 @click.group()

@@ -14,8 +14,9 @@ from lanewise._version import VERSION
 from lanewise.cli import apart
 from lanewise.compiler import cache
 from lanewise.errors import Error
-from lanewise.runtime import discovery, tracing
-from lanewise.runtime.device import Device
+from lanewise.runtime.contexts import discovery
+from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.trace import recording
 
 _DEFAULT, _SETTINGS = "default", "settings"
 """The steps that are no back end."""
@@ -99,9 +100,13 @@ def look_at(step: str) -> BackendFacts | str | list[str]:
 
 def _wrong_settings() -> Iterator[str]:
     """Those that no driver reads, and that a program would come upon only later."""
-    from lanewise.api import services
+    from lanewise.api.launch import hostcall_plan
 
-    for check in tracing.check_environment, cache.check_environment, services.check_environment:
+    for check in (
+        recording.check_environment,
+        cache.check_environment,
+        hostcall_plan.check_environment,
+    ):
         try:
             check()
         except Error as error:

@@ -9,8 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.locations import Location
 from lanewise.compiler.signature import ArgumentType, ArrayType, CompoundType, Signature
+from lanewise.compiler.source.locations import Location
 
 Advice: TypeAlias = tuple[Location | None, str]
 

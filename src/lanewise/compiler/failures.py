@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lanewise.compiler.locations import Location
+from lanewise.compiler.source.locations import Location
 
 if TYPE_CHECKING:
     from lanewise.compiler.requests import Request

@@ -19,26 +19,26 @@ from lanewise._llvmlite import call_llvm
 from lanewise._locks import RLock
 from lanewise.compiler import advice, cache, ir, limits, targets
 from lanewise.compiler.code import Code
-from lanewise.compiler.frontend.kernel import translate
-from lanewise.compiler.locations import compile_error
-from lanewise.compiler.passes.aliasing import presume_apart
-from lanewise.compiler.passes.barriers import cut_at_barriers
-from lanewise.compiler.passes.batching import batch_turns
-from lanewise.compiler.passes.contention import presume_unwatched
-from lanewise.compiler.passes.counters import prove_counters
-from lanewise.compiler.passes.dead_code import remove_dead_code
-from lanewise.compiler.passes.fusing import find_sums, fuse_multiplies
-from lanewise.compiler.passes.narrowing import narrow
-from lanewise.compiler.passes.no_float64 import remove_float64
-from lanewise.compiler.passes.premises import Premises
-from lanewise.compiler.passes.ranges import use_ranges
-from lanewise.compiler.passes.simplify import simplify
-from lanewise.compiler.passes.tail_exits import remove_tail_exits
-from lanewise.compiler.passes.unrolling import unroll
+from lanewise.compiler.frontend.syntax.kernel import translate
+from lanewise.compiler.passes.bounds.assumptions import Premises
+from lanewise.compiler.passes.bounds.counters import prove_counters
+from lanewise.compiler.passes.bounds.narrowing import narrow
+from lanewise.compiler.passes.bounds.ranges import use_ranges
+from lanewise.compiler.passes.bounds.versioning import check_before_loops
+from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
+from lanewise.compiler.passes.cleanup.simplify import simplify
+from lanewise.compiler.passes.cleanup.tail_exits import remove_tail_exits
+from lanewise.compiler.passes.cleanup.unrolling import unroll
+from lanewise.compiler.passes.convergence.barriers import cut_at_barriers
+from lanewise.compiler.passes.cpu.privatised_atomics import presume_unwatched
+from lanewise.compiler.passes.gpu.aliasing import presume_apart
+from lanewise.compiler.passes.gpu.load_batching import batch_turns
+from lanewise.compiler.passes.gpu.widening import is_light, widen
+from lanewise.compiler.passes.lowering.fma import find_sums, fuse_multiplies
+from lanewise.compiler.passes.lowering.no_float64 import remove_float64
 from lanewise.compiler.passes.updates import settle_updates
-from lanewise.compiler.passes.versioning import check_before_loops
-from lanewise.compiler.passes.widening import is_light, widen
 from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant
+from lanewise.compiler.source.locations import compile_error
 from lanewise.errors import CompileError
 
 _FRAMES = 24 * limits.NESTING

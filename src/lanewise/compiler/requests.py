@@ -17,7 +17,7 @@ import numpy as np
 
 from lanewise.compiler.crossing import Crossing
 from lanewise.compiler.failures import Apply, Fixed, Recipe, Word, traceback_of
-from lanewise.compiler.locations import Location
+from lanewise.compiler.source.locations import Location
 from lanewise.errors import Error, refusal
 
 _FIRST_KEPT, _LATEST_KEPT = 1024, 64

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api import Array
-from lanewise.api.creation import empty_beside
+from lanewise.arrays.array import Array
+from lanewise.arrays.creation import empty_beside
 from lanewise.library import segment_kernels as kernels
 from lanewise.library.segment_kernels import Operation
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.api import kernel
+from lanewise.api.kernels import kernel
 from lanewise.language import group_id, index, subgroup
 
 BATCH = tuple(range(8))

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.exceptions import AxisError
 from numpy.typing import DTypeLike
 
-from lanewise.api import Array, asarray, zeros_like
-from lanewise.api.borrowing import hand_back
-from lanewise.api.creation import empty_beside
-from lanewise.api.dtypes import is_number
-from lanewise.api.subclasses import lost_behaviour
+from lanewise.api.base.dtypes import is_number
+from lanewise.api.base.subclasses import lost_behaviour
+from lanewise.api.interop.importing import hand_back
+from lanewise.arrays.array import Array
+from lanewise.arrays.creation import asarray, empty_beside, zeros_like
 from lanewise.errors import Error, refusal
 from lanewise.library.layout import layout
 from lanewise.library.lines import reduce_lines, scan_lines, widened

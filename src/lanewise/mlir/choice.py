@@ -6,10 +6,11 @@ import os
 
 from lanewise.errors import Error, refusal
 from lanewise.mlir import shim
-from lanewise.runtime import discovery, scope
-from lanewise.runtime.context import DEFAULT
-from lanewise.runtime.device import Device
-from lanewise.runtime.site import Site
+from lanewise.runtime.base import scope
+from lanewise.runtime.contexts import discovery
+from lanewise.runtime.contexts.context import DEFAULT
+from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.contexts.device_context import Site
 
 _backends: dict[str, None] = {}
 """Those that the program's modules are for, the latest last."""

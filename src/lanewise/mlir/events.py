@@ -6,8 +6,8 @@ from collections import OrderedDict
 from contextlib import suppress
 
 from lanewise.mlir import failures, handles, streams
-from lanewise.runtime.events import Mark
-from lanewise.runtime.native_stream import NOTHING, NativeStream
+from lanewise.runtime.streams.events import Mark
+from lanewise.runtime.streams.timeline import NOTHING, NativeStream
 
 _events: dict[int, Mark | None] = {}
 _destroyed: OrderedDict[int, Mark] = OrderedDict()

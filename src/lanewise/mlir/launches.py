@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lanewise._native import Command, ForeignFunction, Relaunch, View
-from lanewise.api.geometry import excess
+from lanewise.api.launch.geometry import excess
 from lanewise.drivers.protocol import Axes
 from lanewise.errors import LaunchError, refusal
 from lanewise.mlir import (
@@ -18,9 +18,9 @@ from lanewise.mlir import (
     transfers,
 )
 from lanewise.mlir.modules import NO_CLUSTER, Built, Kernel
-from lanewise.runtime.native_stream import NativeStream
-from lanewise.runtime.segments import block_at
-from lanewise.runtime.site import Site
+from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.memory.segments import block_at
+from lanewise.runtime.streams.timeline import NativeStream
 
 LOWEST_ADDRESS = 1 << 16
 """A smaller argument is surely a number."""

@@ -7,10 +7,10 @@ from collections import defaultdict
 from lanewise._native import Addresses, Block, Lease, View
 from lanewise.errors import Error, refusal
 from lanewise.mlir import choice, registered, streams
-from lanewise.runtime import host_access
-from lanewise.runtime.chunks import BYTE
-from lanewise.runtime.segments import block_at, segment_at
-from lanewise.runtime.site import Site
+from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.memory import host_access
+from lanewise.runtime.memory.pinned_staging import BYTE
+from lanewise.runtime.memory.segments import block_at, segment_at
 
 allocations: dict[int, Lease] = {}
 starts: defaultdict[Site, Addresses] = defaultdict(Addresses)

@@ -11,9 +11,10 @@ from lanewise.drivers import formats
 from lanewise.drivers.protocol import Axes
 from lanewise.errors import DriverError, Error, LaunchError, refusal
 from lanewise.mlir import addresses, choice, handles, shim
-from lanewise.runtime import discovery, process
-from lanewise.runtime.modules import RECENT, Module
-from lanewise.runtime.site import Site
+from lanewise.runtime.base import process
+from lanewise.runtime.code.modules import RECENT, Module
+from lanewise.runtime.contexts import discovery
+from lanewise.runtime.contexts.device_context import Site
 
 NO_CLUSTER = 0, 0, 0
 

@@ -17,10 +17,10 @@ from lanewise._locks import RLock
 from lanewise.drivers.protocol import Driver
 from lanewise.errors import Error, refusal
 from lanewise.mlir import addresses, choice, streams
-from lanewise.runtime.heap import GRANULE
-from lanewise.runtime.native_stream import NativeStream
-from lanewise.runtime.segments import segment_at
-from lanewise.runtime.site import Site
+from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.memory.allocator import GRANULE
+from lanewise.runtime.memory.segments import segment_at
+from lanewise.runtime.streams.timeline import NativeStream
 
 MAX_RANK = 64
 MAX_REPEATS = 16

@@ -13,9 +13,9 @@ from typing import TypeVar, TypeVarTuple
 
 from lanewise._locks import Lock, RLock
 from lanewise.mlir import choice, handles
-from lanewise.runtime import process, scope
-from lanewise.runtime.native_stream import NativeStream
-from lanewise.runtime.site import Site
+from lanewise.runtime.base import process, scope
+from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.streams.timeline import NativeStream
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")

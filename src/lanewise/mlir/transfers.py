@@ -9,9 +9,9 @@ import numpy as np
 from lanewise._native import View
 from lanewise.errors import Error, refusal
 from lanewise.mlir import addresses, failures, memory, registered, streams
-from lanewise.runtime import chunks, transfer
-from lanewise.runtime.events import Mark
-from lanewise.runtime.native_stream import NativeStream
+from lanewise.runtime.memory import pinned_staging, transfer
+from lanewise.runtime.streams.events import Mark
+from lanewise.runtime.streams.timeline import NativeStream
 
 pending: dict[Mark, None] = {}
 """The point after each stream's latest transfer, until that is known to be reached."""
@@ -46,9 +46,9 @@ def _copy(stream: NativeStream, destination: int, source: int, size: int) -> Non
     if target is not None and origin is not None:
         transfer.copy_range(stream, target, origin)
     elif target is not None:
-        chunks.upload(stream, target, source, None)
+        pinned_staging.upload(stream, target, source, None)
     elif origin is not None:
-        return chunks.download(stream, destination, origin, None)
+        return pinned_staging.download(stream, destination, origin, None)
     else:
         stream._synchronize()
         ctypes.memmove(destination, source, size)

@@ -15,4 +15,4 @@ outlive it: a `NativeStream`, a `ContextCore` and a `Heap`. Here a leading under
 from users, and not from the package's other modules.
 """
 
-from lanewise.runtime import exits, forks  # noqa: F401 (each registers its handlers)
+from lanewise.runtime.lifecycle import exits, forks  # noqa: F401 (each registers its handlers)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.api import tensors
+from lanewise.api.interop import pytorch
 
 ROCM, ROCM_HOST = 10, 11
 PER_THREAD_STREAM = 2
@@ -77,7 +77,7 @@ def library(request, monkeypatch, hip):
     module.nn = module.version = module._C = SimpleNamespace(Parameter=None, hip="6.3")
     module.autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version))
     monkeypatch.setitem(sys.modules, request.param, module)
-    tensors.current_stream.cache_clear()  # or it would ask an earlier test's PyTorch
+    pytorch.current_stream.cache_clear()  # or it would ask an earlier test's PyTorch
     kind, asked = (TorchTensor, []) if request.param == "torch" else (Tensor, [-1, -1])
     return kind(lw.zeros(4, "i4")), asked, stream
 

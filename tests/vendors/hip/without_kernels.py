@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import lanewise as lw
-from lanewise.runtime import host_access, transfer
+from lanewise.runtime.memory import host_access, transfer
 
 LISTED = Path(__file__).with_name("needs_kernels.txt").read_text().split()
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from lanewise.api.pickling import hints, names
-from lanewise.compiler.source import is_generated
+from lanewise.compiler.source.trees import is_generated
 
 _OPTIONS = "init", "repr", "eq", "order", "unsafe_hash", "frozen"
 _FIELD_OPTIONS = "default", "default_factory", "init", "repr", "hash", "compare", "kw_only"

@@ -16,7 +16,7 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from lanewise.api.kernels import Kernel, kernel
-from lanewise.api.launcher import TWINS
+from lanewise.api.launch.launcher import TWINS
 from lanewise.api.pickling import classes, functions, names
 from lanewise.api.pickling.twins import Twins
 from lanewise.compiler.signature import Options

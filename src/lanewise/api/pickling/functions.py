@@ -16,8 +16,8 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from lanewise.api.pickling import hints, names
-from lanewise.compiler import bytecode, source
-from lanewise.compiler.annotations import constant_parameters
+from lanewise.compiler.source import bytecode, trees
+from lanewise.compiler.source.annotations import constant_parameters
 from lanewise.language import Const
 
 _GLOBAL_READS = "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"
@@ -66,7 +66,7 @@ def make(
 ) -> FunctionType:
     """All that a kernel is made from, as one that refers to itself is made before `fill`."""
     code = _compile(Excerpt(filename, line, text, qualname), tuple(cells))
-    source.declare(code.co_filename, _in_place(line, text))
+    trees.declare(code.co_filename, _in_place(line, text))
     namespace.setdefault("__builtins__", vars(builtins))
     closure = tuple(cells.get(name, CellType()) for name in code.co_freevars)
     function = FunctionType(code, namespace, None, None, closure)
@@ -89,7 +89,7 @@ def fill(function: FunctionType, state: dict[str, Any]) -> None:
 
 
 def _excerpt(function: FunctionType) -> Excerpt:
-    whole, node = source.located(function)
+    whole, node = trees.located(function)
     if isinstance(node, ast.Lambda):
         text = f"({ast.get_source_segment(whole, node)})"  # which may have several lines
     else:
@@ -116,7 +116,7 @@ def _compile(excerpt: Excerpt, captured: tuple[str, ...]) -> CodeType:
     digest = hashlib.sha256(repr((line, text)).encode()).hexdigest()[:8]
     with warnings.catch_warnings(action="ignore"):
         walk = ast.walk(ast.parse(_in_place(line, text)))
-        node = next(each for each in walk if isinstance(each, source.Definition))
+        node = next(each for each in walk if isinstance(each, trees.Definition))
         _drop_outer_parts(node)
         tree.body[0].body[0].body = [ast.Expr(node) if isinstance(node, ast.Lambda) else node]
         code: CodeType = compile(
@@ -138,7 +138,7 @@ def _enclosing_class(qualname: str) -> str:
     return next((scope for scope in reversed(scopes) if scope.isidentifier()), "")
 
 
-def _drop_outer_parts(node: source.Definition) -> None:
+def _drop_outer_parts(node: trees.Definition) -> None:
     """What `def` itself evaluates travels as values."""
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     for parameter in ast.walk(node.args):

@@ -11,7 +11,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from lanewise.api.kernels import Kernel
-from lanewise.compiler import source
+from lanewise.compiler.source import trees
 
 
 def has_importable_home(module: str) -> bool:
@@ -43,14 +43,14 @@ def is_importable(thing: Any) -> bool:
 
 def script_digest(function: FunctionType) -> str:
     """Stands for the text of its whole file or cell."""
-    text, _ = source.located(function)
+    text, _ = trees.located(function)
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def own_kernel(module: str, qualname: str, digest: str) -> Kernel | None:
     """This process's kernel of that name, if the same script has defined it here."""
     own = namesake(module, qualname)
-    with suppress(source.NoSourceError):
+    with suppress(trees.NoSourceError):
         if isinstance(own, Kernel) and script_digest(own._function) == digest:
             return own
     return None

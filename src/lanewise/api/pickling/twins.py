@@ -11,7 +11,7 @@ import enum
 from collections import Counter
 from typing import Any
 
-from lanewise.api.arguments import MAX_DEPTH, Arguments
+from lanewise.api.launch.arguments import MAX_DEPTH, Arguments
 from lanewise.compiler.signature import ArgumentType, CompoundType, ConstantType
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from lanewise.compiler.locations import compile_error
+from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets.target import Target
 
 

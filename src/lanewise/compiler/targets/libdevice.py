@@ -7,7 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
-from lanewise.compiler.locations import compile_error
+from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets.math_library import MathLibrary
 
 TOOLKITS = "/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"

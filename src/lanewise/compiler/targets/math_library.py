@@ -12,7 +12,7 @@ from typing import Any
 import llvmlite
 
 from lanewise.compiler import cache
-from lanewise.compiler.locations import compile_error
+from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets import llvm
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.compiler import ir
-from lanewise.compiler.locations import compile_error
-from lanewise.compiler.passes.lowering import lower
-from lanewise.compiler.passes.regions import inline_regions
-from lanewise.compiler.passes.subgroups import expand_subgroups
+from lanewise.compiler.passes.convergence.regions import inline_regions
+from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
+from lanewise.compiler.passes.lowering.loops_and_division import lower
 from lanewise.compiler.signature import Options
+from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets import llvm, ptx_faults
 from lanewise.compiler.targets.instructions import PURE, c_name
 from lanewise.compiler.targets.libdevice import LIBDEVICE

@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import Builder
-from lanewise.compiler.passes.lowering import Expansion
+from lanewise.compiler.ir.builder import Builder
+from lanewise.compiler.passes.lowering.loops_and_division import Expansion
 
 _STORE = re.compile(r"^\s*(st\.[\w.:]*\.[bus](8|16|32)\s+\[[^\]]*\],) ([^;]*);", re.MULTILINE)
 _SIGN = re.compile(r"^\s*(neg|abs)\.s(16|32|64)\s+(%\w+), ([^;]*);", re.MULTILINE)

@@ -19,7 +19,7 @@ from pathlib import Path
 import llvmlite
 
 from lanewise._locks import RLock
-from lanewise.compiler.locations import compile_error
+from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets import worker_program
 
 _SHOWN_BYTES = 2000

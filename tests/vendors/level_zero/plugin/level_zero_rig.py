@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import lanewise as lw
-from lanewise.runtime import context, process
+from lanewise.runtime.base import process
+from lanewise.runtime.contexts import context
 
 LOG = Path(os.environ["RIG_LOG"])
 LEAK_CHECKER = "ZEL_ENABLE_BASIC_LEAK_CHECKER"

@@ -24,7 +24,7 @@ from lanewise.compiler.frontend.builtins import (  # noqa: F401 (each registers 
     ufuncs,
 )
 from lanewise.compiler.frontend.builtins.scalars import member_of
-from lanewise.compiler.frontend.registry import HANDLERS, Handler
+from lanewise.compiler.frontend.core.registry import HANDLERS, Handler
 
 __all__ = ["find", "member_of"]
 

@@ -9,15 +9,13 @@ from functools import partial, reduce
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend import arithmetic, fusing, iteration, operands, operators, prelude
+from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins.reductions import fold, or_else, search
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, convert, literal
-from lanewise.compiler.frontend.junctions import State
-from lanewise.compiler.frontend.promotion import FLOAT, is_half, kind_of, promote, strong
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin, method
-from lanewise.compiler.frontend.values import (
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import FLOAT, is_half, kind_of, promote, strong
+from lanewise.compiler.frontend.core.registry import builtin, method
+from lanewise.compiler.frontend.core.values import (
     UNASSIGNED,
     Array,
     Generator,
@@ -30,6 +28,10 @@ from lanewise.compiler.frontend.values import (
     boolean,
     integer,
 )
+from lanewise.compiler.frontend.flow.joins import State
+from lanewise.compiler.frontend.operations import arithmetic, iteration, operators
+from lanewise.compiler.frontend.scalars import fusing, operands
+from lanewise.compiler.frontend.scalars.conversion import cast, convert, literal
 from lanewise.compiler.signature import ScalarType
 
 _BLOCK = 16

@@ -10,23 +10,17 @@ import numpy as np
 
 from lanewise import language
 from lanewise.compiler import ir, limits
-from lanewise.compiler.builder import TRUE
 from lanewise.compiler.code import Source
-from lanewise.compiler.frontend import (
-    array_assignment,
-    attributes,
-    indexing,
-    iteration,
-    messages,
-    operands,
-)
 from lanewise.compiler.frontend.builtins.position import require_groups
-from lanewise.compiler.frontend.constants import contiguous, dtype_of, python_value
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.promotion import part_of
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin, method
-from lanewise.compiler.frontend.values import Array, Tuple, Value, integer
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import part_of
+from lanewise.compiler.frontend.core.registry import builtin, method
+from lanewise.compiler.frontend.core.values import Array, Tuple, Value, integer
+from lanewise.compiler.frontend.operations import array_assignment, attributes, indexing, iteration
+from lanewise.compiler.frontend.scalars import messages, operands
+from lanewise.compiler.frontend.scalars.constants import contiguous, dtype_of, python_value
+from lanewise.compiler.ir.builder import TRUE
 
 _ALIGNMENT = 16
 _LIMITS = {"shared": limits.SHARED_BYTES, "private": limits.PRIVATE_BYTES}

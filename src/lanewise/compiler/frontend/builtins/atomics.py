@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from lanewise.compiler.frontend import arithmetic, atomic_access, indexing, memory, operands
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import stored
-from lanewise.compiler.frontend.promotion import is_half, kind_of, stored_as, strong
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin
-from lanewise.compiler.frontend.values import Array, Value
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import is_half, kind_of, stored_as, strong
+from lanewise.compiler.frontend.core.registry import builtin
+from lanewise.compiler.frontend.core.values import Array, Value
+from lanewise.compiler.frontend.operations import arithmetic, indexing
+from lanewise.compiler.frontend.scalars import atomic_access, memory, operands
+from lanewise.compiler.frontend.scalars.conversion import stored
 from lanewise.language import atomic
 
 _KINDS = {

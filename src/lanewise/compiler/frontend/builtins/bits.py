@@ -8,17 +8,17 @@ import numpy as np
 
 from lanewise import language
 from lanewise.compiler import ir
-from lanewise.compiler.frontend import operands, precision
 from lanewise.compiler.frontend.builtins import elementary
-from lanewise.compiler.frontend.constants import dtype_of
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, from_stored, to_stored
-from lanewise.compiler.frontend.ints import operators as ints
-from lanewise.compiler.frontend.origins import on_each_path
-from lanewise.compiler.frontend.promotion import INT, stored_as, strong
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin, method
-from lanewise.compiler.frontend.values import Number, Value, integer
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import INT, stored_as, strong
+from lanewise.compiler.frontend.core.registry import builtin, method
+from lanewise.compiler.frontend.core.values import Number, Value, integer
+from lanewise.compiler.frontend.flow.origins import on_each_path
+from lanewise.compiler.frontend.scalars import operands, precision
+from lanewise.compiler.frontend.scalars.constants import dtype_of
+from lanewise.compiler.frontend.scalars.conversion import cast, from_stored, to_stored
+from lanewise.compiler.frontend.scalars.ints import operators as ints
 
 
 def _integer(cx: Context, value: Value, function: str) -> Number:

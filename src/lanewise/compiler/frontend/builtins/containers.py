@@ -12,23 +12,10 @@ import numpy as np
 
 from lanewise import language
 from lanewise.compiler import ir
-from lanewise.compiler.builder import TRUE
-from lanewise.compiler.frontend import (
-    array_assignment,
-    iteration,
-    memory,
-    messages,
-    operands,
-    operators,
-    subscripts,
-)
-from lanewise.compiler.frontend.constants import python_value
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import python_int
-from lanewise.compiler.frontend.junctions import State
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin, method
-from lanewise.compiler.frontend.values import (
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.registry import builtin, method
+from lanewise.compiler.frontend.core.values import (
     NONE,
     Array,
     Generator,
@@ -42,6 +29,12 @@ from lanewise.compiler.frontend.values import (
     integer,
     within,
 )
+from lanewise.compiler.frontend.flow.joins import State
+from lanewise.compiler.frontend.operations import array_assignment, iteration, operators, subscripts
+from lanewise.compiler.frontend.scalars import memory, messages, operands
+from lanewise.compiler.frontend.scalars.constants import python_value
+from lanewise.compiler.frontend.scalars.conversion import python_int
+from lanewise.compiler.ir.builder import TRUE
 
 _EMPTY = Tuple(())
 _KEPT_BYTES = 8192

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.folding import constant
-from lanewise.compiler.frontend import promotion
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, python_int, rounded
-from lanewise.compiler.frontend.ints import operators as ints
-from lanewise.compiler.frontend.values import Number, integer
+from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.values import Number, integer
+from lanewise.compiler.frontend.scalars.conversion import cast, python_int, rounded
+from lanewise.compiler.frontend.scalars.ints import operators as ints
+from lanewise.compiler.ir.folding import constant
 from lanewise.compiler.signature import ScalarType
 
 UNARY = (

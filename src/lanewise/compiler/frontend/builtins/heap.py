@@ -6,15 +6,16 @@ from functools import reduce
 
 from lanewise import language
 from lanewise.compiler.code import Area, Setting, Source
-from lanewise.compiler.frontend import iteration, messages, operands
-from lanewise.compiler.frontend.constants import dtype_of
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.operators import truth
-from lanewise.compiler.frontend.prelude import heap
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin
-from lanewise.compiler.frontend.service_primitives import pointer_to, run
-from lanewise.compiler.frontend.values import Array, Static, Tuple, Value, integer
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.registry import builtin
+from lanewise.compiler.frontend.core.values import Array, Static, Tuple, Value, integer
+from lanewise.compiler.frontend.operations import iteration
+from lanewise.compiler.frontend.operations.operators import truth
+from lanewise.compiler.frontend.scalars import messages, operands
+from lanewise.compiler.frontend.scalars.constants import dtype_of
+from lanewise.compiler.frontend.services import malloc
+from lanewise.compiler.frontend.services.primitives import pointer_to, run
 from lanewise.errors import OutOfMemoryError
 
 _NO_ROOM = (
@@ -35,18 +36,18 @@ def _malloc(cx: Context, shape: Value, dtype: Value) -> Value:
     problem = "lw.malloc() was given a shape with a negative size: {}"
     cx.check(natural, messages.error(ValueError, problem, asked), always=True)
 
-    total, strides, most = integer(element.itemsize).value, [], heap.MOST_BYTES
+    total, strides, most = integer(element.itemsize).value, [], malloc.MOST_BYTES
     for size in reversed(sizes):
         strides.append(total)
         fits = b.le(size, b.binary("floordiv", most, b.binary("max", total, 1)))
         total = b.select(b.or_(fits, b.eq(total, 0)), b.mul(total, size), most + 1)
-    offset = operands.int64(cx, run(cx, heap.allocate, integer(total)), "it")
+    offset = operands.int64(cx, run(cx, malloc.allocate, integer(total)), "it")
     pages = cx.parameter(Source.SETTING, axis=Setting.HEAP_PAGES.value)
-    capacity = integer(b.mul(pages, heap.PAGE_BYTES))
+    capacity = integer(b.mul(pages, malloc.PAGE_BYTES))
     error = messages.error(OutOfMemoryError, _NO_ROOM, asked, Static(element), capacity)
     cx.check(b.le(0, offset), error, always=True)
     pointer = pointer_to(cx, Area.HEAP)
-    receipt = operands.int64(cx, run(cx, heap.receipt_for, integer(offset)), "it")
+    receipt = operands.int64(cx, run(cx, malloc.receipt_for, integer(offset)), "it")
     layout = tuple(sizes), tuple(reversed(strides)), element.alignment
     return Array(element, pointer, offset, *layout, receipt=receipt)
 
@@ -58,5 +59,5 @@ def _free(cx: Context, array: Value) -> None:
         cx.defer(Refusal(ValueError, f"{_NOT_FROM_MALLOC}, and not this {freed.describe()}"))
     receipt = integer(freed.receipt)
     cx.check(cx.b.le(0, receipt.value), messages.error(ValueError, _NOT_FROM_MALLOC), always=True)
-    released = truth(cx, run(cx, heap.release, integer(freed.offset), receipt))
+    released = truth(cx, run(cx, malloc.release, integer(freed.offset), receipt))
     cx.check(released, messages.error(ValueError, _NO_BLOCK), always=True)

@@ -9,13 +9,11 @@ from types import FunctionType
 
 import numpy as np
 
-from lanewise.compiler.frontend import attributes, promotion
-from lanewise.compiler.frontend.constants import python_value
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.operators import as_text, on_host
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin, method
-from lanewise.compiler.frontend.values import (
+from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.registry import builtin, method
+from lanewise.compiler.frontend.core.values import (
     Array,
     Function,
     Member,
@@ -30,6 +28,9 @@ from lanewise.compiler.frontend.values import (
     Value,
     boolean,
 )
+from lanewise.compiler.frontend.operations import attributes
+from lanewise.compiler.frontend.operations.operators import as_text, on_host
+from lanewise.compiler.frontend.scalars.constants import python_value
 
 _KINDS: dict[type, type] = {
     Function: FunctionType,

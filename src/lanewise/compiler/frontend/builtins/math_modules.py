@@ -11,18 +11,27 @@ from typing import Any
 import numpy as np
 
 from lanewise import language
-from lanewise.compiler.frontend import arithmetic, iteration, operands, precision, prelude
+from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.elementary import part, real
-from lanewise.compiler.frontend.constants import is_constant
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, literal, python_int
-from lanewise.compiler.frontend.operators import on_host
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import (
+    COMPLEX,
+    FLOAT,
+    is_half,
+    part_of,
+    promote,
+    strong,
+)
+from lanewise.compiler.frontend.core.registry import builtin
+from lanewise.compiler.frontend.core.values import Number, Static, Tuple, Value, boolean, is_none
+from lanewise.compiler.frontend.operations import arithmetic, iteration
+from lanewise.compiler.frontend.operations.operators import on_host
 from lanewise.compiler.frontend.prelude import complex_math
-from lanewise.compiler.frontend.promotion import COMPLEX, FLOAT, is_half, part_of, promote, strong
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin
-from lanewise.compiler.frontend.values import Number, Static, Tuple, Value, boolean, is_none
+from lanewise.compiler.frontend.scalars import operands, precision
+from lanewise.compiler.frontend.scalars.constants import is_constant
+from lanewise.compiler.frontend.scalars.conversion import cast, literal, python_int
 
 
 def _is_single(numbers: list[Number]) -> bool:

@@ -7,11 +7,11 @@ from functools import partial
 from lanewise import language
 from lanewise.compiler import ir
 from lanewise.compiler.code import Source
-from lanewise.compiler.frontend import subscripts
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin
-from lanewise.compiler.frontend.values import Number, Tuple, Value, integer
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.registry import builtin
+from lanewise.compiler.frontend.core.values import Number, Tuple, Value, integer
+from lanewise.compiler.frontend.operations import subscripts
 
 _QUESTIONS = ("global_id", "local_id", "group_id", "group_size", "num_groups", "global_size")
 

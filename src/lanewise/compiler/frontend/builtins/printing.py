@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from lanewise.compiler.frontend import mailing, messages
-from lanewise.compiler.frontend.constants import python_value
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.prelude import mail
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin
-from lanewise.compiler.frontend.service_primitives import run
-from lanewise.compiler.frontend.showing import contents
-from lanewise.compiler.frontend.values import NONE, Static, Value, is_none, is_text
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.registry import builtin
+from lanewise.compiler.frontend.core.values import NONE, Static, Value, is_none, is_text
+from lanewise.compiler.frontend.operations.showing import contents
+from lanewise.compiler.frontend.scalars import messages
+from lanewise.compiler.frontend.scalars.constants import python_value
+from lanewise.compiler.frontend.services import encoding, hostcall
+from lanewise.compiler.frontend.services.primitives import run
 from lanewise.compiler.requests import Line, joined
 
 
@@ -30,10 +30,10 @@ def _print(
     if stream is not None and not hasattr(stream, "write"):
         raise Refusal(AttributeError, f"print()'s file is a {file.describe()}, which has no write")
     assert cx.b.location
-    layout = mailing.layout([value.type for value in text.values], "what is printed")
+    layout = encoding.layout([value.type for value in text.values], "what is printed")
     flushes = bool(python_value(flush, "print()'s flush"))
-    request = mailing.register(cx, Line(cx.b.location, text.recipe, layout, stream, flushes))
-    run(cx, mail.print_line, request, mailing.words_of(cx, text.values))
+    request = encoding.register(cx, Line(cx.b.location, text.recipe, layout, stream, flushes))
+    run(cx, hostcall.print_line, request, encoding.words_of(cx, text.values))
 
 
 def _shown(value: Value) -> Value:

@@ -8,21 +8,11 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend import (
-    forms,
-    fusing,
-    iteration,
-    messages,
-    number_joins,
-    operators,
-    prelude,
-)
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import literal
-from lanewise.compiler.frontend.junctions import STATELESS, Junction, State
-from lanewise.compiler.frontend.promotion import FLOAT, PYTHON_INTS
-from lanewise.compiler.frontend.registry import builtin
-from lanewise.compiler.frontend.values import (
+from lanewise.compiler.frontend import prelude
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.promotion import FLOAT, PYTHON_INTS
+from lanewise.compiler.frontend.core.registry import builtin
+from lanewise.compiler.frontend.core.values import (
     NONE,
     UNASSIGNED,
     Conflict,
@@ -34,6 +24,11 @@ from lanewise.compiler.frontend.values import (
     integer,
     is_none,
 )
+from lanewise.compiler.frontend.flow import merging, number_joins
+from lanewise.compiler.frontend.flow.joins import STATELESS, Junction, State
+from lanewise.compiler.frontend.operations import iteration, operators
+from lanewise.compiler.frontend.scalars import fusing, messages
+from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.signature import ScalarType
 
 _TOTAL = ("total",)
@@ -49,7 +44,7 @@ def fold(
 
     def total() -> Value:
         if isinstance(value := held["total"], Conflict):
-            raise forms.named(value, "the result")
+            raise merging.named(value, "the result")
         return value
 
     def consume(item: Value) -> None:

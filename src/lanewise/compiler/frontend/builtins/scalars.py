@@ -8,28 +8,15 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from lanewise.compiler.frontend import (
-    arithmetic,
-    messages,
-    operands,
-    operators,
-    precision,
-    prelude,
-    promotion,
-)
+from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.ufuncs import power_of_ten, round_to
-from lanewise.compiler.frontend.comparison import MIRRORED
-from lanewise.compiler.frontend.constants import dtype_of, is_constant, lift
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, constructed, convert, literal, python_int
-from lanewise.compiler.frontend.ints import operators as ints
-from lanewise.compiler.frontend.operators import on_host, special_method
-from lanewise.compiler.frontend.origins import on_each_path
-from lanewise.compiler.frontend.promotion import COMPLEX, FLOAT, INT, promote, strong
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin, method
-from lanewise.compiler.frontend.values import (
+from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import COMPLEX, FLOAT, INT, promote, strong
+from lanewise.compiler.frontend.core.registry import builtin, method
+from lanewise.compiler.frontend.core.values import (
     NONE,
     Member,
     Number,
@@ -41,6 +28,20 @@ from lanewise.compiler.frontend.values import (
     is_none,
     is_string,
 )
+from lanewise.compiler.frontend.flow.origins import on_each_path
+from lanewise.compiler.frontend.operations import arithmetic, operators
+from lanewise.compiler.frontend.operations.comparison import MIRRORED
+from lanewise.compiler.frontend.operations.operators import on_host, special_method
+from lanewise.compiler.frontend.scalars import messages, operands, precision
+from lanewise.compiler.frontend.scalars.constants import dtype_of, is_constant, lift
+from lanewise.compiler.frontend.scalars.conversion import (
+    cast,
+    constructed,
+    convert,
+    literal,
+    python_int,
+)
+from lanewise.compiler.frontend.scalars.ints import operators as ints
 
 _ZERO = integer(0)
 

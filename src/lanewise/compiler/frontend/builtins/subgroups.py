@@ -5,15 +5,18 @@ from __future__ import annotations
 from functools import partial, reduce
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend import forms, operands, operators, prelude
+from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins.position import require_groups
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, convert, rounded
-from lanewise.compiler.frontend.ints.spans import Span
-from lanewise.compiler.frontend.promotion import INT, part_of, strong
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin
-from lanewise.compiler.frontend.values import Number, Static, Tuple, Value, boolean, integer
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import INT, part_of, strong
+from lanewise.compiler.frontend.core.registry import builtin
+from lanewise.compiler.frontend.core.values import Number, Static, Tuple, Value, boolean, integer
+from lanewise.compiler.frontend.flow import merging
+from lanewise.compiler.frontend.operations import operators
+from lanewise.compiler.frontend.scalars import operands
+from lanewise.compiler.frontend.scalars.conversion import cast, convert, rounded
+from lanewise.compiler.frontend.scalars.ints.spans import Span
 from lanewise.language import subgroup
 
 
@@ -60,8 +63,8 @@ def _shuffle(cx: Context, name: str, value: Value, given: Value) -> Value:
         return b.cast(b.op("subgroup", wide.type, wide, source, attr="shuffle"), part.type)
 
     _check_numbers(value, name)
-    form = forms.join(value, value)
-    return forms.rebuild(form, map(moved, forms.parts(cx, value, form)))
+    form = merging.join(value, value)
+    return merging.rebuild(form, map(moved, merging.parts(cx, value, form)))
 
 
 def _check_numbers(value: Value, name: str) -> None:

@@ -10,27 +10,36 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend import (
-    arithmetic,
-    comparison,
-    operands,
-    operators,
-    precision,
-    prelude,
-    promotion,
-)
-from lanewise.compiler.frontend.arithmetic import through_prelude
+from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary, math_modules
 from lanewise.compiler.frontend.builtins.elementary import part, real, select
-from lanewise.compiler.frontend.constants import python_value
-from lanewise.compiler.frontend.context import Context
-from lanewise.compiler.frontend.conversion import cast, convert, from_stored, literal, to_stored
-from lanewise.compiler.frontend.origins import on_each_path
+from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import FLOAT, INT, promote, strong
+from lanewise.compiler.frontend.core.registry import builtin, method
+from lanewise.compiler.frontend.core.values import (
+    NONE,
+    Number,
+    Static,
+    Tuple,
+    Value,
+    boolean,
+    is_none,
+)
+from lanewise.compiler.frontend.flow.origins import on_each_path
+from lanewise.compiler.frontend.operations import arithmetic, comparison, operators
+from lanewise.compiler.frontend.operations.arithmetic import through_prelude
 from lanewise.compiler.frontend.prelude import complex_math
-from lanewise.compiler.frontend.promotion import FLOAT, INT, promote, strong
-from lanewise.compiler.frontend.refusals import Refusal
-from lanewise.compiler.frontend.registry import builtin, method
-from lanewise.compiler.frontend.values import NONE, Number, Static, Tuple, Value, boolean, is_none
+from lanewise.compiler.frontend.scalars import operands, precision
+from lanewise.compiler.frontend.scalars.constants import python_value
+from lanewise.compiler.frontend.scalars.conversion import (
+    cast,
+    convert,
+    from_stored,
+    literal,
+    to_stored,
+)
 
 _OPERATORS = {
     "add": "add",

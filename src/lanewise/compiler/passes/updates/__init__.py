@@ -14,10 +14,10 @@ from __future__ import annotations
 from collections.abc import Set
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import FALSE, TRUE
-from lanewise.compiler.passes.dead_code import remove_dead_code
-from lanewise.compiler.passes.premises import Premises
-from lanewise.compiler.passes.simplify import simplify
+from lanewise.compiler.ir.builder import FALSE, TRUE
+from lanewise.compiler.passes.bounds.assumptions import Premises
+from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
+from lanewise.compiler.passes.cleanup.simplify import simplify
 from lanewise.compiler.passes.updates.combining import combine_updates
 from lanewise.compiler.passes.updates.digits import Prover
 from lanewise.compiler.passes.updates.writes import Writes

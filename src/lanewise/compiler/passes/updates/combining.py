@@ -15,10 +15,10 @@ from functools import cache
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.builder import FALSE, TRUE, Builder, integer, rewrite
-from lanewise.compiler.folding import constant
 from lanewise.compiler.ir import Op, Statement, Value, Variable
-from lanewise.compiler.passes import loops
+from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer, rewrite
+from lanewise.compiler.ir.folding import constant
+from lanewise.compiler.passes.analysis import loops
 
 _ORDERING = "barrier", "fence", "pause", "call"
 _MOST_COPIES = 256

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import I64, Const, Op, Value
-from lanewise.compiler.passes.polynomials import (
+from lanewise.compiler.passes.analysis.polynomials import (
     Monomial,
     Polynomial,
     divides,
@@ -25,7 +25,7 @@ from lanewise.compiler.passes.polynomials import (
     plus,
     product,
 )
-from lanewise.compiler.passes.premises import Premises, word_of
+from lanewise.compiler.passes.bounds.assumptions import Premises, word_of
 from lanewise.compiler.passes.updates.writes import Writes
 from lanewise.compiler.signature import Words
 

@@ -9,13 +9,13 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.folding import same
 from lanewise.compiler.ir import Body, Op, Statement, Value
-from lanewise.compiler.passes import loops
-from lanewise.compiler.passes.analysis import Analysis
-from lanewise.compiler.passes.intervals import Interval
-from lanewise.compiler.passes.polynomials import Polynomial, minus
-from lanewise.compiler.passes.variance import Step, Variance
+from lanewise.compiler.ir.folding import same
+from lanewise.compiler.passes.analysis import loops
+from lanewise.compiler.passes.analysis.facts import Analysis
+from lanewise.compiler.passes.analysis.intervals import Interval
+from lanewise.compiler.passes.analysis.polynomials import Polynomial, minus
+from lanewise.compiler.passes.analysis.uniformity import Step, Variance
 
 _WRITES = "store", "atomic", "is_exclusive"
 _IN_GROUP = "local_id", "lane", "subgroup_id"

@@ -9,11 +9,11 @@ from typing import Any
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import MAX_GROUP_SIZE
-from lanewise.compiler.locations import compile_error
-from lanewise.compiler.passes.lowering import lower
-from lanewise.compiler.passes.regions import inline_regions
-from lanewise.compiler.passes.subgroups import expand_subgroups
+from lanewise.compiler.passes.convergence.regions import inline_regions
+from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
+from lanewise.compiler.passes.lowering.loops_and_division import lower
 from lanewise.compiler.signature import Options
+from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets import llvm, worker
 from lanewise.compiler.targets.amdgcn import linking, ocml
 from lanewise.compiler.targets.amdgcn.chips import Chip, read_chip

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lanewise.compiler.locations import compile_error
+from lanewise.compiler.source.locations import compile_error
 from lanewise.errors import CompileError
 
 FEATURES: dict[str, tuple[str, ...]] = {

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from lanewise import _rocm
-from lanewise.compiler.locations import compile_error
+from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets.amdgcn import comgr
 
 

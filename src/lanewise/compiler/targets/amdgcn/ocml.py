@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from lanewise import _rocm
-from lanewise.compiler.locations import compile_error
+from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets.amdgcn.chips import Chip
 from lanewise.compiler.targets.math_library import MathLibrary
 

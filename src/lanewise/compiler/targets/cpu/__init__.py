@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.compiler import ir
-from lanewise.compiler.passes.crossings import lessen_crossings
-from lanewise.compiler.passes.lowering import lower
-from lanewise.compiler.passes.soft_halves import SOFT_HALVES
+from lanewise.compiler.passes.cpu.barrier_liveness import lessen_crossings
+from lanewise.compiler.passes.lowering.loops_and_division import lower
+from lanewise.compiler.passes.lowering.soft_halves import SOFT_HALVES
 from lanewise.compiler.signature import Options
 from lanewise.compiler.targets import llvm
 from lanewise.compiler.targets.cpu.entry import emit_entry

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op
-from lanewise.compiler.passes.variance import Variance
+from lanewise.compiler.passes.analysis.uniformity import Variance
 from lanewise.compiler.targets.cpu import functions, pins, subgroups
 from lanewise.compiler.targets.cpu.attempts import Attempt
 from lanewise.compiler.targets.cpu.flow import Flow

@@ -5,8 +5,8 @@ from __future__ import annotations
 from lanewise.compiler import ir
 from lanewise.compiler.code import Scratch, Source
 from lanewise.compiler.ir import GLOBAL, I64
-from lanewise.compiler.passes.invariants import hoist_invariants
-from lanewise.compiler.passes.variance import Step, Variance
+from lanewise.compiler.passes.analysis.uniformity import Step, Variance
+from lanewise.compiler.passes.cpu.licm import hoist_invariants
 from lanewise.compiler.targets.cpu.functions import step_of
 from lanewise.compiler.targets.cpu.instruction_sets import InstructionSet
 from lanewise.compiler.targets.cpu.lines import Line, step_of_input

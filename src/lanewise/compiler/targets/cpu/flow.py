@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op
-from lanewise.compiler.passes.variance import Variance
+from lanewise.compiler.passes.analysis.uniformity import Variance
 from lanewise.compiler.targets.cpu import pins
 from lanewise.compiler.targets.cpu.values import Values
 from lanewise.compiler.targets.cpu.vectors import Vectors

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lanewise.compiler import ir
-from lanewise.compiler.passes.variance import Step, Variance
+from lanewise.compiler.passes.analysis.uniformity import Step, Variance
 from lanewise.compiler.targets.cpu import subgroups
 from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.values import Values

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.passes.variance import LARGEST_STEP, linear_step
+from lanewise.compiler.passes.analysis.uniformity import LARGEST_STEP, linear_step
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.writer import TRUE, Operand
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op
-from lanewise.compiler.passes.variance import Variance
+from lanewise.compiler.passes.analysis.uniformity import Variance
 from lanewise.compiler.targets.cpu.attempts import Attempt
 from lanewise.compiler.targets.cpu.control import Control, Launch
 from lanewise.compiler.targets.cpu.scratch import Layout

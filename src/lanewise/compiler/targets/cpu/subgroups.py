@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise.compiler import ir
-from lanewise.compiler.passes.subgroups import neutral
+from lanewise.compiler.passes.convergence.subgroups import neutral
 from lanewise.compiler.targets.cpu.values import Values
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.writer import Operand

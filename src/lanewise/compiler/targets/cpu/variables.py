@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise.compiler import ir
-from lanewise.compiler.passes.variance import Variance
+from lanewise.compiler.passes.analysis.uniformity import Variance
 from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.values import Values
 from lanewise.compiler.targets.cpu.vectors import Vectors

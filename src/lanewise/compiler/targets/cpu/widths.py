@@ -6,8 +6,8 @@ Those that are uniform, or on a line in the usual case, are scalars, and stay as
 from __future__ import annotations
 
 from lanewise.compiler import ir
-from lanewise.compiler.passes.narrowing import narrow
-from lanewise.compiler.passes.variance import Step, Variance
+from lanewise.compiler.passes.analysis.uniformity import Step, Variance
+from lanewise.compiler.passes.bounds.narrowing import narrow
 from lanewise.compiler.targets.cpu.functions import step_of
 from lanewise.compiler.targets.cpu.lines import step_of_input
 

@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 
 from lanewise.compiler import ir
-from lanewise.compiler.locations import compile_error
-from lanewise.compiler.passes.lowering import lower
-from lanewise.compiler.passes.regions import inline_regions
-from lanewise.compiler.passes.subgroups import expand_subgroups
+from lanewise.compiler.passes.convergence.regions import inline_regions
+from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
+from lanewise.compiler.passes.lowering.loops_and_division import lower
 from lanewise.compiler.signature import Options
+from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets.spirv import backend
 from lanewise.compiler.targets.spirv.emitter import Emitter, Module
 from lanewise.compiler.targets.target import Emitted, Target

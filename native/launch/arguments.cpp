@@ -1,0 +1,163 @@
+#include "launch/arguments.h"
+
+#include <bit>
+#include <cstring>
+
+namespace {
+
+constexpr int max_depth = 32;
+constexpr size_t max_key_words = 1 << 14;
+
+struct ScalarClass {
+    PyTypeObject* type;
+    int parts, part_bytes;
+};
+
+PyTypeObject *view_type, *ndarray_type;
+std::vector<ScalarClass> numpy_scalars;
+
+Layout numpy_layout(PyObject* object) {
+    auto* array = reinterpret_cast<PyArrayObject*>(object);
+    return {reinterpret_cast<Word>(PyArray_DATA(array)), PyArray_NDIM(array), PyArray_DIMS(array),
+            PyArray_STRIDES(array), PyArray_DESCR(array)};
+}
+
+bool is_numpy_s_own(PyObject* object) {
+    for (; object && Py_TYPE(object) == ndarray_type; object = PyArray_BASE((PyArrayObject*)object))
+        if (PyArray_FLAGS((PyArrayObject*)object) & NPY_ARRAY_OWNDATA) return true;
+    return false;
+}
+
+bool read_scalar(PyObject* value, Word (&bits)[2]) {
+    PyTypeObject* type = Py_TYPE(value);
+    if (type == &PyFloat_Type) {
+        bits[0] = std::bit_cast<Word>(PyFloat_AS_DOUBLE(value));
+        return true;
+    }
+    if (type == &PyLong_Type || type == &PyBool_Type) {
+        int overflow;
+        bits[0] = PyLong_AsLongLongAndOverflow(value, &overflow);
+        return !overflow;
+    }
+    if (type == &PyComplex_Type) {
+        bits[0] = std::bit_cast<Word>(PyComplex_RealAsDouble(value));
+        bits[1] = std::bit_cast<Word>(PyComplex_ImagAsDouble(value));
+        return true;
+    }
+    for (auto [known, parts, bytes] : numpy_scalars) {
+        if (known != type) continue;
+        // A NumPy number is an object's header followed by the value.
+        const char* data = reinterpret_cast<const char*>(value) + sizeof(PyObject);
+        for (int part = 0; part < parts; ++part)
+            std::memcpy(bits + part, data + part * bytes, bytes);
+        return true;
+    }
+    return false;
+}
+
+} // namespace
+
+bool is_numpy_array(nb::handle object) { return Py_TYPE(object.ptr()) == ndarray_type; }
+
+inline void Arguments::add_identity(void* object) {
+    add_word(reinterpret_cast<Word>(object));
+    if (pins) [[unlikely]]
+        pins->append(nb::handle(static_cast<PyObject*>(object)));
+}
+
+[[gnu::always_inline]] inline void Arguments::add_array(const Layout& layout, const Traits& traits,
+                                                        const View* view, bool writable) {
+    add_word(layout.ndim << 24 | (traits.unit_axis + 1) << 16 | traits.alignment << 8 | 1);
+    add_identity(layout.dtype);
+    read_only |= !writable;
+    leaves.emplace_back(layout, view, writable);
+}
+
+// Python judges an instance's attributes by their names, and a constant's by its identity.
+bool Arguments::read_attributes(PyObject* value, bool constant) {
+    PyTypeObject* type = Py_TYPE(value);
+    if (!type->tp_dictoffset && !PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT)) return true;
+    nb::object own = nb::steal(PyObject_GenericGetDict(value, nullptr));
+    if (!own) return PyErr_Clear(), false;
+    add_word(PyDict_GET_SIZE(own.ptr()));
+    PyObject* name;
+    for (Py_ssize_t place = 0; PyDict_Next(own.ptr(), &place, &name, nullptr);) add_identity(name);
+    if (constant && PyDict_GET_SIZE(own.ptr())) add_identity(value);
+    return true;
+}
+
+// Each entry of the key starts with the value's type, or with an odd word for our arrays, or with 0
+// before an identity.
+bool Arguments::read(PyObject* value, bool constant, int depth) {
+    PyTypeObject* type = Py_TYPE(value);
+    if (!constant && (type->tp_base == view_type || type == view_type)) {
+        if (!nb::inst_ready(value)) [[unlikely]]
+            return false;
+        const View& view = *nb::inst_ptr<View>(value);
+        mixed |= site && !site.is(view.site);
+        site = view.site;
+        add_array(view.layout, view.traits, &view, view.writable);
+        return true;
+    }
+    if (constant || type != &PyFloat_Type) return read_other(value, constant, depth);
+    add_identity(type);
+    leaves.emplace_back(std::bit_cast<Word>(PyFloat_AS_DOUBLE(value)), Word(0));
+    return true;
+}
+
+[[gnu::noinline]] bool Arguments::read_other(PyObject* value, bool constant, int depth) {
+    PyTypeObject* type = Py_TYPE(value);
+    if (Word bits[2] = {}; read_scalar(value, bits)) {
+        add_identity(type);
+        if (constant)
+            for (Word part : bits) add_word(part);
+        else
+            leaves.emplace_back(bits[0], bits[1]);
+    } else if (!constant && type == ndarray_type) {
+        Layout layout = numpy_layout(value);
+        on_host = true;
+        may_be_ours |= !is_numpy_s_own(value);
+        add_identity(type);
+        add_array(layout, Traits(layout), nullptr,
+                  PyArray_FLAGS(reinterpret_cast<PyArrayObject*>(value)) & NPY_ARRAY_WRITEABLE);
+        auto* dtype = reinterpret_cast<const _PyArray_LegacyDescr*>(layout.dtype);
+        if (dtype->type_num == NPY_VOID && dtype->names)
+            add_identity(dtype->names); // which can be set in place
+    } else if (PyTuple_Check(value)) {
+        if (depth >= max_depth || key_.size() > max_key_words) return false;
+        add_identity(type);
+        add_word(PyTuple_GET_SIZE(value));
+        if (!read_attributes(value, constant)) return false;
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(value); ++i)
+            if (!read(PyTuple_GET_ITEM(value, i), constant, depth + 1)) return false;
+    } else if (PyObject* names = constant || !fields_ || !PyDict_GET_SIZE(fields_.ptr())
+                                     ? nullptr
+                                     : PyDict_GetItem(fields_.ptr(), (PyObject*)type)) {
+        if (depth >= max_depth || key_.size() > max_key_words) return false;
+        add_identity(type);
+        if (!read_attributes(value, false)) return false;
+        for (nb::handle name : nb::borrow<nb::tuple>(names)) {
+            held_.push_back(nb::getattr(value, name, nb::handle()));
+            if (!held_.back() || !read(held_.back().ptr(), false, depth + 1)) return false;
+        }
+    } else {
+        add_word(0);
+        add_identity(value);
+    }
+    return true;
+}
+
+void bind_arguments(nb::module_& m) {
+    nb::object ndarray = nb::module_::import_("numpy").attr("ndarray");
+    ndarray_type = reinterpret_cast<PyTypeObject*>(ndarray.release().ptr());
+    view_type = reinterpret_cast<PyTypeObject*>(nb::type<View>().ptr());
+
+    m.def("add_scalar_class", [](nb::type_object type, int parts, int part_bytes) {
+        numpy_scalars.push_back({(PyTypeObject*)type.release().ptr(), parts, part_bytes});
+    });
+    m.def("traits", [](nb::handle array) {
+        Traits traits = is_numpy_array(array) ? Traits(numpy_layout(array.ptr()))
+                                              : nb::cast<const View&>(array).traits;
+        return std::tuple(traits.unit_axis, traits.alignment);
+    });
+}

@@ -1,0 +1,63 @@
+// Reads a launch's arguments: their leaves, and a key that is equal only where their types are.
+#pragma once
+
+#include "base/small_vector.h"
+#include "stream/view.h"
+
+#include <string_view>
+
+struct Leaf {
+    Leaf(Word first, Word second) : bits{first, second} {}
+    Leaf(const Layout& layout, const View* view, bool writable)
+        : bits{layout.address}, shape(layout.shape), strides(layout.strides), dtype(layout.dtype),
+          view(view), ndim(layout.ndim), writable(writable) {}
+    Layout layout() const { return {bits[0], ndim, shape, strides, dtype}; }
+
+    Word bits[2]; // a scalar's parts, or an array's address
+    const int64_t *shape = nullptr, *strides = nullptr;
+    PyArray_Descr* dtype = nullptr;
+    const View* view = nullptr; // none for a NumPy array
+    int ndim = 0;
+    bool writable = true;
+};
+
+class Arguments {
+public:
+    // `fields` maps the dataclasses that Python has met to their fields' names.
+    explicit Arguments(nb::handle fields = {}) : fields_(fields) {}
+
+    // Adds one argument, or says that it is none for the fast path. An object of an unknown type
+    // enters the key by its identity, so it is found only if Python called it a constant.
+    bool read(PyObject* value, bool constant, int depth = 0);
+    void add_word(Word word) { key_.push_back(word); }
+    std::string_view key() const { return {(const char*)key_.data(), key_.size() * sizeof(Word)}; }
+    // Word by word: memcmp would stall on reading in wide words what was just written in these.
+    bool has_key(std::string_view other) const {
+        if (other.size() != key_.size() * sizeof(Word)) return false;
+        for (size_t i = 0; i < key_.size(); ++i)
+            if (std::memcmp(&key_[i], other.data() + i * sizeof(Word), sizeof(Word))) return false;
+        return true;
+    }
+
+private:
+    bool read_other(PyObject* value, bool constant, int depth);
+    bool read_attributes(PyObject* value, bool constant);
+    void add_identity(void* object);
+    void add_array(const Layout& layout, const Traits& traits, const View* view, bool writable);
+
+public:
+    nb::handle site;          // that of our arrays
+    bool mixed = false;       // whether they have several
+    bool read_only = false;   // whether any array is
+    bool on_host = false;     // whether there is a NumPy array
+    bool may_be_ours = false; // whether one is on memory that NumPy didn't allocate
+    nb::list* pins = nullptr; // if given, collects the objects whose addresses are in the key
+    Pile<Leaf, 32> leaves;
+
+private:
+    nb::handle fields_;
+    std::vector<nb::object> held_; // fields, which another thread could replace
+    Pile<Word, 128> key_;
+};
+
+bool is_numpy_array(nb::handle object);

@@ -1,0 +1,326 @@
+// `kernel[...]`, `kernel.over(...)` and the call that follows, for launches seen before.
+//
+// All else goes to these methods of the Python subclass, which define the behaviour: `_in_groups`,
+// `_over`, `_launch` and `_compile`.
+#include "launch/plan.h"
+#include "stream/scope.h"
+#include "launch/sizes.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+
+namespace {
+
+constexpr size_t max_keys = 4096;
+
+const Block* host_loans; // all the host's memory that others have lent us
+
+struct Entry {
+    Plan* plan;
+    nb::handle constants; // guards on the constants that are in the key by identity, if any
+};
+
+struct Kernel {
+    // Each borrows from the Python subclass, where the collector can see it.
+    nb::handle function, fields;
+    nb::handle pins;            // for each key, its entry and the objects whose addresses are in it
+    std::vector<char> constant; // for each parameter
+    bool positional;            // whether all parameters are, so that a call needs no binding
+    std::map<std::string, Entry, std::less<>> plans{};
+    decltype(plans)::value_type* last_plan{};
+    nb::handle last_launch{}; // `pins` holds it, under None
+};
+
+using Values = std::span<PyObject* const>;
+
+Values items_of(PyObject* tuple) { return {&PyTuple_GET_ITEM(tuple, 0), size_t(Py_SIZE(tuple))}; }
+
+nb::object tuple_of(Values values) {
+    nb::object tuple = nb::steal(PyTuple_New(values.size()));
+    if (!tuple) throw nb::python_error();
+    for (size_t i = 0; i < values.size(); ++i)
+        PyTuple_SET_ITEM(tuple.ptr(), i, Py_NewRef(values[i]));
+    return tuple;
+}
+
+PyObject* call(PyObject* self, PyObject* const* args, size_t count, PyObject* names);
+
+struct Launch {
+    nb::object kernel;
+    Geometry geometry;
+    nb::object stream = nb::none(), device = nb::none();
+    nb::object inner = nb::none(); // the native stream under `stream`
+    nb::object key{};              // what `kernel[...]` last gave this launch for
+    vectorcallfunc entry = call;
+};
+
+// Most loops ask for the same sizes again and again, and a launch never changes.
+nb::object sized(nb::handle self, Geometry& geometry) {
+    Kernel& kernel = *nb::inst_ptr<Kernel>(self);
+    if (kernel.last_launch && nb::inst_ptr<Launch>(kernel.last_launch)->geometry.is_like(geometry))
+        return nb::borrow(kernel.last_launch);
+    nb::object launch = nb::cast(Launch{nb::borrow(self), std::move(geometry)});
+    if (PyDict_SetItem(kernel.pins.ptr(), Py_None, launch.ptr())) throw nb::python_error();
+    kernel.last_launch = launch;
+    return launch;
+}
+
+int traverse_launch(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Launch>(self)->kernel.ptr());
+    return 0;
+}
+
+nb::object over(nb::pointer_and_handle<Kernel> kernel, nb::handle shape, nb::handle stream,
+                nb::handle device) {
+    nb::handle self = kernel.h;
+    Geometry geometry;
+    if (stream.is_none() && device.is_none() && read_shape(shape, geometry))
+        return sized(self, geometry);
+    return call_python(self.attr("_over"), shape, stream, device);
+}
+
+// Whether a subscript has the very objects of an earlier one, which were ints or tuples of them.
+bool is_same_key(PyObject* key, PyObject* earlier) {
+    if (!earlier || !PyTuple_CheckExact(key) || Py_SIZE(key) != Py_SIZE(earlier)) return false;
+    for (Py_ssize_t i = 0; i < Py_SIZE(key); ++i)
+        if (PyTuple_GET_ITEM(key, i) != PyTuple_GET_ITEM(earlier, i)) return false;
+    return true;
+}
+
+PyObject* in_groups(PyObject* self, PyObject* key) {
+    return slot([&]() -> nb::object {
+        if (!nb::inst_ready(self)) throw std::logic_error("the kernel was never initialised");
+        nb::handle last = nb::inst_ptr<Kernel>(self)->last_launch;
+        if (last && is_same_key(key, nb::inst_ptr<Launch>(last)->key.ptr()))
+            return nb::borrow(last);
+        Geometry geometry;
+        Py_ssize_t count = PyTuple_CheckExact(key) ? PyTuple_GET_SIZE(key) : 0;
+        auto item = [&](int i) { return PyTuple_GET_ITEM(key, i); };
+        if (count >= 2 && count <= 4 && read_groups(item(0), item(1), geometry) &&
+            (count < 3 || item(2) == Py_None ||
+             (PyLong_CheckExact(item(2)) && PyObject_Not(item(2)))) &&
+            (count < 4 || read_size(item(3), geometry.shared_bytes))) {
+            nb::object launch = sized(self, geometry);
+            nb::inst_ptr<Launch>(launch)->key = nb::borrow(key);
+            return launch;
+        }
+        return call_python(nb::handle(self).attr("_in_groups"), key);
+    });
+}
+
+// Completes the key, and gives the site that the launch runs on, or none if in doubt.
+nb::handle read_call(const Launch& launch, const Kernel& kernel, Values args,
+                     Arguments& arguments) {
+    Py_ssize_t given = args.size(), wanted = kernel.constant.size();
+    PyObject* defaults = given < wanted ? PyFunction_GET_DEFAULTS(kernel.function.ptr()) : nullptr;
+    Py_ssize_t required = wanted - (defaults ? PyTuple_GET_SIZE(defaults) : 0);
+    if (given > wanted || given < required) return {};
+    for (Py_ssize_t i = 0; i < wanted; ++i) {
+        PyObject* value = i < given ? args[i] : PyTuple_GET_ITEM(defaults, i - required);
+        if (!arguments.read(value, kernel.constant[i])) return {};
+    }
+    nb::handle site = arguments.site;
+    if (arguments.mixed) return {};
+    if (!launch.inner.is_none()) {
+        nb::handle named = nb::inst_ptr<Stream>(launch.inner)->site;
+        if (site && !site.is(named)) return {};
+        site = named;
+    } else {
+        if (!site) site = current_site();
+        if (!site || (!launch.device.is_none() && !site.attr("device").is(launch.device)))
+            return {};
+    }
+    arguments.add_word(reinterpret_cast<Word>(site.ptr()));
+    arguments.add_word(launch.geometry.rank);
+    return site;
+}
+
+// A NumPy array has no uses of its own, so Python looks for those of its memory.
+bool may_be_in_use(const Arguments& arguments) {
+    auto pending = [](const Use& use) { return use.number > use.stream->completed; };
+    return arguments.may_be_ours || std::ranges::any_of(host_loans->uses, pending);
+}
+
+// `stream` stands in for the current one.
+bool launch_again(const Launch& launch, Kernel& kernel, Values args, Stream* stream = nullptr) {
+    // A graph needs from Python the way to compile the launch again.
+    if (kernel.plans.empty() || is_diverted()) return false;
+    // Another thread may replace the defaults while this one waits.
+    nb::object defaults = nb::borrow(PyFunction_GET_DEFAULTS(kernel.function.ptr()));
+    Arguments arguments(kernel.fields);
+    nb::handle site = read_call(launch, kernel, args, arguments);
+    if (!site) return false;
+    if (!kernel.last_plan || !arguments.has_key(kernel.last_plan->first)) [[unlikely]] {
+        auto found = kernel.plans.find(arguments.key());
+        if (found == kernel.plans.end()) return false;
+        kernel.last_plan = &*found;
+    }
+    auto [first, constants] = kernel.last_plan->second;
+    Plan* suited = first->suited(launch.geometry, arguments);
+    if (!suited) return false;
+    Plan& plan = *suited;
+    nb::object alive = nb::borrow(plan.self);
+    if (constants) [[unlikely]]
+        if (!nb::inst_ptr<Guards>(nb::borrow(constants))->hold()) return false;
+    if (!launch.inner.is_none()) stream = nb::inst_ptr<Stream>(launch.inner);
+    if (!stream) stream = current_stream(site);
+    if (arguments.on_host) [[unlikely]]
+        if (may_be_in_use(arguments)) return false;
+    if (!stream || !stream->site.is(site) || !plan.accepts(launch.geometry, arguments) ||
+        plan.misplaced(arguments) >= 0 || !plan.hold())
+        return false;
+    plan.run(*stream, launch.geometry, arguments,
+             arguments.on_host ? tuple_of(args) : nb::object());
+    return true;
+}
+
+[[gnu::cold]] nb::object launch_in_python(PyObject* self, Values args, PyObject* names) {
+    nb::dict keywords;
+    PyObject* const* value = args.data() + args.size();
+    for (PyObject* name : names ? items_of(names) : Values())
+        keywords[nb::handle(name)] = nb::handle(*value++);
+    return call_python(nb::inst_ptr<Launch>(self)->kernel.attr("_launch"), self, tuple_of(args),
+                       keywords);
+}
+
+// As one function, the path needs fewer lines of a cache that each call of the driver has refilled.
+[[gnu::flatten]] PyObject* call(PyObject* self, PyObject* const* args, size_t count,
+                                PyObject* names) {
+    return slot([&]() -> nb::object {
+        const Launch& launch = *nb::inst_ptr<Launch>(self);
+        Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
+        Values values(args, PyVectorcall_NARGS(count));
+        if (!names && kernel.positional && launch_again(launch, kernel, values)) return nb::none();
+        return launch_in_python(self, values, names);
+    });
+}
+
+PyObject* call_with_tuple(PyObject* self, PyObject* args, PyObject* keywords) {
+    if (nb::inst_ready(self)) return PyVectorcall_Call(self, args, keywords);
+    return PyErr_Format(PyExc_RuntimeError, "the launch was never initialised");
+}
+
+// Spares a call its tuple. Python finds the function in each object, at this distance.
+void allow_vectorcall() {
+    nb::object sample = nb::cast(Launch{});
+    PyTypeObject* type = Py_TYPE(sample.ptr());
+    type->tp_vectorcall_offset = (char*)&nb::inst_ptr<Launch>(sample)->entry - (char*)sample.ptr();
+    type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+}
+
+// The key of a call in which Python found so many leaves, and the objects that must live for as
+// long as the key is to mean the same.
+nb::object key_of(const Launch& launch, nb::tuple values, size_t leaves) {
+    nb::list pins;
+    const Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
+    Arguments arguments(kernel.fields);
+    arguments.pins = &pins;
+    if (!read_call(launch, kernel, items_of(values.ptr()), arguments) ||
+        arguments.leaves.size() != leaves)
+        return nb::none();
+    return nb::make_tuple(nb::bytes(arguments.key().data(), arguments.key().size()), pins);
+}
+
+void forget(Kernel& kernel) {
+    kernel.plans.clear();
+    kernel.last_plan = nullptr;
+    kernel.last_launch = {};
+    PyDict_Clear(kernel.pins.ptr());
+}
+
+void remember(Kernel& kernel, nb::bytes key, nb::list pins, Plan& plan, Guards* guards) {
+    if (kernel.plans.size() >= max_keys) forget(kernel);
+    pins.append(plan.self);
+    nb::object constants = guards ? nb::find(guards) : nb::object();
+    if (constants) pins.append(constants);
+    nb::object old = nb::borrow(PyDict_GetItem(kernel.pins.ptr(), key.ptr()));
+    kernel.pins[key] = pins;
+    kernel.plans[std::string(key.c_str(), key.size())] = {&plan, constants};
+}
+
+// Runs the plan and gives 0, or else gives the variants that it lacks, or `~` of a misplaced leaf.
+// The variant comes first, as another one may have no atomics.
+int run(const Launch& launch, Plan& plan, Stream& stream, nb::tuple leaves) {
+    Arguments arguments;
+    bool read = true;
+    for (nb::handle leaf : leaves) read = read && arguments.read(leaf.ptr(), false);
+    if (!read || arguments.leaves.size() != leaves.size() ||
+        !plan.accepts(launch.geometry, arguments))
+        throw std::logic_error("the arguments changed during the launch");
+    if (int lacking = plan.lacks(launch.geometry, arguments)) return lacking;
+    bool is_empty = std::ranges::count(launch.geometry.extent, 0);
+    if (int leaf = plan.misplaced(arguments); leaf >= 0 && !is_empty) return ~leaf;
+    plan.run(stream, launch.geometry, arguments, leaves);
+    return 0;
+}
+
+void init_launch(Launch* self, nb::object kernel, nb::handle extent, nb::handle group,
+                 int64_t shared_bytes, nb::object stream, nb::object device) {
+    Geometry geometry;
+    geometry.shared_bytes = shared_bytes;
+    if (!(group.is_none() ? read_shape(extent, geometry) : read_groups(extent, group, geometry)))
+        throw nb::value_error("the launch's sizes are out of range");
+    new (self) Launch{kernel, geometry, stream, device, nb::getattr(stream, "_inner", nb::none())};
+}
+
+} // namespace
+
+void bind_kernel(nb::module_& m) {
+    nb::object integer = nb::module_::import_("numpy").attr("integer");
+    numpy_integer = reinterpret_cast<PyTypeObject*>(integer.release().ptr());
+
+    nb::object loans = nb::cast(Block{nb::none(), 0, 0});
+    m.attr("HOST_LOANS") = loans;
+    host_loans = nb::inst_ptr<Block>(loans.release());
+
+    static PyType_Slot kernel_slots[] = {{Py_mp_subscript, (void*)in_groups}, {}};
+    nb::class_<Kernel>(m, "Kernel", nb::type_slots(kernel_slots))
+        .def("__init__",
+             [](Kernel* self, nb::handle function, nb::dict fields, nb::dict pins,
+                std::vector<bool> constant, bool positional) {
+                 new (self)
+                     Kernel{function, fields, pins, {constant.begin(), constant.end()}, positional};
+             })
+        .def("over", over, "shape"_a.none(), "stream"_a = nb::none(), "device"_a = nb::none(),
+             "Prepare a launch with one work-item for each index of `shape`.")
+        .def("_remember", remember, "key"_a, "pins"_a, "plan"_a, "guards"_a.none())
+        .def("_forget", forget);
+
+    static PyType_Slot launch_slots[] = {
+        {Py_tp_call, (void*)call_with_tuple}, {Py_tp_traverse, (void*)traverse_launch}, {}};
+    nb::class_<Launch>(m, "Launch", nb::type_slots(launch_slots),
+                       "A kernel and the size of a launch. Call it with the kernel's arguments.")
+        .def("__init__", init_launch, "kernel"_a, "extent"_a, "group"_a.none(), "shared_bytes"_a,
+             "stream"_a.none(), "device"_a.none())
+        .def_prop_ro("_rank", [](const Launch& self) { return self.geometry.rank; })
+        .def_prop_ro("_sizes",
+                     [](const Launch& self) {
+                         const Geometry& geometry = self.geometry;
+                         return std::tuple(geometry.extent, geometry.group, geometry.shared_bytes);
+                     })
+        .def_prop_ro("_shape", [](const Launch& self) { return self.geometry.shape; })
+        .def_ro("_stream", &Launch::stream)
+        .def_ro("_device", &Launch::device)
+        .def("_for",
+             [](const Launch& self, nb::object kernel) {
+                 return Launch{kernel, self.geometry, self.stream, self.device, self.inner};
+             })
+        .def("_key", key_of)
+        .def(
+            "_again",
+            [](const Launch& self, nb::tuple values, Stream* stream) {
+                return launch_again(self, *nb::inst_ptr<Kernel>(self.kernel),
+                                    items_of(values.ptr()), stream);
+            },
+            "values"_a, "stream"_a = nb::none())
+        .def("_run", run)
+        .def(
+            "compile",
+            [](const Launch& self, nb::args args, nb::kwargs kwargs) {
+                return call_python(self.kernel.attr("_compile"), nb::find(self), args, kwargs);
+            },
+            "Compile for these arguments' types and this kind of launch, for `target=` if given.");
+    allow_vectorcall();
+}

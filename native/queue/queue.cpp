@@ -1,0 +1,122 @@
+#include "queue/queue.h"
+#include "queue/hostcall.h"
+
+int Queue::push_parts(Command& command) noexcept {
+    for (Command& part : *command.parts)
+        if (int status = push_any(part)) return status;
+    return 0;
+}
+
+int Queue::push_timed(Command& command) noexcept {
+    Command before{Kind::Record, {std::exchange(command.opening, 0)}};
+    Command after{Kind::Record, {std::exchange(command.closing, 0)}};
+    for (Command* each : {&before, &command, &after})
+        if (int status = each == &command || each->words[0] ? send(*each) : 0) return status;
+    return 0;
+}
+
+int Queue::push_served(Command& command) noexcept {
+    auto [sequel, channel] = *command.function->sequel;
+    sequel.set_state(command.state);
+    if (channel && !channel->expect(1)) return Exhausted;
+    int status = push(command);
+    if (status && channel) channel->expect(-1);
+    return status ? status : push(sequel);
+}
+
+void Queue::check(int status) {
+    if (status) call_python(complain_, nb::int_(status));
+}
+
+int Queue::send(Command& command) noexcept {
+    for (;;)
+        if (int status = lost ? lost : push_any(command); status != Pending) return status;
+}
+
+void Queue::enqueue(Command& command) {
+    while (int status = lost ? lost : without_gil([&] { return push_any(command); })) {
+        if (status != Pending) return check(status);
+        if (PyErr_CheckSignals()) throw nb::python_error();
+    }
+}
+
+void Queue::expose() {
+    if (!lost) check(without_gil([&] { return share(); }));
+}
+
+bool Queue::wait(Word event, double seconds) {
+    constexpr double slice = 0.02; // between two looks for Ctrl-C
+    auto start = seconds > slice ? Clock::now() : Clock::time_point();
+    double left = seconds;
+    for (bool fresh = seconds != 0;; fresh = false) {
+        bool last = seconds >= 0 && left <= slice;
+        auto patience = std::chrono::microseconds(int64_t(1e6 * (last ? left : slice)));
+        int status = lost ? lost : without_gil([&] { return await(event, patience, fresh); });
+        if (status != Pending) {
+            check(status);
+            return true;
+        }
+        if (last) return false;
+        if (PyErr_CheckSignals()) throw nb::python_error();
+        left = std::max(seconds - std::chrono::duration<double>(Clock::now() - start).count(), 0.0);
+    }
+}
+
+void bind_queue(nb::module_& m) {
+    m.attr("FORKED") = int(Forked);
+    m.attr("FAULTED") = int(Faulted);
+    m.attr("EXHAUSTED") = int(Exhausted);
+
+    nb::enum_<Kind>(m, "Kind")
+        .value("LAUNCH", Kind::Launch)
+        .value("COPY", Kind::Copy)
+        .value("FILL", Kind::Fill)
+        .value("RECORD", Kind::Record)
+        .value("WAIT", Kind::Wait)
+        .value("GRAPH", Kind::Graph)
+        .value("BATCH", Kind::Batch);
+
+    nb::class_<Function>(m, "Function").def("__init__", [](Function* self, Word handle, int bytes) {
+        new (self) Function{handle, 1, bytes};
+    });
+
+    nb::class_<Command>(m, "Command")
+        .def("__init__",
+             [](Command* self, Kind kind, const std::vector<Word>& words) {
+                 new (self) Command{kind, {words.begin(), words.end()}};
+             })
+        .def_static("launch",
+                    [](Function& function, const std::vector<Word>& words, Axes groups, Axes group,
+                       int64_t shared_bytes) {
+                        return Command{Kind::Launch, {words.begin(), words.end()},
+                                       &function,    false,
+                                       groups,       group,
+                                       shared_bytes, shared_bytes};
+                    })
+        .def_static("batch",
+                    [](std::vector<Command> parts) {
+                        Command batch{Kind::Batch, {}};
+                        batch.parts = std::make_shared<std::vector<Command>>(std::move(parts));
+                        return batch;
+                    })
+        .def("with_state",
+             [](Command command, Word state) {
+                 command.set_state(state);
+                 return command;
+             })
+        .def("timed",
+             [](Command command, Word opening, Word closing) {
+                 command.opening = opening, command.closing = closing;
+                 return command;
+             })
+        .def_ro("words", &Command::words)
+        .def_prop_ro("is_served", &Command::is_served)
+        .def_ro("kind", &Command::kind);
+
+    nb::class_<Queue>(m, "Queue")
+        .def_rw("lost", &Queue::lost)
+        .def_prop_ro("depth", &Queue::depth)
+        .def("expose", &Queue::expose)
+        .def("enqueue", &Queue::enqueue)
+        .def("wait", &Queue::wait, "event"_a = 0, "seconds"_a = -1.0);
+}

@@ -1,0 +1,59 @@
+// What a command is expected to cost, and the slices of a launch under `over`.
+#pragma once
+
+#include "queue/queue.h"
+
+#include <algorithm>
+#include <cmath>
+
+// Work-items, or bytes or elements.
+inline double units_of(const Command& command) {
+    auto volume = [](const Axes& axes) { return double(axes[0]) * axes[1] * axes[2]; };
+    if (command.kind != Kind::Launch) return command.words.back();
+    return volume(command.extent) * (command.over ? 1 : volume(command.group));
+}
+
+// What one kernel, or one kind of transfer, has taken on a stream.
+//
+// Other arguments may make a kernel take any time, so at first it is measured anew whenever they
+// change. That stops after some changes, and starts again, for longer, after a bad surprise.
+struct Speed {
+    static Word key_of(const Command& command) {
+        if (!command.function) return Word(command.kind);
+        return Word(command.function) * 31 + command.function->handle;
+    }
+    static Word digest_of(const Command& command) {
+        Word digest = 0;
+        for (Word word : command.words)
+            digest = (digest + (word == command.state ? 0 : word)) * 0x9e3779b97f4a7c15;
+        return digest;
+    }
+    bool covers(Word arguments) const { return rate && (arguments == digest || !doubts); }
+    // Gives whether the arguments have changed.
+    bool meet(Word arguments) {
+        bool changed = std::exchange(digest, arguments) != arguments;
+        doubts -= changed && doubts;
+        return changed;
+    }
+    void distrust() { doubts = caution = std::min(4 * caution, 4096); }
+
+    double rate = 0; // seconds for each unit
+    Word digest = 0;
+    int caution = 8, doubts = caution;
+};
+
+// The box of at most `most` work-items that follows the first `done`: planes, rows, or part of one.
+// It doesn't part those that one thread takes.
+inline Command slice_of(Command command, int64_t done, int64_t most) {
+    const Axes whole = command.extent;
+    most = ceil_div(std::max<int64_t>(most, 1), command.group[0]) * command.group[0];
+    bool aligned = true; // whether the box spans all the faster axes
+    for (int axis = 0; axis < 3; done /= whole[axis], most /= whole[axis], ++axis) {
+        int64_t start = command.origin[axis] = done % whole[axis];
+        int64_t size = aligned ? std::clamp<int64_t>(most, 1, whole[axis] - start) : 1;
+        command.extent[axis] = size;
+        aligned &= size == whole[axis];
+        command.set_range(axis, 0, size);
+    }
+    return command;
+}

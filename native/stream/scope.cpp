@@ -1,0 +1,38 @@
+#include "stream/scope.h"
+
+namespace {
+
+nb::handle variable, default_site;
+
+enum Field { Site, Streams, Diversion }; // the first of a `Scope`
+
+// The context variable holds the scope for at least as long as the caller runs no Python.
+PyObject* read(Field field) {
+    PyObject* scope;
+    if (PyContextVar_Get(variable.ptr(), nullptr, &scope)) throw nb::python_error();
+    Py_DECREF(scope);
+    return PyTuple_GET_ITEM(scope, field);
+}
+
+} // namespace
+
+nb::handle current_site() {
+    PyObject* site = read(Site);
+    return site == Py_None ? default_site : site == Py_False ? nb::handle() : site;
+}
+
+Stream* current_stream(nb::handle site) {
+    if (PyObject* streams = read(Streams); PyDict_GET_SIZE(streams))
+        if (PyObject* entry = PyDict_GetItem(streams, site.ptr()))
+            return nb::inst_ptr<Stream>(PyTuple_GET_ITEM(entry, 0));
+    return Stream::of_thread(site);
+}
+
+bool has_current_streams() { return PyDict_GET_SIZE(read(Streams)); }
+
+bool is_diverted() { return read(Diversion) != Py_None; }
+
+void bind_scope(nb::module_& m) {
+    m.def("set_scope_variable", [](nb::object value) { variable = value.release(); });
+    m.def("set_default_site", [](nb::object site) { default_site = site.release(); });
+}

@@ -1,0 +1,11 @@
+// Reads what `lanewise.runtime.base.scope` makes current for a thread or a task.
+#pragma once
+
+#include "stream/stream.h"
+
+// Where work with no arrays goes, or none if Python has yet to work that out.
+nb::handle current_site();
+// None if it is the thread's default stream, and that hasn't been made yet.
+Stream* current_stream(nb::handle site);
+bool has_current_streams();
+bool is_diverted();

@@ -1,0 +1,280 @@
+#include "stream/stream.h"
+#include "stream/scope.h"
+
+#include <nanobind/stl/optional.h>
+
+namespace {
+
+// NVIDIA's queue takes 1,021 small launches, but only 717 that have 500 words.
+constexpr Word words_per_place = 256;
+constexpr Word far_ahead = 256;
+
+struct Defaults : std::vector<std::shared_ptr<Seat>> {
+    ~Defaults() {
+        for (auto& seat : *this) seat->vacant = true;
+    }
+};
+
+thread_local Defaults defaults;
+
+bool claim(Stream& stream) {
+    if (!stream.seat->vacant.exchange(false)) return false;
+    std::erase_if(defaults, [](auto& seat) { return !seat->stream; });
+    defaults.push_back(stream.seat);
+    return true;
+}
+
+Word submit_views(Stream& stream, Command& command, const std::vector<View*>& reads,
+                  const std::vector<View*>& writes, nb::handle keep, nb::handle owner) {
+    std::vector<Access> accesses;
+    for (View* view : reads) accesses.emplace_back(*view, false);
+    for (View* view : writes) accesses.emplace_back(*view, true);
+    stream.submit(command, accesses, owner, keep);
+    return stream.submitted;
+}
+
+// Offers the command to Python, and says whether that took it.
+[[gnu::cold]] bool divert(Stream& stream, Command& command, std::span<Access> accesses,
+                          nb::handle owner, nb::handle keep) {
+    if (command.is_timed()) return false; // it comes from there
+    nb::list reads, writes;
+    for (Access& access : accesses) (access.write ? writes : reads).append(nb::find(access.view));
+    return nb::cast<bool>(call_python(stream.self.attr("_divert"),
+                                      nb::cast(command, nb::rv_policy::copy), reads, writes, owner,
+                                      keep ? keep : nb::none()));
+}
+
+// Tells the lender of a write, and adds the loan to what the command keeps alive.
+[[gnu::noinline]] nb::object use_loan(const Access& access, nb::handle held) {
+    if (access.write) access.view->note_write();
+    return nb::make_tuple(access.view->lease, held ? held : nb::none());
+}
+
+[[gnu::cold]] void clear_way(Stream& stream, bool failing, bool full, const Use& hazard) {
+    if (failing)
+        call_python(stream.self.attr("_raise_failure"));
+    else if (full)
+        call_python(stream.self.attr("_make_room"));
+    else
+        call_python(stream.self.attr("_follow"), hazard.stream->self, nb::int_(hazard.number));
+}
+
+void set_followed(Stream& stream, const Stream& other, Word number) {
+    if (stream.is_after(other, number)) return;
+    std::erase_if(stream.followed, [&](const auto& entry) {
+        return entry.first.is(other.self) ||
+               nb::inst_ptr<Stream>(entry.first)->finished >= entry.second;
+    });
+    stream.followed.emplace_back(nb::borrow(other.self), number);
+}
+
+// The short way to wait for all commands, with no event. It gives up soon, and at once where
+// another thread is feeding the stream, as the queue may never run dry.
+bool finish(Stream& stream, double seconds) {
+    constexpr double longest = 0.02;
+    // Without the lock, a command could have its number and yet not be in the queue.
+    Word number = (std::lock_guard(stream), stream.submitted);
+    if (stream.aside || tracing) return false;
+    if (number == stream.finished) return stream.queue->lost != Faulted;
+    if (stream.submitter != PyThreadState_Get() || stream.borrowed) return false;
+    if (!stream.queue->wait(0, seconds < 0 ? longest : std::min(seconds, longest))) return false;
+    stream.retire(number);
+    return true;
+}
+
+// `synchronize()`, where all is as usual. Otherwise it gives false.
+bool finish_thread() {
+    if (is_diverted() || has_current_streams()) return false;
+    for (size_t i = 0; i < defaults.size(); ++i)
+        if (Stream* stream = defaults[i]->stream) {
+            nb::object alive = nb::borrow(stream->self);
+            if (!finish(*stream, -1) || stream->has_failure()) return false;
+        }
+    return true;
+}
+
+const Word no_report = 0;
+
+void close_stream(Stream& stream) {
+    stream.report = &no_report;
+    stream.completed = stream.finished = stream.submitted;
+    stream.limit = 0; // a launch that is on its way here goes to Python, which refuses it
+    stream.has_error = stream.seat->vacant = false;
+    stream.seat->stream = nullptr;
+    stream.site = nb::none();
+    stream.backlog.sweep();
+    std::exchange(stream.kept, {});
+    std::exchange(stream.followed, {});
+}
+
+nb::object locked(Stream& stream, nb::handle function) {
+    std::lock_guard guard(stream);
+    return call_python(function);
+}
+
+void after_fork(Stream& stream) {
+    // The thread that held the lock doesn't exist here, and its command may be half submitted.
+    if (!stream.mutex->try_lock() || !stream.queue->survives_fork()) stream.queue->lost = Forked;
+    stream.backlog.after_fork();
+    if (stream.queue->lost) {
+        stream.report = &no_report; // a child doesn't inherit the memory that ROCm has pinned
+        stream.has_error = stream.seat->vacant = false;
+    }
+    stream.mutex.release(); // it may be locked, and so can't be destroyed
+    stream.mutex.reset(new std::recursive_timed_mutex);
+}
+
+} // namespace
+
+Stream::Stream(nb::handle self, nb::object site, nb::object queue, Word states, Word report)
+    : self(self), site(site), queue_object(queue), queue(&nb::cast<Queue&>(queue)), states(states),
+      report(reinterpret_cast<const Word*>(report)),
+      stride(std::min(slots, this->queue->depth()) / 2) {}
+
+Stream* Stream::of_thread(nb::handle site) {
+    for (auto& seat : defaults)
+        if (Stream* stream = seat->stream; stream && stream->site.is(site)) return stream;
+    return nullptr;
+}
+
+void Stream::lock() {
+    if (mutex->try_lock()) return;
+    // Its holder may be waiting for the device.
+    while (!without_gil([&] { return mutex->try_lock_for(std::chrono::milliseconds(20)); }))
+        if (PyErr_CheckSignals()) throw nb::python_error();
+}
+
+bool Stream::is_after(const Stream& other, Word number) const {
+    for (auto& [stream, reached] : followed)
+        if (stream.is(other.self) && reached >= number) return true;
+    return other.finished >= number;
+}
+
+void Stream::submit(Command& command, std::span<Access> accesses, nb::handle owner,
+                    nb::handle keep) {
+    nb::object alive = nb::borrow(self);
+    if (borrowed || tracing || is_diverted()) [[unlikely]]
+        if (divert(*this, command, accesses, owner, keep)) return;
+    if (command.is_served())
+        [[unlikely]] // it may wait for the host, which may wait for earlier work
+        call_python(self.attr("_mark_after"), nb::int_(submitted));
+    std::pair<nb::object, nb::object> evicted; // outlives the lock, as dropping it can run Python
+    nb::object held = nb::borrow(keep);
+    for (Access& access : accesses)
+        if (access.view->lent && (command.kind != Kind::Batch || !command.parts->empty()))
+            [[unlikely]]
+            held = use_loan(access, held);
+    std::unique_lock guard(*this);
+    bool waited = false, may_fail = command.kind == Kind::Launch;
+    for (;; waited = true) {
+        const Use* hazard = nullptr;
+        for (Access& access : accesses)
+            if (!hazard) hazard = access.view->block->hazard(access.by(this, 0));
+        bool full = submitted >= limit;
+        bool failing = may_fail && has_failure() && !backlog.serving;
+        if (!hazard && !full && !failing) [[likely]]
+            break;
+        Use other = hazard ? *hazard : Use{};
+        guard.unlock();       // `_follow` takes the other stream's lock, and nobody may hold two
+        may_fail &= !failing; // a launch that is still running can't be reported yet
+        clear_way(*this, failing, full, other);
+        guard.lock();
+    }
+
+    Word number = ++submitted, slot = number % slots;
+    submitter = PyThreadState_Get();
+    occupy(command.words.size() / words_per_place + 2 * command.is_timed());
+    if (waited) [[unlikely]]
+        for (Access& access : accesses)
+            if (access.write) access.view->block->cover(access.by(this, number));
+    for (Access& access : accesses) access.view->block->note(access.by(this, number));
+    evicted = std::exchange(kept[slot], {nb::borrow(owner), std::move(held)});
+    command.set_state(states + slot * state_bytes);
+    if (!aside || !hold(command)) [[likely]]
+        queue->enqueue(command);
+    guard.unlock();
+    if (borrowed) call_python(self.attr("_watch"));
+}
+
+[[gnu::cold]] bool Stream::hold(const Command& command) {
+    // A thread that is far ahead lets others have the GIL, as it would in the driver.
+    bool taken = backlog.add({command, 2 * submitted});
+    return submitted - finished < far_ahead ? taken : without_gil([&] { return taken; });
+}
+
+std::optional<Ticket> Stream::mark(Command& command, nb::object keep, Ticket* after, Word behind) {
+    std::lock_guard guard(*this);
+    if (aside) {
+        auto point = command.kind == Kind::Record ? std::make_shared<Point>(&backlog) : nullptr;
+        Word place = 2 * (behind ? behind : submitted) + 1;
+        if (backlog.add({command, place, point, after ? after->point : nullptr, keep}, behind))
+            return point ? std::optional(Ticket{point}) : std::nullopt;
+    }
+    occupy(1 + 2 * command.is_timed());
+    queue->enqueue(command);
+    return {};
+}
+
+void Stream::occupy(Word places) {
+    if (places && !aside && limit > submitted) limit -= std::min(places, limit - submitted);
+}
+
+void Stream::retire(Word number) {
+    if (number <= finished && completed == finished) return;
+    finished = std::max(finished, number);
+    if (has_report()) return;
+    if (finished == submitted) limit = std::max(limit, submitted + stride);
+    for (Word end = finished; completed < end;)
+        if (++completed + slots > submitted) std::exchange(kept[completed % slots], {});
+}
+
+void bind_stream(nb::module_& m) {
+    m.attr("SLOTS") = Stream::slots;
+    m.attr("STATE_BYTES") = Stream::state_bytes;
+
+    nb::class_<Stream>(m, "Stream")
+        .def("__init__",
+             [](nb::pointer_and_handle<Stream> self, nb::object site, nb::object queue, Word states,
+                Word report) { new (self.p) Stream(self.h, site, queue, states, report); })
+        .def_ro("site", &Stream::site)
+        .def_ro("_queue", &Stream::queue_object)
+        .def_ro("_submitted", &Stream::submitted)
+        .def_ro("_completed", &Stream::completed)
+        .def_ro("_finished", &Stream::finished)
+        .def_ro("_stride", &Stream::stride)
+        .def_rw("_limit", &Stream::limit)
+        .def_prop_rw(
+            "_vacant", [](const Stream& self) { return self.seat->vacant.load(); },
+            [](Stream& self, bool vacant) { self.seat->vacant = vacant; })
+        .def_rw("_borrowed", &Stream::borrowed)
+        .def_prop_rw(
+            "_has_error", [](const Stream& self) { return self.has_error.load(); },
+            [](Stream& self, bool has_error) { self.has_error = has_error; })
+        .def_prop_ro("_aside", [](const Stream& self) { return self.aside.load(); })
+        .def_prop_ro("_backlog", [](Stream& self) { return &self.backlog; })
+        .def_prop_ro("_has_failure", &Stream::has_failure)
+        .def("_submit", submit_views, "command"_a, "reads"_a = nb::tuple(),
+             "writes"_a = nb::tuple(), "keep"_a = nb::none(), "owner"_a = nb::none())
+        .def("_mark", &Stream::mark, "command"_a, "keep"_a, "after"_a = nb::none(), "behind"_a = 0)
+        .def("_finish", finish, "seconds"_a = -1.0)
+        .def("_retire", &Stream::retire)
+        .def("_set_followed", set_followed)
+        .def("_owner", [](Stream& self, Word slot) { return self.kept.at(slot).first; })
+        .def("_locked", locked)
+        .def("_after_fork", after_fork)
+        .def("_close", close_stream)
+        .def("_claim", claim);
+
+    m.def("set_tracing", [](bool value) { tracing = value; });
+    m.def("finish_thread", finish_thread);
+    m.def("thread_stream", [](nb::handle site) {
+        Stream* stream = Stream::of_thread(site);
+        return stream ? nb::borrow(stream->self) : nb::none();
+    });
+    m.def("thread_streams", [] {
+        nb::list streams;
+        for (size_t i = 0; i < defaults.size(); ++i)
+            if (Stream* stream = defaults[i]->stream) streams.append(stream->self);
+        return streams;
+    });
+}

@@ -1,0 +1,1 @@
+"""Dtypes, sizes and the version of pickles."""

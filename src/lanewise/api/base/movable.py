@@ -1,0 +1,29 @@
+"""What a launch needs of a `Buffer`. That lies above launches, as its copies may be kernels."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from lanewise._locks import RLock
+from lanewise._native import View
+from lanewise.api.base.dtypes import DType
+from lanewise.runtime.base.layout import Shape
+from lanewise.runtime.contexts.context_core import ContextCore
+from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.streams.timeline import NativeStream
+
+
+class Movable(ABC):
+    _shape: Shape
+    _dtype: DType
+    _context: ContextCore
+    _lock: RLock
+    """Held from before its data is moved until the launch that needs it is queued."""
+
+    @abstractmethod
+    def _on(self, stream: NativeStream, needed: bool) -> View:
+        """Its allocation on the stream's device, up to date if its elements are `needed`."""
+
+    @abstractmethod
+    def _written(self, site: Site) -> None:
+        """Leave that site's copy as the only valid one."""

@@ -1,0 +1,1 @@
+"""`load_module`, and the manifest in our own binaries."""

@@ -1,0 +1,211 @@
+"""The line in our own binaries that tells `load_module` how to launch them.
+
+It is a comment at the end of PTX, lies past all that an ELF object's headers point to, and is a
+debugging instruction inside SPIR-V. If the code presumes something of its launch, the line also
+holds the code for all other launches.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple, cast
+
+from lanewise.api.binaries import manifest_checks
+from lanewise.api.launch import compiling
+from lanewise.api.launch.geometry import full_occupancy
+from lanewise.api.launch.launcher import Launcher
+from lanewise.api.launch.parameters import Parameters
+from lanewise.api.launch.plans import Plan
+from lanewise.compiler.code import Code, Parameter, Scratch, Source, Widening
+from lanewise.compiler.failures import Sites
+from lanewise.compiler.signature import (
+    ANY_LAUNCH,
+    ArgumentType,
+    ArrayType,
+    CompoundType,
+    Options,
+    ScalarType,
+    Signature,
+)
+from lanewise.errors import Error, LaunchError, refusal
+from lanewise.runtime.contexts.device_context import Site
+
+ENTRY_PREFIX = "lw_"
+MARKER = b"\n// lanewise manifest 1: "
+_PRESUMING = b"\n// lanewise manifest 2: "
+"""A reader of the first format would launch such code without testing its premises."""
+
+_LONGEST = 200_000
+"""The bytes that one instruction of SPIR-V has room for, with some to spare."""
+
+_ARRAY = re.compile(r"(\d+)-dimensional array")
+"""How `_leaves` begins its words for one."""
+
+
+class Manifest(NamedTuple):
+    name: str
+    rank: int | None
+    leaves: list[str]
+    code: Code
+    general: Code
+
+
+def attached(name: str, signature: Signature, code: Code, general: Code | None = None) -> bytes:
+    """The binary with its manifest. `general` is for the launches that `code` can't take."""
+    leaves = list(_leaves(signature.arguments))
+    fields = {"name": name, "rank": signature.rank, "leaves": leaves, **_fields(code)}
+    if general:
+        # In capitals, so that no search of the assembly for an instruction finds one here.
+        packed = base64.b32encode(zlib.compress(general.binary)).decode()
+        fields["general"] = {**_fields(general), "binary": packed}
+    text = json.dumps(fields).encode()
+    if general and len(text) > _LONGEST:
+        return attached(name, signature, general)
+    marker = _PRESUMING if general or code.widening else MARKER
+    return compiling.with_note(code, marker + text + b"\n")
+
+
+def _fields(code: Code) -> dict[str, Any]:
+    return {
+        "target": code.target,
+        "entry": code.entry,
+        "parameters": code.parameters,
+        "reads": sorted(code.reads),
+        "writes": sorted(code.writes),
+        "shared_bytes": code.shared_bytes,
+        "scratch": code.scratch,
+        "flat_groups": code.flat_groups,
+        "premises": code.premises,
+        "apart": code.apart,
+        "widening": code.widening,
+        "rmw": sorted(code.atomics),  # as a search of the assembly for "atom" must not find this
+    }
+
+
+def read(binary: bytes) -> Manifest | None:
+    body, marker, text = binary.rpartition(max(MARKER, _PRESUMING, key=binary.rfind))
+    if not marker:
+        return None
+    text, _, rest = text.partition(b"\n")
+    try:
+        fields = json.loads(text)
+        name = fields["name"]
+        code = general = _code(name, fields, binary if rest else body)
+        if code.presumes:
+            other = fields["general"]
+            packed = base64.b32decode(other["binary"][:_LONGEST])
+            general = _code(name, other, zlib.decompress(packed))
+        manifest = Manifest(name, fields["rank"], fields["leaves"], code, general)
+        if not _is_sound(manifest):
+            raise ValueError
+        return manifest
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zlib.error):
+        message = "the binary is truncated or damaged: its manifest can't be read"
+        raise refusal(Error, ValueError, message) from None
+
+
+def _is_sound(manifest: Manifest) -> bool:
+    name, rank, leaves, code, general = manifest
+    ranks = [int(found[1]) if (found := _ARRAY.match(leaf)) else None for leaf in leaves]
+    return (
+        isinstance(name, str)
+        and (rank is None or manifest_checks.is_below(rank, 2**31))
+        and not general.presumes
+        and all(manifest_checks.is_sound(each, rank, ranks) for each in (code, general))
+    )
+
+
+def _code(name: str, fields: dict[str, Any], binary: bytes) -> Code:
+    widening = None
+    if fields.get("widening"):
+        width, least_row, multiples = fields["widening"]
+        widening = Widening(width, least_row, tuple((_word(*word), n) for word, n in multiples))
+    return Code(
+        target=fields["target"],
+        entry=fields["entry"],
+        binary=binary,
+        module="",
+        parameters=tuple(_word(*word) for word in fields["parameters"]),
+        reads=frozenset(fields["reads"]),
+        writes=frozenset(fields["writes"]),
+        shared_bytes=fields["shared_bytes"],
+        scratch=Scratch(*fields["scratch"]),
+        flat_groups=fields["flat_groups"],
+        sites=cast("Sites", _NoSource(name)),
+        guards=(),
+        premises=tuple(
+            tuple((number, tuple(_word(*word) for word in words)) for number, words in premise)
+            for premise in fields.get("premises", ())
+        ),
+        apart=fields.get("apart", False),
+        widening=widening,
+        atomics=frozenset(fields.get("rmw", ())),
+    )
+
+
+def _word(source: int, leaf: int, axis: int) -> Parameter:
+    return Parameter(Source(source), leaf, axis)
+
+
+class Reloaded(Launcher):
+    """A kernel from one of our binaries. It takes the arguments that it had, less the constants."""
+
+    def __init__(self, manifest: Manifest, site: Site) -> None:
+        def launch(*args: Any) -> None:
+            """Stands for the kernel's function, which isn't in the binary."""
+
+        assert isinstance(launch, FunctionType)
+        super().__init__(launch, Options(manifest.name), Parameters(launch, manifest.name))
+        self._manifest, self._site, self._anchor = manifest, site, site.context._anchor()
+
+    def __repr__(self) -> str:
+        return f"<lanewise kernel {self._manifest.name} of a module on {self._site}>"
+
+    def launch_config(self, shared_bytes: int = 0, max_group_size: int = 0) -> tuple[int, int]:
+        """The fewest groups that fill the device, and their size."""
+        name, site = self._manifest.name, self._site
+        plan = Plan(name, self._manifest.code, site)
+        return full_occupancy(name, site, plan.loaded, shared_bytes, max_group_size)
+
+    def _code(self, signature: Signature, site: Site) -> Code:
+        name, rank, leaves, code, general = self._manifest
+        if site is not self._site or not compiling.runs_on(code.target, site.device):
+            problem = (
+                f"{code.target} and loaded on {self._site}, and can't run in this context on {site}"
+            )
+        elif signature.rank != rank:
+            problem = "a launch in groups" if rank is None else f"a launch over {rank} axes"
+        elif (given := list(_leaves(signature.arguments))) != leaves:
+            problem = f"({'; '.join(leaves)}), but was given ({'; '.join(given)})"
+        else:
+            return general if signature.variant & ANY_LAUNCH else code
+        raise refusal(LaunchError, TypeError, f"{name} was compiled for {problem}")
+
+
+class _NoSource(NamedTuple):
+    name: str
+    requests: tuple[()] = ()
+
+    def exception(self, report: Sequence[int], count: int) -> BaseException:
+        return RuntimeError(
+            f"{count} work-items of {self.name} failed. A binary has no source; launch the kernel "
+            "itself to see why."
+        )
+
+
+def _leaves(types: Sequence[ArgumentType]) -> Iterator[str]:
+    for each in types:
+        if isinstance(each, CompoundType):
+            yield from _leaves(each.items)
+        elif isinstance(each, ArrayType):
+            adjacent = "no axis" if each.unit_axis is None else f"axis {each.unit_axis}"
+            aligned = "" if each.aligned else ", unaligned"
+            kind = f"{each.ndim}-dimensional array of {each.dtype}"
+            yield f"{kind}, adjacent along {adjacent}{aligned}"
+        elif isinstance(each, ScalarType):
+            yield f"{'Python' if each.weak else 'NumPy'} scalar of {each.dtype}"

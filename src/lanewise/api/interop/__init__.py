@@ -1,0 +1,1 @@
+"""DLPack, the CUDA array interface and PyTorch."""

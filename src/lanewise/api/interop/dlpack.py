@@ -1,0 +1,18 @@
+"""DLPack's numbers and conventions, which `borrowing` and `exporting` share."""
+
+from __future__ import annotations
+
+from lanewise.runtime.contexts.device_context import Site
+
+CPU = 1, 0
+LEGACY_STREAM, NO_STREAM = 1, -1
+READ_ONLY, IS_COPY = 1, 2
+
+CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}
+"""By NumPy's kinds, among which bfloat16's is V."""
+NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+
+
+def streams_are_opaque(site: Site) -> bool:
+    """Whether other libraries have streams there, but with no handle that we could use."""
+    return site.driver.dlpack_stream is None and site.driver.dlpack_device != CPU

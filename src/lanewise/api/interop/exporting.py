@@ -1,0 +1,92 @@
+"""Our arrays as other libraries', through DLPack or the CUDA array interface."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lanewise import _native
+from lanewise._native import Command, Kind, View
+from lanewise.api.interop.dlpack import (
+    CODES,
+    CPU,
+    IS_COPY,
+    LEGACY_STREAM,
+    NO_STREAM,
+    READ_ONLY,
+    streams_are_opaque,
+)
+from lanewise.errors import Error, refusal
+from lanewise.runtime.base import layout, scope
+from lanewise.runtime.memory import host_access
+
+
+def device_of(view: View) -> tuple[int, int]:
+    return CPU if host_access.memory_of(view) == "host" else view._site.driver.dlpack_device
+
+
+def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object:
+    """The consumer's stream waits for our work on the view. Where it has none, the host does."""
+    dtype, writable = view.dtype, view._lease.writable
+    if dtype.names is not None:
+        raise refusal(Error, BufferError, f"DLPack has no records, such as {dtype}")
+    if any(stride % dtype.itemsize for stride in view.strides):
+        message = f"DLPack can't tell the strides {view.strides} of elements of {dtype}"
+        raise refusal(Error, BufferError, message)
+    if not (writable or versioned):
+        raise refusal(Error, BufferError, "DLPack before 1.0 can't tell that an array is read-only")
+    is_opaque = streams_are_opaque(view._site)
+    if is_opaque and type(stream) is not int:
+        stream = None
+    if stream is not None and (type(stream) is not int or not NO_STREAM <= stream < 2**64):
+        raise refusal(Error, TypeError, f"__dlpack__'s stream is a handle, or -1, not {stream!r}")
+    scope.forbid("exporting an array")
+    if (device := device_of(view)) == CPU or (is_opaque and stream != NO_STREAM):
+        _settle(view)
+    elif stream != NO_STREAM:
+        _hand_over(view, stream or LEGACY_STREAM)
+    view._lease.block.exported |= not view._site.on_host
+    make = _native.to_capsule if versioned else _native.to_legacy_capsule
+    steps = [stride // dtype.itemsize for stride in view.strides]
+    flags = READ_ONLY * (not writable) | IS_COPY * copied
+    element = CODES[dtype.kind], 8 * dtype.itemsize
+    return make(view, view.ptr, device, element, view.shape, steps, flags)
+
+
+def interface_of(view: View) -> dict[str, Any]:
+    """Some consumers ignore the interface's stream, so the host waits."""
+    if view._site.driver.dlpack_stream is None:
+        raise AttributeError(f"an array on {view._site} has no __cuda_array_interface__")
+    _settle(view)
+    view._lease.block.exported = True
+    in_order = view.strides == layout.c_strides(view.shape, view.dtype.itemsize)
+    return {
+        "version": 3,
+        "shape": view.shape,
+        "typestr": view.dtype.str,
+        "descr": view.dtype.descr,
+        "data": (view.ptr if math.prod(view.shape) else 0, not view._lease.writable),
+        "strides": None if in_order else view.strides,
+        "stream": None,
+    }
+
+
+def _settle(view: View) -> None:
+    """Have the host wait until the view is free to read and to write."""
+    host_access.await_writers(view)
+    host_access.await_users(view, write=True)
+
+
+def _hand_over(view: View, handle: int) -> None:
+    """Make another library's stream wait for all our work on the view."""
+    driver = view._site.driver
+    for stream, number in view._conflicts(False):
+        stream._raise_failure(up_to=number)
+    for stream, number in view._conflicts(True):
+        if (mark := stream._mark_after(number)) is None:
+            continue
+        if driver.is_kin(stream.driver):
+            mark.await_sent()
+            driver.queue(handle).enqueue(Command(Kind.WAIT, [mark.event.handle]))
+        else:
+            mark.wait()

@@ -1,0 +1,210 @@
+"""Other libraries' arrays as ours, through DLPack or the CUDA array interface."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from lanewise import _native
+from lanewise._native import View
+from lanewise.api.base import dtypes, subclasses
+from lanewise.api.interop import pytorch
+from lanewise.api.interop.dlpack import CPU, NAMES, NO_STREAM, READ_ONLY, streams_are_opaque
+from lanewise.errors import Error, refusal
+from lanewise.runtime.base import layout, scope
+from lanewise.runtime.contexts.context import current_core
+from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.handles import borrowed_memory
+from lanewise.runtime.memory import host_access
+from lanewise.runtime.memory.segments import block_at
+from lanewise.runtime.streams.timeline import NOTHING
+
+
+def is_foreign(value: object) -> bool:
+    """Whether it is an array of a library other than NumPy and us."""
+    if isinstance(value, View | np.ndarray | np.generic | type):
+        return False
+    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+def borrowed(value: Any, for_launch: bool) -> View:
+    """A view of another library's array.
+
+    The current stream waits for its owner's work, unless this is for a launch and the owner has a
+    current stream: the launch then sees to the order. A tensor with a lazy conjugation or negation
+    gives a read-only copy.
+    """
+    subclasses.refuse_masked(value)
+    writable = not _is_immutable(value)
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
+    if pytorch.is_lazy(value):
+        if diversion := scope.get().diversion:  # a graph would go on reading today's copy
+            message = f"a tensor {diversion.where} {pytorch.LAZY}. {pytorch.RESOLVE}"
+            raise refusal(Error, RuntimeError, message)
+        value, writable = pytorch.resolved(value), False
+    try:
+        if hasattr(value, "__dlpack__"):
+            view = _from_dlpack(value, for_launch, writable)
+        else:
+            view = _from_interface(value, for_launch)
+    except Error:
+        raise
+    except (BufferError, RuntimeError, TypeError, ValueError, KeyError, AttributeError) as error:
+        message = f"this {type(value).__name__} can't be shared: {error}"
+        raise refusal(Error, BufferError, message) from error
+    if not borrowed_memory.owner_stream(view):  # or else the launch looks
+        borrowed_memory.return_finished(view._site)
+    return view
+
+
+def read(value: Any, work: Callable[[Any], None]) -> None:
+    """Have `work` queue its reads of a value, which is borrowed if it is another library's."""
+    if not is_foreign(value):
+        return work(value)
+    view = borrowed(value, for_launch=False)
+    work(host_access.in_place(view) if view._site.on_host else view)
+    hand_back(value, view)
+
+
+def hand_back(value: object, borrowed: object) -> None:
+    """After queueing work that reads what was `borrowed` of `value`, let its owner go on safely.
+
+    A graph does that at each of its launches instead.
+    """
+    if not (is_foreign(value) and isinstance(borrowed, View)) or scope.get().diversion:
+        return
+    is_lent = isinstance(
+        borrowed._lease.keep, borrowed_memory.Loan
+    )  # or else it is an upload from the host
+    if is_lent and not borrowed._site.on_host and (ask := _owner_stream(value, borrowed._site)):
+        borrowed_memory.hand_back(borrowed, ask)
+
+
+def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
+    kind, number = map(int, value.__dlpack_device__())
+    site = _site(partial(_takes, kind, number))
+    ask = None if site.on_host else _owner_stream(value, site)
+    launch_follows = for_launch and ask not in (None, _unknown_stream)
+    request: dict[str, Any] = {}
+    if streams_are_opaque(site):
+        if ask and not for_launch:
+            ask()
+    elif not site.on_host:
+        null = site.driver.dlpack_stream
+        request["stream"] = NO_STREAM if launch_follows else site.current_stream().handle or null
+    try:
+        capsule = value.__dlpack__(max_version=(1, 0), **request)
+    except TypeError:  # from before DLPack 1.0
+        capsule = value.__dlpack__(**request)
+    if (parts := _native.from_capsule(capsule)) is None:
+        raise BufferError(f"its __dlpack__ gave {capsule!r}, and no unused capsule of DLPack 1")
+    owner, address, (code, bits, lanes), shape, steps, flags = parts
+    if streams_are_opaque(site) and 0 not in shape and not site.driver.owns(address):
+        raise BufferError(f"{site} doesn't know its memory: use lw.Context.from_native")
+    name = "bool" if (code, bits) == (6, 8) else f"{NAMES.get(code, f'code{code}x')}{bits}"
+    dtype = dtypes.supported(name if lanes == 1 else f"{name}x{lanes}")
+    # CuPy 14 divides a negative stride as if it had no sign, which this undoes.
+    strides = steps and [ctypes.c_int64(step * dtype.itemsize).value for step in steps]
+    if site.on_host and (ours := block_at(address)) and ours[1].site.on_host:
+        site = site.context._find_site(ours[1].site.device) or site  # DLPack has only one CPU
+    ask = ask if for_launch or scope.get().diversion else None  # a graph's launches need it too
+    on_write = pytorch.version_bumper(value) if pytorch.is_tensor(value) else None
+    lease = borrowed_memory.borrow(
+        site, address, owner, ask, writable and not flags & READ_ONLY, on_write
+    )
+    follows = not site.on_host and ask in (None, _unknown_stream)
+    return _arrived(lease, address, shape, strides, dtype, follows)
+
+
+def _from_interface(value: Any, for_launch: bool) -> View:
+    interface = value.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise BufferError("it has a mask, and device arrays have no mask. Fill its masked elements")
+    address, read_only = interface["data"]
+    site = _site(lambda each: each.driver.owns(address) if address else not each.on_host)
+    typestr = interface["typestr"]
+    dtype = dtypes.supported(interface.get("descr", typestr) if "V" in typestr else typestr)
+    handle = _interface_stream(interface, site)
+    follows = handle is not None and not for_launch
+    if handle is not None and follows:
+        site.current_stream()._follow_mark(site.borrow_stream(handle)._record())
+    ask = (lambda: handle) if for_launch or scope.get().diversion else None
+    lease = borrowed_memory.borrow(site, address, value, ask, not read_only)
+    return _arrived(lease, address, interface["shape"], interface.get("strides"), dtype, follows)
+
+
+def _arrived(
+    lease: _native.Lease,
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int] | None,
+    dtype: dtypes.DType,
+    follows: bool,
+) -> View:
+    """The view of a loan. If it `follows`, the current stream already waits for the owner."""
+    shape = tuple(map(operator.index, shape))
+    if any(size < 0 for size in shape) or (strides and len(strides) != len(shape)):
+        raise BufferError(f"it has the shape {shape} and the strides {strides}")
+    if not address and 0 not in shape:  # as with PyTorch's wrappers and freed storage
+        raise BufferError("it has no memory of its own")
+    steps = tuple(strides) if strides else layout.c_strides(shape, dtype.itemsize)
+    view = View(lease, address, shape, steps, dtype)
+    if follows:  # the owner's writes now count as the current stream's, so other streams wait too
+        view._site.current_stream()._submit(NOTHING, [], [view])
+    return view
+
+
+def _takes(kind: int, number: int, site: Site) -> bool:
+    """Whether memory on DLPack's device of that type and number is the site's."""
+    own = site.driver.dlpack_device
+    return kind in site.driver.dlpack_types and (site.on_host if own == CPU else own[1] == number)
+
+
+def _site(has_it: Callable[[Site], bool]) -> Site:
+    context, current = current_core(), scope.get().device
+    for device in ([current] if current else []) + context.devices:
+        if (site := context._find_site(device)) and has_it(site):
+            site.require_open()
+            return site
+    raise BufferError(f"its memory is on none of the devices of {context!r}")
+
+
+def _is_immutable(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
+
+
+def _owner_stream(value: Any, site: Site) -> borrowed_memory.OwnerStream | None:
+    """Where the owner of an array on a GPU may use it next. There is none if it is immutable."""
+    if not hasattr(value, "__dlpack__"):
+        handle = _interface_stream(value.__cuda_array_interface__, site)
+        return lambda: handle
+    if streams_are_opaque(site):
+        if pytorch.is_tensor(value):
+            xpu, device = sys.modules["torch"].xpu, value.device
+            return lambda: xpu.current_stream(device).synchronize()
+        queue = getattr(value, "sycl_queue", None)  # as in dpctl and dpnp
+        if wait := getattr(queue, "wait", None):
+            return cast("borrowed_memory.OwnerStream", wait)
+    elif pytorch.is_tensor(value):
+        return pytorch.current_stream(site.driver.dlpack_device[1])
+    elif (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+        number = site.driver.dlpack_device[1]
+        return lambda: cupy.cuda.get_current_stream(number).ptr
+    return None if _is_immutable(value) else _unknown_stream
+
+
+def _unknown_stream() -> None:
+    """DLPack orders us after such an owner, but has no way back, so the host waits for our work."""
+
+
+def _interface_stream(interface: dict[str, Any], site: Site) -> int | None:
+    """Numba names no stream for an array that it uses on the legacy default stream."""
+    handle: int | None = interface.get("stream")
+    return site.driver.dlpack_stream if handle is None else handle

@@ -1,0 +1,53 @@
+"""Teaches kernels to accept a user's own types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from lanewise import _native
+from lanewise.errors import Error, refusal
+from lanewise.runtime.base.finalisers import WeakSet
+
+F = TypeVar("F", bound=Callable[[Any], object])
+
+kernels: WeakSet[_native.Kernel] = WeakSet()
+"""Those whose launch path has learnt which types need no adapter."""
+
+
+class Adapters:
+    """The functions that turn users' types into arguments of kernels."""
+
+    def __init__(self) -> None:
+        self._functions: dict[type, Callable[[Any], object]] = {}
+
+    def register(self, kind: type) -> Callable[[F], F]:
+        """Decorate a function that turns a `kind`, or a subclass, into a kernel's argument.
+
+        For example:
+
+            @lw.adapt.register(Image)
+            def _(image):
+                return image.pixels, image.gamma
+        """
+        if not isinstance(kind, type):
+            message = f"adapt.register takes a class, as in @adapt.register(Image), not {kind!r}"
+            raise refusal(Error, TypeError, message)
+
+        def decorate(function: F) -> F:
+            self._functions[kind] = function
+            for kernel in list(kernels):
+                kernel._forget()
+            return function
+
+        return decorate
+
+    def _find(self, kind: type) -> Callable[[Any], object] | None:
+        if self._functions:
+            for base in kind.__mro__:
+                if base in self._functions:
+                    return self._functions[base]
+        return None
+
+
+adapt = Adapters()

@@ -1,0 +1,245 @@
+"""What may be passed to a kernel: each argument's type for the compiler, and its leaves.
+
+This defines the behaviour. C++ reads the same arguments again at later launches, where they are
+`plain`, and only needs to tell whether their types are the same as before.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from enum import Enum
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise import _native
+from lanewise.api.base import dtypes, subclasses
+from lanewise.api.base.movable import Movable
+from lanewise.api.interop import importing, pytorch
+from lanewise.api.launch.adapters import adapt
+from lanewise.compiler.guards import MISSING
+from lanewise.compiler.signature import (
+    ArgumentType,
+    ArrayType,
+    CompoundType,
+    ConstantType,
+    ScalarType,
+)
+from lanewise.errors import LaunchError, refusal
+from lanewise.runtime.handles import borrowed_memory
+from lanewise.runtime.memory import host_access
+
+MAX_DEPTH = 32
+MAX_VALUES = 16_384
+
+_WEAK: dict[type, ScalarType] = {
+    kind: ScalarType(np.dtype(kind), weak=True) for kind in (bool, int, float, complex)
+}
+
+
+class Arguments:
+    def __init__(
+        self, kernel: str, names: Sequence[str], constant: Sequence[bool], values: tuple[Any, ...]
+    ) -> None:
+        self.kernel = kernel
+        self.leaves: list[Any] = []
+        self.paths: list[str] = []
+        """What the kernel calls each leaf, such as `state.x`."""
+        self.plain = True
+        """Whether C++ finds the same leaves in these values."""
+        self.borrows = False
+        """Whether another library has lent any of them, and has a stream to keep in order with."""
+        self.lazy: dict[int, tuple[int, int]] = {}
+        """For each leaf that is a copy of a lazy tensor, the bounds of that tensor's memory."""
+        self.dataclasses: dict[type, tuple[str, ...]] = {}
+        self._values = 0
+        self.types = tuple(
+            ConstantType(value) if is_constant else self._describe(value, name, 0)
+            for name, is_constant, value in zip(names, constant, values, strict=True)
+        )
+
+    def _describe(self, value: Any, path: str, depth: int) -> ArgumentType:
+        self._values += 1
+        if depth >= MAX_DEPTH:
+            raise self._refusal(ValueError, path, f"is nested more than {MAX_DEPTH} deep")
+        if self._values > MAX_VALUES:
+            raise self._refusal(ValueError, path, f"is past the limit of {MAX_VALUES} values")
+        if adapter := adapt._find(type(value)):
+            self.plain = False
+            value = adapter(value)
+            if adapt._find(type(value)) is not adapter:
+                return self._describe(value, path, depth + 1)
+
+        if type(value) in _WEAK:
+            return self._python_number(value, path)
+        if isinstance(value, _native.View | np.ndarray):
+            return self._array(value, path)
+        if value is None or isinstance(value, Enum | np.dtype | type):
+            self.plain &= not isinstance(value, tuple)
+            return ConstantType(value)
+        if isinstance(value, np.generic):
+            return self._numpy_scalar(value, path, depth)
+        if isinstance(value, tuple):
+            names = getattr(value, "_fields", None)
+            if names is None:
+                return self._compound(tuple, None, value, path, depth)
+            return self._instance(value, names, value, path, depth)
+        if isinstance(value, Movable):
+            return self._buffer(value, path)
+        if importing.is_foreign(value):
+            self.plain = False
+            if pytorch.is_lazy(value):
+                self.lazy[len(self.leaves)] = pytorch.storage_bounds(value)
+            return self._array(_borrowed(value), path)
+        if dataclasses.is_dataclass(value):
+            return self._dataclass(value, path, depth)
+        if callable(value):
+            return ConstantType(value)
+        for kind in _WEAK:
+            if isinstance(value, kind):
+                self.plain = False
+                return self._python_number(kind(value), path)
+        raise self._refusal(TypeError, path, f"has the type {_name(value)}. {_advice(value)}")
+
+    def _python_number(self, value: complex, path: str) -> ScalarType:
+        if type(value) is int and not -(2**63) <= value < 2**63:
+            shown = value if value.bit_length() < 256 else f"an int of {value.bit_length()} bits"
+            advice = " Pass it as an np.uint64." if 0 < value < 2**64 else ""
+            raise self._refusal(OverflowError, path, f"is {shown}, beyond an int64.{advice}")
+        self._add(value, path)
+        return _WEAK[type(value)]
+
+    def _numpy_scalar(self, value: Any, path: str, depth: int) -> ArgumentType:
+        dtype = self._supported(value.dtype, path)
+        if dtype.names is not None:
+            self.plain = False
+            return self._compound(
+                np.void, dtype.names, map(value.__getitem__, dtype.names), path, depth
+            )
+        if type(value) is not dtype.type:
+            self.plain = False
+            value = np.asarray(value)[()]
+        _teach(value.__class__)
+        self._add(value, path)
+        return ScalarType(dtypes.canonical(dtype))
+
+    def _array(self, array: _native.View | NDArray[Any], path: str) -> ArrayType:
+        if isinstance(array, np.ndarray) and type(array) is not np.ndarray:
+            if problem := subclasses.lost_behaviour(array):
+                raise self._refusal(TypeError, path, problem)
+            self.plain = False
+            array = np.asarray(array)
+        dtype = dtypes.canonical(self._supported(array.dtype, path))
+        self.borrows |= borrowed_memory.owner_stream(array) is not None
+        unit_axis, alignment = _native.traits(array)
+        self._add(array, path)
+        unit = None if unit_axis < 0 else unit_axis
+        return ArrayType(dtype, len(array.shape), unit, alignment >= dtype.alignment)
+
+    def _buffer(self, buffer: Movable, path: str) -> ArrayType:
+        self.plain = False
+        shape, dtype = buffer._shape, buffer._dtype
+        long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+        unit_axis = long_axes[-1] if long_axes else len(shape) - 1
+        self._add(buffer, path)
+        return ArrayType(
+            dtypes.canonical(dtype), len(shape), None if unit_axis < 0 else unit_axis, True
+        )
+
+    def _dataclass(self, value: Any, path: str, depth: int) -> CompoundType:
+        names = tuple(field.name for field in dataclasses.fields(value))
+        for name in names:
+            if not hasattr(value, name):
+                raise self._refusal(AttributeError, path, f"has no value for its field {name!r}")
+        self.dataclasses[type(value)] = names
+        return self._instance(value, names, [getattr(value, name) for name in names], path, depth)
+
+    def _instance(
+        self, value: Any, names: tuple[str, ...], items: Iterable[Any], path: str, depth: int
+    ) -> CompoundType:
+        """C++ sees the names of the attributes that aren't fields, but not their values."""
+        others = getattr(value, "__dict__", {}).keys() - names
+        unpassed = set()
+        for name in sorted(others):
+            shared = getattr(type(value), name, MISSING)
+            if shared is MISSING or isinstance(shared, cached_property):
+                unpassed.add(name)
+            elif shared is vars(value)[name]:
+                self.plain = False
+            else:
+                problem = (
+                    f"has its own {name!r}, which isn't a field, so the kernel would see the "
+                    f"class's. Annotate {name} in the class to make it a field."
+                )
+                raise self._refusal(TypeError, path, problem)
+        compound = self._compound(type(value), names, items, path, depth)
+        return dataclasses.replace(compound, unpassed=frozenset(unpassed)) if unpassed else compound
+
+    def _compound(
+        self, kind: type, names: tuple[str, ...] | None, items: Iterable[Any], path: str, depth: int
+    ) -> CompoundType:
+        types = (
+            self._describe(item, f"{path}.{names[i]}" if names else f"{path}[{i}]", depth + 1)
+            for i, item in enumerate(items)
+        )
+        return CompoundType(kind, names, tuple(types))
+
+    def _supported(self, dtype: dtypes.DType, path: str) -> dtypes.DType:
+        if not dtypes.is_supported(dtype):
+            problem = f"has the dtype {dtype}. A kernel takes {dtypes.SUPPORTED}."
+            raise self._refusal(TypeError, path, problem)
+        return dtype
+
+    def _add(self, leaf: object, path: str) -> None:
+        self.leaves.append(leaf)
+        self.paths.append(path)
+
+    def _refusal(self, builtin: type[Exception], path: str, problem: str) -> LaunchError:
+        return refusal(LaunchError, builtin, f"the argument {path} of {self.kernel} {problem}")
+
+
+def with_loans(values: tuple[Any, ...], constant: Sequence[bool]) -> tuple[Any, ...]:
+    """With each array of another library's as one that C++ reads, or `values` if there is none."""
+    result = None
+    for number, value in enumerate(values):
+        kind = type(value)
+        if kind in _WEAK or constant[number] or adapt._find(kind):
+            continue
+        view = pytorch.view_of(value)
+        if view is not None or (importing.is_foreign(value) and not pytorch.is_lazy(value)):
+            result = result or list(values)
+            result[number] = _borrowed(value) if view is None else view
+    return values if result is None else tuple(result)
+
+
+def _borrowed(value: object) -> _native.View | NDArray[Any]:
+    if (view := pytorch.view_of(value)) is None:
+        view = importing.borrowed(value, for_launch=True)
+    return host_access.in_place(view) if view._site.on_host else view
+
+
+@cache
+def _teach(kind: type[np.generic]) -> None:
+    """Let C++ read this class of scalars."""
+    dtype = np.dtype(kind)
+    parts = 2 if dtype.kind == "c" else 1
+    _native.add_scalar_class(kind, parts, dtype.itemsize // parts)
+
+
+def _name(value: object) -> str:
+    return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+
+
+def _advice(value: object) -> str:
+    if isinstance(value, list):
+        return "Pass a tuple, or make an array of it with lw.asarray."
+    if isinstance(value, str | bytes):
+        return f"Annotate the parameter as lw.Const[{_name(value)}] to compile for each value."
+    return (
+        "A kernel takes arrays, numbers, None, enums, functions, dtypes, and tuples and "
+        f"dataclasses of those. "
+        f"@lw.adapt.register({type(value).__name__}) can turn it into one of these."
+    )

@@ -1,0 +1,80 @@
+"""The calls into the compiler. It is imported at the first of them, as that takes long."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from types import FunctionType
+
+from lanewise.compiler.code import Code
+from lanewise.compiler.signature import Options, Signature
+from lanewise.runtime.base import scope
+from lanewise.runtime.base.process import exclusive
+from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.trace import recording
+
+
+def _alone() -> AbstractContextManager[bool]:
+    scope.forbid_in_host_function("compiling")
+    return exclusive
+
+
+def compile_kernel(
+    function: FunctionType, signature: Signature, options: Options, target: str
+) -> Code:
+    with _alone(), recording.span("compile", f"compile {options.name}", target=target):
+        from lanewise.compiler import pipeline
+
+        return pipeline.compile_kernel(function, signature, options, target)
+
+
+def draft_kernel(
+    function: FunctionType, signature: Signature, options: Options, target: str
+) -> Code:
+    with _alone():
+        from lanewise.compiler import pipeline
+
+        return pipeline.draft_kernel(function, signature, options, target)
+
+
+def with_binary(draft: Code) -> Code:
+    with _alone():
+        from lanewise.compiler import pipeline
+
+        return pipeline.with_binary(draft)
+
+
+def optimized_llvm(code: Code) -> str:
+    with _alone():
+        from lanewise.compiler import pipeline
+
+        return pipeline.optimized_llvm(code)
+
+
+def assembly(code: Code) -> str:
+    with _alone():
+        from lanewise.compiler import pipeline
+
+        return pipeline.assembly(code)
+
+
+def with_note(code: Code, note: bytes) -> bytes:
+    with _alone():
+        from lanewise.compiler import targets
+
+        return targets.with_note(code.binary, note)
+
+
+def runs_on(target: str, device: Device) -> bool:
+    with _alone():
+        from lanewise.compiler import targets
+
+        return targets.runs_on(target, device._driver.target)
+
+
+def _subgroup_size(target: str) -> int:
+    from lanewise.compiler import targets
+
+    return targets.subgroup_size(target)
+
+
+Device._subgroup_size_of = _subgroup_size

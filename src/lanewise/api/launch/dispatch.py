@@ -1,0 +1,111 @@
+"""Takes a launch to its stream: its arguments' owners, its buffers and its NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from lanewise._locks import call_holding
+from lanewise._native import Launch, View
+from lanewise.api.base.movable import Movable
+from lanewise.api.interop import pytorch
+from lanewise.api.launch.arguments import Arguments
+from lanewise.api.launch.staging import Run, run_staged
+from lanewise.errors import LaunchError, refusal
+from lanewise.runtime.base import scope
+from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.handles import borrowed_memory
+from lanewise.runtime.handles.stream import Stream
+from lanewise.runtime.memory import host_access
+
+
+def check_writable(arguments: Arguments, writes: Set[int]) -> None:
+    for number in sorted(writes):
+        leaf = arguments.leaves[number]
+        if arguments.lazy:
+            _check_lazy(arguments, number)
+        if (isinstance(leaf, np.ndarray) and not leaf.flags.writeable) or (
+            isinstance(leaf, View) and not leaf._lease.writable
+        ):
+            message = (
+                f"{arguments.kernel} writes to its argument {arguments.paths[number]}, but that "
+                "array is read-only"
+            )
+            raise refusal(LaunchError, ValueError, message)
+
+
+def _check_lazy(arguments: Arguments, written: int) -> None:
+    """The kernel gets a copy of a lazy tensor, which neither takes writes nor shows any."""
+    leaf, paths = arguments.leaves[written], arguments.paths
+    if isinstance(leaf, Movable):
+        return
+    begin, end = leaf._bounds if isinstance(leaf, View) else byte_bounds(leaf)
+    for number, (lazy_begin, lazy_end) in arguments.lazy.items():
+        if number == written or (begin < lazy_end and lazy_begin < end):
+            which = "that" if number == written else f"{paths[number]}, on the same storage,"
+            message = (
+                f"{arguments.kernel} writes to its argument {paths[written]}, but {which} "
+                f"{pytorch.LAZY}. {pytorch.RESOLVE}"
+            )
+            raise refusal(LaunchError, ValueError, message)
+
+
+def repeat(launch: Launch, values: tuple[Any, ...]) -> bool:
+    """Have C++ repeat a launch that it has seen, in order with its arrays' owners, if it can."""
+    site: Site | None = None
+    asks: dict[borrowed_memory.OwnerStream, None] = {}
+    for value in values:
+        if ask := borrowed_memory.owner_stream(value):
+            if site is not None and site is not value._site:
+                return False
+            site, asks[ask] = value._site, None
+    if site is None:
+        return launch._again(values)
+    named = launch._stream and launch._stream._inner
+    if named and named.site is not site:
+        return False
+    owners = borrowed_memory.streams_from(site, asks)
+    if named is None and (stream := borrowed_memory.sole_stream(site, owners)):
+        return launch._again(values, stream)
+    with borrowed_memory.in_order(site, named, owners) as stream:
+        return launch._again(values, stream)
+
+
+def dispatch(
+    run: Run,
+    site: Site,
+    named: Stream | None,
+    arguments: Arguments,
+    reads: Set[int],
+    writes: Set[int],
+) -> None:
+    """Call `run` with the stream, and with leaves that its device reaches."""
+    leaves = list(arguments.leaves)
+    on_host = any(isinstance(leaf, np.ndarray) for leaf in leaves)
+    buffers = {number: leaf for number, leaf in enumerate(leaves) if isinstance(leaf, Movable)}
+    if on_host or buffers:
+        scope.forbid("a launch with a NumPy array" if on_host else "a launch with a Buffer")
+    for number in reads | writes if on_host else ():
+        host_access.await_numpy(leaves[number], write=number in writes)
+        if number in writes:
+            host_access.note_write(leaves[number])
+    owners = borrowed_memory.owner_streams(site, leaves) if arguments.borrows else []
+
+    def move_and_run() -> None:
+        for number, buffer in buffers.items():
+            leaves[number] = buffer._on(stream, needed=number in reads or number in writes)
+        for number in buffers.keys() & writes:
+            buffers[number]._written(site)
+        if on_host and not site.on_host:
+            run_staged(run, stream, leaves, reads, writes)
+        else:
+            run(stream, tuple(leaves))
+
+    with borrowed_memory.in_order(site, named._inner if named else None, owners) as stream:
+        if on_host and stream._borrowed and site.driver.is_capturing(stream.handle):
+            message = "a NumPy array isn't allowed while another library captures the stream"
+            raise refusal(LaunchError, RuntimeError, message)
+        call_holding([each._lock for each in sorted(buffers.values(), key=id)], move_and_run)

@@ -1,0 +1,91 @@
+"""The sizes of a launch in groups: reading them, their limits, and those that fill a device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from lanewise.api.base.sizes import sizes
+from lanewise.api.launch.placement import named_stream
+from lanewise.compiler.code import MAX_EXTENT
+from lanewise.drivers.protocol import Axes, Loaded
+from lanewise.errors import Error, LaunchError, refusal
+from lanewise.runtime.base.layout import Shape
+from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.handles.stream import Stream
+
+
+class Groups(NamedTuple):
+    """All that stands between the brackets of a launch."""
+
+    groups: Shape
+    group: Shape
+    shared_bytes: int
+    stream: Stream | None
+
+    def padded(self) -> tuple[Axes, Axes, int]:
+        (a, b, c, *_), (x, y, z, *_) = (*self.groups, 1, 1), (*self.group, 1, 1)
+        return (a, b, c), (x, y, z), self.shared_bytes
+
+
+def read_groups(name: str, key: Any) -> Groups:
+    """What stands between the brackets of `name[...]`."""
+    if not isinstance(key, tuple) or not 2 <= len(key) <= 4:
+        message = (
+            f"a launch is {name}[groups, group_size], then a stream and the bytes of dynamic "
+            f"shared memory if there are any, not {name}[{key!r}]"
+        )
+        raise refusal(LaunchError, TypeError, message)
+    groups = sizes(key[0], f"the number of groups of {name}", LaunchError, max_rank=3)
+    group = sizes(key[1], f"the group size of {name}", LaunchError, max_rank=3)
+    stream = named_stream(key[2] if len(key) > 2 else None, LaunchError)
+    shared = sizes(key[3:] or 0, f"the dynamic shared memory of {name}", LaunchError)[0]
+    if not groups or not group or 0 in group:
+        problem = "but needs an axis in each, and a work-item in a group"
+    elif math.prod(groups) * math.prod(group) > MAX_EXTENT:
+        problem = f"which is more than the limit of 2**{MAX_EXTENT.bit_length() - 1} work-items"
+    else:
+        return Groups(groups, group, shared, stream)
+    message = f"{name} was launched with {key[0]!r} groups of size {key[1]!r}, {problem}"
+    raise refusal(LaunchError, ValueError, message)
+
+
+def excess(
+    site: Site, kernel: Loaded, groups: Sequence[int], group: Sequence[int], shared_bytes: int
+) -> str | None:
+    """What a launch has too much of, if anything."""
+    limits, size = site.driver.limits, math.prod(group)
+    limit = f"and {site}'s limit is"
+    shape = " x ".join(map(str, group)).removesuffix(" x 1").removesuffix(" x 1")
+    work_items = f"groups of {shape if shape == str(size) else f'{shape} = {size}'} work-items"
+    if size > limits.max_group_size:
+        return f"{work_items}, {limit} {limits.max_group_size}"
+    if size > (most := kernel.max_group_size):
+        return f"{work_items}, but needs so many registers that {site} can run {most}"
+    for axis in range(3):
+        if group[axis] > limits.max_group_shape[axis]:
+            return f"{work_items}, {limit} {limits.max_group_shape[axis]} along axis {axis}"
+        if groups[axis] > limits.max_groups[axis]:
+            return f"{groups[axis]} groups along axis {axis}, {limit} {limits.max_groups[axis]}"
+        if (total := groups[axis] * group[axis]) > limits.max_global_size:
+            return (
+                f"{groups[axis]} x {group[axis]} = {total} work-items along axis {axis}, {limit} "
+                f"{limits.max_global_size}. Use a second axis, or give each work-item more to do"
+            )
+    if kernel.shared_bytes + shared_bytes > limits.shared_bytes:
+        return (
+            f"{shared_bytes} bytes of dynamic shared memory beside {kernel.shared_bytes} of "
+            f"static, {limit} {limits.shared_bytes} in all"
+        )
+    return None
+
+
+def full_occupancy(
+    name: str, site: Site, kernel: Loaded, shared_bytes: int, max_group_size: int
+) -> tuple[int, int]:
+    site.require_open()
+    shared, most = sizes((shared_bytes, max_group_size), "(shared_bytes, max_group_size)")
+    if problem := excess(site, kernel, (1, 1, 1), (1, 1, 1), shared):
+        raise refusal(Error, ValueError, f"{name} can't be launched with {problem}")
+    return site.driver.occupancy(kernel, shared, min(most or MAX_EXTENT, kernel.max_group_size))

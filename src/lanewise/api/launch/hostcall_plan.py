@@ -1,0 +1,132 @@
+"""Joins a kernel that prints, calls the host or allocates to its site's services."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+from lanewise import _environment, _native
+from lanewise.api.launch import compiling
+from lanewise.api.launch.plans import Plan
+from lanewise.compiler.code import Area, Code, Setting, Source
+from lanewise.compiler.failures import LATE_SITE, SITE_WORD, VALUES_WORD
+from lanewise.compiler.frontend.services import epilogue, hostcall, malloc
+from lanewise.compiler.requests import Call, Errors, Line
+from lanewise.compiler.signature import ConstantType, Options, Signature
+from lanewise.errors import LaunchError, OutOfMemoryError, refusal
+from lanewise.runtime.base import scope
+from lanewise.runtime.code.hostcall_server import Client
+from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.streams import launch_states, notebooks
+from lanewise.runtime.streams.timeline import NativeStream
+
+HEAP_BYTES = 1 << 30
+"""By default, or else an eighth of a small device's memory."""
+
+_RECLAIMERS = 16, 256
+"""The groups that look through the heap after a launch, and their size."""
+
+
+class ServedPlan(Plan):
+    """Each launch is followed by a small kernel, `sequel.end_of_launch`, in the same command."""
+
+    def __init__(self, name: str, code: Code, site: Site) -> None:
+        super().__init__(name, code, site)
+        areas = {each.axis for each in code.parameters if each.source is Source.AREA}
+        mails, allocates = Area.MAIL in areas, Area.PAGES in areas
+        requests = code.sites.requests
+        words: dict[tuple[Source, int], int] = {}
+        channel = None
+        self._late = Errors()
+        self._calls = [request for request in requests if isinstance(request, Call)]
+        self.prints = any(isinstance(request, Line) for request in requests)
+        if mails:
+            if not requests:
+                message = f"{name} prints or calls the host, which it can't do from a binary"
+                raise refusal(LaunchError, NotImplementedError, message)
+            channel, mailbox, counters = site.services.connect(8 * hostcall.COUNTER_WORDS)
+            self._client = Client(channel, requests, self._late.add)
+            words[Source.AREA, Area.MAIL], words[Source.AREA, Area.COUNTERS] = mailbox, counters
+            words[Source.SETTING, Setting.FIRST_REQUEST] = self._client.first
+        if areas & {Area.PAGES, Area.HEAP}:
+            words |= _heap(site)
+        for place, (source, _, axis) in enumerate(code.parameters):
+            if source in (Source.AREA, Source.SETTING):
+                self._fix(place, words[source, axis])
+        if mails or allocates:
+            after = _sequel(site.driver.target, mails, mails and self.prints, allocates)
+            # The heap knows a launch by its state, and a call keeps the exceptions that come first.
+            one_state = allocates or bool(self._calls)
+            self._follow_with(self._command(after, words, allocates), channel, one_state)
+
+    def _command(
+        self, code: Code, words: dict[tuple[Source, int], int], is_wide: bool
+    ) -> _native.Command:
+        self._sequel = Plan(self.name, code, self.site)
+        count, size = _RECLAIMERS if is_wide else (1, 1)
+        groups, group = (count, 1, 1), (min(size, self._sequel.loaded.max_group_size), 1, 1)
+        for source, sizes in ((Source.GROUPS, groups), (Source.GROUP_SIZE, group)):
+            words |= {(source, axis): size for axis, size in enumerate(sizes)}
+        words[Source.STATE, 0] = 0
+        values = [words[source, axis] for source, _, axis in code.parameters]
+        return _native.Command.launch(
+            self._sequel._entry, values, groups, group, code.scratch.fixed
+        )
+
+    def _prepare(self, stream: NativeStream) -> None:
+        """C++ calls this before each launch."""
+        if scope.get().diversion is None:
+            stream._limit = max(stream._limit - 1, 0)  # it takes two places in the driver's queue
+            if self._calls and not stream._borrowed:
+                stream._mark_after(stream._submitted)  # a wait for earlier work may end there
+            if self.prints:
+                notebooks.expect_lines(stream)
+
+    def explain(self, report: Sequence[int], count: int) -> BaseException:
+        if report[SITE_WORD] == LATE_SITE:
+            error = self._late.take(report[VALUES_WORD])
+        else:
+            error = super().explain(report, count)
+        # Other threads may cause more exceptions while we look, and may have taken their reports.
+        earlier = [(call.errors, call.errors.numbers()) for call in self._calls]
+        streams = list(self.site.streams.values())
+        is_quiet = all(each.is_idle() and not each._has_failure for each in streams)
+        if is_quiet and len(launch_states.explaining) <= 1:
+            for errors, numbers in earlier:  # no report is left that could name one
+                errors.drop(numbers)
+        return error
+
+
+@cache
+def _sequel(target: str, *uses: bool) -> Code:
+    signature = Signature(tuple(map(ConstantType, uses)), None)
+    options = Options("end_of_launch", checks=False, wraparound=False)
+    return compiling.compile_kernel(epilogue.end_of_launch, signature, options, target)  # type: ignore[arg-type]
+
+
+def _heap(site: Site) -> dict[tuple[Source, int], int]:
+    pages = _heap_bytes(site.driver.memory_info().total) // malloc.PAGE_BYTES
+    size = pages * malloc.BYTES_WITH_COUNTS
+    try:
+        address = site.services.area(Area.HEAP, size, clear=False)
+    except OutOfMemoryError as error:
+        message = f"{error}, for lw.malloc()'s heap. LANEWISE_HEAP_BYTES can make that smaller"
+        raise OutOfMemoryError(message) from None
+    pages = site.services.size_of(Area.HEAP) // malloc.BYTES_WITH_COUNTS
+    return {
+        (Source.AREA, Area.HEAP): address,
+        (Source.AREA, Area.PAGES): site.services.area(
+            Area.PAGES, 8 * (malloc.HEADER_WORDS + pages)
+        ),
+        (Source.SETTING, Setting.HEAP_PAGES): pages,
+    }
+
+
+def check_environment() -> None:
+    """Raise now what the first kernel that allocates would."""
+    _heap_bytes(HEAP_BYTES)
+
+
+def _heap_bytes(total: int) -> int:
+    chosen = _environment.number("LANEWISE_HEAP_BYTES", malloc.PAGE_BYTES, malloc.MOST_BYTES)
+    return chosen or min(HEAP_BYTES, total // 8)

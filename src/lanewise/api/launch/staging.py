@@ -1,0 +1,89 @@
+"""A launch with NumPy arguments, on a device that can't reach the host's memory.
+
+Each copy has the strides and the alignment that the kernel was compiled for. Arguments that overlap
+share one, so the kernel sees the same aliasing as it would in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Set
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from lanewise._native import View
+from lanewise.runtime.base import layout
+from lanewise.runtime.memory import pinned_staging, transfer
+from lanewise.runtime.streams.timeline import NativeStream
+
+Run: TypeAlias = Callable[[NativeStream, tuple[Any, ...]], None]
+"""Queues a launch with these leaves."""
+
+ALIGNMENT = 16
+"""A copy's address equals the original's modulo this, which no dtype's alignment exceeds."""
+
+
+def run_staged(
+    run: Run, stream: NativeStream, leaves: list[Any], reads: Set[int], writes: Set[int]
+) -> None:
+    arrays = {number: leaf for number, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)}
+    used = reads | writes
+    staged = list(leaves)
+    touched = {number: array for number, array in arrays.items() if number in used and array.size}
+    for group in _overlapping(touched):
+        for number, view in zip(group, _copy_in(stream, [arrays[n] for n in group]), strict=True):
+            staged[number] = view
+    for number in arrays.keys() - touched.keys():  # only their sizes and strides matter
+        array, lease = arrays[number], transfer.allocate(stream, (0,), pinned_staging.BYTE)._lease
+        staged[number] = View(lease, lease.block.address, array.shape, array.strides, array.dtype)
+
+    run(stream, tuple(staged))
+    for number in sorted(writes & touched.keys()):
+        _copy_back(stream, arrays[number], staged[number])
+    stream._synchronize()
+
+
+def _overlapping(arrays: dict[int, NDArray[Any]]) -> list[list[int]]:
+    """The arrays' numbers, in groups whose bounds are connected."""
+    groups: list[list[int]] = []
+    reach = 0
+    for (begin, end), number in sorted((byte_bounds(array), n) for n, array in arrays.items()):
+        if begin >= reach:
+            groups.append([])
+        groups[-1].append(number)
+        reach = max(reach, end)
+    return groups
+
+
+def _copy_in(stream: NativeStream, arrays: list[NDArray[Any]]) -> list[View]:
+    if len(arrays) == 1 and not layout.is_dense(arrays[0]) and layout.is_one_to_one(arrays[0]):
+        arrays = [_without_gaps(arrays[0])]
+    begin = min(byte_bounds(array)[0] for array in arrays)
+    end = max(byte_bounds(array)[1] for array in arrays)
+    lease = transfer.allocate(
+        stream, (begin % ALIGNMENT + end - begin,), pinned_staging.BYTE
+    )._lease
+    start = lease.block.address + begin % ALIGNMENT
+    whole = View(lease, start, (end - begin,), (1,), pinned_staging.BYTE)
+    pinned_staging.upload(stream, whole, begin, arrays)
+    return [
+        View(lease, start + array.ctypes.data - begin, array.shape, array.strides, array.dtype)
+        for array in arrays
+    ]
+
+
+def _without_gaps(array: NDArray[Any]) -> NDArray[Any]:
+    memory = np.empty(array.nbytes, pinned_staging.BYTE)
+    packed = np.ndarray(array.shape, array.dtype, memory, 0, layout.packed_strides(array))
+    packed[...] = array
+    return packed
+
+
+def _copy_back(stream: NativeStream, array: NDArray[Any], view: View) -> None:
+    """Write the elements alone: what lies between them may be another's."""
+    if layout.is_dense(array) and layout.same_order(array, view) and array.dtype.names is None:
+        transfer.download_range(stream, array, view)
+    else:
+        array[...] = transfer.download(stream, view)

@@ -1,0 +1,1 @@
+"""`Array` and `Buffer`, and the functions that make and copy them."""

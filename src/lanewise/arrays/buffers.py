@@ -1,0 +1,150 @@
+"""`Buffer`: an array that moves to whichever of its context's devices uses it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from lanewise._locks import RLock
+from lanewise._native import View
+from lanewise.api.base import dtypes, pickle_version
+from lanewise.api.base.movable import Movable
+from lanewise.api.base.sizes import Sizes, sizes
+from lanewise.api.interop import importing
+from lanewise.arrays import copies, creation
+from lanewise.arrays.arithmetic import refuse_updates
+from lanewise.compiler.code import MAX_EXTENT
+from lanewise.errors import Error, OutOfMemoryError, refusal
+from lanewise.runtime.base import scope
+from lanewise.runtime.base.layout import Shape
+from lanewise.runtime.contexts.context import current_core
+from lanewise.runtime.contexts.context_core import ContextCore
+from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.memory import host_access, transfer
+from lanewise.runtime.streams.timeline import NativeStream
+
+
+@refuse_updates
+class Buffer(Movable):
+    """A copy of some values, which kernels on any of the context's devices may take as an array.
+
+    Devices that read it share valid copies, and one that writes it invalidates the others.
+    """
+
+    _first: NDArray[Any] | None = None
+    """The values that it was made of, until something writes it."""
+
+    def __init__(self, array: Any) -> None:
+        scope.forbid("making a Buffer")
+        given, array = array, creation.asarray(array) if importing.is_foreign(array) else array
+        if isinstance(array, View):
+            self._start(array.shape, array.dtype, array._site.context)
+            stream = array._site.current_stream()
+            copies.assign(self._on(stream, needed=False), array, stream)
+            self._written(array._site)
+            importing.hand_back(given, array)
+        else:
+            values = copies.on_host(array, None)
+            self._start(values.shape, creation.dtype_like(values, None), current_core())
+            self._first = np.array(values, self._dtype, order="C")
+
+    @classmethod
+    def empty(cls, shape: Sizes, dtype: DTypeLike | None = np.float64) -> Self:
+        """A buffer that has no values, and no memory, until a kernel uses it."""
+        buffer = object.__new__(cls)
+        buffer._start(sizes(shape, "the shape"), dtypes.supported(dtype), current_core())
+        return buffer
+
+    def _start(self, shape: Shape, dtype: dtypes.DType, context: ContextCore) -> None:
+        context._require_open()
+        self._shape, self._dtype, self._context = shape, dtype, context
+        if (extent := math.prod(size or 1 for size in shape) * dtype.itemsize) > MAX_EXTENT:
+            raise OutOfMemoryError(f"the shape {shape} of {dtype} comes to {extent:,} bytes")
+        self._anchor = context._anchor()
+        self._lock = RLock()
+        self._copies: dict[Site, View] = {}
+        self._valid: list[Site] = []
+        """The last writer comes first."""
+
+    @property
+    def shape(self) -> Shape:
+        """The number of elements along each axis."""
+        return self._shape
+
+    @property
+    def dtype(self) -> dtypes.DType:
+        """The elements' NumPy dtype."""
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes in all the elements."""
+        return self.size * self._dtype.itemsize
+
+    @property
+    def locations(self) -> frozenset[Device]:
+        """The devices that have a valid copy, or will have once their queued work is done."""
+        return frozenset(site.device for site in self._valid)
+
+    def numpy(self) -> NDArray[Any]:
+        """Wait for the work that writes the buffer, and give a NumPy copy of it."""
+        with self._lock:
+            first, valid, every = self._first, self._valid, list(self._copies.values())
+        if first is not None:
+            return first.copy()
+        for copy in every:  # a launch that wrote it on an earlier device may have failed
+            host_access.await_writers(copy)
+        return copies.read(self._copies[valid[0]]) if valid else np.zeros(self._shape, self._dtype)
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise refusal(Error, TypeError, "a Buffer with no axes has no length")
+        return self._shape[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise refusal(Error, ValueError, "NumPy can only get a copy of a Buffer")
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        where = ", ".join(map(str, self._valid)) or "no device"
+        return f"<lanewise.Buffer of {self._dtype}, shape {self._shape}, on {where}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (pickle_version.VERSION, self.numpy())
+
+    def _on(self, stream: NativeStream, needed: bool) -> View:
+        site = stream.site
+        if site not in self._copies:
+            self._copies[site] = transfer.allocate(stream, self._shape, self._dtype)
+        copy = self._copies[site]
+        if needed and site not in self._valid:
+            if self._valid:
+                kin = (each for each in self._valid if each.driver.is_kin(site.driver))
+                copies.assign(copy, self._copies[next(kin, self._valid[0])], stream)
+            elif self._first is not None:
+                copies.assign(copy, self._first, stream)
+            self._valid = [*self._valid, site]
+        return copy
+
+    def _written(self, site: Site) -> None:
+        self._valid, self._first = [site], None
+
+
+def _unpickled(version: int, values: NDArray[Any]) -> Buffer:
+    pickle_version.require_known(version)
+    return Buffer(values)

@@ -1,0 +1,300 @@
+"""The functions that make and copy arrays. A new array is contiguous, in C order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypedDict, Unpack, get_args
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from lanewise._native import reuse
+from lanewise.api.base import dtypes, subclasses
+from lanewise.api.base.sizes import Sizes, sizes
+from lanewise.api.interop import importing, pytorch
+from lanewise.api.launch.placement import named_stream
+from lanewise.arrays import copies
+from lanewise.arrays.array import Array, allocate
+from lanewise.drivers.protocol import Memory
+from lanewise.errors import Error, refusal
+from lanewise.runtime.base.process import queued
+from lanewise.runtime.contexts import discovery
+from lanewise.runtime.contexts.context import site_of
+from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.contexts.device_context import Site, shelves
+from lanewise.runtime.handles.pool import Pool
+from lanewise.runtime.handles.stream import Stream
+from lanewise.runtime.memory import host_access, transfer
+from lanewise.runtime.memory.allocator import GRANULE
+
+Where: TypeAlias = Device | str | None
+
+MAX_ALIGNMENT = 1 << 30
+
+_SPELLINGS = type, str
+_NUMBERS: dict[Any, dtypes.DType] = {
+    spelling: dtype
+    for dtype in map(np.dtype, "?bhiqlBHIQLefdFD")
+    for spelling in (dtype.type, dtype.name)
+}
+
+
+class Placement(TypedDict, total=False):
+    """The keywords that `empty` documents."""
+
+    device: Where
+    memory: Memory | None
+    pool: Pool | None
+    alignment: int | None
+
+
+def empty(
+    shape: Sizes,
+    dtype: DTypeLike | None = np.float64,
+    *,
+    device: Where = None,
+    memory: Memory | None = None,
+    pool: Pool | None = None,
+    alignment: int | None = None,
+) -> Array:
+    """An array whose elements hold whatever was in its memory.
+
+    `memory` is `"device"`, the default, `"host"` for pinned memory that every device reaches, or
+    `"shared"` for memory that the driver moves between the host and the device. `pool` is where the
+    memory comes from, and its address is a multiple of `alignment` and of 256.
+    """
+    kind = _NUMBERS.get(dtype) if type(dtype) in _SPELLINGS else None
+    if kind is None:
+        kind = dtypes.supported(dtype)
+    if memory is None and pool is None and alignment is None and not queued:
+        site = None if device is None else site_of(device)
+        if (array := reuse(Array, shelves, site, shape, kind)) is not None:
+            return array
+    return _placed(sizes(shape, "the shape"), kind, None, device, memory, pool, alignment)
+
+
+def zeros(shape: Sizes, dtype: DTypeLike | None = np.float64, **where: Unpack[Placement]) -> Array:
+    """As `empty`, full of zeros."""
+    return _cleared(empty(shape, dtype, **_known(where)))
+
+
+def ones(shape: Sizes, dtype: DTypeLike | None = np.float64, **where: Unpack[Placement]) -> Array:
+    """As `empty`, full of ones."""
+    return full(shape, 1, dtypes.supported(dtype), **where)
+
+
+def full(
+    shape: Sizes, fill_value: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]
+) -> Array:
+    """As `empty`, with `fill_value` everywhere, and by default with that value's dtype."""
+    array = empty(shape, dtype_like(fill_value, dtype), **_known(where))
+    return _filled(array, fill_value)
+
+
+def empty_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
+    """As `empty`, with another array's shape and dtype, and an `Array`'s device and context."""
+    # Only the shape and the dtype are taken, so a mask doesn't matter.
+    model = array if isinstance(array, np.ndarray) else _model(array)
+    home = model._site if isinstance(model, Array) else None
+    if home is not None and home.context.closed:
+        home = site_of(home.device)
+    return _placed(model.shape, dtype_like(model, dtype), home, **_known(where))
+
+
+def zeros_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
+    """As `empty_like`, full of zeros."""
+    return _cleared(empty_like(array, dtype, **where))
+
+
+def ones_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
+    """As `empty_like`, full of ones."""
+    return full_like(array, 1, dtype, **where)
+
+
+def full_like(
+    array: Any, fill_value: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]
+) -> Array:
+    """As `empty_like`, with `fill_value` everywhere."""
+    return _filled(empty_like(array, dtype, **where), fill_value)
+
+
+def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
+    """Copy anything that NumPy makes an array of to a device, by default the current one.
+
+    An `Array`, or another library's array on a GPU, stays where it is unless the keywords of
+    `empty` say otherwise, and isn't copied if nothing changes.
+    """
+    where = _known(where)
+    wanted = None if dtype is None else dtypes.supported(dtype)
+    model = _model(values, wanted)
+    wanted = dtype_like(model, wanted)
+    home = model._site if isinstance(model, Array) else None
+    if isinstance(model, Array) and wanted == model.dtype and _is_placed(model, **where):
+        return model
+    result = _placed(model.shape, wanted, home, **where)
+    copies.assign(result, model)
+    importing.hand_back(values, model)
+    return result
+
+
+def empty_beside(array: Array, shape: Sizes, dtype: DTypeLike) -> Array:
+    """As `empty`, on another array's device and in its context."""
+    kind = dtypes.supported(dtype)
+    found = reuse(Array, shelves, array._site, shape, kind)
+    return allocate(array._site, sizes(shape, "the shape"), kind) if found is None else found
+
+
+def from_dlpack(array: Any) -> Array:
+    """An `Array` on another library's memory, with no copy. It follows the owner's work so far."""
+    if isinstance(array, Array):
+        return array
+    if not isinstance(array, np.ndarray) and not importing.is_foreign(array):
+        message = f"from_dlpack takes an array with __dlpack__, not a {type(array).__name__}"
+        raise refusal(Error, TypeError, message)
+    if pytorch.is_lazy(array):
+        raise refusal(Error, BufferError, f"this tensor {pytorch.LAZY}. {pytorch.RESOLVE}")
+    return _borrowed(array)
+
+
+def _borrowed(array: Any) -> Array:
+    view = importing.borrowed(array, for_launch=False)
+    result = Array(view._lease, view.ptr, view.shape, view.strides, view.dtype)
+    result._base = array
+    return result
+
+
+def copy(
+    dst: Array | NDArray[Any], src: Array | NDArray[Any], stream: Stream | None = None
+) -> None:
+    """Copy between arrays of one shape and dtype, ours or NumPy's, with any strides.
+
+    When it returns, a NumPy source may be reused and a NumPy destination is filled.
+    """
+    for name, array in (("dst", dst), ("src", src)):
+        if not isinstance(array, Array | np.ndarray):
+            message = f"copy's {name} must be an Array or NumPy's, not a {type(array).__name__}"
+            raise refusal(Error, TypeError, message)
+        subclasses.refuse_masked(array)
+    if dst.shape != src.shape:
+        message = f"copy's dst has the shape {dst.shape}, but its src has the shape {src.shape}"
+        raise refusal(Error, ValueError, message)
+    if dst.dtype != src.dtype:
+        message = (
+            f"copy's dst is of {dst.dtype}, but its src is of {src.dtype}. dst[...] = src converts."
+        )
+        raise refusal(Error, TypeError, message)
+    if isinstance(dst, np.ndarray) and not dst.flags.writeable:
+        raise refusal(Error, ValueError, "copy's dst is read-only")
+
+    stream = named_stream(stream, Error)
+    site = next((array._site for array in (dst, src) if isinstance(array, Array)), None)
+    if stream is not None and site not in (None, stream._site):
+        assert site is not None
+        there = stream._site.unlike(site)
+        raise refusal(Error, ValueError, f"the copy runs on {site}, but its stream is {there}")
+    if isinstance(dst, Array):
+        copies.assign(dst, src, stream._inner if stream else None)
+    elif isinstance(src, Array):
+        copies.read_into(dst, src, stream._inner if stream else src._site.current_stream())
+    else:
+        host_access.await_numpy(src, write=False)
+        host_access.await_numpy(dst, write=True)
+        host_access.note_write(dst)
+        dst[...] = src
+
+
+def _known(where: Placement) -> Placement:
+    for keyword in where:
+        if keyword not in Placement.__annotations__:
+            known = ", ".join(f"{name}=" for name in Placement.__annotations__)
+            raise refusal(
+                Error, TypeError, f"a new array takes no {keyword}=, only dtype=, {known}"
+            )
+    return where
+
+
+def _placed(
+    shape: Sequence[int],
+    dtype: dtypes.DType,
+    home: Site | None,
+    device: Where = None,
+    memory: Memory | None = None,
+    pool: Pool | None = None,
+    alignment: int | None = None,
+) -> Array:
+    """`home` gives the context, and the device where nothing else does."""
+    if memory is not None and (not isinstance(memory, str) or memory not in get_args(Memory)):
+        raise refusal(Error, ValueError, f'memory is "device", "host" or "shared", not {memory!r}')
+    if pool is not None and not isinstance(pool, Pool):
+        raise refusal(Error, TypeError, f"a pool is a Pool, not {pool!r}")
+    home = home if pool is None else pool._heap.site
+    if home is None:
+        site = site_of(device)
+    else:
+        site = home if device is None else home.context._site(discovery.device(device))
+    site.require_open()
+    if pool is None:
+        heap = site.host_heap if memory == "host" else site.heaps[memory or "device"]
+    else:
+        heap = pool._heap
+        if memory not in (None, heap.memory) or (site is not heap.site and heap.memory != "host"):
+            message = f"{pool!r} can't give {memory or heap.memory} memory on {site}"
+            raise refusal(Error, ValueError, message)
+    return allocate(site, tuple(shape), dtype, heap, _alignment(alignment))
+
+
+def _is_placed(
+    array: Array,
+    device: Where = None,
+    memory: Memory | None = None,
+    pool: Pool | None = None,
+    alignment: int | None = None,
+) -> bool:
+    return (
+        (device is None or discovery.device(device) is array.device)
+        and memory in (None, array.memory)
+        and not (memory == "device" and array._lease.pinned)  # as another library's may be
+        and pool is None
+        and (alignment is None or array.ptr % _alignment(alignment) == 0)
+    )
+
+
+def _alignment(alignment: Any) -> int:
+    if alignment is None:
+        return GRANULE
+    if isinstance(alignment, bool) or not isinstance(alignment, int | np.integer):
+        raise refusal(Error, TypeError, f"an alignment is an int, not {alignment!r}")
+    if not 0 < alignment <= MAX_ALIGNMENT or alignment & (alignment - 1):
+        message = f"an alignment is a power of two up to {MAX_ALIGNMENT:,}, not {alignment}"
+        raise refusal(Error, ValueError, message)
+    return int(alignment)
+
+
+def _filled(array: Array, value: Any) -> Array:
+    """Unlike an assignment, NumPy's `full` wraps an integer of NumPy's that doesn't fit."""
+    if isinstance(value, np.integer) and array.dtype.kind in "iu":
+        value = value.astype(array.dtype)
+    copies.assign(array, value)
+    return array
+
+
+def _cleared(array: Array) -> Array:
+    """Zero is all zero bytes in every dtype, so nothing needs converting."""
+    if 0 not in array.shape:
+        transfer.fill_range(array._site.current_stream(), array, b"\0")
+    return array
+
+
+def _model(values: Any, dtype: dtypes.DType | None = None) -> Array | NDArray[Any]:
+    """The values as an array of ours, if they are on a GPU or are ours, and else of NumPy's."""
+    if importing.is_foreign(values):
+        values = _borrowed(values)
+        values = host_access.in_place(values) if values._site.on_host else values
+    return values if isinstance(values, Array) else copies.on_host(values, dtype)
+
+
+def dtype_like(model: Any, dtype: DTypeLike | None) -> dtypes.DType:
+    if dtype is None:
+        dtype = (model if isinstance(model, np.ndarray) else _model(model)).dtype
+        dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+    return dtypes.supported(dtype)

@@ -1,0 +1,1 @@
+"""Abstract values, the context and the typing rules."""

@@ -1,0 +1,182 @@
+"""What the translation of one kernel shares.
+
+The type of a variable at the top of a loop depends on the loop's body, which comes later. So the
+kernel is translated in rounds, until one learns nothing that outdates it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from lanewise.compiler import ir, limits
+from lanewise.compiler.code import Parameter, Source
+from lanewise.compiler.failures import Site, Sites
+from lanewise.compiler.frontend.core.errors import Refusal, Unreachable
+from lanewise.compiler.frontend.core.values import Array, Static, Text, Value
+from lanewise.compiler.frontend.scalars.ints.demand import Demands
+from lanewise.compiler.frontend.scalars.ints.spans import Span, Spans
+from lanewise.compiler.guards import Guard
+from lanewise.compiler.ir.builder import FALSE, Builder
+from lanewise.compiler.signature import Options
+from lanewise.compiler.source.locations import Location
+
+if TYPE_CHECKING:
+    from lanewise.compiler.frontend.syntax.outlining import Outlined
+
+
+@dataclass
+class Lessons:
+    """What earlier rounds have found."""
+
+    places: dict[Hashable, int] = field(default_factory=dict)
+    forms: dict[Hashable, Value] = field(default_factory=dict)
+    spans: dict[Hashable, Span | None] = field(default_factory=dict)
+    """Of the ints that loops carry. `None` for one that has broken its span."""
+    copied: set[Hashable] = field(default_factory=set)
+    """The arrays that `itertools.product` must copy, as its loop writes them."""
+    locked: set[Hashable] = field(default_factory=set)
+    """The arrays whose updates take a lock."""
+    outlined: set[Hashable] = field(default_factory=set)
+    warnings: dict[Hashable, tuple[Location | None, str]] = field(default_factory=dict)
+
+
+class Context:
+    """One round."""
+
+    def __init__(
+        self,
+        options: Options,
+        rank: int | None,
+        subgroup_size: int,
+        has_float64: bool,
+        has_atomic64: bool,
+        lessons: Lessons,
+        call: Callable[[Context, Value, list[Value], dict[str, Value]], Value],
+    ) -> None:
+        self.options = options
+        self.subgroup_size = subgroup_size
+        self.has_float64 = has_float64
+        self.has_atomic64 = has_atomic64
+        self.lessons = lessons
+        self.kernel = ir.Kernel(ir.Block([]), rank)
+        self.b = Builder(self.kernel.body)
+        self.sites = Sites(options.name, rank)
+        self.guards: dict[Hashable, Guard] = {}
+        self.instances: dict[int, object] = {}
+        """By id, the constant dataclasses and named tuples that may have more than their fields."""
+        self.unpassed: set[tuple[type, str]] = set()
+        """The attributes that arguments have besides their fields, each after its class."""
+        self.are_apart = True
+        """Whether the code may presume that no written argument overlaps another."""
+        self.outdated = False
+        self.deferred: tuple[Refusal, Location | None] | None = None
+        """A refusal that stands only if this round isn't outdated."""
+        self.calls: dict[Hashable, str] = {}
+        """The functions being inlined, with their names."""
+        self.scope = 0
+        """The place of the innermost call."""
+        self.depth = 0
+        self.loop_depth = 0
+        self.steps = 0
+        self.leading_indices: tuple[ir.Value, ...] = ()
+        """Under `over`, the indices that a report's position can't hold."""
+        self.inlined: set[Hashable] = set()
+        """The large helpers that were inlined."""
+        self.known_outlined = frozenset(lessons.outlined)
+        self.repeated = 0
+        """The steps that went into further copies of them."""
+        self.outlined: dict[Hashable, Outlined | None] = {}
+        self.made: list[int] = []
+        """The places that have made a dataclass which can be changed."""
+        self.weak_leaves: set[int] = set()
+        """The arguments that are Python's own numbers."""
+        self.written: list[Array] = []
+        """Each element that has been stored to so far."""
+        self.spans = Spans()
+        self.demands = Demands()
+        self.apply = call
+        self._exempt = FALSE
+        self._inputs: dict[Hashable, ir.Input] = {}
+        self._visits: Counter[Hashable] = Counter()
+
+    def call(self, function: Value | Callable[..., Any], *arguments: Value) -> Value:
+        callee = function if isinstance(function, Value) else Static(function)
+        return self.apply(self, callee, list(arguments), {})
+
+    def place(self, what: Hashable) -> int:
+        """A number for this visit to `what`, which is the same in every round.
+
+        A round may skip code that the next one reaches, so visits are counted for each location.
+        """
+        key = self.scope, what, self.b.location and self.b.location[:-1]
+        self._visits[key] += 1
+        places = self.lessons.places
+        return places.setdefault((key, self._visits[key]), len(places) + 1)
+
+    def input(self, name: str, attr: Any = None, type: ir.Type = ir.I64) -> ir.Input:
+        return self._inputs.setdefault((name, attr, type), ir.Input(name, type, attr))
+
+    def parameter(
+        self, source: Source, leaf: int = 0, axis: int = 0, type: ir.Type = ir.I64
+    ) -> ir.Input:
+        return self.input("parameter", Parameter(source, leaf, axis), type)
+
+    def check(self, ok: ir.Value, error: Text, always: bool = False) -> None:
+        """Stop the work-item with `error` unless `ok`. `checks=False` drops all but `always`."""
+        ok = self.b.or_(self._exempt, ok)
+        if (isinstance(ok, ir.Const) and ok.value) or not (always or self.options.checks):
+            return
+        values = (*self.leading_indices, *error.values)
+        if len(values) > limits.MESSAGE_VALUES:
+            raise Refusal(
+                ValueError,
+                f"the exception has {len(values)} run-time numbers, "
+                f"and the limit is {limits.MESSAGE_VALUES}",
+            )
+        assert self.b.location
+        site = self.sites.add(Site(self.b.location, error.recipe))
+        self.b.effect("check", ok, *values, attr=ir.Failure(site, self.kernel.root))
+
+    @contextmanager
+    def provided(self, condition: ir.Value) -> Iterator[None]:
+        """Build code whose checks count only if the condition holds, as for a select's operand."""
+        outer = self._exempt
+        self._exempt = self.b.or_(outer, self.b.invert(condition))
+        try:
+            yield
+        finally:
+            self._exempt = outer
+
+    def fail(self, error: Text) -> NoReturn:
+        self.check(FALSE, error, always=True)
+        raise Unreachable
+
+    def defer(self, refusal: Refusal) -> NoReturn:
+        """Give up this path. What the others teach may make it right in the next round."""
+        self.deferred = self.deferred or (refusal, self.b.location)
+        raise Unreachable
+
+    def descend(self) -> None:
+        """Count a statement or an expression, and the depth that it is at."""
+        self.depth += 1
+        self.spend(1)
+        if self.depth > limits.NESTING:
+            raise Refusal(
+                RecursionError,
+                f"statements, expressions and calls are nested deeper than the limit "
+                f"of {limits.NESTING}",
+            )
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if max(self.steps, self.b.count) > limits.OPERATIONS:
+            raise Refusal(
+                OverflowError,
+                f"with its helpers inlined, the kernel is above the limit "
+                f"of {limits.OPERATIONS:,} operations",
+                "Use a loop in place of repeated calls.",
+            )

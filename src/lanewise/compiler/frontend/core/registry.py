@@ -1,0 +1,36 @@
+"""Which objects are built-ins, and what translates a call of each.
+
+A handler takes the context and then the call's arguments, as values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar
+
+from lanewise.compiler.frontend.core.values import Value
+
+Handler: TypeAlias = Callable[..., Value | None]
+H = TypeVar("H", bound=Handler)
+
+HANDLERS: dict[int, Handler] = {}
+"""By the object's identity. Each object belongs to a module, which keeps it alive."""
+
+METHODS: dict[tuple[type, str], Handler] = {}
+"""By the class of the value and the method's name."""
+
+
+def builtin(*things: object) -> Callable[[H], H]:
+    def register(handler: H) -> H:
+        HANDLERS.update(dict.fromkeys(map(id, things), handler))
+        return handler
+
+    return register
+
+
+def method(owner: type[Value], *names: str) -> Callable[[H], H]:
+    def register(handler: H) -> H:
+        METHODS.update({(owner, name): handler for name in names})
+        return builtin(handler)(handler)
+
+    return register

@@ -1,0 +1,304 @@
+"""What an expression stands for while a kernel is compiled."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lanewise.compiler import ir
+from lanewise.compiler.failures import Recipe
+from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import DType
+from lanewise.compiler.signature import ScalarType
+
+if TYPE_CHECKING:
+    from lanewise.compiler.frontend.flow.joins import State
+    from lanewise.compiler.frontend.syntax.frame import Frame
+
+
+class Value:
+    def describe(self) -> str:
+        """Its type, for a message."""
+        return type(self).__name__.lower()
+
+
+class Origin(NamedTuple):
+    """A type that a number has in Python on some of the paths that met to make it."""
+
+    type: ScalarType
+    known: int | None
+    """The constant that it is there, as a sum's 0 is. Computing with that costs nothing."""
+    holds: ir.Value
+
+
+@dataclass(eq=False)
+class Number(Value):
+    """A constant Python int may hold more than 64 bits, until it meets a run-time value."""
+
+    type: ScalarType
+    parts: tuple[ir.Value, ...]
+    origins: tuple[Origin, ...] = ()
+
+    @property
+    def is_python_int(self) -> bool:
+        return self.type in promotion.PYTHON_INTS
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def kind(self) -> str:
+        return promotion.kind_of(self.type.dtype)
+
+    @property
+    def value(self) -> ir.Value:
+        return self.parts[0]
+
+    @property
+    def known(self) -> Any:
+        """The Python number that it equals, if it is a constant, or else None."""
+        known = [part.value for part in self.parts if isinstance(part, ir.Const)]
+        if len(known) < len(self.parts):
+            return None
+        return complex(*known) if len(known) == 2 else known[0]
+
+    def describe(self) -> str:
+        return promotion.name_of(self.type)
+
+
+@dataclass(eq=False)
+class Tuple(Value):
+    """A tuple, a list, a named tuple, a dataclass or a record that was passed by value."""
+
+    items: tuple[Value, ...]
+    kind: type = tuple
+    names: tuple[str, ...] | None = None
+    origins: frozenset[int] = frozenset({0})
+    """For a dataclass, the places in the kernel that may have made it.
+
+    0 is outside the kernel, and a negative one is in an earlier turn of a loop.
+    """
+    source: Any = None
+    """The constant dataclass that it is, which may have more attributes than its fields."""
+
+    def describe(self) -> str:
+        return self.kind.__name__ if self.names else f"{self.kind.__name__} of {len(self.items)}"
+
+
+class Keywords:
+    """The kind of `Tuple` that a `**` parameter holds. It can only be passed on."""
+
+
+@dataclass(eq=False)
+class Array(Value):
+    """A view of memory. Offset and strides are in bytes. A record has no axes."""
+
+    dtype: DType
+    pointer: ir.Value
+    offset: ir.Value
+    shape: tuple[ir.Value, ...]
+    strides: tuple[ir.Value, ...]
+    alignment: int
+    leaves: frozenset[int] = frozenset()
+    writable: bool = True
+    receipt: ir.Value | None = None
+    """If it may come from `lw.malloc`: which block that gave, and which use of that block."""
+
+    @property
+    def is_record(self) -> bool:
+        return not self.shape and self.dtype.names is not None
+
+    def describe(self) -> str:
+        if self.is_record:
+            return "record"
+        space = "" if self.pointer.type is ir.GLOBAL else f"{self.pointer.type} "
+        element = "records" if self.dtype.names else self.dtype
+        return f"{len(self.shape)}-D {space}array of {element}"
+
+
+@dataclass(eq=False)
+class Static(Value):
+    """An object that exists only while compiling, such as None, a function or a dtype."""
+
+    object: Any
+
+    def describe(self) -> str:
+        return "None" if self.object is None else type(self.object).__name__
+
+
+@dataclass(eq=False)
+class Member(Value):
+    """The member of an enum that is picked at run time, by its place in `members`."""
+
+    members: tuple[Any, ...]
+    place: ir.Value
+
+    def describe(self) -> str:
+        return type(self.members[0]).__name__
+
+
+@dataclass(eq=False, kw_only=True)
+class Opaque(Value):
+    """A value that holds on to others where they can't be merged. It stays where it was made."""
+
+    serial: int = field(default_factory=ir.next_serial)
+
+
+@dataclass(eq=False, kw_only=True)
+class Lazy(Opaque):
+    """Items that can be gone through only once."""
+
+    held: tuple[Value, ...] = ()
+    is_used: bool = False
+    loop_depth: int | None = None
+    """Where it was first assigned to a variable."""
+
+
+@dataclass(eq=False)
+class Function(Opaque):
+    """A function or a lambda that is defined inside a kernel."""
+
+    node: ast.FunctionDef | ast.Lambda
+    parent: Frame
+    defaults: dict[str, Value]
+
+
+@dataclass(eq=False)
+class Method(Opaque):
+    """A function with its first arguments given."""
+
+    function: Value
+    arguments: tuple[Value, ...]
+    keywords: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Slice(Opaque):
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(eq=False)
+class Range(Value):
+    start: ir.Value
+    stop: ir.Value
+    step: ir.Value
+
+
+@dataclass(eq=False)
+class Iterator(Lazy):
+    """Items that are had by their places. If `unrolled`, each place must be a constant."""
+
+    length: ir.Value
+    item: Callable[[ir.Value], Value]
+    unrolled: bool = False
+
+
+@dataclass(eq=False)
+class Generator(Lazy):
+    each: Callable[[State, Callable[[Value], None]], None]
+    """Builds the loops that give each item to a consumer, whose variables are in the state."""
+
+
+@dataclass(eq=False)
+class Text(Opaque):
+    """An object, such as a message, that the host makes from `values` if a work-item fails."""
+
+    recipe: Recipe
+    values: tuple[ir.Value, ...] = ()
+
+    def describe(self) -> str:
+        return "message"
+
+
+@dataclass(eq=False, kw_only=True)
+class Picked(Text):
+    """One of several strings or messages. Its values are a place, and then those of each option."""
+
+    options: dict[Hashable, Text]
+    """A constant string is under itself, and a message under its serial number."""
+
+    @property
+    def is_among_constants(self) -> bool:
+        return all(isinstance(key, str) for key in self.options)
+
+    def describe(self) -> str:
+        return "run-time str"
+
+
+@dataclass(eq=False)
+class Maybe(Value):
+    """What a variable holds where only some paths have assigned it."""
+
+    value: Value
+    assigned: ir.Value
+
+
+@dataclass(eq=False)
+class Conflict(Value):
+    """What a variable holds where paths disagree on its type. Reading it is refused."""
+
+    refusal: Refusal
+
+
+NONE = Static(None)
+UNASSIGNED = Value()
+
+
+def within(value: Value) -> Iterable[Value]:
+    """The value, and all that it is known to hold."""
+    yield value
+    inner: tuple[Value, ...] = ()
+    match value:
+        case Tuple():
+            inner = value.items
+        case Maybe():
+            inner = (value.value,)
+        case Method():
+            inner = (value.function, *value.arguments, *value.keywords.values())
+        case Lazy():
+            inner = value.held
+    for item in inner:
+        yield from within(item)
+
+
+def has_private_array(value: Value, offset: int) -> bool:
+    """Whether it may hold a private array that lies at this offset or after it."""
+    arrays = [item for item in within(value) if isinstance(item, Array)]
+    return any(~leaf >= offset for array in arrays for leaf in array.leaves)
+
+
+def is_none(value: Value) -> bool:
+    return isinstance(value, Static) and value.object is None
+
+
+def is_string(value: Value) -> bool:
+    """Whether it is a constant `str`."""
+    return isinstance(value, Static) and isinstance(value.object, str)
+
+
+def is_text(value: Value) -> bool:
+    """Whether it is a constant `str`, or something that the host will make."""
+    return isinstance(value, Text) or is_string(value)
+
+
+def integer(value: ir.Value | int) -> Number:
+    """A Python int."""
+    return Number(promotion.INT, (ir.Const(ir.I64, value) if isinstance(value, int) else value,))
+
+
+def wide_integer(low: ir.Value, is_negative: ir.Value) -> Number:
+    """A Python int, from its low 64 bits and its sign. A constant is never `WIDE`."""
+    if isinstance(low, ir.Const) and isinstance(is_negative, ir.Const):
+        return integer(low.value % 2**64 - is_negative.value * 2**64)
+    return Number(promotion.WIDE, (low, is_negative))
+
+
+def boolean(value: ir.Value | bool, weak: bool = True) -> Number:
+    part = ir.Const(ir.BOOL, value) if isinstance(value, bool) else value
+    return Number(ScalarType(promotion.BOOL.dtype, weak), (part,))

@@ -1,0 +1,1 @@
+"""Merges values where paths of control join."""

@@ -1,0 +1,264 @@
+"""The places where paths meet: after a branch or a block, and at the top of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import NamedTuple, NoReturn
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal, Unreachable
+from lanewise.compiler.frontend.core.values import (
+    NONE,
+    UNASSIGNED,
+    Conflict,
+    Maybe,
+    Number,
+    Opaque,
+    Picked,
+    Tuple,
+    Value,
+    has_private_array,
+    within,
+)
+from lanewise.compiler.frontend.flow import merging
+from lanewise.compiler.frontend.scalars.ints import spans
+from lanewise.compiler.ir.folding import same
+from lanewise.compiler.source.locations import Location
+
+
+class State(NamedTuple):
+    """The variables that some code may assign, and those of them that are read after it."""
+
+    variables: dict[str, Value]
+    assigned: tuple[str, ...] = ()
+    live: tuple[str, ...] = ()
+
+    def snapshot(self, names: tuple[str, ...]) -> list[Value]:
+        return [self.variables.get(name, UNASSIGNED) for name in names]
+
+
+STATELESS = State({})
+
+_SPANNED = ir.I64, ir.BOOL
+"""The types of a Python int's parts."""
+
+_WORTH_A_ROUND = 255
+
+
+class _Arrival(NamedTuple):
+    body: ir.Body
+    location: Location | None
+    values: list[Value]
+    """The live variables, and then the result."""
+
+
+class Junction:
+    """Merges the variables, and a result, of all the paths that arrive."""
+
+    def __init__(self, cx: Context, state: State, role: str = "the result") -> None:
+        self._cx = cx
+        self._state = state
+        self._role = role
+        self._serial = ir.next_serial()
+        self.arrivals: list[_Arrival] = []
+
+    def leave(self, result: Value | None = None) -> NoReturn:
+        """Go to the junction. Nothing more may be appended to the current body."""
+        b, state = self._cx.b, self._state
+        values = [*state.snapshot(state.live), result or NONE]
+        self.arrivals.append(_Arrival(b.body, b.location, values))
+        raise Unreachable
+
+    def path(self, build: Callable[[], Value | None]) -> ir.Body:
+        """Build a body that arrives here at its end."""
+        cx = self._cx
+        before = cx.b.location, cx.depth, cx.loop_depth
+        with cx.b.inside([]) as body:
+            try:
+                self.leave(build())
+            except Unreachable:
+                cx.b.location, cx.depth, cx.loop_depth = before
+        return body
+
+    def block(self, build: Callable[[], Value | None]) -> Value:
+        """Build code that may `leave` early."""
+        return self.close(self.path(build))
+
+    def close(self, body: ir.Body) -> Value:
+        """Put the junction after a body that `path` has built."""
+        if self._is_straight(body):
+            return self._splice(body)
+        block = ir.Block(body)
+        return self._merge(block, block)
+
+    def _is_straight(self, body: ir.Body) -> bool:
+        return len(self.arrivals) == 1 and self.arrivals[0].body is body
+
+    def branch(
+        self,
+        condition: ir.Value,
+        then: Callable[[], Value | None],
+        otherwise: Callable[[], Value | None],
+    ) -> Value:
+        if isinstance(condition, ir.Const):
+            return (then() if condition.value else otherwise()) or NONE
+        state = self._state
+        before = state.snapshot(state.assigned)
+        first = self.path(then)
+        state.variables.update(zip(state.assigned, before, strict=True))
+        second = self.path(otherwise)
+        if len(self.arrivals) != 1:
+            return self._merge(ir.If(condition, first, second))
+        if self._is_straight(first):
+            self._cx.b.body.append(ir.If(condition, [], second))
+            return self._splice(first)
+        self._cx.b.body.append(ir.If(condition, first, []))
+        return self._splice(second)
+
+    def _splice(self, body: ir.Body) -> Value:
+        self._cx.b.body += body
+        return self._resume(self.arrivals[0].values)
+
+    def _resume(self, values: list[Value]) -> Value:
+        self._state.variables.update(zip(self._state.live, values, strict=False))
+        if isinstance(values[-1], Conflict):
+            raise merging.named(values[-1], self._role)
+        return values[-1]
+
+    def _merge(self, statement: ir.Statement, block: ir.Block | None = None) -> Value:
+        b = self._cx.b
+        columns = zip(*[arrival.values for arrival in self.arrivals], strict=True)
+        merged = [self._gather(column) for column in columns]
+        for arrival in self.arrivals if block else ():
+            arrival.body.append(ir.Op("exit", ir.VOID, (), block))
+        b.body.append(statement)
+        if not self.arrivals:
+            raise Unreachable
+        values = []
+        for form, sources in merged:
+            parts = (b.get(s) if isinstance(s, ir.Variable) else s for s in sources)
+            values.append(merging.rebuild(form, parts))
+        return self._resume(values)
+
+    def _gather(self, values: tuple[Value, ...]) -> tuple[Value, list[ir.Value | ir.Variable]]:
+        """The values' form, and for each part, the value or the variable that has it afterwards."""
+        cx, b = self._cx, self._cx.b
+        form = _kept_in(merging.join_all(values), self._serial)
+        rows, location = [], b.location
+        for arrival, value in zip(self.arrivals, values, strict=True):
+            b.location = arrival.location
+            with b.inside(arrival.body):
+                rows.append(merging.parts(cx, value, form))
+        b.location = location
+        sources: list[ir.Value | ir.Variable] = []
+        for parts in zip(*rows, strict=True):
+            if parts[0].serial < self._serial and all(same(part, parts[0]) for part in parts):
+                sources.append(parts[0])
+                continue
+            variable = ir.Variable(parts[0].type)
+            b.effect("declare", attr=variable)
+            if variable.type in _SPANNED:
+                cx.spans.known[variable] = spans.union(map(cx.spans.of_part, parts))
+            for arrival, part in zip(self.arrivals, parts, strict=True):
+                arrival.body.append(ir.Op("set", ir.VOID, (part,), variable))
+            sources.append(variable)
+        return form, sources
+
+
+class Carried:
+    """The live variables that a loop assigns, from one turn to the next."""
+
+    def __init__(self, cx: Context, state: State) -> None:
+        self._cx = cx
+        self._state = state
+        self._place = cx.place(Carried)
+        self._private_bytes = cx.kernel.private_bytes
+        self._made = len(cx.made)
+        self._held: list[tuple[Value, list[ir.Variable]]] = []
+        self._first: dict[ir.Variable, ir.Value] = {}
+        for name, value in zip(state.live, state.snapshot(state.live), strict=True):
+            form = merging.join(value, cx.lessons.forms.get((self._place, name), value))
+            parts = merging.parts(cx, value, form)
+            variables = list(map(cx.b.variable, parts))
+            self._held.append((form, variables))
+            self._first.update(zip(variables, parts, strict=True))
+            for place, variable in enumerate(variables):
+                self._presume_span((self._place, name, place, variable.type), variable)
+
+    def load(self) -> None:
+        for name, (form, variables) in zip(self._state.live, self._held, strict=True):
+            self._state.variables[name] = merging.rebuild(form, map(self._cx.b.get, variables))
+
+    def store(self) -> None:
+        cx, state = self._cx, self._state
+        values = state.snapshot(state.live)
+        for name, value, (form, variables) in zip(state.live, values, self._held, strict=True):
+            wider = merging.join(form, self._aged(self._without_own_arrays(value)))
+            if wider is form:
+                for place, part in enumerate(merging.parts(cx, value, form)):
+                    cx.b.set(variables[place], part)
+                    self._learn_span((self._place, name, place, part.type), variables[place], part)
+            else:
+                if (
+                    isinstance(wider, Number)
+                    and isinstance(form, Number)
+                    and form.type != wider.type
+                ):
+                    # The origins came of a type that it won't have, so the next round finds them.
+                    wider = merging.join(form, replace(wider, origins=()))
+                cx.lessons.forms[self._place, name] = _kept_in(wider, 0)
+                cx.outdated = True
+
+    def _presume_span(self, key: Hashable, variable: ir.Variable) -> None:
+        """An int that comes masked is taken to stay so, until the loop's end shows otherwise."""
+        cx, first = self._cx, self._first[variable]
+        if variable.type in _SPANNED:
+            span = cx.spans.of_part(first)
+            is_masked = span.high >= _WORTH_A_ROUND and not isinstance(first, ir.Const)
+            presumed = cx.lessons.spans.get(key, span.coarse() if is_masked else None)
+            if presumed and span.within(presumed):
+                cx.spans.known[variable] = presumed
+
+    def _learn_span(self, key: Hashable, variable: ir.Variable, part: ir.Value) -> None:
+        """An int that every iteration masks is known not to be negative in the next."""
+        cx, lessons = self._cx, self._cx.lessons.spans
+        if variable.type not in _SPANNED:
+            return
+        span = spans.union(map(cx.spans.of_part, (self._first[variable], part)))
+        matters = span.high == 0 if variable.type is ir.BOOL else span.high >= _WORTH_A_ROUND
+        if presumed := cx.spans.known.get(variable):
+            if not span.within(presumed):
+                lessons[key], cx.outdated = None, True
+        elif key not in lessons and matters and (coarse := span.coarse()):
+            lessons[key], cx.outdated = coarse, True
+
+    def _aged(self, value: Value) -> Value:
+        """A dataclass that this turn made is not the one that the next turn makes in that place."""
+        if isinstance(value, Maybe):
+            return replace(value, value=self._aged(value.value))
+        if not isinstance(value, Tuple):
+            return value
+        new = self._cx.made[self._made :]
+        origins = frozenset(-place if place in new else place for place in value.origins)
+        return replace(value, items=tuple(map(self._aged, value.items)), origins=origins)
+
+    def _without_own_arrays(self, value: Value) -> Value:
+        """The next turn uses the memory of this one's private arrays again."""
+        if not has_private_array(value, self._private_bytes):
+            return value
+        problem = "is a private array from an earlier turn of a loop, whose memory each turn reuses"
+        fix = "Make the array before the loop, and copy into it: kept[:] = new."
+        return Conflict(Refusal(ValueError, problem, fix))
+
+
+def _kept_in(form: Value, serial: int) -> Value:
+    """The form, unless it holds something that was made since `serial` and can't be merged."""
+    for item in within(form):
+        if isinstance(item, Picked) and (serial or item.is_among_constants):
+            continue  # but round a loop, whose `serial` is 0, a message could grow without end
+        if isinstance(item, Opaque) and item.serial > serial:
+            problem = f"is the {item.describe()} that a branch or a loop made, and can't leave it"
+            return Conflict(Refusal(TypeError, problem, "Make it where it is used."))
+    return form

@@ -1,0 +1,307 @@
+"""Python's operators on numbers, with NumPy's types."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler import ir, limits
+from lanewise.compiler.frontend import prelude
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import (
+    BOOL,
+    FLOAT,
+    INT,
+    PYTHON_INTS,
+    WIDE,
+    is_half,
+    promote,
+    strong,
+)
+from lanewise.compiler.frontend.core.values import Number, integer
+from lanewise.compiler.frontend.flow import number_joins
+from lanewise.compiler.frontend.flow.joins import STATELESS, Junction
+from lanewise.compiler.frontend.scalars import messages, precision
+from lanewise.compiler.frontend.scalars.conversion import (
+    cast,
+    convert,
+    literal,
+    python_int,
+    rounded,
+)
+from lanewise.compiler.frontend.scalars.ints import operators as ints
+from lanewise.compiler.frontend.scalars.ints.spans import ANY
+from lanewise.compiler.signature import ScalarType
+
+SYMBOLS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "truediv": "/",
+    "floordiv": "//",
+    "mod": "%",
+    "pow": "**",
+    "lshift": "<<",
+    "rshift": ">>",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "matmul": "@",
+    "neg": "-",
+    "pos": "+",
+    "invert": "~",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+}
+"""By the names of the methods, without their underscores."""
+
+_BITWISE = ("and", "or", "xor")
+_SHIFTS = {"lshift": "shl", "rshift": "shr"}
+_MULTIPLIED_OUT = 4
+"""The highest constant power of a float that is as accurate by multiplying as by `pow`."""
+
+
+def python_operator(name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = getattr(operator, f"__{name}__")
+    return function
+
+
+def mismatch(name: str, *described: str, fix: str = "") -> Refusal:
+    return Refusal(TypeError, f"{SYMBOLS[name]} doesn't work on {' and '.join(described)}", fix)
+
+
+def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
+    if x.type.weak and y.type.weak and (known := _fold(name, x.known, y.known)) is not None:
+        return known
+    type = _common_type(name, x, y)
+    if name == "pow":
+        return _power(cx, x, y, type)
+    if type != BOOL and all(n.type.weak and n.kind in "bi" for n in (x, y)):
+        return _python_ints(cx, name, python_int(cx, x), python_int(cx, y))
+    x, y = convert(cx, x, type), convert(cx, y, type)
+    if x.kind == "c":
+        return _complex(cx, name, x, y)
+    if x.kind == "f":
+        return _floating(cx, name, x, y)
+    if name in _SHIFTS:
+        return _shift(cx, name, x, y)
+    _check_divisor(cx, name, x, y)
+    operation = "and" if x.kind == "b" and name == "mul" else name
+    return Number(type, (cx.b.binary(operation, x.value, y.value),))
+
+
+def unary(cx: Context, name: str, x: Number) -> Number:
+    if x.type == BOOL:
+        x = cast(cx, x, INT)
+    if x.type == INT and x.known is not None:
+        return integer(python_operator(name)(x.known))
+    if x.is_python_int and name != "pos":
+        return ints.binary(cx, "sub", integer(0), x) if name == "neg" else ints.inverted(cx, x)
+    if x.kind in ("fc" if name == "invert" else "b"):
+        fix = "Use `not`, or convert it with int()." if x.kind == "b" else ""
+        raise mismatch(name, x.describe(), fix=fix)
+    if name == "invert":
+        return Number(x.type, (cx.b.invert(x.value),))
+    return x if name == "pos" else Number(x.type, tuple(cx.b.unary("neg", p) for p in x.parts))
+
+
+def through_prelude(cx: Context, function: Callable[..., Any], *operands: Number) -> Number:
+    """Call one of our own helpers, whose result has the type of its first operand."""
+    type = operands[0].type
+    wide = strong(np.float32) if is_half(type.dtype) else precision.computed_as(cx, type.dtype)
+    result = cx.call(function, *[cast(cx, x, wide) if x.type == type else x for x in operands])
+    assert isinstance(result, Number)
+    return cast(cx, result, type)
+
+
+def _fold(name: str, x: Any, y: Any) -> Number | None:
+    """Python's own result for two constant ints, which may have more than 64 bits."""
+    if not (isinstance(x, int) and isinstance(y, int)) or name == "matmul":
+        return None
+    growth = {"pow": (x.bit_length() - 1) * y, "lshift": y if x else 0}.get(name, 0)
+    if max(growth, x.bit_length(), y.bit_length()) > limits.CONSTANT_BITS:
+        raise Refusal(
+            OverflowError, f"the constant is above the limit of {limits.CONSTANT_BITS} bits"
+        )
+    try:
+        result = python_operator(name)(x, y)
+    except (ArithmeticError, ValueError):
+        return None
+    return literal({bool: BOOL, int: INT, float: FLOAT}[type(result)], result)
+
+
+def _common_type(name: str, x: Number, y: Number) -> ScalarType:
+    if name == "truediv" and x.kind in "biu" and y.kind in "biu":
+        return ScalarType(FLOAT.dtype, x.type.weak and y.type.weak)
+    type = promote(x.type, y.type)
+    kinds = x.kind + y.kind
+    if kinds == "bb" and name not in _BITWISE:
+        if type.weak:
+            type = INT
+        elif name in ("add", "sub"):
+            outcome = "is `or`" if name == "add" else "is an error"
+            raise Refusal(
+                TypeError,
+                f"bool {SYMBOLS[name]} bool {outcome} in NumPy",
+                "Write int(a) + int(b) to count, or use | and ^ for logic.",
+            )
+        elif name != "mul":
+            type = strong(np.int8)
+    integers_only = name in (*_BITWISE, "lshift", "rshift")
+    refused = "fc" if integers_only else "c" if name in ("floordiv", "mod") else ""
+    if name == "matmul" or any(kind in refused for kind in kinds):
+        raise mismatch(name, x.describe(), y.describe())
+    return type
+
+
+def _check_divisor(cx: Context, name: str, x: Number, y: Number) -> None:
+    if name in ("truediv", "floordiv", "mod"):
+        problem = (
+            f"{'' if name == 'truediv' else 'integer '}division by zero: {{}} {SYMBOLS[name]} 0"
+        )
+        is_zero = ir.Const(ir.BOOL, not y.known) if y.known is not None else cx.b.eq(y.value, 0)
+        cx.check(cx.b.invert(is_zero), messages.error(ZeroDivisionError, problem, x))
+
+
+def _python_ints(cx: Context, name: str, x: Number, y: Number) -> Number:
+    _check_divisor(cx, name, x, y)
+    if name == "truediv":
+        return _quotient(cx, x, y)
+    if name in _SHIFTS:
+        y = convert(cx, y, INT)
+        cx.check(cx.b.le(0, y.value), messages.error(ValueError, "negative shift count: {}", y))
+    return ints.binary(cx, _SHIFTS.get(name, name), x, y)
+
+
+def _quotient(cx: Context, x: Number, y: Number) -> Number:
+    """Python rounds the exact quotient, also of ints that no float holds."""
+    b = cx.b
+
+    def of_floats() -> Number:
+        return _floating(cx, "truediv", cast(cx, x, FLOAT), cast(cx, y, FLOAT))
+
+    def exactly() -> Number:
+        sizes = [Number(strong(np.uint64), (ints.magnitude(cx, n),)) for n in (x, y)]
+        size = cx.call(prelude.quotient, *sizes)
+        assert isinstance(size, Number)
+        differ = b.binary("xor", ints.is_negative(cx, x), ints.is_negative(cx, y))
+        return Number(FLOAT, (b.select(differ, b.unary("neg", size.value), size.value),))
+
+    if not cx.has_float64 or not all(cx.spans.of(n).within(ANY) for n in (x, y)):
+        return of_floats()
+    are_exact = b.and_(*[number_joins.is_exact(cx, n, FLOAT) for n in (x, y)])
+    result = Junction(cx, STATELESS).branch(are_exact, of_floats, exactly)
+    assert isinstance(result, Number)
+    return result
+
+
+def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
+    if name in ("floordiv", "mod"):
+        if x.known is not None and y.known is not None:
+            with np.errstate(all="ignore"):
+                known = python_operator(name)(x.dtype.type(x.known), x.dtype.type(y.known))
+            return literal(x.type, known)
+        return through_prelude(
+            cx, prelude.floor_divide if name == "floordiv" else prelude.mod, x, y
+        )
+    operation, exact = "div" if name == "truediv" else name, ir.EXACT if is_half(x.dtype) else None
+    result = cx.b.op(operation, x.value.type, x.value, y.value, attr=exact)
+    return Number(x.type, (rounded(cx.b, result, x.dtype),))
+
+
+def _complex(cx: Context, name: str, x: Number, y: Number) -> Number:
+    b = cx.b
+    if name == "truediv":
+        divide = prelude.python_complex_divide if x.type.weak else prelude.numpy_complex_divide
+        return through_prelude(cx, divide, x, y)
+    (p, q), (r, s) = x.parts, y.parts
+    if name == "mul":
+        return Number(x.type, (b.sub(b.mul(p, r), b.mul(q, s)), b.add(b.mul(p, s), b.mul(q, r))))
+    return Number(x.type, (b.binary(name, p, r), b.binary(name, q, s)))
+
+
+def _shift(cx: Context, name: str, x: Number, y: Number) -> Number:
+    b, value, count = cx.b, x.value, y.value
+    bits = value.type.bits
+    within = b.binary("below", count, bits)
+    if name == "rshift" and x.kind == "i":
+        return Number(x.type, (b.shr(value, b.select(within, count, bits - 1)),))
+    shifted = b.shl(value, count) if name == "lshift" else b.shr(value, count)
+    return Number(x.type, (b.select(within, shifted, 0),))
+
+
+def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
+    if type in PYTHON_INTS and y.known is not None and y.known < 0:
+        type = FLOAT
+    if type in PYTHON_INTS:
+        x, y = python_int(cx, x), convert(cx, y, INT)
+    else:
+        x, y = convert(cx, x, type), convert(cx, y, type)
+    exponent = y.known
+    if x.kind in "iu":
+        problem = "integers to negative integer powers are not allowed: {} ** {}"
+        if exponent is None:
+            cx.check(cx.b.le(0, y.value), messages.error(ValueError, problem, x, y))
+            return _integer_power(cx, x, y)
+        if exponent < 0:
+            fix = "Convert the base to a float."
+            raise Refusal(ValueError, problem.format(x.describe(), exponent), fix)
+        return _multiply_out(cx, x, exponent)
+    wide = cast(cx, x, strong(np.float32)) if is_half(x.dtype) else x
+    most = 100 if x.kind == "c" or cx.options.fast_math else _MULTIPLIED_OUT
+    if exponent is not None and exponent in range(most + 1) and x.known is None:
+        return cast(cx, _multiply_out(cx, wide, int(exponent.real)), type)
+    if x.kind == "c":
+        return through_prelude(cx, prelude.complex_power, x, y)
+    if exponent == -1:
+        return binary(cx, "truediv", literal(type, 1), x)
+    if x.known is not None and exponent is not None:
+        with np.errstate(all="ignore"):
+            return literal(type, x.dtype.type(x.known) ** x.dtype.type(exponent))
+    b = cx.b
+    if exponent is not None and abs(exponent) < _MULTIPLIED_OUT - 1 and exponent % 1 == 0.5:
+        return cast(cx, _by_root(cx, wide, exponent), type)
+    if cx.options.fast_math or (exponent is not None and not prelude.may_be_exact(exponent)):
+        return Number(type, (rounded(b, b.math("pow", x.value, y.value), x.dtype),))
+    return through_prelude(cx, prelude.power, x, y)
+
+
+def _by_root(cx: Context, x: Number, exponent: float) -> Number:
+    """For an odd number of halves. As in C, a zero and minus infinity lose their sign."""
+    b = cx.b
+    root = b.select(b.eq(x.value, -math.inf), math.inf, b.unary("abs", b.math("sqrt", x.value)))
+    size, half = Number(x.type, (b.unary("abs", x.value),)), Number(x.type, (root,))
+    if exponent == 0.5:
+        return half
+    base = size if exponent > 0 else binary(cx, "truediv", literal(x.type, 1), size)
+    whole = _multiply_out(cx, base, int(abs(exponent)))
+    return binary(cx, "mul" if exponent > 0 else "truediv", whole, half)
+
+
+def _integer_power(cx: Context, x: Number, y: Number) -> Number:
+    if not x.is_python_int:
+        return through_prelude(cx, prelude.integer_power, x, y)
+    if x.known == 2:
+        return ints.binary(cx, "shl", integer(1), y)
+    if cx.spans.of(x).coarse():  # its powers may grow into a uint64
+        x = Number(WIDE, tuple(map(cx.b.copy, ints.widened(cx, x))))
+    result = cx.call(prelude.integer_power, x, y)
+    assert isinstance(result, Number)
+    return result
+
+
+def _multiply_out(cx: Context, x: Number, exponent: int) -> Number:
+    if exponent < 2:
+        return x if exponent else literal(x.type, 1)
+    half = _multiply_out(cx, x, exponent // 2)
+    square = binary(cx, "mul", half, half)
+    return binary(cx, "mul", square, x) if exponent % 2 else square

@@ -1,0 +1,186 @@
+"""NumPy's basic indexing: from an array and a key to a view."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import WIDE
+from lanewise.compiler.frontend.core.values import (
+    NONE,
+    Array,
+    Number,
+    Slice,
+    Static,
+    Tuple,
+    Value,
+    integer,
+    is_none,
+)
+from lanewise.compiler.frontend.scalars import memory, messages, operands
+from lanewise.compiler.frontend.scalars.constants import contiguous, element_type
+from lanewise.compiler.frontend.scalars.ints import operators as ints
+from lanewise.compiler.frontend.scalars.ints.spans import INT64
+from lanewise.compiler.ir.builder import TRUE, Builder
+
+_WHOLE = Slice(NONE, NONE, NONE)
+
+
+def read(cx: Context, view: Array) -> Value:
+    """What indexing gives for a view: a number is loaded, and all else stays a view."""
+    return view if view.shape or view.is_record else memory.load(cx, view)
+
+
+def shape_of(array: Array) -> Tuple:
+    return Tuple(tuple(map(integer, array.shape)))
+
+
+def row(cx: Context, array: Array, place: ir.Value) -> Array:
+    """`array[place]`, where the place is known to be in range."""
+    offset = cx.b.add(array.offset, cx.b.mul(place, array.strides[0]))
+    return replace(array, offset=offset, shape=array.shape[1:], strides=array.strides[1:])
+
+
+def field(cx: Context, array: Array, name: str) -> Array:
+    if name not in (array.dtype.names or ()):
+        known = ", ".join(array.dtype.names or ("none",))
+        raise Refusal(ValueError, f"there is no field {name!r}; the fields are: {known}")
+    assert array.dtype.fields
+    dtype, start = array.dtype.fields[name][:2]
+    element = element_type(dtype.base)
+    shape, strides = contiguous(dtype.shape, element.itemsize)
+    return replace(
+        array,
+        dtype=element,
+        offset=cx.b.add(array.offset, start),
+        shape=array.shape + shape,
+        strides=array.strides + strides,
+        alignment=math.gcd(array.alignment, start, element.itemsize if shape else 0),
+    )
+
+
+def view(cx: Context, array: Array, key: Value) -> Array:
+    if isinstance(key, Static) and isinstance(key.object, str):
+        return field(cx, array, key.object)
+    if array.is_record and isinstance(key, Number) and isinstance(key.known, int):
+        names = array.dtype.names or ()
+        if not -len(names) <= key.known < len(names):
+            raise Refusal(IndexError, f"the record has {len(names)} fields, so none at {key.known}")
+        return field(cx, array, names[key.known])
+    b = cx.b
+    offset = array.offset
+    shape: list[ir.Value] = []
+    strides: list[ir.Value] = []
+    axes = iter(range(len(array.shape)))
+    indices: list[Value] = []
+    fine: ir.Value = TRUE
+    for item in _spell_out(array, key):
+        if is_none(item):
+            shape.append(integer(1).value)
+            strides.append(integer(0).value)
+            continue
+        axis = next(axes)
+        size, stride = array.shape[axis], array.strides[axis]
+        if isinstance(item, Slice):
+            start, length, step = resolve_slice(cx, item, size)
+            shape.append(length)
+            strides.append(b.mul(stride, step))
+            indices.append(NONE)
+        else:
+            index = _index(cx, item)
+            start = position(cx, index, size)
+            fine = b.and_(fine, b.binary("below", start, size))
+            indices.append(index)
+        offset = b.add(offset, b.mul(start, stride))
+    wraps = Static(cx.options.wraparound)
+    cx.check(fine, messages.applied(_bad_index, Tuple(tuple(indices)), shape_of(array), wraps))
+    return replace(array, offset=offset, shape=tuple(shape), strides=tuple(strides))
+
+
+def position(cx: Context, index: Number, size: ir.Value) -> ir.Value:
+    """An index as an int64, counted from the end if it is negative."""
+    if index.type == WIDE:  # one above every int64 stays out of range
+        value = cx.b.select(ints.is_large(cx, index), INT64.high, index.value)
+    elif index.kind == "u":
+        value = cx.b.cast(index.value, ir.I64)
+    else:
+        value = operands.int64(cx, index, "an index")
+    if index.kind != "i" or not (cx.options.wraparound or index.known is not None):
+        return value
+    if index.known is not None:
+        return cx.b.add(size, value) if index.known < 0 else value
+    return cx.b.binary("wrap", value, size)
+
+
+def resolve_slice(cx: Context, key: Slice, size: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """The start, the length and the step of a slice of `size` items."""
+    b = cx.b
+    step = integer(1).value if is_none(key.step) else operands.int64(cx, key.step, "a slice's step")
+    cx.check(b.ne(step, 0), messages.error(ValueError, "slice step cannot be zero"))
+    down = b.lt(step, 0)
+    lowest, highest = b.select(down, -1, 0), b.sub(size, b.cast(down, ir.I64))
+
+    def bound(given: Value, default: ir.Value) -> ir.Value:
+        if is_none(given):
+            return default
+        number = operands.whole_number(cx, given, "a slice's bound")
+        if number.known is not None:
+            number = integer(max(-(2**62), min(int(number.known), 2**62)))
+        value = number.value if number.kind != "u" else b.cast(number.value, ir.U64)
+        if number.type == WIDE:
+            value = b.select(ints.is_large(cx, number), 2**62, value)
+        if number.kind == "u":
+            value = b.binary("min", value, 2**62)
+        wrapped = b.binary("wrap", b.cast(value, ir.I64), size)
+        return b.binary("max", b.binary("min", wrapped, highest), lowest)
+
+    start = bound(key.start, b.select(down, highest, lowest))
+    stop = bound(key.stop, b.select(down, lowest, highest))
+    if all(map(is_none, (key.start, key.stop, key.step))):
+        return start, size, step
+    span = b.binary("max", b.select(down, b.sub(start, stop), b.sub(stop, start)), 0)
+    return start, steps_in(b, span, step), step
+
+
+def steps_in(b: Builder, span: ir.Value, step: ir.Value) -> ir.Value:
+    """How many steps start within a span, which is taken as unsigned."""
+    if isinstance(step, ir.Const) and abs(step.value) == 1:
+        return span
+    unsigned, stride = b.cast(span, ir.U64), b.cast(b.unary("abs", step), ir.U64)
+    count = b.add(b.binary("floordiv", b.sub(unsigned, 1), stride), 1)
+    return b.select(b.eq(span, 0), 0, b.cast(count, ir.I64))
+
+
+def _spell_out(array: Array, key: Value) -> list[Value]:
+    """The key with one item for each axis, and None for each new one."""
+    is_tuple = isinstance(key, Tuple) and issubclass(key.kind, tuple)
+    items = list(key.items) if isinstance(key, Tuple) and is_tuple else [key]
+    dots = [k for k, item in enumerate(items) if isinstance(item, Static) and item.object is ...]
+    used = sum(not is_none(item) for item in items) - len(dots)
+    if len(dots) > 1:
+        raise Refusal(IndexError, "an index can only have a single ellipsis ('...')")
+    if used > len(array.shape):
+        raise Refusal(IndexError, f"too many indices: {used} for a {array.describe()}")
+    gap = dots[0] if dots else len(items)
+    return [*items[:gap], *[_WHOLE] * (len(array.shape) - used), *items[gap + 1 :]]
+
+
+def _index(cx: Context, item: Value) -> Number:
+    index = operands.maybe_number(cx, item)
+    if index is None or index.kind not in "iu":
+        fix = "Convert it with int(), or divide with //." if index else "Use integers and slices."
+        raise Refusal(TypeError, f"an index must be an integer, not {item.describe()}", fix)
+    return index
+
+
+def _bad_index(indices: tuple[int | None, ...], shape: tuple[int, ...], wraps: bool) -> IndexError:
+    given = [(axis, int(index)) for axis, index in enumerate(indices) if index is not None]
+    bad = [(axis, index) for axis, index in given if not -shape[axis] <= index < shape[axis]]
+    axis, index = (bad or [pair for pair in given if pair[1] < 0] or given)[0]
+    message = f"index {index} is out of bounds for axis {axis} of an array of shape {shape}"
+    if len(given) == len(shape) > 1:
+        message += f", in the index {tuple(index for _, index in given)}"
+    return IndexError(message if bad or wraps else f"{message}, as wraparound is off")

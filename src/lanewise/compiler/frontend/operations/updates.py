@@ -1,0 +1,185 @@
+"""Augmented assignments to elements that other work-items may update too.
+
+Each is built in a plain form and in an atomic one, and `passes/updates/` keeps one of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.promotion import (
+    is_half,
+    kind_of,
+    part_of,
+    promote,
+    stored_as,
+    strong,
+)
+from lanewise.compiler.frontend.core.values import Array, Number, Value
+from lanewise.compiler.frontend.flow.joins import STATELESS, Junction
+from lanewise.compiler.frontend.operations import arithmetic
+from lanewise.compiler.frontend.scalars import atomic_access, memory
+from lanewise.compiler.frontend.scalars.conversion import cast, convert, fits
+from lanewise.compiler.ir.builder import FALSE, Builder, integer, rewrite
+from lanewise.compiler.passes.analysis.loops import may_meet
+from lanewise.compiler.signature import ScalarType
+
+_NATIVE = {"add": "iufc", "sub": "iufc", "and": "biu", "or": "biu", "xor": "biu"}
+"""The kinds of element that the hardware has an atomic for, by operator."""
+
+_SMALL_TERM, _FAR_FROM_ENDS = 2**10, 2**30
+"""An int32 within the second can take such a term from each of a million work-items at once."""
+
+
+class Operator(NamedTuple):
+    name: str
+    apply: Callable[[Number, Value], Number]
+    """Gives what is stored, from the element's old value and the operand."""
+
+
+def update(
+    cx: Context,
+    element: Array,
+    old: Number,
+    operator: Operator,
+    operand: Value,
+    start: int | None = None,
+) -> None:
+    """As in Python, `old` was read before the operand, whose code begins at `start`."""
+    is_built = False
+
+    def plainly() -> None:
+        nonlocal is_built
+        memory.store(cx, element, operator.apply(old, operand))
+        is_built = True
+
+    def atomically() -> None:
+        if is_built:
+            sides = plainly, partial(_atomically, cx, element, operator, operand)
+            Junction(cx, STATELESS).branch(is_stale, *sides)
+        else:  # the operator always raises
+            plainly()
+
+    is_argument = element.pointer.type is ir.GLOBAL and element.leaves
+    if not cx.options.atomic_updates or not (is_argument or element.pointer.type is ir.SHARED):
+        plainly()
+        return
+    is_stale = FALSE if start is None else _is_written(cx, element, start)
+    place = element.pointer, element.offset, integer(element.dtype.itemsize)
+    is_exclusive = cx.b.op("is_exclusive", ir.BOOL, *place, attr=memory.access(element))
+    Junction(cx, STATELESS).branch(is_exclusive, plainly, atomically)
+
+
+def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
+    """Whether the operand has written the element, which Python's update then overwrites."""
+    operand = cx.b.body[start:]
+    updated = ir.Op("store", ir.VOID, (element.pointer,), memory.access(element))
+    accesses = ir.operations(operand, "store", "atomic")
+    writes = {op for op in accesses if op.attr.operation != "load" and may_meet(op, updated)}
+    if not writes:
+        return FALSE
+    del cx.b.body[start:]
+    flag, size = cx.b.variable(FALSE), element.dtype.itemsize
+
+    def watch(b: Builder, op: ir.Statement) -> None:
+        b.body.append(op)
+        if op in writes:
+            places = op.args[:2], (element.pointer, element.offset)
+            apart = b.sub(*[b.add(b.op("address", ir.I64, p), offset) for p, offset in places])
+            hits = b.within(apart, 1 - op.args[-1].type.size, size - 1)
+            b.set(flag, b.or_(b.get(flag), hits))
+
+    rewrite(operand, watch)
+    cx.b.body += operand
+    return cx.b.get(flag)
+
+
+def _atomically(cx: Context, element: Array, operator: Operator, operand: Value) -> None:
+    def change(old: Number) -> Number:
+        return operator.apply(old, operand)
+
+    part = stored_as(element.dtype)
+    has_atomics = element.alignment >= part.size and (part.bits < 64 or cx.has_atomic64)
+    is_native = _is_native(element, operator.name, operand)
+    is_sum = operator.name in ("add", "sub") and isinstance(operand, Number)
+    if _is_locked(cx, element, element.dtype.kind == "c" and not is_sum) or not has_atomics:
+        atomic_access.under_lock(cx, element, change)
+    elif is_native:
+        assert isinstance(operand, Number)
+        atomic_access.apply(cx, element, *_native(cx, element, operator, operand), is_update=True)
+    elif element.dtype.kind == "c" and isinstance(operand, Number):
+        _by_parts(cx, element, operator, operand)
+    else:
+        atomic_access.swap_in(cx, element, change, partial(_add, cx, element, operator, operand))
+
+
+def _is_locked(cx: Context, element: Array, needs_lock: bool) -> bool:
+    """Where one update of an array needs the lock, all take it, as an atomic wouldn't heed it."""
+    arrays, locked = element.leaves or {element.pointer.type}, cx.lessons.locked
+    if needs_lock and not arrays <= locked:
+        locked.update(arrays)
+        cx.outdated = True
+    if not locked.isdisjoint(arrays):
+        return True
+    may_be_alias = bool(locked and element.leaves) and element.dtype.kind in "fc"
+    cx.kernel.needs_apart |= may_be_alias and cx.are_apart
+    return may_be_alias and not cx.are_apart
+
+
+def _by_parts(cx: Context, element: Array, operator: Operator, operand: Number) -> None:
+    type = ScalarType(part_of(operand.dtype), operand.type.weak)
+    terms = [Number(type, (part,)) for part in operand.parts] if operand.kind == "c" else [operand]
+    for offset, term in zip(memory.part_offsets(cx, element), terms, strict=False):
+        part = replace(element, dtype=part_of(element.dtype), offset=offset)
+        _atomically(cx, part, operator, term)
+
+
+def _native(cx: Context, element: Array, operator: Operator, operand: Number) -> tuple[str, Number]:
+    """The hardware's operation, and its operand."""
+    type = strong(element.dtype)
+    term = cast(cx, convert(cx, operand, promote(type, operand.type)), type)
+    if operator.name == "sub":
+        return "add", arithmetic.unary(cx, "neg", term)
+    return operator.name, term
+
+
+def _add(
+    cx: Context, element: Array, operator: Operator, operand: Value, seen: ir.Value, done: ir.Block
+) -> None:
+    """Add a wider operand with the hardware's atomic, once work-items are seen to meet.
+
+    Swaps let only one through at a time. Their order is open, and so is a float sum's rounding.
+    """
+    b, kind = cx.b, element.dtype.kind
+    if operator.name not in ("add", "sub") or not isinstance(operand, Number):
+        return
+    if kind == "f" and operand.kind != "c" and not is_half(element.dtype):
+        atomic_access.apply(cx, element, *_native(cx, element, operator, operand))
+        b.exit(done)
+    elif element.dtype == np.int32 and operand.kind in "iu" and not operand.origins:
+        has_room = b.within(seen, -_FAR_FROM_ENDS, _FAR_FROM_ENDS)
+        with b.when(b.and_(has_room, b.within(operand.value, -_SMALL_TERM, _SMALL_TERM))):
+            _, term = _native(cx, element, operator, operand)
+            new = operator.apply(atomic_access.apply(cx, element, "add", term), operand)
+            with b.when(b.invert(fits(cx, new, term.type)) if cx.options.checks else FALSE):
+                # A large term has come between. Take ours back, and fail.
+                atomic_access.apply(cx, element, "add", arithmetic.unary(cx, "neg", term))
+            memory.stored_parts(cx, element, new)
+            b.exit(done)
+
+
+def _is_native(element: Array, name: str, operand: Value) -> bool:
+    """Whether the hardware's atomic gives the plain update's value, which then can't fail."""
+    kind, type = kind_of(element.dtype), strong(element.dtype)
+    if not isinstance(operand, Number) or kind not in _NATIVE.get(name, ""):
+        return False
+    common = promote(type, operand.type)
+    wraps = kind == "u" and common.dtype.kind in "iu" and not operand.origins
+    return (common == type or wraps) and not is_half(element.dtype)

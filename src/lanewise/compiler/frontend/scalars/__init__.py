@@ -1,0 +1,1 @@
+"""Constants, conversions and access to one element."""

@@ -1,0 +1,139 @@
+"""Atomic accesses to an element: by the hardware's own, by compare-and-swap, or under a lock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.promotion import stored_as, strong
+from lanewise.compiler.frontend.core.values import Array, Number
+from lanewise.compiler.frontend.scalars import memory
+from lanewise.compiler.frontend.scalars.conversion import from_stored, literal
+from lanewise.compiler.ir import U32, U64
+from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer, rewrite
+from lanewise.compiler.ir.folding import constant
+
+Change: TypeAlias = Callable[[Number], Number]
+"""Gives an element's new value from its old one."""
+
+_LOCK_BITS = 12
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+def apply(
+    cx: Context, element: Array, operation: str, *numbers: Number, is_update: bool = False
+) -> Number:
+    """Do an operation on each part of the element, and give the old value."""
+    b, dtype = cx.b, element.dtype
+    given = [memory.stored_parts(cx, element, number) for number in numbers]
+    access = memory.access(element, operation)._replace(is_update=is_update)
+    old = [
+        _atomic(b, element, access, offset, *values)
+        for offset, *values in zip(memory.part_offsets(cx, element), *given, strict=True)
+    ]
+    return Number(strong(dtype), tuple(from_stored(b, part, dtype) for part in old))
+
+
+def _atomic(
+    b: Builder, element: Array, access: ir.Access, offset: ir.Value, *values: ir.Value
+) -> ir.Value:
+    type = stored_as(element.dtype)
+    if access.operation not in ("add", "min", "max"):
+        type = ir.NUMBERS["u", type.bits]
+    args = [b.bitcast(value, type) for value in values]
+    old = b.op("atomic", type, element.pointer, offset, *args, attr=access)
+    return b.bitcast(old, stored_as(element.dtype))
+
+
+def swap_in(
+    cx: Context,
+    element: Array,
+    change: Change,
+    if_lost: Callable[[ir.Value, ir.Block], None] | None = None,
+) -> Number:
+    """Try again and again, until no other work-item has come between. Gives the old value.
+
+    `if_lost` may make the update in another way once one has, given what that left, and then
+    leave the block.
+    """
+    b, dtype = cx.b, element.dtype
+    load, swap = (memory.access(element, name) for name in ("load", "compare_exchange"))
+    bits = ir.NUMBERS["u", stored_as(dtype).bits]
+    seen, turns = b.variable(constant(stored_as(dtype), 0)), b.variable(integer(0))
+    with b.block() as done, b.looping():
+        b.set(seen, expected := _atomic(b, element, load, element.offset))
+        new = change(Number(strong(dtype), (from_stored(b, expected, dtype),)))
+        given = expected, *memory.stored_parts(cx, element, new)
+        found = _atomic(b, element, swap, element.offset, *given)
+        with b.when(b.eq(b.bitcast(found, bits), b.bitcast(expected, bits))):
+            b.exit(done)
+        if if_lost:
+            if_lost(found, done)
+        _back_off(b, turns)
+    return Number(strong(dtype), (from_stored(b, b.get(seen), dtype),))
+
+
+def under_lock(cx: Context, element: Array, change: Change) -> None:
+    """For an element that no atomic covers. Its address picks one of the kernel's own locks.
+
+    One covers 16 bytes, and so both parts of a complex number.
+
+    Lanes in lockstep leave a loop together, so a lane takes and gives up the lock in one iteration.
+    It leaves by a test against a word that it has loaded, or LLVM would move those steps behind it.
+    """
+    b, locks = cx.b, cx.input("locks", 2**_LOCK_BITS + 1, ir.GLOBAL)
+    address = b.cast(b.add(b.op("address", ir.I64, element.pointer), element.offset), U64)
+    own = b.cast(b.mul(b.shr(b.mul(b.shr(address, 4), _GOLDEN), 64 - _LOCK_BITS), 4), ir.I64)
+
+    def on_lock(operation: str, offset: ir.Value, *values: int) -> ir.Value:
+        access = ir.Access(frozenset(), 4, operation)
+        return b.op("atomic", U32, locks, offset, *[constant(U32, n) for n in values], attr=access)
+
+    turns, visits, is_stored = (
+        b.variable(integer(0)),
+        b.variable(constant(U32, 0)),
+        b.variable(FALSE),
+    )
+    seen = [b.variable(part) for part in literal(strong(element.dtype), 0).parts]
+    with b.block() as done, b.looping():
+        zero = on_lock("load", integer(4 << _LOCK_BITS))
+        with b.when(b.eq(on_lock("exchange", own, 1), zero)):
+            b.effect("fence")
+            old = memory.load(cx, element)
+            for variable, part in zip(seen, old.parts, strict=True):
+                b.set(variable, part)
+            with b.block() as section:
+                memory.store(cx, element, change(old))
+                b.set(is_stored, TRUE)
+            may_fail = _leave_on_failure(section)
+            b.effect("fence")
+            on_lock("store", own, 0)
+            b.set(visits, constant(U32, 1))
+        with b.when(b.eq(b.get(visits), b.add(zero, 1))):
+            b.exit(done)
+        _back_off(b, turns)
+    if may_fail:  # the same value fails again, now that no lock is held
+        with b.when(b.invert(b.get(is_stored))):
+            memory.stored_parts(cx, element, change(Number(old.type, tuple(map(b.get, seen)))))
+
+
+def _leave_on_failure(section: ir.Block) -> bool:
+    """Make each check in a block an exit from it. Says whether there was one."""
+    checks = set(ir.operations([section], "check"))
+
+    def leave(b: Builder, statement: ir.Statement) -> None:
+        if statement in checks:
+            with b.when(b.invert(statement.args[0])):
+                b.exit(section)
+        else:
+            b.body.append(statement)
+
+    rewrite(section.bodies[0], leave)
+    return bool(checks)
+
+
+def _back_off(b: Builder, turns: ir.Variable) -> None:
+    b.effect("back_off", count := b.get(turns))
+    b.set(turns, b.add(count, 1))

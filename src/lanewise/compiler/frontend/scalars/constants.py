@@ -1,0 +1,170 @@
+"""Brings Python objects into a kernel as constants, with guards on all that could change."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler import guards, ir, limits
+from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import DType
+from lanewise.compiler.frontend.core.values import (
+    Array,
+    Method,
+    Number,
+    Slice,
+    Static,
+    Tuple,
+    Value,
+)
+from lanewise.compiler.frontend.scalars import messages, precision
+from lanewise.compiler.frontend.scalars.conversion import literal
+from lanewise.compiler.frontend.scalars.guarding import guard_class, guarded_attribute
+from lanewise.compiler.ir.builder import integer
+from lanewise.compiler.subclasses import overridden
+
+_PASS_IT = "Pass it to the kernel as an argument."
+_BARE = np.ndarray, tuple, list, int, float, complex, functools.partial
+
+
+def lift(cx: Context, thing: Any) -> Value:
+    if weak := promotion.WEAK.get(type(thing)):
+        return literal(weak, thing)
+    if isinstance(thing, enum.Enum | str):
+        return Static(thing)
+    guard_class(cx, thing)
+    _check_subclass(thing)
+    if isinstance(thing, np.ndarray | np.void):
+        return _table(cx, thing)
+    if isinstance(thing, np.generic):
+        precision.require(cx, thing.dtype, "a constant of")
+        return literal(promotion.strong(element_type(thing.dtype)), thing)
+    for kind, weak in promotion.WEAK.items():
+        if isinstance(thing, kind):
+            return literal(weak, kind(thing))
+    if isinstance(thing, tuple | list) and not hasattr(thing, "n_fields"):  # as sys.float_info has
+        return _sequence(cx, thing)
+    if isinstance(thing, slice):
+        return Slice(lift(cx, thing.start), lift(cx, thing.stop), lift(cx, thing.step))
+    if isinstance(thing, range):
+        return cx.call(range, *[lift(cx, n) for n in (thing.start, thing.stop, thing.step)])
+    if isinstance(thing, MethodType):
+        return Method(Static(thing.__func__), (lift(cx, thing.__self__),))
+    if isinstance(thing, functools.partial):
+        cx.guards[id(thing)] = guards.Entries.of(thing.keywords)
+        keywords = {name: lift(cx, value) for name, value in thing.keywords.items()}
+        return Method(lift(cx, thing.func), tuple(lift(cx, a) for a in thing.args), keywords)
+    if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
+        names = tuple(field.name for field in dataclasses.fields(thing))
+        fields = [guarded_attribute(cx, thing, name) for name in names]
+        return _instance(cx, thing, tuple(lift(cx, field) for field in fields), names)
+    return Static(thing)
+
+
+def is_constant(value: Value) -> bool:
+    if isinstance(value, Tuple):
+        return all(map(is_constant, value.items))
+    return isinstance(value, Static) or (isinstance(value, Number) and value.known is not None)
+
+
+def python_value(value: Value, role: str) -> Any:
+    """The object that a constant stands for."""
+    if not is_constant(value):
+        raise Refusal(
+            TypeError,
+            f"{role} must be a constant, known while compiling, but this {value.describe()} isn't",
+            "Use a literal, a global, or a parameter that is annotated lw.Const[...].",
+        )
+    if isinstance(value, Tuple):
+        items = [python_value(item, role) for item in value.items]
+        return messages.assemble(value.kind, value.names, *items)
+    return messages.reported(value).recipe[0]
+
+
+def dtype_of(value: Value) -> DType:
+    thing = python_value(value, "a dtype")
+    try:
+        dtype = np.dtype(thing)
+    except (TypeError, ValueError):
+        problem = f"{thing!r}, of the type {type(thing).__name__}, is not a dtype"
+        raise Refusal(TypeError, problem, "Use one of NumPy's, such as np.float32.") from None
+    return element_type(dtype)
+
+
+def element_type(dtype: DType) -> DType:
+    """`dtype`, if a kernel can work with it. A record's fields are judged as they are used."""
+    if dtype.names is None and not promotion.kind_of(dtype):
+        raise Refusal(TypeError, f"a kernel can't use the dtype {dtype}")
+    return dtype
+
+
+def contiguous(shape: tuple[int, ...], itemsize: int) -> tuple[tuple[ir.Value, ...], ...]:
+    """The shape and the strides of an array in C order."""
+    strides = []
+    for size in reversed(shape):
+        strides.append(integer(itemsize))
+        itemsize *= size
+    return tuple(map(integer, shape)), tuple(reversed(strides))
+
+
+def _sequence(cx: Context, thing: tuple[Any, ...] | list[Any]) -> Tuple:
+    _check_size(8 * len(thing))
+    depth = cx.depth
+    cx.descend()
+    if isinstance(thing, list):
+        cx.guards[id(thing)] = guards.Items(thing, tuple(thing))
+    items = tuple([lift(cx, item) for item in thing])
+    cx.depth = depth
+    if isinstance(thing, tuple) and hasattr(thing, "_fields"):
+        if hasattr(thing, "__dict__"):
+            return _instance(cx, thing, items, thing._fields)
+        return Tuple(items, type(thing), thing._fields)
+    return Tuple(items, list if isinstance(thing, list) else tuple)
+
+
+def _instance(cx: Context, thing: Any, items: tuple[Value, ...], names: tuple[str, ...]) -> Tuple:
+    cx.instances[id(thing)] = thing
+    return Tuple(items, type(thing), names, source=thing)
+
+
+def _check_subclass(thing: object) -> None:
+    """A kernel takes these by their bare values. A named tuple keeps its methods."""
+    kind: type = type(thing)
+    base = next((base for base in _BARE if issubclass(kind, base)), kind)
+    if base is kind or (base is tuple and hasattr(kind, "_fields")):
+        return
+    if base is np.ndarray and isinstance(thing, np.ma.MaskedArray):
+        problem = "a kernel can't use a masked array, as its arrays have no mask"
+        raise Refusal(TypeError, problem, "Use its .filled(value), or its .data and its .mask.")
+    if name := overridden(kind, base):
+        problem = f"a kernel can't use a constant {kind.__name__}: its own {name} would be ignored"
+        plain = "np.asarray(...) of it" if base is np.ndarray else f"a plain {base.__name__}"
+        raise Refusal(TypeError, problem, f"Use {plain}.")
+
+
+def _table(cx: Context, thing: Any) -> Array:
+    array = thing if isinstance(thing, np.ndarray) else np.asarray(thing)
+    _check_size(array.nbytes)
+    dtype, contents = element_type(array.dtype), array.tobytes()
+    cx.guards[id(array)] = guards.Contents(array, dtype, array.shape, contents)
+    if dtype.names:
+        guarded_attribute(cx, dtype, "names")
+    shape, strides = contiguous(array.shape, dtype.itemsize)
+    pointer = cx.input("table", contents, ir.GLOBAL)
+    return Array(dtype, pointer, integer(0), shape, strides, dtype.alignment, writable=False)
+
+
+def _check_size(size: int) -> None:
+    if size > limits.TABLE_BYTES:
+        raise Refusal(
+            ValueError,
+            f"a constant table of {size:,} bytes is above the limit of {limits.TABLE_BYTES:,}",
+            _PASS_IT,
+        )

@@ -1,0 +1,256 @@
+"""Converts numbers from one type to another, and to and from their form in memory."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.code import Source
+from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import (
+    FLOAT,
+    INT,
+    PYTHON_INTS,
+    WIDE,
+    DType,
+    held_as,
+    is_half,
+    kind_of,
+)
+from lanewise.compiler.frontend.core.values import Number, Static, integer, wide_integer
+from lanewise.compiler.frontend.scalars import messages
+from lanewise.compiler.frontend.scalars.ints import operators as ints
+from lanewise.compiler.frontend.scalars.ints.spans import ANY, Span
+from lanewise.compiler.ir import F32, F64, U16, U32
+from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
+from lanewise.compiler.ir.folding import constant
+from lanewise.compiler.signature import ScalarType
+
+_OVERFLOW = "Python integer {} out of bounds for {}"
+
+
+def literal(type: ScalarType, value: Any) -> Number:
+    """A constant, from a number that `type` holds exactly."""
+    if type in PYTHON_INTS:
+        return integer(int(value))
+    kind, held = kind_of(type.dtype), held_as(type.dtype)
+    parts = (value.real, value.imag) if kind == "c" else (value,)
+    return Number(type, tuple(constant(held, float(p) if kind in "fc" else int(p)) for p in parts))
+
+
+def convert(cx: Context, number: Number, type: ScalarType) -> Number:
+    """As arithmetic converts: an integer that doesn't fit is an error."""
+    if number.type == type and not number.is_python_int:
+        return number
+    are_integers = number.kind in "iu" and type.dtype.kind in "iu"
+    if are_integers and (ok := fits(cx, number, type)) is not TRUE:
+        if number.type == INT and number.known is not None and ok is FALSE:
+            raise Refusal(
+                OverflowError,
+                _OVERFLOW.format(number.known, type.dtype),
+                "A Python int has 64 bits here."
+                if type.weak
+                else "Use a wider type, or mask it to the bits that the type has.",
+            )
+        cx.check(ok, messages.error(OverflowError, _OVERFLOW.format("{}", type.dtype), number))
+    return number if number.type == type else cast(cx, number, type)
+
+
+def fits(cx: Context, number: Number, type: ScalarType) -> ir.Value:
+    """Whether an integer is one that the type has."""
+    b, span = cx.b, cx.spans.of(number)
+    limits = ANY if type == WIDE else Span(*held_as(type.dtype).bounds)
+    if type != WIDE and type != number.type:
+        cx.demands.use(number.parts)
+    if span.within(limits) or number.known is not None:
+        return TRUE if span.within(limits) else FALSE
+    if number.type != WIDE:
+        return b.within(number.value, limits.low, limits.high)
+    if limits.high == ANY.high:
+        return b.invert(ints.is_negative(cx, number))
+    return b.and_(b.invert(ints.is_large(cx, number)), b.within(number.value, *limits[:2]))
+
+
+def python_int(cx: Context, number: Number) -> Number:
+    """As `int` converts."""
+    if number.is_python_int:
+        return number
+    if number.kind in "fc":
+        return _truncated(cx, number, INT)
+    return cast(cx, number, WIDE if number.dtype == np.uint64 else INT)
+
+
+def checked(cx: Context, number: Number, type: ScalarType) -> Number:
+    """As NumPy converts one of Python's numbers: an integer type must have its whole part."""
+    if type.dtype.kind in "iu" and number.kind in "fc":
+        return _truncated(cx, number, type)
+    return convert(cx, number, type)
+
+
+def constructed(cx: Context, number: Number, type: ScalarType) -> Number:
+    """As calling one of NumPy's types converts: it checks Python's numbers, and wraps its own."""
+    if number.type.weak:
+        return checked(cx, number, type)
+    for origin in number.origins if type.dtype.kind in "iu" else ():
+        is_harmless = origin.known is not None and fits(cx, integer(origin.known), type) is TRUE
+        if origin.type.weak and not is_harmless:
+            with cx.provided(origin.holds):
+                checked(cx, number, type)
+    return cast(cx, number, type)
+
+
+def stored(cx: Context, number: Number, type: ScalarType) -> Number:
+    """As NumPy converts what is stored in an element. For a signed one it checks its own too."""
+    return (checked if type.dtype.kind == "i" else constructed)(cx, number, type)
+
+
+def is_convertible(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
+    """Whether a float's whole part is one that an integer type has."""
+    least, greatest = type.bounds
+    # On a device with no float64, the bound must be exact with 32 bits too.
+    if type.bits < 32 or not least:
+        above = b.lt(least - 1, value)
+    else:
+        above = b.le(least, value)
+        if value.type is F64 and type.bits == 32:
+            above = b.or_(above, b.lt(least - 1, value))
+    return b.and_(above, b.lt(value, greatest + 1))
+
+
+def _truncated(cx: Context, number: Number, type: ScalarType) -> Number:
+    if number.kind == "c" or not cx.options.checks:
+        return cast(cx, number, type)
+    held, shown = held_as(type.dtype), "a Python int's 64 bits" if type.weak else str(type.dtype)
+    error = messages.applied(_unconvertible, number, Static(shown))
+    cx.check(is_convertible(cx.b, number.value, held), error)
+    return Number(type, (cx.b.op("cast", held, number.value, attr=ir.IN_RANGE),))
+
+
+def _unconvertible(value: float, target: str) -> Exception:
+    if math.isnan(value):
+        return ValueError("cannot convert float NaN to integer")
+    if math.isinf(value):
+        return OverflowError("cannot convert float infinity to integer")
+    return OverflowError(f"the float {value} is out of bounds for {target}")
+
+
+def cast(cx: Context, number: Number, type: ScalarType) -> Number:
+    """As `astype` converts: nothing is checked."""
+    b, kind = cx.b, kind_of(type.dtype)
+    if kind == "b":
+        return Number(type, (truth(b, number),))
+    if number.kind == "c" and kind != "c":
+        raise Refusal(
+            TypeError,
+            f"a complex number can't become {promotion.name_of(type)}",
+            "Take its .real, its .imag or its abs().",
+        )
+    if type == WIDE:
+        if number.dtype == np.uint64:
+            return wide_integer(b.cast(number.value, ir.I64), FALSE)
+        if number.kind == "f":
+            sign, natural = b.lt(number.value, 0), b.cast(b.cast(number.value, ir.U64), ir.I64)
+            return wide_integer(b.select(sign, b.cast(number.value, ir.I64), natural), sign)
+        whole = number if number.is_python_int else cast(cx, number, INT)
+        return wide_integer(*ints.widened(cx, whole))
+    if number.is_python_int and kind in "iu":
+        return Number(type, (b.cast(ints.low_bits(number), held_as(type.dtype)),))
+    if number.is_python_int:
+        number = _python_float(cx, number)
+    if number.dtype == type.dtype:
+        return Number(type, number.parts)
+    parts = [_cast_part(cx, part, type.dtype) for part in number.parts]
+    if kind == "c" and len(parts) == 1:
+        parts.append(constant(parts[0].type, 0.0))
+    return Number(type, tuple(parts))
+
+
+def _python_float(cx: Context, number: Number) -> Number:
+    """NumPy takes a Python int to any float by way of this."""
+    b = cx.b
+    if number.known is not None:
+        if abs(number.known) >= 2**1024 - 2**970:
+            raise Refusal(OverflowError, "int too large to convert to float")
+        return literal(FLOAT, number.known)
+    if number.type == INT:
+        return Number(FLOAT, (b.cast(number.value, F64),))
+    size = b.cast(ints.magnitude(cx, number), F64)
+    return Number(FLOAT, (b.select(ints.is_negative(cx, number), b.unary("neg", size), size),))
+
+
+def _wrapped(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
+    """NumPy takes a float to a wider integer, and wraps that. Beyond it, the result is ours."""
+    wider = ir.I32 if type.bits < 32 else ir.I64
+    if type.kind == "u" and type.bits < 64:  # the wider type's ends wrap to this one's
+        return b.cast(b.cast(value, wider), type)
+    whole = b.cast(b.op("cast", wider, value, attr=ir.IN_RANGE), type)
+    return b.select(b.lt(b.unary("abs", value), 2 ** (wider.bits - 1)), whole, b.cast(value, type))
+
+
+def truth(b: Builder, number: Number) -> ir.Value:
+    if number.known is not None:
+        return ir.Const(ir.BOOL, bool(number.known))
+    real, *imaginary = (b.cast(part, ir.BOOL) for part in number.parts)
+    return b.or_(real, imaginary[0]) if imaginary else real
+
+
+def _cast_part(cx: Context, value: ir.Value, dtype: DType) -> ir.Value:
+    b, held = cx.b, held_as(dtype)
+    if value.type.kind == "f" and held.is_integer and held not in (ir.I32, ir.I64):
+        return _wrapped(b, value, held)
+    if dtype == np.float16 and value.type is F64:
+        return rounded(b, _round_to_odd(b, value), dtype)
+    if (
+        held is F32
+        and value.type is F64
+        and isinstance(value, ir.Input)
+        and value.name == "parameter"
+    ):
+        source, leaf, axis = value.attr
+        if source is Source.VALUE and leaf in cx.weak_leaves:
+            return rounded(b, cx.parameter(Source.NARROWED, leaf, axis, F32), dtype)
+    return rounded(b, b.cast(value, held), dtype)
+
+
+def _round_to_odd(b: Builder, value: ir.Value) -> ir.Value:
+    """A float32 that rounds to the same half as the float64 does."""
+    near = b.cast(value, F32)
+    wanted, got = b.unary("abs", value), b.unary("abs", b.cast(near, F64))
+    above = b.lt(wanted, got)
+    bits = b.sub(b.bitcast(near, U32), b.cast(above, U32))
+    return b.bitcast(b.or_(bits, b.cast(b.or_(above, b.lt(got, wanted)), U32)), F32)
+
+
+def rounded(b: Builder, value: ir.Value, dtype: DType) -> ir.Value:
+    """The nearest value that `dtype` has. Only halves are computed with more bits than theirs."""
+    if not is_half(dtype):
+        return value
+    if dtype == np.float16:
+        return from_stored(b, b.op("to_half", U16, value), dtype)
+    bits = b.bitcast(value, U32)
+    nearest = b.add(bits, b.add(b.and_(b.shr(bits, 16), 1), 0x7FFF))
+    quiet = b.or_(bits, 0x400000)
+    return b.bitcast(b.and_(b.select(b.eq(value, value), nearest, quiet), 0xFFFF0000), F32)
+
+
+def from_stored(b: Builder, bits: ir.Value, dtype: DType) -> ir.Value:
+    if not is_half(dtype):
+        return b.cast(bits, held_as(dtype))
+    if dtype == np.float16:
+        return b.op("from_half", F32, bits)
+    return b.bitcast(b.shl(b.cast(bits, U32), 16), F32)
+
+
+def to_stored(b: Builder, value: ir.Value, dtype: DType) -> ir.Value:
+    if not is_half(dtype):
+        return b.cast(value, promotion.stored_as(dtype))
+    if dtype != np.float16:
+        return b.cast(b.shr(b.bitcast(value, U32), 16), U16)
+    if isinstance(value, ir.Op) and value.name == "from_half":
+        return value.args[0]
+    return b.op("to_half", U16, value)

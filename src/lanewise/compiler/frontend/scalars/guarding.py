@@ -1,0 +1,127 @@
+"""Reads from Python's objects, and leaves guards that fail once a read would give another."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import gc
+import threading
+from collections.abc import Callable
+from functools import partial
+from types import (
+    BuiltinMethodType,
+    ClassMethodDescriptorType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler import guards
+from lanewise.compiler.constant_keys import Identity, constant_key, identities
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+
+_IMMUTABLE_TYPE = 1 << 8
+_METHODS = FunctionType, classmethod, MethodDescriptorType, ClassMethodDescriptorType
+_UNCHANGING = str, bytes, frozenset, np.dtype, np.finfo, np.iinfo, np.ufunc
+
+
+def guarded_lookup(cx: Context, namespace: dict[Any, Any], key: object) -> Any:
+    found = dict.get(namespace, key, guards.MISSING)
+    cx.guards[id(namespace), "item", key] = guards.Lookup(namespace, key, found)
+    return found
+
+
+def guard_code(cx: Context, function: FunctionType) -> None:
+    cx.guards[id(function), "__code__"] = guards.Attribute(function, "__code__", function.__code__)
+
+
+def class_member(cx: Context, kind: type, name: str) -> Any:
+    """What a class or one of its bases defines under a name, unbound, or else `MISSING`."""
+    for base in kind.__mro__:
+        if base.__flags__ & _IMMUTABLE_TYPE:
+            found = vars(base).get(name, guards.MISSING)
+        else:  # `vars` gives only a proxy, and a guard needs the dictionary behind it
+            found = guarded_lookup(cx, gc.get_referents(vars(base))[0], name)
+        if found is not guards.MISSING:
+            return found
+    return guards.MISSING
+
+
+def guard_class(cx: Context, instance: object) -> None:
+    kind = type(instance)
+    if not kind.__flags__ & _IMMUTABLE_TYPE and not isinstance(instance, type | enum.Enum):
+        cx.guards[id(instance), "type"] = guards.Class(instance, kind)
+
+
+def own_attribute(cx: Context, owner: object, name: str) -> Any:
+    """What an instance's dictionary has under a name, or else `MISSING`."""
+    own = None if isinstance(owner, type) else getattr(owner, "__dict__", None)
+    if not isinstance(own, dict):
+        return guards.MISSING
+    if not type(owner).__flags__ & _IMMUTABLE_TYPE:
+        cx.guards[id(owner), "__dict__"] = guards.Attribute(owner, "__dict__", own)
+    return guarded_lookup(cx, own, name)
+
+
+def guarded_attribute(cx: Context, owner: object, name: str) -> Any:
+    """`getattr`. If the attribute is missing, that is guarded too."""
+    # Even with an attribute of its own, an instance yields to a property that its class gains.
+    shared = class_member(cx, owner if isinstance(owner, type) else type(owner), name)
+    try:
+        found = getattr(owner, name)
+    except AttributeError:
+        own_attribute(cx, owner, name)
+        has_fallback = hasattr(type(owner), "__getattr__") or hasattr(owner, "__getattr__")
+        if shared is not guards.MISSING or has_fallback or isinstance(owner, threading.local):
+            cx.guards[id(owner), name] = guards.Attribute(owner, name, guards.MISSING)
+        raise
+    own = own_attribute(cx, owner, name)  # only now has a `cached_property` stored its value
+    if isinstance(owner, threading.local) or found is not (
+        shared if own is guards.MISSING else own
+    ):
+        _guard_computed(cx, owner, name, found, shared)
+    return found
+
+
+def guarded_call(cx: Context, function: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
+    """Call a function that has no effects, and may look inside its arguments."""
+    result = function(*given, **named)
+    has_callback = any(isinstance(each, FunctionType) for each in named.values())  # as `key=`
+    if has_callback or not all(map(_is_settled, identities((*given, *named.values())))):
+        call = partial(function, **named) if named else function
+        _guard_result(cx, call, given, result, f"{getattr(function, '__name__', 'the call')}()")
+    return result
+
+
+def _guard_computed(cx: Context, owner: object, name: str, found: object, shared: object) -> None:
+    if isinstance(found, MethodType | BuiltinMethodType) and isinstance(shared, _METHODS):
+        return  # it is guarded by what it is made from
+    if getattr(owner, name) is found:
+        cx.guards[id(owner), name] = guards.Attribute(owner, name, found)
+    elif not isinstance(owner, _UNCHANGING):
+        _guard_result(cx, getattr, (owner, name), found, f"{type(owner).__name__}.{name}")
+
+
+def _guard_result(
+    cx: Context, function: Callable[..., Any], given: tuple[Any, ...], result: object, what: str
+) -> None:
+    guard = guards.Result(function, given, guards.result_key(result), result)
+    if not guard.holds():
+        raise Refusal(
+            TypeError,
+            f"{what} gives another object each time, so a kernel can't tell when it has changed",
+            "Compute it outside the kernel, and keep it in a variable or pass it as an argument.",
+        )
+    cx.guards[Identity(function), constant_key(given)] = guard
+
+
+def _is_settled(value: object) -> bool:
+    """Whether its truth, its comparisons and its text never change."""
+    # Lists and dataclasses come here as copies, made from values that have guards already.
+    is_copy = isinstance(value, list) or dataclasses.is_dataclass(value)
+    return is_copy or isinstance(value, (*_UNCHANGING, type, enum.Enum, FunctionType, ModuleType))

@@ -1,0 +1,284 @@
+"""Arithmetic on Python's ints. Each result has the right low 64 bits, and a test of the rest."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import WIDE
+from lanewise.compiler.frontend.core.values import Number, Text, integer, wide_integer
+from lanewise.compiler.frontend.scalars import messages
+from lanewise.compiler.frontend.scalars.ints.demand import Step
+from lanewise.compiler.frontend.scalars.ints.spans import ANY, INT64, Span, exact_span
+from lanewise.compiler.ir import I64, U64
+from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
+from lanewise.compiler.ir.folding import constant
+
+_SYMBOLS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "floordiv": "//",
+    "mod": "%",
+    "shl": "<<",
+    "shr": ">>",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+}
+_OVERFLOW = (
+    "{{}} {} {{}} is too large for a Python int, which has 64 bits in a kernel. If only the low "
+    "bits matter, mask the result, as in `& 0xFFFFFFFFFFFFFFFF`. Else divide sooner, or compute "
+    "with floats; pow(a, b, modulus) never overflows"
+)
+
+
+class _Result(NamedTuple):
+    low: ir.Value
+    is_exact: ir.Value = TRUE
+    is_negative: ir.Value | None = None
+    """Of a result that may be beyond an int64."""
+
+
+def low_bits(x: Number) -> ir.Value:
+    return x.value if x.known is None else constant(I64, x.known)
+
+
+def is_wide(x: Number) -> bool:
+    return x.type == WIDE or (x.is_python_int and not INT64.low <= (x.known or 0) <= INT64.high)
+
+
+def is_negative(cx: Context, x: Number) -> ir.Value:
+    span = cx.spans.of(x)
+    if span.low >= 0 or span.high < 0:
+        return ir.Const(ir.BOOL, span.high < 0)
+    return x.parts[1] if x.type == WIDE else cx.b.lt(x.value, 0)
+
+
+def is_large(cx: Context, x: Number) -> ir.Value:
+    """Whether it is above every int64."""
+    if not is_wide(x):
+        return FALSE
+    return cx.b.and_(cx.b.lt(low_bits(x), 0), cx.b.invert(is_negative(cx, x)))
+
+
+def magnitude(cx: Context, x: Number) -> ir.Value:
+    """As a uint64."""
+    b, low = cx.b, low_bits(x)
+    return b.cast(b.select(is_negative(cx, x), b.unary("neg", low), low), U64)
+
+
+def widened(cx: Context, x: Number) -> tuple[ir.Value, ...]:
+    """Its parts as a `WIDE`."""
+    if x.type == WIDE:
+        return x.parts
+    start = len(cx.b.body)
+    parts = low_bits(x), is_negative(cx, x)
+    return _recorded(cx, Step((x.parts,)), parts, start)
+
+
+def absolute(cx: Context, x: Number) -> Number:
+    b, span = cx.b, cx.spans.of(x)
+    cx.demands.use(x.parts)
+    if x.type == WIDE:
+        return wide_integer(b.cast(magnitude(cx, x), I64), FALSE)
+    if span.low == INT64.low:
+        cx.check(b.lt(INT64.low, x.value), _overflow("sub", integer(0), x))
+    return integer(b.unary("abs", x.value))
+
+
+def inverted(cx: Context, x: Number) -> Number:
+    return binary(cx, "sub", integer(-1), x) if is_wide(x) else binary(cx, "xor", x, integer(-1))
+
+
+def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
+    """A divisor isn't 0, and a shift's count is an int64 that isn't negative."""
+    b, shown = cx.b, (name, x, y)
+    step = _step(cx, name, x, y)
+    if step.operands and name in ("floordiv", "mod") and (is_wide(x) or is_wide(y)):
+        name, y = (
+            ("shr", integer(step.shift)) if name == "floordiv" else ("and", integer(y.known - 1))
+        )
+    span, start = _span_of_result(cx, name, x, y), len(b.body)
+    grows = span.low >= 0 and span.is_bits and not span.within(INT64)
+    limits = ANY if grows or is_wide(x) or is_wide(y) else INT64
+    if name == "sub" and y.known == 1 and (count := cx.spans.exponents.get(x.value)):
+        # A mask of 64 bits fits, though the power of 2 above it doesn't.
+        shown = "shl", integer(1), integer(count)
+        step.mask_bits, span, limits = 64, Span(0, ANY.high, True), ANY
+        low, is_exact, sign = _Result(b.sub(x.value, 1), b.le(count, 64), FALSE)
+    elif limits is ANY:
+        low, is_exact, sign = _wide(cx, name, x, y, is_tested=not span.within(ANY))
+    else:
+        low, is_exact, sign = _narrow(b, name, x.value, y.value, is_tested=not span.within(INT64))
+    if name == "and" and x.known is None and y.known is None and _may_have_wrapped(cx, x, y):
+        is_exact = _is_masked(cx, step, x, y)
+
+    if cx.options.checks and not (isinstance(is_exact, ir.Const) and is_exact.value):
+        step.test = b.copy(is_exact)
+        cx.check(step.test, _overflow(shown[0], *[_copied(b, n) for n in shown[1:]]))
+        if limits is INT64 and isinstance(low, ir.Op) and low in b.body[start:]:
+            # Behind the check, the passes know that it doesn't wrap.
+            b.body.append(b.body.pop(b.body.index(low, start)))
+    if sign is None or span.within(INT64):
+        number = integer(*_recorded(cx, step, (low,), start))
+    else:
+        number = wide_integer(*_recorded(cx, step, (low, FALSE if span.low >= 0 else sign), start))
+    if number.value is not x.value and number.value is not y.value:
+        cx.spans.note(number, span.clamped(limits))
+    if name == "shl" and x.known == 1 and not span.within(ANY):
+        cx.spans.exponents[number.value] = y.value
+    return number
+
+
+def _step(cx: Context, name: str, x: Number, y: Number) -> Step:
+    """How the operation passes on a demand for its low bits."""
+    if name in ("floordiv", "mod") and (y.known or 0) > 0 and y.known.bit_count() == 1:
+        bits = y.known.bit_length() - 1
+        return Step((x.parts,), mask_bits=bits) if name == "mod" else Step((x.parts,), shift=bits)
+    for value, mask in ((x, y), (y, x)) if name == "and" else ():
+        if mask.known is not None and mask.known >= 0:
+            return Step((value.parts,), mask_bits=mask.known.bit_length())
+    if name in ("floordiv", "mod", "shr"):
+        require_held(cx, x, y)
+    if name == "shl" or (name == "shr" and y.known is not None):
+        cx.demands.use(y.parts)
+        return Step((x.parts,), shift=y.known if name == "shr" else 0)
+    if name in ("floordiv", "mod", "shr"):
+        cx.demands.use((*x.parts, *y.parts))
+        return Step()
+    return Step((x.parts, y.parts))
+
+
+def _span_of_result(cx: Context, name: str, x: Number, y: Number) -> Span:
+    spans = cx.spans.of(x), cx.spans.of(y)
+    span = exact_span(name, *spans)
+    if name == "and" and span.low >= 0 and _may_have_wrapped(cx, x, y):
+        # What a mask lets overflow is beyond its own span.
+        masks = [n.known for n in (x, y) if n.known is not None and n.known >= 0]
+        return Span(0, max(masks or [each.high for each in spans]), True)
+    return span
+
+
+def require_held(cx: Context, *numbers: Number) -> None:
+    for number in numbers:
+        if not cx.spans.of(number).within(ANY):
+            problem = f"the constant {number.known} is too large: a Python int has 64 bits here"
+            raise Refusal(OverflowError, problem)
+
+
+def _narrow(b: Builder, name: str, x: ir.Value, y: ir.Value, is_tested: bool) -> _Result:
+    if name == "shr":
+        return _Result(b.shr(x, b.binary("min", y, 63)))
+    if name == "shl":
+        is_short = b.lt(y, 64)
+        fits = b.select(is_short, b.binary("shl_fits", x, y), b.eq(x, 0)) if is_tested else TRUE
+        return _Result(b.select(is_short, b.shl(x, y), 0), fits)
+    fits = TRUE
+    if is_tested and name == "floordiv":
+        fits = b.or_(b.lt(INT64.low, x), b.ne(y, -1))
+    elif is_tested:
+        fits = b.binary(f"{name}_fits", x, y)
+    return _Result(b.binary(name, x, y), fits)
+
+
+def _wide(cx: Context, name: str, x: Number, y: Number, is_tested: bool) -> _Result:
+    b, (p, q) = cx.b, map(low_bits, (x, y))
+    sign, other_sign = is_negative(cx, x), is_negative(cx, y)
+    if name in ("add", "sub"):
+        result = _sum(cx, name, x, y)
+    elif name in ("and", "or", "xor"):
+        low, negative = b.binary(name, p, q), b.binary(name, sign, other_sign)
+        result = _Result(low, b.or_(b.invert(negative), b.lt(low, 0)), negative)
+    elif name == "shr":
+        natural = b.select(b.lt(q, 64), b.cast(b.shr(b.cast(p, U64), b.cast(q, U64)), I64), 0)
+        result = _Result(b.select(sign, _narrow(b, name, p, q, False).low, natural), TRUE, sign)
+    elif name == "shl":
+        size = magnitude(cx, x)
+        fits = b.select(b.lt(q, 64), b.binary("shl_fits", size, b.cast(q, U64)), b.eq(size, 0))
+        result = _signed(b, _narrow(b, name, p, q, False).low, fits, sign)
+    elif name == "mul":
+        fits = b.binary("mul_fits", magnitude(cx, x), magnitude(cx, y))
+        result = _signed(b, b.mul(p, q), fits, b.binary("xor", sign, other_sign))
+    else:
+        result = _divided(cx, name, x, y)
+    if not is_tested:
+        return result._replace(is_exact=TRUE)
+    are_held = all(cx.spans.of(n).within(ANY) for n in (x, y))
+    return result if are_held or name in ("add", "sub") else result._replace(is_exact=FALSE)
+
+
+def _sum(cx: Context, name: str, x: Number, y: Number) -> _Result:
+    """By a second word, in which a constant may have more bits, as in `h - 2**64`."""
+    b, (p, q) = cx.b, map(low_bits, (x, y))
+    low = b.binary(name, p, q)
+    fits = b.binary(f"{name}_fits", b.cast(p, U64), b.cast(q, U64))
+    words = [
+        b.unary("neg", b.cast(is_negative(cx, n), I64))
+        if n.known is None
+        else constant(I64, max(-4, min(n.known >> 64, 4)))
+        for n in (x, y)
+    ]
+    if name == "add" and all(isinstance(word, ir.Const) and not word.value for word in words):
+        return _Result(low, fits, FALSE)
+    high = b.binary(name, b.binary(name, *words), b.cast(b.invert(fits), I64))
+    return _Result(low, b.or_(b.eq(high, 0), b.and_(b.eq(high, -1), b.lt(low, 0))), b.lt(high, 0))
+
+
+def _signed(b: Builder, low: ir.Value, fits: ir.Value, sign: ir.Value) -> _Result:
+    """`fits` says whether the result's magnitude is a uint64."""
+    return _Result(
+        low, b.and_(fits, b.or_(b.invert(sign), b.le(low, 0))), b.and_(sign, b.ne(low, 0))
+    )
+
+
+def _divided(cx: Context, name: str, x: Number, y: Number) -> _Result:
+    b, size, divisor = cx.b, magnitude(cx, x), magnitude(cx, y)
+    differ = b.binary("xor", is_negative(cx, x), is_negative(cx, y))
+    rest = b.binary("mod", size, divisor)
+    rounds_down = b.and_(differ, b.ne(rest, 0))
+    if name == "mod":
+        result, sign = b.select(rounds_down, b.sub(divisor, rest), rest), is_negative(cx, y)
+    else:
+        result, sign = b.add(b.binary("floordiv", size, divisor), b.cast(rounds_down, U64)), differ
+    low = b.cast(result, I64)
+    return _signed(b, b.select(sign, b.unary("neg", low), low), TRUE, sign)
+
+
+def _may_have_wrapped(cx: Context, *numbers: Number) -> bool:
+    return any(cx.demands.may_have_wrapped(number.value) for number in numbers)
+
+
+def _is_masked(cx: Context, step: Step, x: Number, y: Number) -> ir.Value:
+    """Whether `x & y` is exact, where an overflow on the way to either only sets a flag."""
+    b = cx.b
+    step.flags = b.copy(FALSE), b.copy(FALSE)
+    x_holds, y_holds = map(b.invert, step.flags)
+    x_masks, y_masks = (b.invert(is_negative(cx, n)) for n in (x, y))
+    return b.or_(b.and_(x_holds, b.or_(y_holds, x_masks)), b.and_(y_holds, y_masks))
+
+
+def _copied(b: Builder, x: Number) -> Number:
+    """A message's copy of an operand, which demands none of its bits."""
+    return x if x.known is not None else Number(x.type, tuple(map(b.copy, x.parts)))
+
+
+def _overflow(name: str, x: Number, y: Number) -> Text:
+    return messages.error(OverflowError, _OVERFLOW.format(_SYMBOLS[name]), x, y)
+
+
+def _recorded(
+    cx: Context, step: Step, parts: tuple[ir.Value, ...], start: int
+) -> tuple[ir.Value, ...]:
+    """Tell `demand` of the step that was built from `start` on, unless nothing can have wrapped."""
+    b, sources = cx.b, [part for operand in step.operands for part in operand]
+    if not (step.test or any(map(cx.demands.may_have_wrapped, sources))):
+        return parts
+    if not step.test and all(isinstance(part, ir.Const) for part in parts):
+        cx.demands.use(sources if step.shift else ())
+        return parts
+    parts = b.copy(parts[0]), *[p if isinstance(p, ir.Const) else b.copy(p) for p in parts[1:]]
+    cx.demands.add(step, [p for p in parts if isinstance(p, ir.Op)], b.body[start:])
+    return parts

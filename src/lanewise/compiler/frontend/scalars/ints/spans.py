@@ -1,0 +1,108 @@
+"""Bounds on Python's ints, as far as they show while the source is translated.
+
+They pick an int's type, and spare most overflow tests before the passes see them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.core.promotion import WIDE
+from lanewise.compiler.frontend.core.values import Number
+from lanewise.compiler.ir.folding import identity
+from lanewise.compiler.passes.analysis import intervals
+
+_DEPTH = 3
+
+
+class Span(NamedTuple):
+    low: int
+    high: int
+    is_bits: bool = False
+    """Whether it comes of masks, unsigned integers and constants alone, and so is no index or size.
+
+    Only such an int grows into a uint64: the others are quicker as int64.
+    """
+
+    def within(self, other: Span) -> bool:
+        return other.low <= self.low and self.high <= other.high
+
+    def clamped(self, limits: Span) -> Span:
+        low, high = (min(max(end, limits.low), limits.high) for end in (self.low, self.high))
+        return Span(low, high, self.is_bits)
+
+    def coarse(self) -> Span | None:
+        """What is worth knowing of it in a loop's next iteration, or inside a function."""
+        if self.low < 0 or self.high > ANY.high or not self.is_bits:
+            return None
+        return Span(0, min(end for end in (0, 2**32 - 1, 2**64 - 1) if end >= self.high), True)
+
+
+INT64 = Span(*ir.I64.bounds)
+ANY = Span(INT64.low, 2**64 - 1)
+"""All that a Python int may be."""
+
+
+def union(spans: Iterable[Span]) -> Span:
+    lows, highs, are_bits = zip(*spans, strict=True)
+    return Span(min(lows), max(highs), all(are_bits))
+
+
+def exact_span(name: str, x: Span, y: Span) -> Span:
+    """That of an operation's result, with no limit on its bits."""
+    is_bits = x.is_bits and (y.is_bits or name in ("shl", "shr"))
+    if name in ("shl", "shr"):
+        y = y.clamped(Span(0, 65))
+    if name == "mod":
+        return Span(min(y.low + 1, 0), max(y.high - 1, 0), y.is_bits)
+    if found := intervals.unwrapped(name, 128, [x[:2], y[:2]]):
+        return Span(*found, is_bits or name == "and")
+    if name == "floordiv":
+        most = max(x.high, -x.low)
+        return Span(-most, most if y.low < 0 else max(x.high, 0))
+    # The bits from here up are copies of the sign.
+    bits = max(max(end, ~end).bit_length() for end in (*x[:2], *y[:2]))
+    sign_bits = bits if name == "xor" else (~min(x.low, y.low)).bit_length()
+    return Span(-(2**sign_bits), 2**bits - 1)
+
+
+class Spans:
+    def __init__(self) -> None:
+        self.known: dict[ir.Value | ir.Variable, Span] = {}
+        self._wide: dict[Hashable, Span] = {}
+        """By both parts: the low bits have another span as an int64."""
+        self.exponents: dict[ir.Value, ir.Value] = {}
+        """Of the powers of 2 that may be too large."""
+
+    def note(self, number: Number, span: Span) -> None:
+        if number.type == WIDE:
+            self._wide[tuple(map(identity, number.parts))] = span
+        elif isinstance(number.value, ir.Op):
+            self.known[number.value] = span
+
+    def of(self, number: Number) -> Span:
+        if number.type != WIDE:
+            return self.of_part(number.value)
+        is_natural = self.of_part(number.parts[1]).high == 0
+        known = self._wide.get(tuple(map(identity, number.parts)))
+        return known or Span(0 if is_natural else ANY.low, ANY.high, True)
+
+    def of_part(self, value: ir.Value, depth: int = _DEPTH) -> Span:
+        if isinstance(value, ir.Const):
+            return Span(int(value.value), int(value.value), True)
+        whole = Span(*value.type.bounds, is_bits=value.type.kind in "bu")
+        if known := self.known.get(value):
+            return known.clamped(whole)
+        if isinstance(value, ir.Input):
+            return Span(*intervals.of_input(value, {}), whole.is_bits)
+        assert isinstance(value, ir.Op)
+        if value.name == "get":
+            return self.known.get(value.attr, whole).clamped(whole)
+        is_arithmetic = value.is_pure and all(arg.type.kind in "biu" for arg in value.args)
+        if not (depth and is_arithmetic and value.type is ir.I64):
+            return whole
+        args = [self.of_part(arg, depth - 1) for arg in value.args]
+        found = intervals.of_operation(value, [arg[:2] for arg in args])
+        return Span(*found, value.name == "cast" and args[0].is_bits) if found else whole

@@ -1,0 +1,95 @@
+"""Describes objects so that the host can make them from the numbers that a work-item sends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.failures import Apply, Fixed, Word
+from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.values import (
+    Member,
+    Number,
+    Picked,
+    Range,
+    Static,
+    Text,
+    Tuple,
+    Value,
+    integer,
+)
+from lanewise.compiler.requests import make_one_of
+
+
+def applied(function: Callable[..., object], *arguments: Value) -> Text:
+    """What `function(*arguments)` gives on the host."""
+    texts = list(map(reported, arguments))
+    return Text(
+        Apply(function, tuple(text.recipe for text in texts)),
+        tuple(value for text in texts for value in text.values),
+    )
+
+
+def error(kind: type[Exception], template: str, *arguments: Value) -> Text:
+    """An exception of ours, with the arguments in place of the template's braces."""
+    return applied(kind, applied(template.format, *arguments))
+
+
+def picked(options: dict[Hashable, Text], values: tuple[ir.Value, ...]) -> Picked:
+    texts = options.values()
+    starts = accumulate((len(text.values) for text in texts), initial=0)
+    make = partial(make_one_of, [(t.recipe, at) for t, at in zip(texts, starts, strict=False)])
+    return Picked(Apply(make, tuple(map(_word, values))), values, options=options)
+
+
+def _word(part: ir.Value) -> Word:
+    return Word(np.dtype(f"{part.type.kind}{part.type.size}"))
+
+
+def _wide_int(low: np.int64, is_negative: np.bool_) -> int:
+    return int(low) if is_negative else int(low) % 2**64
+
+
+def reported(value: Value) -> Text:
+    match value:
+        case Text():
+            return value
+        case Static():
+            return Text(Fixed(value.object))
+        case Member():
+            return applied(value.members.__getitem__, integer(value.place))
+        case Tuple():
+            return applied(partial(assemble, value.kind, value.names), *value.items)
+        case Number():
+            kind = promotion.PYTHON_TYPES[value.type] if value.type.weak else value.dtype.type
+            if value.known is not None:
+                return Text(Fixed(kind(value.known)))
+            words = list(map(_word, value.parts))
+            if value.type == promotion.WIDE:
+                return Text(Apply(_wide_int, tuple(words)), value.parts)
+            recipe = Apply(complex, tuple(words)) if len(words) == 2 else words[0]
+            is_made = len(words) == 1 and words[0].dtype.type is kind
+            return Text(recipe if is_made else Apply(kind, (recipe,)), value.parts)
+        case Range():
+            return applied(range, *map(integer, (value.start, value.stop, value.step)))
+    raise Refusal(
+        TypeError, f"a message can't show a {value.describe()}", "Show its elements or its shape."
+    )
+
+
+def assemble(kind: Any, names: tuple[str, ...] | None, *items: object) -> object:
+    """The Python object that a `Tuple` stands for."""
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, items)
+    if names is None or kind is np.void:
+        return list(items) if kind is list else items
+    made = object.__new__(kind)
+    for name, item in zip(names, items, strict=True):
+        object.__setattr__(made, name, item)
+    return made

@@ -1,0 +1,76 @@
+"""Takes a value as the kind of operand that is needed, or says why it isn't one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.promotion import FLOAT, INT
+from lanewise.compiler.frontend.core.values import Array, Member, Number, Static, Value
+from lanewise.compiler.frontend.scalars import memory
+from lanewise.compiler.frontend.scalars.conversion import convert, literal
+from lanewise.compiler.ir.builder import integer
+from lanewise.compiler.ir.folding import same
+
+_SELECTS = 4
+"""Above so many constants, a table is cheaper than a chain of selects."""
+
+
+def maybe_number(cx: Context, value: Value) -> Number | None:
+    """A number, the element of an array with no axes, or an `IntEnum`'s member."""
+    if isinstance(value, Number):
+        return value
+    if isinstance(value, Array) and not value.shape and not value.is_record:
+        return memory.load(cx, value)
+    if isinstance(value, Static) and isinstance(value.object, int | float):
+        return literal(INT if isinstance(value.object, int) else FLOAT, value.object)
+    if isinstance(value, Member) and isinstance(value.members[0], int):
+        options = [integer(int(member)) for member in value.members]
+        return Number(INT, (pick(cx, value.place, options),))
+    return None
+
+
+def number(cx: Context, value: Value, role: str) -> Number:
+    if found := maybe_number(cx, value):
+        return found
+    fix = "A kernel works on one element at a time." if isinstance(value, Array) else ""
+    raise Refusal(TypeError, f"{role} must be a number, not {value.describe()}", fix)
+
+
+def whole_number(cx: Context, value: Value, role: str) -> Number:
+    found = maybe_number(cx, value)
+    if not found or found.kind not in "biu":
+        fix = "Convert it with int(), or divide with //." if found else ""
+        raise Refusal(TypeError, f"{role} must be an integer, not {value.describe()}", fix)
+    return found
+
+
+def int64(cx: Context, value: Value, role: str) -> ir.Value:
+    return convert(cx, whole_number(cx, value, role), INT).value
+
+
+def array(value: Value, role: str) -> Array:
+    if not isinstance(value, Array):
+        raise Refusal(TypeError, f"{role} must be an array, not {value.describe()}")
+    return value
+
+
+def pick(cx: Context, place: ir.Value, options: Sequence[ir.Value]) -> ir.Value:
+    """`options[place]`, where the place is known to be in range."""
+    b, type = cx.b, options[0].type
+    if all(same(option, options[0]) for option in options):
+        return options[0]
+    known = [option.value for option in options if isinstance(option, ir.Const)]
+    if len(known) == len(options) > _SELECTS:
+        stored = ir.U8 if type is ir.BOOL else type
+        table = cx.input("table", np.array(known, f"{stored.kind}{type.size}").tobytes(), ir.GLOBAL)
+        access = ir.Access(frozenset(), type.size)
+        return b.cast(b.op("load", stored, table, b.mul(place, type.size), attr=access), type)
+    result = options[0]
+    for position, option in enumerate(options[1:], 1):
+        result = b.select(b.eq(place, position), option, result)
+    return result

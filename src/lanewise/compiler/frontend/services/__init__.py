@@ -1,0 +1,1 @@
+"""The device's side of `print`, host calls and `malloc`."""

@@ -1,0 +1,55 @@
+"""Cuts numbers into the 32-bit words that messages carry, and puts them together again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from lanewise.compiler import ir, limits
+from lanewise.compiler.code import Setting, Source
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.values import Tuple, Value, integer
+from lanewise.compiler.frontend.scalars import operands
+from lanewise.compiler.requests import Request
+
+
+def register(cx: Context, request: Request) -> Value:
+    """The host's number for it. As that is no constant, many requests can share one function."""
+    cx.sites.requests.append(request)
+    first = cx.parameter(Source.SETTING, axis=Setting.FIRST_REQUEST.value)
+    return integer(cx.b.add(first, len(cx.sites.requests)))
+
+
+def layout(types: Sequence[ir.Type], what: str) -> str:
+    """The format in which `struct` reads and writes the words of these values."""
+    if len(types) > limits.MESSAGE_VALUES:
+        count = f"{len(types)} run-time numbers, and the limit is {limits.MESSAGE_VALUES}"
+        raise Refusal(ValueError, f"{what} has {count}")
+    return "<" + "".join(map(_code, types))
+
+
+def _code(type: ir.Type) -> str:
+    if type.kind == "f":
+        return "f" if type is ir.F32 else "d"
+    letter = "q" if type.bits == 64 else "i"
+    return letter if type.kind == "i" else letter.upper()
+
+
+def words_of(cx: Context, values: Sequence[ir.Value]) -> Tuple:
+    b, words = cx.b, []
+    for value in values:
+        if value.type.kind == "f":
+            value = b.bitcast(value, ir.NUMBERS["u", value.type.bits])
+        bits = b.cast(value, ir.I64)
+        halves = (bits, b.shr(bits, 32)) if value.type.bits == 64 else (bits,)
+        words += [integer(b.and_(half, 2**32 - 1)) for half in halves]
+    return Tuple(tuple(words))
+
+
+def from_words(cx: Context, type: ir.Type, words: Iterator[Value]) -> ir.Value:
+    b, bits = cx.b, operands.int64(cx, next(words), "a word")
+    if type.bits == 64:
+        bits = b.or_(bits, b.shl(operands.int64(cx, next(words), "a word"), 32))
+    if type.kind == "f":
+        return b.bitcast(b.cast(bits, ir.NUMBERS["u", type.bits]), type)
+    return b.cast(bits, type)

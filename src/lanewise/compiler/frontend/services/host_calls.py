@@ -1,0 +1,179 @@
+"""Calls of host functions."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import typing
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.crossing import Choice, Crossing, Items, Nothing, Scalar, accepts
+from lanewise.compiler.failures import Apply, Word
+from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.values import (
+    NONE,
+    Member,
+    Number,
+    Static,
+    Text,
+    Tuple,
+    Value,
+    integer,
+    is_none,
+)
+from lanewise.compiler.frontend.scalars import messages, operands
+from lanewise.compiler.frontend.services import encoding, hostcall
+from lanewise.compiler.frontend.services.primitives import run
+from lanewise.compiler.requests import Call
+from lanewise.compiler.signature import ScalarType
+
+_TYPES = "Use bool, int, float, complex, a NumPy number type, an enum, or a tuple[...] of those."
+_DEEPEST = 32
+
+
+def call(
+    cx: Context, function: Callable[..., Any], positional: list[Value], named: dict[str, Value]
+) -> Value:
+    name = getattr(function, "__name__", type(function).__name__)
+    signature, crossings = _annotations(function, name)
+    try:
+        bound = signature.bind(*positional, **named)
+    except TypeError as error:
+        raise Refusal(TypeError, f"{name}(): {error}") from None
+    for key, given in bound.arguments.items():
+        sent = partial(_sent, cx, crossings[key], f"{name}()'s argument {key}")
+        if isinstance(given, Value):
+            bound.arguments[key] = sent(given)
+        elif isinstance(given, dict):
+            bound.arguments[key] = {word: sent(value) for word, value in given.items()}
+        else:
+            bound.arguments[key] = tuple(map(sent, given))
+    arguments = list(map(messages.reported, (*bound.args, *bound.kwargs.values())))
+    values = [value for argument in arguments for value in argument.values]
+
+    result = crossings.get("return", Nothing())
+    types = [ir.U32, *_part_types(result)]  # the first is 0, or else the number of an exception
+    request = Call(
+        function,
+        name,
+        [argument.recipe for argument in arguments],
+        tuple(bound.kwargs),
+        encoding.layout([value.type for value in values], f"the call of {name}()"),
+        result,
+        "<I" + encoding.layout(types[1:], f"the result of {name}()")[1:],
+    )
+    blank = Tuple((integer(0),) * sum(1 + (type.bits == 64) for type in types))
+    given = encoding.register(cx, request), encoding.words_of(cx, values), blank
+    reply = run(cx, hostcall.call_host, *given)
+    assert isinstance(reply, Tuple)
+    words = iter(reply.items)
+    status, *parts = [encoding.from_words(cx, type, words) for type in types]
+    raised = Text(Apply(request.errors.take, (Word(np.dtype(np.uint32)),)), (status,))
+    cx.check(cx.b.eq(status, 0), raised, always=True)
+    return _received(result, iter(parts))
+
+
+def _annotations(
+    function: Callable[..., Any], name: str
+) -> tuple[inspect.Signature, dict[str, Crossing]]:
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise Refusal(TypeError, f"the host function {name} is a coroutine or a generator")
+    try:
+        signature = inspect.signature(function, eval_str=True)
+    except Exception as error:
+        problem = f"the annotations of the host function {name} can't be read: {error}"
+        raise Refusal(TypeError, problem) from None
+    found = {key: parameter.annotation for key, parameter in signature.parameters.items()}
+    if signature.return_annotation is not signature.empty or not found:
+        found["return"] = signature.return_annotation
+    crossings = {}
+    for key, annotation in found.items():
+        part = "result" if key == "return" else f"parameter {key}"
+        what = f"the host function {name}'s {part}"
+        if annotation is signature.empty:
+            raise Refusal(TypeError, f"{what} has no annotation", f"{_TYPES} A result may be None.")
+        crossings[key] = _crossing(annotation, what, _DEEPEST)
+    return signature, crossings
+
+
+def _crossing(annotation: Any, what: str, depth: int) -> Crossing:
+    origin, given = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _crossing(given[0], what, depth)
+    if annotation is None or annotation is type(None):
+        return Nothing()
+    if origin is tuple and ... not in given and depth:
+        return Items(tuple, None, tuple(_crossing(item, what, depth - 1) for item in given))
+    if isinstance(annotation, type):
+        if issubclass(annotation, enum.Enum) and not issubclass(annotation, enum.Flag):
+            return Choice(annotation, tuple(annotation))
+        if issubclass(annotation, tuple) and (names := getattr(annotation, "_fields", None)):
+            hints = typing.get_type_hints(annotation)
+            if depth and all(name in hints for name in names):
+                items = tuple(_crossing(hints[name], what, depth - 1) for name in names)
+                return Items(annotation, names, items)
+        elif scalar := _scalar_type(annotation):
+            return Scalar(annotation, scalar, promotion.kind_of(scalar.dtype))
+    shown = inspect.formatannotation(annotation)
+    raise Refusal(TypeError, f"{what} is annotated {shown}, which can't cross to the host", _TYPES)
+
+
+def _scalar_type(kind: type) -> ScalarType | None:
+    if not issubclass(kind, np.generic):
+        return promotion.WEAK.get(kind)
+    try:
+        dtype = np.dtype(kind)
+    except (TypeError, DeprecationWarning):  # an abstract one, such as np.floating
+        return None
+    return promotion.strong(dtype) if dtype.type is kind and promotion.kind_of(dtype) else None
+
+
+def _sent(cx: Context, crossing: Crossing, what: str, value: Value) -> Value:
+    """The argument, as the host will make it."""
+    match crossing:
+        case Nothing() if is_none(value):
+            return value
+        case Scalar():
+            number = operands.maybe_number(cx, value)
+            if number and accepts(crossing.letter, number.kind):
+                is_same = number.type == crossing.type
+                return number if is_same else messages.applied(crossing.kind, number)
+        case Choice() if isinstance(value, Member) and value.members == crossing.members:
+            return value
+        case Choice() if isinstance(value, Static) and isinstance(value.object, crossing.kind):
+            return value
+        case Items() if isinstance(value, Tuple) and len(value.items) == len(crossing.items):
+            pairs = zip(crossing.items, value.items, strict=True)
+            items = tuple(_sent(cx, inner, f"an item of {what}", item) for inner, item in pairs)
+            return Tuple(items, crossing.kind, crossing.names)
+    raise Refusal(TypeError, f"{what} must be {crossing}, not {value.describe()}")
+
+
+def _part_types(crossing: Crossing) -> list[ir.Type]:
+    match crossing:
+        case Scalar():
+            return [promotion.held_as(crossing.type.dtype)] * (1 + (crossing.letter == "c"))
+        case Choice():
+            return [ir.I64]
+        case Items():
+            return [type for item in crossing.items for type in _part_types(item)]
+    return []
+
+
+def _received(crossing: Crossing, parts: Iterator[ir.Value]) -> Value:
+    match crossing:
+        case Scalar():
+            return Number(crossing.type, tuple(next(parts) for _ in _part_types(crossing)))
+        case Choice():
+            return Member(crossing.members, next(parts))
+        case Items():
+            items = tuple([_received(item, parts) for item in crossing.items])
+            return Tuple(items, crossing.kind, crossing.names)
+    return NONE

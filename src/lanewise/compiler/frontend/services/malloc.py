@@ -1,0 +1,197 @@
+"""`lw.malloc` and `lw.free`, as the device does them. No work-item ever waits for another.
+
+`Area.HEAP` is cut into pages, and `Area.PAGES` has a word for each, which is 0 while it is free:
+
+    bits 20 to 63   the launch that owns it
+    bits 16 to 19   its kind: slots of one size, or the head or a further page of a larger block
+    bits  0 to 15   the slots that are taken; or the block's pages, as far as they can be counted
+
+Large blocks fill the heap from one side, and slots from the other. A search starts at the page that
+its side's live bytes point to, which is the first free one where nothing has been freed. It goes on
+at random, further and further away, and last through all.
+
+Behind the heap's pages, each place where a block can start counts how often one was freed there,
+from any value. A block's receipt has its place and that count, so it is good for one `free`.
+"""
+
+from typing import Any
+
+from lanewise.compiler.code import Area, Setting
+from lanewise.compiler.frontend.services.primitives import area, setting, state_address
+from lanewise.language import atomic, fence, global_id, global_size, leading_zeros, popcount
+from lanewise.language import trailing_zeros as lowest_bit
+
+SLOT_BITS, PAGE_BITS = 7, 11
+PAGE_BYTES = 1 << PAGE_BITS
+BYTES_WITH_COUNTS = PAGE_BYTES + (4 << PAGE_BITS - SLOT_BITS)
+"""What each page takes of `Area.HEAP`."""
+MOST_BYTES = 1 << 36
+"""So that the sum of all requests at one moment fits in `LIVE`."""
+
+LIVE, REACH, REFUSED, ROVERS_AT, HEADER_WORDS = range(0, 80, 16)
+"""Before the pages' words. Each side has its live bytes, in units of the least slot and under a
+serial number, and how many pages it has ever reached. Then come a launch that has searched
+all pages in vain, and for each size the place at which the last such search ended well."""
+SERIAL_AT = 48
+
+HEAD, TAIL, LEAVING = 5, 6, 7
+"""Kinds 1 to 4 have slots of 128 to 1,024 bytes."""
+LOW = 0xFFFF
+GUESSES = 48
+
+
+def allocate(size: int) -> int:
+    """The offset of a block of `size` bytes, or -1."""
+    words, count = area(Area.PAGES), setting(Setting.HEAP_PAGES)
+    if size > count << PAGE_BITS:
+        return -1
+    bits = max(64 - leading_zeros(max(size, 1) - 1), SLOT_BITS)
+    span = (max(size, 1) + PAGE_BYTES - 1) >> PAGE_BITS
+    units = (1 << bits if bits < PAGE_BITS else span << PAGE_BITS) >> SLOT_BITS
+    side = int(bits < PAGE_BITS)
+    before = int(atomic.add(words, LIVE + side, (1 << SERIAL_AT) + units))
+    serial, live = (before >> SERIAL_AT) & LOW, before % (1 << SERIAL_AT)
+    home, whole = live >> PAGE_BITS - SLOT_BITS, count // span
+    may_fit = live + units <= count << PAGE_BITS - SLOT_BITS
+    starts, rover = count - span + 1, ROVERS_AT + min(bits, PAGE_BITS) - SLOT_BITS
+    chance, guesses, unseen, place, step = serial, 0, starts, 0, 0
+    while True:
+        if guesses < min(GUESSES, whole):
+            chance = chance * 6364136223846793005 + 1442695040888963407
+            away = (chance >> 32) & (1 << min(guesses, 30)) - 1
+            place = min((home + away * span) % (whole * span), starts - 1)
+            guesses += 1
+        elif unseen > 0 and may_fit and atomic.load(words, REFUSED) != _owner():
+            if unseen == starts:
+                place, step = min(int(atomic.load(words, rover)), starts) - 1, 1
+            step = min(step, starts - place)
+            place, unseen = place + step if place + step < starts else 0, unseen - step
+        else:
+            break
+        page = _page_at(place, side)
+        start = _take_slot(page, bits, serial) if side else _take_pages(page, span)
+        if start >= 0:
+            if unseen < starts:
+                atomic.store(words, rover, place)
+            if atomic.load(words, REACH + side) < place + span:
+                atomic.max(words, REACH + side, place + span)
+            fence()
+            return (page << PAGE_BITS) + start
+        step = -start
+    atomic.store(words, REFUSED, _owner())
+    atomic.sub(words, LIVE + side, units)
+    return -1
+
+
+def receipt_for(offset: int) -> int:
+    count = int(atomic.load(area(Area.HEAP, 4), _count_at(offset)))
+    return offset >> SLOT_BITS << 32 | count % 2**32
+
+
+def release(offset: int, receipt: int) -> bool:
+    """Whether the receipt's block started at this offset, and was live."""
+    pages, page, start = _pages(), offset >> PAGE_BITS, offset % PAGE_BYTES
+    if receipt < 0 or offset != receipt >> 32 << SLOT_BITS or receipt != receipt_for(offset):
+        return False
+    atomic.add(area(Area.HEAP, 4), _count_at(offset), 1)
+    fence()
+    seen = int(atomic.load(pages, page))
+    while True:
+        kind = _kind(seen)
+        bits = kind + SLOT_BITS - 1
+        if kind == HEAD and not start:
+            new = seen + (LEAVING - HEAD << 16)
+        elif 0 < kind < HEAD and not start & (1 << bits) - 1 and seen >> (start >> bits) & 1:
+            new = seen - (1 << (start >> bits))
+            new = new if new & LOW else 0
+        else:
+            return False
+        found = int(atomic.compare_exchange(pages, page, seen, new))
+        if found == seen:
+            break
+        seen = found
+    size = 1 << bits
+    if kind == HEAD:
+        span, left = seen & LOW, setting(Setting.HEAP_PAGES) - page
+        while LOW <= span < left and _kind(atomic.load(pages, page + span)) == TAIL:
+            span += 1
+        _give_back(page, span)
+        size = span << PAGE_BITS
+    atomic.sub(area(Area.PAGES), LIVE + int(kind < HEAD), size >> SLOT_BITS)
+    return True
+
+
+def reclaim() -> None:
+    """Free what a launch has left. This runs after it, in groups, with the same state."""
+    words, pages = area(Area.PAGES), _pages()
+    if global_id() == 0:
+        atomic.compare_exchange(words, REFUSED, _owner(), 0)
+    for side in range(2):
+        if not atomic.load(words, LIVE + side) % (1 << SERIAL_AT):
+            continue
+        size = 0
+        for place in range(global_id(), atomic.load(words, REACH + side), global_size()):
+            page = _page_at(place, side)
+            word = int(atomic.load(pages, page))
+            if word and word >> 20 == _owner() >> 20 and side == (_kind(word) < HEAD):
+                size += popcount(word & LOW) << _kind(word) + SLOT_BITS - 1 if side else PAGE_BYTES
+                atomic.store(pages, page, 0)
+        if size:
+            atomic.sub(words, LIVE + side, size >> SLOT_BITS)
+
+
+def _page_at(place: int, side: int) -> int:
+    return int(setting(Setting.HEAP_PAGES)) - 1 - place if side else place
+
+
+def _count_at(offset: int) -> int:
+    return int(setting(Setting.HEAP_PAGES)) * (PAGE_BYTES // 4) + (offset >> SLOT_BITS)
+
+
+def _pages() -> Any:
+    return area(Area.PAGES)[HEADER_WORDS:]
+
+
+def _owner() -> int:
+    address: int = state_address()
+    return address << 16
+
+
+def _kind(word: int) -> int:
+    return int(word >> 16) & 15
+
+
+def _take_slot(page: int, bits: int, serial: int) -> int:
+    """A slot's offset in the page, or -1. `serial` spreads those who ask at once."""
+    pages, slots = _pages(), 1 << PAGE_BITS - bits
+    key = _owner() | bits - SLOT_BITS + 1 << 16
+    seen = int(atomic.load(pages, page))
+    while True:
+        vacant = ~seen & (1 << slots) - 1
+        if not vacant or (seen and seen & ~LOW != key):
+            return -1
+        slot = lowest_bit(vacant & -(1 << (serial & slots - 1)) or vacant)
+        found = int(atomic.compare_exchange(pages, page, seen, seen | key | 1 << slot))
+        if found == seen:
+            return slot << bits
+        seen = found
+
+
+def _take_pages(page: int, span: int) -> int:
+    """0 if all of them could be taken. Else minus the distance to the next start worth a try."""
+    pages = _pages()
+    if atomic.load(pages, page + span - 1):
+        return -span
+    if atomic.load(pages, page):
+        return -1
+    for k in range(span):
+        word = _owner() | (TAIL << 16 if k else HEAD << 16 | min(span, LOW))
+        if atomic.compare_exchange(pages, page + k, 0, word):
+            _give_back(page, k)
+            return -1 - k
+    return 0
+
+
+def _give_back(page: int, span: int) -> None:
+    for k in range(span):
+        atomic.store(_pages(), page + k, 0)

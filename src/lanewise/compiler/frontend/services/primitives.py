@@ -1,0 +1,91 @@
+"""What the services' preludes need beside the kernel language. Only the compiler calls these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.code import MAX_EXTENT, Area, Setting, Source
+from lanewise.compiler.failures import LATE_SITE
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.registry import builtin
+from lanewise.compiler.frontend.core.values import Array, Value, integer
+from lanewise.compiler.frontend.scalars import operands
+from lanewise.compiler.frontend.scalars.constants import contiguous, python_value
+
+_SHARED_WITH_HOST = ir.Access(frozenset(), 8, is_system=True)
+
+
+def run(cx: Context, function: Callable[..., Any], *arguments: Value) -> Value:
+    """Call a prelude's function. Its indices are right, whatever the kernel's options are."""
+    options = cx.options
+    cx.options = replace(options, checks=False, wraparound=False)
+    try:
+        return cx.call(function, *arguments)
+    finally:
+        cx.options = options
+
+
+def pointer_to(cx: Context, which: Area) -> ir.Value:
+    return cx.parameter(Source.AREA, axis=int(which), type=ir.GLOBAL)
+
+
+def _primitive(handler: Callable[..., Value | None]) -> Callable[..., Any]:
+    return builtin(handler)(handler)
+
+
+@_primitive
+def area(cx: Context, which: Value, item_bytes: Value | None = None) -> Value:
+    """An area of the device's memory, as words or as smaller integers."""
+    pointer = pointer_to(cx, python_value(which, "an area"))
+    size = python_value(item_bytes, "a size") if item_bytes else 8
+    shape, strides = contiguous((MAX_EXTENT,), size)
+    return Array(np.dtype(f"i{size}"), pointer, integer(0).value, shape, strides, size)
+
+
+@_primitive
+def setting(cx: Context, which: Value) -> Value:
+    return integer(cx.parameter(Source.SETTING, axis=Setting(python_value(which, "it")).value))
+
+
+@_primitive
+def state_address(cx: Context) -> Value:
+    """No two launches that run at once have the same. It is a multiple of 16."""
+    return integer(cx.b.op("address", ir.I64, cx.parameter(Source.STATE, type=ir.GLOBAL)))
+
+
+@_primitive
+def read_mail(cx: Context, place: Value) -> Value:
+    return integer(cx.b.cast(_in_mail(cx, "load", place), ir.I64))
+
+
+@_primitive
+def write_mail(cx: Context, place: Value, word: Value) -> None:
+    _in_mail(cx, "store", place, cx.b.cast(operands.int64(cx, word, "a word"), ir.U64))
+
+
+def _in_mail(cx: Context, operation: str, place: Value, *word: ir.Value) -> ir.Value:
+    offset = cx.b.mul(operands.int64(cx, place, "a place"), 8)
+    access = _SHARED_WITH_HOST._replace(operation=operation)
+    return cx.b.op("atomic", ir.U64, pointer_to(cx, Area.MAIL), offset, *word, attr=access)
+
+
+@_primitive
+def system_fence(cx: Context) -> None:
+    cx.b.effect("fence", attr=ir.SYSTEM)
+
+
+@_primitive
+def pause(cx: Context, turns: Value) -> None:
+    cx.b.effect("pause", operands.int64(cx, turns, "a count"))
+
+
+@_primitive
+def fail_late(cx: Context, number: Value) -> None:
+    """Unless the number is 0, report it as a failure of the launch whose state this one has."""
+    value = operands.int64(cx, number, "a number")
+    cx.b.effect("check", cx.b.eq(value, 0), value, attr=ir.Failure(LATE_SITE, cx.kernel.root))

@@ -1,0 +1,300 @@
+"""Translates expressions, and assignments to their targets."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from functools import partial
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core.errors import Refusal, unsupported
+from lanewise.compiler.frontend.core.values import (
+    NONE,
+    UNASSIGNED,
+    Function,
+    Generator,
+    Keywords,
+    Number,
+    Slice,
+    Static,
+    Tuple,
+    Value,
+    boolean,
+)
+from lanewise.compiler.frontend.flow.joins import Junction, State
+from lanewise.compiler.frontend.operations import attributes, iteration, operators, subscripts
+from lanewise.compiler.frontend.scalars import fusing
+from lanewise.compiler.frontend.scalars.constants import lift
+from lanewise.compiler.frontend.syntax import ownership
+from lanewise.compiler.frontend.syntax.frame import Frame
+from lanewise.compiler.ir.builder import FALSE, TRUE
+from lanewise.compiler.requests import joined
+
+OPERATORS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.Mod: "mod",
+    ast.FloorDiv: "floordiv",
+    ast.Pow: "pow",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.MatMult: "matmul",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+}
+
+_CONVERSIONS: dict[int, Callable[..., str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+
+_UNSUPPORTED: dict[type, tuple[str, str]] = {
+    ast.Dict: ("a dictionary", "Use a named tuple or a dataclass."),
+    ast.DictComp: ("a dictionary", "Use a named tuple or a dataclass."),
+    ast.Set: ("a set, except after `in`", "Use a tuple."),
+    ast.SetComp: ("a set", "Use a tuple."),
+    ast.Yield: ("`yield`", ""),
+    ast.YieldFrom: ("`yield`", ""),
+    ast.Await: ("`await`", ""),
+}
+
+
+def evaluate(frame: Frame, node: ast.expr) -> Value:
+    cx = frame.cx
+    outer, cx.b.location = cx.b.location, frame.locate(node)
+    cx.descend()
+    value = _evaluate(frame, node)
+    cx.depth -= 1
+    cx.b.location = outer
+    return value
+
+
+def _evaluate(frame: Frame, node: ast.expr) -> Value:
+    cx = frame.cx
+    match node:
+        case ast.Name():
+            return frame.read(node.id)
+        case ast.Constant():
+            return lift(cx, node.value)
+        case ast.BinOp():
+            left, right = evaluate(frame, node.left), evaluate(frame, node.right)
+            result = operators.binary(cx, OPERATORS[type(node.op)], left, right)
+            if node is frame.term:
+                fusing.mark(cx, result, ir.TERM_IF_CARRIED)
+            return result
+        case ast.Subscript():
+            return subscripts.get(cx, evaluate(frame, node.value), evaluate(frame, node.slice))
+        case ast.Attribute():
+            return attributes.get(cx, evaluate(frame, node.value), frame.mangled(node.attr))
+        case ast.Call():
+            return cx.apply(cx, evaluate(frame, node.func), *arguments(frame, node))
+        case ast.Tuple() | ast.List():
+            return Tuple(
+                tuple(_items(frame, node.elts)), tuple if type(node) is ast.Tuple else list
+            )
+        case ast.UnaryOp(op=ast.Not()):
+            return boolean(cx.b.invert(condition(frame, node.operand)))
+        case ast.UnaryOp():
+            return operators.unary(cx, OPERATORS[type(node.op)], evaluate(frame, node.operand))
+        case ast.Compare():
+            return _compare(frame, node, 0, evaluate(frame, node.left))
+        case ast.BoolOp():
+            return _short_circuit(frame, node, 0, partial(evaluate, frame))
+        case ast.IfExp():
+            sides = [partial(evaluate, frame, side) for side in (node.body, node.orelse)]
+            test = condition(frame, node.test)
+            return Junction(cx, frame.state(node), "the expression").branch(test, *sides)
+        case ast.Slice():
+            bounds = node.lower, node.upper, node.step
+            return Slice(*[evaluate(frame, bound) if bound else NONE for bound in bounds])
+        case ast.NamedExpr():
+            if frame.name == "<genexpr>":
+                raise unsupported("`:=` inside a comprehension", "Write it as a loop.")
+            frame.write(node.target.id, value := evaluate(frame, node.value))
+            return value
+        case ast.Lambda():
+            return define(frame, node)
+        case ast.GeneratorExp():
+            return _generator(frame, node)
+        case ast.ListComp():
+            return Tuple(tuple(iteration.listed(cx, _generator(frame, node))), list)
+        case ast.JoinedStr():
+            pieces = [evaluate(frame, piece) for piece in node.values]
+            return operators.as_text(cx, joined, *pieces)
+        case ast.FormattedValue():
+            value = evaluate(frame, node.value)
+            layout = evaluate(frame, node.format_spec) if node.format_spec else Static("")
+            if convert := _CONVERSIONS.get(node.conversion):
+                value = operators.as_text(cx, convert, value)
+            return operators.as_text(cx, format, value, layout)
+    raise unsupported(*_UNSUPPORTED.get(type(node), ("this kind of expression", "")))
+
+
+def condition(frame: Frame, node: ast.expr) -> ir.Value:
+    """An expression's truth. The operands of `and` and `or` then needn't have one type."""
+    cx = frame.cx
+    outer, cx.b.location = cx.b.location, frame.locate(node)
+    if isinstance(node, ast.BoolOp):
+        value = _short_circuit(frame, node, 0, lambda part: boolean(condition(frame, part)))
+    else:
+        value = evaluate(frame, node)
+    result = operators.truth(cx, value)
+    cx.b.location = outer
+    return result
+
+
+def arguments(frame: Frame, call: ast.Call) -> tuple[list[Value], dict[str, Value]]:
+    positional = _items(frame, call.args)
+    named: dict[str, Value] = {}
+    for keyword in call.keywords:
+        value = evaluate(frame, keyword.value)
+        if keyword.arg is not None:
+            named[keyword.arg] = value
+        elif isinstance(value, Tuple) and value.kind is Keywords:
+            named.update(zip(value.names or (), value.items, strict=True))
+        else:
+            raise unsupported("`**` in a call, except on a `**` parameter", "Name each argument.")
+    return positional, named
+
+
+def define(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Function:
+    given = node.args
+    positional = [*given.posonlyargs, *given.args]
+    pairs = [
+        *zip(positional[len(positional) - len(given.defaults) :], given.defaults, strict=True),
+        *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+    ]
+    return Function(node, frame, {name.arg: evaluate(frame, v) for name, v in pairs if v})
+
+
+def assign(frame: Frame, target: ast.expr, value: Value) -> None:
+    cx = frame.cx
+    if isinstance(target, ast.Name):
+        frame.write(target.id, value)
+        return
+    outer, cx.b.location = cx.b.location, frame.locate(target)
+    if isinstance(target, ast.Subscript):
+        subscripts.set(cx, evaluate(frame, target.value), evaluate(frame, target.slice), value)
+    elif isinstance(target, ast.Attribute):
+        set_attribute(frame, target, evaluate(frame, target.value), value)
+    else:
+        assert isinstance(target, ast.Tuple | ast.List)
+        for inner, item in zip(target.elts, _unpack(frame, target.elts, value), strict=True):
+            assign(frame, inner.value if isinstance(inner, ast.Starred) else inner, item)
+    cx.b.location = outer
+
+
+def set_attribute(frame: Frame, target: ast.Attribute, owner: Value, value: Value) -> None:
+    if isinstance(target.value, ast.Name) and ownership.is_mutable(owner):
+        ownership.assign_field(frame, target.value.id, target.attr, value)
+    else:
+        attributes.set(frame.cx, owner, target.attr, value)
+
+
+def _unpack(frame: Frame, targets: list[ast.expr], value: Value) -> list[Value]:
+    if isinstance(value, Number):
+        fix = "lw.index() is a tuple only if the shape in .over() has several axes."
+        is_index = value.type == promotion.INT
+        raise Refusal(TypeError, f"can't unpack {value.describe()}", fix if is_index else "")
+    stars = [place for place, target in enumerate(targets) if isinstance(target, ast.Starred)]
+    items = iteration.listed(frame.cx, value, None if stars else len(targets))
+    if stars and len(items) >= len(targets) - 1:
+        rest = slice(stars[0], len(items) - (len(targets) - 1 - stars[0]))
+        items[rest] = [Tuple(tuple(items[rest]), list)]
+    if len(items) != len(targets):
+        problem = "too many" if len(items) > len(targets) else "not enough"
+        counts = f"expected {len(targets) - len(stars)}, got {len(items)}"
+        raise Refusal(ValueError, f"{problem} values to unpack ({counts})")
+    return items
+
+
+def _items(frame: Frame, nodes: list[ast.expr]) -> list[Value]:
+    items = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            items += iteration.listed(frame.cx, evaluate(frame, node.value))
+        else:
+            items.append(evaluate(frame, node))
+    return items
+
+
+def _short_circuit(
+    frame: Frame, node: ast.BoolOp, place: int, operand: Callable[[ast.expr], Value]
+) -> Value:
+    value = operand(node.values[place])
+    if place == len(node.values) - 1:
+        return value
+    rest = partial(_short_circuit, frame, node, place + 1, operand)
+    return _decide(frame, node, value, isinstance(node.op, ast.Or), rest)
+
+
+def _decide(
+    frame: Frame, node: ast.expr, value: Value, decisive: bool, rest: Callable[[], Value]
+) -> Value:
+    """`value` if its truth is `decisive`, and else the rest of the expression."""
+    cx = frame.cx
+    cx.descend()
+    test = operators.truth(cx, value)
+    if isinstance(value, Number) and value.kind == "b":
+        value = Number(value.type, (TRUE if decisive else FALSE,))
+    sides = (lambda: value, rest) if decisive else (rest, lambda: value)
+    result = Junction(cx, frame.state(node), "the expression").branch(test, *sides)
+    cx.depth -= 1
+    return result
+
+
+def _compare(frame: Frame, node: ast.Compare, place: int, left: Value) -> Value:
+    cx, op, other = frame.cx, node.ops[place], node.comparators[place]
+    result: Value
+    if isinstance(op, ast.In | ast.NotIn) and isinstance(other, ast.Set):
+        right: Value = Tuple(tuple(_items(frame, other.elts)))
+    else:
+        right = evaluate(frame, other)
+    if type(op) in OPERATORS:
+        result = operators.compare(cx, OPERATORS[type(op)], left, right)
+    else:
+        test = operators.identical if isinstance(op, ast.Is | ast.IsNot) else operators.contains
+        holds = test(cx, right, left)
+        result = boolean(holds if isinstance(op, ast.Is | ast.In) else cx.b.invert(holds))
+    if place == len(node.ops) - 1:
+        return result
+    return _decide(frame, node, result, False, partial(_compare, frame, node, place + 1, right))
+
+
+def _generator(frame: Frame, node: ast.GeneratorExp | ast.ListComp) -> Generator:
+    cx = frame.cx
+    first = evaluate(frame, node.generators[0].iter)
+    inner = Frame(cx, cx.place(node), "<genexpr>", frame.function, frame.liveness, frame)
+    inner.caller = frame.caller
+    for clause in node.generators:
+        names = [name.id for name in ast.walk(clause.target) if isinstance(name, ast.Name)]
+        inner.variables.update(dict.fromkeys(names, UNASSIGNED))
+    steps = [step for clause in node.generators for step in (clause, *clause.ifs)]
+
+    def each(state: State, consume: Callable[[Value], None], place: int = 0) -> None:
+        if place == len(steps):
+            consume(evaluate(inner, node.elt))
+            return
+        step, rest = steps[place], partial(each, state, consume, place + 1)
+        if isinstance(step, ast.expr):
+            iteration.only_if(cx, condition(inner, step), state, rest)
+            return
+        assert isinstance(step, ast.comprehension)
+
+        def turn(item: Value) -> None:
+            assign(inner, step.target, item)
+            rest()
+
+        iteration.each(cx, evaluate(inner, step.iter) if place else first, state, turn)
+
+    return Generator(each, held=(first,))

@@ -1,0 +1,149 @@
+"""The variables of one call, and the scopes around them."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FunctionType
+
+from lanewise.compiler import guards, ir
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.values import (
+    UNASSIGNED,
+    Conflict,
+    Lazy,
+    Maybe,
+    Number,
+    Value,
+    within,
+)
+from lanewise.compiler.frontend.flow import merging
+from lanewise.compiler.frontend.flow.joins import Junction, State
+from lanewise.compiler.frontend.scalars import messages
+from lanewise.compiler.frontend.scalars.constants import lift
+from lanewise.compiler.frontend.scalars.guarding import guarded_lookup
+from lanewise.compiler.frontend.syntax.liveness import Liveness
+from lanewise.compiler.source.locations import Location, locate
+
+_OURS = "lanewise.compiler."
+
+
+class Frame:
+    """`function` supplies the globals and the closure. `parent` is an enclosing kernel scope."""
+
+    def __init__(
+        self,
+        cx: Context,
+        key: int,
+        name: str,
+        function: FunctionType,
+        liveness: Liveness,
+        parent: Frame | None = None,
+    ) -> None:
+        self.cx = cx
+        self.key = key
+        self.name = name
+        self.function = function
+        self.liveness = liveness
+        self.parent = parent
+        self.caller = cx.b.location
+        self.made_before = len(cx.made)
+        self.variables: dict[str, Value] = {}
+        self.result: Junction | None = None
+        """Where `return` goes. In the kernel itself it ends the work-item."""
+        self.loops: list[tuple[Junction, Junction]] = []
+        """Where `break` and `continue` go."""
+        self.term: ast.expr | None = None
+        """The product that the current statement adds to its own target."""
+        self._filename = function.__code__.co_filename
+        self._is_hidden = str(function.__globals__.get("__name__")).startswith(_OURS)
+
+    def locate(self, node: ast.stmt | ast.expr | ast.pattern) -> Location | None:
+        if self._is_hidden:
+            return self.caller
+        return locate(node, self._filename, self.name, self.caller)
+
+    def state(self, node: ast.AST) -> State:
+        return State(self.variables, self.liveness.assigned(node), self.liveness.live_after(node))
+
+    def mangled(self, name: str) -> str:
+        """An attribute's name as Python spells it inside a class."""
+        owner = self.function.__code__.co_qualname.split(".")[-2:-1]
+        if name.startswith("__") and not name.endswith("__") and owner and owner[0] != "<locals>":
+            return f"_{owner[0].lstrip('_')}{name}"
+        return name
+
+    @contextmanager
+    def holding(self, value: Value) -> Iterator[None]:
+        """Count a value that a statement is still working on as a variable's."""
+        name = f"<{ir.next_serial()}>"
+        self.variables[name] = value
+        try:
+            yield
+        finally:
+            del self.variables[name]
+
+    def home(self, name: str) -> Frame | None:
+        """This frame, or the one around it, that has the variable."""
+        frame: Frame | None = self
+        while frame and name not in frame.variables:
+            frame = frame.parent
+        return frame
+
+    def read(self, name: str) -> Value:
+        if (frame := self.home(name)) is None:
+            return lift(self.cx, self._outer(name))
+        value = frame.variables[name]
+        problem = f"cannot access local variable '{name}' where it is not associated with a value"
+        if value is UNASSIGNED:
+            self.cx.defer(Refusal(UnboundLocalError, problem))
+        if isinstance(value, Conflict):
+            raise merging.named(value, f"`{name}`")
+        if isinstance(value, Maybe):
+            self.cx.check(value.assigned, messages.error(UnboundLocalError, problem))
+            return value.value
+        return value
+
+    def write(self, name: str, value: Value) -> None:
+        for item in within(value):
+            if isinstance(item, Lazy) and item.loop_depth is None:
+                item.loop_depth = self.cx.loop_depth
+        if isinstance(value, Number) and self.loops:
+            self._warn_if_narrowed(name, value)
+        self.variables[name] = value
+
+    def _warn_if_narrowed(self, name: str, new: Number) -> None:
+        """A total that starts as one of Python's numbers takes the type of its terms."""
+        old, warnings = self.variables.get(name), self.cx.lessons.warnings
+        if new.dtype.itemsize > 2 and not new.type.weak:
+            warnings.pop((self.key, name), None)
+        elif isinstance(old, Number) and old.type.weak and new.dtype.itemsize <= 2:
+            is_carried = isinstance(old.value, ir.Op) and old.value.name == "get"
+            if is_carried and new.kind != "b":
+                wider = "int32" if new.kind in "iu" else "float32"
+                advice = (
+                    f"`{name}` starts as a Python {old.describe()} but becomes {new.describe()} "
+                    f"here, which overflows early. Start it as np.{wider}(...) if that isn't meant"
+                )
+                warnings[self.key, name] = self.cx.b.location, advice
+
+    def _outer(self, name: str) -> object:
+        function, cx = self.function, self.cx
+        free = function.__code__.co_freevars
+        if function.__closure__ and name in free:
+            cell = function.__closure__[free.index(name)]
+            try:
+                found = cell.cell_contents
+            except ValueError:
+                raise Refusal(NameError, f"the captured variable '{name}' has no value") from None
+            cx.guards[id(cell)] = guards.Attribute(cell, "cell_contents", found)
+            return found
+        if self._is_hidden and name in function.__globals__:
+            return function.__globals__[name]
+        for namespace in (function.__globals__, vars(builtins)):
+            if (found := guarded_lookup(cx, namespace, name)) is not guards.MISSING:
+                return found
+        raise Refusal(NameError, f"name '{name}' is not defined")

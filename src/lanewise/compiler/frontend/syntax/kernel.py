@@ -1,0 +1,132 @@
+"""Translates a whole kernel, in as many rounds as its variables' types need."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from types import FunctionType
+
+from lanewise.compiler import ir, limits
+from lanewise.compiler.code import Source
+from lanewise.compiler.frontend.builtins.position import index_along
+from lanewise.compiler.frontend.core.context import Context, Lessons
+from lanewise.compiler.frontend.core.errors import Refusal, unsupported
+from lanewise.compiler.frontend.core.promotion import stored_as
+from lanewise.compiler.frontend.core.values import Array, Number, Tuple, Value
+from lanewise.compiler.frontend.flow.joins import STATELESS, Junction
+from lanewise.compiler.frontend.scalars import precision
+from lanewise.compiler.frontend.scalars.constants import element_type, lift
+from lanewise.compiler.frontend.scalars.conversion import from_stored
+from lanewise.compiler.frontend.syntax import calls
+from lanewise.compiler.frontend.syntax.frame import Frame
+from lanewise.compiler.frontend.syntax.liveness import liveness
+from lanewise.compiler.ir.builder import integer
+from lanewise.compiler.signature import (
+    ArgumentType,
+    CompoundType,
+    ConstantType,
+    Options,
+    ScalarType,
+    Signature,
+    Variant,
+)
+from lanewise.compiler.source.locations import compile_error
+from lanewise.errors import CompileError
+
+
+def translate(
+    function: FunctionType,
+    signature: Signature,
+    options: Options,
+    subgroup_size: int,
+    has_float64: bool,
+    has_atomic64: bool,
+) -> Context:
+    """The last round, which has the IR, the failure sites and the guards."""
+    lessons = Lessons()
+    for _ in range(limits.ROUNDS):
+        cx = Context(
+            options, signature.rank, subgroup_size, has_float64, has_atomic64, lessons, calls.call
+        )
+        try:
+            _round(cx, function, signature)
+        except Refusal as refusal:
+            if cx.deferred and cx.deferred[0].builtin is UnboundLocalError:
+                cx.deferred = None  # the round may have ended before the variable's assignment
+            cx.deferred = cx.deferred or (refusal, cx.b.location)
+        except RecursionError:
+            cx.deferred = Refusal(RecursionError, "the kernel is nested too deeply"), cx.b.location
+        except Exception as error:  # from a constant's own methods, or else a fault of ours
+            problem = f"this could not be compiled ({type(error).__name__}: {error})"
+            cx.deferred = cx.deferred or (Refusal(RuntimeError, problem), cx.b.location)
+            cx.deferred[0].__cause__ = error
+        if not cx.outdated:
+            break
+        cx.deferred = None
+    else:
+        problem = f"the variables' types haven't settled after the limit of {limits.ROUNDS} rounds"
+        cx.deferred = Refusal(TypeError, problem, "Start each in the type that it needs."), None
+    if cx.deferred:
+        raise _take_error(cx) from None
+    cx.demands.settle(cx.kernel)
+    return cx
+
+
+def _take_error(cx: Context) -> CompileError:
+    """No round keeps its refusal: the traceback's frames hold the round, and the user's arrays."""
+    assert cx.deferred
+    (cause, location), cx.deferred = cx.deferred, None
+    error = compile_error(cause.builtin, cause.message, location, cause.fix)
+    error.__context__ = cause.__cause__
+    return error
+
+
+def _round(cx: Context, function: FunctionType, signature: Signature) -> None:
+    cx.are_apart = Variant.OVERLAPPING not in signature.variant
+    node = calls.definition(cx, function)
+    frame = Frame(cx, 0, function.__code__.co_name, function, liveness(node))
+    cx.b.location = frame.locate(node)
+    given = node.args
+    if given.kwarg:
+        raise unsupported("a `**` parameter", "Name each parameter.")
+    parameters = *given.posonlyargs, *given.args, *filter(None, [given.vararg]), *given.kwonlyargs
+    leaves = itertools.count()
+    arguments = {
+        parameter.arg: _argument(cx, type, leaves)
+        for parameter, type in zip(parameters, signature.arguments, strict=True)
+    }
+    if signature.rank and signature.rank > 3:
+        cx.leading_indices = tuple(index_along(cx, axis) for axis in range(signature.rank - 2))
+    cx.calls[node, function, ()] = frame.name
+    cx.b.body += Junction(cx, STATELESS).path(lambda: calls.enter(frame, node, arguments))
+
+
+def _argument(cx: Context, type: ArgumentType, leaves: Iterator[int]) -> Value:
+    if isinstance(type, ConstantType):
+        return lift(cx, type.value)
+    if isinstance(type, CompoundType):
+        items = [_argument(cx, item, leaves) for item in type.items]
+        cx.unpassed |= {(type.kind, name) for name in type.unpassed}
+        return Tuple(tuple(items), type.kind, type.names)
+    leaf, dtype = next(leaves), element_type(type.dtype)
+    if isinstance(type, ScalarType):
+        if type.weak:
+            cx.weak_leaves.add(leaf)
+        else:
+            precision.require(cx, dtype, "an argument of")
+        axes = range(2 if dtype.kind == "c" else 1)
+        words = [cx.parameter(Source.VALUE, leaf, axis, stored_as(dtype)) for axis in axes]
+        return Number(type, tuple(from_stored(cx.b, word, dtype) for word in words))
+    axes = range(type.ndim)
+    strides: list[ir.Value] = [cx.parameter(Source.STRIDE, leaf, axis) for axis in axes]
+    if type.unit_axis is not None:
+        strides[type.unit_axis] = integer(dtype.itemsize)
+    return Array(
+        dtype,
+        pointer=cx.parameter(Source.POINTER, leaf, type=ir.GLOBAL),
+        offset=integer(0),
+        shape=tuple(cx.parameter(Source.SHAPE, leaf, axis) for axis in axes),
+        strides=tuple(strides),
+        alignment=dtype.alignment if type.aligned else 1,
+        leaves=frozenset({leaf}),
+    )

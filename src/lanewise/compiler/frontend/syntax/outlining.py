@@ -1,0 +1,250 @@
+"""Makes a real function of a helper that is large and is called again and again.
+
+Inlining alone costs a copy for each path of calls, and helpers that each call the next one twice
+have exponentially many. A function is made for each set of argument forms and constants. It hands a
+failure back to its caller as results: the site's number, the path to it, and the site's values.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from lanewise.compiler import ir
+from lanewise.compiler.constant_keys import constant_key
+from lanewise.compiler.failures import Inner
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal, Unreachable
+from lanewise.compiler.frontend.core.values import (
+    UNASSIGNED,
+    Array,
+    Function,
+    Member,
+    Number,
+    Static,
+    Text,
+    Tuple,
+    Value,
+    has_private_array,
+    within,
+)
+from lanewise.compiler.frontend.flow import merging
+from lanewise.compiler.frontend.scalars.ints.spans import Span
+from lanewise.compiler.ir import U64
+from lanewise.compiler.ir.builder import Builder
+from lanewise.compiler.ir.folding import constant
+
+_LARGE = 80
+"""A helper of fewer statements and expressions, with all that it calls, is always inlined."""
+
+_REPEATED = 600
+"""The statements and expressions that may go into further copies of large helpers."""
+
+Cell = tuple[dict[str, Value], str]
+Inline = Callable[[dict[str, Value]], Value]
+
+
+class Outlined(NamedTuple):
+    function: ir.Function
+    inputs: list[ir.Input]
+    """What it uses of the launch, which follows its arguments."""
+    result: Value
+    parts: list[ir.Value]
+    """The result's parts. The constants among them aren't returned."""
+    failure: Inner
+
+
+def call(cx: Context, callee: Function | Static, given: dict[str, Value], inline: Inline) -> Value:
+    helper = _fingerprint(callee)
+    if helper in cx.known_outlined or (helper in cx.inlined and cx.repeated > _REPEATED):
+        cells = [(given, name) for name in given] + _captured([callee, *given.values()])
+        arguments = Tuple(tuple(variables[name] for variables, name in cells))
+        if _is_plain(arguments):
+            spans = tuple(_span(cx, part) for part in _variable(merging.own_parts(arguments)))
+            key = helper, tuple(given), _fingerprint(arguments), spans
+            if key not in cx.outlined:
+                cx.outlined[key] = _outline(cx, cells, lambda: inline(given))
+            if outlined := cx.outlined[key]:
+                cx.lessons.outlined.add(helper)
+                cx.outdated |= not cx.known_outlined  # one more round drops the inlined copies
+                return _call(cx, outlined, arguments)
+    steps, repeated = cx.steps, cx.repeated
+    result = inline(given)
+    if cx.steps - steps >= _LARGE:
+        if helper in cx.inlined:
+            cx.repeated = repeated + cx.steps - steps
+        cx.inlined.add(helper)
+    return result
+
+
+def _captured(values: list[Value]) -> list[Cell]:
+    """The variables around them that nested functions among the values may read."""
+    cells: dict[tuple[int, str], Cell] = {}
+    pending = list(values)
+    while pending:
+        for function in [item for item in within(pending.pop()) if isinstance(item, Function)]:
+            names = [node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)]
+            homes = [(function.defaults, name) for name in function.defaults]
+            homes += [(frame.variables, n) for n in names if (frame := function.parent.home(n))]
+            for variables, name in homes:
+                if (id(variables), name) not in cells:
+                    cells[id(variables), name] = variables, name
+                    pending.append(variables[name])
+    return list(cells.values())
+
+
+def _is_plain(value: Value, allowed: tuple[type, ...] = (Function,)) -> bool:
+    """Whether it has no hold on any value but its parts, and what its functions capture."""
+    kinds = Number, Array, Static, Member, Tuple, *allowed
+    return all(isinstance(item, kinds) or item is UNASSIGNED for item in within(value))
+
+
+def _fingerprint(value: Value) -> Hashable:
+    if isinstance(value, Tuple):
+        return (
+            value.kind,
+            value.names,
+            value.origins,
+            id(value.source),
+            tuple(map(_fingerprint, value.items)),
+        )
+    if isinstance(value, Function):
+        return value.node, value.parent.key, value.serial if value.defaults else 0
+    if isinstance(value, Static):
+        return Static, constant_key(value.object)
+    known = [repr(p.value) if isinstance(p, ir.Const) else p.type for p in merging.own_parts(value)]
+    if isinstance(value, Array):
+        return value.dtype, value.alignment, value.leaves, value.writable, *known
+    if isinstance(value, Number):
+        return value.type, *[origin[:2] for origin in value.origins], *known
+    return getattr(value, "members", ()), *known
+
+
+def _span(cx: Context, part: ir.Value) -> Span | None:
+    return cx.spans.of_part(part).coarse() if part.type in (ir.I64, ir.BOOL) else None
+
+
+def _hand_spans(cx: Context, givers: list[ir.Value], takers: Sequence[ir.Value]) -> None:
+    for giver, taker in zip(givers, takers, strict=True):
+        if span := _span(cx, giver):
+            cx.spans.known[taker] = span
+
+
+def _variable(parts: list[ir.Value]) -> list[ir.Value]:
+    return [part for part in parts if not isinstance(part, ir.Const)]
+
+
+def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> Outlined | None:
+    """None if the helper must be inlined after all."""
+    b, kernel = cx.b, cx.kernel
+    function = ir.Function()
+    outer = [variables[name] for variables, name in cells]
+    for (variables, name), value in zip(cells, outer, strict=True):
+        parts = merging.own_parts(value)
+        inner = [p if isinstance(p, ir.Const) else function.argument(p.type) for p in parts]
+        variables[name] = merging.rebuild(value, iter(inner))
+        _hand_spans(cx, parts, inner)
+    shared, private = kernel.shared_bytes, kernel.private_bytes
+    state = b.location, cx.depth, cx.loop_depth, cx.scope, dict(cx.calls)
+    result: Value | None = None
+    with b.inside([]) as body, suppress(Refusal, Unreachable):
+        result = inline()
+    b.location, cx.depth, cx.loop_depth, cx.scope, cx.calls = state
+    for (variables, name), value in zip(cells, outer, strict=True):
+        variables[name] = value
+    # All calls share its private arrays, so none of those may outlive a call.
+    if (
+        not (result and _is_plain(result, ()))
+        or has_private_array(result, private)
+        or shared != kernel.shared_bytes
+        or any(ir.operations(body, *ir.COLLECTIVES))
+    ):
+        return None
+    checks = list(ir.operations(body, "check"))
+    calls = [
+        c.attr.site for c in checks if isinstance(cx.sites.table[c.attr.site].exception, Inner)
+    ]
+    assert b.location
+    failure = Inner(len(b.location.chain()), tuple(calls))
+    returned = merging.own_parts(result)
+    _complete(cx, function, body, _variable(returned), failure)
+    kernel.functions.append(function)
+    return Outlined(function, _pass_inputs(function), result, returned, failure)
+
+
+def _complete(
+    cx: Context, function: ir.Function, body: ir.Body, results: list[ir.Value], failure: Inner
+) -> None:
+    """Give the function its body, in which each check has become a way to return."""
+    b = Builder(function.body)
+    outputs = [b.variable(constant(result.type, 0)) for result in results]
+    report: list[ir.Variable] = []
+
+    def hand_back(check: ir.Op) -> None:
+        site, values = check.attr.site, list(check.args[1 + len(cx.leading_indices) :])
+        if site in failure.calls:
+            digit = failure.calls.index(site) + 1
+            values[1] = b.or_(b.shl(values[1], failure.digit_bits), digit)
+        else:
+            values[:0] = constant(U64, site), constant(U64, 0)
+        with b.inside(start):
+            report.extend(b.variable(constant(U64, -1)) for _ in values[len(report) :])
+        for variable, value in zip(report, values, strict=False):
+            b.set(variable, _word(b, value))
+        b.exit(done)
+
+    def rewrite(statements: ir.Body) -> None:
+        for statement in statements:
+            if isinstance(statement, ir.Op) and statement.name == "check":
+                with b.when(b.invert(statement.args[0])):
+                    hand_back(statement)
+                continue
+            b.body.append(statement)
+            for inner in statement.bodies:
+                old, inner[:] = inner[:], []
+                with b.inside(inner):
+                    rewrite(old)
+
+    start: ir.Body = []
+    with b.block() as done:
+        rewrite(body)
+        for variable, result in zip(outputs, results, strict=True):
+            b.set(variable, result)
+    function.body[:0] = start
+    function.results = [variable.type for variable in (*outputs, *report)]
+    b.effect("return", *map(b.get, (*outputs, *report)))
+
+
+def _word(b: Builder, value: ir.Value) -> ir.Value:
+    if value.type.kind == "f":
+        value = b.bitcast(value, ir.NUMBERS["u", value.type.bits])
+    return b.cast(value, U64)
+
+
+def _pass_inputs(function: ir.Function) -> list[ir.Input]:
+    passed: dict[ir.Input, ir.Value] = {}
+
+    def local(value: ir.Value) -> ir.Value:
+        if not isinstance(value, ir.Input) or value.name == "argument":
+            return value
+        if value not in passed:
+            passed[value] = function.argument(value.type)
+        return passed[value]
+
+    for statement in ir.walk(function.body):
+        statement.args = tuple(map(local, statement.args))
+    return list(passed)
+
+
+def _call(cx: Context, outlined: Outlined, arguments: Value) -> Value:
+    b, function = cx.b, outlined.function
+    given = *_variable(merging.own_parts(arguments)), *outlined.inputs
+    call = b.op("call", ir.U8, *given, attr=function)
+    results = iter([b.op("result", type, call, attr=k) for k, type in enumerate(function.results)])
+    parts = [part if isinstance(part, ir.Const) else next(results) for part in outlined.parts]
+    _hand_spans(cx, outlined.parts, parts)
+    if words := tuple(results):
+        cx.check(b.eq(words[0], -1), Text(outlined.failure, words), always=True)
+    return merging.rebuild(outlined.result, iter(parts))

@@ -1,0 +1,312 @@
+"""Translates statements."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import Refusal, Unreachable, unsupported
+from lanewise.compiler.frontend.core.values import (
+    NONE,
+    UNASSIGNED,
+    Array,
+    Number,
+    Static,
+    Text,
+    Tuple,
+    Value,
+    boolean,
+    is_none,
+)
+from lanewise.compiler.frontend.flow.joins import Junction, State
+from lanewise.compiler.frontend.operations import (
+    array_assignment,
+    attributes,
+    indexing,
+    iteration,
+    operators,
+    subscripts,
+    updates,
+)
+from lanewise.compiler.frontend.operations.updates import Operator
+from lanewise.compiler.frontend.scalars import fusing, memory, messages, operands
+from lanewise.compiler.frontend.scalars.conversion import cast
+from lanewise.compiler.frontend.syntax.expressions import (
+    OPERATORS,
+    arguments,
+    assign,
+    condition,
+    define,
+    evaluate,
+    set_attribute,
+)
+from lanewise.compiler.frontend.syntax.frame import Frame
+from lanewise.compiler.ir.builder import FALSE, TRUE
+
+_UNSUPPORTED: dict[type, tuple[str, str]] = {
+    ast.Try: ("`try`", "Test for the case first. A failure is raised on the host."),
+    ast.TryStar: ("`try`", "Test for the case first. A failure is raised on the host."),
+    ast.With: ("`with`", ""),
+    ast.ClassDef: ("`class`", "Define the class outside the kernel."),
+    ast.Global: ("`global`", "Globals are constants. Write to an array instead."),
+    ast.Nonlocal: ("`nonlocal`", "Return the new value, or keep it in lw.private(...)."),
+}
+
+
+def run(frame: Frame, body: list[ast.stmt]) -> None:
+    cx = frame.cx
+    outer = cx.b.location
+    for node in body:
+        cx.b.location = frame.locate(node)
+        cx.descend()
+        frame.term = fusing.term_of(node) if cx.loop_depth else None
+        _statement(frame, node)
+        cx.depth -= 1
+    cx.b.location = outer
+
+
+def _statement(frame: Frame, node: ast.stmt) -> None:
+    cx = frame.cx
+    match node:
+        case ast.Assign():
+            value = evaluate(frame, node.value)
+            with frame.holding(value):
+                for target in node.targets:
+                    assign(frame, target, value)
+        case ast.AugAssign():
+            _augment(frame, node)
+        case ast.AnnAssign():
+            if node.value:
+                assign(frame, node.target, evaluate(frame, node.value))
+        case ast.Expr():
+            evaluate(frame, node.value)
+        case ast.If():
+            test = condition(frame, node.test)
+            sides = [partial(run, frame, body) for body in (node.body, node.orelse)]
+            Junction(cx, frame.state(node)).branch(test, *sides)
+        case ast.For() | ast.While():
+            _loop(frame, node)
+        case ast.Break() | ast.Continue():
+            frame.loops[-1][isinstance(node, ast.Continue)].leave()
+        case ast.Return():
+            finish(frame, evaluate(frame, node.value) if node.value else NONE)
+        case ast.Assert():
+            if __debug__:  # as under `python -O`
+                _assert(frame, node)
+        case ast.Raise():
+            cx.fail(_exception(frame, node))
+        case ast.FunctionDef():
+            decorators = [evaluate(frame, decorator) for decorator in node.decorator_list]
+            function: Value = define(frame, node)
+            for decorator in reversed(decorators):
+                function = cx.call(decorator, function)
+            frame.write(node.name, function)
+        case ast.Match():
+            _match(frame, node, evaluate(frame, node.subject), 0)
+        case ast.Import() | ast.ImportFrom():
+            _import(frame, node)
+        case ast.Delete() if all(isinstance(target, ast.Name) for target in node.targets):
+            frame.variables.update(dict.fromkeys(frame.liveness.assigned(node), UNASSIGNED))
+        case ast.Pass():
+            pass
+        case _:
+            raise unsupported(*_UNSUPPORTED.get(type(node), ("this kind of statement", "")))
+
+
+def finish(frame: Frame, result: Value) -> None:
+    """Return from the frame."""
+    if frame.result:
+        frame.result.leave(result)
+    if not is_none(result):
+        raise Refusal(
+            TypeError,
+            f"a kernel can't return {result.describe()}",
+            "Write the result to an array that is one of its arguments.",
+        )
+    frame.cx.b.exit(frame.cx.kernel.root)
+    raise Unreachable
+
+
+def _augment(frame: Frame, node: ast.AugAssign) -> None:
+    cx, name, target = frame.cx, OPERATORS[type(node.op)], node.target
+    view: Array | None = None
+    store: Callable[[Value], None]
+    if isinstance(target, ast.Name):
+        read, store = partial(frame.read, target.id), partial(frame.write, target.id)
+    else:
+        owner = evaluate(frame, target.value)
+        if isinstance(target, ast.Attribute):
+            read = partial(attributes.get, cx, owner, target.attr)
+            store = partial(set_attribute, frame, target, owner)
+            view = attributes.view(cx, owner, target.attr)
+        else:
+            key = evaluate(frame, target.slice)
+            read = partial(subscripts.get, cx, owner, key)
+            store = partial(subscripts.set, cx, owner, key)
+            cx.b.location = frame.locate(target)
+            view = indexing.view(cx, owner, key) if isinstance(owner, Array) else None
+            cx.b.location = frame.locate(node)
+    if view:
+        store = partial(array_assignment.assign, cx, view)
+    old = indexing.read(cx, view) if view else read()
+    start = len(cx.b.body)
+    operand = evaluate(frame, node.value)
+    if isinstance(old, Array) and not old.dtype.names:
+        array_assignment.assign(cx, old, operand, Operator(name, partial(_in_place, cx, name)))
+    elif view and isinstance(old, Number):
+        memory.check_writable(view)
+        updates.update(cx, view, old, Operator(name, partial(_updated, cx, name)), operand, start)
+    elif isinstance(old, Tuple) and old.kind is list:
+        raise unsupported("a change to a list", "Use a tuple, or an array from lw.private(...).")
+    elif method := operators.special_method(cx, old, f"i{name}"):
+        store(cx.call(method, operand))
+    else:
+        store(operators.binary(cx, name, old, operand))
+
+
+def _updated(cx: Context, name: str, element: Number, operand: Value) -> Number:
+    result = operators.binary(cx, name, element, operand)
+    return operands.number(cx, result, f"what is stored in an array of {element.dtype}")
+
+
+def _in_place(cx: Context, name: str, element: Number, operand: Value) -> Number:
+    """For an element of an array that is updated as a whole, which casts as a ufunc does."""
+    result = _updated(cx, name, element, operand)
+    if result.kind != element.kind and not np.can_cast(result.dtype, element.dtype, "same_kind"):
+        raise Refusal(TypeError, f"an array of {element.dtype} can't take {result.dtype} in place")
+    return cast(cx, result, element.type)
+
+
+def _loop(frame: Frame, node: ast.For | ast.While) -> None:
+    cx = frame.cx
+    items = evaluate(frame, node.iter) if isinstance(node, ast.For) else NONE
+    state = State(frame.variables, frame.liveness.assigned(node), frame.liveness.live_at_top(node))
+    after = Junction(cx, frame.state(node))
+
+    def turn() -> None:
+        frame.loops.append((after, end := Junction(cx, state)))
+        try:
+            end.block(partial(run, frame, node.body))
+        finally:
+            frame.loops.pop()
+
+    def for_turn(item: Value) -> None:
+        assert isinstance(node, ast.For)
+        assign(frame, node.target, item)
+        turn()
+
+    def while_turn(finished: Junction) -> None:
+        assert isinstance(node, ast.While)
+        test = condition(frame, node.test)
+        Junction(cx, state).branch(test, lambda: None, finished.leave)
+        turn()
+
+    def whole() -> None:
+        if isinstance(node, ast.For):
+            with frame.holding(items):
+                iteration.each(cx, items, state, for_turn)
+        else:
+            iteration.repeat(cx, state, while_turn)
+        run(frame, node.orelse)
+
+    after.block(whole)
+
+
+def _assert(frame: Frame, node: ast.Assert) -> None:
+    cx, test = frame.cx, condition(frame, node.test)
+
+    def fail() -> None:
+        message = evaluate(frame, node.msg) if node.msg else Static(ast.unparse(node.test))
+        cx.fail(messages.applied(AssertionError, message))
+
+    Junction(cx, frame.state(node)).branch(test, lambda: None, fail)
+
+
+def _exception(frame: Frame, node: ast.Raise) -> Text:
+    """What a `raise` raises. Whatever is called to make it runs on the host."""
+    if node.exc is None or not (node.cause is None or is_none(evaluate(frame, node.cause))):
+        raise unsupported("a bare `raise` or `raise ... from`", "Write raise SomeError(...).")
+    if isinstance(node.exc, ast.Call):
+        maker = evaluate(frame, node.exc.func)
+        if isinstance(maker, Static) and callable(maker.object):
+            positional, named = arguments(frame, node.exc)
+            make = partial(_make_exception, maker.object, tuple(named))
+            return messages.applied(make, *positional, *named.values())
+    value = evaluate(frame, node.exc)
+    kind = value.object if isinstance(value, Static) else None
+    if isinstance(kind, type) and issubclass(kind, BaseException):
+        return messages.applied(kind)
+    if isinstance(kind, BaseException):
+        return messages.applied(type(kind), *map(Static, kind.args))
+    if isinstance(value, Text):
+        return messages.applied(_make_exception, Static(lambda made: made), Static(()), value)
+    raise Refusal(TypeError, f"exceptions must derive from BaseException, not {value.describe()}")
+
+
+def _make_exception(
+    maker: Callable[..., object], names: tuple[str, ...], *values: object
+) -> BaseException:
+    split = len(values) - len(names)
+    made = maker(*values[:split], **dict(zip(names, values[split:], strict=True)))
+    if isinstance(made, BaseException):
+        return made
+    return TypeError("exceptions must derive from BaseException")
+
+
+def _match(frame: Frame, node: ast.Match, subject: Value, place: int) -> None:
+    if place == len(node.cases):
+        return
+    cx, case = frame.cx, node.cases[place]
+    test = _matches(frame, case.pattern, subject)
+    if guard := case.guard:
+        sides = lambda: boolean(condition(frame, guard)), lambda: boolean(False)
+        test = operators.truth(cx, Junction(cx, frame.state(guard)).branch(test, *sides))
+    rest = partial(_match, frame, node, subject, place + 1)
+    Junction(cx, frame.state(node)).branch(test, partial(run, frame, case.body), rest)
+
+
+def _matches(frame: Frame, pattern: ast.pattern, subject: Value) -> ir.Value:
+    cx = frame.cx
+    match pattern:
+        case ast.MatchValue():
+            equal = operators.compare(cx, "eq", subject, evaluate(frame, pattern.value))
+            return operators.truth(cx, equal)
+        case ast.MatchSingleton():
+            other = NONE if pattern.value is None else boolean(pattern.value)
+            return operators.identical(cx, subject, other)
+        case ast.MatchOr():
+            result: ir.Value = FALSE
+            for option in pattern.patterns:
+                result = cx.b.or_(result, _matches(frame, option, subject))
+            return result
+        case ast.MatchAs(pattern=None):
+            if pattern.name:
+                frame.write(pattern.name, subject)
+            return TRUE
+    cx.b.location = frame.locate(pattern)
+    raise unsupported("this kind of pattern", "Match values, alternatives of them, a name or _.")
+
+
+def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
+    def load(name: str) -> Static:
+        package = frame.function.__globals__.get("__package__")
+        if name.startswith(".") and not package:
+            raise Refusal(ImportError, "attempted relative import with no known parent package")
+        try:
+            return Static(importlib.import_module(name, package))
+        except ImportError as error:
+            raise Refusal(ImportError, str(error)) from None
+
+    for alias in node.names:
+        if isinstance(node, ast.ImportFrom):
+            module = load("." * node.level + (node.module or ""))
+            frame.write(alias.asname or alias.name, attributes.get(frame.cx, module, alias.name))
+        else:
+            module, top = load(alias.name), alias.name.partition(".")[0]
+            frame.write(alias.asname or top, module if alias.asname else load(top))

@@ -1,0 +1,193 @@
+"""Appends statements to a body of the IR, folding what is known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import BOOL, VOID, Body, Const, Op, Statement, Type, Value, Variable
+from lanewise.compiler.ir.folding import constant, fold
+from lanewise.compiler.source.locations import Location
+
+Operand: TypeAlias = Value | int | float
+"""A Python number stands for a constant of the other operand's type."""
+
+TRUE: Value = Const(BOOL, True)
+FALSE: Value = Const(BOOL, False)
+
+
+def integer(value: int) -> Const:
+    return Const(ir.I64, value)
+
+
+class Builder:
+    def __init__(self, body: Body) -> None:
+        self.body = body
+        self.location: Location | None = None
+        self.count = 0
+
+    @contextmanager
+    def inside(self, body: Body) -> Iterator[Body]:
+        outer, self.body = self.body, body
+        try:
+            yield body
+        finally:
+            self.body = outer
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Build the body of an `if` that has no `else`."""
+        with self.inside([]) as body:
+            yield
+        self.body.append(ir.If(condition, body, []))
+
+    @contextmanager
+    def block(self) -> Iterator[ir.Block]:
+        block = ir.Block([])
+        self.body.append(block)
+        with self.inside(block.bodies[0]):
+            yield block
+
+    @contextmanager
+    def looping(self) -> Iterator[None]:
+        """Build the body of a loop that only an exit ends."""
+        self.body.append(loop := ir.Loop([]))
+        with self.inside(loop.bodies[0]):
+            yield
+
+    @contextmanager
+    def counting(self, count: Value) -> Iterator[Value]:
+        """Build the body of `for index in range(count)`."""
+        with self.block() as block:
+            loop = ir.For(integer(0), count, integer(1), [], [Op("exit", VOID, (), block)])
+            self.body.append(loop)
+            with self.inside(loop.bodies[0]):
+                yield loop.index
+
+    def op(self, name: str, type: Type, *args: Value, attr: Any = None) -> Value:
+        if name not in ir.IMPURE and (known := fold(name, type, args)) is not None:
+            return known
+        op = Op(name, type, args, attr, self.location)
+        self.body.append(op)
+        self.count += 1
+        return op
+
+    def copy(self, value: Value) -> Op:
+        """The same value as an operation of its own, until `simplify` folds that."""
+        self.body.append(op := Op("cast", value.type, (value,), None, self.location))
+        return op
+
+    def effect(self, name: str, *args: Value, attr: Any = None) -> None:
+        self.op(name, VOID, *args, attr=attr)
+
+    def exit(self, block: ir.Block) -> None:
+        self.effect("exit", attr=block)
+
+    def variable(self, initial: Value) -> Variable:
+        variable = Variable(initial.type)
+        self.effect("declare", attr=variable)
+        self.set(variable, initial)
+        return variable
+
+    def get(self, variable: Variable) -> Value:
+        return self.op("get", variable.type, attr=variable)
+
+    def set(self, variable: Variable, value: Value) -> None:
+        self.effect("set", value, attr=variable)
+
+    def binary(self, name: str, a: Operand, b: Operand) -> Value:
+        left, right = _values(a, b)
+        compares = name in ("eq", "ne", "lt", "le", "below") or name in ir.FITS
+        return self.op(name, BOOL if compares else left.type, left, right)
+
+    def add(self, a: Operand, b: Operand) -> Value:
+        return self.binary("add", a, b)
+
+    def sub(self, a: Operand, b: Operand) -> Value:
+        return self.binary("sub", a, b)
+
+    def mul(self, a: Operand, b: Operand) -> Value:
+        return self.binary("mul", a, b)
+
+    def and_(self, a: Operand, b: Operand) -> Value:
+        return self.binary("and", a, b)
+
+    def or_(self, a: Operand, b: Operand) -> Value:
+        return self.binary("or", a, b)
+
+    def shl(self, a: Operand, b: Operand) -> Value:
+        return self.binary("shl", a, b)
+
+    def shr(self, a: Operand, b: Operand) -> Value:
+        return self.binary("shr", a, b)
+
+    def eq(self, a: Operand, b: Operand) -> Value:
+        return self.binary("eq", a, b)
+
+    def ne(self, a: Operand, b: Operand) -> Value:
+        return self.binary("ne", a, b)
+
+    def lt(self, a: Operand, b: Operand) -> Value:
+        return self.binary("lt", a, b)
+
+    def le(self, a: Operand, b: Operand) -> Value:
+        return self.binary("le", a, b)
+
+    def within(self, value: Value, low: int, high: int) -> Value:
+        """Whether an integer is in a range, which may reach beyond its type's."""
+        least, greatest = value.type.bounds
+        if low <= least:
+            return TRUE if high >= greatest else self.le(value, high)
+        if high >= greatest:
+            return self.le(low, value)
+        if high - low >= greatest:
+            return self.and_(self.le(low, value), self.le(value, high))
+        return self.binary("below", self.sub(value, low), high - low + 1)
+
+    def invert(self, value: Value) -> Value:
+        return self.binary("xor", value, -1)
+
+    def unary(self, name: str, value: Value) -> Value:
+        return self.op(name, value.type, value)
+
+    def math(self, function: str, *args: Value) -> Value:
+        return self.op("math", args[0].type, *args, attr=function)
+
+    def select(self, condition: Value, chosen: Operand, other: Operand) -> Value:
+        a, b = _values(chosen, other)
+        # As `and` and `or`, conditions tell the range analysis more.
+        if a.type is BOOL and isinstance(b, Const):
+            return self.or_(self.invert(condition), a) if b.value else self.and_(condition, a)
+        if a.type is BOOL and isinstance(a, Const):
+            return self.or_(condition, b) if a.value else self.and_(self.invert(condition), b)
+        return self.op("select", a.type, condition, a, b)
+
+    def cast(self, value: Value, type: Type) -> Value:
+        if type is BOOL and value.type is not BOOL:
+            return self.ne(value, 0)
+        return self.op("cast", type, value)
+
+    def bitcast(self, value: Value, type: Type) -> Value:
+        if value.type.is_integer and type.is_integer:
+            return self.cast(value, type)
+        return self.op("bitcast", type, value)
+
+
+def rewrite(body: Body, rule: Callable[[Builder, Statement], None]) -> None:
+    """Put what `rule` builds in place of each statement, inner ones first."""
+    b = Builder([])
+    for statement in body:
+        for inner in statement.bodies:
+            rewrite(inner, rule)
+        rule(b, statement)
+    body[:] = b.body
+
+
+def _values(a: Operand, b: Operand) -> tuple[Value, Value]:
+    type = a.type if isinstance(a, Value) else b.type if isinstance(b, Value) else ir.I64
+    return (
+        a if isinstance(a, Value) else constant(type, a),
+        b if isinstance(b, Value) else constant(type, b),
+    )

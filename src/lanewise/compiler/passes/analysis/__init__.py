@@ -1,0 +1,1 @@
+"""Facts about a kernel. Nothing here changes the IR."""

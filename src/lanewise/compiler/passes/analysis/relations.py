@@ -1,0 +1,221 @@
+"""Proves that a polynomial isn't negative, from others that are known not to be.
+
+It replaces the leading term by one of its bounds, again and again, until intervals settle what is
+left. With `i <= rows - 1` and `j <= n - 1`:
+
+    size - 1 - i * n - j    ->    size - n - i * n    ->    size - rows * n
+
+A caller that can test what is left at run time, or before the launch, may accept it as a condition.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol, TypeAlias
+
+from lanewise.compiler import ir
+from lanewise.compiler.code import Parameter, Source
+from lanewise.compiler.ir import I64, Const, Op, Value
+from lanewise.compiler.passes.analysis.intervals import Interval
+from lanewise.compiler.passes.analysis.polynomials import (
+    Monomial,
+    Polynomial,
+    extremes,
+    minus,
+    number,
+    plus,
+    product,
+)
+from lanewise.compiler.passes.analysis.symbolic import Forms
+
+Accepts: TypeAlias = Callable[[Polynomial], bool]
+
+_OLDEST, _LATEST = 2, 3
+"""How many of the facts that bound one term are tried, so that a long kernel takes linear time."""
+
+_PLAUSIBLE = 2**16
+"""A condition that comes of a value being as large as it can be is accepted only up to this."""
+
+_ONE = number(1)
+_COUNTS = {"local_id": "group_size", "group_id": "num_groups"}
+
+
+class Knowledge(Protocol):
+    """What holds at the place of a proof."""
+
+    rank: int | None
+    forms: Forms
+
+    def interval(self, value: Value) -> Interval: ...
+    def supposing(self, condition: Value, holds: bool) -> AbstractContextManager[None]: ...
+
+
+class _Bound(NamedTuple):
+    fact: Polynomial
+    scale: Polynomial = _ONE
+    """The size of the bounded term's coefficient in the fact, which is positive."""
+    given: tuple[Value, bool] | None = None
+    """A condition that is known in this case."""
+
+
+class _Way(NamedTuple):
+    """If none of `needs` is negative, then one of `cases` holds."""
+
+    cases: tuple[_Bound, ...]
+    needs: tuple[Polynomial, ...] = ()
+
+
+class Relations:
+    def __init__(self, known: Knowledge) -> None:
+        self._known = known
+        self._facts: defaultdict[tuple[Monomial, bool], list[Polynomial]] = defaultdict(list)
+        """By the leading term, and whether they bound it from below."""
+        self.learnt: list[Polynomial] = []
+        self._steps = 0
+
+    def learn(self, fact: Polynomial) -> None:
+        """Also what follows for lower unknowns: from `b < c`, where `a <= b` is known, `a < c`."""
+        if not (lead := max(fact, default=())):
+            return
+        for cases, needs in list(self._ways(lead, fact[lead] < 0)):
+            if len(cases) == 1 and not needs:
+                other, scale, _ = cases[0]
+                self.record(plus(product(scale, fact), other, abs(fact[lead])))
+        self.record(fact)
+
+    def record(self, fact: Polynomial) -> None:
+        if lead := max(fact, default=()):
+            self._facts[lead, fact[lead] > 0].append(fact)
+            self.learnt.append(fact)
+
+    def forget(self, mark: int) -> list[Polynomial]:
+        """Undo what was learnt since `mark`, and return it."""
+        dropped = self.learnt[mark:]
+        del self.learnt[mark:]
+        for fact in dropped:
+            lead = max(fact)
+            self._facts[lead, fact[lead] > 0].pop()
+        return dropped
+
+    def extremes(self, polynomial: Polynomial) -> Interval:
+        known = self._known
+        return extremes(polynomial, lambda rank: known.interval(known.forms.unknowns[rank]))
+
+    def prove(
+        self, goal: Polynomial, steps: int, accepts: Accepts | None = None
+    ) -> list[Polynomial] | None:
+        """The conditions under which `goal` isn't negative, or `None` if no proof is found."""
+        for allowed in dict.fromkeys((None, accepts)):
+            self._steps = steps
+            if (conditions := self._reduce(goal, allowed)) is not None:
+                return conditions
+        return None
+
+    def _reduce(self, goal: Polynomial, accepts: Accepts | None) -> list[Polynomial] | None:
+        low, high = self.extremes(goal)
+        if low >= 0:
+            return []
+        if high < 0 or self._steps <= 0:
+            return None
+        if accepts and accepts(goal):
+            return [goal]
+        self._steps -= 1
+        lead = max(goal)
+        for term in dict.fromkeys((lead, lead[:1])):
+            others: Polynomial = {lead[len(term) :]: 1}
+            low, high = self.extremes(others)
+            if low < 0 < high:
+                continue
+            sign = 1 if low >= 0 else -1
+            from_below = (goal[lead] > 0) == (sign > 0)
+            factor = plus({}, others, sign * abs(goal[lead]))
+            for way in self._ways(term, from_below):
+                if (conditions := self._follow(goal, factor, way, accepts)) is not None:
+                    return conditions
+            if len(term) == 1:
+                end = self.extremes({term: 1})[not from_below]
+                fact = plus({}, minus({term: 1}, number(end)), 1 if from_below else -1)
+                rest = minus(goal, product(factor, fact))
+                return self._reduce(rest, accepts if abs(end) <= _PLAUSIBLE else None)
+        return None
+
+    def _follow(
+        self, goal: Polynomial, factor: Polynomial, way: _Way, accepts: Accepts | None
+    ) -> list[Polynomial] | None:
+        conditions: list[Polynomial] = []
+        pending: list[tuple[Polynomial, tuple[Value, bool] | None]] = []
+        for fact, scale, given in way.cases:
+            # Integers that are above -1 aren't negative.
+            scaled = goal if scale == _ONE else minus(product(scale, plus(goal, _ONE)), _ONE)
+            pending.append((minus(scaled, product(factor, fact)), given))
+        for rest, given in (*pending, *((need, None) for need in way.needs)):
+            if given:
+                with self._known.supposing(*given):
+                    found = self._reduce(rest, accepts)
+            else:
+                found = self._reduce(rest, accepts)
+            if found is None:
+                return None
+            conditions += found
+        return conditions
+
+    def _ways(self, term: Monomial, from_below: bool) -> Iterator[_Way]:
+        facts = self._facts.get((term, from_below), [])
+        for fact in reversed(facts[:_OLDEST] + facts[max(_OLDEST, len(facts) - _LATEST) :]):
+            yield _Way((_Bound(fact, number(abs(fact[term]))),))
+        if len(term) == 1:
+            value = self._known.forms.unknowns[term[0]]
+            if isinstance(value, Op) and value.type.is_integer:
+                yield from self._by_definition(value, {term: 1}, from_below)
+            elif isinstance(value, ir.Input) and not from_below and (count := self._count(value)):
+                yield _Way((_Bound(minus(count, {term: 1}, 1)),))
+
+    def _count(self, position: ir.Input) -> Polynomial | None:
+        """The number of values that a position takes in the launch."""
+        exact, rank = self._known.forms.exact, self._known.rank
+        if position.name in _COUNTS:
+            return exact(ir.Input(_COUNTS[position.name], I64, position.attr))
+        if position.name != "index" or not rank:
+            return None
+        count = _ONE
+        for axis in axes_of_index(position.attr, rank):
+            extent = ir.Input("parameter", I64, Parameter(Source.EXTENT, axis=axis))
+            count = product(count, exact(extent))
+        return count
+
+    def _by_definition(self, op: Op, result: Polynomial, from_below: bool) -> Iterator[_Way]:
+        def beside(other: Polynomial, gap: int = 0) -> _Bound:
+            return _Bound(minus(result, other, gap) if from_below else minus(other, result, gap))
+
+        name, exact = op.name, self._known.forms.exact
+        if name == "select":
+            condition, *sides = op.args
+            cases = zip(map(beside, map(exact, sides)), (True, False), strict=True)
+            yield _Way(tuple(case._replace(given=(condition, holds)) for case, holds in cases))
+        if name not in ("min", "max", "and", "mod", "floordiv", "shr"):
+            return
+        a, b = map(exact, op.args)
+        if name == "shr":
+            count = op.args[1]
+            if not isinstance(count, Const) or not 0 <= count.value < op.type.bits:
+                return
+            name, b = "floordiv", number(1 << count.value)
+        needs = () if list(b) == [()] and b[()] > 0 else (minus(b, _ONE),)
+        if name == ("min" if from_below else "max"):
+            yield _Way((beside(a), beside(b)))
+        elif name in ("min", "max"):
+            yield from (_Way((beside(side),)) for side in (b, a))
+        elif name == "and":
+            yield from (_Way((beside({} if from_below else side),), (side,)) for side in (b, a))
+        elif name == "mod":
+            yield _Way((beside({}) if from_below else beside(b, 1),), needs)
+        else:
+            left = minus(a, product(b, result))
+            yield _Way((_Bound(minus(b, left, 1) if from_below else left, b),), needs)
+
+
+def axes_of_index(axis: int, rank: int) -> range:
+    """The axes of `over`'s shape that one axis of the launch covers."""
+    return range(rank - 2) if axis == 2 else range(rank - 1 - axis, rank - axis)

@@ -1,0 +1,1 @@
+"""Eliminates bounds checks and overflow checks."""

@@ -1,0 +1,192 @@
+"""Does in 32 bits the integer arithmetic whose values fit there.
+
+    a = add i 1                     a = add (cast i) 1                 in 32 bits
+    c = lt a n                ->    c = lt a (cast n)
+    load p (mul a 4)                load p (mul (cast i) 4 + 4)        in 64
+
+An address stays in 64 bits, as a sum of products of 32-bit factors, each of which is one
+instruction on a GPU. Its constant comes last, where the access itself can add it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import BOOL, I32, I64, U32, Body, Const, Op, Statement, Value, Variable
+from lanewise.compiler.ir.builder import Builder, integer
+from lanewise.compiler.passes.analysis.interval_map import Survey
+from lanewise.compiler.passes.analysis.intervals import Interval, fits, union
+from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
+from lanewise.compiler.passes.cleanup.simplify import simplify
+
+_MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "select", "shl"})
+"""The low bits of their results depend only on those of their operands."""
+
+_ORDERED = frozenset(
+    {"min", "max", "abs", "floordiv", "mod", "shr", "wrap", "below", "eq", "ne", "lt", "le"}
+)
+_ACCESSES = "load", "store", "atomic"
+_TERMS = 16
+"""The most additions in an address that are put in order."""
+
+
+def narrow(
+    kernel: ir.Kernel,
+    keep: Callable[[Op | Variable], bool] = lambda _: False,
+    signed_offsets: bool = False,
+) -> None:
+    """Those that `keep` names stay as they are. Each cast back to 64 bits is marked `EXACT`.
+
+    An address's factors are unsigned where they can be, unless `signed_offsets`.
+    """
+    _Narrower(Survey(kernel), keep, signed_offsets).body(kernel.body)
+    simplify(kernel)
+    remove_dead_code(kernel)
+
+
+def _type_for(*intervals: Interval) -> ir.Type | None:
+    whole = reduce(union, intervals)
+    return next((type for type in (I32, U32) if fits(whole, type)), None)
+
+
+def _is_wide(type: ir.Type) -> bool:
+    return type.is_integer and type.bits == 64
+
+
+class _Narrower:
+    def __init__(
+        self, survey: Survey, keep: Callable[[Op | Variable], bool], signed_offsets: bool
+    ) -> None:
+        self._signed_offsets = signed_offsets
+        self._survey = survey
+        self._keep = keep
+        self._b = Builder([])
+        self._new: dict[Value, Value] = {}
+        self._old: dict[Value, tuple[Value, ...]] = {}
+        """Each operation's operands, as they were."""
+        self._variables: dict[Variable, Variable] = {}
+
+    def body(self, body: Body) -> None:
+        with self._b.inside([]) as out:
+            for statement in body:
+                old = statement.args
+                statement.args = tuple(self._new.get(arg, arg) for arg in old)
+                if not isinstance(statement, Op):
+                    self._compound(statement)
+                    continue
+                self._b.location, self._old[statement] = statement.location, old
+                if (new := self._operation(statement)) is None:
+                    out.append(statement)
+                else:
+                    self._new[statement] = new
+        body[:] = out
+
+    def _compound(self, statement: Statement) -> None:
+        first = Builder([])
+        if isinstance(statement, ir.For) and self._counts_in_32_bits(statement):
+            statement.args = tuple(self._low(arg, I32) for arg in statement.args)
+            old, statement.index = statement.index, Op("counter", I32)
+            self._new[old] = first.op("cast", I64, statement.index, attr=ir.EXACT)
+        for inner in statement.bodies:
+            self.body(inner)
+        statement.bodies[0][:0] = first.body
+        self._b.body.append(statement)
+
+    def _counts_in_32_bits(self, loop: ir.For) -> bool:
+        start, stop, step = self._survey.operands[loop]
+        after = stop[0] + 1 + min(step[0], -1), stop[1] - 1 + max(step[1], 1)
+        return _type_for(start, stop, step, after) is I32 and not self._keep(loop.index)
+
+    def _low(self, value: Value, type: ir.Type) -> Value:
+        if isinstance(value, Op) and value.name == "cast" and value.args[0].type in (I32, U32):
+            value = value.args[0]
+        return self._b.cast(value, type)
+
+    def _widened(self, value: Value, type: ir.Type) -> Value:
+        return self._b.op("cast", type, value, attr=ir.EXACT)
+
+    def _operation(self, op: Op) -> Value | None:
+        """What takes its place. Without that, it stays, perhaps with other operands."""
+        if op.name in ("declare", "get", "set"):
+            return self._variable(op)
+        if op.name in _ACCESSES:
+            op.args = op.args[0], self._address(self._old[op][1]), *op.args[2:]
+            return None
+        if not op.args or not _is_wide(op.args[-1].type) or not op.is_pure or self._keep(op):
+            return None
+        operands, result = self._survey.operands[op], self._survey.results.get(op, (0, 1))
+        if op.name in ("shl", "shr") and not 0 <= operands[1][0] <= operands[1][1] < 32:
+            return None
+        if op.name == "cast" and op.type.kind == "f" and (type := _type_for(*operands)):
+            op.args = (self._low(op.args[0], type),)
+        elif op.name in _MODULAR and (type := _type_for(result)):
+            return self._narrowed(op, type)
+        elif op.name in _ORDERED and (type := _type_for(result, *operands)):
+            return self._narrowed(op, type) if op.name != "wrap" or type is I32 else None
+        return None
+
+    def _narrowed(self, op: Op, type: ir.Type) -> Value:
+        b = self._b
+        args = [arg if arg.type is BOOL else self._low(arg, type) for arg in op.args]
+        if op.type is BOOL:
+            return b.op(op.name, BOOL, *args)
+        if op.name == "wrap":
+            # As an unsigned number, a negative index is above its sum with a size that it fits.
+            index, size = (b.cast(arg, U32) for arg in args)
+            return self._widened(b.cast(b.binary("min", index, b.add(index, size)), I32), op.type)
+        return self._widened(b.op(op.name, type, *args, attr=op.attr), op.type)
+
+    def _variable(self, op: Op) -> Value | None:
+        if op.name == "declare" and _is_wide(op.attr.type) and not self._keep(op.attr):
+            interval = self._survey.variables.get(op.attr)
+            if interval and (type := _type_for(interval)):
+                self._variables[op.attr] = Variable(type)
+        if (variable := self._variables.get(op.attr)) is None:
+            return None
+        if op.name == "get":
+            return self._widened(self._b.get(variable), op.type)
+        op.attr, op.args = variable, tuple(self._low(arg, variable.type) for arg in op.args)
+        return None
+
+    def _address(self, offset: Value) -> Value:
+        """The offset, from its operands as they were before they were narrowed."""
+        b = self._b
+        total: list[Value] = [integer(0)]
+        constant, pending = 0, [offset]
+        while pending:
+            term = pending.pop()
+            if isinstance(term, Const):
+                constant += term.value
+            elif self._is(term, "add") and len(total) + len(pending) < _TERMS:
+                pending += reversed(self._old[term])
+            elif self._is(term, "mul"):
+                assert isinstance(term, Op)
+                part, extra = self._product(term)
+                total.append(part)
+                constant += extra
+            else:
+                total.append(self._new.get(term, term))
+        return b.add(reduce(b.add, total), constant)
+
+    def _product(self, op: Op) -> tuple[Value, int]:
+        """As a product that has no constant in a sum, and what that leaves out."""
+        (index, stride), (span, strides) = self._old[op], self._survey.operands[op]
+        shift = 0
+        while isinstance(stride, Const) and self._is(index, "add", "sub"):
+            assert isinstance(index, Op)
+            inner, step = self._old[index]
+            if not isinstance(step, Const):
+                break
+            shift += step.value if index.name == "add" else -step.value
+            span = self._survey.operands[index][0]
+            index = inner
+        factors = [self._new.get(factor, factor) for factor in (index, stride)]
+        is_natural = fits(union(span, strides), U32) and not self._signed_offsets
+        if type := U32 if is_natural else _type_for(span, strides):
+            factors = [self._widened(self._low(factor, type), I64) for factor in factors]
+        return self._b.mul(*factors), shift and shift * strides[0]
+
+    def _is(self, value: Value, *names: str) -> bool:
+        return isinstance(value, Op) and value.name in names and not self._keep(value)

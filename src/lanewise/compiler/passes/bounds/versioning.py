@@ -1,0 +1,168 @@
+"""Tests the indices of an innermost loop once, before it.
+
+    for k a b 1                     if 0 <= a and b <= n
+      i = wrap k n                    for k a b 1: load p k
+      check (below i n)       ->    else
+      load p i                        for k a b 1: i = wrap k n; check (below i n); load p i
+
+On a GPU a check in a loop costs more than its comparison: it keeps the loads on both sides of it
+from being in flight together. What runs when the test fails is the loop as it was, so it does the
+same work before it fails, and reports the same index.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial, reduce
+from typing import Any
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import I64, Body, Op, Statement, Value
+from lanewise.compiler.ir.builder import TRUE, Builder, integer
+from lanewise.compiler.passes.analysis import goals
+from lanewise.compiler.passes.analysis.facts import Analysis
+from lanewise.compiler.passes.analysis.intervals import fits
+from lanewise.compiler.passes.analysis.polynomials import Polynomial, number, plus, strongest
+from lanewise.compiler.passes.cleanup.cloning import clone
+from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
+from lanewise.compiler.passes.cleanup.simplify import simplify
+
+_LARGEST = 400
+"""The most statements in a loop that is worth compiling twice."""
+
+
+def check_before_loops(kernel: ir.Kernel) -> None:
+    tests = {loop: found for loop in _innermost(kernel.body) if (found := _tests(loop))}
+    if not tests:
+        return
+    bounds = _Bounds(kernel, tests)
+    bounds.body(kernel.body)
+    replacements: dict[Value, Value] = {}
+
+    def rewrite(body: Body) -> None:
+        b = Builder([])
+        for statement in body:
+            if not (settled := bounds.settled.get(statement)):
+                for inner in statement.bodies:
+                    rewrite(inner)
+                b.body.append(statement)
+                continue
+            copies: dict[Any, Any] = {}
+            unchecked = clone([statement], copies)
+            conditions = bounds.conditions[statement]
+            assert isinstance(statement, ir.For | ir.Loop)
+            statement.is_rare = bool(conditions)
+            for op in settled:
+                replacements[copies[op]] = copies[op].args[0] if op.name == "wrap" else TRUE
+            holds = reduce(b.and_, map(partial(bounds.test, b), conditions), TRUE)
+            b.body.append(ir.If(holds, unchecked, [statement]))
+        body[:] = b.body
+
+    rewrite(kernel.body)
+    if replacements:
+        simplify(kernel, replacements)
+        remove_dead_code(kernel)
+
+
+def _innermost(body: Body) -> Iterator[Statement]:
+    for statement in body:
+        if loops := [loop for inner in statement.bodies for loop in _innermost(inner)]:
+            yield from loops
+        elif isinstance(statement, ir.For | ir.Loop):
+            yield statement
+
+
+def _tests(loop: Statement) -> set[Op]:
+    """Work-items may take different copies, so a loop that they must run together has none."""
+    inside = list(ir.walk([loop]))
+    if len(inside) > _LARGEST or any(ir.operations([loop], *ir.COLLECTIVES)):
+        return set()
+    return goals.tests_in(loop.bodies[0])
+
+
+class _Bounds(Analysis):
+    """Finds, for each test that it can, conditions on the values from before its loop.
+
+    It learns nothing from them, as the analysis covers both copies.
+    """
+
+    def __init__(self, kernel: ir.Kernel, tests: dict[Statement, set[Op]]) -> None:
+        super().__init__(kernel)
+        self.settled: dict[Statement, dict[Op, list[Polynomial]]] = {}
+        self.conditions: dict[Statement, list[Polynomial]] = {}
+        """All that is tested before each loop."""
+        self._tests = tests
+        self._loop: Statement | None = None
+
+    def loop(self, loop: Statement) -> None:
+        super().loop(loop)
+        needed = strongest(each for found in self.settled[loop].values() for each in found)
+        limits = [limit for condition in needed for limit in self._limits(condition)]
+        self.conditions[loop] = strongest(needed + limits)
+
+    def turn(self, loop: Statement) -> None:
+        self.forms.rank(loop)
+        self._loop = loop if loop in self._tests else None
+        self.settled[loop] = {}
+        super().turn(loop)
+        self._loop = None
+
+    def operation(self, op: Op) -> None:
+        super().operation(op)
+        if self._loop and op in self._tests[self._loop]:
+            found = goals.conditions_for(self, op, goals.STEPS, self._accepts)
+            if found is not None:
+                self.settled[self._loop][op] = found
+
+    def _accepts(self, condition: Polynomial) -> bool:
+        assert self._loop
+        values = (self.forms.unknowns[rank] for term in condition for rank in term)
+        return (
+            max(condition)[0] < self.forms.rank(self._loop)
+            and all(value.type is not ir.U64 for value in values)
+            and _weight(condition) < 2**40
+            and abs(condition.get((), 0)) <= 2 * goals.ROOMY
+        )
+
+    def _limits(self, condition: Polynomial) -> Iterator[Polynomial]:
+        """Further conditions, under which working this one out doesn't overflow."""
+        if all(fits(self.relations.extremes(side), I64) for side in _sides(condition)[1:]):
+            return
+        bits = 62 - _weight(condition).bit_length()
+        for term in filter(None, condition):
+            most = 1 << bits // len(term)
+            for rank in term:
+                low, high = self.interval(self.forms.unknowns[rank])
+                if low < -most:
+                    yield plus(number(most), {(rank,): 1})
+                if high > most:
+                    yield plus(number(most), {(rank,): -1})
+
+    def test(self, b: Builder, condition: Polynomial) -> Value:
+        """Build whether the polynomial isn't negative."""
+
+        def value(side: Polynomial) -> Value:
+            total: Value = integer(0)
+            for term, factor in side.items():
+                factors = [b.cast(self.forms.unknowns[rank], I64) for rank in term]
+                total = b.add(total, reduce(b.mul, [*factors, integer(factor)]))
+            return total
+
+        name, less, more = _sides(condition)
+        return b.binary(name, value(less), value(more))
+
+
+def _weight(condition: Polynomial) -> int:
+    return sum(abs(factor) for term, factor in condition.items() if term)
+
+
+def _sides(condition: Polynomial) -> tuple[str, Polynomial, Polynomial]:
+    """As a comparison of two sums, which tells later passes more than a difference would."""
+    less = {term: -factor for term, factor in condition.items() if term and factor < 0}
+    more = {term: factor for term, factor in condition.items() if term and factor > 0}
+    constant = condition.get((), 0)
+    if constant == -1:
+        return "lt", less, more
+    if less:
+        return "le", less, plus(more, number(constant))
+    return "le", number(-constant), more

@@ -1,0 +1,107 @@
+"""Folds constants, shares equal operations, and turns short branches into selects.
+
+declare v                       a = mul x 2
+if c                            b = select c a x
+  a = mul x 2; set v a    ->    store p b
+else
+  set v x
+b = get v; store p b
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import Body, Const, Op, Value, Variable
+from lanewise.compiler.ir.builder import Builder
+from lanewise.compiler.ir.folding import fold, identity
+
+_SPECULATED = 12
+"""The most operations that are worth running needlessly to save a branch."""
+
+_COSTLY = frozenset({"math", "div", "floordiv", "mod", "quot", "rem"})
+
+
+def simplify(kernel: ir.Kernel, replacements: dict[Value, Value] | None = None) -> None:
+    """`replacements` maps operations to values that an analysis has found equal to them."""
+    kernel.body[:] = _Simplifier(replacements or {}).body(kernel.body)
+
+
+class _Simplifier:
+    def __init__(self, replacements: dict[Value, Value]) -> None:
+        self.replacements = replacements
+        self.available: dict[Hashable, Op] = {}
+
+    def resolve(self, value: Value) -> Value:
+        while value in self.replacements:
+            value = self.replacements[value]
+        return value
+
+    def body(self, body: Body) -> Body:
+        outer = len(self.available)
+        out: Body = []
+        self.extend(out, body, {})
+        while len(self.available) > outer:
+            self.available.popitem()
+        return out
+
+    def extend(self, out: Body, body: Body, held: dict[Variable, Value]) -> None:
+        """Append `body` to `out`. `held` has the variables that were set since the last branch."""
+        for statement in body:
+            if out and ir.jumps(out[-1]):
+                return
+            statement.args = tuple(map(self.resolve, statement.args))
+            if isinstance(statement, Op):
+                self.operation(out, statement, held)
+            elif isinstance(statement, ir.If) and isinstance(statement.args[0], Const):
+                self.extend(out, statement.bodies[not statement.args[0].value], held)
+            else:
+                statement.bodies = tuple(map(self.body, statement.bodies))
+                if isinstance(statement, ir.If) and (flat := _flatten(statement)) is not None:
+                    self.extend(out, flat, held)
+                else:
+                    held.clear()
+                    out.append(statement)
+
+    def operation(self, out: Body, op: Op, held: dict[Variable, Value]) -> None:
+        if op in self.replacements:
+            return
+        known: Value | None = None
+        if op.is_pure:
+            key = (op.name, op.type, op.attr, *map(identity, op.args))
+            known = fold(op.name, op.type, op.args) or self.available.setdefault(key, op)
+        elif op.name == "get":
+            known = held.get(op.attr)
+        elif op.name == "set":
+            held[op.attr] = op.args[0]
+        elif op.name == "check" and isinstance(op.args[0], Const) and op.args[0].value:
+            return
+        if known is None or known is op:
+            out.append(op)
+        else:
+            self.replacements[op] = known
+
+
+def _flatten(branch: ir.If) -> Body | None:
+    """The branch as straight code, if both sides compute little and set the same variables."""
+    flat: Body = []
+    sides: list[dict[Variable, Value]] = [{}, {}]
+    for body, assigned in zip(branch.bodies, sides, strict=True):
+        for op in body:
+            if not isinstance(op, Op) or op.name in _COSTLY or len(flat) > _SPECULATED:
+                return None
+            if op.name == "set":
+                assigned[op.attr] = op.args[0]
+            elif op.is_pure or op.name == "declare":
+                flat.append(op)
+            else:
+                return None
+    inner = {op.attr for op in ir.operations(flat, "declare")}
+    then, otherwise = ({v: x for v, x in side.items() if v not in inner} for side in sides)
+    if then.keys() != otherwise.keys():
+        return None
+    builder = Builder([op for op in flat if isinstance(op, Op) and op.is_pure])
+    for variable, value in then.items():
+        builder.set(variable, builder.select(branch.args[0], value, otherwise[variable]))
+    return builder.body

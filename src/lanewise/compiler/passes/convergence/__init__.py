@@ -1,0 +1,1 @@
+"""Barriers and subgroup operations, which work-items must reach together."""

@@ -1,0 +1,152 @@
+"""Runs four turns of an innermost loop at a time, with their loads ahead of all the rest.
+
+    for k a b 1                     while k + 3 < b
+      j = load p k                    j0 = load p k; ...; j3 = load p (k + 3)
+      check (below j n)       ->      if not (below j0 n and ... and below j3 n): break
+      x = load q j                    x0 = load q j0; ...; x3 = load q j3
+      ...                             ...; k += 4
+                                    for k k b 1: the loop as it was
+
+A GPU's thread then waits once for four loads, which no compiler after us may move across a check
+or a branch. A batch with a bad index has had no effect yet, and the old loop finds the failure.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import Op, Statement, Value
+from lanewise.compiler.ir.builder import Builder, rewrite
+from lanewise.compiler.passes.analysis.interval_map import Survey
+from lanewise.compiler.passes.analysis.intervals import Interval
+from lanewise.compiler.passes.cleanup.cloning import clone
+
+_TURNS = 4
+_LARGEST, _LOADS = 100, 8
+"""The most work and the most loads in one turn. More need too many registers."""
+
+_CALL = 20
+"""The work of a division or of a function from the math library."""
+
+_FARTHEST = 2**60
+"""With bounds and steps up to this, a few steps more can't overflow."""
+
+_UNMOVABLE = frozenset({"call", "fence", "pause", *ir.COLLECTIVES})
+
+
+def batch_turns(kernel: ir.Kernel, is_checked: bool) -> None:
+    """Without `is_checked`, an `assert` may be all that keeps the next turn's index in range."""
+
+    fit = (s for s in ir.walk(kernel.body) if isinstance(s, ir.For) and _is_fit(s, is_checked))
+    loops = {loop: stages for loop in fit if (stages := _stages(kernel, loop))}
+    if not loops:
+        return
+    survey = Survey(kernel)
+
+    def batch(b: Builder, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.For) and statement in loops:
+            _batch(b, statement, loops[statement], *survey.operands[statement])
+        b.body.append(statement)
+
+    rewrite(kernel.body, batch)
+
+
+def _is_fit(loop: ir.For, is_checked: bool) -> bool:
+    """Whether it is small and plain, and leaves only at its end or by failing."""
+    inside = list(ir.walk(loop.bodies[0]))
+    ops = [op for op in inside if isinstance(op, Op)]
+    work = sum(_CALL if op.name in ("math", "div", "floordiv", "mod") else 1 for op in ops)
+    return (
+        work <= _LARGEST
+        and not loop.is_rare
+        and (loop.turns is None or len(loop.turns[: 2 * _TURNS]) == 2 * _TURNS)
+        and not any(isinstance(statement, ir.For | ir.Loop) for statement in inside)
+        and not any(op.name in _UNMOVABLE or (op.name == "check" and not is_checked) for op in ops)
+        and all(op.attr in inside for op in ops if op.name == "exit")
+        and sum(op.name == "load" for op in ops) <= _LOADS
+    )
+
+
+def _stages(kernel: ir.Kernel, loop: ir.For) -> list[list[Op]]:
+    """The loads and checks that depend on no earlier turn, with all that they need, in order.
+
+    Each stage but the last ends in a check, which the later ones may rely on.
+    """
+    body = loop.bodies[0]
+    writes = {op.args[0].type for op in ir.operations(body, "store", "atomic")}
+    late: set[Value | Statement] = set()
+    early: list[Op] = []
+    for statement in body:
+        if isinstance(statement, Op) and late.isdisjoint(_needs(statement)):
+            is_steady = statement.name == "load" and _is_steady(kernel, statement, writes)
+            if statement.is_pure or is_steady or statement.name == "check":
+                early.append(statement)
+                continue
+        if any(ir.operations([statement], "check")):
+            break
+        late.add(statement)
+
+    needed: set[Value] = set()
+    stages: list[list[Op]] = [[]]
+    for op in reversed(early):
+        if op.name == "check":
+            stages.insert(0, [])
+        if op in needed or not op.is_pure:
+            needed.update(_needs(op))
+            stages[0].insert(0, op)
+    return stages if any(op.name == "load" and op.args[0].type is ir.GLOBAL for op in early) else []
+
+
+def _needs(op: Op) -> tuple[Value, ...]:
+    """A batch never reports a failure, so it has no use for a check's values."""
+    return op.args[:1] if op.name == "check" else op.args
+
+
+def _is_steady(kernel: ir.Kernel, load: Op, writes: set[ir.Type]) -> bool:
+    """Whether nothing in the loop changes what it reads."""
+    leaves = load.attr.leaves
+    is_read_only = bool(leaves) and all(kernel.unshared.get(leaf) is False for leaf in leaves)
+    return load.args[0].type not in writes or is_read_only
+
+
+def _batch(
+    b: Builder,
+    loop: ir.For,
+    stages: list[list[Op]],
+    starts: Interval,
+    stops: Interval,
+    steps: Interval,
+) -> None:
+    """Build the loop over batches, and make `loop` start where that ends."""
+    start, stop, step = loop.args
+    is_up = loop.direction > 0
+    ends = (starts[0], stops[1]) if is_up else (starts[1], stops[0])
+    if not loop.direction or max(map(abs, (*ends, *steps))) > _FARTHEST:
+        return
+    moved = {op for stage in stages for op in stage}
+    limit = b.sub(b.binary("max" if is_up else "min", stop, ends[0]), b.mul(step, _TURNS - 1))
+    counter = b.variable(start)
+    with b.block() as batches:
+        with b.inside([]) as batch:
+            first = b.get(counter)
+            with b.when(b.le(limit, first) if is_up else b.le(first, limit)):
+                b.exit(batches)
+            turns: list[dict[Any, Any]] = [
+                {loop.index: b.add(first, b.mul(step, turn))} for turn in range(_TURNS)
+            ]
+            for stage in stages:
+                for copies in turns:
+                    batch += clone([op for op in stage if op.name != "check"], copies)
+                if stage and stage[-1].name == "check":
+                    test = stage[-1].args[0]
+                    tests = (copies.get(test, test) for copies in turns)
+                    with b.when(b.invert(reduce(b.and_, tests))):
+                        b.exit(batches)
+            for copies in turns:
+                batch += clone([each for each in loop.bodies[0] if each not in moved], copies)
+            b.set(counter, b.add(first, b.mul(step, _TURNS)))
+        b.body.append(ir.Loop(batch))
+    loop.args = b.get(counter), stop, step
+    loop.is_rare = True

@@ -1,0 +1,86 @@
+"""The values of a kernel in each lane of a wide thread.
+
+What depends on neither memory nor variables is *early*, and is computed in the head of the code,
+where it can be tested before anything has happened. All else is *late*, and stays in its place.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import BOOL, I64, Const, Value, Variable
+from lanewise.compiler.ir.builder import TRUE, Builder
+from lanewise.compiler.passes.gpu.widening.lines import Line
+
+
+class Lanes:
+    """A list of values has one for each lane, or just one if they all have the same."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.count = max(width, 2)
+        """The length of a list whose values vary. A single lane is there twice, to show that."""
+        self.head, self.body = Builder([]), Builder([])
+        self.values: dict[Value, list[Value]] = {}
+        self.lines: dict[Value, Line] = {}
+        self.late: set[Value] = set()
+        self._variables: dict[Variable, list[Variable]] = {}
+        self._varying: set[Variable] = set()
+
+    def of(self, value: Value) -> list[Value]:
+        if isinstance(value, ir.Input) and value not in self.values:
+            self.values[value] = [value]
+            if (value.name, value.attr) == ("index", 0):
+                self.lines[value] = Line(1, 0, {})
+                lanes = range(self.count)
+                self.values[value] = [self.head.add(value, k % self.width) for k in lanes]
+        return [value] if isinstance(value, Const) else self.values[value]
+
+    def varies(self, value: Value) -> bool:
+        return len(self.of(value)) > 1
+
+    def line(self, value: Value) -> Line | None:
+        if value.type is I64 and not self.varies(value) and value not in self.lines:
+            return Line.of(self.of(value)[0])
+        return self.lines.get(value)
+
+    def builder_for(self, *operands: Value) -> Builder:
+        return self.head if self.late.isdisjoint(operands) else self.body
+
+    def each(self, name: str, type: ir.Type, *args: list[Value], attr: Any = None) -> list[Value]:
+        """An operation in each lane."""
+        results = []
+        for k in range(max(map(len, args))):
+            operands = [arg[k % len(arg)] for arg in args]
+            b = self.body if name in ir.IMPURE else self.builder_for(*operands)
+            count = b.count
+            results.append(b.op(name, type, *operands, attr=attr))
+            if b is self.body and b.count > count:  # it wasn't folded to an older value
+                self.late.add(results[-1])
+        return results
+
+    def all(self, conditions: list[Value]) -> Value:
+        return reduce(lambda a, b: self.each("and", BOOL, [a], [b])[0], conditions)
+
+    def invert(self, conditions: list[Value]) -> list[Value]:
+        return self.each("xor", BOOL, conditions, [TRUE])
+
+    def declare(self, variable: Variable) -> None:
+        self._variables[variable] = [Variable(variable.type) for _ in range(self.count)]
+        for copy in self._variables[variable]:
+            self.body.effect("declare", attr=copy)
+
+    def get(self, variable: Variable) -> list[Value]:
+        """There is no loop, so all that was ever assigned to it has been seen."""
+        copies = self._variables[variable][: None if variable in self._varying else 1]
+        values = [self.body.get(copy) for copy in copies]
+        self.late.update(values)
+        return values
+
+    def set(self, variable: Variable, values: list[Value]) -> None:
+        if len(values) > 1:
+            self._varying.add(variable)
+        for k, copy in enumerate(self._variables[variable]):
+            self.body.set(copy, values[k % len(values)])

@@ -1,0 +1,1 @@
+"""Spells out what a target lacks."""

@@ -1,0 +1,1 @@
+"""Finds a function's source, and names places in it."""

@@ -1,0 +1,1 @@
+"""Loaded modules and host calls."""

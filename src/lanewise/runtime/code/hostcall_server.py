@@ -1,0 +1,161 @@
+"""The host's answers to running kernels: it writes their lines, and calls their host functions.
+
+The service thread, in C++, calls `start_thread`, `write_lines` and `answer`. Kernels wait for
+those, so they call no driver, and take no lock that a thread may hold while it is in one.
+"""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain, groupby, repeat
+from typing import Any, Protocol, runtime_checkable
+from weakref import ref
+
+from lanewise._native import Channel
+from lanewise.runtime.base import scope
+from lanewise.runtime.base.finalisers import Finaliser
+from lanewise.runtime.trace import recording
+
+
+@runtime_checkable
+class Line(Protocol):
+    """A place where a kernel prints."""
+
+    file: Any
+    flush: bool
+    size: int
+    """The bytes of each message."""
+
+    def texts(self, data: bytes, count: int) -> list[str]: ...
+
+    def blame(self, error: BaseException) -> BaseException: ...
+
+
+class Call(Protocol):
+    """A place where a kernel calls a host function."""
+
+    _name: str
+
+    def answer(self, data: bytes) -> bytes: ...
+
+
+class Client:
+    """A loaded kernel's requests, by numbers from `first + 1`. `first` asks for a line's error.
+
+    `keep` stores an exception, and gives the number by which the kernel then reports it.
+    """
+
+    _next = 0
+
+    def __init__(
+        self,
+        channel: Channel,
+        requests: Sequence[Line | Call],
+        keep: Callable[[BaseException], int],
+    ) -> None:
+        self._channel, self._keep = channel, keep
+        self._trouble: BaseException | None = None
+        self.first = Client._next if Client._next + len(requests) < 2**31 else 0
+        Client._next = self.first + 1 + len(requests)
+        numbers = range(self.first, Client._next)
+        _answers[self.first] = partial(_hand_over_trouble, ref(self))
+        for number, request in zip(numbers[1:], requests, strict=True):
+            if isinstance(request, Line):
+                _lines[number] = request, ref(self)
+            else:
+                _answers[number], _names[number] = request.answer, request._name
+        removals = [map(each.pop, numbers, repeat(None)) for each in (_lines, _answers, _names)]
+        self._finaliser = Finaliser(list, chain(*removals))
+
+
+_lines: dict[int, tuple[Line, ref[Client]]] = {}
+_answers: dict[int, Callable[[bytes], bytes]] = {}
+_names: dict[int, str] = {}
+
+
+def start_thread() -> None:
+    where = "in a host function, as a kernel is waiting for it"
+    scope.change(diversion=scope.Refusing(where, holds_device=True))
+    recording.name_thread("host functions")
+
+
+def answer(number: int, data: bytes) -> bytes:
+    if not recording.recording or not (name := _names.get(number)):
+        return _answers[number](data)
+    start = time.monotonic()
+    try:
+        return _answers[number](data)
+    finally:
+        recording.note("call", name, start)
+
+
+def write_lines(order: list[int], data: dict[int, bytes]) -> None:
+    """`order` has each line's request, and `data` all the messages of each request."""
+    start = time.monotonic()
+    if len(data) == 1:
+        _write(order, _texts(order[0], data[order[0]], len(order)))
+    else:
+        _write_in_order(order, data)
+    if recording.recording:
+        recording.note("call", "print", start, lines=len(order))
+
+
+def _write_in_order(order: list[int], data: dict[int, bytes]) -> None:
+    texts = {
+        number: iter(_texts(number, data[number], count))
+        for number, count in Counter(order).items()
+    }
+    files = {number: id(_lines[number][0].file) for number in data}
+    is_mixed = len(set(files.values())) > 1
+    for run in (list(g) for _, g in groupby(order, files.get)) if is_mixed else [order]:
+        _write(run, list(map(next, map(texts.__getitem__, run))))
+
+
+def _texts(number: int, data: bytes, count: int) -> list[str]:
+    """Only the lines whose own text can't be made are left out."""
+    line = _lines[number][0]
+    try:
+        return line.texts(data, count)
+    except BaseException as error:
+        if count == 1:
+            _note_trouble(number, error)
+            return [""]
+    pieces = (data[k * line.size : (k + 1) * line.size] for k in range(count))
+    return [text for piece in pieces for text in _texts(number, piece, 1)]
+
+
+def _write(numbers: list[int], texts: list[str]) -> None:
+    """Write lines that all go to one file."""
+    lines = [_lines[number][0] for number in set(numbers)]
+    if (file := sys.stdout if lines[0].file is None else lines[0].file) is None:
+        return
+    try:
+        file.write("".join(texts))
+        if any(line.flush for line in lines):
+            file.flush()
+    except BaseException as error:
+        if isinstance(error, UnicodeError) and len(texts) > 1:
+            for number, text in zip(numbers, texts, strict=True):
+                _write([number], [text])
+        else:
+            for number in dict.fromkeys(numbers):
+                _note_trouble(number, error)
+
+
+def _note_trouble(number: int, error: BaseException) -> None:
+    line, client = _lines[number][0], _lines[number][1]()
+    if client is not None and client._trouble is None:
+        client._trouble = line.blame(error)
+        client._channel.add_troubles(1)
+
+
+def _hand_over_trouble(reference: ref[Client], data: bytes) -> bytes:
+    if (client := reference()) is None or (error := client._trouble) is None:
+        return b""
+    client._trouble = None
+    client._channel.add_troubles(-1)
+    return client._keep(error).to_bytes(4, "little")

@@ -1,0 +1,94 @@
+"""A site's memory for the kernels that print, call the host or allocate, and its channel."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING
+
+from lanewise import _native
+from lanewise._native import MAIL_BYTES, Channel, Command, Kind
+from lanewise.drivers.protocol import Memory
+from lanewise.runtime.base import process
+from lanewise.runtime.base.finalisers import WeakSet
+from lanewise.runtime.code import hostcall_server
+
+if TYPE_CHECKING:
+    from lanewise.runtime.contexts.device_context import Site
+
+
+class Services:
+    """A site's share of the services. Its memory is made when a kernel first needs it."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._areas: dict[Hashable, tuple[int, int, Memory]] = {}
+        self._channel: Channel | None = None
+
+    def area(self, key: Hashable, size: int, memory: Memory = "device", clear: bool = True) -> int:
+        """The address of the memory for `key`. The caller holds `process.exclusive`."""
+        if key not in self._areas:
+            address = self._site.allocate_unpooled(size, memory)
+            with ExitStack() as undo:
+                undo.callback(self._site.driver.free, address, memory)
+                if clear:
+                    self._clear(address, size)
+                undo.pop_all()
+            self._areas[key] = address, size, memory
+        return self._areas[key][0]
+
+    def size_of(self, key: Hashable) -> int:
+        return self._areas[key][1]
+
+    def connect(self, counter_bytes: int) -> tuple[Channel, int, int]:
+        """The channel, with the addresses of its mail and of its counters."""
+        counters = self.area("counters", counter_bytes)
+        mail = self.area("mail", MAIL_BYTES, "host", clear=False)
+        if self._channel is None:
+            self._channel = Channel.make()
+            self._channel.open(mail)
+            _connected.add(self)
+        return self._channel, mail, counters
+
+    def watch(self) -> None:
+        """From now on another library may run our kernels, and won't tell us when."""
+        if self._channel is not None:
+            self._channel.watch()
+
+    def releases(self) -> Iterator[Callable[[], None]]:
+        if self._channel is not None:
+            _connected.discard(self)
+            yield self._channel.close
+        while self._areas:
+            address, _, memory = self._areas.popitem()[1]
+            yield partial(self._site.driver.free, address, memory)
+
+    def _clear(self, address: int, size: int) -> None:
+        if self._site.on_host:
+            ctypes.memset(address, 0, size)
+        else:
+            self._site.run_now(Command(Kind.FILL, [address, 0, 1, size]))
+
+    def _after_fork(self) -> None:
+        """A kernel may have been in the middle of a message, and has no thread here to end it."""
+        if self._site.on_host and self._channel is not None:
+            self._clear(*self._areas["counters"][:2])
+            self._channel.open(self._areas["mail"][0])
+
+
+_connected: WeakSet[Services] = WeakSet()
+
+
+def _in_child() -> None:
+    for services in _connected:
+        services._after_fork()
+
+
+_native.set_service_handlers(
+    hostcall_server.start_thread, hostcall_server.write_lines, hostcall_server.answer
+)
+os.register_at_fork(after_in_child=_in_child)
+process.last_steps.append(_native.stop_serving)

@@ -1,0 +1,1 @@
+"""Devices and contexts, which own streams, memory and code."""

@@ -1,0 +1,145 @@
+"""`Context`: the owner of streams, memory and code, on several devices of any back ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NoReturn, Self, TypeVar
+
+from lanewise import _native
+from lanewise.drivers.protocol import Driver
+from lanewise.errors import Error, refusal, take_first
+from lanewise.runtime.base import callbacks, process, scope
+from lanewise.runtime.base.finalisers import Finaliser
+from lanewise.runtime.contexts import discovery
+from lanewise.runtime.contexts.context_core import Anchor, ContextCore
+from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.contexts.device_context import Site
+
+F = TypeVar("F", bound=Callable[[], object])
+
+
+class Context:
+    """Streams, memory and code on some devices, which are released together.
+
+    `with context:` makes it current, and the last such block to end closes it.
+    """
+
+    _open: Anchor | None = None
+
+    def __init__(self, devices: Iterable[Device | str] | Device | str) -> None:
+        if isinstance(devices, Device | str):
+            devices = [devices]
+        if not isinstance(devices, Iterable):
+            raise refusal(Error, TypeError, f"a context takes a list of devices, not {devices!r}")
+        found = tuple(discovery.device(each) for each in devices)
+        if not found or len(set(found)) < len(found):
+            message = f"a context needs devices, each once, not [{', '.join(map(str, found))}]"
+            raise refusal(Error, ValueError, message)
+        self._start(found)
+
+    def _start(self, devices: tuple[Device, ...] | None) -> None:
+        self._open = Anchor(devices)
+        self._core = self._open.core
+        self._blocks = 0
+        self._finaliser = Finaliser(process.queued.append, self._core._look)
+
+    @classmethod
+    def from_native(cls, handle: int, devices: Iterable[Device | str] | Device | str) -> Self:
+        """Work in a context that the caller made with the vendor's driver, and goes on owning."""
+        if type(handle) is not int or not 0 < handle < 2**64:
+            kind = ValueError if type(handle) is int else TypeError
+            raise refusal(Error, kind, f"a native context is a handle's value, not {handle!r}")
+        context = cls(devices)
+        drivers: list[Driver] = [device._driver.borrow(handle) for device in context.devices]
+        for device, driver in zip(context.devices, drivers, strict=True):
+            context._core._sites[device] = Site(context._core, device, driver)
+        return context
+
+    def __repr__(self) -> str:
+        return repr(self._core)
+
+    def __reduce__(self) -> NoReturn:
+        raise refusal(Error, TypeError, "a Context can't be copied or pickled")
+
+    def __enter__(self) -> Self:
+        if self.closed:
+            raise refusal(Error, RuntimeError, f"{self!r} can't be made current")
+        device, devices = scope.get().device, self._core._devices
+        if devices is not None and device not in devices:
+            device = devices[0]
+        scope.enter(context=self, device=device)
+        with process.bookkeeping:
+            self._blocks += 1
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        scope.leave()
+        with process.bookkeeping:
+            self._blocks = blocks = self._blocks - 1
+        if not blocks and self is not DEFAULT:
+            self._close(wait=kind is not KeyboardInterrupt)
+
+    @property
+    def devices(self) -> list[Device]:
+        """Those that it was made with."""
+        return self._core.devices
+
+    @property
+    def closed(self) -> bool:
+        """Whether it refuses new work."""
+        return self._core.closed
+
+    def on_close(self, function: F) -> F:
+        """Call `function()` when the context goes, before anything is released."""
+        callback = callbacks.plain(function, "on_close")
+        if self._core._is_gone:
+            raise refusal(Error, RuntimeError, f"{self!r} is gone, and its callbacks have run")
+        self._core._callbacks.append(callback)
+        return function
+
+    def close(self) -> None:
+        """Refuse new work. The context goes now, or else after the last of its objects."""
+        if self is DEFAULT:
+            raise refusal(Error, RuntimeError, "the default context can't be closed")
+        self._close(wait=True)
+
+    def _close(self, wait: bool) -> None:
+        anchor, self._open = self._open, None
+        if anchor is None:
+            return
+        core = self._core
+        core._stop()
+        del anchor
+        wait = wait and scope.get().diversion is None and core._anchor() is None
+        if not wait or any(map(process.is_abandoned, core._streams())):
+            process.queued.append(core._look)
+        elif errors := core._tear_down():
+            for text in map(repr, errors[1:]):
+                errors[0].add_note(f"A later step failed too: {text}")
+            raise take_first(errors)
+
+
+DEFAULT = object.__new__(Context)
+DEFAULT._start(None)
+
+
+def current_context() -> Context:
+    """The context of the innermost `with context:`, or else the default one, of all devices."""
+    return scope.get().context or DEFAULT
+
+
+def current_core() -> ContextCore:
+    return current_context()._core
+
+
+def site_of(spec: Device | str | None) -> Site:
+    """A device, by default the current one, in the current context."""
+    current = scope.get()
+    if spec is None and current.site:
+        return current.site
+    core = (current.context or DEFAULT)._core
+    device = spec if type(spec) is Device else discovery.device(spec)
+    site = core._sites.get(device) or core._site(device)
+    if spec is None and current.site is None:
+        _native.set_default_site(site)
+    return site

@@ -1,0 +1,1 @@
+"""What a user holds: streams, pools and graphs."""

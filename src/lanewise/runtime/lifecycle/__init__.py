@@ -1,0 +1,1 @@
+"""What happens at a fork and at exit."""

@@ -1,0 +1,118 @@
+"""The host's own use of a view's memory: whether it reaches that, and when it may."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from lanewise._native import HOST_LOANS, View
+from lanewise.drivers.protocol import Memory
+from lanewise.runtime.base import scope
+from lanewise.runtime.memory.segments import block_at, segment_at
+from lanewise.runtime.streams.timeline import NativeStream
+
+_NESTS = list, tuple, deque
+_HOLDERS = *_NESTS, memoryview
+_DEEPEST = 64
+"""NumPy's most axes."""
+
+
+def memory_of(view: View) -> Memory:
+    block = view._lease.block
+    segment = None if block.site is None else segment_at(block.address)
+    return segment.heap.memory if segment else "device"
+
+
+def host_reaches(view: View) -> bool:
+    return view._site.on_host or memory_of(view) != "device"
+
+
+class _Bytes:
+    """Shows NumPy a view's bounds, and keeps the view alive."""
+
+    def __init__(self, view: View) -> None:
+        begin, end = view._bounds
+        self._view = view
+        data = begin, not view._lease.writable
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (end - begin,),
+            "typestr": "|u1",
+            "data": data,
+        }
+
+
+def in_place(view: View) -> NDArray[Any]:
+    """A NumPy array on the view's own memory, which the host reaches. This doesn't wait."""
+    if 0 in view.shape:
+        return np.empty(view.shape, view.dtype)
+    offset = view.ptr - view._bounds[0]
+    return np.ndarray(view.shape, view.dtype, np.asarray(_Bytes(view)), offset, view.strides)
+
+
+def note_write(array: object) -> None:
+    """If the array is from `in_place` of another library's memory, tell that library."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    if isinstance(array, _Bytes):
+        array._view._note_write()
+
+
+def await_users(view: View, write: bool) -> None:
+    """Wait until the host may read the view, or write it."""
+    for stream, number in view._conflicts(write):
+        stream._wait_for(number)
+
+
+def await_writers(view: View) -> None:
+    """Wait until the view is written. Raise the failure of a writer, or of a launch before it."""
+    scope.forbid("reading an array, which waits,")
+    view._site.driver.check()
+    _await_writes(view._conflicts(False))
+
+
+def await_numpy(array: object, write: bool) -> None:
+    """As both of those, for a NumPy array that may be on memory that our arrays have too."""
+    if not isinstance(array, np.ndarray) or not array.size:
+        return
+    if array.flags.owndata and not HOST_LOANS.users():
+        return
+    begin, end = byte_bounds(array)
+    block = ours[1] if (ours := block_at(begin)) else HOST_LOANS
+    _await_writes(block.conflicts(begin, end, False))
+    for stream, number in block.conflicts(begin, end, True) if write else ():
+        stream._wait_for(number)
+
+
+def arrays_in(values: object) -> Iterable[NDArray[Any]]:
+    """The NumPy arrays that the values are, or hold in lists, or show as a `memoryview`."""
+    if isinstance(values, _HOLDERS):
+        return _arrays_in([values])
+    return (values,) if isinstance(values, np.ndarray) else ()
+
+
+def _arrays_in(items: Sequence[object]) -> Iterator[NDArray[Any]]:
+    """Level by level, so that no bytecode runs for each number."""
+    for _ in range(_DEEPEST + 1):
+        if not any(issubclass(kind, (np.ndarray, *_HOLDERS)) for kind in set(map(type, items))):
+            return
+        items = list({id(each): each for each in items}.values())
+        for each in items:
+            if isinstance(each, memoryview):
+                each = each.obj
+            if isinstance(each, np.ndarray):
+                yield each
+        items = list(chain.from_iterable(each for each in items if isinstance(each, _NESTS)))
+
+
+def _await_writes(writes: list[tuple[NativeStream, int]]) -> None:
+    for stream, number in writes:
+        scope.forbid("reading an array, which waits,")
+        stream._wait_for(number)
+        stream._raise_failure(up_to=number)

@@ -1,0 +1,131 @@
+"""Transfers of ordinary host memory, through pinned chunks.
+
+A driver copies such memory through one small buffer of its own, on one thread. Here each of several
+threads has two pinned chunks, and fills or empties one while the device is busy with the other.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import numpy as np
+
+from lanewise._native import Command, Kind, View
+from lanewise.drivers import host
+from lanewise.errors import take_first
+from lanewise.runtime.base import process
+from lanewise.runtime.base.threads import OwnThread
+from lanewise.runtime.streams.events import Mark
+from lanewise.runtime.streams.timeline import NativeStream
+
+BYTE = np.dtype(np.uint8)
+CHUNK = 4 << 20
+LARGE = 2 * CHUNK
+MAX_THREADS = 8
+
+
+def upload(stream: NativeStream, destination: View, address: int, owner: object) -> None:
+    """Fill the bounds from `owner`'s memory, which is free again when this returns."""
+    begin, end = destination._bounds
+
+    def send(chunk: View, offset: int, size: int) -> None:
+        ctypes.memmove(chunk.ptr, address + offset, size)
+        command = Command(Kind.COPY, [begin + offset, chunk.ptr, size])
+        stream._submit(command, [chunk], [_piece(destination, offset, size)])
+
+    def work(pieces: Iterator[tuple[int, int]]) -> None:
+        sent: deque[tuple[View, Mark]] = deque()
+        for offset, size in pieces:
+            if len(sent) < 2:
+                chunk = _chunk(stream, CHUNK)
+            else:
+                chunk, mark = sent.popleft()
+                mark.wait()
+            send(chunk, offset, size)
+            sent.append((chunk, stream._record()))
+
+    if end - begin < LARGE:
+        send(_chunk(stream, end - begin), 0, end - begin)
+    else:
+        _share(work, end - begin, owner)
+
+
+def download(stream: NativeStream, address: int, source: View, owner: object) -> None:
+    """Fill `owner`'s memory from the bounds."""
+    begin, end = source._bounds
+
+    def work(pieces: Iterator[tuple[int, int]]) -> None:
+        asked: deque[tuple[View, Mark, int, int]] = deque()
+
+        def receive() -> View:
+            chunk, mark, offset, size = asked.popleft()
+            mark.wait()
+            ctypes.memmove(address + offset, chunk.ptr, size)
+            return chunk
+
+        for offset, size in pieces:
+            chunk = _chunk(stream, CHUNK) if len(asked) < 2 else receive()
+            command = Command(Kind.COPY, [chunk.ptr, begin + offset, size])
+            stream._submit(command, [_piece(source, offset, size)], [chunk])
+            asked.append((chunk, stream._record(), offset, size))
+        while asked:
+            receive()
+
+    _share(work, end - begin, owner)
+
+
+def _share(work: Callable[[Iterator[tuple[int, int]]], None], size: int, owner: object) -> None:
+    """Run `work` on this thread and on others, which take the pieces from one list."""
+    offsets = deque(range(0, size, CHUNK))
+    errors: list[BaseException] = []
+
+    def pieces() -> Iterator[tuple[int, int]]:
+        while not errors:
+            try:
+                offset = offsets.popleft()
+            except IndexError:
+                return
+            yield offset, min(CHUNK, size - offset)
+
+    def run(_owner: object) -> None:  # after Ctrl-C, the thread may outlive its caller
+        try:
+            work(pieces())
+        except BaseException as error:
+            errors.append(error)
+
+    threads = []
+    try:
+        for _ in range(min(_threads(), size // LARGE) - 1):
+            thread = OwnThread(run, owner)
+            try:
+                thread.start()
+            except RuntimeError:  # as when Python is shutting down
+                break
+            threads.append(thread)
+        work(pieces())
+        for thread in threads:
+            thread.join()
+    except process.INTERRUPTS:
+        process.abandon_work()
+        raise
+    finally:
+        offsets.clear()
+    if errors:
+        raise take_first(errors)
+
+
+@cache
+def _threads() -> int:
+    return min(MAX_THREADS, host.usable_cores())
+
+
+def _chunk(stream: NativeStream, size: int) -> View:
+    lease = stream.site.staging.lease_for_host(stream.site, size)
+    return View(lease, lease.block.address, (size,), (1,), BYTE)
+
+
+def _piece(view: View, offset: int, size: int) -> View:
+    return View(view._lease, view._bounds[0] + offset, (size,), (1,), BYTE)

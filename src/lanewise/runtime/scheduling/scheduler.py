@@ -1,0 +1,187 @@
+"""`Scheduler`: streams whose commands wait on the host, so that urgent ones can overtake."""
+
+from __future__ import annotations
+
+import weakref
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from lanewise._locks import RLock
+from lanewise._native import Member
+from lanewise.errors import Error, refusal
+from lanewise.runtime.base import process, user_numbers
+from lanewise.runtime.base.finalisers import Finaliser
+from lanewise.runtime.base.warning import warn
+from lanewise.runtime.contexts.context import site_of
+from lanewise.runtime.handles.stream import Stream
+from lanewise.runtime.scheduling.dispatching import Dispatcher
+from lanewise.runtime.scheduling.policies import Policy
+
+if TYPE_CHECKING:
+    from lanewise.runtime.contexts.device import Device
+
+MAX_RANK = 2**62
+WEIGHTS = 1e-100, 1e100
+"""Ranks and weights are brought within these, where the dispatcher's arithmetic is safe."""
+
+
+class StreamStats(NamedTuple):
+    queued: int
+    """The commands that the device hasn't been given yet."""
+    waiting_seconds: float
+    """The time so far in which it had such commands, and none was running."""
+    device_seconds: float
+    """The time so far in which its commands were on the device."""
+
+
+class ScheduledStream(Stream):
+    """A stream from `Scheduler.stream()`."""
+
+    _scheduler: Scheduler
+    _share: float
+    _member: Member
+    _leaving: Finaliser
+    _has_warned = False
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise refusal(Error, TypeError, "a ScheduledStream comes from Scheduler.stream()")
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """The scheduler that made it."""
+        return self._scheduler
+
+    @property
+    def share(self) -> float:
+        """Its part of the device's time, beside the shares of the others."""
+        return self._share
+
+    @property
+    def suspended(self) -> bool:
+        """Whether `suspend()` is holding its commands."""
+        return self._inner._backlog.suspended
+
+    def suspend(self) -> None:
+        """Give the device no more of its commands. What the device already has goes on."""
+        self._site.context._require_open()
+        self._inner._backlog.suspended = True
+
+    def resume(self) -> None:
+        """Let its commands go again."""
+        self._inner._backlog.suspended = False
+
+    def stats(self) -> StreamStats:
+        """Its `queued` commands, and its `waiting_seconds` and `device_seconds` so far."""
+        return StreamStats(*self._member.figures())
+
+    def _warn_of_wait(self) -> None:
+        if process.is_exiting():  # our own handler, which would resume it, comes after this one
+            self.resume()
+        elif not self._has_warned:
+            self._has_warned = True
+            warn(f"this waits for {self!r}, which is suspended: only its resume() can end that")
+
+
+class Scheduler:
+    """Divides one device among its streams, as `policy` says. Other streams are left alone."""
+
+    def __init__(self, policy: Policy, device: Device | str | None = None) -> None:
+        if isinstance(policy, type) or not callable(getattr(policy, "assign", None)):
+            message = f"a scheduler takes a policy, such as lw.policies.Priority(), not {policy!r}"
+            raise refusal(Error, TypeError, message)
+        self._policy, self._site = policy, site_of(device)
+        self._site.require_open()
+        self._anchor = self._site.context._anchor()
+        self._dispatcher = Dispatcher(self._site)
+        self._streams: list[weakref.ref[ScheduledStream]] = []
+        self._changing = RLock()
+
+    def __repr__(self) -> str:
+        return f"<lanewise.Scheduler on {self.device}, by {self._policy!r}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise refusal(Error, TypeError, "a Scheduler can't be copied or pickled")
+
+    @property
+    def device(self) -> Device:
+        """The device that it divides."""
+        return self._site.device
+
+    @property
+    def policy(self) -> Policy:
+        """What it was made with."""
+        return self._policy
+
+    @property
+    def streams(self) -> list[ScheduledStream]:
+        """Those that haven't been dropped, the oldest first."""
+        return [stream for reference in self._streams if (stream := reference()) is not None]
+
+    def stream(
+        self, priority: int = 0, share: float = 1.0, name: str | None = None
+    ) -> ScheduledStream:
+        """A new stream. A higher `priority` is more urgent, and a larger `share` gets more time."""
+        stream = object.__new__(ScheduledStream)
+        stream._scheduler, stream._share = self, user_numbers.positive(share, "a stream's share")
+        stream._open(self._site, priority, name)
+        try:
+            stream._member = self._dispatcher.admit(stream._inner)
+            stream._leaving = Finaliser(stream._member.leave, 0)
+        except BaseException:
+            stream._inner._unschedule()
+            raise
+        with self._changing:
+            streams = [*self.streams, stream]
+            self._apply(streams)
+            self._streams = [weakref.ref(each) for each in streams]
+        return stream
+
+    def update(
+        self, stream: ScheduledStream, priority: int | None = None, share: float | None = None
+    ) -> None:
+        """Change the priority or the share of one of its streams, for its queued work too."""
+        if not isinstance(stream, Stream):
+            raise refusal(Error, TypeError, f"update takes a stream, not {stream!r}")
+        if not isinstance(stream, ScheduledStream) or stream._scheduler is not self:
+            raise refusal(Error, ValueError, f"{stream!r} is no stream of {self!r}")
+        with self._changing:
+            before = stream._priority, stream._share
+            stream._priority, stream._share = (
+                before[0] if priority is None else user_numbers.priority(priority),
+                before[1] if share is None else user_numbers.positive(share, "a stream's share"),
+            )
+            try:
+                self._apply(self.streams)
+            except BaseException:
+                stream._priority, stream._share = before
+                raise
+
+    def _apply(self, streams: list[ScheduledStream]) -> None:
+        """Change no stream's standing unless the policy's whole answer is good."""
+        answer = self._policy.assign(tuple(streams))
+        try:
+            pairs = [(rank, weight) for _, (rank, weight) in zip(streams, answer, strict=True)]
+        except (TypeError, ValueError) as error:
+            message = (
+                f"{self._policy!r} must give a (rank, weight) for each of {len(streams)} streams, "
+                f"but gave {answer!r}"
+            )
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise refusal(Error, kind, message) from error
+        standings = [self._standing(*pair) for pair in pairs]
+        weighted = {rank for rank, weight in standings if weight}
+        if any(rank in weighted for rank, weight in standings if not weight):
+            message = f"{self._policy!r} must give weights to all of a rank's streams or to none"
+            raise refusal(Error, ValueError, f"{message}, but gave {pairs}")
+        for stream, standing in zip(streams, standings, strict=True):
+            stream._member.stand(*standing)
+
+    def _standing(self, rank: Any, weight: Any) -> tuple[int, float]:
+        if not isinstance(rank, Integral):
+            message = f"a rank from {self._policy!r} is an int, not {rank!r}"
+            raise refusal(Error, TypeError, message)
+        rank = max(-MAX_RANK, min(int(rank), MAX_RANK))
+        if weight is None:
+            return rank, 0.0
+        weight = user_numbers.positive(weight, f"a weight from {self._policy!r}")
+        return rank, max(WEIGHTS[0], min(weight, WEIGHTS[1]))

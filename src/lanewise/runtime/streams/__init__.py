@@ -1,0 +1,1 @@
+"""Numbered commands, events, failure reports and held commands."""

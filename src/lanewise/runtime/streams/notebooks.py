@@ -1,0 +1,47 @@
+"""Under IPython a cell ends only when its kernels have printed, or the next would get the lines."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
+
+from lanewise import _ipython
+from lanewise.errors import Error
+from lanewise.runtime.base import process
+
+if TYPE_CHECKING:
+    from lanewise.runtime.streams.timeline import NativeStream
+
+_printing: dict[NativeStream, int] = {}
+"""Each stream's last command that prints, of those that the running cell has queued."""
+
+
+def expect_lines(stream: NativeStream) -> None:
+    """The stream's next command prints."""
+    if (shell := _ipython.shell()) and _runs_cells():
+        shell.events.register("post_run_cell", _await_lines)  # which it does only once
+        _printing[stream] = stream._submitted + 1
+
+
+def _runs_cells() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _await_lines(result: Any) -> None:
+    """A failure is left for the next wait, as it is anywhere else."""
+    printing = [_printing.popitem() for _ in range(len(_printing))] if _runs_cells() else []
+    error = getattr(result, "error_in_exec", None)
+    was_interrupted = result is None or not isinstance(error, Exception | None)
+    if not printing or was_interrupted or process.is_any_suspended():
+        return
+    with suppress(KeyboardInterrupt), ExitStack() as undo:
+        # After a cell that awaits, ipykernel's handler only tells the event loop, which we block.
+        if handler := signal.getsignal(signal.SIGINT):
+            undo.callback(signal.signal, signal.SIGINT, handler)
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        for stream, number in printing:
+            if stream in process.streams and stream._abandoned < number:
+                with suppress(Error):
+                    stream._wait_for(min(number, stream._submitted))

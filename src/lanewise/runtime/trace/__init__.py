@@ -1,0 +1,1 @@
+"""The trace file, and the spans of the host's threads."""
