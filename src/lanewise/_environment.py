@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 
 def number(name: str, least: int, most: int) -> int | None:
@@ -13,5 +13,5 @@ def number(name: str, least: int, most: int) -> int | None:
     if not text:
         return None
     if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
-        raise refusal(Error, ValueError, f"{name} is {text!r}, but must be from {least} to {most}")
+        raise error_of(Error, ValueError, f"{name} is {text!r}, but must be from {least} to {most}")
     return int(text)

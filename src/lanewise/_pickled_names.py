@@ -26,3 +26,4 @@ _HOMES = {
 for stored, home in _HOMES.items():
     sys.modules[f"lanewise.{stored}"] = sys.modules[f"lanewise.{home}"]
 vars(binaries).update(Module=Module, load_module=load_module)
+vars(sys.modules["lanewise.errors"]).update(refusal=sys.modules["lanewise.errors"].error_of)

@@ -41,7 +41,7 @@ E = TypeVar("E", bound=Error)
 C = TypeVar("C", bound=type)
 
 
-def refusal(kind: type[E], builtin: type[Exception], message: str) -> E:
+def error_of(kind: type[E], builtin: type[Exception], message: str) -> E:
     """Make an error that is both a `kind` and a `builtin`, and prints under `kind`'s name."""
     kinds: tuple[Any, Any] = kind, builtin
     return cast("E", _both(*kinds)(message))
@@ -60,7 +60,7 @@ def made_by_us(advice: str) -> Callable[[C], C]:
             except TypeError as error:
                 if error.__traceback__ and error.__traceback__.tb_next:  # it fitted, and ran
                     raise
-                raise refusal(Error, TypeError, advice) from None
+                raise error_of(Error, TypeError, advice) from None
 
         kind.__init__ = checked
         return kind
@@ -85,7 +85,7 @@ def _both(kind: type[Error], builtin: type[Exception]) -> type[Error]:
         return kind
 
     def reduce(error: Error) -> tuple[Any, ...]:
-        return refusal, (kind, builtin, *error.args), error.__dict__
+        return error_of, (kind, builtin, *error.args), error.__dict__
 
     members = {"__module__": "lanewise", "__doc__": kind.__doc__, "__reduce__": reduce}
     return type(kind.__name__, (kind, builtin), members)

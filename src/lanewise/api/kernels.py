@@ -29,7 +29,7 @@ from lanewise.compiler.signature import (
     Variant,
 )
 from lanewise.compiler.source import snapshots
-from lanewise.errors import CompileError, Error, LaunchError, made_by_us, refusal
+from lanewise.errors import CompileError, Error, LaunchError, error_of, made_by_us
 from lanewise.runtime.contexts.context import current_context, site_of
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import Site
@@ -86,7 +86,7 @@ class Kernel(Launcher):
             device, target = site.device, site.driver.target
         elif not isinstance(target, str):
             message = f'a target is a name such as "sm_90" or "cpu", not {target!r}'
-            raise refusal(CompileError, TypeError, message)
+            raise error_of(CompileError, TypeError, message)
         signature = variants.ahead(signature_of(launch, arguments), launch, arguments.leaves)
         return Compiled(self, signature, target, launch, device)
 
@@ -125,7 +125,7 @@ class Compiled(Launcher):
 
     def __reduce__(self) -> NoReturn:
         message = "compiled code can't be copied or pickled: pickle the kernel, or keep .binary"
-        raise refusal(Error, TypeError, message)
+        raise error_of(Error, TypeError, message)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         if self._origin is None:
@@ -169,7 +169,7 @@ class Compiled(Launcher):
 
     def _compile(self, *request: object) -> NoReturn:
         message = f"{self._options.name} is compiled already; call .compile on the kernel itself"
-        raise refusal(Error, TypeError, message)
+        raise error_of(Error, TypeError, message)
 
     def _code(self, signature: Signature, site: Site) -> Code:
         if not compiling.runs_on(self.target, site.device):
@@ -193,7 +193,7 @@ class Compiled(Launcher):
 
     def _mismatch(self, builtin: type[Exception], expected: str, problem: str) -> LaunchError:
         message = f"{self._options.name} was compiled for {expected}, but {problem}"
-        return refusal(LaunchError, builtin, message)
+        return error_of(LaunchError, builtin, message)
 
 
 @overload
@@ -242,9 +242,9 @@ def kernel(
     only do inexactly. `name` is what errors call the kernel.
     """
     if name is not None and not isinstance(name, str):
-        raise refusal(Error, TypeError, f"a kernel's name is a str, not {name!r}")
+        raise error_of(Error, TypeError, f"a kernel's name is a str, not {name!r}")
     if fast_math and fuse is not None and not fuse:
-        raise refusal(Error, ValueError, "fast_math fuses multiplies, so it can't have fuse=False")
+        raise error_of(Error, ValueError, "fast_math fuses multiplies, so it can't have fuse=False")
     options = functools.partial(
         Options,
         checks=bool(checks),
@@ -264,7 +264,7 @@ def kernel(
                 message += ". It needs no signature: the types are those of each launch's arguments"
             elif hasattr(function, "__wrapped__"):
                 message += ". Leave out its other decorator"
-            raise refusal(CompileError, TypeError, message)
+            raise error_of(CompileError, TypeError, message)
         snapshots.take(function)
         return Kernel(function, options(name or function.__name__))
 
@@ -273,7 +273,7 @@ def kernel(
 
 def _unsized(name: str) -> LaunchError:
     message = f"a launch needs a size: {name}.over(shape)(...) or {name}[groups, group_size](...)"
-    return refusal(LaunchError, TypeError, message)
+    return error_of(LaunchError, TypeError, message)
 
 
 def _kind(rank: int | None) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from lanewise._native import View
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 C = TypeVar("C", bound=type)
 V = TypeVar("V", bound=View)
@@ -49,7 +49,7 @@ def refuse_updates(kind: C) -> C:
 
     def refuse(self: object, other: object) -> NoReturn:
         message = f"a {kind.__name__} has no in-place operators. Write a kernel, or use an Array"
-        raise refusal(Error, TypeError, message)
+        raise error_of(Error, TypeError, message)
 
     for name in _BINARY.keys() - {"divmod"}:
         setattr(kind, f"__i{name}__", refuse)
@@ -95,6 +95,6 @@ def _operator(sign: str, may_answer: Callable[[object], bool]) -> Callable[..., 
             "update it in place as with +=, compute on the host with .numpy(), or share it with "
             "PyTorch or CuPy through their from_dlpack"
         )
-        raise refusal(Error, TypeError, message)
+        raise error_of(Error, TypeError, message)
 
     return operate

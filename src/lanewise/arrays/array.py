@@ -17,7 +17,7 @@ from lanewise.arrays.flags import Flags
 from lanewise.arrays.indexing import Part
 from lanewise.compiler.code import MAX_EXTENT
 from lanewise.drivers.protocol import Memory
-from lanewise.errors import Error, OutOfMemoryError, made_by_us, refusal
+from lanewise.errors import Error, OutOfMemoryError, error_of, made_by_us
 from lanewise.runtime.base import layout, process
 from lanewise.runtime.base.layout import Shape
 from lanewise.runtime.contexts import discovery
@@ -98,7 +98,7 @@ class Array(View):
     @imag.setter
     def imag(self, value: Any) -> None:
         if self.dtype.kind != "c":
-            raise refusal(
+            raise error_of(
                 Error, TypeError, f"an array of {self.dtype} has no imaginary part to set"
             )
         copies.assign(self.imag, value)
@@ -132,7 +132,7 @@ class Array(View):
         """Set every element to a scalar."""
         if isinstance(value, View | np.ndarray | list) and np.shape(value):
             message = f"fill takes a scalar, not values of the shape {np.shape(value)}"
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
         copies.assign(self, value)
 
     def to(self, device: Device | str) -> Array:
@@ -151,7 +151,7 @@ class Array(View):
                 f"the host can't reach the memory of {self.device}. Use .numpy() for a copy, or "
                 'allocate with memory="host" or memory="shared".'
             )
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
         host_access.await_writers(self)
         host_access.await_users(self, write=True)
         return host_access.in_place(self)
@@ -183,7 +183,7 @@ class Array(View):
 
     def __len__(self) -> int:
         if not self.shape:
-            raise refusal(Error, TypeError, "an array with no axes has no length; use .item()")
+            raise error_of(Error, TypeError, "an array with no axes has no length; use .item()")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
@@ -226,7 +226,7 @@ class Array(View):
         if copy is False and host_access.host_reaches(self) and dtype in (None, self.dtype):
             return self.host_view()
         if copy is False:
-            raise refusal(
+            raise error_of(
                 Error, ValueError, f"NumPy can only get a copy of an array on {self.device}"
             )
         return np.asarray(self.numpy(), dtype)
@@ -247,7 +247,7 @@ class Array(View):
                 message = (
                     f"an array on {self.device} can't be shared with DLPack's device {dl_device}"
                 )
-                raise refusal(Error, BufferError, message)
+                raise error_of(Error, BufferError, message)
             return self.numpy().__dlpack__(max_version=max_version)
         versioned = max_version is not None and max_version[0] >= 1
         return exporting.capsule_of(self.copy() if copy else self, stream, versioned, bool(copy))
@@ -293,7 +293,7 @@ class Array(View):
     def _only(self, builtin: type[Exception]) -> Any:
         if self.size != 1:
             message = f"an array of the shape {self.shape} has {self.size} elements, not just one"
-            raise refusal(Error, builtin, message)
+            raise error_of(Error, builtin, message)
         return self.numpy().reshape(())[()]
 
 

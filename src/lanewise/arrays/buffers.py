@@ -17,7 +17,7 @@ from lanewise.api.interop import importing
 from lanewise.arrays import copies, creation
 from lanewise.arrays.arithmetic import refuse_updates
 from lanewise.compiler.code import MAX_EXTENT
-from lanewise.errors import Error, OutOfMemoryError, refusal
+from lanewise.errors import Error, OutOfMemoryError, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.base.layout import Shape
 from lanewise.runtime.contexts.context import current_core
@@ -112,12 +112,12 @@ class Buffer(Movable):
 
     def __len__(self) -> int:
         if not self._shape:
-            raise refusal(Error, TypeError, "a Buffer with no axes has no length")
+            raise error_of(Error, TypeError, "a Buffer with no axes has no length")
         return self._shape[0]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
-            raise refusal(Error, ValueError, "NumPy can only get a copy of a Buffer")
+            raise error_of(Error, ValueError, "NumPy can only get a copy of a Buffer")
         return np.asarray(self.numpy(), dtype)
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ from lanewise._native import View
 from lanewise.api.base import dtypes, subclasses
 from lanewise.api.interop import importing
 from lanewise.api.kernels import kernel
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.language import index
 from lanewise.runtime.base import layout, scope
 from lanewise.runtime.base.layout import Shape
@@ -46,7 +46,7 @@ def assign(destination: View, source: object, stream: NativeStream | None = None
                 f"the source belongs to another context than the destination does: to "
                 f"{source._site.context!r}, and not to {site.context!r}. Copy its .numpy()."
             )
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
         if _converts_there(destination.dtype, source.dtype):
             copy = copy_within if source._site is site else _copy_between
             return copy(stream, destination, source)
@@ -67,7 +67,7 @@ def assign(destination: View, source: object, stream: NativeStream | None = None
 def require_writable(destination: View) -> None:
     destination._site.require_open()
     if not destination._lease.writable:
-        raise refusal(Error, ValueError, "the array is read-only. Change its .copy() instead")
+        raise error_of(Error, ValueError, "the array is read-only. Change its .copy() instead")
 
 
 def on_host(values: Any, dtype: dtypes.DType | None) -> NDArray[Any]:
@@ -246,7 +246,7 @@ def broadcast(source: layout.Strided, shape: Shape) -> Shape:
         return source.strides
     if (strides := layout.broadcast_strides(source, shape)) is None:
         message = f"values of the shape {source.shape} can't be broadcast to the shape {shape}"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     return strides
 
 

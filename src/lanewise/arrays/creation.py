@@ -16,7 +16,7 @@ from lanewise.api.launch.placement import named_stream
 from lanewise.arrays import copies
 from lanewise.arrays.array import Array, allocate
 from lanewise.drivers.protocol import Memory
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base.process import queued
 from lanewise.runtime.contexts import discovery
 from lanewise.runtime.contexts.context import site_of
@@ -150,9 +150,9 @@ def from_dlpack(array: Any) -> Array:
         return array
     if not isinstance(array, np.ndarray) and not importing.is_foreign(array):
         message = f"from_dlpack takes an array with __dlpack__, not a {type(array).__name__}"
-        raise refusal(Error, TypeError, message)
+        raise error_of(Error, TypeError, message)
     if pytorch.is_lazy(array):
-        raise refusal(Error, BufferError, f"this tensor {pytorch.LAZY}. {pytorch.RESOLVE}")
+        raise error_of(Error, BufferError, f"this tensor {pytorch.LAZY}. {pytorch.RESOLVE}")
     return _borrowed(array)
 
 
@@ -173,25 +173,25 @@ def copy(
     for name, array in (("dst", dst), ("src", src)):
         if not isinstance(array, Array | np.ndarray):
             message = f"copy's {name} must be an Array or NumPy's, not a {type(array).__name__}"
-            raise refusal(Error, TypeError, message)
+            raise error_of(Error, TypeError, message)
         subclasses.refuse_masked(array)
     if dst.shape != src.shape:
         message = f"copy's dst has the shape {dst.shape}, but its src has the shape {src.shape}"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     if dst.dtype != src.dtype:
         message = (
             f"copy's dst is of {dst.dtype}, but its src is of {src.dtype}. dst[...] = src converts."
         )
-        raise refusal(Error, TypeError, message)
+        raise error_of(Error, TypeError, message)
     if isinstance(dst, np.ndarray) and not dst.flags.writeable:
-        raise refusal(Error, ValueError, "copy's dst is read-only")
+        raise error_of(Error, ValueError, "copy's dst is read-only")
 
     stream = named_stream(stream, Error)
     site = next((array._site for array in (dst, src) if isinstance(array, Array)), None)
     if stream is not None and site not in (None, stream._site):
         assert site is not None
         there = stream._site.unlike(site)
-        raise refusal(Error, ValueError, f"the copy runs on {site}, but its stream is {there}")
+        raise error_of(Error, ValueError, f"the copy runs on {site}, but its stream is {there}")
     if isinstance(dst, Array):
         copies.assign(dst, src, stream._inner if stream else None)
     elif isinstance(src, Array):
@@ -207,7 +207,7 @@ def _known(where: Placement) -> Placement:
     for keyword in where:
         if keyword not in Placement.__annotations__:
             known = ", ".join(f"{name}=" for name in Placement.__annotations__)
-            raise refusal(
+            raise error_of(
                 Error, TypeError, f"a new array takes no {keyword}=, only dtype=, {known}"
             )
     return where
@@ -224,9 +224,9 @@ def _placed(
 ) -> Array:
     """`home` gives the context, and the device where nothing else does."""
     if memory is not None and (not isinstance(memory, str) or memory not in get_args(Memory)):
-        raise refusal(Error, ValueError, f'memory is "device", "host" or "shared", not {memory!r}')
+        raise error_of(Error, ValueError, f'memory is "device", "host" or "shared", not {memory!r}')
     if pool is not None and not isinstance(pool, Pool):
-        raise refusal(Error, TypeError, f"a pool is a Pool, not {pool!r}")
+        raise error_of(Error, TypeError, f"a pool is a Pool, not {pool!r}")
     home = home if pool is None else pool._heap.site
     if home is None:
         site = site_of(device)
@@ -239,7 +239,7 @@ def _placed(
         heap = pool._heap
         if memory not in (None, heap.memory) or (site is not heap.site and heap.memory != "host"):
             message = f"{pool!r} can't give {memory or heap.memory} memory on {site}"
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
     return allocate(site, tuple(shape), dtype, heap, _alignment(alignment))
 
 
@@ -263,10 +263,10 @@ def _alignment(alignment: Any) -> int:
     if alignment is None:
         return GRANULE
     if isinstance(alignment, bool) or not isinstance(alignment, int | np.integer):
-        raise refusal(Error, TypeError, f"an alignment is an int, not {alignment!r}")
+        raise error_of(Error, TypeError, f"an alignment is an int, not {alignment!r}")
     if not 0 < alignment <= MAX_ALIGNMENT or alignment & (alignment - 1):
         message = f"an alignment is a power of two up to {MAX_ALIGNMENT:,}, not {alignment}"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     return int(alignment)
 
 

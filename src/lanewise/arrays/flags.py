@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 
 @dataclass(frozen=True)
@@ -25,4 +25,4 @@ class Flags:
         for name in (*vars(self), "contiguous"):
             if key in (name.upper(), name[0].upper()):
                 return bool(getattr(self, name))
-        raise refusal(Error, KeyError, f"an array has no flag {key!r}")
+        raise error_of(Error, KeyError, f"an array has no flag {key!r}")

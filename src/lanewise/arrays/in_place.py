@@ -12,7 +12,7 @@ from lanewise.api.base import dtypes, subclasses
 from lanewise.api.interop import importing
 from lanewise.api.kernels import kernel
 from lanewise.arrays import copies
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.language import index
 from lanewise.runtime.base import layout
 from lanewise.runtime.base.layout import Shape
@@ -56,7 +56,7 @@ def update(target: View, ufunc: np.ufunc, sign: str, other: Any) -> None:
 
 def _update(target: View, ufunc: np.ufunc, sign: str, other: Any) -> None:
     if problem := subclasses.lost_behaviour(other):
-        raise refusal(Error, TypeError, f"the right side of {sign} {problem}")
+        raise error_of(Error, TypeError, f"the right side of {sign} {problem}")
     is_weak = type(other) in (int, float, complex)
     if not (is_weak or isinstance(other, View)):
         other = copies.on_host(other, None)
@@ -76,7 +76,7 @@ def _update(target: View, ufunc: np.ufunc, sign: str, other: Any) -> None:
         or layout.broadcast_strides(other, target.shape) is None
     ):
         message = f"{sign} can't broadcast the shape {other.shape} to the shape {target.shape}"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     if 0 not in target.shape:
         _elementwise(stream, target, ufunc, other, left, right)
 
@@ -94,7 +94,7 @@ def _elementwise(
     elif ufunc is np.power and isinstance(other, np.ndarray):
         if left.kind == "i" and (other < 0).any():
             message = f"integers can't be raised to the negative power {other.min()}. Use floats"
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
         if left.kind in "fc" and other.ndim == 0:
             ufunc = _POWERS.get(other.item(), ufunc)
 
@@ -116,7 +116,7 @@ def _matmul(stream: NativeStream, target: View, other: Any, dtype: dtypes.DType)
             f"@= must keep the shape {target.shape}, so its right side must be a square matrix "
             f"that fits the last axis, and not have the shape {other.shape}"
         )
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     copies.broadcast(other, shape)
     if 0 in target.shape:
         return

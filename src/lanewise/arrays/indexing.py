@@ -12,7 +12,7 @@ from numpy.exceptions import AxisError
 from lanewise._native import View
 from lanewise.api.base import dtypes
 from lanewise.api.base.sizes import MAX_RANK, integers, sizes
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base.layout import Shape
 
 
@@ -34,7 +34,7 @@ def indexed(array: View, key: Any) -> tuple[Part, bool]:
     spare = len(array.shape) - sum(item is not None for item in items) + ellipses
     if spare < 0 or ellipses > 1:
         problem = "more than one ..." if ellipses > 1 else "too many indices"
-        raise refusal(Error, IndexError, f"{key!r} has {problem} for the shape {array.shape}")
+        raise error_of(Error, IndexError, f"{key!r} has {problem} for the shape {array.shape}")
 
     offset, axis, shape, strides = 0, 0, [], []
     for item in items if ellipses else (*items, Ellipsis):
@@ -56,7 +56,9 @@ def indexed(array: View, key: Any) -> tuple[Part, bool]:
             offset += _position(array, item, axis) * array.strides[axis]
             axis += 1
     if len(shape) > MAX_RANK:
-        raise refusal(Error, IndexError, f"{len(shape)} axes are more than the limit of {MAX_RANK}")
+        raise error_of(
+            Error, IndexError, f"{len(shape)} axes are more than the limit of {MAX_RANK}"
+        )
     return Part(offset, tuple(shape), tuple(strides), array.dtype), not (shape or ellipses)
 
 
@@ -64,10 +66,12 @@ def transposed(array: View, axes: Any) -> Part:
     rank = len(array.shape)
     order = range(rank)[::-1] if axes is None else integers(axes, "the axes")
     if not all(-rank <= axis < rank for axis in order):
-        raise refusal(Error, AxisError, f"the axes {axes} don't all lie in the shape {array.shape}")
+        raise error_of(
+            Error, AxisError, f"the axes {axes} don't all lie in the shape {array.shape}"
+        )
     if sorted(axis % rank for axis in order) != list(range(rank)):
         message = f"the axes {axes} don't name each axis of the shape {array.shape} once"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     shape = tuple(array.shape[axis] for axis in order)
     return Part(0, shape, tuple(array.strides[axis] for axis in order), array.dtype)
 
@@ -80,7 +84,7 @@ def new_shape(array: View, request: Any) -> Shape:
         shape = tuple(size // known if each == -1 else each for each in shape)
     if math.prod(shape) != size or any(each < 0 for each in shape):
         message = f"an array of the shape {array.shape} can't be reshaped to {request!r}"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     return sizes(shape, "the shape")
 
 
@@ -98,14 +102,14 @@ def reinterpreted(array: View, dtype: dtypes.DType) -> Part:
         shape = (*array.shape[:-1], array.shape[-1] * old // new)
         return Part(0, shape, (*array.strides[:-1], new), dtype)
     message = f"an array of {array.dtype} can't be viewed as {dtype}, as {problem}"
-    raise refusal(Error, ValueError, message)
+    raise error_of(Error, ValueError, message)
 
 
 def _field(array: View, name: str) -> Part:
     assert array.dtype.fields is not None
     if name not in array.dtype.fields:
         message = f"there is no field {name!r}; the fields are {array.dtype.names}"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     field, offset = array.dtype.fields[name][:2]
     inner = np.empty(field.shape, field.base).strides
     return Part(offset, array.shape + field.shape, array.strides + inner, field.base)
@@ -121,8 +125,8 @@ def _position(array: View, item: Any, axis: int) -> int:
             f"an Array's index is made of ints, slices, None and ..., not of a "
             f"{type(item).__name__}. For NumPy's advanced indexing, take .numpy() first."
         )
-        raise refusal(Error, IndexError, message) from None
+        raise error_of(Error, IndexError, message) from None
     if not -array.shape[axis] <= position < array.shape[axis]:
         message = f"index {position} is out of bounds for axis {axis} of the shape {array.shape}"
-        raise refusal(Error, IndexError, message)
+        raise error_of(Error, IndexError, message)
     return position % array.shape[axis]

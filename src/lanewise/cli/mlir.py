@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.mlir import library_path
 from lanewise.runtime.contexts import discovery
 
@@ -64,5 +64,5 @@ def run(
         lowering.link(path, executable := Path(name, "program"))
         status = subprocess.run([executable], env=os.environ | settings, check=False).returncode
     if status < 0 and status != -signal.SIGPIPE:
-        raise refusal(Error, RuntimeError, f"{file} ended: {signal.strsignal(-status)}")
+        raise error_of(Error, RuntimeError, f"{file} ended: {signal.strsignal(-status)}")
     sys.exit(status if status >= 0 else 128 - status)

@@ -17,7 +17,7 @@ from pathlib import Path
 import llvmlite
 
 from lanewise._version import VERSION
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 DISK_BYTES = 256 * 2**20
 """The bound, unless `LANEWISE_CACHE_BYTES` gives another."""
@@ -70,7 +70,7 @@ def check_environment() -> None:
     """For whoever asks. A program goes on with the default, as it must never fail for its cache."""
     if (chosen := os.environ.get("LANEWISE_CACHE_BYTES")) and not chosen.isdecimal():
         message = f"LANEWISE_CACHE_BYTES is {chosen!r}, but must be a number of bytes"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
 
 
 def entries() -> list[os.DirEntry[str]]:

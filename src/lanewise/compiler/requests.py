@@ -18,7 +18,7 @@ import numpy as np
 from lanewise.compiler.crossing import Crossing
 from lanewise.compiler.failures import Apply, Fixed, Recipe, Word, traceback_of
 from lanewise.compiler.source.locations import Location
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 _FIRST_KEPT, _LATEST_KEPT = 1024, 64
 
@@ -88,7 +88,7 @@ class Errors:
             if (error := self._latest.pop(other, None)) is not None:
                 error.add_note("Many calls failed, and this exception may be another work-item's.")
                 return error
-        return refusal(Error, RuntimeError, "Python can't answer this call, as it is exiting")
+        return error_of(Error, RuntimeError, "Python can't answer this call, as it is exiting")
 
     def numbers(self) -> list[int]:
         return [*self._first, *self._latest]
@@ -159,7 +159,7 @@ class Call:
                 return self._pack(0, *self._result.numbers(result))
             except (TypeError, OverflowError) as error:
                 message = f"the host function {self._name} returned {error}"
-                raise refusal(Error, type(error), message) from None
+                raise error_of(Error, type(error), message) from None
         except BaseException as error:
             self._numbers.clear()
             assert error.__traceback__

@@ -7,7 +7,7 @@ import re
 import struct
 from collections.abc import Iterable
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 ELF = b"\x7fELF"
 SPIRV = b"\x03\x02\x23\x07"
@@ -156,4 +156,4 @@ def require(binary: bytes, size: int) -> None:
 
 
 def bad(problem: str) -> Error:
-    return refusal(Error, ValueError, f"the binary {problem}")
+    return error_of(Error, ValueError, f"the binary {problem}")

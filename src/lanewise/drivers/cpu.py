@@ -23,7 +23,7 @@ from lanewise.drivers.protocol import (
     MemoryInfo,
     forked_error,
 )
-from lanewise.errors import Error, OutOfMemoryError, refusal
+from lanewise.errors import Error, OutOfMemoryError, error_of
 
 ALIGNMENT = 256
 HUGE_PAGES_FROM = 4 << 20
@@ -78,7 +78,9 @@ class CpuDriver:
         """The device survives a fork, and nothing else ends it."""
 
     def borrow(self, context: int) -> NoReturn:
-        raise refusal(Error, ValueError, f"the CPU has no native contexts, so {context:#x} is none")
+        raise error_of(
+            Error, ValueError, f"the CPU has no native contexts, so {context:#x} is none"
+        )
 
     def is_kin(self, other: Driver) -> bool:
         return type(other) is type(self)
@@ -129,7 +131,7 @@ class CpuDriver:
 
     def queue(self, stream: int) -> _native.Queue:
         if stream not in self._queues or stream in self._idle:
-            raise refusal(Error, ValueError, f"{stream:#x} is no stream of this CPU device")
+            raise error_of(Error, ValueError, f"{stream:#x} is no stream of this CPU device")
         return self._queues[stream]
 
     def is_capturing(self, stream: int) -> bool:

@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 from lanewise._llvmlite import call_llvm
 from lanewise.drivers.objects import Object, Table
 from lanewise.drivers.protocol import Loaded
-from lanewise.errors import DriverError, Error, refusal
+from lanewise.errors import DriverError, Error, error_of
 
 LIBRARIES = "libm.so.6", "libmvec.so.1", "libgcc_s.so.1"
 """Those that a kernel may call. One that is missing matters only to a kernel that needs it."""
@@ -48,7 +48,7 @@ class Linked:
                 "Join the objects with `ld -r`, or first load the library that has it with "
                 "ctypes.CDLL(path, ctypes.RTLD_GLOBAL)."
             )
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
         builder = llvm.JITLibraryBuilder().add_object_img(whole.binary).add_current_process()
         for name in (*names, *(each.symbol for each in whole.constructors + whole.destructors)):
             builder.export_symbol(name)

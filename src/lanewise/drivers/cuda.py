@@ -14,7 +14,7 @@ from lanewise.drivers import binaries, host
 from lanewise.drivers.cuda_binding import CUDA, LIBRARY, Binding, Flag, FunctionAttribute, Result
 from lanewise.drivers.gpu import GpuDriver, GpuLibrary, each_gpu, nothing
 from lanewise.drivers.protocol import Discovery, Driver, Loaded
-from lanewise.errors import DriverError, Error, refusal
+from lanewise.errors import DriverError, Error, error_of
 
 OLDEST_DRIVER = 12_000
 OLDEST_CHIP = 60
@@ -60,7 +60,7 @@ class CudaDriver(GpuDriver):
         with borrowed._current():
             if borrowed._get("cuCtxGetDevice") != self._device:
                 message = f"the context {context:#x} is another GPU's, and not {self.name}'s"
-                raise refusal(Error, ValueError, message)
+                raise error_of(Error, ValueError, message)
         return borrowed
 
     def load(self, binary: bytes) -> CudaLibrary:

@@ -18,7 +18,7 @@ from lanewise.drivers.binaries import (
     machine_of,
     parameter_size,
 )
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 _FUNCTION_END = 1 << 16 | 56
 _AFTER_A_FUNCTION = 5 << 16 | 54, 4 << 16 | 8, 1 << 16 | 317
@@ -58,7 +58,7 @@ def identify(binary: bytes) -> Format:
         found = _BY_START.get(binary[:4]) or (_PTX if b".version" in binary else None)
     if found is None:
         kinds = "PTX, cubin, fatbin, AMD code object, SPIR-V or Intel GPU's binary"
-        raise refusal(
+        raise error_of(
             Error, ValueError, f"the module is no {kinds}: it starts with {binary[:16]!r}"
         )
     return found

@@ -17,7 +17,7 @@ from lanewise.drivers.gpu import GpuDriver, GpuLibrary, each_gpu, nothing
 from lanewise.drivers.hip_binding import HIP, Properties
 from lanewise.drivers.other_llvm import load_apart
 from lanewise.drivers.protocol import Discovery, Driver, Event, Loaded
-from lanewise.errors import DriverError, Error, refusal
+from lanewise.errors import DriverError, Error, error_of
 
 OLDEST_ROCM = 6
 DEVICE_FILE = "/dev/kfd"
@@ -108,7 +108,7 @@ class HipDriver(GpuDriver):
     def borrow(self, context: int) -> Driver:
         """HIP has one context for each device."""
         if context != self._get("cuDevicePrimaryCtxRetain", self._device):
-            raise refusal(Error, ValueError, f"the context {context:#x} is not {self.name}'s")
+            raise error_of(Error, ValueError, f"the context {context:#x} is not {self.name}'s")
         return self
 
     def create_stream(self, priority: int) -> int:

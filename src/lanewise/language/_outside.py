@@ -1,10 +1,10 @@
 """The error for a call, from plain Python, of something that only a running kernel has."""
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 
 def outside_kernel(name: str) -> Error:
-    return refusal(
+    return error_of(
         Error,
         RuntimeError,
         f"lw.{name}() has a meaning only inside a kernel, but plain Python called it. "

@@ -5,7 +5,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
-from lanewise.errors import CompileError, refusal
+from lanewise.errors import CompileError, error_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,7 +21,9 @@ def host_function(function: Callable[P, R], /) -> Callable[P, R]:
     runs on one thread of Lanewise's, and may neither queue work nor wait for any.
     """
     if not callable(function) or isinstance(function, type):
-        raise refusal(CompileError, TypeError, f"@host_function takes a function, not {function!r}")
+        raise error_of(
+            CompileError, TypeError, f"@host_function takes a function, not {function!r}"
+        )
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:

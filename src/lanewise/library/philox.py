@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 Integer: TypeAlias = int | np.integer[Any]
 Counter: TypeAlias = Integer | tuple[Integer, ...]
@@ -23,7 +23,7 @@ def philox(seed: Integer, counter: Counter) -> Words:
     key = halves(checked(seed, "seed"))
     parts = counter if isinstance(counter, tuple) else (counter,)
     if len(parts) == 0:
-        raise refusal(Error, ValueError, "the counter is an empty tuple; give it at least one int")
+        raise error_of(Error, ValueError, "the counter is an empty tuple; give it at least one int")
 
     # Two ints fill the cipher's block. Any further ones are chained into it, two at a time.
     a = b = c = d = np.uint32(0)
@@ -52,9 +52,9 @@ def encrypt(block: Words, key: tuple[np.uint32, np.uint32]) -> Words:
 def checked(value: Integer, name: str) -> int:
     """`value` as a Python int that a kernel can hold too."""
     if not isinstance(value, (int, np.integer)):
-        raise refusal(Error, TypeError, f"the {name} must be an integer, but it is {value}")
+        raise error_of(Error, TypeError, f"the {name} must be an integer, but it is {value}")
     if not -1 <= int(value) >> 63 <= 1:
-        raise refusal(Error, OverflowError, f"the {name} must fit in 64 bits, but it is {value}")
+        raise error_of(Error, OverflowError, f"the {name} must fit in 64 bits, but it is {value}")
     return int(value)
 
 

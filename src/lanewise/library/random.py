@@ -10,7 +10,7 @@ import numpy as _np
 from numpy.typing import DTypeLike as _DTypeLike
 
 from lanewise.errors import Error as _Error
-from lanewise.errors import refusal as _refusal
+from lanewise.errors import error_of as _error_of
 from lanewise.library import box_muller as _box_muller
 from lanewise.library import philox as _philox
 from lanewise.library.philox import Counter as _Counter
@@ -27,7 +27,7 @@ def bits(seed: _Integer, counter: _Counter, dtype: _DTypeLike = _np.uint32) -> _
         return a
     if _np.dtype(dtype) == _np.uint64:
         return _joined(a, b)
-    raise _refusal(_Error, TypeError, f"lw.random.bits gives uint32 or uint64, not {dtype}")
+    raise _error_of(_Error, TypeError, f"lw.random.bits gives uint32 or uint64, not {dtype}")
 
 
 def uniform(seed: _Integer, counter: _Counter, dtype: _DTypeLike = _np.float32) -> _Any:
@@ -37,7 +37,7 @@ def uniform(seed: _Integer, counter: _Counter, dtype: _DTypeLike = _np.float32) 
         return _np.float32(a >> 8) * 2.0**-24
     if _np.dtype(dtype) == _np.float64:
         return _np.float64(_joined(a, b) >> 11) * 2.0**-53
-    raise _refusal(_Error, TypeError, f"lw.random.uniform gives float32 or float64, not {dtype}")
+    raise _error_of(_Error, TypeError, f"lw.random.uniform gives float32 or float64, not {dtype}")
 
 
 def normal(seed: _Integer, counter: _Counter, dtype: _DTypeLike = _np.float32) -> _Any:
@@ -47,7 +47,7 @@ def normal(seed: _Integer, counter: _Counter, dtype: _DTypeLike = _np.float32) -
         return _box_muller.box_muller(a, b, _box_muller.SINGLE)
     if _np.dtype(dtype) == _np.float64:
         return _box_muller.box_muller(_joined(a, b), _joined(c, d), _box_muller.DOUBLE)
-    raise _refusal(_Error, TypeError, f"lw.random.normal gives float32 or float64, not {dtype}")
+    raise _error_of(_Error, TypeError, f"lw.random.normal gives float32 or float64, not {dtype}")
 
 
 def integers(seed: _Integer, counter: _Counter, low: _Integer, high: _Integer | None = None) -> int:
@@ -60,9 +60,9 @@ def integers(seed: _Integer, counter: _Counter, low: _Integer, high: _Integer | 
 def _between(words: _philox.Words, low: _Integer, high: _Integer) -> int:
     start, stop = _philox.checked(low, "lower bound"), _philox.checked(high, "upper bound")
     if low >= high:
-        raise _refusal(_Error, ValueError, f"no integer is at least {low} and below {high}")
+        raise _error_of(_Error, ValueError, f"no integer is at least {low} and below {high}")
     if high - 1 > 2**63 - 1:
-        raise _refusal(_Error, OverflowError, f"the upper bound is {high}, but 2**63 is the most")
+        raise _error_of(_Error, OverflowError, f"the upper bound is {high}, but 2**63 is the most")
 
     # The words are a fraction of 128 bits, and this is the whole part of its product with the
     # span. That leaves a bias below 2**-64, with no loop of rejections for lanes to diverge in.

@@ -15,7 +15,7 @@ from lanewise.api.base.subclasses import lost_behaviour
 from lanewise.api.interop.importing import hand_back
 from lanewise.arrays.array import Array
 from lanewise.arrays.creation import asarray, empty_beside, zeros_like
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.library.layout import layout
 from lanewise.library.lines import reduce_lines, scan_lines, widened
 from lanewise.library.segment_kernels import Operation, add, larger, smaller
@@ -74,7 +74,7 @@ def extreme(a: Any, axis: Axes, keepdims: bool, combine: Callable[..., Any], nam
             message = (
                 f"lw.{name} needs an element, but axis {place} of the shape {x.shape} is empty"
             )
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
     result = reduce(x, axes, selection(x.dtype, combine), keepdims)
     hand_back(a, x)
     return result
@@ -140,21 +140,21 @@ def sum_dtype(source: np.dtype[Any], requested: DTypeLike | None) -> np.dtype[An
     try:
         dtype = np.dtype(requested)
     except TypeError as error:
-        raise refusal(Error, TypeError, f"dtype={requested!r} is no dtype") from error
+        raise error_of(Error, TypeError, f"dtype={requested!r} is no dtype") from error
     if not is_number(dtype):
-        raise refusal(Error, TypeError, f"a sum is a number, so it can't have the dtype {dtype}")
+        raise error_of(Error, TypeError, f"a sum is a number, so it can't have the dtype {dtype}")
     if source.kind == "c" and dtype.kind != "c":
         message = f"a sum of {source} as {dtype} would drop the imaginary parts"
-        raise refusal(Error, TypeError, message)
+        raise error_of(Error, TypeError, message)
     return dtype
 
 
 def numbers(a: Any, name: str) -> Array:
     if problem := lost_behaviour(a):
-        raise refusal(Error, TypeError, f"the argument of lw.{name} {problem}")
+        raise error_of(Error, TypeError, f"the argument of lw.{name} {problem}")
     x = a if isinstance(a, Array) else asarray(a)
     if not is_number(x.dtype):
-        raise refusal(Error, TypeError, f"lw.{name} takes numbers, but the dtype is {x.dtype}")
+        raise error_of(Error, TypeError, f"lw.{name} takes numbers, but the dtype is {x.dtype}")
     return x
 
 
@@ -163,15 +163,15 @@ def axes_of(x: Array, axis: Axes) -> tuple[int, ...]:
         return tuple(range(x.ndim))
     axes = tuple(axis_of(x, each) for each in (axis if isinstance(axis, tuple) else (axis,)))
     if len(set(axes)) < len(axes):
-        raise refusal(Error, ValueError, f"axis={axis} names an axis twice")
+        raise error_of(Error, ValueError, f"axis={axis} names an axis twice")
     return axes
 
 
 def axis_of(x: Array, axis: SupportsIndex) -> int:
     if isinstance(axis, bool) or not isinstance(axis, SupportsIndex):
-        raise refusal(Error, TypeError, f"an axis is an int, not {axis!r}")
+        raise error_of(Error, TypeError, f"an axis is an int, not {axis!r}")
     place = operator.index(axis)
     if not -x.ndim <= place < x.ndim:
         message = f"axis {place} is out of bounds for an array of the shape {x.shape}"
-        raise refusal(Error, AxisError, message)
+        raise error_of(Error, AxisError, message)
     return place % x.ndim

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 _write = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)(
     ("write", ctypes.CDLL(None))
@@ -30,7 +30,7 @@ def is_readable(address: int, size: int = 1) -> bool:
 def require(address: int, size: int, what: str) -> None:
     if not is_readable(address, max(size, 1)):
         message = f"{what}, {size:,} bytes at {address:#x}, isn't memory that the host can read"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
 
 
 def read_up_to(address: int, size: int) -> bytes:

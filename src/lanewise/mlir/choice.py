@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.mlir import shim
 from lanewise.runtime.base import scope
 from lanewise.runtime.contexts import discovery
@@ -43,7 +43,7 @@ def numbered(index: int) -> Device:
     found = discovery.devices(backend)
     if not 0 <= index < len(found):
         message = f"there is no device {backend}:{index}; there are {', '.join(map(str, found))}"
-        raise refusal(Error, IndexError, message)
+        raise error_of(Error, IndexError, message)
     return found[index]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 FIRST = 0x4C57 << 48
 """No address is this large."""
@@ -14,7 +14,7 @@ new = itertools.count(FIRST).__next__
 
 def stale(handle: int, kind: str) -> Error:
     cause = "it is gone, or is of another kind" if handle >= FIRST else "it was never handed out"
-    return refusal(Error, ValueError, f"{handle:#x} is the handle of no {kind}: {cause}")
+    return error_of(Error, ValueError, f"{handle:#x} is the handle of no {kind}: {cause}")
 
 
 class Handles:

@@ -7,7 +7,7 @@ import math
 from lanewise._native import Command, ForeignFunction, Relaunch, View
 from lanewise.api.launch.geometry import excess
 from lanewise.drivers.protocol import Axes
-from lanewise.errors import LaunchError, refusal
+from lanewise.errors import LaunchError, error_of
 from lanewise.mlir import (
     failures,
     handles,
@@ -164,4 +164,4 @@ def _variant(built: Built, groups: Axes, cluster: Axes, cooperative: bool) -> Fo
 
 
 def _refusal(builtin: type[Exception], built: Built, problem: str) -> LaunchError:
-    return refusal(LaunchError, builtin, f"{built.name} was launched with {problem}")
+    return error_of(LaunchError, builtin, f"{built.name} was launched with {problem}")

@@ -7,7 +7,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from lanewise.errors import CompileError, refusal
+from lanewise.errors import CompileError, error_of
 from lanewise.mlir import library_path, pipelines, targets, tools
 
 _BLOCKING = re.compile(
@@ -35,7 +35,7 @@ def to_llvm_dialect(source: Path, target: str) -> str:
                 f"{source} has kernels, and MLIR makes none for the target {target}. They need a "
                 "GPU; to lower them for one that isn't here, use --emit with --target"
             )
-            raise refusal(CompileError, ValueError, message)
+            raise error_of(CompileError, ValueError, message)
         return way.after(_passes(way.passes(has_threads), way.before(program), folder=folder))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from lanewise._native import Addresses, Block, Lease, View
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.mlir import choice, registered, streams
 from lanewise.runtime.contexts.device_context import Site
 from lanewise.runtime.memory import host_access
@@ -31,7 +31,7 @@ def free(address: int) -> None:
         return
     if (lease := allocations.pop(address, None)) is None:
         message = f"{address:#x} wasn't given by mgpuMemAlloc, or has been freed already"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     starts[lease.block.site].discard(address)
     for stream in streams.busy():
         lease.block.inherit(stream, stream._submitted)
@@ -43,14 +43,14 @@ def view(site: Site, address: int, size: int, what: str) -> View | None:
         block = found[1]
         if (room := block.address + block.requested - address) < size:
             message = f"{what} has {room:,} bytes from {address:#x}, but {size:,} are needed"
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
         view = bytes_of(block.site, block, address, size)
         if not site.driver.is_kin(block.site.driver) and host_access.host_reaches(view):
             host_access.await_users(view, write=True)
             return None
         require_reach(site, block, what)
     elif segment_at(address):
-        raise refusal(Error, ValueError, f"{what}, at {address:#x}, has been freed")
+        raise error_of(Error, ValueError, f"{what}, at {address:#x}, has been freed")
     elif ranges := registered.overlapping(address, address + size):
         if not ranges[0].covers(address, size) or ranges[0].shift(site) is None:
             return None
@@ -72,4 +72,4 @@ def require_reach(site: Site, block: Block, what: str) -> None:
             f"{what} is on {block.site}, but the stream is on {site}. "
             f"Set LANEWISE_DEVICE to {site.device.backend} to keep them together"
         )
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from lanewise._native import ForeignFunction, Relaunch
 from lanewise.drivers import formats
 from lanewise.drivers.protocol import Axes
-from lanewise.errors import DriverError, Error, LaunchError, refusal
+from lanewise.errors import DriverError, Error, LaunchError, error_of
 from lanewise.mlir import addresses, choice, handles, shim
 from lanewise.runtime.base import process
 from lanewise.runtime.code.modules import RECENT, Module
@@ -40,7 +40,7 @@ class Code:
             message = (
                 f"the module is {self.format.name}, for a {self.format.backend} device, {cause}"
             )
-            raise refusal(LaunchError, ValueError, message)
+            raise error_of(LaunchError, ValueError, message)
         with process.exclusive:
             if site not in self._built:
                 site.driver.vet(self.binary)
@@ -110,7 +110,7 @@ _code = lru_cache(RECENT)(Code)
 
 def load(address: int, size: int) -> int:
     if not 0 < size < 1 << 31:
-        raise refusal(Error, ValueError, f"a module can't have {size:,} bytes")
+        raise error_of(Error, ValueError, f"a module can't have {size:,} bytes")
     addresses.require(address, size, "the module")
     return _load(ctypes.string_at(address, size))
 
@@ -151,7 +151,7 @@ def get_function(handle: int, name: bytes) -> int:
         raise handles.stale(handle, "module")
     if (kernel := code.kernels.get(name)) is None:
         if not isinstance(name, bytes):
-            raise refusal(Error, ValueError, "the kernel's name is null")
+            raise error_of(Error, ValueError, "the kernel's name is null")
         kernel = code.kernels.setdefault(name, Kernel(code, name.decode(errors="replace")))
     kernels[kernel.handle], kernel.asked = kernel, handles.new()
     return kernel.handle

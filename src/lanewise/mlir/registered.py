@@ -15,7 +15,7 @@ import numpy as np
 
 from lanewise._locks import RLock
 from lanewise.drivers.protocol import Driver
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.mlir import addresses, choice, streams
 from lanewise.runtime.contexts.device_context import Site
 from lanewise.runtime.memory.allocator import GRANULE
@@ -102,7 +102,7 @@ def overlapping(begin: int, end: int) -> list[Range]:
 
 def register(address: int, size: int) -> None:
     if size < 0:
-        raise refusal(Error, ValueError, f"the size is negative: {size:,} bytes")
+        raise error_of(Error, ValueError, f"the size is negative: {size:,} bytes")
     _add(Claim(address, address + size, address))
 
 
@@ -128,7 +128,7 @@ def _read(rank: int, descriptor: int, element_bytes: int) -> Claim:
     """The bytes of a memref, from its descriptor: two pointers, an offset, sizes and strides."""
     if not 0 <= rank <= MAX_RANK or element_bytes <= 0:
         message = f"a memref can't have the rank {rank} and elements of {element_bytes} bytes"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     addresses.require(descriptor, size := 24 + 16 * rank, "the memref's descriptor")
     _, base, offset, *axes = memoryview(ctypes.string_at(descriptor, size)).cast("q")
     first = base + offset * element_bytes

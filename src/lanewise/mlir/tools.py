@@ -9,7 +9,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from lanewise.errors import CompileError, Error, refusal
+from lanewise.errors import CompileError, Error, error_of
 
 OLDEST = 22
 
@@ -37,7 +37,7 @@ def find(name: str) -> Path:
         f"{name} isn't on PATH, under that name or as {name}-{OLDEST} or later. "
         f"On Debian, install it with `apt install {packages}`"
     )
-    raise refusal(Error, FileNotFoundError, message)
+    raise error_of(Error, FileNotFoundError, message)
 
 
 def support_libraries() -> list[Path]:
@@ -53,5 +53,5 @@ def run(name: str, *arguments: str | Path, given: bytes = b"", folder: Path | No
     if done.returncode:
         report = done.stderr.decode(errors="replace").partition("PLEASE submit a bug")[0]
         lines = [line[:300] for line in report.splitlines()[:20]] or ["It crashed."]
-        raise refusal(CompileError, ValueError, "\n".join([f"{name} failed:", *lines]))
+        raise error_of(CompileError, ValueError, "\n".join([f"{name} failed:", *lines]))
     return done.stdout

@@ -7,7 +7,7 @@ import ctypes
 import numpy as np
 
 from lanewise._native import View
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.mlir import addresses, failures, memory, registered, streams
 from lanewise.runtime.memory import pinned_staging, transfer
 from lanewise.runtime.streams.events import Mark
@@ -61,7 +61,7 @@ def _fill(stream: NativeStream, destination: int, pattern: bytes, count: int) ->
         return
     if destination % len(pattern):
         message = f"{destination:#x} isn't aligned for elements of {len(pattern)} bytes"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     size = count * len(pattern)
     if (target := _prepare(stream, destination, size, write=True)) is not None:
         transfer.fill_range(stream, target, pattern)
@@ -76,7 +76,7 @@ def _prepare(stream: NativeStream, address: int, size: int, write: bool) -> View
     """The bytes as the stream reaches them, or `None` for the host's ordinary memory."""
     what = "the destination" if write else "the source"
     if size < 0:
-        raise refusal(Error, ValueError, f"the size is negative: {size:,} bytes")
+        raise error_of(Error, ValueError, f"the size is negative: {size:,} bytes")
     view = memory.view(stream.site, address, size, what)
     if view is None:
         addresses.require(address, size, what)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -43,10 +43,10 @@ def supported(spec: DTypeLike | None) -> DType:
         dtype: DType = np.dtype(spec)
     except (TypeError, ValueError) as error:
         message = f"{spec!r} is no dtype of NumPy's, such as np.float32: {error}"
-        raise refusal(Error, TypeError, message) from None
+        raise error_of(Error, TypeError, message) from None
     if not is_supported(dtype):
         message = f"an array can't have the dtype {dtype}. The dtypes are {SUPPORTED}"
-        raise refusal(Error, TypeError, message)
+        raise error_of(Error, TypeError, message)
     return dtype
 
 
@@ -88,4 +88,4 @@ def converting(what: str) -> Iterator[None]:
         kind = next(
             each for each in (TypeError, ValueError, OverflowError) if isinstance(error, each)
         )
-        raise refusal(Error, kind, f"{what}: {error}") from None
+        raise error_of(Error, kind, f"{what}: {error}") from None

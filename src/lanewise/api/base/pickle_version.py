@@ -12,7 +12,7 @@ import copyreg
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from lanewise._native import Launch
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base.warning import warn
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def require_known(version: int) -> None:
             f"this was pickled in format {version}, and this Lanewise reads formats up to "
             f"{VERSION}. Upgrade Lanewise to open it."
         )
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
 
 
 def reduce_kernel(kernel: Kernel, pickler: str) -> str | tuple[Any, ...]:
@@ -67,7 +67,7 @@ def _unpickled_kernel(
 
 def _refuse_launch(launch: Launch) -> NoReturn:
     message = "a launch can't be pickled or copied: send the kernel, and give it its sizes there"
-    raise refusal(Error, TypeError, message)
+    raise error_of(Error, TypeError, message)
 
 
 _unpickled_kernel.__module__ = "lanewise"

@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 
 from lanewise.compiler.code import MAX_EXTENT
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base.layout import Shape
 
 Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -28,7 +28,7 @@ def integers(value: Any, what: str, kind: type[Error] = Error) -> Shape:
             return tuple(map(operator.index, items))
     except TypeError:
         pass
-    raise refusal(kind, TypeError, f"{what} must be an int or a tuple of ints, not {value!r}")
+    raise error_of(kind, TypeError, f"{what} must be an int or a tuple of ints, not {value!r}")
 
 
 def sizes(value: Any, what: str, kind: type[Error] = Error, max_rank: int = MAX_RANK) -> Shape:
@@ -43,4 +43,4 @@ def sizes(value: Any, what: str, kind: type[Error] = Error, max_rank: int = MAX_
         problem = f"comes to more than the limit of 2**{MAX_EXTENT.bit_length() - 1}"
     else:
         return found
-    raise refusal(kind, ValueError, f"{what} is {value!r}, which {problem}")
+    raise error_of(kind, ValueError, f"{what} is {value!r}, which {problem}")

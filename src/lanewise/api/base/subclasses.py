@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from lanewise.compiler.subclasses import overridden
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 _MASKED = "is a masked array, and device arrays have no mask. Use its .filled(value), or .data"
 
@@ -13,7 +13,7 @@ _MASKED = "is a masked array, and device arrays have no mask. Use its .filled(va
 def refuse_masked(values: object) -> None:
     """For a copy of the elements, which loses a mask but no other behaviour that they need."""
     if _is_subclass(values) and isinstance(values, np.ma.MaskedArray):
-        raise refusal(Error, TypeError, f"one of the values {_MASKED} and .mask.")
+        raise error_of(Error, TypeError, f"one of the values {_MASKED} and .mask.")
 
 
 def lost_behaviour(values: object) -> str | None:

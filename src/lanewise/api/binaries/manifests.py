@@ -32,7 +32,7 @@ from lanewise.compiler.signature import (
     ScalarType,
     Signature,
 )
-from lanewise.errors import Error, LaunchError, refusal
+from lanewise.errors import Error, LaunchError, error_of
 from lanewise.runtime.contexts.device_context import Site
 
 ENTRY_PREFIX = "lw_"
@@ -106,7 +106,7 @@ def read(binary: bytes) -> Manifest | None:
         return manifest
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zlib.error):
         message = "the binary is truncated or damaged: its manifest can't be read"
-        raise refusal(Error, ValueError, message) from None
+        raise error_of(Error, ValueError, message) from None
 
 
 def _is_sound(manifest: Manifest) -> bool:
@@ -184,7 +184,7 @@ class Reloaded(Launcher):
             problem = f"({'; '.join(leaves)}), but was given ({'; '.join(given)})"
         else:
             return general if signature.variant & ANY_LAUNCH else code
-        raise refusal(LaunchError, TypeError, f"{name} was compiled for {problem}")
+        raise error_of(LaunchError, TypeError, f"{name} was compiled for {problem}")
 
 
 class _NoSource(NamedTuple):

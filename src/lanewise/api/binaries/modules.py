@@ -23,7 +23,7 @@ from lanewise.api.launch.dispatch import check_writable, dispatch
 from lanewise.api.launch.geometry import Groups, excess, full_occupancy, read_groups
 from lanewise.api.launch.placement import named_device, place
 from lanewise.drivers.protocol import Loaded
-from lanewise.errors import Error, LaunchError, made_by_us, refusal
+from lanewise.errors import Error, LaunchError, error_of, made_by_us
 from lanewise.runtime.base import layout
 from lanewise.runtime.contexts.context import site_of
 from lanewise.runtime.contexts.device import Device
@@ -46,10 +46,10 @@ def load_module(
         except (OSError, ValueError) as error:
             kind = type(error) if isinstance(error, FileNotFoundError) else ValueError
             message = f"the binary can't be read from {str(binary)[:200]!r}: {str(error)[:100]}"
-            raise refusal(Error, kind, f"{message}. PTX text must be given as bytes.") from None
+            raise error_of(Error, kind, f"{message}. PTX text must be given as bytes.") from None
     if not isinstance(binary, bytes | bytearray | memoryview):
         message = f"load_module takes bytes or a path, not a {type(binary).__name__}"
-        raise refusal(Error, TypeError, message)
+        raise error_of(Error, TypeError, message)
     return Module(bytes(binary), site_of(device))
 
 
@@ -68,7 +68,7 @@ class Module:
         return f"<lanewise.Module on {self.device}>"
 
     def __reduce__(self) -> NoReturn:
-        raise refusal(Error, TypeError, "a Module can't be copied or pickled")
+        raise error_of(Error, TypeError, "a Module can't be copied or pickled")
 
     @property
     def device(self) -> Device:
@@ -81,7 +81,7 @@ class Module:
         `signature` has an entry for each parameter: a dtype for a scalar, and `None` for an array.
         """
         if not isinstance(name, str):
-            raise refusal(Error, TypeError, f"a kernel's name is a str, not {name!r}")
+            raise error_of(Error, TypeError, f"a kernel's name is a str, not {name!r}")
         self._site.require_open()
         if self._manifest and name in (self._manifest.name, self._manifest.code.entry):
             return manifests.Reloaded(self._manifest, self._site)
@@ -98,12 +98,12 @@ class ModuleKernel:
         """By the size of the arguments. Commands point to them."""
         if self._declared is None and name.startswith(manifests.ENTRY_PREFIX):
             message = f"{name} is Lanewise's own, but its binary is truncated: its manifest is gone"
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
         if signature is not None and not isinstance(signature, tuple | list):
             message = (
                 f"a signature is a list of a dtype or None for each parameter, not {signature!r}"
             )
-            raise refusal(Error, TypeError, message)
+            raise error_of(Error, TypeError, message)
         self._signature = signature and [
             None if each is None else dtypes.supported(each) for each in signature
         ]
@@ -115,12 +115,12 @@ class ModuleKernel:
 
     def __call__(self, *args: Any) -> NoReturn:
         message = f"a launch needs a size: {self.name}[groups, group_size](...)"
-        raise refusal(LaunchError, TypeError, message)
+        raise error_of(LaunchError, TypeError, message)
 
     def __getitem__(self, key: Any) -> partial[None]:
         sizes = read_groups(self.name, key)
         if problem := excess(self._site, self._loaded, *sizes.padded()):
-            raise refusal(LaunchError, ValueError, f"{self.name} was launched with {problem}")
+            raise error_of(LaunchError, ValueError, f"{self.name} was launched with {problem}")
         return partial(self._launch, sizes)
 
     def launch_config(self, shared_bytes: int = 0, max_group_size: int = 0) -> tuple[int, int]:
@@ -130,7 +130,7 @@ class ModuleKernel:
     def _launch(self, sizes: Groups, /, *args: Any, **keywords: Any) -> None:
         if keywords:
             message = f"{self.name}'s parameters have no names, but it was given {min(keywords)}="
-            raise refusal(LaunchError, TypeError, message)
+            raise error_of(LaunchError, TypeError, message)
         site = self._site
         site.require_open()
         self._check_count(len(args), "it was given", LaunchError)
@@ -138,7 +138,7 @@ class ModuleKernel:
             message = (
                 f"{self.name} takes {len(self._signature)} arguments, but was given {len(args)}"
             )
-            raise refusal(LaunchError, TypeError, message)
+            raise error_of(LaunchError, TypeError, message)
         scalars = [self._scalar(number, value) for number, value in enumerate(args)]
         arrays = {str(n): value for n, value in enumerate(args) if scalars[n] is None}
         arguments = Arguments(
@@ -155,7 +155,7 @@ class ModuleKernel:
             sizes.stream or any(not isinstance(each, np.ndarray) for each in arguments.leaves)
         ):
             message = f"{self.name} was loaded in another context than that of its arguments"
-            raise refusal(LaunchError, ValueError, message)
+            raise error_of(LaunchError, ValueError, message)
         everything = set(range(len(arrays)))
         check_writable(arguments, everything)
 
@@ -230,7 +230,7 @@ class ModuleKernel:
     def _check_count(self, count: int, given: str, kind: type[Error]) -> None:
         if self._declared is not None and count != len(self._declared):
             message = f"{self.name} has {len(self._declared)} parameters, but {given} {count}"
-            raise refusal(kind, TypeError, message)
+            raise error_of(kind, TypeError, message)
 
     def _refusal(self, builtin: type[Exception], which: object, problem: str) -> LaunchError:
-        return refusal(LaunchError, builtin, f"the argument {which} of {self.name} {problem}")
+        return error_of(LaunchError, builtin, f"the argument {which} of {self.name} {problem}")

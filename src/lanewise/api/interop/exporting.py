@@ -16,7 +16,7 @@ from lanewise.api.interop.dlpack import (
     READ_ONLY,
     streams_are_opaque,
 )
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import layout, scope
 from lanewise.runtime.memory import host_access
 
@@ -29,17 +29,19 @@ def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object
     """The consumer's stream waits for our work on the view. Where it has none, the host does."""
     dtype, writable = view.dtype, view._lease.writable
     if dtype.names is not None:
-        raise refusal(Error, BufferError, f"DLPack has no records, such as {dtype}")
+        raise error_of(Error, BufferError, f"DLPack has no records, such as {dtype}")
     if any(stride % dtype.itemsize for stride in view.strides):
         message = f"DLPack can't tell the strides {view.strides} of elements of {dtype}"
-        raise refusal(Error, BufferError, message)
+        raise error_of(Error, BufferError, message)
     if not (writable or versioned):
-        raise refusal(Error, BufferError, "DLPack before 1.0 can't tell that an array is read-only")
+        raise error_of(
+            Error, BufferError, "DLPack before 1.0 can't tell that an array is read-only"
+        )
     is_opaque = streams_are_opaque(view._site)
     if is_opaque and type(stream) is not int:
         stream = None
     if stream is not None and (type(stream) is not int or not NO_STREAM <= stream < 2**64):
-        raise refusal(Error, TypeError, f"__dlpack__'s stream is a handle, or -1, not {stream!r}")
+        raise error_of(Error, TypeError, f"__dlpack__'s stream is a handle, or -1, not {stream!r}")
     scope.forbid("exporting an array")
     if (device := device_of(view)) == CPU or (is_opaque and stream != NO_STREAM):
         _settle(view)

@@ -16,7 +16,7 @@ from lanewise._native import View
 from lanewise.api.base import dtypes, subclasses
 from lanewise.api.interop import pytorch
 from lanewise.api.interop.dlpack import CPU, NAMES, NO_STREAM, READ_ONLY, streams_are_opaque
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import layout, scope
 from lanewise.runtime.contexts.context import current_core
 from lanewise.runtime.contexts.device_context import Site
@@ -47,7 +47,7 @@ def borrowed(value: Any, for_launch: bool) -> View:
     if pytorch.is_lazy(value):
         if diversion := scope.get().diversion:  # a graph would go on reading today's copy
             message = f"a tensor {diversion.where} {pytorch.LAZY}. {pytorch.RESOLVE}"
-            raise refusal(Error, RuntimeError, message)
+            raise error_of(Error, RuntimeError, message)
         value, writable = pytorch.resolved(value), False
     try:
         if hasattr(value, "__dlpack__"):
@@ -58,7 +58,7 @@ def borrowed(value: Any, for_launch: bool) -> View:
         raise
     except (BufferError, RuntimeError, TypeError, ValueError, KeyError, AttributeError) as error:
         message = f"this {type(value).__name__} can't be shared: {error}"
-        raise refusal(Error, BufferError, message) from error
+        raise error_of(Error, BufferError, message) from error
     if not borrowed_memory.owner_stream(view):  # or else the launch looks
         borrowed_memory.return_finished(view._site)
     return view

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from lanewise import _native
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base.finalisers import WeakSet
 
 F = TypeVar("F", bound=Callable[[Any], object])
@@ -32,7 +32,7 @@ class Adapters:
         """
         if not isinstance(kind, type):
             message = f"adapt.register takes a class, as in @adapt.register(Image), not {kind!r}"
-            raise refusal(Error, TypeError, message)
+            raise error_of(Error, TypeError, message)
 
         def decorate(function: F) -> F:
             self._functions[kind] = function

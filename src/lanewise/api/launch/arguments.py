@@ -28,7 +28,7 @@ from lanewise.compiler.signature import (
     ConstantType,
     ScalarType,
 )
-from lanewise.errors import LaunchError, refusal
+from lanewise.errors import LaunchError, error_of
 from lanewise.runtime.handles import borrowed_memory
 from lanewise.runtime.memory import host_access
 
@@ -198,7 +198,7 @@ class Arguments:
         self.paths.append(path)
 
     def _refusal(self, builtin: type[Exception], path: str, problem: str) -> LaunchError:
-        return refusal(LaunchError, builtin, f"the argument {path} of {self.kernel} {problem}")
+        return error_of(LaunchError, builtin, f"the argument {path} of {self.kernel} {problem}")
 
 
 def with_loans(values: tuple[Any, ...], constant: Sequence[bool]) -> tuple[Any, ...]:

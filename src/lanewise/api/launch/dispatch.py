@@ -14,7 +14,7 @@ from lanewise.api.base.movable import Movable
 from lanewise.api.interop import pytorch
 from lanewise.api.launch.arguments import Arguments
 from lanewise.api.launch.staging import Run, run_staged
-from lanewise.errors import LaunchError, refusal
+from lanewise.errors import LaunchError, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.contexts.device_context import Site
 from lanewise.runtime.handles import borrowed_memory
@@ -34,7 +34,7 @@ def check_writable(arguments: Arguments, writes: Set[int]) -> None:
                 f"{arguments.kernel} writes to its argument {arguments.paths[number]}, but that "
                 "array is read-only"
             )
-            raise refusal(LaunchError, ValueError, message)
+            raise error_of(LaunchError, ValueError, message)
 
 
 def _check_lazy(arguments: Arguments, written: int) -> None:
@@ -50,7 +50,7 @@ def _check_lazy(arguments: Arguments, written: int) -> None:
                 f"{arguments.kernel} writes to its argument {paths[written]}, but {which} "
                 f"{pytorch.LAZY}. {pytorch.RESOLVE}"
             )
-            raise refusal(LaunchError, ValueError, message)
+            raise error_of(LaunchError, ValueError, message)
 
 
 def repeat(launch: Launch, values: tuple[Any, ...]) -> bool:
@@ -107,5 +107,5 @@ def dispatch(
     with borrowed_memory.in_order(site, named._inner if named else None, owners) as stream:
         if on_host and stream._borrowed and site.driver.is_capturing(stream.handle):
             message = "a NumPy array isn't allowed while another library captures the stream"
-            raise refusal(LaunchError, RuntimeError, message)
+            raise error_of(LaunchError, RuntimeError, message)
         call_holding([each._lock for each in sorted(buffers.values(), key=id)], move_and_run)

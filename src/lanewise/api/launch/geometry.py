@@ -10,7 +10,7 @@ from lanewise.api.base.sizes import sizes
 from lanewise.api.launch.placement import named_stream
 from lanewise.compiler.code import MAX_EXTENT
 from lanewise.drivers.protocol import Axes, Loaded
-from lanewise.errors import Error, LaunchError, refusal
+from lanewise.errors import Error, LaunchError, error_of
 from lanewise.runtime.base.layout import Shape
 from lanewise.runtime.contexts.device_context import Site
 from lanewise.runtime.handles.stream import Stream
@@ -36,7 +36,7 @@ def read_groups(name: str, key: Any) -> Groups:
             f"a launch is {name}[groups, group_size], then a stream and the bytes of dynamic "
             f"shared memory if there are any, not {name}[{key!r}]"
         )
-        raise refusal(LaunchError, TypeError, message)
+        raise error_of(LaunchError, TypeError, message)
     groups = sizes(key[0], f"the number of groups of {name}", LaunchError, max_rank=3)
     group = sizes(key[1], f"the group size of {name}", LaunchError, max_rank=3)
     stream = named_stream(key[2] if len(key) > 2 else None, LaunchError)
@@ -48,7 +48,7 @@ def read_groups(name: str, key: Any) -> Groups:
     else:
         return Groups(groups, group, shared, stream)
     message = f"{name} was launched with {key[0]!r} groups of size {key[1]!r}, {problem}"
-    raise refusal(LaunchError, ValueError, message)
+    raise error_of(LaunchError, ValueError, message)
 
 
 def excess(
@@ -87,5 +87,5 @@ def full_occupancy(
     site.require_open()
     shared, most = sizes((shared_bytes, max_group_size), "(shared_bytes, max_group_size)")
     if problem := excess(site, kernel, (1, 1, 1), (1, 1, 1), shared):
-        raise refusal(Error, ValueError, f"{name} can't be launched with {problem}")
+        raise error_of(Error, ValueError, f"{name} can't be launched with {problem}")
     return site.driver.occupancy(kernel, shared, min(most or MAX_EXTENT, kernel.max_group_size))

@@ -13,7 +13,7 @@ from lanewise.compiler.failures import LATE_SITE, SITE_WORD, VALUES_WORD
 from lanewise.compiler.frontend.services import epilogue, hostcall, malloc
 from lanewise.compiler.requests import Call, Errors, Line
 from lanewise.compiler.signature import ConstantType, Options, Signature
-from lanewise.errors import LaunchError, OutOfMemoryError, refusal
+from lanewise.errors import LaunchError, OutOfMemoryError, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.code.hostcall_server import Client
 from lanewise.runtime.contexts.device_context import Site
@@ -43,7 +43,7 @@ class ServedPlan(Plan):
         if mails:
             if not requests:
                 message = f"{name} prints or calls the host, which it can't do from a binary"
-                raise refusal(LaunchError, NotImplementedError, message)
+                raise error_of(LaunchError, NotImplementedError, message)
             channel, mailbox, counters = site.services.connect(8 * hostcall.COUNTER_WORDS)
             self._client = Client(channel, requests, self._late.add)
             words[Source.AREA, Area.MAIL], words[Source.AREA, Area.COUNTERS] = mailbox, counters

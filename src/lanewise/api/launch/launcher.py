@@ -24,7 +24,7 @@ from lanewise.api.launch.placement import named_device, named_stream, place
 from lanewise.api.launch.plans import Plan
 from lanewise.compiler.code import Code, Source
 from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant, Words
-from lanewise.errors import CompileError, LaunchError, refusal
+from lanewise.errors import CompileError, LaunchError, error_of
 from lanewise.runtime.base.process import exclusive
 from lanewise.runtime.base.warning import warn
 from lanewise.runtime.contexts.device_context import Site
@@ -144,7 +144,7 @@ class Launcher(_native.Kernel):
                 " If the atomic comes from `a[k] += v` or its like, and work-items never update "
                 "the same element, @lw.kernel(atomic_updates=False) makes it a plain update."
             )
-        return refusal(LaunchError, ValueError, message)
+        return error_of(LaunchError, ValueError, message)
 
     def _fitting(self, plan: Plan, signature: Signature, launch: Launch) -> Plan:
         """Code that presumes more may need more registers, but no launch is refused for that."""

@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from lanewise.compiler.source.annotations import constant_parameters
-from lanewise.errors import CompileError, LaunchError, refusal
+from lanewise.errors import CompileError, LaunchError, error_of
 
 
 class Parameters:
@@ -20,7 +20,7 @@ class Parameters:
         for parameter in declared:
             if parameter.kind is parameter.VAR_KEYWORD:
                 message = f"{kernel} has **{parameter.name}, but a kernel's parameters need names"
-                raise refusal(CompileError, TypeError, message)
+                raise error_of(CompileError, TypeError, message)
         self.names = tuple(self._bare.parameters)
         self.positional = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in declared)
         constants = constant_parameters(function)
@@ -43,7 +43,7 @@ class Parameters:
             )
             if self.names[:1] == ("self",):
                 message += ". A kernel is no method: pass it what it needs of `self`"
-            raise refusal(LaunchError, TypeError, message) from None
+            raise error_of(LaunchError, TypeError, message) from None
         return values
 
     def takes_keyword(self, name: str, value: object, args: tuple[Any, ...]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise._native import View
 from lanewise.api.base.movable import Movable
 from lanewise.api.launch.arguments import Arguments
-from lanewise.errors import Error, LaunchError, refusal
+from lanewise.errors import Error, LaunchError, error_of
 from lanewise.runtime.contexts import discovery
 from lanewise.runtime.contexts.context import current_core, site_of
 from lanewise.runtime.contexts.context_core import ContextCore
@@ -30,7 +30,7 @@ def named_stream(stream: object, kind: type[Error]) -> Stream | None:
             ". A launch is k.over((rows, columns), stream)(*args), "
             "or k[groups, group_size, stream, shared_bytes](*args)"
         )
-    raise refusal(kind, TypeError, message)
+    raise error_of(kind, TypeError, message)
 
 
 def named_device(stream: Stream | None, spec: Device | str | None) -> Device | None:
@@ -39,7 +39,7 @@ def named_device(stream: Stream | None, spec: Device | str | None) -> Device | N
         return device
     if device is not None and device is not stream.device:
         message = f"the launch names {device}, but its stream is on {stream.device}"
-        raise refusal(LaunchError, ValueError, message)
+        raise error_of(LaunchError, ValueError, message)
     return stream.device
 
 
@@ -56,7 +56,7 @@ def place(stream: Stream | None, named: Device | None, arguments: Arguments) -> 
                 f"{leaf._site} has pinned, and {site} can't reach that. "
                 f'Make it with device="{site}".'
             )
-            raise refusal(LaunchError, ValueError, message)
+            raise error_of(LaunchError, ValueError, message)
     return site
 
 
@@ -76,7 +76,7 @@ def _site(stream: Stream | None, named: Device | None, arguments: Arguments) -> 
                 f"the argument {path} of {arguments.kernel} is on {there}, but {reason} on "
                 f'{device}. Move it with .to("{device}").'
             )
-            raise refusal(LaunchError, ValueError, message)
+            raise error_of(LaunchError, ValueError, message)
     device = device or nearest
     if context is None or context is current_core():
         return site_of(device)
@@ -98,5 +98,5 @@ def _context(stream: Stream | None, arguments: Arguments) -> ContextCore | None:
                 f"the argument {path} of {arguments.kernel} belongs to another context than "
                 f"{first} does: to {its!r}, and not to {context!r}"
             )
-            raise refusal(LaunchError, ValueError, message)
+            raise error_of(LaunchError, ValueError, message)
     return context

@@ -11,7 +11,7 @@ from lanewise.api.launch.geometry import excess
 from lanewise.api.launch.native_guards import install
 from lanewise.compiler.code import Code
 from lanewise.compiler.signature import Variant
-from lanewise.errors import DriverError, LaunchError, refusal
+from lanewise.errors import DriverError, LaunchError, error_of
 from lanewise.runtime.contexts.device_context import Site
 
 
@@ -28,7 +28,7 @@ class Plan(_native.Plan):
         ):
             if needed > most:
                 message = f"{name} has {needed} bytes of {what}, and {site}'s limit is {most}"
-                raise refusal(LaunchError, ValueError, message)
+                raise error_of(LaunchError, ValueError, message)
         self.name = name
         self.code = code
         self.site = site
@@ -83,4 +83,4 @@ class Plan(_native.Plan):
 
     def check(self, launch: _native.Launch) -> None:
         if launch._rank < 0 and (problem := excess(self.site, self.loaded, *launch._sizes)):
-            raise refusal(LaunchError, ValueError, f"{self.name} was launched with {problem}")
+            raise error_of(LaunchError, ValueError, f"{self.name} was launched with {problem}")

@@ -20,7 +20,7 @@ from lanewise.api.launch.launcher import TWINS
 from lanewise.api.pickling import classes, functions, names
 from lanewise.api.pickling.twins import Twins
 from lanewise.compiler.signature import Options
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.language.host import ORIGINALS, host_function
 
 _HEAP_TYPE = 1 << 9
@@ -149,7 +149,7 @@ def dumps(original: Kernel) -> bytes:
         raise
     except Exception as error:
         message = f"{original._options.name} can't be pickled: {_culprit(writer)}{error}"
-        raise refusal(Error, TypeError, message) from error
+        raise error_of(Error, TypeError, message) from error
     return file.getvalue()
 
 
@@ -166,10 +166,10 @@ def _open(data: bytes) -> Kernel:
     except Exception as error:
         kind = ImportError if isinstance(error, ImportError) else ValueError
         message = f"a pickled kernel can't be opened: {type(error).__name__}: {error}"
-        raise refusal(Error, kind, message) from error
+        raise error_of(Error, kind, message) from error
     if not isinstance(copy, Kernel):
         message = f"a pickled kernel can't be opened: it holds a {type(copy).__name__}"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     if reader.classes:
         copy._function.__globals__[TWINS] = Twins(reader.classes)
     return copy

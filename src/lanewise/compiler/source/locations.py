@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lanewise import _ipython
 from lanewise.compiler.source.trees import line_of
-from lanewise.errors import CompileError, refusal
+from lanewise.errors import CompileError, error_of
 
 _SHOWN_CALLS = 12
 
@@ -64,4 +64,4 @@ def compile_error(
 ) -> CompileError:
     """What was wrong, then where, then what to do."""
     lines = [message, location.show() if location else "", fix]
-    return refusal(CompileError, builtin, "\n".join(filter(None, lines)))
+    return error_of(CompileError, builtin, "\n".join(filter(None, lines)))

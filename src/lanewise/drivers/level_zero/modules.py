@@ -16,7 +16,7 @@ from lanewise.drivers.level_zero.contexts import NativeContext
 from lanewise.drivers.level_zero.hardware import Hardware
 from lanewise.drivers.level_zero.parameters import Parameter, Passing
 from lanewise.drivers.protocol import Loaded
-from lanewise.errors import DriverError, Error, refusal
+from lanewise.errors import DriverError, Error, error_of
 
 BUILD_FLAGS = b"-ze-opt-greater-than-4GB-buffer-required -cl-fp32-correctly-rounded-divide-sqrt"
 """Without them, offsets from a pointer have 32 bits and no sign, and `/` is off by 2.5 ulp."""
@@ -80,7 +80,7 @@ class Module:
         contents = parameters.read(binary)
         if parameters.FLOAT64 in contents.capabilities and "float64" not in hardware.features:
             message = f"the module uses float64, and {hardware.name} has none"
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
         self._declared = contents.kernels
         self.names: Sequence[str] = list(contents.kernels)
         with context.held():
@@ -133,7 +133,7 @@ class Module:
             (size > most, f"has {size} bytes of parameters, and the limit is {most}"),
         ):
             if found:
-                raise refusal(Error, ValueError, f"the kernel {name} {problem}")
+                raise error_of(Error, ValueError, f"the kernel {name} {problem}")
         description = binding.KernelDesc(pKernelName=name.encode())
         handle = self._calls.get("zeKernelCreate", self._handle, description)
         try:

@@ -13,7 +13,7 @@ from lanewise.drivers.level_zero.binding import IN_ORDER_SINCE, QUEUE_SIGNATURES
 from lanewise.drivers.level_zero.calls import Calls
 from lanewise.drivers.level_zero.contexts import NativeContext
 from lanewise.drivers.level_zero.hardware import Engine, Hardware
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 POOL_EVENTS = 128
 IDLE_STREAMS = 8
@@ -120,7 +120,7 @@ class Streams:
             elif calls.get("zeCommandListGetDeviceHandle", stream) != self._hardware.handle:
                 problem = f"is another device's, and not {self._hardware.name}'s"
         if problem:
-            raise refusal(Error, ValueError, f"the stream {stream:#x} {problem}")
+            raise error_of(Error, ValueError, f"the stream {stream:#x} {problem}")
 
     def _start(self) -> None:
         if self._device is not None:

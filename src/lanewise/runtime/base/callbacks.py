@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 _LAZY = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
 
@@ -14,7 +14,7 @@ _LAZY = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyn
 def plain(function: Callable[[], object], taker: str) -> Callable[[], None]:
     """Refuse a function whose body a call wouldn't run: now if that shows, or else when called."""
     if not callable(function):
-        raise refusal(Error, TypeError, f"{taker} takes a function, not {function!r}")
+        raise error_of(Error, TypeError, f"{taker} takes a function, not {function!r}")
     if any(test(function) for test in _LAZY):
         raise _lazy(function, taker)
 
@@ -39,4 +39,4 @@ def _lazy(function: object, taker: str) -> Error:
         "which nothing would run. Pass a function that runs it, as with "
         "asyncio.run_coroutine_threadsafe."
     )
-    return refusal(Error, TypeError, message)
+    return error_of(Error, TypeError, message)

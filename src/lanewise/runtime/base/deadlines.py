@@ -7,7 +7,7 @@ import time
 from numbers import Real
 from typing import NamedTuple
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 LONGEST = 1e9
 """A timeout of more seconds than this is none."""
@@ -28,7 +28,7 @@ class Deadline(NamedTuple):
             f"the work on {device} hasn't finished within {self.seconds:g} s. It goes on, and may "
             "be waited for again."
         )
-        return refusal(Error, TimeoutError, message)
+        return error_of(Error, TimeoutError, message)
 
 
 NEVER = Deadline(math.inf, math.inf)
@@ -39,9 +39,9 @@ def after(timeout: float | None) -> Deadline:
     if timeout is None:
         return NEVER
     if not isinstance(timeout, Real):
-        raise refusal(Error, TypeError, f"a timeout is in seconds, or None, not {timeout!r}")
+        raise error_of(Error, TypeError, f"a timeout is in seconds, or None, not {timeout!r}")
     if not timeout >= 0:
-        raise refusal(Error, ValueError, f"a timeout is at least 0 seconds, not {timeout}")
+        raise error_of(Error, ValueError, f"a timeout is at least 0 seconds, not {timeout}")
     if timeout > LONGEST:
         return NEVER
     return Deadline(time.monotonic() + float(timeout), float(timeout))

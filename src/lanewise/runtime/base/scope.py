@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from lanewise import _native
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 if TYPE_CHECKING:
     from lanewise.runtime.contexts.context import Context
@@ -95,7 +95,7 @@ def leave() -> None:
 def forbid(what: str) -> None:
     """Refuse what can be neither captured, nor done by a function that a stream is waiting for."""
     if (diversion := get().diversion) is not None:
-        raise refusal(Error, RuntimeError, f"{what} isn't allowed {diversion.where}")
+        raise error_of(Error, RuntimeError, f"{what} isn't allowed {diversion.where}")
 
 
 def forbid_in_host_function(what: str) -> None:

@@ -7,14 +7,14 @@ import operator
 from numbers import Real
 from typing import Any
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 
 def integer(value: Any, what: str) -> int:
     try:
         return operator.index(value)
     except TypeError:
-        raise refusal(Error, TypeError, f"{what} is an int, not {value!r}") from None
+        raise error_of(Error, TypeError, f"{what} is an int, not {value!r}") from None
 
 
 def priority(value: Any) -> int:
@@ -23,11 +23,11 @@ def priority(value: Any) -> int:
 
 def positive(value: Any, what: str) -> float:
     if not isinstance(value, Real):
-        raise refusal(Error, TypeError, f"{what} is a number, not {value!r}")
+        raise error_of(Error, TypeError, f"{what} is a number, not {value!r}")
     try:
         number = float(value)
     except OverflowError:
         number = math.inf
     if not 0 < number < math.inf:
-        raise refusal(Error, ValueError, f"{what} must be positive and finite, not {number}")
+        raise error_of(Error, ValueError, f"{what} must be positive and finite, not {number}")
     return number

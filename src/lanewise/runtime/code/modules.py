@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from lanewise.drivers.formats import may_print
 from lanewise.drivers.protocol import Driver, Library, Loaded
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.base.process import exclusive, printing
 from lanewise.runtime.trace import recording
@@ -27,7 +27,7 @@ class Module:
         library = self.library
         if (loaded := library.find(name) if name and name.isprintable() else None) is None:
             known = f"; it has {', '.join(library.names)}" if library.names else ""
-            raise refusal(Error, LookupError, f"the module has no kernel {name!r}{known}")
+            raise error_of(Error, LookupError, f"the module has no kernel {name!r}{known}")
         return loaded
 
 

@@ -7,7 +7,7 @@ from typing import NoReturn, Self, TypeVar
 
 from lanewise import _native
 from lanewise.drivers.protocol import Driver
-from lanewise.errors import Error, refusal, take_first
+from lanewise.errors import Error, error_of, take_first
 from lanewise.runtime.base import callbacks, process, scope
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.contexts import discovery
@@ -30,11 +30,11 @@ class Context:
         if isinstance(devices, Device | str):
             devices = [devices]
         if not isinstance(devices, Iterable):
-            raise refusal(Error, TypeError, f"a context takes a list of devices, not {devices!r}")
+            raise error_of(Error, TypeError, f"a context takes a list of devices, not {devices!r}")
         found = tuple(discovery.device(each) for each in devices)
         if not found or len(set(found)) < len(found):
             message = f"a context needs devices, each once, not [{', '.join(map(str, found))}]"
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
         self._start(found)
 
     def _start(self, devices: tuple[Device, ...] | None) -> None:
@@ -48,7 +48,7 @@ class Context:
         """Work in a context that the caller made with the vendor's driver, and goes on owning."""
         if type(handle) is not int or not 0 < handle < 2**64:
             kind = ValueError if type(handle) is int else TypeError
-            raise refusal(Error, kind, f"a native context is a handle's value, not {handle!r}")
+            raise error_of(Error, kind, f"a native context is a handle's value, not {handle!r}")
         context = cls(devices)
         drivers: list[Driver] = [device._driver.borrow(handle) for device in context.devices]
         for device, driver in zip(context.devices, drivers, strict=True):
@@ -59,11 +59,11 @@ class Context:
         return repr(self._core)
 
     def __reduce__(self) -> NoReturn:
-        raise refusal(Error, TypeError, "a Context can't be copied or pickled")
+        raise error_of(Error, TypeError, "a Context can't be copied or pickled")
 
     def __enter__(self) -> Self:
         if self.closed:
-            raise refusal(Error, RuntimeError, f"{self!r} can't be made current")
+            raise error_of(Error, RuntimeError, f"{self!r} can't be made current")
         device, devices = scope.get().device, self._core._devices
         if devices is not None and device not in devices:
             device = devices[0]
@@ -93,14 +93,14 @@ class Context:
         """Call `function()` when the context goes, before anything is released."""
         callback = callbacks.plain(function, "on_close")
         if self._core._is_gone:
-            raise refusal(Error, RuntimeError, f"{self!r} is gone, and its callbacks have run")
+            raise error_of(Error, RuntimeError, f"{self!r} is gone, and its callbacks have run")
         self._core._callbacks.append(callback)
         return function
 
     def close(self) -> None:
         """Refuse new work. The context goes now, or else after the last of its objects."""
         if self is DEFAULT:
-            raise refusal(Error, RuntimeError, "the default context can't be closed")
+            raise error_of(Error, RuntimeError, "the default context can't be closed")
         self._close(wait=True)
 
     def _close(self, wait: bool) -> None:

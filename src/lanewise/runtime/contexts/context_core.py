@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import process
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.contexts import discovery
@@ -64,7 +64,7 @@ class ContextCore:
     def _require_open(self) -> None:
         if self.closed:
             message = f"{self!r} takes no new work, though its arrays can still be read"
-            raise refusal(Error, RuntimeError, message)
+            raise error_of(Error, RuntimeError, message)
 
     def _find_site(self, device: Device) -> Site | None:
         if device not in self._sites and (self._devices is None or device in self._devices):
@@ -73,7 +73,7 @@ class ContextCore:
 
     def _site(self, device: Device) -> Site:
         if (site := self._find_site(device)) is None:
-            raise refusal(Error, ValueError, f"{device} isn't among the devices of {self!r}")
+            raise error_of(Error, ValueError, f"{device} isn't among the devices of {self!r}")
         return site
 
     def _host_heap(self) -> Heap:

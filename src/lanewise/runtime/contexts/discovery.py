@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from lanewise.drivers import BACKENDS as BACKENDS
 from lanewise.drivers.protocol import Discovery
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.base.process import exclusive
 from lanewise.runtime.base.warning import warn
@@ -34,7 +34,7 @@ def devices(backend: str | None = None) -> list[Device]:
         return list(each_device())
     if not isinstance(backend, str) or backend not in BACKENDS:
         message = f"there is no back end {backend!r}; there are {', '.join(BACKENDS)}"
-        raise refusal(Error, ValueError, message)
+        raise error_of(Error, ValueError, message)
     return list(_backend(backend).devices)
 
 
@@ -52,7 +52,7 @@ def device(spec: Device | str | None = None) -> Device:
         return spec
     if not isinstance(spec, str):
         message = f'a device is a Device or a name such as "cpu" or "cuda:0", not {spec!r}'
-        raise refusal(Error, TypeError, message)
+        raise error_of(Error, TypeError, message)
     return _named(spec, f"there is no device {spec!r}")
 
 
@@ -70,7 +70,7 @@ def _named(spec: str, complaint: str) -> Device:
     present = ", ".join(f"{found} ({found.name})" for found in devices())
     reasons = filter(None, [*backend.found.problems, backend.found.absence])
     message = ". ".join([f"{complaint}; the devices are {present}", *reasons])
-    raise refusal(Error, ValueError, message)
+    raise error_of(Error, ValueError, message)
 
 
 @cache

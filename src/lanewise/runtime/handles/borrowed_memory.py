@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from lanewise._native import Lease, View
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.contexts.device_context import Site, visited
 from lanewise.runtime.memory.segments import block_at
@@ -110,7 +110,7 @@ def in_order(
     for other in others:
         if site.driver.is_capturing(other.handle):
             message = "the arrays' owner is capturing its stream, so the work can't go to another"
-            raise refusal(Error, RuntimeError, message)
+            raise error_of(Error, RuntimeError, message)
         stream._follow_mark(other._record())
     if others:
         stream._poll()  # lets go of the arrays of earlier launches

@@ -10,7 +10,7 @@ from operator import is_
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 from lanewise._native import Command, Guards, Kind, View
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import process, scope
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.base.scope import Submission
@@ -73,7 +73,7 @@ class Recording:
     def add(self, stream: NativeStream, step: Step) -> None:
         if self.has_ended:
             message = "this task was made inside lw.capture(), which has ended: make it outside"
-            raise refusal(Error, RuntimeError, message)
+            raise error_of(Error, RuntimeError, message)
         if step.submission.keep is not None:
             scope.forbid("a NumPy array")
         self.site = self.site or stream.site
@@ -82,7 +82,7 @@ class Recording:
                 f"a graph has one device and one context. This one is on {self.site}, and can't "
                 f"take work {stream.site.unlike(self.site)}"
             )
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
         self.steps.append(step)
 
 
@@ -128,13 +128,13 @@ class Graph:
     _version: Version
 
     def __init__(self, *args: object, **kwargs: object) -> None:
-        raise refusal(Error, TypeError, "a Graph comes from `with lw.capture() as graph:`")
+        raise error_of(Error, TypeError, "a Graph comes from `with lw.capture() as graph:`")
 
     def __repr__(self) -> str:
         return f"<lanewise.Graph of {len(self._version.steps)} commands>"
 
     def __reduce__(self) -> NoReturn:
-        raise refusal(Error, TypeError, "a Graph can't be copied or pickled")
+        raise error_of(Error, TypeError, "a Graph can't be copied or pickled")
 
     def launch(self, stream: Stream | None = None) -> None:
         """Queue the work, on the current stream of its device if none is named.
@@ -142,16 +142,16 @@ class Graph:
         A kernel whose globals have changed is compiled again first.
         """
         if self._state is not None:
-            raise refusal(Error, RuntimeError, f"the graph can't be launched: {self._state}")
+            raise error_of(Error, RuntimeError, f"the graph can't be launched: {self._state}")
         if stream is not None and not isinstance(stream, Stream):
-            raise refusal(Error, TypeError, f"a graph's stream is a Stream, not {stream!r}")
+            raise error_of(Error, TypeError, f"a graph's stream is a Stream, not {stream!r}")
         site, version = self._site, self._version
         if site is None or not version.steps:
             return
         site.require_open()
         if stream is not None and stream._site is not site:
             where = stream._site.unlike(site)
-            raise refusal(Error, ValueError, f"the graph is on {site}, but the stream is {where}")
+            raise error_of(Error, ValueError, f"the graph is on {site}, but the stream is {where}")
         for plan in version.plans:
             if not plan._hold():
                 version = self._renew(version, site)
@@ -247,7 +247,7 @@ def _at_end_of_capture(step: Step, site: Site) -> Step:
             f"a global that {step.plan.name} reads was changed inside lw.capture(), after its "
             "launch, but a graph reads globals when it is launched. Pass that value as an argument"
         )
-        raise refusal(Error, RuntimeError, message)
+        raise error_of(Error, RuntimeError, message)
     return renewed
 
 

@@ -6,7 +6,7 @@ import weakref
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, SupportsIndex
 
 from lanewise.drivers.protocol import Memory
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import process, user_numbers
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.contexts.context import site_of
@@ -22,7 +22,7 @@ class Pool:
 
     def __init__(self, device: Device | str | None = None, limit: int | None = None) -> None:
         if limit is not None and (limit := user_numbers.integer(limit, "a pool's limit")) < 0:
-            raise refusal(Error, ValueError, f"a pool's limit can't be negative, as {limit} is")
+            raise error_of(Error, ValueError, f"a pool's limit can't be negative, as {limit} is")
         site = site_of(device)
         site.require_open()
         self._heap = Heap(site, "device", limit)
@@ -44,7 +44,7 @@ class Pool:
         return f"<lanewise.Pool of {self._heap.memory} memory on {self.device}>"
 
     def __reduce__(self) -> NoReturn:
-        raise refusal(Error, TypeError, "a Pool can't be copied or pickled")
+        raise error_of(Error, TypeError, "a Pool can't be copied or pickled")
 
     @property
     def device(self) -> Device:
@@ -83,7 +83,7 @@ def allocation_info(address: SupportsIndex) -> AllocationInfo:
     """The `base`, `size`, `memory`, `device` and `pool` of the allocation around an address."""
     address = user_numbers.integer(address, "an address")
     if (found := block_at(address)) is None:
-        raise refusal(Error, LookupError, f"no array of Lanewise's has the address {address:#x}")
+        raise error_of(Error, LookupError, f"no array of Lanewise's has the address {address:#x}")
     heap, block = found
     return AllocationInfo(
         block.address, block.requested, heap.memory, block.site.device, Pool._of(heap)

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import callbacks, deadlines, process, scope, user_numbers
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.contexts.context import site_of
@@ -44,7 +44,7 @@ class Stream:
 
     def _open(self, site: Site, priority: int, name: str | None) -> None:
         if name is not None and not isinstance(name, str):
-            raise refusal(Error, TypeError, f"a stream's name is a str, not {name!r}")
+            raise error_of(Error, TypeError, f"a stream's name is a str, not {name!r}")
         priority = user_numbers.priority(priority)
         level = max(-MAX_PRIORITY, min(priority, MAX_PRIORITY))
         site.require_open()
@@ -71,7 +71,7 @@ class Stream:
         if protocol := getattr(handle, "__cuda_stream__", None):
             handle = protocol()[1]
         if not 0 <= (handle := user_numbers.integer(handle, "a native stream")) < 2**64:
-            raise refusal(Error, ValueError, f"{handle} is no native stream's handle")
+            raise error_of(Error, ValueError, f"{handle} is no native stream's handle")
         site = site_of(device)
         site.require_open()
         inner = site.borrow_stream(handle)
@@ -86,7 +86,7 @@ class Stream:
         return f"<lanewise.Stream{name} on {self.device}>"
 
     def __reduce__(self) -> NoReturn:
-        raise refusal(Error, TypeError, "a Stream can't be copied or pickled")
+        raise error_of(Error, TypeError, "a Stream can't be copied or pickled")
 
     def __enter__(self) -> Self:
         scope.enter(streams=scope.get().streams | {self._site: (self._inner, self)})
@@ -97,7 +97,7 @@ class Stream:
 
     def __cuda_stream__(self) -> tuple[int, int]:
         if self._inner.driver.dlpack_stream is None:
-            raise refusal(Error, TypeError, f"a stream on {self.device} is no CUDA stream")
+            raise error_of(Error, TypeError, f"a stream on {self.device} is no CUDA stream")
         return 0, self.native
 
     @property
@@ -170,7 +170,7 @@ class Stream:
         """Make later work wait for an event, or for another stream's work so far. This returns."""
         if not isinstance(other, Event | Stream):
             message = f"a stream waits for an Event or a Stream, not {other!r}"
-            raise refusal(Error, TypeError, message)
+            raise error_of(Error, TypeError, message)
         self._prepare("waiting")
         mark = other._mark if isinstance(other, Event) else other._inner._record()
         self._inner._follow_mark(mark)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lanewise import _native
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import deadlines, process, scope
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import visited
@@ -58,7 +58,7 @@ class Timer:
         """The time between the block's start and its end, by the device's clock."""
         if self._seconds is None:
             message = "the time isn't known until the `with lw.elapsed()` block has ended normally"
-            raise refusal(Error, RuntimeError, message)
+            raise error_of(Error, RuntimeError, message)
         return self._seconds
 
 

@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 from lanewise import _native
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base.finalisers import WeakSet
 from lanewise.runtime.base.threads import OwnThread
 from lanewise.runtime.contexts.device_context import Site
@@ -65,7 +65,7 @@ class Dispatcher(_native.Dispatcher):
             if self.needs_thread:
                 OwnThread(self._work).start()
         except RuntimeError as error:
-            raise refusal(Error, RuntimeError, f"the scheduler has no thread: {error}") from None
+            raise error_of(Error, RuntimeError, f"the scheduler has no thread: {error}") from None
 
     def _work(self) -> None:
         with self._driver.beside_capture():

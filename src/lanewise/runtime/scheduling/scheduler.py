@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from lanewise._locks import RLock
 from lanewise._native import Member
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import process, user_numbers
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.base.warning import warn
@@ -44,7 +44,7 @@ class ScheduledStream(Stream):
     _has_warned = False
 
     def __init__(self, *args: object, **kwargs: object) -> None:
-        raise refusal(Error, TypeError, "a ScheduledStream comes from Scheduler.stream()")
+        raise error_of(Error, TypeError, "a ScheduledStream comes from Scheduler.stream()")
 
     @property
     def scheduler(self) -> Scheduler:
@@ -88,7 +88,7 @@ class Scheduler:
     def __init__(self, policy: Policy, device: Device | str | None = None) -> None:
         if isinstance(policy, type) or not callable(getattr(policy, "assign", None)):
             message = f"a scheduler takes a policy, such as lw.policies.Priority(), not {policy!r}"
-            raise refusal(Error, TypeError, message)
+            raise error_of(Error, TypeError, message)
         self._policy, self._site = policy, site_of(device)
         self._site.require_open()
         self._anchor = self._site.context._anchor()
@@ -100,7 +100,7 @@ class Scheduler:
         return f"<lanewise.Scheduler on {self.device}, by {self._policy!r}>"
 
     def __reduce__(self) -> NoReturn:
-        raise refusal(Error, TypeError, "a Scheduler can't be copied or pickled")
+        raise error_of(Error, TypeError, "a Scheduler can't be copied or pickled")
 
     @property
     def device(self) -> Device:
@@ -141,9 +141,9 @@ class Scheduler:
     ) -> None:
         """Change the priority or the share of one of its streams, for its queued work too."""
         if not isinstance(stream, Stream):
-            raise refusal(Error, TypeError, f"update takes a stream, not {stream!r}")
+            raise error_of(Error, TypeError, f"update takes a stream, not {stream!r}")
         if not isinstance(stream, ScheduledStream) or stream._scheduler is not self:
-            raise refusal(Error, ValueError, f"{stream!r} is no stream of {self!r}")
+            raise error_of(Error, ValueError, f"{stream!r} is no stream of {self!r}")
         with self._changing:
             before = stream._priority, stream._share
             stream._priority, stream._share = (
@@ -167,19 +167,19 @@ class Scheduler:
                 f"but gave {answer!r}"
             )
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise refusal(Error, kind, message) from error
+            raise error_of(Error, kind, message) from error
         standings = [self._standing(*pair) for pair in pairs]
         weighted = {rank for rank, weight in standings if weight}
         if any(rank in weighted for rank, weight in standings if not weight):
             message = f"{self._policy!r} must give weights to all of a rank's streams or to none"
-            raise refusal(Error, ValueError, f"{message}, but gave {pairs}")
+            raise error_of(Error, ValueError, f"{message}, but gave {pairs}")
         for stream, standing in zip(streams, standings, strict=True):
             stream._member.stand(*standing)
 
     def _standing(self, rank: Any, weight: Any) -> tuple[int, float]:
         if not isinstance(rank, Integral):
             message = f"a rank from {self._policy!r} is an int, not {rank!r}"
-            raise refusal(Error, TypeError, message)
+            raise error_of(Error, TypeError, message)
         rank = max(-MAX_RANK, min(int(rank), MAX_RANK))
         if weight is None:
             return rank, 0.0

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from lanewise._native import Ticket
 from lanewise.drivers import protocol
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import deadlines, process, scope
 from lanewise.runtime.base.deadlines import NEVER, NOW, Deadline
 from lanewise.runtime.base.finalisers import Finaliser
@@ -131,7 +131,7 @@ class Event:
     _anchor: object
 
     def __init__(self, *args: object, **kwargs: object) -> None:
-        raise refusal(Error, TypeError, "an Event comes from stream.record()")
+        raise error_of(Error, TypeError, "an Event comes from stream.record()")
 
     @classmethod
     def _of(cls, mark: Mark, timing: bool) -> Event:
@@ -144,7 +144,7 @@ class Event:
         return f"<lanewise.Event on {self.device}>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        raise refusal(Error, TypeError, "an Event can't be copied or pickled")
+        raise error_of(Error, TypeError, "an Event can't be copied or pickled")
 
     @property
     def device(self) -> Device:
@@ -180,17 +180,17 @@ class Event:
     def seconds_since(self, start: Event) -> float:
         """Wait for both events, and give the time between them by the device's clock."""
         if not isinstance(start, Event):
-            raise refusal(Error, TypeError, f"seconds_since takes an Event, not {start!r}")
+            raise error_of(Error, TypeError, f"seconds_since takes an Event, not {start!r}")
         for which, event in (("start", start), ("end", self)):
             if not event._timing:
                 message = f"the {which} event has no time: record it with timing=True"
-                raise refusal(Error, ValueError, message)
+                raise error_of(Error, ValueError, message)
         driver = self._mark.stream.driver
         if start._mark.stream.driver is not driver:
             message = (
                 f"the events have no clock in common: they are on {start.device} and {self.device}"
             )
-            raise refusal(Error, ValueError, message)
+            raise error_of(Error, ValueError, message)
         start.synchronize()
         self.synchronize()
         return driver.seconds_between(start._mark.event, self._mark.event)

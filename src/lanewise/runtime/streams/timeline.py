@@ -21,7 +21,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from lanewise._native import FAULTED, SLOTS, Command, Kind, Member, View
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import deadlines, process, scope
 from lanewise.runtime.base.deadlines import NEVER, Deadline
 from lanewise.runtime.base.scope import Submission
@@ -289,7 +289,7 @@ class NativeStream(ReportingStream):
         Those of a held stream don't fill the driver's queue, only the ring of states.
         """
         if self.site is None:
-            raise refusal(Error, RuntimeError, "the stream's context has been closed")
+            raise error_of(Error, RuntimeError, "the stream's context has been closed")
         checkpoint = self._checkpoint
         if self._aside:
             self._wait_for(self._submitted + self._stride - SLOTS)

@@ -19,7 +19,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from lanewise._locks import Lock
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base.finalisers import WeakSet
 
 HEAD = b'{"traceEvents":['
@@ -171,7 +171,7 @@ class TraceFile:
     def _refusal(self, error: OSError | ValueError) -> Error:
         reason = getattr(error, "strerror", None) or error
         message = f"the trace can't be written to {self.path!r}: {reason}"
-        refused = refusal(Error, type(error), message)
+        refused = error_of(Error, type(error), message)
         if isinstance(refused, OSError) and isinstance(error, OSError):
             refused.errno = error.errno
         return refused

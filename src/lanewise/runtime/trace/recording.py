@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from lanewise import _native
 from lanewise._locks import RLock
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 from lanewise.runtime.base import process, scope
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def trace(path: str | os.PathLike[str]) -> Iterator[None]:
     Perfetto opens the file. The block waits for that work as it ends, but raises no failure of it.
     """
     if not isinstance(path, str | bytes | os.PathLike):
-        raise refusal(Error, TypeError, f"trace takes the path of a file, not {path!r}")
+        raise error_of(Error, TypeError, f"trace takes the path of a file, not {path!r}")
     scope.forbid("lw.trace(), which waits,")
     file, is_patient = None, True
     try:
@@ -113,7 +113,7 @@ def _open(path: str) -> TraceFile:
     from lanewise.runtime.trace.file import TraceFile  # which few programs need
 
     if any(file.is_at(path) for file in unfinished):
-        raise refusal(Error, ValueError, f"a trace is already being written to {path!r}")
+        raise error_of(Error, ValueError, f"a trace is already being written to {path!r}")
     return TraceFile(path)
 
 

@@ -15,7 +15,7 @@ from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import constant
 from lanewise.compiler.passes.convergence.early_exits import Cutter, Scope, keep_together
 from lanewise.compiler.source.locations import Location
-from lanewise.errors import Error, refusal
+from lanewise.errors import Error, error_of
 
 
 def cut_at_barriers(kernel: ir.Kernel, sites: Sites, checks: bool) -> None:
@@ -56,7 +56,7 @@ def _vote(b: Builder, active: Variable) -> Value:
 
 def _mismatch(places: tuple[Location, ...], reached: Location, missed: int) -> Error:
     other = places[missed - 1]
-    return refusal(
+    return error_of(
         Error,
         RuntimeError,
         f"work-items of one group wait at different barriers, on lines {other.line} and "
