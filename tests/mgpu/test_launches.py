@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from api.binaries.test_binaries import build
 from lanewise.drivers.binaries import SPIRV
 from lanewise.mlir import check
 from mgpu.abi import download, launch, memref, mgpu, pointers, upload
-from runtime.test_binaries import build
 
 SLOWLY, AT_ONCE = np.uint32(100_000), np.uint32(0)
 
