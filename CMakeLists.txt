@@ -40,9 +40,13 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/native/mgpu/[^/]*$")
-nanobind_add_module(_native NB_STATIC NOMINSIZE LTO ${sources})
+set(contract ${CMAKE_CURRENT_SOURCE_DIR}/native/contract.py
+             ${CMAKE_CURRENT_SOURCE_DIR}/src/lanewise/_contract.py)
+add_custom_command(OUTPUT contract.h DEPENDS ${contract} VERBATIM
+                   COMMAND Python::Interpreter ${contract} contract.h)
+nanobind_add_module(_native NB_STATIC NOMINSIZE LTO ${sources} contract.h)
 target_compile_options(_native PRIVATE -Wall -Wextra)
-target_include_directories(_native PRIVATE native)
+target_include_directories(_native PRIVATE native ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads)
 
 # It has Python's headers and not its library. With no soname, a program finds it by its path.

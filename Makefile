@@ -19,7 +19,8 @@ $(VENV)/bin/python:
 "Lanewise needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV) || { rm -f $(VENV)/bin/python*; exit 1; }
 
-$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard native/* native/*/*) | $(VENV)/bin/python
+$(INSTALLED): pyproject.toml CMakeLists.txt src/lanewise/_contract.py \
+		$(wildcard native/* native/*/*) | $(VENV)/bin/python
 	@echo "Compiling and installing Lanewise, which takes a minute or two."
 	$(VENV)/bin/python -m pip install --quiet --editable ".[cuda,examples]"
 	touch $@

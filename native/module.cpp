@@ -5,7 +5,7 @@ void bind_cpu_queue(nb::module_& m);
 void bind_gpu_queue(nb::module_& m);
 void bind_ze_device(nb::module_& m);
 void bind_ze_queue(nb::module_& m);
-void bind_channel(nb::module_& m);
+void bind_hostcall(nb::module_& m);
 void bind_foreign(nb::module_& m);
 void bind_view(nb::module_& m);
 void bind_backlog(nb::module_& m);
@@ -23,7 +23,7 @@ NB_MODULE(_native, m) {
     m.doc() = "The launch path and the CPU device's workers.";
     nb::set_leak_warnings(false); // streams, and what their last commands hold, live to the end
     for (auto bind :
-         {bind_queue, bind_cpu_queue, bind_gpu_queue, bind_ze_device, bind_ze_queue, bind_channel,
+         {bind_queue, bind_cpu_queue, bind_gpu_queue, bind_ze_device, bind_ze_queue, bind_hostcall,
           bind_foreign, bind_view, bind_backlog, bind_dispatcher, bind_member, bind_stream,
           bind_scope, bind_reuse, bind_dlpack, bind_arguments, bind_plan, bind_kernel})
         bind(m);

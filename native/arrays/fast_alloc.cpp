@@ -7,7 +7,6 @@
 namespace {
 
 constexpr Py_ssize_t depth = 8, max_rank = 8;
-constexpr int64_t granule = 256;
 
 // A pool's bytes that aren't in its gaps, and the most of those that arrays have had at once.
 struct Tally {
@@ -34,7 +33,7 @@ nb::object take(nb::handle returned, int64_t bytes, const Stream* stream) {
     for (Py_ssize_t i = count - 1; i >= std::max<Py_ssize_t>(count - depth, 0); --i) {
         nb::object found = nb::borrow(PyList_GET_ITEM(returned.ptr(), i));
         Block& block = *nb::inst_ptr<Block>(found);
-        if (block.size - bytes >= granule || !is_free_for(block, stream)) continue;
+        if (block.size - bytes >= contract::GRANULE || !is_free_for(block, stream)) continue;
         if (PyList_SetSlice(returned.ptr(), i, i + 1, nullptr)) throw nb::python_error();
         block.requested = bytes;
         for (Use& use : block.uses) use.inherited = true;

@@ -1,6 +1,8 @@
 // What every file needs of Python. Unless a comment says otherwise, the GIL guards all state.
 #pragma once
 
+#include "contract.h" // which the build makes from `lanewise/_contract.py`
+
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/tuple.h>

@@ -142,7 +142,7 @@ std::unique_ptr<Job> CpuQueue::make_job(const Command& command) const {
     job->shares.plan(units, row, grain, threads, function ? function->fineness.load() : 1,
                      function && units > function->brief_units, repeats);
     if (any_order && function->state_word >= 0 && !job->shares.is_one() &&
-        words.size() <= OwnState::most_words)
+        words.size() <= contract::MAX_CPU_WORDS)
         job->state = words[function->state_word];
     return job;
 }

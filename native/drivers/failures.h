@@ -1,7 +1,7 @@
 // Picks the failure that a launch on the CPU reports: the first that a lone worker would meet.
 //
 // Workers come to their shares in no fixed order, so each gives the kernel a state of its own.
-// `compiler/code.py` defines states and reports.
+// `lanewise/_contract.py` defines states and reports.
 #pragma once
 
 #include "queue/queue.h"
@@ -9,28 +9,26 @@
 #include <algorithm>
 #include <span>
 
-using Report = std::array<Word, 256>;
+using Report = std::array<Word, contract::REPORT_WORDS>;
 
 // A copy of a launch's words, which points to one worker's state.
 class OwnState {
 public:
-    static constexpr size_t most_words = 4096;
-
     const Word* stand_in(std::span<const Word> launch, int state_word) {
         std::ranges::copy(launch, words.begin());
         words[state_word] = Word(state);
-        state[1] = Word(report.data());
+        state[contract::STATE_REPORT] = Word(report.data());
         clear();
         return words.data();
     }
-    void clear() { state[0] = report[0] = 0; }
-    Word failed() const { return state[0]; }
+    void clear() { state[contract::STATE_COUNT] = report[0] = 0; }
+    Word failed() const { return state[contract::STATE_COUNT]; }
 
     Report report;
 
 private:
-    Word state[2] = {};
-    std::array<Word, most_words> words;
+    Word state[contract::STATE_BYTES / sizeof(Word)] = {};
+    std::array<Word, contract::MAX_CPU_WORDS> words;
 };
 
 // Those of the launch that a queue is running.
@@ -45,8 +43,9 @@ public:
     void publish(Word address) {
         if (!count) return;
         auto* state = reinterpret_cast<Word*>(address);
-        auto* wanted = reinterpret_cast<Word*>(state[1]);
-        if (__atomic_fetch_add(state, std::exchange(count, 0), __ATOMIC_SEQ_CST)) return;
+        auto* wanted = reinterpret_cast<Word*>(state[contract::STATE_REPORT]);
+        Word* failed = state + contract::STATE_COUNT;
+        if (__atomic_fetch_add(failed, std::exchange(count, 0), __ATOMIC_SEQ_CST)) return;
         if (__atomic_load_n(wanted, __ATOMIC_SEQ_CST)) return;
         std::copy(report.begin() + 1, report.end(), wanted + 1);
         __atomic_store_n(wanted, address, __ATOMIC_RELEASE);

@@ -101,14 +101,14 @@ int Kernel::set_arguments(const Api& api, const Command& command) {
         auto [passing, bytes] = parameters_[index];
         int64_t count = ceil_div(bytes, 8);
         int status = 0;
-        if (passing == Local) {
+        if (Passing(passing) == Passing::LOCAL) {
             // It can't be 0, and an atomic operation on a byte touches the whole word.
             size_t size = 16 * std::max<int64_t>(ceil_div(command.shared_bytes, 16), 1);
             if (all || command.shared_bytes != shared_bytes_)
                 status = api.set_argument(handle_, index, size, nullptr);
-        } else if (all || (pointers && passing == Pointer) ||
+        } else if (all || (pointers && Passing(passing) == Passing::POINTER) ||
                    !std::equal(value, value + count, known)) {
-            bool null = passing == Pointer && !*value;
+            bool null = Passing(passing) == Passing::POINTER && !*value;
             status = api.set_argument(handle_, index, bytes, null ? nullptr : value);
             std::copy_n(value, count, known);
         }

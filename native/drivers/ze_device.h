@@ -107,7 +107,7 @@ struct Event {
 // A driver's kernel keeps its arguments and its group size, so only changes are passed on.
 class Kernel {
 public:
-    enum Passing { Value, Pointer, Local };
+    using Passing = contract::Passing;
     using Parameter = std::tuple<int, size_t>; // how it is passed, and its bytes
 
     Kernel(Word handle, std::vector<Parameter> parameters, Axes required_group);

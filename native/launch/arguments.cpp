@@ -5,7 +5,6 @@
 
 namespace {
 
-constexpr int max_depth = 32;
 constexpr size_t max_key_words = 1 << 14;
 
 struct ScalarClass {
@@ -124,7 +123,7 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
         if (dtype->type_num == NPY_VOID && dtype->names)
             add_identity(dtype->names); // which can be set in place
     } else if (PyTuple_Check(value)) {
-        if (depth >= max_depth || key_.size() > max_key_words) return false;
+        if (depth >= contract::MAX_DEPTH || key_.size() > max_key_words) return false;
         add_identity(type);
         add_word(PyTuple_GET_SIZE(value));
         if (!read_attributes(value, constant)) return false;
@@ -133,7 +132,7 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
     } else if (PyObject* names = constant || !fields_ || !PyDict_GET_SIZE(fields_.ptr())
                                      ? nullptr
                                      : PyDict_GetItem(fields_.ptr(), (PyObject*)type)) {
-        if (depth >= max_depth || key_.size() > max_key_words) return false;
+        if (depth >= contract::MAX_DEPTH || key_.size() > max_key_words) return false;
         add_identity(type);
         if (!read_attributes(value, false)) return false;
         for (nb::handle name : nb::borrow<nb::tuple>(names)) {

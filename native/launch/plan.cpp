@@ -8,28 +8,30 @@
 
 namespace {
 
+using contract::Variant;
+
 [[gnu::always_inline]] inline Word pack(const Plan::Parameter& parameter, const Geometry& geometry,
                                         const Leaf* leaves) {
     auto [source, leaf, axis, fixed] = parameter;
     switch (source) {
-    case Plan::Pointer: return leaves[leaf].bits[0];
-    case Plan::Shape: return leaves[leaf].shape[axis];
-    case Plan::Stride: return leaves[leaf].strides[axis];
-    case Plan::Value: return leaves[leaf].bits[axis];
-    case Plan::Narrowed:
+    case Source::POINTER: return leaves[leaf].bits[0];
+    case Source::SHAPE: return leaves[leaf].shape[axis];
+    case Source::STRIDE: return leaves[leaf].strides[axis];
+    case Source::VALUE: return leaves[leaf].bits[axis];
+    case Source::NARROWED:
         return std::bit_cast<uint32_t>(float(std::bit_cast<double>(leaves[leaf].bits[axis])));
-    case Plan::Stop:
-    case Plan::Groups: return geometry.extent[axis];
-    case Plan::Extent:
+    case Source::STOP:
+    case Source::GROUPS: return geometry.extent[axis];
+    case Source::EXTENT:
         if (geometry.rank <= 3) return geometry.extent[geometry.rank - 1 - axis];
         return PyLong_AsLongLong(PyTuple_GET_ITEM(geometry.shape.ptr(), axis));
-    case Plan::GroupSize: return geometry.group[axis];
-    case Plan::SharedBytes: return geometry.shared_bytes;
-    case Plan::Area:
-    case Plan::Setting: return fixed;
-    case Plan::State: // the stream fills it in
-    case Plan::IsWide:
-    case Plan::Start: break;
+    case Source::GROUP_SIZE: return geometry.group[axis];
+    case Source::SHARED_BYTES: return geometry.shared_bytes;
+    case Source::AREA:
+    case Source::SETTING: return fixed;
+    case Source::STATE: // the stream fills it in
+    case Source::IS_WIDE:
+    case Source::START: break;
     }
     return 0;
 }
@@ -37,11 +39,11 @@ namespace {
 void set_parameters(Plan& plan, const std::vector<std::array<int, 3>>& parameters) {
     for (auto [source, leaf, axis] : parameters) {
         int word = plan.parameters.size();
-        if (source == Plan::State) plan.function.state_word = word;
-        if (source == Plan::Start) plan.function.start_word.at(axis) = word;
-        if (source == Plan::Stop) plan.function.stop_word.at(axis) = word;
-        if (source == Plan::IsWide) plan.widening.word = word;
-        plan.parameters.push_back({Plan::Source(source), leaf, axis});
+        if (Source(source) == Source::STATE) plan.function.state_word = word;
+        if (Source(source) == Source::START) plan.function.start_word.at(axis) = word;
+        if (Source(source) == Source::STOP) plan.function.stop_word.at(axis) = word;
+        if (Source(source) == Source::IS_WIDE) plan.widening.word = word;
+        plan.parameters.push_back({Source(source), leaf, axis});
     }
 }
 
@@ -88,7 +90,7 @@ bool runs_wide(const Plan::Widening& widening, const Geometry& geometry, const L
 
 using Place = std::array<int, 3>;
 
-Plan::Parameter parameter_at(Place place) { return {Plan::Source(place[0]), place[1], place[2]}; }
+Plan::Parameter parameter_at(Place place) { return {Source(place[0]), place[1], place[2]}; }
 
 void add_premise(Plan& plan, const std::vector<std::tuple<int64_t, std::vector<Place>>>& terms) {
     using Input = Plan::Premises::Input;
@@ -139,9 +141,9 @@ int Plan::lacks(const Geometry& geometry, const Arguments& arguments) {
     const Leaf* leaves = arguments.leaves.data();
     int64_t size = size_of(geometry);
     if (!size) return 0;
-    return (premises.hold(geometry, leaves) ? 0 : General) |
-           (apart && !are_apart(*this, leaves) ? Overlapping : 0) |
-           (size >= widens_from ? Wide : 0);
+    return (premises.hold(geometry, leaves) ? 0 : int(Variant::GENERAL)) |
+           (apart && !are_apart(*this, leaves) ? int(Variant::OVERLAPPING) : 0) |
+           (size >= widens_from ? int(Variant::WIDE) : 0);
 }
 
 bool Plan::accepts(const Geometry& geometry, const Arguments& arguments) const {
@@ -184,7 +186,7 @@ void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, n
         for (int leaf : write ? writes : reads)
             if (const View* view = arguments.leaves[leaf].view) accesses.emplace_back(*view, write);
 
-    if (function.sequel) [[unlikely]]
+    if (function.epilogue) [[unlikely]]
         call_python(self.attr("_prepare"), stream.self);
     stream.submit(command, accesses.span(), self, arguments.on_host ? keep : nb::handle());
     if (arguments.on_host) call_python(stream.self.attr("_synchronize"));
@@ -206,20 +208,11 @@ void bind_plan(nb::module_& m) {
                std::vector<int> writes, std::vector<int> device_only, Axes scratch, Axes max_groups,
                Axes max_group, int64_t max_group_size, int64_t max_global_size,
                int64_t max_shared_bytes, bool reaches_host, bool flat_groups) {
-                new (self.p) Plan{{},
-                                  self.h,
-                                  {handle, max_group_size},
-                                  {},
-                                  reads,
-                                  writes,
-                                  device_only,
-                                  scratch,
-                                  max_groups,
-                                  max_group,
-                                  max_global_size,
-                                  max_shared_bytes,
-                                  reaches_host,
-                                  flat_groups};
+                new (self.p) Plan{{},           self.h,          {handle, max_group_size},
+                                  {},           reads,           writes,
+                                  device_only,  scratch,         max_groups,
+                                  max_group,    max_global_size, max_shared_bytes,
+                                  reaches_host, flat_groups};
                 set_parameters(*self.p, parameters);
             },
             "handle"_a, "parameters"_a, "reads"_a, "writes"_a, "device_only"_a, "scratch"_a,
@@ -235,9 +228,9 @@ void bind_plan(nb::module_& m) {
              [](Plan& self, int place, Word word) { self.parameters.at(place).fixed = word; })
         .def(
             "_follow_with",
-            [](Plan& self, Command command, Channel* channel, bool one_state) {
+            [](Plan& self, Command command, HostcallBuffer* buffer, bool one_state) {
                 self.function.needs_one_state = command.function->needs_one_state = one_state;
-                self.function.sequel = std::make_shared<Sequel>(std::move(command), channel);
+                self.function.epilogue = std::make_shared<Epilogue>(std::move(command), buffer);
             },
-            "command"_a, "channel"_a.none(), "one_state"_a);
+            "command"_a, "buffer"_a.none(), "one_state"_a);
 }

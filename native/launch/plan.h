@@ -4,6 +4,8 @@
 #include "launch/guards.h"
 #include "stream/stream.h"
 
+using contract::Source;
+
 struct Geometry {
     int rank = -1;    // that of `over`, or -1 for a launch in groups
     nb::object shape; // under `over`, an int or a tuple of ints
@@ -19,26 +21,6 @@ struct Geometry {
 
 // The Python subclass owns the code and the module, and so all that the guards borrow.
 struct Plan : Guards {
-    // The members of `lanewise.compiler.code.Source`, in order.
-    enum Source {
-        Pointer,
-        Shape,
-        Stride,
-        Value,
-        Narrowed,
-        State,
-        Start,
-        Stop,
-        Extent,
-        Groups,
-        GroupSize,
-        SharedBytes,
-        Area,
-        Setting,
-        IsWide
-    };
-    // The members of `lanewise.compiler.signature.Variant`.
-    enum Variant { General = 1, Overlapping = 2, Wide = 4 };
     struct Parameter {
         Source source;
         int leaf, axis;
@@ -98,7 +80,7 @@ struct Plan : Guards {
     std::vector<Parameter> parameters;
     std::vector<int> reads, writes; // leaves; one that is written isn't among those read
     std::vector<int> device_only;   // leaves with atomics that host memory wouldn't support
-    Axes scratch; // fixed, per vector, lanes
+    Axes scratch;                   // fixed, per vector, lanes
     Axes max_groups, max_group;
     int64_t max_global_size, max_shared_bytes;
     bool reaches_host, flat_groups;

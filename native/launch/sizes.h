@@ -5,8 +5,7 @@
 
 #include <algorithm>
 
-constexpr int64_t max_extent = int64_t(1) << 60;
-constexpr size_t max_rank = 64;
+using contract::MAX_EXTENT;
 
 inline PyTypeObject* numpy_integer; // `bind_kernel` looks it up
 
@@ -32,7 +31,7 @@ inline int read_axes(PyObject* value, size_t most, bool reverse, Axes& axes) {
     int64_t total = 1, size;
     for (size_t i = 0; i < items.size(); ++i) {
         if (!read_size(items[reverse ? items.size() - 1 - i : i], size) ||
-            __builtin_mul_overflow(total, std::max<int64_t>(size, 1), &total) || total > max_extent)
+            __builtin_mul_overflow(total, std::max<int64_t>(size, 1), &total) || total > MAX_EXTENT)
             return -1;
         axes[std::min<size_t>(i, 2)] *= size;
     }
@@ -41,7 +40,7 @@ inline int read_axes(PyObject* value, size_t most, bool reverse, Axes& axes) {
 
 inline bool read_shape(nb::handle shape, Geometry& geometry) {
     geometry.shape = nb::borrow(shape);
-    geometry.rank = read_axes(shape.ptr(), max_rank, true, geometry.extent);
+    geometry.rank = read_axes(shape.ptr(), contract::MAX_RANK, true, geometry.extent);
     return geometry.rank >= 0;
 }
 
@@ -49,5 +48,5 @@ inline bool read_groups(nb::handle groups, nb::handle group, Geometry& geometry)
     auto count = [](const Axes& axes) { return axes[0] * axes[1] * axes[2]; };
     return read_axes(groups.ptr(), 3, false, geometry.extent) > 0 &&
            read_axes(group.ptr(), 3, false, geometry.group) > 0 && count(geometry.group) > 0 &&
-           count(geometry.extent) <= max_extent / count(geometry.group);
+           count(geometry.extent) <= MAX_EXTENT / count(geometry.group);
 }

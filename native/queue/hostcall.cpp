@@ -13,31 +13,33 @@
 
 namespace {
 
+using namespace contract;
 using namespace std::chrono_literals;
 using Lock = std::unique_lock<std::mutex>;
 
-constexpr Word data_mask = (Word(1) << 56) - 1;
+constexpr Word data_mask = (Word(1) << MESSAGE_DATA_BITS) - 1;
 constexpr std::string_view no_answer = "\xff\xff\xff\xff";
-constexpr auto linger_time = 20us; // the next call may be on its way, and the GIL is dear
-constexpr Clock::duration greedy_time = 10us, spin_time = 2ms, longest_nap = 5ms;
+constexpr auto linger_time =
+    20us; // the next call may be on its way, and the GIL is costly to retake
+constexpr Clock::duration greedy_time = 10us, spin_time = 2ms, longest_sleep = 5ms;
 
 nb::handle on_start, on_lines, on_call;
 
 // The mutex guards everything here, and its holder never asks for the GIL.
-struct Desk {
+struct Server {
     std::mutex mutex;
     std::condition_variable changed;
-    std::vector<Channel*> channels;
+    std::vector<HostcallBuffer*> buffers;
     Word launches = 0;
     bool started = false, in_python = false, stopped = false;
 
     void serve();
-    Channel* look();
-    Channel* await_message();
-    Channel* linger();
+    HostcallBuffer* look();
+    HostcallBuffer* await_message();
+    HostcallBuffer* linger();
 };
 
-Desk* desk = new Desk; // never destroyed, as the thread outlives `main`
+Server* server = new Server; // never destroyed, as the thread outlives `main`
 
 template <class... Args> nb::object attempt(nb::handle function, const Args&... args) try {
     return call_python(function, args...);
@@ -46,30 +48,29 @@ template <class... Args> nb::object attempt(nb::handle function, const Args&... 
     return nb::bytes(no_answer.data(), no_answer.size());
 }
 
-void write_lines(Channel& channel) {
+void write_lines(HostcallBuffer& buffer) {
     std::map<Word, std::string> data;
     nb::list order;
-    Word end = channel.position + Channel::ring_words / 4; // the device fills the rest meanwhile
+    Word end = buffer.position + RING_WORDS / 4; // the device fills the rest meanwhile
     do {
-        Word request = channel.header().request;
+        Word request = buffer.header().request;
         order.append(nb::int_(request));
-        channel.take(1, data[request]);
-    } while (channel.position < end && channel.has_message() &&
-             channel.header().kind == Channel::Line);
+        buffer.take(1, data[request]);
+    } while (buffer.position < end && buffer.has_message() && buffer.header().is(Message::LINE));
     nb::dict bytes;
     for (auto& [request, all] : data) bytes[nb::int_(request)] = nb::bytes(all.data(), all.size());
     attempt(on_lines, order, bytes);
 }
 
-// With no Python to ask, a call fails and a line is dropped.
-void handle(Channel& channel, bool has_python) {
-    Channel::Header header = channel.header();
-    if (header.kind == Channel::Line && has_python) {
-        write_lines(channel);
+// After Python has shut down, a call fails and a line is dropped.
+void handle(HostcallBuffer& buffer, bool has_python) {
+    HostcallBuffer::Header header = buffer.header();
+    if (header.is(Message::LINE) && has_python) {
+        write_lines(buffer);
     } else {
-        Word ticket = channel.word(1) & data_mask;
+        Word ticket = buffer.word(1) & data_mask;
         std::string data;
-        channel.take(2, data);
+        buffer.take(2, data);
         nb::object answer;
         std::string_view reply = no_answer;
         if (has_python) {
@@ -77,42 +78,42 @@ void handle(Channel& channel, bool has_python) {
                              nb::bytes(data.data(), data.size()));
             reply = {PyBytes_AS_STRING(answer.ptr()), size_t(PyBytes_GET_SIZE(answer.ptr()))};
         }
-        if (channel.mail) channel.publish();
-        return channel.reply(ticket, header.reply_length, reply);
+        if (buffer.memory) buffer.publish();
+        return buffer.reply(ticket, header.reply_length, reply);
     }
-    if (channel.mail) channel.publish();
+    if (buffer.memory) buffer.publish();
 }
 
-Channel* Desk::look() {
-    for (auto each = channels.begin(); each != channels.end(); ++each) {
-        Channel* channel = *each;
-        while (stopped && channel->has_message()) handle(*channel, false);
-        if (!stopped && channel->has_message()) {
-            std::rotate(channels.begin(), each + 1, channels.end()); // so that they take turns
-            return channel;
+HostcallBuffer* Server::look() {
+    for (auto each = buffers.begin(); each != buffers.end(); ++each) {
+        HostcallBuffer* buffer = *each;
+        while (stopped && buffer->has_message()) handle(*buffer, false);
+        if (!stopped && buffer->has_message()) {
+            std::rotate(buffers.begin(), each + 1, buffers.end()); // round robin
+            return buffer;
         }
-        channel->publish();
+        buffer->publish();
     }
     return nullptr;
 }
 
-// Spins while there was news lately, and then naps for a small part of the time since.
-Channel* Desk::await_message() {
+// Spins for a while after the latest launch, and then sleeps for a fraction of the idle time.
+HostcallBuffer* Server::await_message() {
     Lock lock(mutex);
     in_python = false;
     if (stopped) changed.notify_all();
-    auto is_awaited = [](Channel* channel) { return channel->pending > 0 || channel->watched; };
+    auto is_awaited = [](HostcallBuffer* buffer) { return buffer->pending > 0 || buffer->watched; };
     for (auto [seen, since] = std::pair(launches, Clock::now());;) {
-        if (Channel* channel = look()) {
+        if (HostcallBuffer* buffer = look()) {
             in_python = true;
-            return channel;
+            return buffer;
         }
         if (std::exchange(seen, launches) != launches) since = Clock::now();
         Clock::duration quiet = Clock::now() - since;
-        if (std::ranges::none_of(channels, is_awaited)) {
+        if (std::ranges::none_of(buffers, is_awaited)) {
             changed.wait(lock);
         } else if (quiet > spin_time) {
-            changed.wait_for(lock, std::min(quiet / 32, longest_nap));
+            changed.wait_for(lock, std::min(quiet / 32, longest_sleep));
         } else {
             lock.unlock();
             std::this_thread::yield();
@@ -121,70 +122,71 @@ Channel* Desk::await_message() {
     }
 }
 
-Channel* Desk::linger() {
+HostcallBuffer* Server::linger() {
     for (auto start = Clock::now();;) {
-        if (Lock lock(mutex); Channel* channel = look()) return channel;
+        if (Lock lock(mutex); HostcallBuffer* buffer = look()) return buffer;
         Clock::duration quiet = Clock::now() - start;
         if (quiet > linger_time) return nullptr;
         if (quiet > greedy_time) std::this_thread::yield();
     }
 }
 
-void Desk::serve() {
+void Server::serve() {
     pthread_setname_np(pthread_self(), "lanewise-serve");
     for (PyThreadState* state = nullptr;; state = PyEval_SaveThread()) {
-        Channel* channel = await_message();
+        HostcallBuffer* buffer = await_message();
         or_park([&] { state ? PyEval_RestoreThread(state) : void(PyGILState_Ensure()); });
         if (!state) attempt(on_start);
-        for (; channel && channel->mail; channel = linger()) handle(*channel, true);
+        for (; buffer && buffer->memory; buffer = linger()) handle(*buffer, true);
     }
 }
 
-void open_channel(Channel& channel, Word mail) {
-    channel.mail = reinterpret_cast<Word*>(mail);
-    std::memset(channel.mail, 0, Channel::words * sizeof(Word));
-    channel.position = channel.pending = 0;
-    Lock lock(desk->mutex);
-    desk->channels.push_back(&channel);
+void open_buffer(HostcallBuffer& buffer, Word address) {
+    buffer.memory = reinterpret_cast<Word*>(address);
+    std::memset(buffer.memory, 0, HOSTCALL_BYTES);
+    buffer.position = buffer.pending = 0;
+    Lock lock(server->mutex);
+    server->buffers.push_back(&buffer);
 }
 
-void close_channel(Channel& channel) {
-    Lock lock(desk->mutex);
-    std::erase(desk->channels, &channel);
-    channel.mail = nullptr;
+void close_buffer(HostcallBuffer& buffer) {
+    Lock lock(server->mutex);
+    std::erase(server->buffers, &buffer);
+    buffer.memory = nullptr;
 }
 
 // Python must not end the thread while that holds a lock, such as that of `sys.stdout`.
 bool stop() {
     return without_gil([] {
-        Lock lock(desk->mutex);
-        desk->stopped = true;
-        return desk->changed.wait_for(lock, 500ms, [] { return !desk->in_python; });
+        Lock lock(server->mutex);
+        server->stopped = true;
+        return server->changed.wait_for(lock, 500ms, [] { return !server->in_python; });
     });
 }
 
 } // namespace
 
-bool Channel::expect(int launches) noexcept try {
-    Lock lock(desk->mutex);
-    if (!desk->started) std::thread([] { desk->serve(); }).detach();
-    desk->started = true;
+bool HostcallBuffer::expect(int launches) noexcept try {
+    Lock lock(server->mutex);
+    if (!server->started) std::thread([] { server->serve(); }).detach();
+    server->started = true;
     pending += launches;
-    ++desk->launches;
-    desk->changed.notify_all();
+    ++server->launches;
+    server->changed.notify_all();
     return true;
 } catch (const std::exception&) {
     return false;
 }
 
-Channel::Header Channel::header() const { return std::bit_cast<Header>(word(0)); }
+HostcallBuffer::Header HostcallBuffer::header() const { return std::bit_cast<Header>(word(0)); }
 
-bool Channel::has_message() {
+bool HostcallBuffer::has_message() {
     auto has_arrived = [&](Word offset) {
-        return word(offset) >> 56 == (((position + offset) >> ring_bits) + 1) % 128;
+        Word lap = ((position + offset) >> RING_BITS) + 1;
+        return word(offset) >> MESSAGE_DATA_BITS == lap % MESSAGE_STAMPS;
     };
     for (; has_arrived(0); ++position, --pending) {
-        if (header().kind == End) continue;
+        if (header().is(Message::END)) continue;
         for (Word offset = header().length; offset; --offset)
             if (!has_arrived(offset)) return false;
         return true;
@@ -192,7 +194,7 @@ bool Channel::has_message() {
     return false;
 }
 
-void Channel::take(Word first, std::string& data) {
+void HostcallBuffer::take(Word first, std::string& data) {
     Word length = header().length;
     for (Word offset = first; offset <= length; ++offset) {
         uint32_t half = word(offset);
@@ -201,29 +203,28 @@ void Channel::take(Word first, std::string& data) {
     position += 1 + length;
 }
 
-void Channel::reply(Word ticket, Word length, std::string_view reply) {
-    Word stamp = (ticket / boxes + 1) % (Word(1) << 31);
-    for (Word k = 0; k < length && mail; ++k) {
+void HostcallBuffer::reply(Word ticket, Word length, std::string_view reply) {
+    Word stamp = (ticket / REPLY_SLOTS + 1) % REPLY_STAMPS;
+    for (Word k = 0; k < length && memory; ++k) {
         uint32_t half = 0;
         if (4 * k < reply.size()) std::memcpy(&half, &reply[4 * k], sizeof half);
-        Word* place = mail + boxes_at + ticket % boxes * box_words + k;
-        __atomic_store_n(place, stamp << 32 | half, __ATOMIC_RELEASE);
+        Word* place = memory + REPLIES_AT + ticket % REPLY_SLOTS * REPLY_WORDS + k;
+        __atomic_store_n(place, stamp << REPLY_DATA_BITS | half, __ATOMIC_RELEASE);
     }
 }
 
-void bind_channel(nb::module_& m) {
-    pthread_atfork(nullptr, nullptr, [] { desk = new Desk; });
-    m.attr("MAIL_BYTES") = Channel::words * sizeof(Word);
+void bind_hostcall(nb::module_& m) {
+    pthread_atfork(nullptr, nullptr, [] { server = new Server; });
 
-    nb::class_<Channel>(m, "Channel")
+    nb::class_<HostcallBuffer>(m, "HostcallBuffer")
         .def_static(
-            "make", [] { return new Channel; }, nb::rv_policy::reference)
-        .def("open", open_channel)
-        .def("close", close_channel)
-        .def("watch", [](Channel& self) { self.watched = true; })
-        .def("add_troubles", [](Channel& self, int64_t count) {
-            Word* troubles = self.mail + Channel::troubles_at;
-            __atomic_store_n(troubles, *troubles + count, __ATOMIC_RELEASE);
+            "make", [] { return new HostcallBuffer; }, nb::rv_policy::reference)
+        .def("open", open_buffer)
+        .def("close", close_buffer)
+        .def("watch", [](HostcallBuffer& self) { self.watched = true; })
+        .def("add_print_errors", [](HostcallBuffer& self, int64_t count) {
+            Word* errors = self.memory + PRINT_ERRORS_AT;
+            __atomic_store_n(errors, *errors + count, __ATOMIC_RELEASE);
         });
     m.def("set_service_handlers", [](nb::object start, nb::object lines, nb::object call) {
         on_start = start.release();

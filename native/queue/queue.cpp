@@ -15,13 +15,13 @@ int Queue::push_timed(Command& command) noexcept {
     return 0;
 }
 
-int Queue::push_served(Command& command) noexcept {
-    auto [sequel, channel] = *command.function->sequel;
-    sequel.set_state(command.state);
-    if (channel && !channel->expect(1)) return Exhausted;
+int Queue::push_with_epilogue(Command& command) noexcept {
+    auto [epilogue, buffer] = *command.function->epilogue;
+    epilogue.set_state(command.state);
+    if (buffer && !buffer->expect(1)) return Exhausted;
     int status = push(command);
-    if (status && channel) channel->expect(-1);
-    return status ? status : push(sequel);
+    if (status && buffer) buffer->expect(-1);
+    return status ? status : push(epilogue);
 }
 
 void Queue::check(int status) {
@@ -110,7 +110,7 @@ void bind_queue(nb::module_& m) {
                  return command;
              })
         .def_ro("words", &Command::words)
-        .def_prop_ro("is_served", &Command::is_served)
+        .def_prop_ro("has_epilogue", &Command::has_epilogue)
         .def_ro("kind", &Command::kind);
 
     nb::class_<Queue>(m, "Queue")

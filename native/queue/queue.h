@@ -14,7 +14,7 @@ using Clock = std::chrono::steady_clock;
 
 inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-struct Sequel;
+struct Epilogue;
 
 // A loaded kernel, and which of its words are filled in after the arguments (-1 for none).
 struct Function {
@@ -28,7 +28,7 @@ struct Function {
     std::atomic<int64_t> long_units = 0;  // CPU: the same, if it took longer
     std::atomic<double> fineness = 1;     // CPU: how many times smaller its shares are than usual
     bool needs_one_state = false;         // CPU: whether workers may not have states of their own
-    std::shared_ptr<Sequel> sequel{};
+    std::shared_ptr<Epilogue> epilogue{};
 };
 
 // The words of each kind:
@@ -65,7 +65,7 @@ struct Command {
         if (int word = function->stop_word[axis]; word >= 0) words[word] = origin[axis] + stop;
     }
     bool is_timed() const { return opening | closing; }
-    bool is_served() const { return function && function->sequel; }
+    bool has_epilogue() const { return function && function->epilogue; }
     void set_state(Word address) {
         state = address;
         if (function && function->state_word >= 0) words[function->state_word] = address;
@@ -107,13 +107,13 @@ private:
     int push_any(Command& command) noexcept {
         if (command.is_timed()) [[unlikely]]
             return push_timed(command);
-        if (command.is_served()) [[unlikely]]
-            return push_served(command);
+        if (command.has_epilogue()) [[unlikely]]
+            return push_with_epilogue(command);
         return command.kind == Kind::Batch ? push_parts(command) : push(command);
     }
     int push_parts(Command& command) noexcept;
     int push_timed(Command& command) noexcept;
-    int push_served(Command& command) noexcept;
+    int push_with_epilogue(Command& command) noexcept;
     // For a record or a wait it may give `Pending`, if it has no room, and is then asked again.
     virtual int push(Command& command) noexcept = 0;
     // Gives `Pending` once `patience` has passed. A wait that is `fresh` may spin.

@@ -181,7 +181,7 @@ bool Member::add_command(Lock& lock, Parcel& parcel) {
     if (!parcel.parts.empty() && parcel.estimate + rate * units > dispatcher.slice) return false;
 
     parcel.guessed |= speed.meet(arguments);
-    parcel.may_stall |= command.is_served();
+    parcel.may_stall |= command.has_epilogue();
     parcel.estimate += rate * units;
     parcel.parts.push_back({key, units, rate * units});
     if (part && (held.done += count(*part)) < count(command)) {

@@ -155,7 +155,7 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
     nb::object alive = nb::borrow(self);
     if (borrowed || tracing || is_diverted()) [[unlikely]]
         if (divert(*this, command, accesses, owner, keep)) return;
-    if (command.is_served())
+    if (command.has_epilogue())
         [[unlikely]] // it may wait for the host, which may wait for earlier work
         call_python(self.attr("_mark_after"), nb::int_(submitted));
     std::pair<nb::object, nb::object> evicted; // outlives the lock, as dropping it can run Python
@@ -189,7 +189,7 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
             if (access.write) access.view->block->cover(access.by(this, number));
     for (Access& access : accesses) access.view->block->note(access.by(this, number));
     evicted = std::exchange(kept[slot], {nb::borrow(owner), std::move(held)});
-    command.set_state(states + slot * state_bytes);
+    command.set_state(states + slot * contract::STATE_BYTES);
     if (!aside || !hold(command)) [[likely]]
         queue->enqueue(command);
     guard.unlock();
@@ -230,7 +230,6 @@ void Stream::retire(Word number) {
 
 void bind_stream(nb::module_& m) {
     m.attr("SLOTS") = Stream::slots;
-    m.attr("STATE_BYTES") = Stream::state_bytes;
 
     nb::class_<Stream>(m, "Stream")
         .def("__init__",

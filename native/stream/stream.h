@@ -34,7 +34,6 @@ struct Seat {
 
 struct Stream {
     static constexpr Word slots = 8192; // the most commands in flight; each has a state of its own
-    static constexpr Word state_bytes = 16;
 
     Stream(nb::handle self, nb::object site, nb::object queue, Word states, Word report);
     ~Stream() { seat->stream = nullptr; }

@@ -9,7 +9,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
-from lanewise.compiler.code import REPORT_WORDS
+from lanewise._contract import REPORT_WORDS
+from lanewise.compiler.failures import VALUES_WORD
+from lanewise.compiler.limits import MESSAGE_VALUES
 from lanewise.runtime.streams.launch_states import REPORT_BYTES
 from runtime.failing import count_below
 
@@ -127,7 +129,7 @@ def test_a_reused_block_brings_no_failure_to_its_next_array(any_device):
 
 
 def test_the_runtime_has_room_for_the_compiler_s_reports():
-    assert REPORT_BYTES >= 8 * REPORT_WORDS
+    assert REPORT_BYTES >= 8 * REPORT_WORDS >= 8 * (VALUES_WORD + MESSAGE_VALUES)
 
 
 @lw.host_function

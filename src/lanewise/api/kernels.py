@@ -116,7 +116,7 @@ class Compiled(Launcher):
         self._device = device
         self._compiled = compiling.compile_kernel(self._function, signature, self._options, target)
         self._general: Code | None = None
-        if self._compiled.presumes:  # `binary` needs it as of the globals' present values
+        if self._compiled.has_assumptions:  # `binary` needs it as of the globals' present values
             general = dataclasses.replace(signature, variant=signature.variant | ANY_LAUNCH)
             self._general = compiling.draft_kernel(self._function, general, self._options, target)
 

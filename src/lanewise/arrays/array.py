@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from lanewise._contract import GRANULE, MAX_EXTENT
 from lanewise._native import Lease, View, reuse, traits
 from lanewise.api.base import dtypes, pickle_version
 from lanewise.api.interop import dlpack, exporting
@@ -15,7 +16,6 @@ from lanewise.arrays import copies, indexing
 from lanewise.arrays.arithmetic import in_place, refuse_arithmetic
 from lanewise.arrays.flags import Flags
 from lanewise.arrays.indexing import Part
-from lanewise.compiler.code import MAX_EXTENT
 from lanewise.drivers.protocol import Memory
 from lanewise.errors import Error, OutOfMemoryError, error_of, made_by_us
 from lanewise.runtime.base import layout, process
@@ -25,7 +25,7 @@ from lanewise.runtime.contexts.context import site_of
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import Site, shelves
 from lanewise.runtime.memory import host_access
-from lanewise.runtime.memory.allocator import GRANULE, Heap
+from lanewise.runtime.memory.allocator import Heap
 
 
 @refuse_arithmetic

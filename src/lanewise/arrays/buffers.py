@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from lanewise._contract import MAX_EXTENT
 from lanewise._locks import RLock
 from lanewise._native import View
 from lanewise.api.base import dtypes, pickle_version
@@ -16,7 +17,6 @@ from lanewise.api.base.sizes import Sizes, sizes
 from lanewise.api.interop import importing
 from lanewise.arrays import copies, creation
 from lanewise.arrays.arithmetic import refuse_updates
-from lanewise.compiler.code import MAX_EXTENT
 from lanewise.errors import Error, OutOfMemoryError, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.base.layout import Shape

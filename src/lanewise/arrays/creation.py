@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack, get_args
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from lanewise._contract import GRANULE
 from lanewise._native import reuse
 from lanewise.api.base import dtypes, subclasses
 from lanewise.api.base.sizes import Sizes, sizes
@@ -25,7 +26,6 @@ from lanewise.runtime.contexts.device_context import Site, shelves
 from lanewise.runtime.handles.pool import Pool
 from lanewise.runtime.handles.stream import Stream
 from lanewise.runtime.memory import host_access, transfer
-from lanewise.runtime.memory.allocator import GRANULE
 
 Where: TypeAlias = Device | str | None
 

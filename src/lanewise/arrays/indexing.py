@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.exceptions import AxisError
 
+from lanewise._contract import MAX_RANK
 from lanewise._native import View
 from lanewise.api.base import dtypes
-from lanewise.api.base.sizes import MAX_RANK, integers, sizes
+from lanewise.api.base.sizes import integers, sizes
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base.layout import Shape
 

@@ -18,13 +18,7 @@ On the CPU the entry is `void entry(const uint64_t *words, int64_t begin, int64_
 launch in groups, or else the work-items of the box. The range isn't empty. `scratch` is the calling
 thread's own, aligned to 64 bytes, of the size that `Scratch` gives; it needn't be cleared.
 
-`STATE` points to the launch's state, two words in the device's memory:
-
-    0  the number of work-items that have failed; 0 when the launch starts
-    1  the address of a report, of `REPORT_WORDS` words in memory that the host can read
-
-The first work-item to fail fills the report, unless its word 0 is set already, so launches that run
-one after another can share one. It sets word 0 last, to the address of the state.
+`STATE` points to the launch's state, whose layout is in `_contract.py`.
 """
 
 from __future__ import annotations
@@ -33,13 +27,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
+from lanewise._contract import MAX_EXTENT as MAX_EXTENT
+from lanewise._contract import REPORT_WORDS as REPORT_WORDS
+from lanewise._contract import Source as Source
 from lanewise.compiler.failures import Sites
 from lanewise.compiler.guards import Guard
-
-REPORT_WORDS = 256
-
-MAX_EXTENT = 2**60
-"""The most elements in an array, and the most work-items in a launch. The compiler relies on it."""
 
 MAX_GROUP_SIZE = 1024
 """The most work-items in a group on any device. The compiler relies on it."""
@@ -48,47 +40,12 @@ MAX_GROUPS = 2**31 - 1
 """The most groups along one axis on any device. The compiler relies on it."""
 
 
-class Source(IntEnum):
-    """Where a word comes from."""
-
-    POINTER = 0
-    """The address of an array's first element."""
-    SHAPE = 1
-    """An array's size along `axis`."""
-    STRIDE = 2
-    """An array's stride along `axis`, in bytes."""
-    VALUE = 3
-    """A scalar's bits. For a complex one, `axis` picks the real (0) or the imaginary (1) part."""
-    NARROWED = 4
-    """As `VALUE`, for a Python float or complex, but rounded to float32."""
-    STATE = 5
-    """The address of the launch's state."""
-    START = 6
-    """Under `over`, where the box starts along the launch's `axis`."""
-    STOP = 7
-    """Under `over`, where the box stops along the launch's `axis`."""
-    EXTENT = 8
-    """Under `over`, `shape[axis]`."""
-    GROUPS = 9
-    """In a launch in groups, their number along `axis`."""
-    GROUP_SIZE = 10
-    """In a launch in groups, their size along `axis`."""
-    SHARED_BYTES = 11
-    """In a launch in groups, the size of the dynamic shared memory."""
-    AREA = 12
-    """The address of memory that the device's services own. `axis` is an `Area`."""
-    SETTING = 13
-    """A number that the services fix when the code is loaded. `axis` is a `Setting`."""
-    IS_WIDE = 14
-    """Under `over`, 1 if each thread takes several indices, and else 0."""
-
-
 POINTERS = frozenset({Source.POINTER, Source.STATE, Source.AREA})
 """The sources of the words that are addresses."""
 
 
 class Area(IntEnum):
-    """`frontend/prelude/mail.py` and `frontend/prelude/heap.py` tell what these hold."""
+    """The services' memory. `areas.py` and `_contract.py` have the layouts."""
 
     COUNTERS = 0
     MAIL = 1
@@ -175,5 +132,5 @@ class Code:
     """The leaves that may get read-modify-write atomics. These differ between variants."""
 
     @property
-    def presumes(self) -> bool:
+    def has_assumptions(self) -> bool:
         return bool(self.premises) or self.apart

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import IntFlag
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from lanewise._contract import Variant as Variant
 from lanewise.compiler.constant_keys import constant_key
 
 if TYPE_CHECKING:
@@ -65,18 +65,6 @@ class ConstantType:
 ArgumentType: TypeAlias = ScalarType | ArrayType | CompoundType | ConstantType
 
 
-class Variant(IntFlag):
-    """How code differs from that for the usual launch. It is compiled when a launch needs it."""
-
-    USUAL = 0
-    GENERAL = 1
-    """It has no premises but those that spare atomics, and none with `OVERLAPPING` too."""
-    OVERLAPPING = 2
-    """An array that it writes may overlap another."""
-    WIDE = 4
-    """A thread may take several neighbouring indices."""
-
-
 ANY_LAUNCH = Variant.GENERAL | Variant.OVERLAPPING
 
 Words: TypeAlias = Callable[["Parameter"], int | None]
@@ -92,7 +80,7 @@ class Signature:
     """The number of axes given to `over`, or `None` for a launch in groups."""
     variant: Variant = Variant.USUAL
     words: Words | None = field(default=None, compare=False)
-    """Those of the launch that asks for the code, which its premises should allow."""
+    """Those of the launch that asks for the code, which its assumptions should allow."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NoReturn
 
 from lanewise import _environment, _native
+from lanewise._contract import MAX_CPU_WORDS
 from lanewise.drivers import binaries, host
 from lanewise.drivers.protocol import (
     Axes,
@@ -68,7 +69,7 @@ class CpuDriver:
             max_group_shape=(1024, 1024, 1024),
             max_groups=(2**31 - 1, 2**31 - 1, 2**31 - 1),
             shared_bytes=256 << 10,
-            argument_bytes=32_000,
+            argument_bytes=8 * MAX_CPU_WORDS,
         )
 
     def start(self) -> None:

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lanewise._contract import GRANULE
 from lanewise._locks import RLock
 from lanewise.drivers.protocol import Driver
 from lanewise.errors import Error, error_of
 from lanewise.mlir import addresses, choice, streams
 from lanewise.runtime.contexts.device_context import Site
-from lanewise.runtime.memory.allocator import GRANULE
 from lanewise.runtime.memory.segments import segment_at
 from lanewise.runtime.streams.timeline import NativeStream
 

@@ -9,14 +9,11 @@ from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from lanewise.compiler.code import MAX_EXTENT
+from lanewise._contract import MAX_EXTENT, MAX_RANK
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base.layout import Shape
 
 Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-
-MAX_RANK = 64
-"""As in NumPy."""
 
 
 def integers(value: Any, what: str, kind: type[Error] = Error) -> Shape:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from lanewise.compiler.code import Area, Code, Parameter, Setting, Source
 
-_MAIL_ONLY = {(Source.AREA, Area.COUNTERS), (Source.SETTING, Setting.FIRST_REQUEST)}
+_HOSTCALL_ONLY = {(Source.AREA, Area.COUNTERS), (Source.SETTING, Setting.FIRST_REQUEST)}
 
 
 def is_sound(code: Code, rank: int | None, ranks: Sequence[int | None]) -> bool:
@@ -39,7 +39,7 @@ def _tests(code: Code, rank: int | None, ranks: Sequence[int | None]) -> Iterato
     for word in words:
         yield is_below(word.leaf, 2**31) and is_below(word.axis, _axes(word, rank, ranks))
     kinds = {(word.source, word.axis) for word in words}
-    yield (Source.AREA, Area.MAIL) in kinds or not kinds & _MAIL_ONLY
+    yield (Source.AREA, Area.MAIL) in kinds or not kinds & _HOSTCALL_ONLY
 
 
 def _axes(word: Parameter, rank: int | None, ranks: Sequence[int | None]) -> int:

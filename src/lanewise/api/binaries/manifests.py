@@ -96,7 +96,7 @@ def read(binary: bytes) -> Manifest | None:
         fields = json.loads(text)
         name = fields["name"]
         code = general = _code(name, fields, binary if rest else body)
-        if code.presumes:
+        if code.has_assumptions:
             other = fields["general"]
             packed = base64.b32decode(other["binary"][:_LONGEST])
             general = _code(name, other, zlib.decompress(packed))
@@ -115,7 +115,7 @@ def _is_sound(manifest: Manifest) -> bool:
     return (
         isinstance(name, str)
         and (rank is None or manifest_checks.is_below(rank, 2**31))
-        and not general.presumes
+        and not general.has_assumptions
         and all(manifest_checks.is_sound(each, rank, ranks) for each in (code, general))
     )
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise import _native
+from lanewise._contract import MAX_DEPTH
 from lanewise.api.base import dtypes, subclasses
 from lanewise.api.base.movable import Movable
 from lanewise.api.interop import importing, pytorch
@@ -32,7 +33,6 @@ from lanewise.errors import LaunchError, error_of
 from lanewise.runtime.handles import borrowed_memory
 from lanewise.runtime.memory import host_access
 
-MAX_DEPTH = 32
 MAX_VALUES = 16_384
 
 _WEAK: dict[type, ScalarType] = {

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from functools import cache
 from types import FunctionType
 
 from lanewise.compiler.code import Code
-from lanewise.compiler.signature import Options, Signature
+from lanewise.compiler.signature import ConstantType, Options, Signature
 from lanewise.runtime.base import scope
 from lanewise.runtime.base.process import exclusive
 from lanewise.runtime.contexts.device import Device
@@ -25,6 +26,17 @@ def compile_kernel(
         from lanewise.compiler import pipeline
 
         return pipeline.compile_kernel(function, signature, options, target)
+
+
+@cache
+def epilogue_kernel(target: str, *uses: bool) -> Code:
+    """The kernel that follows each launch that prints, calls the host or allocates."""
+    with _alone():
+        from lanewise.compiler.frontend.services.epilogue import end_of_launch
+
+    signature = Signature(tuple(map(ConstantType, uses)), None)
+    options = Options("end_of_launch", checks=False, wraparound=False)
+    return compile_kernel(end_of_launch, signature, options, target)  # type: ignore[arg-type]
 
 
 def draft_kernel(

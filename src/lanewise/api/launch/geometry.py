@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lanewise._contract import MAX_EXTENT
 from lanewise.api.base.sizes import sizes
 from lanewise.api.launch.placement import named_stream
-from lanewise.compiler.code import MAX_EXTENT
 from lanewise.drivers.protocol import Axes, Loaded
 from lanewise.errors import Error, LaunchError, error_of
 from lanewise.runtime.base.layout import Shape

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 
 from lanewise import _environment, _native
+from lanewise._contract import REPLY_SLOTS
 from lanewise.api.launch import compiling
 from lanewise.api.launch.plans import Plan
+from lanewise.compiler import areas
 from lanewise.compiler.code import Area, Code, Setting, Source
 from lanewise.compiler.failures import LATE_SITE, SITE_WORD, VALUES_WORD
-from lanewise.compiler.frontend.services import epilogue, hostcall, malloc
 from lanewise.compiler.requests import Call, Errors, Line
-from lanewise.compiler.signature import ConstantType, Options, Signature
 from lanewise.errors import LaunchError, OutOfMemoryError, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.code.hostcall_server import Client
@@ -28,49 +27,51 @@ _RECLAIMERS = 16, 256
 
 
 class ServedPlan(Plan):
-    """Each launch is followed by a small kernel, `sequel.end_of_launch`, in the same command."""
+    """Each launch is followed by a small kernel, `epilogue.end_of_launch`, in the same command."""
 
     def __init__(self, name: str, code: Code, site: Site) -> None:
         super().__init__(name, code, site)
-        areas = {each.axis for each in code.parameters if each.source is Source.AREA}
-        mails, allocates = Area.MAIL in areas, Area.PAGES in areas
+        used = {each.axis for each in code.parameters if each.source is Source.AREA}
+        has_hostcalls, allocates = Area.MAIL in used, Area.PAGES in used
         requests = code.sites.requests
         words: dict[tuple[Source, int], int] = {}
-        channel = None
+        buffer = None
         self._late = Errors()
         self._calls = [request for request in requests if isinstance(request, Call)]
         self.prints = any(isinstance(request, Line) for request in requests)
-        if mails:
+        if has_hostcalls:
             if not requests:
                 message = f"{name} prints or calls the host, which it can't do from a binary"
                 raise error_of(LaunchError, NotImplementedError, message)
-            channel, mailbox, counters = site.services.connect(8 * hostcall.COUNTER_WORDS)
-            self._client = Client(channel, requests, self._late.add)
-            words[Source.AREA, Area.MAIL], words[Source.AREA, Area.COUNTERS] = mailbox, counters
+            buffer, address, counters = site.services.connect(8 * (areas.LAPS_AT + REPLY_SLOTS))
+            self._client = Client(buffer, requests, self._late.add)
+            words[Source.AREA, Area.MAIL], words[Source.AREA, Area.COUNTERS] = address, counters
             words[Source.SETTING, Setting.FIRST_REQUEST] = self._client.first
-        if areas & {Area.PAGES, Area.HEAP}:
+        if used & {Area.PAGES, Area.HEAP}:
             words |= _heap(site)
         for place, (source, _, axis) in enumerate(code.parameters):
             if source in (Source.AREA, Source.SETTING):
                 self._fix(place, words[source, axis])
-        if mails or allocates:
-            after = _sequel(site.driver.target, mails, mails and self.prints, allocates)
+        if has_hostcalls or allocates:
+            after = compiling.epilogue_kernel(
+                site.driver.target, has_hostcalls, has_hostcalls and self.prints, allocates
+            )
             # The heap knows a launch by its state, and a call keeps the exceptions that come first.
             one_state = allocates or bool(self._calls)
-            self._follow_with(self._command(after, words, allocates), channel, one_state)
+            self._follow_with(self._command(after, words, allocates), buffer, one_state)
 
     def _command(
         self, code: Code, words: dict[tuple[Source, int], int], is_wide: bool
     ) -> _native.Command:
-        self._sequel = Plan(self.name, code, self.site)
+        self._epilogue = Plan(self.name, code, self.site)
         count, size = _RECLAIMERS if is_wide else (1, 1)
-        groups, group = (count, 1, 1), (min(size, self._sequel.loaded.max_group_size), 1, 1)
+        groups, group = (count, 1, 1), (min(size, self._epilogue.loaded.max_group_size), 1, 1)
         for source, sizes in ((Source.GROUPS, groups), (Source.GROUP_SIZE, group)):
             words |= {(source, axis): size for axis, size in enumerate(sizes)}
         words[Source.STATE, 0] = 0
         values = [words[source, axis] for source, _, axis in code.parameters]
         return _native.Command.launch(
-            self._sequel._entry, values, groups, group, code.scratch.fixed
+            self._epilogue._entry, values, groups, group, code.scratch.fixed
         )
 
     def _prepare(self, stream: NativeStream) -> None:
@@ -97,27 +98,18 @@ class ServedPlan(Plan):
         return error
 
 
-@cache
-def _sequel(target: str, *uses: bool) -> Code:
-    signature = Signature(tuple(map(ConstantType, uses)), None)
-    options = Options("end_of_launch", checks=False, wraparound=False)
-    return compiling.compile_kernel(epilogue.end_of_launch, signature, options, target)  # type: ignore[arg-type]
-
-
 def _heap(site: Site) -> dict[tuple[Source, int], int]:
-    pages = _heap_bytes(site.driver.memory_info().total) // malloc.PAGE_BYTES
-    size = pages * malloc.BYTES_WITH_COUNTS
+    pages = _heap_bytes(site.driver.memory_info().total) // areas.PAGE_BYTES
+    size = pages * areas.BYTES_WITH_COUNTS
     try:
         address = site.services.area(Area.HEAP, size, clear=False)
     except OutOfMemoryError as error:
         message = f"{error}, for lw.malloc()'s heap. LANEWISE_HEAP_BYTES can make that smaller"
         raise OutOfMemoryError(message) from None
-    pages = site.services.size_of(Area.HEAP) // malloc.BYTES_WITH_COUNTS
+    pages = site.services.size_of(Area.HEAP) // areas.BYTES_WITH_COUNTS
     return {
         (Source.AREA, Area.HEAP): address,
-        (Source.AREA, Area.PAGES): site.services.area(
-            Area.PAGES, 8 * (malloc.HEADER_WORDS + pages)
-        ),
+        (Source.AREA, Area.PAGES): site.services.area(Area.PAGES, 8 * (areas.HEADER_WORDS + pages)),
         (Source.SETTING, Setting.HEAP_PAGES): pages,
     }
 
@@ -128,5 +120,5 @@ def check_environment() -> None:
 
 
 def _heap_bytes(total: int) -> int:
-    chosen = _environment.number("LANEWISE_HEAP_BYTES", malloc.PAGE_BYTES, malloc.MOST_BYTES)
+    chosen = _environment.number("LANEWISE_HEAP_BYTES", areas.PAGE_BYTES, areas.MAX_HEAP_BYTES)
     return chosen or min(HEAP_BYTES, total // 8)

@@ -148,7 +148,7 @@ class Launcher(_native.Kernel):
 
     def _fitting(self, plan: Plan, signature: Signature, launch: Launch) -> Plan:
         """Code that presumes more may need more registers, but no launch is refused for that."""
-        if plan.code.presumes and not plan.fits(launch):
+        if plan.code.has_assumptions and not plan.fits(launch):
             plan = self._variant(plan, signature, ANY_LAUNCH, None)
         plan.check(launch)
         return plan

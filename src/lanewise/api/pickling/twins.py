@@ -11,7 +11,8 @@ import enum
 from collections import Counter
 from typing import Any
 
-from lanewise.api.launch.arguments import MAX_DEPTH, Arguments
+from lanewise._contract import MAX_DEPTH
+from lanewise.api.launch.arguments import Arguments
 from lanewise.compiler.signature import ArgumentType, CompoundType, ConstantType
 
 

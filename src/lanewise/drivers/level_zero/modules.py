@@ -9,12 +9,13 @@ from ctypes import c_size_t, c_uint32
 from itertools import accumulate
 
 from lanewise import _native
+from lanewise._contract import Passing
 from lanewise.drivers.level_zero import binding, parameters
 from lanewise.drivers.level_zero.binding import Flag, Handle, Result
 from lanewise.drivers.level_zero.calls import Calls
 from lanewise.drivers.level_zero.contexts import NativeContext
 from lanewise.drivers.level_zero.hardware import Hardware
-from lanewise.drivers.level_zero.parameters import Parameter, Passing
+from lanewise.drivers.level_zero.parameters import Parameter
 from lanewise.drivers.protocol import Loaded
 from lanewise.errors import DriverError, Error, error_of
 

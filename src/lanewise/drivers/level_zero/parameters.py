@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
+from lanewise._contract import Passing
 from lanewise.drivers import binaries
 from lanewise.drivers.binaries import ELF, SPIRV, bad, parameter_size
 
@@ -17,16 +18,6 @@ FLOAT64 = 10
 _EMBEDDED_SPIRV, _ZE_INFO = 0xFF000009, 0xFF000011
 """Types of sections in a native binary."""
 _SILENT = "doesn't tell its kernels' parameters: build it without -exclude_ir"
-
-
-class Passing(IntEnum):
-    """The first three are in the order of `ze::Kernel::Passing`."""
-
-    VALUE = 0
-    POINTER = 1
-    LOCAL = 2
-    OTHER = 3
-    """An image, a sampler or a pipe."""
 
 
 class Parameter(NamedTuple):

@@ -15,7 +15,7 @@ from itertools import chain, groupby, repeat
 from typing import Any, Protocol, runtime_checkable
 from weakref import ref
 
-from lanewise._native import Channel
+from lanewise._native import HostcallBuffer
 from lanewise.runtime.base import scope
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.trace import recording
@@ -53,16 +53,16 @@ class Client:
 
     def __init__(
         self,
-        channel: Channel,
+        buffer: HostcallBuffer,
         requests: Sequence[Line | Call],
         keep: Callable[[BaseException], int],
     ) -> None:
-        self._channel, self._keep = channel, keep
-        self._trouble: BaseException | None = None
+        self._buffer, self._keep = buffer, keep
+        self._print_error: BaseException | None = None
         self.first = Client._next if Client._next + len(requests) < 2**31 else 0
         Client._next = self.first + 1 + len(requests)
         numbers = range(self.first, Client._next)
-        _answers[self.first] = partial(_hand_over_trouble, ref(self))
+        _answers[self.first] = partial(_hand_over_print_error, ref(self))
         for number, request in zip(numbers[1:], requests, strict=True):
             if isinstance(request, Line):
                 _lines[number] = request, ref(self)
@@ -122,7 +122,7 @@ def _texts(number: int, data: bytes, count: int) -> list[str]:
         return line.texts(data, count)
     except BaseException as error:
         if count == 1:
-            _note_trouble(number, error)
+            _note_print_error(number, error)
             return [""]
     pieces = (data[k * line.size : (k + 1) * line.size] for k in range(count))
     return [text for piece in pieces for text in _texts(number, piece, 1)]
@@ -143,19 +143,19 @@ def _write(numbers: list[int], texts: list[str]) -> None:
                 _write([number], [text])
         else:
             for number in dict.fromkeys(numbers):
-                _note_trouble(number, error)
+                _note_print_error(number, error)
 
 
-def _note_trouble(number: int, error: BaseException) -> None:
+def _note_print_error(number: int, error: BaseException) -> None:
     line, client = _lines[number][0], _lines[number][1]()
-    if client is not None and client._trouble is None:
-        client._trouble = line.blame(error)
-        client._channel.add_troubles(1)
+    if client is not None and client._print_error is None:
+        client._print_error = line.blame(error)
+        client._buffer.add_print_errors(1)
 
 
-def _hand_over_trouble(reference: ref[Client], data: bytes) -> bytes:
-    if (client := reference()) is None or (error := client._trouble) is None:
+def _hand_over_print_error(reference: ref[Client], data: bytes) -> bytes:
+    if (client := reference()) is None or (error := client._print_error) is None:
         return b""
-    client._trouble = None
-    client._channel.add_troubles(-1)
+    client._print_error = None
+    client._buffer.add_print_errors(-1)
     return client._keep(error).to_bytes(4, "little")

@@ -1,4 +1,4 @@
-"""A site's memory for the kernels that print, call the host or allocate, and its channel."""
+"""A site's memory for the kernels that print, call the host or allocate."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from lanewise import _native
-from lanewise._native import MAIL_BYTES, Channel, Command, Kind
+from lanewise._contract import HOSTCALL_BYTES
+from lanewise._native import Command, HostcallBuffer, Kind
 from lanewise.drivers.protocol import Memory
 from lanewise.runtime.base import process
 from lanewise.runtime.base.finalisers import WeakSet
@@ -26,7 +27,7 @@ class Services:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._areas: dict[Hashable, tuple[int, int, Memory]] = {}
-        self._channel: Channel | None = None
+        self._buffer: HostcallBuffer | None = None
 
     def area(self, key: Hashable, size: int, memory: Memory = "device", clear: bool = True) -> int:
         """The address of the memory for `key`. The caller holds `process.exclusive`."""
@@ -43,25 +44,25 @@ class Services:
     def size_of(self, key: Hashable) -> int:
         return self._areas[key][1]
 
-    def connect(self, counter_bytes: int) -> tuple[Channel, int, int]:
-        """The channel, with the addresses of its mail and of its counters."""
+    def connect(self, counter_bytes: int) -> tuple[HostcallBuffer, int, int]:
+        """The hostcall buffer, its address, and the address of its counters."""
         counters = self.area("counters", counter_bytes)
-        mail = self.area("mail", MAIL_BYTES, "host", clear=False)
-        if self._channel is None:
-            self._channel = Channel.make()
-            self._channel.open(mail)
+        address = self.area("hostcall", HOSTCALL_BYTES, "host", clear=False)
+        if self._buffer is None:
+            self._buffer = HostcallBuffer.make()
+            self._buffer.open(address)
             _connected.add(self)
-        return self._channel, mail, counters
+        return self._buffer, address, counters
 
     def watch(self) -> None:
         """From now on another library may run our kernels, and won't tell us when."""
-        if self._channel is not None:
-            self._channel.watch()
+        if self._buffer is not None:
+            self._buffer.watch()
 
     def releases(self) -> Iterator[Callable[[], None]]:
-        if self._channel is not None:
+        if self._buffer is not None:
             _connected.discard(self)
-            yield self._channel.close
+            yield self._buffer.close
         while self._areas:
             address, _, memory = self._areas.popitem()[1]
             yield partial(self._site.driver.free, address, memory)
@@ -74,9 +75,9 @@ class Services:
 
     def _after_fork(self) -> None:
         """A kernel may have been in the middle of a message, and has no thread here to end it."""
-        if self._site.on_host and self._channel is not None:
+        if self._site.on_host and self._buffer is not None:
             self._clear(*self._areas["counters"][:2])
-            self._channel.open(self._areas["mail"][0])
+            self._buffer.open(self._areas["hostcall"][0])
 
 
 _connected: WeakSet[Services] = WeakSet()

@@ -95,9 +95,9 @@ class Replay:
         pairs = zip(submissions, self.table.states, strict=True)
         self.command = Command.batch([each.command.with_state(state) for each, state in pairs])
         # The service thread would not hear of the launches in a native graph.
-        self.is_served = any(each.command.is_served for each in submissions)
+        self.has_epilogue = any(each.command.has_epilogue for each in submissions)
         self.prints = any(getattr(each.owner, "prints", False) for each in submissions)
-        if whole and not self.is_served and (native := stream.driver.create_graph(self.command)):
+        if whole and not self.has_epilogue and (native := stream.driver.create_graph(self.command)):
             self.command = Command(Kind.GRAPH, [native.handle])
             stream.site.graphs.add(native.destroy)
             destroy = partial(_destroy, stream.site, native.destroy)
@@ -186,7 +186,7 @@ class Graph:
         replay = version.replays.get((inner, whole)) or version.replays.setdefault(
             (inner, whole), Replay(inner, submissions, whole)
         )
-        if replay.is_served:  # it may wait for the host, which may wait for earlier work
+        if replay.has_epilogue:  # it may wait for the host, which may wait for earlier work
             inner._mark_after(inner._submitted)
             if replay.prints:
                 notebooks.expect_lines(inner)

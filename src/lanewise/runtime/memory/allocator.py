@@ -18,6 +18,7 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
+from lanewise._contract import GRANULE
 from lanewise._native import REUSE_DEPTH, Block, Lease, Tally
 from lanewise.drivers import host
 from lanewise.drivers.protocol import Memory
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
     from lanewise.runtime.handles.pool import Pool
     from lanewise.runtime.streams.timeline import NativeStream
 
-GRANULE = 256
 PAGE = 2 << 20
 """Segments are multiples of this, where the limit allows."""
 SMALL = 256 << 10

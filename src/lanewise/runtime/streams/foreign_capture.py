@@ -23,7 +23,7 @@ def enqueue(stream: NativeStream, submission: scope.Submission) -> None:
         table = Table(stream, [owner])
     for view in writes:  # at the capture and not at each replay, as with PyTorch's own operators
         view._note_write()
-    if command.is_served:
+    if command.has_epilogue:
         stream.site.services.watch()
     stream._queue.enqueue(command.with_state(table.states[0]))
     ours = [view for view in (*reads, *writes) if view._lease.block.site is not None]

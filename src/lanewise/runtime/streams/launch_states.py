@@ -15,14 +15,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise._native import SLOTS, STATE_BYTES, Lease
+from lanewise._contract import REPORT_WORDS, STATE_BYTES, STATE_COUNT, STATE_REPORT
+from lanewise._native import SLOTS, Lease
 from lanewise.runtime.base.process import INTERRUPTS
 
 if TYPE_CHECKING:
     from lanewise.runtime.contexts.device_context import Site
     from lanewise.runtime.streams.timeline import NativeStream
 
-REPORT_BYTES = 4096
+REPORT_BYTES = 8 * REPORT_WORDS
 RING_BYTES = SLOTS * STATE_BYTES
 
 explaining: set[int] = set()
@@ -71,7 +72,7 @@ class Ring:
         for table in tables:
             counts |= table.counts()
         counts.pop(int(self.report[0]), None)
-        self._mirror[:, 0] = 0
+        self._mirror[:, STATE_COUNT] = 0
         for state in counts:
             if self.slot_of(state) is not None:
                 copy(state, mirror, self._mirror.itemsize)
@@ -80,8 +81,8 @@ class Ring:
         return counts
 
     def _clear(self) -> None:
-        self._mirror[:, 0] = 0
-        self._mirror[:, 1] = self.report_address
+        self._mirror[:, STATE_COUNT] = 0
+        self._mirror[:, STATE_REPORT] = self.report_address
         self._site.copy_now(self.address, self.report_address + REPORT_BYTES, RING_BYTES)
         self.report[:] = 0
 
@@ -114,7 +115,7 @@ class Table:
 
     def clear(self, states: Iterable[int]) -> None:
         for slot in (self.states.index(each) for each in states if each in self.states):
-            self._words[slot, 0] = 0
+            self._words[slot, STATE_COUNT] = 0
             self._copy(self._lease, self._mirror, slot * STATE_BYTES, self._words.itemsize)
 
     def _copy(self, to: Lease, source: Lease, offset: int, size: int) -> None:
@@ -123,8 +124,8 @@ class Table:
 
 
 def _counts(address: int, states: NDArray[np.uint64]) -> dict[int, int]:
-    slots = states[:, 0].nonzero()[0].tolist()
-    return {address + slot * STATE_BYTES: int(states[slot, 0]) for slot in slots}
+    slots = states[:, STATE_COUNT].nonzero()[0].tolist()
+    return {address + slot * STATE_BYTES: int(states[slot, STATE_COUNT]) for slot in slots}
 
 
 def _words(address: int, size: int) -> NDArray[np.uint64]:

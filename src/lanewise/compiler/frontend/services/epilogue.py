@@ -3,13 +3,13 @@
 So whoever waits for a launch, in any way, waits for its lines and for its blocks to be reclaimed.
 """
 
-from lanewise.compiler.frontend.services.hostcall import end_mail
+from lanewise.compiler.frontend.services.hostcall import post_end
 from lanewise.compiler.frontend.services.malloc import reclaim
 from lanewise.language import global_id
 
 
-def end_of_launch(mails: bool, prints: bool, allocates: bool) -> None:
+def end_of_launch(has_hostcalls: bool, prints: bool, allocates: bool) -> None:
     if allocates:
         reclaim()
-    if mails and global_id() == 0:
-        end_mail(prints)
+    if has_hostcalls and global_id() == 0:
+        post_end(prints)

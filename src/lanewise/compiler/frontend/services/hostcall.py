@@ -1,9 +1,9 @@
 """How a kernel sends messages to the host. `native/queue/hostcall.cpp` is the other end.
 
-`Area.MAIL` is pinned memory. Each of its words has one writer at a time, and is only loaded and
-stored. It holds the host's progress, mailboxes for replies, and a ring of messages. A word of a
+The hostcall buffer is pinned memory. Each of its words has one writer at a time, and is only loaded
+and stored. It holds the host's progress, slots for replies, and a ring of messages. A word of a
 message or a reply carries a stamp beside its data, so it needs no flag, no fence and no clearing.
-Places in the ring and mailboxes are handed out in order, by atomics on `Area.COUNTERS`.
+Places in the ring and reply slots are handed out in order, by atomics on `Area.COUNTERS`.
 
 Lanes that run in lockstep leave a loop together. So each wait is one loop, inside which a lane both
 takes and gives up what others wait for, and the test that ends it is against a word that it has
@@ -14,6 +14,9 @@ lanes that stand idle in one would hold what the other waits for.
 
 from typing import Any
 
+from lanewise import _contract as layout
+from lanewise._contract import Message
+from lanewise.compiler.areas import CLAIMED, KNOWN_READ, LAPS_AT, LAST_LINE, TICKETS, ZERO
 from lanewise.compiler.code import Area, Setting
 from lanewise.compiler.frontend.services.primitives import (
     area,
@@ -26,22 +29,11 @@ from lanewise.compiler.frontend.services.primitives import (
 )
 from lanewise.language import atomic
 
-BOXES, BOX_WORDS, RING_BITS = 128, 328, 18
-RING_WORDS = 1 << RING_BITS
-READ, TROUBLES, BOXES_AT = 0, 1, 16
-"""In the mail: the ring's words that the host is done with, and its errors in printing."""
-RING_AT = BOXES_AT + BOXES * BOX_WORDS
-
-CLAIMED, KNOWN_READ, LAST_LINE, ZERO, TICKETS, TURNS_AT = range(0, 96, 16)
-"""In the counters, each in a cache line of its own."""
-COUNTER_WORDS = TURNS_AT + BOXES
-
-LINE, CALL, END = range(3)
 NEW, QUEUED, SENDING, SENT, DONE = range(5)
 
 
 def print_line(request: int, words: tuple[int, ...]) -> None:
-    end = _post((_header(LINE, request, len(words), 0), *words))
+    end = _post((_header(Message.LINE, request, len(words), 0), *words))
     atomic.max(area(Area.COUNTERS), LAST_LINE, end)
 
 
@@ -49,73 +41,78 @@ def call_host(request: int, words: tuple[int, ...], blank: tuple[int, ...]) -> t
     """The reply has as many words as `blank`. Each side sees what the other wrote before."""
     counters = area(Area.COUNTERS)
     system_fence()
-    header = _header(CALL, request, len(words) + 1, len(blank))
-    stage, ticket, place, reply, turns = NEW, atomic.load(counters, ZERO), 0, blank, 0
+    header = _header(Message.CALL, request, len(words) + 1, len(blank))
+    stage, ticket, place, reply, tries = NEW, atomic.load(counters, ZERO), 0, blank, 0
     while True:
         zero = atomic.load(counters, ZERO)
         if stage == NEW + zero:
             stage, ticket = QUEUED, atomic.add(counters, TICKETS, 1)
-        box, turn = int(ticket % BOXES), ticket // BOXES
-        message = (header, int(ticket) % 2**56, *words)
-        if stage == QUEUED and atomic.load(counters, TURNS_AT + box) == turn:
+        slot, lap = int(ticket % layout.REPLY_SLOTS), ticket // layout.REPLY_SLOTS
+        message = (header, int(ticket) % 2**layout.MESSAGE_DATA_BITS, *words)
+        if stage == QUEUED and atomic.load(counters, LAPS_AT + slot) == lap:
             stage, place = SENDING, int(atomic.add(counters, CLAIMED, len(message)))
         if stage == SENDING and _send(place, message):
             stage = SENT
         if stage == SENT:
-            reply = (*[read_mail(BOXES_AT + box * BOX_WORDS + k) for k in range(len(blank))],)
-            if not sum([(word >> 32) ^ (turn + 1) % 2**31 for word in reply]):
-                atomic.store(counters, TURNS_AT + box, turn + 1)
+            start = layout.REPLIES_AT + slot * layout.REPLY_WORDS
+            reply = (*[read_mail(start + k) for k in range(len(blank))],)
+            stamp = (lap + 1) % layout.REPLY_STAMPS
+            if not sum([(word >> layout.REPLY_DATA_BITS) ^ stamp for word in reply]):
+                atomic.store(counters, LAPS_AT + slot, lap + 1)
                 stage = DONE
         if stage == DONE + zero:
             break
-        pause(turns)
-        turns += 1
+        pause(tries)
+        tries += 1
     system_fence()
-    return (*[word % 2**32 for word in reply],)
+    return (*[word % 2**layout.REPLY_DATA_BITS for word in reply],)
 
 
-def end_mail(prints: bool) -> None:
+def post_end(prints: bool) -> None:
     """Tell the host that a launch is over, once its lines have been written."""
-    trouble = 0
+    error = 0
     if prints:
-        is_behind = read_mail(READ) < atomic.load(area(Area.COUNTERS), LAST_LINE)
+        is_behind = read_mail(layout.READ_AT) < atomic.load(area(Area.COUNTERS), LAST_LINE)
         system_fence()
-        if is_behind or read_mail(TROUBLES):
-            trouble = call_host(setting(Setting.FIRST_REQUEST), (), (0,))[0]
-    _post((_header(END, 0, 0, 0),))
-    fail_late(trouble)
+        if is_behind or read_mail(layout.PRINT_ERRORS_AT):
+            error = call_host(setting(Setting.FIRST_REQUEST), (), (0,))[0]
+    _post((_header(Message.END, 0, 0, 0),))
+    fail_late(error)
 
 
-def _header(kind: int, request: int, length: int, reply_length: int) -> int:
-    return kind << 52 | reply_length << 42 | length << 32 | request
+def _header(kind: Message, request: int, length: int, reply_length: int) -> int:
+    high = (kind.value << layout.REPLY_LENGTH_BITS | reply_length) << layout.LENGTH_BITS | length
+    return high << layout.REQUEST_BITS | request
 
 
 def _post(message: tuple[int, ...]) -> int:
     """Send a message that has no reply. Gives its end in the ring."""
     counters = area(Area.COUNTERS)
-    place, turns = -1, 0
+    place, tries = -1, 0
     while True:
         zero = int(atomic.load(counters, ZERO))
         if place < zero:
             place = int(atomic.add(counters, CLAIMED, len(message)))
         if int(_send(place, message)) == 1 + zero:
             return place + len(message)
-        pause(turns)
-        turns += 1
+        pause(tries)
+        tries += 1
 
 
 def _send(place: int, message: tuple[Any, ...]) -> bool:
     """Write a message, if the ring has room. Only the first that doesn't fit asks the host."""
     counters = area(Area.COUNTERS)
-    end, room = place + len(message), atomic.load(counters, KNOWN_READ) + RING_WORDS
+    end, room = place + len(message), atomic.load(counters, KNOWN_READ) + layout.RING_WORDS
     if place <= room < end:
-        read = read_mail(READ)
+        read = read_mail(layout.READ_AT)
         atomic.max(counters, KNOWN_READ, read)
-        room = read + RING_WORDS
+        room = read + layout.RING_WORDS
     if room < end:
         return False
     for word in message:
-        lap = ((place >> RING_BITS) + 1) % 128
-        write_mail(RING_AT + place % RING_WORDS, lap << 56 | word)
+        lap = ((place >> layout.RING_BITS) + 1) % layout.MESSAGE_STAMPS
+        write_mail(
+            layout.RING_AT + place % layout.RING_WORDS, lap << layout.MESSAGE_DATA_BITS | word
+        )
         place += 1
     return True

@@ -16,22 +16,23 @@ from any value. A block's receipt has its place and that count, so it is good fo
 
 from typing import Any
 
+from lanewise.compiler.areas import (
+    HEADER_WORDS,
+    LIVE,
+    MAX_HEAP_BYTES,
+    PAGE_BITS,
+    REACH,
+    REFUSED,
+    ROVERS_AT,
+    SLOT_BITS,
+)
+from lanewise.compiler.areas import PAGE_BYTES as PAGE_BYTES
 from lanewise.compiler.code import Area, Setting
 from lanewise.compiler.frontend.services.primitives import area, setting, state_address
 from lanewise.language import atomic, fence, global_id, global_size, leading_zeros, popcount
 from lanewise.language import trailing_zeros as lowest_bit
 
-SLOT_BITS, PAGE_BITS = 7, 11
-PAGE_BYTES = 1 << PAGE_BITS
-BYTES_WITH_COUNTS = PAGE_BYTES + (4 << PAGE_BITS - SLOT_BITS)
-"""What each page takes of `Area.HEAP`."""
-MOST_BYTES = 1 << 36
-"""So that the sum of all requests at one moment fits in `LIVE`."""
-
-LIVE, REACH, REFUSED, ROVERS_AT, HEADER_WORDS = range(0, 80, 16)
-"""Before the pages' words. Each side has its live bytes, in units of the least slot and under a
-serial number, and how many pages it has ever reached. Then come a launch that has searched
-all pages in vain, and for each size the place at which the last such search ended well."""
+MOST_BYTES = MAX_HEAP_BYTES
 SERIAL_AT = 48
 
 HEAD, TAIL, LEAVING = 5, 6, 7

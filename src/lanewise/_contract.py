@@ -1,0 +1,105 @@
+"""The numbers and layouts on which Python, C++ and compiled kernels must agree.
+
+This file is their only source: the build makes the C++ header `contract.h` from its integers and
+enums, with `native/contract.py`. So it imports nothing of Lanewise's, and a change needs a rebuild.
+"""
+
+from enum import IntEnum, IntFlag
+
+MAX_EXTENT = 2**60
+"""The most elements in an array, and the most work-items in a launch. The compiler relies on it."""
+MAX_RANK = 64
+"""The most axes of an array or an index space, as in NumPy."""
+MAX_DEPTH = 32
+"""The deepest nesting of tuples and dataclasses in an argument."""
+MAX_CPU_WORDS = 4000
+"""The most parameter words of a kernel on the CPU."""
+GRANULE = 256
+"""The address and the size of each block from a pool are multiples of this."""
+
+
+class Source(IntEnum):
+    """Where a kernel's 64-bit parameter word comes from. Stored manifests hold these numbers."""
+
+    POINTER = 0
+    """The address of an array's first element."""
+    SHAPE = 1
+    """An array's size along `axis`."""
+    STRIDE = 2
+    """An array's stride along `axis`, in bytes."""
+    VALUE = 3
+    """A scalar's bits. For a complex one, `axis` picks the real (0) or the imaginary (1) part."""
+    NARROWED = 4
+    """As `VALUE`, for a Python float or complex, but rounded to float32."""
+    STATE = 5
+    """The address of the launch's state."""
+    START = 6
+    """Under `over`, where the box starts along the launch's `axis`."""
+    STOP = 7
+    """Under `over`, where the box stops along the launch's `axis`."""
+    EXTENT = 8
+    """Under `over`, `shape[axis]`."""
+    GROUPS = 9
+    """In a launch in groups, their number along `axis`."""
+    GROUP_SIZE = 10
+    """In a launch in groups, their size along `axis`."""
+    SHARED_BYTES = 11
+    """In a launch in groups, the size of the dynamic shared memory."""
+    AREA = 12
+    """The address of memory that the device's services own. `axis` is an `Area`."""
+    SETTING = 13
+    """A number that the services fix when the code is loaded. `axis` is a `Setting`."""
+    IS_WIDE = 14
+    """Under `over`, 1 if each thread takes several indices, and else 0."""
+
+
+class Variant(IntFlag):
+    """How code differs from that for the usual launch. It is compiled when a launch needs it."""
+
+    USUAL = 0
+    GENERAL = 1
+    """It keeps only the assumptions that spare atomics, and none with `OVERLAPPING` too."""
+    OVERLAPPING = 2
+    """An array that it writes may overlap another."""
+    WIDE = 4
+    """A thread may take several neighbouring indices."""
+
+
+class Passing(IntEnum):
+    """How Level Zero passes a kernel's parameter."""
+
+    VALUE = 0
+    POINTER = 1
+    LOCAL = 2
+    OTHER = 3
+    """An image, a sampler or a pipe."""
+
+
+# A launch's state is two words in device memory: the number of work-items that have failed, which
+# starts at 0, and the address of a failure report in memory that the host can read.
+# The first work-item to fail fills the report, unless its word 0 is set already, so consecutive
+# launches can share one. It sets word 0 last, to the address of the state.
+STATE_COUNT, STATE_REPORT, STATE_BYTES = 0, 1, 16
+REPORT_WORDS = 256
+
+# The hostcall buffer, in words: the host's progress, a slot for each reply, and a ring of messages.
+REPLY_SLOTS, REPLY_WORDS, RING_BITS = 128, 328, 18
+READ_AT, PRINT_ERRORS_AT, REPLIES_AT = 0, 1, 16
+"""The first counts the ring's words that the host has read, and the second its failed prints."""
+RING_AT, RING_WORDS = REPLIES_AT + REPLY_SLOTS * REPLY_WORDS, 1 << RING_BITS
+HOSTCALL_BYTES = 8 * (RING_AT + RING_WORDS)
+
+# Each word has a stamp above its data: in a message the ring's lap, and in a reply the slot's.
+MESSAGE_DATA_BITS, MESSAGE_STAMPS = 56, 128
+REPLY_DATA_BITS, REPLY_STAMPS = 32, 2**31
+
+# The bits of a message's first word, from the lowest. Its `Message` kind lies above them.
+REQUEST_BITS, LENGTH_BITS, REPLY_LENGTH_BITS = 32, 10, 10
+
+
+class Message(IntEnum):
+    """The kinds of hostcall: a printed line, a host function's call, and the end of a launch."""
+
+    LINE = 0
+    CALL = 1
+    END = 2
