@@ -11,8 +11,8 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Source
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import constant, fold
-from lanewise.compiler.passes.bounds.ranges import NATURAL
 
 
 class Leave(Exception):
@@ -96,11 +96,11 @@ class Thread:
             return value.value
         if not isinstance(value, ir.Input):
             return self.values[value]
-        if value.name != "parameter":
-            sizes = {"local_id": 0, "group_size": 1, "num_groups": self.launch.shape[0]}
-            return sizes.get(value.name, self.index[-1 - value.attr])
+        if value.code is not ops.PARAMETER:
+            sizes = {ops.LOCAL_ID: 0, ops.GROUP_SIZE: 1, ops.NUM_GROUPS: self.launch.shape[0]}
+            return sizes.get(value.code, self.index[-1 - value.axis])
         if value.type is ir.GLOBAL:
-            return self.launch.memories[value.attr.leaf]
+            return self.launch.memories[value.parameter.leaf]
         return self.launch.word(value.attr)
 
     def body(self, body):
@@ -109,7 +109,7 @@ class Thread:
             if isinstance(statement, ir.Op):
                 result = self.values[statement] = self.operation(statement, args)
                 if claimed := self.intervals.get(statement):
-                    assert claimed[0] <= result <= claimed[1], (statement.name, args, claimed)
+                    assert claimed[0] <= result <= claimed[1], (statement.code, args, claimed)
             elif isinstance(statement, ir.If):
                 self.body(statement.bodies[not args[0]])
             elif isinstance(statement, ir.Block):
@@ -127,34 +127,34 @@ class Thread:
                     self.body(statement.bodies[0])
 
     def operation(self, op, args):
-        match op.name:
-            case "check" if not args[0]:
-                self.launch.failures[self.index] = op.attr.site, args[1:]
-                raise Leave(op.attr.block)
-            case "exit":
+        match op.code:
+            case ops.CHECK if not args[0]:
+                self.launch.failures[self.index] = op.failure.site, args[1:]
+                raise Leave(op.failure.block)
+            case ops.EXIT:
                 raise Leave(op.attr)
-            case "declare":  # which may hold anything
-                self.values[op.attr] = op.attr.type.wrap(0x5555_5555_5555_5555)
-            case "set":
-                assert op.args[0].type is op.attr.type
+            case ops.DECLARE:  # which may hold anything
+                self.values[op.attr] = op.variable.type.wrap(0x5555_5555_5555_5555)
+            case ops.SET:
+                assert op.args[0].type is op.variable.type
                 self.values[op.attr] = args[0]
-            case "get":
+            case ops.GET:
                 return self.values[op.attr]
-            case "load":
+            case ops.LOAD:
                 memory, offset = args
-                return int(memory.array[memory.place(offset, op.attr.alignment)])
-            case "store":
+                return int(memory.array[memory.place(offset, op.access.alignment)])
+            case ops.STORE:
                 memory, offset, value = args
-                memory.array[memory.place(offset, op.attr.alignment)] = value
+                memory.array[memory.place(offset, op.access.alignment)] = value
                 self.has_stored = True
-            case "atomic":
+            case ops.ATOMIC:
                 return self.atomic(op, *args)
-        return compute(op, args) if op.is_pure else None
+        return compute(op, args) if op.code.is_pure else None
 
     def atomic(self, op, memory, offset, *given):
-        place, name = memory.place(offset, op.attr.alignment), op.attr.operation
+        place, name = memory.place(offset, op.access.alignment), op.access.operation
         old = op.type.wrap(int(memory.array[place]))
-        if name == "compare_exchange":
+        if name is ops.COMPARE_EXCHANGE:
             new = given[1] if old == given[0] else old
         else:
             new = getattr(operator, f"__{name}__")(old, *given) if given else old
@@ -163,14 +163,14 @@ class Thread:
 
 
 def compute(op, args):
-    if op.name in ("quot", "rem"):
+    if op.code in (ops.QUOT, ops.REM):
         quotient = abs(args[0]) // abs(args[1]) * (-1 if args[0] * args[1] < 0 else 1)
-        return op.type.wrap(quotient if op.name == "quot" else args[0] - quotient * args[1])
-    if op.name == "cast":
+        return op.type.wrap(quotient if op.code is ops.QUOT else args[0] - quotient * args[1])
+    if op.code is ops.CAST:
         return constant(op.type, args[0]).value
-    assert op.attr != NATURAL or min(args) >= 0
-    assert op.name != "abs" or op.type.kind != "u", "the targets take the operand as signed"
-    assert op.name != "below" or args[1] >= 0, "the targets take the size as unsigned"
+    assert op.attr is not ir.Flag.NON_NEGATIVE or min(args) >= 0
+    assert op.code is not ops.ABS or op.type.kind != "u", "the targets take the operand as signed"
+    assert op.code is not ops.BELOW or args[1] >= 0, "the targets take the size as unsigned"
     assert op.args[-1].type is op.args[-min(len(args), 2)].type
     operands = (ir.Const(arg.type, value) for arg, value in zip(op.args, args, strict=True))
-    return fold(op.name, op.type, tuple(operands)).value
+    return fold(op.code, op.type, tuple(operands)).value

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.signature import ArgumentType, ArrayType, CompoundType, Signature
 from lanewise.compiler.source.locations import Location
 
@@ -34,7 +35,9 @@ def float64_in_loops(kernel: ir.Kernel, signature: Signature) -> list[Advice]:
     if not any(map(_has_float64_array, signature.arguments)):
         for loop in ir.walk(kernel.body):
             if isinstance(loop, ir.For | ir.Loop) and not _is_ours(loop):
-                for op in ir.operations(loop.bodies[0], "add", "sub", "mul", "div", "math"):
+                for op in ir.operations(
+                    loop.bodies[0], ops.ADD, ops.SUB, ops.MUL, ops.DIV, *ops.MATH
+                ):
                     if op.type is ir.F64:
                         return [(op.location, _FLOAT64)]
     return []
@@ -42,8 +45,8 @@ def float64_in_loops(kernel: ir.Kernel, signature: Signature) -> list[Advice]:
 
 def _is_ours(loop: ir.Statement) -> bool:
     """All of a loop in one of our own functions has the location of that function's call."""
-    ops = [op for op in ir.walk(loop.bodies[0]) if isinstance(op, ir.Op) and op.location]
-    return len({op.location for op in ops}) <= 1
+    found = [op for op in ir.walk(loop.bodies[0]) if isinstance(op, ir.Op) and op.location]
+    return len({op.location for op in found}) <= 1
 
 
 def _has_float64_array(type: ArgumentType) -> bool:

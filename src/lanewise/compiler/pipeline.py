@@ -20,6 +20,7 @@ from lanewise._locks import RLock
 from lanewise.compiler import advice, cache, ir, limits, targets
 from lanewise.compiler.code import Code
 from lanewise.compiler.frontend.syntax.kernel import translate
+from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.bounds.assumptions import Premises
 from lanewise.compiler.passes.bounds.counters import prove_counters
 from lanewise.compiler.passes.bounds.narrowing import narrow
@@ -221,24 +222,23 @@ def _accessed(kernel: ir.Kernel) -> tuple[frozenset[int], frozenset[int]]:
     """The leaves that may be read, and those that may be written."""
     reads: set[int] = set()
     writes: set[int] = set()
-    for op in ir.operations(
-        [unit.root for unit in (kernel, *kernel.functions)], "load", "store", "atomic"
-    ):
-        action = op.attr.operation or op.name
-        if action != "store":
-            reads |= op.attr.leaves
-        if action != "load":
-            writes |= op.attr.leaves
+    for op in ir.operations([unit.root for unit in (kernel, *kernel.functions)], *ops.ACCESSES):
+        action = op.access.operation or op.code
+        if action is not ops.STORE:
+            reads |= op.access.leaves
+        if action is not ops.LOAD:
+            writes |= op.access.leaves
     return frozenset(n for n in reads if n >= 0), frozenset(n for n in writes if n >= 0)
 
 
 def _modified_atomically(kernel: ir.Kernel) -> frozenset[int]:
     """The leaves with read-modify-write atomics. SPIR-V needs one to store under 32 bits."""
-    ops = ir.operations([unit.root for unit in (kernel, *kernel.functions)], "atomic")
+    atomics = ir.operations([unit.root for unit in (kernel, *kernel.functions)], ops.ATOMIC)
     return frozenset(
         leaf
-        for op in ops
-        if op.attr.operation != "load" and (op.attr.operation != "store" or op.type.bits < 32)
-        for leaf in op.attr.leaves
+        for op in atomics
+        if op.access.operation is not ops.LOAD
+        and (op.access.operation is not ops.STORE or op.type.bits < 32)
+        for leaf in op.access.leaves
         if leaf >= 0
     )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import BOOL, VOID, Body, Const, Op, Statement, Type, Value, Variable
+from lanewise.compiler.ir import BOOL, VOID, Body, Const, Op, Statement, Type, Value, Variable, ops
 from lanewise.compiler.ir.folding import constant, fold
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.source.locations import Location
 
 Operand: TypeAlias = Value | int | float
@@ -61,79 +62,80 @@ class Builder:
     def counting(self, count: Value) -> Iterator[Value]:
         """Build the body of `for index in range(count)`."""
         with self.block() as block:
-            loop = ir.For(integer(0), count, integer(1), [], [Op("exit", VOID, (), block)])
+            loop = ir.For(integer(0), count, integer(1), [], [Op(ops.EXIT, VOID, (), block)])
             self.body.append(loop)
             with self.inside(loop.bodies[0]):
                 yield loop.index
 
-    def op(self, name: str, type: Type, *args: Value, attr: Any = None) -> Value:
-        if name not in ir.IMPURE and (known := fold(name, type, args)) is not None:
+    def op(
+        self, opcode: Opcode, type: Type, *args: Value, attr: ir.Attribute | None = None
+    ) -> Value:
+        if opcode.is_pure and (known := fold(opcode, type, args)) is not None:
             return known
-        op = Op(name, type, args, attr, self.location)
+        op = Op(opcode, type, args, attr, self.location)
         self.body.append(op)
         self.count += 1
         return op
 
     def copy(self, value: Value) -> Op:
         """The same value as an operation of its own, until `simplify` folds that."""
-        self.body.append(op := Op("cast", value.type, (value,), None, self.location))
+        self.body.append(op := Op(ops.CAST, value.type, (value,), None, self.location))
         return op
 
-    def effect(self, name: str, *args: Value, attr: Any = None) -> None:
-        self.op(name, VOID, *args, attr=attr)
+    def effect(self, opcode: Opcode, *args: Value, attr: ir.Attribute | None = None) -> None:
+        self.op(opcode, VOID, *args, attr=attr)
 
     def exit(self, block: ir.Block) -> None:
-        self.effect("exit", attr=block)
+        self.effect(ops.EXIT, attr=block)
 
     def variable(self, initial: Value) -> Variable:
         variable = Variable(initial.type)
-        self.effect("declare", attr=variable)
+        self.effect(ops.DECLARE, attr=variable)
         self.set(variable, initial)
         return variable
 
     def get(self, variable: Variable) -> Value:
-        return self.op("get", variable.type, attr=variable)
+        return self.op(ops.GET, variable.type, attr=variable)
 
     def set(self, variable: Variable, value: Value) -> None:
-        self.effect("set", value, attr=variable)
+        self.effect(ops.SET, value, attr=variable)
 
-    def binary(self, name: str, a: Operand, b: Operand) -> Value:
+    def binary(self, opcode: Opcode, a: Operand, b: Operand) -> Value:
         left, right = _values(a, b)
-        compares = name in ("eq", "ne", "lt", "le", "below") or name in ir.FITS
-        return self.op(name, BOOL if compares else left.type, left, right)
+        return self.op(opcode, BOOL if opcode.result == "bool" else left.type, left, right)
 
     def add(self, a: Operand, b: Operand) -> Value:
-        return self.binary("add", a, b)
+        return self.binary(ops.ADD, a, b)
 
     def sub(self, a: Operand, b: Operand) -> Value:
-        return self.binary("sub", a, b)
+        return self.binary(ops.SUB, a, b)
 
     def mul(self, a: Operand, b: Operand) -> Value:
-        return self.binary("mul", a, b)
+        return self.binary(ops.MUL, a, b)
 
     def and_(self, a: Operand, b: Operand) -> Value:
-        return self.binary("and", a, b)
+        return self.binary(ops.AND, a, b)
 
     def or_(self, a: Operand, b: Operand) -> Value:
-        return self.binary("or", a, b)
+        return self.binary(ops.OR, a, b)
 
     def shl(self, a: Operand, b: Operand) -> Value:
-        return self.binary("shl", a, b)
+        return self.binary(ops.SHL, a, b)
 
     def shr(self, a: Operand, b: Operand) -> Value:
-        return self.binary("shr", a, b)
+        return self.binary(ops.SHR, a, b)
 
     def eq(self, a: Operand, b: Operand) -> Value:
-        return self.binary("eq", a, b)
+        return self.binary(ops.EQ, a, b)
 
     def ne(self, a: Operand, b: Operand) -> Value:
-        return self.binary("ne", a, b)
+        return self.binary(ops.NE, a, b)
 
     def lt(self, a: Operand, b: Operand) -> Value:
-        return self.binary("lt", a, b)
+        return self.binary(ops.LT, a, b)
 
     def le(self, a: Operand, b: Operand) -> Value:
-        return self.binary("le", a, b)
+        return self.binary(ops.LE, a, b)
 
     def within(self, value: Value, low: int, high: int) -> Value:
         """Whether an integer is in a range, which may reach beyond its type's."""
@@ -144,16 +146,16 @@ class Builder:
             return self.le(low, value)
         if high - low >= greatest:
             return self.and_(self.le(low, value), self.le(value, high))
-        return self.binary("below", self.sub(value, low), high - low + 1)
+        return self.binary(ops.BELOW, self.sub(value, low), high - low + 1)
 
     def invert(self, value: Value) -> Value:
-        return self.binary("xor", value, -1)
+        return self.binary(ops.XOR, value, -1)
 
-    def unary(self, name: str, value: Value) -> Value:
-        return self.op(name, value.type, value)
+    def unary(self, opcode: Opcode, value: Value) -> Value:
+        return self.op(opcode, value.type, value)
 
-    def math(self, function: str, *args: Value) -> Value:
-        return self.op("math", args[0].type, *args, attr=function)
+    def math(self, opcode: Opcode, *args: Value) -> Value:
+        return self.op(opcode, args[0].type, *args)
 
     def select(self, condition: Value, chosen: Operand, other: Operand) -> Value:
         a, b = _values(chosen, other)
@@ -162,17 +164,17 @@ class Builder:
             return self.or_(self.invert(condition), a) if b.value else self.and_(condition, a)
         if a.type is BOOL and isinstance(a, Const):
             return self.or_(condition, b) if a.value else self.and_(self.invert(condition), b)
-        return self.op("select", a.type, condition, a, b)
+        return self.op(ops.SELECT, a.type, condition, a, b)
 
     def cast(self, value: Value, type: Type) -> Value:
         if type is BOOL and value.type is not BOOL:
             return self.ne(value, 0)
-        return self.op("cast", type, value)
+        return self.op(ops.CAST, type, value)
 
     def bitcast(self, value: Value, type: Type) -> Value:
         if value.type.is_integer and type.is_integer:
             return self.cast(value, type)
-        return self.op("bitcast", type, value)
+        return self.op(ops.BITCAST, type, value)
 
 
 def rewrite(body: Body, rule: Callable[[Builder, Statement], None]) -> None:

@@ -9,27 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.compiler.ir import BOOL, F32, F64, FITS, Const, Op, Type, Value
+from lanewise.compiler.ir import BOOL, F32, F64, Const, Op, Type, Value, ops
+from lanewise.compiler.ir.ops import Opcode
 
-_EXACT: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "abs": abs,
-    "min": min,
-    "max": max,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "le": operator.le,
-    "floordiv": lambda a, b: a // b if b else 0,
-    "mod": lambda a, b: a % b if b else 0,
-    "below": lambda i, n: 0 <= i < n,
-    "wrap": lambda i, n: i + n if i < 0 else i,
+_EXACT: dict[Opcode, Callable[..., Any]] = {
+    ops.ADD: operator.add,
+    ops.SUB: operator.sub,
+    ops.MUL: operator.mul,
+    ops.NEG: operator.neg,
+    ops.ABS: abs,
+    ops.MIN: min,
+    ops.MAX: max,
+    ops.AND: operator.and_,
+    ops.OR: operator.or_,
+    ops.XOR: operator.xor,
+    ops.EQ: operator.eq,
+    ops.NE: operator.ne,
+    ops.LT: operator.lt,
+    ops.LE: operator.le,
+    ops.FLOORDIV: lambda a, b: a // b if b else 0,
+    ops.MOD: lambda a, b: a % b if b else 0,
+    ops.BELOW: lambda i, n: 0 <= i < n,
+    ops.WRAP: lambda i, n: i + n if i < 0 else i,
 }
 
 
@@ -46,45 +47,47 @@ def constant(type: Type, value: Any) -> Const:
     return Const(type, type.wrap(int(value)))
 
 
-def fold(name: str, type: Type, args: tuple[Value, ...]) -> Value | None:
+def fold(opcode: Opcode, type: Type, args: tuple[Value, ...]) -> Value | None:
     """The operation's result, if it is a constant or a value that exists already."""
     values = [arg.value for arg in args if isinstance(arg, Const)]
-    if len(values) == len(args) and (result := _evaluate(name, type, args[0].type, values)):
+    if len(values) == len(args) and (result := _evaluate(opcode, type, args[0].type, values)):
         return result
-    if name == "select":
+    if opcode is ops.SELECT:
         return _fold_select(*args)
-    if name in ("cast", "bitcast"):
-        return _fold_cast(name, type, args[0])
-    if name == "abs" and type.kind == "u":  # the targets' own `abs` takes the top bit for a sign
+    if opcode in (ops.CAST, ops.BITCAST):
+        return _fold_cast(opcode, type, args[0])
+    if (
+        opcode is ops.ABS and type.kind == "u"
+    ):  # the targets' own `abs` takes the top bit for a sign
         return args[0]
     if len(args) == 2 and args[0].type.kind in "biu":
-        return _fold_integers(name, type, *args)
+        return _fold_integers(opcode, type, *args)
     return None
 
 
-def _evaluate(name: str, type: Type, source: Type, values: list[Any]) -> Const | None:
-    if name in _EXACT:
-        return constant(type, _EXACT[name](*values))
-    if name in FITS:
+def _evaluate(opcode: Opcode, type: Type, source: Type, values: list[Any]) -> Const | None:
+    if opcode in _EXACT:
+        return constant(type, _EXACT[opcode](*values))
+    if opcode in ops.FITS:
         a, b = values
-        result = a << b % source.bits if name == "shl_fits" else _EXACT[FITS[name]](a, b)
+        result = a << b % source.bits if opcode is ops.SHL_FITS else _EXACT[ops.FITS[opcode]](a, b)
         return Const(BOOL, source.wrap(result) == result)
-    if name in ("shl", "shr"):
-        shift = operator.lshift if name == "shl" else operator.rshift
+    if opcode in (ops.SHL, ops.SHR):
+        shift = operator.lshift if opcode is ops.SHL else operator.rshift
         return constant(type, shift(values[0], values[1] % type.bits))
     with np.errstate(all="ignore"):
-        if name == "div":
+        if opcode is ops.DIV:
             return constant(type, np.float64(values[0]) / values[1])
-        if name == "cast":
+        if opcode is ops.CAST:
             number = np.array(values[0], _dtype(source))
             return constant(type, number.astype(_dtype(type)) if type.kind == "f" else values[0])
-        if name == "bitcast":
+        if opcode is ops.BITCAST:
             result = np.array(values[0], _dtype(source)).view(_dtype(type)).item()
             # Going through a Python float could change a NaN's bits.
             return None if math.isnan(result) else Const(type, result)
-        if name == "to_half":
+        if opcode is ops.TO_HALF:
             return Const(type, int(np.float16(values[0]).view(np.uint16)))
-        if name == "from_half" and values[0] & 0x7FFF <= 0x7C00:
+        if opcode is ops.FROM_HALF and values[0] & 0x7FFF <= 0x7C00:
             return Const(type, float(np.uint16(values[0]).view(np.float16)))
     return None
 
@@ -101,31 +104,31 @@ def _fold_select(condition: Value, chosen: Value, other: Value) -> Value | None:
     return chosen if same(chosen, other) else None
 
 
-def _fold_cast(name: str, type: Type, value: Value) -> Value | None:
+def _fold_cast(opcode: Opcode, type: Type, value: Value) -> Value | None:
     if value.type is type:
         return value
-    if isinstance(value, Op) and value.name == name and value.args[0].type is type:
+    if isinstance(value, Op) and value.code == opcode and value.args[0].type is type:
         widened = value.type.bits >= type.bits and value.type.is_integer and type.kind in "biu"
-        if name == "bitcast" or widened or (type is F32 and value.type is F64):
+        if opcode is ops.BITCAST or widened or (type is F32 and value.type is F64):
             return value.args[0]
     return None
 
 
-def _fold_integers(name: str, type: Type, a: Value, b: Value) -> Value | None:
-    if name in ("add", "mul", "and", "or", "xor") and isinstance(a, Const):
+def _fold_integers(opcode: Opcode, type: Type, a: Value, b: Value) -> Value | None:
+    if opcode in (ops.ADD, ops.MUL, ops.AND, ops.OR, ops.XOR) and isinstance(a, Const):
         a, b = b, a
-    if a is b and name in ("eq", "ne", "lt", "le"):
-        return Const(BOOL, name in ("eq", "le"))
+    if a is b and opcode in (ops.EQ, ops.NE, ops.LT, ops.LE):
+        return Const(BOOL, opcode in (ops.EQ, ops.LE))
     if not isinstance(b, Const):
         return None
     ones = a.type.wrap(-1)
-    if b.value == {"mul": 1, "floordiv": 1, "and": ones}.get(name):
+    if b.value == {ops.MUL: 1, ops.FLOORDIV: 1, ops.AND: ones}.get(opcode):
         return a
-    if b.value == 0 and name in ("add", "sub", "or", "xor", "shl", "shr"):
+    if b.value == 0 and opcode in (ops.ADD, ops.SUB, ops.OR, ops.XOR, ops.SHL, ops.SHR):
         return a
-    if b.value == {"mul": 0, "and": 0, "or": ones}.get(name):
+    if b.value == {ops.MUL: 0, ops.AND: 0, ops.OR: ones}.get(opcode):
         return b
-    if name == "xor" and isinstance(a, Op) and a.name == "xor" and same(a.args[1], b):
+    if opcode is ops.XOR and a.code is ops.XOR and same(a.args[1], b):
         return a.args[0]
     return None
 

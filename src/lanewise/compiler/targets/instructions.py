@@ -5,10 +5,11 @@ None of them gives poison, whatever its operands: idle lanes compute with stale 
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import BOOL, Type
+from lanewise.compiler.ir import BOOL, Type, ops
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.targets.writer import FALSE, TRUE, Function, Module, Operand
 
 Given: TypeAlias = Operand | int | float
@@ -16,11 +17,12 @@ Given: TypeAlias = Operand | int | float
 
 PURE = "nounwind willreturn memory(none)"
 
-_FLOAT_ORDER = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole"}
-_BITS = {"popcount": "ctpop", "reverse_bits": "bitreverse"}
-_ZEROS = {"leading_zeros": "ctlz", "trailing_zeros": "cttz"}
+_FLOAT_ORDER = {ops.EQ: "oeq", ops.NE: "une", ops.LT: "olt", ops.LE: "ole"}
+_BITS = {ops.POPCOUNT: "ctpop", ops.REVERSE_BITS: "bitreverse"}
+_ZEROS = {ops.LEADING_ZEROS: "ctlz", ops.TRAILING_ZEROS: "cttz"}
 _NATIVE_MATH = ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")
-_EXTREMES = ("minimum", "maximum", "fmin", "fmax")
+_EXTREMES = ops.MINIMUM, ops.MAXIMUM, ops.FMIN, ops.FMAX
+_SAME_NAME = ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.AND, ops.OR, ops.XOR, ops.SHL
 
 
 class Instructions(Function):
@@ -73,7 +75,7 @@ class Instructions(Function):
             if FALSE in (result, condition):
                 return FALSE
             if condition != TRUE:
-                result = condition if result == TRUE else self.op("and", result, condition)
+                result = condition if result == TRUE else self.op(ops.AND, result, condition)
         return result
 
     def select(self, condition: Operand, chosen: Given, other: Given) -> Operand:
@@ -84,69 +86,76 @@ class Instructions(Function):
         a, b = self.splat(a, lanes), self.splat(b, lanes)
         return self.emit(a.type, lanes, f"select {condition}, {a}, {b}")
 
-    def op(self, name: str, first: Given, second: Given) -> Operand:
+    def op(self, opcode: Opcode, first: Given, second: Given) -> Operand:
         """An operation on two numbers of one type."""
         a, b = self._alike(first, second)
-        type, lanes = a.type, a.lanes
+        type, lanes, name = a.type, a.lanes, opcode.name
         sign = "f" if type.kind == "f" else "s" if type.kind == "i" else "u"
-        if name in _FLOAT_ORDER or name == "below":
-            order = "ult" if name == "below" else name if name in ("eq", "ne") else sign + name
-            test = f"fcmp {_FLOAT_ORDER[name]}" if sign == "f" else f"icmp {order}"
+        if opcode in _FLOAT_ORDER or opcode is ops.BELOW:
+            order = {ops.BELOW: "ult", ops.EQ: "eq", ops.NE: "ne"}.get(opcode, sign + name)
+            test = f"fcmp {_FLOAT_ORDER[opcode]}" if sign == "f" else f"icmp {order}"
             return self.emit(BOOL, lanes, f"{test} {a}, {b.text}")
-        if sign == "f":
-            return self.emit(type, lanes, f"f{name} {self._flags} {a}, {b.text}")
-        if name in ("min", "max"):
+        if opcode in (ops.MIN, ops.MAX):
             return self.intrinsic(sign + name, a, b)
-        if name == "wrap":
-            return self.select(self.op("lt", a, 0), self.op("add", a, b), a)
-        if name in ("shl", "shr"):
-            b = self.op("and", b, type.bits - 1)
-        shift = "ashr" if sign == "s" else "lshr"
-        instruction = {"quot": f"{sign}div", "rem": f"{sign}rem", "shr": shift}.get(name, name)
+        if opcode is ops.WRAP:
+            return self.select(self.op(ops.LT, a, 0), self.op(ops.ADD, a, b), a)
+        if opcode in (ops.SHL, ops.SHR):
+            b = self.op(ops.AND, b, type.bits - 1)
+        if opcode not in _SAME_NAME:
+            shift = "ashr" if sign == "s" else "lshr"
+            signed = {ops.QUOT: f"{sign}div", ops.REM: f"{sign}rem", ops.SHR: shift}
+            name = signed.get(opcode) or _unknown(opcode)
+        instruction = f"f{name} {self._flags}" if sign == "f" else name
         return self.emit(type, lanes, f"{instruction} {a}, {b.text}")
 
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
-        name, a = op.name, args[0]
+        opcode = op.code
+        a = args[0] if args else _unknown(opcode)
         is_float = a.type.kind == "f"
-        match name:
-            case "select":
+        match opcode:
+            case ops.SELECT:
                 return self.select(*args)
-            case "cast" if op.attr == ir.IN_RANGE:
+            case ops.CAST if op.flag is ir.Flag.IN_RANGE:
                 return self.truncate(a, op.type)
-            case "cast":
+            case ops.CAST:
                 return self.cast(a, op.type)
-            case "bitcast":
+            case ops.BITCAST:
                 return self.convert("bitcast", a, op.type)
-            case "address":
+            case ops.ADDRESS:
                 return self.convert("ptrtoint", a, op.type)
-            case "math":
+            case _ if opcode in ops.MATH:
                 lanes = max(arg.lanes for arg in args)
-                return self.math(op.attr, *[self.splat(arg, lanes) for arg in args])
-            case "neg":
-                return self.emit(a.type, a.lanes, f"fneg {a}") if is_float else self.op("sub", 0, a)
-            case "abs":
+                return self.math(opcode, *[self.splat(arg, lanes) for arg in args])
+            case ops.NEG:
+                return (
+                    self.emit(a.type, a.lanes, f"fneg {a}") if is_float else self.op(ops.SUB, 0, a)
+                )
+            case ops.ABS:
                 return self.intrinsic("fabs", a) if is_float else self.intrinsic("abs", a, FALSE)
-            case "to_half" | "from_half":
+            case ops.TO_HALF | ops.FROM_HALF:
                 half = f"<{a.lanes} x half>" if a.lanes else "half"
                 steps = ("fptrunc", "bitcast") if is_float else ("bitcast", "fpext")
                 middle = a._replace(llvm_type=half, text=self.named(f"{steps[0]} {a} to {half}"))
                 return self.convert(steps[1], middle, op.type)
-        if op.attr == ir.EXACT:
+        if op.flag is ir.Flag.EXACT:
             a, b = self._alike(*args)
-            return self.emit(a.type, a.lanes, f"f{name} {a}, {b.text}")
-        if name in _ZEROS:
-            return self.intrinsic(_ZEROS[name], a, FALSE)
-        return self.intrinsic(_BITS[name], a) if name in _BITS else self.op(name, *args)
+            return self.emit(a.type, a.lanes, f"f{opcode.name} {a}, {b.text}")
+        if opcode in _ZEROS:
+            return self.intrinsic(_ZEROS[opcode], a, FALSE)
+        if opcode in _BITS:
+            return self.intrinsic(_BITS[opcode], a)
+        return self.op(opcode, *args) if len(args) == 2 else _unknown(opcode)
 
-    def math(self, name: str, *args: Operand) -> Operand:
-        if name in _NATIVE_MATH:
-            return self.intrinsic(name, *args, flags=self._flags if name == "sqrt" else "")
-        if name not in _EXTREMES:
-            return self.library(name, *args)
+    def math(self, opcode: Opcode, *args: Operand) -> Operand:
+        if opcode.name in _NATIVE_MATH:
+            flags = self._flags if opcode is ops.SQRT else ""
+            return self.intrinsic(opcode.name, *args, flags=flags)
+        if opcode not in _EXTREMES:
+            return self.library(opcode.name, *args)
         a, b = args
-        wins = self.op("lt", a, b) if "min" in name else self.op("lt", b, a)
-        decides = a if name.endswith("imum") else b  # as a NaN, it makes `a` the result
-        return self.select(self.op("or", wins, self.op("ne", decides, decides)), a, b)
+        wins = self.op(ops.LT, *((a, b) if opcode in (ops.MINIMUM, ops.FMIN) else (b, a)))
+        decides = a if opcode in (ops.MINIMUM, ops.MAXIMUM) else b  # as a NaN, it picks `a`
+        return self.select(self.op(ops.OR, wins, self.op(ops.NE, decides, decides)), a, b)
 
     def library(self, name: str, *args: Operand) -> Operand:
         """A function of the vendor's math library."""
@@ -183,42 +192,46 @@ class Instructions(Function):
         return self.convert("bitcast", self.cast(word, ir.NUMBERS["u", type.bits]), type)
 
     def atomic(
-        self, operation: str, type: Type, pointer: Operand, values: list[Operand], scope: str = ""
+        self,
+        operation: Opcode,
+        type: Type,
+        pointer: Operand,
+        values: list[Operand],
+        scope: str = "",
     ) -> Operand:
         order = f"{scope} monotonic"
         ending = f"{order}, align {type.size}"
-        if operation == "load":
+        if operation is ops.LOAD:
             return self.emit(type, 0, f"load atomic {self.module.type(type)}, {pointer} {ending}")
-        if operation == "store":
+        if operation is ops.STORE:
             self.do(f"store atomic {values[0]}, {pointer} {ending}")
             return values[0]
-        if operation == "compare_exchange":
+        if operation is ops.COMPARE_EXCHANGE:
             swap = f"cmpxchg {pointer}, {values[0]}, {values[1]} {order} monotonic"
             pair = f"{{{values[0].llvm_type}, i1}} {self.named(swap)}"
             return self.emit(type, 0, f"extractvalue {pair}, 0")
-        unsigned = "u" if type.kind == "u" and operation in ("min", "max") else ""
-        name = ("f" if type.kind == "f" else unsigned) + {"exchange": "xchg"}.get(
-            operation, operation
-        )
+        unsigned = "u" if type.kind == "u" and operation in (ops.MIN, ops.MAX) else ""
+        name = "xchg" if operation is ops.EXCHANGE else operation.name
+        name = ("f" if type.kind == "f" else unsigned) + name
         return self.emit(type, 0, f"atomicrmw {name} {pointer}, {values[0]} {ending}")
 
     def unshared_atomic(
-        self, operation: str, type: Type, pointer: Operand, values: list[Operand]
+        self, operation: Opcode, type: Type, pointer: Operand, values: list[Operand]
     ) -> Operand:
         """An atomic on memory that no other thread can reach."""
         old = self.load(type, pointer)
-        if operation != "load":
+        if operation is not ops.LOAD:
             self.store(self.updated(operation, old, values), pointer)
         return old
 
-    def updated(self, operation: str, old: Operand, values: list[Operand]) -> Operand:
+    def updated(self, operation: Opcode, old: Operand, values: list[Operand]) -> Operand:
         """What an atomic leaves where it found `old`."""
-        if operation == "compare_exchange":
-            return self.select(self.op("eq", old, values[0]), values[1], old)
-        if operation in ("exchange", "store"):
+        if operation is ops.COMPARE_EXCHANGE:
+            return self.select(self.op(ops.EQ, old, values[0]), values[1], old)
+        if operation in (ops.EXCHANGE, ops.STORE):
             return values[0]
-        if operation in ("min", "max") and old.type.kind == "f":
-            return self.math(f"f{operation}", old, values[0])
+        if operation in (ops.MIN, ops.MAX) and old.type.kind == "f":
+            return self.math(ops.FMIN if operation is ops.MIN else ops.FMAX, old, values[0])
         return self.op(operation, old, values[0])
 
     def fence(self, scope: str = "", order: str = "seq_cst") -> None:
@@ -228,15 +241,19 @@ class Instructions(Function):
         # `llvm.fptosi.sat` does the same, but x86 runs it one lane at a time.
         least, greatest = type.bounds
         within = self.convert("fptosi" if type.kind == "i" else "fptoui", value, type)
-        within = self.select(self.op("le", value, float(least)), least, within)
-        within = self.select(self.op("le", float(greatest + 1), value), greatest, within)
-        return self.select(self.op("ne", value, value), 0, within)
+        within = self.select(self.op(ops.LE, value, float(least)), least, within)
+        within = self.select(self.op(ops.LE, float(greatest + 1), value), greatest, within)
+        return self.select(self.op(ops.NE, value, value), 0, within)
 
     def _alike(self, a: Given, b: Given) -> tuple[Operand, Operand]:
         type = a.type if isinstance(a, Operand) else b.type if isinstance(b, Operand) else ir.I64
         x, y = (v if isinstance(v, Operand) else self.constant(type, v) for v in (a, b))
         lanes = max(x.lanes, y.lanes)
         return self.splat(x, lanes), self.splat(y, lanes)
+
+
+def _unknown(opcode: Opcode) -> NoReturn:
+    raise NotImplementedError(f"no stage lowered `{opcode}`, and the target can't emit it")
 
 
 def suffix(type: Type, lanes: int = 0) -> str:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.passes.convergence.regions import inline_regions
 from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
 from lanewise.compiler.passes.lowering.loops_and_division import lower
@@ -38,7 +40,12 @@ _OLD_PARAMETER_WORDS = 512
 """More than these need PTX 8.1 and sm_70."""
 
 _POINTERS = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
-_REGISTERS = {"local_id": "tid", "group_id": "ctaid", "group_size": "ntid", "num_groups": "nctaid"}
+_REGISTERS = {
+    ops.LOCAL_ID: "tid",
+    ops.GROUP_ID: "ctaid",
+    ops.GROUP_SIZE: "ntid",
+    ops.NUM_GROUPS: "nctaid",
+}
 _FAST = ("sin", "cos", "tan", "exp", "log", "log2", "log10")
 """The float32 functions that libdevice has a quicker, rougher form of."""
 
@@ -126,19 +133,21 @@ class _Emitter(Threads):
         super().__init__(module, kernel, options)
         self.scopes = {ir.GLOBAL: 'syncscope("device")', ir.SHARED: 'syncscope("block")'}
 
-    def position(self, name: str, axis: int) -> Operand:
-        register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[name]}.{'xyz'[axis]}"
+    def position(self, opcode: Opcode, axis: int) -> Operand:
+        register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[opcode]}.{'xyz'[axis]}"
         return self.cast(self.call(register, ir.U32), ir.I64)
 
     def back_off(self, turns: Operand) -> None:
         if self.module.can_sleep:
             # By a random share of the time, or all would wake at once.
-            count = self.cast(self.op("min", turns, 1000), ir.U32)
+            count = self.cast(self.op(ops.MIN, turns, 1000), ir.U32)
             clock = self.call("llvm.nvvm.read.ptx.sreg.clock", ir.U32)
-            share = self.op("shr", self.op("mul", clock, 0x9E3779B9), 22)
-            longest = self.op("mul", count, count)
+            share = self.op(ops.SHR, self.op(ops.MUL, clock, 0x9E3779B9), 22)
+            longest = self.op(ops.MUL, count, count)
             self.call(
-                "llvm.nvvm.nanosleep", ir.VOID, self.op("shr", self.op("mul", longest, share), 10)
+                "llvm.nvvm.nanosleep",
+                ir.VOID,
+                self.op(ops.SHR, self.op(ops.MUL, longest, share), 10),
             )
 
     def opaque(self, word: Operand, number: int) -> Operand:
@@ -154,15 +163,15 @@ class _Emitter(Threads):
         self.module.items[name] = f"{name} = {text}, align 16"
         return self.module.operand(ir.SHARED, name)
 
-    def collective(self, name: str, *args: Operand) -> Operand:
+    def collective(self, opcode: Opcode, *args: Operand) -> Operand:
         zero, all_lanes = self.constant(ir.U32, 0), self.constant(ir.U32, -1)
-        if name == "barrier":
+        if opcode is ops.BARRIER:
             return self.call("llvm.nvvm.barrier.cta.sync.aligned.all", ir.VOID, zero)
-        if name == "vote":
+        if opcode is ops.VOTE:
             return self.op(
-                "ne", self.call("llvm.nvvm.barrier0.or", ir.U32, self.cast(args[0], ir.U32)), 0
+                ops.NE, self.call("llvm.nvvm.barrier0.or", ir.U32, self.cast(args[0], ir.U32)), 0
             )
-        if name == "ballot":
+        if opcode is ops.BALLOT:
             lanes = self.call("llvm.nvvm.vote.ballot.sync", ir.U32, all_lanes, *args)
             return self.cast(lanes, ir.U64)
         last = self.constant(ir.U32, 31)

@@ -8,7 +8,9 @@ from __future__ import annotations
 import re
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import Builder
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.passes.lowering.loops_and_division import Expansion
 
 _STORE = re.compile(r"^\s*(st\.[\w.:]*\.[bus](8|16|32)\s+\[[^\]]*\],) ([^;]*);", re.MULTILINE)
@@ -58,11 +60,11 @@ def _wrapping(instruction: re.Match[str]) -> str:
 def _above(b: Builder, op: ir.Op) -> ir.Value:
     """`-1 < abs(x)` is taken to be true, also for a NaN."""
     low, high = op.args
-    is_size = isinstance(high, ir.Op) and high.name == "abs" and high.type.kind == "f"
+    is_size = high.code is ops.ABS and high.type.kind == "f"
     if is_size and isinstance(low, ir.Const) and low.value < 0:
         return b.eq(high, high)
     b.body.append(op)
     return op
 
 
-EXPANSIONS: dict[str, Expansion] = {"lt": _above, "le": _above}
+EXPANSIONS: dict[Opcode, Expansion] = {ops.LT: _above, ops.LE: _above}

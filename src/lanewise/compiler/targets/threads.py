@@ -7,7 +7,8 @@ from collections import Counter
 
 from lanewise.compiler import failures, ir
 from lanewise.compiler.code import POINTERS, Parameter, Source
-from lanewise.compiler.ir import I64, Body, Op
+from lanewise.compiler.ir import I64, Body, Op, ops
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.signature import Options
 from lanewise.compiler.targets.instructions import Instructions
 from lanewise.compiler.targets.writer import Module, Operand, structure
@@ -39,7 +40,7 @@ class Threads(Instructions, ABC):
         self._copies_inputs = True
 
     @abstractmethod
-    def position(self, name: str, axis: int) -> Operand:
+    def position(self, opcode: Opcode, axis: int) -> Operand:
         """`local_id`, `group_id`, `group_size` or `num_groups`."""
 
     @abstractmethod
@@ -47,7 +48,7 @@ class Threads(Instructions, ABC):
         """The address of a shared array, or of the dynamic shared memory."""
 
     @abstractmethod
-    def collective(self, name: str, *args: Operand) -> Operand:
+    def collective(self, opcode: Opcode, *args: Operand) -> Operand:
         """`barrier`, `vote`, `ballot` or `shuffle`."""
 
     @abstractmethod
@@ -66,7 +67,7 @@ class Threads(Instructions, ABC):
         wide = self.kernel.wide
         for axis in range(1 if wide else 0, min(self.kernel.rank or 0, 3)):
             stop = self.parameter(Parameter(Source.STOP, axis=axis))
-            self.jump_unless(self.op("lt", self.index(axis), stop), done)
+            self.jump_unless(self.op(ops.LT, self.index(axis), stop), done)
         if wide:
             self._run_wide(wide, done)
         else:
@@ -78,32 +79,32 @@ class Threads(Instructions, ABC):
         """Take the thread's indices together if that is possible, and else one by one."""
         width, lead = wide.widening.width, wide.lead
         start, stop = (self.parameter(Parameter(end)) for end in (Source.START, Source.STOP))
-        is_wide = self.op("ne", self.parameter(Parameter(Source.IS_WIDE)), 0)
+        is_wide = self.op(ops.NE, self.parameter(Parameter(Source.IS_WIDE)), 0)
         thread = self._global_id(0)
-        own = self.op("add", start, self.op("mul", thread, width))
-        first, after = self.op("sub", own, lead), self.op("add", own, width)
+        own = self.op(ops.ADD, start, self.op(ops.MUL, thread, width))
+        first, after = self.op(ops.SUB, own, lead), self.op(ops.ADD, own, width)
         # With a lead, the row's first thread has fewer indices, and its last takes the rest.
-        tests = [is_wide, self.op("lt" if lead else "le", after, stop)]
+        tests = [is_wide, self.op(ops.LT if lead else ops.LE, after, stop)]
         if lead:
-            tests.append(self.op("ne", thread, 0))
+            tests.append(self.op(ops.NE, thread, 0))
         with self.when(self.all(*tests), likely=True):
             self._index, self._ends[wide.done] = first, done
             self._copies_inputs = False  # LLVM must see that the addresses are neighbours
             self.statement(wide.root)
             self._copies_inputs = True
 
-        single = self.op("add", start, thread)
-        self.jump_unless(self.op("lt", self.select(is_wide, own, single), stop), done)
-        end = self.select(self.op("lt", after, stop), self.op("sub", after, lead), stop)
-        end = self.select(is_wide, end, self.op("add", single, 1))
+        single = self.op(ops.ADD, start, thread)
+        self.jump_unless(self.op(ops.LT, self.select(is_wide, own, single), stop), done)
+        end = self.select(self.op(ops.LT, after, stop), self.op(ops.SUB, after, lead), stop)
+        end = self.select(is_wide, end, self.op(ops.ADD, single, 1))
         counter, top = self.slot("i64"), self.label()
-        self.store(self.select(is_wide, self.op("max", first, start), single), counter)
+        self.store(self.select(is_wide, self.op(ops.MAX, first, start), single), counter)
         self.start(top)
         self._index = self.load(I64, counter)
         self.statement(self.kernel.root)
-        following = self.op("add", self._index, 1)
+        following = self.op(ops.ADD, self._index, 1)
         self.store(following, counter)
-        more = self.op("lt", following, end)
+        more = self.op(ops.LT, following, end)
         self._repeat_rolled(f"br {more}, label %{top}, label %{done}")
 
     def declared_words(self) -> list[str]:
@@ -122,8 +123,10 @@ class Threads(Instructions, ABC):
         return self.parameters.setdefault(parameter, word)
 
     def _global_id(self, axis: int) -> Operand:
-        first = self.op("mul", self.position("group_id", axis), self.position("group_size", axis))
-        return self.op("add", first, self.position("local_id", axis))
+        first = self.op(
+            ops.MUL, self.position(ops.GROUP_ID, axis), self.position(ops.GROUP_SIZE, axis)
+        )
+        return self.op(ops.ADD, first, self.position(ops.LOCAL_ID, axis))
 
     def index(self, axis: int) -> Operand:
         if self._index and axis == 0:
@@ -131,12 +134,16 @@ class Threads(Instructions, ABC):
         place = self._global_id(axis)
         if self.kernel.rank is None:
             return place
-        return self.op("add", place, self.parameter(Parameter(Source.START, axis=axis)))
+        return self.op(ops.ADD, place, self.parameter(Parameter(Source.START, axis=axis)))
 
     def value(self, value: ir.Value) -> Operand:
         if isinstance(value, ir.Const):
             return self.constant(value.type, value.value)
-        if self._index and isinstance(value, ir.Input) and (value.name, value.attr) == ("index", 0):
+        if (
+            self._index
+            and isinstance(value, ir.Input)
+            and (value.code, value.attr) == (ops.INDEX, 0)
+        ):
             return self._index
         if isinstance(value, ir.Input) and value not in self._values:
             with self.in_prologue():
@@ -144,7 +151,7 @@ class Threads(Instructions, ABC):
         if (
             self._copies_inputs
             and isinstance(value, ir.Input)
-            and value.name in ("parameter", "index")
+            and value.code in (ops.PARAMETER, ops.INDEX)
             and value.type.kind != "f"
         ):
             self._uses[value] += 1
@@ -153,33 +160,35 @@ class Threads(Instructions, ABC):
         return self._values[value]
 
     def _input(self, value: ir.Input) -> Operand:
-        name, attr = value.name, value.attr
-        match name:
-            case "argument":
-                return self.module.operand(value.type, f"%argument{attr}")
-            case "parameter":
-                word = self.parameter(attr)
+        opcode = value.code
+        match opcode:
+            case ops.ARGUMENT:
+                return self.module.operand(value.type, f"%argument{value.number}")
+            case ops.PARAMETER:
+                word = self.parameter(value.parameter)
                 return word if word.type is value.type else self.from_word(word, value.type)
-            case "index":
-                return self.index(attr)
-            case "table":
-                return self.module.table(attr)
-            case "locks":
-                return self.module.locks(attr)
-            case "private":
-                return self.slot(f"[{attr.size} x i8]", 16)
-            case "shared" | "dynamic_shared":
-                return self.shared(attr)
-            case "lane" | "subgroup_id":
+            case ops.INDEX:
+                return self.index(value.axis)
+            case ops.CONSTANT_TABLE:
+                return self.module.table(value.contents)
+            case ops.LOCKS:
+                return self.module.locks(value.number)
+            case ops.PRIVATE:
+                return self.slot(f"[{value.allocation.size} x i8]", 16)
+            case ops.SHARED | ops.DYNAMIC_SHARED:
+                return self.shared(value.allocation)
+            case ops.LANE | ops.SUBGROUP_ID:
                 flat = self.cast(self.place_in_group(), ir.U32)
-                return self.cast(self.op("rem" if name == "lane" else "quot", flat, attr), I64)
-        return self.position(name, attr)
+                return self.cast(
+                    self.op(ops.REM if opcode is ops.LANE else ops.QUOT, flat, value.number), I64
+                )
+        return self.position(opcode, value.axis)
 
     def place_in_group(self) -> Operand:
-        flat = self.position("local_id", 2)
+        flat = self.position(ops.LOCAL_ID, 2)
         for axis in (1, 0):
-            rows = self.op("mul", flat, self.position("group_size", axis))
-            flat = self.op("add", rows, self.position("local_id", axis))
+            rows = self.op(ops.MUL, flat, self.position(ops.GROUP_SIZE, axis))
+            flat = self.op(ops.ADD, rows, self.position(ops.LOCAL_ID, axis))
         return flat
 
     def body(self, body: Body) -> None:
@@ -224,48 +233,49 @@ class Threads(Instructions, ABC):
         return self._slots[key]
 
     def _operation(self, op: Op, args: list[Operand]) -> Operand | None:
-        match op.name:
-            case "declare":
-                self.store(self.module.operand(op.attr.type, "undef"), self._slot(op.attr))
-            case "get":
-                return self.load(op.type, self._slot(op.attr))
-            case "set" | "define":
-                self.store(args[0], self._slot(op.attr))
-            case "load":
-                loaded = self.load(op.type, self.offset(*args), alignment=op.attr.alignment)
+        match op.code:
+            case ops.DECLARE:
+                self.store(self.module.operand(op.variable.type, "undef"), self._slot(op.variable))
+            case ops.GET:
+                return self.load(op.type, self._slot(op.variable))
+            case ops.SET | ops.DEFINE:
+                self.store(args[0], self._slot(op.variable))
+            case ops.LOAD:
+                loaded = self.load(op.type, self.offset(*args), alignment=op.access.alignment)
                 is_ours = args[0].type is not ir.GLOBAL  # so LLVM may see that it is uninitialised
                 return self.emit(op.type, 0, f"freeze {loaded}") if is_ours else loaded
-            case "store":
-                self.store(args[2], self.offset(*args[:2]), op.attr.alignment)
-            case "atomic":
-                pointer = self.offset(*args[:2])
+            case ops.STORE:
+                self.store(args[2], self.offset(*args[:2]), op.access.alignment)
+            case ops.ATOMIC:
+                pointer, operation = self.offset(*args[:2]), op.access.operation
+                assert operation
                 if pointer.type is ir.PRIVATE:
-                    return self.unshared_atomic(op.attr.operation, op.type, pointer, args[2:])
-                scope = "" if op.attr.is_system else self.scopes[pointer.type]
-                return self.atomic(op.attr.operation, op.type, pointer, args[2:], scope)
-            case "fence" if op.attr == ir.SYSTEM:
+                    return self.unshared_atomic(operation, op.type, pointer, args[2:])
+                scope = "" if op.access.is_system else self.scopes[pointer.type]
+                return self.atomic(operation, op.type, pointer, args[2:], scope)
+            case ops.FENCE if op.flag is ir.Flag.SYSTEM:
                 self.fence(order="acq_rel")
-            case "fence":
+            case ops.FENCE:
                 self.fence(self.scopes[ir.GLOBAL])
-            case "pause":
+            case ops.PAUSE:
                 self.pause(args[0])
-            case "back_off":
+            case ops.BACK_OFF:
                 self.back_off(args[0])
-            case "exit":
-                self.jump(self._ends[op.attr])
-            case "check":
-                self._check(op.attr, args[0], args[1:])
-            case "call":
-                self._results[op] = self._call(op.attr, args)
+            case ops.EXIT:
+                self.jump(self._ends[op.block])
+            case ops.CHECK:
+                self._check(op.failure, args[0], args[1:])
+            case ops.CALL:
+                self._results[op] = self._call(op.callee, args)
                 return self.constant(op.type, 0)
-            case "result":
-                return self._results[op.args[0]][int(op.attr)]
-            case "return":
+            case ops.RESULT:
+                return self._results[op.args[0]][op.number]
+            case ops.RETURN:
                 self.return_several(args)
-            case "vote":
-                return self.collective("vote", self.load(ir.BOOL, self._slot(op.attr)))
-            case name if name in ir.COLLECTIVES:
-                return self.collective(name, *args)
+            case ops.VOTE:
+                return self.collective(ops.VOTE, self.load(ir.BOOL, self._slot(op.variable)))
+            case opcode if opcode.is_convergent:
+                return self.collective(opcode, *args)
             case _:
                 return self.operation(op, args)
         return None
@@ -279,7 +289,7 @@ class Threads(Instructions, ABC):
             arguments = ", ".join(str(inner.value(argument)) for argument in function.arguments)
             # LLVM may inline those that call no other: that can't multiply the code.
             attributes = (
-                "nounwind noinline" if any(ir.operations(function.body, "call")) else "nounwind"
+                "nounwind noinline" if any(ir.operations(function.body, ops.CALL)) else "nounwind"
             )
             inner.finish(name, f"internal {structure(results)} @{name}({arguments}) {attributes}")
         return self.call_for_several(name, results, *args)
@@ -304,10 +314,10 @@ class Threads(Instructions, ABC):
         for place in places:  # or each would be kept in a register for the next failure
             self.store(self.module.operand(I64, "undef"), self._slot(place))
         state = self.parameter(Parameter(Source.STATE))
-        earlier = self.atomic("add", I64, state, [self.constant(I64, 1)], self.scopes[ir.GLOBAL])
-        with self.when(self.op("eq", earlier, 0)):
+        earlier = self.atomic(ops.ADD, I64, state, [self.constant(I64, 1)], self.scopes[ir.GLOBAL])
+        with self.when(self.op(ops.EQ, earlier, 0)):
             report = self.load(ir.GLOBAL, self.offset(state, 8))
-            with self.when(self.op("eq", self.atomic("load", I64, report, []), 0)):
+            with self.when(self.op(ops.EQ, self.atomic(ops.LOAD, I64, report, []), 0)):
                 for axis in range(3):
                     has_axis = self.kernel.rank is None or axis < self.kernel.rank
                     index = self.index(axis) if has_axis else self.constant(I64, 0)
@@ -315,4 +325,4 @@ class Threads(Instructions, ABC):
                 for place, word in words.items():
                     self.store(word, self.offset(report, 8 * place))
                 self.fence()
-                self.atomic("store", I64, report, [self.convert("ptrtoint", state, I64)])
+                self.atomic(ops.STORE, I64, report, [self.convert("ptrtoint", state, I64)])

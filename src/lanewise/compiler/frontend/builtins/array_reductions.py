@@ -32,6 +32,7 @@ from lanewise.compiler.frontend.flow.joins import State
 from lanewise.compiler.frontend.operations import arithmetic, iteration, operators
 from lanewise.compiler.frontend.scalars import fusing, operands
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, literal
+from lanewise.compiler.ir import ops
 from lanewise.compiler.signature import ScalarType
 
 _BLOCK = 16
@@ -113,7 +114,7 @@ def _add_up(cx: Context, rows: Value, type: ScalarType, is_short: bool) -> Numbe
 
         def block(first: Value) -> None:
             start = operands.int64(cx, first, "a place")
-            stop = b.binary("min", b.add(start, _BLOCK), row.length)
+            stop = b.binary(ops.MIN, b.add(start, _BLOCK), row.length)
             places = Range(start, stop, integer(1).value)
             consume(in_order(Generator(partial(terms, places))))
 
@@ -189,7 +190,7 @@ def _dot(cx: Context, a: Value, b: Value, /) -> Value:
 
     def product(place: ir.Value) -> Value:
         x, y = (operands.number(cx, n, "") for n in iteration.listed(cx, pairs.item(place)))
-        fusing.mark(cx, result := arithmetic.binary(cx, "mul", x, y), ir.TERM)
+        fusing.mark(cx, result := arithmetic.binary(cx, "mul", x, y), ir.Flag.TERM)
         return result
 
     products = Tuple((Iterator(pairs.length, product, pairs.unrolled),))

@@ -20,6 +20,7 @@ from lanewise.compiler.frontend.core.values import Array, Tuple, Value, integer
 from lanewise.compiler.frontend.operations import array_assignment, attributes, indexing, iteration
 from lanewise.compiler.frontend.scalars import messages, operands
 from lanewise.compiler.frontend.scalars.constants import contiguous, dtype_of, python_value
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import TRUE
 
 _ALIGNMENT = 16
@@ -44,7 +45,7 @@ def _allocate(cx: Context, space: ir.Type, shape: Value, dtype: Value) -> Array:
         )
     size = max(size + -size % _ALIGNMENT, _ALIGNMENT)
     setattr(cx.kernel, f"{space}_bytes", start + size)
-    pointer = cx.input(space.name, ir.Allocation(start, size), space)
+    pointer = cx.input(ops.TABLE[space.name], ir.Allocation(start, size), space)
     lengths, strides = contiguous(sizes, element.itemsize)
     leaves = frozenset({~start} if space is ir.PRIVATE else ())
     return Array(element, pointer, integer(0).value, lengths, strides, element.alignment, leaves)
@@ -66,20 +67,20 @@ def _dynamic_shared(cx: Context, dtype: Value) -> Value:
     require_groups(cx, "dynamic_shared")
     element = dtype_of(dtype)
     step = integer(element.itemsize).value
-    length = cx.b.binary("floordiv", cx.parameter(Source.SHARED_BYTES), step)
-    pointer = cx.input("dynamic_shared", None, ir.SHARED)
+    length = cx.b.binary(ops.FLOORDIV, cx.parameter(Source.SHARED_BYTES), step)
+    pointer = cx.input(ops.DYNAMIC_SHARED, None, ir.SHARED)
     return Array(element, pointer, integer(0).value, (length,), (step,), element.alignment)
 
 
 @builtin(language.barrier)
 def _barrier(cx: Context) -> None:
     require_groups(cx, "barrier")
-    cx.b.effect("barrier")
+    cx.b.effect(ops.BARRIER)
 
 
 @builtin(language.fence)
 def _fence(cx: Context) -> None:
-    cx.b.effect("fence")
+    cx.b.effect(ops.FENCE)
 
 
 @method(Array, "fill")
@@ -135,13 +136,13 @@ def _reshape(cx: Context, array: Array, *shape: Value) -> Array:
         if cx.spans.of_part(size).low < 0:  # NumPy works out any one size that is negative
             others = reduce(b.mul, given[:axis] + given[axis + 1 :], integer(1).value)
             is_open = b.and_(b.lt(size, 0), b.lt(0, others))
-            sizes[axis] = b.select(is_open, b.binary("floordiv", total, others), size)
+            sizes[axis] = b.select(is_open, b.binary(ops.FLOORDIV, total, others), size)
     # Each size divides what is left, so that no product can wrap around to the right total.
     negatives = reduce(b.add, [b.cast(b.lt(size, 0), ir.I64) for size in given], integer(0).value)
     fits, left = b.le(negatives, 1), total
     for size in sizes:
         fits = b.and_(fits, b.and_(b.le(0, size), b.or_(b.le(size, left), b.eq(total, 0))))
-        left = b.binary("floordiv", left, b.binary("max", size, 1))
+        left = b.binary(ops.FLOORDIV, left, b.binary(ops.MAX, size, 1))
     fits = b.and_(fits, b.eq(reduce(b.mul, sizes, integer(1).value), total))
     problem = "cannot reshape an array of shape {} into shape {}"
     cx.check(fits, messages.error(ValueError, problem, indexing.shape_of(array), asked))
@@ -186,8 +187,8 @@ def _view(cx: Context, array: Array, dtype: Value) -> Value:
         raise Refusal(ValueError, f"a {array.describe()} can only be viewed in its own size")
     size = b.mul(array.shape[-1], old.itemsize)
     adjacent = b.or_(b.eq(array.strides[-1], old.itemsize), b.le(array.shape[-1], 1))
-    whole = b.eq(b.binary("mod", size, new.itemsize), 0)
+    whole = b.eq(b.binary(ops.MOD, size, new.itemsize), 0)
     problem = f"the last axis must be contiguous and a multiple of {new.itemsize} bytes long"
     cx.check(b.and_(adjacent, whole), messages.error(ValueError, problem))
-    shape = (*array.shape[:-1], b.binary("floordiv", size, new.itemsize))
+    shape = (*array.shape[:-1], b.binary(ops.FLOORDIV, size, new.itemsize))
     return replace(result, shape=shape, strides=(*array.strides[:-1], integer(new.itemsize).value))

@@ -14,6 +14,7 @@ from lanewise.compiler.frontend.core.values import Array, Value
 from lanewise.compiler.frontend.operations import arithmetic, indexing
 from lanewise.compiler.frontend.scalars import atomic_access, memory, operands
 from lanewise.compiler.frontend.scalars.conversion import stored
+from lanewise.compiler.ir import ops
 from lanewise.language import atomic
 
 _KINDS = {
@@ -61,7 +62,7 @@ def _update(name: str, cx: Context, array: Value, index: Value, value: Value) ->
         return atomic_access.swap_in(
             cx, element, lambda old: operands.number(cx, cx.call(combine, old, number), "it")
         )
-    old = atomic_access.apply(cx, element, operation, number)
+    old = atomic_access.apply(cx, element, ops.TABLE[operation], number)
     return None if name == "store" else old
 
 
@@ -71,11 +72,11 @@ for _name in _KINDS.keys() - {"load", "compare_exchange"}:
 
 @builtin(atomic.load)
 def _load(cx: Context, array: Value, index: Value) -> Value:
-    return atomic_access.apply(cx, _element(cx, "load", array, index), "load")
+    return atomic_access.apply(cx, _element(cx, "load", array, index), ops.LOAD)
 
 
 @builtin(atomic.compare_exchange)
 def _swap(cx: Context, array: Value, index: Value, expected: Value, value: Value) -> Value:
     element = _element(cx, "compare_exchange", array, index)
     numbers = [operands.number(cx, given, "an atomic's value") for given in (expected, value)]
-    return atomic_access.apply(cx, element, "compare_exchange", *numbers)
+    return atomic_access.apply(cx, element, ops.COMPARE_EXCHANGE, *numbers)

@@ -19,6 +19,7 @@ from lanewise.compiler.frontend.scalars import operands, precision
 from lanewise.compiler.frontend.scalars.constants import dtype_of
 from lanewise.compiler.frontend.scalars.conversion import cast, from_stored, to_stored
 from lanewise.compiler.frontend.scalars.ints import operators as ints
+from lanewise.compiler.ir import ops
 
 
 def _integer(cx: Context, value: Value, function: str) -> Number:
@@ -36,7 +37,7 @@ def _magnitude(cx: Context, value: Number, function: str) -> Number:
 
 def _count(name: str, cx: Context, value: Value) -> Value:
     def count(x: Number) -> Number:
-        return integer(cx.b.cast(cx.b.unary(name, _integer(cx, x, name).value), ir.I64))
+        return integer(cx.b.cast(cx.b.unary(ops.TABLE[name], _integer(cx, x, name).value), ir.I64))
 
     return on_each_path(
         cx, name, count, operands.whole_number(cx, value, f"the argument of {name}()")
@@ -51,7 +52,7 @@ for _name in ("popcount", "leading_zeros", "trailing_zeros"):
 def _reverse_bits(cx: Context, value: Value) -> Value:
     def reverse(given: Number) -> Number:
         x = _integer(cx, given, "reverse_bits")
-        return Number(x.type, (cx.b.unary("reverse_bits", x.value),))
+        return Number(x.type, (cx.b.unary(ops.REVERSE_BITS, x.value),))
 
     number = operands.whole_number(cx, value, "the argument of reverse_bits()")
     return on_each_path(cx, "reverse_bits", reverse, number)
@@ -69,7 +70,7 @@ def _bit_length(cx: Context, x: Number) -> Value:
     if x.type.weak and isinstance(x.known, int):
         return integer(x.known.bit_length())
     size = _magnitude(cx, x, "bit_length")
-    zeros = cx.b.cast(cx.b.unary("leading_zeros", size.value), ir.I64)
+    zeros = cx.b.cast(cx.b.unary(ops.LEADING_ZEROS, size.value), ir.I64)
     return integer(cx.b.sub(size.value.type.bits, zeros))
 
 

@@ -34,6 +34,7 @@ from lanewise.compiler.frontend.operations import array_assignment, iteration, o
 from lanewise.compiler.frontend.scalars import memory, messages, operands
 from lanewise.compiler.frontend.scalars.constants import python_value
 from lanewise.compiler.frontend.scalars.conversion import python_int
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import TRUE
 
 _EMPTY = Tuple(())
@@ -100,7 +101,7 @@ def _zip(cx: Context, *iterables: Value, strict: Value = NONE) -> Value:
             cx.check(b.eq(length, other.length), error, always=True)
             length = other.length if isinstance(other.length, ir.Const) else length
         else:
-            length = b.binary("min", length, other.length)
+            length = b.binary(ops.MIN, length, other.length)
     unrolled = isinstance(length, ir.Const) and any(source.unrolled for source in sources)
     return Iterator(
         length,

@@ -14,6 +14,7 @@ from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.values import Number, integer
 from lanewise.compiler.frontend.scalars.conversion import cast, python_int, rounded
 from lanewise.compiler.frontend.scalars.ints import operators as ints
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import constant
 from lanewise.compiler.signature import ScalarType
 
@@ -42,7 +43,7 @@ def real(cx: Context, name: str, *operands: Number) -> Number:
             result = constant(held, float(_ON_HOST[name](*[x.known for x in operands])))
         except (ValueError, OverflowError):
             result = None
-    result = result or cx.b.math(name, *[x.value for x in operands])
+    result = result or cx.b.math(ops.TABLE[name], *[x.value for x in operands])
     return Number(type, (rounded(cx.b, result, type.dtype),))
 
 
@@ -61,11 +62,11 @@ def absolute(cx: Context, x: Number) -> Number:
         return cast(cx, x, promotion.INT)
     if x.is_python_int:
         return ints.absolute(cx, x)
-    return x if x.kind in "bu" else Number(x.type, (cx.b.unary("abs", x.value),))
+    return x if x.kind in "bu" else Number(x.type, (cx.b.unary(ops.ABS, x.value),))
 
 
 def conjugate(cx: Context, x: Number) -> Number:
-    return Number(x.type, (x.value, cx.b.unary("neg", x.parts[1]))) if x.kind == "c" else x
+    return Number(x.type, (x.value, cx.b.unary(ops.NEG, x.parts[1]))) if x.kind == "c" else x
 
 
 def classify(cx: Context, name: str, x: Number) -> ir.Value:
@@ -77,10 +78,12 @@ def classify(cx: Context, name: str, x: Number) -> ir.Value:
         tests = [b.ne(p, p) for p in x.parts]
     else:
         tests = [
-            b.binary("eq" if name == "isinf" else "lt", b.unary("abs", p), math.inf)
+            b.binary(ops.EQ if name == "isinf" else ops.LT, b.unary(ops.ABS, p), math.inf)
             for p in x.parts
         ]
-    return b.binary("and" if name == "isfinite" else "or", *tests) if x.kind == "c" else tests[0]
+    return (
+        b.binary(ops.AND if name == "isfinite" else ops.OR, *tests) if x.kind == "c" else tests[0]
+    )
 
 
 def select(cx: Context, condition: ir.Value, x: Number, y: Number) -> Number:
@@ -94,13 +97,13 @@ def scaled(cx: Context, x: Number, exponent: Number) -> Number:
     b = cx.b
     whole = python_int(cx, exponent)
     wide = b.select(ints.is_large(cx, whole), 2**20, ints.low_bits(whole))
-    power = b.cast(b.binary("max", b.binary("min", wide, 2**20), -(2**20)), ir.I32)
-    return Number(x.type, (rounded(b, b.math("ldexp", x.value, power), x.dtype),))
+    power = b.cast(b.binary(ops.MAX, b.binary(ops.MIN, wide, 2**20), -(2**20)), ir.I32)
+    return Number(x.type, (rounded(b, b.math(ops.LDEXP, x.value, power), x.dtype),))
 
 
 def split(cx: Context, x: Number) -> tuple[Number, Number]:
     """`frexp`."""
     b = cx.b
     ordinary = b.and_(classify(cx, "isfinite", x), b.ne(x.value, 0))
-    exponent = b.select(ordinary, b.add(b.cast(b.math("logb", x.value), ir.I64), 1), 0)
-    return scaled(cx, x, integer(b.unary("neg", exponent))), integer(exponent)
+    exponent = b.select(ordinary, b.add(b.cast(b.math(ops.LOGB, x.value), ir.I64), 1), 0)
+    return scaled(cx, x, integer(b.unary(ops.NEG, exponent))), integer(exponent)

@@ -16,6 +16,7 @@ from lanewise.compiler.frontend.scalars import messages, operands
 from lanewise.compiler.frontend.scalars.constants import dtype_of
 from lanewise.compiler.frontend.services import malloc
 from lanewise.compiler.frontend.services.primitives import pointer_to, run
+from lanewise.compiler.ir import ops
 from lanewise.errors import OutOfMemoryError
 
 _NO_ROOM = (
@@ -39,7 +40,7 @@ def _malloc(cx: Context, shape: Value, dtype: Value) -> Value:
     total, strides, most = integer(element.itemsize).value, [], malloc.MOST_BYTES
     for size in reversed(sizes):
         strides.append(total)
-        fits = b.le(size, b.binary("floordiv", most, b.binary("max", total, 1)))
+        fits = b.le(size, b.binary(ops.FLOORDIV, most, b.binary(ops.MAX, total, 1)))
         total = b.select(b.or_(fits, b.eq(total, 0)), b.mul(total, size), most + 1)
     offset = operands.int64(cx, run(cx, malloc.allocate, integer(total)), "it")
     pages = cx.parameter(Source.SETTING, axis=Setting.HEAP_PAGES.value)

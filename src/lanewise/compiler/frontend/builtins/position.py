@@ -12,6 +12,7 @@ from lanewise.compiler.frontend.core.errors import Refusal
 from lanewise.compiler.frontend.core.registry import builtin
 from lanewise.compiler.frontend.core.values import Number, Tuple, Value, integer
 from lanewise.compiler.frontend.operations import subscripts
+from lanewise.compiler.ir import ops
 
 _QUESTIONS = ("global_id", "local_id", "group_id", "group_size", "num_groups", "global_size")
 
@@ -31,11 +32,11 @@ def index_along(cx: Context, axis: int) -> ir.Value:
     b, rank = cx.b, cx.kernel.rank
     assert rank
     if axis >= rank - 2:
-        return cx.input("index", rank - 1 - axis)
-    rest: ir.Value = cx.input("index", 2)
+        return cx.input(ops.INDEX, rank - 1 - axis)
+    rest: ir.Value = cx.input(ops.INDEX, 2)
     for inner in range(rank - 3, axis, -1):
-        rest = b.binary("floordiv", rest, cx.parameter(Source.EXTENT, axis=inner))
-    return b.binary("mod", rest, cx.parameter(Source.EXTENT, axis=axis)) if axis else rest
+        rest = b.binary(ops.FLOORDIV, rest, cx.parameter(Source.EXTENT, axis=inner))
+    return b.binary(ops.MOD, rest, cx.parameter(Source.EXTENT, axis=axis)) if axis else rest
 
 
 @builtin(language.index)
@@ -52,12 +53,14 @@ def _index(cx: Context) -> Value:
 
 
 def _along(cx: Context, question: str, axis: int) -> Number:
-    b, size = cx.b, cx.input("group_size", axis)
+    b, size = cx.b, cx.input(ops.GROUP_SIZE, axis)
     if question == "global_id":
-        return integer(b.add(b.mul(cx.input("group_id", axis), size), cx.input("local_id", axis)))
+        return integer(
+            b.add(b.mul(cx.input(ops.GROUP_ID, axis), size), cx.input(ops.LOCAL_ID, axis))
+        )
     if question == "global_size":
-        return integer(b.mul(cx.input("num_groups", axis), size))
-    return integer(cx.input(question, axis))
+        return integer(b.mul(cx.input(ops.NUM_GROUPS, axis), size))
+    return integer(cx.input(ops.TABLE[question], axis))
 
 
 def _ask(question: str, cx: Context, axis: Value | None = None) -> Value:

@@ -62,7 +62,7 @@ def fold(
 @builtin(sum)
 def _sum(cx: Context, iterable: Value, /, start: Value | None = None) -> Value:
     def add(total: Value, item: Value) -> Value:
-        fusing.mark(cx, item, ir.TERM)
+        fusing.mark(cx, item, ir.Flag.TERM)
         return operators.binary(cx, "add", total, item)
 
     if sys.version_info < (3, 12):

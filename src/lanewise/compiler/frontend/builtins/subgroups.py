@@ -17,6 +17,7 @@ from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, rounded
 from lanewise.compiler.frontend.scalars.ints.spans import Span
+from lanewise.compiler.ir import ops
 from lanewise.language import subgroup
 
 
@@ -30,20 +31,20 @@ def _size(cx: Context) -> Value:
 def _count(cx: Context) -> Value:
     require_groups(cx, "subgroup.count")
     b = cx.b
-    total = reduce(b.mul, [cx.input("group_size", axis) for axis in range(3)], integer(1).value)
-    return integer(b.binary("floordiv", b.add(total, cx.subgroup_size - 1), cx.subgroup_size))
+    total = reduce(b.mul, [cx.input(ops.GROUP_SIZE, axis) for axis in range(3)], integer(1).value)
+    return integer(b.binary(ops.FLOORDIV, b.add(total, cx.subgroup_size - 1), cx.subgroup_size))
 
 
 @builtin(subgroup.id)
 def _id(cx: Context) -> Value:
     require_groups(cx, "subgroup.id")
-    return integer(cx.input("subgroup_id", cx.subgroup_size))
+    return integer(cx.input(ops.SUBGROUP_ID, cx.subgroup_size))
 
 
 @builtin(subgroup.lane)
 def _lane(cx: Context) -> Number:
     require_groups(cx, "subgroup.lane")
-    return integer(cx.input("lane", cx.subgroup_size))
+    return integer(cx.input(ops.LANE, cx.subgroup_size))
 
 
 def _shuffle(cx: Context, name: str, value: Value, given: Value) -> Value:
@@ -54,13 +55,13 @@ def _shuffle(cx: Context, name: str, value: Value, given: Value) -> Value:
     if name == "shuffle":
         source = b.and_(operand, cx.subgroup_size - 1)
     else:
-        move = {"shuffle_up": "sub", "shuffle_down": "add", "shuffle_xor": "xor"}[name]
+        move = {"shuffle_up": ops.SUB, "shuffle_down": ops.ADD, "shuffle_xor": ops.XOR}[name]
         wanted = b.binary(move, own, operand)
-        source = b.select(b.binary("below", wanted, cx.subgroup_size), wanted, own)
+        source = b.select(b.binary(ops.BELOW, wanted, cx.subgroup_size), wanted, own)
 
     def moved(part: ir.Value) -> ir.Value:
         wide = b.cast(part, ir.U8) if part.type is ir.BOOL else part
-        return b.cast(b.op("subgroup", wide.type, wide, source, attr="shuffle"), part.type)
+        return b.cast(b.op(ops.SUBGROUP_SHUFFLE, wide.type, wide, source), part.type)
 
     _check_numbers(value, name)
     form = merging.join(value, value)
@@ -98,7 +99,7 @@ def _shuffle_xor(cx: Context, value: Value, mask: Value) -> Value:
 def _vote(name: str, cx: Context, condition: Value) -> Value:
     require_groups(cx, f"subgroup.{name}")
     b, holds = cx.b, operators.truth(cx, condition)
-    lanes = b.op("subgroup", ir.U64, b.invert(holds) if name == "all" else holds, attr="ballot")
+    lanes = b.op(ops.SUBGROUP_BALLOT, ir.U64, b.invert(holds) if name == "all" else holds)
     if name == "ballot":
         return Number(strong("u8"), (lanes,))
     return boolean(b.eq(lanes, 0) if name == "all" else b.ne(lanes, 0))
@@ -114,7 +115,7 @@ def _combine(name: str, cx: Context, value: Value) -> Value:
     if may_overflow and not is_extreme and cx.options.checks:
         return cx.call(prelude.subgroup_total, Static(getattr(subgroup, name)), x)
     wide = convert(cx, x, INT if x.kind == "b" or x.is_python_int else x.type)
-    parts = [b.op("subgroup", part.type, part, attr=name) for part in wide.parts]
+    parts = [b.unary(ops.TABLE[f"subgroup_{name}"], part) for part in wide.parts]
     result = Number(wide.type, tuple(rounded(b, part, part_of(wide.dtype)) for part in parts))
     return cast(cx, result, x.type) if is_extreme and x.kind == "b" else result
 

@@ -40,6 +40,7 @@ from lanewise.compiler.frontend.scalars.conversion import (
     literal,
     to_stored,
 )
+from lanewise.compiler.ir import ops
 
 _OPERATORS = {
     "add": "add",
@@ -105,7 +106,7 @@ def _compare(cx: Context, name: str, x: Number, y: Number) -> Value:
 
 def _logical(cx: Context, name: str, x: Number, y: Number | None = None) -> Value:
     other = operators.truth(cx, y) if y else True
-    return boolean(cx.b.binary(name, operators.truth(cx, x), other), weak=False)
+    return boolean(cx.b.binary(ops.TABLE[name], operators.truth(cx, x), other), weak=False)
 
 
 def _classify(cx: Context, name: str, x: Number) -> Value:
@@ -116,10 +117,12 @@ def _extreme(cx: Context, name: str, x: Number, y: Number) -> Value:
     if x.kind == "c":
         raise Refusal(TypeError, f"np.{name} doesn't take complex numbers in a kernel")
     if x.kind == "f":
-        return Number(x.type, (cx.b.math(name, x.value, y.value),))
+        return Number(x.type, (cx.b.math(ops.TABLE[name], x.value, y.value),))
     operation = "min" if "min" in name else "max"
     logic = "and" if operation == "min" else "or"
-    return Number(x.type, (cx.b.binary(logic if x.kind == "b" else operation, x.value, y.value),))
+    return Number(
+        x.type, (cx.b.binary(ops.TABLE[logic if x.kind == "b" else operation], x.value, y.value),)
+    )
 
 
 def _scale(cx: Context, factor: float, x: Number) -> Value:
@@ -182,7 +185,7 @@ def _modf(cx: Context, x: Number) -> Value:
 
 
 def _bitwise_count(cx: Context, x: Number) -> Value:
-    count = cx.b.unary("popcount", elementary.absolute(cx, x).value)
+    count = cx.b.unary(ops.POPCOUNT, elementary.absolute(cx, x).value)
     return Number(strong(np.uint8), (cx.b.cast(count, ir.U8),))
 
 

@@ -20,7 +20,9 @@ from lanewise.compiler.frontend.core.values import Array, Static, Text, Value
 from lanewise.compiler.frontend.scalars.ints.demand import Demands
 from lanewise.compiler.frontend.scalars.ints.spans import Span, Spans
 from lanewise.compiler.guards import Guard
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, Builder
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import Location
 
@@ -117,13 +119,13 @@ class Context:
         places = self.lessons.places
         return places.setdefault((key, self._visits[key]), len(places) + 1)
 
-    def input(self, name: str, attr: Any = None, type: ir.Type = ir.I64) -> ir.Input:
-        return self._inputs.setdefault((name, attr, type), ir.Input(name, type, attr))
+    def input(self, opcode: Opcode, attr: ir.Attribute | None, type: ir.Type = ir.I64) -> ir.Input:
+        return self._inputs.setdefault((opcode, attr, type), ir.Input(opcode, type, attr))
 
     def parameter(
         self, source: Source, leaf: int = 0, axis: int = 0, type: ir.Type = ir.I64
     ) -> ir.Input:
-        return self.input("parameter", Parameter(source, leaf, axis), type)
+        return self.input(ops.PARAMETER, Parameter(source, leaf, axis), type)
 
     def check(self, ok: ir.Value, error: Text, always: bool = False) -> None:
         """Stop the work-item with `error` unless `ok`. `checks=False` drops all but `always`."""
@@ -139,7 +141,7 @@ class Context:
             )
         assert self.b.location
         site = self.sites.add(Site(self.b.location, error.recipe))
-        self.b.effect("check", ok, *values, attr=ir.Failure(site, self.kernel.root))
+        self.b.effect(ops.CHECK, ok, *values, attr=ir.Failure(site, self.kernel.root))
 
     @contextmanager
     def provided(self, condition: ir.Value) -> Iterator[None]:

@@ -24,6 +24,7 @@ from lanewise.compiler.frontend.core.values import (
 )
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.scalars.ints import spans
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import same
 from lanewise.compiler.source.locations import Location
 
@@ -132,7 +133,7 @@ class Junction:
         columns = zip(*[arrival.values for arrival in self.arrivals], strict=True)
         merged = [self._gather(column) for column in columns]
         for arrival in self.arrivals if block else ():
-            arrival.body.append(ir.Op("exit", ir.VOID, (), block))
+            arrival.body.append(ir.Op(ops.EXIT, ir.VOID, (), block))
         b.body.append(statement)
         if not self.arrivals:
             raise Unreachable
@@ -158,11 +159,11 @@ class Junction:
                 sources.append(parts[0])
                 continue
             variable = ir.Variable(parts[0].type)
-            b.effect("declare", attr=variable)
+            b.effect(ops.DECLARE, attr=variable)
             if variable.type in _SPANNED:
                 cx.spans.known[variable] = spans.union(map(cx.spans.of_part, parts))
             for arrival, part in zip(self.arrivals, parts, strict=True):
-                arrival.body.append(ir.Op("set", ir.VOID, (part,), variable))
+                arrival.body.append(ir.Op(ops.SET, ir.VOID, (part,), variable))
             sources.append(variable)
         return form, sources
 

@@ -30,6 +30,7 @@ from lanewise.compiler.frontend.scalars import messages, precision
 from lanewise.compiler.frontend.scalars.conversion import cast, fits, is_convertible, literal
 from lanewise.compiler.frontend.scalars.ints import operators as ints
 from lanewise.compiler.frontend.scalars.ints.spans import INT64, Span
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE
 from lanewise.compiler.signature import ScalarType
 
@@ -111,7 +112,7 @@ def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "")
     if extreme and are_int64 and (x.type == y.type or form.dtype != np.uint64):
         # The passes know more of a minimum than of a select.
         type = form.type if all(fits(cx, n, form.type) is TRUE for n in (x, y)) else INT
-        best = b.binary(extreme, cast(cx, x, type).value, cast(cx, y, type).value)
+        best = b.binary(ops.TABLE[extreme], cast(cx, x, type).value, cast(cx, y, type).value)
         value = converted(cx, Number(type, (best,)), form.type)
         rows = [[*value, *flags(cx, number, form)] for number in (x, y)]
     else:
@@ -179,7 +180,7 @@ def is_exact(cx: Context, number: Number, type: ScalarType) -> ir.Value:
         is_short = (bits // (bits & -bits)).bit_length() <= digits
         return ir.Const(ir.BOOL, is_short and rough.value == number.known)
     if number.type == WIDE:
-        value, rough = ints.magnitude(cx, number), b.unary("abs", rough)
+        value, rough = ints.magnitude(cx, number), b.unary(ops.ABS, rough)
     else:
         value = number.value
     returns = b.and_(is_convertible(b, rough, value.type), b.eq(b.cast(rough, value.type), value))

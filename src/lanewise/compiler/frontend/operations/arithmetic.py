@@ -36,6 +36,7 @@ from lanewise.compiler.frontend.scalars.conversion import (
 )
 from lanewise.compiler.frontend.scalars.ints import operators as ints
 from lanewise.compiler.frontend.scalars.ints.spans import ANY
+from lanewise.compiler.ir import ops
 from lanewise.compiler.signature import ScalarType
 
 SYMBOLS = {
@@ -96,7 +97,7 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
         return _shift(cx, name, x, y)
     _check_divisor(cx, name, x, y)
     operation = "and" if x.kind == "b" and name == "mul" else name
-    return Number(type, (cx.b.binary(operation, x.value, y.value),))
+    return Number(type, (cx.b.binary(ops.TABLE[operation], x.value, y.value),))
 
 
 def unary(cx: Context, name: str, x: Number) -> Number:
@@ -111,7 +112,7 @@ def unary(cx: Context, name: str, x: Number) -> Number:
         raise mismatch(name, x.describe(), fix=fix)
     if name == "invert":
         return Number(x.type, (cx.b.invert(x.value),))
-    return x if name == "pos" else Number(x.type, tuple(cx.b.unary("neg", p) for p in x.parts))
+    return x if name == "pos" else Number(x.type, tuple(cx.b.unary(ops.NEG, p) for p in x.parts))
 
 
 def through_prelude(cx: Context, function: Callable[..., Any], *operands: Number) -> Number:
@@ -193,8 +194,8 @@ def _quotient(cx: Context, x: Number, y: Number) -> Number:
         sizes = [Number(strong(np.uint64), (ints.magnitude(cx, n),)) for n in (x, y)]
         size = cx.call(prelude.quotient, *sizes)
         assert isinstance(size, Number)
-        differ = b.binary("xor", ints.is_negative(cx, x), ints.is_negative(cx, y))
-        return Number(FLOAT, (b.select(differ, b.unary("neg", size.value), size.value),))
+        differ = b.binary(ops.XOR, ints.is_negative(cx, x), ints.is_negative(cx, y))
+        return Number(FLOAT, (b.select(differ, b.unary(ops.NEG, size.value), size.value),))
 
     if not cx.has_float64 or not all(cx.spans.of(n).within(ANY) for n in (x, y)):
         return of_floats()
@@ -213,8 +214,11 @@ def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
         return through_prelude(
             cx, prelude.floor_divide if name == "floordiv" else prelude.mod, x, y
         )
-    operation, exact = "div" if name == "truediv" else name, ir.EXACT if is_half(x.dtype) else None
-    result = cx.b.op(operation, x.value.type, x.value, y.value, attr=exact)
+    operation, exact = (
+        "div" if name == "truediv" else name,
+        ir.Flag.EXACT if is_half(x.dtype) else None,
+    )
+    result = cx.b.op(ops.TABLE[operation], x.value.type, x.value, y.value, attr=exact)
     return Number(x.type, (rounded(cx.b, result, x.dtype),))
 
 
@@ -226,13 +230,13 @@ def _complex(cx: Context, name: str, x: Number, y: Number) -> Number:
     (p, q), (r, s) = x.parts, y.parts
     if name == "mul":
         return Number(x.type, (b.sub(b.mul(p, r), b.mul(q, s)), b.add(b.mul(p, s), b.mul(q, r))))
-    return Number(x.type, (b.binary(name, p, r), b.binary(name, q, s)))
+    return Number(x.type, (b.binary(ops.TABLE[name], p, r), b.binary(ops.TABLE[name], q, s)))
 
 
 def _shift(cx: Context, name: str, x: Number, y: Number) -> Number:
     b, value, count = cx.b, x.value, y.value
     bits = value.type.bits
-    within = b.binary("below", count, bits)
+    within = b.binary(ops.BELOW, count, bits)
     if name == "rshift" and x.kind == "i":
         return Number(x.type, (b.shr(value, b.select(within, count, bits - 1)),))
     shifted = b.shl(value, count) if name == "lshift" else b.shr(value, count)
@@ -271,15 +275,15 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
     if exponent is not None and abs(exponent) < _MULTIPLIED_OUT - 1 and exponent % 1 == 0.5:
         return cast(cx, _by_root(cx, wide, exponent), type)
     if cx.options.fast_math or (exponent is not None and not prelude.may_be_exact(exponent)):
-        return Number(type, (rounded(b, b.math("pow", x.value, y.value), x.dtype),))
+        return Number(type, (rounded(b, b.math(ops.POW, x.value, y.value), x.dtype),))
     return through_prelude(cx, prelude.power, x, y)
 
 
 def _by_root(cx: Context, x: Number, exponent: float) -> Number:
     """For an odd number of halves. As in C, a zero and minus infinity lose their sign."""
     b = cx.b
-    root = b.select(b.eq(x.value, -math.inf), math.inf, b.unary("abs", b.math("sqrt", x.value)))
-    size, half = Number(x.type, (b.unary("abs", x.value),)), Number(x.type, (root,))
+    root = b.select(b.eq(x.value, -math.inf), math.inf, b.unary(ops.ABS, b.math(ops.SQRT, x.value)))
+    size, half = Number(x.type, (b.unary(ops.ABS, x.value),)), Number(x.type, (root,))
     if exponent == 0.5:
         return half
     base = size if exponent > 0 else binary(cx, "truediv", literal(x.type, 1), size)

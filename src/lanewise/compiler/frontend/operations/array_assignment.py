@@ -19,6 +19,7 @@ from lanewise.compiler.frontend.operations import indexing, updates
 from lanewise.compiler.frontend.operations.indexing import row, shape_of
 from lanewise.compiler.frontend.scalars import memory, messages, operands
 from lanewise.compiler.frontend.scalars.conversion import cast, checked
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer
 
 Combine: TypeAlias = updates.Operator | None
@@ -148,7 +149,7 @@ def _copy_in_order(
         return
     with b.counting(target.shape[0]) as place:
         if backwards:
-            flipped = b.binary("xor", backwards, b.lt(target.strides[0], 0))
+            flipped = b.binary(ops.XOR, backwards, b.lt(target.strides[0], 0))
             place = b.select(flipped, b.sub(b.sub(target.shape[0], 1), place), place)
         _copy_in_order(cx, row(cx, target, place), row(cx, source, place), combine, backwards)
 
@@ -162,7 +163,7 @@ def _direction(cx: Context, target: Array, source: Array) -> ir.Value:
     ordered: ir.Value = TRUE
     inner: ir.Value = integer(0)
     for axis in reversed(range(len(target.shape))):
-        size, stride = target.shape[axis], b.unary("abs", target.strides[axis])
+        size, stride = target.shape[axis], b.unary(ops.ABS, target.strides[axis])
         single = b.le(size, 1)
         apart = b.or_(apart, b.eq(size, 0))
         alike = b.and_(alike, b.or_(single, b.eq(target.strides[axis], source.strides[axis])))
@@ -176,8 +177,8 @@ def _direction(cx: Context, target: Array, source: Array) -> ir.Value:
 
 def _extent(b: Builder, array: Array) -> tuple[ir.Value, ir.Value, ir.Value]:
     """The first element's address, and the bounds of all the bytes."""
-    low = high = first = b.add(b.op("address", ir.I64, array.pointer), array.offset)
+    low = high = first = b.add(b.op(ops.ADDRESS, ir.I64, array.pointer), array.offset)
     for size, stride in zip(array.shape, array.strides, strict=True):
         span = b.mul(b.sub(size, 1), stride)
-        low, high = b.add(low, b.binary("min", span, 0)), b.add(high, b.binary("max", span, 0))
+        low, high = b.add(low, b.binary(ops.MIN, span, 0)), b.add(high, b.binary(ops.MAX, span, 0))
     return first, low, b.add(high, array.dtype.itemsize)

@@ -10,6 +10,7 @@ from lanewise.compiler.frontend.operations.arithmetic import mismatch, python_op
 from lanewise.compiler.frontend.scalars.conversion import cast, python_int
 from lanewise.compiler.frontend.scalars.ints import operators as ints
 from lanewise.compiler.frontend.scalars.ints.spans import ANY
+from lanewise.compiler.ir import ops
 
 MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
@@ -28,16 +29,16 @@ def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
         return boolean(_exactly(cx, name, x, y))
     type = promote(x.type, y.type)
     pairs = zip(cast(cx, x, type).parts, cast(cx, y, type).parts, strict=True)
-    result, *imaginary = (cx.b.binary(name, p, q) for p, q in pairs)
+    result, *imaginary = (cx.b.binary(ops.TABLE[name], p, q) for p, q in pairs)
     if imaginary:
-        result = cx.b.binary("and" if name == "eq" else "or", result, imaginary[0])
+        result = cx.b.binary(ops.AND if name == "eq" else ops.OR, result, imaginary[0])
     return boolean(result, weak)
 
 
 def _exactly(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     """Python compares its int with its float as they are, though the int may round to the float."""
     b, (p, q) = cx.b, (cast(cx, n, FLOAT).value for n in (x, y))
-    rounded, holds = b.binary(name, p, q), python_operator(name)
+    rounded, holds = b.binary(ops.TABLE[name], p, q), python_operator(name)
     whole = x if x.is_python_int else y
     exact_below = 2**53 if cx.has_float64 else 2**24
     if any(n.known is not None and not abs(n.known) >= exact_below for n in (x, y)):
@@ -57,8 +58,8 @@ def _wide_integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     if not all(cx.spans.of(n).within(ANY) for n in (x, y)):
         return ir.Const(ir.BOOL, python_operator(name)(x.known or 0, y.known or 0))
     first, second = (b.cast(ints.is_large(cx, n), ir.U8) for n in (x, y))
-    alike = b.binary(name, ints.low_bits(x), ints.low_bits(y))
-    return b.select(b.eq(first, second), alike, b.binary(name, first, second))
+    alike = b.binary(ops.TABLE[name], ints.low_bits(x), ints.low_bits(y))
+    return b.select(b.eq(first, second), alike, b.binary(ops.TABLE[name], first, second))
 
 
 def _integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
@@ -74,13 +75,17 @@ def _integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
             least, greatest = other.type.bounds
             if not least <= known <= greatest:
                 return ir.Const(ir.BOOL, holds(0, known) if flipped else holds(known, 0))
-            return b.binary(name, other, known) if flipped else b.binary(name, known, other)
+            return (
+                b.binary(ops.TABLE[name], other, known)
+                if flipped
+                else b.binary(ops.TABLE[name], known, other)
+            )
     least = min(p.type.bounds[0], q.type.bounds[0])
     greatest = max(p.type.bounds[1], q.type.bounds[1])
     for type in ir.NUMBERS.values():
         if type.is_integer and type.bounds[0] <= least and greatest <= type.bounds[1]:
-            return b.binary(name, b.cast(p, type), b.cast(q, type))
+            return b.binary(ops.TABLE[name], b.cast(p, type), b.cast(q, type))
     # One is a uint64 and the other is signed.
     signed, if_negative = (p, holds(-1, 0)) if p.type.kind == "i" else (q, holds(0, -1))
-    unsigned = b.binary(name, b.cast(p, ir.U64), b.cast(q, ir.U64))
+    unsigned = b.binary(ops.TABLE[name], b.cast(p, ir.U64), b.cast(q, ir.U64))
     return b.select(b.lt(signed, 0), if_negative, unsigned)

@@ -24,6 +24,7 @@ from lanewise.compiler.frontend.scalars import memory, messages, operands
 from lanewise.compiler.frontend.scalars.constants import contiguous, element_type
 from lanewise.compiler.frontend.scalars.ints import operators as ints
 from lanewise.compiler.frontend.scalars.ints.spans import INT64
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import TRUE, Builder
 
 _WHOLE = Slice(NONE, NONE, NONE)
@@ -92,7 +93,7 @@ def view(cx: Context, array: Array, key: Value) -> Array:
         else:
             index = _index(cx, item)
             start = position(cx, index, size)
-            fine = b.and_(fine, b.binary("below", start, size))
+            fine = b.and_(fine, b.binary(ops.BELOW, start, size))
             indices.append(index)
         offset = b.add(offset, b.mul(start, stride))
     wraps = Static(cx.options.wraparound)
@@ -112,7 +113,7 @@ def position(cx: Context, index: Number, size: ir.Value) -> ir.Value:
         return value
     if index.known is not None:
         return cx.b.add(size, value) if index.known < 0 else value
-    return cx.b.binary("wrap", value, size)
+    return cx.b.binary(ops.WRAP, value, size)
 
 
 def resolve_slice(cx: Context, key: Slice, size: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
@@ -133,15 +134,15 @@ def resolve_slice(cx: Context, key: Slice, size: ir.Value) -> tuple[ir.Value, ir
         if number.type == WIDE:
             value = b.select(ints.is_large(cx, number), 2**62, value)
         if number.kind == "u":
-            value = b.binary("min", value, 2**62)
-        wrapped = b.binary("wrap", b.cast(value, ir.I64), size)
-        return b.binary("max", b.binary("min", wrapped, highest), lowest)
+            value = b.binary(ops.MIN, value, 2**62)
+        wrapped = b.binary(ops.WRAP, b.cast(value, ir.I64), size)
+        return b.binary(ops.MAX, b.binary(ops.MIN, wrapped, highest), lowest)
 
     start = bound(key.start, b.select(down, highest, lowest))
     stop = bound(key.stop, b.select(down, lowest, highest))
     if all(map(is_none, (key.start, key.stop, key.step))):
         return start, size, step
-    span = b.binary("max", b.select(down, b.sub(start, stop), b.sub(stop, start)), 0)
+    span = b.binary(ops.MAX, b.select(down, b.sub(start, stop), b.sub(stop, start)), 0)
     return start, steps_in(b, span, step), step
 
 
@@ -149,8 +150,8 @@ def steps_in(b: Builder, span: ir.Value, step: ir.Value) -> ir.Value:
     """How many steps start within a span, which is taken as unsigned."""
     if isinstance(step, ir.Const) and abs(step.value) == 1:
         return span
-    unsigned, stride = b.cast(span, ir.U64), b.cast(b.unary("abs", step), ir.U64)
-    count = b.add(b.binary("floordiv", b.sub(unsigned, 1), stride), 1)
+    unsigned, stride = b.cast(span, ir.U64), b.cast(b.unary(ops.ABS, step), ir.U64)
+    count = b.add(b.binary(ops.FLOORDIV, b.sub(unsigned, 1), stride), 1)
     return b.select(b.eq(span, 0), 0, b.cast(count, ir.I64))
 
 

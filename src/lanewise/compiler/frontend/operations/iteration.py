@@ -32,6 +32,7 @@ from lanewise.compiler.frontend.scalars import memory, messages
 from lanewise.compiler.frontend.scalars.constants import lift
 from lanewise.compiler.frontend.scalars.guarding import class_member
 from lanewise.compiler.frontend.scalars.ints import spans
+from lanewise.compiler.ir import ops
 
 L = TypeVar("L", bound=Lazy)
 
@@ -113,8 +114,8 @@ def _run_early(cx: Context, generator: Generator) -> Iterator:
     """Its items are made ahead of their turns, so nothing in between may change what they read."""
     start = len(cx.b.body)
     items = iterator(cx, Tuple(tuple(listed(cx, generator))))
-    loads = ir.operations(cx.b.body[start:], "load")
-    read = {(op.args[0].type, op.attr.leaves) for op in loads}
+    loads = ir.operations(cx.b.body[start:], ops.LOAD)
+    read = {(op.args[0].type, op.access.leaves) for op in loads}
     writes = len(cx.written)
 
     def item(place: ir.Value) -> Value:

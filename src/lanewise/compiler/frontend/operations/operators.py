@@ -42,6 +42,7 @@ from lanewise.compiler.frontend.scalars.constants import is_constant, lift, pyth
 from lanewise.compiler.frontend.scalars.guarding import class_member, guarded_call, guarded_lookup
 from lanewise.compiler.frontend.scalars.operands import maybe_number
 from lanewise.compiler.guards import MISSING
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE
 from lanewise.compiler.requests import by_keywords
 from lanewise.compiler.source.trees import is_generated
@@ -223,7 +224,7 @@ def _is_in_range(cx: Context, value: ir.Value, span: Range) -> ir.Value:
     is_falling = b.lt(span.step, 0)
     # Only a uint64 holds every distance between two int64s.
     distance = b.cast(b.select(is_falling, b.sub(start, value), b.sub(value, start)), ir.U64)
-    on_step = b.eq(b.binary("mod", distance, b.cast(b.unary("abs", span.step), ir.U64)), 0)
+    on_step = b.eq(b.binary(ops.MOD, distance, b.cast(b.unary(ops.ABS, span.step), ir.U64)), 0)
     return b.and_(b.select(is_falling, down, up), on_step)
 
 

@@ -26,6 +26,7 @@ from lanewise.compiler.frontend.operations.operators import on_host, special_met
 from lanewise.compiler.frontend.scalars import messages, operands
 from lanewise.compiler.frontend.scalars.constants import lift, python_value
 from lanewise.compiler.frontend.scalars.guarding import guarded_lookup
+from lanewise.compiler.ir import ops
 
 
 def get(cx: Context, container: Value, key: Value) -> Value:
@@ -94,5 +95,5 @@ def _checked(cx: Context, key: Value, length: Number, noun: str) -> Number:
     place = indexing.position(cx, index, length.value)
     problem = f"{noun} index {{}} is out of range for a length of {{}}"
     error = messages.error(IndexError, problem, index, length)
-    cx.check(cx.b.binary("below", place, length.value), error)
+    cx.check(cx.b.binary(ops.BELOW, place, length.value), error)
     return integer(place)

@@ -27,6 +27,7 @@ from lanewise.compiler.frontend.flow.joins import STATELESS, Junction
 from lanewise.compiler.frontend.operations import arithmetic
 from lanewise.compiler.frontend.scalars import atomic_access, memory
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, fits
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, Builder, integer, rewrite
 from lanewise.compiler.passes.analysis.loops import may_meet
 from lanewise.compiler.signature import ScalarType
@@ -73,16 +74,16 @@ def update(
         return
     is_stale = FALSE if start is None else _is_written(cx, element, start)
     place = element.pointer, element.offset, integer(element.dtype.itemsize)
-    is_exclusive = cx.b.op("is_exclusive", ir.BOOL, *place, attr=memory.access(element))
+    is_exclusive = cx.b.op(ops.IS_EXCLUSIVE, ir.BOOL, *place, attr=memory.access(element))
     Junction(cx, STATELESS).branch(is_exclusive, plainly, atomically)
 
 
 def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
     """Whether the operand has written the element, which Python's update then overwrites."""
     operand = cx.b.body[start:]
-    updated = ir.Op("store", ir.VOID, (element.pointer,), memory.access(element))
-    accesses = ir.operations(operand, "store", "atomic")
-    writes = {op for op in accesses if op.attr.operation != "load" and may_meet(op, updated)}
+    updated = ir.Op(ops.STORE, ir.VOID, (element.pointer,), memory.access(element))
+    accesses = ir.operations(operand, ops.STORE, ops.ATOMIC)
+    writes = {op for op in accesses if op.access.operation != ops.LOAD and may_meet(op, updated)}
     if not writes:
         return FALSE
     del cx.b.body[start:]
@@ -92,7 +93,7 @@ def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
         b.body.append(op)
         if op in writes:
             places = op.args[:2], (element.pointer, element.offset)
-            apart = b.sub(*[b.add(b.op("address", ir.I64, p), offset) for p, offset in places])
+            apart = b.sub(*[b.add(b.op(ops.ADDRESS, ir.I64, p), offset) for p, offset in places])
             hits = b.within(apart, 1 - op.args[-1].type.size, size - 1)
             b.set(flag, b.or_(b.get(flag), hits))
 
@@ -141,13 +142,15 @@ def _by_parts(cx: Context, element: Array, operator: Operator, operand: Number) 
         _atomically(cx, part, operator, term)
 
 
-def _native(cx: Context, element: Array, operator: Operator, operand: Number) -> tuple[str, Number]:
+def _native(
+    cx: Context, element: Array, operator: Operator, operand: Number
+) -> tuple[ops.Opcode, Number]:
     """The hardware's operation, and its operand."""
     type = strong(element.dtype)
     term = cast(cx, convert(cx, operand, promote(type, operand.type)), type)
     if operator.name == "sub":
-        return "add", arithmetic.unary(cx, "neg", term)
-    return operator.name, term
+        return ops.ADD, arithmetic.unary(cx, "neg", term)
+    return ops.TABLE[operator.name], term
 
 
 def _add(
@@ -167,10 +170,10 @@ def _add(
         has_room = b.within(seen, -_FAR_FROM_ENDS, _FAR_FROM_ENDS)
         with b.when(b.and_(has_room, b.within(operand.value, -_SMALL_TERM, _SMALL_TERM))):
             _, term = _native(cx, element, operator, operand)
-            new = operator.apply(atomic_access.apply(cx, element, "add", term), operand)
+            new = operator.apply(atomic_access.apply(cx, element, ops.ADD, term), operand)
             with b.when(b.invert(fits(cx, new, term.type)) if cx.options.checks else FALSE):
                 # A large term has come between. Take ours back, and fail.
-                atomic_access.apply(cx, element, "add", arithmetic.unary(cx, "neg", term))
+                atomic_access.apply(cx, element, ops.ADD, arithmetic.unary(cx, "neg", term))
             memory.stored_parts(cx, element, new)
             b.exit(done)
 

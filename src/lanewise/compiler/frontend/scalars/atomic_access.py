@@ -11,7 +11,7 @@ from lanewise.compiler.frontend.core.promotion import stored_as, strong
 from lanewise.compiler.frontend.core.values import Array, Number
 from lanewise.compiler.frontend.scalars import memory
 from lanewise.compiler.frontend.scalars.conversion import from_stored, literal
-from lanewise.compiler.ir import U32, U64
+from lanewise.compiler.ir import U32, U64, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer, rewrite
 from lanewise.compiler.ir.folding import constant
 
@@ -23,7 +23,7 @@ _GOLDEN = 0x9E3779B97F4A7C15
 
 
 def apply(
-    cx: Context, element: Array, operation: str, *numbers: Number, is_update: bool = False
+    cx: Context, element: Array, operation: ops.Opcode, *numbers: Number, is_update: bool = False
 ) -> Number:
     """Do an operation on each part of the element, and give the old value."""
     b, dtype = cx.b, element.dtype
@@ -40,10 +40,10 @@ def _atomic(
     b: Builder, element: Array, access: ir.Access, offset: ir.Value, *values: ir.Value
 ) -> ir.Value:
     type = stored_as(element.dtype)
-    if access.operation not in ("add", "min", "max"):
+    if access.operation not in (ops.ADD, ops.MIN, ops.MAX):
         type = ir.NUMBERS["u", type.bits]
     args = [b.bitcast(value, type) for value in values]
-    old = b.op("atomic", type, element.pointer, offset, *args, attr=access)
+    old = b.op(ops.ATOMIC, type, element.pointer, offset, *args, attr=access)
     return b.bitcast(old, stored_as(element.dtype))
 
 
@@ -59,7 +59,7 @@ def swap_in(
     leave the block.
     """
     b, dtype = cx.b, element.dtype
-    load, swap = (memory.access(element, name) for name in ("load", "compare_exchange"))
+    load, swap = (memory.access(element, kind) for kind in (ops.LOAD, ops.COMPARE_EXCHANGE))
     bits = ir.NUMBERS["u", stored_as(dtype).bits]
     seen, turns = b.variable(constant(stored_as(dtype), 0)), b.variable(integer(0))
     with b.block() as done, b.looping():
@@ -83,13 +83,15 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
     Lanes in lockstep leave a loop together, so a lane takes and gives up the lock in one iteration.
     It leaves by a test against a word that it has loaded, or LLVM would move those steps behind it.
     """
-    b, locks = cx.b, cx.input("locks", 2**_LOCK_BITS + 1, ir.GLOBAL)
-    address = b.cast(b.add(b.op("address", ir.I64, element.pointer), element.offset), U64)
+    b, locks = cx.b, cx.input(ops.LOCKS, 2**_LOCK_BITS + 1, ir.GLOBAL)
+    address = b.cast(b.add(b.op(ops.ADDRESS, ir.I64, element.pointer), element.offset), U64)
     own = b.cast(b.mul(b.shr(b.mul(b.shr(address, 4), _GOLDEN), 64 - _LOCK_BITS), 4), ir.I64)
 
-    def on_lock(operation: str, offset: ir.Value, *values: int) -> ir.Value:
+    def on_lock(operation: ops.Opcode, offset: ir.Value, *values: int) -> ir.Value:
         access = ir.Access(frozenset(), 4, operation)
-        return b.op("atomic", U32, locks, offset, *[constant(U32, n) for n in values], attr=access)
+        return b.op(
+            ops.ATOMIC, U32, locks, offset, *[constant(U32, n) for n in values], attr=access
+        )
 
     turns, visits, is_stored = (
         b.variable(integer(0)),
@@ -98,9 +100,9 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
     )
     seen = [b.variable(part) for part in literal(strong(element.dtype), 0).parts]
     with b.block() as done, b.looping():
-        zero = on_lock("load", integer(4 << _LOCK_BITS))
-        with b.when(b.eq(on_lock("exchange", own, 1), zero)):
-            b.effect("fence")
+        zero = on_lock(ops.LOAD, integer(4 << _LOCK_BITS))
+        with b.when(b.eq(on_lock(ops.EXCHANGE, own, 1), zero)):
+            b.effect(ops.FENCE)
             old = memory.load(cx, element)
             for variable, part in zip(seen, old.parts, strict=True):
                 b.set(variable, part)
@@ -108,8 +110,8 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
                 memory.store(cx, element, change(old))
                 b.set(is_stored, TRUE)
             may_fail = _leave_on_failure(section)
-            b.effect("fence")
-            on_lock("store", own, 0)
+            b.effect(ops.FENCE)
+            on_lock(ops.STORE, own, 0)
             b.set(visits, constant(U32, 1))
         with b.when(b.eq(b.get(visits), b.add(zero, 1))):
             b.exit(done)
@@ -121,7 +123,7 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
 
 def _leave_on_failure(section: ir.Block) -> bool:
     """Make each check in a block an exit from it. Says whether there was one."""
-    checks = set(ir.operations([section], "check"))
+    checks = set(ir.operations([section], ops.CHECK))
 
     def leave(b: Builder, statement: ir.Statement) -> None:
         if statement in checks:
@@ -135,5 +137,5 @@ def _leave_on_failure(section: ir.Block) -> bool:
 
 
 def _back_off(b: Builder, turns: ir.Variable) -> None:
-    b.effect("back_off", count := b.get(turns))
+    b.effect(ops.BACK_OFF, count := b.get(turns))
     b.set(turns, b.add(count, 1))

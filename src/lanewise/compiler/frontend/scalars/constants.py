@@ -27,6 +27,7 @@ from lanewise.compiler.frontend.core.values import (
 from lanewise.compiler.frontend.scalars import messages, precision
 from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.frontend.scalars.guarding import guard_class, guarded_attribute
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import integer
 from lanewise.compiler.subclasses import overridden
 
@@ -157,7 +158,7 @@ def _table(cx: Context, thing: Any) -> Array:
     if dtype.names:
         guarded_attribute(cx, dtype, "names")
     shape, strides = contiguous(array.shape, dtype.itemsize)
-    pointer = cx.input("table", contents, ir.GLOBAL)
+    pointer = cx.input(ops.CONSTANT_TABLE, contents, ir.GLOBAL)
     return Array(dtype, pointer, integer(0), shape, strides, dtype.alignment, writable=False)
 
 

@@ -26,7 +26,7 @@ from lanewise.compiler.frontend.core.values import Number, Static, integer, wide
 from lanewise.compiler.frontend.scalars import messages
 from lanewise.compiler.frontend.scalars.ints import operators as ints
 from lanewise.compiler.frontend.scalars.ints.spans import ANY, Span
-from lanewise.compiler.ir import F32, F64, U16, U32
+from lanewise.compiler.ir import F32, F64, U16, U32, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
 from lanewise.compiler.ir.folding import constant
 from lanewise.compiler.signature import ScalarType
@@ -128,7 +128,7 @@ def _truncated(cx: Context, number: Number, type: ScalarType) -> Number:
     held, shown = held_as(type.dtype), "a Python int's 64 bits" if type.weak else str(type.dtype)
     error = messages.applied(_unconvertible, number, Static(shown))
     cx.check(is_convertible(cx.b, number.value, held), error)
-    return Number(type, (cx.b.op("cast", held, number.value, attr=ir.IN_RANGE),))
+    return Number(type, (cx.b.op(ops.CAST, held, number.value, attr=ir.Flag.IN_RANGE),))
 
 
 def _unconvertible(value: float, target: str) -> Exception:
@@ -180,7 +180,7 @@ def _python_float(cx: Context, number: Number) -> Number:
     if number.type == INT:
         return Number(FLOAT, (b.cast(number.value, F64),))
     size = b.cast(ints.magnitude(cx, number), F64)
-    return Number(FLOAT, (b.select(ints.is_negative(cx, number), b.unary("neg", size), size),))
+    return Number(FLOAT, (b.select(ints.is_negative(cx, number), b.unary(ops.NEG, size), size),))
 
 
 def _wrapped(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
@@ -188,8 +188,10 @@ def _wrapped(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
     wider = ir.I32 if type.bits < 32 else ir.I64
     if type.kind == "u" and type.bits < 64:  # the wider type's ends wrap to this one's
         return b.cast(b.cast(value, wider), type)
-    whole = b.cast(b.op("cast", wider, value, attr=ir.IN_RANGE), type)
-    return b.select(b.lt(b.unary("abs", value), 2 ** (wider.bits - 1)), whole, b.cast(value, type))
+    whole = b.cast(b.op(ops.CAST, wider, value, attr=ir.Flag.IN_RANGE), type)
+    return b.select(
+        b.lt(b.unary(ops.ABS, value), 2 ** (wider.bits - 1)), whole, b.cast(value, type)
+    )
 
 
 def truth(b: Builder, number: Number) -> ir.Value:
@@ -209,9 +211,9 @@ def _cast_part(cx: Context, value: ir.Value, dtype: DType) -> ir.Value:
         held is F32
         and value.type is F64
         and isinstance(value, ir.Input)
-        and value.name == "parameter"
+        and value.code is ops.PARAMETER
     ):
-        source, leaf, axis = value.attr
+        source, leaf, axis = value.parameter
         if source is Source.VALUE and leaf in cx.weak_leaves:
             return rounded(b, cx.parameter(Source.NARROWED, leaf, axis, F32), dtype)
     return rounded(b, b.cast(value, held), dtype)
@@ -220,7 +222,7 @@ def _cast_part(cx: Context, value: ir.Value, dtype: DType) -> ir.Value:
 def _round_to_odd(b: Builder, value: ir.Value) -> ir.Value:
     """A float32 that rounds to the same half as the float64 does."""
     near = b.cast(value, F32)
-    wanted, got = b.unary("abs", value), b.unary("abs", b.cast(near, F64))
+    wanted, got = b.unary(ops.ABS, value), b.unary(ops.ABS, b.cast(near, F64))
     above = b.lt(wanted, got)
     bits = b.sub(b.bitcast(near, U32), b.cast(above, U32))
     return b.bitcast(b.or_(bits, b.cast(b.or_(above, b.lt(got, wanted)), U32)), F32)
@@ -231,7 +233,7 @@ def rounded(b: Builder, value: ir.Value, dtype: DType) -> ir.Value:
     if not is_half(dtype):
         return value
     if dtype == np.float16:
-        return from_stored(b, b.op("to_half", U16, value), dtype)
+        return from_stored(b, b.op(ops.TO_HALF, U16, value), dtype)
     bits = b.bitcast(value, U32)
     nearest = b.add(bits, b.add(b.and_(b.shr(bits, 16), 1), 0x7FFF))
     quiet = b.or_(bits, 0x400000)
@@ -242,7 +244,7 @@ def from_stored(b: Builder, bits: ir.Value, dtype: DType) -> ir.Value:
     if not is_half(dtype):
         return b.cast(bits, held_as(dtype))
     if dtype == np.float16:
-        return b.op("from_half", F32, bits)
+        return b.op(ops.FROM_HALF, F32, bits)
     return b.bitcast(b.shl(b.cast(bits, U32), 16), F32)
 
 
@@ -251,6 +253,6 @@ def to_stored(b: Builder, value: ir.Value, dtype: DType) -> ir.Value:
         return b.cast(value, promotion.stored_as(dtype))
     if dtype != np.float16:
         return b.cast(b.shr(b.bitcast(value, U32), 16), U16)
-    if isinstance(value, ir.Op) and value.name == "from_half":
+    if value.code is ops.FROM_HALF:
         return value.args[0]
-    return b.op("to_half", U16, value)
+    return b.op(ops.TO_HALF, U16, value)

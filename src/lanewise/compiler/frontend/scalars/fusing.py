@@ -7,6 +7,7 @@ import ast
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.values import Number, Value
+from lanewise.compiler.ir import ops
 
 
 def term_of(statement: ast.stmt) -> ast.expr | None:
@@ -22,10 +23,15 @@ def term_of(statement: ast.stmt) -> ast.expr | None:
     return None
 
 
-def mark(cx: Context, value: Value, kind: str) -> None:
+def mark(cx: Context, value: Value, kind: ir.Flag) -> None:
     """If it is a product of floats that has just been made."""
     if cx.options.fuse is not None or cx.options.fast_math or not isinstance(value, Number):
         return
     op = value.value
-    if isinstance(op, ir.Op) and cx.b.body[-1:] == [op] and (op.name, value.kind) == ("mul", "f"):
+    if (
+        isinstance(op, ir.Op)
+        and cx.b.body[-1:] == [op]
+        and op.code is ops.MUL
+        and value.kind == "f"
+    ):
         op.attr = op.attr or kind

@@ -11,12 +11,13 @@ from lanewise.compiler.frontend.core.promotion import stored_as, strong
 from lanewise.compiler.frontend.core.values import Array, Number
 from lanewise.compiler.frontend.scalars import precision
 from lanewise.compiler.frontend.scalars.conversion import from_stored, stored, to_stored
+from lanewise.compiler.ir import ops
 
 
 def load(cx: Context, element: Array) -> Number:
     b, dtype = cx.b, element.dtype
     parts = [
-        b.op("load", stored_as(dtype), element.pointer, offset, attr=access(element))
+        b.op(ops.LOAD, stored_as(dtype), element.pointer, offset, attr=access(element))
         for offset in part_offsets(cx, element)
     ]
     return Number(strong(dtype), tuple(from_stored(b, part, dtype) for part in parts))
@@ -26,7 +27,7 @@ def store(cx: Context, element: Array, number: Number) -> None:
     check_writable(element)
     parts = stored_parts(cx, element, number)
     for offset, part in zip(part_offsets(cx, element), parts, strict=True):
-        cx.b.effect("store", element.pointer, offset, part, attr=access(element))
+        cx.b.effect(ops.STORE, element.pointer, offset, part, attr=access(element))
 
 
 def stored_parts(cx: Context, element: Array, number: Number) -> list[ir.Value]:
@@ -50,7 +51,7 @@ def part_offsets(cx: Context, element: Array) -> list[ir.Value]:
     return [cx.b.add(element.offset, start) for start in range(0, element.dtype.itemsize, size)]
 
 
-def access(element: Array, operation: str = "") -> ir.Access:
+def access(element: Array, operation: ops.Opcode | None = None) -> ir.Access:
     alignment = min(element.alignment, stored_as(element.dtype).size)
     return ir.Access(element.leaves, alignment, operation)
 

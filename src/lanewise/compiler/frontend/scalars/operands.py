@@ -13,6 +13,7 @@ from lanewise.compiler.frontend.core.promotion import FLOAT, INT
 from lanewise.compiler.frontend.core.values import Array, Member, Number, Static, Value
 from lanewise.compiler.frontend.scalars import memory
 from lanewise.compiler.frontend.scalars.conversion import convert, literal
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import integer
 from lanewise.compiler.ir.folding import same
 
@@ -67,9 +68,11 @@ def pick(cx: Context, place: ir.Value, options: Sequence[ir.Value]) -> ir.Value:
     known = [option.value for option in options if isinstance(option, ir.Const)]
     if len(known) == len(options) > _SELECTS:
         stored = ir.U8 if type is ir.BOOL else type
-        table = cx.input("table", np.array(known, f"{stored.kind}{type.size}").tobytes(), ir.GLOBAL)
+        table = cx.input(
+            ops.CONSTANT_TABLE, np.array(known, f"{stored.kind}{type.size}").tobytes(), ir.GLOBAL
+        )
         access = ir.Access(frozenset(), type.size)
-        return b.cast(b.op("load", stored, table, b.mul(place, type.size), attr=access), type)
+        return b.cast(b.op(ops.LOAD, stored, table, b.mul(place, type.size), attr=access), type)
     result = options[0]
     for position, option in enumerate(options[1:], 1):
         result = b.select(b.eq(place, position), option, result)

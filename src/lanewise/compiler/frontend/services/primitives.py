@@ -16,6 +16,7 @@ from lanewise.compiler.frontend.core.registry import builtin
 from lanewise.compiler.frontend.core.values import Array, Value, integer
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import contiguous, python_value
+from lanewise.compiler.ir import ops
 
 _SHARED_WITH_HOST = ir.Access(frozenset(), 8, is_system=True)
 
@@ -55,37 +56,37 @@ def setting(cx: Context, which: Value) -> Value:
 @_primitive
 def state_address(cx: Context) -> Value:
     """No two launches that run at once have the same. It is a multiple of 16."""
-    return integer(cx.b.op("address", ir.I64, cx.parameter(Source.STATE, type=ir.GLOBAL)))
+    return integer(cx.b.op(ops.ADDRESS, ir.I64, cx.parameter(Source.STATE, type=ir.GLOBAL)))
 
 
 @_primitive
 def read_mail(cx: Context, place: Value) -> Value:
-    return integer(cx.b.cast(_in_mail(cx, "load", place), ir.I64))
+    return integer(cx.b.cast(_in_mail(cx, ops.LOAD, place), ir.I64))
 
 
 @_primitive
 def write_mail(cx: Context, place: Value, word: Value) -> None:
-    _in_mail(cx, "store", place, cx.b.cast(operands.int64(cx, word, "a word"), ir.U64))
+    _in_mail(cx, ops.STORE, place, cx.b.cast(operands.int64(cx, word, "a word"), ir.U64))
 
 
-def _in_mail(cx: Context, operation: str, place: Value, *word: ir.Value) -> ir.Value:
+def _in_mail(cx: Context, operation: ops.Opcode, place: Value, *word: ir.Value) -> ir.Value:
     offset = cx.b.mul(operands.int64(cx, place, "a place"), 8)
     access = _SHARED_WITH_HOST._replace(operation=operation)
-    return cx.b.op("atomic", ir.U64, pointer_to(cx, Area.MAIL), offset, *word, attr=access)
+    return cx.b.op(ops.ATOMIC, ir.U64, pointer_to(cx, Area.MAIL), offset, *word, attr=access)
 
 
 @_primitive
 def system_fence(cx: Context) -> None:
-    cx.b.effect("fence", attr=ir.SYSTEM)
+    cx.b.effect(ops.FENCE, attr=ir.Flag.SYSTEM)
 
 
 @_primitive
 def pause(cx: Context, turns: Value) -> None:
-    cx.b.effect("pause", operands.int64(cx, turns, "a count"))
+    cx.b.effect(ops.PAUSE, operands.int64(cx, turns, "a count"))
 
 
 @_primitive
 def fail_late(cx: Context, number: Value) -> None:
     """Unless the number is 0, report it as a failure of the launch whose state this one has."""
     value = operands.int64(cx, number, "a number")
-    cx.b.effect("check", cx.b.eq(value, 0), value, attr=ir.Failure(LATE_SITE, cx.kernel.root))
+    cx.b.effect(ops.CHECK, cx.b.eq(value, 0), value, attr=ir.Failure(LATE_SITE, cx.kernel.root))

@@ -90,7 +90,7 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
             left, right = evaluate(frame, node.left), evaluate(frame, node.right)
             result = operators.binary(cx, OPERATORS[type(node.op)], left, right)
             if node is frame.term:
-                fusing.mark(cx, result, ir.TERM_IF_CARRIED)
+                fusing.mark(cx, result, ir.Flag.TERM_IF_CARRIED)
             return result
         case ast.Subscript():
             return subscripts.get(cx, evaluate(frame, node.value), evaluate(frame, node.slice))

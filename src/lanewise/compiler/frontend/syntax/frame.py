@@ -26,6 +26,7 @@ from lanewise.compiler.frontend.scalars import messages
 from lanewise.compiler.frontend.scalars.constants import lift
 from lanewise.compiler.frontend.scalars.guarding import guarded_lookup
 from lanewise.compiler.frontend.syntax.liveness import Liveness
+from lanewise.compiler.ir import ops
 from lanewise.compiler.source.locations import Location, locate
 
 _OURS = "lanewise.compiler."
@@ -121,7 +122,7 @@ class Frame:
         if new.dtype.itemsize > 2 and not new.type.weak:
             warnings.pop((self.key, name), None)
         elif isinstance(old, Number) and old.type.weak and new.dtype.itemsize <= 2:
-            is_carried = isinstance(old.value, ir.Op) and old.value.name == "get"
+            is_carried = isinstance(old.value, ir.Op) and old.value.code is ops.GET
             if is_carried and new.kind != "b":
                 wider = "int32" if new.kind in "iu" else "float32"
                 advice = (

@@ -32,7 +32,7 @@ from lanewise.compiler.frontend.core.values import (
 )
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.scalars.ints.spans import Span
-from lanewise.compiler.ir import U64
+from lanewise.compiler.ir import U64, ops
 from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import constant
 
@@ -159,12 +159,14 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> Out
         not (result and _is_plain(result, ()))
         or has_private_array(result, private)
         or shared != kernel.shared_bytes
-        or any(ir.operations(body, *ir.COLLECTIVES))
+        or any(ir.operations(body, *ops.COLLECTIVES))
     ):
         return None
-    checks = list(ir.operations(body, "check"))
+    checks = list(ir.operations(body, ops.CHECK))
     calls = [
-        c.attr.site for c in checks if isinstance(cx.sites.table[c.attr.site].exception, Inner)
+        c.failure.site
+        for c in checks
+        if isinstance(cx.sites.table[c.failure.site].exception, Inner)
     ]
     assert b.location
     failure = Inner(len(b.location.chain()), tuple(calls))
@@ -182,8 +184,8 @@ def _complete(
     outputs = [b.variable(constant(result.type, 0)) for result in results]
     report: list[ir.Variable] = []
 
-    def hand_back(check: ir.Op) -> None:
-        site, values = check.attr.site, list(check.args[1 + len(cx.leading_indices) :])
+    def hand_back(check: ir.Statement) -> None:
+        site, values = check.failure.site, list(check.args[1 + len(cx.leading_indices) :])
         if site in failure.calls:
             digit = failure.calls.index(site) + 1
             values[1] = b.or_(b.shl(values[1], failure.digit_bits), digit)
@@ -197,7 +199,7 @@ def _complete(
 
     def rewrite(statements: ir.Body) -> None:
         for statement in statements:
-            if isinstance(statement, ir.Op) and statement.name == "check":
+            if statement.code is ops.CHECK:
                 with b.when(b.invert(statement.args[0])):
                     hand_back(statement)
                 continue
@@ -214,7 +216,7 @@ def _complete(
             b.set(variable, result)
     function.body[:0] = start
     function.results = [variable.type for variable in (*outputs, *report)]
-    b.effect("return", *map(b.get, (*outputs, *report)))
+    b.effect(ops.RETURN, *map(b.get, (*outputs, *report)))
 
 
 def _word(b: Builder, value: ir.Value) -> ir.Value:
@@ -227,7 +229,7 @@ def _pass_inputs(function: ir.Function) -> list[ir.Input]:
     passed: dict[ir.Input, ir.Value] = {}
 
     def local(value: ir.Value) -> ir.Value:
-        if not isinstance(value, ir.Input) or value.name == "argument":
+        if not isinstance(value, ir.Input) or value.code is ops.ARGUMENT:
             return value
         if value not in passed:
             passed[value] = function.argument(value.type)
@@ -241,8 +243,10 @@ def _pass_inputs(function: ir.Function) -> list[ir.Input]:
 def _call(cx: Context, outlined: Outlined, arguments: Value) -> Value:
     b, function = cx.b, outlined.function
     given = *_variable(merging.own_parts(arguments)), *outlined.inputs
-    call = b.op("call", ir.U8, *given, attr=function)
-    results = iter([b.op("result", type, call, attr=k) for k, type in enumerate(function.results)])
+    call = b.op(ops.CALL, ir.U8, *given, attr=function)
+    results = iter(
+        [b.op(ops.RESULT, type, call, attr=k) for k, type in enumerate(function.results)]
+    )
     parts = [part if isinstance(part, ir.Const) else next(results) for part in outlined.parts]
     _hand_spans(cx, outlined.parts, parts)
     if words := tuple(results):

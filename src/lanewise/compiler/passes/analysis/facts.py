@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import BOOL, Body, Const, Op, Value, Variable
+from lanewise.compiler.ir import BOOL, Body, Const, Op, Value, Variable, ops
 from lanewise.compiler.ir.folding import constant, identity
 from lanewise.compiler.passes.analysis import intervals
 from lanewise.compiler.passes.analysis.intervals import Interval, union
@@ -109,27 +109,27 @@ class Analysis:
         self.narrow(condition, holds, holds)
         if not isinstance(condition, Op) or len(condition.args) != 2 or not depth:
             return
-        name, (a, b) = condition.name, condition.args
-        if name == ("and" if holds else "or"):
+        opcode, (a, b) = condition.code, condition.args
+        if opcode == (ops.AND if holds else ops.OR):
             self.assume(a, holds, depth - 1)
             self.assume(b, holds, depth - 1)
-        elif name == "xor" and isinstance(b, Const):
+        elif opcode is ops.XOR and isinstance(b, Const):
             self.assume(a, holds != b.value, depth - 1)
         elif not a.type.is_integer:
             return
-        elif name in ("lt", "le"):
-            self.order(*((a, b) if holds else (b, a)), gap=int((name == "lt") == holds))
-        elif name == "below" and holds:
+        elif opcode in (ops.LT, ops.LE):
+            self.order(*((a, b) if holds else (b, a)), gap=int((opcode is ops.LT) == holds))
+        elif opcode is ops.BELOW and holds:
             self.order(Const(a.type, 0), a, 0)
             self.order(a, b, 1)
             a = self.same(a)
-            if isinstance(a, Op) and a.name == "wrap" and a.args[1] is b:
+            if a.code is ops.WRAP and a.args[1] is b:
                 self.order(a.args[0], b, 1)
                 self.narrow(a.args[0], -self.interval(b)[1], self.interval(b)[1])
-        elif name == ("eq" if holds else "ne"):
+        elif opcode == (ops.EQ if holds else ops.NE):
             self.order(a, b, 0)
             self.order(b, a, 0)
-        elif name in ("eq", "ne") and self.interval(b) == (self.interval(a)[0],) * 2:
+        elif opcode in (ops.EQ, ops.NE) and self.interval(b) == (self.interval(a)[0],) * 2:
             self.order(b, a, 1)
 
     def body(self, body: Body) -> None:
@@ -137,7 +137,7 @@ class Analysis:
         for statement in body:
             if isinstance(statement, Op):
                 if isinstance(previous, Op) and _is_first_value(previous, statement):
-                    self._start(statement.attr, statement.args[0])
+                    self._start(statement.variable, statement.args[0])
                 self.operation(statement)
             elif isinstance(statement, ir.If):
                 self._branch(statement)
@@ -206,23 +206,23 @@ class Analysis:
             self.order(loop.args[1], loop.index, 1)
 
     def operation(self, op: Op) -> None:
-        if op.name == "check":
+        if op.code is ops.CHECK:
             self.assume(op.args[0], True)
-        elif op.name == "set" and op.attr.type.kind in "biu":
-            self._assign(op.attr, op.args[0])
+        elif op.code is ops.SET and op.variable.type.kind in "biu":
+            self._assign(op.variable, op.args[0])
         elif op.type.kind in "biu":
             self.replacements.pop(op, None)
             known = self._result(op)
             self.forms.define(op, wraps=known is None)
             low, high = interval = known or op.type.bounds
-            if low == high and (op.is_pure or op.name == "get"):
+            if low == high and (op.code.is_pure or op.code is ops.GET):
                 self.replacements[op] = constant(op.type, low)
-            elif op.name == "wrap" and self.interval(op.args[0])[0] >= 0:
+            elif op.code is ops.WRAP and self.interval(op.args[0])[0] >= 0:
                 self.replacements[op] = self.same(op.args[0])
             elif interval != op.type.bounds:
                 self._learn(op, interval)
-            if op.name == "get" and op.attr in self._starts:
-                start, sides = self._starts[op.attr]
+            if op.code is ops.GET and op.variable in self._starts:
+                start, sides = self._starts[op.variable]
                 for above in sorted(sides):
                     self.relations.record(self._beyond(op, start, above))
 
@@ -249,33 +249,33 @@ class Analysis:
                 self._changed |= variable in self._read
 
     def _result(self, op: Op) -> Interval | None:
-        if op.name == "get":
-            self._read.add(op.attr)
-            return self.variables.get(op.attr)
-        if not op.is_pure or any(arg.type.kind not in "biu" for arg in op.args):
+        if op.code is ops.GET:
+            self._read.add(op.variable)
+            return self.variables.get(op.variable)
+        if not op.code.is_pure or any(arg.type.kind not in "biu" for arg in op.args):
             return None
         args = list(map(self.interval, op.args))
-        if op.name in ir.FITS:
-            self._overflow_tests[ir.FITS[op.name], *map(identity, op.args)] = op
-            result = intervals.unwrapped(ir.FITS[op.name], 64, args)
+        if op.code in ops.FITS:
+            self._overflow_tests[ops.FITS[op.code], *map(identity, op.args)] = op
+            result = intervals.unwrapped(ops.FITS[op.code], 64, args)
             return int(bool(result and intervals.fits(result, op.args[0].type))), 1
         if op.type is BOOL and len(args) == 2:
-            return intervals.of_truth(op.name, *args)
+            return intervals.of_truth(op.code, *args)
         known = intervals.of_operation(op, args) or self._tested(op, args)
-        if known and op.name == "mul" and (most := intervals.of_position(op, self._presumed)):
+        if known and op.code is ops.MUL and (most := intervals.of_position(op, self._presumed)):
             return min(known[0], most), min(known[1], most)
         return known
 
     def _tested(self, op: Op, args: list[Interval]) -> Interval | None:
         """The result of an operation whose overflow test is known to hold here."""
-        test = self._overflow_tests.get((op.name, *map(identity, op.args)))
+        test = self._overflow_tests.get((op.code, *map(identity, op.args)))
         if test is None or self.facts.get(test) != (1, 1):
             return None
         least, greatest = op.type.bounds
-        low, high = intervals.unwrapped(op.name, op.type.bits, args) or (least, greatest)
+        low, high = intervals.unwrapped(op.code, op.type.bits, args) or (least, greatest)
         return min(max(low, least), greatest), max(min(high, greatest), least)
 
 
 def _is_first_value(previous: Op, op: Op) -> bool:
     """Whether it sets a variable to a value that is older than the variable."""
-    return previous.name == "declare" and op.name == "set" and op.attr is previous.attr
+    return previous.code is ops.DECLARE and op.code is ops.SET and op.variable is previous.variable

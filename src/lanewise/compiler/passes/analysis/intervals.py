@@ -8,26 +8,28 @@ from typing import TypeAlias
 
 from lanewise.compiler import code, ir
 from lanewise.compiler.code import Source
+from lanewise.compiler.ir import ops
+from lanewise.compiler.ir.ops import Opcode
 
 Interval: TypeAlias = tuple[int, int]
 
-_INPUTS: dict[str | Source, Interval] = {
-    "index": (0, code.MAX_EXTENT - 1),
-    "local_id": (0, code.MAX_GROUP_SIZE - 1),
-    "subgroup_id": (0, code.MAX_GROUP_SIZE - 1),
-    "group_id": (0, code.MAX_GROUPS - 1),
-    "group_size": (1, code.MAX_GROUP_SIZE),
-    "num_groups": (1, code.MAX_GROUPS),
+_INPUTS: dict[Opcode | Source, Interval] = {
+    ops.INDEX: (0, code.MAX_EXTENT - 1),
+    ops.LOCAL_ID: (0, code.MAX_GROUP_SIZE - 1),
+    ops.SUBGROUP_ID: (0, code.MAX_GROUP_SIZE - 1),
+    ops.GROUP_ID: (0, code.MAX_GROUPS - 1),
+    ops.GROUP_SIZE: (1, code.MAX_GROUP_SIZE),
+    ops.NUM_GROUPS: (1, code.MAX_GROUPS),
     Source.SHAPE: (0, code.MAX_EXTENT),
     Source.EXTENT: (1, code.MAX_EXTENT),
     Source.SHARED_BYTES: (0, code.MAX_EXTENT),
 }
-_CORNERS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "min": min,
-    "max": max,
+_CORNERS: dict[Opcode, Callable[[int, int], int]] = {
+    ops.ADD: operator.add,
+    ops.SUB: operator.sub,
+    ops.MUL: operator.mul,
+    ops.MIN: min,
+    ops.MAX: max,
 }
 
 SMALL = 2**30
@@ -37,11 +39,11 @@ _LANDMARKS = 0, SMALL, 2**31 - 1
 
 
 def of_input(value: ir.Input, presumed: Mapping[Hashable, Interval]) -> Interval:
-    if known := presumed.get((value.name, value.attr)):
+    if known := presumed.get((value.code, value.attr)):
         return known
-    if value.name == "lane":
-        return 0, value.attr - 1
-    key = value.attr.source if value.name == "parameter" else value.name
+    if value.code is ops.LANE:
+        return 0, value.number - 1
+    key = value.parameter.source if value.code is ops.PARAMETER else value.code
     return _INPUTS.get(key, value.type.bounds)
 
 
@@ -50,8 +52,8 @@ def of_position(op: ir.Op, presumed: Mapping[Hashable, Interval]) -> int | None:
     count, size = op.args
     if not (isinstance(count, ir.Input) and isinstance(size, ir.Input) and count.attr == size.attr):
         return None
-    known = presumed.get(("global_size", size.attr)) if size.name == "group_size" else None
-    return known[1] if known and count.name in ("group_id", "num_groups") else None
+    known = presumed.get(("global_size", size.axis)) if size.code is ops.GROUP_SIZE else None
+    return known[1] if known and count.code in (ops.GROUP_ID, ops.NUM_GROUPS) else None
 
 
 def widened(before: Interval, after: Interval, type: ir.Type) -> Interval:
@@ -62,18 +64,20 @@ def widened(before: Interval, after: Interval, type: ir.Type) -> Interval:
     return before[0] if after[0] == before[0] else low, before[1] if after[1] == before[1] else high
 
 
-def of_truth(name: str, a: Interval, b: Interval) -> Interval:
+def of_truth(opcode: Opcode, a: Interval, b: Interval) -> Interval:
     """A comparison's result, or that of an operation on bools."""
-    if name in ("and", "or"):
-        pick = min if name == "and" else max
+    if opcode in (ops.AND, ops.OR):
+        pick = min if opcode is ops.AND else max
         return pick(a[0], b[0]), pick(a[1], b[1])
-    if name in ("eq", "ne", "xor"):
+    if opcode in (ops.EQ, ops.NE, ops.XOR):
         are_apart = a[1] < b[0] or b[1] < a[0]
-        return (int(name != "eq"),) * 2 if are_apart else (0, 1)
-    if name not in ("lt", "le", "below"):
+        return (int(opcode is not ops.EQ),) * 2 if are_apart else (0, 1)
+    if opcode not in (ops.LT, ops.LE, ops.BELOW):
         return 0, 1
-    gap = int(name != "le")
-    return int(a[1] + gap <= b[0] and (name != "below" or a[0] >= 0)), int(a[0] + gap <= b[1])
+    gap = int(opcode is not ops.LE)
+    return int(a[1] + gap <= b[0] and (opcode is not ops.BELOW or a[0] >= 0)), int(
+        a[0] + gap <= b[1]
+    )
 
 
 def union(a: Interval, b: Interval) -> Interval:
@@ -87,39 +91,39 @@ def fits(interval: Interval, type: ir.Type) -> bool:
 
 def of_operation(op: ir.Op, args: list[Interval]) -> Interval | None:
     """`None` if it may wrap around. The operands are integers or bools."""
-    result = unwrapped(op.name, op.type.bits, args)
+    result = unwrapped(op.code, op.type.bits, args)
     return result if result and fits(result, op.type) else None
 
 
-def unwrapped(name: str, bits: int, args: list[Interval]) -> Interval | None:
+def unwrapped(opcode: Opcode, bits: int, args: list[Interval]) -> Interval | None:
     """With integers that have no limit. `None` if nothing is known."""
-    if name == "select":
+    if opcode is ops.SELECT:
         return union(args[1], args[2])
-    if name in ("popcount", "leading_zeros", "trailing_zeros"):
+    if opcode in (ops.POPCOUNT, ops.LEADING_ZEROS, ops.TRAILING_ZEROS):
         return 0, bits
     if len(args) == 1:
         low, high = args[0]
         magnitude = (max(low, -high, 0), max(high, -low))
-        return {"cast": args[0], "neg": (-high, -low), "abs": magnitude}.get(name)
+        return {ops.CAST: args[0], ops.NEG: (-high, -low), ops.ABS: magnitude}.get(opcode)
     if len(args) != 2:
         return None
     a, b = args
-    function = _CORNERS.get(name)
-    if name in ("shl", "shr") and b[0] >= 0 and b[1] < bits:
-        function = operator.lshift if name == "shl" else operator.rshift
-    elif name == "floordiv" and b[0] > 0:
+    function = _CORNERS.get(opcode)
+    if opcode in (ops.SHL, ops.SHR) and b[0] >= 0 and b[1] < bits:
+        function = operator.lshift if opcode is ops.SHL else operator.rshift
+    elif opcode is ops.FLOORDIV and b[0] > 0:
         function = operator.floordiv
     if function:
         corners = [function(x, y) for x in a for y in b]
         return min(corners), max(corners)
-    if name in ("floordiv", "shr") and a[0] >= 0 and b[0] >= 0:
+    if opcode in (ops.FLOORDIV, ops.SHR) and a[0] >= 0 and b[0] >= 0:
         return 0, a[1]
-    if name == "mod" and b[0] >= 0:
+    if opcode is ops.MOD and b[0] >= 0:
         return 0, max(b[1] - 1, 0)
-    if name == "wrap":
+    if opcode is ops.WRAP:
         return a if a[0] >= 0 else (a[0], max(a[1], b[1] - 1))
-    if name == "and" and (a[0] >= 0 or b[0] >= 0):
+    if opcode is ops.AND and (a[0] >= 0 or b[0] >= 0):
         return 0, min(high for low, high in args if low >= 0)
-    if name in ("or", "xor") and a[0] >= 0 and b[0] >= 0:
+    if opcode in (ops.OR, ops.XOR) and a[0] >= 0 and b[0] >= 0:
         return 0, (1 << max(a[1], b[1]).bit_length()) - 1
     return None

@@ -6,9 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op, Statement, Value, Variable
-
-ACCESSES = "load", "store", "atomic"
+from lanewise.compiler.ir import Body, Op, Statement, Value, Variable, ops
 
 
 def with_loops(body: Body, around: tuple[Statement, ...] = ()) -> Iterator[tuple[Op, Body]]:
@@ -24,48 +22,48 @@ def with_loops(body: Body, around: tuple[Statement, ...] = ()) -> Iterator[tuple
 def assignments(body: Body) -> defaultdict[Variable, list[Op]]:
     """Each variable's `set`s, in their order."""
     found: defaultdict[Variable, list[Op]] = defaultdict(list)
-    for op in ir.operations(body, "set"):
-        found[op.attr].append(op)
+    for op in ir.operations(body, ops.SET):
+        found[op.variable].append(op)
     return found
 
 
-def arrays_of(access: Op) -> frozenset[Hashable]:
+def arrays_of(access: ir.Node) -> frozenset[Hashable]:
     """The arrays that an access may be to. None stands for any in its address space."""
     pointer = access.args[0]
-    if access.attr.leaves:
-        return frozenset(access.attr.leaves)
-    if isinstance(pointer, ir.Input) and pointer.name != "argument":
-        return frozenset({(pointer.name, pointer.attr)})
+    if access.access.leaves:
+        return frozenset(access.access.leaves)
+    if isinstance(pointer, ir.Input) and pointer.code is not ops.ARGUMENT:
+        return frozenset({(pointer.code, pointer.attr)})
     return frozenset({None})
 
 
-def may_meet(a: Op, b: Op) -> bool:
+def may_meet(a: ir.Node, b: ir.Node) -> bool:
     """Whether two accesses may be to one array, given that the arguments are apart."""
     first, second = arrays_of(a), arrays_of(b)
-    is_open = None in first | second and not (a.attr.leaves or b.attr.leaves)
+    is_open = None in first | second and not (a.access.leaves or b.access.leaves)
     return a.args[0].type is b.args[0].type and (is_open or not first.isdisjoint(second))
 
 
 def varying(loop: Statement, with_inner_loops: bool) -> set[Value]:
     """The values that may differ between its iterations, or also between those of loops in it."""
     inside = list(ir.walk(loop.bodies[0]))
-    ops = [op for op in inside if isinstance(op, Op)]
-    changed = {op.attr for op in ops if op.name == "set"}
-    writes = list({(arrays_of(op), op.args[0].type): op for op in ops if _writes(op)}.values())
+    inner = [op for op in inside if isinstance(op, Op)]
+    changed = {op.variable for op in inner if op.code is ops.SET}
+    writes = list({(arrays_of(op), op.args[0].type): op for op in inner if _writes(op)}.values())
     found: set[Value] = {loop.index} if isinstance(loop, ir.For) else set()
     for statement in inside:
         depends = not found.isdisjoint(statement.args)
         if isinstance(statement, ir.For) and (depends or with_inner_loops):
             found.add(statement.index)
         elif isinstance(statement, Op):
-            if statement.name == "load":
+            if statement.code is ops.LOAD:
                 depends |= any(may_meet(statement, write) for write in writes)
-            elif not statement.is_pure:
-                depends |= statement.name != "get" or statement.attr in changed
+            elif not statement.code.is_pure:
+                depends |= statement.code is not ops.GET or statement.variable in changed
             if depends:
                 found.add(statement)
     return found
 
 
 def _writes(op: Op) -> bool:
-    return op.name in ("store", "atomic")
+    return op.code in (ops.STORE, ops.ATOMIC)

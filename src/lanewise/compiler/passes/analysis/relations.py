@@ -17,7 +17,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Parameter, Source
-from lanewise.compiler.ir import I64, Const, Op, Value
+from lanewise.compiler.ir import I64, Const, Op, Value, ops
 from lanewise.compiler.passes.analysis.intervals import Interval
 from lanewise.compiler.passes.analysis.polynomials import (
     Monomial,
@@ -39,7 +39,7 @@ _PLAUSIBLE = 2**16
 """A condition that comes of a value being as large as it can be is accepted only up to this."""
 
 _ONE = number(1)
-_COUNTS = {"local_id": "group_size", "group_id": "num_groups"}
+_COUNTS = {ops.LOCAL_ID: ops.GROUP_SIZE, ops.GROUP_ID: ops.NUM_GROUPS}
 
 
 class Knowledge(Protocol):
@@ -175,13 +175,13 @@ class Relations:
     def _count(self, position: ir.Input) -> Polynomial | None:
         """The number of values that a position takes in the launch."""
         exact, rank = self._known.forms.exact, self._known.rank
-        if position.name in _COUNTS:
-            return exact(ir.Input(_COUNTS[position.name], I64, position.attr))
-        if position.name != "index" or not rank:
+        if position.code in _COUNTS:
+            return exact(ir.Input(_COUNTS[position.code], I64, position.axis))
+        if position.code is not ops.INDEX or not rank:
             return None
         count = _ONE
-        for axis in axes_of_index(position.attr, rank):
-            extent = ir.Input("parameter", I64, Parameter(Source.EXTENT, axis=axis))
+        for axis in axes_of_index(position.axis, rank):
+            extent = ir.Input(ops.PARAMETER, I64, Parameter(Source.EXTENT, axis=axis))
             count = product(count, exact(extent))
         return count
 
@@ -189,27 +189,27 @@ class Relations:
         def beside(other: Polynomial, gap: int = 0) -> _Bound:
             return _Bound(minus(result, other, gap) if from_below else minus(other, result, gap))
 
-        name, exact = op.name, self._known.forms.exact
-        if name == "select":
+        opcode, exact = op.code, self._known.forms.exact
+        if opcode is ops.SELECT:
             condition, *sides = op.args
             cases = zip(map(beside, map(exact, sides)), (True, False), strict=True)
             yield _Way(tuple(case._replace(given=(condition, holds)) for case, holds in cases))
-        if name not in ("min", "max", "and", "mod", "floordiv", "shr"):
+        if opcode not in (ops.MIN, ops.MAX, ops.AND, ops.MOD, ops.FLOORDIV, ops.SHR):
             return
         a, b = map(exact, op.args)
-        if name == "shr":
+        if opcode is ops.SHR:
             count = op.args[1]
             if not isinstance(count, Const) or not 0 <= count.value < op.type.bits:
                 return
-            name, b = "floordiv", number(1 << count.value)
+            opcode, b = ops.FLOORDIV, number(1 << count.value)
         needs = () if list(b) == [()] and b[()] > 0 else (minus(b, _ONE),)
-        if name == ("min" if from_below else "max"):
+        if opcode == (ops.MIN if from_below else ops.MAX):
             yield _Way((beside(a), beside(b)))
-        elif name in ("min", "max"):
+        elif opcode in (ops.MIN, ops.MAX):
             yield from (_Way((beside(side),)) for side in (b, a))
-        elif name == "and":
+        elif opcode is ops.AND:
             yield from (_Way((beside({} if from_below else side),), (side,)) for side in (b, a))
-        elif name == "mod":
+        elif opcode is ops.MOD:
             yield _Way((beside({}) if from_below else beside(b, 1),), needs)
         else:
             left = minus(a, product(b, result))

@@ -11,16 +11,22 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Const, Op, Value
+from lanewise.compiler.ir import Const, Op, Value, ops
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, number, plus, product
 
 _LEVEL = 2**26
-_LEVELS = {"parameter": -4, "num_groups": -4, "group_size": -4, "group_id": -3, "subgroup_id": -2}
+_LEVELS = {
+    ops.PARAMETER: -4,
+    ops.NUM_GROUPS: -4,
+    ops.GROUP_SIZE: -4,
+    ops.GROUP_ID: -3,
+    ops.SUBGROUP_ID: -2,
+}
 FIRST_POSITION = -3 * _LEVEL
 """The ranks below this are those of the launch's words."""
 
 _TERMS, _DEGREE, _COEFFICIENT = 8, 4, 2**62
-_RING = frozenset({"add", "sub", "neg", "mul", "shl", "cast"})
+_RING = frozenset({ops.ADD, ops.SUB, ops.NEG, ops.MUL, ops.SHL, ops.CAST})
 
 
 class Forms:
@@ -37,7 +43,7 @@ class Forms:
         key: Hashable = value
         first = 0
         if isinstance(value, ir.Input):
-            key, first = (value.name, value.attr, value.type), _LEVELS.get(value.name, -1) * _LEVEL
+            key, first = (value.code, value.attr, value.type), _LEVELS.get(value.code, -1) * _LEVEL
         if (rank := self._ranks.get(key)) is None:
             rank = self._ranks[key] = first + len(self._ranks)
             if isinstance(value, Value):
@@ -57,7 +63,7 @@ class Forms:
     def modular(self, value: Value) -> tuple[Polynomial, int] | None:
         """For a value that may have wrapped, what it equals wherever that is from 0 to a limit."""
         value = self._same(value)
-        if value not in self._modular and isinstance(value, Op) and value.name == "cast":
+        if value not in self._modular and value.code is ops.CAST:
             value = self._same(value.args[0]) if value in self._exact else value
         known = self._modular.get(value)
         return None if known is None else (known, value.type.bounds[1])
@@ -67,7 +73,7 @@ class Forms:
         self.rank(op)
         self._exact.pop(op, None)
         self._modular.pop(op, None)
-        if op.name not in _RING or not op.type.is_integer or op.args[0].type.kind not in "biu":
+        if op.code not in _RING or not op.type.is_integer or op.args[0].type.kind not in "biu":
             return
         args = [
             (wraps and arg.type.bits >= op.type.bits and self._modular.get(self._same(arg)))
@@ -80,14 +86,14 @@ class Forms:
 
 
 def _combined(op: Op, args: list[Polynomial]) -> Polynomial | None:
-    match op.name:
-        case "add" | "sub":
-            return plus(args[0], args[1], 1 if op.name == "add" else -1)
-        case "neg":
+    match op.code:
+        case ops.ADD | ops.SUB:
+            return plus(args[0], args[1], 1 if op.code is ops.ADD else -1)
+        case ops.NEG:
             return plus({}, args[0], -1)
-        case "mul":
+        case ops.MUL:
             return product(*args)
-        case "shl":
+        case ops.SHL:
             count = op.args[1]
             is_known = isinstance(count, Const) and 0 <= count.value < op.type.bits
             return plus({}, args[0], 1 << args[1].get((), 0)) if is_known else None

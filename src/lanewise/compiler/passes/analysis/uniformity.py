@@ -14,7 +14,7 @@ from collections.abc import Callable, Container
 from typing import TypeAlias
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Const, Op, Statement, Value, Variable
+from lanewise.compiler.ir import Body, Const, Op, Statement, Value, Variable, ops
 
 Step: TypeAlias = int | None
 
@@ -89,25 +89,25 @@ class Variance:
                 return
 
     def _operation(self, op: Op, depth: int) -> None:
-        if op.name == "declare":
-            self._depths[op.attr] = depth
-        elif op.name in ("set", "define"):
-            trusted = op.name == "define" and self._trust_define
-            if depth > self._depths[op.attr] and not trusted:
+        if op.code is ops.DECLARE:
+            self._depths[op.variable] = depth
+        elif op.code in (ops.SET, ops.DEFINE):
+            trusted = op.code is ops.DEFINE and self._trust_define
+            if depth > self._depths[op.variable] and not trusted:
                 self.partial.add(op)
             step = None if op in self.partial else self.step(op.args[0])
-            if self._steps.setdefault(op.attr, step) not in (step, None):
-                self._steps[op.attr] = None
+            if self._steps.setdefault(op.variable, step) not in (step, None):
+                self._steps[op.variable] = None
                 self._changes += 1
         elif block := ir.target_of(op):
-            if depth > self._depths[block] or op.name == "check":
+            if depth > self._depths[block] or op.code is ops.CHECK:
                 self.partial.add(op)
                 self.divergent.add(block)
-        elif op.name == "get":
-            self._steps[op] = self.step(op.attr)
+        elif op.code is ops.GET:
+            self._steps[op] = self.step(op.variable)
         elif op.type is not ir.VOID:
             steps = list(map(self.step, op.args))
-            self._steps[op] = _derive(op, steps) if op.is_pure else self._source(op, steps)
+            self._steps[op] = _derive(op, steps) if op.code.is_pure else self._source(op, steps)
 
 
 def _derive(op: Op, steps: list[Step]) -> Step:
@@ -125,19 +125,19 @@ def linear_step(op: Op, steps: list[int]) -> Step:
     if not op.type.is_integer:
         return None
     first, last = op.args[0], op.args[-1]
-    match op.name:
-        case "add":
+    match op.code:
+        case ops.ADD:
             return steps[0] + steps[1]
-        case "sub":
+        case ops.SUB:
             return steps[0] - steps[1]
-        case "neg":
+        case ops.NEG:
             return -steps[0]
-        case "mul" if isinstance(last, Const):
+        case ops.MUL if isinstance(last, Const):
             return int(steps[0] * last.value)
-        case "mul" if isinstance(first, Const):
+        case ops.MUL if isinstance(first, Const):
             return int(steps[1] * first.value)
-        case "shl" if isinstance(last, Const):
+        case ops.SHL if isinstance(last, Const):
             return int(steps[0] << last.value % op.type.bits)
-        case "cast" if op.type.bits <= first.type.bits:
+        case ops.CAST if op.type.bits <= first.type.bits:
             return steps[0]
     return None

@@ -16,7 +16,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import MAX_GROUP_SIZE, Parameter, Premise, Source
-from lanewise.compiler.ir import I64, Op, Value, Variable
+from lanewise.compiler.ir import I64, Op, Value, Variable, ops
 from lanewise.compiler.passes.analysis.intervals import SMALL, Interval, fits
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, strongest
 from lanewise.compiler.passes.analysis.relations import axes_of_index
@@ -25,11 +25,13 @@ from lanewise.compiler.passes.bounds.ranges import Ranges
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.signature import Words
 
-_GEOMETRY = {"num_groups": Source.GROUPS, "group_size": Source.GROUP_SIZE}
+_GEOMETRY = {ops.NUM_GROUPS: Source.GROUPS, ops.GROUP_SIZE: Source.GROUP_SIZE}
 _GIVEN = frozenset({Source.SHAPE, Source.STRIDE, Source.VALUE, Source.EXTENT, Source.SHARED_BYTES})
-_SIZED = frozenset({"wrap", "below", "lt", "le", "floordiv", "mod", *ir.FITS})
+_SIZED = frozenset({ops.WRAP, ops.BELOW, ops.LT, ops.LE, ops.FLOORDIV, ops.MOD, *ops.FITS})
 """The operations that gain by small operands."""
-_CARRYING = frozenset({"add", "sub", "mul", "neg", "abs", "min", "max", "select", "cast", "shl"})
+_CARRYING = frozenset(
+    {ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MIN, ops.MAX, ops.SELECT, ops.CAST, ops.SHL}
+)
 
 
 class Premises:
@@ -60,27 +62,28 @@ class Premises:
 
     def _bound(self, value: ir.Input, is_size: bool) -> None:
         """Presume that an input is small."""
-        name, attr = key = value.name, value.attr
+        opcode, axis, word = value.code, value.axis, value.parameter
+        key = opcode, value.attr
         if key in self._kernel.presumed:
             return
-        if name == "index" and self._kernel.rank:
-            axes = axes_of_index(attr, self._kernel.rank)
+        if opcode is ops.INDEX and self._kernel.rank:
+            axes = axes_of_index(axis, self._kernel.rank)
             extents = (Parameter(Source.EXTENT, axis=axis) for axis in axes)
             self._try(key, (0, SMALL - 1), _at_most(SMALL, *extents))
-        elif name in ("group_id", "num_groups"):
-            groups, size = (Parameter(source, axis=attr) for source in _GEOMETRY.values())
-            less, most = int(name == "group_id"), SMALL // MAX_GROUP_SIZE
+        elif opcode in (ops.GROUP_ID, ops.NUM_GROUPS):
+            groups, size = (Parameter(source, axis=axis) for source in _GEOMETRY.values())
+            less, most = int(opcode is ops.GROUP_ID), SMALL // MAX_GROUP_SIZE
             if not self._try(key, (1 - less, most - less), _at_most(most, groups)):
-                self._try(("global_size", attr), (1, SMALL), _at_most(SMALL, groups, size))
-        elif name != "parameter":
+                self._try(("global_size", axis), (1, SMALL), _at_most(SMALL, groups, size))
+        elif opcode is not ops.PARAMETER:
             return
-        elif attr.source in (Source.SHAPE, Source.EXTENT, Source.SHARED_BYTES):
-            self._try(key, (int(attr.source is Source.EXTENT), SMALL), _at_most(SMALL, attr))
-        elif attr.source is Source.STRIDE or (attr.source is Source.VALUE and is_size):
+        elif word.source in (Source.SHAPE, Source.EXTENT, Source.SHARED_BYTES):
+            self._try(key, (int(word.source is Source.EXTENT), SMALL), _at_most(SMALL, word))
+        elif word.source is Source.STRIDE or (word.source is Source.VALUE and is_size):
             most = min(SMALL, value.type.bounds[1])
-            is_natural = self._try(key, (0, most), ((1, (attr,)),), _at_most(most, attr))
+            is_natural = self._try(key, (0, most), ((1, (word,)),), _at_most(most, word))
             if not is_natural and value.type is I64:
-                self._try(key, (-SMALL, SMALL), _at_most(SMALL**2, attr, attr))
+                self._try(key, (-SMALL, SMALL), _at_most(SMALL**2, word, word))
 
     def _try(self, key: Hashable, interval: Interval, *premises: Premise) -> bool:
         if holds := all(map(self._holds, premises)):
@@ -109,19 +112,18 @@ class Premises:
     def _is_word(self, value: Value) -> bool:
         """Whether the host sees the same number. It reads each word as an int64."""
         assert isinstance(value, ir.Input)
-        if value.name in _GEOMETRY:
+        if value.code in _GEOMETRY:
             return True
-        is_whole = value.type is I64 or (value.name, value.attr) in self._kernel.presumed
-        return value.attr.source in _GIVEN and is_whole
+        is_whole = value.type is I64 or (value.code, value.attr) in self._kernel.presumed
+        return value.parameter.source in _GIVEN and is_whole
 
 
 def word_of(value: Value) -> Parameter | None:
     """The word of a launch that an input is."""
-    if not isinstance(value, ir.Input) or value.name not in ("parameter", *_GEOMETRY):
+    if not isinstance(value, ir.Input) or value.code not in (ops.PARAMETER, *_GEOMETRY):
         return None
-    source = _GEOMETRY.get(value.name)
-    word: Parameter = value.attr if source is None else Parameter(source, axis=value.attr)
-    return word
+    source = _GEOMETRY.get(value.code)
+    return value.parameter if source is None else Parameter(source, axis=value.axis)
 
 
 def _premise(forms: Forms, condition: Polynomial) -> Premise:
@@ -140,8 +142,8 @@ def _sizes(kernel: ir.Kernel) -> set[Value | Variable]:
     assigned: defaultdict[Variable, list[Value]] = defaultdict(list)
     pending: list[Value | Variable] = []
     for statement in ir.walk(kernel.body):
-        if isinstance(statement, Op) and statement.name == "set":
-            assigned[statement.attr].append(statement.args[0])
+        if statement.code is ops.SET:
+            assigned[statement.variable].append(statement.args[0])
         else:
             pending += _sized_operands(statement)
     found: set[Value | Variable] = set()
@@ -151,15 +153,15 @@ def _sizes(kernel: ir.Kernel) -> set[Value | Variable]:
         found.add(value)
         if isinstance(value, Variable):
             pending += assigned[value]
-        elif isinstance(value, Op) and value.name == "get":
-            pending.append(value.attr)
-        elif isinstance(value, Op) and value.name in _CARRYING and value.type.is_integer:
+        elif value.code is ops.GET:
+            pending.append(value.variable)
+        elif isinstance(value, Op) and value.code in _CARRYING and value.type.is_integer:
             pending += value.args
     return found
 
 
 def _sized_operands(statement: ir.Statement) -> Iterator[Value]:
-    if isinstance(statement, ir.For) or (isinstance(statement, Op) and statement.name in _SIZED):
+    if isinstance(statement, ir.For) or (isinstance(statement, Op) and statement.code in _SIZED):
         yield from statement.args
-    elif isinstance(statement, Op) and statement.name in ("load", "store", "atomic"):
+    elif statement.code in ops.ACCESSES:
         yield statement.args[1]

@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op, Statement, Value
+from lanewise.compiler.ir import Body, Op, Statement, Value, ops
 from lanewise.compiler.ir.builder import TRUE
 from lanewise.compiler.passes.analysis import loops
 from lanewise.compiler.passes.analysis.interval_map import Survey
@@ -27,7 +27,7 @@ _SEARCHED = 200
 def prove_counters(kernel: ir.Kernel) -> dict[Value, Value]:
     """The tests that always hold, for `simplify` to replace."""
     around = dict(loops.with_loops(kernel.body))
-    tests = [op for op in around if op.name in ("add_fits", "sub_fits")]
+    tests = [op for op in around if op.code in (ops.ADD_FITS, ops.SUB_FITS)]
     if not any(around[op] for op in tests):
         return {}
     totals = _Totals(kernel, around)
@@ -38,7 +38,7 @@ class _Totals:
     def __init__(self, kernel: ir.Kernel, around: dict[Op, Body]) -> None:
         self._survey = Survey(kernel)
         self._around = around
-        self._declared = {op.attr: op for op in around if op.name == "declare"}
+        self._declared = {op.variable: op for op in around if op.code is ops.DECLARE}
         self._sets = loops.assignments(kernel.body)
 
     def reach(self, test: Op) -> float:
@@ -47,9 +47,9 @@ class _Totals:
         pending, seen = [test], {test}
         while pending:
             sources = self._sources(op := pending.pop())
-            if op.name == "get":
-                homes.append(self._around[self._declared[op.attr]])
-            elif op.name != "select":
+            if op.code is ops.GET:
+                homes.append(self._around[self._declared[op.variable]])
+            elif op.code is not ops.SELECT:
                 steps[op] = sources.pop(sources[0][1] >= sources[1][1])[1]
             for value, size in sources:
                 if size <= _BOUNDED:
@@ -64,7 +64,7 @@ class _Totals:
     def _sources(self, op: Op) -> list[tuple[Value, int]]:
         """The integers that it is made from, each with its greatest size."""
         found: list[tuple[Value, int]] = []
-        for user in self._sets[op.attr] if op.name == "get" else [op]:
+        for user in self._sets[op.variable] if op.code is ops.GET else [op]:
             integers = [arg for arg in user.args if arg.type.is_integer]
             sizes = [max(map(abs, ends)) for ends in self._survey.operands[user]]
             found += zip(integers, sizes, strict=True)
@@ -83,4 +83,4 @@ class _Totals:
 
 
 def _passes_on(value: Value) -> bool:
-    return isinstance(value, Op) and value.name in ("get", "select", "add", "sub")
+    return value.code in (ops.GET, ops.SELECT, ops.ADD, ops.SUB)

@@ -14,20 +14,47 @@ from collections.abc import Callable
 from functools import reduce
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import BOOL, I32, I64, U32, Body, Const, Op, Statement, Value, Variable
+from lanewise.compiler.ir import (
+    BOOL,
+    I32,
+    I64,
+    U32,
+    Body,
+    Const,
+    Op,
+    Statement,
+    Value,
+    Variable,
+    ops,
+)
 from lanewise.compiler.ir.builder import Builder, integer
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.passes.analysis.interval_map import Survey
 from lanewise.compiler.passes.analysis.intervals import Interval, fits, union
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.passes.cleanup.simplify import simplify
 
-_MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "select", "shl"})
+_MODULAR = frozenset(
+    {ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.AND, ops.OR, ops.XOR, ops.SELECT, ops.SHL}
+)
 """The low bits of their results depend only on those of their operands."""
 
 _ORDERED = frozenset(
-    {"min", "max", "abs", "floordiv", "mod", "shr", "wrap", "below", "eq", "ne", "lt", "le"}
+    {
+        ops.MIN,
+        ops.MAX,
+        ops.ABS,
+        ops.FLOORDIV,
+        ops.MOD,
+        ops.SHR,
+        ops.WRAP,
+        ops.BELOW,
+        ops.EQ,
+        ops.NE,
+        ops.LT,
+        ops.LE,
+    }
 )
-_ACCESSES = "load", "store", "atomic"
 _TERMS = 16
 """The most additions in an address that are put in order."""
 
@@ -87,8 +114,8 @@ class _Narrower:
         first = Builder([])
         if isinstance(statement, ir.For) and self._counts_in_32_bits(statement):
             statement.args = tuple(self._low(arg, I32) for arg in statement.args)
-            old, statement.index = statement.index, Op("counter", I32)
-            self._new[old] = first.op("cast", I64, statement.index, attr=ir.EXACT)
+            old, statement.index = statement.index, Op(ops.COUNTER, I32)
+            self._new[old] = first.op(ops.CAST, I64, statement.index, attr=ir.Flag.EXACT)
         for inner in statement.bodies:
             self.body(inner)
         statement.bodies[0][:0] = first.body
@@ -100,52 +127,52 @@ class _Narrower:
         return _type_for(start, stop, step, after) is I32 and not self._keep(loop.index)
 
     def _low(self, value: Value, type: ir.Type) -> Value:
-        if isinstance(value, Op) and value.name == "cast" and value.args[0].type in (I32, U32):
+        if value.code is ops.CAST and value.args[0].type in (I32, U32):
             value = value.args[0]
         return self._b.cast(value, type)
 
     def _widened(self, value: Value, type: ir.Type) -> Value:
-        return self._b.op("cast", type, value, attr=ir.EXACT)
+        return self._b.op(ops.CAST, type, value, attr=ir.Flag.EXACT)
 
     def _operation(self, op: Op) -> Value | None:
         """What takes its place. Without that, it stays, perhaps with other operands."""
-        if op.name in ("declare", "get", "set"):
+        if op.code in (ops.DECLARE, ops.GET, ops.SET):
             return self._variable(op)
-        if op.name in _ACCESSES:
+        if op.code in ops.ACCESSES:
             op.args = op.args[0], self._address(self._old[op][1]), *op.args[2:]
             return None
-        if not op.args or not _is_wide(op.args[-1].type) or not op.is_pure or self._keep(op):
+        if not op.args or not _is_wide(op.args[-1].type) or not op.code.is_pure or self._keep(op):
             return None
         operands, result = self._survey.operands[op], self._survey.results.get(op, (0, 1))
-        if op.name in ("shl", "shr") and not 0 <= operands[1][0] <= operands[1][1] < 32:
+        if op.code in (ops.SHL, ops.SHR) and not 0 <= operands[1][0] <= operands[1][1] < 32:
             return None
-        if op.name == "cast" and op.type.kind == "f" and (type := _type_for(*operands)):
+        if op.code is ops.CAST and op.type.kind == "f" and (type := _type_for(*operands)):
             op.args = (self._low(op.args[0], type),)
-        elif op.name in _MODULAR and (type := _type_for(result)):
+        elif op.code in _MODULAR and (type := _type_for(result)):
             return self._narrowed(op, type)
-        elif op.name in _ORDERED and (type := _type_for(result, *operands)):
-            return self._narrowed(op, type) if op.name != "wrap" or type is I32 else None
+        elif op.code in _ORDERED and (type := _type_for(result, *operands)):
+            return self._narrowed(op, type) if op.code is not ops.WRAP or type is I32 else None
         return None
 
     def _narrowed(self, op: Op, type: ir.Type) -> Value:
         b = self._b
         args = [arg if arg.type is BOOL else self._low(arg, type) for arg in op.args]
         if op.type is BOOL:
-            return b.op(op.name, BOOL, *args)
-        if op.name == "wrap":
+            return b.op(op.code, BOOL, *args)
+        if op.code is ops.WRAP:
             # As an unsigned number, a negative index is above its sum with a size that it fits.
             index, size = (b.cast(arg, U32) for arg in args)
-            return self._widened(b.cast(b.binary("min", index, b.add(index, size)), I32), op.type)
-        return self._widened(b.op(op.name, type, *args, attr=op.attr), op.type)
+            return self._widened(b.cast(b.binary(ops.MIN, index, b.add(index, size)), I32), op.type)
+        return self._widened(b.op(op.code, type, *args, attr=op.attr), op.type)
 
     def _variable(self, op: Op) -> Value | None:
-        if op.name == "declare" and _is_wide(op.attr.type) and not self._keep(op.attr):
-            interval = self._survey.variables.get(op.attr)
+        if op.code is ops.DECLARE and _is_wide(op.variable.type) and not self._keep(op.variable):
+            interval = self._survey.variables.get(op.variable)
             if interval and (type := _type_for(interval)):
-                self._variables[op.attr] = Variable(type)
-        if (variable := self._variables.get(op.attr)) is None:
+                self._variables[op.variable] = Variable(type)
+        if (variable := self._variables.get(op.variable)) is None:
             return None
-        if op.name == "get":
+        if op.code is ops.GET:
             return self._widened(self._b.get(variable), op.type)
         op.attr, op.args = variable, tuple(self._low(arg, variable.type) for arg in op.args)
         return None
@@ -159,9 +186,9 @@ class _Narrower:
             term = pending.pop()
             if isinstance(term, Const):
                 constant += term.value
-            elif self._is(term, "add") and len(total) + len(pending) < _TERMS:
+            elif self._is(term, ops.ADD) and len(total) + len(pending) < _TERMS:
                 pending += reversed(self._old[term])
-            elif self._is(term, "mul"):
+            elif self._is(term, ops.MUL):
                 assert isinstance(term, Op)
                 part, extra = self._product(term)
                 total.append(part)
@@ -174,12 +201,12 @@ class _Narrower:
         """As a product that has no constant in a sum, and what that leaves out."""
         (index, stride), (span, strides) = self._old[op], self._survey.operands[op]
         shift = 0
-        while isinstance(stride, Const) and self._is(index, "add", "sub"):
+        while isinstance(stride, Const) and self._is(index, ops.ADD, ops.SUB):
             assert isinstance(index, Op)
             inner, step = self._old[index]
             if not isinstance(step, Const):
                 break
-            shift += step.value if index.name == "add" else -step.value
+            shift += step.value if index.code is ops.ADD else -step.value
             span = self._survey.operands[index][0]
             index = inner
         factors = [self._new.get(factor, factor) for factor in (index, stride)]
@@ -188,5 +215,5 @@ class _Narrower:
             factors = [self._widened(self._low(factor, type), I64) for factor in factors]
         return self._b.mul(*factors), shift and shift * strides[0]
 
-    def _is(self, value: Value, *names: str) -> bool:
-        return isinstance(value, Op) and value.name in names and not self._keep(value)
+    def _is(self, value: Value, *codes: Opcode) -> bool:
+        return isinstance(value, Op) and value.code in codes and not self._keep(value)

@@ -9,16 +9,13 @@ for k 0 n 1                     for k 0 n 1
 from __future__ import annotations
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Op
+from lanewise.compiler.ir import Op, ops
 from lanewise.compiler.ir.builder import TRUE
 from lanewise.compiler.passes.analysis import goals
 from lanewise.compiler.passes.analysis.facts import Analysis
 from lanewise.compiler.passes.analysis.polynomials import Polynomial
 from lanewise.compiler.passes.analysis.relations import Accepts
 from lanewise.compiler.passes.cleanup.simplify import simplify
-
-NATURAL = "natural"
-"""Marks a `floordiv` or a `mod` whose operands are not negative."""
 
 _BRANCH_STEPS = 2
 """The effort for a comparison that no check depends on. Few of those are always true."""
@@ -46,7 +43,7 @@ class Ranges(Analysis):
         self.body(self._kernel.body)
         for op, natural in self._natural.items():
             if natural:
-                op.attr = NATURAL
+                op.attr = ir.Flag.NON_NEGATIVE
         for op, source in self._shortcuts.items():
             op.args = (source,)
         simplify(self._kernel, self.replacements)
@@ -54,9 +51,9 @@ class Ranges(Analysis):
 
     def operation(self, op: Op) -> None:
         super().operation(op)
-        if op.name in ("floordiv", "mod"):
+        if op.code in (ops.FLOORDIV, ops.MOD):
             self._natural[op] = all(self.interval(arg)[0] >= 0 for arg in op.args)
-        elif op.name == "cast" and op.type is ir.F32:
+        elif op.code is ops.CAST and op.type is ir.F32:
             self._skip_float64(op, op.args[0])
         elif goals.is_goal(op):
             self._conditions.pop(op, None)
@@ -65,7 +62,7 @@ class Ranges(Analysis):
 
     def _skip_float64(self, op: Op, wide: ir.Value) -> None:
         """An integer that a float64 holds exactly is rounded once either way."""
-        if isinstance(wide, Op) and wide.name == "cast" and wide.args[0].type.is_integer:
+        if isinstance(wide, Op) and wide.code is ops.CAST and wide.args[0].type.is_integer:
             is_exact = wide.type is ir.F64 and max(map(abs, self.interval(wide.args[0]))) <= 2**53
             self._shortcuts[op] = wide.args[0] if is_exact else wide
 
@@ -76,10 +73,10 @@ class Ranges(Analysis):
             return
         self._conditions[op] = conditions
         a, b = op.args
-        if op.name == "wrap":
+        if op.code is ops.WRAP:
             self.narrow(a, 0, self.interval(a)[1])
-        elif op.name == "below":
+        elif op.code is ops.BELOW:
             self.narrow(a, 0, self.interval(b)[1] - 1)
-        elif op.name in ir.FITS:
+        elif op.code in ops.FITS:
             self.narrow(op, 1, 1)
-        self.replacements[op] = self.same(a) if op.name == "wrap" else TRUE
+        self.replacements[op] = self.same(a) if op.code is ops.WRAP else TRUE

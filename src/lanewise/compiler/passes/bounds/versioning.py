@@ -17,8 +17,9 @@ from functools import partial, reduce
 from typing import Any
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import I64, Body, Op, Statement, Value
+from lanewise.compiler.ir import I64, Body, Op, Statement, Value, ops
 from lanewise.compiler.ir.builder import TRUE, Builder, integer
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.passes.analysis import goals
 from lanewise.compiler.passes.analysis.facts import Analysis
 from lanewise.compiler.passes.analysis.intervals import fits
@@ -53,7 +54,7 @@ def check_before_loops(kernel: ir.Kernel) -> None:
             assert isinstance(statement, ir.For | ir.Loop)
             statement.is_rare = bool(conditions)
             for op in settled:
-                replacements[copies[op]] = copies[op].args[0] if op.name == "wrap" else TRUE
+                replacements[copies[op]] = copies[op].args[0] if op.code is ops.WRAP else TRUE
             holds = reduce(b.and_, map(partial(bounds.test, b), conditions), TRUE)
             b.body.append(ir.If(holds, unchecked, [statement]))
         body[:] = b.body
@@ -75,7 +76,7 @@ def _innermost(body: Body) -> Iterator[Statement]:
 def _tests(loop: Statement) -> set[Op]:
     """Work-items may take different copies, so a loop that they must run together has none."""
     inside = list(ir.walk([loop]))
-    if len(inside) > _LARGEST or any(ir.operations([loop], *ir.COLLECTIVES)):
+    if len(inside) > _LARGEST or any(ir.operations([loop], *ops.COLLECTIVES)):
         return set()
     return goals.tests_in(loop.bodies[0])
 
@@ -148,21 +149,21 @@ class _Bounds(Analysis):
                 total = b.add(total, reduce(b.mul, [*factors, integer(factor)]))
             return total
 
-        name, less, more = _sides(condition)
-        return b.binary(name, value(less), value(more))
+        opcode, less, more = _sides(condition)
+        return b.binary(opcode, value(less), value(more))
 
 
 def _weight(condition: Polynomial) -> int:
     return sum(abs(factor) for term, factor in condition.items() if term)
 
 
-def _sides(condition: Polynomial) -> tuple[str, Polynomial, Polynomial]:
+def _sides(condition: Polynomial) -> tuple[Opcode, Polynomial, Polynomial]:
     """As a comparison of two sums, which tells later passes more than a difference would."""
     less = {term: -factor for term, factor in condition.items() if term and factor < 0}
     more = {term: factor for term, factor in condition.items() if term and factor > 0}
     constant = condition.get((), 0)
     if constant == -1:
-        return "lt", less, more
+        return ops.LT, less, more
     if less:
-        return "le", less, plus(more, number(constant))
-    return "le", number(-constant), more
+        return ops.LE, less, plus(more, number(constant))
+    return ops.LE, number(-constant), more

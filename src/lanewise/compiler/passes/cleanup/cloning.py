@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op, Statement
+from lanewise.compiler.ir import Body, Op, Statement, ops
 
 
 def clone(body: Body, copies: dict[Any, Any]) -> Body:
@@ -18,10 +18,10 @@ def _clone(statement: Statement, copies: dict[Any, Any]) -> Statement:
     new = copies[statement] = copy.copy(statement)
     new.args = tuple(copies.get(arg, arg) for arg in statement.args)
     if isinstance(new, Op):
-        if new.name == "declare":
-            copies[new.attr] = ir.Variable(new.attr.type)
+        if new.code is ops.DECLARE:
+            copies[new.attr] = ir.Variable(new.variable.type)
         if isinstance(new.attr, ir.Failure):
-            new.attr = new.attr._replace(block=copies.get(new.attr.block, new.attr.block))
+            new.attr = new.attr._replace(block=copies.get(new.failure.block, new.failure.block))
         elif isinstance(new.attr, ir.Variable | ir.Block):
             new.attr = copies.get(new.attr, new.attr)
     elif isinstance(new, ir.For):

@@ -8,23 +8,23 @@ from __future__ import annotations
 from collections import defaultdict
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op, Statement, Variable
+from lanewise.compiler.ir import Body, Op, Statement, Variable, ops
 
 
 def remove_dead_code(kernel: ir.Kernel) -> None:
     writers: defaultdict[Variable, list[Statement]] = defaultdict(list)
     pending: list[Statement] = []
     for statement in ir.walk(kernel.body):
-        if not isinstance(statement, Op) or statement.name in ir.EFFECTS:
+        if statement.code.effect is ops.WRITES:
             pending.append(statement)
-        elif statement.name in ("declare", "set", "define"):
-            writers[statement.attr].append(statement)
+        elif statement.code.effect is ops.ASSIGNS:
+            writers[statement.variable].append(statement)
     live = set(pending)
     while pending:
         statement = pending.pop()
         needed: list[Statement] = [arg for arg in statement.args if isinstance(arg, Op)]
-        if isinstance(statement, Op) and statement.name in ("get", "vote"):
-            needed += writers.pop(statement.attr, ())
+        if statement.code.attribute == "variable":
+            needed += writers.pop(statement.variable, ())
         for other in needed:
             if other not in live:
                 live.add(other)

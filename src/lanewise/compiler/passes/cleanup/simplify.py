@@ -13,14 +13,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Const, Op, Value, Variable
+from lanewise.compiler.ir import Body, Const, Op, Value, Variable, ops
 from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import fold, identity
 
 _SPECULATED = 12
 """The most operations that are worth running needlessly to save a branch."""
-
-_COSTLY = frozenset({"math", "div", "floordiv", "mod", "quot", "rem"})
 
 
 def simplify(kernel: ir.Kernel, replacements: dict[Value, Value] | None = None) -> None:
@@ -68,14 +66,14 @@ class _Simplifier:
         if op in self.replacements:
             return
         known: Value | None = None
-        if op.is_pure:
-            key = (op.name, op.type, op.attr, *map(identity, op.args))
-            known = fold(op.name, op.type, op.args) or self.available.setdefault(key, op)
-        elif op.name == "get":
-            known = held.get(op.attr)
-        elif op.name == "set":
-            held[op.attr] = op.args[0]
-        elif op.name == "check" and isinstance(op.args[0], Const) and op.args[0].value:
+        if op.code.is_pure:
+            key = (op.code, op.type, op.attr, *map(identity, op.args))
+            known = fold(op.code, op.type, op.args) or self.available.setdefault(key, op)
+        elif op.code is ops.GET:
+            known = held.get(op.variable)
+        elif op.code is ops.SET:
+            held[op.variable] = op.args[0]
+        elif op.code is ops.CHECK and isinstance(op.args[0], Const) and op.args[0].value:
             return
         if known is None or known is op:
             out.append(op)
@@ -89,19 +87,19 @@ def _flatten(branch: ir.If) -> Body | None:
     sides: list[dict[Variable, Value]] = [{}, {}]
     for body, assigned in zip(branch.bodies, sides, strict=True):
         for op in body:
-            if not isinstance(op, Op) or op.name in _COSTLY or len(flat) > _SPECULATED:
+            if not isinstance(op, Op) or op.code.cost > 1 or len(flat) > _SPECULATED:
                 return None
-            if op.name == "set":
-                assigned[op.attr] = op.args[0]
-            elif op.is_pure or op.name == "declare":
+            if op.code is ops.SET:
+                assigned[op.variable] = op.args[0]
+            elif op.code.is_pure or op.code is ops.DECLARE:
                 flat.append(op)
             else:
                 return None
-    inner = {op.attr for op in ir.operations(flat, "declare")}
+    inner = {op.variable for op in ir.operations(flat, ops.DECLARE)}
     then, otherwise = ({v: x for v, x in side.items() if v not in inner} for side in sides)
     if then.keys() != otherwise.keys():
         return None
-    builder = Builder([op for op in flat if isinstance(op, Op) and op.is_pure])
+    builder = Builder([op for op in flat if isinstance(op, Op) and op.code.is_pure])
     for variable, value in then.items():
         builder.set(variable, builder.select(branch.args[0], value, otherwise[variable]))
     return builder.body

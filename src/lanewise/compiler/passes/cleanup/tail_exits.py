@@ -11,14 +11,14 @@ from __future__ import annotations
 from collections import Counter
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op
+from lanewise.compiler.ir import Body, Op, ops
 
 _DEEPEST = 8
 """How many branches it may put one inside another."""
 
 
 def remove_tail_exits(kernel: ir.Kernel) -> None:
-    _visit(kernel.body, Counter(op.attr for op in ir.operations(kernel.body, "exit")))
+    _visit(kernel.body, Counter(op.block for op in ir.operations(kernel.body, ops.EXIT)))
 
 
 def _visit(body: Body, exits: Counter[ir.Block]) -> None:

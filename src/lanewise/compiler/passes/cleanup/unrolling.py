@@ -11,7 +11,7 @@ A private array whose indices are all constants can live in registers, so its lo
 from __future__ import annotations
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body
+from lanewise.compiler.ir import Body, ops
 from lanewise.compiler.ir.builder import integer
 from lanewise.compiler.passes.cleanup.cloning import clone
 
@@ -45,6 +45,6 @@ def _is_short(loop: ir.For, most: int, most_if_private: int) -> bool:
     inside = list(ir.walk(loop.bodies[0]))
     if any(s.args and s.args[0].type is ir.PRIVATE for s in inside):
         most = most_if_private
-    elif any(op.attr not in inside for op in ir.operations(loop.bodies[0], "exit")):
+    elif any(op.block not in inside for op in ir.operations(loop.bodies[0], ops.EXIT)):
         return False
     return len(loop.turns[: most + 1]) * (len(inside) + 1) <= most

@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.failures import Apply, Fixed, Site, Sites, Word
-from lanewise.compiler.ir import Op, Value, Variable
+from lanewise.compiler.ir import Op, Value, Variable, ops
 from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import constant
 from lanewise.compiler.passes.convergence.early_exits import Cutter, Scope, keep_together
@@ -19,7 +19,7 @@ from lanewise.errors import Error, error_of
 
 
 def cut_at_barriers(kernel: ir.Kernel, sites: Sites, checks: bool) -> None:
-    barriers = list(ir.operations(kernel.body, "barrier"))
+    barriers = list(ir.operations(kernel.body, ops.BARRIER))
     places = tuple(op.location for op in barriers)
     passed: Variable | None = None  # the number, from 1, of a barrier that the work-item missed
 
@@ -33,7 +33,7 @@ def cut_at_barriers(kernel: ir.Kernel, sites: Sites, checks: bool) -> None:
             b = Builder([])
             missed = b.get(passed)
             failure = ir.Failure(sites.add(Site(barrier.location, error)), kernel.root)
-            b.effect("check", b.eq(missed, 0), missed, attr=failure)
+            b.effect(ops.CHECK, b.eq(missed, 0), missed, attr=failure)
             for statement in b.body:
                 regions.add(statement)
         regions.close()
@@ -46,12 +46,13 @@ def cut_at_barriers(kernel: ir.Kernel, sites: Sites, checks: bool) -> None:
         return barrier
 
     keep_together(
-        kernel, Scope(frozenset({"barrier"}), ("local_id", "lane", "subgroup_id"), _vote, emit)
+        kernel,
+        Scope(frozenset({ops.BARRIER}), (ops.LOCAL_ID, ops.LANE, ops.SUBGROUP_ID), _vote, emit),
     )
 
 
 def _vote(b: Builder, active: Variable) -> Value:
-    return b.op("vote", ir.BOOL, attr=active)
+    return b.op(ops.VOTE, ir.BOOL, attr=active)
 
 
 def _mismatch(places: tuple[Location, ...], reached: Location, missed: int) -> Error:

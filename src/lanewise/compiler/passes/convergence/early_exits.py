@@ -21,8 +21,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op, Statement, Value, Variable
+from lanewise.compiler.ir import Body, Op, Statement, Value, Variable, ops
 from lanewise.compiler.ir.builder import FALSE, Builder
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.passes.analysis.uniformity import Step, Variance
 from lanewise.compiler.passes.convergence.regions import Regions
 
@@ -34,8 +35,8 @@ _IDLE_ROUNDS = 255
 class Scope:
     """The work-items that must stay together."""
 
-    collectives: frozenset[str]
-    varying: tuple[str, ...]
+    collectives: frozenset[Opcode]
+    varying: tuple[Opcode, ...]
     """The inputs that differ between them."""
     vote: Callable[[Builder, Variable], Value]
     emit: Callable[[Cutter, Op, bool], Value]
@@ -44,8 +45,8 @@ class Scope:
     def step(self, value: Op | ir.Input, steps: list[Step]) -> Step:
         # A load is never uniform here, as a work-item that isn't active must not make it.
         if isinstance(value, Op):
-            return 0 if value.name == "vote" else None
-        return None if value.name in self.varying else 0
+            return 0 if value.code is ops.VOTE else None
+        return None if value.code in self.varying else 0
 
 
 def keep_together(kernel: ir.Kernel, scope: Scope) -> None:
@@ -56,11 +57,11 @@ def keep_together(kernel: ir.Kernel, scope: Scope) -> None:
         Cutter(kernel, scope, spine).run()
 
 
-def _find_collectives(body: Body, names: frozenset[str], spine: set[Statement]) -> bool:
+def _find_collectives(body: Body, codes: frozenset[Opcode], spine: set[Statement]) -> bool:
     found = False
     for statement in body:
-        inside = [_find_collectives(inner, names, spine) for inner in statement.bodies]
-        if any(inside) or (isinstance(statement, Op) and statement.name in names):
+        inside = [_find_collectives(inner, codes, spine) for inner in statement.bodies]
+        if any(inside) or (isinstance(statement, Op) and statement.code in codes):
             spine.add(statement)
             found = True
     return found
@@ -71,7 +72,7 @@ def _find_exits(body: Body, spine: set[Statement]) -> bool:
     found = False
     for statement in body:
         if isinstance(statement, Op):
-            found |= statement.name == "exit" and statement.attr in spine
+            found |= statement.code is ops.EXIT and statement.block in spine
         elif statement in spine or isinstance(statement, ir.If):
             inside = [_find_exits(inner, spine) for inner in statement.bodies]
             if any(inside):
@@ -100,9 +101,9 @@ class Cutter:
         return statement in self.variance.divergent and statement is not self.kernel.root
 
     def run(self) -> None:
-        for op in ir.operations(self.kernel.body, "set"):
+        for op in ir.operations(self.kernel.body, ops.SET):
             if op not in self.variance.partial:
-                op.name = "define"
+                op.code = ops.DEFINE
         self.body(self.kernel.body, waiting=False)
         self.kernel.body[:] = self.builder.body
 
@@ -112,7 +113,7 @@ class Cutter:
         for statement in body:
             if self.is_uniform(statement):
                 regions.hoist(statement)
-            elif isinstance(statement, Op) and statement.name == "exit":
+            elif statement.code is ops.EXIT:
                 if statement in self.variance.partial:
                     regions.add(statement)
                 else:
@@ -134,9 +135,9 @@ class Cutter:
     def is_uniform(self, statement: Statement) -> bool:
         if not isinstance(statement, Op):
             return False
-        if statement.name in ("declare", "set", "define"):
-            return self.variance.step(statement.attr) == 0
-        computes = statement.is_pure or statement.name == "get"
+        if statement.code in (ops.DECLARE, ops.SET, ops.DEFINE):
+            return self.variance.step(statement.variable) == 0
+        computes = statement.code.is_pure or statement.code is ops.GET
         return computes and self.variance.step(statement) == 0
 
     def nested(self, body: Body, waiting: bool) -> Body:
@@ -184,13 +185,13 @@ class Cutter:
     def loop(self, loop: ir.Loop, waiting: bool) -> None:
         b, active, body = self.builder, self.regions.active, loop.bodies[0]
         self.regions.close()
-        exits = ir.operations(body, "exit")
-        returns = any(op.attr is self.kernel.root and op in self.variance.partial for op in exits)
-        may_idle = self.regions.may_idle or any(ir.operations(body, "check"))
+        exits = ir.operations(body, ops.EXIT)
+        returns = any(op.block is self.kernel.root and op in self.variance.partial for op in exits)
+        may_idle = self.regions.may_idle or any(ir.operations(body, ops.CHECK))
         with b.block() as over:
             rounds = b.variable(ir.Const(ir.U32, 0))
             with b.inside([]) as out:
-                if any(ir.operations(body, "vote")):
+                if any(ir.operations(body, ops.VOTE)):
                     pass  # the whole group goes round together, by an earlier run of this pass
                 elif waiting or returns:
                     with b.when(b.invert(self.scope.vote(b, active))):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import VOID, Body, Op, Statement, Value, Variable
+from lanewise.compiler.ir import VOID, Body, Op, Statement, Value, Variable, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
 
 _RECOMPUTED = 16
@@ -44,12 +44,12 @@ class Regions:
 
     def add(self, statement: Statement) -> None:
         self._open.append(statement)
-        self._read.update(op.attr for op in ir.operations([statement], "get"))
+        self._read.update(op.variable for op in ir.operations([statement], ops.GET))
 
     def hoist(self, statement: Statement) -> None:
         """Put a uniform operation on the spine, ahead of the open region where that is safe."""
         assert isinstance(statement, Op)
-        if statement.name in ("set", "define") and statement.attr in self._read:
+        if statement.code in (ops.SET, ops.DEFINE) and statement.variable in self._read:
             self.close()
         statement.args = self.operands(statement)
         self._builder.body.append(statement)
@@ -66,7 +66,7 @@ class Regions:
         """A variable of each work-item's that is set as the kernel starts."""
         variable = Variable(initial.type)
         self._first.kept.append(variable)
-        self._first.bodies[0].append(Op("define", VOID, (initial,), variable))
+        self._first.bodies[0].append(Op(ops.DEFINE, VOID, (initial,), variable))
         return variable
 
     def flag(self, initial: Value) -> Variable:
@@ -88,7 +88,7 @@ class Regions:
         """Make the work-items whose `condition` equals `when` idle, and set their `flag`."""
         aside = ir.Block([])
         self.waiting[aside] = flag
-        leave: Body = [Op("exit", VOID, (), aside)]
+        leave: Body = [Op(ops.EXIT, VOID, (), aside)]
         self.add(ir.If(condition, leave, []) if when else ir.If(condition, [], leave))
         self.close()
 
@@ -107,14 +107,14 @@ class Regions:
         fetched: dict[Value, Value] = {}
         for statement in ir.walk(body):
             statement.args = tuple(self._fetch(arg, fetches, fetched) for arg in statement.args)
-            if isinstance(statement, Op) and statement.name in ("get", "set", "define", "vote"):
-                self.keep(statement.attr)
+            if statement.code in (ops.GET, ops.SET, ops.DEFINE, ops.VOTE):
+                self.keep(statement.variable)
         body[:0] = fetches.body
         for statement in body:
             if isinstance(statement, Op):
-                made = statement.attr if statement.name == "declare" else statement
+                made = statement.variable if statement.code is ops.DECLARE else statement
                 self._homes[made] = _Home(region, body, statement)
-                if statement.is_pure and statement.type.kind in "biu":
+                if statement.code.is_pure and statement.type.kind in "biu":
                     self._costs[statement] = 1 + sum(map(self._cost, statement.args))
         b = Builder(region.bodies[0])
         with b.when(b.get(self.active)):
@@ -124,7 +124,7 @@ class Regions:
     def _guard(self, b: Builder, body: Body) -> None:
         """Emit `body` so that a work-item that leaves it early becomes idle."""
         inner = {s for s in ir.walk(body) if isinstance(s, ir.Block)}
-        leaving = [op for op in ir.operations(body, "exit", "check") if _leaves(op, inner)]
+        leaving = [op for op in ir.operations(body, ops.EXIT, ops.CHECK) if _leaves(op, inner)]
         if not leaving:
             b.body.append(ir.Block(body))
             return
@@ -136,29 +136,33 @@ class Regions:
             target = ir.target_of(op)
             assert target
             landing = landings.setdefault(target, ir.Block([]))
-            op.attr = landing if op.name == "exit" else op.attr._replace(block=landing)
+            op.attr = landing if op.code is ops.EXIT else op.failure._replace(block=landing)
         done = landings.pop(self._root)
         b.body.append(done)
         out = done.bodies[0]
         for target, landing in landings.items():
-            out += [landing, Op("set", VOID, (TRUE,), self.waiting[target])]
-            out.append(Op("exit", VOID, (), done))
+            out += [landing, Op(ops.SET, VOID, (TRUE,), self.waiting[target])]
+            out.append(Op(ops.EXIT, VOID, (), done))
             out = landing.bodies[0]
-        out += [ir.Block(body), Op("set", VOID, (TRUE,), self.active), Op("exit", VOID, (), done)]
+        out += [
+            ir.Block(body),
+            Op(ops.SET, VOID, (TRUE,), self.active),
+            Op(ops.EXIT, VOID, (), done),
+        ]
 
     def _fetch(self, value: Value, b: Builder, fetched: dict[Value, Value]) -> Value:
         value = self._renamed.get(value, value)
         if value not in fetched and self._cost(value) <= _RECOMPUTED and value in self._homes:
             assert isinstance(value, Op)
             args = tuple(self._fetch(arg, b, fetched) for arg in value.args)
-            fetched[value] = b.op(value.name, value.type, *args, attr=value.attr)
+            fetched[value] = b.op(value.code, value.type, *args, attr=value.attr)
         if value in fetched:
             return fetched[value]
         if value in self._homes and value not in self._kept:
             region, body, _ = self._homes[value]
             self._kept[value] = Variable(value.type)
             region.kept.append(self._kept[value])
-            body.append(Op("define", VOID, (value,), self._kept[value]))
+            body.append(Op(ops.DEFINE, VOID, (value,), self._kept[value]))
         if value in self._kept:
             fetched[value] = b.get(self._kept[value])
         return fetched.get(value, value)
@@ -186,7 +190,7 @@ def inline_regions(body: Body) -> None:
     out: Body = []
     for statement in body:
         if isinstance(statement, ir.Region):
-            out += [Op("declare", VOID, (), variable) for variable in statement.kept]
+            out += [Op(ops.DECLARE, VOID, (), variable) for variable in statement.kept]
             out += statement.bodies[0]
         else:
             for inner in statement.bodies:

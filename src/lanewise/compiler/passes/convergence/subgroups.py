@@ -1,6 +1,6 @@
 """Builds subgroup operations from a GPU's `ballot` and `shuffle`, which all its lanes must reach.
 
-if c: s = subgroup<sum> x    ->    active = c; v = x if active else 0
+if c: s = subgroup_sum x     ->    active = c; v = x if active else 0
                                    v += shuffle v (lane ^ 1); v += shuffle v (lane ^ 2); ...
 """
 
@@ -9,41 +9,50 @@ from __future__ import annotations
 import math
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import I32, U32, U64, Op, Value, Variable
+from lanewise.compiler.ir import I32, U32, U64, Op, Value, Variable, ops
 from lanewise.compiler.ir.builder import TRUE, Builder
 from lanewise.compiler.ir.folding import constant
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.passes.convergence.early_exits import Cutter, Scope, keep_together
 from lanewise.compiler.passes.convergence.regions import inline_regions
 
 
 def expand_subgroups(kernel: ir.Kernel, size: int) -> None:
     """The kernel has been cut at its barriers, and its regions inlined."""
-    if not any(ir.operations(kernel.body, "subgroup")):
+    if not any(ir.operations(kernel.body, *ops.SUBGROUP)):
         return
-    lane = ir.Input("lane", ir.I64, size)
+    lane = ir.Input(ops.LANE, ir.I64, size)
 
     def emit(cutter: Cutter, op: Op, waiting: bool) -> Value:
         b, regions = cutter.builder, cutter.regions
         regions.close()
-        if op.name != "subgroup":
-            regions.keep(op.attr)
+        if op.code not in ops.SUBGROUP:
+            if op.code is ops.VOTE:
+                regions.keep(op.variable)
             b.body.append(op)
             return op
         lanes = _Lanes(b, b.cast(lane, I32), size, b.get(regions.active))
-        return lanes.operation(op.attr, *regions.operands(op))
+        return lanes.operation(op.code, *regions.operands(op))
 
-    keep_together(kernel, Scope(ir.COLLECTIVES, ("local_id", "lane"), _vote, emit))
+    keep_together(kernel, Scope(ops.COLLECTIVES, (ops.LOCAL_ID, ops.LANE), _vote, emit))
     inline_regions(kernel.body)
 
 
 def _vote(b: Builder, active: Variable) -> Value:
-    return b.ne(b.op("ballot", U64, b.get(active)), 0)
+    return b.ne(b.op(ops.BALLOT, U64, b.get(active)), 0)
 
 
-def neutral(operation: str, type: ir.Type) -> ir.Const:
+def combiner(opcode: Opcode, type: ir.Type) -> Opcode:
+    """The operation on two lanes, for a reduction or a scan."""
+    if type.kind == "f" and opcode in (ops.SUBGROUP_MIN, ops.SUBGROUP_MAX):
+        return ops.MINIMUM if opcode is ops.SUBGROUP_MIN else ops.MAXIMUM
+    return {ops.SUBGROUP_MIN: ops.MIN, ops.SUBGROUP_MAX: ops.MAX}.get(opcode, ops.ADD)
+
+
+def neutral(opcode: Opcode, type: ir.Type) -> ir.Const:
     """What an idle lane contributes to a sum, a minimum or a maximum."""
     least, greatest = (-math.inf, math.inf) if type.kind == "f" else type.bounds
-    return constant(type, {"min": greatest, "max": least}.get(operation, -0.0))
+    return constant(type, {ops.SUBGROUP_MIN: greatest, ops.SUBGROUP_MAX: least}.get(opcode, -0.0))
 
 
 class _Lanes:
@@ -53,29 +62,24 @@ class _Lanes:
         self.size = size
         self.active = active
 
-    def operation(self, name: str, value: Value, source: Value | None = None) -> Value:
+    def operation(self, opcode: Opcode, value: Value, source: Value | None = None) -> Value:
         b = self.b
-        if name == "ballot":
-            return b.op("ballot", U64, b.and_(self.active, value))
+        if opcode is ops.SUBGROUP_BALLOT:
+            return b.op(ops.BALLOT, U64, b.and_(self.active, value))
         if source is not None:
-            here = b.op("ballot", U64, self.active)
+            here = b.op(ops.BALLOT, U64, self.active)
             lane = b.cast(source, I32)
             return b.select(self.has(here, lane), self.shuffle(value, lane), value)
         # A group's last subgroup may lack its upper lanes, so all of this reads from lower ones.
-        value = b.select(self.active, value, neutral(name, value.type))
+        value = b.select(self.active, value, neutral(opcode, value.type))
         for power in range(self.size.bit_length() - 1):
             lower = b.sub(self.lane, 1 << power)
-            combined = self.combine(name, self.shuffle(value, lower), value)
+            combined = b.binary(combiner(opcode, value.type), self.shuffle(value, lower), value)
             value = b.select(b.le(0, lower), combined, value)
-        if name == "cumsum":
+        if opcode is ops.SUBGROUP_CUMSUM:
             return value
-        count = b.cast(b.unary("popcount", b.op("ballot", U64, TRUE)), I32)
+        count = b.cast(b.unary(ops.POPCOUNT, b.op(ops.BALLOT, U64, TRUE)), I32)
         return self.shuffle(value, b.sub(count, 1))
-
-    def combine(self, name: str, x: Value, y: Value) -> Value:
-        if name not in ("min", "max"):
-            return self.b.add(x, y)
-        return self.b.math(f"{name}imum", x, y) if x.type.kind == "f" else self.b.binary(name, x, y)
 
     def has(self, lanes: Value, lane: Value) -> Value:
         return self.b.ne(self.b.and_(self.b.shr(lanes, self.b.cast(lane, U64)), 1), 0)
@@ -84,8 +88,8 @@ class _Lanes:
         b, type = self.b, value.type
         unsigned = ir.NUMBERS["u", type.bits]
         bits = b.bitcast(value, unsigned)
-        moved = b.cast(b.op("shuffle", U32, b.cast(bits, U32), lane), unsigned)
+        moved = b.cast(b.op(ops.SHUFFLE, U32, b.cast(bits, U32), lane), unsigned)
         if type.bits == 64:
-            high = b.op("shuffle", U32, b.cast(b.shr(bits, 32), U32), lane)
+            high = b.op(ops.SHUFFLE, U32, b.cast(b.shr(bits, 32), U32), lane)
             moved = b.or_(moved, b.shl(b.cast(high, U64), 32))
         return b.bitcast(moved, type)

@@ -28,7 +28,7 @@ def _hoist(body: Body, ahead: Body | None, changing: set[Statement]) -> None:
             else:
                 _hoist(inner, ahead if isinstance(statement, ir.Block) else None, changing)
         for each in (*arrivals, statement):
-            is_fixed = isinstance(each, Op) and each.is_pure and changing.isdisjoint(each.args)
+            is_fixed = isinstance(each, Op) and each.code.is_pure and changing.isdisjoint(each.args)
             if ahead is not None and is_fixed:
                 ahead.append(each)
             else:

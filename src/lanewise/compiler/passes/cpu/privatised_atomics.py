@@ -13,24 +13,26 @@ from __future__ import annotations
 from collections import defaultdict
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
+from lanewise.compiler.ir.ops import Opcode
 
-_COMMUTING = frozenset({"add", "min", "max", "and", "or", "xor"})
+_COMMUTING = frozenset({ops.ADD, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR})
 
 
 def presume_unwatched(kernel: ir.Kernel) -> None:
     roots = [unit.root for unit in (kernel, *kernel.functions)]
-    atomics = list(ir.operations(roots, "atomic"))
-    if not atomics or any(ir.operations(roots, "fence", "pause")):
+    atomics = list(ir.operations(roots, ops.ATOMIC))
+    if not atomics or any(ir.operations(roots, ops.FENCE, ops.PAUSE)):
         return
     used = {arg for statement in ir.walk(roots) for arg in statement.args}
-    if any(op.attr.is_system or op.attr.operation == "load" for op in atomics):
+    if any(op.access.is_system or op.access.operation is ops.LOAD for op in atomics):
         return
-    kinds: defaultdict[int, set[tuple[str, ir.Type] | None]] = defaultdict(set)
-    for op in ir.operations(roots, "load", "store", "atomic"):
-        may_wait = op.attr.operation in _COMMUTING and op not in used
-        for leaf in op.attr.leaves:
+    kinds: defaultdict[int, set[tuple[Opcode | None, ir.Type] | None]] = defaultdict(set)
+    for op in ir.operations(roots, *ops.ACCESSES):
+        may_wait = op.access.operation in _COMMUTING and op not in used
+        for leaf in op.access.leaves:
             is_argument = leaf >= 0 and op.args[0].type is ir.GLOBAL
-            kinds[leaf].add((op.attr.operation, op.type) if may_wait and is_argument else None)
+            kinds[leaf].add((op.access.operation, op.type) if may_wait and is_argument else None)
     kernel.unshared = {
         leaf: True for leaf, found in kinds.items() if len(found) == 1 and None not in found
     }

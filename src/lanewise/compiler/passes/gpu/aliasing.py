@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Set
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 
 _PAIRS = 48
 """The most pairs of arrays that are worth a launch's time to compare."""
@@ -23,17 +24,19 @@ def presume_apart(kernel: ir.Kernel, reads: Set[int], writes: Set[int]) -> None:
     if not 0 < len(writes) * len(unchanged) + len(writes) * (len(writes) - 1) // 2 <= _PAIRS:
         return
     roots = [unit.root for unit in (kernel, *kernel.functions)]
-    ops = list(ir.operations(roots, "fence", "pause", "address", "atomic", *ir.COLLECTIVES))
-    if any(map(_sees_further, ops)):
+    ordering = list(
+        ir.operations(roots, ops.FENCE, ops.PAUSE, ops.ADDRESS, ops.ATOMIC, *ops.COLLECTIVES)
+    )
+    if any(map(_sees_further, ordering)):
         return
     kernel.unshared = dict.fromkeys(unchanged, False)
     # LLVM takes a pointer with no alias to be the thread's own, whatever barrier it passes.
-    if not ops:
+    if not ordering:
         kernel.unshared |= dict.fromkeys(writes, True)
 
 
 def _sees_further(op: ir.Op) -> bool:
     """Whether it may learn of writes from outside the launch, or of where its arrays lie."""
-    if op.name == "atomic":
-        return bool(op.attr.is_system or op.attr.operation == "load")
-    return op.name not in ir.COLLECTIVES
+    if op.code is ops.ATOMIC:
+        return bool(op.access.is_system or op.access.operation is ops.LOAD)
+    return op.code not in ops.COLLECTIVES

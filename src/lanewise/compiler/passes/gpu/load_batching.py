@@ -17,7 +17,7 @@ from functools import reduce
 from typing import Any
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Op, Statement, Value
+from lanewise.compiler.ir import Op, Statement, Value, ops
 from lanewise.compiler.ir.builder import Builder, rewrite
 from lanewise.compiler.passes.analysis.interval_map import Survey
 from lanewise.compiler.passes.analysis.intervals import Interval
@@ -27,13 +27,10 @@ _TURNS = 4
 _LARGEST, _LOADS = 100, 8
 """The most work and the most loads in one turn. More need too many registers."""
 
-_CALL = 20
-"""The work of a division or of a function from the math library."""
-
 _FARTHEST = 2**60
 """With bounds and steps up to this, a few steps more can't overflow."""
 
-_UNMOVABLE = frozenset({"call", "fence", "pause", *ir.COLLECTIVES})
+_UNMOVABLE = frozenset({ops.CALL, ops.FENCE, ops.PAUSE, *ops.COLLECTIVES})
 
 
 def batch_turns(kernel: ir.Kernel, is_checked: bool) -> None:
@@ -56,16 +53,18 @@ def batch_turns(kernel: ir.Kernel, is_checked: bool) -> None:
 def _is_fit(loop: ir.For, is_checked: bool) -> bool:
     """Whether it is small and plain, and leaves only at its end or by failing."""
     inside = list(ir.walk(loop.bodies[0]))
-    ops = [op for op in inside if isinstance(op, Op)]
-    work = sum(_CALL if op.name in ("math", "div", "floordiv", "mod") else 1 for op in ops)
+    body = [op for op in inside if isinstance(op, Op)]
+    work = sum(op.code.cost for op in body)
     return (
         work <= _LARGEST
         and not loop.is_rare
         and (loop.turns is None or len(loop.turns[: 2 * _TURNS]) == 2 * _TURNS)
         and not any(isinstance(statement, ir.For | ir.Loop) for statement in inside)
-        and not any(op.name in _UNMOVABLE or (op.name == "check" and not is_checked) for op in ops)
-        and all(op.attr in inside for op in ops if op.name == "exit")
-        and sum(op.name == "load" for op in ops) <= _LOADS
+        and not any(
+            op.code in _UNMOVABLE or (op.code is ops.CHECK and not is_checked) for op in body
+        )
+        and all(op.block in inside for op in body if op.code is ops.EXIT)
+        and sum(op.code is ops.LOAD for op in body) <= _LOADS
     )
 
 
@@ -75,38 +74,40 @@ def _stages(kernel: ir.Kernel, loop: ir.For) -> list[list[Op]]:
     Each stage but the last ends in a check, which the later ones may rely on.
     """
     body = loop.bodies[0]
-    writes = {op.args[0].type for op in ir.operations(body, "store", "atomic")}
+    writes = {op.args[0].type for op in ir.operations(body, ops.STORE, ops.ATOMIC)}
     late: set[Value | Statement] = set()
     early: list[Op] = []
     for statement in body:
         if isinstance(statement, Op) and late.isdisjoint(_needs(statement)):
-            is_steady = statement.name == "load" and _is_steady(kernel, statement, writes)
-            if statement.is_pure or is_steady or statement.name == "check":
+            is_steady = statement.code is ops.LOAD and _is_steady(kernel, statement, writes)
+            if statement.code.is_pure or is_steady or statement.code is ops.CHECK:
                 early.append(statement)
                 continue
-        if any(ir.operations([statement], "check")):
+        if any(ir.operations([statement], ops.CHECK)):
             break
         late.add(statement)
 
     needed: set[Value] = set()
     stages: list[list[Op]] = [[]]
     for op in reversed(early):
-        if op.name == "check":
+        if op.code is ops.CHECK:
             stages.insert(0, [])
-        if op in needed or not op.is_pure:
+        if op in needed or not op.code.is_pure:
             needed.update(_needs(op))
             stages[0].insert(0, op)
-    return stages if any(op.name == "load" and op.args[0].type is ir.GLOBAL for op in early) else []
+    return (
+        stages if any(op.code is ops.LOAD and op.args[0].type is ir.GLOBAL for op in early) else []
+    )
 
 
 def _needs(op: Op) -> tuple[Value, ...]:
     """A batch never reports a failure, so it has no use for a check's values."""
-    return op.args[:1] if op.name == "check" else op.args
+    return op.args[:1] if op.code is ops.CHECK else op.args
 
 
 def _is_steady(kernel: ir.Kernel, load: Op, writes: set[ir.Type]) -> bool:
     """Whether nothing in the loop changes what it reads."""
-    leaves = load.attr.leaves
+    leaves = load.access.leaves
     is_read_only = bool(leaves) and all(kernel.unshared.get(leaf) is False for leaf in leaves)
     return load.args[0].type not in writes or is_read_only
 
@@ -126,7 +127,7 @@ def _batch(
     if not loop.direction or max(map(abs, (*ends, *steps))) > _FARTHEST:
         return
     moved = {op for stage in stages for op in stage}
-    limit = b.sub(b.binary("max" if is_up else "min", stop, ends[0]), b.mul(step, _TURNS - 1))
+    limit = b.sub(b.binary(ops.MAX if is_up else ops.MIN, stop, ends[0]), b.mul(step, _TURNS - 1))
     counter = b.variable(start)
     with b.block() as batches:
         with b.inside([]) as batch:
@@ -138,8 +139,8 @@ def _batch(
             ]
             for stage in stages:
                 for copies in turns:
-                    batch += clone([op for op in stage if op.name != "check"], copies)
-                if stage and stage[-1].name == "check":
+                    batch += clone([op for op in stage if op.code is not ops.CHECK], copies)
+                if stage and stage[-1].code is ops.CHECK:
                     test = stage[-1].args[0]
                     tests = (copies.get(test, test) for copies in turns)
                     with b.when(b.invert(reduce(b.and_, tests))):

@@ -13,7 +13,7 @@ from collections import Counter
 from functools import cache
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op, Statement, Value, Variable
+from lanewise.compiler.ir import Body, Op, Statement, Value, Variable, ops
 from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import same
 from lanewise.compiler.passes.analysis import loops
@@ -28,11 +28,11 @@ def find_sums(kernel: ir.Kernel) -> None:
 
     @cache
     def changes(loop: Statement) -> tuple[set[Value], list[Op], list[Op]]:
-        stores = list(ir.operations(loop.bodies[0], "store"))
+        stores = list(ir.operations(loop.bodies[0], ops.STORE))
         resets = [store for store in stores if not _adds(store)]
         return loops.varying(loop, False), list(filter(_adds, stores)), resets
 
-    def stays_in_memory(total: Op, loop: Statement) -> bool:
+    def stays_in_memory(total: Value, loop: Statement) -> bool:
         varying, sums, resets = changes(loop)
         is_stored = any(
             total in store.args[2].args for store in sums if isinstance(store.args[2], Op)
@@ -41,27 +41,29 @@ def find_sums(kernel: ir.Kernel) -> None:
         return is_stored and not is_reset and varying.isdisjoint(total.args)
 
     for op, around in loops.with_loops(kernel.body):
-        if op.name not in ("add", "sub") or not (term := _term(op)):
+        if op.code not in (ops.ADD, ops.SUB) or not (term := _term(op)):
             continue
         total = op.args[op.args[0] is term]
-        if isinstance(total, Op) and total.name == "load":
+        if total.code is ops.LOAD:
             is_carried = any(stays_in_memory(total, loop) for loop in around)
         else:
-            is_carried = term.attr != ir.TERM and _comes_from(total, op, assigned)
-        if is_carried or term.attr == ir.TERM:
-            op.attr = ir.FUSED
+            is_carried = term.flag is not ir.Flag.TERM and _comes_from(total, op, assigned)
+        if is_carried or term.flag is ir.Flag.TERM:
+            op.attr = ir.Flag.FUSED
 
 
-def _term(op: Op) -> Op | None:
-    products = (arg for arg in reversed(op.args) if isinstance(arg, Op) and arg.name == "mul")
-    return next((arg for arg in products if arg.attr in (ir.TERM, ir.TERM_IF_CARRIED)), None)
+def _term(op: Op) -> Value | None:
+    products = (arg for arg in reversed(op.args) if arg.code is ops.MUL)
+    return next(
+        (arg for arg in products if arg.flag in (ir.Flag.TERM, ir.Flag.TERM_IF_CARRIED)), None
+    )
 
 
 def _adds(store: Op) -> bool:
     """Whether it adds to what the element holds."""
     value = store.args[2]
-    terms = value.args if isinstance(value, Op) and value.name in ("add", "sub") else ()
-    loads = [term for term in terms if isinstance(term, Op) and term.name == "load"]
+    terms = value.args if value.code in (ops.ADD, ops.SUB) else ()
+    loads = [term for term in terms if term.code is ops.LOAD]
     return any(all(map(same, load.args, store.args)) for load in loads)
 
 
@@ -74,10 +76,10 @@ def _comes_from(total: Value, op: Op, assigned: dict[Variable, list[Op]]) -> boo
             return True
         if isinstance(value, Op) and value not in seen:
             seen.add(value)
-            if value.name == "get":
-                pending += [setter.args[0] for setter in assigned[value.attr]]
-            elif value.name in ("add", "sub", "select"):
-                pending += value.args[:1] if value.name == "sub" else value.args
+            if value.code is ops.GET:
+                pending += [setter.args[0] for setter in assigned[value.variable]]
+            elif value.code in (ops.ADD, ops.SUB, ops.SELECT):
+                pending += value.args[:1] if value.code is ops.SUB else value.args
     return False
 
 
@@ -93,22 +95,22 @@ def fuse_multiplies(kernel: ir.Kernel, everywhere: bool) -> None:
 def _fuse(body: Body, uses: Counter[Value], everywhere: bool) -> None:
     b = Builder([])
     products: dict[Value, Op] = {}
-    fused: set[Op] = set()
+    fused: set[ir.Node] = set()
     for op in body:
-        if isinstance(op, Op) and op.type.kind == "f" and op.attr != ir.EXACT:
+        if isinstance(op, Op) and op.type.kind == "f" and op.flag is not ir.Flag.EXACT:
             found = [products[arg] for arg in op.args if arg in products]
-            product = _term(op) if op.attr == ir.FUSED else next(iter(found), None)
-            if op.name == "mul" and uses[op] == 1 and everywhere:
+            product = _term(op) if op.flag is ir.Flag.FUSED else next(iter(found), None)
+            if op.code is ops.MUL and uses[op] == 1 and everywhere:
                 products[op] = op
-            elif op.name in ("add", "sub") and product:
+            elif op.code in (ops.ADD, ops.SUB) and product:
                 fused.add(product)
                 comes_first = op.args[0] is product
                 (x, y), term = product.args, op.args[comes_first]
-                if op.name == "sub" and comes_first:
-                    term = b.unary("neg", term)
-                elif op.name == "sub":
-                    x = b.unary("neg", x)
-                op.name, op.attr, op.args = "math", "fma", (x, y, term)
+                if op.code is ops.SUB and comes_first:
+                    term = b.unary(ops.NEG, term)
+                elif op.code is ops.SUB:
+                    x = b.unary(ops.NEG, x)
+                op.code, op.attr, op.args = ops.FMA, None, (x, y, term)
                 uses[product] -= 1
         b.body.append(op)
-    body[:] = [op for op in b.body if not (op in fused and isinstance(op, Op) and not uses[op])]
+    body[:] = [op for op in b.body if not (isinstance(op, Op) and op in fused and not uses[op])]

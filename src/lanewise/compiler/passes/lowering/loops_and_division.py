@@ -12,16 +12,21 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import F32, I64, U64, Body, Const, Op, Value
+from lanewise.compiler.ir import F32, I64, U64, Body, Const, Op, Value, ops
 from lanewise.compiler.ir.builder import Builder
-from lanewise.compiler.passes.bounds.ranges import NATURAL
+from lanewise.compiler.ir.ops import Opcode
 
 Expansion = Callable[[Builder, Op], Value]
 
 
-def lower(kernel: ir.Kernel, expansions: Mapping[str, Expansion]) -> None:
+def lower(kernel: ir.Kernel, expansions: Mapping[Opcode, Expansion]) -> None:
     """`expansions` spells out more operations, which the target at hand lacks."""
-    rules = {"floordiv": _divide, "mod": _divide, **dict.fromkeys(ir.FITS, _fits), **expansions}
+    rules = {
+        ops.FLOORDIV: _divide,
+        ops.MOD: _divide,
+        **dict.fromkeys(ops.FITS, _fits),
+        **expansions,
+    }
     replacements: dict[Value, Value] = {}
 
     def rewrite(body: Body) -> None:
@@ -32,8 +37,8 @@ def lower(kernel: ir.Kernel, expansions: Mapping[str, Expansion]) -> None:
                 rewrite(inner)
             if isinstance(statement, ir.For):
                 _loop(b, statement)
-            elif isinstance(statement, Op) and statement.name in rules:
-                replacements[statement] = rules[statement.name](b, statement)
+            elif isinstance(statement, Op) and statement.code in rules:
+                replacements[statement] = rules[statement.code](b, statement)
             else:
                 b.body.append(statement)
         body[:] = b.body
@@ -50,7 +55,7 @@ def _loop(b: Builder, loop: ir.For) -> None:
 
     counter = b.variable(start)
     more = b.variable(before_stop(start)) if loop.may_overflow else None
-    index.name, index.attr = "get", counter
+    index.code, index.attr = ops.GET, counter
     with b.inside([index]) as inner:
         inner.append(ir.If(b.invert(b.get(more) if more else before_stop(index)), done, []))
         inner += body
@@ -58,58 +63,60 @@ def _loop(b: Builder, loop: ir.For) -> None:
             b.set(counter, b.add(index, step))
             if more:
                 left = b.select(up, b.sub(stop, index), b.sub(index, stop))
-                stride = b.select(up, step, b.unary("neg", step))
+                stride = b.select(up, step, b.unary(ops.NEG, step))
                 b.set(more, b.lt(b.cast(stride, U64), b.cast(left, U64)))
     b.body.append(ir.Loop(inner, loop.turns, loop.is_rare))
 
 
 def _divide(b: Builder, op: Op) -> Value:
     x, y = op.args
-    floors = op.name == "floordiv"
+    floors = op.code is ops.FLOORDIV
     if isinstance(y, Const) and y.value > 0 and y.value & (y.value - 1) == 0:
         return b.shr(x, y.value.bit_length() - 1) if floors else b.and_(x, y.value - 1)
     # The hardware traps on a divisor of 0, and on the least integer over -1, even in an idle lane.
-    if x.type.kind == "u" or op.attr == NATURAL:
+    if x.type.kind == "u" or op.flag is ir.Flag.NON_NEGATIVE:
         unsigned = ir.NUMBERS["u", x.type.bits]
-        divisor = b.binary("max", b.cast(y, unsigned), 1)
-        return b.cast(b.binary("quot" if floors else "rem", b.cast(x, unsigned), divisor), x.type)
+        divisor = b.binary(ops.MAX, b.cast(y, unsigned), 1)
+        return b.cast(
+            b.binary(ops.QUOT if floors else ops.REM, b.cast(x, unsigned), divisor), x.type
+        )
     minus_one = b.eq(y, -1)
     divisor = b.select(b.or_(b.eq(y, 0), minus_one), 1, y)
-    quotient = b.binary("quot", x, divisor)
+    quotient = b.binary(ops.QUOT, x, divisor)
     remainder = b.sub(x, b.mul(quotient, divisor))
     rounded_up = b.and_(b.ne(remainder, 0), b.ne(b.lt(remainder, 0), b.lt(divisor, 0)))
     if not floors:
         return b.select(rounded_up, b.add(remainder, divisor), remainder)
     floored = b.sub(quotient, b.cast(rounded_up, x.type))
-    return b.select(minus_one, b.unary("neg", x), floored)
+    return b.select(minus_one, b.unary(ops.NEG, x), floored)
 
 
 def _fits(b: Builder, op: Op) -> Value:
-    name, (x, y) = ir.FITS[op.name], op.args
-    if name in ("add", "mul") and isinstance(x, Const):
+    opcode, (x, y) = ops.FITS[op.code], op.args
+    if opcode in (ops.ADD, ops.MUL) and isinstance(x, Const):
         x, y = y, x
     if isinstance(y, Const):
-        return _fits_beside(b, name, x, y.value)
-    result = b.binary(name, x, y)
-    if name == "shl":
+        return _fits_beside(b, opcode, x, y.value)
+    result = b.binary(opcode, x, y)
+    if opcode is ops.SHL:
         return b.eq(b.shr(result, y), x)
-    if name != "mul":
-        falls = b.lt(result, x) if name == "add" else b.lt(x, result)
+    if opcode is not ops.MUL:
+        falls = b.lt(result, x) if opcode is ops.ADD else b.lt(x, result)
         return b.eq(falls, b.lt(y, 0)) if x.type is I64 else b.invert(falls)
     # Not every target has a product's high half. Near the limit, a wrap shows in the top bit.
     rough, top = b.mul(b.cast(x, F32), b.cast(y, F32)), b.lt(b.cast(result, I64), 0)
     if x.type is I64:
-        return b.and_(b.lt(b.unary("abs", rough), 1.5 * 2**63), b.eq(top, b.lt(rough, 0)))
+        return b.and_(b.lt(b.unary(ops.ABS, rough), 1.5 * 2**63), b.eq(top, b.lt(rough, 0)))
     return b.lt(rough, b.select(top, Const(F32, 2.5 * 2**63), 1.5 * 2**63))
 
 
-def _fits_beside(b: Builder, name: str, x: Value, constant: int) -> Value:
+def _fits_beside(b: Builder, opcode: Opcode, x: Value, constant: int) -> Value:
     """With a constant operand, the others that fit are a range."""
     low, high = least, greatest = x.type.bounds
-    if name in ("add", "sub"):
-        step = constant if name == "add" else -constant
+    if opcode in (ops.ADD, ops.SUB):
+        step = constant if opcode is ops.ADD else -constant
         low, high = least - step, greatest - step
-    elif factor := 1 << constant % 64 if name == "shl" else constant:
+    elif factor := 1 << constant % 64 if opcode is ops.SHL else constant:
         first, last = (least, greatest) if factor > 0 else (greatest, least)
         low, high = -(-first // factor), last // factor
     return b.within(x, low, high)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from lanewise.compiler.ir import F32, U16, U32, Op, Value
+from lanewise.compiler.ir import F32, U16, U32, Op, Value, ops
 from lanewise.compiler.ir.builder import Builder
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.passes.lowering.loops_and_division import Expansion
 
 _REBIAS = (127 - 15) << 23
@@ -24,13 +25,13 @@ def _to_half(b: Builder, op: Op) -> Value:
     bits = b.bitcast(op.args[0], U32)
     magnitude = b.and_(bits, 0x7FFFFFFF)
     to_even = b.add(b.and_(b.shr(magnitude, 13), 1), 0xFFF)
-    normal = b.binary("min", b.shr(b.add(b.sub(magnitude, _REBIAS), to_even), 13), 0x7C00)
+    normal = b.binary(ops.MIN, b.shr(b.add(b.sub(magnitude, _REBIAS), to_even), 13), 0x7C00)
     # The last place of 0.5 is worth as much as a subnormal half's, so the addition rounds for us.
     subnormal = b.and_(b.bitcast(b.add(b.bitcast(magnitude, F32), 0.5), U32), 0x7FF)
     number = b.select(b.lt(magnitude, _REBIAS + (1 << 23)), subnormal, normal)
-    nan = b.binary("max", b.and_(b.shr(magnitude, 13), 0x7FFF), 0x7C01)
+    nan = b.binary(ops.MAX, b.and_(b.shr(magnitude, 13), 0x7FFF), 0x7C01)
     unsigned = b.select(b.le(magnitude, _INFINITY), number, nan)
     return b.cast(b.or_(unsigned, b.and_(b.shr(bits, 16), 0x8000)), U16)
 
 
-SOFT_HALVES: dict[str, Expansion] = {"from_half": _from_half, "to_half": _to_half}
+SOFT_HALVES: dict[Opcode, Expansion] = {ops.FROM_HALF: _from_half, ops.TO_HALF: _to_half}

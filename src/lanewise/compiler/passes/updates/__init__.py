@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Set
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE
 from lanewise.compiler.passes.bounds.assumptions import Premises
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
@@ -29,7 +30,7 @@ def settle_updates(
 ) -> None:
     """`are_apart` says whether the code may presume that no written argument overlaps another."""
     for unit in (kernel, *kernel.functions):
-        if not (updates := list(ir.operations(unit.body, "is_exclusive"))):
+        if not (updates := list(ir.operations(unit.body, ops.IS_EXCLUSIVE))):
             continue
         choices: dict[ir.Value, ir.Value] = dict.fromkeys(updates, FALSE)
         if unit is kernel:

@@ -15,12 +15,12 @@ from functools import cache
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Op, Statement, Value, Variable
+from lanewise.compiler.ir import Op, Statement, Value, Variable, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer, rewrite
 from lanewise.compiler.ir.folding import constant
 from lanewise.compiler.passes.analysis import loops
 
-_ORDERING = "barrier", "fence", "pause", "call"
+_ORDERING = ops.BARRIER, ops.FENCE, ops.PAUSE, ops.CALL
 _MOST_COPIES = 256
 """Of updates, at all the ways out of one loop together."""
 
@@ -40,11 +40,15 @@ def combine_updates(kernel: ir.Kernel, are_apart: bool) -> bool:
     def survey(loop: Statement) -> tuple[set[Value], list[Op], int] | None:
         if any(ir.operations([loop], *_ORDERING)):
             return None
-        accesses = list(ir.operations([loop], *loops.ACCESSES))
+        accesses = list(ir.operations([loop], *ops.ACCESSES))
         return loops.varying(loop, with_inner_loops=True), accesses, len(_ways_out(loop))
 
     for op, around in loops.with_loops(kernel.body):
-        if op.name != "atomic" or not op.attr.is_update or not isinstance(op.args[0], ir.Input):
+        if (
+            op.code is not ops.ATOMIC
+            or not op.access.is_update
+            or not isinstance(op.args[0], ir.Input)
+        ):
             continue
         for loop in around:
             if not (found := survey(loop)):
@@ -53,7 +57,7 @@ def combine_updates(kernel: ir.Kernel, are_apart: bool) -> bool:
             if op.args[1] in varying or (len(chosen[loop]) + 1) * ways_out > _MOST_COPIES:
                 continue
             others = [other for other in accesses if not _commutes(op, other)]
-            has_arguments = any(leaf >= 0 for other in others for leaf in other.attr.leaves)
+            has_arguments = any(leaf >= 0 for other in others for leaf in other.access.leaves)
             if (are_apart or not has_arguments) and not any(loops.may_meet(op, o) for o in others):
                 chosen[loop].append(op)
                 needs_apart |= has_arguments
@@ -69,7 +73,7 @@ def combine_updates(kernel: ir.Kernel, are_apart: bool) -> bool:
 
 
 def _commutes(update: Op, other: Op) -> bool:
-    return other.type is update.type and other.attr == update.attr
+    return other.type is update.type and other.access == update.access
 
 
 def _ways_out(loop: Statement) -> set[Statement]:
@@ -86,12 +90,13 @@ def _gather(before: Builder, loop: Statement, updates: list[Op]) -> None:
     def apply(b: Builder) -> None:
         for op, (total, offset, exists) in pending.items():
             with b.when(b.get(exists)):
-                b.op("atomic", op.type, op.args[0], b.get(offset), b.get(total), attr=op.attr)
+                b.op(ops.ATOMIC, op.type, op.args[0], b.get(offset), b.get(total), attr=op.attr)
 
     def defer(b: Builder, op: Statement) -> None:
         if isinstance(op, Op) and op in pending:
             total, offset, exists = pending[op]
-            b.set(total, b.binary(op.attr.operation, b.get(total), op.args[2]))
+            assert op.access.operation
+            b.set(total, b.binary(op.access.operation, b.get(total), op.args[2]))
             b.set(offset, op.args[1])
             b.set(exists, TRUE)
             return
@@ -109,4 +114,4 @@ def _gather(before: Builder, loop: Statement, updates: list[Op]) -> None:
 def _neutral(update: Op) -> Value:
     if update.type.kind == "f":
         return constant(update.type, -0.0)
-    return constant(update.type, -1 if update.attr.operation == "and" else 0)
+    return constant(update.type, -1 if update.access.operation is ops.AND else 0)

@@ -15,7 +15,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import I64, Const, Op, Value
+from lanewise.compiler.ir import I64, Const, Op, Value, ops
 from lanewise.compiler.passes.analysis.polynomials import (
     Monomial,
     Polynomial,
@@ -89,25 +89,25 @@ class Prover:
         is_long = modular and modular[1] >= I64.bounds[1]
         form = modular[0] if modular and is_long else self._forms.exact(write.args[1])
         last = write.args[-1]
-        size = last.value if write.name == "is_exclusive" and isinstance(last, Const) else None
+        size = last.value if write.code is ops.IS_EXCLUSIVE and isinstance(last, Const) else None
         return _Offset(write, form, size or last.type.size)
 
     def _positions(self, equal: set[Value]) -> Iterator[ir.Input]:
         if rank := self._known.rank:
-            yield from (ir.Input("index", I64, axis) for axis in range(min(rank, 3)))
+            yield from (ir.Input(ops.INDEX, I64, axis) for axis in range(min(rank, 3)))
             return
-        names = {value.name for value in equal if isinstance(value, ir.Input)}
-        wanted = [] if {"lane", "subgroup_id"} <= names else ["local_id"]
-        wanted += ["group_id"] if self._writes[0].args[0].type is ir.GLOBAL else []
-        yield from (ir.Input(name, I64, axis) for name in wanted for axis in range(3))
+        names = {value.code for value in equal if isinstance(value, ir.Input)}
+        wanted = [] if {ops.LANE, ops.SUBGROUP_ID} <= names else [ops.LOCAL_ID]
+        wanted += [ops.GROUP_ID] if self._writes[0].args[0].type is ir.GLOBAL else []
+        yield from (ir.Input(opcode, I64, axis) for opcode in wanted for axis in range(3))
 
     def _is_pinned(self, position: ir.Input, equal: set[Value]) -> bool:
         """Whether it is the same for two work-items that write at one offset."""
         if self._forms.unknowns[self._forms.rank(position)] in equal:
             return True
-        if position.name != "index" and position.attr:  # most launches have one axis
-            count = "group_size" if position.name == "local_id" else "num_groups"
-            is_single = minus(number(1), self._forms.exact(ir.Input(count, I64, position.attr)))
+        if position.code is not ops.INDEX and position.axis:  # most launches have one axis
+            count = ops.GROUP_SIZE if position.code is ops.LOCAL_ID else ops.NUM_GROUPS
+            is_single = minus(number(1), self._forms.exact(ir.Input(count, I64, position.axis)))
             if self._accepts and self._accepts(is_single):
                 self._conditions.append(is_single)
                 return True
@@ -140,16 +140,16 @@ class Prover:
         for op in equal:
             if isinstance(op, Op) and (divisor := self._divisor(op)):
                 key = op.args[0], tuple(sorted(divisor.items()))
-                parts[key].add(op.name in ("mod", "and"))
+                parts[key].add(op.code in (ops.MOD, ops.AND))
                 if len(parts[key]) == 2:
                     yield op.args[0]
 
     def _divisor(self, op: Op) -> Polynomial | None:
-        if op.name in ("floordiv", "mod"):
+        if op.code in (ops.FLOORDIV, ops.MOD):
             divisor = self._forms.exact(op.args[1])
             return divisor if self._is_fixed(divisor) else None
-        if op.name in ("shr", "and") and isinstance(known := op.args[1], Const):
-            power = 1 << known.value % op.type.bits if op.name == "shr" else known.value + 1
+        if op.code in (ops.SHR, ops.AND) and isinstance(known := op.args[1], Const):
+            power = 1 << known.value % op.type.bits if op.code is ops.SHR else known.value + 1
             return number(power) if power > 0 and power.bit_count() == 1 else None
         return None
 
@@ -247,8 +247,8 @@ class Prover:
                 break
         base = places.pop((), {})
         for digit, place in places.items():
-            name = self._forms.unknowns[digit[0]] if len(digit) == 1 else digit
-            terms.append(_Term(name, place, product(place, {digit: 1})))
+            opcode = self._forms.unknowns[digit[0]] if len(digit) == 1 else digit
+            terms.append(_Term(opcode, place, product(place, {digit: 1})))
         return base, terms
 
     def _start(self, rank: int, place: Polynomial, terms: list[_Term]) -> Polynomial | None:
@@ -260,9 +260,9 @@ class Prover:
                 steps = product(place, minus({(rank,): 1}, start))
                 terms.append(_Term(None, product(place, step), steps))
                 return start
-        if isinstance(value, Op) and value.name in ("min", "max"):
+        if value.code in (ops.MIN, ops.MAX):
             given, limit = map(self._forms.exact, value.args)
-            slack = minus(limit, given) if value.name == "min" else minus(given, limit)
+            slack = minus(limit, given) if value.code is ops.MIN else minus(given, limit)
             if (conditions := self._prove(slack)) is not None:
                 self._conditions += conditions
                 return given

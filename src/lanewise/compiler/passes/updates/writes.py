@@ -9,7 +9,7 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op, Statement, Value
+from lanewise.compiler.ir import Body, Op, Statement, Value, ops
 from lanewise.compiler.ir.folding import same
 from lanewise.compiler.passes.analysis import loops
 from lanewise.compiler.passes.analysis.facts import Analysis
@@ -17,9 +17,9 @@ from lanewise.compiler.passes.analysis.intervals import Interval
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, minus
 from lanewise.compiler.passes.analysis.uniformity import Step, Variance
 
-_WRITES = "store", "atomic", "is_exclusive"
-_IN_GROUP = "local_id", "lane", "subgroup_id"
-_OF_LAUNCH = "parameter", "group_size", "num_groups"
+_WRITES = ops.STORE, ops.ATOMIC, ops.IS_EXCLUSIVE
+_IN_GROUP = ops.LOCAL_ID, ops.LANE, ops.SUBGROUP_ID
+_OF_LAUNCH = ops.PARAMETER, ops.GROUP_SIZE, ops.NUM_GROUPS
 
 
 class _Phase(NamedTuple):
@@ -50,7 +50,7 @@ class Writes(Analysis):
 
     def operation(self, op: Op) -> None:
         super().operation(op)
-        is_write = op.name in _WRITES and op.attr.operation != "load"
+        is_write = op.code in _WRITES and op.access.operation is not ops.LOAD
         if is_write and any(loops.may_meet(op, update) for update in self._kinds):
             self._held[op] = dict(self.facts), self.relations.learnt[:]
 
@@ -92,8 +92,8 @@ class Writes(Analysis):
         exact = self.forms.exact
         if loop := self._counters.get(value):
             return exact(loop.args[0]), exact(loop.args[2])
-        if isinstance(value, Op) and value.name == "get" and len(self._assigned[value.attr]) == 2:
-            first, following = self._assigned[value.attr]
+        if value.code is ops.GET and len(self._assigned[value.variable]) == 2:
+            first, following = self._assigned[value.variable]
             step = minus(exact(following.args[0]), exact(value))
             factors = [self.forms.unknowns[rank] for term in step for rank in term]
             is_even = all(x.serial < first.serial or x in self._of_launch for x in factors)
@@ -105,7 +105,7 @@ class Writes(Analysis):
         """Whether all work-items that may make these writes at once have the same value."""
         is_shared = writes[0].args[0].type is ir.SHARED
         if isinstance(value, ir.Input):
-            return value.name in _OF_LAUNCH or (is_shared and value.name == "group_id")
+            return value.code in _OF_LAUNCH or (is_shared and value.code is ops.GROUP_ID)
         if value in self._of_launch:
             return True
         if not is_shared or self._variance.step(value) != 0 or value not in self._loops:
@@ -122,26 +122,26 @@ class Writes(Analysis):
         found: set[Value] = set()
 
         def is_fixed(value: Value) -> bool:
-            is_word = isinstance(value, ir.Input) and value.name in _OF_LAUNCH
+            is_word = isinstance(value, ir.Input) and value.code in _OF_LAUNCH
             return is_word or isinstance(value, ir.Const) or value in found
 
         for op in ir.walk(self._kernel.body):
-            if isinstance(op, Op) and op.is_pure and all(map(is_fixed, op.args)):
+            if isinstance(op, Op) and op.code.is_pure and all(map(is_fixed, op.args)):
                 found.add(op)
         return found
 
     @cached_property
     def _variance(self) -> Variance:
         def source(value: Op | ir.Input, _: list[Step]) -> Step:
-            return 0 if isinstance(value, ir.Input) and value.name not in _IN_GROUP else None
+            return 0 if isinstance(value, ir.Input) and value.code not in _IN_GROUP else None
 
         return Variance(self._kernel, source)
 
     @cached_property
     def _loops(self) -> dict[Value, Statement | None]:
         """The innermost loop that repeats each value."""
-        ops = loops.with_loops(self._kernel.body)
-        return {op: around[-1] if around else None for op, around in ops} | dict(self._counters)
+        found = loops.with_loops(self._kernel.body)
+        return {op: around[-1] if around else None for op, around in found} | dict(self._counters)
 
     @cached_property
     def _phases(self) -> dict[Op, _Phase]:
@@ -160,40 +160,40 @@ class Writes(Analysis):
                     for done in statement.bodies[1:]:
                         visit(done, lasts[statement])
                     return frozenset()
-                elif statement.name == "exit":
-                    lasts[statement.attr] |= last
+                elif statement.code is ops.EXIT:
+                    lasts[statement.block] |= last
                     return frozenset()
                 else:
                     lasts[statement] |= last
-                    last = frozenset({statement}) if statement.name == "barrier" else last
+                    last = frozenset({statement}) if statement.code is ops.BARRIER else last
             return last
 
         visit(self._kernel.body, frozenset({None}))
         phases, count = {}, 0
-        for op in ir.operations(self._kernel.body, "barrier", *_WRITES):
-            count += op.name == "barrier"
+        for op in ir.operations(self._kernel.body, ops.BARRIER, *_WRITES):
+            count += op.code is ops.BARRIER
             phases[op] = _Phase(lasts[op], count)
         return phases
 
 
 def _has_barrier(body: Body, writes: tuple[Op, ...]) -> bool:
     """Whether every iteration that makes one of the writes also passes a barrier."""
-    ends = [n for n, op in enumerate(body) if isinstance(op, Op) and op.name == "barrier"]
+    ends = [n for n, op in enumerate(body) if op.code is ops.BARRIER]
     before = body[: ends[0]] if ends else []
     since = list(dropwhile(lambda step: set(ir.walk([step])).isdisjoint(writes), before))
     inside = set(ir.walk(since))
-    return bool(ends) and all(op.attr in inside for op in ir.operations(since, "exit"))
+    return bool(ends) and all(op.block in inside for op in ir.operations(since, ops.EXIT))
 
 
 def _is_update(branch: ir.If) -> bool:
-    return isinstance(branch.args[0], Op) and branch.args[0].name == "is_exclusive"
+    return isinstance(branch.args[0], Op) and branch.args[0].code is ops.IS_EXCLUSIVE
 
 
 def _is_part_of(write: Op, update: Value) -> bool:
     """Whether it stores the updated element, or its imaginary part."""
     assert isinstance(update, Op)
     pointer, offset = write.args[:2]
-    if isinstance(offset, Op) and offset.name == "add" and not same(offset, update.args[1]):
+    if isinstance(offset, Op) and offset.code is ops.ADD and not same(offset, update.args[1]):
         offset = offset.args[0]
     is_constant = isinstance(offset, ir.Const) and isinstance(update.args[1], ir.Const)
     return pointer is update.args[0] and (is_constant or same(offset, update.args[1]))

@@ -115,9 +115,9 @@ class Amdgcn:
 def _require_whole(module: Any) -> None:
     """comgr would leave a missing symbol for the device to trip over."""
     for value in (*module.functions, *module.global_variables):
-        if value.is_declaration and value.name.startswith("__"):
+        if value.is_declaration and value.code.startswith("__"):
             raise compile_error(
                 OSError,
-                f"this ROCm's ocml.bc needs {value.name}, which Lanewise doesn't provide",
+                f"this ROCm's ocml.bc needs {value.code}, which Lanewise doesn't provide",
                 fix="Upgrade Lanewise, or set ROCM_PATH to another ROCm.",
             )

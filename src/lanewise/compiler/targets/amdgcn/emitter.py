@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import F32, I64, U32, U64
+from lanewise.compiler.ir import F32, I64, U32, U64, ops
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.signature import Options
 from lanewise.compiler.targets.amdgcn.chips import Chip
 from lanewise.compiler.targets.instructions import PURE, Given, suffix
@@ -17,7 +18,7 @@ _POINTERS = {
     ir.SHARED: "ptr addrspace(3)",
     ir.PRIVATE: "ptr addrspace(5)",
 }
-_HIDDEN = {"num_groups": (0, U32), "group_size": (12, ir.U16)}
+_HIDDEN = {ops.NUM_GROUPS: (0, U32), ops.GROUP_SIZE: (12, ir.U16)}
 """Where these are for axis 0, in the hidden arguments of a code object of version 5."""
 
 _FAST = ("sin", "cos", "exp", "log", "log2", "log10")
@@ -48,11 +49,11 @@ class Emitter(Threads):
         self._votes: tuple[Operand, Operand] | None = None
         """The group's flags, and the slot that says which of them the next vote takes."""
 
-    def position(self, name: str, axis: int) -> Operand:
-        if name not in _HIDDEN:
-            whose = "workitem" if name == "local_id" else "workgroup"
+    def position(self, opcode: Opcode, axis: int) -> Operand:
+        if opcode not in _HIDDEN:
+            whose = "workitem" if opcode is ops.LOCAL_ID else "workgroup"
             return self.cast(self.call(f"llvm.amdgcn.{whose}.id.{'xyz'[axis]}", U32), I64)
-        first, type = _HIDDEN[name]
+        first, type = _HIDDEN[opcode]
         constant = Operand(ir.GLOBAL, "ptr addrspace(4)", "")
         getter = "llvm.amdgcn.implicitarg.ptr"
         self.module.items[getter] = f"declare {constant.llvm_type} @{getter}()"
@@ -81,19 +82,19 @@ class Emitter(Threads):
         self._allocas[-1] += ", addrspace(5)"
         return slot
 
-    def collective(self, name: str, *args: Operand) -> Operand:
-        if name == "barrier":
+    def collective(self, opcode: Opcode, *args: Operand) -> Operand:
+        if opcode is ops.BARRIER:
             return self._barrier()
-        if name == "vote":
+        if opcode is ops.VOTE:
             return self._vote(*args)
-        if name == "ballot":
+        if opcode is ops.BALLOT:
             mask = ir.NUMBERS["u", self.module.chip.lanes]
             return self.cast(self.call(f"llvm.amdgcn.ballot.i{mask.bits}", mask, *args), U64)
         value, lane = args
-        return self.call("llvm.amdgcn.ds.bpermute", U32, self.op("shl", lane, 2), value)
+        return self.call("llvm.amdgcn.ds.bpermute", U32, self.op(ops.SHL, lane, 2), value)
 
     def pause(self, turns: Operand) -> None:
-        with self.when(self.op("lt", _EAGER_TURNS, turns)):
+        with self.when(self.op(ops.LT, _EAGER_TURNS, turns)):
             self.call("llvm.amdgcn.s.sleep", ir.VOID, self.constant(U32, _SLEEP))
 
     def _barrier(self) -> Operand:
@@ -109,16 +110,16 @@ class Emitter(Threads):
         """
         flags, turn = self._votes = self._votes or self._prepare_votes()
         now = self.load(U32, turn)
-        last = self.op("eq", now, 4 * (_VOTE_FLAGS - 1))
-        following = self.select(last, 0, self.op("add", now, 4))
+        last = self.op(ops.EQ, now, 4 * (_VOTE_FLAGS - 1))
+        following = self.select(last, 0, self.op(ops.ADD, now, 4))
         self.store(following, turn)
         self._set_flag(self.offset(flags, following), 0)
         with self.when(condition):
             self._set_flag(self.offset(flags, now), 1)
         self._barrier()
-        flag = self.atomic("load", U32, self.offset(flags, now), [], self.scopes[ir.SHARED])
+        flag = self.atomic(ops.LOAD, U32, self.offset(flags, now), [], self.scopes[ir.SHARED])
         # All lanes read the same. Once LLVM knows that, it branches without masks.
-        return self.op("ne", self.call("llvm.amdgcn.readfirstlane.i32", U32, flag), 0)
+        return self.op(ops.NE, self.call("llvm.amdgcn.readfirstlane.i32", U32, flag), 0)
 
     def _prepare_votes(self) -> tuple[Operand, Operand]:
         flags = self.shared(ir.Allocation(self.kernel.shared_bytes, _VOTE_BYTES))
@@ -131,11 +132,11 @@ class Emitter(Threads):
         return flags, turn
 
     def _set_flag(self, flag: Operand, value: int) -> None:
-        self.atomic("store", U32, flag, [self.constant(U32, value)], self.scopes[ir.SHARED])
+        self.atomic(ops.STORE, U32, flag, [self.constant(U32, value)], self.scopes[ir.SHARED])
 
     def atomic(
         self,
-        operation: str,
+        operation: Opcode,
         type: ir.Type,
         pointer: Operand,
         values: list[Operand],
@@ -148,16 +149,16 @@ class Emitter(Threads):
         return old
 
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
-        if op.name == "to_half":
+        if op.code is ops.TO_HALF:
             # Or LLVM computes in float16, whose reciprocal and square root aren't rounded exactly.
             args = [self.opaque(args[0], 0)]
         return super().operation(op, args)
 
-    def op(self, name: str, first: Given, second: Given) -> Operand:
+    def op(self, opcode: Opcode, first: Given, second: Given) -> Operand:
         is_variable = isinstance(second, Operand) and second.text.startswith("%")
-        if name in ("quot", "rem") and is_variable and isinstance(first, Operand):
+        if opcode in (ops.QUOT, ops.REM) and is_variable and isinstance(first, Operand):
             first = self._of_unknown_width(first)
-        return super().op(name, first, second)
+        return super().op(opcode, first, second)
 
     def _of_unknown_width(self, dividend: Operand) -> Operand:
         """LLVM 22 divides in float32 what it knows to have 24 bits, which is wrong above 2**22."""
@@ -165,12 +166,12 @@ class Emitter(Threads):
             return dividend
         # Unlike `opaque`, this keeps what all lanes share in a scalar register.
         zero = self.emit(U32, 0, f'call i32 asm "", "=s,0"(i32 0) {PURE}')
-        return self.op("xor", dividend, self.cast(zero, dividend.type))
+        return self.op(ops.XOR, dividend, self.cast(zero, dividend.type))
 
-    def math(self, name: str, *args: Operand) -> Operand:
-        if name == "sqrt" and not self.fast_math:
-            return self.intrinsic(name, *args)  # or `1 / sqrt(x)` fuses, and rounds otherwise
-        return super().math(name, *args)
+    def math(self, opcode: Opcode, *args: Operand) -> Operand:
+        if opcode is ops.SQRT and not self.fast_math:
+            return self.intrinsic("sqrt", *args)  # or `1 / sqrt(x)` fuses, and rounds otherwise
+        return super().math(opcode, *args)
 
     def library(self, name: str, *args: Operand) -> Operand:
         type = args[0].type

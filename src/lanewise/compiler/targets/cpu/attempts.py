@@ -8,6 +8,7 @@ must not be done twice. From there on it is like the second.
 from __future__ import annotations
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.writer import TRUE, Operand
@@ -16,8 +17,7 @@ _STAKE = 64
 """The most operations on vectors that are staked on a line. One that doesn't hold is no failure,
 and is usual in some kernels."""
 
-_COSTS = {"math": 8, "div": 4, "quot": 16, "rem": 16}
-_REPEATABLE = frozenset({"exit", "check"})
+_REPEATABLE = frozenset({ops.EXIT, ops.CHECK})
 
 
 class Attempt:
@@ -42,21 +42,21 @@ class Attempt:
 
     def spend(self, op: ir.Op) -> None:
         """Count an operation that was done on vectors."""
-        self._spent += _COSTS.get(op.name, 1)
+        self._spent += op.code.cost
 
     def meet(self, op: ir.Op) -> None:
         """Call this before each operation."""
-        if op.name == "load":
+        if op.code is ops.LOAD:
             self._read.add(op.args[0].type)
-        elif op.name in ir.EFFECTS and op.name not in _REPEATABLE:
-            self.can_restart &= op.name == "store" and self._repeats(op.args[0].type)
+        elif op.code.effect is ops.WRITES and op.code not in _REPEATABLE:
+            self.can_restart &= op.code is ops.STORE and self._repeats(op.args[0].type)
 
     def enter(self, loop: ir.Loop) -> None:
         """In a loop, each operation may come before any other."""
         self._spent = _STAKE + 1
-        for names in (("load",), ir.EFFECTS):
-            for op in ir.operations([loop], *names):
-                self.meet(op)
+        inside = [op for op in ir.walk([loop]) if isinstance(op, ir.Op)]
+        for op in sorted(inside, key=lambda op: op.code is not ops.LOAD):
+            self.meet(op)
 
     def _repeats(self, space: ir.Type) -> bool:
         """Whether a second run would make the same stores there, with nobody to see the first."""

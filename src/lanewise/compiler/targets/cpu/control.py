@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Protocol
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op
+from lanewise.compiler.ir import Body, Op, ops
 from lanewise.compiler.passes.analysis.uniformity import Variance
 from lanewise.compiler.targets.cpu import functions, pins, subgroups
 from lanewise.compiler.targets.cpu.attempts import Attempt
@@ -88,7 +88,7 @@ class Control:
     def _holds(self, condition: ir.Value) -> Operand:
         """Whether a condition is true in all active lanes."""
         f = self.f
-        return f.op("eq", f.op("and", f.mask, self.values.mask(condition)), f.mask)
+        return f.op(ops.EQ, f.op(ops.AND, f.mask, self.values.mask(condition)), f.mask)
 
     def _check(self, op: Op) -> None:
         f, values, (ok, *reported) = self.f, self.values, op.args
@@ -99,13 +99,13 @@ class Control:
                 fine = f.either(fine, lambda: TRUE, lambda: f.aside(lambda: self._holds(ok)), True)
             self._attempt.require(fine)
             return
-        site = f.op("add", f.constant(ir.I64, op.attr.site), 0)  # a value tells no code apart
+        site = f.op(ops.ADD, f.constant(ir.I64, op.failure.site), 0)  # a value tells no code apart
 
         def passing() -> Operand:
             before = f.mask
-            lanes = f.op("and", before, f.packed(values.narrowest(ok)))
-            with f.when(f.op("ne", lanes, before)):
-                f.mask = f.op("xor", before, lanes)
+            lanes = f.op(ops.AND, before, f.packed(values.narrowest(ok)))
+            with f.when(f.op(ops.NE, lanes, before)):
+                f.mask = f.op(ops.XOR, before, lanes)
                 report, lane = self.launch.fail(site, len(reported)), f.first_lane(f.mask)
                 for place, value in enumerate(reported):
                     f.store(f.word(values.in_lane(value, lane)), f.offset(report, 8 * place))
@@ -113,7 +113,7 @@ class Control:
 
         f.branch(fine, onwards := f.label(), unusual := f.label(), likely=True)
         f.start(unusual)
-        self._flow.keep(f.aside(passing), op.attr.block)
+        self._flow.keep(f.aside(passing), op.failure.block)
         f.start(onwards)
 
     def _function(self, f: Vectors, unit: ir.Function, variance: Variance, values: Values) -> None:
@@ -127,50 +127,50 @@ class Control:
         f, values, attempt = self.f, self.values, self._attempt
         if attempt:
             attempt.meet(op)
-        match op.name:
-            case "declare":
-                self._variables.declare(op.attr)
-            case "get":
-                values.hold(op, self._variables.get(op.attr))
-            case "set" | "define":
+        match op.code:
+            case ops.DECLARE:
+                self._variables.declare(op.variable)
+            case ops.GET:
+                values.hold(op, self._variables.get(op.variable))
+            case ops.SET | ops.DEFINE:
                 self._variables.set(op)
-            case "load":
+            case ops.LOAD:
                 values.hold(op, self._access(op).load())
-            case "store":
+            case ops.STORE:
                 self._access(op).store()
-            case "atomic":
+            case ops.ATOMIC:
                 tally = self.launch.tallies.of(op)
                 if (old := self._access(op).atomic(op in self._used, tally)) is not None:
                     values.hold(op, old)
-            case "exit":
+            case ops.EXIT:
                 self._flow.exit(op)
-            case "check":
+            case ops.CHECK:
                 self._check(op)
-            case "call":
-                number = self.launch.kernel.functions.index(op.attr)
+            case ops.CALL:
+                number = self.launch.kernel.functions.index(op.callee)
                 self._results[op] = functions.call(
                     f, self.variance, values, op, number, self._function
                 )
-            case "result":
-                values.hold(op, self._results[op.args[0]][op.attr])
-            case "return":
+            case ops.RESULT:
+                values.hold(op, self._results[op.args[0]][op.number])
+            case ops.RETURN:
                 f.return_several(list(map(values.vector, op.args)))
-            case "subgroup":
+            case opcode if opcode in ops.SUBGROUP:
                 values.hold(op, subgroups.operation(f, values, op))
-            case "fence":
+            case ops.FENCE:
                 f.do("fence seq_cst")
-            case "pause":
+            case ops.PAUSE:
                 f.pause(values.in_lane(op.args[0], f.first_lane(f.mask)))
-            case "back_off":
+            case ops.BACK_OFF:
                 pass  # there are few threads, and a lane mostly loses to another lane
-            case "barrier":
+            case ops.BARRIER:
                 pass  # the regions before it have run for the whole group
-            case "math" if self.variance.step(op) is None:
+            case opcode if opcode in ops.MATH and self.variance.step(op) is None:
                 # Even where only an attempt finds it uniform: libm rounds unlike libmvec.
                 values.hold(op, f.operation(op, list(map(values.vector, op.args))))
             case _:
                 values.compute(op, attempt.presume if attempt else None)
-        if op.is_pure and not values.line(op):
+        if op.code.is_pure and not values.line(op):
             if attempt:
                 attempt.spend(op)
             if op in self._pinned:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Scratch, Source
-from lanewise.compiler.ir import GLOBAL, I64
+from lanewise.compiler.ir import GLOBAL, I64, ops
 from lanewise.compiler.passes.analysis.uniformity import Step, Variance
 from lanewise.compiler.passes.cpu.licm import hoist_invariants
 from lanewise.compiler.targets.cpu.functions import step_of
@@ -68,30 +68,30 @@ class _Launch:
         return self._reports.record(site, count, self._sweep.unit, self._sweep.item())
 
     def _input(self, value: ir.Input) -> tuple[Line, Operand | None]:
-        words, attr = self.words, value.attr
-        match value.name:
-            case "parameter":
-                found = words.get(attr.source, attr.leaf, attr.axis, value.type)
-            case "group_size":
-                found = words.get(Source.GROUP_SIZE, axis=attr)
-            case "num_groups":
-                found = words.get(Source.GROUPS, axis=attr)
-            case "table":
-                found = self._f.module.table(attr)
-            case "locks":
-                found = self._f.module.locks(attr)
-            case "shared":
-                found = self._layout.shared(attr.offset)
-            case "private":
-                found = self._layout.private(attr.offset)
-            case "dynamic_shared":
+        words = self.words
+        match value.code:
+            case ops.PARAMETER:
+                found = words.get(*value.parameter, value.type)
+            case ops.GROUP_SIZE:
+                found = words.get(Source.GROUP_SIZE, axis=value.axis)
+            case ops.NUM_GROUPS:
+                found = words.get(Source.GROUPS, axis=value.axis)
+            case ops.CONSTANT_TABLE:
+                found = self._f.module.table(value.contents)
+            case ops.LOCKS:
+                found = self._f.module.locks(value.number)
+            case ops.SHARED:
+                found = self._layout.shared(value.allocation.offset)
+            case ops.PRIVATE:
+                found = self._layout.private(value.allocation.offset)
+            case ops.DYNAMIC_SHARED:
                 found = self._layout.dynamic_shared(words.sizes(Source.GROUP_SIZE))
             case _:
-                return self._sweep.places[value.name, attr]
+                return self._sweep.places[value.code, value.number]
         return Line(found._replace(type=value.type)), None
 
     def _step(self, value: ir.Op | ir.Input, steps: list[Step]) -> Step:
         """How the values that come from outside the IR differ between lanes."""
         if not isinstance(value, ir.Input):
             return step_of(value, steps)
-        return None if value.name == "local_id" and self._sweep.is_flat else step_of_input(value)
+        return None if value.code is ops.LOCAL_ID and self._sweep.is_flat else step_of_input(value)

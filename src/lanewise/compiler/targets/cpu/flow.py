@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op
+from lanewise.compiler.ir import Body, Op, ops
 from lanewise.compiler.passes.analysis.uniformity import Variance
 from lanewise.compiler.targets.cpu import pins
 from lanewise.compiler.targets.cpu.values import Values
@@ -63,8 +63,8 @@ class Flow:
             f.either(line.first, lambda: self._emit(then), lambda: self._emit(otherwise))
             return
         before = f.mask
-        chosen = f.op("and", before, self._values.mask(condition))
-        rest = f.op("xor", before, chosen)
+        chosen = f.op(ops.AND, before, self._values.mask(condition))
+        rest = f.op(ops.XOR, before, chosen)
         if self._rejoins > _DEEP:  # or in a chain of `elif`s, LLVM goes through all earlier tests
             rest = pins.opaque(f, rest)
         masks = chosen, rest
@@ -81,14 +81,14 @@ class Flow:
                         self._emit(body)
                 left.append(f.mask if body else mask)
         if departures:
-            self._resume(f.op("or", *left))
+            self._resume(f.op(ops.OR, *left))
         else:
             f.mask = before
 
     def _divert(self, leaving: Operand, staying: Operand, body: Body) -> None:
         """A branch whose only side doesn't come back, such as a loop's test."""
         f = self._f
-        with f.when(f.op("ne", leaving, 0), likely=False):
+        with f.when(f.op(ops.NE, leaving, 0), likely=False):
             with self._until_idle():
                 f.mask = leaving
                 self._emit(body)
@@ -108,23 +108,23 @@ class Flow:
             self._emit(block.bodies[0])
             departures.discard(block)
         if departures:
-            self._resume(f.op("or", f.mask, f.load(f.mask_type, waiting)))
+            self._resume(f.op(ops.OR, f.mask, f.load(f.mask_type, waiting)))
         else:
             f.mask = before
 
     def exit(self, op: Op) -> None:
         f = self._f
         if op not in self._variance.partial:
-            f.jump(self._ends[op.attr])
+            f.jump(self._ends[op.block])
             return
-        self._wait(op.attr)
+        self._wait(op.block)
         f.mask = f.constant(f.mask_type, 0)
         f.jump(self._idle)
 
     def keep(self, staying: Operand, block: ir.Block) -> None:
         """Go on with these lanes, while the other active ones leave a block."""
         f = self._f
-        f.mask = f.op("xor", f.mask, staying)
+        f.mask = f.op(ops.XOR, f.mask, staying)
         self._wait(block)
         self._resume(staying)
 
@@ -133,7 +133,7 @@ class Flow:
         f = self._f
         self._left.add(block)
         if waiting := self._waiting.get(block):
-            f.store(f.op("or", f.load(f.mask_type, waiting), f.mask), waiting)
+            f.store(f.op(ops.OR, f.load(f.mask_type, waiting), f.mask), waiting)
 
     @contextmanager
     def _until_idle(self) -> Iterator[str]:
@@ -155,4 +155,4 @@ class Flow:
 
     def _resume(self, mask: Operand) -> None:
         self._f.mask = mask
-        self._f.jump_unless(self._f.op("ne", mask, 0), self._idle)
+        self._f.jump_unless(self._f.op(ops.NE, mask, 0), self._idle)

@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.analysis.uniformity import Step, Variance
 from lanewise.compiler.targets.cpu import subgroups
 from lanewise.compiler.targets.cpu.lines import Line
@@ -19,10 +20,10 @@ Emit = Callable[[Vectors, ir.Function, Variance, Values], None]
 
 def step_of(op: ir.Op, operands: list[Step]) -> Step:
     """How the result of an impure operation differs between lanes."""
-    if op.name == "load":
+    if op.code is ops.LOAD:
         is_uniform = operands == [0, 0] and op.args[0].type is not ir.PRIVATE
     else:
-        is_uniform = op.name == "vote" or (op.name == "subgroup" and op.attr in subgroups.UNIFORM)
+        is_uniform = op.code is ops.VOTE or op.code in subgroups.UNIFORM
     return 0 if is_uniform else None
 
 
@@ -35,7 +36,7 @@ def call(
         values.vector(arg) if step is None else values.first(arg)
         for arg, step in zip(op.args, steps, strict=True)
     ]
-    results = [f.module.operand(type, "", f.lanes) for type in op.attr.results]
+    results = [f.module.operand(type, "", f.lanes) for type in op.callee.results]
     name = f"helper.{number}.{''.join('v' if step is None else str(step) for step in steps)}"
     if name not in f.module.items:
         g = Vectors(f.module, f.instructions, f.lanes, f.fast_math)
@@ -43,13 +44,13 @@ def call(
         g.mask = own[-1]
 
         def step(value: ir.Op | ir.Input, operands: list[Step]) -> Step:
-            return steps[value.attr] if isinstance(value, ir.Input) else step_of(value, operands)
+            return steps[value.number] if isinstance(value, ir.Input) else step_of(value, operands)
 
         def held(value: ir.Input) -> tuple[Line | None, Operand | None]:
-            argument, step = own[value.attr], steps[value.attr]
+            argument, step = own[value.number], steps[value.number]
             return (None, argument) if step is None else (Line(argument, step), None)
 
-        emit(g, op.attr, Variance(op.attr, step), Values(g, held))
+        emit(g, op.callee, Variance(op.callee, step), Values(g, held))
         signature = f"{structure(results)} @{name}({', '.join(map(str, own))})"
         g.finish(name, f"internal {signature} nounwind noinline")
     return f.call_for_several(name, results, *given, f.mask)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.analysis.uniformity import LARGEST_STEP, linear_step
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.writer import TRUE, Operand
@@ -29,14 +30,16 @@ class Line(NamedTuple):
 
 def step_of_input(value: ir.Input) -> int:
     """While a vector stays within one row."""
-    return int(value.name == "lane" or (value.name in ("index", "local_id") and value.attr == 0))
+    return int(
+        value.code is ops.LANE or (value.code in (ops.INDEX, ops.LOCAL_ID) and value.axis == 0)
+    )
 
 
 def at(f: Vectors, line: Line, lanes: Operand) -> Operand:
     """The line's value in one lane, or in a vector of them."""
     if line.step == 0:
         return f.splat(line.first, lanes.lanes)
-    return f.op("add", line.first, f.op("mul", f.cast(lanes, line.first.type), line.step))
+    return f.op(ops.ADD, line.first, f.op(ops.MUL, f.cast(lanes, line.first.type), line.step))
 
 
 def derive(f: Vectors, op: ir.Op, args: list[Line]) -> Line | None:
@@ -65,12 +68,12 @@ def _step(f: Vectors, op: ir.Op, args: list[Line]) -> int | Operand | None:
             return step if abs(step) < min(LARGEST_STEP, 1 << op.type.bits - 1) else None
     if op.type is not ir.I64:
         return None
-    if op.name in ("add", "sub"):
-        return steps[0] if steps[1] == 0 else f.op(op.name, *steps)
-    if op.name == "mul" and 0 in steps:
+    if op.code in (ops.ADD, ops.SUB):
+        return steps[0] if steps[1] == 0 else f.op(op.code, *steps)
+    if op.code is ops.MUL and 0 in steps:
         factor, line = args if steps[0] == 0 else args[::-1]
-        return factor.first if line.step == 1 else f.op("mul", factor.first, line.step)
-    if op.name == "select" and steps[0] == 0:
+        return factor.first if line.step == 1 else f.op(ops.MUL, factor.first, line.step)
+    if op.code is ops.SELECT and steps[0] == 0:
         return steps[1] if steps[1] == steps[2] else f.select(args[0].first, *steps[1:])
     return None
 
@@ -79,54 +82,54 @@ def _usually(f: Vectors, op: ir.Op, args: list[Line]) -> Line | None:
     """A line that holds if the first lane and the last fare alike, so that all between do."""
     if not all(isinstance(arg.step, int) for arg in args) or not op.args[0].type.is_integer:
         return None
-    name, a, b = op.name, args[0], args[-1]
-    if name in ("min", "max") and a.step == 0:
+    opcode, a, b = op.code, args[0], args[-1]
+    if opcode in (ops.MIN, ops.MAX) and a.step == 0:
         a, b = b, a
     assert isinstance(a.step, int)
     span = (f.lanes - 1) * a.step
     if any(abs(arg.step) * f.lanes >> arg.first.type.bits for arg in args):  # type: ignore[arg-type]
         return None
-    divides = name in ("quot", "rem") and op.type.kind == "u" and span > 0
+    divides = opcode in (ops.QUOT, ops.REM) and op.type.kind == "u" and span > 0
     constant = op.args[-1].value if isinstance(op.args[-1], ir.Const) else 0
-    if name in ("lt", "le"):
+    if opcode in (ops.LT, ops.LE):
         ends = [_last(f, arg) for arg in args]
-        first = f.op(name, a.first, b.first)
-        alike = f.op("eq", first, f.op(name, *ends))
+        first = f.op(opcode, a.first, b.first)
+        alike = f.op(ops.EQ, first, f.op(opcode, *ends))
         return Line(first, 0, _all_hold(f, args, _straight(f, a), _straight(f, b), alike))
-    if name == "cast":
+    if opcode is ops.CAST:
         return Line(f.cast(a.first, op.type), a.step, _all_hold(f, args, _straight(f, a)))
     if len(args) != 2 or b.step != 0:
         return None
-    if name == "wrap":
-        natural = f.op("le", 0, f.op("or", a.first, _last(f, a)))
+    if opcode is ops.WRAP:
+        natural = f.op(ops.LE, 0, f.op(ops.OR, a.first, _last(f, a)))
         return Line(a.first, a.step, _all_hold(f, args, natural))
-    if name == "below":
-        inside = [f.op(name, end, b.first) for end in (a.first, _last(f, a))]
+    if opcode is ops.BELOW:
+        inside = [f.op(opcode, end, b.first) for end in (a.first, _last(f, a))]
         straight = TRUE if a.first.type.bits == 64 else _straight(f, a)
         return Line(TRUE, 0, _all_hold(f, args, straight, *inside))
-    if name in ("min", "max"):
-        kept = [f.op("eq", f.op(name, end, b.first), end) for end in (a.first, _last(f, a))]
+    if opcode in (ops.MIN, ops.MAX):
+        kept = [f.op(ops.EQ, f.op(opcode, end, b.first), end) for end in (a.first, _last(f, a))]
         return Line(a.first, a.step, _all_hold(f, args, _straight(f, a), *kept))
     if divides:
-        rest = f.op("rem", a.first, b.first)
-        fits = f.op("lt", span, f.op("sub", b.first, rest))
+        rest = f.op(ops.REM, a.first, b.first)
+        fits = f.op(ops.LT, span, f.op(ops.SUB, b.first, rest))
         holds = _all_hold(f, args, _straight(f, a), fits)
         return (
             Line(rest, a.step, holds)
-            if name == "rem"
-            else Line(f.op(name, a.first, b.first), 0, holds)
+            if opcode is ops.REM
+            else Line(f.op(opcode, a.first, b.first), 0, holds)
         )
-    low = (1 << constant % op.type.bits) - 1 if name == "shr" else constant
-    if name in ("shr", "and") and 0 < span <= low and low & (low + 1) == 0:
-        fits = f.op("le", f.op("and", a.first, low), low - span)
-        step = a.step if name == "and" else 0
-        return Line(f.op(name, a.first, b.first), step, _all_hold(f, args, fits))
+    low = (1 << constant % op.type.bits) - 1 if opcode is ops.SHR else constant
+    if opcode in (ops.SHR, ops.AND) and 0 < span <= low and low & (low + 1) == 0:
+        fits = f.op(ops.LE, f.op(ops.AND, a.first, low), low - span)
+        step = a.step if opcode is ops.AND else 0
+        return Line(f.op(opcode, a.first, b.first), step, _all_hold(f, args, fits))
     return None
 
 
 def _last(f: Vectors, line: Line) -> Operand:
     assert isinstance(line.step, int)
-    return f.op("add", line.first, (f.lanes - 1) * line.step) if line.step else line.first
+    return f.op(ops.ADD, line.first, (f.lanes - 1) * line.step) if line.step else line.first
 
 
 def _straight(f: Vectors, line: Line) -> Operand:
@@ -135,4 +138,4 @@ def _straight(f: Vectors, line: Line) -> Operand:
     if not line.step:
         return TRUE
     ends = line.first, _last(f, line)
-    return f.op("lt", *(ends if line.step > 0 else ends[::-1]))
+    return f.op(ops.LT, *(ends if line.step > 0 else ends[::-1]))

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import VOID
+from lanewise.compiler.ir import VOID, ops
 from lanewise.compiler.targets.cpu import subgroups
 from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.scattered import Scattered
@@ -39,7 +39,7 @@ class Access:
         self.f = f
         self.values = values
         self.op = op
-        self.type = op.args[2].type if op.name == "store" else op.type
+        self.type = op.args[2].type if op.code is ops.STORE else op.type
         self.is_private = op.args[0].type is ir.PRIVATE
 
     def scattered(self) -> Scattered:
@@ -53,7 +53,7 @@ class Access:
             return None
         holds = f.all(pointer.holds, offset.holds)
         if self.is_private:
-            first = f.offset(pointer.first, f.op("mul", offset.first, f.lanes))
+            first = f.offset(pointer.first, f.op(ops.MUL, offset.first, f.lanes))
             return Line(first, self.type.size, holds)
         return Line(f.offset(pointer.first, offset.first), offset.step, holds)
 
@@ -130,11 +130,11 @@ class Access:
                 line.holds, lambda: evenly(step), lambda: f.aside(anywhere), likely=True
             )
         is_known = isinstance(step, int)
-        adjacent = f.constant(ir.BOOL, step == size) if is_known else f.op("eq", step, size)
+        adjacent = f.constant(ir.BOOL, step == size) if is_known else f.op(ops.EQ, step, size)
         can_mask = f.all(line.holds, adjacent if f.instructions.masks(self.type.bits) else FALSE)
 
         def all_lanes() -> Operand:
-            return f.all(line.holds, f.op("eq", f.mask, -1))
+            return f.all(line.holds, f.op(ops.EQ, f.mask, -1))
 
         def strided() -> Result:
             return f.either(FALSE if is_known else all_lanes(), lambda: evenly(step), anywhere)
@@ -154,7 +154,8 @@ class Access:
 
     def atomic(self, is_used: bool, tally: Tally | None) -> Operand | None:
         """Gives the old values, if they are used."""
-        f, operation, line = self.f, self.op.attr.operation, self.line()
+        f, operation, line = self.f, self.op.access.operation, self.line()
+        assert operation
         given = list(map(self.values.vector, self.op.args[2:]))
         # One thread runs a whole group, so only global memory needs a lock.
         apply = f.atomic if self.op.args[0].type is ir.GLOBAL else f.unshared_atomic
@@ -166,9 +167,9 @@ class Access:
         if line and line.is_uniform and not is_used:
             if self.setting.in_loop:
                 tally = None  # it may count a long loop's turns, for the host to watch
-            if operation == "add" or (operation in ("min", "max") and self.type.is_integer):
+            if operation is ops.ADD or (operation in (ops.MIN, ops.MAX) and self.type.is_integer):
                 place = line.first
-                total = subgroups.combined(f, "sum" if operation == "add" else operation, given[0])
+                total = subgroups.combined(f, subgroups.REDUCTIONS[operation], given[0])
                 if not tally:
                     return single(place, total)
                 tally.take(f.constant(ir.I64, 1), lambda update: update(place, total))

@@ -7,6 +7,7 @@ further on doesn't need it. For a chain of them that takes quadratic time, and c
 from __future__ import annotations
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.writer import Operand
 
@@ -21,7 +22,7 @@ def to_pin(statements: list[ir.Statement]) -> set[ir.Value]:
     for statement in statements:
         found.update(arg for arg in statement.args if unused.pop(arg, branches) < branches)
         if isinstance(statement, ir.Op):
-            branches += statement.name in ("check", "load", "store")
+            branches += statement.code in (ops.CHECK, ops.LOAD, ops.STORE)
             unused[statement] = branches
     return {v for v in found if v.type.kind in "iuf"} if branches > _FEW_BRANCHES else set()
 

@@ -6,7 +6,7 @@ A kernel with no barrier is one region. The code between regions runs once for t
 from __future__ import annotations
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op
+from lanewise.compiler.ir import Body, Op, ops
 from lanewise.compiler.passes.analysis.uniformity import Variance
 from lanewise.compiler.targets.cpu.attempts import Attempt
 from lanewise.compiler.targets.cpu.control import Control, Launch
@@ -40,8 +40,8 @@ class Regions(Control):
     def _statement(self, statement: ir.Statement) -> None:
         if isinstance(statement, ir.Region):
             self._region(statement)
-        elif isinstance(statement, Op) and statement.name == "vote":
-            self.values.hold(statement, self._vote(statement.attr))
+        elif isinstance(statement, Op) and statement.code is ops.VOTE:
+            self.values.hold(statement, self._vote(statement.variable))
         else:
             super()._statement(statement)
 
@@ -53,10 +53,10 @@ class Regions(Control):
         outer = self._loops
         with self._sweep.vectors() as count:
             self._loops, done = 0, f.label()
-            if size <= self._copies_left and any(ir.operations(body, "load", "store", "atomic")):
+            if size <= self._copies_left and any(ir.operations(body, *ops.ACCESSES)):
                 self._copies_left -= size
                 self._attempt = Attempt(f, restart := f.label())
-                self._attempt.require(f.op("le", f.lanes, count))
+                self._attempt.require(f.op(ops.LE, f.lanes, count))
                 f.mask = f.constant(f.mask_type, -1)
                 self._vector(body)
                 self._attempt = None
@@ -69,13 +69,17 @@ class Regions(Control):
 
     def _vector(self, body: Body) -> None:
         """One vector's way through a region."""
-        uses = [op for op in ir.operations(body, "get", "set", "define") if op.attr in self._kept]
-        homes = {op.attr: self._home(op.attr) for op in uses}
+        uses = [
+            op
+            for op in ir.operations(body, ops.GET, ops.SET, ops.DEFINE)
+            if op.variable in self._kept
+        ]
+        homes = {op.variable: self._home(op.variable) for op in uses}
         for variable, home in homes.items():
             self._variables.restore(variable, home)
         with self._flow.one_vector(self.root):
             match self._attempt, body:
-                case Attempt() as attempt, [Op(name="get") as active, ir.If() as guard] if (
+                case Attempt() as attempt, [Op(code=ops.GET) as active, ir.If() as guard] if (
                     guard.args[0] is active
                 ):
                     # After a barrier, work-items that have returned or failed skip the region.
@@ -84,7 +88,7 @@ class Regions(Control):
                     self._body(guard.bodies[0])
                 case _:
                     self._body(body)
-        for variable in dict.fromkeys(op.attr for op in uses if op.name != "get"):
+        for variable in dict.fromkeys(op.variable for op in uses if op.code is not ops.GET):
             self._variables.save(variable, homes[variable])
 
     def _vote(self, variable: ir.Variable) -> Operand:
@@ -94,8 +98,8 @@ class Regions(Control):
         with self._sweep.vectors() as count:
             flags = self._variables.raw(variable, self._home(variable))
             if flags.type is not ir.BOOL:
-                flags = f.op("ne", f.op("and", flags, f.first_lanes(count)), 0)
-            f.store(f.op("or", f.load(ir.BOOL, found), flags), found)
+                flags = f.op(ops.NE, f.op(ops.AND, flags, f.first_lanes(count)), 0)
+            f.store(f.op(ops.OR, f.load(ir.BOOL, found), flags), found)
         return f.load(ir.BOOL, found)
 
     def _home(self, variable: ir.Variable) -> Operand:

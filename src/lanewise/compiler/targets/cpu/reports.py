@@ -11,7 +11,7 @@ from collections.abc import Callable
 from lanewise.compiler import ir
 from lanewise.compiler.code import REPORT_WORDS
 from lanewise.compiler.failures import POSITION_WORD, SITE_WORD, VALUES_WORD
-from lanewise.compiler.ir import GLOBAL, I64
+from lanewise.compiler.ir import GLOBAL, I64, ops
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.writer import Operand
 
@@ -42,10 +42,10 @@ class Reports:
             f.store(f.constant(I64, 0), record)
         state, count = state_of(), f.load(I64, record)
         done = f.label()
-        f.jump_unless(f.op("ne", count, 0), done, likely=False)
-        f.jump_unless(f.op("eq", f.atomic("add", I64, state, [count]), 0), done)
+        f.jump_unless(f.op(ops.NE, count, 0), done, likely=False)
+        f.jump_unless(f.op(ops.EQ, f.atomic(ops.ADD, I64, state, [count]), 0), done)
         report = f.load(GLOBAL, f.offset(state, 8))
-        f.jump_unless(f.op("eq", f.atomic("load", I64, report, []), 0), done)
+        f.jump_unless(f.op(ops.EQ, f.atomic(ops.LOAD, I64, report, []), 0), done)
         words = [f.load(I64, f.offset(record, 8 * k)) for k in range(VALUES_WORD + self._most)]
         words[POSITION_WORD:VALUES_WORD] = position(*words[POSITION_WORD : POSITION_WORD + 2])
         for place in range(SITE_WORD, len(words)):
@@ -56,9 +56,9 @@ class Reports:
 
 def _record(f: Vectors, scratch: Operand, site: Operand, unit: Operand, item: Operand) -> Operand:
     earlier = f.load(I64, scratch)
-    f.store(f.op("add", earlier, f.cast(f.intrinsic("ctpop", f.mask), ir.I64)), scratch)
-    record = f.offset(scratch, f.select(f.op("eq", earlier, 0), 0, _RECORD))
+    f.store(f.op(ops.ADD, earlier, f.cast(f.intrinsic("ctpop", f.mask), ir.I64)), scratch)
+    record = f.offset(scratch, f.select(f.op(ops.EQ, earlier, 0), 0, _RECORD))
     f.store(site, f.offset(record, 8 * SITE_WORD))
     f.store(unit, f.offset(record, 8 * POSITION_WORD))
-    f.store(f.op("add", item, f.first_lane(f.mask)), f.offset(record, 8 * POSITION_WORD + 8))
+    f.store(f.op(ops.ADD, item, f.first_lane(f.mask)), f.offset(record, 8 * POSITION_WORD + 8))
     return f.offset(record, 8 * VALUES_WORD)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import I32, I64
+from lanewise.compiler.ir import I32, I64, ops
 from lanewise.compiler.targets.cpu.values import Values
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.instructions import suffix
@@ -30,8 +30,8 @@ class Scattered:
     def of(cls, f: Vectors, values: Values, op: ir.Op, type: ir.Type) -> Scattered:
         pointer = values.narrowest(op.args[0])
         if op.args[0].type is ir.PRIVATE:
-            offset = f.op("mul", values.narrowest(op.args[1]), f.lanes)
-            return cls(f, type, f.offset(pointer, f.op("add", offset, f.iota(I64, type.size))))
+            offset = f.op(ops.MUL, values.narrowest(op.args[1]), f.lanes)
+            return cls(f, type, f.offset(pointer, f.op(ops.ADD, offset, f.iota(I64, type.size))))
         if not pointer.lanes and (found := _split(values, op.args[1])):
             uniform, index, scale = found
             base = reduce(f.offset, map(values.first, uniform), pointer)
@@ -49,7 +49,7 @@ class Scattered:
         def filled() -> Operand:
             return f.blend(self.places, f.extract(self.places, f.first_lane(f.mask)))
 
-        places = f.either(f.op("eq", f.mask, -1), lambda: self.places, filled)
+        places = f.either(f.op(ops.EQ, f.mask, -1), lambda: self.places, filled)
         return f.gathered([f.load(type, self._pointer(p), alignment=1) for p in f.lanes_of(places)])
 
     def load_by_call(self) -> Operand:
@@ -87,14 +87,16 @@ def _split(values: Values, offset: ir.Value) -> tuple[list[ir.Value], ir.Value, 
         term = pending.pop()
         if (line := values.line(term)) and line.is_uniform:
             uniform.append(term)
-        elif isinstance(term, ir.Op) and term.name == "add" and len(uniform + pending) < _TERMS:
+        elif term.code is ops.ADD and len(uniform + pending) < _TERMS:
             pending += term.args
         else:
             others.append(term)
     match others:
-        case [ir.Op(name="mul", args=(ir.Op(name="cast", args=(index,)), ir.Const(value=scale)))]:
+        case [
+            ir.Op(code=ops.MUL, args=(ir.Op(code=ops.CAST, args=(index,)), ir.Const(value=scale)))
+        ]:
             pass
-        case [ir.Op(name="cast", args=(index,))]:
+        case [ir.Op(code=ops.CAST, args=(index,))]:
             scale = 1
         case _:
             return None

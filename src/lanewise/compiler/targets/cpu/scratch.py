@@ -11,7 +11,7 @@ from functools import partial, reduce
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Scratch
-from lanewise.compiler.ir import GLOBAL, I64
+from lanewise.compiler.ir import GLOBAL, I64, ops
 from lanewise.compiler.targets.cpu import reports
 from lanewise.compiler.targets.cpu.tallies import Tallies
 from lanewise.compiler.targets.cpu.vectors import Vectors
@@ -76,6 +76,6 @@ class Layout:
 
     def dynamic_shared(self, group_size: list[Operand]) -> Operand:
         f, (x, y, z) = self._f, group_size
-        across = f.op("quot", f.op("add", x, f.lanes - 1), f.lanes)
-        blocks = reduce(partial(f.op, "mul"), (across, y, z, self._block_size))
-        return f.offset(self._start, f.op("add", blocks, self._blocks_at))
+        across = f.op(ops.QUOT, f.op(ops.ADD, x, f.lanes - 1), f.lanes)
+        blocks = reduce(partial(f.op, ops.MUL), (across, y, z, self._block_size))
+        return f.offset(self._start, f.op(ops.ADD, blocks, self._blocks_at))

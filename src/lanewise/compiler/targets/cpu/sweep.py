@@ -13,7 +13,8 @@ from functools import partial
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Source
-from lanewise.compiler.ir import I64
+from lanewise.compiler.ir import I64, ops
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.targets.cpu import lines
 from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.scratch import Layout
@@ -29,7 +30,7 @@ class Sweep:
         self._words = words
         self._layout = layout
         self.is_flat = _uses_subgroups(kernel)
-        self.places: dict[tuple[str, int], tuple[Line, Operand | None]] = {}
+        self.places: dict[tuple[Opcode, int], tuple[Line, Operand | None]] = {}
         """The current vector's inputs, by name and axis, as `Values` takes them."""
         self.unit: Operand
         """The current group's number, or that of the first work-item in this piece of a row."""
@@ -45,7 +46,7 @@ class Sweep:
     def _groups(self, begin: Operand, end: Operand) -> Iterator[None]:
         with self._f.counting(begin, end, 1) as self.unit:
             for axis, place in enumerate(self._split(self.unit, self._words.sizes(Source.GROUPS))):
-                self.places["group_id", axis] = Line(place), None
+                self.places[ops.GROUP_ID, axis] = Line(place), None
             yield
 
     @contextmanager
@@ -56,23 +57,23 @@ class Sweep:
         with self._odometer(self._split(begin, extents), extents, 0) as (places, done):
             self.unit = f.load(I64, counter)
             self._row_length = f.op(
-                "min", f.op("sub", extents[0], places[0]), f.op("sub", end, self.unit)
+                ops.MIN, f.op(ops.SUB, extents[0], places[0]), f.op(ops.SUB, end, self.unit)
             )
             for axis, place in enumerate(places):
                 start = self._words.get(Source.START, axis=axis)
-                self.places["index", axis] = Line(f.op("add", place, start)), None
+                self.places[ops.INDEX, axis] = Line(f.op(ops.ADD, place, start)), None
             yield
-            f.store(following := f.op("add", self.unit, self._row_length), counter)
-            f.jump_unless(f.op("lt", following, end), done)
+            f.store(following := f.op(ops.ADD, self.unit, self._row_length), counter)
+            f.jump_unless(f.op(ops.LT, following, end), done)
 
     @contextmanager
     def vectors(self) -> Iterator[Operand]:
         """Build a loop over the current vectors. Gives how many work-items the row has left."""
         f, places = self._f, self.places
         if self._rank is not None:
-            start = places["index", 0][0].first
+            start = places[ops.INDEX, 0][0].first
             with self._along(self._row_length) as (item, count):
-                places["index", 0] = Line(f.op("add", start, item), 1), None
+                places[ops.INDEX, 0] = Line(f.op(ops.ADD, start, item), 1), None
                 yield count
             return
         sizes = self._words.sizes(Source.GROUP_SIZE)
@@ -86,11 +87,11 @@ class Sweep:
         f = self._f
         with self._odometer([f.constant(I64, 0)] * 3, sizes, f.lanes) as ((x, y, z), _):
             for axis, line in enumerate((Line(x, 1), Line(y), Line(z))):
-                self.places["local_id", axis] = line, None
+                self.places[ops.LOCAL_ID, axis] = line, None
             self.item = lambda: f.op(
-                "add", x, f.op("mul", sizes[0], f.op("add", y, f.op("mul", sizes[1], z)))
+                ops.ADD, x, f.op(ops.MUL, sizes[0], f.op(ops.ADD, y, f.op(ops.MUL, sizes[1], z)))
             )
-            yield f.op("sub", sizes[0], x)
+            yield f.op(ops.SUB, sizes[0], x)
 
     @contextmanager
     def _odometer(
@@ -109,8 +110,8 @@ class Sweep:
         yield places, end
         for slot, place, size, by in zip(slots, places, sizes, (step, 1, 1), strict=False):
             if by:
-                f.store(following := f.op("add", place, by), slot)
-                f.jump_unless(f.op("le", size, following), again)
+                f.store(following := f.op(ops.ADD, place, by), slot)
+                f.jump_unless(f.op(ops.LE, size, following), again)
             f.store(f.constant(I64, 0), slot)
         f.jump(end)
         f.start(again)
@@ -119,17 +120,17 @@ class Sweep:
 
     @contextmanager
     def _across_rows(self, sizes: list[Operand]) -> Iterator[Operand]:
-        rows = self._f.op("mul", sizes[1], sizes[2])
-        with self._along(self._f.op("mul", rows, sizes[0])) as (item, count):
+        rows = self._f.op(ops.MUL, sizes[1], sizes[2])
+        with self._along(self._f.op(ops.MUL, rows, sizes[0])) as (item, count):
             self._place_flat(item, sizes, rows)
             yield count
 
     def _place_flat(self, item: Operand, sizes: list[Operand], rows: Operand) -> None:
         f = self._f
         firsts = self._split(item, sizes)
-        in_one_row = f.op("le", f.op("add", firsts[0], f.lanes), sizes[0])
-        holds = f.op("or", in_one_row, f.op("eq", rows, 1))
-        flat = f.op("add", f.cast(item, ir.U32), f.iota(ir.U32))
+        in_one_row = f.op(ops.LE, f.op(ops.ADD, firsts[0], f.lanes), sizes[0])
+        holds = f.op(ops.OR, in_one_row, f.op(ops.EQ, rows, 1))
+        flat = f.op(ops.ADD, f.cast(item, ir.U32), f.iota(ir.U32))
 
         def across_rows(axis: int) -> Operand:
             return f.cast(self._split(flat, sizes)[axis], I64)
@@ -138,9 +139,9 @@ class Sweep:
             line = Line(first, int(axis == 0), holds)
             along = partial(lines.at, f, line, f.iota(I64))
             vector = f.either(holds, along, partial(across_rows, axis), likely=True)
-            self.places["local_id", axis] = line, vector
-        self.places["lane", f.lanes] = Line(f.constant(I64, 0), 1), None
-        self.places["subgroup_id", f.lanes] = Line(f.op("quot", item, f.lanes)), None
+            self.places[ops.LOCAL_ID, axis] = line, vector
+        self.places[ops.LANE, f.lanes] = Line(f.constant(I64, 0), 1), None
+        self.places[ops.SUBGROUP_ID, f.lanes] = Line(f.op(ops.QUOT, item, f.lanes)), None
 
     @contextmanager
     def _along(self, length: Operand) -> Iterator[tuple[Operand, Operand]]:
@@ -148,7 +149,7 @@ class Sweep:
         f = self._f
         with f.counting(f.constant(I64, 0), length, f.lanes) as first:
             self.item = lambda: first
-            yield first, f.op("sub", length, first)
+            yield first, f.op(ops.SUB, length, first)
 
     def _split(self, number: Operand, sizes: list[Operand]) -> list[Operand]:
         """A number as a place along each axis, with axis 0 fastest."""
@@ -156,8 +157,8 @@ class Sweep:
         unsigned = ir.NUMBERS["u", number.type.bits]
         rest = f.cast(number, unsigned)
         for size in sizes[:-1]:
-            places.append(f.op("rem", rest, f.cast(size, unsigned)))
-            rest = f.op("quot", rest, f.cast(size, unsigned))
+            places.append(f.op(ops.REM, rest, f.cast(size, unsigned)))
+            rest = f.op(ops.QUOT, rest, f.cast(size, unsigned))
         return [f.cast(place, number.type) for place in (*places, rest)]
 
     def _box(self) -> list[Operand]:
@@ -165,15 +166,16 @@ class Sweep:
         bounds = [
             [self._words.get(s, axis=axis) for s in (Source.STOP, Source.START)] for axis in axes
         ]
-        return [self._f.op("sub", *pair) for pair in bounds]
+        return [self._f.op(ops.SUB, *pair) for pair in bounds]
 
     def position(self, unit: Operand, item: Operand) -> list[Operand]:
         """A work-item's position, for a report."""
         f = self._f
         if self._rank is not None:
-            places = self._split(f.op("add", unit, item), self._box())
+            places = self._split(f.op(ops.ADD, unit, item), self._box())
             found = [
-                f.op("add", p, self._words.get(Source.START, axis=k)) for k, p in enumerate(places)
+                f.op(ops.ADD, p, self._words.get(Source.START, axis=k))
+                for k, p in enumerate(places)
             ]
             return [*found, *[f.constant(I64, 0)] * (3 - len(found))]
         sizes = self._words.sizes(Source.GROUP_SIZE)
@@ -182,10 +184,14 @@ class Sweep:
             sizes,
             self._split(item, sizes),
         )
-        return [f.op("add", f.op("mul", g, s), local) for g, s, local in zip(*columns, strict=True)]
+        return [
+            f.op(ops.ADD, f.op(ops.MUL, g, s), local) for g, s, local in zip(*columns, strict=True)
+        ]
 
 
 def _uses_subgroups(kernel: ir.Kernel) -> bool:
     operands = (arg for statement in ir.walk(kernel.body) for arg in statement.args)
-    inputs = {arg.name for arg in operands if isinstance(arg, ir.Input)}
-    return bool(inputs & {"lane", "subgroup_id"}) or any(ir.operations(kernel.body, "subgroup"))
+    inputs = {arg.code for arg in operands if isinstance(arg, ir.Input)}
+    return bool(inputs & {ops.LANE, ops.SUBGROUP_ID}) or any(
+        ir.operations(kernel.body, *ops.SUBGROUP)
+    )

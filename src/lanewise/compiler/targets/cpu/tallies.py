@@ -16,7 +16,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import GLOBAL, I64, U16
+from lanewise.compiler.ir import GLOBAL, I64, U16, ops
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.writer import FALSE, Operand
 
@@ -37,7 +38,7 @@ Update = Callable[[Operand, Operand], None]
 class Tally:
     """For one operation on one type. Its first words are the list's length and the credit."""
 
-    def __init__(self, f: Vectors, start: Operand, operation: str, type: ir.Type) -> None:
+    def __init__(self, f: Vectors, start: Operand, operation: Opcode, type: ir.Type) -> None:
         self._f = f
         self._start = start
         self._operation = operation
@@ -54,17 +55,17 @@ class Tally:
 
         def searching() -> None:
             # Each is rewarded now, and gives that back if it isn't found, so a find costs no more.
-            self._earn(f.op("mul", count, _REWARD))
+            self._earn(f.op(ops.MUL, count, _REWARD))
             updates(self._search)
 
-        has_credit = f.op("lt", 0, f.load(I64, self._credit()))
+        has_credit = f.op(ops.LT, 0, f.load(I64, self._credit()))
         f.either(has_credit, searching, lambda: updates(self._at_once))
 
     def _search(self, pointer: Operand, value: Operand) -> None:
         f = self._f
         address = f.convert("ptrtoint", pointer, I64)
         row = self._row(address)
-        hint = f.offset(f.offset(self._start, _TABLE_AT), f.op("mul", row, U16.size))
+        hint = f.offset(f.offset(self._start, _TABLE_AT), f.op(ops.MUL, row, U16.size))
         place, length = f.cast(f.load(U16, hint), I64), f.load(I64, self._start)
         entry = self._entry(place)
 
@@ -73,25 +74,25 @@ class Tally:
             f.store(f.updated(self._operation, f.load(self._type, total), [value]), total)
 
         def append(is_taken: Operand) -> None:
-            self._earn(f.op("sub", -_REWARD, f.cast(is_taken, I64)))
+            self._earn(f.op(ops.SUB, -_REWARD, f.cast(is_taken, I64)))
             f.store(f.cast(length, U16), hint)
             f.store(pointer, last := self._entry(length))
             f.store(value, f.offset(last, 8))
-            f.store(f.op("add", length, 1), self._start)
+            f.store(f.op(ops.ADD, length, 1), self._start)
 
         def overflow() -> None:
             self._earn(f.constant(I64, -_REWARD - 1))
             self._at_once(pointer, value)
 
         def missing(is_taken: Operand) -> None:
-            f.either(f.op("lt", length, _ENTRIES), lambda: append(is_taken), overflow)
+            f.either(f.op(ops.LT, length, _ENTRIES), lambda: append(is_taken), overflow)
 
         def compare() -> None:
             listed = f.load(I64, entry)
-            is_found = f.op("eq", listed, address)
-            f.either(is_found, combine, lambda: missing(f.op("eq", self._row(listed), row)))
+            is_found = f.op(ops.EQ, listed, address)
+            f.either(is_found, combine, lambda: missing(f.op(ops.EQ, self._row(listed), row)))
 
-        f.either(f.op("lt", place, length), compare, lambda: missing(FALSE))
+        f.either(f.op(ops.LT, place, length), compare, lambda: missing(FALSE))
 
     def _at_once(self, pointer: Operand, value: Operand) -> None:
         self._f.atomic(self._operation, self._type, pointer, [value])
@@ -99,14 +100,14 @@ class Tally:
     def apply(self) -> None:
         f = self._f
         length = f.load(I64, self._start)
-        with f.when(f.op("ne", length, 0)), f.counting(f.constant(I64, 0), length, 1) as place:
+        with f.when(f.op(ops.NE, length, 0)), f.counting(f.constant(I64, 0), length, 1) as place:
             entry = self._entry(place)
             total = f.load(self._type, f.offset(entry, 8))
             f.atomic(self._operation, self._type, f.load(GLOBAL, entry), [total])
 
     def _earn(self, amount: Operand) -> None:
         f = self._f
-        f.store(f.op("add", f.load(I64, self._credit()), amount), self._credit())
+        f.store(f.op(ops.ADD, f.load(I64, self._credit()), amount), self._credit())
 
     def _credit(self) -> Operand:
         return self._f.offset(self._start, 8)
@@ -114,22 +115,23 @@ class Tally:
     def _row(self, address: Operand) -> Operand:
         """Where the table has an address's place."""
         f = self._f
-        return f.op("and", f.op("shr", address, self._type.size.bit_length() - 1), _ENTRIES - 1)
+        return f.op(ops.AND, f.op(ops.SHR, address, self._type.size.bit_length() - 1), _ENTRIES - 1)
 
     def _entry(self, place: Operand) -> Operand:
         f = self._f
-        return f.offset(f.offset(self._start, _LIST_AT), f.op("mul", place, _ENTRY_BYTES))
+        return f.offset(f.offset(self._start, _LIST_AT), f.op(ops.MUL, place, _ENTRY_BYTES))
 
 
 class Tallies:
     """Those of a kernel, which take `size` bytes of the scratch, from `at`."""
 
     def __init__(self, f: Vectors, kernel: ir.Kernel, scratch: Operand, at: int) -> None:
-        self._tallies: dict[tuple[str, ir.Type], Tally] = {}
+        self._tallies: dict[tuple[Opcode, ir.Type], Tally] = {}
         self._of: dict[ir.Op, Tally] = {}
         self.size = 0
-        for op in ir.operations(kernel.body, "atomic"):
-            kind, leaves = (op.attr.operation, op.type), op.attr.leaves
+        for op in ir.operations(kernel.body, ops.ATOMIC):
+            assert op.access.operation
+            kind, leaves = (op.access.operation, op.type), op.access.leaves
             if not leaves or not leaves <= kernel.unshared.keys():
                 continue
             if kind not in self._tallies and len(self._tallies) < _MOST:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.targets.cpu import lines
 from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.vectors import Vectors
@@ -98,7 +99,7 @@ class Values:
     def mask(self, condition: ir.Value) -> Operand:
         """The lanes in which a condition holds, idle ones among them."""
         match condition:
-            case ir.Op(name="and" | "or" as name, args=(a, b)) if not self.line(condition):
+            case ir.Op(code=ops.AND | ops.OR as name, args=(a, b)) if not self.line(condition):
                 # Joining masks spares spreading a scalar test, as in `turns < most and x < 4`.
                 if self.line(a) or self.line(b):
                     return self._f.op(name, self._plain_mask(a), self._plain_mask(b))
@@ -124,7 +125,7 @@ class Values:
             return f.wide(f.operation(op, [self.narrowest(arg, known) for arg in op.args]))
 
         by_constant = isinstance(op.args[-1], ir.Const) and op.type.bits < 64
-        if op.name not in ("quot", "rem") or by_constant:
+        if op.code not in (ops.QUOT, ops.REM) or by_constant:
             return by_lanes(made)
         # There is no vector division, so this is a long run of scalar ones.
         divide = partial(f.aside, lambda: by_lanes(dict(made)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.analysis.uniformity import Variance
 from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.values import Values
@@ -42,7 +43,7 @@ class Variables:
         return self._f.unpacked(raw) if variable.type is ir.BOOL else raw
 
     def set(self, op: ir.Op) -> None:
-        f, values, variable, (value,) = self._f, self._values, op.attr, op.args
+        f, values, variable, (value,) = self._f, self._values, op.variable, op.args
         slot, is_partial = self._slot(variable), op in self._variance.partial
         if self._variance.step(variable) is not None:
             new = values.first(value)
@@ -50,7 +51,7 @@ class Variables:
             new = values.mask(value)
             if is_partial:
                 old = self.raw(variable, slot)
-                new = f.op("xor", old, f.op("and", f.op("xor", old, new), f.mask))
+                new = f.op(ops.XOR, old, f.op(ops.AND, f.op(ops.XOR, old, new), f.mask))
         else:
             new = values.vector(value)
             new = f.blend(new, self.raw(variable, slot)) if is_partial else new

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import BOOL, I32, I64, Type
+from lanewise.compiler.ir import BOOL, I32, I64, Type, ops
 from lanewise.compiler.targets.cpu.instruction_sets import InstructionSet
 from lanewise.compiler.targets.instructions import PURE, Instructions, c_name
 from lanewise.compiler.targets.writer import FALSE, Module, Operand, Result
@@ -62,14 +62,14 @@ class Vectors(Instructions):
         if self.instructions.register_bits == 512:
             return self.unpacked(self.mask)
         bits = self.module.constants(ir.U32, [1 << lane for lane in range(self.lanes)])
-        return self.op("eq", self.op("and", self.cast(self.mask, ir.U32), bits), bits)
+        return self.op(ops.EQ, self.op(ops.AND, self.cast(self.mask, ir.U32), bits), bits)
 
     def blend(self, new: Operand, old: Operand | float) -> Operand:
         return self.select(self.unpacked(self.mask), self.wide(new), old)
 
     def first_lanes(self, count: Operand) -> Operand:
         """A mask with a lane for each of so many work-items, as far as there are lanes."""
-        ones = self.op("sub", self.op("shl", 1, self.op("min", count, self.lanes)), 1)
+        ones = self.op(ops.SUB, self.op(ops.SHL, 1, self.op(ops.MIN, count, self.lanes)), 1)
         return self.cast(ones, self.mask_type)
 
     def first_lane(self, mask: Operand) -> Operand:
@@ -105,7 +105,7 @@ class Vectors(Instructions):
         self.store(room, results := self.slot(room.llvm_type))
 
         def element(slot: Operand, lane: Operand, type: Type) -> Operand:
-            return self.offset(slot, self.op("mul", lane, type.size))
+            return self.offset(slot, self.op(ops.MUL, lane, type.size))
 
         with self._each_lane() as lane:
             pairs = zip(vectors, slots, strict=True)
@@ -123,9 +123,9 @@ class Vectors(Instructions):
         self.start(top)
         lanes = self.load(self.mask_type, left)
         yield self.first_lane(lanes)
-        rest = self.op("and", lanes, self.op("sub", lanes, 1))
+        rest = self.op(ops.AND, lanes, self.op(ops.SUB, lanes, 1))
         self.store(rest, left)
-        self.branch(self.op("ne", rest, 0), top, end)
+        self.branch(self.op(ops.NE, rest, 0), top, end)
         self.start(end)
 
     @contextmanager
@@ -135,15 +135,15 @@ class Vectors(Instructions):
         self.store(start, counter)
         self.start(top)
         yield (index := self.load(I64, counter))
-        self.store(following := self.op("add", index, step), counter)
-        self.branch(self.op("lt", following, stop), top, end)
+        self.store(following := self.op(ops.ADD, index, step), counter)
+        self.branch(self.op(ops.LT, following, stop), top, end)
         self.start(end)
 
     def pause(self, turns: Operand) -> None:
         """Leave the core to the thread that is waited for, and sleep once that has taken long."""
-        nap = self.cast(self.op("min", self.op("shr", turns, 2), _LONGEST_NAP), I32)
+        nap = self.cast(self.op(ops.MIN, self.op(ops.SHR, turns, 2), _LONGEST_NAP), I32)
         self.either(
-            self.op("lt", turns, _EAGER_TURNS),
+            self.op(ops.LT, turns, _EAGER_TURNS),
             lambda: self.call("sched_yield", I32),
             lambda: self.call("usleep", I32, nap),
         )
@@ -182,18 +182,18 @@ class Vectors(Instructions):
         if not self._converts_slowly(value, type):
             return super().cast(value, type)
         if type is I64:
-            fits = self.op("lt", self.intrinsic("fabs", value), 2.0**31)
+            fits = self.op(ops.LT, self.intrinsic("fabs", value), 2.0**31)
             narrow = self.truncate(value, I32)
         else:
             narrow = self.cast(value, I32)
-            fits = self.op("eq", self.cast(narrow, I64), value)
+            fits = self.op(ops.EQ, self.cast(narrow, I64), value)
         mask = self.mask
 
         def one_by_one() -> Operand:
             return self.for_each_lane([value], lambda x: self.cast(x, type))
 
         return self.either(
-            self.op("eq", self.op("and", self.packed(fits), mask), mask),
+            self.op(ops.EQ, self.op(ops.AND, self.packed(fits), mask), mask),
             lambda: self.cast(narrow, type),
             lambda: self.aside(one_by_one),
             likely=True,

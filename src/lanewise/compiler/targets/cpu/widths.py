@@ -6,15 +6,28 @@ Those that are uniform, or on a line in the usual case, are scalars, and stay as
 from __future__ import annotations
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.analysis.uniformity import Step, Variance
 from lanewise.compiler.passes.bounds.narrowing import narrow
 from lanewise.compiler.targets.cpu.functions import step_of
 from lanewise.compiler.targets.cpu.lines import step_of_input
 
 _ON_LINES = frozenset(
-    {"add", "sub", "neg", "cast", "select", "lt", "le", "wrap", "below", "min", "max"}
+    {
+        ops.ADD,
+        ops.SUB,
+        ops.NEG,
+        ops.CAST,
+        ops.SELECT,
+        ops.LT,
+        ops.LE,
+        ops.WRAP,
+        ops.BELOW,
+        ops.MIN,
+        ops.MAX,
+    }
 )
-_BY_UNIFORM = frozenset({"mul", "shl", "shr", "and", "floordiv", "mod"})
+_BY_UNIFORM = frozenset({ops.MUL, ops.SHL, ops.SHR, ops.AND, ops.FLOORDIV, ops.MOD})
 """These may keep a line if one operand is uniform."""
 
 
@@ -28,7 +41,7 @@ def narrow_lanes(kernel: ir.Kernel) -> None:
         op = statement.index if isinstance(statement, ir.For) else statement
         if not isinstance(op, ir.Op):
             continue
-        made = op.attr if op.name == "declare" else op
+        made = op.variable if op.code is ops.DECLARE else op
         if variance.step(made) is None and not _may_be_line(op, variance, in_vectors):
             in_vectors.add(made)
     if any(value.type.is_integer and value.type.bits == 64 for value in in_vectors):
@@ -38,6 +51,6 @@ def narrow_lanes(kernel: ir.Kernel) -> None:
 def _may_be_line(op: ir.Op, variance: Variance, in_vectors: set[ir.Value | ir.Variable]) -> bool:
     if not in_vectors.isdisjoint(op.args) or op.type.kind == "f":
         return False
-    if op.name in _BY_UNIFORM and 0 in map(variance.step, op.args):
+    if op.code in _BY_UNIFORM and 0 in map(variance.step, op.args):
         return True
-    return op.name in _ON_LINES or (op.type is ir.BOOL and op.is_pure)
+    return op.code in _ON_LINES or (op.type is ir.BOOL and op.code.is_pure)

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.convergence.regions import inline_regions
 from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
 from lanewise.compiler.passes.lowering.loops_and_division import lower
@@ -49,7 +50,7 @@ class Spirv:
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
         # Which work-items of a group with several axes share a subgroup is the driver's choice.
-        has_subgroups = any(ir.operations(kernel.body, "subgroup"))
+        has_subgroups = any(ir.operations(kernel.body, *ops.SUBGROUP))
         inline_regions(kernel.body)
         expand_subgroups(kernel, self.subgroup_size)
         module = Module(self.subgroup_size, self.has_atomic64, flat_groups=has_subgroups)
@@ -90,11 +91,13 @@ class Spirv:
 def _may_fuse(kernel: ir.Kernel) -> bool:
     """SPIR-V says whether a multiply may fuse with an add for the kernel as a whole."""
     roots = [unit.root for unit in (kernel, *kernel.functions)]
-    return all(op.attr != ir.EXACT for op in ir.operations(roots, "add", "sub", "mul"))
+    return all(
+        op.flag is not ir.Flag.EXACT for op in ir.operations(roots, ops.ADD, ops.SUB, ops.MUL)
+    )
 
 
 def _refuse_wide_atomics(kernel: ir.Kernel) -> None:
-    for op in ir.operations(kernel.body, "atomic"):
+    for op in ir.operations(kernel.body, ops.ATOMIC):
         if op.type.bits == 64 and op.args[0].type is not ir.PRIVATE:
             raise compile_error(
                 TypeError,

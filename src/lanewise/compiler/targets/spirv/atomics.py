@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import I32, I64, U32, Type
+from lanewise.compiler.ir import I32, I64, U32, Type, ops
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.targets.spirv.calls import Calls
 from lanewise.compiler.targets.writer import Operand
 
@@ -22,14 +23,14 @@ ORDERS_ALL = 0x10 | 0x100 | 0x200
 """Sequentially consistent, for shared and global memory."""
 
 _INSTRUCTIONS = {
-    "load": "Load",
-    "store": "Store",
-    "exchange": "Exchange",
-    "compare_exchange": "CompareExchange",
-    "add": "IAdd",
-    "and": "And",
-    "or": "Or",
-    "xor": "Xor",
+    ops.LOAD: "Load",
+    ops.STORE: "Store",
+    ops.EXCHANGE: "Exchange",
+    ops.COMPARE_EXCHANGE: "CompareExchange",
+    ops.ADD: "IAdd",
+    ops.AND: "And",
+    ops.OR: "Or",
+    ops.XOR: "Xor",
 }
 
 
@@ -40,58 +41,63 @@ class Atomics(Calls):
         self.instruction("MemoryBarrier", ir.VOID, _SCOPES[scope], ORDERS_ALL)
 
     def atomic(
-        self, operation: str, type: Type, pointer: Operand, values: list[Operand], scope: str = ""
+        self,
+        operation: Opcode,
+        type: Type,
+        pointer: Operand,
+        values: list[Operand],
+        scope: str = "",
     ) -> Operand:
         if scope == SYSTEM:
             return self._beside_host(operation, type, pointer, values)
         if type.bits < 32:
             return self._narrow(operation, type, pointer, values, scope)
-        if type.kind == "f" and operation != "add":
+        if type.kind == "f" and operation is not ops.ADD:
             return self._extreme(operation, pointer, values[0], scope)
         if type.bits == 64 and not self.has_atomic64:
             return self._add_in_halves(operation, pointer, values[0], scope)
-        name = _INSTRUCTIONS.get(operation) or "SU"[type.kind == "u"] + operation.title()
+        name = _INSTRUCTIONS.get(operation) or "SU"[type.kind == "u"] + operation.name.title()
         name = "AtomicFAddEXT" if type.kind == "f" else f"Atomic{name}"
-        orders = [_RELAXED] * (2 if operation == "compare_exchange" else 1)
-        result = ir.VOID if operation == "store" else type
+        orders = [_RELAXED] * (2 if operation is ops.COMPARE_EXCHANGE else 1)
+        result = ir.VOID if operation is ops.STORE else type
         operands: list[Operand | int] = [pointer, _SCOPES[scope], *orders, *reversed(values)]
         old = self.instruction(name, result, *operands, pointee=type)
-        return values[0] if operation == "store" else old
+        return values[0] if operation is ops.STORE else old
 
     def _beside_host(
-        self, operation: str, type: Type, pointer: Operand, values: list[Operand]
+        self, operation: Opcode, type: Type, pointer: Operand, values: list[Operand]
     ) -> Operand:
         """A card may have no atomics on the host's memory, but an aligned access is whole."""
-        if operation == "store":
+        if operation is ops.STORE:
             self.do(f"store volatile {values[0]}, {pointer}, align {type.size}")
             self.fence(SYSTEM)
             return values[0]
-        assert operation == "load"
+        assert operation is ops.LOAD
         self.fence(SYSTEM)
         loaded = f"load volatile {self.module.type(type)}, {pointer}, align {type.size}"
         return self.emit(type, 0, loaded)
 
     def _narrow(
-        self, operation: str, type: Type, pointer: Operand, values: list[Operand], scope: str
+        self, operation: Opcode, type: Type, pointer: Operand, values: list[Operand], scope: str
     ) -> Operand:
-        byte = self.op("and", self.convert("ptrtoint", pointer, I64), 3)
-        word = self.offset(pointer, self.op("sub", 0, byte))
-        shift = self.op("mul", self.cast(byte, U32), 8)
+        byte = self.op(ops.AND, self.convert("ptrtoint", pointer, I64), 3)
+        word = self.offset(pointer, self.op(ops.SUB, 0, byte))
+        shift = self.op(ops.MUL, self.cast(byte, U32), 8)
 
         def element(bits: Operand) -> Operand:
-            return self.cast(self.op("shr", bits, shift), type)
+            return self.cast(self.op(ops.SHR, bits, shift), type)
 
         def replaced(bits: Operand) -> Operand:
             old = element(bits)
-            change = self.op("xor", old, self.updated(operation, old, values))
+            change = self.op(ops.XOR, old, self.updated(operation, old, values))
             wide = self.cast(self.cast(change, ir.NUMBERS["u", type.bits]), U32)
-            return self.op("xor", bits, self.op("shl", wide, shift))
+            return self.op(ops.XOR, bits, self.op(ops.SHL, wide, shift))
 
-        if operation == "load":
-            return element(self.atomic("load", U32, word, [], scope))
+        if operation is ops.LOAD:
+            return element(self.atomic(ops.LOAD, U32, word, [], scope))
         return element(self._retry(U32, word, replaced, scope))
 
-    def _extreme(self, operation: str, pointer: Operand, value: Operand, scope: str) -> Operand:
+    def _extreme(self, operation: Opcode, pointer: Operand, value: Operand, scope: str) -> Operand:
         unsigned = ir.NUMBERS["u", value.type.bits]
 
         def replaced(bits: Operand) -> Operand:
@@ -105,25 +111,25 @@ class Atomics(Calls):
     ) -> Operand:
         """In each turn some work-item succeeds, so lanes in lockstep can't starve one another."""
         seen, again, done = self.slot(self.module.type(type)), self.label(), self.label()
-        self.store(self.atomic("load", type, pointer, [], scope), seen)
+        self.store(self.atomic(ops.LOAD, type, pointer, [], scope), seen)
         self.start(again)
         old = self.load(type, seen)
         new = replaced(old)
-        self.jump_unless(self.op("ne", old, new), done)
-        found = self.atomic("compare_exchange", type, pointer, [old, new], scope)
+        self.jump_unless(self.op(ops.NE, old, new), done)
+        found = self.atomic(ops.COMPARE_EXCHANGE, type, pointer, [old, new], scope)
         self.store(found, seen)
-        self.branch(self.op("eq", found, old), done, again)
+        self.branch(self.op(ops.EQ, found, old), done, again)
         self.start(done)
         return old
 
     def _add_in_halves(
-        self, operation: str, pointer: Operand, value: Operand, scope: str
+        self, operation: Opcode, pointer: Operand, value: Operand, scope: str
     ) -> Operand:
         """Count failures with no 64-bit atomics. The total is right once all have finished."""
-        assert operation == "add"
+        assert operation is ops.ADD
         step = self.cast(value, U32)
-        low = self.atomic("add", U32, pointer, [step], scope)
-        carry = self.cast(self.op("lt", self.op("add", low, step), low), I32)
-        high = self.atomic("add", I32, self.offset(pointer, 4), [carry], scope)
-        whole = self.op("or", self.op("shl", self.cast(high, I64), 32), self.cast(low, I64))
+        low = self.atomic(ops.ADD, U32, pointer, [step], scope)
+        carry = self.cast(self.op(ops.LT, self.op(ops.ADD, low, step), low), I32)
+        high = self.atomic(ops.ADD, I32, self.offset(pointer, 4), [carry], scope)
+        whole = self.op(ops.OR, self.op(ops.SHL, self.cast(high, I64), 32), self.cast(low, I64))
         return self.cast(whole, value.type)

@@ -6,7 +6,8 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Parameter, Source
-from lanewise.compiler.ir import I64, U32, U64
+from lanewise.compiler.ir import I64, U32, U64, ops
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.signature import Options
 from lanewise.compiler.targets import writer
 from lanewise.compiler.targets.instructions import PURE, Given
@@ -16,10 +17,10 @@ from lanewise.compiler.targets.writer import Operand
 
 _POINTERS = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
 _VARIABLES = {
-    "local_id": "LocalInvocationId",
-    "group_id": "WorkgroupId",
-    "group_size": "WorkgroupSize",
-    "num_groups": "NumWorkgroups",
+    ops.LOCAL_ID: "LocalInvocationId",
+    ops.GROUP_ID: "WorkgroupId",
+    ops.GROUP_SIZE: "WorkgroupSize",
+    ops.NUM_GROUPS: "NumWorkgroups",
 }
 _GROUP, _SUBGROUP, _REDUCE = 2, 3, 0
 
@@ -47,29 +48,29 @@ class Emitter(atomics.Atomics, Threads):
         self.scopes = {ir.GLOBAL: atomics.DEVICE, ir.SHARED: atomics.GROUP}
         self.has_atomic64 = module.has_atomic64
 
-    def position(self, name: str, axis: int) -> Operand:
-        if not self.module.flat_groups or name not in ("local_id", "group_size"):
-            return self._variable(name, axis)
+    def position(self, opcode: Opcode, axis: int) -> Operand:
+        if not self.module.flat_groups or opcode not in (ops.LOCAL_ID, ops.GROUP_SIZE):
+            return self._variable(opcode, axis)
         size = self.parameter(Parameter(Source.GROUP_SIZE, axis=axis))
-        if name == "group_size":
+        if opcode is ops.GROUP_SIZE:
             return size
-        place = self.cast(self._variable(name, 0), U32)
+        place = self.cast(self._variable(opcode, 0), U32)
         for lower in range(axis):
-            place = self.op("quot", place, self.cast(self.position("group_size", lower), U32))
-        return self.cast(self.op("rem", place, self.cast(size, U32)), I64)
+            place = self.op(ops.QUOT, place, self.cast(self.position(ops.GROUP_SIZE, lower), U32))
+        return self.cast(self.op(ops.REM, place, self.cast(size, U32)), I64)
 
     def place_in_group(self) -> Operand:
         return (
-            self._variable("local_id", 0) if self.module.flat_groups else super().place_in_group()
+            self._variable(ops.LOCAL_ID, 0) if self.module.flat_groups else super().place_in_group()
         )
 
-    def _variable(self, name: str, axis: int) -> Operand:
-        return self.instruction(f"BuiltIn{_VARIABLES[name]}", I64, axis, attributes=PURE)
+    def _variable(self, opcode: Opcode, axis: int) -> Operand:
+        return self.instruction(f"BuiltIn{_VARIABLES[opcode]}", I64, axis, attributes=PURE)
 
     def _input(self, value: ir.Input) -> Operand:
         """An array that a phi or a select names itself may be shrunk to the other's type."""
         found = super()._input(value)
-        if value.name not in ("shared", "table", "locks"):
+        if value.code not in (ops.SHARED, ops.CONSTANT_TABLE, ops.LOCKS):
             return found
         return self.convert("inttoptr", self.convert("ptrtoint", found, I64), found.type)
 
@@ -86,17 +87,17 @@ class Emitter(atomics.Atomics, Threads):
         )
         return self.module.operand(ir.SHARED, name)
 
-    def collective(self, name: str, *args: Operand) -> Operand:
-        if name == "barrier":
+    def collective(self, opcode: Opcode, *args: Operand) -> Operand:
+        if opcode is ops.BARRIER:
             return self.instruction("ControlBarrier", ir.VOID, _GROUP, _GROUP, atomics.ORDERS_ALL)
-        if name == "vote":
+        if opcode is ops.VOTE:
             return self.instruction("GroupAny", ir.BOOL, _GROUP, *args)
-        if name == "ballot":
+        if opcode is ops.BALLOT:
             # The instruction for this needs SPIR-V 1.3, which older drivers don't take.
-            lane = self.op("and", self.cast(self.place_in_group(), U32), self._last_lane)
-            bit = self.op("shl", self.cast(args[0], U32), lane)
+            lane = self.op(ops.AND, self.cast(self.place_in_group(), U32), self._last_lane)
+            bit = self.op(ops.SHL, self.cast(args[0], U32), lane)
             return self.cast(self.instruction("GroupIAdd", U32, _SUBGROUP, _REDUCE, bit), U64)
-        lane = self.op("and", self.cast(args[1], U32), self._last_lane)
+        lane = self.op(ops.AND, self.cast(args[1], U32), self._last_lane)
         return self.instruction("SubgroupShuffleINTEL", U32, args[0], lane)
 
     @property
@@ -104,13 +105,15 @@ class Emitter(atomics.Atomics, Threads):
         return self.module.subgroup_size - 1
 
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
-        return self._reversed(args[0]) if op.name == "reverse_bits" else super().operation(op, args)
+        return (
+            self._reversed(args[0]) if op.code is ops.REVERSE_BITS else super().operation(op, args)
+        )
 
-    def op(self, name: str, first: Given, second: Given) -> Operand:
+    def op(self, opcode: Opcode, first: Given, second: Given) -> Operand:
         """Intel's driver 22.43 takes a bool's `b | b` for a bit reversal, and crashes."""
-        if name == "or" and isinstance(first, Operand) and first == second:
+        if opcode is ops.OR and isinstance(first, Operand) and first == second:
             return first
-        return super().op(name, first, second)
+        return super().op(opcode, first, second)
 
     def _reversed(self, value: Operand) -> Operand:
         """The instruction for this is an extension."""
@@ -119,6 +122,6 @@ class Emitter(atomics.Atomics, Threads):
         for power in range(bits.bit_length() - 1):
             width = 1 << power
             low = (1 << bits) // ((1 << width) + 1)
-            down = self.op("and", self.op("shr", result, width), low)
-            result = self.op("or", down, self.op("shl", self.op("and", result, low), width))
+            down = self.op(ops.AND, self.op(ops.SHR, result, width), low)
+            result = self.op(ops.OR, down, self.op(ops.SHL, self.op(ops.AND, result, low), width))
         return self.cast(result, value.type)

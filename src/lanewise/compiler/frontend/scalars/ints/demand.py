@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from lanewise.compiler import ir
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, rewrite
 
 _Node: TypeAlias = ir.Value | ir.Variable
@@ -63,8 +64,7 @@ class Demands:
         self._used += parts
 
     def may_have_wrapped(self, value: ir.Value) -> bool:
-        names = "get", "select", "result", "argument"
-        return value in self._steps or (isinstance(value, ir.Op | ir.Input) and value.name in names)
+        return value in self._steps or value.code in (ops.GET, ops.SELECT, ops.RESULT, ops.ARGUMENT)
 
     def settle(self, kernel: ir.Kernel) -> None:
         tested = dict.fromkeys(step for step in self._steps.values() if step.test)
@@ -93,19 +93,19 @@ class Demands:
             if op in self._inside:
                 continue
             match op:
-                case ir.Op(name="set"):
-                    self._sources[op.attr] += op.args
-                case ir.Op(name="get"):
-                    self._sources[op].append(op.attr)
-                case ir.Op(name="select"):
+                case ir.Op(code=ops.SET):
+                    self._sources[op.variable] += op.args
+                case ir.Op(code=ops.GET):
+                    self._sources[op].append(op.variable)
+                case ir.Op(code=ops.SELECT):
                     self._sources[op] += op.args[1:]
                     yield op.args[0]
-                case ir.Op(name="call"):
-                    for argument, value in zip(op.attr.arguments, op.args, strict=True):
+                case ir.Op(code=ops.CALL):
+                    for argument, value in zip(op.callee.arguments, op.args, strict=True):
                         self._sources[argument].append(value)
-                case ir.Op(name="result", args=(ir.Op() as call,)):
-                    self._sources[op].append(call.attr.body[-1].args[op.attr])
-                case ir.Op(name="return"):
+                case ir.Op(code=ops.RESULT, args=(ir.Op() as call,)):
+                    self._sources[op].append(call.callee.body[-1].args[op.number])
+                case ir.Op(code=ops.RETURN):
                     pass
                 case _:
                     yield from op.args

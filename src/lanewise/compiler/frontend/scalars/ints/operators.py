@@ -12,7 +12,7 @@ from lanewise.compiler.frontend.core.values import Number, Text, integer, wide_i
 from lanewise.compiler.frontend.scalars import messages
 from lanewise.compiler.frontend.scalars.ints.demand import Step
 from lanewise.compiler.frontend.scalars.ints.spans import ANY, INT64, Span, exact_span
-from lanewise.compiler.ir import I64, U64
+from lanewise.compiler.ir import I64, U64, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
 from lanewise.compiler.ir.folding import constant
 
@@ -67,7 +67,7 @@ def is_large(cx: Context, x: Number) -> ir.Value:
 def magnitude(cx: Context, x: Number) -> ir.Value:
     """As a uint64."""
     b, low = cx.b, low_bits(x)
-    return b.cast(b.select(is_negative(cx, x), b.unary("neg", low), low), U64)
+    return b.cast(b.select(is_negative(cx, x), b.unary(ops.NEG, low), low), U64)
 
 
 def widened(cx: Context, x: Number) -> tuple[ir.Value, ...]:
@@ -86,7 +86,7 @@ def absolute(cx: Context, x: Number) -> Number:
         return wide_integer(b.cast(magnitude(cx, x), I64), FALSE)
     if span.low == INT64.low:
         cx.check(b.lt(INT64.low, x.value), _overflow("sub", integer(0), x))
-    return integer(b.unary("abs", x.value))
+    return integer(b.unary(ops.ABS, x.value))
 
 
 def inverted(cx: Context, x: Number) -> Number:
@@ -171,17 +171,17 @@ def require_held(cx: Context, *numbers: Number) -> None:
 
 def _narrow(b: Builder, name: str, x: ir.Value, y: ir.Value, is_tested: bool) -> _Result:
     if name == "shr":
-        return _Result(b.shr(x, b.binary("min", y, 63)))
+        return _Result(b.shr(x, b.binary(ops.MIN, y, 63)))
     if name == "shl":
         is_short = b.lt(y, 64)
-        fits = b.select(is_short, b.binary("shl_fits", x, y), b.eq(x, 0)) if is_tested else TRUE
+        fits = b.select(is_short, b.binary(ops.SHL_FITS, x, y), b.eq(x, 0)) if is_tested else TRUE
         return _Result(b.select(is_short, b.shl(x, y), 0), fits)
     fits = TRUE
     if is_tested and name == "floordiv":
         fits = b.or_(b.lt(INT64.low, x), b.ne(y, -1))
     elif is_tested:
-        fits = b.binary(f"{name}_fits", x, y)
-    return _Result(b.binary(name, x, y), fits)
+        fits = b.binary(ops.TABLE[f"{name}_fits"], x, y)
+    return _Result(b.binary(ops.TABLE[name], x, y), fits)
 
 
 def _wide(cx: Context, name: str, x: Number, y: Number, is_tested: bool) -> _Result:
@@ -190,18 +190,18 @@ def _wide(cx: Context, name: str, x: Number, y: Number, is_tested: bool) -> _Res
     if name in ("add", "sub"):
         result = _sum(cx, name, x, y)
     elif name in ("and", "or", "xor"):
-        low, negative = b.binary(name, p, q), b.binary(name, sign, other_sign)
+        low, negative = b.binary(ops.TABLE[name], p, q), b.binary(ops.TABLE[name], sign, other_sign)
         result = _Result(low, b.or_(b.invert(negative), b.lt(low, 0)), negative)
     elif name == "shr":
         natural = b.select(b.lt(q, 64), b.cast(b.shr(b.cast(p, U64), b.cast(q, U64)), I64), 0)
         result = _Result(b.select(sign, _narrow(b, name, p, q, False).low, natural), TRUE, sign)
     elif name == "shl":
         size = magnitude(cx, x)
-        fits = b.select(b.lt(q, 64), b.binary("shl_fits", size, b.cast(q, U64)), b.eq(size, 0))
+        fits = b.select(b.lt(q, 64), b.binary(ops.SHL_FITS, size, b.cast(q, U64)), b.eq(size, 0))
         result = _signed(b, _narrow(b, name, p, q, False).low, fits, sign)
     elif name == "mul":
-        fits = b.binary("mul_fits", magnitude(cx, x), magnitude(cx, y))
-        result = _signed(b, b.mul(p, q), fits, b.binary("xor", sign, other_sign))
+        fits = b.binary(ops.MUL_FITS, magnitude(cx, x), magnitude(cx, y))
+        result = _signed(b, b.mul(p, q), fits, b.binary(ops.XOR, sign, other_sign))
     else:
         result = _divided(cx, name, x, y)
     if not is_tested:
@@ -213,17 +213,17 @@ def _wide(cx: Context, name: str, x: Number, y: Number, is_tested: bool) -> _Res
 def _sum(cx: Context, name: str, x: Number, y: Number) -> _Result:
     """By a second word, in which a constant may have more bits, as in `h - 2**64`."""
     b, (p, q) = cx.b, map(low_bits, (x, y))
-    low = b.binary(name, p, q)
-    fits = b.binary(f"{name}_fits", b.cast(p, U64), b.cast(q, U64))
+    low = b.binary(ops.TABLE[name], p, q)
+    fits = b.binary(ops.TABLE[f"{name}_fits"], b.cast(p, U64), b.cast(q, U64))
     words = [
-        b.unary("neg", b.cast(is_negative(cx, n), I64))
+        b.unary(ops.NEG, b.cast(is_negative(cx, n), I64))
         if n.known is None
         else constant(I64, max(-4, min(n.known >> 64, 4)))
         for n in (x, y)
     ]
     if name == "add" and all(isinstance(word, ir.Const) and not word.value for word in words):
         return _Result(low, fits, FALSE)
-    high = b.binary(name, b.binary(name, *words), b.cast(b.invert(fits), I64))
+    high = b.binary(ops.TABLE[name], b.binary(ops.TABLE[name], *words), b.cast(b.invert(fits), I64))
     return _Result(low, b.or_(b.eq(high, 0), b.and_(b.eq(high, -1), b.lt(low, 0))), b.lt(high, 0))
 
 
@@ -236,15 +236,18 @@ def _signed(b: Builder, low: ir.Value, fits: ir.Value, sign: ir.Value) -> _Resul
 
 def _divided(cx: Context, name: str, x: Number, y: Number) -> _Result:
     b, size, divisor = cx.b, magnitude(cx, x), magnitude(cx, y)
-    differ = b.binary("xor", is_negative(cx, x), is_negative(cx, y))
-    rest = b.binary("mod", size, divisor)
+    differ = b.binary(ops.XOR, is_negative(cx, x), is_negative(cx, y))
+    rest = b.binary(ops.MOD, size, divisor)
     rounds_down = b.and_(differ, b.ne(rest, 0))
     if name == "mod":
         result, sign = b.select(rounds_down, b.sub(divisor, rest), rest), is_negative(cx, y)
     else:
-        result, sign = b.add(b.binary("floordiv", size, divisor), b.cast(rounds_down, U64)), differ
+        result, sign = (
+            b.add(b.binary(ops.FLOORDIV, size, divisor), b.cast(rounds_down, U64)),
+            differ,
+        )
     low = b.cast(result, I64)
-    return _signed(b, b.select(sign, b.unary("neg", low), low), TRUE, sign)
+    return _signed(b, b.select(sign, b.unary(ops.NEG, low), low), TRUE, sign)
 
 
 def _may_have_wrapped(cx: Context, *numbers: Number) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.promotion import WIDE
 from lanewise.compiler.frontend.core.values import Number
+from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import identity
 from lanewise.compiler.passes.analysis import intervals
 
@@ -57,7 +58,7 @@ def exact_span(name: str, x: Span, y: Span) -> Span:
         y = y.clamped(Span(0, 65))
     if name == "mod":
         return Span(min(y.low + 1, 0), max(y.high - 1, 0), y.is_bits)
-    if found := intervals.unwrapped(name, 128, [x[:2], y[:2]]):
+    if found := intervals.unwrapped(ops.TABLE[name], 128, [x[:2], y[:2]]):
         return Span(*found, is_bits or name == "and")
     if name == "floordiv":
         most = max(x.high, -x.low)
@@ -98,11 +99,11 @@ class Spans:
         if isinstance(value, ir.Input):
             return Span(*intervals.of_input(value, {}), whole.is_bits)
         assert isinstance(value, ir.Op)
-        if value.name == "get":
-            return self.known.get(value.attr, whole).clamped(whole)
-        is_arithmetic = value.is_pure and all(arg.type.kind in "biu" for arg in value.args)
+        if value.code is ops.GET:
+            return self.known.get(value.variable, whole).clamped(whole)
+        is_arithmetic = value.code.is_pure and all(arg.type.kind in "biu" for arg in value.args)
         if not (depth and is_arithmetic and value.type is ir.I64):
             return whole
         args = [self.of_part(arg, depth - 1) for arg in value.args]
         found = intervals.of_operation(value, [arg[:2] for arg in args])
-        return Span(*found, value.name == "cast" and args[0].is_bits) if found else whole
+        return Span(*found, value.code is ops.CAST and args[0].is_bits) if found else whole

@@ -18,13 +18,13 @@ import math
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Widening
-from lanewise.compiler.ir import Op
+from lanewise.compiler.ir import Op, ops
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.passes.gpu.widening.lockstep import Lockstep, Unfit
 from lanewise.compiler.passes.gpu.widening.neighbours import ACCESS_BYTES
 
 _STATEMENTS = 400
-_SIMPLE = frozenset({"declare", "get", "set", "load", "store", "check", "exit"})
+_SIMPLE = frozenset({ops.DECLARE, ops.GET, ops.SET, ops.LOAD, ops.STORE, ops.CHECK, ops.EXIT})
 _COST_PER_BYTE = 12
 """A body that does more for each byte that it moves doesn't wait for memory."""
 
@@ -40,7 +40,7 @@ def is_light(kernel: ir.Kernel) -> bool:
         return False
     for count, statement in enumerate(ir.walk(kernel.body)):
         if isinstance(statement, Op):
-            if not statement.is_pure and statement.name not in _SIMPLE:
+            if not statement.code.is_pure and statement.code not in _SIMPLE:
                 return False
         elif not isinstance(statement, ir.If | ir.Block):
             return False

@@ -8,9 +8,8 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from lanewise.compiler import ir
 from lanewise.compiler.code import Parameter, Source
-from lanewise.compiler.ir import Const, Op, Value
+from lanewise.compiler.ir import Const, Op, Value, ops
 
 Multiples: TypeAlias = dict[Parameter, int]
 """Words, each with a power of 2 that divides it."""
@@ -21,9 +20,8 @@ _FACTORS = (Source.STRIDE, Source.SHAPE, Source.EXTENT, Source.VALUE)
 
 
 def word_of(value: Value) -> Parameter | None:
-    if isinstance(value, ir.Input) and value.name == "parameter" and value.type.bits == 64:
-        word: Parameter = value.attr
-        return word
+    if value.code is ops.PARAMETER and value.type.bits == 64:
+        return value.parameter
     return None
 
 
@@ -43,10 +41,10 @@ def aligning(value: Value, multiple: int, times: int = 1, depth: int = _DEPTH) -
         return {}
     if word := word_of(value):
         return {word: multiple} if word.source in (Source.POINTER, *_FACTORS) else None
-    if not isinstance(value, Op) or value.name not in ("add", "sub", "mul") or not depth:
+    if not isinstance(value, Op) or value.code not in (ops.ADD, ops.SUB, ops.MUL) or not depth:
         return None
     a, b = value.args
-    if value.name != "mul":
+    if value.code is not ops.MUL:
         return merged(*[aligning(arg, multiple, 1, depth - 1) for arg in (a, b)])
     for factor, other in ((a, b), (b, a)):
         if isinstance(factor, Const):

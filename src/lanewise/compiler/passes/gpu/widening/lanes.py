@@ -7,11 +7,11 @@ where it can be tested before anything has happened. All else is *late*, and sta
 from __future__ import annotations
 
 from functools import reduce
-from typing import Any
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import BOOL, I64, Const, Value, Variable
+from lanewise.compiler.ir import BOOL, I64, Const, Value, Variable, ops
 from lanewise.compiler.ir.builder import TRUE, Builder
+from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.passes.gpu.widening.lines import Line
 
 
@@ -32,7 +32,7 @@ class Lanes:
     def of(self, value: Value) -> list[Value]:
         if isinstance(value, ir.Input) and value not in self.values:
             self.values[value] = [value]
-            if (value.name, value.attr) == ("index", 0):
+            if (value.code, value.attr) == (ops.INDEX, 0):
                 self.lines[value] = Line(1, 0, {})
                 lanes = range(self.count)
                 self.values[value] = [self.head.add(value, k % self.width) for k in lanes]
@@ -49,28 +49,30 @@ class Lanes:
     def builder_for(self, *operands: Value) -> Builder:
         return self.head if self.late.isdisjoint(operands) else self.body
 
-    def each(self, name: str, type: ir.Type, *args: list[Value], attr: Any = None) -> list[Value]:
+    def each(
+        self, opcode: Opcode, type: ir.Type, *args: list[Value], attr: ir.Attribute | None = None
+    ) -> list[Value]:
         """An operation in each lane."""
         results = []
         for k in range(max(map(len, args))):
             operands = [arg[k % len(arg)] for arg in args]
-            b = self.body if name in ir.IMPURE else self.builder_for(*operands)
+            b = self.builder_for(*operands) if opcode.is_pure else self.body
             count = b.count
-            results.append(b.op(name, type, *operands, attr=attr))
+            results.append(b.op(opcode, type, *operands, attr=attr))
             if b is self.body and b.count > count:  # it wasn't folded to an older value
                 self.late.add(results[-1])
         return results
 
     def all(self, conditions: list[Value]) -> Value:
-        return reduce(lambda a, b: self.each("and", BOOL, [a], [b])[0], conditions)
+        return reduce(lambda a, b: self.each(ops.AND, BOOL, [a], [b])[0], conditions)
 
     def invert(self, conditions: list[Value]) -> list[Value]:
-        return self.each("xor", BOOL, conditions, [TRUE])
+        return self.each(ops.XOR, BOOL, conditions, [TRUE])
 
     def declare(self, variable: Variable) -> None:
         self._variables[variable] = [Variable(variable.type) for _ in range(self.count)]
         for copy in self._variables[variable]:
-            self.body.effect("declare", attr=copy)
+            self.body.effect(ops.DECLARE, attr=copy)
 
     def get(self, variable: Variable) -> list[Value]:
         """There is no loop, so all that was ever assigned to it has been seen."""

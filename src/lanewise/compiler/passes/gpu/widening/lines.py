@@ -8,7 +8,7 @@ takes each product of two values whole, as something that the wide code has comp
 
 from __future__ import annotations
 
-from lanewise.compiler.ir import I64, Const, Op, Value
+from lanewise.compiler.ir import I64, Const, Op, Value, ops
 
 _TERMS = 12
 
@@ -45,16 +45,16 @@ class Line:
 def combined(op: Op, lines: list[Line]) -> Line | None:
     """The line of an int64 operation, if it is linear in operands with these."""
     first, last = op.args[0], op.args[-1]
-    match op.name:
-        case "add" | "sub":
-            line = lines[0].plus(lines[1].times(1 if op.name == "add" else -1))
+    match op.code:
+        case ops.ADD | ops.SUB:
+            line = lines[0].plus(lines[1].times(1 if op.code is ops.ADD else -1))
             return line if len(line.terms) <= _TERMS else None
-        case "neg":
+        case ops.NEG:
             return lines[0].times(-1)
-        case "mul" if isinstance(last, Const):
+        case ops.MUL if isinstance(last, Const):
             return lines[0].times(last.value)
-        case "mul" if isinstance(first, Const):
+        case ops.MUL if isinstance(first, Const):
             return lines[1].times(first.value)
-        case "shl" if isinstance(last, Const):
+        case ops.SHL if isinstance(last, Const):
             return lines[0].times(1 << last.value % 64)
     return None

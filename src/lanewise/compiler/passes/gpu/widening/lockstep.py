@@ -13,14 +13,12 @@ from typing import NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Source
-from lanewise.compiler.ir import BOOL, I64, Body, Const, Op, Value, Variable
+from lanewise.compiler.ir import BOOL, I64, Body, Const, Op, Value, Variable, ops
 from lanewise.compiler.ir.builder import TRUE, integer
 from lanewise.compiler.passes.gpu.widening.alignment import word_of
 from lanewise.compiler.passes.gpu.widening.lanes import Lanes
 from lanewise.compiler.passes.gpu.widening.lines import Line, combined
 from lanewise.compiler.passes.gpu.widening.neighbours import Neighbours, element_of
-
-_COSTS = {"math": 20, "div": 8, "floordiv": 20, "mod": 20, "quot": 20, "rem": 20}
 
 
 class Unfit(Exception):
@@ -66,7 +64,7 @@ class Lockstep:
         """Hand the lanes over unless these hold. Doing so without need is slow, but never wrong."""
         lanes = self._lanes
         if self._side and not all(map(self._is_for_head, conditions)):
-            conditions = lanes.each("or", BOOL, lanes.invert(self._side.mask), conditions)
+            conditions = lanes.each(ops.OR, BOOL, lanes.invert(self._side.mask), conditions)
         holds = lanes.all(conditions)
         if self._is_for_head(holds):
             self._tests.append(self._head.or_(self._head.invert(self._path), holds))
@@ -84,7 +82,7 @@ class Lockstep:
         for statement in body:
             if isinstance(statement, Op):
                 if any(map(self._lanes.varies, statement.args)):
-                    self.cost += _COSTS.get(statement.name, 1)
+                    self.cost += statement.code.cost
                 self._operation(statement)
             elif isinstance(statement, ir.If):
                 self._branch(statement)
@@ -104,7 +102,7 @@ class Lockstep:
             return
         if others:
             self.has_edges = True
-            self._require(lanes.each("eq", BOOL, [first], others))
+            self._require(lanes.each(ops.EQ, BOOL, [first], others))
         path, loaded, stored = self._path, self._loaded, self._has_stored
         copy, ever = ir.If(first, [], []), stored
         conditions = first, *lanes.invert([first])
@@ -123,7 +121,7 @@ class Lockstep:
         if outer and outer.stores:
             raise Unfit
         for body, mask in zip(branch.bodies, (condition, lanes.invert(condition)), strict=True):
-            self._side = _Side(lanes.each("and", BOOL, outer.mask, mask) if outer else mask, {})
+            self._side = _Side(lanes.each(ops.AND, BOOL, outer.mask, mask) if outer else mask, {})
             self._body(body)
             sides.append(self._side.stores)
         self._side = outer
@@ -131,47 +129,51 @@ class Lockstep:
         if list(then) != list(otherwise):
             raise Unfit
         for (op, chosen), (_, other) in zip(then.values(), otherwise.values(), strict=True):
-            self._store(op, lanes.each("select", op.args[2].type, condition, chosen, other))
+            self._store(op, lanes.each(ops.SELECT, op.args[2].type, condition, chosen, other))
 
     def _operation(self, op: Op) -> None:
         args = list(map(self._lanes.of, op.args))
-        if op.is_pure:
+        if op.code.is_pure:
             self._pure(op, args)
-        elif op.name == "load":
+        elif op.code is ops.LOAD:
             self._load(op, *args)
-        elif op.name == "store":
+        elif op.code is ops.STORE:
             self._store(op, args[2])
-        elif self._side and (self._side.stores or op.name == "exit"):
+        elif self._side and (self._side.stores or op.code is ops.EXIT):
             raise Unfit
-        elif op.name == "check":
+        elif op.code is ops.CHECK:
             self._require(args[0])
-        elif op.name == "exit":
-            self._b.exit(self._blocks[op.attr])
-        elif op.name == "declare":
-            self._lanes.declare(op.attr)
-        elif op.name == "get":
-            self._lanes.values[op] = self._lanes.get(op.attr)
+        elif op.code is ops.EXIT:
+            self._b.exit(self._blocks[op.block])
+        elif op.code is ops.DECLARE:
+            self._lanes.declare(op.variable)
+        elif op.code is ops.GET:
+            self._lanes.values[op] = self._lanes.get(op.variable)
         else:
-            self._set(op.attr, args[0])
+            self._set(op.variable, args[0])
 
     def _set(self, variable: Variable, values: list[Value]) -> None:
         if self._side:
             old = self._lanes.get(variable)
-            values = self._lanes.each("select", variable.type, self._side.mask, values, old)
+            values = self._lanes.each(ops.SELECT, variable.type, self._side.mask, values, old)
         self._lanes.set(variable, values)
 
     def _pure(self, op: Op, args: list[list[Value]]) -> None:
         lanes = self._lanes
         lines = [line for arg in op.args if (line := lanes.line(arg))]
         is_linear = len(lines) == len(args)
-        if op.name == "wrap" and is_linear and _rarely_negative(lines[0]):
+        if op.code is ops.WRAP and is_linear and _rarely_negative(lines[0]):
             self.has_edges = True
-            self._require(lanes.each("le", BOOL, [integer(0)], args[0]))
+            self._require(lanes.each(ops.LE, BOOL, [integer(0)], args[0]))
             lanes.values[op], lanes.lines[op] = args[0], lines[0]
             return
-        if op.name == "mul" and any(line.step for line in lines) and any(map(_is_stride, op.args)):
+        if (
+            op.code is ops.MUL
+            and any(line.step for line in lines)
+            and any(map(_is_stride, op.args))
+        ):
             raise Unfit  # the lanes' elements lie far apart
-        lanes.values[op] = lanes.each(op.name, op.type, *args, attr=op.attr)
+        lanes.values[op] = lanes.each(op.code, op.type, *args, attr=op.attr)
         if is_linear and op.type is I64 and (line := combined(op, lines)):
             lanes.lines[op] = line
         is_of_edges = all(arg in self._edges or not lanes.varies(arg) for arg in op.args)
@@ -186,11 +188,11 @@ class Lockstep:
             raise Unfit
         self._loaded.add(element)
         if line and (places := self.neighbours.places(op, line)):
-            loads = [self._b.op("load", op.type, *pointer, at, attr=how) for at, how in places]
+            loads = [self._b.op(ops.LOAD, op.type, *pointer, at, attr=how) for at, how in places]
             lanes.values[op] = [loads[k % lanes.width] for k in range(lanes.count)]
             lanes.late.update(loads)
         else:
-            lanes.values[op] = lanes.each("load", op.type, pointer, offset, attr=op.attr)
+            lanes.values[op] = lanes.each(ops.LOAD, op.type, pointer, offset, attr=op.attr)
             self.scattered += is_new and lanes.varies(op)
 
     def _store(self, op: Op, values: list[Value]) -> None:
@@ -206,7 +208,7 @@ class Lockstep:
             raise Unfit
         self._has_stored = True
         for k, (at, how) in enumerate(places):
-            self._b.effect("store", op.args[0], at, values[k % len(values)], attr=how)
+            self._b.effect(ops.STORE, op.args[0], at, values[k % len(values)], attr=how)
 
 
 def _rarely_negative(index: Line) -> bool:

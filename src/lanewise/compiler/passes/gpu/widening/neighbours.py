@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from functools import reduce
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import I64, Op, Value
+from lanewise.compiler.ir import I64, Op, Value, ops
 from lanewise.compiler.passes.gpu.widening.alignment import Multiples, aligning, merged, word_of
 from lanewise.compiler.passes.gpu.widening.lanes import Lanes
 from lanewise.compiler.passes.gpu.widening.lines import Line
@@ -23,7 +23,7 @@ _LONGEST_STEP = 64
 class Neighbours:
     def __init__(self, lanes: Lanes, lead: int) -> None:
         self._lanes, self._lead = lanes, lead
-        self._index = ir.Input("index", I64, 0)
+        self._index = ir.Input(ops.INDEX, I64, 0)
         self._bases: dict[Hashable, Value] = {}
         self._streams: dict[Hashable, int] = {}
         """The bytes that a lane moves along each row that it reads or writes."""
@@ -45,12 +45,12 @@ class Neighbours:
 
     def places(self, access: Op, line: Line) -> list[tuple[Value, ir.Access]] | None:
         """Each lane's offset with its alignment, unless no launch could promise that."""
-        is_store, pointer, width = access.name == "store", access.args[0], self._lanes.width
+        is_store, pointer, width = access.code is ops.STORE, access.args[0], self._lanes.width
         size = (access.args[2] if is_store else access).type.size
         alignment = math.gcd(line.step * width, ACCESS_BYTES)
         needs = [aligning(term, alignment, n) for term, n in line.terms.items()]
         multiples = merged(self.multiples, aligning(pointer, alignment), *needs)
-        if multiples is None or access.attr.alignment < size:
+        if multiples is None or access.access.alignment < size:
             return None
         self.multiples = multiples
         self.joins |= alignment > size
@@ -62,7 +62,7 @@ class Neighbours:
             constant = line.constant + k * line.step
             known = max(math.gcd(constant - self._lead * line.step, alignment), size)
             offset = self._lanes.body.add(base, constant)
-            places.append((offset, access.attr._replace(alignment=known)))
+            places.append((offset, access.access._replace(alignment=known)))
         return places
 
     def _base(self, line: Line) -> Value:
