@@ -16,11 +16,11 @@ from lanewise.drivers.binaries import (
     COMPRESSED_BUNDLE,
     ELF,
     MACHINES,
+    Elf,
     bad,
-    linked_notes,
+    limit_overlap,
     parameter_size,
     require,
-    require_apart,
 )
 
 _METADATA = b"AMDGPU", 32
@@ -68,7 +68,7 @@ def _unbundled(bundle: bytes) -> Iterator[bytes]:
         offset, size, name_size = struct.unpack_from("<3Q", bundle, at)
         name, at = bundle[at + 24 : at + 24 + name_size], at + 24 + name_size
         require(bundle, max(at, offset + size))
-        require_apart(bundle, total := total + size)
+        limit_overlap(bundle, total := total + size)
         if b"amdgcn-amd-amdhsa" in name and b"spirv" not in name:
             yield bundle[offset : offset + size]
 
@@ -78,11 +78,12 @@ def _described(image: bytes) -> tuple[str, CodeObject]:
 
     if not image.startswith(ELF):
         raise bad(f"is no code object, as an AMD GPU needs: it starts with {image[:16]!r}")
-    notes = linked_notes(image, MACHINES[AMD])
+    if not (elf := Elf(image, MACHINES[AMD])).is_linked:
+        raise bad("isn't linked yet. Link it with `ld.lld -shared`")
     if (version := image[_ABI_VERSION] + 2) < 4:
         raise bad(f"is a code object of version {version}. Build it with -mcode-object-version=5")
     try:
-        metadata = msgpack.unpackb(notes[_METADATA])
+        metadata = msgpack.unpackb(dict(elf.notes())[_METADATA])
         target = metadata["amdhsa.target"].partition("--")[2]
         kernels = {str(each[".name"]): _parameters(each) for each in metadata["amdhsa.kernels"]}
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

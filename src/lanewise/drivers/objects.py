@@ -2,34 +2,18 @@
 
 from __future__ import annotations
 
-import struct
+import platform
 from typing import NamedTuple
 
-from lanewise.drivers.binaries import texts
+from lanewise.drivers.binaries import SECTION, SYMBOL, Elf
 
-_SECTION = struct.Struct("<IIQQQQIIQQ")
-_SYMBOL = struct.Struct("<IBBHQQ")
-_SECTIONS_AT, _COUNT_AT = 0x28, 0x3C
-_SYMBOLS, _CONSTRUCTORS, _DESTRUCTORS = 2, 14, 15
+_CONSTRUCTORS, _DESTRUCTORS = 14, 15
 _GLOBAL, _GLOBAL_DATA = 1, 0x11
 _NO_PRIORITY = 65536
 
 
-class Section(NamedTuple):
-    name: int
-    kind: int
-    flags: int
-    address: int
-    offset: int
-    size: int
-    link: int
-    info: int
-    alignment: int
-    entry_size: int
-
-
 class Table(NamedTuple):
-    """A list of functions' addresses, which the symbol names."""
+    """An `.init_array` or `.fini_array` section: a list of functions' addresses."""
 
     section: int
     length: int
@@ -39,58 +23,42 @@ class Table(NamedTuple):
         return f"lanewise.table.{self.section}"
 
 
-class Object:
-    """Of a binary that is known to be whole. `binary` then has a symbol for each table."""
+class Object(Elf):
+    """An object for the CPU. Its `binary` gains a symbol for each table, to find that by."""
 
     def __init__(self, binary: bytes) -> None:
-        self.binary = binary
-        (self._at,) = struct.unpack_from("<Q", binary, _SECTIONS_AT)
-        count, self._names = struct.unpack_from("<HH", binary, _COUNT_AT)
-        headers = binary[self._at : self._at + count * _SECTION.size]
-        self._sections = [Section(*fields) for fields in _SECTION.iter_unpack(headers)]
-        self._symbols = next(n for n, each in enumerate(self._sections) if each.kind == _SYMBOLS)
+        super().__init__(binary, platform.machine())
         self.constructors = self._tables(_CONSTRUCTORS)
         self.destructors = self._tables(_DESTRUCTORS)
         if self.constructors or self.destructors:
-            self._name(self.constructors + self.destructors)
+            self._add_symbols(self.constructors + self.destructors)
 
     def needs(self) -> list[str]:
         """The symbols that it uses and doesn't define, other than the weak ones."""
-        starts = [
-            name
-            for name, info, _, section, _, _ in _SYMBOL.iter_unpack(self._bytes(self._symbols))
-            if info >> 4 == _GLOBAL and not section
-        ]
-        return texts(self.binary, self._bytes(self._sections[self._symbols].link), starts)
+        return self.symbols(lambda info, _, section: info >> 4 == _GLOBAL and not section)
 
     def _tables(self, kind: int) -> list[Table]:
-        found = {
-            n: each for n, each in enumerate(self._sections) if each.kind == kind and each.size
-        }
-        strings = self._bytes(self._names) if self._names < len(self._sections) else b""
-        names = texts(self.binary, strings, (each.name for each in found.values()))
+        found = {n: each for n, each in enumerate(self.sections) if each.kind == kind and each.size}
+        names = self.strings(self.section_names, (each.name for each in found.values()))
         ranked = sorted(zip(map(_priority, names), found, strict=True))
         return [Table(number, found[number].size // 8) for _, number in ranked]
 
-    def _name(self, tables: list[Table]) -> None:
+    def _add_symbols(self, tables: list[Table]) -> None:
+        assert self.symbol_table is not None
         names = [table.symbol.encode() + b"\0" for table in tables]
-        at, symbols = self._extend(self._sections[self._symbols].link, b"".join(names)), []
+        at, symbols = self._extend(self.sections[self.symbol_table].link, b"".join(names)), []
         for name, (section, length) in zip(names, tables, strict=True):
-            symbols.append(_SYMBOL.pack(at, _GLOBAL_DATA, 0, section, 0, 8 * length))
+            symbols.append(SYMBOL.pack(at, _GLOBAL_DATA, 0, section, 0, 8 * length))
             at += len(name)
-        self._extend(self._symbols, b"".join(symbols))
+        self._extend(self.symbol_table, b"".join(symbols))
 
     def _extend(self, number: int, more: bytes) -> int:
         """Move a section to the end of the file, and add to it. Gives its old size."""
-        old, binary = self._bytes(number), bytearray(self.binary + bytes(-len(self.binary) % 8))
-        moved = self._sections[number]._replace(offset=len(binary), size=len(old) + len(more))
-        _SECTION.pack_into(binary, self._at + number * _SECTION.size, *moved)
-        self._sections[number], self.binary = moved, bytes(binary) + old + more
+        old, binary = self.contents(number), bytearray(self.binary + bytes(-len(self.binary) % 8))
+        moved = self.sections[number]._replace(offset=len(binary), size=len(old) + len(more))
+        SECTION.pack_into(binary, self.headers_at + number * SECTION.size, *moved)
+        self.sections[number], self.binary = moved, bytes(binary) + old + more
         return len(old)
-
-    def _bytes(self, number: int) -> bytes:
-        section = self._sections[number]
-        return self.binary[section.offset : section.offset + section.size]
 
 
 def _priority(name: str) -> int:

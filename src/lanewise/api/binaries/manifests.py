@@ -36,9 +36,9 @@ from lanewise.errors import Error, LaunchError, error_of
 from lanewise.runtime.contexts.device_context import Site
 
 ENTRY_PREFIX = "lw_"
-MARKER = b"\n// lanewise manifest 1: "
-_PRESUMING = b"\n// lanewise manifest 2: "
-"""A reader of the first format would launch such code without testing its premises."""
+MARKER = b"\n// lanewise manifest 2: "
+_FORMAT_1 = b"\n// lanewise manifest 1: "
+"""Format 1 has the same fields, but never assumptions or widening. It is only read."""
 
 _LONGEST = 200_000
 """The bytes that one instruction of SPIR-V has room for, with some to spare."""
@@ -66,8 +66,7 @@ def attached(name: str, signature: Signature, code: Code, general: Code | None =
     text = json.dumps(fields).encode()
     if general and len(text) > _LONGEST:
         return attached(name, signature, general)
-    marker = _PRESUMING if general or code.widening else MARKER
-    return compiling.with_note(code, marker + text + b"\n")
+    return compiling.with_note(code, MARKER + text + b"\n")
 
 
 def _fields(code: Code) -> dict[str, Any]:
@@ -88,7 +87,7 @@ def _fields(code: Code) -> dict[str, Any]:
 
 
 def read(binary: bytes) -> Manifest | None:
-    body, marker, text = binary.rpartition(max(MARKER, _PRESUMING, key=binary.rfind))
+    body, marker, text = binary.rpartition(max(MARKER, _FORMAT_1, key=binary.rfind))
     if not marker:
         return None
     text, _, rest = text.partition(b"\n")

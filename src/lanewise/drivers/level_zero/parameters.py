@@ -1,4 +1,4 @@
-"""Each kernel's parameters, read from a module. The driver needs their sizes, and tells none."""
+"""Each kernel's parameters, read from a module. The driver needs their sizes, and has no query."""
 
 from __future__ import annotations
 
@@ -9,15 +9,23 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from lanewise._contract import Passing
-from lanewise.drivers import binaries
-from lanewise.drivers.binaries import ELF, SPIRV, bad, parameter_size
+from lanewise.drivers.binaries import (
+    ELF,
+    INTEL,
+    MACHINES,
+    SPIRV,
+    Elf,
+    bad,
+    limit_overlap,
+    parameter_size,
+)
 
 FLOAT64 = 10
 """A capability."""
 
 _EMBEDDED_SPIRV, _ZE_INFO = 0xFF000009, 0xFF000011
 """Types of sections in a native binary."""
-_SILENT = "doesn't tell its kernels' parameters: build it without -exclude_ir"
+_NO_PARAMETERS = "doesn't tell its kernels' parameters: build it without -exclude_ir"
 
 
 class Parameter(NamedTuple):
@@ -40,12 +48,13 @@ def read(binary: bytes) -> Contents:
         return Contents(False, module.kernels(), frozenset(module.capabilities))
     if not binary.startswith(ELF):
         raise bad(f"is neither SPIR-V nor an Intel GPU's ELF file: it starts with {binary[:16]!r}")
-    sections = binaries.sections_for_intel(binary)
+    elf = Elf(binary, MACHINES[INTEL])
+    sections = {section.kind: number for number, section in enumerate(elf.sections)}
     if _EMBEDDED_SPIRV in sections:
-        return Contents(True, _Spirv(sections[_EMBEDDED_SPIRV]).kernels())
+        return Contents(True, _Spirv(elf.contents(sections[_EMBEDDED_SPIRV])).kernels())
     if _ZE_INFO in sections:
-        return Contents(True, _from_ze_info(sections[_ZE_INFO].decode(errors="replace")))
-    raise bad(_SILENT)
+        return Contents(True, _from_ze_info(elf.contents(sections[_ZE_INFO])))
+    raise bad(_NO_PARAMETERS)
 
 
 class _Op(IntEnum):
@@ -82,7 +91,7 @@ class _Spirv:
         self._constants: dict[int, int] = {}
         self._packed: set[int] = set()
         self._functions: dict[int, list[int]] = {}
-        """The types of each one's parameters."""
+        """The types of each function's parameters."""
         self._layouts: dict[int, tuple[int, int]] = {}
         if len(binary) % 4 or len(binary) < 20:
             raise bad(f"is truncated: SPIR-V can't have {len(binary):,} bytes")
@@ -169,7 +178,7 @@ _POINTER = Parameter(Passing.POINTER, 8)
 
 
 def _instructions(words: list[int]) -> Iterator[tuple[int, list[int]]]:
-    """Those that we read. The header, of five words, is passed over."""
+    """The instructions that `_Op` lists. The header, of five words, is skipped."""
     at = 5
     while at < len(words):
         count, op = divmod(words[at], 1 << 16)
@@ -180,23 +189,26 @@ def _instructions(words: list[int]) -> Iterator[tuple[int, list[int]]]:
         at += count
 
 
-def _from_ze_info(text: str) -> Kernels:
-    """`args_info` has a record for each parameter, whose type is written as in `'uchar;1'`."""
-    if not (body := re.search(r"^kernels_misc_info:.*?(?=^\w|\Z)", text, re.M | re.S)):
-        raise bad(_SILENT)
-    return {
-        name.strip("'\""): [_from_record(each) for each in records.split("- index:")[1:]]
-        for name, records in re.findall(r"^  - name: *(\S+)((?:\n   .*)*)", body[0], re.M)
-    }
+def _from_ze_info(data: bytes) -> Kernels:
+    """From its last part, whose `args_info` gives each parameter's type as in `'uchar;1'`."""
+    import yaml  # only a binary with no SPIR-V in it needs this
+
+    if not (part := re.search(rb"^kernels_misc_info:", data, re.M)):
+        raise bad(_NO_PARAMETERS)
+    try:
+        # This loader leaves every scalar a string, and unlike libyaml's survives deep nesting.
+        info = yaml.load(data[part.start() :].rstrip(b"\0").decode(), yaml.BaseLoader)
+        records = {each["name"]: each.get("args_info", ()) for each in info["kernels_misc_info"]}
+        limit_overlap(data, sum(map(len, records.values())))  # aliases can repeat a list
+        return {name: list(map(_from_record, each)) for name, each in records.items()}
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise bad("is damaged: its .ze_info lacks the type of a parameter") from None
 
 
-def _from_record(record: str) -> Parameter:
-    qualifier = re.match(r" *(\w+)", record.partition("address_qualifier:")[2])
-    kind = re.match(r" *+'?(.*?);(\d+)", record.partition("type_name:")[2], re.S)
-    if not qualifier or not kind:
-        raise bad("is damaged: its .ze_info lacks the type of a parameter")
-    space, name, size = qualifier[1], kind[1], parameter_size(kind[2])
-    if re.match(r"image\w+_t|sampler_t", name) or "pipe" in record.split():
+def _from_record(record: dict[str, str]) -> Parameter:
+    space, (name, _, digits) = record["address_qualifier"], record["type_name"].rpartition(";")
+    size = parameter_size(digits)
+    if re.match(r"image\w+_t|sampler_t", name) or "pipe" in record.get("type_qualifiers", ""):
         return Parameter(Passing.OTHER, 0)
     if space == "__local":
         return Parameter(Passing.LOCAL, 0)
