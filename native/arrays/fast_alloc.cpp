@@ -9,7 +9,7 @@ namespace {
 constexpr Py_ssize_t depth = 8, max_rank = 8;
 
 // A pool's bytes that aren't in its gaps, and the most of those that arrays have had at once.
-struct Tally {
+struct Usage {
     // The `returned` blocks are among those that are held, but no array has them.
     void note_peak(nb::handle returned) {
         int64_t live = held;
@@ -23,7 +23,7 @@ struct Tally {
 
 bool is_free_for(const Block& block, const Stream* stream) {
     return !block.exported && std::ranges::all_of(block.uses, [&](const Use& use) {
-        return use.stream == stream || use.number <= use.stream->completed;
+        return use.stream == stream || use.number <= use.stream->retired;
     });
 }
 
@@ -42,13 +42,13 @@ nb::object take(nb::handle returned, int64_t bytes, const Stream* stream) {
     return {};
 }
 
-// `shelves` has, for each site that is open, its pool's returned blocks, a weak reference to what a
-// lease keeps, and the pool's tally.
-nb::object reuse(nb::handle type, nb::dict shelves, nb::handle site, nb::handle sizes,
+// `fast_pools` has, for each device context that is open, its pool's returned blocks, a weak reference to what a
+// storage keeps, and the pool's tally.
+nb::object reuse(nb::handle type, nb::dict fast_pools, nb::handle devctx, nb::handle sizes,
                  nb::handle dtype) {
-    if (site.is_none()) site = current_site();
-    nb::object shelf = nb::borrow(site ? PyDict_GetItem(shelves.ptr(), site.ptr()) : nullptr);
-    Stream* stream = shelf ? current_stream(site) : nullptr;
+    if (devctx.is_none()) devctx = current_devctx();
+    nb::object shelf = nb::borrow(devctx ? PyDict_GetItem(fast_pools.ptr(), devctx.ptr()) : nullptr);
+    Stream* stream = shelf ? current_stream(devctx) : nullptr;
     if (!stream || stream->queue->lost) return nb::none();
 
     nb::tuple shape =
@@ -73,14 +73,14 @@ nb::object reuse(nb::handle type, nb::dict shelves, nb::handle site, nb::handle 
     if (keep.is_none()) return nb::none();
     nb::object block = take(returned, bytes, stream);
     if (!block) return nb::none();
-    nb::inst_ptr<Tally>(PyTuple_GET_ITEM(shelf.ptr(), 2))->note_peak(returned);
-    static nb::handle lease_type = nb::type<Lease>();
-    nb::object lease = nb::inst_alloc(lease_type);
-    new (nb::inst_ptr<Lease>(lease)) Lease(block, nb::borrow(returned), keep, true, nb::none());
-    nb::inst_mark_ready(lease);
+    nb::inst_ptr<Usage>(PyTuple_GET_ITEM(shelf.ptr(), 2))->note_peak(returned);
+    static nb::handle storage_type = nb::type<Storage>();
+    nb::object storage = nb::inst_alloc(storage_type);
+    new (nb::inst_ptr<Storage>(storage)) Storage(block, nb::borrow(returned), keep, true, nb::none());
+    nb::inst_mark_ready(storage);
     nb::object array = nb::inst_alloc(type);
     new (nb::inst_ptr<View>(array))
-        View(lease, nb::inst_ptr<Block>(block)->address, shape, strides, nb::borrow(dtype));
+        View(storage, nb::inst_ptr<Block>(block)->address, shape, strides, nb::borrow(dtype));
     nb::inst_mark_ready(array);
     return array;
 }
@@ -89,10 +89,10 @@ nb::object reuse(nb::handle type, nb::dict shelves, nb::handle site, nb::handle 
 
 void bind_reuse(nb::module_& m) {
     m.attr("REUSE_DEPTH") = depth;
-    nb::class_<Tally>(m, "Tally")
+    nb::class_<Usage>(m, "Usage")
         .def(nb::init<>())
-        .def_rw("held", &Tally::held)
-        .def_ro("peak", &Tally::peak)
-        .def("note_peak", [](Tally& self, nb::list returned) { self.note_peak(returned); });
-    m.def("reuse", reuse, "type"_a, "shelves"_a, "site"_a.none(), "sizes"_a.none(), "dtype"_a);
+        .def_rw("held", &Usage::held)
+        .def_ro("peak", &Usage::peak)
+        .def("note_peak", [](Usage& self, nb::list returned) { self.note_peak(returned); });
+    m.def("reuse", reuse, "type"_a, "fast_pools"_a, "devctx"_a.none(), "sizes"_a.none(), "dtype"_a);
 }

@@ -130,7 +130,7 @@ std::unique_ptr<Job> CpuQueue::make_job(const Command& command) const {
         break;
     case Kind::Record: job->stamped = reinterpret_cast<CpuEvent*>(words[0]); break;
     case Kind::Graph:
-    case Kind::Batch: break;
+    case Kind::Sequence: break;
     case Kind::Wait:
         job->after.queue = reinterpret_cast<CpuEvent*>(words[0])->queue;
         job->after.ticket = reinterpret_cast<CpuEvent*>(words[0])->ticket;

@@ -42,7 +42,7 @@ private:
             case Kind::Record: return record_(w[0], order_);
             case Kind::Wait: return wait_event(w[0]);
             case Kind::Graph: return launch_graph_(w[0], stream_);
-            case Kind::Batch: return 0;
+            case Kind::Sequence: return 0;
             case Kind::Fill: break;
             }
             if (w[2] == 1) return fill8_(w[0], w[1], w[3], stream_);

@@ -135,7 +135,7 @@ int ZeQueue::route(Command& command) {
         return 0;
     }
     case Kind::Graph: return replay(*reinterpret_cast<Graph*>(command.words[0]));
-    case Kind::Batch:
+    case Kind::Sequence:
         for (Command& part : *command.parts)
             if (int status = route(part)) return status;
         return 0;
@@ -323,7 +323,7 @@ int ZeQueue::build(Replay& replay, Graph& graph) {
     if (!status) status = device_.rearm(*replay.start);
     if (!status) status = api_.wait(replay.list, 1, &replay.start->event);
     auto add = [&](auto& add, Command& command) -> void {
-        if (command.kind == Kind::Batch)
+        if (command.kind == Kind::Sequence)
             for (Command& part : *command.parts) add(add, part);
         else if (!status && !(status = append(replay.list, command)))
             status = api_.barrier(replay.list, 0, 0, nullptr);

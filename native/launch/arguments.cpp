@@ -93,8 +93,8 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
         if (!nb::inst_ready(value)) [[unlikely]]
             return false;
         const View& view = *nb::inst_ptr<View>(value);
-        mixed |= site && !site.is(view.site);
-        site = view.site;
+        mixed |= devctx && !devctx.is(view.devctx);
+        devctx = view.devctx;
         add_array(view.layout, view.traits, &view, view.writable);
         return true;
     }

@@ -46,7 +46,7 @@ private:
     void add_array(const Layout& layout, const Traits& traits, const View* view, bool writable);
 
 public:
-    nb::handle site;          // that of our arrays
+    nb::handle devctx;          // that of our arrays
     bool mixed = false;       // whether they have several
     bool read_only = false;   // whether any array is
     bool on_host = false;     // whether there is a NumPy array

@@ -14,7 +14,7 @@ namespace {
 
 constexpr size_t max_keys = 4096;
 
-const Block* host_loans; // all the host's memory that others have lent us
+const Block* host_external; // all the host's memory that others have lent us
 
 struct Entry {
     Plan* plan;
@@ -110,7 +110,7 @@ PyObject* in_groups(PyObject* self, PyObject* key) {
     });
 }
 
-// Completes the key, and gives the site that the launch runs on, or none if in doubt.
+// Completes the key, and gives the device context that the launch runs on, or none if in doubt.
 nb::handle read_call(const Launch& launch, const Kernel& kernel, Values args,
                      Arguments& arguments) {
     Py_ssize_t given = args.size(), wanted = kernel.constant.size();
@@ -121,37 +121,37 @@ nb::handle read_call(const Launch& launch, const Kernel& kernel, Values args,
         PyObject* value = i < given ? args[i] : PyTuple_GET_ITEM(defaults, i - required);
         if (!arguments.read(value, kernel.constant[i])) return {};
     }
-    nb::handle site = arguments.site;
+    nb::handle devctx = arguments.devctx;
     if (arguments.mixed) return {};
     if (!launch.inner.is_none()) {
-        nb::handle named = nb::inst_ptr<Stream>(launch.inner)->site;
-        if (site && !site.is(named)) return {};
-        site = named;
+        nb::handle named = nb::inst_ptr<Stream>(launch.inner)->devctx;
+        if (devctx && !devctx.is(named)) return {};
+        devctx = named;
     } else {
-        if (!site) site = current_site();
-        if (!site || (!launch.device.is_none() && !site.attr("device").is(launch.device)))
+        if (!devctx) devctx = current_devctx();
+        if (!devctx || (!launch.device.is_none() && !devctx.attr("device").is(launch.device)))
             return {};
     }
-    arguments.add_word(reinterpret_cast<Word>(site.ptr()));
+    arguments.add_word(reinterpret_cast<Word>(devctx.ptr()));
     arguments.add_word(launch.geometry.rank);
-    return site;
+    return devctx;
 }
 
 // A NumPy array has no uses of its own, so Python looks for those of its memory.
 bool may_be_in_use(const Arguments& arguments) {
-    auto pending = [](const Use& use) { return use.number > use.stream->completed; };
-    return arguments.may_be_ours || std::ranges::any_of(host_loans->uses, pending);
+    auto pending = [](const Use& use) { return use.number > use.stream->retired; };
+    return arguments.may_be_ours || std::ranges::any_of(host_external->uses, pending);
 }
 
 // `stream` stands in for the current one.
 bool launch_again(const Launch& launch, Kernel& kernel, Values args, Stream* stream = nullptr) {
     // A graph needs from Python the way to compile the launch again.
-    if (kernel.plans.empty() || is_diverted()) return false;
+    if (kernel.plans.empty() || is_intercepted()) return false;
     // Another thread may replace the defaults while this one waits.
     nb::object defaults = nb::borrow(PyFunction_GET_DEFAULTS(kernel.function.ptr()));
     Arguments arguments(kernel.fields);
-    nb::handle site = read_call(launch, kernel, args, arguments);
-    if (!site) return false;
+    nb::handle devctx = read_call(launch, kernel, args, arguments);
+    if (!devctx) return false;
     if (!kernel.last_plan || !arguments.has_key(kernel.last_plan->first)) [[unlikely]] {
         auto found = kernel.plans.find(arguments.key());
         if (found == kernel.plans.end()) return false;
@@ -165,10 +165,10 @@ bool launch_again(const Launch& launch, Kernel& kernel, Values args, Stream* str
     if (constants) [[unlikely]]
         if (!nb::inst_ptr<Guards>(nb::borrow(constants))->hold()) return false;
     if (!launch.inner.is_none()) stream = nb::inst_ptr<Stream>(launch.inner);
-    if (!stream) stream = current_stream(site);
+    if (!stream) stream = current_stream(devctx);
     if (arguments.on_host) [[unlikely]]
         if (may_be_in_use(arguments)) return false;
-    if (!stream || !stream->site.is(site) || !plan.accepts(launch.geometry, arguments) ||
+    if (!stream || !stream->devctx.is(devctx) || !plan.accepts(launch.geometry, arguments) ||
         plan.misplaced(arguments) >= 0 || !plan.hold())
         return false;
     plan.run(*stream, launch.geometry, arguments,
@@ -262,7 +262,7 @@ void init_launch(Launch* self, nb::object kernel, nb::handle extent, nb::handle 
     geometry.shared_bytes = shared_bytes;
     if (!(group.is_none() ? read_shape(extent, geometry) : read_groups(extent, group, geometry)))
         throw nb::value_error("the launch's sizes are out of range");
-    new (self) Launch{kernel, geometry, stream, device, nb::getattr(stream, "_inner", nb::none())};
+    new (self) Launch{kernel, geometry, stream, device, nb::getattr(stream, "_impl", nb::none())};
 }
 
 } // namespace
@@ -272,8 +272,8 @@ void bind_kernel(nb::module_& m) {
     numpy_integer = reinterpret_cast<PyTypeObject*>(integer.release().ptr());
 
     nb::object loans = nb::cast(Block{nb::none(), 0, 0});
-    m.attr("HOST_LOANS") = loans;
-    host_loans = nb::inst_ptr<Block>(loans.release());
+    m.attr("HOST_EXTERNAL") = loans;
+    host_external = nb::inst_ptr<Block>(loans.release());
 
     static PyType_Slot kernel_slots[] = {{Py_mp_subscript, (void*)in_groups}, {}};
     nb::class_<Kernel>(m, "Kernel", nb::type_slots(kernel_slots))

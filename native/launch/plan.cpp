@@ -189,7 +189,7 @@ void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, n
     if (function.epilogue) [[unlikely]]
         call_python(self.attr("_prepare"), stream.self);
     stream.submit(command, accesses.span(), self, arguments.on_host ? keep : nb::handle());
-    if (arguments.on_host) call_python(stream.self.attr("_synchronize"));
+    if (arguments.on_host) call_python(stream.self.attr("synchronize"));
 }
 
 void bind_plan(nb::module_& m) {

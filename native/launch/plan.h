@@ -68,7 +68,7 @@ struct Plan : Guards {
     int misplaced(const Arguments& arguments) const {
         for (int leaf : device_only) [[unlikely]] {
             const View* view = arguments.leaves[leaf].view;
-            if (view && nb::inst_ptr<Lease>(view->lease)->pinned) return leaf;
+            if (view && nb::inst_ptr<Storage>(view->storage)->pinned) return leaf;
         }
         return -1;
     }

@@ -74,7 +74,7 @@ void bind_queue(nb::module_& m) {
         .value("RECORD", Kind::Record)
         .value("WAIT", Kind::Wait)
         .value("GRAPH", Kind::Graph)
-        .value("BATCH", Kind::Batch);
+        .value("SEQUENCE", Kind::Sequence);
 
     nb::class_<Function>(m, "Function").def("__init__", [](Function* self, Word handle, int bytes) {
         new (self) Function{handle, 1, bytes};
@@ -93,9 +93,9 @@ void bind_queue(nb::module_& m) {
                                        groups,       group,
                                        shared_bytes, shared_bytes};
                     })
-        .def_static("batch",
+        .def_static("sequence",
                     [](std::vector<Command> parts) {
-                        Command batch{Kind::Batch, {}};
+                        Command batch{Kind::Sequence, {}};
                         batch.parts = std::make_shared<std::vector<Command>>(std::move(parts));
                         return batch;
                     })

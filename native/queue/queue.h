@@ -37,8 +37,8 @@ struct Function {
 //   Fill          destination, pattern, the pattern's bytes, repeats
 //   Record, Wait  event
 //   Graph         the driver's graph
-//   Batch         none: it stands for its `parts`, if it has any
-enum class Kind { Launch, Copy, Fill, Record, Wait, Graph, Batch };
+//   Sequence      none: it stands for its `parts`, if it has any
+enum class Kind { Launch, Copy, Fill, Record, Wait, Graph, Sequence };
 
 struct Command {
     // As an aggregate it would first be cleared as a whole, by an instruction that starts slowly.
@@ -109,7 +109,7 @@ private:
             return push_timed(command);
         if (command.has_epilogue()) [[unlikely]]
             return push_with_epilogue(command);
-        return command.kind == Kind::Batch ? push_parts(command) : push(command);
+        return command.kind == Kind::Sequence ? push_parts(command) : push(command);
     }
     int push_parts(Command& command) noexcept;
     int push_timed(Command& command) noexcept;

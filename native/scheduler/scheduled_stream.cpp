@@ -86,8 +86,8 @@ bool Member::is_ready() {
 }
 
 bool Member::has_work() {
-    Kind kind = is_ready() ? backlog.items.front().command.kind : Kind::Batch;
-    return kind != Kind::Batch && kind != Kind::Record && kind != Kind::Wait;
+    Kind kind = is_ready() ? backlog.items.front().command.kind : Kind::Sequence;
+    return kind != Kind::Sequence && kind != Kind::Record && kind != Kind::Wait;
 }
 
 Parcel& Member::open() {
@@ -133,7 +133,7 @@ void Member::learn(const Parcel& parcel) {
 bool Member::pass_free(Lock& lock) {
     Held* held = backlog.next();
     if (!held || held->is_step) return false;
-    if (Kind kind = held->command.kind; kind == Kind::Record || kind == Kind::Batch) {
+    if (Kind kind = held->command.kind; kind == Kind::Record || kind == Kind::Sequence) {
         backlog.pass(lock);
     } else if (kind == Kind::Wait && parcels.size() < events.size()) {
         Parcel& parcel = open();

@@ -175,7 +175,7 @@ void Backlog::pass(Lock& lock) {
 
 void Backlog::push(Lock& lock, Command& command) {
     pushing = true;
-    if (command.kind != Kind::Batch)
+    if (command.kind != Kind::Sequence)
         note(board->call(lock, [&] { return stream.queue->send(command); }));
     pushing = false;
     if (member && steps && items.front().is_step) board->progress.notify_all();
@@ -232,7 +232,7 @@ void bind_backlog(nb::module_& m) {
         .def(
             "add_step",
             [](Backlog& self, nb::object step, Ticket* after) {
-                self.add({{Kind::Batch, {}},
+                self.add({{Kind::Sequence, {}},
                           2 * self.stream.submitted + 1,
                           nullptr,
                           after ? after->point : nullptr,

@@ -2,9 +2,9 @@
 
 namespace {
 
-nb::handle variable, default_site;
+nb::handle variable, default_devctx;
 
-enum Field { Site, Streams, Diversion }; // the first of a `Scope`
+enum Field { DeviceContext, Streams, Interceptor }; // the first of a `Scope`
 
 // The context variable holds the scope for at least as long as the caller runs no Python.
 PyObject* read(Field field) {
@@ -16,23 +16,23 @@ PyObject* read(Field field) {
 
 } // namespace
 
-nb::handle current_site() {
-    PyObject* site = read(Site);
-    return site == Py_None ? default_site : site == Py_False ? nb::handle() : site;
+nb::handle current_devctx() {
+    PyObject* devctx = read(DeviceContext);
+    return devctx == Py_None ? default_devctx : devctx == Py_False ? nb::handle() : devctx;
 }
 
-Stream* current_stream(nb::handle site) {
+Stream* current_stream(nb::handle devctx) {
     if (PyObject* streams = read(Streams); PyDict_GET_SIZE(streams))
-        if (PyObject* entry = PyDict_GetItem(streams, site.ptr()))
+        if (PyObject* entry = PyDict_GetItem(streams, devctx.ptr()))
             return nb::inst_ptr<Stream>(PyTuple_GET_ITEM(entry, 0));
-    return Stream::of_thread(site);
+    return Stream::of_thread(devctx);
 }
 
 bool has_current_streams() { return PyDict_GET_SIZE(read(Streams)); }
 
-bool is_diverted() { return read(Diversion) != Py_None; }
+bool is_intercepted() { return read(Interceptor) != Py_None; }
 
 void bind_scope(nb::module_& m) {
     m.def("set_scope_variable", [](nb::object value) { variable = value.release(); });
-    m.def("set_default_site", [](nb::object site) { default_site = site.release(); });
+    m.def("set_default_devctx", [](nb::object devctx) { default_devctx = devctx.release(); });
 }

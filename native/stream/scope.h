@@ -4,8 +4,8 @@
 #include "stream/stream.h"
 
 // Where work with no arrays goes, or none if Python has yet to work that out.
-nb::handle current_site();
+nb::handle current_devctx();
 // None if it is the thread's default stream, and that hasn't been made yet.
-Stream* current_stream(nb::handle site);
+Stream* current_stream(nb::handle devctx);
 bool has_current_streams();
-bool is_diverted();
+bool is_intercepted();

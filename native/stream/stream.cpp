@@ -34,12 +34,12 @@ Word submit_views(Stream& stream, Command& command, const std::vector<View*>& re
 }
 
 // Offers the command to Python, and says whether that took it.
-[[gnu::cold]] bool divert(Stream& stream, Command& command, std::span<Access> accesses,
+[[gnu::cold]] bool intercept(Stream& stream, Command& command, std::span<Access> accesses,
                           nb::handle owner, nb::handle keep) {
     if (command.is_timed()) return false; // it comes from there
     nb::list reads, writes;
     for (Access& access : accesses) (access.write ? writes : reads).append(nb::find(access.view));
-    return nb::cast<bool>(call_python(stream.self.attr("_divert"),
+    return nb::cast<bool>(call_python(stream.self.attr("intercept"),
                                       nb::cast(command, nb::rv_policy::copy), reads, writes, owner,
                                       keep ? keep : nb::none()));
 }
@@ -47,12 +47,12 @@ Word submit_views(Stream& stream, Command& command, const std::vector<View*>& re
 // Tells the lender of a write, and adds the loan to what the command keeps alive.
 [[gnu::noinline]] nb::object use_loan(const Access& access, nb::handle held) {
     if (access.write) access.view->note_write();
-    return nb::make_tuple(access.view->lease, held ? held : nb::none());
+    return nb::make_tuple(access.view->storage, held ? held : nb::none());
 }
 
 [[gnu::cold]] void clear_way(Stream& stream, bool failing, bool full, const Use& hazard) {
     if (failing)
-        call_python(stream.self.attr("_raise_failure"));
+        call_python(stream.self.attr("raise_failure"));
     else if (full)
         call_python(stream.self.attr("_make_room"));
     else
@@ -84,7 +84,7 @@ bool finish(Stream& stream, double seconds) {
 
 // `synchronize()`, where all is as usual. Otherwise it gives false.
 bool finish_thread() {
-    if (is_diverted() || has_current_streams()) return false;
+    if (is_intercepted() || has_current_streams()) return false;
     for (size_t i = 0; i < defaults.size(); ++i)
         if (Stream* stream = defaults[i]->stream) {
             nb::object alive = nb::borrow(stream->self);
@@ -97,11 +97,11 @@ const Word no_report = 0;
 
 void close_stream(Stream& stream) {
     stream.report = &no_report;
-    stream.completed = stream.finished = stream.submitted;
+    stream.retired = stream.finished = stream.submitted;
     stream.limit = 0; // a launch that is on its way here goes to Python, which refuses it
     stream.has_error = stream.seat->vacant = false;
     stream.seat->stream = nullptr;
-    stream.site = nb::none();
+    stream.devctx = nb::none();
     stream.backlog.sweep();
     std::exchange(stream.kept, {});
     std::exchange(stream.followed, {});
@@ -126,14 +126,14 @@ void after_fork(Stream& stream) {
 
 } // namespace
 
-Stream::Stream(nb::handle self, nb::object site, nb::object queue, Word states, Word report)
-    : self(self), site(site), queue_object(queue), queue(&nb::cast<Queue&>(queue)), states(states),
+Stream::Stream(nb::handle self, nb::object devctx, nb::object queue, Word states, Word report)
+    : self(self), devctx(devctx), queue_object(queue), queue(&nb::cast<Queue&>(queue)), states(states),
       report(reinterpret_cast<const Word*>(report)),
       stride(std::min(slots, this->queue->depth()) / 2) {}
 
-Stream* Stream::of_thread(nb::handle site) {
+Stream* Stream::of_thread(nb::handle devctx) {
     for (auto& seat : defaults)
-        if (Stream* stream = seat->stream; stream && stream->site.is(site)) return stream;
+        if (Stream* stream = seat->stream; stream && stream->devctx.is(devctx)) return stream;
     return nullptr;
 }
 
@@ -153,15 +153,15 @@ bool Stream::is_after(const Stream& other, Word number) const {
 void Stream::submit(Command& command, std::span<Access> accesses, nb::handle owner,
                     nb::handle keep) {
     nb::object alive = nb::borrow(self);
-    if (borrowed || tracing || is_diverted()) [[unlikely]]
-        if (divert(*this, command, accesses, owner, keep)) return;
+    if (borrowed || tracing || is_intercepted()) [[unlikely]]
+        if (intercept(*this, command, accesses, owner, keep)) return;
     if (command.has_epilogue())
         [[unlikely]] // it may wait for the host, which may wait for earlier work
-        call_python(self.attr("_mark_after"), nb::int_(submitted));
+        call_python(self.attr("point_after"), nb::int_(submitted));
     std::pair<nb::object, nb::object> evicted; // outlives the lock, as dropping it can run Python
     nb::object held = nb::borrow(keep);
     for (Access& access : accesses)
-        if (access.view->lent && (command.kind != Kind::Batch || !command.parts->empty()))
+        if (access.view->lent && (command.kind != Kind::Sequence || !command.parts->empty()))
             [[unlikely]]
             held = use_loan(access, held);
     std::unique_lock guard(*this);
@@ -220,12 +220,12 @@ void Stream::occupy(Word places) {
 }
 
 void Stream::retire(Word number) {
-    if (number <= finished && completed == finished) return;
+    if (number <= finished && retired == finished) return;
     finished = std::max(finished, number);
     if (has_report()) return;
     if (finished == submitted) limit = std::max(limit, submitted + stride);
-    for (Word end = finished; completed < end;)
-        if (++completed + slots > submitted) std::exchange(kept[completed % slots], {});
+    for (Word end = finished; retired < end;)
+        if (++retired + slots > submitted) std::exchange(kept[retired % slots], {});
 }
 
 void bind_stream(nb::module_& m) {
@@ -233,26 +233,26 @@ void bind_stream(nb::module_& m) {
 
     nb::class_<Stream>(m, "Stream")
         .def("__init__",
-             [](nb::pointer_and_handle<Stream> self, nb::object site, nb::object queue, Word states,
-                Word report) { new (self.p) Stream(self.h, site, queue, states, report); })
-        .def_ro("site", &Stream::site)
+             [](nb::pointer_and_handle<Stream> self, nb::object devctx, nb::object queue, Word states,
+                Word report) { new (self.p) Stream(self.h, devctx, queue, states, report); })
+        .def_ro("devctx", &Stream::devctx)
         .def_ro("_queue", &Stream::queue_object)
-        .def_ro("_submitted", &Stream::submitted)
-        .def_ro("_completed", &Stream::completed)
-        .def_ro("_finished", &Stream::finished)
+        .def_ro("submitted", &Stream::submitted)
+        .def_ro("retired", &Stream::retired)
+        .def_ro("finished", &Stream::finished)
         .def_ro("_stride", &Stream::stride)
         .def_rw("_limit", &Stream::limit)
         .def_prop_rw(
             "_vacant", [](const Stream& self) { return self.seat->vacant.load(); },
             [](Stream& self, bool vacant) { self.seat->vacant = vacant; })
-        .def_rw("_borrowed", &Stream::borrowed)
+        .def_rw("borrowed", &Stream::borrowed)
         .def_prop_rw(
             "_has_error", [](const Stream& self) { return self.has_error.load(); },
             [](Stream& self, bool has_error) { self.has_error = has_error; })
         .def_prop_ro("_aside", [](const Stream& self) { return self.aside.load(); })
         .def_prop_ro("_backlog", [](Stream& self) { return &self.backlog; })
-        .def_prop_ro("_has_failure", &Stream::has_failure)
-        .def("_submit", submit_views, "command"_a, "reads"_a = nb::tuple(),
+        .def_prop_ro("has_failure", &Stream::has_failure)
+        .def("submit", submit_views, "command"_a, "reads"_a = nb::tuple(),
              "writes"_a = nb::tuple(), "keep"_a = nb::none(), "owner"_a = nb::none())
         .def("_mark", &Stream::mark, "command"_a, "keep"_a, "after"_a = nb::none(), "behind"_a = 0)
         .def("_finish", finish, "seconds"_a = -1.0)
@@ -266,8 +266,8 @@ void bind_stream(nb::module_& m) {
 
     m.def("set_tracing", [](bool value) { tracing = value; });
     m.def("finish_thread", finish_thread);
-    m.def("thread_stream", [](nb::handle site) {
-        Stream* stream = Stream::of_thread(site);
+    m.def("thread_stream", [](nb::handle devctx) {
+        Stream* stream = Stream::of_thread(devctx);
         return stream ? nb::borrow(stream->self) : nb::none();
     });
     m.def("thread_streams", [] {

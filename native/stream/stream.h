@@ -1,8 +1,8 @@
 // The one way in: `submit` orders a command, numbers it, and hands it to the driver or puts it
 // aside.
 //
-// Whatever is rare is left to these methods of the Python subclass: `_make_room`, `_raise_failure`,
-// `_follow`, `_mark_after`, `_divert` and `_watch`.
+// Whatever is rare is left to these methods of the Python subclass: `_make_room`, `raise_failure`,
+// `_follow`, `point_after`, `intercept` and `_watch`.
 #pragma once
 
 #include "stream/backlog.h"
@@ -35,7 +35,7 @@ struct Seat {
 struct Stream {
     static constexpr Word slots = 8192; // the most commands in flight; each has a state of its own
 
-    Stream(nb::handle self, nb::object site, nb::object queue, Word states, Word report);
+    Stream(nb::handle self, nb::object devctx, nb::object queue, Word states, Word report);
     ~Stream() { seat->stream = nullptr; }
 
     // `owner` and `keep` stay alive until the command is known to have finished.
@@ -52,18 +52,18 @@ struct Stream {
     void lock();
     void unlock() { mutex->unlock(); }
 
-    // The calling thread's default stream at `site`, if it has one yet.
-    static Stream* of_thread(nb::handle site);
+    // The calling thread's default stream at `device context`, if it has one yet.
+    static Stream* of_thread(nb::handle devctx);
 
     nb::handle self;
-    nb::object site, queue_object;
+    nb::object devctx, queue_object;
     Queue* queue;
     Word states;
     const Word* report;
     Word stride; // the commands between two looks at the device's progress
     Word submitted = 0, limit = stride;
     Word finished = 0;          // how far the device is known to have come
-    Word completed = 0;         // the same, but behind a failure until that has been raised
+    Word retired = 0;         // the same, but behind a failure until that has been raised
     PyThreadState* submitter{}; // the latest
     bool borrowed = false;      // whether the driver's stream is another library's
     std::atomic<bool> has_error = false; // whether a step or a held command has failed

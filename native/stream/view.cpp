@@ -21,7 +21,7 @@ nb::list conflicts(const Block& block, Word begin, Word end, bool write) {
     nb::list found;
     for (const Use& use : std::vector(block.uses)) // a copy, as the collector may run
         if ((write || (use.write && !use.inherited)) && use.begin < end && begin < use.end &&
-            use.number > use.stream->completed)
+            use.number > use.stream->retired)
             found.append(nb::make_tuple(use.stream->self, use.number));
     return found;
 }
@@ -57,7 +57,7 @@ void Block::note(const Use& latest) {
 [[gnu::noinline]] void Block::fold_in(Use use) {
     bool fold = uses.size() >= max_uses;
     std::erase_if(uses, [&](const Use& old) {
-        if (old.number <= old.stream->completed) return true;
+        if (old.number <= old.stream->retired) return true;
         if (old.stream != use.stream || old.write > use.write) return false;
         if (fold && old.write == use.write) {
             use.begin = std::min(use.begin, old.begin);
@@ -73,7 +73,7 @@ void Block::add(Use use) {
     uses.push_back(std::move(use));
 }
 
-Lease::~Lease() {
+Storage::~Storage() {
     if (!home.is_none() && PyList_Append(home.ptr(), block.ptr())) PyErr_Clear();
 }
 
@@ -101,20 +101,20 @@ std::pair<Word, Word> bounds_of(const Layout& layout) {
     return {begin, end};
 }
 
-View::View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype)
-    : lease(lease), shape(shape), strides(strides), dtype(dtype),
-      block(&nb::cast<Block&>(nb::cast<Lease&>(lease).block)), numbers(concatenate(shape, strides)),
+View::View(nb::object storage, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype)
+    : storage(storage), shape(shape), strides(strides), dtype(dtype),
+      block(&nb::cast<Block&>(nb::cast<Storage&>(storage).block)), numbers(concatenate(shape, strides)),
       layout{address, int(shape.size()), numbers.data(), numbers.data() + shape.size(),
              reinterpret_cast<PyArray_Descr*>(dtype.ptr())},
-      traits(layout), writable(nb::inst_ptr<Lease>(lease)->writable) {
-    nb::handle borrower = nb::inst_ptr<Lease>(lease)->borrower;
+      traits(layout), writable(nb::inst_ptr<Storage>(storage)->writable) {
+    nb::handle borrower = nb::inst_ptr<Storage>(storage)->borrower;
     lent = !borrower.is_none();
-    site = lent ? borrower : block->site;
+    devctx = lent ? borrower : block->devctx;
     std::tie(begin, end) = bounds_of(layout);
 }
 
 void View::note_write() const {
-    nb::handle on_write = nb::inst_ptr<Lease>(lease)->on_write;
+    nb::handle on_write = nb::inst_ptr<Storage>(storage)->on_write;
     if (!on_write.is_none()) call_python(on_write);
 }
 
@@ -122,11 +122,11 @@ void bind_view(nb::module_& m) {
     nb::class_<Block>(m, "Block")
         .def(
             "__init__",
-            [](Block* self, nb::object site, Word address, Word size) {
-                new (self) Block{site, address, size};
+            [](Block* self, nb::object devctx, Word address, Word size) {
+                new (self) Block{devctx, address, size};
             },
-            "site"_a.none(), "address"_a, "size"_a)
-        .def_ro("site", &Block::site)
+            "devctx"_a.none(), "address"_a, "size"_a)
+        .def_ro("devctx", &Block::devctx)
         .def_ro("address", &Block::address)
         .def_ro("size", &Block::size)
         .def_rw("requested", &Block::requested)
@@ -139,23 +139,23 @@ void bind_view(nb::module_& m) {
         .def("users", [](const Block& self) {
             nb::list users;
             for (const Use& use : std::vector(self.uses))
-                if (use.number > use.stream->completed)
+                if (use.number > use.stream->retired)
                     users.append(nb::make_tuple(use.stream->self, use.number));
             return users;
         });
 
-    nb::class_<Lease>(m, "Lease")
+    nb::class_<Storage>(m, "Storage")
         .def(nb::init<nb::object, nb::object, nb::object, bool, nb::object, nb::object, bool>(),
              "block"_a, "home"_a.none(), "keep"_a.none(), "writable"_a = true,
              "borrower"_a = nb::none(), "on_write"_a = nb::none(), "pinned"_a = false)
-        .def_ro("block", &Lease::block)
-        .def_ro("keep", &Lease::keep)
-        .def_ro("writable", &Lease::writable)
-        .def_ro("pinned", &Lease::pinned);
+        .def_ro("block", &Storage::block)
+        .def_ro("keep", &Storage::keep)
+        .def_ro("writable", &Storage::writable)
+        .def_ro("pinned", &Storage::pinned);
 
     nb::class_<View>(m, "View", nb::is_weak_referenceable())
         .def(nb::init<nb::object, Word, nb::tuple, nb::tuple, nb::object>())
-        .def_ro("_lease", &View::lease)
+        .def_ro("_storage", &View::storage)
         .def_ro("shape", &View::shape, "The number of elements along each axis.")
         .def_ro("strides", &View::strides, "The step along each axis, in bytes.")
         .def_ro("dtype", &View::dtype, "The elements' NumPy dtype.")
@@ -169,7 +169,7 @@ void bind_view(nb::module_& m) {
         .def_prop_ro(
             "ptr", [](const View& self) { return self.layout.address; },
             "The address of the first element, in the device's memory.")
-        .def_prop_ro("_site", [](const View& self) { return nb::borrow(self.site); })
+        .def_prop_ro("_devctx", [](const View& self) { return nb::borrow(self.devctx); })
         .def_prop_ro("_bounds", [](const View& self) { return std::tuple(self.begin, self.end); })
         .def("_note_write", &View::note_write)
         .def("_conflicts", [](const View& self, bool write) {

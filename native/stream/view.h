@@ -17,7 +17,7 @@ struct Use {
 
 // One allocation from a pool, or all the memory that other libraries have lent to a device.
 struct Block {
-    nb::object site; // a device, as one context has it; none if it is lent
+    nb::object devctx; // a device, as one context has it; none if it is lent
     Word address, size;
     Word requested = size;
     bool exported = false; // if so, work that we don't know of may be using it
@@ -33,15 +33,15 @@ struct Block {
 };
 
 // Hands a block back to its pool's list, if it has one, when the last view of it is gone.
-struct Lease {
-    Lease(nb::object block, nb::object home, nb::object keep, bool writable, nb::object borrower,
+struct Storage {
+    Storage(nb::object block, nb::object home, nb::object keep, bool writable, nb::object borrower,
           nb::object on_write = nb::none(), bool pinned = false)
         : block(block), home(home), keep(keep), borrower(borrower), on_write(on_write),
           writable(writable), pinned(pinned) {}
-    Lease(const Lease&) = delete;
-    ~Lease();
+    Storage(const Storage&) = delete;
+    ~Storage();
     nb::object block, home, keep;
-    nb::object borrower; // for a loan, the site. What it keeps must then outlive the work on it.
+    nb::object borrower; // for a loan, the device context. What it keeps must then outlive the work on it.
     nb::object on_write; // for a loan, none or what tells the lender of a write
     bool writable;
     bool pinned; // whether it is known to be pinned host memory
@@ -66,19 +66,19 @@ struct Traits {
 std::pair<Word, Word> bounds_of(const Layout& layout);
 
 struct View {
-    View(nb::object lease, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype);
+    View(nb::object storage, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype);
     View(const View&) = delete;
     // Tells the memory's lender, if it wants to know, that the elements are being written.
     void note_write() const;
 
-    nb::object lease;
+    nb::object storage;
     nb::tuple shape, strides;
     nb::object dtype;
     Block* block;
-    nb::handle site;
+    nb::handle devctx;
     std::vector<int64_t> numbers; // the shape, then the strides
     Layout layout;
     Traits traits;
     Word begin, end;     // the bounds of the elements' addresses
-    bool writable, lent; // the lease's, where a launch has them at hand
+    bool writable, lent; // the storage's, where a launch has them at hand
 };

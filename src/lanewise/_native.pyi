@@ -10,16 +10,16 @@ _T = TypeVar("_T")
 _Axes: TypeAlias = tuple[int, int, int]
 _Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
-# The runtime's `Device`, `Site` and streams. The drivers lie below those, and use this module too.
+# Classes of the runtime. The drivers lie below it, and use this module too.
 _Device: TypeAlias = Any
-_Site: TypeAlias = Any
+_DeviceContext: TypeAlias = Any
 _Stream: TypeAlias = Any
 
 FORKED: int
 FAULTED: int
 EXHAUSTED: int
 SLOTS: int
-HOST_LOANS: Block
+HOST_EXTERNAL: Block
 
 class Kind(Enum):
     LAUNCH = 0
@@ -28,7 +28,7 @@ class Kind(Enum):
     RECORD = 3
     WAIT = 4
     GRAPH = 5
-    BATCH = 6
+    SEQUENCE = 6
 
 class Function:
     def __init__(self, handle: int, argument_bytes: int, /) -> None: ...
@@ -61,7 +61,7 @@ class Command:
         function: Function, words: Sequence[int], groups: _Axes, group: _Axes, shared_bytes: int, /
     ) -> Command: ...
     @staticmethod
-    def batch(parts: Sequence[Command], /) -> Command: ...
+    def sequence(parts: Sequence[Command], /) -> Command: ...
     def with_state(self, state: int, /) -> Command: ...
     def timed(self, opening: int, closing: int, /) -> Command: ...
     @property
@@ -122,9 +122,9 @@ class GpuQueue(Queue):
 class Block:
     requested: int
     exported: bool
-    def __init__(self, site: _Site, address: int, size: int, /) -> None: ...
+    def __init__(self, devctx: _DeviceContext, address: int, size: int, /) -> None: ...
     @property
-    def site(self) -> _Site: ...
+    def devctx(self) -> _DeviceContext: ...
     @property
     def address(self) -> int: ...
     @property
@@ -133,14 +133,14 @@ class Block:
     def inherit(self, stream: Stream, number: int, /) -> None: ...
     def users(self) -> list[tuple[_Stream, int]]: ...
 
-class Lease:
+class Storage:
     def __init__(
         self,
         block: Block,
         home: list[Block] | None,
         keep: object,
         writable: bool = True,
-        borrower: _Site = None,
+        borrower: _DeviceContext = None,
         on_write: Callable[[], object] | None = None,
         pinned: bool = False,
     ) -> None: ...
@@ -156,7 +156,7 @@ class Lease:
 class View:
     def __init__(
         self,
-        lease: Lease,
+        storage: Storage,
         address: int,
         shape: tuple[int, ...],
         strides: tuple[int, ...],
@@ -174,9 +174,9 @@ class View:
     @property
     def ptr(self) -> int: ...
     @property
-    def _site(self) -> _Site: ...
+    def _devctx(self) -> _DeviceContext: ...
     @property
-    def _lease(self) -> Lease: ...
+    def _storage(self) -> Storage: ...
     @property
     def _bounds(self) -> tuple[int, int]: ...
     def _note_write(self) -> None: ...
@@ -233,11 +233,13 @@ class Member:
 class Stream:
     _limit: int
     _vacant: bool
-    _borrowed: bool
+    borrowed: bool
     _has_error: bool
-    def __init__(self, site: _Site, queue: Queue, states: int, report: int, /) -> None: ...
+    def __init__(
+        self, devctx: _DeviceContext, queue: Queue, states: int, report: int, /
+    ) -> None: ...
     @property
-    def site(self) -> _Site: ...
+    def devctx(self) -> _DeviceContext: ...
     @property
     def _queue(self) -> Queue: ...
     @property
@@ -245,16 +247,16 @@ class Stream:
     @property
     def _backlog(self) -> Backlog: ...
     @property
-    def _submitted(self) -> int: ...
+    def submitted(self) -> int: ...
     @property
-    def _finished(self) -> int: ...
+    def finished(self) -> int: ...
     @property
-    def _completed(self) -> int: ...
+    def retired(self) -> int: ...
     @property
     def _stride(self) -> int: ...
     @property
-    def _has_failure(self) -> bool: ...
-    def _submit(
+    def has_failure(self) -> bool: ...
+    def submit(
         self,
         command: Command,
         reads: Sequence[View] = (),
@@ -366,15 +368,15 @@ class Launch:
 def thread_streams() -> list[_Stream]: ...
 def add_scalar_class(kind: type, parts: int, part_bytes: int, /) -> None: ...
 def traits(array: View | NDArray[Any], /) -> tuple[int, int]: ...
-def thread_stream(site: _Site, /) -> _Stream | None: ...
+def thread_stream(devctx: _DeviceContext, /) -> _Stream | None: ...
 def set_tracing(value: bool, /) -> None: ...
 def finish_thread() -> bool: ...
 def set_scope_variable(variable: ContextVar[Any], /) -> None: ...
-def set_default_site(site: _Site, /) -> None: ...
+def set_default_devctx(devctx: _DeviceContext, /) -> None: ...
 
 REUSE_DEPTH: int
 
-class Tally:
+class Usage:
     held: int
     @property
     def peak(self) -> int: ...
@@ -382,8 +384,8 @@ class Tally:
 
 def reuse(
     kind: type[_T],
-    shelves: dict[_Site, tuple[list[Block], object, Tally]],
-    site: _Site | None,
+    fast_pools: dict[_DeviceContext, tuple[list[Block], object, Usage]],
+    devctx: _DeviceContext | None,
     sizes: object,
     dtype: np.dtype[Any],
     /,

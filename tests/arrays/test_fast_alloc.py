@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime.memory.allocator import Heap
+from lanewise.runtime.memory.allocator import Allocator
 
 KIB = 1 << 10
 
@@ -14,13 +14,13 @@ KIB = 1 << 10
 @pytest.fixture
 def misses(monkeypatch):
     """The sizes of the requests that reach Python's pool."""
-    sizes, lease = [], Heap.lease
+    sizes, storage = [], Allocator.allocate
 
-    def counted(heap, site, size, *rest, **named):
+    def counted(allocator, devctx, size, *rest, **named):
         sizes.append(size)
-        return lease(heap, site, size, *rest, **named)
+        return storage(allocator, devctx, size, *rest, **named)
 
-    monkeypatch.setattr(Heap, "lease", counted)
+    monkeypatch.setattr(Allocator, "allocate", counted)
     return sizes
 
 

@@ -51,7 +51,7 @@ def test_arguments_have_the_sizes_that_the_module_declares(kernels):
 @pytest.mark.parametrize("kind", ["cubin", "fatbin"])
 def test_nvidia_s_binaries_tell_their_parameters_too(kind, tmp_path):
     with lw.device("cuda") as gpu:
-        binary = build(kind, gpu._driver.target, tmp_path).read_bytes()
+        binary = build(kind, gpu._impl.driver.target, tmp_path).read_bytes()
         kernel = mgpu.ModuleGetFunction(mgpu.ModuleLoad(binary, len(binary)), b"shift")
         x = upload([0, 0], None)
         launch(kernel, None, np.uint8(3), x, np.float32(0.5), group=(2, 1, 1))
@@ -70,18 +70,18 @@ def test_a_module_is_copied_as_it_loads_and_built_once_where_it_is_launched(stan
             mgpu.ModuleUnload(module)
             module = mgpu.ModuleLoadJIT(ptx + b"// other", 0)
         assert download(x, 1, stream) == [3]
-    assert not here._driver.loads and there._driver.loads.count(ptx + b"// other") == 1
+    assert not here._impl.driver.loads and there._impl.driver.loads.count(ptx + b"// other") == 1
 
 
 def test_other_modules_are_built_before_a_launch_that_others_may_overtake(stand_in, ptx):
     with stand_in() as gpu:
         first, second = (mgpu.ModuleLoadJIT(ptx + end, 0) for end in (b"// 1", b"// 2"))
         synchronously(first, x := upload([0], None))
-        assert gpu._driver.loads == [ptx + b"// 1"]
+        assert gpu._impl.driver.loads == [ptx + b"// 1"]
         stream = mgpu.StreamCreate()
         for module in (first, second):
             launch(mgpu.ModuleGetFunction(module, b"add"), stream, x, np.int32(1), AT_ONCE)
-            assert gpu._driver.loads.count(ptx + b"// 2") == 1
+            assert gpu._impl.driver.loads.count(ptx + b"// 2") == 1
             mgpu.ModuleUnload(module)
         assert download(x, 1, stream) == [3]
 
@@ -195,7 +195,7 @@ def test_a_range_that_was_freed_while_registered_can_be_registered_again(kernels
 
 
 def test_groups_run_together_where_the_device_can_promise_it(kernels, gpu):
-    x, driver = upload([0], None), gpu._driver
+    x, driver = upload([0], None), gpu._impl.driver
     rest = 1, 1, 1, 0, None, pointers(x, np.int32(1), AT_ONCE), None
     add(kernels, None, x, 1, groups=(0, 1, 1))
     mgpu.LaunchClusterKernel(kernels.add, 1, 1, 1, 2, 1, 1, *rest)

@@ -35,7 +35,7 @@ WAITS = {
 def flushes(stand_in, monkeypatch):
     """The stand-in's, which is made current."""
     with stand_in() as device:
-        monkeypatch.setattr(device._driver, "flush_output", (events := []).append)
+        monkeypatch.setattr(device._impl.driver, "flush_output", (events := []).append)
         monkeypatch.setattr("lanewise.runtime.base.process.printing", printing := {})
         monkeypatch.setattr("lanewise.runtime.code.modules.printing", printing)
         yield events

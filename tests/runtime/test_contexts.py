@@ -237,7 +237,7 @@ def test_nothing_stays_of_a_context_that_had_streams(any_device, close):
         x, stream = lw.ones(4), lw.Stream()
         add.over(4, stream)(x, lw.ones(4))
         add.over(4)(x, x)
-        parts.extend(map(weakref.ref, [stream._inner, lw.default_stream()._inner, x._site]))
+        parts.extend(map(weakref.ref, [stream._impl, lw.default_stream()._impl, x._devctx]))
         if close:
             context.close()
         return x

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime.memory.allocator import Heap
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.memory.allocator import Allocator
+from lanewise.runtime.streams.timeline import StreamImpl
 from runtime.delays import mix
 
 SIZE = 64
@@ -113,7 +113,7 @@ def agrees(seed, devices, streams=ordinary_streams):
 
 @pytest.fixture
 def devices(other_device):
-    twin = lw.Device("twin", 0, type(lw.device("cpu")._driver)(threads=2))
+    twin = lw.Device("twin", 0, type(lw.device("cpu")._impl.driver)(threads=2))
     return [*lw.devices()[:1], *({lw.device("cpu")} - {lw.devices()[0]} or {twin}), other_device]
 
 
@@ -130,20 +130,20 @@ def test_it_does_with_scheduled_streams_that_are_suspended_at_random(seed, devic
 
 @pytest.mark.races_on_purpose
 def test_it_does_not_without_the_waits_between_streams(devices, monkeypatch):
-    monkeypatch.setattr(NativeStream, "_follow", NativeStream._set_followed)
+    monkeypatch.setattr(StreamImpl, "_follow", StreamImpl._set_followed)
     assert not all(agrees(seed, devices) for seed in range(6))
 
 
 @pytest.mark.races_on_purpose
 def test_it_does_not_if_a_pool_forgets_who_used_its_memory(devices, monkeypatch):
-    absorb = Heap._absorb
+    absorb = Allocator._absorb
 
     def forgetful(heap, *arguments):
         absorb(heap, *arguments)
         for gap in heap._small.with_users:
             gap.users = {}
 
-    monkeypatch.setattr(Heap, "_absorb", forgetful)
+    monkeypatch.setattr(Allocator, "_absorb", forgetful)
     assert not all(agrees(seed, devices) for seed in range(6))
 
 

@@ -69,21 +69,21 @@ def test_ctrl_c_as_a_failure_is_taken_leaves_nothing_for_the_next(any_device):
 def test_streams_whose_failures_ctrl_c_took_are_used_again(any_device):
     with lw.Context([lw.device()]):
         x, streams = lw.zeros(4, np.int32), [lw.Stream() for _ in range(8)]
-        handles = {stream._inner.handle for stream in streams}
+        handles = {stream._impl.handle for stream in streams}
         for stream in streams:
             count_below.over(4, stream)(x, 1)
             with pytest.raises(KeyboardInterrupt), before("_counts", ctrl_c):
                 stream.synchronize()
         del stream, streams
         gc.collect()
-        assert {lw.Stream()._inner.handle for _ in range(100)} <= handles
+        assert {lw.Stream()._impl.handle for _ in range(100)} <= handles
 
 
 def test_memory_that_was_freed_as_ctrl_c_came_is_not_used_again(device, monkeypatch):
-    pool, free = lw.Pool(), device._driver.free
+    pool, free = lw.Pool(), device._impl.driver.free
     lw.empty(4, pool=pool)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(device._driver, "free", lambda *args: (free(*args), ctrl_c()))
+        patch.setattr(device._impl.driver, "free", lambda *args: (free(*args), ctrl_c()))
         pool.trim()
     assert pool.stats().cached == 0
 
@@ -126,12 +126,12 @@ def test_ctrl_c_at_any_point_in_a_context_s_pool_leaves_other_pools_whole(python
 
 
 def test_a_context_whose_release_ctrl_c_cut_short_is_released_later(device, monkeypatch):
-    context, free = lw.Context([device]), device._driver.free
+    context, free = lw.Context([device]), device._impl.driver.free
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt), context:
         addresses = [lw.empty(1, memory=memory).ptr for memory in ("device", "host")]
         gc.collect()
         lw.synchronize()
-        patch.setattr(device._driver, "free", lambda *args: (free(*args), ctrl_c()))
+        patch.setattr(device._impl.driver, "free", lambda *args: (free(*args), ctrl_c()))
     assert any(map(segment_at, addresses))
     lw.synchronize()
     assert not any(map(segment_at, addresses))

@@ -125,17 +125,17 @@ def test_events_have_no_cap_and_are_reused(device):
     events[-1].synchronize()
     assert all(event.done for event in events)
     del events
-    made = len(stream._site.events.made)
+    made = len(stream._impl.devctx.events.made)
     for _ in range(20_000):
         stream.record()
-    assert len(stream._site.events.made) == made
+    assert len(stream._impl.devctx.events.made) == made
 
 
 def test_a_dropped_stream_finishes_its_work_and_is_then_reused(arrays, hold):
     (x, y, _), stream = arrays, lw.Stream(priority=7)
     handle, go_on = stream.native, hold(stream)
     add.over(4, stream)(y, x)
-    server = stream._inner._server
+    server = stream._impl._server
     del stream
     other = lw.Stream(priority=7)
     assert other.native != handle
@@ -148,10 +148,10 @@ def test_a_dropped_stream_finishes_its_work_and_is_then_reused(arrays, hold):
 
 def test_a_chain_of_writes_on_many_streams_takes_one_wait_each(arrays, hold):
     (x, y, _), streams = arrays, [lw.Stream() for _ in range(30)]
-    go_on, before = hold(streams[0]), len(x._site.events.made) - len(x._site.events.idle)
+    go_on, before = hold(streams[0]), len(x._devctx.events.made) - len(x._devctx.events.idle)
     for stream in streams:
         add.over(4, stream)(y, x)
-    assert len(x._site.events.made) - len(x._site.events.idle) - before <= 2 * len(streams)
+    assert len(x._devctx.events.made) - len(x._devctx.events.idle) - before <= 2 * len(streams)
     go_on()
     assert y[0] == 30
 

@@ -372,7 +372,7 @@ def test_the_end_keeps_a_context_that_another_thread_drops(device, path):
     del context
 
     def drop_it_and_release(frame, event, _):
-        if event == "call" and frame.f_code.co_name == "_mark_after" and held:
+        if event == "call" and frame.f_code.co_name == "point_after" and held:
             gate.set()
             held.pop().synchronize()
             lw.synchronize()

@@ -193,18 +193,18 @@ def test_a_wait_for_finished_work_needs_no_time(x, name):
         waiter = WAITERS[name]()
         for _ in range(20):
             other.submit(count_below.over(4, stream), x, 4).result()
-            assert stream._inner._queue.wait()  # which the runtime doesn't hear of
+            assert stream._impl._queue.wait()  # which the runtime doesn't hear of
             waiter.synchronize(timeout=0)
 
 
 @pytest.mark.parametrize("room", range(4))
 def test_a_call_that_finds_the_queue_full_either_raises_or_runs(x, room):
     with lw.Stream() as stream:
-        inner, outcomes = stream._inner, []
+        inner, outcomes = stream._impl, []
         count_below.over(4)(x, 3)
         while not stream.done:
             pass
-        inner._limit = inner._submitted + room
+        inner._limit = inner.submitted + room
         try:
             stream.call(lambda: outcomes.append("ran"))
         except ValueError:

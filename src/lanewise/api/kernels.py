@@ -30,9 +30,9 @@ from lanewise.compiler.signature import (
 )
 from lanewise.compiler.source import snapshots
 from lanewise.errors import CompileError, Error, LaunchError, error_of, made_by_us
-from lanewise.runtime.contexts.context import current_context, site_of
+from lanewise.runtime.contexts.context import current_context, devctx_of
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 
 
 @made_by_us("a Kernel comes from @lw.kernel")
@@ -82,16 +82,16 @@ class Kernel(Launcher):
         device = None
         if target is None:
             stream, named = (launch._stream, launch._device) if launch else (None, None)
-            site = place(stream, named, arguments)
-            device, target = site.device, site.driver.target
+            devctx = place(stream, named, arguments)
+            device, target = devctx.device, devctx.driver.target
         elif not isinstance(target, str):
             message = f'a target is a name such as "sm_90" or "cpu", not {target!r}'
             raise error_of(CompileError, TypeError, message)
         signature = variants.ahead(signature_of(launch, arguments), launch, arguments.leaves)
         return Compiled(self, signature, target, launch, device)
 
-    def _code(self, signature: Signature, site: Site) -> Code:
-        target = site.driver.target
+    def _code(self, signature: Signature, devctx: DeviceContext) -> Code:
+        target = devctx.driver.target
         return compiling.compile_kernel(self._function, signature, self._options, target)
 
 
@@ -159,21 +159,21 @@ class Compiled(Launcher):
 
         `shared_bytes` is a group's dynamic shared memory, and a `max_group_size` of 0 is no limit.
         """
-        candidates = [site_of(self._device).device, *current_context().devices]
-        site = site_of(next((d for d in candidates if compiling.runs_on(self.target, d)), None))
-        site.require_open()
+        candidates = [devctx_of(self._device).device, *current_context().devices]
+        devctx = devctx_of(next((d for d in candidates if compiling.runs_on(self.target, d)), None))
+        devctx.require_open()
         loaded = self._plan(
-            dataclasses.replace(self._signature, variant=Variant.USUAL), site
+            dataclasses.replace(self._signature, variant=Variant.USUAL), devctx
         ).loaded
-        return full_occupancy(self._options.name, site, loaded, shared_bytes, max_group_size)
+        return full_occupancy(self._options.name, devctx, loaded, shared_bytes, max_group_size)
 
     def _compile(self, *request: object) -> NoReturn:
         message = f"{self._options.name} is compiled already; call .compile on the kernel itself"
         raise error_of(Error, TypeError, message)
 
-    def _code(self, signature: Signature, site: Site) -> Code:
-        if not compiling.runs_on(self.target, site.device):
-            raise self._mismatch(ValueError, self.target, f"{site} can't run that")
+    def _code(self, signature: Signature, devctx: DeviceContext) -> Code:
+        if not compiling.runs_on(self.target, devctx.device):
+            raise self._mismatch(ValueError, self.target, f"{devctx} can't run that")
         if signature.rank != self._signature.rank:
             given = f"this is {_kind(signature.rank)}"
             raise self._mismatch(TypeError, _kind(self._signature.rank), given)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lanewise._contract import GRANULE, MAX_EXTENT
-from lanewise._native import Lease, View, reuse, traits
+from lanewise._native import Storage, View, reuse, traits
 from lanewise.api.base import dtypes, pickle_version
 from lanewise.api.interop import dlpack, exporting
 from lanewise.arrays import copies, indexing
@@ -21,11 +21,11 @@ from lanewise.errors import Error, OutOfMemoryError, error_of, made_by_us
 from lanewise.runtime.base import layout, process
 from lanewise.runtime.base.layout import Shape
 from lanewise.runtime.contexts import discovery
-from lanewise.runtime.contexts.context import site_of
+from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import Site, shelves
+from lanewise.runtime.contexts.device_context import DeviceContext, fast_pools
 from lanewise.runtime.memory import host_access
-from lanewise.runtime.memory.allocator import Heap
+from lanewise.runtime.memory.allocator import Allocator
 
 
 @refuse_arithmetic
@@ -42,7 +42,7 @@ class Array(View):
     @property
     def device(self) -> Device:
         """The device whose memory holds the elements, or that host memory was allocated for."""
-        device: Device = self._site.device
+        device: Device = self._devctx.device
         return device
 
     @property
@@ -70,7 +70,7 @@ class Array(View):
         """Whether it is contiguous, aligned and writeable, under NumPy's names."""
         c_order, f_order = layout.orders(self)
         aligned = 0 in self.shape or traits(self)[1] >= self.dtype.alignment
-        return Flags(c_order, f_order, self.base is None, self._lease.writable, aligned)
+        return Flags(c_order, f_order, self.base is None, self._storage.writable, aligned)
 
     @property
     def base(self) -> Any:
@@ -91,9 +91,9 @@ class Array(View):
         """A view of the imaginary parts, or zeros that are read-only if there are none."""
         if self.dtype.kind == "c":
             return self._component(1)
-        zeros = filled(self._site, self.shape, self.dtype, np.zeros((), self.dtype)[()])
-        lease = Lease(zeros._lease.block, None, zeros, writable=False)
-        return Array(lease, zeros.ptr, zeros.shape, zeros.strides, zeros.dtype)
+        zeros = filled(self._devctx, self.shape, self.dtype, np.zeros((), self.dtype)[()])
+        storage = Storage(zeros._storage.block, None, zeros, writable=False)
+        return Array(storage, zeros.ptr, zeros.shape, zeros.strides, zeros.dtype)
 
     @imag.setter
     def imag(self, value: Any) -> None:
@@ -126,7 +126,7 @@ class Array(View):
 
     def copy(self) -> Array:
         """A contiguous copy on the same device."""
-        return filled(self._site, self.shape, self.dtype, self)
+        return filled(self._devctx, self.shape, self.dtype, self)
 
     def fill(self, value: Any) -> None:
         """Set every element to a scalar."""
@@ -137,8 +137,8 @@ class Array(View):
 
     def to(self, device: Device | str) -> Array:
         """A copy on another device, or the array itself if it is there already."""
-        target = self._site.context._site(discovery.device(device))
-        return self if target is self._site else filled(target, self.shape, self.dtype, self)
+        target = self._devctx.context.devctx(discovery.device(device))
+        return self if target is self._devctx else filled(target, self.shape, self.dtype, self)
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the work that writes this array, and give a NumPy copy of it."""
@@ -276,7 +276,7 @@ class Array(View):
         return _unpickled, (pickle_version.VERSION, self.numpy())
 
     def _part(self, part: Part) -> Array:
-        view = Array(self._lease, self.ptr + part.offset, part.shape, part.strides, part.dtype)
+        view = Array(self._storage, self.ptr + part.offset, part.shape, part.strides, part.dtype)
         view._base = getattr(self, "_base", self)
         return view
 
@@ -298,29 +298,33 @@ class Array(View):
 
 
 def allocate(
-    site: Site,
+    devctx: DeviceContext,
     shape: Shape,
     dtype: dtypes.DType,
-    heap: Heap | None = None,
+    allocator: Allocator | None = None,
     alignment: int = GRANULE,
 ) -> Array:
-    """A contiguous array, by default from the site's own pool."""
-    site.require_open()
-    heap = heap or site.heaps["device"]
-    reusable = heap is site.heaps["device"] and alignment <= GRANULE and not process.queued
-    if reusable and (array := reuse(Array, shelves, site, shape, dtype)) is not None:
+    """A contiguous array, by default from the device context's own pool."""
+    devctx.require_open()
+    allocator = allocator or devctx.allocators["device"]
+    reusable = (
+        allocator is devctx.allocators["device"] and alignment <= GRANULE and not process.queued
+    )
+    if reusable and (array := reuse(Array, fast_pools, devctx, shape, dtype)) is not None:
         return array
     strides = layout.c_strides(shape, dtype.itemsize)
     extent = (shape[0] or 1) * strides[0] if shape else dtype.itemsize
     if extent > MAX_EXTENT:
         raise OutOfMemoryError(f"the shape {shape} of {dtype} comes to {extent:,} bytes")
     size = 0 if 0 in shape else extent
-    lease = heap.lease(site, size, site.current_stream(), alignment, reusable and size > 0)
-    return Array(lease, lease.block.address, shape, strides, dtype)
+    storage = allocator.allocate(
+        devctx, size, devctx.current_stream(), alignment, reusable and size > 0
+    )
+    return Array(storage, storage.block.address, shape, strides, dtype)
 
 
-def filled(site: Site, shape: Shape, dtype: dtypes.DType, values: object) -> Array:
-    array = allocate(site, shape, dtype)
+def filled(devctx: DeviceContext, shape: Shape, dtype: dtypes.DType, values: object) -> Array:
+    array = allocate(devctx, shape, dtype)
     copies.assign(array, values)
     return array
 
@@ -331,4 +335,4 @@ def _on_host(value: object) -> Any:
 
 def _unpickled(version: int, values: NDArray[Any]) -> Array:
     pickle_version.require_known(version)
-    return filled(site_of(None), values.shape, values.dtype, values)
+    return filled(devctx_of(None), values.shape, values.dtype, values)

@@ -20,12 +20,12 @@ from lanewise.arrays.arithmetic import refuse_updates
 from lanewise.errors import Error, OutOfMemoryError, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.base.layout import Shape
-from lanewise.runtime.contexts.context import current_core
-from lanewise.runtime.contexts.context_core import ContextCore
+from lanewise.runtime.contexts.context import current_context_impl
+from lanewise.runtime.contexts.context_core import ContextImpl
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.memory import host_access, transfer
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.timeline import StreamImpl
 
 
 @refuse_updates
@@ -42,32 +42,32 @@ class Buffer(Movable):
         scope.forbid("making a Buffer")
         given, array = array, creation.asarray(array) if importing.is_foreign(array) else array
         if isinstance(array, View):
-            self._start(array.shape, array.dtype, array._site.context)
-            stream = array._site.current_stream()
+            self._start(array.shape, array.dtype, array._devctx.context)
+            stream = array._devctx.current_stream()
             copies.assign(self._on(stream, needed=False), array, stream)
-            self._written(array._site)
+            self._written(array._devctx)
             importing.hand_back(given, array)
         else:
             values = copies.on_host(array, None)
-            self._start(values.shape, creation.dtype_like(values, None), current_core())
+            self._start(values.shape, creation.dtype_like(values, None), current_context_impl())
             self._first = np.array(values, self._dtype, order="C")
 
     @classmethod
     def empty(cls, shape: Sizes, dtype: DTypeLike | None = np.float64) -> Self:
         """A buffer that has no values, and no memory, until a kernel uses it."""
         buffer = object.__new__(cls)
-        buffer._start(sizes(shape, "the shape"), dtypes.supported(dtype), current_core())
+        buffer._start(sizes(shape, "the shape"), dtypes.supported(dtype), current_context_impl())
         return buffer
 
-    def _start(self, shape: Shape, dtype: dtypes.DType, context: ContextCore) -> None:
-        context._require_open()
+    def _start(self, shape: Shape, dtype: dtypes.DType, context: ContextImpl) -> None:
+        context.require_open()
         self._shape, self._dtype, self._context = shape, dtype, context
         if (extent := math.prod(size or 1 for size in shape) * dtype.itemsize) > MAX_EXTENT:
             raise OutOfMemoryError(f"the shape {shape} of {dtype} comes to {extent:,} bytes")
-        self._anchor = context._anchor()
+        self._keep_alive = context.keep_alive()
         self._lock = RLock()
-        self._copies: dict[Site, View] = {}
-        self._valid: list[Site] = []
+        self._copies: dict[DeviceContext, View] = {}
+        self._valid: list[DeviceContext] = []
         """The last writer comes first."""
 
     @property
@@ -98,7 +98,7 @@ class Buffer(Movable):
     @property
     def locations(self) -> frozenset[Device]:
         """The devices that have a valid copy, or will have once their queued work is done."""
-        return frozenset(site.device for site in self._valid)
+        return frozenset(devctx.device for devctx in self._valid)
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the work that writes the buffer, and give a NumPy copy of it."""
@@ -127,22 +127,22 @@ class Buffer(Movable):
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (pickle_version.VERSION, self.numpy())
 
-    def _on(self, stream: NativeStream, needed: bool) -> View:
-        site = stream.site
-        if site not in self._copies:
-            self._copies[site] = transfer.allocate(stream, self._shape, self._dtype)
-        copy = self._copies[site]
-        if needed and site not in self._valid:
+    def _on(self, stream: StreamImpl, needed: bool) -> View:
+        devctx = stream.devctx
+        if devctx not in self._copies:
+            self._copies[devctx] = transfer.allocate(stream, self._shape, self._dtype)
+        copy = self._copies[devctx]
+        if needed and devctx not in self._valid:
             if self._valid:
-                kin = (each for each in self._valid if each.driver.is_kin(site.driver))
+                kin = (each for each in self._valid if each.driver.is_kin(devctx.driver))
                 copies.assign(copy, self._copies[next(kin, self._valid[0])], stream)
             elif self._first is not None:
                 copies.assign(copy, self._first, stream)
-            self._valid = [*self._valid, site]
+            self._valid = [*self._valid, devctx]
         return copy
 
-    def _written(self, site: Site) -> None:
-        self._valid, self._first = [site], None
+    def _written(self, devctx: DeviceContext) -> None:
+        self._valid, self._first = [devctx], None
 
 
 def _unpickled(version: int, values: NDArray[Any]) -> Buffer:

@@ -17,9 +17,9 @@ from lanewise.errors import Error, error_of
 from lanewise.language import index
 from lanewise.runtime.base import layout, scope
 from lanewise.runtime.base.layout import Shape
-from lanewise.runtime.handles.stream import Stream
+from lanewise.runtime.handles.stream import wrap_stream
 from lanewise.runtime.memory import host_access, pinned_staging, transfer
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.timeline import StreamImpl
 from lanewise.runtime.trace import recording
 
 MAX_FILLS = 4
@@ -32,23 +32,23 @@ def _copy_elements(destination: Any, source: Any) -> None:
     destination[i] = source[i].astype(destination.dtype)
 
 
-def assign(destination: View, source: object, stream: NativeStream | None = None) -> None:
+def assign(destination: View, source: object, stream: StreamImpl | None = None) -> None:
     """`destination[...] = source`, with NumPy's broadcasting and conversions."""
-    site = destination._site
+    devctx = destination._devctx
     require_writable(destination)
     if importing.is_foreign(source):
         return importing.read(source, lambda values: assign(destination, values, stream))
-    stream = stream or site.current_stream()
+    stream = stream or devctx.current_stream()
     if isinstance(source, View):
         broadcast(source, destination.shape)
-        if source._site.context is not site.context:
+        if source._devctx.context is not devctx.context:
             message = (
                 f"the source belongs to another context than the destination does: to "
-                f"{source._site.context!r}, and not to {site.context!r}. Copy its .numpy()."
+                f"{source._devctx.context!r}, and not to {devctx.context!r}. Copy its .numpy()."
             )
             raise error_of(Error, ValueError, message)
         if _converts_there(destination.dtype, source.dtype):
-            copy = copy_within if source._site is site else _copy_between
+            copy = copy_within if source._devctx is devctx else _copy_between
             return copy(stream, destination, source)
         source = read(source)
     _await_unmasked(source)
@@ -65,8 +65,8 @@ def assign(destination: View, source: object, stream: NativeStream | None = None
 
 
 def require_writable(destination: View) -> None:
-    destination._site.require_open()
-    if not destination._lease.writable:
+    destination._devctx.require_open()
+    if not destination._storage.writable:
         raise error_of(Error, ValueError, "the array is read-only. Change its .copy() instead")
 
 
@@ -91,33 +91,33 @@ def _converted(values: Any, dtype: dtypes.DType | None) -> NDArray[Any]:
     return np.asarray(array)
 
 
-def read(source: View, stream: NativeStream | None = None) -> NDArray[Any]:
+def read(source: View, stream: StreamImpl | None = None) -> NDArray[Any]:
     """The elements as a new NumPy array, in C order."""
     result = np.empty(source.shape, source.dtype)
     read_into(result, source, stream)
     return result
 
 
-def read_into(destination: NDArray[Any], source: View, stream: NativeStream | None = None) -> None:
+def read_into(destination: NDArray[Any], source: View, stream: StreamImpl | None = None) -> None:
     broadcast(source, destination.shape)
     if 0 in source.shape:
         return
     host_access.await_writers(source)
     host_access.await_numpy(destination, write=True)
     host_access.note_write(destination)
-    if source._site.on_host or host_access.memory_of(source) == "host":
+    if source._devctx.on_host or host_access.memory_of(source) == "host":
         if stream is not None:
-            stream._drain()  # a call on it may write the memory, which no record shows
+            stream.drain()  # a call on it may write the memory, which no record shows
         return _directly(_store, destination, host_access.in_place(source))
-    current = stream or source._site.current_stream()
-    if stream is not None or current.exposed or current._finished == current._submitted:
+    current = stream or source._devctx.current_stream()
+    if stream is not None or current.exposed or current.finished == current.submitted:
         return _download(current, destination, source)
-    with source._site.spare_stream() as spare:  # the current one has later work
+    with source._devctx.spare_stream() as spare:  # the current one has later work
         _download(spare, destination, source)
 
 
-def _download(stream: NativeStream, destination: NDArray[Any], source: View) -> None:
-    if transfer.is_sparse(source) and not source._site.context.closed:
+def _download(stream: StreamImpl, destination: NDArray[Any], source: View) -> None:
+    if transfer.is_sparse(source) and not source._devctx.context.closed:
         source = _contiguous_copy(stream, source)
     # In a view of some of a record's fields, the gaps are the other fields.
     whole = destination.dtype.names is None or destination.flags.owndata
@@ -139,20 +139,20 @@ def _store(destination: NDArray[Any], values: NDArray[Any]) -> None:
         destination[...] = values
 
 
-def copy_within(stream: NativeStream, destination: View, source: View) -> None:
+def copy_within(stream: StreamImpl, destination: View, source: View) -> None:
     """Copy on one device, broadcasting the source. The two may overlap."""
     if 0 in destination.shape or same_elements(destination, source):  # as after `a[1:] += 1`
         return
     if overlap(destination, source):
         source = _contiguous_copy(stream, source)
     strides = broadcast(source, destination.shape)
-    source = View(source._lease, source.ptr, destination.shape, strides, source.dtype)
+    source = View(source._storage, source.ptr, destination.shape, strides, source.dtype)
     if _same_range(destination, source):
         return transfer.copy_range(stream, destination, source)
     if destination.dtype == source.dtype:
         destination, source = _as_words(destination, source)
     destination, source = simplified(destination, source)
-    _copy_elements.over(destination.shape, Stream._of(stream))(destination, source)
+    _copy_elements.over(destination.shape, wrap_stream(stream))(destination, source)
 
 
 def overlap(first: View, second: View) -> bool:
@@ -165,33 +165,37 @@ def same_elements(first: View, second: View) -> bool:
     return alike and layout.same_order(first, second)
 
 
-def _copy_between(stream: NativeStream, destination: View, source: View) -> None:
+def _copy_between(stream: StreamImpl, destination: View, source: View) -> None:
     """From another device of the context, with no wait."""
     if 0 in destination.shape:
         return
-    if host_access.memory_of(source) != "host" or not stream.site.reaches(source._lease.block):
-        there = source._site.current_stream()
+    if host_access.memory_of(source) != "host" or not stream.devctx.reaches(source._storage.block):
+        there = source._devctx.current_stream()
         if not layout.is_dense(source):
             source = _contiguous_copy(there, source)
         if not stream.driver.is_kin(there.driver) and host_access.memory_of(source) != "host":
-            pinned = stream.site.host_heap if there.site.on_host else there.site.host_heap
+            pinned = (
+                stream.devctx.host_allocator
+                if there.devctx.on_host
+                else there.devctx.host_allocator
+            )
             source = transfer.duplicate(there, source, pinned)
         if not _same_range(destination, source):
-            source = transfer.duplicate(stream, source, stream.site.heaps["device"])
+            source = transfer.duplicate(stream, source, stream.devctx.allocators["device"])
     copy_within(stream, destination, source)
 
 
-def _contiguous_copy(stream: NativeStream, source: View) -> View:
+def _contiguous_copy(stream: StreamImpl, source: View) -> View:
     result = transfer.allocate(stream, source.shape, source.dtype)
     copy_within(stream, result, source)
     return result
 
 
-def _upload(stream: NativeStream, destination: View, values: NDArray[Any]) -> None:
-    if stream.site.on_host or host_access.memory_of(destination) == "host":
+def _upload(stream: StreamImpl, destination: View, values: NDArray[Any]) -> None:
+    if stream.devctx.on_host or host_access.memory_of(destination) == "host":
         # A held stream may have a call ahead that uses the memory, which no record shows.
-        is_held = stream._aside and (stream._backlog.holds or stream._backlog.suspended)
-        is_direct = not is_held and not scope.get().diversion
+        is_held = stream.is_held()
+        is_direct = not is_held and not scope.get().interceptor
         if is_direct and (
             values.nbytes >= pinned_staging.LARGE or not destination._conflicts(True)
         ):
@@ -207,7 +211,7 @@ def _upload(stream: NativeStream, destination: View, values: NDArray[Any]) -> No
         copy_within(stream, destination, landing)
 
 
-def _fill(stream: NativeStream, destination: View, element: bytes) -> None:
+def _fill(stream: StreamImpl, destination: View, element: bytes) -> None:
     size, (begin, end) = len(element), destination._bounds
     width = max(each for each in stream.driver.fill_widths if (size | begin) % each == 0)
     if layout.is_dense(destination):
@@ -215,7 +219,9 @@ def _fill(stream: NativeStream, destination: View, element: bytes) -> None:
             return transfer.fill_range(stream, destination, element[:width])
         if end - begin == size and size <= MAX_FILLS * width:
             for offset in range(0, size, width):
-                word = View(destination._lease, begin + offset, (width,), (1,), pinned_staging.BYTE)
+                word = View(
+                    destination._storage, begin + offset, (width,), (1,), pinned_staging.BYTE
+                )
                 transfer.fill_range(stream, word, element[offset : offset + width])
             return None
     one = transfer.allocate(stream, (), destination.dtype)
@@ -263,7 +269,7 @@ def _as_words(destination: View, source: View) -> tuple[View, View]:
     width = next(width for width in (8, 4, 2, 1) if all(number % width == 0 for number in numbers))
     shape, word = (*destination.shape, size // width), np.dtype(f"u{width}")
     first, second = (
-        View(view._lease, view.ptr, shape, (*view.strides, width), word)
+        View(view._storage, view.ptr, shape, (*view.strides, width), word)
         for view in (destination, source)
     )
     return first, second
@@ -280,6 +286,6 @@ def simplified(destination: View, source: View) -> tuple[View, View]:
         merged.append((size * merged.pop()[0] if joins else size, step, other_step))
     shape, strides, other_strides = zip(*merged or [(1, 0, 0)], strict=True)
     return (
-        View(destination._lease, destination.ptr, shape, strides, destination.dtype),
-        View(source._lease, source.ptr, shape, other_strides, source.dtype),
+        View(destination._storage, destination.ptr, shape, strides, destination.dtype),
+        View(source._storage, source.ptr, shape, other_strides, source.dtype),
     )

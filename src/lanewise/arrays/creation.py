@@ -20,9 +20,9 @@ from lanewise.drivers.protocol import Memory
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base.process import queued
 from lanewise.runtime.contexts import discovery
-from lanewise.runtime.contexts.context import site_of
+from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import Site, shelves
+from lanewise.runtime.contexts.device_context import DeviceContext, fast_pools
 from lanewise.runtime.handles.pool import Pool
 from lanewise.runtime.handles.stream import Stream
 from lanewise.runtime.memory import host_access, transfer
@@ -67,8 +67,8 @@ def empty(
     if kind is None:
         kind = dtypes.supported(dtype)
     if memory is None and pool is None and alignment is None and not queued:
-        site = None if device is None else site_of(device)
-        if (array := reuse(Array, shelves, site, shape, kind)) is not None:
+        devctx = None if device is None else devctx_of(device)
+        if (array := reuse(Array, fast_pools, devctx, shape, kind)) is not None:
             return array
     return _placed(sizes(shape, "the shape"), kind, None, device, memory, pool, alignment)
 
@@ -95,9 +95,9 @@ def empty_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Place
     """As `empty`, with another array's shape and dtype, and an `Array`'s device and context."""
     # Only the shape and the dtype are taken, so a mask doesn't matter.
     model = array if isinstance(array, np.ndarray) else _model(array)
-    home = model._site if isinstance(model, Array) else None
+    home = model._devctx if isinstance(model, Array) else None
     if home is not None and home.context.closed:
-        home = site_of(home.device)
+        home = devctx_of(home.device)
     return _placed(model.shape, dtype_like(model, dtype), home, **_known(where))
 
 
@@ -128,7 +128,7 @@ def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placeme
     wanted = None if dtype is None else dtypes.supported(dtype)
     model = _model(values, wanted)
     wanted = dtype_like(model, wanted)
-    home = model._site if isinstance(model, Array) else None
+    home = model._devctx if isinstance(model, Array) else None
     if isinstance(model, Array) and wanted == model.dtype and _is_placed(model, **where):
         return model
     result = _placed(model.shape, wanted, home, **where)
@@ -140,8 +140,8 @@ def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placeme
 def empty_beside(array: Array, shape: Sizes, dtype: DTypeLike) -> Array:
     """As `empty`, on another array's device and in its context."""
     kind = dtypes.supported(dtype)
-    found = reuse(Array, shelves, array._site, shape, kind)
-    return allocate(array._site, sizes(shape, "the shape"), kind) if found is None else found
+    found = reuse(Array, fast_pools, array._devctx, shape, kind)
+    return allocate(array._devctx, sizes(shape, "the shape"), kind) if found is None else found
 
 
 def from_dlpack(array: Any) -> Array:
@@ -153,12 +153,12 @@ def from_dlpack(array: Any) -> Array:
         raise error_of(Error, TypeError, message)
     if pytorch.is_lazy(array):
         raise error_of(Error, BufferError, f"this tensor {pytorch.LAZY}. {pytorch.RESOLVE}")
-    return _borrowed(array)
+    return borrowed(array)
 
 
-def _borrowed(array: Any) -> Array:
+def borrowed(array: Any) -> Array:
     view = importing.borrowed(array, for_launch=False)
-    result = Array(view._lease, view.ptr, view.shape, view.strides, view.dtype)
+    result = Array(view._storage, view.ptr, view.shape, view.strides, view.dtype)
     result._base = array
     return result
 
@@ -187,15 +187,15 @@ def copy(
         raise error_of(Error, ValueError, "copy's dst is read-only")
 
     stream = named_stream(stream, Error)
-    site = next((array._site for array in (dst, src) if isinstance(array, Array)), None)
-    if stream is not None and site not in (None, stream._site):
-        assert site is not None
-        there = stream._site.unlike(site)
-        raise error_of(Error, ValueError, f"the copy runs on {site}, but its stream is {there}")
+    devctx = next((array._devctx for array in (dst, src) if isinstance(array, Array)), None)
+    if stream is not None and devctx not in (None, stream._impl.devctx):
+        assert devctx is not None
+        there = stream._impl.devctx.unlike(devctx)
+        raise error_of(Error, ValueError, f"the copy runs on {devctx}, but its stream is {there}")
     if isinstance(dst, Array):
-        copies.assign(dst, src, stream._inner if stream else None)
+        copies.assign(dst, src, stream._impl if stream else None)
     elif isinstance(src, Array):
-        copies.read_into(dst, src, stream._inner if stream else src._site.current_stream())
+        copies.read_into(dst, src, stream._impl if stream else src._devctx.current_stream())
     else:
         host_access.await_numpy(src, write=False)
         host_access.await_numpy(dst, write=True)
@@ -216,7 +216,7 @@ def _known(where: Placement) -> Placement:
 def _placed(
     shape: Sequence[int],
     dtype: dtypes.DType,
-    home: Site | None,
+    home: DeviceContext | None,
     device: Where = None,
     memory: Memory | None = None,
     pool: Pool | None = None,
@@ -227,20 +227,24 @@ def _placed(
         raise error_of(Error, ValueError, f'memory is "device", "host" or "shared", not {memory!r}')
     if pool is not None and not isinstance(pool, Pool):
         raise error_of(Error, TypeError, f"a pool is a Pool, not {pool!r}")
-    home = home if pool is None else pool._heap.site
+    home = home if pool is None else pool._impl.devctx
     if home is None:
-        site = site_of(device)
+        devctx = devctx_of(device)
     else:
-        site = home if device is None else home.context._site(discovery.device(device))
-    site.require_open()
+        devctx = home if device is None else home.context.devctx(discovery.device(device))
+    devctx.require_open()
     if pool is None:
-        heap = site.host_heap if memory == "host" else site.heaps[memory or "device"]
+        allocator = (
+            devctx.host_allocator if memory == "host" else devctx.allocators[memory or "device"]
+        )
     else:
-        heap = pool._heap
-        if memory not in (None, heap.memory) or (site is not heap.site and heap.memory != "host"):
-            message = f"{pool!r} can't give {memory or heap.memory} memory on {site}"
+        allocator = pool._impl
+        if memory not in (None, allocator.memory) or (
+            devctx is not allocator.devctx and allocator.memory != "host"
+        ):
+            message = f"{pool!r} can't give {memory or allocator.memory} memory on {devctx}"
             raise error_of(Error, ValueError, message)
-    return allocate(site, tuple(shape), dtype, heap, _alignment(alignment))
+    return allocate(devctx, tuple(shape), dtype, allocator, _alignment(alignment))
 
 
 def _is_placed(
@@ -253,7 +257,7 @@ def _is_placed(
     return (
         (device is None or discovery.device(device) is array.device)
         and memory in (None, array.memory)
-        and not (memory == "device" and array._lease.pinned)  # as another library's may be
+        and not (memory == "device" and array._storage.pinned)  # as another library's may be
         and pool is None
         and (alignment is None or array.ptr % _alignment(alignment) == 0)
     )
@@ -281,15 +285,15 @@ def _filled(array: Array, value: Any) -> Array:
 def _cleared(array: Array) -> Array:
     """Zero is all zero bytes in every dtype, so nothing needs converting."""
     if 0 not in array.shape:
-        transfer.fill_range(array._site.current_stream(), array, b"\0")
+        transfer.fill_range(array._devctx.current_stream(), array, b"\0")
     return array
 
 
 def _model(values: Any, dtype: dtypes.DType | None = None) -> Array | NDArray[Any]:
     """The values as an array of ours, if they are on a GPU or are ours, and else of NumPy's."""
     if importing.is_foreign(values):
-        values = _borrowed(values)
-        values = host_access.in_place(values) if values._site.on_host else values
+        values = borrowed(values)
+        values = host_access.in_place(values) if values._devctx.on_host else values
     return values if isinstance(values, Array) else copies.on_host(values, dtype)
 
 

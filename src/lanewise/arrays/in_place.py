@@ -16,9 +16,9 @@ from lanewise.errors import Error, error_of
 from lanewise.language import index
 from lanewise.runtime.base import layout
 from lanewise.runtime.base.layout import Shape
-from lanewise.runtime.handles.stream import Stream
+from lanewise.runtime.handles.stream import wrap_stream
 from lanewise.runtime.memory import transfer
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.timeline import StreamImpl
 
 _ON_BOOLS: dict[np.ufunc, np.ufunc] = {np.add: np.bitwise_or, np.multiply: np.bitwise_and}
 _POWERS: dict[complex, np.ufunc] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
@@ -67,7 +67,7 @@ def _update(target: View, ufunc: np.ufunc, sign: str, other: Any) -> None:
         )
         if not isinstance(other, View):
             other = np.asarray(other, right)
-    stream = target._site.current_stream()
+    stream = target._devctx.current_stream()
     if ufunc is np.matmul:
         return _matmul(stream, target, other, left)
     # Unlike an assignment, a ufunc drops no leading axes of length 1.
@@ -82,7 +82,7 @@ def _update(target: View, ufunc: np.ufunc, sign: str, other: Any) -> None:
 
 
 def _elementwise(
-    stream: NativeStream,
+    stream: StreamImpl,
     target: View,
     ufunc: np.ufunc,
     other: Any,
@@ -105,11 +105,11 @@ def _elementwise(
         x, y = copies.simplified(result, result)[0], other.flat[0] if ufunc.nin == 2 else None
     else:
         x, y = copies.simplified(result, _repeated(_readable(stream, other, result), result.shape))
-    _update_elements.over(x.shape, Stream._of(stream))(x, y, ufunc, left, right)
+    _update_elements.over(x.shape, wrap_stream(stream))(x, y, ufunc, left, right)
     copies.copy_within(stream, target, result)
 
 
-def _matmul(stream: NativeStream, target: View, other: Any, dtype: dtypes.DType) -> None:
+def _matmul(stream: StreamImpl, target: View, other: Any, dtype: dtypes.DType) -> None:
     shape = (*target.shape[:-2], *target.shape[-1:] * 2)
     if not target.shape or other.shape[-2:] != shape[-2:]:
         message = (
@@ -123,23 +123,23 @@ def _matmul(stream: NativeStream, target: View, other: Any, dtype: dtypes.DType)
     if len(target.shape) == 1:
         target = _repeated(target, (1, *target.shape))
     x, y = _copied(stream, target, dtype), _repeated(_copied(stream, other, dtype), shape)
-    _multiply_matrices.over(target.shape, Stream._of(stream))(target, x, y)
+    _multiply_matrices.over(target.shape, wrap_stream(stream))(target, x, y)
 
 
-def _readable(stream: NativeStream, other: Any, target: View) -> View:
+def _readable(stream: StreamImpl, other: Any, target: View) -> View:
     """The operand on the target's device, and where no work-item writes what another reads."""
-    if not isinstance(other, View) or other._site is not target._site:
+    if not isinstance(other, View) or other._devctx is not target._devctx:
         return _copied(stream, other, other.dtype)
     if copies.overlap(target, other) and not copies.same_elements(target, other):
         return _copied(stream, other, other.dtype)
     return other
 
 
-def _copied(stream: NativeStream, values: layout.Strided, dtype: dtypes.DType) -> View:
+def _copied(stream: StreamImpl, values: layout.Strided, dtype: dtypes.DType) -> View:
     copy = transfer.allocate(stream, values.shape, dtype)
     copies.assign(copy, values, stream)
     return copy
 
 
 def _repeated(view: View, shape: Shape) -> View:
-    return View(view._lease, view.ptr, shape, copies.broadcast(view, shape), view.dtype)
+    return View(view._storage, view.ptr, shape, copies.broadcast(view, shape), view.dtype)

@@ -53,7 +53,7 @@ def run(
     output = output or Path(file.name).with_suffix(".o")
     if emit and output.exists() and output.samefile(file):
         raise click.UsageError(f"the object file would replace {file}")
-    code = lowering.lower(file, target or discovery.device(device)._driver.target)
+    code = lowering.lower(file, target or discovery.device(device)._impl.driver.target)
     if emit:
         output.write_bytes(code)
         click.echo(os.fsencode(output))

@@ -189,7 +189,7 @@ def _failures() -> None:
 
 
 @_test()
-def _streams() -> None:
+def streams() -> None:
     x, streams = lw.zeros(1 << 18, np.int32), [lw.Stream(), lw.Stream(priority=1)]
     start = streams[0].record(timing=True)
     for k in range(6):

@@ -121,12 +121,12 @@ def _facts(
 
 
 def _device(device: Device) -> DeviceFacts:
-    device._driver.start()
+    device._impl.driver.start()
     return DeviceFacts(
         device=str(device),
         index=device.index,
         name=device.name,
-        target=device._driver.target,
+        target=device._impl.driver.target,
         memory=device.memory_info()._asdict(),
         features=sorted(device.features),
         limits=dataclasses.asdict(device.limits),

@@ -72,8 +72,8 @@ def fail(call: str, error: BaseException) -> None:
 def exit() -> None:
     """The end of a program with no Python of its own. The interpreter is never finalised."""
     for stream in list(streams.used):
-        if not stream._queue.lost:
-            stream._synchronize()
+        if not stream.lost:
+            stream.synchronize()
     atexit._run_exitfuncs()
 
 

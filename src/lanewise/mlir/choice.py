@@ -10,11 +10,11 @@ from lanewise.runtime.base import scope
 from lanewise.runtime.contexts import discovery
 from lanewise.runtime.contexts.context import DEFAULT
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 
 _backends: dict[str, None] = {}
 """Those that the program's modules are for, the latest last."""
-_chosen: dict[tuple[Device | None, int], Site] = {}
+_chosen: dict[tuple[Device | None, int], DeviceContext] = {}
 
 
 def prefer(backend: str) -> None:
@@ -24,17 +24,17 @@ def prefer(backend: str) -> None:
         _chosen.clear()
 
 
-def current_site(index: int | None = None) -> Site:
+def current_devctx(index: int | None = None) -> DeviceContext:
     """`index` is that of the thread's default device, where the caller has it at hand."""
     key = scope.get().device, shim.thread_device() if index is None else index
     return _chosen.get(key) or _chosen.setdefault(key, _start(*key))
 
 
-def _start(current: Device | None, index: int) -> Site:
+def _start(current: Device | None, index: int) -> DeviceContext:
     device = current or _default() if index < 0 else numbered(index)
-    device._driver.start()
+    device._impl.driver.start()
     shim.watch_exit()
-    return DEFAULT._core._site(device)
+    return DEFAULT._impl.devctx(device)
 
 
 def numbered(index: int) -> Device:

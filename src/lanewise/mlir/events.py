@@ -6,11 +6,11 @@ from collections import OrderedDict
 from contextlib import suppress
 
 from lanewise.mlir import failures, handles, streams
-from lanewise.runtime.streams.events import Mark
-from lanewise.runtime.streams.timeline import NOTHING, NativeStream
+from lanewise.runtime.streams.events import SyncPoint
+from lanewise.runtime.streams.timeline import NOTHING, StreamImpl
 
-_events: dict[int, Mark | None] = {}
-_destroyed: OrderedDict[int, Mark] = OrderedDict()
+_events: dict[int, SyncPoint | None] = {}
+_destroyed: OrderedDict[int, SyncPoint] = OrderedDict()
 """Those that aren't known to be reached. Two threads may each wait for one, and then destroy it."""
 
 
@@ -20,8 +20,8 @@ def create() -> int:
 
 
 def destroy(handle: int) -> None:
-    if (mark := _events.get(handle)) and not mark.reached:
-        _destroyed[handle] = mark
+    if (point := _events.get(handle)) and not point.reached:
+        _destroyed[handle] = point
     _events.pop(handle, None)
     with suppress(StopIteration, RuntimeError):  # another thread is at it
         while (oldest := next(iter(_destroyed.items())))[1].wait(0):
@@ -30,7 +30,7 @@ def destroy(handle: int) -> None:
 
 def record(handle: int, stream: int) -> None:
     if handle in _events:
-        _events[handle] = streams.run(stream, NativeStream._record)
+        _events[handle] = streams.run(stream, StreamImpl.record)
     elif handle and streams.exists(handle):
         follow(handle, stream)
     else:
@@ -39,23 +39,23 @@ def record(handle: int, stream: int) -> None:
 
 def follow(stream: int, token: int) -> None:
     """Make a stream's later work wait."""
-    mark = _events.get(token) or _destroyed.get(token)
-    if mark is None and token and (other := streams.with_work(token)):
-        mark = other._record()
-    if mark is not None and streams.exists(stream):
-        streams.run(stream, _follow, mark)
+    point = _events.get(token) or _destroyed.get(token)
+    if point is None and token and (other := streams.with_work(token)):
+        point = other.record()
+    if point is not None and streams.exists(stream):
+        streams.run(stream, _follow, point)
 
 
-def _follow(stream: NativeStream, mark: Mark) -> None:
-    stream._follow_mark(mark)
-    stream._submit(NOTHING)
+def _follow(stream: StreamImpl, point: SyncPoint) -> None:
+    stream.follow(point)
+    stream.submit(NOTHING)
 
 
 def synchronize(token: int) -> None:
     if failures.kept and failures.is_interrupted():
         return
-    if mark := _events.get(token) or _destroyed.get(token):
-        mark.wait()
-        mark.stream._raise_failure(up_to=mark.number)
+    if point := _events.get(token) or _destroyed.get(token):
+        point.wait()
+        point.stream.raise_failure(up_to=point.number)
     elif stream := streams.with_work(token):
-        stream._synchronize()
+        stream.synchronize()

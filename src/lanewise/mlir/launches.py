@@ -18,9 +18,9 @@ from lanewise.mlir import (
     transfers,
 )
 from lanewise.mlir.modules import NO_CLUSTER, Built, Kernel
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.memory.segments import block_at
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.timeline import StreamImpl
 
 LOWEST_ADDRESS = 1 << 16
 """A smaller argument is surely a number."""
@@ -36,13 +36,13 @@ def launch(function: int, stream: int, params: int, *numbers: int) -> None:
     """
     kernel, berth = modules.kernels.get(function), streams.berthed.get(stream)
     if kernel and kernel.last and berth and not (failures.kept or transfers.pending):
-        same, site, relaunch, built = kernel.last
+        same, devctx, relaunch, built = kernel.last
         with berth.lock:
             if (
                 numbers == same
                 and streams.berthed.get(stream) is berth
-                and berth.stream.site is site
-                and (stream > kernel.asked or site in modules.complete)
+                and berth.stream.devctx is devctx
+                and (stream > kernel.asked or devctx in modules.complete)
                 and relaunch.submit(berth.stream, params, built)
             ):
                 return
@@ -57,8 +57,8 @@ def launch_together(
     gx, gy, gz, x, y, z, cx, cy, cz = axes
     sizes = (gx, gy, gz), (x, y, z), shared
 
-    def submit(own: NativeStream) -> None:
-        built = _prepare(own.site, stream, _kernel(function), sizes)
+    def submit(own: StreamImpl) -> None:
+        built = _prepare(own.devctx, stream, _kernel(function), sizes)
         _submit(own, built, _variant(built, sizes[0], (cx, cy, cz), cooperative), params, sizes)
 
     if not failures.kept:
@@ -72,30 +72,30 @@ def _kernel(handle: int) -> Kernel:
 
 
 def _launch_plain(
-    stream: NativeStream, handle: int, kernel: Kernel, params: int, numbers: tuple[int, ...]
+    stream: StreamImpl, handle: int, kernel: Kernel, params: int, numbers: tuple[int, ...]
 ) -> None:
     gx, gy, gz, x, y, z, shared, count = numbers
-    site, sizes = stream.site, ((gx, gy, gz), (x, y, z), shared)
-    built = _prepare(site, handle, kernel, sizes)
+    devctx, sizes = stream.devctx, ((gx, gy, gz), (x, y, z), shared)
+    built = _prepare(devctx, handle, kernel, sizes)
     if count not in built.counts:
         problem = f"{count} arguments, but has {len(built.parameters)} parameters"
         raise _refusal(TypeError, built, problem)
     if relaunch := _submit(stream, built, built.plain, params, sizes):
-        kernel.last = numbers, site, relaunch, built
+        kernel.last = numbers, devctx, relaunch, built
 
 
-def _prepare(site: Site, stream: int, kernel: Kernel, sizes: Sizes) -> Built:
-    built = kernel.built_at(site)
+def _prepare(devctx: DeviceContext, stream: int, kernel: Kernel, sizes: Sizes) -> Built:
+    built = kernel.built_at(devctx)
     if sizes != built.checked:
         _check(built, *sizes)
         built.checked = sizes
-    if handles.FIRST <= stream < kernel.asked and site not in modules.complete:
-        modules.build_all(site)  # other launches may follow while this one runs
+    if handles.FIRST <= stream < kernel.asked and devctx not in modules.complete:
+        modules.build_all(devctx)  # other launches may follow while this one runs
     return built
 
 
 def _submit(
-    stream: NativeStream, built: Built, function: ForeignFunction, params: int, sizes: Sizes
+    stream: StreamImpl, built: Built, function: ForeignFunction, params: int, sizes: Sizes
 ) -> Relaunch | None:
     """Arguments may point into Lanewise's arrays, which count as written, or to the host."""
     if 0 in sizes[0]:
@@ -105,24 +105,24 @@ def _submit(
     except ValueError:
         raise _refusal(ValueError, built, "a null pointer to its arguments") from None
     transfers.follow(stream)
-    site = stream.site
+    devctx = stream.devctx
     arrays: list[View] = []
     copies: dict[registered.Range, registered.Copy] = {}
     numbers = dict.fromkeys(built.pointers, 0)  # the words that turn out to be no addresses
     for place in built.pointers:
         if (word := words[place]) < LOWEST_ADDRESS:
             continue
-        if (own := memory.allocations.get(word)) and own.block.site is site:
+        if (own := memory.allocations.get(word)) and own.block.devctx is devctx:
             continue
         if found := block_at(word):
             block = found[1]
             if found[0].memory != "host":
-                memory.require_reach(site, block, f"an argument of {built.name}")
+                memory.require_reach(devctx, block, f"an argument of {built.name}")
             if block.address not in memory.allocations:
-                arrays.append(memory.bytes_of(site, block, block.address, block.requested))
+                arrays.append(memory.bytes_of(devctx, block, block.address, block.requested))
         elif ranges := registered.overlapping(word, word + 1):
             span = ranges[0]
-            if (shift := span.shift(site)) is None:
+            if (shift := span.shift(devctx)) is None:
                 if span not in copies:
                     copies[span] = registered.Copy(stream, span)
                 shift = copies[span].shift
@@ -130,16 +130,16 @@ def _submit(
         else:
             numbers[place] = word
     command = Command.launch(function, words, *sizes)
-    stream._submit(command, (), arrays, copies or None, built)
+    stream.submit(command, (), arrays, copies or None, built)
     if copies:
-        stream._synchronize()
+        stream.synchronize()
         for each in copies.values():
             each.write_back()
-    return Relaunch(command, list(numbers.items()), LOWEST_ADDRESS, memory.starts[site])
+    return Relaunch(command, list(numbers.items()), LOWEST_ADDRESS, memory.starts[devctx])
 
 
 def _check(built: Built, groups: Axes, group: Axes, shared_bytes: int) -> None:
-    problem = excess(built.site, built.loaded, groups, group, shared_bytes)
+    problem = excess(built.devctx, built.loaded, groups, group, shared_bytes)
     if min(groups) < 0 or min(group) < 1 or shared_bytes < 0:
         problem = f"{groups} groups of size {group} and {shared_bytes} bytes of shared memory"
     if problem:
@@ -147,20 +147,20 @@ def _check(built: Built, groups: Axes, group: Axes, shared_bytes: int) -> None:
 
 
 def _variant(built: Built, groups: Axes, cluster: Axes, cooperative: bool) -> ForeignFunction:
-    site, problem = built.site, None
-    if cluster == (1, 1, 1) and not site.driver.launches_clusters:
+    devctx, problem = built.devctx, None
+    if cluster == (1, 1, 1) and not devctx.driver.launches_clusters:
         cluster = NO_CLUSTER
-    if cooperative and not site.driver.launches_cooperatively and math.prod(groups) > 1:
-        problem = f"groups that must all run at once, which {site} doesn't promise"
+    if cooperative and not devctx.driver.launches_cooperatively and math.prod(groups) > 1:
+        problem = f"groups that must all run at once, which {devctx} doesn't promise"
     elif cluster == NO_CLUSTER:
         pass
-    elif not site.driver.launches_clusters:
-        problem = f"clusters of groups, which {site} doesn't have"
+    elif not devctx.driver.launches_clusters:
+        problem = f"clusters of groups, which {devctx} doesn't have"
     elif min(cluster) < 1 or any(n % size for n, size in zip(groups, cluster, strict=True)):
         problem = f"{groups} groups, which don't make whole clusters of {cluster}"
     if problem:
         raise _refusal(ValueError, built, problem)
-    return built.variant(cluster, cooperative and site.driver.launches_cooperatively)
+    return built.variant(cluster, cooperative and devctx.driver.launches_cooperatively)
 
 
 def _refusal(builtin: type[Exception], built: Built, problem: str) -> LaunchError:

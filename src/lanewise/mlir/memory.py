@@ -4,72 +4,74 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from lanewise._native import Addresses, Block, Lease, View
+from lanewise._native import Addresses, Block, Storage, View
 from lanewise.errors import Error, error_of
 from lanewise.mlir import choice, registered, streams
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.memory import host_access
 from lanewise.runtime.memory.pinned_staging import BYTE
 from lanewise.runtime.memory.segments import block_at, segment_at
 
-allocations: dict[int, Lease] = {}
-starts: defaultdict[Site, Addresses] = defaultdict(Addresses)
+allocations: dict[int, Storage] = {}
+starts: defaultdict[DeviceContext, Addresses] = defaultdict(Addresses)
 """The same addresses, for C++."""
 
 
 def allocate(size: int, stream: int, shared: int) -> int:
-    site = streams.run(stream, lambda own: own.site) if stream else choice.current_site()
+    devctx = streams.run(stream, lambda own: own.devctx) if stream else choice.current_devctx()
     # Any stream may use it next, and a launch doesn't say that it does.
-    lease = site.heaps["shared" if shared else "device"].lease_for_host(site, size % (1 << 64))
-    allocations[lease.block.address] = lease
-    starts[site].add(lease.block.address)
-    return lease.block.address
+    storage = devctx.allocators["shared" if shared else "device"].allocate_for_host(
+        devctx, size % (1 << 64)
+    )
+    allocations[storage.block.address] = storage
+    starts[devctx].add(storage.block.address)
+    return storage.block.address
 
 
 def free(address: int) -> None:
     if not address:
         return
-    if (lease := allocations.pop(address, None)) is None:
+    if (storage := allocations.pop(address, None)) is None:
         message = f"{address:#x} wasn't given by mgpuMemAlloc, or has been freed already"
         raise error_of(Error, ValueError, message)
-    starts[lease.block.site].discard(address)
+    starts[storage.block.devctx].discard(address)
     for stream in streams.busy():
-        lease.block.inherit(stream, stream._submitted)
+        storage.block.inherit(stream, stream.submitted)
 
 
-def view(site: Site, address: int, size: int, what: str) -> View | None:
-    """The bytes, if a stream at `site` reaches them with no help from the host."""
+def view(devctx: DeviceContext, address: int, size: int, what: str) -> View | None:
+    """The bytes, if a stream at `devctx` reaches them with no help from the host."""
     if found := block_at(address):
         block = found[1]
         if (room := block.address + block.requested - address) < size:
             message = f"{what} has {room:,} bytes from {address:#x}, but {size:,} are needed"
             raise error_of(Error, ValueError, message)
-        view = bytes_of(block.site, block, address, size)
-        if not site.driver.is_kin(block.site.driver) and host_access.host_reaches(view):
+        view = bytes_of(block.devctx, block, address, size)
+        if not devctx.driver.is_kin(block.devctx.driver) and host_access.host_reaches(view):
             host_access.await_users(view, write=True)
             return None
-        require_reach(site, block, what)
+        require_reach(devctx, block, what)
     elif segment_at(address):
         raise error_of(Error, ValueError, f"{what}, at {address:#x}, has been freed")
     elif ranges := registered.overlapping(address, address + size):
-        if not ranges[0].covers(address, size) or ranges[0].shift(site) is None:
+        if not ranges[0].covers(address, size) or ranges[0].shift(devctx) is None:
             return None
-        block = site.device._loans
-    elif address > 0 and site.driver.owns(address):
-        block = site.device._loans
+        block = devctx.external_block
+    elif address > 0 and devctx.driver.owns(address):
+        block = devctx.external_block
     else:
         return None
-    return bytes_of(site, block, address, size)
+    return bytes_of(devctx, block, address, size)
 
 
-def bytes_of(site: Site, block: Block, address: int, size: int) -> View:
-    return View(Lease(block, None, None, True, site), address, (size,), (1,), BYTE)
+def bytes_of(devctx: DeviceContext, block: Block, address: int, size: int) -> View:
+    return View(Storage(block, None, None, True, devctx), address, (size,), (1,), BYTE)
 
 
-def require_reach(site: Site, block: Block, what: str) -> None:
-    if not site.driver.is_kin(block.site.driver):
+def require_reach(devctx: DeviceContext, block: Block, what: str) -> None:
+    if not devctx.driver.is_kin(block.devctx.driver):
         message = (
-            f"{what} is on {block.site}, but the stream is on {site}. "
-            f"Set LANEWISE_DEVICE to {site.device.backend} to keep them together"
+            f"{what} is on {block.devctx}, but the stream is on {devctx}. "
+            f"Set LANEWISE_DEVICE to {devctx.device.backend} to keep them together"
         )
         raise error_of(Error, ValueError, message)

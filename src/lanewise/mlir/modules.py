@@ -14,7 +14,7 @@ from lanewise.mlir import addresses, choice, handles, shim
 from lanewise.runtime.base import process
 from lanewise.runtime.code.modules import RECENT, Module
 from lanewise.runtime.contexts import discovery
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 
 NO_CLUSTER = 0, 0, 0
 
@@ -26,14 +26,14 @@ class Code:
         self.binary, self.format = binary, formats.identify(binary)
         self.loads: set[int] = set()
         self.kernels: dict[bytes, Kernel] = {}
-        self._built: dict[Site, Module] = {}
-        self._prepared: set[Site] = set()
+        self._built: dict[DeviceContext, Module] = {}
+        self._prepared: set[DeviceContext] = set()
 
-    def built_at(self, site: Site) -> Module:
-        if site.device.backend != self.format.backend:
+    def built_at(self, devctx: DeviceContext) -> Module:
+        if devctx.device.backend != self.format.backend:
             found = discovery.devices(self.format.backend)
             cause = (
-                f"but its stream is on {site}. Set LANEWISE_DEVICE to {self.format.backend}"
+                f"but its stream is on {devctx}. Set LANEWISE_DEVICE to {self.format.backend}"
                 if found
                 else f"and there is none; there are {', '.join(map(str, discovery.devices()))}"
             )
@@ -42,17 +42,17 @@ class Code:
             )
             raise error_of(LaunchError, ValueError, message)
         with process.exclusive:
-            if site not in self._built:
-                site.driver.vet(self.binary)
-                self._built[site] = site.modules.load(self.binary)
+            if devctx not in self._built:
+                devctx.driver.vet(self.binary)
+                self._built[devctx] = devctx.modules.load(self.binary)
                 shim.watch_exit()
-        return self._built[site]
+        return self._built[devctx]
 
-    def prepare(self, site: Site) -> None:
-        if site not in self._prepared:
-            self._prepared.add(site)
+    def prepare(self, devctx: DeviceContext) -> None:
+        if devctx not in self._prepared:
+            self._prepared.add(devctx)
             with suppress(Error):  # its own launch will say so
-                library = self.built_at(site).library
+                library = self.built_at(devctx).library
                 for name in library.names:
                     library.find(name)
 
@@ -62,29 +62,31 @@ class Kernel:
 
     def __init__(self, code: Code, name: str) -> None:
         self.code, self.name, self.handle = code, name, handles.new()
-        self.built: dict[Site, Built] = {}
-        self.last: tuple[tuple[int, ...], Site, Relaunch, Built] | None = None
+        self.built: dict[DeviceContext, Built] = {}
+        self.last: tuple[tuple[int, ...], DeviceContext, Relaunch, Built] | None = None
         """Its last launch, after the sizes and the count of arguments that it had."""
         self.asked = 0
         """A handle from when it was last asked for. A synchronous launch's stream is newer."""
 
-    def built_at(self, site: Site) -> Built:
-        return self.built.get(site) or self.built.setdefault(site, Built(self, site))
+    def built_at(self, devctx: DeviceContext) -> Built:
+        return self.built.get(devctx) or self.built.setdefault(devctx, Built(self, devctx))
 
 
 class Built:
     """A kernel on one device. A stream holds it for as long as a launch may be running."""
 
-    def __init__(self, kernel: Kernel, site: Site) -> None:
+    def __init__(self, kernel: Kernel, devctx: DeviceContext) -> None:
         code, name = kernel.code, kernel.name
-        self.name, self.site, self._module = name, site, code.built_at(site)
+        self.name, self.devctx, self._module = name, devctx, code.built_at(devctx)
         loaded = self._module.kernel(name)
-        declared = site.driver.parameters(loaded)
+        declared = devctx.driver.parameters(loaded)
         parameters = (
             formats.declared_parameters(code.binary, name) if declared is None else declared
         )
         if parameters is None:
-            raise DriverError(f"{site}'s driver doesn't tell the parameters in {code.format.name}")
+            raise DriverError(
+                f"{devctx}'s driver doesn't tell the parameters in {code.format.name}"
+            )
         self.loaded, self.parameters = loaded, list(parameters)
         self.counts = range(len(parameters), len(parameters) + 1 + code.format.shared_parameter)
         """How many arguments a launch may have."""
@@ -102,7 +104,7 @@ class Built:
 
 kernels: dict[int, Kernel] = {}
 """Those of the modules that are loaded."""
-complete: set[Site] = set()
+complete: set[DeviceContext] = set()
 """Where all the modules that are loaded have been built."""
 _modules: dict[int, Code] = {}
 _code = lru_cache(RECENT)(Code)
@@ -138,12 +140,12 @@ def unload(handle: int) -> None:
                 kernels.pop(kernel.handle, None)
 
 
-def build_all(site: Site) -> None:
+def build_all(devctx: DeviceContext) -> None:
     """NVIDIA's driver loads code only once the running kernels end, and they may wait for it."""
-    complete.add(site)
+    complete.add(devctx)
     for code in set(_modules.values()):
-        if code.format.backend == site.device.backend:
-            code.prepare(site)
+        if code.format.backend == devctx.device.backend:
+            code.prepare(devctx)
 
 
 def get_function(handle: int, name: bytes) -> int:

@@ -18,9 +18,9 @@ from lanewise._locks import RLock
 from lanewise.drivers.protocol import Driver
 from lanewise.errors import Error, error_of
 from lanewise.mlir import addresses, choice, streams
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.memory.segments import segment_at
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.timeline import StreamImpl
 
 MAX_RANK = 64
 MAX_REPEATS = 16
@@ -48,9 +48,9 @@ class Range:
     def covers(self, address: int, size: int) -> bool:
         return self.begin <= address and address + size <= self.end
 
-    def shift(self, site: Site) -> int | None:
+    def shift(self, devctx: DeviceContext) -> int | None:
         """What a device adds to the host's addresses, or `None` if it can't reach them."""
-        if (driver := site.driver) not in self._shifts:
+        if (driver := devctx.driver) not in self._shifts:
             with _lock:
                 if driver not in self._shifts:
                     self._shifts[driver] = self._map(driver)
@@ -73,12 +73,12 @@ class Range:
 class Copy:
     """Stands in for registered memory that the device can't reach, during one launch."""
 
-    def __init__(self, stream: NativeStream, span: Range) -> None:
-        site, size, skew = stream.site, span.end - span.begin, span.begin % GRANULE
+    def __init__(self, stream: StreamImpl, span: Range) -> None:
+        devctx, size, skew = stream.devctx, span.end - span.begin, span.begin % GRANULE
         addresses.require(span.begin, size, "a registered range")
-        stream._record().wait()
-        self._lease = site.heaps["shared"].lease_for_host(site, size + skew)
-        self.shift = self._lease.block.address + skew - span.begin
+        stream.record().wait()
+        self._storage = devctx.allocators["shared"].allocate_for_host(devctx, size + skew)
+        self.shift = self._storage.block.address + skew - span.begin
         self._original = addresses.in_place(span.begin, size)
         self._copy = addresses.in_place(span.begin + self.shift, size)
         self._copy[:] = self._before = self._original.copy()
@@ -120,7 +120,7 @@ def unregister_memref(rank: int, descriptor: int, element_bytes: int) -> None:
 
 def device_address(address: int) -> int:
     found = overlapping(address, address + 1)
-    shift = found[0].shift(choice.current_site()) if found else None
+    shift = found[0].shift(choice.current_devctx()) if found else None
     return address + (shift or 0)
 
 
@@ -144,10 +144,10 @@ def _add(claim: Claim) -> None:
     if claim.begin == claim.end or segment_at(claim.begin):
         return
     addresses.require(claim.begin, claim.end - claim.begin, "the range")
-    site = choice.current_site()
+    devctx = choice.current_devctx()
     with _lock:
         _regroup(overlapping(claim.begin, claim.end), claim)
-        overlapping(claim.begin, claim.end)[0].shift(site)
+        overlapping(claim.begin, claim.end)[0].shift(devctx)
 
 
 def _remove(claim: Claim) -> None:
@@ -163,7 +163,7 @@ def _regroup(old: list[Range], *added: Claim) -> None:
     """Even a range that stays the same is mapped anew: it may have been freed, and reused."""
     if old:
         for stream in streams.busy():
-            stream._drain()
+            stream.drain()
     for each in old:
         ranges.remove(each)
         each.release()

@@ -14,8 +14,8 @@ from typing import TypeVar, TypeVarTuple
 from lanewise._locks import Lock, RLock
 from lanewise.mlir import choice, handles
 from lanewise.runtime.base import process, scope
-from lanewise.runtime.contexts.device_context import Site
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.streams.timeline import StreamImpl
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -29,7 +29,7 @@ class Berth:
 
     __slots__ = "handle", "lock", "stream", "vacancies"
 
-    def __init__(self, stream: NativeStream, vacancies: list[Berth]) -> None:
+    def __init__(self, stream: StreamImpl, vacancies: list[Berth]) -> None:
         self.stream, self.vacancies = stream, vacancies
         self.handle = 0
         self.lock = Lock()
@@ -37,7 +37,7 @@ class Berth:
 
 
 class Berths:
-    """Those of one site."""
+    """Those of one device context."""
 
     def __init__(self) -> None:
         self.all: list[Berth] = []
@@ -46,10 +46,10 @@ class Berths:
         """The streams that have lost their berths."""
 
 
-used: set[NativeStream] = set()
+used: set[StreamImpl] = set()
 """All that have been given work."""
 
-_berths: defaultdict[Site, Berths] = defaultdict(Berths)
+_berths: defaultdict[DeviceContext, Berths] = defaultdict(Berths)
 berthed: dict[int, Berth] = {}
 """By the handles that have them."""
 _leaving: dict[int, Berth] = {}
@@ -58,11 +58,11 @@ _moving = RLock()
 
 
 def create(thread_device: int) -> int:
-    site, handle = choice.current_site(thread_device), handles.new()
+    devctx, handle = choice.current_devctx(thread_device), handles.new()
     try:
-        berth = _berths[site].vacant.pop()
+        berth = _berths[devctx].vacant.pop()
     except IndexError:
-        berth = _find_berth(site)
+        berth = _find_berth(devctx)
     berthed[handle] = berth
     berth.handle = handle
     return handle
@@ -72,7 +72,7 @@ def destroy(handle: int) -> None:
     if berth := berthed.get(handle):
         with berth.lock:
             if berthed.pop(handle, None):
-                if berth.stream._completed == berth.stream._submitted:
+                if berth.stream.retired == berth.stream.submitted:
                     berth.handle = 0
                     berth.vacancies.append(berth)
                 else:
@@ -83,7 +83,7 @@ def destroy(handle: int) -> None:
             berths.adrift.discard(handle)
 
 
-def run(handle: int, work: Callable[[NativeStream, *Arguments], T], *arguments: *Arguments) -> T:
+def run(handle: int, work: Callable[[StreamImpl, *Arguments], T], *arguments: *Arguments) -> T:
     """Call `work` with the runtime's stream, which stays the handle's meanwhile."""
     while berth := berthed.get(handle) or _berth_again(handle):
         with berth.lock:
@@ -101,24 +101,22 @@ def exists(handle: int) -> bool:
         return adrift or handle in berthed or _without_berth(handle) is not None
 
 
-def with_work(handle: int) -> NativeStream | None:
+def with_work(handle: int) -> StreamImpl | None:
     """The stream that has the handle's unfinished work, if there may be any."""
     berth = berthed.get(handle) or _leaving.get(handle)
     return berth.stream if berth else _without_berth(handle)
 
 
-def busy() -> list[NativeStream]:
+def busy() -> list[StreamImpl]:
     return [
-        stream
-        for stream in list(used)
-        if stream._finished < stream._submitted and not stream._queue.lost
+        stream for stream in list(used) if stream.finished < stream.submitted and not stream.lost
     ]
 
 
-def _without_berth(handle: int) -> NativeStream | None:
+def _without_berth(handle: int) -> StreamImpl | None:
     """Null means Lanewise's current stream, and `Stream.native` means that stream."""
     if handle == 0:
-        return choice.current_site().current_stream()
+        return choice.current_devctx().current_stream()
     if handle >= handles.FIRST:
         return None
     return next((each for each in list(process.streams) if each.handle == handle), None)
@@ -126,17 +124,17 @@ def _without_berth(handle: int) -> NativeStream | None:
 
 def _berth_again(handle: int) -> Berth | None:
     with _moving:
-        for site, berths in list(_berths.items()):
+        for devctx, berths in list(_berths.items()):
             if handle in berths.adrift:
-                berth = berthed[handle] = _find_berth(site)
+                berth = berthed[handle] = _find_berth(devctx)
                 berth.handle = handle
                 berths.adrift.discard(handle)
         return berthed.get(handle)
 
 
-def _find_berth(site: Site) -> Berth:
+def _find_berth(devctx: DeviceContext) -> Berth:
     """A vacant one, else one whose stream is idle, else a new one. At `MOST` this waits."""
-    berths = _berths[site]
+    berths = _berths[devctx]
     with _moving:
         while True:
             try:
@@ -150,11 +148,11 @@ def _find_berth(site: Site) -> Berth:
                     berths.all.append(berth)
                     return berth
             if not is_full:
-                berths.all.append(berth := Berth(site.take_stream(0), berths.vacant))
+                berths.all.append(berth := Berth(devctx.take_stream(0), berths.vacant))
                 used.add(berth.stream)
                 return berth
             scope.forbid("waiting")
-            site.driver.check()
+            devctx.driver.check()
             time.sleep(1e-4)
 
 

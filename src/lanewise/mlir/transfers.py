@@ -10,22 +10,22 @@ from lanewise._native import View
 from lanewise.errors import Error, error_of
 from lanewise.mlir import addresses, failures, memory, registered, streams
 from lanewise.runtime.memory import pinned_staging, transfer
-from lanewise.runtime.streams.events import Mark
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.events import SyncPoint
+from lanewise.runtime.streams.timeline import StreamImpl
 
-pending: dict[Mark, None] = {}
+pending: dict[SyncPoint, None] = {}
 """The point after each stream's latest transfer, until that is known to be reached."""
 
-_latest: dict[NativeStream, Mark] = {}
+_latest: dict[StreamImpl, SyncPoint] = {}
 
 
-def follow(stream: NativeStream) -> None:
+def follow(stream: StreamImpl) -> None:
     """Wait for the other streams' transfers. Their launches may need to run beside this one's."""
-    for mark in list(pending):
-        if mark.number <= mark.stream._finished or mark.stream._queue.lost:
-            pending.pop(mark, None)
-        elif mark.stream is not stream and not mark.wait(0):
-            stream._follow_mark(mark)
+    for point in list(pending):
+        if point.number <= point.stream.finished or point.stream.lost:
+            pending.pop(point, None)
+        elif point.stream is not stream and not point.wait(0):
+            stream.follow(point)
 
 
 def copy(destination: int, source: int, size: int, stream: int) -> None:
@@ -38,7 +38,7 @@ def fill(width: int, destination: int, value: int, count: int, stream: int) -> N
         streams.run(stream, _fill, destination, value.to_bytes(width, "little"), count)
 
 
-def _copy(stream: NativeStream, destination: int, source: int, size: int) -> None:
+def _copy(stream: StreamImpl, destination: int, source: int, size: int) -> None:
     if not size:
         return
     target = _prepare(stream, destination, size, write=True)
@@ -50,13 +50,13 @@ def _copy(stream: NativeStream, destination: int, source: int, size: int) -> Non
     elif origin is not None:
         return pinned_staging.download(stream, destination, origin, None)
     else:
-        stream._synchronize()
+        stream.synchronize()
         ctypes.memmove(destination, source, size)
         return
     _note(stream)
 
 
-def _fill(stream: NativeStream, destination: int, pattern: bytes, count: int) -> None:
+def _fill(stream: StreamImpl, destination: int, pattern: bytes, count: int) -> None:
     if not count:
         return
     if destination % len(pattern):
@@ -67,28 +67,28 @@ def _fill(stream: NativeStream, destination: int, pattern: bytes, count: int) ->
         transfer.fill_range(stream, target, pattern)
         _note(stream)
     else:
-        stream._synchronize()
+        stream.synchronize()
         elements = addresses.in_place(destination, size).view(f"u{len(pattern)}")
         elements[:] = np.frombuffer(pattern, elements.dtype)
 
 
-def _prepare(stream: NativeStream, address: int, size: int, write: bool) -> View | None:
+def _prepare(stream: StreamImpl, address: int, size: int, write: bool) -> View | None:
     """The bytes as the stream reaches them, or `None` for the host's ordinary memory."""
     what = "the destination" if write else "the source"
     if size < 0:
         raise error_of(Error, ValueError, f"the size is negative: {size:,} bytes")
-    view = memory.view(stream.site, address, size, what)
+    view = memory.view(stream.devctx, address, size, what)
     if view is None:
         addresses.require(address, size, what)
         if registered.overlapping(address, address + size):  # queued work may use a part of it
             follow(stream)
-            stream._record().wait()
+            stream.record().wait()
     return view
 
 
-def _note(stream: NativeStream) -> None:
+def _note(stream: StreamImpl) -> None:
     """With no point here, a wait for the transfer would take in the launches after it."""
-    mark, earlier = stream._record(), _latest.get(stream)
-    pending[mark], _latest[stream] = None, mark
+    point, earlier = stream.record(), _latest.get(stream)
+    pending[point], _latest[stream] = None, point
     if earlier is not None:
         pending.pop(earlier, None)

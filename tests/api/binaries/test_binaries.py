@@ -72,7 +72,7 @@ def build(kind, target, folder):
 
 @pytest.fixture
 def paths(any_device, tmp_path):
-    target = any_device._driver.target
+    target = any_device._impl.driver.target
     kinds = ["o"] if target == "cpu" else KINDS[any_device.backend]
     return [build(kind, target, tmp_path) for kind in kinds]
 
@@ -139,7 +139,7 @@ def test_bad_input_is_refused_and_changes_nothing(paths, any_device):
         (lambda: lw.load_module("missing.ptx"), "missing.ptx"),
         (lambda: lw.load_module(3), "int"),
     ]
-    if any_device._driver.target != "cpu":  # only a GPU's binaries declare their parameters
+    if any_device._impl.driver.target != "cpu":  # only a GPU's binaries declare their parameters
         cases += [
             (lambda: shift[1, 4](one, x, np.float64(1)), "8 bytes, but the module declares 4"),
             (lambda: shift[1, 4](one, x), "3 parameters"),

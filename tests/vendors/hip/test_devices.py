@@ -145,7 +145,7 @@ def test_fills_and_copies_of_odd_places_need_no_kernel_of_ours(queued, memory, d
 
 def test_memory_is_read_where_the_gpu_can_move_pages(program):
     assert program("""
-        lw.device()._driver.migrates_memory = True
+        lw.device()._impl.driver.migrates_memory = True
         for memory in ("host", "shared"):
             for size in (1, 5, 1000, 70_000, 1_000_000, 2_000_000):
                 for start in range(4):

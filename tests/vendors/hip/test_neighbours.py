@@ -317,7 +317,7 @@ def test_an_address_from_the_array_interface_must_be_this_gpu_s(new, queued):
 
 
 def test_a_call_that_hip_refuses_leaves_no_error_for_others_to_find(hip):
-    driver = lw.device()._driver
+    driver = lw.device()._impl.driver
     assert not driver.owns(id(driver)) and hip("hipPeekAtLastError") == 0
 
 

@@ -92,7 +92,7 @@ def test_a_device_with_small_groups(on_rig):
 def test_a_device_without_float64(on_rig):
     program = f"""{SAXPY}
     x = lw.ones(4, "f8")
-    print(sorted(lw.device().features), lw.device()._driver.target, works())
+    print(sorted(lw.device().features), lw.device()._impl.driver.target, works())
     print(error(lambda: saxpy.over(4)(2.0, x, x)).splitlines()[0])
     print(error(lambda: lw.load_module(saxpy.over(4).compile(2.0, x, x, target="spirv").binary)))
     """
@@ -133,7 +133,7 @@ def test_a_device_that_neither_shares_nor_has_atomics_on_the_host_s_memory(on_ri
             lw.synchronize()
         except IndexError as failure:
             print("2 more" in str(failure) + str(getattr(failure, "__notes__", "")), end=" ")
-    [table] = lw.current_stream()._inner._tables
+    [table] = lw.current_stream()._impl._tables
     print(lw.allocation_info(table.states[0]).memory, "host_atomics" in lw.device().features)
     print(x.host_view()[0], driver_calls()["zeMemAllocShared"])
     """
@@ -242,7 +242,7 @@ def test_intel_s_own_driver_accepts_our_calls(on_rig, chip):
         zebin, _ = foreign.built(*stripped, device="pvc")
         print(error(lambda: lw.load_module(zebin)).splitlines()[-1])
         lw.device().synchronize()
-        print(lw.device().name.startswith("Intel"), lw.device()._driver.target)
+        print(lw.device().name.startswith("Intel"), lw.device()._impl.driver.target)
     print(driver_calls()["zeInit"], driver_calls()["zeCommandListHostSynchronize"])
     """
     assert on_rig(program, gpu=chip).splitlines() == [

@@ -33,7 +33,7 @@ def raw(gpu):
     """Another library in our context. Its gates stop our streams on the device."""
     context = Handle()
     with Raw() as first:
-        first.CommandListGetContextHandle(lw.current_stream()._inner.handle, context)
+        first.CommandListGetContextHandle(lw.current_stream()._impl.handle, context)
     with Raw(context.value) as raw:
         yield raw
 
@@ -73,9 +73,9 @@ def test_a_cooperative_launch_takes_its_own_call(stream, calls_in):
     kernel, x = lw.load_module(foreign.spirv()).kernel("sixteen"), lw.zeros(1, "i4")
     function = ForeignFunction(kernel._loaded.handle, [(0, 8)], (0, 0, 0), True)
     command = Command.launch(function, [x.ptr], (1, 1, 1), (16, 1, 1), 0)
-    calls = calls_in(lambda: stream._inner._submit(command, [], [x]))
+    calls = calls_in(lambda: stream._impl.submit(command, [], [x]))
     assert "zeCommandListAppendLaunchCooperativeKernel" in calls and x[0] == 16
-    assert stream._inner.driver.launches_cooperatively
+    assert stream._impl.driver.launches_cooperatively
 
 
 def test_copies_and_narrow_fills_take_the_copy_engine(stream, raw, calls_in):
@@ -87,7 +87,7 @@ def test_copies_and_narrow_fills_take_the_copy_engine(stream, raw, calls_in):
         lw.copy(y, x)
         stream.synchronize()
         raw.EventHostReset(gate)
-        raw.block(stream._inner.handle, gate)
+        raw.block(stream._impl.handle, gate)
         work()
         try:
             stream.synchronize(timeout=0.3)
@@ -95,7 +95,7 @@ def test_copies_and_narrow_fills_take_the_copy_engine(stream, raw, calls_in):
             return False
         finally:
             raw.open(gate)
-            raw.CommandListHostSynchronize(stream._inner.handle, FOREVER)
+            raw.CommandListHostSynchronize(stream._impl.handle, FOREVER)
         return True
 
     assert passes_the_compute_engine(lambda: lw.copy(y, x))
@@ -108,7 +108,7 @@ def test_a_stream_waits_for_another_on_the_device(stream, raw, calls_in):
     x, y, other = lw.zeros(8), lw.zeros(8), lw.Stream()
     add[1, 8](x, 0.0)
     stream.synchronize()
-    raw.block(stream._inner.handle, gate := raw.event())
+    raw.block(stream._impl.handle, gate := raw.event())
     add[1, 8](x, 1.0)
     calls = calls_in(lambda: lw.copy(y, x, other))
     assert (calls[BARRIER], calls["zeCommandListAppendMemoryCopy"]) >= (1, 1) and WAIT in calls
@@ -122,7 +122,7 @@ def test_event_pools_grow_while_the_device_is_stopped_and_are_then_reused(stream
 
     def burst():
         gate = raw.event()
-        raw.block(stream._inner.handle, gate)
+        raw.block(stream._impl.handle, gate)
         for _ in range(300):
             other.wait(stream.record(timing=True))
         raw.open(gate)
@@ -162,7 +162,7 @@ def test_a_graph_that_is_running_is_launched_again_with_no_wait(stream, raw, cal
         lw.copy(y, x)
     graph.launch()
     add[1, 8](x, 0.0)
-    raw.block(stream._inner.handle, gate := raw.event())
+    raw.block(stream._impl.handle, gate := raw.event())
     calls = calls_in(lambda: [graph.launch() for _ in range(50)])
     raw.open(gate)
     assert 3 <= calls[EXECUTE] <= 4 and y[0] == 51

@@ -52,4 +52,4 @@ def link(code, folder):
 
 
 def build(name, device, folder):
-    return link(lowering.lower(FOLDER / f"{name}.mlir", device._driver.target), folder)
+    return link(lowering.lower(FOLDER / f"{name}.mlir", device._impl.driver.target), folder)

@@ -37,7 +37,7 @@ def test_a_linked_program(gpu, name, tmp_path):
 @pytest.mark.parametrize("name", sample(["two_modules", "threads"], ["two_modules"]))
 def test_under_mlir_runner(gpu, name, tmp_path):
     (path := tmp_path / "lowered.mlir").write_text(
-        lowering.to_llvm_dialect(FOLDER / f"{name}.mlir", gpu._driver.target)
+        lowering.to_llvm_dialect(FOLDER / f"{name}.mlir", gpu._impl.driver.target)
     )
     libraries = ",".join(map(str, [library_path(), *tools.support_libraries()]))
     options = f"--shared-libs={libraries}", "--entry-point-result=void", "-O1"
@@ -59,7 +59,7 @@ def test_in_python_on_lanewise_s_array(gpu, tmp_path):
           return
         }
     """)
-    (code := tmp_path / "double.o").write_bytes(lowering.lower(source, gpu._driver.target))
+    (code := tmp_path / "double.o").write_bytes(lowering.lower(source, gpu._impl.driver.target))
     subprocess.run(["cc", "-shared", code, library_path(), "-o", tmp_path / "d.so"], check=True)
     double, x = ctypes.CDLL(tmp_path / "d.so").double, lw.asarray(np.arange(8, dtype=np.int32))
     double(*map(ctypes.c_int64, (x.ptr, x.ptr, 0, 8, 1)))
@@ -85,6 +85,6 @@ def lower_with_19(name, passes):
 @only_with_all
 @pytest.mark.parametrize("name", ["scalars", "tokens", "two_modules"])
 def test_a_program_from_mlir_19(gpu, name, tmp_path):
-    way = targets.choose((FOLDER / f"{name}.mlir").read_text(), gpu._driver.target, tmp_path)
+    way = targets.choose((FOLDER / f"{name}.mlir").read_text(), gpu._impl.driver.target, tmp_path)
     code = lower_with_19(name, way.passes(has_threads=False))
     assert numbers(link(code, tmp_path)) == EXPECTED[name]

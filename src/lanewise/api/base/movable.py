@@ -8,22 +8,22 @@ from lanewise._locks import RLock
 from lanewise._native import View
 from lanewise.api.base.dtypes import DType
 from lanewise.runtime.base.layout import Shape
-from lanewise.runtime.contexts.context_core import ContextCore
-from lanewise.runtime.contexts.device_context import Site
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.contexts.context_core import ContextImpl
+from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.streams.timeline import StreamImpl
 
 
 class Movable(ABC):
     _shape: Shape
     _dtype: DType
-    _context: ContextCore
+    _context: ContextImpl
     _lock: RLock
     """Held from before its data is moved until the launch that needs it is queued."""
 
     @abstractmethod
-    def _on(self, stream: NativeStream, needed: bool) -> View:
+    def _on(self, stream: StreamImpl, needed: bool) -> View:
         """Its allocation on the stream's device, up to date if its elements are `needed`."""
 
     @abstractmethod
-    def _written(self, site: Site) -> None:
-        """Leave that site's copy as the only valid one."""
+    def _written(self, devctx: DeviceContext) -> None:
+        """Leave that device context's copy as the only valid one."""

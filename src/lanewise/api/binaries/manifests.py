@@ -33,7 +33,7 @@ from lanewise.compiler.signature import (
     Signature,
 )
 from lanewise.errors import Error, LaunchError, error_of
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 
 ENTRY_PREFIX = "lw_"
 MARKER = b"\n// lanewise manifest 2: "
@@ -154,28 +154,29 @@ def _word(source: int, leaf: int, axis: int) -> Parameter:
 class Reloaded(Launcher):
     """A kernel from one of our binaries. It takes the arguments that it had, less the constants."""
 
-    def __init__(self, manifest: Manifest, site: Site) -> None:
+    def __init__(self, manifest: Manifest, devctx: DeviceContext) -> None:
         def launch(*args: Any) -> None:
             """Stands for the kernel's function, which isn't in the binary."""
 
         assert isinstance(launch, FunctionType)
         super().__init__(launch, Options(manifest.name), Parameters(launch, manifest.name))
-        self._manifest, self._site, self._anchor = manifest, site, site.context._anchor()
+        self._manifest, self._devctx, self._keep_alive = manifest, devctx, devctx.keep_alive()
 
     def __repr__(self) -> str:
-        return f"<lanewise kernel {self._manifest.name} of a module on {self._site}>"
+        return f"<lanewise kernel {self._manifest.name} of a module on {self._devctx}>"
 
     def launch_config(self, shared_bytes: int = 0, max_group_size: int = 0) -> tuple[int, int]:
         """The fewest groups that fill the device, and their size."""
-        name, site = self._manifest.name, self._site
-        plan = Plan(name, self._manifest.code, site)
-        return full_occupancy(name, site, plan.loaded, shared_bytes, max_group_size)
+        name, devctx = self._manifest.name, self._devctx
+        plan = Plan(name, self._manifest.code, devctx)
+        return full_occupancy(name, devctx, plan.loaded, shared_bytes, max_group_size)
 
-    def _code(self, signature: Signature, site: Site) -> Code:
+    def _code(self, signature: Signature, devctx: DeviceContext) -> Code:
         name, rank, leaves, code, general = self._manifest
-        if site is not self._site or not compiling.runs_on(code.target, site.device):
+        if devctx is not self._devctx or not compiling.runs_on(code.target, devctx.device):
             problem = (
-                f"{code.target} and loaded on {self._site}, and can't run in this context on {site}"
+                f"{code.target} and loaded on {self._devctx}, and can't run in this context on "
+                f"{devctx}"
             )
         elif signature.rank != rank:
             problem = "a launch in groups" if rank is None else f"a launch over {rank} axes"

@@ -25,10 +25,10 @@ from lanewise.api.launch.placement import named_device, place
 from lanewise.drivers.protocol import Loaded
 from lanewise.errors import Error, LaunchError, error_of, made_by_us
 from lanewise.runtime.base import layout
-from lanewise.runtime.contexts.context import site_of
+from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import Site
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.streams.timeline import StreamImpl
 
 
 def load_module(
@@ -50,18 +50,18 @@ def load_module(
     if not isinstance(binary, bytes | bytearray | memoryview):
         message = f"load_module takes bytes or a path, not a {type(binary).__name__}"
         raise error_of(Error, TypeError, message)
-    return Module(bytes(binary), site_of(device))
+    return Module(bytes(binary), devctx_of(device))
 
 
 @made_by_us("a Module comes from lw.load_module(bytes_or_path)")
 class Module:
     """A binary that is loaded on a device."""
 
-    def __init__(self, binary: bytes, site: Site) -> None:
-        site.require_open()
-        self._site, self._anchor = site, site.context._anchor()
-        site.driver.vet(binary)
-        self._module = site.modules.load(binary)
+    def __init__(self, binary: bytes, devctx: DeviceContext) -> None:
+        devctx.require_open()
+        self._devctx, self._keep_alive = devctx, devctx.keep_alive()
+        devctx.driver.vet(binary)
+        self._module = devctx.modules.load(binary)
         self._manifest = manifests.read(binary)
 
     def __repr__(self) -> str:
@@ -73,7 +73,7 @@ class Module:
     @property
     def device(self) -> Device:
         """Where its kernels run."""
-        return self._site.device
+        return self._devctx.device
 
     def kernel(self, name: str, signature: Sequence[DTypeLike | None] | None = None) -> Any:
         """A kernel to launch as `kernel[groups, group_size](*args)`.
@@ -82,9 +82,9 @@ class Module:
         """
         if not isinstance(name, str):
             raise error_of(Error, TypeError, f"a kernel's name is a str, not {name!r}")
-        self._site.require_open()
+        self._devctx.require_open()
         if self._manifest and name in (self._manifest.name, self._manifest.code.entry):
-            return manifests.Reloaded(self._manifest, self._site)
+            return manifests.Reloaded(self._manifest, self._devctx)
         return ModuleKernel(self, name, self._module.kernel(name), signature)
 
 
@@ -92,8 +92,8 @@ class ModuleKernel:
     """A kernel of a module. An array passes as its address, and counts as written."""
 
     def __init__(self, module: Module, name: str, loaded: Loaded, signature: Any) -> None:
-        self._module, self._site, self.name, self._loaded = module, module._site, name, loaded
-        self._declared = self._site.driver.parameters(loaded)
+        self._module, self._devctx, self.name, self._loaded = module, module._devctx, name, loaded
+        self._declared = self._devctx.driver.parameters(loaded)
         self._functions: dict[int, _native.Function] = {}
         """By the size of the arguments. Commands point to them."""
         if self._declared is None and name.startswith(manifests.ENTRY_PREFIX):
@@ -111,7 +111,7 @@ class ModuleKernel:
             self._check_count(len(signature), "its signature has", Error)
 
     def __repr__(self) -> str:
-        return f"<lanewise kernel {self.name} of a module on {self._site}>"
+        return f"<lanewise kernel {self.name} of a module on {self._devctx}>"
 
     def __call__(self, *args: Any) -> NoReturn:
         message = f"a launch needs a size: {self.name}[groups, group_size](...)"
@@ -119,20 +119,20 @@ class ModuleKernel:
 
     def __getitem__(self, key: Any) -> partial[None]:
         sizes = read_groups(self.name, key)
-        if problem := excess(self._site, self._loaded, *sizes.padded()):
+        if problem := excess(self._devctx, self._loaded, *sizes.padded()):
             raise error_of(LaunchError, ValueError, f"{self.name} was launched with {problem}")
         return partial(self._launch, sizes)
 
     def launch_config(self, shared_bytes: int = 0, max_group_size: int = 0) -> tuple[int, int]:
         """The fewest groups that fill the device, and their size."""
-        return full_occupancy(self.name, self._site, self._loaded, shared_bytes, max_group_size)
+        return full_occupancy(self.name, self._devctx, self._loaded, shared_bytes, max_group_size)
 
     def _launch(self, sizes: Groups, /, *args: Any, **keywords: Any) -> None:
         if keywords:
             message = f"{self.name}'s parameters have no names, but it was given {min(keywords)}="
             raise error_of(LaunchError, TypeError, message)
-        site = self._site
-        site.require_open()
+        devctx = self._devctx
+        devctx.require_open()
         self._check_count(len(args), "it was given", LaunchError)
         if self._signature and len(args) != len(self._signature):
             message = (
@@ -150,8 +150,8 @@ class ModuleKernel:
                     f"isn't contiguous: it has the shape {leaf.shape} and strides {leaf.strides}"
                 )
                 raise self._refusal(ValueError, path, problem)
-        there = place(sizes.stream, named_device(sizes.stream, site.device), arguments)
-        if there is not site and (
+        there = place(sizes.stream, named_device(sizes.stream, devctx.device), arguments)
+        if there is not devctx and (
             sizes.stream or any(not isinstance(each, np.ndarray) for each in arguments.leaves)
         ):
             message = f"{self.name} was loaded in another context than that of its arguments"
@@ -159,7 +159,7 @@ class ModuleKernel:
         everything = set(range(len(arrays)))
         check_writable(arguments, everything)
 
-        def run(stream: NativeStream, leaves: tuple[Any, ...]) -> None:
+        def run(stream: StreamImpl, leaves: tuple[Any, ...]) -> None:
             addresses = (
                 leaf.ptr if isinstance(leaf, View) else leaf.ctypes.data for leaf in leaves
             )
@@ -168,11 +168,11 @@ class ModuleKernel:
             command = self._command(values, sizes)
             if 0 not in sizes.groups:
                 on_host = len(views) < len(leaves)
-                stream._submit(command, [], views, leaves if on_host else None, self)
+                stream.submit(command, [], views, leaves if on_host else None, self)
                 if on_host:
-                    stream._synchronize()
+                    stream.synchronize()
 
-        dispatch(run, site, sizes.stream, arguments, set(), everything)
+        dispatch(run, devctx, sizes.stream, arguments, set(), everything)
 
     def _scalar(self, number: int, value: Any) -> bytes | None:
         """A scalar's bytes, or `None` for an array."""
@@ -215,7 +215,7 @@ class ModuleKernel:
     def _command(self, values: list[bytes], sizes: Groups) -> Command:
         groups, group, shared_bytes = sizes.padded()
         if self._declared is None:
-            block = self._site.driver.pack(values, groups, group)
+            block = self._devctx.driver.pack(values, groups, group)
         else:
             block = b""
             for (offset, _), value in zip(self._declared, values, strict=True):

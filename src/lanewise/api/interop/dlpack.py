@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 
 CPU = 1, 0
 LEGACY_STREAM, NO_STREAM = 1, -1
@@ -13,6 +13,6 @@ CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}
 NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 
 
-def streams_are_opaque(site: Site) -> bool:
+def streams_are_opaque(devctx: DeviceContext) -> bool:
     """Whether other libraries have streams there, but with no handle that we could use."""
-    return site.driver.dlpack_stream is None and site.driver.dlpack_device != CPU
+    return devctx.driver.dlpack_stream is None and devctx.driver.dlpack_device != CPU

@@ -22,12 +22,12 @@ from lanewise.runtime.memory import host_access
 
 
 def device_of(view: View) -> tuple[int, int]:
-    return CPU if host_access.memory_of(view) == "host" else view._site.driver.dlpack_device
+    return CPU if host_access.memory_of(view) == "host" else view._devctx.driver.dlpack_device
 
 
 def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object:
     """The consumer's stream waits for our work on the view. Where it has none, the host does."""
-    dtype, writable = view.dtype, view._lease.writable
+    dtype, writable = view.dtype, view._storage.writable
     if dtype.names is not None:
         raise error_of(Error, BufferError, f"DLPack has no records, such as {dtype}")
     if any(stride % dtype.itemsize for stride in view.strides):
@@ -37,7 +37,7 @@ def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object
         raise error_of(
             Error, BufferError, "DLPack before 1.0 can't tell that an array is read-only"
         )
-    is_opaque = streams_are_opaque(view._site)
+    is_opaque = streams_are_opaque(view._devctx)
     if is_opaque and type(stream) is not int:
         stream = None
     if stream is not None and (type(stream) is not int or not NO_STREAM <= stream < 2**64):
@@ -47,7 +47,7 @@ def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object
         _settle(view)
     elif stream != NO_STREAM:
         _hand_over(view, stream or LEGACY_STREAM)
-    view._lease.block.exported |= not view._site.on_host
+    view._storage.block.exported |= not view._devctx.on_host
     make = _native.to_capsule if versioned else _native.to_legacy_capsule
     steps = [stride // dtype.itemsize for stride in view.strides]
     flags = READ_ONLY * (not writable) | IS_COPY * copied
@@ -57,17 +57,17 @@ def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object
 
 def interface_of(view: View) -> dict[str, Any]:
     """Some consumers ignore the interface's stream, so the host waits."""
-    if view._site.driver.dlpack_stream is None:
-        raise AttributeError(f"an array on {view._site} has no __cuda_array_interface__")
+    if view._devctx.driver.dlpack_stream is None:
+        raise AttributeError(f"an array on {view._devctx} has no __cuda_array_interface__")
     _settle(view)
-    view._lease.block.exported = True
+    view._storage.block.exported = True
     in_order = view.strides == layout.c_strides(view.shape, view.dtype.itemsize)
     return {
         "version": 3,
         "shape": view.shape,
         "typestr": view.dtype.str,
         "descr": view.dtype.descr,
-        "data": (view.ptr if math.prod(view.shape) else 0, not view._lease.writable),
+        "data": (view.ptr if math.prod(view.shape) else 0, not view._storage.writable),
         "strides": None if in_order else view.strides,
         "stream": None,
     }
@@ -81,14 +81,14 @@ def _settle(view: View) -> None:
 
 def _hand_over(view: View, handle: int) -> None:
     """Make another library's stream wait for all our work on the view."""
-    driver = view._site.driver
+    driver = view._devctx.driver
     for stream, number in view._conflicts(False):
-        stream._raise_failure(up_to=number)
+        stream.raise_failure(up_to=number)
     for stream, number in view._conflicts(True):
-        if (mark := stream._mark_after(number)) is None:
+        if (point := stream.point_after(number)) is None:
             continue
         if driver.is_kin(stream.driver):
-            mark.await_sent()
-            driver.queue(handle).enqueue(Command(Kind.WAIT, [mark.event.handle]))
+            point.await_sent()
+            driver.queue(handle).enqueue(Command(Kind.WAIT, [point.event.handle]))
         else:
-            mark.wait()
+            point.wait()

@@ -18,8 +18,8 @@ from lanewise.api.interop import pytorch
 from lanewise.api.interop.dlpack import CPU, NAMES, NO_STREAM, READ_ONLY, streams_are_opaque
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import layout, scope
-from lanewise.runtime.contexts.context import current_core
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.context import current_context_impl
+from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles import borrowed_memory
 from lanewise.runtime.memory import host_access
 from lanewise.runtime.memory.segments import block_at
@@ -45,8 +45,8 @@ def borrowed(value: Any, for_launch: bool) -> View:
     if getattr(value, "requires_grad", False):
         value = value.detach()
     if pytorch.is_lazy(value):
-        if diversion := scope.get().diversion:  # a graph would go on reading today's copy
-            message = f"a tensor {diversion.where} {pytorch.LAZY}. {pytorch.RESOLVE}"
+        if interceptor := scope.get().interceptor:  # a graph would go on reading today's copy
+            message = f"a tensor {interceptor.where} {pytorch.LAZY}. {pytorch.RESOLVE}"
             raise error_of(Error, RuntimeError, message)
         value, writable = pytorch.resolved(value), False
     try:
@@ -60,7 +60,7 @@ def borrowed(value: Any, for_launch: bool) -> View:
         message = f"this {type(value).__name__} can't be shared: {error}"
         raise error_of(Error, BufferError, message) from error
     if not borrowed_memory.owner_stream(view):  # or else the launch looks
-        borrowed_memory.return_finished(view._site)
+        borrowed_memory.return_finished(view._devctx)
     return view
 
 
@@ -69,7 +69,7 @@ def read(value: Any, work: Callable[[Any], None]) -> None:
     if not is_foreign(value):
         return work(value)
     view = borrowed(value, for_launch=False)
-    work(host_access.in_place(view) if view._site.on_host else view)
+    work(host_access.in_place(view) if view._devctx.on_host else view)
     hand_back(value, view)
 
 
@@ -78,27 +78,27 @@ def hand_back(value: object, borrowed: object) -> None:
 
     A graph does that at each of its launches instead.
     """
-    if not (is_foreign(value) and isinstance(borrowed, View)) or scope.get().diversion:
+    if not (is_foreign(value) and isinstance(borrowed, View)) or scope.get().interceptor:
         return
     is_lent = isinstance(
-        borrowed._lease.keep, borrowed_memory.Loan
+        borrowed._storage.keep, borrowed_memory.ExternalOwner
     )  # or else it is an upload from the host
-    if is_lent and not borrowed._site.on_host and (ask := _owner_stream(value, borrowed._site)):
+    if is_lent and not borrowed._devctx.on_host and (ask := _owner_stream(value, borrowed._devctx)):
         borrowed_memory.hand_back(borrowed, ask)
 
 
 def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     kind, number = map(int, value.__dlpack_device__())
-    site = _site(partial(_takes, kind, number))
-    ask = None if site.on_host else _owner_stream(value, site)
+    devctx = _devctx(partial(_takes, kind, number))
+    ask = None if devctx.on_host else _owner_stream(value, devctx)
     launch_follows = for_launch and ask not in (None, _unknown_stream)
     request: dict[str, Any] = {}
-    if streams_are_opaque(site):
+    if streams_are_opaque(devctx):
         if ask and not for_launch:
             ask()
-    elif not site.on_host:
-        null = site.driver.dlpack_stream
-        request["stream"] = NO_STREAM if launch_follows else site.current_stream().handle or null
+    elif not devctx.on_host:
+        null = devctx.driver.dlpack_stream
+        request["stream"] = NO_STREAM if launch_follows else devctx.current_stream().handle or null
     try:
         capsule = value.__dlpack__(max_version=(1, 0), **request)
     except TypeError:  # from before DLPack 1.0
@@ -106,21 +106,23 @@ def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     if (parts := _native.from_capsule(capsule)) is None:
         raise BufferError(f"its __dlpack__ gave {capsule!r}, and no unused capsule of DLPack 1")
     owner, address, (code, bits, lanes), shape, steps, flags = parts
-    if streams_are_opaque(site) and 0 not in shape and not site.driver.owns(address):
-        raise BufferError(f"{site} doesn't know its memory: use lw.Context.from_native")
+    if streams_are_opaque(devctx) and 0 not in shape and not devctx.driver.owns(address):
+        raise BufferError(f"{devctx} doesn't know its memory: use lw.Context.from_native")
     name = "bool" if (code, bits) == (6, 8) else f"{NAMES.get(code, f'code{code}x')}{bits}"
     dtype = dtypes.supported(name if lanes == 1 else f"{name}x{lanes}")
     # CuPy 14 divides a negative stride as if it had no sign, which this undoes.
     strides = steps and [ctypes.c_int64(step * dtype.itemsize).value for step in steps]
-    if site.on_host and (ours := block_at(address)) and ours[1].site.on_host:
-        site = site.context._find_site(ours[1].site.device) or site  # DLPack has only one CPU
-    ask = ask if for_launch or scope.get().diversion else None  # a graph's launches need it too
+    if devctx.on_host and (ours := block_at(address)) and ours[1].devctx.on_host:
+        devctx = (
+            devctx.context.find_devctx(ours[1].devctx.device) or devctx
+        )  # DLPack has only one CPU
+    ask = ask if for_launch or scope.get().interceptor else None  # a graph's launches need it too
     on_write = pytorch.version_bumper(value) if pytorch.is_tensor(value) else None
-    lease = borrowed_memory.borrow(
-        site, address, owner, ask, writable and not flags & READ_ONLY, on_write
+    storage = borrowed_memory.borrow(
+        devctx, address, owner, ask, writable and not flags & READ_ONLY, on_write
     )
-    follows = not site.on_host and ask in (None, _unknown_stream)
-    return _arrived(lease, address, shape, strides, dtype, follows)
+    follows = not devctx.on_host and ask in (None, _unknown_stream)
+    return _arrived(storage, address, shape, strides, dtype, follows)
 
 
 def _from_interface(value: Any, for_launch: bool) -> View:
@@ -128,20 +130,20 @@ def _from_interface(value: Any, for_launch: bool) -> View:
     if interface.get("mask") is not None:
         raise BufferError("it has a mask, and device arrays have no mask. Fill its masked elements")
     address, read_only = interface["data"]
-    site = _site(lambda each: each.driver.owns(address) if address else not each.on_host)
+    devctx = _devctx(lambda each: each.driver.owns(address) if address else not each.on_host)
     typestr = interface["typestr"]
     dtype = dtypes.supported(interface.get("descr", typestr) if "V" in typestr else typestr)
-    handle = _interface_stream(interface, site)
+    handle = _interface_stream(interface, devctx)
     follows = handle is not None and not for_launch
     if handle is not None and follows:
-        site.current_stream()._follow_mark(site.borrow_stream(handle)._record())
-    ask = (lambda: handle) if for_launch or scope.get().diversion else None
-    lease = borrowed_memory.borrow(site, address, value, ask, not read_only)
-    return _arrived(lease, address, interface["shape"], interface.get("strides"), dtype, follows)
+        devctx.current_stream().follow(devctx.borrow_stream(handle).record())
+    ask = (lambda: handle) if for_launch or scope.get().interceptor else None
+    storage = borrowed_memory.borrow(devctx, address, value, ask, not read_only)
+    return _arrived(storage, address, interface["shape"], interface.get("strides"), dtype, follows)
 
 
 def _arrived(
-    lease: _native.Lease,
+    storage: _native.Storage,
     address: int,
     shape: Sequence[int],
     strides: Sequence[int] | None,
@@ -155,24 +157,26 @@ def _arrived(
     if not address and 0 not in shape:  # as with PyTorch's wrappers and freed storage
         raise BufferError("it has no memory of its own")
     steps = tuple(strides) if strides else layout.c_strides(shape, dtype.itemsize)
-    view = View(lease, address, shape, steps, dtype)
+    view = View(storage, address, shape, steps, dtype)
     if follows:  # the owner's writes now count as the current stream's, so other streams wait too
-        view._site.current_stream()._submit(NOTHING, [], [view])
+        view._devctx.current_stream().submit(NOTHING, [], [view])
     return view
 
 
-def _takes(kind: int, number: int, site: Site) -> bool:
-    """Whether memory on DLPack's device of that type and number is the site's."""
-    own = site.driver.dlpack_device
-    return kind in site.driver.dlpack_types and (site.on_host if own == CPU else own[1] == number)
+def _takes(kind: int, number: int, devctx: DeviceContext) -> bool:
+    """Whether memory on DLPack's device of that type and number is the device context's."""
+    own = devctx.driver.dlpack_device
+    return kind in devctx.driver.dlpack_types and (
+        devctx.on_host if own == CPU else own[1] == number
+    )
 
 
-def _site(has_it: Callable[[Site], bool]) -> Site:
-    context, current = current_core(), scope.get().device
+def _devctx(has_it: Callable[[DeviceContext], bool]) -> DeviceContext:
+    context, current = current_context_impl(), scope.get().device
     for device in ([current] if current else []) + context.devices:
-        if (site := context._find_site(device)) and has_it(site):
-            site.require_open()
-            return site
+        if (devctx := context.find_devctx(device)) and has_it(devctx):
+            devctx.require_open()
+            return devctx
     raise BufferError(f"its memory is on none of the devices of {context!r}")
 
 
@@ -180,12 +184,12 @@ def _is_immutable(value: object) -> bool:
     return type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
 
 
-def _owner_stream(value: Any, site: Site) -> borrowed_memory.OwnerStream | None:
+def _owner_stream(value: Any, devctx: DeviceContext) -> borrowed_memory.OwnerStream | None:
     """Where the owner of an array on a GPU may use it next. There is none if it is immutable."""
     if not hasattr(value, "__dlpack__"):
-        handle = _interface_stream(value.__cuda_array_interface__, site)
+        handle = _interface_stream(value.__cuda_array_interface__, devctx)
         return lambda: handle
-    if streams_are_opaque(site):
+    if streams_are_opaque(devctx):
         if pytorch.is_tensor(value):
             xpu, device = sys.modules["torch"].xpu, value.device
             return lambda: xpu.current_stream(device).synchronize()
@@ -193,9 +197,9 @@ def _owner_stream(value: Any, site: Site) -> borrowed_memory.OwnerStream | None:
         if wait := getattr(queue, "wait", None):
             return cast("borrowed_memory.OwnerStream", wait)
     elif pytorch.is_tensor(value):
-        return pytorch.current_stream(site.driver.dlpack_device[1])
+        return pytorch.current_stream(devctx.driver.dlpack_device[1])
     elif (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
-        number = site.driver.dlpack_device[1]
+        number = devctx.driver.dlpack_device[1]
         return lambda: cupy.cuda.get_current_stream(number).ptr
     return None if _is_immutable(value) else _unknown_stream
 
@@ -204,7 +208,7 @@ def _unknown_stream() -> None:
     """DLPack orders us after such an owner, but has no way back, so the host waits for our work."""
 
 
-def _interface_stream(interface: dict[str, Any], site: Site) -> int | None:
+def _interface_stream(interface: dict[str, Any], devctx: DeviceContext) -> int | None:
     """Numba names no stream for an array that it uses on the legacy default stream."""
     handle: int | None = interface.get("stream")
-    return site.driver.dlpack_stream if handle is None else handle
+    return devctx.driver.dlpack_stream if handle is None else handle

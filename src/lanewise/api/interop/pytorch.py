@@ -10,7 +10,7 @@ from typing import Any
 from lanewise._native import View
 from lanewise.api.base import dtypes
 from lanewise.errors import Error
-from lanewise.runtime.contexts.context import site_of
+from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.handles import borrowed_memory
 
 _devices: dict[int, tuple[int, int]] = {}
@@ -52,21 +52,21 @@ def view_of(value: Any) -> View | None:
         return None
     if not value.is_cuda or value.layout is not torch.strided or value.is_nested:
         return None
-    number, dtype, site = value.get_device(), _dtype(value.dtype), site_of(None)
-    if dtype is None or value.is_conj() or value.is_neg() or site.context.closed:
+    number, dtype, devctx = value.get_device(), _dtype(value.dtype), devctx_of(None)
+    if dtype is None or value.is_conj() or value.is_neg() or devctx.context.closed:
         return None
     try:
         address, storage = value.data_ptr(), value.untyped_storage()
         device = _devices.get(number) or _devices.setdefault(number, value.__dlpack_device__())
     except RuntimeError:  # as under vmap, where a tensor has no memory of its own
         return None
-    if device != site.driver.dlpack_device or not address:
+    if device != devctx.driver.dlpack_device or not address:
         return None
-    lease = borrowed_memory.borrow(
-        site, address, storage, current_stream(number), True, version_bumper(value)
+    storage = borrowed_memory.borrow(
+        devctx, address, storage, current_stream(number), True, version_bumper(value)
     )
     strides = _in_bytes(value.stride(), dtype.itemsize)
-    return View(lease, address, tuple(value.shape), strides, dtype)
+    return View(storage, address, tuple(value.shape), strides, dtype)
 
 
 @cache

@@ -93,7 +93,7 @@ class Arguments:
             self.plain = False
             if pytorch.is_lazy(value):
                 self.lazy[len(self.leaves)] = pytorch.storage_bounds(value)
-            return self._array(_borrowed(value), path)
+            return self._array(borrowed(value), path)
         if dataclasses.is_dataclass(value):
             return self._dataclass(value, path, depth)
         if callable(value):
@@ -211,14 +211,14 @@ def with_loans(values: tuple[Any, ...], constant: Sequence[bool]) -> tuple[Any, 
         view = pytorch.view_of(value)
         if view is not None or (importing.is_foreign(value) and not pytorch.is_lazy(value)):
             result = result or list(values)
-            result[number] = _borrowed(value) if view is None else view
+            result[number] = borrowed(value) if view is None else view
     return values if result is None else tuple(result)
 
 
-def _borrowed(value: object) -> _native.View | NDArray[Any]:
+def borrowed(value: object) -> _native.View | NDArray[Any]:
     if (view := pytorch.view_of(value)) is None:
         view = importing.borrowed(value, for_launch=True)
-    return host_access.in_place(view) if view._site.on_host else view
+    return host_access.in_place(view) if view._devctx.on_host else view
 
 
 @cache

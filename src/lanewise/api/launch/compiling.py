@@ -80,7 +80,7 @@ def runs_on(target: str, device: Device) -> bool:
     with _alone():
         from lanewise.compiler import targets
 
-        return targets.runs_on(target, device._driver.target)
+        return targets.runs_on(target, device._impl.driver.target)
 
 
 def _subgroup_size(target: str) -> int:

@@ -16,7 +16,7 @@ from lanewise.api.launch.arguments import Arguments
 from lanewise.api.launch.staging import Run, run_staged
 from lanewise.errors import LaunchError, error_of
 from lanewise.runtime.base import scope
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles import borrowed_memory
 from lanewise.runtime.handles.stream import Stream
 from lanewise.runtime.memory import host_access
@@ -28,7 +28,7 @@ def check_writable(arguments: Arguments, writes: Set[int]) -> None:
         if arguments.lazy:
             _check_lazy(arguments, number)
         if (isinstance(leaf, np.ndarray) and not leaf.flags.writeable) or (
-            isinstance(leaf, View) and not leaf._lease.writable
+            isinstance(leaf, View) and not leaf._storage.writable
         ):
             message = (
                 f"{arguments.kernel} writes to its argument {arguments.paths[number]}, but that "
@@ -55,28 +55,28 @@ def _check_lazy(arguments: Arguments, written: int) -> None:
 
 def repeat(launch: Launch, values: tuple[Any, ...]) -> bool:
     """Have C++ repeat a launch that it has seen, in order with its arrays' owners, if it can."""
-    site: Site | None = None
+    devctx: DeviceContext | None = None
     asks: dict[borrowed_memory.OwnerStream, None] = {}
     for value in values:
         if ask := borrowed_memory.owner_stream(value):
-            if site is not None and site is not value._site:
+            if devctx is not None and devctx is not value._devctx:
                 return False
-            site, asks[ask] = value._site, None
-    if site is None:
+            devctx, asks[ask] = value._devctx, None
+    if devctx is None:
         return launch._again(values)
-    named = launch._stream and launch._stream._inner
-    if named and named.site is not site:
+    named = launch._stream and launch._stream._impl
+    if named and named.devctx is not devctx:
         return False
-    owners = borrowed_memory.streams_from(site, asks)
-    if named is None and (stream := borrowed_memory.sole_stream(site, owners)):
+    owners = borrowed_memory.streams_from(devctx, asks)
+    if named is None and (stream := borrowed_memory.sole_stream(devctx, owners)):
         return launch._again(values, stream)
-    with borrowed_memory.in_order(site, named, owners) as stream:
+    with borrowed_memory.in_order(devctx, named, owners) as stream:
         return launch._again(values, stream)
 
 
 def dispatch(
     run: Run,
-    site: Site,
+    devctx: DeviceContext,
     named: Stream | None,
     arguments: Arguments,
     reads: Set[int],
@@ -92,20 +92,20 @@ def dispatch(
         host_access.await_numpy(leaves[number], write=number in writes)
         if number in writes:
             host_access.note_write(leaves[number])
-    owners = borrowed_memory.owner_streams(site, leaves) if arguments.borrows else []
+    owners = borrowed_memory.owner_streams(devctx, leaves) if arguments.borrows else []
 
     def move_and_run() -> None:
         for number, buffer in buffers.items():
             leaves[number] = buffer._on(stream, needed=number in reads or number in writes)
         for number in buffers.keys() & writes:
-            buffers[number]._written(site)
-        if on_host and not site.on_host:
+            buffers[number]._written(devctx)
+        if on_host and not devctx.on_host:
             run_staged(run, stream, leaves, reads, writes)
         else:
             run(stream, tuple(leaves))
 
-    with borrowed_memory.in_order(site, named._inner if named else None, owners) as stream:
-        if on_host and stream._borrowed and site.driver.is_capturing(stream.handle):
+    with borrowed_memory.in_order(devctx, named._impl if named else None, owners) as stream:
+        if on_host and stream.is_capturing():
             message = "a NumPy array isn't allowed while another library captures the stream"
             raise error_of(LaunchError, RuntimeError, message)
         call_holding([each._lock for each in sorted(buffers.values(), key=id)], move_and_run)

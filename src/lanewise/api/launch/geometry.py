@@ -12,7 +12,7 @@ from lanewise.api.launch.placement import named_stream
 from lanewise.drivers.protocol import Axes, Loaded
 from lanewise.errors import Error, LaunchError, error_of
 from lanewise.runtime.base.layout import Shape
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles.stream import Stream
 
 
@@ -52,17 +52,21 @@ def read_groups(name: str, key: Any) -> Groups:
 
 
 def excess(
-    site: Site, kernel: Loaded, groups: Sequence[int], group: Sequence[int], shared_bytes: int
+    devctx: DeviceContext,
+    kernel: Loaded,
+    groups: Sequence[int],
+    group: Sequence[int],
+    shared_bytes: int,
 ) -> str | None:
     """What a launch has too much of, if anything."""
-    limits, size = site.driver.limits, math.prod(group)
-    limit = f"and {site}'s limit is"
+    limits, size = devctx.driver.limits, math.prod(group)
+    limit = f"and {devctx}'s limit is"
     shape = " x ".join(map(str, group)).removesuffix(" x 1").removesuffix(" x 1")
     work_items = f"groups of {shape if shape == str(size) else f'{shape} = {size}'} work-items"
     if size > limits.max_group_size:
         return f"{work_items}, {limit} {limits.max_group_size}"
     if size > (most := kernel.max_group_size):
-        return f"{work_items}, but needs so many registers that {site} can run {most}"
+        return f"{work_items}, but needs so many registers that {devctx} can run {most}"
     for axis in range(3):
         if group[axis] > limits.max_group_shape[axis]:
             return f"{work_items}, {limit} {limits.max_group_shape[axis]} along axis {axis}"
@@ -82,10 +86,10 @@ def excess(
 
 
 def full_occupancy(
-    name: str, site: Site, kernel: Loaded, shared_bytes: int, max_group_size: int
+    name: str, devctx: DeviceContext, kernel: Loaded, shared_bytes: int, max_group_size: int
 ) -> tuple[int, int]:
-    site.require_open()
+    devctx.require_open()
     shared, most = sizes((shared_bytes, max_group_size), "(shared_bytes, max_group_size)")
-    if problem := excess(site, kernel, (1, 1, 1), (1, 1, 1), shared):
+    if problem := excess(devctx, kernel, (1, 1, 1), (1, 1, 1), shared):
         raise error_of(Error, ValueError, f"{name} can't be launched with {problem}")
-    return site.driver.occupancy(kernel, shared, min(most or MAX_EXTENT, kernel.max_group_size))
+    return devctx.driver.occupancy(kernel, shared, min(most or MAX_EXTENT, kernel.max_group_size))

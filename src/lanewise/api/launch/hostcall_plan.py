@@ -1,4 +1,4 @@
-"""Joins a kernel that prints, calls the host or allocates to its site's services."""
+"""Joins a kernel that prints, calls the host or allocates to its device context's services."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from lanewise.compiler.requests import Call, Errors, Line
 from lanewise.errors import LaunchError, OutOfMemoryError, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.code.hostcall_server import Client
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.streams import launch_states, notebooks
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.timeline import StreamImpl
 
 HEAP_BYTES = 1 << 30
 """By default, or else an eighth of a small device's memory."""
@@ -29,8 +29,8 @@ _RECLAIMERS = 16, 256
 class ServedPlan(Plan):
     """Each launch is followed by a small kernel, `epilogue.end_of_launch`, in the same command."""
 
-    def __init__(self, name: str, code: Code, site: Site) -> None:
-        super().__init__(name, code, site)
+    def __init__(self, name: str, code: Code, devctx: DeviceContext) -> None:
+        super().__init__(name, code, devctx)
         used = {each.axis for each in code.parameters if each.source is Source.AREA}
         has_hostcalls, allocates = Area.MAIL in used, Area.PAGES in used
         requests = code.sites.requests
@@ -43,18 +43,18 @@ class ServedPlan(Plan):
             if not requests:
                 message = f"{name} prints or calls the host, which it can't do from a binary"
                 raise error_of(LaunchError, NotImplementedError, message)
-            buffer, address, counters = site.services.connect(8 * (areas.LAPS_AT + REPLY_SLOTS))
+            buffer, address, counters = devctx.services.connect(8 * (areas.LAPS_AT + REPLY_SLOTS))
             self._client = Client(buffer, requests, self._late.add)
             words[Source.AREA, Area.MAIL], words[Source.AREA, Area.COUNTERS] = address, counters
             words[Source.SETTING, Setting.FIRST_REQUEST] = self._client.first
         if used & {Area.PAGES, Area.HEAP}:
-            words |= _heap(site)
+            words |= _heap(devctx)
         for place, (source, _, axis) in enumerate(code.parameters):
             if source in (Source.AREA, Source.SETTING):
                 self._fix(place, words[source, axis])
         if has_hostcalls or allocates:
             after = compiling.epilogue_kernel(
-                site.driver.target, has_hostcalls, has_hostcalls and self.prints, allocates
+                devctx.driver.target, has_hostcalls, has_hostcalls and self.prints, allocates
             )
             # The heap knows a launch by its state, and a call keeps the exceptions that come first.
             one_state = allocates or bool(self._calls)
@@ -63,7 +63,7 @@ class ServedPlan(Plan):
     def _command(
         self, code: Code, words: dict[tuple[Source, int], int], is_wide: bool
     ) -> _native.Command:
-        self._epilogue = Plan(self.name, code, self.site)
+        self._epilogue = Plan(self.name, code, self.devctx)
         count, size = _RECLAIMERS if is_wide else (1, 1)
         groups, group = (count, 1, 1), (min(size, self._epilogue.loaded.max_group_size), 1, 1)
         for source, sizes in ((Source.GROUPS, groups), (Source.GROUP_SIZE, group)):
@@ -74,12 +74,12 @@ class ServedPlan(Plan):
             self._epilogue._entry, values, groups, group, code.scratch.fixed
         )
 
-    def _prepare(self, stream: NativeStream) -> None:
+    def _prepare(self, stream: StreamImpl) -> None:
         """C++ calls this before each launch."""
-        if scope.get().diversion is None:
+        if scope.get().interceptor is None:
             stream._limit = max(stream._limit - 1, 0)  # it takes two places in the driver's queue
-            if self._calls and not stream._borrowed:
-                stream._mark_after(stream._submitted)  # a wait for earlier work may end there
+            if self._calls and not stream.borrowed:
+                stream.point_after(stream.submitted)  # a wait for earlier work may end there
             if self.prints:
                 notebooks.expect_lines(stream)
 
@@ -90,26 +90,28 @@ class ServedPlan(Plan):
             error = super().explain(report, count)
         # Other threads may cause more exceptions while we look, and may have taken their reports.
         earlier = [(call.errors, call.errors.numbers()) for call in self._calls]
-        streams = list(self.site.streams.values())
-        is_quiet = all(each.is_idle() and not each._has_failure for each in streams)
+        streams = list(self.devctx.streams.values())
+        is_quiet = all(each.is_idle() and not each.has_failure for each in streams)
         if is_quiet and len(launch_states.explaining) <= 1:
             for errors, numbers in earlier:  # no report is left that could name one
                 errors.drop(numbers)
         return error
 
 
-def _heap(site: Site) -> dict[tuple[Source, int], int]:
-    pages = _heap_bytes(site.driver.memory_info().total) // areas.PAGE_BYTES
+def _heap(devctx: DeviceContext) -> dict[tuple[Source, int], int]:
+    pages = _heap_bytes(devctx.driver.memory_info().total) // areas.PAGE_BYTES
     size = pages * areas.BYTES_WITH_COUNTS
     try:
-        address = site.services.area(Area.HEAP, size, clear=False)
+        address = devctx.services.area(Area.HEAP, size, clear=False)
     except OutOfMemoryError as error:
         message = f"{error}, for lw.malloc()'s heap. LANEWISE_HEAP_BYTES can make that smaller"
         raise OutOfMemoryError(message) from None
-    pages = site.services.size_of(Area.HEAP) // areas.BYTES_WITH_COUNTS
+    pages = devctx.services.size_of(Area.HEAP) // areas.BYTES_WITH_COUNTS
     return {
         (Source.AREA, Area.HEAP): address,
-        (Source.AREA, Area.PAGES): site.services.area(Area.PAGES, 8 * (areas.HEADER_WORDS + pages)),
+        (Source.AREA, Area.PAGES): devctx.services.area(
+            Area.PAGES, 8 * (areas.HEADER_WORDS + pages)
+        ),
         (Source.SETTING, Setting.HEAP_PAGES): pages,
     }
 

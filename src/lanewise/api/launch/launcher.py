@@ -27,10 +27,10 @@ from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant,
 from lanewise.errors import CompileError, LaunchError, error_of
 from lanewise.runtime.base.process import exclusive
 from lanewise.runtime.base.warning import warn
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles import graph
 from lanewise.runtime.memory import host_access
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.timeline import StreamImpl
 
 MAX_PLANS = 1024
 """A kernel forgets its plans at this many, as each new closure that it is passed makes one."""
@@ -46,7 +46,7 @@ class Launcher(_native.Kernel):
         self._function = function
         self._options = options
         self._parameters = parameters
-        self._plans: dict[tuple[Signature, Site], Plan] = {}
+        self._plans: dict[tuple[Signature, DeviceContext], Plan] = {}
         self._dataclasses: dict[type, tuple[str, ...]] = {}
         self._pins: dict[object, object] = {}
         self._warned = False
@@ -56,7 +56,7 @@ class Launcher(_native.Kernel):
         adapters.kernels.add(self)
 
     @abstractmethod
-    def _code(self, signature: Signature, site: Site) -> Code:
+    def _code(self, signature: Signature, devctx: DeviceContext) -> Code:
         """The code to launch, as of the globals' present values."""
 
     def _over(self, shape: Any, stream: Any, device: Any) -> Launch:
@@ -80,26 +80,28 @@ class Launcher(_native.Kernel):
         if values is not args and repeat(launch, values):
             return
         arguments = self._arguments(values)
-        site = place(launch._stream, launch._device, arguments)
-        site.require_open()
-        staged = not site.on_host and any(isinstance(leaf, np.ndarray) for leaf in arguments.leaves)
+        devctx = place(launch._stream, launch._device, arguments)
+        devctx.require_open()
+        staged = not devctx.on_host and any(
+            isinstance(leaf, np.ndarray) for leaf in arguments.leaves
+        )
         self._dataclasses.update(arguments.dataclasses)
         key = launch._key(values, len(arguments.leaves)) if arguments.plain and not staged else None
 
         signature = signature_of(launch, arguments)
         try:
-            plan = self._plan(signature, site, launch, arguments.leaves)
+            plan = self._plan(signature, devctx, launch, arguments.leaves)
         except CompileError as error:  # the frames on the way there would bury the user's line
             error.__traceback__ = None
             raise
         check_writable(arguments, plan.code.writes)
         plan = self._fitting(plan, signature, launch)
-        if key is not None and not site.context.closed:
+        if key is not None and not devctx.context.closed:
             self._remember(*key, plan, constant_guards(signature.arguments))
         run = partial(self._run, plan, signature, launch, arguments)
         if recording := graph.recording():
             run = partial(recording.take_launch, partial(self._rerun, signature, launch, arguments))
-        dispatch(run, site, launch._stream, arguments, plan.code.reads, plan.code.writes)
+        dispatch(run, devctx, launch._stream, arguments, plan.code.reads, plan.code.writes)
 
     def _run(
         self,
@@ -107,13 +109,15 @@ class Launcher(_native.Kernel):
         signature: Signature,
         launch: Launch,
         arguments: Arguments,
-        stream: NativeStream,
+        stream: StreamImpl,
         leaves: tuple[Any, ...],
     ) -> None:
         """Only now are the leaves where the kernel will find them, so the variant is known."""
         while lacking := launch._run(plan, stream, leaves):
             if lacking < 0:
-                raise self._no_host_atomics(arguments.paths[~lacking], leaves[~lacking], plan.site)
+                raise self._no_host_atomics(
+                    arguments.paths[~lacking], leaves[~lacking], plan.devctx
+                )
             plan = self._variant(plan, signature, lacking, variants.words_of(launch, leaves))
             plan = self._fitting(plan, signature, launch)
 
@@ -122,21 +126,21 @@ class Launcher(_native.Kernel):
         signature: Signature,
         launch: Launch,
         arguments: Arguments,
-        stream: NativeStream,
+        stream: StreamImpl,
         leaves: tuple[Any, ...],
     ) -> None:
         """A graph's launch, with its recorded arguments and the globals' present values."""
-        plan = self._plan(signature, stream.site, launch, leaves)
+        plan = self._plan(signature, stream.devctx, launch, leaves)
         check_writable(arguments, plan.code.writes)
         plan = self._fitting(plan, signature, launch)
         self._run(plan, signature, launch, arguments, stream, leaves)
 
-    def _no_host_atomics(self, path: str, array: View, site: Site) -> LaunchError:
+    def _no_host_atomics(self, path: str, array: View, devctx: DeviceContext) -> LaunchError:
         is_shared = host_access.memory_of(array) == "shared"
         memory = "shared memory that stays with the host" if is_shared else "pinned host memory"
         message = (
             f"{self._options.name} updates its argument {path} atomically, but that array is in "
-            f"{memory}, where {site} has no atomics and could lose updates. Pass an array in "
+            f"{memory}, where {devctx} has no atomics and could lose updates. Pass an array in "
             'device memory, as from lw.asarray(array, memory="device").'
         )
         if self._options.atomic_updates:
@@ -166,14 +170,14 @@ class Launcher(_native.Kernel):
                 added = lacking & ~Variant.GENERAL.value if tries_other_premises else lacking
                 is_last = lacking & plan.variant & Variant.GENERAL
                 variant = plan.variant | added | (ANY_LAUNCH if is_last else 0)
-                other = self._load(replace(signature, variant=variant, words=words), plan.site)
+                other = self._load(replace(signature, variant=variant, words=words), plan.devctx)
                 other.misses = misses
                 plan.link(key, other)
             return plan.variants[key]
 
-    def _load(self, signature: Signature, site: Site) -> Plan:
-        code = self._code(signature, site)
-        plan = _kind_of_plan(code)(self._options.name, code, site)
+    def _load(self, signature: Signature, devctx: DeviceContext) -> Plan:
+        code = self._code(signature, devctx)
+        plan = _kind_of_plan(code)(self._options.name, code, devctx)
         plan.variant = signature.variant
         if code.may_widen and Variant.WIDE not in signature.variant:
             plan._widens_from = variants.large_size()
@@ -182,31 +186,31 @@ class Launcher(_native.Kernel):
     def _plan(
         self,
         signature: Signature,
-        site: Site,
+        devctx: DeviceContext,
         launch: Launch | None = None,
         leaves: Sequence[Any] = (),
     ) -> Plan:
         """The first plan for these types, which leads to their other variants."""
-        plan = self._plans.get((signature, site))
+        plan = self._plans.get((signature, devctx))
         if plan is not None and plan.is_current():
             return plan
         with exclusive:
-            plan = self._plans.get((signature, site))  # another thread may have made it by now
+            plan = self._plans.get((signature, devctx))  # another thread may have made it by now
             if plan is None or not plan.is_current():
-                plan = self._load(variants.first(signature, launch, leaves), site)
+                plan = self._load(variants.first(signature, launch, leaves), devctx)
                 if len(self._plans) >= MAX_PLANS:
                     self._plans.clear()
                     self._forget()
-                self._plans[signature, site] = plan
-                site.launchers.add(self)
+                self._plans[signature, devctx] = plan
+                devctx.launchers.add(self)
                 self._warn_of_recompiles(signature)
             return plan
 
-    def _leave(self, site: Site) -> None:
-        """Forget the plans for a site whose context has been closed."""
+    def _leave(self, devctx: DeviceContext) -> None:
+        """Forget the plans for a device context whose context has been closed."""
         self._forget()
         for key in list(self._plans):
-            if key[1] is site:
+            if key[1] is devctx:
                 self._plans.pop(key, None)
 
     def _warn_of_recompiles(self, latest: Signature) -> None:

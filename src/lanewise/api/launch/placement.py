@@ -7,10 +7,10 @@ from lanewise.api.base.movable import Movable
 from lanewise.api.launch.arguments import Arguments
 from lanewise.errors import Error, LaunchError, error_of
 from lanewise.runtime.contexts import discovery
-from lanewise.runtime.contexts.context import current_core, site_of
-from lanewise.runtime.contexts.context_core import ContextCore
+from lanewise.runtime.contexts.context import current_context_impl, devctx_of
+from lanewise.runtime.contexts.context_core import ContextImpl
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles.stream import Stream
 from lanewise.runtime.memory import host_access
 
@@ -43,30 +43,30 @@ def named_device(stream: Stream | None, spec: Device | str | None) -> Device | N
     return stream.device
 
 
-def place(stream: Stream | None, named: Device | None, arguments: Arguments) -> Site:
-    site = _site(stream, named, arguments)
+def place(stream: Stream | None, named: Device | None, arguments: Arguments) -> DeviceContext:
+    devctx = _devctx(stream, named, arguments)
     for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
         if (
             isinstance(leaf, View)
-            and leaf._site is not site
-            and not site.reaches(leaf._lease.block)
+            and leaf._devctx is not devctx
+            and not devctx.reaches(leaf._storage.block)
         ):
             message = (
                 f"the argument {path} of {arguments.kernel} is in host memory that the driver of "
-                f"{leaf._site} has pinned, and {site} can't reach that. "
-                f'Make it with device="{site}".'
+                f"{leaf._devctx} has pinned, and {devctx} can't reach that. "
+                f'Make it with device="{devctx}".'
             )
             raise error_of(LaunchError, ValueError, message)
-    return site
+    return devctx
 
 
-def _site(stream: Stream | None, named: Device | None, arguments: Arguments) -> Site:
+def _devctx(stream: Stream | None, named: Device | None, arguments: Arguments) -> DeviceContext:
     context = _context(stream, arguments)
     device, reason, nearest = named, "the launch is", None
     for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
         if not isinstance(leaf, View):
             continue
-        there = leaf._site.device
+        there = leaf._devctx.device
         if host_access.memory_of(leaf) == "host":
             nearest = nearest or there
         elif device is None:
@@ -78,19 +78,19 @@ def _site(stream: Stream | None, named: Device | None, arguments: Arguments) -> 
             )
             raise error_of(LaunchError, ValueError, message)
     device = device or nearest
-    if context is None or context is current_core():
-        return site_of(device)
+    if context is None or context is current_context_impl():
+        return devctx_of(device)
     if device is None:
-        return context._find_site(discovery.device()) or context._site(context.devices[0])
-    return context._site(device)
+        return context.find_devctx(discovery.device()) or context.devctx(context.devices[0])
+    return context.devctx(device)
 
 
-def _context(stream: Stream | None, arguments: Arguments) -> ContextCore | None:
-    context, first = stream._site.context if stream else None, "the launch's stream"
+def _context(stream: Stream | None, arguments: Arguments) -> ContextImpl | None:
+    context, first = stream._impl.devctx.context if stream else None, "the launch's stream"
     for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
         if not isinstance(leaf, View | Movable):
             continue
-        its = leaf._site.context if isinstance(leaf, View) else leaf._context
+        its = leaf._devctx.context if isinstance(leaf, View) else leaf._context
         if context is None:
             context, first = its, path
         elif its is not context:

@@ -12,7 +12,7 @@ from lanewise.api.launch.native_guards import install
 from lanewise.compiler.code import Code
 from lanewise.compiler.signature import Variant
 from lanewise.errors import DriverError, LaunchError, error_of
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 
 
 class Plan(_native.Plan):
@@ -20,30 +20,30 @@ class Plan(_native.Plan):
     misses = 0
     """How many plans, on the way to this one, had premises that a launch broke."""
 
-    def __init__(self, name: str, code: Code, site: Site) -> None:
-        limits = site.driver.limits
+    def __init__(self, name: str, code: Code, devctx: DeviceContext) -> None:
+        limits = devctx.driver.limits
         for what, needed, most in (
             ("arguments", 8 * len(code.parameters), limits.argument_bytes),
             ("shared memory", code.shared_bytes, limits.shared_bytes),
         ):
             if needed > most:
-                message = f"{name} has {needed} bytes of {what}, and {site}'s limit is {most}"
+                message = f"{name} has {needed} bytes of {what}, and {devctx}'s limit is {most}"
                 raise error_of(LaunchError, ValueError, message)
         self.name = name
         self.code = code
-        self.site = site
+        self.devctx = devctx
         self.variants: dict[int, Plan] = {}
         self._linking: list[Plan] = []
-        self._module = site.kernels.shared(code.binary)
+        self._module = devctx.kernels.shared(code.binary)
         if (loaded := self._module.library.find(code.entry)) is None:
-            raise DriverError(f"the driver of {site} doesn't find {name} in its own binary")
+            raise DriverError(f"the driver of {devctx} doesn't find {name} in its own binary")
         self.loaded = loaded._replace(shared_bytes=code.shared_bytes)
         super().__init__(
             handle=loaded.handle,
             parameters=[(int(source), leaf, axis) for source, leaf, axis in code.parameters],
             reads=sorted(code.reads - code.writes),
             writes=sorted(code.writes),
-            device_only=[] if "host_atomics" in site.device.features else sorted(code.atomics),
+            device_only=[] if "host_atomics" in devctx.device.features else sorted(code.atomics),
             scratch=code.scratch,
             flat_groups=code.flat_groups,
             max_groups=limits.max_groups,
@@ -51,7 +51,7 @@ class Plan(_native.Plan):
             max_group_size=loaded.max_group_size,
             max_global_size=limits.max_global_size,
             max_shared_bytes=limits.shared_bytes - code.shared_bytes,
-            reaches_host=site.on_host,
+            reaches_host=devctx.on_host,
         )
         install(self, code.guards)
         for premise in code.premises:
@@ -82,5 +82,5 @@ class Plan(_native.Plan):
         return math.prod(launch._sizes[1]) <= self.loaded.max_group_size
 
     def check(self, launch: _native.Launch) -> None:
-        if launch._rank < 0 and (problem := excess(self.site, self.loaded, *launch._sizes)):
+        if launch._rank < 0 and (problem := excess(self.devctx, self.loaded, *launch._sizes)):
             raise error_of(LaunchError, ValueError, f"{self.name} was launched with {problem}")

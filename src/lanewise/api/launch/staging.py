@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from lanewise._native import View
 from lanewise.runtime.base import layout
 from lanewise.runtime.memory import pinned_staging, transfer
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.timeline import StreamImpl
 
-Run: TypeAlias = Callable[[NativeStream, tuple[Any, ...]], None]
+Run: TypeAlias = Callable[[StreamImpl, tuple[Any, ...]], None]
 """Queues a launch with these leaves."""
 
 ALIGNMENT = 16
@@ -26,7 +26,7 @@ ALIGNMENT = 16
 
 
 def run_staged(
-    run: Run, stream: NativeStream, leaves: list[Any], reads: Set[int], writes: Set[int]
+    run: Run, stream: StreamImpl, leaves: list[Any], reads: Set[int], writes: Set[int]
 ) -> None:
     arrays = {number: leaf for number, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)}
     used = reads | writes
@@ -36,13 +36,18 @@ def run_staged(
         for number, view in zip(group, _copy_in(stream, [arrays[n] for n in group]), strict=True):
             staged[number] = view
     for number in arrays.keys() - touched.keys():  # only their sizes and strides matter
-        array, lease = arrays[number], transfer.allocate(stream, (0,), pinned_staging.BYTE)._lease
-        staged[number] = View(lease, lease.block.address, array.shape, array.strides, array.dtype)
+        array, storage = (
+            arrays[number],
+            transfer.allocate(stream, (0,), pinned_staging.BYTE)._storage,
+        )
+        staged[number] = View(
+            storage, storage.block.address, array.shape, array.strides, array.dtype
+        )
 
     run(stream, tuple(staged))
     for number in sorted(writes & touched.keys()):
         _copy_back(stream, arrays[number], staged[number])
-    stream._synchronize()
+    stream.synchronize()
 
 
 def _overlapping(arrays: dict[int, NDArray[Any]]) -> list[list[int]]:
@@ -57,19 +62,19 @@ def _overlapping(arrays: dict[int, NDArray[Any]]) -> list[list[int]]:
     return groups
 
 
-def _copy_in(stream: NativeStream, arrays: list[NDArray[Any]]) -> list[View]:
+def _copy_in(stream: StreamImpl, arrays: list[NDArray[Any]]) -> list[View]:
     if len(arrays) == 1 and not layout.is_dense(arrays[0]) and layout.is_one_to_one(arrays[0]):
         arrays = [_without_gaps(arrays[0])]
     begin = min(byte_bounds(array)[0] for array in arrays)
     end = max(byte_bounds(array)[1] for array in arrays)
-    lease = transfer.allocate(
+    storage = transfer.allocate(
         stream, (begin % ALIGNMENT + end - begin,), pinned_staging.BYTE
-    )._lease
-    start = lease.block.address + begin % ALIGNMENT
-    whole = View(lease, start, (end - begin,), (1,), pinned_staging.BYTE)
+    )._storage
+    start = storage.block.address + begin % ALIGNMENT
+    whole = View(storage, start, (end - begin,), (1,), pinned_staging.BYTE)
     pinned_staging.upload(stream, whole, begin, arrays)
     return [
-        View(lease, start + array.ctypes.data - begin, array.shape, array.strides, array.dtype)
+        View(storage, start + array.ctypes.data - begin, array.shape, array.strides, array.dtype)
         for array in arrays
     ]
 
@@ -81,7 +86,7 @@ def _without_gaps(array: NDArray[Any]) -> NDArray[Any]:
     return packed
 
 
-def _copy_back(stream: NativeStream, array: NDArray[Any], view: View) -> None:
+def _copy_back(stream: StreamImpl, array: NDArray[Any], view: View) -> None:
     """Write the elements alone: what lies between them may be another's."""
     if layout.is_dense(array) and layout.same_order(array, view) and array.dtype.names is None:
         transfer.download_range(stream, array, view)

@@ -15,8 +15,8 @@ from lanewise.runtime.base.finalisers import WeakSet
 
 if TYPE_CHECKING:
     from lanewise.drivers.protocol import Driver, Library
-    from lanewise.runtime.contexts.context_core import ContextCore
-    from lanewise.runtime.streams.timeline import NativeStream
+    from lanewise.runtime.contexts.context_core import ContextImpl
+    from lanewise.runtime.streams.timeline import StreamImpl
 
 exclusive = RLock()
 """Held to start a driver, compile or load. A fork waits for it, so no child inherits half."""
@@ -24,13 +24,13 @@ exclusive = RLock()
 bookkeeping = RLock()
 """Held briefly to change the pools' lists, and never across a call to a driver or a wait."""
 
-streams: dict[NativeStream, None] = {}
+streams: dict[StreamImpl, None] = {}
 """Every stream that is open, the oldest first."""
 
 printing: dict[Library, Driver] = {}
 """The loaded code that may call the vendor's printf, whose output our waits must ask for."""
 
-contexts: WeakSet[ContextCore] = WeakSet()
+contexts: WeakSet[ContextImpl] = WeakSet()
 
 queued: deque[Callable[[bool], bool]] = deque()
 """Releases. Each is told whether it may wait, and says whether it is done."""
@@ -45,12 +45,12 @@ INTERRUPTS = KeyboardInterrupt, SystemExit
 def abandon_work() -> None:
     """Let exit go ahead without the work so far, on each stream that is given no more."""
     for stream in list(streams):
-        stream._abandoned = stream._submitted
+        stream._abandoned = stream.submitted
 
 
-def is_abandoned(stream: NativeStream) -> bool:
+def is_abandoned(stream: StreamImpl) -> bool:
     """Whether the stream is still busy with nothing but the work that Ctrl-C left."""
-    return stream._abandoned == stream._submitted and not stream.is_idle()
+    return stream._abandoned == stream.submitted and not stream.is_idle()
 
 
 def is_any_suspended() -> bool:
@@ -68,7 +68,7 @@ def is_exiting() -> bool:
 
 
 def run_queued(patient: bool) -> None:
-    if scope.get().diversion is not None:
+    if scope.get().interceptor is not None:
         return
     patient = patient and bool(queued) and not is_any_suspended()
     if patient and queued and any(map(is_abandoned, list(streams))):

@@ -13,9 +13,9 @@ from lanewise.errors import Error, error_of
 if TYPE_CHECKING:
     from lanewise.runtime.contexts.context import Context
     from lanewise.runtime.contexts.device import Device
-    from lanewise.runtime.contexts.device_context import Site
+    from lanewise.runtime.contexts.device_context import DeviceContext
     from lanewise.runtime.handles.stream import Stream
-    from lanewise.runtime.streams.timeline import NativeStream
+    from lanewise.runtime.streams.timeline import StreamImpl
 
 
 class Submission(NamedTuple):
@@ -30,7 +30,7 @@ class Submission(NamedTuple):
     """What owns the ordinary host memory that it uses, if it uses any."""
 
 
-class Diversion(Protocol):
+class Interceptor(Protocol):
     """Takes the commands in place of the streams. Nothing may wait meanwhile."""
 
     where: str
@@ -38,27 +38,27 @@ class Diversion(Protocol):
     holds_device: bool
     """Whether a kernel is waiting for the thread."""
 
-    def take(self, stream: NativeStream, submission: Submission) -> None: ...
+    def take(self, stream: StreamImpl, submission: Submission) -> None: ...
 
 
 @dataclass
 class Refusing:
-    """The diversion of a user's function that a stream is waiting for. It takes nothing."""
+    """The interceptor of a user's function that a stream is waiting for. It takes nothing."""
 
     where: str
     holds_device: bool = False
 
-    def take(self, stream: NativeStream, submission: Submission) -> None:
+    def take(self, stream: StreamImpl, submission: Submission) -> None:
         forbid("queueing work")
 
 
 class Scope(NamedTuple):
     """C++ reads the first three. `None` stands for the default."""
 
-    site: Site | Literal[False] | None
+    devctx: DeviceContext | Literal[False] | None
     """Follows from `context` and `device`. It is `False` where they have none."""
-    streams: dict[Site, tuple[NativeStream, Stream]]
-    diversion: Diversion | None = None
+    streams: dict[DeviceContext, tuple[StreamImpl, Stream]]
+    interceptor: Interceptor | None = None
     context: Context | None = None
     device: Device | None = None
     outer: tuple[dict[str, Any], ...] = ()
@@ -76,8 +76,10 @@ def change(**fields: Any) -> None:
     if "device" in fields or "context" in fields:
         from lanewise.runtime.contexts.context import DEFAULT  # which lies above this module
 
-        site = (scope.context or DEFAULT)._core._find_site(scope.device) if scope.device else None
-        scope = scope._replace(site=site or (False if scope.device else None))
+        devctx = (
+            (scope.context or DEFAULT)._impl.find_devctx(scope.device) if scope.device else None
+        )
+        scope = scope._replace(devctx=devctx or (False if scope.device else None))
     _variable.set(scope)
 
 
@@ -94,11 +96,11 @@ def leave() -> None:
 
 def forbid(what: str) -> None:
     """Refuse what can be neither captured, nor done by a function that a stream is waiting for."""
-    if (diversion := get().diversion) is not None:
-        raise error_of(Error, RuntimeError, f"{what} isn't allowed {diversion.where}")
+    if (interceptor := get().interceptor) is not None:
+        raise error_of(Error, RuntimeError, f"{what} isn't allowed {interceptor.where}")
 
 
 def forbid_in_host_function(what: str) -> None:
     """Refuse what may wait for a running kernel, in a driver or behind a thread that is in one."""
-    if (diversion := get().diversion) is not None and diversion.holds_device:
+    if (interceptor := get().interceptor) is not None and interceptor.holds_device:
         forbid(what)

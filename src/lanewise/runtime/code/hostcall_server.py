@@ -79,7 +79,7 @@ _names: dict[int, str] = {}
 
 def start_thread() -> None:
     where = "in a host function, as a kernel is waiting for it"
-    scope.change(diversion=scope.Refusing(where, holds_device=True))
+    scope.change(interceptor=scope.Refusing(where, holds_device=True))
     recording.name_thread("host functions")
 
 

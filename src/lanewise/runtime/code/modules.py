@@ -1,4 +1,4 @@
-"""The code that is loaded at a site."""
+"""The code that is loaded at a device context."""
 
 from __future__ import annotations
 

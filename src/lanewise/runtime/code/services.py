@@ -1,4 +1,4 @@
-"""A site's memory for the kernels that print, call the host or allocate."""
+"""A device context's memory for the kernels that print, call the host or allocate."""
 
 from __future__ import annotations
 
@@ -18,23 +18,23 @@ from lanewise.runtime.base.finalisers import WeakSet
 from lanewise.runtime.code import hostcall_server
 
 if TYPE_CHECKING:
-    from lanewise.runtime.contexts.device_context import Site
+    from lanewise.runtime.contexts.device_context import DeviceContext
 
 
 class Services:
-    """A site's share of the services. Its memory is made when a kernel first needs it."""
+    """A device context's share of the services. Its memory is made when a kernel first needs it."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, devctx: DeviceContext) -> None:
+        self._devctx = devctx
         self._areas: dict[Hashable, tuple[int, int, Memory]] = {}
         self._buffer: HostcallBuffer | None = None
 
     def area(self, key: Hashable, size: int, memory: Memory = "device", clear: bool = True) -> int:
         """The address of the memory for `key`. The caller holds `process.exclusive`."""
         if key not in self._areas:
-            address = self._site.allocate_unpooled(size, memory)
+            address = self._devctx.allocate_unpooled(size, memory)
             with ExitStack() as undo:
-                undo.callback(self._site.driver.free, address, memory)
+                undo.callback(self._devctx.driver.free, address, memory)
                 if clear:
                     self._clear(address, size)
                 undo.pop_all()
@@ -65,17 +65,17 @@ class Services:
             yield self._buffer.close
         while self._areas:
             address, _, memory = self._areas.popitem()[1]
-            yield partial(self._site.driver.free, address, memory)
+            yield partial(self._devctx.driver.free, address, memory)
 
     def _clear(self, address: int, size: int) -> None:
-        if self._site.on_host:
+        if self._devctx.on_host:
             ctypes.memset(address, 0, size)
         else:
-            self._site.run_now(Command(Kind.FILL, [address, 0, 1, size]))
+            self._devctx.run_now(Command(Kind.FILL, [address, 0, 1, size]))
 
     def _after_fork(self) -> None:
         """A kernel may have been in the middle of a message, and has no thread here to end it."""
-        if self._site.on_host and self._buffer is not None:
+        if self._devctx.on_host and self._buffer is not None:
             self._clear(*self._areas["counters"][:2])
             self._buffer.open(self._areas["hostcall"][0])
 

@@ -11,9 +11,9 @@ from lanewise.errors import Error, error_of, take_first
 from lanewise.runtime.base import callbacks, process, scope
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.contexts import discovery
-from lanewise.runtime.contexts.context_core import Anchor, ContextCore
+from lanewise.runtime.contexts.context_core import ContextImpl, KeepAlive
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.device_context import DeviceContext
 
 F = TypeVar("F", bound=Callable[[], object])
 
@@ -24,7 +24,7 @@ class Context:
     `with context:` makes it current, and the last such block to end closes it.
     """
 
-    _open: Anchor | None = None
+    _open: KeepAlive | None = None
 
     def __init__(self, devices: Iterable[Device | str] | Device | str) -> None:
         if isinstance(devices, Device | str):
@@ -38,10 +38,10 @@ class Context:
         self._start(found)
 
     def _start(self, devices: tuple[Device, ...] | None) -> None:
-        self._open = Anchor(devices)
-        self._core = self._open.core
+        self._open = KeepAlive(devices)
+        self._impl = self._open.core
         self._blocks = 0
-        self._finaliser = Finaliser(process.queued.append, self._core._look)
+        self._finaliser = Finaliser(process.queued.append, self._impl._look)
 
     @classmethod
     def from_native(cls, handle: int, devices: Iterable[Device | str] | Device | str) -> Self:
@@ -50,13 +50,13 @@ class Context:
             kind = ValueError if type(handle) is int else TypeError
             raise error_of(Error, kind, f"a native context is a handle's value, not {handle!r}")
         context = cls(devices)
-        drivers: list[Driver] = [device._driver.borrow(handle) for device in context.devices]
+        drivers: list[Driver] = [device._impl.driver.borrow(handle) for device in context.devices]
         for device, driver in zip(context.devices, drivers, strict=True):
-            context._core._sites[device] = Site(context._core, device, driver)
+            context._impl.devctxs[device] = DeviceContext(context._impl, device, driver)
         return context
 
     def __repr__(self) -> str:
-        return repr(self._core)
+        return repr(self._impl)
 
     def __reduce__(self) -> NoReturn:
         raise error_of(Error, TypeError, "a Context can't be copied or pickled")
@@ -64,7 +64,7 @@ class Context:
     def __enter__(self) -> Self:
         if self.closed:
             raise error_of(Error, RuntimeError, f"{self!r} can't be made current")
-        device, devices = scope.get().device, self._core._devices
+        device, devices = scope.get().device, self._impl._devices
         if devices is not None and device not in devices:
             device = devices[0]
         scope.enter(context=self, device=device)
@@ -82,19 +82,19 @@ class Context:
     @property
     def devices(self) -> list[Device]:
         """Those that it was made with."""
-        return self._core.devices
+        return self._impl.devices
 
     @property
     def closed(self) -> bool:
         """Whether it refuses new work."""
-        return self._core.closed
+        return self._impl.closed
 
     def on_close(self, function: F) -> F:
         """Call `function()` when the context goes, before anything is released."""
         callback = callbacks.plain(function, "on_close")
-        if self._core._is_gone:
+        if self._impl.is_released:
             raise error_of(Error, RuntimeError, f"{self!r} is gone, and its callbacks have run")
-        self._core._callbacks.append(callback)
+        self._impl._callbacks.append(callback)
         return function
 
     def close(self) -> None:
@@ -104,16 +104,16 @@ class Context:
         self._close(wait=True)
 
     def _close(self, wait: bool) -> None:
-        anchor, self._open = self._open, None
-        if anchor is None:
+        keep_alive, self._open = self._open, None
+        if keep_alive is None:
             return
-        core = self._core
+        core = self._impl
         core._stop()
-        del anchor
-        wait = wait and scope.get().diversion is None and core._anchor() is None
-        if not wait or any(map(process.is_abandoned, core._streams())):
+        del keep_alive
+        wait = wait and scope.get().interceptor is None and core.keep_alive() is None
+        if not wait or any(map(process.is_abandoned, core.streams())):
             process.queued.append(core._look)
-        elif errors := core._tear_down():
+        elif errors := core.tear_down():
             for text in map(repr, errors[1:]):
                 errors[0].add_note(f"A later step failed too: {text}")
             raise take_first(errors)
@@ -128,18 +128,18 @@ def current_context() -> Context:
     return scope.get().context or DEFAULT
 
 
-def current_core() -> ContextCore:
-    return current_context()._core
+def current_context_impl() -> ContextImpl:
+    return current_context()._impl
 
 
-def site_of(spec: Device | str | None) -> Site:
+def devctx_of(spec: Device | str | None) -> DeviceContext:
     """A device, by default the current one, in the current context."""
     current = scope.get()
-    if spec is None and current.site:
-        return current.site
-    core = (current.context or DEFAULT)._core
+    if spec is None and current.devctx:
+        return current.devctx
+    core = (current.context or DEFAULT)._impl
     device = spec if type(spec) is Device else discovery.device(spec)
-    site = core._sites.get(device) or core._site(device)
-    if spec is None and current.site is None:
-        _native.set_default_site(site)
-    return site
+    devctx = core.devctxs.get(device) or core.devctx(device)
+    if spec is None and current.devctx is None:
+        _native.set_default_devctx(devctx)
+    return devctx

@@ -17,30 +17,32 @@ from lanewise.runtime.base import process
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.contexts import discovery
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import Site
-from lanewise.runtime.memory.allocator import Heap
+from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.memory.allocator import Allocator
 from lanewise.runtime.streams import foreign_capture
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.timeline import StreamImpl
 
 
-class Anchor:
+class KeepAlive:
     """Each of a context's objects holds this, as does the `Context` until it is closed."""
 
     def __init__(self, devices: tuple[Device, ...] | None) -> None:
-        self.core = ContextCore(devices, weakref.ref(self))
+        self.core = ContextImpl(devices, weakref.ref(self))
         self._finaliser = Finaliser(process.queued.append, self.core._release)
 
 
-class ContextCore:
-    """A context's sites and pinned memory. They are released once its `Anchor` is gone."""
+class ContextImpl:
+    """A context's device contexts and pinned memory, released once its `KeepAlive` is gone."""
 
-    def __init__(self, devices: tuple[Device, ...] | None, anchor: Callable[[], object]) -> None:
-        self._devices, self._anchor = devices, anchor
+    def __init__(
+        self, devices: tuple[Device, ...] | None, keep_alive: Callable[[], object]
+    ) -> None:
+        self._devices, self.keep_alive = devices, keep_alive
         self._process = os.getpid()
-        self._sites: dict[Device, Site] = {}
-        self._host: list[Heap] = []
+        self.devctxs: dict[Device, DeviceContext] = {}
+        self._host: list[Allocator] = []
         self._callbacks: deque[Callable[[], object]] = deque()
-        self.closed = self._is_gone = False
+        self.closed = self.is_released = False
         process.contexts.add(self)
 
     def __repr__(self) -> str:
@@ -58,41 +60,45 @@ class ContextCore:
 
     def _stop(self) -> None:
         self.closed = True
-        for site in list(self._sites.values()):
-            site.stop()
+        for devctx in list(self.devctxs.values()):
+            devctx.stop()
 
-    def _require_open(self) -> None:
+    def require_open(self) -> None:
         if self.closed:
             message = f"{self!r} takes no new work, though its arrays can still be read"
             raise error_of(Error, RuntimeError, message)
 
-    def _find_site(self, device: Device) -> Site | None:
-        if device not in self._sites and (self._devices is None or device in self._devices):
-            self._sites.setdefault(device, Site(self, device, device._driver))
-        return self._sites.get(device)
+    def find_devctx(self, device: Device) -> DeviceContext | None:
+        if device not in self.devctxs and (self._devices is None or device in self._devices):
+            self.devctxs.setdefault(device, DeviceContext(self, device, device._impl.driver))
+        return self.devctxs.get(device)
 
-    def _site(self, device: Device) -> Site:
-        if (site := self._find_site(device)) is None:
+    def devctx(self, device: Device) -> DeviceContext:
+        if (devctx := self.find_devctx(device)) is None:
             raise error_of(Error, ValueError, f"{device} isn't among the devices of {self!r}")
-        return site
+        return devctx
 
-    def _host_heap(self) -> Heap:
+    def host_allocator(self) -> Allocator:
         """Pinned by the first of its devices that can pin memory."""
         if not self._host:
-            sites = map(self._site, self._each_device())
-            pinning = (site for site in sites if site.driver.pins_memory and site.driver.usable)
-            self._host.append(Heap(next(pinning, None) or self._site(self.devices[0]), "host"))
+            devctxs = map(self.devctx, self._each_device())
+            pinning = (
+                devctx for devctx in devctxs if devctx.driver.pins_memory and devctx.driver.usable
+            )
+            self._host.append(
+                Allocator(next(pinning, None) or self.devctx(self.devices[0]), "host")
+            )
         return self._host[0]
 
-    def _streams(self) -> list[NativeStream]:
-        sites = list(self._sites.values())
-        streams = [stream for site in sites for stream in list(site.streams.values())]
-        return [stream for stream in streams if not stream._queue.lost]
+    def streams(self) -> list[StreamImpl]:
+        devctxs = list(self.devctxs.values())
+        streams = [stream for devctx in devctxs for stream in list(devctx.streams.values())]
+        return [stream for stream in streams if not stream.lost]
 
     def _is_idle(self) -> bool:
-        return self._is_gone or all(
-            stream.is_idle() or (stream._has_failure and stream._finished == stream._submitted)
-            for stream in self._streams()
+        return self.is_released or all(
+            stream.is_idle() or (stream.has_failure and stream.finished == stream.submitted)
+            for stream in self.streams()
         )
 
     def _look(self, patient: bool) -> bool:
@@ -103,7 +109,7 @@ class ContextCore:
         """For `process.queued`, when the anchor has gone."""
         if not patient and (foreign_capture.under_way() or not self._is_idle()):
             return False
-        self._report(self._tear_down())
+        self._report(self.tear_down())
         return True
 
     def _resume(self, steps: Iterator[Callable[[], object]], patient: bool) -> bool:
@@ -117,15 +123,15 @@ class ContextCore:
         for error in errors:
             process.report(f"a step in releasing {self!r} failed", error)
 
-    def _tear_down(self) -> list[BaseException]:
+    def tear_down(self) -> list[BaseException]:
         """Take every step, whichever of them fail."""
-        if self._is_gone:
+        if self.is_released:
             return []
-        errors = _attempt(stream._synchronize for stream in self._streams())
+        errors = _attempt(stream.synchronize for stream in self.streams())
         with process.bookkeeping:
-            if self._is_gone:
+            if self.is_released:
                 return errors
-            self._is_gone = True
+            self.is_released = True
         self._stop()
         errors += self._run_callbacks()
         if self._process == os.getpid():
@@ -138,14 +144,18 @@ class ContextCore:
         return errors
 
     def _releases(self) -> Iterator[Callable[[], None]]:
-        sites = [site for site in self._sites.values() if site.driver.usable]
-        for steps in (Site.stream_releases, Site.module_releases, Site.pool_releases):
-            for site in sites:
-                yield from steps(site)
-        for heap in self._host:
-            if heap.site.driver.usable:
-                yield from heap.releases()
-        yield from (partial(_forget, site) for site in sites)
+        devctxs = [devctx for devctx in self.devctxs.values() if devctx.driver.usable]
+        for steps in (
+            DeviceContext.stream_releases,
+            DeviceContext.module_releases,
+            DeviceContext.pool_releases,
+        ):
+            for devctx in devctxs:
+                yield from steps(devctx)
+        for allocator in self._host:
+            if allocator.devctx.driver.usable:
+                yield from allocator.releases()
+        yield from (partial(_forget, devctx) for devctx in devctxs)
 
     def _run_callbacks(self) -> list[BaseException]:
         callbacks, self._callbacks = self._callbacks, deque()
@@ -155,9 +165,9 @@ class ContextCore:
         self._callbacks = deque()  # they are the parent's to run
 
 
-def _forget(site: Site) -> None:
-    site.streams.clear()
-    site.idle_streams.clear()
+def _forget(devctx: DeviceContext) -> None:
+    devctx.streams.clear()
+    devctx.idle_streams.clear()
 
 
 def _attempt(

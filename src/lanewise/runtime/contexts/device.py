@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from lanewise._native import HOST_LOANS, Block
+from lanewise._native import HOST_EXTERNAL, Block
 from lanewise.drivers.protocol import Driver, HardwareLimits, MemoryInfo
 from lanewise.errors import made_by_us
 from lanewise.runtime.base import deadlines, process, scope
@@ -20,6 +20,17 @@ class Limits(HardwareLimits):
 
     subgroup_size: int
     """The work-items in a subgroup."""
+
+
+class DeviceImpl:
+    """What all contexts share of a device."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.kernels = Modules(driver)
+        """Compiled kernels have no variables, so contexts share their code."""
+        self.external = HOST_EXTERNAL if "host_memory" in driver.features else Block(None, 0, 0)
+        """One block that tracks the uses of all the memory imported from other libraries."""
 
 
 @made_by_us('a Device comes from lw.device(name), as with "cpu" or "cuda:0", or from lw.devices()')
@@ -37,12 +48,8 @@ class Device:
         self.index = index
         self.name = driver.name
         self.features = driver.features
-        self._driver = driver
+        self._impl = DeviceImpl(driver)
         self._limits: Limits | None = None
-        self._kernels = Modules(driver)
-        """Our own kernels have no variables, so contexts share their code."""
-        self._loans = HOST_LOANS if "host_memory" in driver.features else Block(None, 0, 0)
-        """Stands for all the memory that other libraries have lent it, in any context."""
 
     def __str__(self) -> str:
         return f"{self.backend}:{self.index}"
@@ -62,13 +69,13 @@ class Device:
         """The size of a subgroup, and the most that a launch can ask for."""
         if self._limits is None:
             with process.exclusive:
-                subgroup_size = Device._subgroup_size_of(self._driver.target)
-            self._limits = Limits(**vars(self._driver.limits), subgroup_size=subgroup_size)
+                subgroup_size = Device._subgroup_size_of(self._impl.driver.target)
+            self._limits = Limits(**vars(self._impl.driver.limits), subgroup_size=subgroup_size)
         return self._limits
 
     def memory_info(self) -> MemoryInfo:
         """The bytes that are `free`, and the `total`. What the pool keeps for reuse isn't free."""
-        return self._driver.memory_info()
+        return self._impl.driver.memory_info()
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for all of this device's streams, and raise a failure if there was one.
@@ -77,6 +84,6 @@ class Device:
         """
         streams = [stream for stream in list(process.streams) if stream.device is self]
         wait_for(streams, deadlines.after(timeout))
-        self._driver.check()
+        self._impl.driver.check()
         if timeout is None:  # a driver's releases may wait
             process.run_queued(patient=True)

@@ -83,10 +83,10 @@ def _default() -> Device:
 
 
 def _starts(candidate: Device) -> bool:
-    if not candidate._driver.usable:
+    if not candidate._impl.driver.usable:
         return True  # its first use will say why, which is better than quietly running elsewhere
     try:
-        candidate._driver.start()
+        candidate._impl.driver.start()
     except Error as error:
         _warn(str(error))
         return False

@@ -14,19 +14,19 @@ from lanewise.errors import Error, error_of
 from lanewise.runtime.base import process, scope
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.base.scope import Submission
-from lanewise.runtime.contexts.context import site_of
-from lanewise.runtime.contexts.device_context import Site
+from lanewise.runtime.contexts.context import devctx_of
+from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles import borrowed_memory
 from lanewise.runtime.handles.stream import Stream
 from lanewise.runtime.streams import notebooks
 from lanewise.runtime.streams.launch_states import Table
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.timeline import StreamImpl
 
 if TYPE_CHECKING:
     from lanewise.runtime.contexts.device import Device
 
 
-Relaunch: TypeAlias = Callable[[NativeStream, tuple[Any, ...]], None]
+Relaunch: TypeAlias = Callable[[StreamImpl, tuple[Any, ...]], None]
 """Submits a kernel's launch with some leaves, compiled for the globals' present values."""
 
 
@@ -44,43 +44,41 @@ class Step(NamedTuple):
     def is_stale(self) -> bool:
         return self.launch is not None and not self.plan.is_current()
 
-    def renewed(self, site: Site) -> Step:
+    def renewed(self, devctx: DeviceContext) -> Step:
         assert self.launch
-        (step,) = _record_launch(site.current_stream(), *self.launch)
+        (step,) = _record_launch(devctx.current_stream(), *self.launch)
         return step
 
 
 class Recording:
-    """The diversion inside `with lw.capture():`."""
+    """The interceptor inside `with lw.capture():`."""
 
     where = "inside lw.capture()"
     holds_device = False
 
-    def __init__(self, site: Site | None) -> None:
-        self.site = site
+    def __init__(self, devctx: DeviceContext | None) -> None:
+        self.devctx = devctx
         self.steps: list[Step] = []
         self.has_ended = False
 
-    def take(self, stream: NativeStream, submission: Submission) -> None:
+    def take(self, stream: StreamImpl, submission: Submission) -> None:
         self.add(stream, Step(submission))
 
-    def take_launch(
-        self, relaunch: Relaunch, stream: NativeStream, leaves: tuple[Any, ...]
-    ) -> None:
+    def take_launch(self, relaunch: Relaunch, stream: StreamImpl, leaves: tuple[Any, ...]) -> None:
         for step in _record_launch(stream, relaunch, leaves):
             self.add(stream, step)
 
-    def add(self, stream: NativeStream, step: Step) -> None:
+    def add(self, stream: StreamImpl, step: Step) -> None:
         if self.has_ended:
             message = "this task was made inside lw.capture(), which has ended: make it outside"
             raise error_of(Error, RuntimeError, message)
         if step.submission.keep is not None:
             scope.forbid("a NumPy array")
-        self.site = self.site or stream.site
-        if stream.site is not self.site:
+        self.devctx = self.devctx or stream.devctx
+        if stream.devctx is not self.devctx:
             message = (
-                f"a graph has one device and one context. This one is on {self.site}, and can't "
-                f"take work {stream.site.unlike(self.site)}"
+                f"a graph has one device and one context. This one is on {self.devctx}, and can't "
+                f"take work {stream.devctx.unlike(self.devctx)}"
             )
             raise error_of(Error, ValueError, message)
         self.steps.append(step)
@@ -89,18 +87,18 @@ class Recording:
 class Replay:
     """A graph as one stream runs it, since a launch's state names its stream's report."""
 
-    def __init__(self, stream: NativeStream, submissions: list[Submission], whole: bool) -> None:
+    def __init__(self, stream: StreamImpl, submissions: list[Submission], whole: bool) -> None:
         self._submissions = submissions
         self.table = Table(stream, [each.owner for each in submissions])
         pairs = zip(submissions, self.table.states, strict=True)
-        self.command = Command.batch([each.command.with_state(state) for each, state in pairs])
+        self.command = Command.sequence([each.command.with_state(state) for each, state in pairs])
         # The service thread would not hear of the launches in a native graph.
         self.has_epilogue = any(each.command.has_epilogue for each in submissions)
         self.prints = any(getattr(each.owner, "prints", False) for each in submissions)
         if whole and not self.has_epilogue and (native := stream.driver.create_graph(self.command)):
             self.command = Command(Kind.GRAPH, [native.handle])
-            stream.site.graphs.add(native.destroy)
-            destroy = partial(_destroy, stream.site, native.destroy)
+            stream.devctx.graphs.add(native.destroy)
+            destroy = partial(_destroy, stream.devctx, native.destroy)
             self._finaliser = Finaliser(process.queued.append, destroy)
 
 
@@ -114,15 +112,17 @@ class Version:
         self.writes = _distinct(view for each in self.submissions for view in each.writes)
         self.reads = _distinct(view for each in self.submissions for view in each.reads)
         views = *self.reads, *self.writes
-        self.lent = [view for view in views if isinstance(view._lease.keep, borrowed_memory.Loan)]
-        self.replays: dict[tuple[NativeStream, bool], Replay] = {}
+        self.lent = [
+            view for view in views if isinstance(view._storage.keep, borrowed_memory.ExternalOwner)
+        ]
+        self.replays: dict[tuple[StreamImpl, bool], Replay] = {}
         """By the stream, and by whether it may be one graph of the driver's."""
 
 
 class Graph:
     """The work that `with lw.capture()` recorded. It keeps its arrays alive."""
 
-    _site: Site | None
+    _devctx: DeviceContext | None
     _state: str | None
     """Why it can't be launched."""
     _version: Version
@@ -145,52 +145,54 @@ class Graph:
             raise error_of(Error, RuntimeError, f"the graph can't be launched: {self._state}")
         if stream is not None and not isinstance(stream, Stream):
             raise error_of(Error, TypeError, f"a graph's stream is a Stream, not {stream!r}")
-        site, version = self._site, self._version
-        if site is None or not version.steps:
+        devctx, version = self._devctx, self._version
+        if devctx is None or not version.steps:
             return
-        site.require_open()
-        if stream is not None and stream._site is not site:
-            where = stream._site.unlike(site)
-            raise error_of(Error, ValueError, f"the graph is on {site}, but the stream is {where}")
+        devctx.require_open()
+        if stream is not None and stream._impl.devctx is not devctx:
+            where = stream._impl.devctx.unlike(devctx)
+            raise error_of(
+                Error, ValueError, f"the graph is on {devctx}, but the stream is {where}"
+            )
         for plan in version.plans:
             if not plan._hold():
-                version = self._renew(version, site)
+                version = self._renew(version, devctx)
                 break
         if not version.lent:
-            return self._submit(version, stream._inner if stream else site.current_stream())
-        owners = borrowed_memory.owner_streams(site, version.lent)
-        with borrowed_memory.in_order(site, stream._inner if stream else None, owners) as inner:
+            return self._submit(version, stream._impl if stream else devctx.current_stream())
+        owners = borrowed_memory.owner_streams(devctx, version.lent)
+        with borrowed_memory.in_order(devctx, stream._impl if stream else None, owners) as inner:
             self._submit(version, inner)
 
-    def _renew(self, old: Version, site: Site) -> Version:
+    def _renew(self, old: Version, devctx: DeviceContext) -> Version:
         """Compile again the kernels whose globals have changed. After an error, `old` stays."""
         if not recording():
             scope.forbid("queueing work")
-        steps = [step.renewed(site) if step.is_stale() else step for step in old.steps]
+        steps = [step.renewed(devctx) if step.is_stale() else step for step in old.steps]
         self._version = new = old if all(map(is_, steps, old.steps)) else Version(steps)
         return new
 
-    def _submit(self, version: Version, inner: NativeStream) -> None:
-        site, submissions = inner.site, version.submissions
-        if scope.get().diversion or (inner._borrowed and site.driver.is_capturing(inner.handle)):
+    def _submit(self, version: Version, inner: StreamImpl) -> None:
+        submissions = version.submissions
+        if scope.get().interceptor or (inner.is_capturing()):
             outer = recording()
             for step in version.steps:  # they become part of the graph that is being recorded
                 if outer:
                     outer.add(inner, step)
                 else:
-                    inner._divert(*step.submission)
+                    inner.intercept(*step.submission)
             return
         if not inner._backlog.serving:
-            inner._raise_failure()
+            inner.raise_failure()
         whole = not (inner._member and inner._backlog.is_scheduled)  # a dispatcher needs the parts
         replay = version.replays.get((inner, whole)) or version.replays.setdefault(
             (inner, whole), Replay(inner, submissions, whole)
         )
         if replay.has_epilogue:  # it may wait for the host, which may wait for earlier work
-            inner._mark_after(inner._submitted)
+            inner.point_after(inner.submitted)
             if replay.prints:
                 notebooks.expect_lines(inner)
-        inner._submit(replay.command, version.reads, version.writes, replay, replay.table)
+        inner.submit(replay.command, version.reads, version.writes, replay, replay.table)
 
 
 @contextmanager
@@ -201,47 +203,47 @@ def capture(device: Device | str | None = None) -> Iterator[Graph]:
     """
     scope.forbid("lw.capture()")
     graph = object.__new__(Graph)
-    taken = Recording(None if device is None else site_of(device))
+    taken = Recording(None if device is None else devctx_of(device))
     graph._state, graph._version = "its capture hasn't ended", Version([])
     try:
-        scope.enter(diversion=taken)
+        scope.enter(interceptor=taken)
         yield graph
     finally:
         graph._state = "its capture ended with an error"  # unless it gets to the end below
         # After Ctrl-C in `__enter__`, it is the collector that comes here, on any thread.
-        while scope.get().diversion is taken:
+        while scope.get().interceptor is taken:
             scope.leave()
         taken.has_ended = True
-    site = graph._site = taken.site
+    devctx = graph._devctx = taken.devctx
     graph._version = Version(
-        [_at_end_of_capture(step, site) for step in taken.steps] if site else []
+        [_at_end_of_capture(step, devctx) for step in taken.steps] if devctx else []
     )
     graph._state = None
 
 
 def recording() -> Recording | None:
     """The capture that this thread or task is in."""
-    diversion = scope.get().diversion
-    return diversion if isinstance(diversion, Recording) else None
+    interceptor = scope.get().interceptor
+    return interceptor if isinstance(interceptor, Recording) else None
 
 
-def _record_launch(stream: NativeStream, relaunch: Relaunch, leaves: tuple[Any, ...]) -> list[Step]:
+def _record_launch(stream: StreamImpl, relaunch: Relaunch, leaves: tuple[Any, ...]) -> list[Step]:
     """Its one step, or none for a launch of size 0."""
-    own = Recording(stream.site)
+    own = Recording(stream.devctx)
 
     def record() -> None:
-        scope.change(diversion=own)
+        scope.change(interceptor=own)
         relaunch(stream, leaves)
 
     copy_context().run(record)  # which restores the scope, even after Ctrl-C
     return [Step(step.submission, (relaunch, leaves)) for step in own.steps]
 
 
-def _at_end_of_capture(step: Step, site: Site) -> Step:
+def _at_end_of_capture(step: Step, devctx: DeviceContext) -> Step:
     """Every launch in a graph reads the same globals, unlike the block if it ran uncaptured."""
     if not step.is_stale():
         return step
-    renewed = step.renewed(site)
+    renewed = step.renewed(devctx)
     if not renewed.plan.has_code_of(step.plan):
         message = (
             f"a global that {step.plan.name} reads was changed inside lw.capture(), after its "
@@ -255,8 +257,8 @@ def _distinct(views: Iterator[View]) -> list[View]:
     return list({view._bounds: view for view in views}.values())
 
 
-def _destroy(site: Site, destroy: Callable[[], None], patient: bool) -> bool:
-    if destroy in site.graphs and site.driver.usable:
-        site.graphs.discard(destroy)
+def _destroy(devctx: DeviceContext, destroy: Callable[[], None], patient: bool) -> bool:
+    if destroy in devctx.graphs and devctx.driver.usable:
+        devctx.graphs.discard(destroy)
         destroy()
     return True

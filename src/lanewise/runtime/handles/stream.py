@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import callbacks, deadlines, process, scope, user_numbers
 from lanewise.runtime.base.finalisers import Finaliser
-from lanewise.runtime.contexts.context import site_of
+from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.streams import awaiting, backlog
-from lanewise.runtime.streams.events import Event, Mark
-from lanewise.runtime.streams.timeline import NOTHING, NativeStream
+from lanewise.runtime.streams.events import Event, SyncPoint
+from lanewise.runtime.streams.timeline import NOTHING, StreamImpl
 from lanewise.runtime.trace import recording
 
 if TYPE_CHECKING:
     from lanewise.runtime.contexts.device import Device
-    from lanewise.runtime.contexts.device_context import Site
+    from lanewise.runtime.contexts.device_context import DeviceContext
     from lanewise.runtime.trace.file import Row
 
 MAX_PRIORITY = 100
@@ -40,29 +40,22 @@ class Stream:
     def __init__(
         self, device: Device | str | None = None, priority: int = 0, name: str | None = None
     ) -> None:
-        self._open(site_of(device), priority, name)
+        self._open(devctx_of(device), priority, name)
 
-    def _open(self, site: Site, priority: int, name: str | None) -> None:
+    def _open(self, devctx: DeviceContext, priority: int, name: str | None) -> None:
         if name is not None and not isinstance(name, str):
             raise error_of(Error, TypeError, f"a stream's name is a str, not {name!r}")
         priority = user_numbers.priority(priority)
         level = max(-MAX_PRIORITY, min(priority, MAX_PRIORITY))
-        site.require_open()
-        self._adopt(site.take_stream(level), priority, name)
-        self._finaliser = Finaliser(site.idle_streams[level].append, self._inner)
+        devctx.require_open()
+        self._adopt(devctx.take_stream(level), priority, name)
+        self._finaliser = Finaliser(devctx.idle_streams[level].append, self._impl)
         self._is_made = True
 
-    def _adopt(self, inner: NativeStream, priority: int, name: str | None) -> None:
-        self._inner, self._site, self._priority, self._name = inner, inner.site, priority, name
-        self._anchor = inner.site.context._anchor()
+    def _adopt(self, inner: StreamImpl, priority: int, name: str | None) -> None:
+        self._impl, self._devctx, self._priority, self._name = inner, inner.devctx, priority, name
+        self._keep_alive = inner.devctx.keep_alive()
         inner.public = weakref.ref(self)
-
-    @classmethod
-    def _of(cls, inner: NativeStream) -> Stream:
-        if (stream := inner.public()) is None:
-            stream = object.__new__(cls)
-            stream._adopt(inner, 0, None)
-        return stream
 
     @classmethod
     def from_native(cls, handle: Any, device: Device | str | None = None) -> Stream:
@@ -72,12 +65,12 @@ class Stream:
             handle = protocol()[1]
         if not 0 <= (handle := user_numbers.integer(handle, "a native stream")) < 2**64:
             raise error_of(Error, ValueError, f"{handle} is no native stream's handle")
-        site = site_of(device)
-        site.require_open()
-        inner = site.borrow_stream(handle)
-        if not inner._borrowed:
-            return cls._of(inner)
-        stream = cls._of(inner)
+        devctx = devctx_of(device)
+        devctx.require_open()
+        inner = devctx.borrow_stream(handle)
+        if not inner.borrowed:
+            return wrap_stream(inner)
+        stream = wrap_stream(inner)
         vars(stream).setdefault("_owner", owner)  # which may destroy the stream when it is dropped
         return stream
 
@@ -89,21 +82,21 @@ class Stream:
         raise error_of(Error, TypeError, "a Stream can't be copied or pickled")
 
     def __enter__(self) -> Self:
-        scope.enter(streams=scope.get().streams | {self._site: (self._inner, self)})
+        scope.enter(streams=scope.get().streams | {self._devctx: (self._impl, self)})
         return self
 
     def __exit__(self, *exception: object) -> None:
         scope.leave()
 
     def __cuda_stream__(self) -> tuple[int, int]:
-        if self._inner.driver.dlpack_stream is None:
+        if self._impl.driver.dlpack_stream is None:
             raise error_of(Error, TypeError, f"a stream on {self.device} is no CUDA stream")
         return 0, self.native
 
     @property
     def device(self) -> Device:
         """Where its work runs."""
-        return self._inner.device
+        return self._impl.device
 
     @property
     def priority(self) -> int:
@@ -118,20 +111,20 @@ class Stream:
     @property
     def native(self) -> int:
         """The driver's handle. This first waits until the driver has all the work so far."""
-        inner = self._inner
+        inner = self._impl
         inner.exposed = True
         if inner._aside:
             scope.forbid("waiting")
-            inner._record().await_sent()
+            inner.record().await_sent()
         inner._queue.expose()
         return inner.handle
 
     @property
     def done(self) -> bool:
         """Whether all the work so far has finished. This doesn't wait, nor raise a failure."""
-        inner = self._inner
+        inner = self._impl
         if inner._backlog.holds:
-            return inner._finished == inner._submitted
+            return inner.finished == inner.submitted
         # It takes no lock until it knows, as the lock's holder may be waiting for the device.
         if not inner._queue.wait(seconds=0):
             return False
@@ -144,27 +137,27 @@ class Stream:
         After `timeout` seconds this raises `TimeoutError`, and the work goes on.
         """
         deadline = deadlines.after(timeout)
-        if self._inner.exposed:
-            self._inner._await_outside(deadline)
-        self._inner._synchronize(deadline)
+        if self._impl.exposed:
+            self._impl._await_outside(deadline)
+        self._impl.synchronize(deadline)
         if process.queued and timeout is None:  # a driver's releases may wait
             process.run_queued(patient=False)
 
     def __await__(self) -> Generator[Any, None, None]:
         """As `synchronize()`, but the event loop's other tasks run meanwhile."""
         scope.forbid("waiting")
-        inner = self._inner
-        number = inner._submitted
-        if mark := inner._record() if inner.exposed else inner._mark_after(number):
-            yield from awaiting.reach(mark).__await__()
-        inner._wait_for(number)
-        inner._raise_failure(up_to=number)
+        inner = self._impl
+        number = inner.submitted
+        if point := inner.record() if inner.exposed else inner.point_after(number):
+            yield from awaiting.reach(point).__await__()
+        inner.wait_for(number)
+        inner.raise_failure(up_to=number)
 
     def record(self, timing: bool = False) -> Event:
         """An event that is done when the work so far is. `timing` lets it tell the time."""
         self._prepare("recording an event")
-        self._inner._submit(NOTHING)
-        return Event._of(self._inner._record(bool(timing)), bool(timing))
+        self._impl.submit(NOTHING)
+        return Event._of(self._impl.record(bool(timing)), bool(timing))
 
     def wait(self, other: Event | Stream) -> None:
         """Make later work wait for an event, or for another stream's work so far. This returns."""
@@ -172,9 +165,9 @@ class Stream:
             message = f"a stream waits for an Event or a Stream, not {other!r}"
             raise error_of(Error, TypeError, message)
         self._prepare("waiting")
-        mark = other._mark if isinstance(other, Event) else other._inner._record()
-        self._inner._follow_mark(mark)
-        self._inner._submit(NOTHING)
+        point = other._mark if isinstance(other, Event) else other._impl.record()
+        self._impl.follow(point)
+        self._impl.submit(NOTHING)
 
     def call(self, function: Callable[[], object]) -> None:
         """Call `function()` on another thread, after the work so far and before any later work.
@@ -183,35 +176,42 @@ class Stream:
         """
         given, function = function, callbacks.plain(function, "stream.call")
         self._prepare("stream.call")
-        inner = self._inner
+        inner = self._impl
 
-        def step(before: Mark) -> None:
+        def step(before: SyncPoint) -> None:
             before.wait()
-            scope.change(diversion=_IN_CALL)
+            scope.change(interceptor=_IN_CALL)
             try:
                 function()
             except BaseException as error:
                 inner._note_error(before.number, error)
 
         # A full queue may raise, which is too late once the step is queued. It takes two places.
-        while inner._limit - inner._submitted < 2:
-            inner._submit(NOTHING)
+        while inner._limit - inner.submitted < 2:
+            inner.submit(NOTHING)
         entry = (
             inner._traced().entry("call", callbacks.name(given)) if recording.recording else None
         )
         backlog.hold(inner, step, None, entry)
-        inner._submit(NOTHING)
+        inner.submit(NOTHING)
 
     def _prepare(self, what: str) -> None:
         scope.forbid(what)
-        self._site.require_open()
+        self._devctx.require_open()
+
+
+def wrap_stream(inner: StreamImpl) -> Stream:
+    if (stream := inner.public()) is None:
+        stream = object.__new__(Stream)
+        stream._adopt(inner, 0, None)
+    return stream
 
 
 def default_stream(device: Device | str | None = None) -> Stream:
     """The calling thread's own stream on a device, in the current context."""
-    return Stream._of(site_of(device).default_stream())
+    return wrap_stream(devctx_of(device).default_stream())
 
 
 def current_stream(device: Device | str | None = None) -> Stream:
     """The stream of the innermost `with stream:` for that device, or else the default one."""
-    return Stream._of(site_of(device).current_stream())
+    return wrap_stream(devctx_of(device).current_stream())

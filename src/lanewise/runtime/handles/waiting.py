@@ -28,7 +28,7 @@ def synchronize(timeout: float | None = None) -> None:
         raise
     if not finished:
         chosen = scope.get().streams
-        streams = [stream for stream in _native.thread_streams() if stream.site not in chosen]
+        streams = [stream for stream in _native.thread_streams() if stream.devctx not in chosen]
         streams += [inner for inner, _ in chosen.values()]
         streams += [stream for stream in visited.streams if stream in process.streams]
         wait_for(streams, deadlines.after(timeout))
@@ -70,5 +70,5 @@ def elapsed(device: Device | str | None = None) -> Iterator[Timer]:
     yield timer
     end = stream.record(timing=True)
     end._mark.wait()
-    timer._seconds = stream._inner.driver.seconds_between(start._mark.event, end._mark.event)
+    timer._seconds = stream._impl.driver.seconds_between(start._mark.event, end._mark.event)
     stream.synchronize()

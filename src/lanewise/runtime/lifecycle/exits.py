@@ -19,13 +19,13 @@ def _at_exit() -> None:
         for stream in list(process.streams):
             stream._backlog.suspended = False
         for stream in list(process.streams):
-            if stream._queue.lost or not stream.driver.usable:
+            if stream.lost or not stream.driver.usable:
                 continue
             try:
                 if process.is_abandoned(stream):
                     left = True
                 else:
-                    stream._synchronize()
+                    stream.synchronize()
             except KeyboardInterrupt:
                 raise
             except BaseException as failure:

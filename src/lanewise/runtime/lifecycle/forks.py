@@ -19,7 +19,7 @@ def _finish_host_work() -> None:
         left = [stream for stream in left if stream not in free]
         for stream in free:
             with suppress(Error):
-                stream._drain()
+                stream.drain()
 
 
 def _in_child() -> None:
@@ -30,8 +30,8 @@ def _in_child() -> None:
     process.queued.clear()
     exits.watch_multiprocessing()
     for stream in process.streams:
-        if not stream._queue.lost and stream._has_failure:  # it is the parent's to raise
-            stream._take_failure(stream._submitted)
+        if not stream.lost and stream.has_failure:  # it is the parent's to raise
+            stream._take_failure(stream.submitted)
             stream._take_errors(None)
 
 

@@ -19,7 +19,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from lanewise._contract import GRANULE
-from lanewise._native import REUSE_DEPTH, Block, Lease, Tally
+from lanewise._native import REUSE_DEPTH, Block, Storage, Usage
 from lanewise.drivers import host
 from lanewise.drivers.protocol import Memory
 from lanewise.errors import OutOfMemoryError
@@ -32,9 +32,9 @@ from lanewise.runtime.streams import foreign_capture
 
 if TYPE_CHECKING:
     from lanewise.runtime.contexts.device import Device
-    from lanewise.runtime.contexts.device_context import Site
+    from lanewise.runtime.contexts.device_context import DeviceContext
     from lanewise.runtime.handles.pool import Pool
-    from lanewise.runtime.streams.timeline import NativeStream
+    from lanewise.runtime.streams.timeline import StreamImpl
 
 PAGE = 2 << 20
 """Segments are multiples of this, where the limit allows."""
@@ -61,13 +61,13 @@ class PoolStats(NamedTuple):
     """How often the pool has had to get memory from its driver."""
 
 
-class Heap:
+class Allocator:
     """The memory of one pool. It has *segments* from the driver, cut into *blocks* and *gaps*."""
 
-    def __init__(self, site: Site, memory: Memory, limit: int | None = None) -> None:
-        self.site, self.memory, self.limit = site, memory, limit
+    def __init__(self, devctx: DeviceContext, memory: Memory, limit: int | None = None) -> None:
+        self.devctx, self.memory, self.limit = devctx, memory, limit
         self.returned: list[Block] = []
-        self.tally = Tally()
+        self.tally = Usage()
         self._absorbed: deque[int] = deque(maxlen=REUSE_DEPTH)
         """The sizes of the latest blocks to become gaps."""
         self.public: Callable[[], Pool | None] = lambda: None
@@ -78,14 +78,14 @@ class Heap:
         """Dropped blocks on which another library may still have work queued."""
         self._reserved = self._allocations = 0
 
-    def lease(
+    def allocate(
         self,
-        site: Site,
+        devctx: DeviceContext,
         size: int,
-        stream: NativeStream | None,
+        stream: StreamImpl | None,
         alignment: int = GRANULE,
         reusable: bool = False,
-    ) -> Lease:
+    ) -> Storage:
         """Memory that work on `stream` needn't wait for, unless there is too little of that.
 
         `reusable` says that C++ would have met this request, had there been a block of its size.
@@ -102,28 +102,28 @@ class Heap:
             with bookkeeping:
                 self._absorb(stream, spared)
                 gap = gaps.take(rounded, alignment, partial(suits, any_users))
-                return self._occupy(site, gap, size) if gap else None
+                return self._occupy(devctx, gap, size) if gap else None
 
         is_in_loop = reusable and rounded in self._absorbed
         block = (is_in_loop and carve(spared=REUSE_DEPTH)) or carve()
         while block is None:
             block = self._find_room(carve, gaps, rounded + alignment - GRANULE, stream, size)
-        keep = self.public(), site.context._anchor()
-        return Lease(block, self.returned, keep, pinned=self.is_pinned)
+        keep = self.public(), devctx.keep_alive()
+        return Storage(block, self.returned, keep, pinned=self.is_pinned)
 
     @property
     def is_pinned(self) -> bool:
         """Whether its memory stays with the host, as shared memory does where it can't migrate."""
         return self.memory == "host" or (
-            self.memory == "shared" and not self.site.driver.migrates_memory
+            self.memory == "shared" and not self.devctx.driver.migrates_memory
         )
 
-    def lease_for_host(self, site: Site, size: int) -> Lease:
+    def allocate_for_host(self, devctx: DeviceContext, size: int) -> Storage:
         """Memory that no work uses."""
-        lease = self.lease(site, size, None)
-        for stream, number in lease.block.users():
-            stream._wait_for(number)
-        return lease
+        storage = self.allocate(devctx, size, None)
+        for stream, number in storage.block.users():
+            stream.wait_for(number)
+        return storage
 
     def stats(self) -> PoolStats:
         with bookkeeping:
@@ -147,8 +147,8 @@ class Heap:
             ]
         awaited = set(uses if wait else ())  # a failure keeps a stream from counting these as done
         for stream, number in awaited:
-            if not stream._queue.lost:
-                stream._wait_for(number)
+            if not stream.lost:
+                stream.wait_for(number)
         for segment in empty:
             with bookkeeping:
                 gaps = segment.gaps.within(segment) if segment in self._segments else []
@@ -158,23 +158,23 @@ class Heap:
                     segment.gaps.remove(gap)
                 self._forget(segment)
             try:
-                self.site.driver.free(segment.address, self.memory)
+                self.devctx.driver.free(segment.address, self.memory)
             except Exception:  # not Ctrl-C, which is mostly heard when the memory has been freed
                 self._add(segment.address, segment.size, segment.gaps, reserved=False)
                 raise
 
     def release(self, patient: bool) -> bool:
         """The end of a pool that was dropped."""
-        if self.site.context._is_gone or not self.site.driver.usable:
+        if self.devctx.context.is_released or not self.devctx.driver.usable:
             return True
         self._poll()
         with bookkeeping:  # whoever is patient didn't ask to wait for other streams
             gaps = (*self._small.with_users, *self._large.with_users)
             uses = [use for gap in gaps for use in gap.busy().items()]
-        wait = patient and all(number <= stream._finished for stream, number in uses)
+        wait = patient and all(number <= stream.finished for stream, number in uses)
         self.trim(wait)
         if not self._segments:
-            self.site.other_heaps.discard(self)
+            self.devctx.user_allocators.discard(self)
         return wait or not self._segments  # what Ctrl-C has lost goes with the context
 
     def releases(self) -> Iterator[Callable[[], None]]:
@@ -184,14 +184,14 @@ class Heap:
             self._absorb(None)
             self._small, self._large = Gaps(), Gaps()
             gone = [self._forget(segment) for segment in list(self._segments)]
-        yield from (partial(self.site.driver.free, address, self.memory) for address in gone)
+        yield from (partial(self.devctx.driver.free, address, self.memory) for address in gone)
 
     def _find_room(
         self,
         carve: Callable[..., Block | None],
         gaps: Gaps,
         size: int,
-        stream: NativeStream | None,
+        stream: StreamImpl | None,
         requested: int,
     ) -> Block | None:
         """Try ever more costly ways. `None` says that the pool has grown."""
@@ -220,7 +220,7 @@ class Heap:
         self._lift_exports()
         if block := carve(any_users=True):
             return block
-        reclaim(self.site.device, self.memory, only=self if self._is_limited(size) else None)
+        reclaim(self.devctx.device, self.memory, only=self if self._is_limited(size) else None)
         if block := carve(any_users=True):
             return block
         if self._grow(size, size, gaps):
@@ -242,10 +242,12 @@ class Heap:
             cause = f"its limit is {self.limit:,}"
         else:
             owner = "host" if self.memory == "host" else "device"
-            free, total = host.memory_info() if owner == "host" else self.site.driver.memory_info()
+            free, total = (
+                host.memory_info() if owner == "host" else self.devctx.driver.memory_info()
+            )
             cause = f"{free:,} of the {owner}'s {total:,} are free"
         return OutOfMemoryError(
-            f"{self.site} has no room for {requested:,} bytes of {self.memory} memory: the pool "
+            f"{self.devctx} has no room for {requested:,} bytes of {self.memory} memory: the pool "
             f"has {live:,} in use and {cached:,} in gaps, and {cause}"
         )
 
@@ -260,7 +262,7 @@ class Heap:
             self._reserved += size
         address = None
         try:
-            address = self.site.driver.allocate(size, self.memory)
+            address = self.devctx.driver.allocate(size, self.memory)
         finally:
             if address is None:
                 with bookkeeping:
@@ -285,9 +287,9 @@ class Heap:
         segments.remove(segment)
         return segment.address
 
-    def _occupy(self, site: Site, gap: Gap, requested: int) -> Block:
+    def _occupy(self, devctx: DeviceContext, gap: Gap, requested: int) -> Block:
         """Make a block of a gap. Work on it will follow the work that still uses those bytes."""
-        block = Block(site, gap.address, gap.size)
+        block = Block(devctx, gap.address, gap.size)
         block.requested = requested
         for stream, number in gap.users.items():
             block.inherit(stream, number)
@@ -296,7 +298,7 @@ class Heap:
         self.tally.note_peak(self.returned)
         return block
 
-    def _absorb(self, stream: NativeStream | None, spared: int = 0) -> None:
+    def _absorb(self, stream: StreamImpl | None, spared: int = 0) -> None:
         """Turn the returned blocks into gaps, all but the last `spared`."""
         if not spared and len(self.returned) > REUSE_DEPTH:
             self.returned.sort(key=_address)  # neighbours then merge at once, and gaps stay few
@@ -324,7 +326,7 @@ class Heap:
         with bookkeeping:
             blocks, self._exported = self._exported, []
         try:
-            for driver in {block.site.driver for block in blocks}:
+            for driver in {block.devctx.driver for block in blocks}:
                 driver.synchronize()
         except BaseException:
             self._exported += blocks
@@ -342,20 +344,20 @@ class Heap:
             gaps = (*self._small.with_users, *self._large.with_users)
             streams = {stream for gap in gaps for stream in gap.busy()}
         # Any stream may be all that keeps an array alive, through a graph that it has run.
-        for stream in streams.union(self.site.context._streams()):
+        for stream in streams.union(self.devctx.context.streams()):
             stream._poll()
 
 
-def _vacate(segment: Segment, block: Block, stream: NativeStream | None) -> None:
+def _vacate(segment: Segment, block: Block, stream: StreamImpl | None) -> None:
     users = dict(sorted(block.users(), key=lambda use: use[1]))
     segment.gaps.add(Gap(segment, block.address, block.size, users), stream)
 
 
-def reclaim(device: Device, memory: Memory, only: Heap | None = None) -> None:
+def reclaim(device: Device, memory: Memory, only: Allocator | None = None) -> None:
     """Give back what the pools that compete for this memory can spare."""
     process.run_queued(patient=False)
     with bookkeeping:
-        heaps = segments.heaps() if only is None else {only}
-    for heap in heaps:
-        if heap.memory == memory == "host" or heap.site.device is device:
-            heap.trim(wait=scope.get().diversion is None)
+        allocators = segments.allocators() if only is None else {only}
+    for allocator in allocators:
+        if allocator.memory == memory == "host" or allocator.devctx.device is device:
+            allocator.trim(wait=scope.get().interceptor is None)

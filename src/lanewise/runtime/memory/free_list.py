@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, TypeAlias
 from lanewise._native import Block
 
 if TYPE_CHECKING:
-    from lanewise.runtime.memory.allocator import Heap
-    from lanewise.runtime.streams.timeline import NativeStream
+    from lanewise.runtime.memory.allocator import Allocator
+    from lanewise.runtime.streams.timeline import StreamImpl
 
-Users: TypeAlias = "dict[NativeStream, int]"
+Users: TypeAlias = "dict[StreamImpl, int]"
 
 
 @dataclass(eq=False, slots=True)
@@ -26,7 +26,7 @@ class Segment:
 
     address: int
     size: int
-    heap: Heap
+    allocator: Allocator
     gaps: Gaps
     blocks: list[Block] = field(default_factory=list)
     """Those in use, by address."""
@@ -42,7 +42,7 @@ class Gap:
     def busy(self) -> Users:
         """The users whose work on it may not have finished."""
         if self.users:
-            self.users = {each: n for each, n in self.users.items() if n > each._completed}
+            self.users = {each: n for each, n in self.users.items() if n > each.retired}
         return self.users
 
 
@@ -55,7 +55,7 @@ class Gaps:
         self._ending: dict[int, Gap] = {}
         self.with_users: set[Gap] = set()
 
-    def add(self, gap: Gap, stream: NativeStream | None) -> None:
+    def add(self, gap: Gap, stream: StreamImpl | None) -> None:
         """`stream` is the one that is allocating, for which its own uses are no obstacle."""
         while other := self._mergeable(gap, stream):
             self.remove(other)
@@ -88,7 +88,7 @@ class Gaps:
             return Gap(gap.segment, start, size, gap.users)
         return None
 
-    def refresh(self, stream: NativeStream | None) -> None:
+    def refresh(self, stream: StreamImpl | None) -> None:
         """Merge the gaps that only finished work was keeping apart."""
         for gap in list(self.with_users):
             if gap in self.with_users and gap.busy().keys() <= {stream}:
@@ -105,7 +105,7 @@ class Gaps:
             address += gap.size
         return found
 
-    def _mergeable(self, gap: Gap, stream: NativeStream | None) -> Gap | None:
+    def _mergeable(self, gap: Gap, stream: StreamImpl | None) -> Gap | None:
         for other in (self._ending.get(gap.address), self._starting.get(gap.address + gap.size)):
             if other is None or other.segment is not gap.segment:
                 continue

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from lanewise._native import HOST_LOANS, View
+from lanewise._native import HOST_EXTERNAL, View
 from lanewise.drivers.protocol import Memory
 from lanewise.runtime.base import scope
 from lanewise.runtime.memory.segments import block_at, segment_at
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.timeline import StreamImpl
 
 _NESTS = list, tuple, deque
 _HOLDERS = *_NESTS, memoryview
@@ -24,13 +24,13 @@ _DEEPEST = 64
 
 
 def memory_of(view: View) -> Memory:
-    block = view._lease.block
-    segment = None if block.site is None else segment_at(block.address)
-    return segment.heap.memory if segment else "device"
+    block = view._storage.block
+    segment = None if block.devctx is None else segment_at(block.address)
+    return segment.allocator.memory if segment else "device"
 
 
 def host_reaches(view: View) -> bool:
-    return view._site.on_host or memory_of(view) != "device"
+    return view._devctx.on_host or memory_of(view) != "device"
 
 
 class _Bytes:
@@ -39,7 +39,7 @@ class _Bytes:
     def __init__(self, view: View) -> None:
         begin, end = view._bounds
         self._view = view
-        data = begin, not view._lease.writable
+        data = begin, not view._storage.writable
         self.__array_interface__ = {
             "version": 3,
             "shape": (end - begin,),
@@ -67,13 +67,13 @@ def note_write(array: object) -> None:
 def await_users(view: View, write: bool) -> None:
     """Wait until the host may read the view, or write it."""
     for stream, number in view._conflicts(write):
-        stream._wait_for(number)
+        stream.wait_for(number)
 
 
 def await_writers(view: View) -> None:
     """Wait until the view is written. Raise the failure of a writer, or of a launch before it."""
     scope.forbid("reading an array, which waits,")
-    view._site.driver.check()
+    view._devctx.driver.check()
     _await_writes(view._conflicts(False))
 
 
@@ -81,13 +81,13 @@ def await_numpy(array: object, write: bool) -> None:
     """As both of those, for a NumPy array that may be on memory that our arrays have too."""
     if not isinstance(array, np.ndarray) or not array.size:
         return
-    if array.flags.owndata and not HOST_LOANS.users():
+    if array.flags.owndata and not HOST_EXTERNAL.users():
         return
     begin, end = byte_bounds(array)
-    block = ours[1] if (ours := block_at(begin)) else HOST_LOANS
+    block = ours[1] if (ours := block_at(begin)) else HOST_EXTERNAL
     _await_writes(block.conflicts(begin, end, False))
     for stream, number in block.conflicts(begin, end, True) if write else ():
-        stream._wait_for(number)
+        stream.wait_for(number)
 
 
 def arrays_in(values: object) -> Iterable[NDArray[Any]]:
@@ -111,8 +111,8 @@ def _arrays_in(items: Sequence[object]) -> Iterator[NDArray[Any]]:
         items = list(chain.from_iterable(each for each in items if isinstance(each, _NESTS)))
 
 
-def _await_writes(writes: list[tuple[NativeStream, int]]) -> None:
+def _await_writes(writes: list[tuple[StreamImpl, int]]) -> None:
     for stream, number in writes:
         scope.forbid("reading an array, which waits,")
-        stream._wait_for(number)
-        stream._raise_failure(up_to=number)
+        stream.wait_for(number)
+        stream.raise_failure(up_to=number)

@@ -18,8 +18,8 @@ from lanewise.drivers import host
 from lanewise.errors import take_first
 from lanewise.runtime.base import process
 from lanewise.runtime.base.threads import OwnThread
-from lanewise.runtime.streams.events import Mark
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.streams.events import SyncPoint
+from lanewise.runtime.streams.timeline import StreamImpl
 
 BYTE = np.dtype(np.uint8)
 CHUNK = 4 << 20
@@ -27,25 +27,25 @@ LARGE = 2 * CHUNK
 MAX_THREADS = 8
 
 
-def upload(stream: NativeStream, destination: View, address: int, owner: object) -> None:
+def upload(stream: StreamImpl, destination: View, address: int, owner: object) -> None:
     """Fill the bounds from `owner`'s memory, which is free again when this returns."""
     begin, end = destination._bounds
 
     def send(chunk: View, offset: int, size: int) -> None:
         ctypes.memmove(chunk.ptr, address + offset, size)
         command = Command(Kind.COPY, [begin + offset, chunk.ptr, size])
-        stream._submit(command, [chunk], [_piece(destination, offset, size)])
+        stream.submit(command, [chunk], [_piece(destination, offset, size)])
 
     def work(pieces: Iterator[tuple[int, int]]) -> None:
-        sent: deque[tuple[View, Mark]] = deque()
+        sent: deque[tuple[View, SyncPoint]] = deque()
         for offset, size in pieces:
             if len(sent) < 2:
                 chunk = _chunk(stream, CHUNK)
             else:
-                chunk, mark = sent.popleft()
-                mark.wait()
+                chunk, point = sent.popleft()
+                point.wait()
             send(chunk, offset, size)
-            sent.append((chunk, stream._record()))
+            sent.append((chunk, stream.record()))
 
     if end - begin < LARGE:
         send(_chunk(stream, end - begin), 0, end - begin)
@@ -53,24 +53,24 @@ def upload(stream: NativeStream, destination: View, address: int, owner: object)
         _share(work, end - begin, owner)
 
 
-def download(stream: NativeStream, address: int, source: View, owner: object) -> None:
+def download(stream: StreamImpl, address: int, source: View, owner: object) -> None:
     """Fill `owner`'s memory from the bounds."""
     begin, end = source._bounds
 
     def work(pieces: Iterator[tuple[int, int]]) -> None:
-        asked: deque[tuple[View, Mark, int, int]] = deque()
+        asked: deque[tuple[View, SyncPoint, int, int]] = deque()
 
         def receive() -> View:
-            chunk, mark, offset, size = asked.popleft()
-            mark.wait()
+            chunk, point, offset, size = asked.popleft()
+            point.wait()
             ctypes.memmove(address + offset, chunk.ptr, size)
             return chunk
 
         for offset, size in pieces:
             chunk = _chunk(stream, CHUNK) if len(asked) < 2 else receive()
             command = Command(Kind.COPY, [chunk.ptr, begin + offset, size])
-            stream._submit(command, [_piece(source, offset, size)], [chunk])
-            asked.append((chunk, stream._record(), offset, size))
+            stream.submit(command, [_piece(source, offset, size)], [chunk])
+            asked.append((chunk, stream.record(), offset, size))
         while asked:
             receive()
 
@@ -122,10 +122,10 @@ def _threads() -> int:
     return min(MAX_THREADS, host.usable_cores())
 
 
-def _chunk(stream: NativeStream, size: int) -> View:
-    lease = stream.site.staging.lease_for_host(stream.site, size)
-    return View(lease, lease.block.address, (size,), (1,), BYTE)
+def _chunk(stream: StreamImpl, size: int) -> View:
+    storage = stream.devctx.staging.allocate_for_host(stream.devctx, size)
+    return View(storage, storage.block.address, (size,), (1,), BYTE)
 
 
 def _piece(view: View, offset: int, size: int) -> View:
-    return View(view._lease, view._bounds[0] + offset, (size,), (1,), BYTE)
+    return View(view._storage, view._bounds[0] + offset, (size,), (1,), BYTE)

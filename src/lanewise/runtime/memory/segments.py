@@ -11,7 +11,7 @@ from lanewise.runtime.base.process import bookkeeping
 from lanewise.runtime.memory.free_list import Segment
 
 if TYPE_CHECKING:
-    from lanewise.runtime.memory.allocator import Heap
+    from lanewise.runtime.memory.allocator import Allocator
 
 _segments: list[Segment] = []
 """Those of all pools, by address. Whoever reads or changes it holds `bookkeeping`."""
@@ -29,9 +29,9 @@ def remove(segment: Segment) -> None:
         del _segments[place]
 
 
-def heaps() -> set[Heap]:
+def allocators() -> set[Allocator]:
     """Those that have any memory."""
-    return {segment.heap for segment in _segments}
+    return {segment.allocator for segment in _segments}
 
 
 def segment_at(address: int) -> Segment | None:
@@ -41,14 +41,14 @@ def segment_at(address: int) -> Segment | None:
     return found if found and address < found.address + found.size else None
 
 
-def block_at(address: int) -> tuple[Heap, Block] | None:
+def block_at(address: int) -> tuple[Allocator, Block] | None:
     """The allocation that an address lies in, if an array still has it."""
     with bookkeeping:
         if (segment := segment_at(address)) is None:
             return None
-        segment.heap._absorb(None)
+        segment.allocator._absorb(None)
         if (place := bisect_right(segment.blocks, address, key=_address) - 1) < 0:
             return None
         block = segment.blocks[place]
         end = block.address + (block.requested or 1)  # an empty array has an address too
-        return (segment.heap, block) if address < end else None
+        return (segment.allocator, block) if address < end else None

@@ -9,8 +9,8 @@ from lanewise import _native
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base.finalisers import WeakSet
 from lanewise.runtime.base.threads import OwnThread
-from lanewise.runtime.contexts.device_context import Site
-from lanewise.runtime.streams.timeline import NativeStream
+from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.streams.timeline import StreamImpl
 
 
 class Tuning(NamedTuple):
@@ -42,18 +42,18 @@ TUNINGS = {
 
 
 class Dispatcher(_native.Dispatcher):
-    def __init__(self, site: Site) -> None:
-        tuning = TUNINGS[site.on_host]
-        units = site.driver.limits.compute_units
+    def __init__(self, devctx: DeviceContext) -> None:
+        tuning = TUNINGS[devctx.on_host]
+        units = devctx.driver.limits.compute_units
         times = tuning.slice, tuning.lead, tuning.spin, tuning.grace, tuning.patience
         super().__init__(*times, tuning.width * units, tuning.narrowest * units)
-        self._window, self._driver = tuning.window, site.driver
+        self._window, self._driver = tuning.window, devctx.driver
         _dispatchers.add(self)
 
-    def admit(self, stream: NativeStream) -> _native.Member:
+    def admit(self, stream: StreamImpl) -> _native.Member:
         """Take charge of a stream that has no work."""
         while len(stream._parcel_events) < self._window:
-            stream._parcel_events.append(stream.site.events.take().handle)
+            stream._parcel_events.append(stream.devctx.events.take().handle)
         events = stream._parcel_events[: self._window]
         stream._member = member = _native.Member(self, stream._backlog, events)
         self.start()

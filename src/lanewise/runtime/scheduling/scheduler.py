@@ -12,7 +12,7 @@ from lanewise.errors import Error, error_of
 from lanewise.runtime.base import process, user_numbers
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.base.warning import warn
-from lanewise.runtime.contexts.context import site_of
+from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.handles.stream import Stream
 from lanewise.runtime.scheduling.dispatching import Dispatcher
 from lanewise.runtime.scheduling.policies import Policy
@@ -59,16 +59,16 @@ class ScheduledStream(Stream):
     @property
     def suspended(self) -> bool:
         """Whether `suspend()` is holding its commands."""
-        return self._inner._backlog.suspended
+        return self._impl._backlog.suspended
 
     def suspend(self) -> None:
         """Give the device no more of its commands. What the device already has goes on."""
-        self._site.context._require_open()
-        self._inner._backlog.suspended = True
+        self._devctx.context.require_open()
+        self._impl._backlog.suspended = True
 
     def resume(self) -> None:
         """Let its commands go again."""
-        self._inner._backlog.suspended = False
+        self._impl._backlog.suspended = False
 
     def stats(self) -> StreamStats:
         """Its `queued` commands, and its `waiting_seconds` and `device_seconds` so far."""
@@ -89,10 +89,10 @@ class Scheduler:
         if isinstance(policy, type) or not callable(getattr(policy, "assign", None)):
             message = f"a scheduler takes a policy, such as lw.policies.Priority(), not {policy!r}"
             raise error_of(Error, TypeError, message)
-        self._policy, self._site = policy, site_of(device)
-        self._site.require_open()
-        self._anchor = self._site.context._anchor()
-        self._dispatcher = Dispatcher(self._site)
+        self._policy, self._devctx = policy, devctx_of(device)
+        self._devctx.require_open()
+        self._keep_alive = self._devctx.keep_alive()
+        self._dispatcher = Dispatcher(self._devctx)
         self._streams: list[weakref.ref[ScheduledStream]] = []
         self._changing = RLock()
 
@@ -105,7 +105,7 @@ class Scheduler:
     @property
     def device(self) -> Device:
         """The device that it divides."""
-        return self._site.device
+        return self._devctx.device
 
     @property
     def policy(self) -> Policy:
@@ -123,12 +123,12 @@ class Scheduler:
         """A new stream. A higher `priority` is more urgent, and a larger `share` gets more time."""
         stream = object.__new__(ScheduledStream)
         stream._scheduler, stream._share = self, user_numbers.positive(share, "a stream's share")
-        stream._open(self._site, priority, name)
+        stream._open(self._devctx, priority, name)
         try:
-            stream._member = self._dispatcher.admit(stream._inner)
+            stream._member = self._dispatcher.admit(stream._impl)
             stream._leaving = Finaliser(stream._member.leave, 0)
         except BaseException:
-            stream._inner._unschedule()
+            stream._impl._unschedule()
             raise
         with self._changing:
             streams = [*self.streams, stream]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from lanewise.runtime.base import process
 
 if TYPE_CHECKING:
-    from lanewise.runtime.streams.events import Mark
+    from lanewise.runtime.streams.events import SyncPoint
 
 EAGER = 0.001
 """An event loop's shortest sleep. For this long, a task only lets the others have their turn."""
@@ -18,13 +18,13 @@ LATENESS = 1 / 16
 LONGEST_SLEEP = 0.02
 
 
-async def reach(mark: Mark) -> None:
+async def reach(point: SyncPoint) -> None:
     import asyncio  # which takes long to import
 
     start = time.monotonic()
     try:
-        while not mark.wait(0):
-            mark.look_for_stall()
+        while not point.wait(0):
+            point.look_for_stall()
             waited = time.monotonic() - start
             await asyncio.sleep(0 if waited < EAGER else min(waited * LATENESS, LONGEST_SLEEP))
     except asyncio.CancelledError:

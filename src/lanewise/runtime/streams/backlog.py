@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING
 from lanewise.runtime.base.threads import OwnThread
 
 if TYPE_CHECKING:
-    from lanewise.runtime.streams.events import Mark
-    from lanewise.runtime.streams.timeline import NativeStream
+    from lanewise.runtime.streams.events import SyncPoint
+    from lanewise.runtime.streams.timeline import StreamImpl
     from lanewise.runtime.streams.tracer import Entry
 
 
 def hold(
-    stream: NativeStream,
-    step: Callable[[Mark], object],
-    after: Mark | None = None,
+    stream: StreamImpl,
+    step: Callable[[SyncPoint], object],
+    after: SyncPoint | None = None,
     entry: Entry | None = None,
 ) -> None:
     """Keep later commands from the driver until `step`, given the point before it, returns.
@@ -32,22 +32,22 @@ def hold(
     """
     step = entry.timing(step) if entry else step
 
-    def add_step() -> Mark | None:
-        mark = stream._record()
+    def add_step() -> SyncPoint | None:
+        point = stream.record()
         if entry:
-            entry.place_behind(mark.number)
+            entry.place_behind(point.number)
         if not set_aside(stream):
-            return mark
-        stream._backlog.add_step(lambda: step(mark), after.ticket if after else None)
+            return point
+        stream._backlog.add_step(lambda: step(point), after.ticket if after else None)
         return None
 
-    if mark := stream._locked(add_step):
-        contextvars.Context().run(step, mark)
+    if point := stream._locked(add_step):
+        contextvars.Context().run(step, point)
 
 
-def set_aside(stream: NativeStream) -> bool:
+def set_aside(stream: StreamImpl) -> bool:
     """Have a thread serve the backlog, if that can be done. The caller holds the stream's lock."""
-    if stream._borrowed:  # its owner would overtake what we held
+    if stream.borrowed:  # its owner would overtake what we held
         return False
     if not stream._backlog.serving:
         stream._server = OwnThread(_serve, stream)
@@ -59,13 +59,13 @@ def set_aside(stream: NativeStream) -> bool:
     return True
 
 
-def _serve(stream: NativeStream) -> None:
+def _serve(stream: StreamImpl) -> None:
     """Run the steps, and pass the commands between them on, until the backlog is empty."""
 
     def stop_if_empty() -> bool:
         has_stopped = stream._backlog.set_serving(False)
-        if not stream._aside and stream._submitted - stream._finished > stream._queue.depth:
-            stream._limit = stream._submitted  # the driver may have no more room
+        if not stream._aside and stream.submitted - stream.finished > stream._queue.depth:
+            stream._limit = stream.submitted  # the driver may have no more room
         return has_stopped
 
     me = threading.current_thread()
@@ -76,5 +76,5 @@ def _serve(stream: NativeStream) -> None:
             if step:
                 contextvars.Context().run(step)
         except BaseException as error:
-            stream._note_error(stream._finished - 1, error)
+            stream._note_error(stream.finished - 1, error)
         del step

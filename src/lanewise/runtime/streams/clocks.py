@@ -12,7 +12,7 @@ from lanewise.drivers.protocol import Event
 from lanewise.runtime.base.finalisers import Finaliser
 
 if TYPE_CHECKING:
-    from lanewise.runtime.contexts.device_context import Site
+    from lanewise.runtime.contexts.device_context import DeviceContext
 
 DRIFT = 1e-4
 """The most by which two clocks' speeds are taken to differ."""
@@ -33,9 +33,9 @@ class Reading:
 
 
 class Clock:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        origin = site.driver.clock_origin()
+    def __init__(self, devctx: DeviceContext) -> None:
+        self._devctx = devctx
+        origin = devctx.driver.clock_origin()
         self._reading = None if origin is None else Reading(origin, [], 0, 0)
         self._due = -math.inf if origin is None else math.inf
         self._busy = Lock()
@@ -43,14 +43,14 @@ class Clock:
     def reading(self) -> Reading | None:
         """The best one for work that is queued now, if the device has ever answered in time."""
         if time.monotonic() >= self._due and not self._busy.locked():
-            with self._busy, self._site.driver.beside_capture():
+            with self._busy, self._devctx.driver.beside_capture():
                 for _ in range(1 if self._reading else 3):  # the first calls are slow
                     self._read()
                 self._due = time.monotonic() + INTERVAL
         return self._reading
 
     def _read(self) -> None:
-        queue, pool = self._site.errand_queue(), self._site.timing_events
+        queue, pool = self._devctx.errand_queue(), self._devctx.timing_events
         if not queue.wait(seconds=0):
             return
         event, start = pool.take(), time.monotonic()

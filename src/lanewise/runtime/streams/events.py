@@ -18,7 +18,7 @@ from lanewise.runtime.trace import recording
 
 if TYPE_CHECKING:
     from lanewise.runtime.contexts.device import Device
-    from lanewise.runtime.streams.timeline import NativeStream
+    from lanewise.runtime.streams.timeline import StreamImpl
 
 SLICE = 0.05
 """The seconds between two looks for a Ctrl-C that another thread received."""
@@ -41,12 +41,12 @@ class EventPool:
             return event
 
 
-class Mark:
+class SyncPoint:
     """The point after a stream's command of that `number`."""
 
     __slots__ = "_finaliser", "_stall", "event", "number", "reached", "stream", "ticket"
 
-    def __init__(self, stream: NativeStream, event: protocol.Event, pool: EventPool) -> None:
+    def __init__(self, stream: StreamImpl, event: protocol.Event, pool: EventPool) -> None:
         self.stream, self.event = stream, event
         self._finaliser = Finaliser(pool.idle.append, event)
         self.number = 0
@@ -60,7 +60,7 @@ class Mark:
         return self.ticket is None or self.ticket.is_sent
 
     def await_sent(self, deadline: Deadline = NEVER) -> None:
-        while self.ticket is not None and not self.stream._queue.lost and deadline is not NOW:
+        while self.ticket is not None and not self.stream.lost and deadline is not NOW:
             self.look_for_stall()
             left = deadline.left()
             if not left or self.ticket.wait(left if 0 < left < SLICE else SLICE):
@@ -106,7 +106,7 @@ class Mark:
         try:
             self.await_sent(deadline)
             if not (
-                (self.is_sent or stream._queue.lost)
+                (self.is_sent or stream.lost)
                 and stream._queue.wait(self.event.handle, deadline.left())
             ):
                 return False
@@ -126,18 +126,18 @@ class Mark:
 class Event:
     """A point in a stream's work, from `stream.record()`."""
 
-    _mark: Mark
+    _mark: SyncPoint
     _timing: bool
-    _anchor: object
+    _keep_alive: object
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise error_of(Error, TypeError, "an Event comes from stream.record()")
 
     @classmethod
-    def _of(cls, mark: Mark, timing: bool) -> Event:
+    def _of(cls, point: SyncPoint, timing: bool) -> Event:
         event = object.__new__(cls)
-        event._mark, event._timing = mark, timing
-        event._anchor = mark.stream.site.context._anchor()
+        event._mark, event._timing = point, timing
+        event._keep_alive = point.stream.devctx.keep_alive()
         return event
 
     def __repr__(self) -> str:
@@ -159,7 +159,7 @@ class Event:
     def _is_behind_finished_work(self) -> bool:
         """If another thread has seen that work end, a wait for the stream ignores this event."""
         stream = self._mark.stream
-        return not stream.exposed and self._mark.number <= stream._finished
+        return not stream.exposed and self._mark.number <= stream.finished
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for the work before it, and raise that work's failure if there was one.
@@ -169,13 +169,13 @@ class Event:
         deadline = deadlines.after(timeout)
         if deadline.seconds or not self._is_behind_finished_work():
             self._mark.reach(deadline)
-        self._mark.stream._raise_failure(up_to=self._mark.number)
+        self._mark.stream.raise_failure(up_to=self._mark.number)
 
     def __await__(self) -> Generator[Any, None, None]:
         """As `synchronize()`, but the event loop's other tasks run meanwhile."""
         scope.forbid("waiting")
         yield from awaiting.reach(self._mark).__await__()
-        self._mark.stream._raise_failure(up_to=self._mark.number)
+        self._mark.stream.raise_failure(up_to=self._mark.number)
 
     def seconds_since(self, start: Event) -> float:
         """Wait for both events, and give the time between them by the device's clock."""

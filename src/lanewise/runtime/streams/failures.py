@@ -15,7 +15,7 @@ from lanewise.runtime.base.finalisers import WeakSet
 from lanewise.runtime.streams.launch_states import Ring, Table, explaining
 
 if TYPE_CHECKING:
-    from lanewise.runtime.contexts.device_context import Site
+    from lanewise.runtime.contexts.device_context import DeviceContext
 
 
 class Explainer(Protocol):
@@ -40,11 +40,11 @@ class Failure(NamedTuple):
 
 
 class ReportingStream(_native.Stream):
-    """The part of a `NativeStream` that keeps its failures."""
+    """The part of a `StreamImpl` that keeps its failures."""
 
-    def __init__(self, site: Site, queue: _native.Queue) -> None:
-        self._ring = Ring(site)
-        super().__init__(site, queue, self._ring.address, self._ring.report_address)
+    def __init__(self, devctx: DeviceContext, queue: _native.Queue) -> None:
+        self._ring = Ring(devctx)
+        super().__init__(devctx, queue, self._ring.address, self._ring.report_address)
         self._tables: WeakSet[Table] = WeakSet()
         self._errors: deque[tuple[int, BaseException]] = deque()
 
@@ -56,20 +56,20 @@ class ReportingStream(_native.Stream):
         self._errors.append((after + 1, error))
         self._has_error = True
 
-    def _raise_failure(self, up_to: int | None = None) -> None:
+    def raise_failure(self, up_to: int | None = None) -> None:
         """Raise the first failure, if its command has finished and is no later than `up_to`.
 
         This never waits for the stream.
         """
-        if not self._has_failure:
+        if not self.has_failure:
             return
-        last = self._submitted if up_to is None else up_to
-        if self._ring.report[0] and self._finished < last:
+        last = self.submitted if up_to is None else up_to
+        if self._ring.report[0] and self.finished < last:
             self._poll()
         me = threading.get_ident()
         try:
             explaining.add(me)
-            if failure := self._locked(lambda: self._take_failure(min(last, self._finished))):
+            if failure := self._locked(lambda: self._take_failure(min(last, self.finished))):
                 raise failure.exception()
         finally:
             explaining.discard(me)
@@ -96,15 +96,15 @@ class ReportingStream(_native.Stream):
             return None
         tables = list(self._tables)
         if (slot := self._ring.slot_of(state)) is not None:
-            number, owner = self._submitted - (self._submitted - slot) % SLOTS, self._owner(slot)
+            number, owner = self.submitted - (self.submitted - slot) % SLOTS, self._owner(slot)
         else:  # a graph's state doesn't tell which of its launches it was, so the first is taken
             table = next(table for table in tables if state in table.states)
-            pending = range(self._completed + 1, self._submitted + 1)
+            pending = range(self.retired + 1, self.submitted + 1)
             number = next((n for n in pending if self._owner(n % SLOTS) is table), 0)
             owner = table.owner_of(state)
         if number > up_to:
             return None
         report = self._ring.report.tolist()
         counts = self._ring.collect(tables)
-        self._retire(self._finished)
+        self._retire(self.finished)
         return Failure(owner, report, counts.pop(state, 1), len(counts))

@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise._contract import REPORT_WORDS, STATE_BYTES, STATE_COUNT, STATE_REPORT
-from lanewise._native import SLOTS, Lease
+from lanewise._native import SLOTS, Storage
 from lanewise.runtime.base.process import INTERRUPTS
 
 if TYPE_CHECKING:
-    from lanewise.runtime.contexts.device_context import Site
-    from lanewise.runtime.streams.timeline import NativeStream
+    from lanewise.runtime.contexts.device_context import DeviceContext
+    from lanewise.runtime.streams.timeline import StreamImpl
 
 REPORT_BYTES = 8 * REPORT_WORDS
 RING_BYTES = SLOTS * STATE_BYTES
@@ -33,13 +33,13 @@ explaining: set[int] = set()
 class Ring:
     """A stream's states, in the device's memory. Command `n` has the one in slot `n % SLOTS`."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, devctx: DeviceContext) -> None:
+        self._devctx = devctx
         with ExitStack() as undo:
-            self.address = site.allocate_unpooled(RING_BYTES, "device")
-            undo.callback(site.driver.free, self.address, "device")
-            self.report_address = site.allocate_unpooled(REPORT_BYTES + RING_BYTES, "host")
-            undo.callback(site.driver.free, self.report_address, "host")
+            self.address = devctx.allocate_unpooled(RING_BYTES, "device")
+            undo.callback(devctx.driver.free, self.address, "device")
+            self.report_address = devctx.allocate_unpooled(REPORT_BYTES + RING_BYTES, "host")
+            undo.callback(devctx.driver.free, self.report_address, "host")
             self.report = _words(self.report_address, REPORT_BYTES)
             self._mirror = _words(self.report_address + REPORT_BYTES, RING_BYTES).reshape(-1, 2)
             self._clear()
@@ -66,7 +66,7 @@ class Ring:
             raise
 
     def _take_counts(self, tables: Sequence[Table]) -> dict[int, int]:
-        mirror, copy = self.report_address + REPORT_BYTES, self._site.copy_now
+        mirror, copy = self.report_address + REPORT_BYTES, self._devctx.copy_now
         copy(mirror, self.address, RING_BYTES)
         counts = _counts(self.address, self._mirror)
         for table in tables:
@@ -83,7 +83,7 @@ class Ring:
     def _clear(self) -> None:
         self._mirror[:, STATE_COUNT] = 0
         self._mirror[:, STATE_REPORT] = self.report_address
-        self._site.copy_now(self.address, self.report_address + REPORT_BYTES, RING_BYTES)
+        self._devctx.copy_now(self.address, self.report_address + REPORT_BYTES, RING_BYTES)
         self.report[:] = 0
 
 
@@ -93,34 +93,34 @@ class Table:
     They are in the host's memory, unless the device's atomics can't count there.
     """
 
-    def __init__(self, stream: NativeStream, owners: Sequence[Any]) -> None:
+    def __init__(self, stream: StreamImpl, owners: Sequence[Any]) -> None:
         self._owners = owners
-        self._site, size = stream.site, len(owners) * STATE_BYTES
-        self._mirror = self._lease = self._site.staging.lease_for_host(self._site, size)
+        self._devctx, size = stream.devctx, len(owners) * STATE_BYTES
+        self._mirror = self._storage = self._devctx.staging.allocate_for_host(self._devctx, size)
         self._words = _words(self._mirror.block.address, size).reshape(-1, 2)
         self._words[:] = 0, stream._ring.report_address
         if "host_atomics" not in stream.device.features:
-            self._lease = self._site.heaps["device"].lease_for_host(self._site, size)
-        address = self._lease.block.address
+            self._storage = self._devctx.allocators["device"].allocate_for_host(self._devctx, size)
+        address = self._storage.block.address
         self.states = range(address, address + size, STATE_BYTES)
-        self._copy(self._lease, self._mirror, 0, size)
+        self._copy(self._storage, self._mirror, 0, size)
         stream._tables.add(self)
 
     def owner_of(self, state: int) -> Any:
         return self._owners[self.states.index(state)]
 
     def counts(self) -> dict[int, int]:
-        self._copy(self._mirror, self._lease, 0, self._words.nbytes)
+        self._copy(self._mirror, self._storage, 0, self._words.nbytes)
         return _counts(self.states.start, self._words)
 
     def clear(self, states: Iterable[int]) -> None:
         for slot in (self.states.index(each) for each in states if each in self.states):
             self._words[slot, STATE_COUNT] = 0
-            self._copy(self._lease, self._mirror, slot * STATE_BYTES, self._words.itemsize)
+            self._copy(self._storage, self._mirror, slot * STATE_BYTES, self._words.itemsize)
 
-    def _copy(self, to: Lease, source: Lease, offset: int, size: int) -> None:
+    def _copy(self, to: Storage, source: Storage, offset: int, size: int) -> None:
         if to is not source:
-            self._site.copy_now(to.block.address + offset, source.block.address + offset, size)
+            self._devctx.copy_now(to.block.address + offset, source.block.address + offset, size)
 
 
 def _counts(address: int, states: NDArray[np.uint64]) -> dict[int, int]:

@@ -12,17 +12,17 @@ from lanewise.errors import Error
 from lanewise.runtime.base import process
 
 if TYPE_CHECKING:
-    from lanewise.runtime.streams.timeline import NativeStream
+    from lanewise.runtime.streams.timeline import StreamImpl
 
-_printing: dict[NativeStream, int] = {}
+_printing: dict[StreamImpl, int] = {}
 """Each stream's last command that prints, of those that the running cell has queued."""
 
 
-def expect_lines(stream: NativeStream) -> None:
+def expect_lines(stream: StreamImpl) -> None:
     """The stream's next command prints."""
     if (shell := _ipython.shell()) and _runs_cells():
         shell.events.register("post_run_cell", _await_lines)  # which it does only once
-        _printing[stream] = stream._submitted + 1
+        _printing[stream] = stream.submitted + 1
 
 
 def _runs_cells() -> bool:
@@ -44,4 +44,4 @@ def _await_lines(result: Any) -> None:
         for stream, number in printing:
             if stream in process.streams and stream._abandoned < number:
                 with suppress(Error):
-                    stream._wait_for(min(number, stream._submitted))
+                    stream.wait_for(min(number, stream.submitted))

@@ -25,12 +25,12 @@ from lanewise.runtime.base import process
 from lanewise.runtime.base.deadlines import Deadline
 from lanewise.runtime.base.scope import Submission
 from lanewise.runtime.streams.clocks import Clock, Reading
-from lanewise.runtime.streams.events import SLICE, Mark
+from lanewise.runtime.streams.events import SLICE, SyncPoint
 from lanewise.runtime.trace import recording
 from lanewise.runtime.trace.file import Row, TraceFile
 
 if TYPE_CHECKING:
-    from lanewise.runtime.streams.timeline import NativeStream
+    from lanewise.runtime.streams.timeline import StreamImpl
 
 BATCH = 64
 """The entries between two looks for finished ones."""
@@ -58,16 +58,16 @@ class Entry:
 
     def timed(self, command: Command) -> Command:
         """The same command, between two events."""
-        take = self._track.site.timing_events.take
+        take = self._track.devctx.timing_events.take
         self.reading = self._track.clock.reading()
         self.events = opening, closing = take(), take()
         self.queued = time.monotonic()
         return command.timed(opening.handle, closing.handle)
 
-    def timing(self, step: Callable[[Mark], object]) -> Callable[[Mark], None]:
+    def timing(self, step: Callable[[SyncPoint], object]) -> Callable[[SyncPoint], None]:
         """The same step, on the host's clock. A wait began when it was queued."""
 
-        def timed(before: Mark) -> None:
+        def timed(before: SyncPoint) -> None:
             start = self.queued
             if self.category == "call":
                 before.wait()
@@ -87,9 +87,9 @@ class Entry:
 class Track:
     """The entries of one native stream, until they are written. Any thread may add or collect."""
 
-    def __init__(self, stream: NativeStream) -> None:
-        self._stream, self.site, self._device = stream, stream.site, str(stream.device)
-        self.clock = self.site.clock = self.site.clock or Clock(self.site)
+    def __init__(self, stream: StreamImpl) -> None:
+        self._stream, self.devctx, self._device = stream, stream.devctx, str(stream.device)
+        self.clock = self.devctx.clock = self.devctx.clock or Clock(self.devctx)
         self._new: deque[tuple[float, int, Entry]] = deque()
         """With each one's place: a command's number, or a half more for what comes behind it."""
         self._pending: list[tuple[float, int, Entry]] = []
@@ -114,7 +114,7 @@ class Track:
             if self._row is None or self._row.title != title:
                 self._row = Row(title)
         elif self._row is None:
-            kind = f"borrowed stream {stream.handle:#x}" if stream._borrowed else "other stream"
+            kind = f"borrowed stream {stream.handle:#x}" if stream.borrowed else "other stream"
             self._row = Row(f"{kind} on {self._device}")
         return self._row
 
@@ -133,9 +133,9 @@ class Track:
         category, name, details = _describe(submission)
         entry = self.entry(category, name, **details)
         try:
-            number = self._stream._submit(entry.timed(command), reads, writes, keep, owner)
+            number = self._stream.submit(entry.timed(command), reads, writes, keep, owner)
         except Exception:  # an earlier launch's failure, and this one doesn't run
-            self.site.timing_events.idle.extend(entry.events or ())
+            self.devctx.timing_events.idle.extend(entry.events or ())
             raise
         self.add(entry, number)
 
@@ -159,12 +159,12 @@ class Track:
     def collect(self) -> None:
         """Write the entries that the stream is known to have passed."""
         with self._collecting:
-            pending, finished = self._pending, self._stream._finished
+            pending, finished = self._pending, self._stream.finished
             while self._new:
                 heapq.heappush(pending, self._new.popleft())
-            if pending and pending[0][0] <= finished and not self._stream._queue.lost:
+            if pending and pending[0][0] <= finished and not self._stream.lost:
                 # A driver's error is for the stream's own calls to meet.
-                with suppress(Error), self.site.driver.beside_capture():
+                with suppress(Error), self.devctx.driver.beside_capture():
                     while pending and pending[0][0] <= finished:
                         place, _, entry = heapq.heappop(pending)
                         self._write(place, entry)
@@ -172,27 +172,29 @@ class Track:
 
     def await_work(self, file: TraceFile) -> None:
         """Wait for a trace's entries, unless they need a suspended stream or Ctrl-C left them."""
-        anchor = self.site.context._anchor()  # or another thread could destroy the stream meanwhile
+        keep_alive = (
+            self.devctx.keep_alive()
+        )  # or another thread could destroy the stream meanwhile
         if not (places := [place for place, entry in self._left() if file in entry.files]):
             return
-        if anchor is None:  # the context's release waits for the work, and closes this
+        if keep_alive is None:  # the context's release waits for the work, and closes this
             return process.run_queued(patient=True)
         stream = self._stream
         try:
             if not process.is_abandoned(stream):
-                self._await(min(math.ceil(max(places)), stream._submitted))
+                self._await(min(math.ceil(max(places)), stream.submitted))
         except Error as error:
-            if not stream._queue.lost:  # or else every later call raises it anyway
-                stream._note_error(stream._finished - 1, error)
+            if not stream.lost:  # or else every later call raises it anyway
+                stream._note_error(stream.finished - 1, error)
 
     def _await(self, number: int) -> None:
         stream = self._stream
-        if (mark := stream._mark_after(number)) is None:
+        if (point := stream.point_after(number)) is None:
             return
-        while mark.ticket and not (stream._queue.lost or mark.ticket.wait(SLICE)):
-            if mark.ticket.stalled_by():
+        while point.ticket and not (stream.lost or point.ticket.wait(SLICE)):
+            if point.ticket.stalled_by():
                 return stream._poll()
-        mark.wait()
+        point.wait()
 
     def conclude(self, file: TraceFile) -> None:
         """Show when each entry was queued that has no times yet."""
@@ -235,12 +237,12 @@ class Track:
         self, events: tuple[Event, Event], reading: Reading | None, earliest: float
     ) -> tuple[float, float]:
         """Their times on the host's clock. They go back to their pool."""
-        between = self.site.driver.seconds_between
+        between = self.devctx.driver.seconds_between
         start = earliest
         if reading:
             start = max(start, reading.seconds + between(reading.event, events[0]))
         end = start + max(between(*events), 0)
-        self.site.timing_events.idle.extend(events)
+        self.devctx.timing_events.idle.extend(events)
         return start, end
 
     def _write_holds(self) -> None:

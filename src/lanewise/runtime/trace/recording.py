@@ -57,7 +57,7 @@ def trace(path: str | os.PathLike[str]) -> Iterator[None]:
             raise
         finally:
             if file:  # a generator's block may end inside a capture, where nothing may wait
-                _end(file, is_patient and scope.get().diversion is None)
+                _end(file, is_patient and scope.get().interceptor is None)
     finally:
         if file:  # in case Ctrl-C has cut that short
             _end(file, is_patient=False)

@@ -47,9 +47,9 @@ def _keeps_the_rules():
 def pytest_unconfigure():
     """Exit doesn't release the default context, so do that here, for the layer to count."""
     process.run_queued(patient=True)
-    default = context.DEFAULT._core
+    default = context.DEFAULT._impl
     for each in [*(set(process.contexts) - {default}), default]:
-        assert not each._tear_down()
+        assert not each.tear_down()
     for device in lw.devices("level_zero"):
-        for library in list(device._kernels.loaded):
-            device._kernels.unload(library)
+        for library in list(device._impl.kernels.loaded):
+            device._impl.kernels.unload(library)
