@@ -13,7 +13,7 @@ void bind_dispatcher(nb::module_& m);
 void bind_member(nb::module_& m);
 void bind_stream(nb::module_& m);
 void bind_scope(nb::module_& m);
-void bind_reuse(nb::module_& m);
+void bind_fast_alloc(nb::module_& m);
 void bind_dlpack(nb::module_& m);
 void bind_arguments(nb::module_& m);
 void bind_plan(nb::module_& m);
@@ -25,6 +25,6 @@ NB_MODULE(_native, m) {
     for (auto bind :
          {bind_queue, bind_cpu_queue, bind_gpu_queue, bind_ze_device, bind_ze_queue, bind_hostcall,
           bind_foreign, bind_view, bind_backlog, bind_dispatcher, bind_member, bind_stream,
-          bind_scope, bind_reuse, bind_dlpack, bind_arguments, bind_plan, bind_kernel})
+          bind_scope, bind_fast_alloc, bind_dlpack, bind_arguments, bind_plan, bind_kernel})
         bind(m);
 }

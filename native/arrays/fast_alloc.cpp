@@ -42,13 +42,13 @@ nb::object take(nb::handle returned, int64_t bytes, const Stream* stream) {
     return {};
 }
 
-// `fast_pools` has, for each device context that is open, its pool's returned blocks, a weak reference to what a
-// storage keeps, and the pool's tally.
-nb::object reuse(nb::handle type, nb::dict fast_pools, nb::handle devctx, nb::handle sizes,
-                 nb::handle dtype) {
+// `fast_pools` has, for each device context that is open, its pool's returned blocks, a weak
+// reference to what a storage keeps, and the pool's tally.
+nb::object fast_alloc(nb::handle type, nb::dict fast_pools, nb::handle devctx, nb::handle sizes,
+                      nb::handle dtype) {
     if (devctx.is_none()) devctx = current_devctx();
-    nb::object shelf = nb::borrow(devctx ? PyDict_GetItem(fast_pools.ptr(), devctx.ptr()) : nullptr);
-    Stream* stream = shelf ? current_stream(devctx) : nullptr;
+    nb::object pool = nb::borrow(devctx ? PyDict_GetItem(fast_pools.ptr(), devctx.ptr()) : nullptr);
+    Stream* stream = pool ? current_stream(devctx) : nullptr;
     if (!stream || stream->queue->lost) return nb::none();
 
     nb::tuple shape =
@@ -68,15 +68,16 @@ nb::object reuse(nb::handle type, nb::dict fast_pools, nb::handle devctx, nb::ha
     for (Py_ssize_t axis = 0; axis < rank; ++axis)
         PyTuple_SET_ITEM(strides.ptr(), axis, nb::int_(steps[axis]).release().ptr());
 
-    nb::handle returned = PyTuple_GET_ITEM(shelf.ptr(), 0);
-    nb::object keep = call_python(PyTuple_GET_ITEM(shelf.ptr(), 1));
+    nb::handle returned = PyTuple_GET_ITEM(pool.ptr(), 0);
+    nb::object keep = call_python(PyTuple_GET_ITEM(pool.ptr(), 1));
     if (keep.is_none()) return nb::none();
     nb::object block = take(returned, bytes, stream);
     if (!block) return nb::none();
-    nb::inst_ptr<Usage>(PyTuple_GET_ITEM(shelf.ptr(), 2))->note_peak(returned);
+    nb::inst_ptr<Usage>(PyTuple_GET_ITEM(pool.ptr(), 2))->note_peak(returned);
     static nb::handle storage_type = nb::type<Storage>();
     nb::object storage = nb::inst_alloc(storage_type);
-    new (nb::inst_ptr<Storage>(storage)) Storage(block, nb::borrow(returned), keep, true, nb::none());
+    new (nb::inst_ptr<Storage>(storage))
+        Storage(block, nb::borrow(returned), keep, true, nb::none());
     nb::inst_mark_ready(storage);
     nb::object array = nb::inst_alloc(type);
     new (nb::inst_ptr<View>(array))
@@ -87,12 +88,13 @@ nb::object reuse(nb::handle type, nb::dict fast_pools, nb::handle devctx, nb::ha
 
 } // namespace
 
-void bind_reuse(nb::module_& m) {
+void bind_fast_alloc(nb::module_& m) {
     m.attr("REUSE_DEPTH") = depth;
     nb::class_<Usage>(m, "Usage")
         .def(nb::init<>())
         .def_rw("held", &Usage::held)
         .def_ro("peak", &Usage::peak)
         .def("note_peak", [](Usage& self, nb::list returned) { self.note_peak(returned); });
-    m.def("reuse", reuse, "type"_a, "fast_pools"_a, "devctx"_a.none(), "sizes"_a.none(), "dtype"_a);
+    m.def("fast_alloc", fast_alloc, "type"_a, "fast_pools"_a, "devctx"_a.none(), "sizes"_a.none(),
+          "dtype"_a);
 }

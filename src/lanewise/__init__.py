@@ -2,7 +2,6 @@
 
 from lanewise import atomic, mlir, policies, random, subgroup
 from lanewise._version import VERSION as _VERSION
-from lanewise.api.base.pickle_version import _unpickled_kernel  # noqa: F401 (pickles name it here)
 from lanewise.api.binaries.modules import Module, load_module
 from lanewise.api.kernels import Compiled, Kernel, kernel
 from lanewise.api.launch.adapters import adapt
@@ -57,8 +56,6 @@ from lanewise.runtime.handles.waiting import elapsed, synchronize, synchronized
 from lanewise.runtime.scheduling.scheduler import ScheduledStream, Scheduler
 from lanewise.runtime.streams.events import Event
 from lanewise.runtime.trace.recording import trace
-
-from lanewise import _pickled_names  # noqa: F401  # isort: skip (it needs all the above)
 
 __version__ = _VERSION
 
@@ -140,3 +137,5 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+from lanewise import _pickled_names  # noqa: F401 (it reads all the above)

@@ -382,7 +382,7 @@ class Usage:
     def peak(self) -> int: ...
     def note_peak(self, returned: list[Block], /) -> None: ...
 
-def reuse(
+def fast_alloc(
     kind: type[_T],
     fast_pools: dict[_DeviceContext, tuple[list[Block], object, Usage]],
     devctx: _DeviceContext | None,

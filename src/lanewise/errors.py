@@ -1,4 +1,4 @@
-"""The errors that Lanewise raises when it refuses something."""
+"""The exceptions that Lanewise raises."""
 
 from __future__ import annotations
 
@@ -8,33 +8,23 @@ from typing import Any, TypeVar, cast
 
 
 class Error(Exception):
-    """The base of every refusal. Each is also the built-in error that fits, such as `TypeError`."""
-
-    __module__ = "lanewise"
+    """Lanewise's base exception. Each is also the built-in one that fits, such as `TypeError`."""
 
 
 class CompileError(Error):
     """A kernel can't be compiled. The message shows the line at fault."""
 
-    __module__ = "lanewise"
-
 
 class LaunchError(Error):
-    """A launch was refused before anything ran."""
-
-    __module__ = "lanewise"
+    """A launch is invalid, and nothing of it has run."""
 
 
 class DriverError(Error, RuntimeError):
     """A vendor's driver is missing, or one of its calls failed."""
 
-    __module__ = "lanewise"
-
 
 class OutOfMemoryError(Error, MemoryError):
     """A device or the host has too little memory left."""
-
-    __module__ = "lanewise"
 
 
 E = TypeVar("E", bound=Error)
@@ -47,8 +37,8 @@ def error_of(kind: type[E], builtin: type[Exception], message: str) -> E:
     return cast("E", _both(*kinds)(message))
 
 
-def made_by_us(advice: str) -> Callable[[C], C]:
-    """Mark a public class with a private constructor. A call that doesn't fit it gets `advice`."""
+def private_constructor(advice: str) -> Callable[[C], C]:
+    """Decorate a public class that users don't call. A call with wrong arguments gets `advice`."""
 
     def mark(kind: Any) -> Any:
         construct = kind.__init__
@@ -58,7 +48,7 @@ def made_by_us(advice: str) -> Callable[[C], C]:
             try:
                 construct(self, *args, **kwargs)
             except TypeError as error:
-                if error.__traceback__ and error.__traceback__.tb_next:  # it fitted, and ran
+                if error.__traceback__ and error.__traceback__.tb_next:  # raised inside it
                     raise
                 raise error_of(Error, TypeError, advice) from None
 

@@ -309,7 +309,7 @@ def test_shared_memory_is_managed_only_where_the_host_may_touch_that(run, concur
 def test_a_queue_that_the_host_has_no_memory_for_says_so(run):
     output, _ = run("""
         from lanewise._native import EXHAUSTED
-        attempt(lambda: lw.device()._impl.driver.complain("queued work", EXHAUSTED))
+        attempt(lambda: lw.device()._impl.driver.raise_status("queued work", EXHAUSTED))
     """)
     assert output.startswith("OutOfMemoryError queued work failed on Fake GPU")
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NoReturn, overload
 
 from lanewise._native import Launch
-from lanewise.api.base import pickle_version
 from lanewise.api.binaries import manifests
 from lanewise.api.launch import compiling, variants
 from lanewise.api.launch.geometry import full_occupancy
@@ -29,13 +27,13 @@ from lanewise.compiler.signature import (
     Variant,
 )
 from lanewise.compiler.source import snapshots
-from lanewise.errors import CompileError, Error, LaunchError, error_of, made_by_us
+from lanewise.errors import CompileError, Error, LaunchError, error_of, private_constructor
 from lanewise.runtime.contexts.context import current_context, devctx_of
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import DeviceContext
 
 
-@made_by_us("a Kernel comes from @lw.kernel")
+@private_constructor("a Kernel comes from @lw.kernel")
 class Kernel(Launcher):
     """A function that runs on a device, as `k.over(shape)(...)` or `k[groups, group_size](...)`."""
 
@@ -45,10 +43,6 @@ class Kernel(Launcher):
 
     def __repr__(self) -> str:
         return f"<lanewise.Kernel {self._options.name}>"
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        asker = sys._getframe().f_back
-        return pickle_version.reduce_kernel(self, str(asker and asker.f_globals.get("__name__")))
 
     def __deepcopy__(self, memo: object = None) -> Kernel:
         return self
@@ -95,7 +89,7 @@ class Kernel(Launcher):
         return compiling.compile_kernel(self._function, signature, self._options, target)
 
 
-@made_by_us("compiled code comes from kernel.compile(*args)")
+@private_constructor("compiled code comes from kernel.compile(*args)")
 class Compiled(Launcher):
     """A kernel's code for one target, one kind of launch and one set of argument types.
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lanewise._contract import GRANULE, MAX_EXTENT
-from lanewise._native import Storage, View, reuse, traits
+from lanewise._native import Storage, View, fast_alloc, traits
 from lanewise.api.base import dtypes, pickle_version
 from lanewise.api.interop import dlpack, exporting
 from lanewise.arrays import copies, indexing
@@ -17,7 +17,7 @@ from lanewise.arrays.arithmetic import in_place, refuse_arithmetic
 from lanewise.arrays.flags import Flags
 from lanewise.arrays.indexing import Part
 from lanewise.drivers.protocol import Memory
-from lanewise.errors import Error, OutOfMemoryError, error_of, made_by_us
+from lanewise.errors import Error, OutOfMemoryError, error_of, private_constructor
 from lanewise.runtime.base import layout, process
 from lanewise.runtime.base.layout import Shape
 from lanewise.runtime.contexts import discovery
@@ -29,7 +29,9 @@ from lanewise.runtime.memory.allocator import Allocator
 
 
 @refuse_arithmetic
-@made_by_us("an Array comes from lw.asarray(values), or from lw.empty, zeros, ones or full")
+@private_constructor(
+    "an Array comes from lw.asarray(values), or from lw.empty, zeros, ones or full"
+)
 class Array(View):
     """An array on a device. Make one with `asarray`, `empty`, `zeros`, `ones` or `full`.
 
@@ -273,7 +275,7 @@ class Array(View):
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (pickle_version.VERSION, self.numpy())
+        return _unpickled_array, (pickle_version.VERSION, self.numpy())
 
     def _part(self, part: Part) -> Array:
         view = Array(self._storage, self.ptr + part.offset, part.shape, part.strides, part.dtype)
@@ -310,7 +312,7 @@ def allocate(
     reusable = (
         allocator is devctx.allocators["device"] and alignment <= GRANULE and not process.queued
     )
-    if reusable and (array := reuse(Array, fast_pools, devctx, shape, dtype)) is not None:
+    if reusable and (array := fast_alloc(Array, fast_pools, devctx, shape, dtype)) is not None:
         return array
     strides = layout.c_strides(shape, dtype.itemsize)
     extent = (shape[0] or 1) * strides[0] if shape else dtype.itemsize
@@ -333,6 +335,6 @@ def _on_host(value: object) -> Any:
     return value.numpy() if isinstance(value, Array) else value
 
 
-def _unpickled(version: int, values: NDArray[Any]) -> Array:
+def _unpickled_array(version: int, values: NDArray[Any]) -> Array:
     pickle_version.require_known(version)
     return filled(devctx_of(None), values.shape, values.dtype, values)

@@ -125,7 +125,7 @@ class Buffer(Movable):
         return f"<lanewise.Buffer of {self._dtype}, shape {self._shape}, on {where}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (pickle_version.VERSION, self.numpy())
+        return _unpickled_buffer, (pickle_version.VERSION, self.numpy())
 
     def _on(self, stream: StreamImpl, needed: bool) -> View:
         devctx = stream.devctx
@@ -134,8 +134,8 @@ class Buffer(Movable):
         copy = self._copies[devctx]
         if needed and devctx not in self._valid:
             if self._valid:
-                kin = (each for each in self._valid if each.driver.is_kin(devctx.driver))
-                copies.assign(copy, self._copies[next(kin, self._valid[0])], stream)
+                peers = (each for each in self._valid if each.driver.is_compatible(devctx.driver))
+                copies.assign(copy, self._copies[next(peers, self._valid[0])], stream)
             elif self._first is not None:
                 copies.assign(copy, self._first, stream)
             self._valid = [*self._valid, devctx]
@@ -145,6 +145,6 @@ class Buffer(Movable):
         self._valid, self._first = [devctx], None
 
 
-def _unpickled(version: int, values: NDArray[Any]) -> Buffer:
+def _unpickled_buffer(version: int, values: NDArray[Any]) -> Buffer:
     pickle_version.require_known(version)
     return Buffer(values)

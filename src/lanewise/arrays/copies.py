@@ -173,7 +173,10 @@ def _copy_between(stream: StreamImpl, destination: View, source: View) -> None:
         there = source._devctx.current_stream()
         if not layout.is_dense(source):
             source = _contiguous_copy(there, source)
-        if not stream.driver.is_kin(there.driver) and host_access.memory_of(source) != "host":
+        if (
+            not stream.driver.is_compatible(there.driver)
+            and host_access.memory_of(source) != "host"
+        ):
             pinned = (
                 stream.devctx.host_allocator
                 if there.devctx.on_host

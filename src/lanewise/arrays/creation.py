@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lanewise._contract import GRANULE
-from lanewise._native import reuse
+from lanewise._native import fast_alloc
 from lanewise.api.base import dtypes, subclasses
 from lanewise.api.base.sizes import Sizes, sizes
 from lanewise.api.interop import importing, pytorch
@@ -68,7 +68,7 @@ def empty(
         kind = dtypes.supported(dtype)
     if memory is None and pool is None and alignment is None and not queued:
         devctx = None if device is None else devctx_of(device)
-        if (array := reuse(Array, fast_pools, devctx, shape, kind)) is not None:
+        if (array := fast_alloc(Array, fast_pools, devctx, shape, kind)) is not None:
             return array
     return _placed(sizes(shape, "the shape"), kind, None, device, memory, pool, alignment)
 
@@ -140,7 +140,7 @@ def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placeme
 def empty_beside(array: Array, shape: Sizes, dtype: DTypeLike) -> Array:
     """As `empty`, on another array's device and in its context."""
     kind = dtypes.supported(dtype)
-    found = reuse(Array, fast_pools, array._devctx, shape, kind)
+    found = fast_alloc(Array, fast_pools, array._devctx, shape, kind)
     return allocate(array._devctx, sizes(shape, "the shape"), kind) if found is None else found
 
 

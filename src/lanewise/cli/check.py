@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, nullcontext
 
 import click
 
-from lanewise.cli import apart, options, report, survey
+from lanewise.cli import options, report, subprocesses, survey
 from lanewise.runtime.contexts import discovery
 
 
@@ -68,7 +68,7 @@ def _test(device: str, seconds: int) -> dict[str, tuple[str, str]]:
     results = dict.fromkeys(steps, ("not run", ""))
     with tempfile.TemporaryDirectory(prefix="lanewise-") as cache:  # so that all is compiled
         settings = {"LANEWISE_DEVICE": device, "LANEWISE_CACHE_DIR": cache}
-        outcomes = apart.run(f"{self_test.__name__}:run", steps, seconds, settings)
+        outcomes = subprocesses.run(f"{self_test.__name__}:run", steps, seconds, settings)
         with closing(outcomes), _progress(device, steps) as advance:
             for step, state, value in outcomes:
                 if state == "ok":

@@ -11,7 +11,7 @@ from importlib import metadata
 from typing import Any, TypedDict
 
 from lanewise._version import VERSION
-from lanewise.cli import apart
+from lanewise.cli import subprocesses
 from lanewise.compiler import cache
 from lanewise.errors import Error
 from lanewise.runtime.contexts import discovery
@@ -24,7 +24,7 @@ _DEFAULT, _SETTINGS = "default", "settings"
 _FAULTS = {
     _DEFAULT: "There is no default device",
     _SETTINGS: "The settings can't be checked",
-    apart.EXIT: "A driver didn't end well",
+    subprocesses.EXIT: "A driver didn't end well",
 }
 
 
@@ -66,7 +66,7 @@ def take(backends: Iterable[str], seconds: float, with_settings: bool = False) -
         problems=[],
     )
     steps = [*backends, _DEFAULT, _SETTINGS] if with_settings else list(backends)
-    for step, state, value in apart.run(f"{__name__}:look_at", steps, seconds):
+    for step, state, value in subprocesses.run(f"{__name__}:look_at", steps, seconds):
         if step in discovery.BACKENDS:
             survey["backends"][step] = value if state == "ok" else _facts(None, [], [value], "")
         elif state != "ok":

@@ -28,7 +28,6 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from lanewise._contract import MAX_EXTENT as MAX_EXTENT
-from lanewise._contract import REPORT_WORDS as REPORT_WORDS
 from lanewise._contract import Source as Source
 from lanewise.compiler.failures import Sites
 from lanewise.compiler.guards import Guard
@@ -67,7 +66,7 @@ class Parameter(NamedTuple):
     axis: int = 0
 
 
-Premise: TypeAlias = tuple[tuple[int, tuple[Parameter, ...]], ...]
+Assumption: TypeAlias = tuple[tuple[int, tuple[Parameter, ...]], ...]
 """A sum of terms, each a coefficient times some words, which are taken as int64.
 
 It holds if the sum isn't negative, and nothing overflows on the way.
@@ -121,7 +120,7 @@ class Code:
     """`sites.exception(report, count)` makes the exception that a report stands for."""
     guards: tuple[Guard, ...]
     """The code is out of date as soon as one of these doesn't hold."""
-    premises: tuple[Premise, ...] = ()
+    premises: tuple[Assumption, ...] = ()
     """A launch for which one of these doesn't hold needs `Variant.GENERAL`."""
     apart: bool = False
     """Whether a launch needs `Variant.OVERLAPPING` if it writes an array that overlaps another."""

@@ -83,7 +83,7 @@ class CpuDriver:
             Error, ValueError, f"the CPU has no native contexts, so {context:#x} is none"
         )
 
-    def is_kin(self, other: Driver) -> bool:
+    def is_compatible(self, other: Driver) -> bool:
         return type(other) is type(self)
 
     def synchronize(self) -> None:
@@ -121,7 +121,7 @@ class CpuDriver:
         try:
             queue = self._queues[self._idle.pop()]
         except IndexError:
-            queue = _native.CpuQueue(_complain, self.limits.compute_units)
+            queue = _native.CpuQueue(_raise_status, self.limits.compute_units)
         queue.priority = priority
         self._queues[id(queue)] = queue
         return id(queue)
@@ -138,7 +138,7 @@ class CpuDriver:
     def is_capturing(self, stream: int) -> bool:
         return False
 
-    def beside_capture(self) -> AbstractContextManager[None]:
+    def relaxed_capture(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def create_event(self, timing: bool) -> Event:
@@ -160,7 +160,7 @@ class CpuDriver:
     def clock_origin(self) -> Event:
         return _native.CpuEvent()
 
-    def vet(self, binary: bytes) -> None:
+    def trial_load(self, binary: bytes) -> None:
         """`load` checks it."""
 
     def load(self, binary: bytes) -> Library:
@@ -183,7 +183,7 @@ class CpuDriver:
         """Queueing a job costs no more than a graph would."""
 
 
-def _complain(status: int) -> NoReturn:
+def _raise_status(status: int) -> NoReturn:
     if status == _native.FORKED:
         raise forked_error("another thread had work queued on the CPU device")
     raise OutOfMemoryError("the host has no room for the CPU device's threads or their memory")

@@ -80,7 +80,7 @@ class CudaDriver(GpuDriver):
             return None
         found: list[tuple[int, int]] = []
         offset, size = c_size_t(), c_size_t()
-        ask = partial(self._answers, "cuFuncGetParamInfo", refusal=Result.INVALID_VALUE)
+        ask = partial(self._query, "cuFuncGetParamInfo", negative=Result.INVALID_VALUE)
         with self._current():
             while ask(kernel.handle, len(found), offset, size):
                 found.append((offset.value, size.value))

@@ -25,7 +25,7 @@ class Statuses(NamedTuple):
     """What follows the first of those."""
 
 
-class Fallible(ABC):
+class CheckedApi(ABC):
     """Calls a vendor's library, until a fork or a fault. `name` is what its errors say failed."""
 
     def __init__(self, name: str, statuses: Statuses) -> None:
@@ -39,9 +39,9 @@ class Fallible(ABC):
 
     def check(self) -> None:
         if not self.usable:
-            self.complain("a call", _native.FAULTED if self._fault else _native.FORKED)
+            self.raise_status("a call", _native.FAULTED if self._fault else _native.FORKED)
 
-    def complain(self, action: str, status: int) -> NoReturn:
+    def raise_status(self, action: str, status: int) -> NoReturn:
         statuses = self._statuses
         if status == _native.FORKED:
             raise forked_error(f"{statuses.driver} had started")

@@ -14,7 +14,7 @@ from lanewise import _native
 from lanewise._locks import Lock
 from lanewise.drivers import host
 from lanewise.drivers.cuda_binding import FATAL, Binding, Flag, FunctionAttribute, Result
-from lanewise.drivers.faults import Fallible, Statuses
+from lanewise.drivers.faults import CheckedApi, Statuses
 from lanewise.drivers.protocol import (
     Axes,
     Discovery,
@@ -59,7 +59,7 @@ class GpuEvent(NamedTuple):
     handle: int
 
 
-class GpuDriver(Fallible):
+class GpuDriver(CheckedApi):
     """All of `Driver` but `borrow`, `load`, `parameters` and `occupancy`, which differ."""
 
     pins_memory = True
@@ -113,7 +113,7 @@ class GpuDriver(Fallible):
         with self._current():
             pass
 
-    def is_kin(self, other: Driver) -> bool:
+    def is_compatible(self, other: Driver) -> bool:
         return isinstance(other, type(self))
 
     def synchronize(self) -> None:
@@ -167,13 +167,13 @@ class GpuDriver(Fallible):
     def owns(self, address: int) -> bool:
         ordinal, attribute = c_int(), Flag.POINTER_ATTRIBUTE_DEVICE_ORDINAL
         arguments = ctypes.byref(ordinal), attribute, address
-        known = self._answers("cuPointerGetAttribute", *arguments, refusal=Result.INVALID_VALUE)
+        known = self._query("cuPointerGetAttribute", *arguments, negative=Result.INVALID_VALUE)
         return known and ordinal.value == self.dlpack_device[1]
 
     def is_pinned(self, address: int) -> bool:
         kind, attribute = c_int(), Flag.POINTER_ATTRIBUTE_MEMORY_TYPE
         arguments = ctypes.byref(kind), attribute, address
-        known = self._answers("cuPointerGetAttribute", *arguments, refusal=Result.INVALID_VALUE)
+        known = self._query("cuPointerGetAttribute", *arguments, negative=Result.INVALID_VALUE)
         return known and kind.value == Flag.MEMORYTYPE_HOST
 
     def create_stream(self, priority: int) -> int:
@@ -191,7 +191,7 @@ class GpuDriver(Fallible):
         if stream not in self._queues:
             dialect, limits = self._api.dialect, self.limits
             self._queues[stream] = _native.GpuQueue(
-                partial(self.complain, "queued work"),
+                partial(self.raise_status, "queued work"),
                 {role: self._api.address(name) for role, name in dialect.queue_calls.items()},
                 self._context,
                 stream,
@@ -210,7 +210,7 @@ class GpuDriver(Fallible):
         return bool(status.value)
 
     @contextmanager
-    def beside_capture(self) -> Iterator[None]:
+    def relaxed_capture(self) -> Iterator[None]:
         mode = c_int(Flag.STREAM_CAPTURE_MODE_RELAXED)
         self._call("cuThreadExchangeStreamCaptureMode", mode)
         try:
@@ -239,7 +239,7 @@ class GpuDriver(Fallible):
     def clock_origin(self) -> None:
         """The device has its own clock."""
 
-    def vet(self, binary: bytes) -> None:
+    def trial_load(self, binary: bytes) -> None:
         """`load` checks that it is whole, and the driver does the rest."""
 
     def pack(self, values: Sequence[bytes], groups: Axes, group: Axes) -> bytes:
@@ -269,7 +269,7 @@ class GpuDriver(Fallible):
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        with self._switched(), self.beside_capture():
+        with self._switched(), self.relaxed_capture():
             yield
 
     def _attribute(self, name: str) -> int:
@@ -287,14 +287,14 @@ class GpuDriver(Fallible):
         return int(answer.value or 0)
 
     def _call(self, name: str, *arguments: Any) -> None:
-        self._answers(name, *arguments, refusal=0)
+        self._query(name, *arguments, negative=0)
 
-    def _answers(self, name: str, *arguments: Any, refusal: int) -> bool:
-        """Call a function for which the result `refusal` means no, and is no failure."""
+    def _query(self, name: str, *arguments: Any, negative: int) -> bool:
+        """Call a function for which the result `negative` means no, and is no failure."""
         self.check()
         status: int = self._api[name](*arguments)
-        if status not in (0, refusal):
-            self.complain(self._api[name].__name__, status)
+        if status not in (0, negative):
+            self.raise_status(self._api[name].__name__, status)
         return not status
 
     def _stop_queues(self) -> None:
@@ -312,7 +312,7 @@ class GpuLibrary(ABC):
         driver, function = self._driver, c_void_p()
         with driver._current():
             request = function, self._module, name.encode()
-            if not driver._answers("cuModuleGetFunction", *request, refusal=Result.NOT_FOUND):
+            if not driver._query("cuModuleGetFunction", *request, negative=Result.NOT_FOUND):
                 return None
             attribute = partial(driver._get, "cuFuncGetAttribute")
             static = attribute(FunctionAttribute.SHARED_SIZE_BYTES, function)

@@ -15,7 +15,7 @@ from lanewise.drivers import code_objects, host
 from lanewise.drivers.cuda_binding import Binding, Flag
 from lanewise.drivers.gpu import GpuDriver, GpuLibrary, each_gpu, nothing
 from lanewise.drivers.hip_binding import HIP, Properties
-from lanewise.drivers.other_llvm import load_apart
+from lanewise.drivers.other_llvm import load_isolated
 from lanewise.drivers.protocol import Discovery, Driver, Event, Loaded
 from lanewise.errors import DriverError, Error, error_of
 
@@ -70,7 +70,7 @@ def _load() -> Binding:
     failures = []
     for path in _candidates():
         if os.path.isabs(path):
-            load_apart(sorted(Path(path).parent.glob("libamd_comgr.so*")))
+            load_isolated(sorted(Path(path).parent.glob("libamd_comgr.so*")))
         try:
             return Binding(path, HIP)
         except OSError as error:
@@ -183,15 +183,15 @@ class HipDriver(GpuDriver):
 
     # From ROCm 7.0 a thread keeps its last error, which PyTorch would take for one of its own.
 
-    def _answers(self, name: str, *arguments: Any, refusal: int) -> bool:
-        if not (answer := super()._answers(name, *arguments, refusal=refusal)):
+    def _query(self, name: str, *arguments: Any, negative: int) -> bool:
+        if not (answer := super()._query(name, *arguments, negative=negative)):
             self._api["hipGetLastError"]()
         return answer
 
-    def complain(self, action: str, status: int) -> NoReturn:
+    def raise_status(self, action: str, status: int) -> NoReturn:
         if status > 0:
             self._api["hipGetLastError"]()
-        super().complain(action, status)
+        super().raise_status(action, status)
 
 
 class HipLibrary(GpuLibrary):

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 
-def load_apart(compilers: Iterable[str | os.PathLike[str]]) -> None:
+def load_isolated(compilers: Iterable[str | os.PathLike[str]]) -> None:
     """Load the first of them that can be, before its driver does."""
     if not hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
         return  # this way of binding would also pass by a malloc that the program has chosen

@@ -120,7 +120,7 @@ class Driver(Protocol):
     def borrow(self, context: int) -> Driver:
         """The same device, in a native context that stays its caller's."""
 
-    def is_kin(self, other: Driver) -> bool:
+    def is_compatible(self, other: Driver) -> bool:
         """Whether its streams can wait for the other's events, and copy from the other's memory."""
 
     def synchronize(self) -> None:
@@ -158,7 +158,7 @@ class Driver(Protocol):
     def is_capturing(self, stream: int) -> bool:
         """Whether another library is recording the stream's commands in a graph."""
 
-    def beside_capture(self) -> AbstractContextManager[None]:
+    def relaxed_capture(self) -> AbstractContextManager[None]:
         """Lets this thread make any call while that goes on. A queue's waits do so themselves."""
 
     def create_event(self, timing: bool) -> Event: ...
@@ -173,7 +173,7 @@ class Driver(Protocol):
     def clock_origin(self) -> Event | None:
         """An event at 0 by `time.monotonic()`, if the device's events go by that clock."""
 
-    def vet(self, binary: bytes) -> None:
+    def trial_load(self, binary: bytes) -> None:
         """Raise if loading this binary, which may be anything, would end the process."""
 
     def load(self, binary: bytes) -> Library: ...

@@ -47,7 +47,7 @@ def view(devctx: DeviceContext, address: int, size: int, what: str) -> View | No
             message = f"{what} has {room:,} bytes from {address:#x}, but {size:,} are needed"
             raise error_of(Error, ValueError, message)
         view = bytes_of(block.devctx, block, address, size)
-        if not devctx.driver.is_kin(block.devctx.driver) and host_access.host_reaches(view):
+        if not devctx.driver.is_compatible(block.devctx.driver) and host_access.host_reaches(view):
             host_access.await_users(view, write=True)
             return None
         require_reach(devctx, block, what)
@@ -69,7 +69,7 @@ def bytes_of(devctx: DeviceContext, block: Block, address: int, size: int) -> Vi
 
 
 def require_reach(devctx: DeviceContext, block: Block, what: str) -> None:
-    if not devctx.driver.is_kin(block.devctx.driver):
+    if not devctx.driver.is_compatible(block.devctx.driver):
         message = (
             f"{what} is on {block.devctx}, but the stream is on {devctx}. "
             f"Set LANEWISE_DEVICE to {devctx.device.backend} to keep them together"

@@ -43,7 +43,7 @@ class Code:
             raise error_of(LaunchError, ValueError, message)
         with process.exclusive:
             if devctx not in self._built:
-                devctx.driver.vet(self.binary)
+                devctx.driver.trial_load(self.binary)
                 self._built[devctx] = devctx.modules.load(self.binary)
                 shim.watch_exit()
         return self._built[devctx]

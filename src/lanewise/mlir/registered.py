@@ -57,7 +57,7 @@ class Range:
         return self._shifts[driver]
 
     def _map(self, driver: Driver) -> int | None:
-        if any(driver.is_kin(other) and self._shifts[other] == 0 for other in self._pinners):
+        if any(driver.is_compatible(other) and self._shifts[other] == 0 for other in self._pinners):
             return 0
         if (address := driver.register_host(self.begin, self.end - self.begin)) is None:
             return None

@@ -1,6 +1,7 @@
 """Kernels that their receiver can't import travel with their source and all that they read."""
 
 import copy
+import copyreg
 import dataclasses
 import enum
 import functools
@@ -379,7 +380,7 @@ def test_it_holds_no_bytecode_and_names_none_of_our_modules():
     def all_kinds(out):
         add(out, 0, lw.subgroup.size() + ask() + Mode + Planet + Pair + Settings)
 
-    _, (_, data) = all_kinds.__reduce__()
+    _, (_, data) = copyreg.dispatch_table[lw.Kernel](all_kinds)
     texts = {arg for _, arg, _ in pickletools.genops(data) if isinstance(arg, str)}
     assert "lw.atomic.add" in texts and "CodeType" not in texts
     assert {text for text in texts if text.startswith("lanewise")} == {"lanewise"}
@@ -412,7 +413,7 @@ def test_what_can_t_be_pickled_is_named():
 
 
 def test_what_can_t_be_opened_is_explained():
-    load, (version, data) = lw.kernel(lambda: os).__reduce__()
+    load, (version, data) = copyreg.dispatch_table[lw.Kernel](lw.kernel(lambda: os))
     for bad, kind, message in [
         (data.replace(b"\x8c\x02os", b"\x8c\x02o_"), ImportError, "No module named 'o_'"),
         (data[:-9], ValueError, "can't be opened"),

@@ -1,11 +1,14 @@
 """What a release has pickled opens in every later one. Never change these bytes: add new ones."""
 
+import copyreg
 import enum
+import io
 import pickle
 import pickletools
 import sys
 import types
 from base64 import b64decode
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,6 +106,17 @@ RESULTS = b64decode(
     "b3VwcywgZ3JvdXBfc2l6ZV0oLi4uKZSHlFKUfZRiZS4="
 )
 """What queries return, both policies and an error. A kernel's closure may hold any of them."""
+ODD_ONES = b64decode(
+    "gASVAgIAAAAAAABdlCiMCV9vcGVyYXRvcpSMB2dldGl0ZW2Uk5SMBnR5cGluZ5SMCUFubm90YXRlZJSTlIwXbGFu"
+    "ZXdpc2UubGFuZ3VhZ2UuY29uc3SUjAFUlJOUjA5sYW5ld2lzZS5Db25zdJSGlIaUUpRoA2gGjAhidWlsdGluc5SM"
+    "A2ludJSTlGgKhpSGlFKUjBVsYW5ld2lzZS5hcGkuYWRhcHRlcnOUjAhBZGFwdGVyc5STlCmBlH2UjApfZnVuY3Rp"
+    "b25zlH2Uc2KMGGxhbmV3aXNlLnJ1bnRpbWUudHJhY2luZ5SMBXRyYWNllJOUjBJsYW5ld2lzZS5hcGkuYXJyYXmU"
+    "jApBcnJheS5jb3B5lJOUjAhidWlsdGluc5SMB2dldGF0dHKUk5SMFGxhbmV3aXNlLmFwaS5idWZmZXJzlIwGQnVm"
+    "ZmVylJOUjAVlbXB0eZSGlFKUaCNoHowKX3VucGlja2xlZJSTlEsBjBZudW1weS5fY29yZS5tdWx0aWFycmF5lIwM"
+    "X3JlY29uc3RydWN0lJOUjAVudW1weZSMB25kYXJyYXmUk5RLAIWUQwFilIeUUpQoSwFLAUsDhpRoL4wFZHR5cGWU"
+    "k5SMAmkylImIh5RSlChLA4wBPJROTk5K/////0r/////SwB0lGKJQwYBAAIAAwCUdJRihpRSlGgvhpRSlGUu"
+)
+"""`lw.Const`, `lw.Const[int]`, `lw.adapt`, `lw.trace`, and a method of each kind."""
 
 HOMES = """
     api.array Array
@@ -132,9 +146,10 @@ HOMES = """
     runtime.pool Pool allocation_info default_pool
     runtime.scheduler ScheduledStream Scheduler
     runtime.stream Stream current_stream default_stream
+    runtime.tracing trace
     runtime.waiting elapsed synchronize synchronized
 """
-"""A pickle names a public class or function by the module that defines it, so that must stay."""
+"""The module by which pickles of commit ff7a2e9 name each public class and function."""
 
 
 @pytest.mark.parametrize(
@@ -197,9 +212,46 @@ def test_public_classes_and_functions_open():
             assert id(pickle.loads(f"clanewise.{home}\n{name}\n.".encode())) in public
 
 
+def test_annotations_and_methods_open():
+    const, const_int, adapt, trace, copy, empty, numpy = pickle.loads(ODD_ONES)
+    assert (const, const_int, type(adapt)) == (lw.Const, lw.Const[int], type(lw.adapt))
+    assert (trace, copy, empty) == (lw.trace, lw.Array.copy, lw.Buffer.empty)
+    assert_array_equal(numpy(), VALUES, strict=True)
+    info = lw.allocation_info(numpy.__self__.ptr)
+    assert pickle.loads(b"clanewise.runtime.pool\nAllocationInfo\n.") is type(info)
+
+
+def test_no_stand_in_for_an_old_module_hides_a_file():
+    root = Path(lw.__file__).parents[1]
+    for name, module in list(sys.modules.items()):
+        if name.startswith("lanewise.") and module.__spec__ is None:
+            assert not list(root.glob(name.replace(".", "/") + ".py"))
+
+
+def test_new_pickles_name_only_public_modules():
+    modules = lw, lw.atomic, lw.mlir, lw.policies, lw.random, lw.subgroup
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    public = [each for each in public if not isinstance(each, types.ModuleType | type(lw.adapt))]
+    results = *pickle.loads(RESULTS), type(lw.allocation_info((x := lw.asarray(VALUES)).ptr))
+    others = x, lw.Buffer(VALUES), lw.device(), lw.Array.copy, type(lw.adapt)
+    things, named = [*public, *results, *others, lw.kernel(lambda: None)], set()
+
+    class Reader(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(module)
+            return super().find_class(module, name)
+
+    opened = Reader(io.BytesIO(pickle.dumps(things))).load()
+    assert opened[: len(public)] == public
+    assert [type(each).__name__ for each in opened] == [type(each).__name__ for each in things]
+    ours = {name for name in named if name.startswith("lanewise")}
+    assert ours == {module.__name__ for module in modules}
+
+
 @pytest.mark.parametrize("make", [lw.asarray, lw.Buffer, lambda _: lw.kernel(lambda: None)])
 def test_a_later_format_is_refused(make):
-    load, (version, values) = make(VALUES).__reduce__()
+    thing = make(VALUES)
+    load, (version, values) = copyreg.dispatch_table.get(type(thing), type(thing).__reduce__)(thing)
     with pytest.raises(ValueError, match=f"format {version + 1}.*Upgrade") as caught:
         load(version + 1, values)
     assert isinstance(caught.value, lw.Error)

@@ -23,7 +23,7 @@ from lanewise.api.launch.dispatch import check_writable, dispatch
 from lanewise.api.launch.geometry import Groups, excess, full_occupancy, read_groups
 from lanewise.api.launch.placement import named_device, place
 from lanewise.drivers.protocol import Loaded
-from lanewise.errors import Error, LaunchError, error_of, made_by_us
+from lanewise.errors import Error, LaunchError, error_of, private_constructor
 from lanewise.runtime.base import layout
 from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.contexts.device import Device
@@ -53,14 +53,14 @@ def load_module(
     return Module(bytes(binary), devctx_of(device))
 
 
-@made_by_us("a Module comes from lw.load_module(bytes_or_path)")
+@private_constructor("a Module comes from lw.load_module(bytes_or_path)")
 class Module:
     """A binary that is loaded on a device."""
 
     def __init__(self, binary: bytes, devctx: DeviceContext) -> None:
         devctx.require_open()
         self._devctx, self._keep_alive = devctx, devctx.keep_alive()
-        devctx.driver.vet(binary)
+        devctx.driver.trial_load(binary)
         self._module = devctx.modules.load(binary)
         self._manifest = manifests.read(binary)
 

@@ -87,7 +87,7 @@ def _hand_over(view: View, handle: int) -> None:
     for stream, number in view._conflicts(True):
         if (point := stream.point_after(number)) is None:
             continue
-        if driver.is_kin(stream.driver):
+        if driver.is_compatible(stream.driver):
             point.await_sent()
             driver.queue(handle).enqueue(Command(Kind.WAIT, [point.event.handle]))
         else:

@@ -60,7 +60,7 @@ def make_class(
     module: str, qualname: str, bases: tuple[type, ...], metaclass: type, slots: object
 ) -> type:
     """An exception's class is the receiver's if that has one, so that its `except` catches it."""
-    own = names.namesake(module, qualname)
+    own = names.lookup(module, qualname)
     if isinstance(own, type) and all(issubclass(each, BaseException) for each in (own, bases[0])):
         return own
     namespace = {} if slots is None else {"__slots__": slots}

@@ -134,7 +134,7 @@ class _Reader(pickle.Unpickler):
         return names.public(name.removeprefix("lw.")) if name.startswith("lw.") else MAKERS[name]
 
     def _fill_class(self, kind: type, state: Any) -> None:
-        was_here = names.namesake(kind.__module__, kind.__qualname__) is kind
+        was_here = names.lookup(kind.__module__, kind.__qualname__) is kind
         if not was_here:
             classes.fill(kind, state)
             self.classes.append(kind)

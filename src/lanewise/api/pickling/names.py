@@ -28,7 +28,7 @@ def has_importable_home(module: str) -> bool:
     return found is not None and any(getattr(each, "__spec__", None) for each in homes)
 
 
-def namesake(module: str, qualname: str) -> Any:
+def lookup(module: str, qualname: str) -> Any:
     """What this process has under that name, if it has the module already."""
     found: Any = sys.modules.get(module)
     for part in qualname.split("."):
@@ -38,7 +38,7 @@ def namesake(module: str, qualname: str) -> Any:
 
 def is_importable(thing: Any) -> bool:
     module = str(thing.__module__)
-    return has_importable_home(module) and namesake(module, thing.__qualname__) is thing
+    return has_importable_home(module) and lookup(module, thing.__qualname__) is thing
 
 
 def script_digest(function: FunctionType) -> str:
@@ -49,7 +49,7 @@ def script_digest(function: FunctionType) -> str:
 
 def own_kernel(module: str, qualname: str, digest: str) -> Kernel | None:
     """This process's kernel of that name, if the same script has defined it here."""
-    own = namesake(module, qualname)
+    own = lookup(module, qualname)
     with suppress(trees.NoSourceError):
         if isinstance(own, Kernel) and script_digest(own._function) == digest:
             return own

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ctypes import c_uint32
 from typing import Any
 
-from lanewise.drivers.faults import Fallible, Statuses
+from lanewise.drivers.faults import CheckedApi, Statuses
 from lanewise.drivers.level_zero.binding import (
     SIGNATURES,
     SINCE,
@@ -30,7 +30,7 @@ STATUSES = Statuses(
 )
 
 
-class Calls(Fallible):
+class Calls(CheckedApi):
     """`version` is that of the driver's API."""
 
     def __init__(self, api: Binding, name: str, version: tuple[int, int] = (1, 0)) -> None:
@@ -51,7 +51,7 @@ class Calls(Fallible):
 
     def require(self, action: str, status: int) -> None:
         if status:
-            self.complain(action, status)
+            self.raise_status(action, status)
 
     def struct(self, name: str, *arguments: Any, **fields: int) -> Any:
         """Call a function that fills in its last parameter."""

@@ -66,7 +66,7 @@ class LevelZeroDriver:
         borrowed, index = self._context.family.borrow(context), self.dlpack_device[1]
         return LevelZeroDriver(self._calls, self._hardware, borrowed, index, self._taken)
 
-    def is_kin(self, other: Driver) -> bool:
+    def is_compatible(self, other: Driver) -> bool:
         return (
             isinstance(other, LevelZeroDriver)
             and other._context is self._context
@@ -170,7 +170,7 @@ class LevelZeroDriver:
     def is_capturing(self, stream: int) -> bool:
         return False
 
-    def beside_capture(self) -> AbstractContextManager[None]:
+    def relaxed_capture(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def create_event(self, timing: bool) -> Event:
@@ -194,7 +194,7 @@ class LevelZeroDriver:
     def clock_origin(self) -> None:
         """The device has its own clock."""
 
-    def vet(self, binary: bytes) -> None:
+    def trial_load(self, binary: bytes) -> None:
         parameters.read(binary)
         trial.require_survivable(self.dlpack_device[1], binary)
 

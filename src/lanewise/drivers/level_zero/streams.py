@@ -141,8 +141,10 @@ class Streams:
         hardware = self._hardware
         pattern_bytes = hardware.copy.pattern_bytes if hardware.copy else 0
         lists = compute, copy, pattern_bytes, in_order, addressof(self._for_graphs[priority])
-        complain = partial(self._calls.complain, "queued work")
-        return _native.ZeQueue(complain, self._device, lists, hardware.limits.max_groups, GRID_SIZE)
+        raise_status = partial(self._calls.raise_status, "queued work")
+        return _native.ZeQueue(
+            raise_status, self._device, lists, hardware.limits.max_groups, GRID_SIZE
+        )
 
     def _queue_desc(self, engine: Engine, priority: int, flags: int = 0) -> binding.Tagged:
         return binding.CommandQueueDesc(

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 from lanewise._native import HOST_EXTERNAL, Block
 from lanewise.drivers.protocol import Driver, HardwareLimits, MemoryInfo
-from lanewise.errors import made_by_us
+from lanewise.errors import private_constructor
 from lanewise.runtime.base import deadlines, process, scope
 from lanewise.runtime.code.modules import Modules
 from lanewise.runtime.streams.timeline import wait_for
@@ -33,7 +33,9 @@ class DeviceImpl:
         """One block that tracks the uses of all the memory imported from other libraries."""
 
 
-@made_by_us('a Device comes from lw.device(name), as with "cpu" or "cuda:0", or from lw.devices()')
+@private_constructor(
+    'a Device comes from lw.device(name), as with "cpu" or "cuda:0", or from lw.devices()'
+)
 class Device:
     """A GPU, or the CPU. `with device:` makes it the current one.
 

@@ -105,7 +105,7 @@ class DeviceContext:
         return not segment or self._shares(segment.allocator) or self.driver.owns(pinned.address)
 
     def _shares(self, pinned: Allocator) -> bool:
-        return not self.driver.pins_memory or self.driver.is_kin(pinned.devctx.driver)
+        return not self.driver.pins_memory or self.driver.is_compatible(pinned.devctx.driver)
 
     def require_open(self) -> None:
         scope.forbid_in_host_function("queueing work or making an object on a device")
@@ -195,7 +195,7 @@ class DeviceContext:
     def run_now(self, command: Command) -> None:
         """Run a copy or a fill past all streams, and wait for it."""
         queue = self.errand_queue()
-        with self.driver.beside_capture():
+        with self.driver.relaxed_capture():
             try:
                 queue.enqueue(command)
                 queue.wait()

@@ -68,7 +68,7 @@ class Dispatcher(_native.Dispatcher):
             raise error_of(Error, RuntimeError, f"the scheduler has no thread: {error}") from None
 
     def _work(self) -> None:
-        with self._driver.beside_capture():
+        with self._driver.relaxed_capture():
             self.run()
 
 

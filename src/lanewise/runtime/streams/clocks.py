@@ -43,7 +43,7 @@ class Clock:
     def reading(self) -> Reading | None:
         """The best one for work that is queued now, if the device has ever answered in time."""
         if time.monotonic() >= self._due and not self._busy.locked():
-            with self._busy, self._devctx.driver.beside_capture():
+            with self._busy, self._devctx.driver.relaxed_capture():
                 for _ in range(1 if self._reading else 3):  # the first calls are slow
                     self._read()
                 self._due = time.monotonic() + INTERVAL

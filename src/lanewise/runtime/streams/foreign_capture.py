@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def enqueue(stream: StreamImpl, submission: scope.Submission) -> None:
     """Put a command in the graph that a borrowed stream is recording. It gets no number."""
     command, reads, writes, owner, _ = submission
-    with stream.driver.beside_capture():
+    with stream.driver.relaxed_capture():
         for view in (*reads, *writes):  # the graph can't wait for what is outside it
             for other, number in view._conflicts(True):
                 other.wait_for(number)

@@ -247,7 +247,7 @@ class StreamImpl(ReportingStream):
                 enqueue()
             return can
 
-        if not self.driver.is_kin(point.stream.driver):
+        if not self.driver.is_compatible(point.stream.driver):
             if not point.wait(0):
                 backlog.hold(self, lambda _: (point.wait(), needed), point, entry)
         elif not self._locked(on_the_device):

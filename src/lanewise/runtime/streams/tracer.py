@@ -164,7 +164,7 @@ class Track:
                 heapq.heappush(pending, self._new.popleft())
             if pending and pending[0][0] <= finished and not self._stream.lost:
                 # A driver's error is for the stream's own calls to meet.
-                with suppress(Error), self.devctx.driver.beside_capture():
+                with suppress(Error), self.devctx.driver.relaxed_capture():
                     while pending and pending[0][0] <= finished:
                         place, _, entry = heapq.heappop(pending)
                         self._write(place, entry)

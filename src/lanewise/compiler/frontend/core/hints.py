@@ -56,7 +56,7 @@ def for_call(thing: object, name: str) -> str:
         return "Make an array with lw.private(shape, dtype), or pass one in."
     if f"{home}.".startswith(("random.", "numpy.random.")):
         return "Use lw.random, as in lw.random.uniform(seed, (i, step))."
-    if home == "lanewise.library.whole_arrays":
+    if home == "lanewise" and name in ("sum", "min", "max", "cumsum"):
         instead = "a loop" if name == "cumsum" else f"Python's {name}() or an array's .{name}()"
         return f"lw.{name} launches kernels of its own. In a kernel, use {instead}."
     if f"{home}.".startswith("numpy."):

@@ -6,13 +6,15 @@ from types import FunctionType
 
 _LIBRARIES = (
     *("cupy", "enum", "jax", "ml_dtypes", "numpy", "random", "scipy", "torch"),
-    *("lanewise.api", "lanewise.arrays", "lanewise.library.whole_arrays"),
+    *("lanewise.api", "lanewise.arrays"),
 )
 """Modules whose functions aren't helpers: an error inside their source would only confuse."""
 
 
 def is_helper(function: object) -> bool:
-    return isinstance(function, FunctionType) and not is_library(function.__module__)
+    if not isinstance(function, FunctionType) or function.__module__ == "lanewise":
+        return False  # a public function, as `lw.zeros`, names the package as its module
+    return not is_library(function.__module__)
 
 
 def is_library(module: str) -> bool:

@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
 from lanewise.compiler import ir
-from lanewise.compiler.code import MAX_GROUP_SIZE, Parameter, Premise, Source
+from lanewise.compiler.code import MAX_GROUP_SIZE, Assumption, Parameter, Source
 from lanewise.compiler.ir import I64, Op, Value, Variable, ops
 from lanewise.compiler.passes.analysis.intervals import SMALL, Interval, fits
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, strongest
@@ -40,9 +40,9 @@ class Premises:
     def __init__(self, kernel: ir.Kernel, words: Words) -> None:
         self._kernel = kernel
         self._words = words
-        self._premises: dict[Premise, None] = {}
+        self._premises: dict[Assumption, None] = {}
 
-    def __iter__(self) -> Iterator[Premise]:
+    def __iter__(self) -> Iterator[Assumption]:
         return iter(self._premises)
 
     def drop_checks(self) -> None:
@@ -85,13 +85,13 @@ class Premises:
             if not is_natural and value.type is I64:
                 self._try(key, (-SMALL, SMALL), _at_most(SMALL**2, word, word))
 
-    def _try(self, key: Hashable, interval: Interval, *premises: Premise) -> bool:
+    def _try(self, key: Hashable, interval: Interval, *premises: Assumption) -> bool:
         if holds := all(map(self._holds, premises)):
             self._kernel.presumed[key] = interval
             self._premises.update(dict.fromkeys(premises))
         return holds
 
-    def _holds(self, premise: Premise) -> bool:
+    def _holds(self, premise: Assumption) -> bool:
         """By a margin, as a premise fails on the host if any step of it overflows."""
         total = size = 0
         is_known = True
@@ -126,14 +126,14 @@ def word_of(value: Value) -> Parameter | None:
     return value.parameter if source is None else Parameter(source, axis=value.axis)
 
 
-def _premise(forms: Forms, condition: Polynomial) -> Premise:
+def _premise(forms: Forms, condition: Polynomial) -> Assumption:
     return tuple(
         (factor, tuple(filter(None, [word_of(forms.unknowns[rank]) for rank in term])))
         for term, factor in condition.items()
     )
 
 
-def _at_most(limit: int, *factors: Parameter) -> Premise:
+def _at_most(limit: int, *factors: Parameter) -> Assumption:
     return (limit, ()), (-1, factors)
 
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from lanewise._contract import REPORT_WORDS
 from lanewise.compiler import ir
-from lanewise.compiler.code import REPORT_WORDS
 from lanewise.compiler.failures import POSITION_WORD, SITE_WORD, VALUES_WORD
 from lanewise.compiler.ir import GLOBAL, I64, ops
 from lanewise.compiler.targets.cpu.vectors import Vectors
