@@ -32,22 +32,15 @@ template <class Managed> struct Export : Managed {
     std::vector<int64_t> sizes, steps;
 };
 
-using Pair = std::array<int, 2>;
-
 template <class Managed>
-nb::object to_capsule(nb::object owner, Word data, Pair device, Pair type,
-                      std::vector<int64_t> shape, std::vector<int64_t> strides, Word flags) {
+nb::object to_capsule(nb::object owner, Word data, std::array<int, 2> device,
+                      std::array<uint8_t, 2> type, std::vector<int64_t> shape,
+                      std::vector<int64_t> strides, Word flags) {
     auto* made = new Export<Managed>{{}, std::move(shape), std::move(strides)};
-    made->tensor = {data,
-                    device[0],
-                    device[1],
-                    int32_t(made->sizes.size()),
-                    uint8_t(type[0]),
-                    uint8_t(type[1]),
-                    1,
-                    made->sizes.data(),
-                    made->steps.data(),
-                    0};
+    auto [code, bits] = type;
+    int ndim = made->sizes.size();
+    int64_t *sizes = made->sizes.data(), *steps = made->steps.data();
+    made->tensor = {data, device[0], device[1], ndim, code, bits, 1, sizes, steps, 0};
     if constexpr (std::is_same_v<Managed, Versioned>) made->flags = flags;
     made->context = owner.release().ptr();
     made->deleter = [](Managed* self) {

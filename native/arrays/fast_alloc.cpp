@@ -1,5 +1,5 @@
-// Makes an array in a block of the very size that was dropped a moment ago, as loops ask for.
-// All other allocation is `lanewise.runtime.memory.allocator`'s.
+// The fast path of allocation: makes an array in a recently freed block of the same size, as loops
+// ask for. `lanewise.runtime.memory.allocator` does all other allocation.
 #include "stream/scope.h"
 
 #include <algorithm>

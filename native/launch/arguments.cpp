@@ -21,7 +21,7 @@ Layout numpy_layout(PyObject* object) {
             PyArray_STRIDES(array), PyArray_DESCR(array)};
 }
 
-bool is_numpy_s_own(PyObject* object) {
+bool is_allocated_by_numpy(PyObject* object) {
     for (; object && Py_TYPE(object) == ndarray_type; object = PyArray_BASE((PyArrayObject*)object))
         if (PyArray_FLAGS((PyArrayObject*)object) & NPY_ARRAY_OWNDATA) return true;
     return false;
@@ -60,8 +60,8 @@ bool is_numpy_array(nb::handle object) { return Py_TYPE(object.ptr()) == ndarray
 
 inline void Arguments::add_identity(void* object) {
     add_word(reinterpret_cast<Word>(object));
-    if (pins) [[unlikely]]
-        pins->append(nb::handle(static_cast<PyObject*>(object)));
+    if (keep_alive) [[unlikely]]
+        keep_alive->append(nb::handle(static_cast<PyObject*>(object)));
 }
 
 [[gnu::always_inline]] inline void Arguments::add_array(const Layout& layout, const Traits& traits,
@@ -72,7 +72,7 @@ inline void Arguments::add_identity(void* object) {
     leaves.emplace_back(layout, view, writable);
 }
 
-// Python judges an instance's attributes by their names, and a constant's by its identity.
+// The key has the names of an instance's attributes, and the identity of a constant that has any.
 bool Arguments::read_attributes(PyObject* value, bool constant) {
     PyTypeObject* type = Py_TYPE(value);
     if (!type->tp_dictoffset && !PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT)) return true;
@@ -80,24 +80,26 @@ bool Arguments::read_attributes(PyObject* value, bool constant) {
     if (!own) return PyErr_Clear(), false;
     add_word(PyDict_GET_SIZE(own.ptr()));
     PyObject* name;
-    for (Py_ssize_t place = 0; PyDict_Next(own.ptr(), &place, &name, nullptr);) add_identity(name);
+    for (Py_ssize_t index = 0; PyDict_Next(own.ptr(), &index, &name, nullptr);) add_identity(name);
     if (constant && PyDict_GET_SIZE(own.ptr())) add_identity(value);
     return true;
 }
 
-// Each entry of the key starts with the value's type, or with an odd word for our arrays, or with 0
+[[gnu::always_inline]] inline bool Arguments::read_view(PyObject* value) {
+    if (!nb::inst_ready(value)) [[unlikely]]
+        return false;
+    const View& view = *nb::inst_ptr<View>(value);
+    mixed |= devctx && !devctx.is(view.devctx);
+    devctx = view.devctx;
+    add_array(view.layout, view.traits, &view, view.writable);
+    return true;
+}
+
+// Each entry of the key starts with the value's type, or with an odd word for an `Array`, or with 0
 // before an identity.
 bool Arguments::read(PyObject* value, bool constant, int depth) {
     PyTypeObject* type = Py_TYPE(value);
-    if (!constant && (type->tp_base == view_type || type == view_type)) {
-        if (!nb::inst_ready(value)) [[unlikely]]
-            return false;
-        const View& view = *nb::inst_ptr<View>(value);
-        mixed |= devctx && !devctx.is(view.devctx);
-        devctx = view.devctx;
-        add_array(view.layout, view.traits, &view, view.writable);
-        return true;
-    }
+    if (!constant && (type->tp_base == view_type || type == view_type)) return read_view(value);
     if (constant || type != &PyFloat_Type) return read_other(value, constant, depth);
     add_identity(type);
     leaves.emplace_back(std::bit_cast<Word>(PyFloat_AS_DOUBLE(value)), Word(0));
@@ -112,16 +114,19 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
             for (Word part : bits) add_word(part);
         else
             leaves.emplace_back(bits[0], bits[1]);
+    } else if (!constant && PyType_IsSubtype(type, view_type)) {
+        add_identity(type); // a subclass of `Array` may have an adapter
+        return read_view(value);
     } else if (!constant && type == ndarray_type) {
         Layout layout = numpy_layout(value);
         on_host = true;
-        may_be_ours |= !is_numpy_s_own(value);
+        may_be_ours |= !is_allocated_by_numpy(value);
         add_identity(type);
         add_array(layout, Traits(layout), nullptr,
                   PyArray_FLAGS(reinterpret_cast<PyArrayObject*>(value)) & NPY_ARRAY_WRITEABLE);
         auto* dtype = reinterpret_cast<const _PyArray_LegacyDescr*>(layout.dtype);
         if (dtype->type_num == NPY_VOID && dtype->names)
-            add_identity(dtype->names); // which can be set in place
+            add_identity(dtype->names); // which can be set in index
     } else if (PyTuple_Check(value)) {
         if (depth >= contract::MAX_DEPTH || key_.size() > max_key_words) return false;
         add_identity(type);

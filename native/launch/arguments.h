@@ -1,4 +1,5 @@
-// Reads a launch's arguments: their leaves, and a key that is equal only where their types are.
+// Flattens a launch's arguments into leaves, as of a pytree: its scalars and arrays. It also makes
+// a cache key, which is equal for two launches only if `api/launch/arguments.py` gives equal types.
 #pragma once
 
 #include "base/small_vector.h"
@@ -23,11 +24,11 @@ struct Leaf {
 
 class Arguments {
 public:
-    // `fields` maps the dataclasses that Python has met to their fields' names.
+    // `fields` maps the dataclasses that Python has seen to their fields' names.
     explicit Arguments(nb::handle fields = {}) : fields_(fields) {}
 
-    // Adds one argument, or says that it is none for the fast path. An object of an unknown type
-    // enters the key by its identity, so it is found only if Python called it a constant.
+    // Adds one argument, or returns false if it isn't for the fast path. An object of an unknown
+    // type enters the key by its identity, so it hits only if Python has taken it as a constant.
     bool read(PyObject* value, bool constant, int depth = 0);
     void add_word(Word word) { key_.push_back(word); }
     std::string_view key() const { return {(const char*)key_.data(), key_.size() * sizeof(Word)}; }
@@ -40,18 +41,19 @@ public:
     }
 
 private:
+    bool read_view(PyObject* value);
     bool read_other(PyObject* value, bool constant, int depth);
     bool read_attributes(PyObject* value, bool constant);
     void add_identity(void* object);
     void add_array(const Layout& layout, const Traits& traits, const View* view, bool writable);
 
 public:
-    nb::handle devctx;          // that of our arrays
-    bool mixed = false;       // whether they have several
-    bool read_only = false;   // whether any array is
-    bool on_host = false;     // whether there is a NumPy array
-    bool may_be_ours = false; // whether one is on memory that NumPy didn't allocate
-    nb::list* pins = nullptr; // if given, collects the objects whose addresses are in the key
+    nb::handle devctx;              // of the Lanewise arrays
+    bool mixed = false;             // whether they have different ones
+    bool read_only = false;         // whether any array is read-only
+    bool on_host = false;           // whether there is a NumPy array
+    bool may_be_ours = false;       // whether a NumPy array is on memory that NumPy didn't allocate
+    nb::list* keep_alive = nullptr; // if given, collects the objects whose addresses are in the key
     Pile<Leaf, 32> leaves;
 
 private:

@@ -38,7 +38,8 @@ std::vector<Word> gather(const ForeignFunction& function, Word pointers) {
 using Places = std::vector<std::array<Word, 2>>;
 struct Addresses : std::unordered_set<Word> {};
 
-// A launch once more, with new arguments. It leaves to Python any that may be unknown addresses.
+// Repeats a launch with new arguments. It returns false, for Python to take over, if one of them
+// may be an address that it doesn't know.
 struct Relaunch {
     bool submit(Stream& stream, Word pointers, nb::handle owner) const {
         Arena arena;
@@ -57,7 +58,7 @@ struct Relaunch {
     }
 
     Command model;
-    Places places; // the words that may be addresses, each with a value that is known to be none
+    Places places; // the words that may be addresses, each with a value known not to be one
     Word lowest;
     const Addresses* known;
 };

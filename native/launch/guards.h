@@ -1,54 +1,59 @@
-// The tests of `lanewise.compiler.guards`, without running bytecode.
+// Evaluates the guards of `lanewise.compiler.guards` without running bytecode.
 #pragma once
 
 #include "launch/arguments.h"
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 // Borrows its objects from the Python guard.
 class Guard {
 public:
-    // The last two are attributes.
-    enum Test { Lookup, Attribute, Class, Items, Entries, Contents, Result, Code, Cell };
-
-    // The guard is a tuple that starts with its subject, and ends with what it expects.
-    Guard(int test, const nb::tuple& guard, nb::handle missing)
-        : test_(Test(test)), guard_(guard.ptr()), subject_(PyTuple_GET_ITEM(guard.ptr(), 0)),
-          key_(PyTuple_GET_ITEM(guard.ptr(), 1)),
-          expected_(PyTuple_GET_ITEM(guard.ptr(), guard.size() - 1)) {
+    // The kind of guard and its fields are found by their names in Python.
+    Guard(nb::handle guard, nb::handle missing) : guard_(guard.ptr()) {
+        static const std::map<std::string_view, Test> tests = {
+            {"Lookup", Lookup},   {"Attribute", Attribute}, {"Class", Class},  {"Items", Items},
+            {"Entries", Entries}, {"Contents", Contents},   {"Result", Result}};
+        auto field = [&](const char* name) { return nb::getattr(guard, name, nb::handle()).ptr(); };
+        test_ = tests.at(Py_TYPE(guard_)->tp_name);
+        subject_ = field("subject"), expected_ = field("expected"), shape_ = field("shape");
+        key_ = field(test_ == Result ? "arguments" : test_ == Contents ? "dtype" : "key");
         if (expected_ == missing.ptr()) expected_ = nullptr;
         is_dict_ = (test_ == Lookup || test_ == Entries) && PyDict_Check(subject_);
         if (is_dict_ && test_ == Lookup) {
             PyObject* key;
             for (Py_ssize_t at = 0, next = 0; PyDict_Next(subject_, &next, &key, nullptr);
                  at = next)
-                if (key == key_) place_ = at;
+                if (key == key_) slot_ = at;
         }
         auto is = [&](const char* name) { return nb::handle(key_).equal(nb::str(name)); };
         if (test_ == Attribute && PyFunction_Check(subject_) && is("__code__")) test_ = Code;
         if (test_ == Attribute && PyCell_Check(subject_) && is("cell_contents")) test_ = Cell;
     }
 
-    // Where this says no, Python looks again, so it may say so whenever it is in doubt.
+    // Python evaluates the guard again if this is false, so it may be false when in doubt.
     bool holds() const {
         Word seen = version();
         if (seen && seen == version_) return true;
         bool same = compare();
-        if (!same || !expected_) forget_error();
+        if (!same || !expected_) clear_error();
         if (same) version_ = seen;
         return same;
     }
 
 private:
+    // The last two are special cases of `Attribute`.
+    enum Test { Lookup, Attribute, Class, Items, Entries, Contents, Result, Code, Cell };
+
     // Ctrl-C may come in a property that a guard reads.
-    static void forget_error() {
+    static void clear_error() {
         if (!PyErr_Occurred()) return;
         if (!PyErr_ExceptionMatches(PyExc_Exception)) throw nb::python_error();
         PyErr_Clear();
     }
 
-    // Before Python 3.13, this differs after any change to a dict that has keys of its own.
+    // The dict's version tag, which exists before Python 3.13 and not for a split table, or 0.
     Word version() const {
 #if PY_VERSION_HEX < 0x030D0000
         _Py_COMP_DIAG_PUSH _Py_COMP_DIAG_IGNORE_DEPR_DECLS;
@@ -82,18 +87,17 @@ private:
     bool has_same_entries() const {
         if (2 * PyDict_GET_SIZE(subject_) != PyTuple_GET_SIZE(expected_)) return false;
         PyObject *key, *value, **expected = PySequence_Fast_ITEMS(expected_);
-        for (Py_ssize_t place = 0; PyDict_Next(subject_, &place, &key, &value); expected += 2)
+        for (Py_ssize_t position = 0; PyDict_Next(subject_, &position, &key, &value); expected += 2)
             if (key != expected[0] || value != expected[1]) return false;
         return true;
     }
 
     bool has_same_contents() const {
         auto* array = reinterpret_cast<PyArrayObject*>(subject_);
-        PyObject *dtype = key_, *shape = PyTuple_GET_ITEM(guard_, 2);
-        if ((PyObject*)PyArray_DESCR(array) != dtype || PyArray_NDIM(array) != Py_SIZE(shape))
+        if ((PyObject*)PyArray_DESCR(array) != key_ || PyArray_NDIM(array) != Py_SIZE(shape_))
             return false;
         for (int axis = 0; axis < PyArray_NDIM(array); ++axis)
-            if (PyArray_DIM(array, axis) != PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, axis)))
+            if (PyArray_DIM(array, axis) != PyLong_AsSsize_t(PyTuple_GET_ITEM(shape_, axis)))
                 return false;
         if (PyArray_IS_C_CONTIGUOUS(array))
             return !std::memcmp(PyArray_DATA(array), PyBytes_AS_STRING(expected_),
@@ -111,26 +115,30 @@ private:
         return nb::steal(or_park(matches)).ptr() == Py_True;
     }
 
-    // An entry seldom moves, and a look at its old place costs a third of a search.
+    // An entry seldom moves, and checking its old slot costs a third of a hash lookup.
     PyObject* look_up() const {
         PyObject *key, *value;
-        Py_ssize_t place = place_;
-        if (place >= 0 && PyDict_Next(subject_, &place, &key, &value) && key == key_) return value;
+        Py_ssize_t position = slot_;
+        if (position >= 0 && PyDict_Next(subject_, &position, &key, &value) && key == key_)
+            return value;
         return PyDict_GetItemWithError(subject_, key_);
     }
 
     Test test_;
     bool is_dict_;
     mutable Word version_ = 0; // the dict's, when the guard last held
-    Py_ssize_t place_ = -1;
-    PyObject *guard_, *subject_, *key_, *expected_;
+    Py_ssize_t slot_ = -1;
+    PyObject *guard_, *subject_, *key_, *shape_, *expected_;
 };
 
-// The Python subclass owns all that these borrow.
+// The Python subclass owns all that these borrow, where the garbage collector can see it.
 struct Guards {
+    Guards(nb::handle owned, nb::handle missing) {
+        for (nb::handle guard : owned) guards.emplace_back(guard, missing);
+    }
     bool hold() const {
         return std::ranges::all_of(guards, [](const Guard& guard) { return guard.holds(); });
     }
 
-    std::vector<Guard> guards{};
+    std::vector<Guard> guards;
 };

@@ -1,10 +1,11 @@
-// `kernel[...]`, `kernel.over(...)` and the call that follows, for launches seen before.
+// `kernel[...]`, `kernel.over(...)` and the call that follows, for launches that are cached.
 //
-// All else goes to these methods of the Python subclass, which define the behaviour: `_in_groups`,
+// Everything else goes to these methods of the Python subclass, which define the behaviour:
+// `_in_groups`,
 // `_over`, `_launch` and `_compile`.
 #include "launch/plan.h"
-#include "stream/scope.h"
 #include "launch/sizes.h"
+#include "stream/scope.h"
 
 #include <algorithm>
 #include <map>
@@ -14,22 +15,22 @@ namespace {
 
 constexpr size_t max_keys = 4096;
 
-const Block* host_external; // all the host's memory that others have lent us
+const Block* host_external; // all host memory that is imported from other libraries
 
 struct Entry {
-    Plan* plan;
+    LaunchPlan* plan;
     nb::handle constants; // guards on the constants that are in the key by identity, if any
 };
 
 struct Kernel {
-    // Each borrows from the Python subclass, where the collector can see it.
+    // Each borrows from the Python subclass, where the garbage collector can see it.
     nb::handle function, fields;
-    nb::handle pins;            // for each key, its entry and the objects whose addresses are in it
+    nb::handle keep_alive;      // for each key, its entry and the objects whose addresses it has
     std::vector<char> constant; // for each parameter
     bool positional;            // whether all parameters are, so that a call needs no binding
     std::map<std::string, Entry, std::less<>> plans{};
     decltype(plans)::value_type* last_plan{};
-    nb::handle last_launch{}; // `pins` holds it, under None
+    nb::handle last_launch{}; // `keep_alive` holds it, under None
 };
 
 using Values = std::span<PyObject* const>;
@@ -50,8 +51,8 @@ struct Launch {
     nb::object kernel;
     Geometry geometry;
     nb::object stream = nb::none(), device = nb::none();
-    nb::object inner = nb::none(); // the native stream under `stream`
-    nb::object key{};              // what `kernel[...]` last gave this launch for
+    nb::object impl = nb::none(); // the implementation of `stream`
+    nb::object key{};             // what `kernel[...]` last gave this launch for
     vectorcallfunc entry = call;
 };
 
@@ -61,7 +62,7 @@ nb::object sized(nb::handle self, Geometry& geometry) {
     if (kernel.last_launch && nb::inst_ptr<Launch>(kernel.last_launch)->geometry.is_like(geometry))
         return nb::borrow(kernel.last_launch);
     nb::object launch = nb::cast(Launch{nb::borrow(self), std::move(geometry)});
-    if (PyDict_SetItem(kernel.pins.ptr(), Py_None, launch.ptr())) throw nb::python_error();
+    if (PyDict_SetItem(kernel.keep_alive.ptr(), Py_None, launch.ptr())) throw nb::python_error();
     kernel.last_launch = launch;
     return launch;
 }
@@ -81,7 +82,7 @@ nb::object over(nb::pointer_and_handle<Kernel> kernel, nb::handle shape, nb::han
     return call_python(self.attr("_over"), shape, stream, device);
 }
 
-// Whether a subscript has the very objects of an earlier one, which were ints or tuples of them.
+// Whether a subscript's items are identical to an earlier one's, which were ints or their tuples.
 bool is_same_key(PyObject* key, PyObject* earlier) {
     if (!earlier || !PyTuple_CheckExact(key) || Py_SIZE(key) != Py_SIZE(earlier)) return false;
     for (Py_ssize_t i = 0; i < Py_SIZE(key); ++i)
@@ -123,8 +124,8 @@ nb::handle read_call(const Launch& launch, const Kernel& kernel, Values args,
     }
     nb::handle devctx = arguments.devctx;
     if (arguments.mixed) return {};
-    if (!launch.inner.is_none()) {
-        nb::handle named = nb::inst_ptr<Stream>(launch.inner)->devctx;
+    if (!launch.impl.is_none()) {
+        nb::handle named = nb::inst_ptr<Stream>(launch.impl)->devctx;
         if (devctx && !devctx.is(named)) return {};
         devctx = named;
     } else {
@@ -137,14 +138,14 @@ nb::handle read_call(const Launch& launch, const Kernel& kernel, Values args,
     return devctx;
 }
 
-// A NumPy array has no uses of its own, so Python looks for those of its memory.
+// A NumPy array doesn't track pending work, so Python must look up that of its memory.
 bool may_be_in_use(const Arguments& arguments) {
     auto pending = [](const Use& use) { return use.number > use.stream->retired; };
     return arguments.may_be_ours || std::ranges::any_of(host_external->uses, pending);
 }
 
-// `stream` stands in for the current one.
-bool launch_again(const Launch& launch, Kernel& kernel, Values args, Stream* stream = nullptr) {
+// Launches from the cache, or returns false. A given `stream` replaces the current one.
+bool launch_cached(const Launch& launch, Kernel& kernel, Values args, Stream* stream = nullptr) {
     // A graph needs from Python the way to compile the launch again.
     if (kernel.plans.empty() || is_intercepted()) return false;
     // Another thread may replace the defaults while this one waits.
@@ -158,13 +159,13 @@ bool launch_again(const Launch& launch, Kernel& kernel, Values args, Stream* str
         kernel.last_plan = &*found;
     }
     auto [first, constants] = kernel.last_plan->second;
-    Plan* suited = first->suited(launch.geometry, arguments);
-    if (!suited) return false;
-    Plan& plan = *suited;
+    LaunchPlan* selected = first->select(launch.geometry, arguments);
+    if (!selected) return false;
+    LaunchPlan& plan = *selected;
     nb::object alive = nb::borrow(plan.self);
     if (constants) [[unlikely]]
         if (!nb::inst_ptr<Guards>(nb::borrow(constants))->hold()) return false;
-    if (!launch.inner.is_none()) stream = nb::inst_ptr<Stream>(launch.inner);
+    if (!launch.impl.is_none()) stream = nb::inst_ptr<Stream>(launch.impl);
     if (!stream) stream = current_stream(devctx);
     if (arguments.on_host) [[unlikely]]
         if (may_be_in_use(arguments)) return false;
@@ -185,14 +186,14 @@ bool launch_again(const Launch& launch, Kernel& kernel, Values args, Stream* str
                        keywords);
 }
 
-// As one function, the path needs fewer lines of a cache that each call of the driver has refilled.
+// Flattened, the path touches fewer instruction cache lines, which each driver call evicts.
 [[gnu::flatten]] PyObject* call(PyObject* self, PyObject* const* args, size_t count,
                                 PyObject* names) {
     return slot([&]() -> nb::object {
         const Launch& launch = *nb::inst_ptr<Launch>(self);
         Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
         Values values(args, PyVectorcall_NARGS(count));
-        if (!names && kernel.positional && launch_again(launch, kernel, values)) return nb::none();
+        if (!names && kernel.positional && launch_cached(launch, kernel, values)) return nb::none();
         return launch_in_python(self, values, names);
     });
 }
@@ -202,7 +203,7 @@ PyObject* call_with_tuple(PyObject* self, PyObject* args, PyObject* keywords) {
     return PyErr_Format(PyExc_RuntimeError, "the launch was never initialised");
 }
 
-// Spares a call its tuple. Python finds the function in each object, at this distance.
+// Spares a call its argument tuple. Python finds the function at this offset in each object.
 void allow_vectorcall() {
     nb::object sample = nb::cast(Launch{});
     PyTypeObject* type = Py_TYPE(sample.ptr());
@@ -210,46 +211,47 @@ void allow_vectorcall() {
     type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
 }
 
-// The key of a call in which Python found so many leaves, and the objects that must live for as
-// long as the key is to mean the same.
+// The cache key of a call in which Python found `leaves` leaves, and the objects whose addresses
+// are in the key, which must outlive it.
 nb::object key_of(const Launch& launch, nb::tuple values, size_t leaves) {
-    nb::list pins;
+    nb::list keep_alive;
     const Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
     Arguments arguments(kernel.fields);
-    arguments.pins = &pins;
+    arguments.keep_alive = &keep_alive;
     if (!read_call(launch, kernel, items_of(values.ptr()), arguments) ||
         arguments.leaves.size() != leaves)
         return nb::none();
-    return nb::make_tuple(nb::bytes(arguments.key().data(), arguments.key().size()), pins);
+    return nb::make_tuple(nb::bytes(arguments.key().data(), arguments.key().size()), keep_alive);
 }
 
-void forget(Kernel& kernel) {
+void clear_cache(Kernel& kernel) {
     kernel.plans.clear();
     kernel.last_plan = nullptr;
     kernel.last_launch = {};
-    PyDict_Clear(kernel.pins.ptr());
+    PyDict_Clear(kernel.keep_alive.ptr());
 }
 
-void remember(Kernel& kernel, nb::bytes key, nb::list pins, Plan& plan, Guards* guards) {
-    if (kernel.plans.size() >= max_keys) forget(kernel);
-    pins.append(plan.self);
+void add_to_cache(Kernel& kernel, nb::bytes key, nb::list keep_alive, LaunchPlan& plan,
+                  Guards* guards) {
+    if (kernel.plans.size() >= max_keys) clear_cache(kernel);
+    keep_alive.append(plan.self);
     nb::object constants = guards ? nb::find(guards) : nb::object();
-    if (constants) pins.append(constants);
-    nb::object old = nb::borrow(PyDict_GetItem(kernel.pins.ptr(), key.ptr()));
-    kernel.pins[key] = pins;
+    if (constants) keep_alive.append(constants);
+    nb::object old = nb::borrow(PyDict_GetItem(kernel.keep_alive.ptr(), key.ptr()));
+    kernel.keep_alive[key] = keep_alive;
     kernel.plans[std::string(key.c_str(), key.size())] = {&plan, constants};
 }
 
-// Runs the plan and gives 0, or else gives the variants that it lacks, or `~` of a misplaced leaf.
-// The variant comes first, as another one may have no atomics.
-int run(const Launch& launch, Plan& plan, Stream& stream, nb::tuple leaves) {
+// Runs the plan and returns 0. Or else returns the variant that is needed, or `~` of a misplaced
+// leaf. The variant is tested first, as another one may have no atomics.
+int run(const Launch& launch, LaunchPlan& plan, Stream& stream, nb::tuple leaves) {
     Arguments arguments;
     bool read = true;
     for (nb::handle leaf : leaves) read = read && arguments.read(leaf.ptr(), false);
     if (!read || arguments.leaves.size() != leaves.size() ||
         !plan.accepts(launch.geometry, arguments))
         throw std::logic_error("the arguments changed during the launch");
-    if (int lacking = plan.lacks(launch.geometry, arguments)) return lacking;
+    if (int needed = plan.variant_needed(launch.geometry, arguments)) return needed;
     bool is_empty = std::ranges::count(launch.geometry.extent, 0);
     if (int leaf = plan.misplaced(arguments); leaf >= 0 && !is_empty) return ~leaf;
     plan.run(stream, launch.geometry, arguments, leaves);
@@ -271,22 +273,24 @@ void bind_kernel(nb::module_& m) {
     nb::object integer = nb::module_::import_("numpy").attr("integer");
     numpy_integer = reinterpret_cast<PyTypeObject*>(integer.release().ptr());
 
-    nb::object loans = nb::cast(Block{nb::none(), 0, 0});
-    m.attr("HOST_EXTERNAL") = loans;
-    host_external = nb::inst_ptr<Block>(loans.release());
+    nb::object external = nb::cast(Block{nb::none(), 0, 0});
+    m.attr("HOST_EXTERNAL") = external;
+    host_external = nb::inst_ptr<Block>(external.release());
 
     static PyType_Slot kernel_slots[] = {{Py_mp_subscript, (void*)in_groups}, {}};
     nb::class_<Kernel>(m, "Kernel", nb::type_slots(kernel_slots))
         .def("__init__",
-             [](Kernel* self, nb::handle function, nb::dict fields, nb::dict pins,
-                std::vector<bool> constant, bool positional) {
-                 new (self)
-                     Kernel{function, fields, pins, {constant.begin(), constant.end()}, positional};
+             [](Kernel* self, nb::handle parameters, nb::dict fields, nb::dict keep_alive) {
+                 auto constant = nb::cast<std::vector<bool>>(parameters.attr("constant"));
+                 bool positional = nb::cast<bool>(parameters.attr("positional"));
+                 nb::handle function = parameters.attr("function");
+                 new (self) Kernel{
+                     function, fields, keep_alive, {constant.begin(), constant.end()}, positional};
              })
         .def("over", over, "shape"_a.none(), "stream"_a = nb::none(), "device"_a = nb::none(),
              "Prepare a launch with one work-item for each index of `shape`.")
-        .def("_remember", remember, "key"_a, "pins"_a, "plan"_a, "guards"_a.none())
-        .def("_forget", forget);
+        .def("_add_to_cache", add_to_cache, "key"_a, "keep_alive"_a, "plan"_a, "guards"_a.none())
+        .def("_clear_cache", clear_cache);
 
     static PyType_Slot launch_slots[] = {
         {Py_tp_call, (void*)call_with_tuple}, {Py_tp_traverse, (void*)traverse_launch}, {}};
@@ -305,14 +309,14 @@ void bind_kernel(nb::module_& m) {
         .def_ro("_device", &Launch::device)
         .def("_for",
              [](const Launch& self, nb::object kernel) {
-                 return Launch{kernel, self.geometry, self.stream, self.device, self.inner};
+                 return Launch{kernel, self.geometry, self.stream, self.device, self.impl};
              })
         .def("_key", key_of)
         .def(
-            "_again",
+            "_launch_cached",
             [](const Launch& self, nb::tuple values, Stream* stream) {
-                return launch_again(self, *nb::inst_ptr<Kernel>(self.kernel),
-                                    items_of(values.ptr()), stream);
+                return launch_cached(self, *nb::inst_ptr<Kernel>(self.kernel),
+                                     items_of(values.ptr()), stream);
             },
             "values"_a, "stream"_a = nb::none())
         .def("_run", run)

@@ -10,8 +10,8 @@ namespace {
 
 using contract::Variant;
 
-[[gnu::always_inline]] inline Word pack(const Plan::Parameter& parameter, const Geometry& geometry,
-                                        const Leaf* leaves) {
+[[gnu::always_inline]] inline Word pack(const LaunchPlan::Parameter& parameter,
+                                        const Geometry& geometry, const Leaf* leaves) {
     auto [source, leaf, axis, fixed] = parameter;
     switch (source) {
     case Source::POINTER: return leaves[leaf].bits[0];
@@ -36,22 +36,11 @@ using contract::Variant;
     return 0;
 }
 
-void set_parameters(Plan& plan, const std::vector<std::array<int, 3>>& parameters) {
-    for (auto [source, leaf, axis] : parameters) {
-        int word = plan.parameters.size();
-        if (Source(source) == Source::STATE) plan.function.state_word = word;
-        if (Source(source) == Source::START) plan.function.start_word.at(axis) = word;
-        if (Source(source) == Source::STOP) plan.function.stop_word.at(axis) = word;
-        if (Source(source) == Source::IS_WIDE) plan.widening.word = word;
-        plan.parameters.push_back({Source(source), leaf, axis});
-    }
-}
-
 int64_t size_of(const Geometry& geometry) {
     return geometry.extent[0] * geometry.extent[1] * geometry.extent[2];
 }
 
-// Whether two arrays take turns in memory, as two columns of one matrix do.
+// Whether two arrays are interleaved in memory, as two columns of one matrix do.
 bool interleave(const Leaf& a, const Leaf& b) {
     int64_t period = 0;
     for (const Leaf* leaf : {&a, &b})
@@ -63,7 +52,7 @@ bool interleave(const Leaf& a, const Leaf& b) {
 }
 
 // Whether each array that is written shares no byte with another that is used.
-bool are_apart(const Plan& plan, const Leaf* leaves) {
+bool are_disjoint(const LaunchPlan& plan, const Leaf* leaves) {
     auto bounds = [](const Leaf& leaf) {
         return leaf.view ? std::pair(leaf.view->begin, leaf.view->end) : bounds_of(leaf.layout());
     };
@@ -81,42 +70,68 @@ bool are_apart(const Plan& plan, const Leaf* leaves) {
     return true;
 }
 
-bool runs_wide(const Plan::Widening& widening, const Geometry& geometry, const Leaf* leaves) {
+bool runs_wide(const LaunchPlan::Widening& widening, const Geometry& geometry, const Leaf* leaves) {
     return geometry.extent[0] >= widening.least_row && size_of(geometry) >= widening.least_size &&
            std::ranges::none_of(widening.masks, [&](const auto& mask) {
                return pack(mask.first, geometry, leaves) & mask.second;
            });
 }
 
-using Place = std::array<int, 3>;
+// Reads an object's attributes. Each name is followed by the variable that gets its value.
+template <class T> void read(nb::handle object, const char* name, T& value, auto&&... rest) {
+    value = nb::cast<T>(object.attr(name));
+    if constexpr (sizeof...(rest)) read(object, rest...);
+}
 
-Plan::Parameter parameter_at(Place place) { return {Source(place[0]), place[1], place[2]}; }
+LaunchPlan::Parameter parameter_of(nb::handle parameter) {
+    int source, leaf, axis;
+    read(parameter, "source", source, "leaf", leaf, "axis", axis);
+    return {Source(source), leaf, axis};
+}
 
-void add_premise(Plan& plan, const std::vector<std::tuple<int64_t, std::vector<Place>>>& terms) {
-    using Input = Plan::Premises::Input;
-    auto& [inputs, sums, held] = plan.premises;
+} // namespace
+
+LaunchPlan::LaunchPlan(nb::handle self, nb::handle code, nb::handle missing)
+    : Guards(code.attr("guards"), missing), self(self), variants(self.attr("variants")) {
+    nb::object loaded = self.attr("loaded"), limits = self.attr("limits");
+    nb::object scratch = code.attr("scratch"), wide = code.attr("widening");
+    read(loaded, "handle", function.handle, "max_group_size", function.max_group_size);
+    read(limits, "max_groups", max_groups, "max_group_shape", max_group);
+    read(limits, "max_global_size", max_global_size);
+    read(self, "reads", reads, "writes", writes, "device_only", device_only);
+    read(self, "max_shared_bytes", max_shared_bytes, "reaches_host", reaches_host);
+    read(self, "widens_from", widens_from, "least_wide_size", widening.least_size);
+    read(code, "flat_groups", flat_groups, "apart", no_alias);
+    read(scratch, "fixed", scratch_fixed, "per_vector", scratch_per_vector, "lanes", lanes);
+    for (nb::handle each : code.attr("parameters")) {
+        int word = parameters.size();
+        auto [source, leaf, axis, fixed] = parameters.emplace_back(parameter_of(each));
+        if (source == Source::STATE) function.state_word = word;
+        if (source == Source::START) function.start_word.at(axis) = word;
+        if (source == Source::STOP) function.stop_word.at(axis) = word;
+        if (source == Source::IS_WIDE) widening.word = word;
+    }
+    for (nb::handle each : code.attr("premises")) assumptions.add(each);
+    if (wide.is_none()) return;
+    read(wide, "width", widening.width, "least_row", widening.least_row);
+    for (nb::handle pair : wide.attr("multiples"))
+        widening.masks.emplace_back(parameter_of(pair[0]), nb::cast<Word>(pair[1]) - 1);
+}
+
+void LaunchPlan::Assumptions::add(nb::handle assumption) {
     auto& sum = sums.emplace_back();
-    for (auto& [coefficient, factors] : terms) {
-        auto& term = sum.emplace_back(Plan::Premises::Term{coefficient, {}});
-        for (Place factor : factors) {
-            auto known = std::ranges::find(inputs, parameter_at(factor), &Input::parameter);
+    for (nb::handle pair : assumption) {
+        Term& term = sum.emplace_back(Term{nb::cast<int64_t>(pair[0]), {}});
+        for (nb::handle factor : pair[1]) {
+            auto known = std::ranges::find(inputs, parameter_of(factor), &Input::parameter);
             term.factors.push_back(known - inputs.begin());
-            if (known == inputs.end()) inputs.push_back({parameter_at(factor)});
+            if (known == inputs.end()) inputs.push_back({parameter_of(factor)});
         }
     }
     held = false;
 }
 
-void set_widening(Plan& plan, int64_t width, int64_t least_row, int64_t least_size,
-                  const std::vector<std::tuple<Place, Word>>& multiples) {
-    plan.widening = {width, least_row, least_size, plan.widening.word};
-    for (auto [place, multiple] : multiples)
-        plan.widening.masks.emplace_back(parameter_at(place), multiple - 1);
-}
-
-} // namespace
-
-inline bool Plan::Premises::hold(const Geometry& geometry, const Leaf* leaves) {
+inline bool LaunchPlan::Assumptions::hold(const Geometry& geometry, const Leaf* leaves) {
     for (auto& [parameter, value] : inputs) {
         int64_t now = pack(parameter, geometry, leaves);
         held &= std::exchange(value, now) == now;
@@ -124,7 +139,7 @@ inline bool Plan::Premises::hold(const Geometry& geometry, const Leaf* leaves) {
     return held || (held = evaluate());
 }
 
-[[gnu::noinline]] bool Plan::Premises::evaluate() const {
+[[gnu::noinline]] bool LaunchPlan::Assumptions::evaluate() const {
     return std::ranges::all_of(sums, [&](const std::vector<Term>& terms) {
         int64_t sum = 0;
         for (const Term& term : terms) {
@@ -137,16 +152,16 @@ inline bool Plan::Premises::hold(const Geometry& geometry, const Leaf* leaves) {
     });
 }
 
-int Plan::lacks(const Geometry& geometry, const Arguments& arguments) {
+int LaunchPlan::variant_needed(const Geometry& geometry, const Arguments& arguments) {
     const Leaf* leaves = arguments.leaves.data();
     int64_t size = size_of(geometry);
     if (!size) return 0;
-    return (premises.hold(geometry, leaves) ? 0 : int(Variant::GENERAL)) |
-           (apart && !are_apart(*this, leaves) ? int(Variant::OVERLAPPING) : 0) |
+    return (assumptions.hold(geometry, leaves) ? 0 : int(Variant::GENERAL)) |
+           (no_alias && !are_disjoint(*this, leaves) ? int(Variant::OVERLAPPING) : 0) |
            (size >= widens_from ? int(Variant::WIDE) : 0);
 }
 
-bool Plan::accepts(const Geometry& geometry, const Arguments& arguments) const {
+bool LaunchPlan::accepts(const Geometry& geometry, const Arguments& arguments) const {
     auto writable = [&](int leaf) { return arguments.leaves[leaf].writable; };
     if (arguments.on_host && !reaches_host) return false;
     if (arguments.read_only && !std::ranges::all_of(writes, writable)) return false;
@@ -161,10 +176,11 @@ bool Plan::accepts(const Geometry& geometry, const Arguments& arguments) const {
            geometry.shared_bytes <= max_shared_bytes;
 }
 
-void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, nb::handle keep) {
+void LaunchPlan::run(Stream& stream, const Geometry& geometry, Arguments& arguments,
+                     nb::handle keep) {
     if (std::ranges::count(geometry.extent, 0)) return;
     const Axes& group = geometry.group;
-    int64_t vectors = scratch[1] ? ceil_div(group[0], scratch[2]) * group[1] * group[2] : 0;
+    int64_t vectors = scratch_per_vector ? ceil_div(group[0], lanes) * group[1] * group[2] : 0;
     Arena arena;
     Command command{Kind::Launch,
                     std::pmr::vector<Word>(parameters.size(), &arena),
@@ -173,7 +189,7 @@ void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, n
                     geometry.extent,
                     flat_groups ? Axes{group[0] * group[1] * group[2], 1, 1} : group,
                     geometry.shared_bytes,
-                    scratch[0] + scratch[1] * vectors + geometry.shared_bytes};
+                    scratch_fixed + scratch_per_vector * vectors + geometry.shared_bytes};
     for (size_t i = 0; i < parameters.size(); ++i)
         command.words[i] = pack(parameters[i], geometry, arguments.leaves.data());
     if (widening.word >= 0 && runs_wide(widening, geometry, arguments.leaves.data())) {
@@ -187,48 +203,25 @@ void Plan::run(Stream& stream, const Geometry& geometry, Arguments& arguments, n
             if (const View* view = arguments.leaves[leaf].view) accesses.emplace_back(*view, write);
 
     if (function.epilogue) [[unlikely]]
-        call_python(self.attr("_prepare"), stream.self);
+        call_python(self.attr("prepare"), stream.self);
     stream.submit(command, accesses.span(), self, arguments.on_host ? keep : nb::handle());
     if (arguments.on_host) call_python(stream.self.attr("synchronize"));
 }
 
 void bind_plan(nb::module_& m) {
     nb::class_<Guards>(m, "Guards")
-        .def(nb::init<>())
-        .def("_hold", &Guards::hold)
-        .def("add_guard", [](Guards& self, int test, nb::tuple guard, nb::handle missing) {
-            self.guards.emplace_back(test, guard, missing);
-        });
+        .def(nb::init<nb::handle, nb::handle>())
+        .def("hold", &Guards::hold);
 
-    nb::class_<Plan, Guards>(m, "Plan")
+    nb::class_<LaunchPlan, Guards>(m, "LaunchPlan")
+        .def("__init__", [](nb::pointer_and_handle<LaunchPlan> self, nb::handle code,
+                            nb::handle missing) { new (self.p) LaunchPlan(self.h, code, missing); })
+        .def_ro("function", &LaunchPlan::function)
+        .def("set_word",
+             [](LaunchPlan& self, int index, Word word) { self.parameters.at(index).fixed = word; })
         .def(
-            "__init__",
-            [](nb::pointer_and_handle<Plan> self, Word handle,
-               const std::vector<std::array<int, 3>>& parameters, std::vector<int> reads,
-               std::vector<int> writes, std::vector<int> device_only, Axes scratch, Axes max_groups,
-               Axes max_group, int64_t max_group_size, int64_t max_global_size,
-               int64_t max_shared_bytes, bool reaches_host, bool flat_groups) {
-                new (self.p) Plan{{},           self.h,          {handle, max_group_size},
-                                  {},           reads,           writes,
-                                  device_only,  scratch,         max_groups,
-                                  max_group,    max_global_size, max_shared_bytes,
-                                  reaches_host, flat_groups};
-                set_parameters(*self.p, parameters);
-            },
-            "handle"_a, "parameters"_a, "reads"_a, "writes"_a, "device_only"_a, "scratch"_a,
-            "max_groups"_a, "max_group"_a, "max_group_size"_a, "max_global_size"_a,
-            "max_shared_bytes"_a, "reaches_host"_a, "flat_groups"_a)
-        .def_ro("_entry", &Plan::function)
-        .def_rw("_apart", &Plan::apart)
-        .def_rw("_widens_from", &Plan::widens_from)
-        .def("_add_premise", add_premise)
-        .def("_set_widening", set_widening)
-        .def("_link", [](Plan& self, int lacking, Plan& to) { self.variants.at(lacking) = &to; })
-        .def("_fix",
-             [](Plan& self, int place, Word word) { self.parameters.at(place).fixed = word; })
-        .def(
-            "_follow_with",
-            [](Plan& self, Command command, HostcallBuffer* buffer, bool one_state) {
+            "set_epilogue",
+            [](LaunchPlan& self, Command command, HostcallBuffer* buffer, bool one_state) {
                 self.function.needs_one_state = command.function->needs_one_state = one_state;
                 self.function.epilogue = std::make_shared<Epilogue>(std::move(command), buffer);
             },

@@ -1,4 +1,4 @@
-// A kernel loaded on a device, and how to make a command of it and its arguments.
+// A launch plan: a kernel loaded on a device, and how to make a command of it and its arguments.
 #pragma once
 
 #include "launch/guards.h"
@@ -7,7 +7,7 @@
 using contract::Source;
 
 struct Geometry {
-    int rank = -1;    // that of `over`, or -1 for a launch in groups
+    int rank = -1;    // of the shape in `over`, or -1 for a launch in groups
     nb::object shape; // under `over`, an int or a tuple of ints
     Axes extent{1, 1, 1}, group{1, 1, 1};
     int64_t shared_bytes = 0;
@@ -19,26 +19,27 @@ struct Geometry {
     }
 };
 
-// The Python subclass owns the code and the module, and so all that the guards borrow.
-struct Plan : Guards {
+// The Python subclass owns the code and the module, and so all that this borrows.
+struct LaunchPlan : Guards {
     struct Parameter {
         Source source;
         int leaf, axis;
-        Word fixed = 0; // an area's or a setting's
+        Word fixed = 0; // the value of an area or a setting
         bool operator==(const Parameter&) const = default;
     };
 
     // Sums of products that must not be negative. Most launches have the sizes of the one before,
-    // so the answer is kept for as long as the inputs stay the same.
-    struct Premises {
+    // so the result is cached for as long as the inputs stay the same.
+    struct Assumptions {
         struct Input {
             Parameter parameter;
             int64_t value = 0;
         };
         struct Term {
             int64_t coefficient;
-            std::vector<size_t> factors; // places in `inputs`
+            std::vector<size_t> factors; // indices into `inputs`
         };
+        void add(nb::handle assumption);
         bool hold(const Geometry& geometry, const Leaf* leaves);
         [[gnu::cold]] bool evaluate() const;
 
@@ -53,16 +54,20 @@ struct Plan : Guards {
         std::vector<std::pair<Parameter, Word>> masks{}; // the bits that must be 0
     };
 
-    // The variants that the launch needs in addition, or 0 if this is the code for it.
-    int lacks(const Geometry& geometry, const Arguments& arguments);
-    // This plan or one of its variants, or none if Python has yet to make that.
-    Plan* suited(const Geometry& geometry, const Arguments& arguments) {
-        int lacking = lacks(geometry, arguments);
-        if (!lacking) [[likely]]
+    // Reads the attributes of the Python subclass, by name.
+    LaunchPlan(nb::handle self, nb::handle code, nb::handle missing);
+
+    // The `Variant` flags that the launch needs beyond this plan's, or 0 if this is its code.
+    int variant_needed(const Geometry& geometry, const Arguments& arguments);
+    // This plan or one of its variants, or none if Python has yet to compile that.
+    LaunchPlan* select(const Geometry& geometry, const Arguments& arguments) {
+        int needed = variant_needed(geometry, arguments);
+        if (!needed) [[likely]]
             return this;
-        return variants[lacking] ? variants[lacking]->suited(geometry, arguments) : nullptr;
+        PyObject* next = PyDict_GetItem(variants.ptr(), nb::int_(needed).ptr());
+        return next ? nb::inst_ptr<LaunchPlan>(next)->select(geometry, arguments) : nullptr;
     }
-    // Whether Python would neither refuse the launch nor have to copy its arrays.
+    // Whether Python would neither raise for the launch nor have to copy its arrays.
     bool accepts(const Geometry& geometry, const Arguments& arguments) const;
     // The first of `device_only` that is in pinned host memory, or -1.
     int misplaced(const Arguments& arguments) const {
@@ -75,18 +80,16 @@ struct Plan : Guards {
     // `keep` holds the NumPy arrays, in case the wait for them is interrupted.
     void run(Stream& stream, const Geometry& geometry, Arguments& arguments, nb::handle keep);
 
-    nb::handle self;
+    nb::handle self, variants; // the latter maps what `variant_needed` gives to a plan
     Function function;
     std::vector<Parameter> parameters;
     std::vector<int> reads, writes; // leaves; one that is written isn't among those read
     std::vector<int> device_only;   // leaves with atomics that host memory wouldn't support
-    Axes scratch;                   // fixed, per vector, lanes
+    int64_t scratch_fixed, scratch_per_vector, lanes;
     Axes max_groups, max_group;
     int64_t max_global_size, max_shared_bytes;
-    bool reaches_host, flat_groups;
-    Premises premises{};
-    bool apart = false;
-    int64_t widens_from = INT64_MAX; // the size of a launch that is worth a wide variant
-    Widening widening{};
-    std::array<Plan*, 8> variants{}; // by what this one lacks
+    int64_t widens_from; // the size of a launch that is worth a wide variant
+    bool reaches_host, flat_groups, no_alias;
+    Assumptions assumptions;
+    Widening widening;
 };

@@ -1,4 +1,4 @@
-// Reads a launch's sizes. Whatever this refuses goes to `lanewise.api.base.sizes`, which says why.
+// Reads a launch's sizes. Whatever this rejects goes to `lanewise.api.base.sizes`, which raises.
 #pragma once
 
 #include "launch/plan.h"
@@ -22,8 +22,8 @@ inline bool read_size(PyObject* value, int64_t& size) {
     return size >= 0;
 }
 
-// Reads an int, or a tuple of at most `most`, and gives their number, or -1. Those after the third
-// multiply the third.
+// Reads an int, or a tuple of at most `most` ints, and returns the rank, or -1. Axes after the
+// third are folded into the third.
 inline int read_axes(PyObject* value, size_t most, bool reverse, Axes& axes) {
     std::span<PyObject*> items(&value, 1);
     if (PyTuple_CheckExact(value)) items = {PySequence_Fast_ITEMS(value), size_t(Py_SIZE(value))};

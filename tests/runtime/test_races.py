@@ -13,7 +13,7 @@ import pytest
 
 import lanewise as lw
 from lanewise._locks import RLock
-from lanewise.api.launch.plans import Plan
+from lanewise.api.launch.launcher import Launcher
 from lanewise.drivers import cpu_linker
 from lanewise.runtime.memory.allocator import segment_at
 from runtime.failing import count_below
@@ -50,7 +50,7 @@ def test_each_thread_gets_its_own_host_function_s_exception(device):
 
     with (
         ThreadPoolExecutor(1) as other,
-        before("ServedPlan.explain", lambda: other.submit(fail, 2).result()),
+        before("HostcallPlan.explain", lambda: other.submit(fail, 2).result()),
     ):
         fail(1)
 
@@ -192,11 +192,11 @@ def test_ctrl_c_in_a_wait_for_a_suspended_stream_is_not_taken_for_exit(python):
 
 
 def test_a_variant_that_was_linked_as_ctrl_c_came_stays_alive(device, monkeypatch):
-    kernel, link = lw.kernel(gather.__wrapped__).over(4), Plan._link
+    kernel, link = lw.kernel(gather.__wrapped__).over(4), Launcher._variant
     x, source = lw.zeros(4, np.int64), lw.asarray(np.arange(8))
     kernel(x, source, 1, 0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Plan, "_link", lambda *args: (link(*args), ctrl_c()))
+        patch.setattr(Launcher, "_variant", lambda *args: (link(*args), ctrl_c()))
         kernel(x, source, 1, -2)
     gc.collect()
     kernel(x, source, 1, -2)

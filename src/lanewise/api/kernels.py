@@ -6,13 +6,13 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn, TypedDict, Unpack, overload
 
 from lanewise._native import Launch
 from lanewise.api.binaries import manifests
 from lanewise.api.launch import compiling, variants
 from lanewise.api.launch.geometry import full_occupancy
-from lanewise.api.launch.launcher import Launcher, signature_of
+from lanewise.api.launch.launcher import Launcher, Program, signature_of
 from lanewise.api.launch.parameters import Parameters
 from lanewise.api.launch.placement import place
 from lanewise.compiler.code import Code
@@ -38,11 +38,15 @@ class Kernel(Launcher):
     """A function that runs on a device, as `k.over(shape)(...)` or `k[groups, group_size](...)`."""
 
     def __init__(self, function: FunctionType, options: Options) -> None:
-        super().__init__(function, options, Parameters(function, options.name))
+        def compile(signature: Signature, target: str) -> Code:
+            return compiling.compile_kernel(function, signature, options, target)
+
+        self._function = function
+        super().__init__(Program(options, Parameters(function, options.name), compile))
         functools.update_wrapper(self, function, updated=())
 
     def __repr__(self) -> str:
-        return f"<lanewise.Kernel {self._options.name}>"
+        return f"<lanewise.Kernel {self._name}>"
 
     def __deepcopy__(self, memo: object = None) -> Kernel:
         return self
@@ -50,29 +54,29 @@ class Kernel(Launcher):
     __copy__ = __deepcopy__
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _unsized(self._options.name)
+        raise _unsized(self._name)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """Compile for a launch in groups with arguments like these.
 
-        `target=`, such as `"sm_90"` or `"cpu"`, needs no such device. With none, it is that of the
-        device that the launch would run on.
+        `target=`, such as `"sm_90"` or `"cpu"`, needs no such device. The default is the target
+        of the device that the launch would run on.
         """
         try:
             return self._compile(None, args, kwargs)
         except CompileError as error:
             if "needs .over()" in str(error):
-                name = self._options.name
-                error.add_note(f"To compile it for .over(), call {name}.over(shape).compile(...).")
+                call = f"{self._name}.over(shape).compile(...)"
+                error.add_note(f"To compile it for .over(), call {call}.")
             raise
 
     def _compile(
         self, launch: Launch | None, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Compiled:
-        own = self._parameters.takes_keyword("target", kwargs.get("target"), args)
+        parameters = self._program.parameters
+        own = parameters.takes_keyword("target", kwargs.get("target"), args)
         target = None if own else kwargs.pop("target", None)
-        values = self._parameters.bind(args, kwargs)
-        arguments = self._arguments(values)
+        arguments = parameters.describe(parameters.bind(args, kwargs))
         device = None
         if target is None:
             stream, named = (launch._stream, launch._device) if launch else (None, None)
@@ -83,10 +87,6 @@ class Kernel(Launcher):
             raise error_of(CompileError, TypeError, message)
         signature = variants.ahead(signature_of(launch, arguments), launch, arguments.leaves)
         return Compiled(self, signature, target, launch, device)
-
-    def _code(self, signature: Signature, devctx: DeviceContext) -> Code:
-        target = devctx.driver.target
-        return compiling.compile_kernel(self._function, signature, self._options, target)
 
 
 @private_constructor("compiled code comes from kernel.compile(*args)")
@@ -104,18 +104,19 @@ class Compiled(Launcher):
         launch: Launch | None,
         device: Device | None,
     ) -> None:
-        super().__init__(kernel._function, kernel._options, kernel._parameters)
-        self._signature = dataclasses.replace(signature, words=None)  # which hold the arguments
+        super().__init__(kernel._program)
+        self._signature = dataclasses.replace(signature, words=None)  # they hold the arguments
         self._origin = launch
         self._device = device
-        self._compiled = compiling.compile_kernel(self._function, signature, self._options, target)
+        self._compiled = self._program.compile(signature, target)
         self._general: Code | None = None
         if self._compiled.has_assumptions:  # `binary` needs it as of the globals' present values
             general = dataclasses.replace(signature, variant=signature.variant | ANY_LAUNCH)
-            self._general = compiling.draft_kernel(self._function, general, self._options, target)
+            options = self._program.options
+            self._general = compiling.draft_kernel(kernel._function, general, options, target)
 
     def __repr__(self) -> str:
-        return f"<lanewise.Compiled {self._options.name} for {self.target}>"
+        return f"<lanewise.Compiled {self._name} for {self.target}>"
 
     def __reduce__(self) -> NoReturn:
         message = "compiled code can't be copied or pickled: pickle the kernel, or keep .binary"
@@ -123,7 +124,7 @@ class Compiled(Launcher):
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         if self._origin is None:
-            raise _unsized(self._options.name)
+            raise _unsized(self._name)
         self._origin._for(self)(*args, **kwargs)
 
     @property
@@ -146,7 +147,7 @@ class Compiled(Launcher):
     def binary(self) -> bytes:
         """PTX, SPIR-V or an ELF object. `load_module` takes it."""
         general = self._general and compiling.with_binary(self._general)
-        return manifests.attached(self._options.name, self._signature, self._compiled, general)
+        return manifests.attached(self._name, self._signature, self._compiled, general)
 
     def launch_config(self, shared_bytes: int = 0, max_group_size: int = 0) -> tuple[int, int]:
         """The fewest groups that fill the device, and their size.
@@ -159,61 +160,46 @@ class Compiled(Launcher):
         loaded = self._plan(
             dataclasses.replace(self._signature, variant=Variant.USUAL), devctx
         ).loaded
-        return full_occupancy(self._options.name, devctx, loaded, shared_bytes, max_group_size)
+        return full_occupancy(self._name, devctx, loaded, shared_bytes, max_group_size)
 
     def _compile(self, *request: object) -> NoReturn:
-        message = f"{self._options.name} is compiled already; call .compile on the kernel itself"
+        message = f"{self._name} is compiled already; call .compile on the kernel itself"
         raise error_of(Error, TypeError, message)
 
     def _code(self, signature: Signature, devctx: DeviceContext) -> Code:
         if not compiling.runs_on(self.target, devctx.device):
-            raise self._mismatch(ValueError, self.target, f"{devctx} can't run that")
+            raise self._mismatch(ValueError, f"{self.target}, but {devctx} can't run that")
         if signature.rank != self._signature.rank:
-            given = f"this is {_kind(signature.rank)}"
-            raise self._mismatch(TypeError, _kind(self._signature.rank), given)
+            expected, given = _kind(self._signature.rank), _kind(signature.rank)
+            raise self._mismatch(TypeError, f"{expected}, but this is {given}")
         pairs = zip(self._signature.arguments, signature.arguments, strict=True)
-        for name, (old, new) in zip(self._parameters.names, pairs, strict=True):
-            if _any_layout(new) not in (_any_layout(old), _any_layout(_at_present(old))):
-                got = (
-                    "another object that looks the same" if _show(new) == _show(old) else _show(new)
-                )
-                raise self._mismatch(TypeError, f"{name}: {_show(old)}", f"got {got}")
+        for name, (old, new) in zip(self._program.parameters.names, pairs, strict=True):
+            if _any_layout(new) not in (_any_layout(old), _any_layout(_rekeyed(old))):
+                is_alike = _show(new) == _show(old)
+                got = "another object that looks the same" if is_alike else _show(new)
+                raise self._mismatch(TypeError, f"{name}: {_show(old)}, but got {got}")
         variant = signature.variant if self._compiled.may_widen else signature.variant & ANY_LAUNCH
         signature = dataclasses.replace(signature, variant=variant | self._signature.variant)
         if signature == self._signature and all(guard.holds() for guard in self._compiled.guards):
             return self._compiled
         # Other strides, another variant, or a global that was rebound need other code.
-        return compiling.compile_kernel(self._function, signature, self._options, self.target)
+        return self._program.compile(signature, self.target)
 
-    def _mismatch(self, builtin: type[Exception], expected: str, problem: str) -> LaunchError:
-        message = f"{self._options.name} was compiled for {expected}, but {problem}"
-        return error_of(LaunchError, builtin, message)
+
+class _Options(TypedDict, total=False):
+    checks: bool
+    wraparound: bool
+    fuse: bool | None
+    fast_math: bool
+    atomic_updates: bool
+    unsafe_fp_atomics: bool
+    name: str | None
 
 
 @overload
-def kernel(
-    function: Callable[..., None],
-    /,
-    *,
-    checks: bool = True,
-    wraparound: bool = True,
-    fuse: bool | None = None,
-    fast_math: bool = False,
-    atomic_updates: bool = True,
-    unsafe_fp_atomics: bool = False,
-    name: str | None = None,
-) -> Kernel: ...
+def kernel(function: Callable[..., None], /, **options: Unpack[_Options]) -> Kernel: ...
 @overload
-def kernel(
-    *,
-    checks: bool = True,
-    wraparound: bool = True,
-    fuse: bool | None = None,
-    fast_math: bool = False,
-    atomic_updates: bool = True,
-    unsafe_fp_atomics: bool = False,
-    name: str | None = None,
-) -> Callable[[Callable[..., None]], Kernel]: ...
+def kernel(**options: Unpack[_Options]) -> Callable[[Callable[..., None]], Kernel]: ...
 def kernel(
     function: Callable[..., None] | None = None,
     /,
@@ -231,9 +217,9 @@ def kernel(
     `checks=False` drops the checks of indices, divisors, conversions and overflow.
     `wraparound=False` makes a negative index a bad one. `fuse=True` lets any multiply fuse with an
     add, and `fuse=False` none; by default only those in sums of products may. `fast_math` lets
-    float arithmetic be fused, reordered and approximated. `atomic_updates=False` promises that
-    work-items never meet in `a[k] += v`. `unsafe_fp_atomics` allows float atomics that a device can
-    only do inexactly. `name` is what errors call the kernel.
+    float arithmetic be fused, reordered and approximated. `atomic_updates=False` promises that no
+    two work-items update the same element with `a[k] += v`. `unsafe_fp_atomics` allows float
+    atomics that a device can only do inexactly. `name` is what errors call the kernel.
     """
     if name is not None and not isinstance(name, str):
         raise error_of(Error, TypeError, f"a kernel's name is a str, not {name!r}")
@@ -280,8 +266,8 @@ def _any_layout(argument: ArgumentType) -> ArgumentType:
     return ArrayType(argument.dtype, argument.ndim) if isinstance(argument, ArrayType) else argument
 
 
-def _at_present(argument: ArgumentType) -> ArgumentType:
-    """A `cached_property` gives a frozen dataclass another attribute, and it is still the same."""
+def _rekeyed(argument: ArgumentType) -> ArgumentType:
+    """With a constant's present key, as a `cached_property` adds an attribute to a dataclass."""
     return ConstantType(argument.value) if isinstance(argument, ConstantType) else argument
 
 

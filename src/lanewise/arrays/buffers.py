@@ -12,7 +12,7 @@ from lanewise._contract import MAX_EXTENT
 from lanewise._locks import RLock
 from lanewise._native import View
 from lanewise.api.base import dtypes, pickle_version
-from lanewise.api.base.movable import Movable
+from lanewise.api.base.buffer_base import BufferBase
 from lanewise.api.base.sizes import Sizes, sizes
 from lanewise.api.interop import importing
 from lanewise.arrays import copies, creation
@@ -29,7 +29,7 @@ from lanewise.runtime.streams.timeline import StreamImpl
 
 
 @refuse_updates
-class Buffer(Movable):
+class Buffer(BufferBase):
     """A copy of some values, which kernels on any of the context's devices may take as an array.
 
     Devices that read it share valid copies, and one that writes it invalidates the others.
@@ -44,8 +44,8 @@ class Buffer(Movable):
         if isinstance(array, View):
             self._start(array.shape, array.dtype, array._devctx.context)
             stream = array._devctx.current_stream()
-            copies.assign(self._on(stream, needed=False), array, stream)
-            self._written(array._devctx)
+            copies.assign(self._move_to(stream, needed=False), array, stream)
+            self._mark_written(array._devctx)
             importing.hand_back(given, array)
         else:
             values = copies.on_host(array, None)
@@ -127,7 +127,7 @@ class Buffer(Movable):
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled_buffer, (pickle_version.VERSION, self.numpy())
 
-    def _on(self, stream: StreamImpl, needed: bool) -> View:
+    def _move_to(self, stream: StreamImpl, needed: bool) -> View:
         devctx = stream.devctx
         if devctx not in self._copies:
             self._copies[devctx] = transfer.allocate(stream, self._shape, self._dtype)
@@ -141,7 +141,7 @@ class Buffer(Movable):
             self._valid = [*self._valid, devctx]
         return copy
 
-    def _written(self, devctx: DeviceContext) -> None:
+    def _mark_written(self, devctx: DeviceContext) -> None:
         self._valid, self._first = [devctx], None
 
 

@@ -1,6 +1,7 @@
 """What a compiled kernel assumes of the globals, closures and helpers that it was built from.
 
-Each guard is plain data, so that the launch path can test it without running Python.
+Each guard is plain data, so that `native/launch/guards.h` can evaluate it without running Python.
+That finds the classes and their fields by name.
 """
 
 from __future__ import annotations
@@ -21,24 +22,24 @@ MISSING = object()
 class Lookup(NamedTuple):
     """A dictionary, such as a module's, still holds the same object under a key."""
 
-    namespace: dict[Any, Any]
+    subject: dict[Any, Any]
     key: object
     expected: object
 
     def holds(self) -> bool:
-        return self.namespace.get(self.key, MISSING) is self.expected
+        return self.subject.get(self.key, MISSING) is self.expected
 
 
 class Attribute(NamedTuple):
     """An object, such as a closure's cell, still has the same object as an attribute."""
 
-    owner: object
-    name: str
+    subject: object
+    key: str
     expected: object
 
     def holds(self) -> bool:
         try:
-            return getattr(self.owner, self.name, MISSING) is self.expected
+            return getattr(self.subject, self.key, MISSING) is self.expected
         except Exception:  # an emptied cell raises ValueError, and a property may raise anything
             return False
 
@@ -46,27 +47,27 @@ class Attribute(NamedTuple):
 class Class(NamedTuple):
     """An object's `__class__` hasn't been assigned."""
 
-    owner: object
+    subject: object
     expected: type
 
     def holds(self) -> bool:
-        return type(self.owner) is self.expected
+        return type(self.subject) is self.expected
 
 
 class Items(NamedTuple):
     """A list still holds the same objects."""
 
-    table: list[Any]
+    subject: list[Any]
     expected: tuple[object, ...]
 
     def holds(self) -> bool:
-        return _are_same(tuple(self.table), self.expected)
+        return _are_same(tuple(self.subject), self.expected)
 
 
 class Entries(NamedTuple):
     """A dictionary still holds the same objects under the same keys, and no others."""
 
-    namespace: dict[Any, Any]
+    subject: dict[Any, Any]
     expected: tuple[object, ...]
     """Each key, and then its value."""
 
@@ -75,19 +76,19 @@ class Entries(NamedTuple):
         return cls(namespace, tuple(chain.from_iterable(namespace.items())))
 
     def holds(self) -> bool:
-        return _are_same(self.of(self.namespace).expected, self.expected)
+        return _are_same(self.of(self.subject).expected, self.expected)
 
 
 class Contents(NamedTuple):
     """A NumPy array still has the same dtype and shape, and the same bytes in C order."""
 
-    table: np.ndarray[Any, Any]
+    subject: np.ndarray[Any, Any]
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     expected: bytes
 
     def holds(self) -> bool:
-        table = self.table
+        table = self.subject
         is_alike = table.dtype is self.dtype and table.shape == self.shape
         return is_alike and table.tobytes() == self.expected
 
@@ -95,7 +96,7 @@ class Contents(NamedTuple):
 class Result(NamedTuple):
     """A call with no effects still gives the same constant, even if as a new object."""
 
-    function: Callable[..., object]
+    subject: Callable[..., object]
     arguments: tuple[object, ...]
     key: object
     """The `result_key` of what it gave."""
@@ -103,7 +104,7 @@ class Result(NamedTuple):
 
     def holds(self) -> bool:
         try:
-            return self.matches(self.function(*self.arguments))
+            return self.matches(self.subject(*self.arguments))
         except Exception:
             return False
 
@@ -112,7 +113,6 @@ class Result(NamedTuple):
 
 
 Guard: TypeAlias = Lookup | Attribute | Class | Items | Entries | Contents | Result
-"""In the order in which C++ numbers them."""
 
 
 def result_key(result: object) -> object:

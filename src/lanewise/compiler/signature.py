@@ -1,12 +1,13 @@
 """What a kernel is compiled for: its arguments' types, its kind of launch and its options.
 
-An argument is a tree. Its *leaves* are its scalars and arrays, and they are numbered from 0 across
-all the arguments, depth first. A constant is no leaf, as nothing of it is passed at run time.
+Arguments are flattened as JAX flattens a pytree. The *leaves* are the scalars and arrays inside
+tuples and dataclasses, numbered from 0 across all the arguments, depth first. A constant isn't a
+leaf, as nothing of it is passed at run time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -65,10 +66,16 @@ class ConstantType:
 ArgumentType: TypeAlias = ScalarType | ArrayType | CompoundType | ConstantType
 
 
+def flatten(types: Iterable[ArgumentType]) -> Iterator[ScalarType | ArrayType | ConstantType]:
+    """The leaves and the constants, depth first."""
+    for each in types:
+        yield from flatten(each.items) if isinstance(each, CompoundType) else [each]
+
+
 ANY_LAUNCH = Variant.GENERAL | Variant.OVERLAPPING
 
 Words: TypeAlias = Callable[["Parameter"], int | None]
-"""The words of one launch as int64, or `None` for one that isn't known."""
+"""Gives the value of a parameter word in one launch, as an int64, or `None` if it isn't known."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ class Signature:
     """The number of axes given to `over`, or `None` for a launch in groups."""
     variant: Variant = Variant.USUAL
     words: Words | None = field(default=None, compare=False)
-    """Those of the launch that asks for the code, which its assumptions should allow."""
+    """The words of the launch that asks for the code, which its assumptions should allow."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lanewise._native import Command, ForeignFunction, Relaunch, View
-from lanewise.api.launch.geometry import excess
+from lanewise.api.launch.geometry import exceeded_limit
 from lanewise.drivers.protocol import Axes
 from lanewise.errors import LaunchError, error_of
 from lanewise.mlir import (
@@ -139,7 +139,7 @@ def _submit(
 
 
 def _check(built: Built, groups: Axes, group: Axes, shared_bytes: int) -> None:
-    problem = excess(built.devctx, built.loaded, groups, group, shared_bytes)
+    problem = exceeded_limit(built.devctx, built.loaded, groups, group, shared_bytes)
     if min(groups) < 0 or min(group) < 1 or shared_bytes < 0:
         problem = f"{groups} groups of size {group} and {shared_bytes} bytes of shared memory"
     if problem:

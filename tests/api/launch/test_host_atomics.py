@@ -50,7 +50,7 @@ def test_atomics_on_host_memory_are_refused_at_a_first_launch_and_at_a_repeated_
 def test_a_launch_on_device_memory_is_still_repeated_by_the_fast_path():
     launch, arguments = kernel().over(8), (zeros("device"), zeros("device"))
     launch(*arguments)
-    assert launch._again(arguments) and arguments[1][0] == 16
+    assert launch._launch_cached(arguments) and arguments[1][0] == 16
 
 
 @pytest.mark.parametrize(

@@ -12,27 +12,26 @@ import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from types import FunctionType
 from typing import Any, NamedTuple, cast
 
 from lanewise.api.binaries import manifest_checks
 from lanewise.api.launch import compiling
 from lanewise.api.launch.geometry import full_occupancy
-from lanewise.api.launch.launcher import Launcher
+from lanewise.api.launch.launcher import Launcher, Program
 from lanewise.api.launch.parameters import Parameters
-from lanewise.api.launch.plans import Plan
+from lanewise.api.launch.plans import LaunchPlan
 from lanewise.compiler.code import Code, Parameter, Scratch, Source, Widening
 from lanewise.compiler.failures import Sites
 from lanewise.compiler.signature import (
     ANY_LAUNCH,
     ArgumentType,
     ArrayType,
-    CompoundType,
     Options,
     ScalarType,
     Signature,
+    flatten,
 )
-from lanewise.errors import Error, LaunchError, error_of
+from lanewise.errors import Error, error_of
 from lanewise.runtime.contexts.device_context import DeviceContext
 
 ENTRY_PREFIX = "lw_"
@@ -155,11 +154,13 @@ class Reloaded(Launcher):
     """A kernel from one of our binaries. It takes the arguments that it had, less the constants."""
 
     def __init__(self, manifest: Manifest, devctx: DeviceContext) -> None:
-        def launch(*args: Any) -> None:
-            """Stands for the kernel's function, which isn't in the binary."""
+        def prototype(*args: Any) -> None: ...
 
-        assert isinstance(launch, FunctionType)
-        super().__init__(launch, Options(manifest.name), Parameters(launch, manifest.name))
+        def stored_code(signature: Signature, target: str) -> Code:
+            return manifest.general if signature.variant & ANY_LAUNCH else manifest.code
+
+        parameters = Parameters(cast("Any", prototype), manifest.name)
+        super().__init__(Program(Options(manifest.name), parameters, stored_code))
         self._manifest, self._devctx, self._keep_alive = manifest, devctx, devctx.keep_alive()
 
     def __repr__(self) -> str:
@@ -168,23 +169,21 @@ class Reloaded(Launcher):
     def launch_config(self, shared_bytes: int = 0, max_group_size: int = 0) -> tuple[int, int]:
         """The fewest groups that fill the device, and their size."""
         name, devctx = self._manifest.name, self._devctx
-        plan = Plan(name, self._manifest.code, devctx)
+        plan = LaunchPlan(name, self._manifest.code, devctx)
         return full_occupancy(name, devctx, plan.loaded, shared_bytes, max_group_size)
 
     def _code(self, signature: Signature, devctx: DeviceContext) -> Code:
-        name, rank, leaves, code, general = self._manifest
+        _, rank, leaves, code, _ = self._manifest
         if devctx is not self._devctx or not compiling.runs_on(code.target, devctx.device):
-            problem = (
-                f"{code.target} and loaded on {self._devctx}, and can't run in this context on "
-                f"{devctx}"
-            )
+            where = f"loaded on {self._devctx}, and can't run in this context on {devctx}"
+            problem = f"{code.target} and {where}"
         elif signature.rank != rank:
             problem = "a launch in groups" if rank is None else f"a launch over {rank} axes"
         elif (given := list(_leaves(signature.arguments))) != leaves:
             problem = f"({'; '.join(leaves)}), but was given ({'; '.join(given)})"
         else:
-            return general if signature.variant & ANY_LAUNCH else code
-        raise error_of(LaunchError, TypeError, f"{name} was compiled for {problem}")
+            return super()._code(signature, devctx)
+        raise self._mismatch(TypeError, problem)
 
 
 class _NoSource(NamedTuple):
@@ -199,10 +198,8 @@ class _NoSource(NamedTuple):
 
 
 def _leaves(types: Sequence[ArgumentType]) -> Iterator[str]:
-    for each in types:
-        if isinstance(each, CompoundType):
-            yield from _leaves(each.items)
-        elif isinstance(each, ArrayType):
+    for each in flatten(types):
+        if isinstance(each, ArrayType):
             adjacent = "no axis" if each.unit_axis is None else f"axis {each.unit_axis}"
             aligned = "" if each.aligned else ", unaligned"
             kind = f"{each.ndim}-dimensional array of {each.dtype}"

@@ -15,12 +15,12 @@ from numpy.typing import DTypeLike
 from lanewise import _native
 from lanewise._native import Command, View
 from lanewise.api.base import dtypes
-from lanewise.api.base.movable import Movable
+from lanewise.api.base.buffer_base import BufferBase
 from lanewise.api.binaries import manifests
 from lanewise.api.interop import importing
 from lanewise.api.launch.arguments import Arguments
 from lanewise.api.launch.dispatch import check_writable, dispatch
-from lanewise.api.launch.geometry import Groups, excess, full_occupancy, read_groups
+from lanewise.api.launch.geometry import Groups, exceeded_limit, full_occupancy, read_groups
 from lanewise.api.launch.placement import named_device, place
 from lanewise.drivers.protocol import Loaded
 from lanewise.errors import Error, LaunchError, error_of, private_constructor
@@ -119,7 +119,7 @@ class ModuleKernel:
 
     def __getitem__(self, key: Any) -> partial[None]:
         sizes = read_groups(self.name, key)
-        if problem := excess(self._devctx, self._loaded, *sizes.padded()):
+        if problem := exceeded_limit(self._devctx, self._loaded, *sizes.padded()):
             raise error_of(LaunchError, ValueError, f"{self.name} was launched with {problem}")
         return partial(self._launch, sizes)
 
@@ -145,11 +145,11 @@ class ModuleKernel:
             self.name, list(arrays), [False] * len(arrays), tuple(arrays.values())
         )
         for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
-            if not isinstance(leaf, Movable) and not layout.is_contiguous(leaf):
+            if not isinstance(leaf, BufferBase) and not layout.is_contiguous(leaf):
                 problem = (
                     f"isn't contiguous: it has the shape {leaf.shape} and strides {leaf.strides}"
                 )
-                raise self._refusal(ValueError, path, problem)
+                raise self._error(ValueError, path, problem)
         there = place(sizes.stream, named_device(sizes.stream, devctx.device), arguments)
         if there is not devctx and (
             sizes.stream or any(not isinstance(each, np.ndarray) for each in arguments.leaves)
@@ -177,12 +177,12 @@ class ModuleKernel:
     def _scalar(self, number: int, value: Any) -> bytes | None:
         """A scalar's bytes, or `None` for an array."""
         dtype = self._signature[number] if self._signature else None
-        if not (isinstance(value, View | np.ndarray | Movable) or importing.is_foreign(value)):
+        if not (isinstance(value, View | np.ndarray | BufferBase) or importing.is_foreign(value)):
             scalar = self._as_numpy(number, value, dtype)
             self._check_size(number, scalar.nbytes, f"a scalar of {scalar.dtype}")
             return scalar.tobytes()
         if dtype is not None:
-            raise self._refusal(TypeError, number, f"is an array, but its signature has {dtype}")
+            raise self._error(TypeError, number, f"is an array, but its signature has {dtype}")
         self._check_size(number, 8, "an array's address")
         return None
 
@@ -190,7 +190,7 @@ class ModuleKernel:
         """The argument as a scalar of `dtype`, if a signature gives one. `None` is a null array."""
         if dtype is not None and isinstance(value, int | float | complex | np.generic):
             if np.asarray(value).dtype.kind in "fcV" and dtype.kind in "iub":
-                raise self._refusal(TypeError, number, f"is {value}, but its signature has {dtype}")
+                raise self._error(TypeError, number, f"is {value}, but its signature has {dtype}")
             with dtypes.converting(f"the argument {number} of {self.name} is no {dtype}"):
                 # NumPy checks the range of Python's numbers, but lets its own wrap.
                 plain = value.item() if isinstance(value, np.number) else value
@@ -198,19 +198,19 @@ class ModuleKernel:
         elif value is None and dtype is None:
             value = np.uint64(0)
         elif self._signature and dtype is None:
-            raise self._refusal(TypeError, number, f"is {value!r}, but its signature has an array")
+            raise self._error(TypeError, number, f"is {value!r}, but its signature has an array")
         if not isinstance(value, np.generic) or not dtypes.is_supported(value.dtype):
             problem = (
                 f"is a {type(value).__name__}, which doesn't say how to pass it. Give an array "
                 "or a NumPy scalar, such as np.int32(1), or give the kernel a signature."
             )
-            raise self._refusal(TypeError, number, problem)
+            raise self._error(TypeError, number, problem)
         return value
 
     def _check_size(self, number: int, size: int, what: str) -> None:
         if self._declared is not None and size != (declared := self._declared[number][1]):
             problem = f"is {what}, of {size} bytes, but the module declares {declared}"
-            raise self._refusal(TypeError, number, problem)
+            raise self._error(TypeError, number, problem)
 
     def _command(self, values: list[bytes], sizes: Groups) -> Command:
         groups, group, shared_bytes = sizes.padded()
@@ -232,5 +232,5 @@ class ModuleKernel:
             message = f"{self.name} has {len(self._declared)} parameters, but {given} {count}"
             raise error_of(kind, TypeError, message)
 
-    def _refusal(self, builtin: type[Exception], which: object, problem: str) -> LaunchError:
+    def _error(self, builtin: type[Exception], which: object, problem: str) -> LaunchError:
         return error_of(LaunchError, builtin, f"the argument {which} of {self.name} {problem}")

@@ -37,7 +37,7 @@ class Adapters:
         def decorate(function: F) -> F:
             self._functions[kind] = function
             for kernel in list(kernels):
-                kernel._forget()
+                kernel._clear_cache()
             return function
 
         return decorate

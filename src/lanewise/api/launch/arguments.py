@@ -1,7 +1,7 @@
-"""What may be passed to a kernel: each argument's type for the compiler, and its leaves.
+"""Flattens a launch's arguments into their types, for the compiler, and their leaves.
 
-This defines the behaviour. C++ reads the same arguments again at later launches, where they are
-`plain`, and only needs to tell whether their types are the same as before.
+This defines what a kernel takes. Where the arguments are `cacheable`, C++ reads them at later
+launches, and only needs to tell whether their types are the same as before.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from lanewise import _native
 from lanewise._contract import MAX_DEPTH
 from lanewise.api.base import dtypes, subclasses
-from lanewise.api.base.movable import Movable
+from lanewise.api.base.buffer_base import BufferBase
 from lanewise.api.interop import importing, pytorch
 from lanewise.api.launch.adapters import adapt
 from lanewise.compiler.guards import MISSING
@@ -48,10 +48,11 @@ class Arguments:
         self.leaves: list[Any] = []
         self.paths: list[str] = []
         """What the kernel calls each leaf, such as `state.x`."""
-        self.plain = True
+        self.cacheable = True
         """Whether C++ finds the same leaves in these values."""
+        self.has_numpy = False
         self.borrows = False
-        """Whether another library has lent any of them, and has a stream to keep in order with."""
+        """Whether a leaf is another library's array, so that the launch must follow its stream."""
         self.lazy: dict[int, tuple[int, int]] = {}
         """For each leaf that is a copy of a lazy tensor, the bounds of that tensor's memory."""
         self.dataclasses: dict[type, tuple[str, ...]] = {}
@@ -64,11 +65,11 @@ class Arguments:
     def _describe(self, value: Any, path: str, depth: int) -> ArgumentType:
         self._values += 1
         if depth >= MAX_DEPTH:
-            raise self._refusal(ValueError, path, f"is nested more than {MAX_DEPTH} deep")
+            raise self._error(ValueError, path, f"is nested more than {MAX_DEPTH} deep")
         if self._values > MAX_VALUES:
-            raise self._refusal(ValueError, path, f"is past the limit of {MAX_VALUES} values")
+            raise self._error(ValueError, path, f"is past the limit of {MAX_VALUES} values")
         if adapter := adapt._find(type(value)):
-            self.plain = False
+            self.cacheable = False
             value = adapter(value)
             if adapt._find(type(value)) is not adapter:
                 return self._describe(value, path, depth + 1)
@@ -78,7 +79,7 @@ class Arguments:
         if isinstance(value, _native.View | np.ndarray):
             return self._array(value, path)
         if value is None or isinstance(value, Enum | np.dtype | type):
-            self.plain &= not isinstance(value, tuple)
+            self.cacheable &= not isinstance(value, tuple)
             return ConstantType(value)
         if isinstance(value, np.generic):
             return self._numpy_scalar(value, path, depth)
@@ -87,10 +88,10 @@ class Arguments:
             if names is None:
                 return self._compound(tuple, None, value, path, depth)
             return self._instance(value, names, value, path, depth)
-        if isinstance(value, Movable):
+        if isinstance(value, BufferBase):
             return self._buffer(value, path)
         if importing.is_foreign(value):
-            self.plain = False
+            self.cacheable = False
             if pytorch.is_lazy(value):
                 self.lazy[len(self.leaves)] = pytorch.storage_bounds(value)
             return self._array(borrowed(value), path)
@@ -100,47 +101,48 @@ class Arguments:
             return ConstantType(value)
         for kind in _WEAK:
             if isinstance(value, kind):
-                self.plain = False
+                self.cacheable = False
                 return self._python_number(kind(value), path)
-        raise self._refusal(TypeError, path, f"has the type {_name(value)}. {_advice(value)}")
+        raise self._error(TypeError, path, f"has the type {_name(value)}. {_advice(value)}")
 
     def _python_number(self, value: complex, path: str) -> ScalarType:
         if type(value) is int and not -(2**63) <= value < 2**63:
             shown = value if value.bit_length() < 256 else f"an int of {value.bit_length()} bits"
             advice = " Pass it as an np.uint64." if 0 < value < 2**64 else ""
-            raise self._refusal(OverflowError, path, f"is {shown}, beyond an int64.{advice}")
+            raise self._error(OverflowError, path, f"is {shown}, beyond an int64.{advice}")
         self._add(value, path)
         return _WEAK[type(value)]
 
     def _numpy_scalar(self, value: Any, path: str, depth: int) -> ArgumentType:
         dtype = self._supported(value.dtype, path)
         if dtype.names is not None:
-            self.plain = False
+            self.cacheable = False
             return self._compound(
                 np.void, dtype.names, map(value.__getitem__, dtype.names), path, depth
             )
         if type(value) is not dtype.type:
-            self.plain = False
+            self.cacheable = False
             value = np.asarray(value)[()]
-        _teach(value.__class__)
+        _register_scalar_class(value.__class__)
         self._add(value, path)
         return ScalarType(dtypes.canonical(dtype))
 
     def _array(self, array: _native.View | NDArray[Any], path: str) -> ArrayType:
         if isinstance(array, np.ndarray) and type(array) is not np.ndarray:
             if problem := subclasses.lost_behaviour(array):
-                raise self._refusal(TypeError, path, problem)
-            self.plain = False
+                raise self._error(TypeError, path, problem)
+            self.cacheable = False
             array = np.asarray(array)
         dtype = dtypes.canonical(self._supported(array.dtype, path))
         self.borrows |= borrowed_memory.owner_stream(array) is not None
         unit_axis, alignment = _native.traits(array)
+        self.has_numpy |= isinstance(array, np.ndarray)
         self._add(array, path)
         unit = None if unit_axis < 0 else unit_axis
         return ArrayType(dtype, len(array.shape), unit, alignment >= dtype.alignment)
 
-    def _buffer(self, buffer: Movable, path: str) -> ArrayType:
-        self.plain = False
+    def _buffer(self, buffer: BufferBase, path: str) -> ArrayType:
+        self.cacheable = False
         shape, dtype = buffer._shape, buffer._dtype
         long_axes = [axis for axis, size in enumerate(shape) if size > 1]
         unit_axis = long_axes[-1] if long_axes else len(shape) - 1
@@ -153,7 +155,7 @@ class Arguments:
         names = tuple(field.name for field in dataclasses.fields(value))
         for name in names:
             if not hasattr(value, name):
-                raise self._refusal(AttributeError, path, f"has no value for its field {name!r}")
+                raise self._error(AttributeError, path, f"has no value for its field {name!r}")
         self.dataclasses[type(value)] = names
         return self._instance(value, names, [getattr(value, name) for name in names], path, depth)
 
@@ -168,13 +170,13 @@ class Arguments:
             if shared is MISSING or isinstance(shared, cached_property):
                 unpassed.add(name)
             elif shared is vars(value)[name]:
-                self.plain = False
+                self.cacheable = False
             else:
                 problem = (
                     f"has its own {name!r}, which isn't a field, so the kernel would see the "
                     f"class's. Annotate {name} in the class to make it a field."
                 )
-                raise self._refusal(TypeError, path, problem)
+                raise self._error(TypeError, path, problem)
         compound = self._compound(type(value), names, items, path, depth)
         return dataclasses.replace(compound, unpassed=frozenset(unpassed)) if unpassed else compound
 
@@ -190,19 +192,19 @@ class Arguments:
     def _supported(self, dtype: dtypes.DType, path: str) -> dtypes.DType:
         if not dtypes.is_supported(dtype):
             problem = f"has the dtype {dtype}. A kernel takes {dtypes.SUPPORTED}."
-            raise self._refusal(TypeError, path, problem)
+            raise self._error(TypeError, path, problem)
         return dtype
 
     def _add(self, leaf: object, path: str) -> None:
         self.leaves.append(leaf)
         self.paths.append(path)
 
-    def _refusal(self, builtin: type[Exception], path: str, problem: str) -> LaunchError:
+    def _error(self, builtin: type[Exception], path: str, problem: str) -> LaunchError:
         return error_of(LaunchError, builtin, f"the argument {path} of {self.kernel} {problem}")
 
 
-def with_loans(values: tuple[Any, ...], constant: Sequence[bool]) -> tuple[Any, ...]:
-    """With each array of another library's as one that C++ reads, or `values` if there is none."""
+def with_imports(values: tuple[Any, ...], constant: Sequence[bool]) -> tuple[Any, ...]:
+    """The values with other libraries' arrays imported, or `values` itself if it has none."""
     result = None
     for number, value in enumerate(values):
         kind = type(value)
@@ -222,7 +224,7 @@ def borrowed(value: object) -> _native.View | NDArray[Any]:
 
 
 @cache
-def _teach(kind: type[np.generic]) -> None:
+def _register_scalar_class(kind: type[np.generic]) -> None:
     """Let C++ read this class of scalars."""
     dtype = np.dtype(kind)
     parts = 2 if dtype.kind == "c" else 1

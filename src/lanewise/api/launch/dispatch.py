@@ -1,4 +1,4 @@
-"""Takes a launch to its stream: its arguments' owners, its buffers and its NumPy arrays."""
+"""Submits a launch: orders it with other libraries' streams, and moves buffers and NumPy arrays."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from lanewise._locks import call_holding
 from lanewise._native import Launch, View
-from lanewise.api.base.movable import Movable
+from lanewise.api.base.buffer_base import BufferBase
 from lanewise.api.interop import pytorch
 from lanewise.api.launch.arguments import Arguments
 from lanewise.api.launch.staging import Run, run_staged
@@ -38,9 +38,9 @@ def check_writable(arguments: Arguments, writes: Set[int]) -> None:
 
 
 def _check_lazy(arguments: Arguments, written: int) -> None:
-    """The kernel gets a copy of a lazy tensor, which neither takes writes nor shows any."""
+    """The kernel gets a copy of a lazy tensor, so writes to either wouldn't reach the other."""
     leaf, paths = arguments.leaves[written], arguments.paths
-    if isinstance(leaf, Movable):
+    if isinstance(leaf, BufferBase):
         return
     begin, end = leaf._bounds if isinstance(leaf, View) else byte_bounds(leaf)
     for number, (lazy_begin, lazy_end) in arguments.lazy.items():
@@ -53,8 +53,8 @@ def _check_lazy(arguments: Arguments, written: int) -> None:
             raise error_of(LaunchError, ValueError, message)
 
 
-def repeat(launch: Launch, values: tuple[Any, ...]) -> bool:
-    """Have C++ repeat a launch that it has seen, in order with its arrays' owners, if it can."""
+def launch_cached(launch: Launch, values: tuple[Any, ...]) -> bool:
+    """Launch from the C++ cache if possible, ordered with the streams of imported arrays."""
     devctx: DeviceContext | None = None
     asks: dict[borrowed_memory.OwnerStream, None] = {}
     for value in values:
@@ -63,15 +63,15 @@ def repeat(launch: Launch, values: tuple[Any, ...]) -> bool:
                 return False
             devctx, asks[ask] = value._devctx, None
     if devctx is None:
-        return launch._again(values)
+        return launch._launch_cached(values)
     named = launch._stream and launch._stream._impl
     if named and named.devctx is not devctx:
         return False
     owners = borrowed_memory.streams_from(devctx, asks)
     if named is None and (stream := borrowed_memory.sole_stream(devctx, owners)):
-        return launch._again(values, stream)
+        return launch._launch_cached(values, stream)
     with borrowed_memory.in_order(devctx, named, owners) as stream:
-        return launch._again(values, stream)
+        return launch._launch_cached(values, stream)
 
 
 def dispatch(
@@ -84,8 +84,8 @@ def dispatch(
 ) -> None:
     """Call `run` with the stream, and with leaves that its device reaches."""
     leaves = list(arguments.leaves)
-    on_host = any(isinstance(leaf, np.ndarray) for leaf in leaves)
-    buffers = {number: leaf for number, leaf in enumerate(leaves) if isinstance(leaf, Movable)}
+    on_host = arguments.has_numpy
+    buffers = {number: leaf for number, leaf in enumerate(leaves) if isinstance(leaf, BufferBase)}
     if on_host or buffers:
         scope.forbid("a launch with a NumPy array" if on_host else "a launch with a Buffer")
     for number in reads | writes if on_host else ():
@@ -96,9 +96,9 @@ def dispatch(
 
     def move_and_run() -> None:
         for number, buffer in buffers.items():
-            leaves[number] = buffer._on(stream, needed=number in reads or number in writes)
+            leaves[number] = buffer._move_to(stream, needed=number in reads or number in writes)
         for number in buffers.keys() & writes:
-            buffers[number]._written(devctx)
+            buffers[number]._mark_written(devctx)
         if on_host and not devctx.on_host:
             run_staged(run, stream, leaves, reads, writes)
         else:

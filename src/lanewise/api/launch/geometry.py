@@ -51,7 +51,7 @@ def read_groups(name: str, key: Any) -> Groups:
     raise error_of(LaunchError, ValueError, message)
 
 
-def excess(
+def exceeded_limit(
     devctx: DeviceContext,
     kernel: Loaded,
     groups: Sequence[int],
@@ -90,6 +90,6 @@ def full_occupancy(
 ) -> tuple[int, int]:
     devctx.require_open()
     shared, most = sizes((shared_bytes, max_group_size), "(shared_bytes, max_group_size)")
-    if problem := excess(devctx, kernel, (1, 1, 1), (1, 1, 1), shared):
+    if problem := exceeded_limit(devctx, kernel, (1, 1, 1), (1, 1, 1), shared):
         raise error_of(Error, ValueError, f"{name} can't be launched with {problem}")
     return devctx.driver.occupancy(kernel, shared, min(most or MAX_EXTENT, kernel.max_group_size))

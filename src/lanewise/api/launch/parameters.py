@@ -7,13 +7,19 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any
 
+from lanewise.api.launch.arguments import Arguments
 from lanewise.compiler.source.annotations import constant_parameters
 from lanewise.errors import CompileError, LaunchError, error_of
 
+PICKLED_CLASSES = "<pickled classes>"
+"""The key of a `PickledClasses` in the globals of a function that was unpickled by value."""
+
 
 class Parameters:
+    """The parameters of `function`, which is only a prototype: its body is never read here."""
+
     def __init__(self, function: FunctionType, kernel: str) -> None:
-        self._function = function
+        self.function = function
         self._kernel = kernel
         declared = inspect.signature(function, follow_wrapped=False).parameters.values()
         self._bare = inspect.Signature([inspect.Parameter(p.name, p.kind) for p in declared])
@@ -27,12 +33,12 @@ class Parameters:
         self.constant = tuple(name in constants for name in self.names)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """One value for each parameter. That of `*rest` is a tuple."""
+        """One value for each parameter. The value of `*rest` is a tuple."""
         if self.positional and not kwargs and len(args) == len(self.names):
             return args
         binder: Any = self._binder
-        binder.__defaults__ = self._function.__defaults__
-        binder.__kwdefaults__ = self._function.__kwdefaults__
+        binder.__defaults__ = self.function.__defaults__
+        binder.__kwdefaults__ = self.function.__kwdefaults__
         try:
             values: tuple[Any, ...] = binder(*args, **kwargs)
         except TypeError as error:
@@ -45,6 +51,12 @@ class Parameters:
                 message += ". A kernel is no method: pass it what it needs of `self`"
             raise error_of(LaunchError, TypeError, message) from None
         return values
+
+    def describe(self, values: tuple[Any, ...]) -> Arguments:
+        arguments = Arguments(self._kernel, self.names, self.constant, values)
+        if classes := self.function.__globals__.get(PICKLED_CLASSES):
+            classes.substitute(arguments)
+        return arguments
 
     def takes_keyword(self, name: str, value: object, args: tuple[Any, ...]) -> bool:
         """Whether a call with `args` could go on to pass `name=value`."""

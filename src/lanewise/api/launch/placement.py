@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise._native import View
-from lanewise.api.base.movable import Movable
+from lanewise.api.base.buffer_base import BufferBase
 from lanewise.api.launch.arguments import Arguments
 from lanewise.errors import Error, LaunchError, error_of
 from lanewise.runtime.contexts import discovery
@@ -88,7 +88,7 @@ def _devctx(stream: Stream | None, named: Device | None, arguments: Arguments) -
 def _context(stream: Stream | None, arguments: Arguments) -> ContextImpl | None:
     context, first = stream._impl.devctx.context if stream else None, "the launch's stream"
     for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
-        if not isinstance(leaf, View | Movable):
+        if not isinstance(leaf, View | BufferBase):
             continue
         its = leaf._devctx.context if isinstance(leaf, View) else leaf._context
         if context is None:

@@ -1,4 +1,4 @@
-"""A plan: compiled code that is loaded on a device, and the launches that it must refuse."""
+"""A launch plan: compiled code that is loaded on a device, with the limits of its launches."""
 
 from __future__ import annotations
 
@@ -7,21 +7,25 @@ from collections.abc import Sequence
 
 from lanewise import _native
 from lanewise.api.launch import variants
-from lanewise.api.launch.geometry import excess
-from lanewise.api.launch.native_guards import install
-from lanewise.compiler.code import Code
+from lanewise.api.launch.geometry import exceeded_limit
+from lanewise.compiler.code import MAX_EXTENT, Code
+from lanewise.compiler.guards import MISSING
 from lanewise.compiler.signature import Variant
 from lanewise.errors import DriverError, LaunchError, error_of
 from lanewise.runtime.contexts.device_context import DeviceContext
 
 
-class Plan(_native.Plan):
-    variant = Variant.USUAL
-    misses = 0
-    """How many plans, on the way to this one, had premises that a launch broke."""
+class LaunchPlan(_native.LaunchPlan):
+    """C++ reads these attributes by name, and then packs and checks each cached launch."""
 
-    def __init__(self, name: str, code: Code, devctx: DeviceContext) -> None:
-        limits = devctx.driver.limits
+    misses = 0
+    """How many plans, on the way to this one, had assumptions that a launch broke."""
+
+    def __init__(
+        self, name: str, code: Code, devctx: DeviceContext, variant: Variant = Variant.USUAL
+    ) -> None:
+        self.name, self.code, self.devctx, self.variant = name, code, devctx, variant
+        self.limits = limits = devctx.driver.limits
         for what, needed, most in (
             ("arguments", 8 * len(code.parameters), limits.argument_bytes),
             ("shared memory", code.shared_bytes, limits.shared_bytes),
@@ -29,49 +33,25 @@ class Plan(_native.Plan):
             if needed > most:
                 message = f"{name} has {needed} bytes of {what}, and {devctx}'s limit is {most}"
                 raise error_of(LaunchError, ValueError, message)
-        self.name = name
-        self.code = code
-        self.devctx = devctx
-        self.variants: dict[int, Plan] = {}
-        self._linking: list[Plan] = []
+        self.variants: dict[int, LaunchPlan] = {}
+        """The plans for the launches that need more `Variant` flags, by those flags."""
         self._module = devctx.kernels.shared(code.binary)
         if (loaded := self._module.library.find(code.entry)) is None:
             raise DriverError(f"the driver of {devctx} doesn't find {name} in its own binary")
         self.loaded = loaded._replace(shared_bytes=code.shared_bytes)
-        super().__init__(
-            handle=loaded.handle,
-            parameters=[(int(source), leaf, axis) for source, leaf, axis in code.parameters],
-            reads=sorted(code.reads - code.writes),
-            writes=sorted(code.writes),
-            device_only=[] if "host_atomics" in devctx.device.features else sorted(code.atomics),
-            scratch=code.scratch,
-            flat_groups=code.flat_groups,
-            max_groups=limits.max_groups,
-            max_group=limits.max_group_shape,
-            max_group_size=loaded.max_group_size,
-            max_global_size=limits.max_global_size,
-            max_shared_bytes=limits.shared_bytes - code.shared_bytes,
-            reaches_host=devctx.on_host,
-        )
-        install(self, code.guards)
-        for premise in code.premises:
-            self._add_premise(premise)
-        self._apart = code.apart
-        if code.widening:
-            width, least_row, multiples = code.widening
-            self._set_widening(width, least_row, width * variants.WIDE_THREADS, multiples)
-
-    def link(self, lacking: int, variant: Plan) -> None:
-        """Hand `variant` the launches for which this plan lacks just that."""
-        self._linking.append(variant)  # C++ doesn't keep it alive, and Ctrl-C may come next
-        self._link(lacking, variant)
-        self.variants[lacking] = variant
-        self._linking.pop()
+        self.reads, self.writes = sorted(code.reads - code.writes), sorted(code.writes)
+        self.device_only = [] if "host_atomics" in devctx.device.features else sorted(code.atomics)
+        self.max_shared_bytes = limits.shared_bytes - code.shared_bytes
+        self.reaches_host = devctx.on_host
+        may_widen = code.may_widen and Variant.WIDE not in variant
+        self.widens_from = variants.large_size() if may_widen else 2 * MAX_EXTENT
+        self.least_wide_size = code.widening.width * variants.WIDE_THREADS if code.widening else 0
+        super().__init__(code, MISSING)
 
     def is_current(self) -> bool:
-        return self._hold() or all(guard.holds() for guard in self.code.guards)
+        return self.hold() or all(guard.holds() for guard in self.code.guards)
 
-    def has_code_of(self, other: Plan) -> bool:
+    def has_code_of(self, other: LaunchPlan) -> bool:
         return self.code.binary == other.code.binary
 
     def explain(self, report: Sequence[int], count: int) -> BaseException:
@@ -82,5 +62,7 @@ class Plan(_native.Plan):
         return math.prod(launch._sizes[1]) <= self.loaded.max_group_size
 
     def check(self, launch: _native.Launch) -> None:
-        if launch._rank < 0 and (problem := excess(self.devctx, self.loaded, *launch._sizes)):
+        if launch._rank < 0 and (
+            problem := exceeded_limit(self.devctx, self.loaded, *launch._sizes)
+        ):
             raise error_of(LaunchError, ValueError, f"{self.name} was launched with {problem}")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from enum import Enum
 
 from lanewise.compiler.constant_keys import Identity, identities
-from lanewise.compiler.signature import ArgumentType, CompoundType, ConstantType, Signature
+from lanewise.compiler.signature import ArgumentType, ConstantType, Signature, flatten
 
 MANY = 16
 
@@ -16,23 +16,20 @@ def churning_parameter(
 ) -> str | None:
     """A parameter that has been compiled for `MANY` objects like the one that it has now."""
     for position, name in enumerate(names):
-        present = [likeness for likeness, _ in _by_identity(latest.arguments[position])]
-        for likeness in set(present):
+        present = [kind for kind, _ in _by_identity(latest.arguments[position])]
+        for kind in set(present):
             found = (pair for each in compiled for pair in _by_identity(each.arguments[position]))
-            alike = {constant for other, constant in found if other == likeness}
+            alike = {constant for other, constant in found if other == kind}
             # One argument may hold many such objects, and be compiled for just once.
-            if len(alike) >= MANY * present.count(likeness):
+            if len(alike) >= MANY * present.count(kind):
                 return name
     return None
 
 
 def _by_identity(argument: ArgumentType) -> Iterator[tuple[object, Identity]]:
-    """The constants that only identity tells apart, each after what its look-alikes share."""
-    if isinstance(argument, CompoundType):
-        for item in argument.items:
-            yield from _by_identity(item)
-    elif isinstance(argument, ConstantType):
-        for value in identities(argument.value):
+    """The constants that are compared by identity, each with a key that similar objects share."""
+    for each in flatten([argument]):
+        for value in identities(each.value) if isinstance(each, ConstantType) else ():
             if not isinstance(value, Enum):
                 origin = getattr(value, "__code__", None) or getattr(value, "__name__", None)
                 yield (type(value), origin), Identity(value)

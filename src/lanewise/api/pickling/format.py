@@ -16,9 +16,9 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from lanewise.api.kernels import Kernel, kernel
-from lanewise.api.launch.launcher import TWINS
+from lanewise.api.launch.parameters import PICKLED_CLASSES
 from lanewise.api.pickling import classes, functions, names
-from lanewise.api.pickling.twins import Twins
+from lanewise.api.pickling.pickled_classes import PickledClasses
 from lanewise.compiler.signature import Options
 from lanewise.errors import Error, error_of
 from lanewise.language.host import ORIGINALS, host_function
@@ -81,7 +81,7 @@ class _Writer(pickle.Pickler):
         match thing:
             case Kernel() if not names.is_importable(thing):
                 usual = vars(Options(""))  # left out, so that a release which lacks one can read it
-                options = {k: v for k, v in vars(thing._options).items() if v != usual[k]}
+                options = {k: v for k, v in vars(thing._program.options).items() if v != usual[k]}
                 return _kernel, (thing._function, options)
             case FunctionType() if not names.is_importable(thing):
                 return self._function(thing)
@@ -148,7 +148,7 @@ def dumps(original: Kernel) -> bytes:
     except (MemoryError, Warning):
         raise
     except Exception as error:
-        message = f"{original._options.name} can't be pickled: {_culprit(writer)}{error}"
+        message = f"{original._name} can't be pickled: {_culprit(writer)}{error}"
         raise error_of(Error, TypeError, message) from error
     return file.getvalue()
 
@@ -171,7 +171,7 @@ def _open(data: bytes) -> Kernel:
         message = f"a pickled kernel can't be opened: it holds a {type(copy).__name__}"
         raise error_of(Error, ValueError, message)
     if reader.classes:
-        copy._function.__globals__[TWINS] = Twins(reader.classes)
+        copy._function.__globals__[PICKLED_CLASSES] = PickledClasses(reader.classes)
     return copy
 
 

@@ -155,7 +155,7 @@ class Graph:
                 Error, ValueError, f"the graph is on {devctx}, but the stream is {where}"
             )
         for plan in version.plans:
-            if not plan._hold():
+            if not plan.hold():
                 version = self._renew(version, devctx)
                 break
         if not version.lent:

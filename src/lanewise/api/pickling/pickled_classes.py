@@ -16,7 +16,7 @@ from lanewise.api.launch.arguments import Arguments
 from lanewise.compiler.signature import ArgumentType, CompoundType, ConstantType
 
 
-class Twins:
+class PickledClasses:
     """The classes that one pickle has brought."""
 
     def __init__(self, classes: list[type]) -> None:
@@ -24,7 +24,7 @@ class Twins:
         counts = Counter(map(_name, classes))
         self._classes = {_name(kind): kind for kind in classes if counts[_name(kind)] == 1}
 
-    def adopt(self, arguments: Arguments) -> None:
+    def substitute(self, arguments: Arguments) -> None:
         """Put these classes in the types of a launch, whose adapters have seen the real ones."""
         arguments.types = tuple(self._type(each, arguments) for each in arguments.types)
 
@@ -35,33 +35,33 @@ class Twins:
         if isinstance(argument, ConstantType):
             value = self._value(argument.value, MAX_DEPTH)
             if value is not argument.value and not isinstance(value, type | enum.Enum):
-                arguments.plain = False  # C++ would miss a change of the original's fields
+                arguments.cacheable = False  # C++ would miss a change of the original's fields
             return ConstantType(value)
         return argument
 
     def _class(self, kind: type) -> type:
-        twin = self._classes.get(_name(kind), kind)
-        return twin if _layout(twin) == _layout(kind) else kind
+        own = self._classes.get(_name(kind), kind)
+        return own if _layout(own) == _layout(kind) else kind
 
     def _value(self, value: Any, depth: int) -> Any:
         """A constant as it would be had it come in the pickle. `depth` ends a cycle."""
         if isinstance(value, type):
             return self._class(value)
         kind: Any = type(value)
-        twin: Any = self._class(kind)
+        own: Any = self._class(kind)
         if isinstance(value, enum.Enum):
-            return twin(value.value)
+            return own(value.value)
         if not depth or (old := _items(value)) is None:
             return value
         new = [self._value(item, depth - 1) for item in old]
-        if twin is kind and all(a is b for a, b in zip(old, new, strict=True)):
+        if own is kind and all(a is b for a, b in zip(old, new, strict=True)):
             return value
         if isinstance(value, frozenset):
             return frozenset(new)
         if isinstance(value, tuple):
-            made, fields = tuple.__new__(twin, new), {}
+            made, fields = tuple.__new__(own, new), {}
         else:
-            made, fields = object.__new__(twin), dict(zip(_layout(kind), new, strict=True))
+            made, fields = object.__new__(own), dict(zip(_layout(kind), new, strict=True))
         for name, item in (getattr(value, "__dict__", {}) | fields).items():
             object.__setattr__(made, name, item)  # as the class may be frozen
         return made

@@ -13,7 +13,7 @@ from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.streams.timeline import StreamImpl
 
 
-class Movable(ABC):
+class BufferBase(ABC):
     _shape: Shape
     _dtype: DType
     _context: ContextImpl
@@ -21,9 +21,9 @@ class Movable(ABC):
     """Held from before its data is moved until the launch that needs it is queued."""
 
     @abstractmethod
-    def _on(self, stream: StreamImpl, needed: bool) -> View:
+    def _move_to(self, stream: StreamImpl, needed: bool) -> View:
         """Its allocation on the stream's device, up to date if its elements are `needed`."""
 
     @abstractmethod
-    def _written(self, devctx: DeviceContext) -> None:
+    def _mark_written(self, devctx: DeviceContext) -> None:
         """Leave that device context's copy as the only valid one."""
