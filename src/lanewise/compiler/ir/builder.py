@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import BOOL, VOID, Body, Const, Op, Statement, Type, Value, Variable, ops
+from lanewise.compiler.ir import (
+    BOOL,
+    VOID,
+    Body,
+    Const,
+    Node,
+    Op,
+    Statement,
+    Type,
+    Value,
+    Variable,
+    ops,
+)
 from lanewise.compiler.ir.folding import constant, fold
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.source.locations import Location
@@ -176,6 +188,15 @@ class Builder:
             return self.cast(value, type)
         return self.op(ops.BITCAST, type, value)
 
+    def widened(self, value: Value) -> Value:
+        """A half as a float32, and any other value as it is."""
+        return self.cast(value, ir.F32) if value.type in ir.HALVES else value
+
+    def array(
+        self, pointer: Value, offset: Value, shape: Iterable[Value], strides: Iterable[Value]
+    ) -> Value:
+        return self.op(ops.ARRAY, ir.ARRAY, pointer, offset, *shape, *strides)
+
 
 def rewrite(body: Body, rule: Callable[[Builder, Statement], None]) -> None:
     """Put what `rule` builds in place of each statement, inner ones first."""
@@ -185,6 +206,25 @@ def rewrite(body: Body, rule: Callable[[Builder, Statement], None]) -> None:
             rewrite(inner, rule)
         rule(b, statement)
     body[:] = b.body
+
+
+def expand(body: Body, rule: Callable[[Builder, Statement], Value | None]) -> None:
+    """As `rewrite`, with the value that `rule` gives taking the statement's place in all its uses."""
+    replacements: dict[Node, Value] = {}
+
+    def visit(body: Body) -> None:
+        b = Builder([])
+        for statement in body:
+            if replacements and not replacements.keys().isdisjoint(statement.args):
+                statement.args = tuple([replacements.get(arg, arg) for arg in statement.args])
+            for inner in statement.bodies:
+                visit(inner)
+            b.location = statement.location
+            if value := rule(b, statement):
+                replacements[statement] = value
+        body[:] = b.body
+
+    visit(body)
 
 
 def _values(a: Operand, b: Operand) -> tuple[Value, Value]:

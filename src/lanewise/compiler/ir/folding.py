@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from lanewise.compiler.ir import BOOL, F32, F64, Const, Op, Type, Value, ops
+from lanewise.compiler.ir import BF16, BOOL, F64, Const, Op, Type, Value, ops
 from lanewise.compiler.ir.ops import Opcode
 
 _EXACT: dict[Opcode, Callable[..., Any]] = {
@@ -40,7 +41,7 @@ def constant(type: Type, value: Any) -> Const:
         return Const(type, bool(value))
     if type.kind == "f":
         with np.errstate(all="ignore"):
-            return Const(type, float(np.float32(value) if type is F32 else value))
+            return Const(type, float(value if type is F64 else _dtype(type).type(value)))
     if isinstance(value, float):
         least, greatest = type.bounds
         return Const(type, 0 if math.isnan(value) else int(min(max(value, least), greatest)))
@@ -80,6 +81,7 @@ def _evaluate(opcode: Opcode, type: Type, source: Type, values: list[Any]) -> Co
             return constant(type, np.float64(values[0]) / values[1])
         if opcode is ops.CAST:
             number = np.array(values[0], _dtype(source))
+            number = number.astype(np.float32) if BF16 in (source, type) else number
             return constant(type, number.astype(_dtype(type)) if type.kind == "f" else values[0])
         if opcode is ops.BITCAST:
             result = np.array(values[0], _dtype(source)).view(_dtype(type)).item()
@@ -92,7 +94,12 @@ def _evaluate(opcode: Opcode, type: Type, source: Type, values: list[Any]) -> Co
     return None
 
 
+@cache
 def _dtype(type: Type) -> np.dtype[Any]:
+    if type is BF16:
+        import ml_dtypes  # which few programs need
+
+        return np.dtype(ml_dtypes.bfloat16)
     return np.dtype(f"{type.kind}{type.size}")
 
 
@@ -109,7 +116,8 @@ def _fold_cast(opcode: Opcode, type: Type, value: Value) -> Value | None:
         return value
     if isinstance(value, Op) and value.code == opcode and value.args[0].type is type:
         widened = value.type.bits >= type.bits and value.type.is_integer and type.kind in "biu"
-        if opcode is ops.BITCAST or widened or (type is F32 and value.type is F64):
+        is_exact = type.kind == value.type.kind == "f" and type.bits < value.type.bits
+        if opcode is ops.BITCAST or widened or is_exact:
             return value.args[0]
     return None
 
@@ -131,6 +139,16 @@ def _fold_integers(opcode: Opcode, type: Type, a: Value, b: Value) -> Value | No
     if opcode is ops.XOR and a.code is ops.XOR and same(a.args[1], b):
         return a.args[0]
     return None
+
+
+def displaced(offset: Value) -> tuple[Value, int]:
+    """An integer as a value and the constant that is added to it."""
+    if isinstance(offset, Const):
+        return Const(offset.type, 0), offset.value
+    if offset.code is ops.ADD and isinstance(step := offset.args[1], Const):
+        base, constant = displaced(offset.args[0])
+        return base, constant + step.value
+    return offset, 0
 
 
 def identity(value: Value) -> Hashable:

@@ -127,6 +127,7 @@ class Input(Value):
 
 class Statement(Node):
     bodies: tuple[Body, ...] = ()
+    location: Location | None = None
 
 
 Body: TypeAlias = list[Statement]
@@ -235,8 +236,12 @@ class Kernel:
 
     @property
     def units(self) -> tuple[Kernel, ...]:
-        """The kernel, its functions and its wide form: each has a body of its own."""
-        return self, *self.functions, *filter(None, [self.wide])
+        """The kernel and its functions."""
+        return self, *self.functions
+
+    @property
+    def roots(self) -> list[Block]:
+        return [unit.root for unit in self.units]
 
 
 class Function(Kernel):
@@ -283,6 +288,16 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
 def operations(body: Iterable[Statement], *codes: Opcode) -> Iterator[Op]:
     """All operations with one of these opcodes."""
     return (s for s in walk(body) if s.code in codes and isinstance(s, Op))
+
+
+def pointer_of(access: Node) -> Value:
+    """The pointer of a load, a store or an atomic, in either of its forms."""
+    first = access.args[0]
+    return first.args[0] if first.code is ops.ARRAY else first
+
+
+def rank_of(array: Value) -> int:
+    return len(array.args) // 2 - 1
 
 
 def target_of(statement: Statement) -> Block | None:

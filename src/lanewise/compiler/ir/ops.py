@@ -126,7 +126,7 @@ def _math(names: str, signature: str) -> list[Opcode]:
 # The math library, by C's names. `minimum` and `maximum` propagate a NaN, as NumPy's do.
 MATH = frozenset(
     _math("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh", "float -> float")
-    + _math("exp exp2 expm1 log log2 log10 log1p logb erf erfc tgamma lgamma", "float -> float")
+    + _math("exp exp2 expm1 log log2 log10 log1p logb erf erfc lgamma", "float -> float")
     + _math("sqrt cbrt floor ceil trunc rint", "float -> float")
     + _math("atan2 hypot pow fmod remainder copysign nextafter", "float float -> float")
     + _math("minimum maximum fmin fmax", "float float -> float")
@@ -142,7 +142,15 @@ GET = Opcode("get", "-> any", READS, "variable")
 SET = Opcode("set", "any", ASSIGNS, "variable")
 DEFINE = Opcode("define", "any", ASSIGNS, "variable")  # a `set` that may clobber idle lanes
 
-# Memory, at a pointer plus an offset in bytes.
+# Arrays, as the front end and builders make them. An array has an index for each axis.
+ARRAY = Opcode("array", "pointer i64 i64... -> array", PURE)  # offset, shape, strides; in bytes
+OFFSET = Opcode("offset", "array i64... -> i64", PURE)  # an element's, from the array's pointer
+ARRAY_LOAD = Opcode("array_load", "array i64... -> number", READS, "access")
+ARRAY_STORE = Opcode("array_store", "array number...", WRITES, "access")  # indices, then the value
+ARRAY_ATOMIC = Opcode("array_atomic", "array number... -> number", WRITES, "access")
+ARRAY_IS_EXCLUSIVE = Opcode("array_is_exclusive", "array i64... -> bool", READS, "access")
+
+# Memory at a pointer plus an offset in bytes, which is what arrays are lowered to.
 LOAD = Opcode("load", "pointer i64 -> number", READS, "access")
 STORE = Opcode("store", "pointer i64 number", WRITES, "access")
 ATOMIC = Opcode("atomic", "pointer i64 number... -> number", WRITES, "access")
@@ -150,6 +158,12 @@ ATOMIC = Opcode("atomic", "pointer i64 number... -> number", WRITES, "access")
 IS_EXCLUSIVE = Opcode("is_exclusive", "pointer i64 i64 -> bool", READS, "access")
 FENCE = Opcode("fence", "", WRITES)
 ACCESSES = LOAD, STORE, ATOMIC
+LOWERED = {
+    ARRAY_LOAD: LOAD,
+    ARRAY_STORE: STORE,
+    ARRAY_ATOMIC: ATOMIC,
+    ARRAY_IS_EXCLUSIVE: IS_EXCLUSIVE,
+}
 EXCHANGE = Opcode("exchange", "int -> int", WRITES)  # these two are only kinds of `atomic`
 COMPARE_EXCHANGE = Opcode("compare_exchange", "int int -> int", WRITES)
 ATOMIC_KINDS = LOAD, STORE, EXCHANGE, COMPARE_EXCHANGE, ADD, MIN, MAX, AND, OR, XOR

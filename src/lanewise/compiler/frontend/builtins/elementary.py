@@ -12,7 +12,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import promotion
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.values import Number, integer
-from lanewise.compiler.frontend.scalars.conversion import cast, python_int, rounded
+from lanewise.compiler.frontend.scalars.conversion import cast, python_int
 from lanewise.compiler.frontend.scalars.ints import operators as ints
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import constant
@@ -40,11 +40,12 @@ def real(cx: Context, name: str, *operands: Number) -> Number:
     result: ir.Value | None = None
     if name in _ON_HOST and all(x.known is not None for x in operands):
         try:
-            result = constant(held, float(_ON_HOST[name](*[x.known for x in operands])))
+            known = float(_ON_HOST[name](*[x.known for x in operands]))
+            result = cx.b.cast(constant(ir.F32 if held in ir.HALVES else held, known), held)
         except (ValueError, OverflowError):
             result = None
     result = result or cx.b.math(ops.TABLE[name], *[x.value for x in operands])
-    return Number(type, (rounded(cx.b, result, type.dtype),))
+    return Number(type, (result,))
 
 
 def part(number: Number, place: int) -> Number:
@@ -98,7 +99,7 @@ def scaled(cx: Context, x: Number, exponent: Number) -> Number:
     whole = python_int(cx, exponent)
     wide = b.select(ints.is_large(cx, whole), 2**20, ints.low_bits(whole))
     power = b.cast(b.binary(ops.MAX, b.binary(ops.MIN, wide, 2**20), -(2**20)), ir.I32)
-    return Number(x.type, (rounded(b, b.math(ops.LDEXP, x.value, power), x.dtype),))
+    return Number(x.type, (b.math(ops.LDEXP, x.value, power),))
 
 
 def split(cx: Context, x: Number) -> tuple[Number, Number]:

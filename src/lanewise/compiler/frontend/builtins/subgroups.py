@@ -9,13 +9,13 @@ from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins.position import require_groups
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import INT, part_of, strong
+from lanewise.compiler.frontend.core.promotion import INT, strong
 from lanewise.compiler.frontend.core.registry import builtin
 from lanewise.compiler.frontend.core.values import Number, Static, Tuple, Value, boolean, integer
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars import operands
-from lanewise.compiler.frontend.scalars.conversion import cast, convert, rounded
+from lanewise.compiler.frontend.scalars.conversion import cast, convert
 from lanewise.compiler.frontend.scalars.ints.spans import Span
 from lanewise.compiler.ir import ops
 from lanewise.language import subgroup
@@ -116,7 +116,7 @@ def _combine(name: str, cx: Context, value: Value) -> Value:
         return cx.call(prelude.subgroup_total, Static(getattr(subgroup, name)), x)
     wide = convert(cx, x, INT if x.kind == "b" or x.is_python_int else x.type)
     parts = [b.unary(ops.TABLE[f"subgroup_{name}"], part) for part in wide.parts]
-    result = Number(wide.type, tuple(rounded(b, part, part_of(wide.dtype)) for part in parts))
+    result = Number(wide.type, tuple(parts))
     return cast(cx, result, x.type) if is_extreme and x.kind == "b" else result
 
 

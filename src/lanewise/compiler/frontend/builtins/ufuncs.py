@@ -36,9 +36,7 @@ from lanewise.compiler.frontend.scalars.constants import python_value
 from lanewise.compiler.frontend.scalars.conversion import (
     cast,
     convert,
-    from_stored,
     literal,
-    to_stored,
 )
 from lanewise.compiler.ir import ops
 
@@ -139,8 +137,8 @@ def _sign(cx: Context, x: Number) -> Value:
 
 
 def _signbit(cx: Context, x: Number) -> Value:
-    signed = ir.NUMBERS["i", x.value.type.bits]
-    return boolean(cx.b.lt(cx.b.bitcast(x.value, signed), 0), weak=False)
+    value = cx.b.widened(x.value)
+    return boolean(cx.b.lt(cx.b.bitcast(value, ir.NUMBERS["i", value.type.bits]), 0), weak=False)
 
 
 def _reciprocal(cx: Context, x: Number) -> Value:
@@ -162,10 +160,10 @@ def _nextafter(cx: Context, x: Number, y: Number) -> Value:
     if not promotion.is_half(x.dtype):
         return real(cx, "nextafter", x, y)
     b = cx.b
-    bits, rises = to_stored(b, x.value, x.dtype), b.lt(x.value, y.value)
+    bits, rises = b.bitcast(x.value, ir.U16), b.lt(x.value, y.value)
     stepped = b.select(b.eq(rises, b.lt(0, x.value)), b.add(bits, 1), b.sub(bits, 1))
-    from_zero = b.or_(b.and_(to_stored(b, y.value, x.dtype), 0x8000), 1)
-    moved = from_stored(b, b.select(b.eq(x.value, 0), from_zero, stepped), x.dtype)
+    from_zero = b.or_(b.and_(b.bitcast(y.value, ir.U16), 0x8000), 1)
+    moved = b.bitcast(b.select(b.eq(x.value, 0), from_zero, stepped), x.value.type)
     stays = b.select(b.eq(x.value, y.value), y.value, b.add(x.value, y.value))
     return Number(x.type, (b.select(b.or_(rises, b.lt(y.value, x.value)), moved, stays),))
 

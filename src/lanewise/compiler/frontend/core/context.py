@@ -132,7 +132,7 @@ class Context:
         ok = self.b.or_(self._exempt, ok)
         if (isinstance(ok, ir.Const) and ok.value) or not (always or self.options.checks):
             return
-        values = (*self.leading_indices, *error.values)
+        values = (*self.leading_indices, *map(self.b.widened, error.values))
         if len(values) > limits.MESSAGE_VALUES:
             raise Refusal(
                 ValueError,

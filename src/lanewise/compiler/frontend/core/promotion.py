@@ -63,12 +63,14 @@ def held_as(dtype: DType) -> ir.Type:
     if dtype.kind == "b":
         return ir.BOOL
     part = part_of(dtype)
-    return ir.F32 if is_half(part) else ir.NUMBERS[part.kind, 8 * part.itemsize]
+    if is_half(part):
+        return ir.F16 if part == _HALF else ir.BF16
+    return ir.NUMBERS[part.kind, 8 * part.itemsize]
 
 
 def stored_as(dtype: DType) -> ir.Type:
     """The type of each of a number's parts in memory."""
-    return ir.U8 if dtype.kind == "b" else ir.U16 if is_half(dtype) else held_as(dtype)
+    return ir.U8 if dtype.kind == "b" else held_as(dtype)
 
 
 def name_of(type: ScalarType) -> str:

@@ -32,7 +32,6 @@ from lanewise.compiler.frontend.scalars.conversion import (
     convert,
     literal,
     python_int,
-    rounded,
 )
 from lanewise.compiler.frontend.scalars.ints import operators as ints
 from lanewise.compiler.frontend.scalars.ints.spans import ANY
@@ -214,12 +213,9 @@ def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
         return through_prelude(
             cx, prelude.floor_divide if name == "floordiv" else prelude.mod, x, y
         )
-    operation, exact = (
-        "div" if name == "truediv" else name,
-        ir.Flag.EXACT if is_half(x.dtype) else None,
+    return Number(
+        x.type, (cx.b.binary(ops.DIV if name == "truediv" else ops.TABLE[name], x.value, y.value),)
     )
-    result = cx.b.op(ops.TABLE[operation], x.value.type, x.value, y.value, attr=exact)
-    return Number(x.type, (rounded(cx.b, result, x.dtype),))
 
 
 def _complex(cx: Context, name: str, x: Number, y: Number) -> Number:
@@ -275,7 +271,7 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
     if exponent is not None and abs(exponent) < _MULTIPLIED_OUT - 1 and exponent % 1 == 0.5:
         return cast(cx, _by_root(cx, wide, exponent), type)
     if cx.options.fast_math or (exponent is not None and not prelude.may_be_exact(exponent)):
-        return Number(type, (rounded(b, b.math(ops.POW, x.value, y.value), x.dtype),))
+        return Number(type, (b.math(ops.POW, x.value, y.value),))
     return through_prelude(cx, prelude.power, x, y)
 
 

@@ -41,8 +41,13 @@ def shape_of(array: Array) -> Tuple:
 
 def row(cx: Context, array: Array, place: ir.Value) -> Array:
     """`array[place]`, where the place is known to be in range."""
-    offset = cx.b.add(array.offset, cx.b.mul(place, array.strides[0]))
+    offset = _offset(cx.b, array, place, *[integer(0).value] * (len(array.shape) - 1))
     return replace(array, offset=offset, shape=array.shape[1:], strides=array.strides[1:])
+
+
+def _offset(b: Builder, array: Array, *indices: ir.Value) -> ir.Value:
+    whole = b.array(array.pointer, array.offset, array.shape, array.strides)
+    return b.op(ops.OFFSET, ir.I64, whole, *indices)
 
 
 def field(cx: Context, array: Array, name: str) -> Array:
@@ -72,7 +77,7 @@ def view(cx: Context, array: Array, key: Value) -> Array:
             raise Refusal(IndexError, f"the record has {len(names)} fields, so none at {key.known}")
         return field(cx, array, names[key.known])
     b = cx.b
-    offset = array.offset
+    starts: list[ir.Value] = []
     shape: list[ir.Value] = []
     strides: list[ir.Value] = []
     axes = iter(range(len(array.shape)))
@@ -95,7 +100,9 @@ def view(cx: Context, array: Array, key: Value) -> Array:
             start = position(cx, index, size)
             fine = b.and_(fine, b.binary(ops.BELOW, start, size))
             indices.append(index)
-        offset = b.add(offset, b.mul(start, stride))
+        starts.append(start)
+    is_unmoved = shape and all(isinstance(start, ir.Const) and not start.value for start in starts)
+    offset = array.offset if is_unmoved else _offset(b, array, *starts)
     wraps = Static(cx.options.wraparound)
     cx.check(fine, messages.applied(_bad_index, Tuple(tuple(indices)), shape_of(array), wraps))
     return replace(array, offset=offset, shape=tuple(shape), strides=tuple(strides))

@@ -114,8 +114,8 @@ def _run_early(cx: Context, generator: Generator) -> Iterator:
     """Its items are made ahead of their turns, so nothing in between may change what they read."""
     start = len(cx.b.body)
     items = iterator(cx, Tuple(tuple(listed(cx, generator))))
-    loads = ir.operations(cx.b.body[start:], ops.LOAD)
-    read = {(op.args[0].type, op.access.leaves) for op in loads}
+    loads = ir.operations(cx.b.body[start:], ops.ARRAY_LOAD)
+    read = {(ir.pointer_of(op).type, op.access.leaves) for op in loads}
     writes = len(cx.written)
 
     def item(place: ir.Value) -> Value:

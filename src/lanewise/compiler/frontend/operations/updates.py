@@ -6,7 +6,6 @@ Each is built in a plain form and in an atomic one, and `passes/updates/` keeps 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -73,16 +72,16 @@ def update(
         plainly()
         return
     is_stale = FALSE if start is None else _is_written(cx, element, start)
-    place = element.pointer, element.offset, integer(element.dtype.itemsize)
-    is_exclusive = cx.b.op(ops.IS_EXCLUSIVE, ir.BOOL, *place, attr=memory.access(element))
+    size = integer(element.dtype.itemsize)
+    is_exclusive = memory.access(cx.b, ops.ARRAY_IS_EXCLUSIVE, ir.BOOL, element, size)
     Junction(cx, STATELESS).branch(is_exclusive, plainly, atomically)
 
 
 def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
     """Whether the operand has written the element, which Python's update then overwrites."""
     operand = cx.b.body[start:]
-    updated = ir.Op(ops.STORE, ir.VOID, (element.pointer,), memory.access(element))
-    accesses = ir.operations(operand, ops.STORE, ops.ATOMIC)
+    updated = ir.Op(ops.STORE, ir.VOID, (element.pointer,), ir.Access(element.leaves, 1))
+    accesses = ir.operations(operand, ops.ARRAY_STORE, ops.ARRAY_ATOMIC)
     writes = {op for op in accesses if op.access.operation != ops.LOAD and may_meet(op, updated)}
     if not writes:
         return FALSE
@@ -92,7 +91,9 @@ def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
     def watch(b: Builder, op: ir.Statement) -> None:
         b.body.append(op)
         if op in writes:
-            places = op.args[:2], (element.pointer, element.offset)
+            at = b.op(ops.OFFSET, ir.I64, *op.args[: 1 + ir.rank_of(op.args[0])])
+            written = ir.pointer_of(op), b.add(at, op.access.displacement)
+            places = written, (element.pointer, element.offset)
             apart = b.sub(*[b.add(b.op(ops.ADDRESS, ir.I64, p), offset) for p, offset in places])
             hits = b.within(apart, 1 - op.args[-1].type.size, size - 1)
             b.set(flag, b.or_(b.get(flag), hits))
@@ -137,8 +138,7 @@ def _is_locked(cx: Context, element: Array, needs_lock: bool) -> bool:
 def _by_parts(cx: Context, element: Array, operator: Operator, operand: Number) -> None:
     type = ScalarType(part_of(operand.dtype), operand.type.weak)
     terms = [Number(type, (part,)) for part in operand.parts] if operand.kind == "c" else [operand]
-    for offset, term in zip(memory.part_offsets(cx, element), terms, strict=False):
-        part = replace(element, dtype=part_of(element.dtype), offset=offset)
+    for part, term in zip(memory.parts_of(cx, element), terms, strict=False):
         _atomically(cx, part, operator, term)
 
 

@@ -28,22 +28,23 @@ def apply(
     """Do an operation on each part of the element, and give the old value."""
     b, dtype = cx.b, element.dtype
     given = [memory.stored_parts(cx, element, number) for number in numbers]
-    access = memory.access(element, operation)._replace(is_update=is_update)
     old = [
-        _atomic(b, element, access, offset, *values)
-        for offset, *values in zip(memory.part_offsets(cx, element), *given, strict=True)
+        _atomic(b, part, operation, *values, is_update=is_update)
+        for part, *values in zip(memory.parts_of(cx, element), *given, strict=True)
     ]
     return Number(strong(dtype), tuple(from_stored(b, part, dtype) for part in old))
 
 
 def _atomic(
-    b: Builder, element: Array, access: ir.Access, offset: ir.Value, *values: ir.Value
+    b: Builder, element: Array, operation: ops.Opcode, *values: ir.Value, is_update: bool = False
 ) -> ir.Value:
     type = stored_as(element.dtype)
-    if access.operation not in (ops.ADD, ops.MIN, ops.MAX):
+    if operation not in (ops.ADD, ops.MIN, ops.MAX):
         type = ir.NUMBERS["u", type.bits]
     args = [b.bitcast(value, type) for value in values]
-    old = b.op(ops.ATOMIC, type, element.pointer, offset, *args, attr=access)
+    old = memory.access(
+        b, ops.ARRAY_ATOMIC, type, element, *args, atomic=operation, is_update=is_update
+    )
     return b.bitcast(old, stored_as(element.dtype))
 
 
@@ -59,14 +60,13 @@ def swap_in(
     leave the block.
     """
     b, dtype = cx.b, element.dtype
-    load, swap = (memory.access(element, kind) for kind in (ops.LOAD, ops.COMPARE_EXCHANGE))
     bits = ir.NUMBERS["u", stored_as(dtype).bits]
     seen, turns = b.variable(constant(stored_as(dtype), 0)), b.variable(integer(0))
     with b.block() as done, b.looping():
-        b.set(seen, expected := _atomic(b, element, load, element.offset))
+        b.set(seen, expected := _atomic(b, element, ops.LOAD))
         new = change(Number(strong(dtype), (from_stored(b, expected, dtype),)))
         given = expected, *memory.stored_parts(cx, element, new)
-        found = _atomic(b, element, swap, element.offset, *given)
+        found = _atomic(b, element, ops.COMPARE_EXCHANGE, *given)
         with b.when(b.eq(b.bitcast(found, bits), b.bitcast(expected, bits))):
             b.exit(done)
         if if_lost:

@@ -19,14 +19,13 @@ from lanewise.compiler.frontend.core.promotion import (
     WIDE,
     DType,
     held_as,
-    is_half,
     kind_of,
 )
 from lanewise.compiler.frontend.core.values import Number, Static, integer, wide_integer
 from lanewise.compiler.frontend.scalars import messages
 from lanewise.compiler.frontend.scalars.ints import operators as ints
 from lanewise.compiler.frontend.scalars.ints.spans import ANY, Span
-from lanewise.compiler.ir import F32, F64, U16, U32, ops
+from lanewise.compiler.ir import F32, F64, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
 from lanewise.compiler.ir.folding import constant
 from lanewise.compiler.signature import ScalarType
@@ -111,7 +110,7 @@ def stored(cx: Context, number: Number, type: ScalarType) -> Number:
 
 def is_convertible(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
     """Whether a float's whole part is one that an integer type has."""
-    least, greatest = type.bounds
+    (least, greatest), value = type.bounds, b.widened(value)
     # On a device with no float64, the bound must be exact with 32 bits too.
     if type.bits < 32 or not least:
         above = b.lt(least - 1, value)
@@ -204,55 +203,17 @@ def truth(b: Builder, number: Number) -> ir.Value:
 def _cast_part(cx: Context, value: ir.Value, dtype: DType) -> ir.Value:
     b, held = cx.b, held_as(dtype)
     if value.type.kind == "f" and held.is_integer and held not in (ir.I32, ir.I64):
-        return _wrapped(b, value, held)
-    if dtype == np.float16 and value.type is F64:
-        return rounded(b, _round_to_odd(b, value), dtype)
-    if (
-        held is F32
-        and value.type is F64
-        and isinstance(value, ir.Input)
-        and value.code is ops.PARAMETER
-    ):
+        return _wrapped(b, b.widened(value), held)
+    if held in (F32, ir.BF16) and value.type is F64 and value.code is ops.PARAMETER:
         source, leaf, axis = value.parameter
         if source is Source.VALUE and leaf in cx.weak_leaves:
-            return rounded(b, cx.parameter(Source.NARROWED, leaf, axis, F32), dtype)
-    return rounded(b, b.cast(value, held), dtype)
+            value = cx.parameter(Source.NARROWED, leaf, axis, F32)
+    return b.cast(value, held)
 
 
-def _round_to_odd(b: Builder, value: ir.Value) -> ir.Value:
-    """A float32 that rounds to the same half as the float64 does."""
-    near = b.cast(value, F32)
-    wanted, got = b.unary(ops.ABS, value), b.unary(ops.ABS, b.cast(near, F64))
-    above = b.lt(wanted, got)
-    bits = b.sub(b.bitcast(near, U32), b.cast(above, U32))
-    return b.bitcast(b.or_(bits, b.cast(b.or_(above, b.lt(got, wanted)), U32)), F32)
+def from_stored(b: Builder, part: ir.Value, dtype: DType) -> ir.Value:
+    return b.cast(part, held_as(dtype))
 
 
-def rounded(b: Builder, value: ir.Value, dtype: DType) -> ir.Value:
-    """The nearest value that `dtype` has. Only halves are computed with more bits than theirs."""
-    if not is_half(dtype):
-        return value
-    if dtype == np.float16:
-        return from_stored(b, b.op(ops.TO_HALF, U16, value), dtype)
-    bits = b.bitcast(value, U32)
-    nearest = b.add(bits, b.add(b.and_(b.shr(bits, 16), 1), 0x7FFF))
-    quiet = b.or_(bits, 0x400000)
-    return b.bitcast(b.and_(b.select(b.eq(value, value), nearest, quiet), 0xFFFF0000), F32)
-
-
-def from_stored(b: Builder, bits: ir.Value, dtype: DType) -> ir.Value:
-    if not is_half(dtype):
-        return b.cast(bits, held_as(dtype))
-    if dtype == np.float16:
-        return b.op(ops.FROM_HALF, F32, bits)
-    return b.bitcast(b.shl(b.cast(bits, U32), 16), F32)
-
-
-def to_stored(b: Builder, value: ir.Value, dtype: DType) -> ir.Value:
-    if not is_half(dtype):
-        return b.cast(value, promotion.stored_as(dtype))
-    if dtype != np.float16:
-        return b.cast(b.shr(b.bitcast(value, U32), 16), U16)
-    if value.code is ops.FROM_HALF:
-        return value.args[0]
-    return b.op(ops.TO_HALF, U16, value)
+def to_stored(b: Builder, part: ir.Value, dtype: DType) -> ir.Value:
+    return b.cast(part, promotion.stored_as(dtype))

@@ -33,5 +33,6 @@ def mark(cx: Context, value: Value, kind: ir.Flag) -> None:
         and cx.b.body[-1:] == [op]
         and op.code is ops.MUL
         and value.kind == "f"
+        and op.type.bits > 16
     ):
         op.attr = op.attr or kind

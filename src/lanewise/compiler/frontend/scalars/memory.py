@@ -3,31 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Set
+from dataclasses import replace
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import stored_as, strong
+from lanewise.compiler.frontend.core.promotion import part_of, stored_as, strong
 from lanewise.compiler.frontend.core.values import Array, Number
 from lanewise.compiler.frontend.scalars import precision
 from lanewise.compiler.frontend.scalars.conversion import from_stored, stored, to_stored
 from lanewise.compiler.ir import ops
+from lanewise.compiler.ir.builder import Builder
+from lanewise.compiler.ir.folding import displaced
 
 
 def load(cx: Context, element: Array) -> Number:
     b, dtype = cx.b, element.dtype
-    parts = [
-        b.op(ops.LOAD, stored_as(dtype), element.pointer, offset, attr=access(element))
-        for offset in part_offsets(cx, element)
-    ]
+    parts = [access(b, ops.ARRAY_LOAD, stored_as(dtype), part) for part in parts_of(cx, element)]
     return Number(strong(dtype), tuple(from_stored(b, part, dtype) for part in parts))
 
 
 def store(cx: Context, element: Array, number: Number) -> None:
     check_writable(element)
-    parts = stored_parts(cx, element, number)
-    for offset, part in zip(part_offsets(cx, element), parts, strict=True):
-        cx.b.effect(ops.STORE, element.pointer, offset, part, attr=access(element))
+    values = stored_parts(cx, element, number)
+    for part, value in zip(parts_of(cx, element), values, strict=True):
+        access(cx.b, ops.ARRAY_STORE, ir.VOID, part, value)
+
+
+def access(
+    b: Builder,
+    opcode: ops.Opcode,
+    type: ir.Type,
+    element: Array,
+    *values: ir.Value,
+    atomic: ops.Opcode | None = None,
+    is_update: bool = False,
+) -> ir.Value:
+    """An operation on an element, which names the array and the indices that it was taken with."""
+    offset, displacement = displaced(element.offset)
+    if offset.code is ops.OFFSET and ir.pointer_of(offset) is element.pointer:
+        place = offset.args
+    else:  # it has no axes, or was picked at run time
+        place, displacement = (b.array(element.pointer, element.offset, (), ()),), 0
+    alignment = min(element.alignment, stored_as(element.dtype).size)
+    how = ir.Access(element.leaves, alignment, atomic, False, is_update, displacement)
+    return b.op(opcode, type, *place, *values, attr=how)
 
 
 def stored_parts(cx: Context, element: Array, number: Number) -> list[ir.Value]:
@@ -45,15 +65,14 @@ def is_written_since(cx: Context, count: int, read: Iterable[tuple[ir.Type, Set[
     )
 
 
-def part_offsets(cx: Context, element: Array) -> list[ir.Value]:
+def parts_of(cx: Context, element: Array) -> list[Array]:
+    """The element, or else its real and its imaginary part."""
     precision.require(cx, element.dtype, "an element of")
-    size = stored_as(element.dtype).size
-    return [cx.b.add(element.offset, start) for start in range(0, element.dtype.itemsize, size)]
-
-
-def access(element: Array, operation: ops.Opcode | None = None) -> ir.Access:
-    alignment = min(element.alignment, stored_as(element.dtype).size)
-    return ir.Access(element.leaves, alignment, operation)
+    if element.dtype.kind != "c":
+        return [element]
+    part = part_of(element.dtype)
+    offsets = element.offset, cx.b.add(element.offset, part.itemsize)
+    return [replace(element, dtype=part, offset=offset) for offset in offsets]
 
 
 def check_writable(array: Array) -> None:

@@ -49,7 +49,8 @@ def picked(options: dict[Hashable, Text], values: tuple[ir.Value, ...]) -> Picke
 
 
 def _word(part: ir.Value) -> Word:
-    return Word(np.dtype(f"{part.type.kind}{part.type.size}"))
+    type = ir.F32 if part.type in ir.HALVES else part.type  # as `Context.check` sends it
+    return Word(np.dtype(f"{type.kind}{type.size}"))
 
 
 def _wide_int(low: np.int64, is_negative: np.bool_) -> int:

@@ -67,12 +67,12 @@ def pick(cx: Context, place: ir.Value, options: Sequence[ir.Value]) -> ir.Value:
         return options[0]
     known = [option.value for option in options if isinstance(option, ir.Const)]
     if len(known) == len(options) > _SELECTS:
-        stored = ir.U8 if type is ir.BOOL else type
+        stored = ir.U8 if type is ir.BOOL else ir.F32 if type in ir.HALVES else type
         table = cx.input(
-            ops.CONSTANT_TABLE, np.array(known, f"{stored.kind}{type.size}").tobytes(), ir.GLOBAL
+            ops.CONSTANT_TABLE, np.array(known, f"{stored.kind}{stored.size}").tobytes(), ir.GLOBAL
         )
-        access = ir.Access(frozenset(), type.size)
-        return b.cast(b.op(ops.LOAD, stored, table, b.mul(place, type.size), attr=access), type)
+        access = ir.Access(frozenset(), stored.size)
+        return b.cast(b.op(ops.LOAD, stored, table, b.mul(place, stored.size), attr=access), type)
     result = options[0]
     for position, option in enumerate(options[1:], 1):
         result = b.select(b.eq(place, position), option, result)

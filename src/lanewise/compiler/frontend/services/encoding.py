@@ -30,14 +30,14 @@ def layout(types: Sequence[ir.Type], what: str) -> str:
 
 def _code(type: ir.Type) -> str:
     if type.kind == "f":
-        return "f" if type is ir.F32 else "d"
+        return "d" if type is ir.F64 else "f"
     letter = "q" if type.bits == 64 else "i"
     return letter if type.kind == "i" else letter.upper()
 
 
 def words_of(cx: Context, values: Sequence[ir.Value]) -> Tuple:
     b, words = cx.b, []
-    for value in values:
+    for value in map(b.widened, values):
         if value.type.kind == "f":
             value = b.bitcast(value, ir.NUMBERS["u", value.type.bits])
         bits = b.cast(value, ir.I64)
@@ -51,5 +51,6 @@ def from_words(cx: Context, type: ir.Type, words: Iterator[Value]) -> ir.Value:
     if type.bits == 64:
         bits = b.or_(bits, b.shl(operands.int64(cx, next(words), "a word"), 32))
     if type.kind == "f":
-        return b.bitcast(b.cast(bits, ir.NUMBERS["u", type.bits]), type)
+        sent = ir.F64 if type is ir.F64 else ir.F32
+        return b.cast(b.bitcast(b.cast(bits, ir.NUMBERS["u", sent.bits]), sent), type)
     return b.cast(bits, type)

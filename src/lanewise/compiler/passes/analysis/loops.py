@@ -29,7 +29,7 @@ def assignments(body: Body) -> defaultdict[Variable, list[Op]]:
 
 def arrays_of(access: ir.Node) -> frozenset[Hashable]:
     """The arrays that an access may be to. None stands for any in its address space."""
-    pointer = access.args[0]
+    pointer = ir.pointer_of(access)
     if access.access.leaves:
         return frozenset(access.access.leaves)
     if isinstance(pointer, ir.Input) and pointer.code is not ops.ARGUMENT:
@@ -41,7 +41,8 @@ def may_meet(a: ir.Node, b: ir.Node) -> bool:
     """Whether two accesses may be to one array, given that the arguments are apart."""
     first, second = arrays_of(a), arrays_of(b)
     is_open = None in first | second and not (a.access.leaves or b.access.leaves)
-    return a.args[0].type is b.args[0].type and (is_open or not first.isdisjoint(second))
+    is_same_space = ir.pointer_of(a).type is ir.pointer_of(b).type
+    return is_same_space and (is_open or not first.isdisjoint(second))
 
 
 def varying(loop: Statement, with_inner_loops: bool) -> set[Value]:

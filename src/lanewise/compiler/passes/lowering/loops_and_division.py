@@ -12,8 +12,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import F32, I64, U64, Body, Const, Op, Value, ops
-from lanewise.compiler.ir.builder import Builder
+from lanewise.compiler.ir import F32, I64, U64, Const, Op, Value, ops
+from lanewise.compiler.ir.builder import Builder, expand
 from lanewise.compiler.ir.ops import Opcode
 
 Expansion = Callable[[Builder, Op], Value]
@@ -27,23 +27,17 @@ def lower(kernel: ir.Kernel, expansions: Mapping[Opcode, Expansion]) -> None:
         **dict.fromkeys(ops.FITS, _fits),
         **expansions,
     }
-    replacements: dict[Value, Value] = {}
 
-    def rewrite(body: Body) -> None:
-        b = Builder([])
-        for statement in body:
-            statement.args = tuple(replacements.get(arg, arg) for arg in statement.args)
-            for inner in statement.bodies:
-                rewrite(inner)
-            if isinstance(statement, ir.For):
-                _loop(b, statement)
-            elif isinstance(statement, Op) and statement.code in rules:
-                replacements[statement] = rules[statement.code](b, statement)
-            else:
-                b.body.append(statement)
-        body[:] = b.body
+    def rule(b: Builder, statement: ir.Statement) -> Value | None:
+        if isinstance(statement, Op) and statement.code in rules:
+            return rules[statement.code](b, statement)
+        if isinstance(statement, ir.For):
+            _loop(b, statement)
+        else:
+            b.body.append(statement)
+        return None
 
-    rewrite(kernel.body)
+    expand(kernel.body, rule)
 
 
 def _loop(b: Builder, loop: ir.For) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, Statement, Value, ops
-from lanewise.compiler.ir.folding import same
+from lanewise.compiler.ir.folding import displaced, same
 from lanewise.compiler.passes.analysis import loops
 from lanewise.compiler.passes.analysis.facts import Analysis
 from lanewise.compiler.passes.analysis.intervals import Interval
@@ -191,12 +191,9 @@ def _is_update(branch: ir.If) -> bool:
 
 def _is_part_of(write: Op, update: Value) -> bool:
     """Whether it stores the updated element, or its imaginary part."""
-    assert isinstance(update, Op)
-    pointer, offset = write.args[:2]
-    if isinstance(offset, Op) and offset.code is ops.ADD and not same(offset, update.args[1]):
-        offset = offset.args[0]
-    is_constant = isinstance(offset, ir.Const) and isinstance(update.args[1], ir.Const)
-    return pointer is update.args[0] and (is_constant or same(offset, update.args[1]))
+    (base, at), (own_base, start) = (displaced(op.args[1]) for op in (write, update))
+    size = displaced(update.args[2])[1]
+    return write.args[0] is update.args[0] and same(base, own_base) and 0 <= at - start < size
 
 
 def _kind(access: Op) -> Hashable:

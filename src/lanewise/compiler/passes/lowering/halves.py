@@ -1,0 +1,106 @@
+"""Holds each float16 and bfloat16 as the float32 of the same value, and rounds after each step.
+
+    x: f16 = load p o             x: f32 = from_half (load p o)
+    y: f16 = mul x x        ->    h: u16 = to_half (mul x x)
+    store p o y                   store p o h
+
+A float32 has over twice their digits, so rounding twice gives what rounding once would.
+"""
+
+from __future__ import annotations
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import F16, F32, F64, HALVES, U16, U32, Op, Value, ops
+from lanewise.compiler.ir.builder import Builder, expand
+
+_ARITHMETIC = ops.ADD, ops.SUB, ops.MUL, ops.DIV
+_EXACT = "floor ceil trunc rint copysign minimum maximum fmin fmax logb fmod"
+_ROUNDED = {*_ARITHMETIC, ops.SUBGROUP_SUM, ops.SUBGROUP_CUMSUM, *ops.MATH}
+_ROUNDED -= {ops.TABLE[name] for name in _EXACT.split()}
+
+
+def lower_halves(kernel: ir.Kernel) -> None:
+    statements = list(ir.walk(kernel.body))
+    results = (statement for statement in statements if isinstance(statement, Op))
+    given = kernel.arguments if isinstance(kernel, ir.Function) else ()
+    values = (*results, *given, *[arg for statement in statements for arg in statement.args])
+    if not (halves := {value: value.type for value in values if value.type in HALVES}):
+        return
+    sources = {s: halves.get(s.args[-1]) for s in statements if s.args}
+
+    def operand(b: Builder, value: Value) -> Value:
+        if value.code is ops.PARAMETER and value in halves:
+            return _decode(b, ir.Input(value.code, U16, value.attr), halves[value])
+        return (
+            ir.Const(F32, value.value) if value in halves and isinstance(value, ir.Const) else value
+        )
+
+    def rule(b: Builder, op: ir.Statement) -> Value | None:
+        op.args = tuple([operand(b, arg) for arg in op.args])
+        if op.code is ops.DECLARE and op.variable.type in HALVES:
+            op.variable.type = F32
+        if isinstance(op, Op) and (op in halves or sources.get(op)):
+            return _lower(b, op, sources.get(op))
+        b.body.append(op)
+        return None
+
+    for argument in given:
+        argument.type = F32 if argument in halves else argument.type
+    expand(kernel.body, rule)
+    if isinstance(kernel, ir.Function):
+        kernel.results = [F32 if type in HALVES else type for type in kernel.results]
+
+
+def _lower(b: Builder, op: Op, source: ir.Type | None) -> Value | None:
+    """`source` is the half type that the last operand had. It is a float32 by now."""
+    half = op.type if op.type in HALVES else None
+    if source and op.code in (ops.STORE, ops.BITCAST):
+        op.args = *op.args[:-1], _encode(b, op.args[-1], source)
+    if op.code is ops.BITCAST:
+        bits = b.cast(op.args[0], U16 if half else op.type)
+        return _decode(b, bits, half) if half else bits
+    if op.code is ops.CAST and half:
+        value = op.args[0]
+        is_twice = half is F16 and value.type is F64
+        return _rounded(b, _round_to_odd(b, value) if is_twice else b.cast(value, F32), half)
+    if op.code is ops.CAST and op.type is F32:
+        return op.args[0]
+    b.body.append(op)
+    if half is None:
+        return None
+    op.type = U16 if op.code is ops.LOAD else F32
+    if op.code in _ARITHMETIC:
+        op.attr = ir.Flag.EXACT
+    if op.code is ops.LOAD:
+        return _decode(b, op, half)
+    return _rounded(b, op, half) if op.code in _ROUNDED else None
+
+
+def _round_to_odd(b: Builder, value: Value) -> Value:
+    """A float32 that rounds to the same half as the float64 does."""
+    near = b.cast(value, F32)
+    wanted, got = b.unary(ops.ABS, value), b.unary(ops.ABS, b.cast(near, F64))
+    above = b.lt(wanted, got)
+    bits = b.sub(b.bitcast(near, U32), b.cast(above, U32))
+    return b.bitcast(b.or_(bits, b.cast(b.or_(above, b.lt(got, wanted)), U32)), F32)
+
+
+def _rounded(b: Builder, value: Value, half: ir.Type) -> Value:
+    if half is F16:
+        return _decode(b, b.op(ops.TO_HALF, U16, value), half)
+    bits = b.bitcast(value, U32)
+    nearest = b.add(bits, b.add(b.and_(b.shr(bits, 16), 1), 0x7FFF))
+    quiet = b.or_(bits, 0x400000)
+    return b.bitcast(b.and_(b.select(b.eq(value, value), nearest, quiet), 0xFFFF0000), F32)
+
+
+def _decode(b: Builder, bits: Value, half: ir.Type) -> Value:
+    if half is F16:
+        return b.op(ops.FROM_HALF, F32, bits)
+    return b.bitcast(b.shl(b.cast(bits, U32), 16), F32)
+
+
+def _encode(b: Builder, value: Value, half: ir.Type) -> Value:
+    if half is not F16:
+        return b.cast(b.shr(b.bitcast(value, U32), 16), U16)
+    return value.args[0] if value.code is ops.FROM_HALF else b.op(ops.TO_HALF, U16, value)
