@@ -37,6 +37,7 @@ def pytest_configure(config):
         signal.signal(signal.SIGINT, signal.default_int_handler)
     folder = tempfile.mkdtemp(prefix="lanewise-cache-")
     os.environ["LANEWISE_CACHE_DIR"] = folder
+    os.environ.setdefault("LANEWISE_VERIFY", "1")
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 

@@ -15,7 +15,7 @@ from compiler.interpreter import Launch
 from conformance import indexer, light, reckoner
 from conformance.sources import define
 from lanewise.api.launch.arguments import Arguments
-from lanewise.compiler import ir, pipeline
+from lanewise.compiler import ir, pipeline, stages
 from lanewise.compiler.passes.analysis.interval_map import Survey
 from lanewise.compiler.passes.cleanup.cloning import clone
 from lanewise.compiler.signature import Options, Signature, Variant
@@ -32,7 +32,7 @@ class Compiler:
 
     def __init__(self, monkeypatch):
         self.code = self.final = self.before_narrowing = self._request = None
-        narrow, emit = pipeline.narrow, Nvptx.emit
+        narrow, emit = stages.narrow, Nvptx.emit
 
         def narrowing(kernel):
             self.before_narrowing = ir.Kernel(*clone([kernel.root], {}), kernel.rank)
@@ -43,7 +43,7 @@ class Compiler:
             self.final = kernel
             return emit(target, kernel, *rest)
 
-        monkeypatch.setattr(pipeline, "narrow", narrowing)
+        monkeypatch.setattr(stages, "narrow", narrowing)
         monkeypatch.setattr(Nvptx, "emit", emitting)
 
     def prepare(self, function, options, rank, variant, launch):

@@ -209,7 +209,7 @@ def rewrite(body: Body, rule: Callable[[Builder, Statement], None]) -> None:
 
 
 def expand(body: Body, rule: Callable[[Builder, Statement], Value | None]) -> None:
-    """As `rewrite`, with the value that `rule` gives taking the statement's place in all its uses."""
+    """As `rewrite`, and a value that `rule` gives replaces the statement in all its uses."""
     replacements: dict[Node, Value] = {}
 
     def visit(body: Body) -> None:

@@ -99,7 +99,8 @@ def _dtype(type: Type) -> np.dtype[Any]:
     if type is BF16:
         import ml_dtypes  # which few programs need
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return dtype
     return np.dtype(f"{type.kind}{type.size}")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, Union
 
 from lanewise.compiler.code import Parameter, Widening
 from lanewise.compiler.ir import ops
@@ -77,9 +77,9 @@ class Variable:
         self.type = type
 
 
-Attribute: TypeAlias = (
-    "Flag | Variable | Block | Failure | Access | Function | Parameter | Allocation | bytes | int"
-)
+Attribute: TypeAlias = Union[
+    Flag, Variable, "Block", Failure, Access, "Function", Parameter, Allocation, bytes, int
+]
 _ATTR: Any = property(attrgetter("attr"))
 
 

@@ -2,7 +2,7 @@
 
 A signature lists the operands' types, and the result's after `->`. A type is one of the IR's by
 name, or a class: `int`, `float`, `number` (either), `bits` (an int or a bool), `scalar` (a number
-or a bool), `pointer` or `any`. Within a signature a class stands for one type; `scalar2` may be
+or a bool), `pointer` or `any`. Within a signature a class stands for one type; `scalar'` may be
 another than `scalar`. `x...` is any number of operands, each of any type in that class.
 
 Pure operations are total, so they may run where they weren't asked for. Integers wrap around.
@@ -112,8 +112,8 @@ FITS = {ADD_FITS: ADD, SUB_FITS: SUB, MUL_FITS: MUL, SHL_FITS: SHL}
 SELECT = Opcode("select", "bool any any -> any", PURE)
 
 # Conversions.
-CAST = Opcode("cast", "scalar -> scalar2", PURE)  # a float that becomes an integer saturates
-BITCAST = Opcode("bitcast", "number -> number2", PURE)
+CAST = Opcode("cast", "scalar -> scalar'", PURE)  # a float that becomes an integer saturates
+BITCAST = Opcode("bitcast", "number -> number'", PURE)
 TO_HALF = Opcode("to_half", "f32 -> u16", PURE)  # to the bits of a float16
 FROM_HALF = Opcode("from_half", "u16 -> f32", PURE)
 ADDRESS = Opcode("address", "pointer -> i64", PURE)
@@ -126,8 +126,8 @@ def _math(names: str, signature: str) -> list[Opcode]:
 # The math library, by C's names. `minimum` and `maximum` propagate a NaN, as NumPy's do.
 MATH = frozenset(
     _math("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh", "float -> float")
-    + _math("exp exp2 expm1 log log2 log10 log1p logb erf erfc lgamma", "float -> float")
-    + _math("sqrt cbrt floor ceil trunc rint", "float -> float")
+    + _math("exp exp2 expm1 log log2 log10 log1p logb erf erfc", "float -> float")
+    + _math("tgamma lgamma sqrt cbrt floor ceil trunc rint", "float -> float")
     + _math("atan2 hypot pow fmod remainder copysign nextafter", "float float -> float")
     + _math("minimum maximum fmin fmax", "float float -> float")
     + _math("fma", "float float float -> float")

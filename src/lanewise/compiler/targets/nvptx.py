@@ -8,14 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.compiler import ir
+from lanewise.compiler import ir, stages
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.passes.convergence.regions import inline_regions
-from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
-from lanewise.compiler.passes.lowering.loops_and_division import lower
 from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import compile_error
+from lanewise.compiler.stages import Stage
 from lanewise.compiler.targets import llvm, ptx_faults
 from lanewise.compiler.targets.instructions import PURE, c_name
 from lanewise.compiler.targets.libdevice import LIBDEVICE
@@ -54,11 +52,8 @@ _FAST = ("sin", "cos", "tan", "exp", "log", "log2", "log10")
 class Nvptx:
     capability: int
     subgroup_size = 32
-    is_gpu = True
-    batches_turns = True
     has_float64 = True
     has_atomic64 = True
-    has_fma = True
 
     def __post_init__(self) -> None:
         if self.capability < min(_CHIPS):
@@ -74,12 +69,11 @@ class Nvptx:
     def runs(self, other: Target) -> bool:
         return isinstance(other, Nvptx) and other._chip <= self.capability
 
-    def lower(self, kernel: ir.Kernel) -> None:
-        lower(kernel, ptx_faults.EXPANSIONS)
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return stages.for_gpu(self.subgroup_size, ptx_faults.EXPANSIONS, batches_loads=True)
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
-        inline_regions(kernel.body)
-        expand_subgroups(kernel, self.subgroup_size)
         module = _Module(can_sleep=self._chip >= 70)
         function = _Emitter(module, kernel, options)
         function.run()

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from lanewise.compiler import ir
 from lanewise.compiler.code import Parameter, Scratch
 from lanewise.compiler.signature import Options
+from lanewise.compiler.stages import Stage
 
 
 class Emitted(NamedTuple):
@@ -21,29 +22,20 @@ class Target(Protocol):
     def subgroup_size(self) -> int: ...
 
     @property
-    def is_gpu(self) -> bool: ...
-
-    @property
-    def batches_turns(self) -> bool:
-        """Whether a loop gains by loading for several of its turns at once."""
-
-    @property
     def has_float64(self) -> bool: ...
 
     @property
     def has_atomic64(self) -> bool: ...
 
     @property
-    def has_fma(self) -> bool: ...
+    def stages(self) -> tuple[Stage, ...]:
+        """All that is done to the IR before `emit`, in order."""
 
     def runs(self, other: Target) -> bool:
         """Whether this hardware can run code for the other."""
 
-    def lower(self, kernel: ir.Kernel) -> None:
-        """Spell out the statements and operations that it lacks."""
-
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
-        """Write LLVM IR for a kernel that has been lowered and cut at its barriers."""
+        """Write LLVM IR for a kernel that has been through the stages."""
 
     def identity(self, module: str) -> str:
         """All that the binary depends on, beside the module's text and LLVM's version."""

@@ -45,7 +45,7 @@ def _allocate(cx: Context, space: ir.Type, shape: Value, dtype: Value) -> Array:
         )
     size = max(size + -size % _ALIGNMENT, _ALIGNMENT)
     setattr(cx.kernel, f"{space}_bytes", start + size)
-    pointer = cx.input(ops.TABLE[space.name], ir.Allocation(start, size), space)
+    pointer = cx.b.input(ops.TABLE[space.name], ir.Allocation(start, size), space)
     lengths, strides = contiguous(sizes, element.itemsize)
     leaves = frozenset({~start} if space is ir.PRIVATE else ())
     return Array(element, pointer, integer(0).value, lengths, strides, element.alignment, leaves)
@@ -67,8 +67,8 @@ def _dynamic_shared(cx: Context, dtype: Value) -> Value:
     require_groups(cx, "dynamic_shared")
     element = dtype_of(dtype)
     step = integer(element.itemsize).value
-    length = cx.b.binary(ops.FLOORDIV, cx.parameter(Source.SHARED_BYTES), step)
-    pointer = cx.input(ops.DYNAMIC_SHARED, None, ir.SHARED)
+    length = cx.b.binary(ops.FLOORDIV, cx.b.parameter(Source.SHARED_BYTES), step)
+    pointer = cx.b.input(ops.DYNAMIC_SHARED, None, ir.SHARED)
     return Array(element, pointer, integer(0).value, (length,), (step,), element.alignment)
 
 

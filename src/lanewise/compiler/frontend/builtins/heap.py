@@ -43,7 +43,7 @@ def _malloc(cx: Context, shape: Value, dtype: Value) -> Value:
         fits = b.le(size, b.binary(ops.FLOORDIV, most, b.binary(ops.MAX, total, 1)))
         total = b.select(b.or_(fits, b.eq(total, 0)), b.mul(total, size), most + 1)
     offset = operands.int64(cx, run(cx, malloc.allocate, integer(total)), "it")
-    pages = cx.parameter(Source.SETTING, axis=Setting.HEAP_PAGES.value)
+    pages = cx.b.parameter(Source.SETTING, axis=Setting.HEAP_PAGES.value)
     capacity = integer(b.mul(pages, malloc.PAGE_BYTES))
     error = messages.error(OutOfMemoryError, _NO_ROOM, asked, Static(element), capacity)
     cx.check(b.le(0, offset), error, always=True)

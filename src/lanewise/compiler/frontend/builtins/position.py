@@ -5,8 +5,6 @@ from __future__ import annotations
 from functools import partial
 
 from lanewise import language
-from lanewise.compiler import ir
-from lanewise.compiler.code import Source
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import Refusal
 from lanewise.compiler.frontend.core.registry import builtin
@@ -27,18 +25,6 @@ def require_groups(cx: Context, function: str) -> None:
         )
 
 
-def index_along(cx: Context, axis: int) -> ir.Value:
-    """The index along one axis of `over`'s shape. The launch has all but the last two as one."""
-    b, rank = cx.b, cx.kernel.rank
-    assert rank
-    if axis >= rank - 2:
-        return cx.input(ops.INDEX, rank - 1 - axis)
-    rest: ir.Value = cx.input(ops.INDEX, 2)
-    for inner in range(rank - 3, axis, -1):
-        rest = b.binary(ops.FLOORDIV, rest, cx.parameter(Source.EXTENT, axis=inner))
-    return b.binary(ops.MOD, rest, cx.parameter(Source.EXTENT, axis=axis)) if axis else rest
-
-
 @builtin(language.index)
 def _index(cx: Context) -> Value:
     name, rank = cx.options.name, cx.kernel.rank
@@ -48,19 +34,19 @@ def _index(cx: Context) -> Value:
             f"lw.index() needs .over(), but {name} was launched in groups",
             f"Launch it as {name}.over(shape)(...), or use lw.global_id() for lw.index().",
         )
-    indices = tuple(integer(index_along(cx, axis)) for axis in range(rank))
+    indices = tuple(integer(cx.b.index(axis)) for axis in range(rank))
     return indices[0] if rank == 1 else Tuple(indices)
 
 
 def _along(cx: Context, question: str, axis: int) -> Number:
-    b, size = cx.b, cx.input(ops.GROUP_SIZE, axis)
+    b, size = cx.b, cx.b.input(ops.GROUP_SIZE, axis)
     if question == "global_id":
         return integer(
-            b.add(b.mul(cx.input(ops.GROUP_ID, axis), size), cx.input(ops.LOCAL_ID, axis))
+            b.add(b.mul(cx.b.input(ops.GROUP_ID, axis), size), cx.b.input(ops.LOCAL_ID, axis))
         )
     if question == "global_size":
-        return integer(b.mul(cx.input(ops.NUM_GROUPS, axis), size))
-    return integer(cx.input(ops.TABLE[question], axis))
+        return integer(b.mul(cx.b.input(ops.NUM_GROUPS, axis), size))
+    return integer(cx.b.input(ops.TABLE[question], axis))
 
 
 def _ask(question: str, cx: Context, axis: Value | None = None) -> Value:

@@ -31,20 +31,20 @@ def _size(cx: Context) -> Value:
 def _count(cx: Context) -> Value:
     require_groups(cx, "subgroup.count")
     b = cx.b
-    total = reduce(b.mul, [cx.input(ops.GROUP_SIZE, axis) for axis in range(3)], integer(1).value)
+    total = reduce(b.mul, [cx.b.input(ops.GROUP_SIZE, axis) for axis in range(3)], integer(1).value)
     return integer(b.binary(ops.FLOORDIV, b.add(total, cx.subgroup_size - 1), cx.subgroup_size))
 
 
 @builtin(subgroup.id)
 def _id(cx: Context) -> Value:
     require_groups(cx, "subgroup.id")
-    return integer(cx.input(ops.SUBGROUP_ID, cx.subgroup_size))
+    return integer(cx.b.input(ops.SUBGROUP_ID, cx.subgroup_size))
 
 
 @builtin(subgroup.lane)
 def _lane(cx: Context) -> Number:
     require_groups(cx, "subgroup.lane")
-    return integer(cx.input(ops.LANE, cx.subgroup_size))
+    return integer(cx.b.input(ops.LANE, cx.subgroup_size))
 
 
 def _shuffle(cx: Context, name: str, value: Value, given: Value) -> Value:

@@ -13,16 +13,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from lanewise.compiler import ir, limits
-from lanewise.compiler.code import Parameter, Source
-from lanewise.compiler.failures import Site, Sites
+from lanewise.compiler.building import KernelBuilder
 from lanewise.compiler.frontend.core.errors import Refusal, Unreachable
 from lanewise.compiler.frontend.core.values import Array, Static, Text, Value
 from lanewise.compiler.frontend.scalars.ints.demand import Demands
 from lanewise.compiler.frontend.scalars.ints.spans import Span, Spans
 from lanewise.compiler.guards import Guard
-from lanewise.compiler.ir import ops
-from lanewise.compiler.ir.builder import FALSE, Builder
-from lanewise.compiler.ir.ops import Opcode
+from lanewise.compiler.ir.builder import FALSE
 from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import Location
 
@@ -64,9 +61,8 @@ class Context:
         self.has_float64 = has_float64
         self.has_atomic64 = has_atomic64
         self.lessons = lessons
-        self.kernel = ir.Kernel(ir.Block([]), rank)
-        self.b = Builder(self.kernel.body)
-        self.sites = Sites(options.name, rank)
+        self.b = KernelBuilder(options.name, rank)
+        self.kernel, self.sites = self.b.kernel, self.b.sites
         self.guards: dict[Hashable, Guard] = {}
         self.instances: dict[int, object] = {}
         """By id, the constant dataclasses and named tuples that may have more than their fields."""
@@ -84,8 +80,6 @@ class Context:
         self.depth = 0
         self.loop_depth = 0
         self.steps = 0
-        self.leading_indices: tuple[ir.Value, ...] = ()
-        """Under `over`, the indices that a report's position can't hold."""
         self.inlined: set[Hashable] = set()
         """The large helpers that were inlined."""
         self.known_outlined = frozenset(lessons.outlined)
@@ -102,7 +96,6 @@ class Context:
         self.demands = Demands()
         self.apply = call
         self._exempt = FALSE
-        self._inputs: dict[Hashable, ir.Input] = {}
         self._visits: Counter[Hashable] = Counter()
 
     def call(self, function: Value | Callable[..., Any], *arguments: Value) -> Value:
@@ -119,29 +112,19 @@ class Context:
         places = self.lessons.places
         return places.setdefault((key, self._visits[key]), len(places) + 1)
 
-    def input(self, opcode: Opcode, attr: ir.Attribute | None, type: ir.Type = ir.I64) -> ir.Input:
-        return self._inputs.setdefault((opcode, attr, type), ir.Input(opcode, type, attr))
-
-    def parameter(
-        self, source: Source, leaf: int = 0, axis: int = 0, type: ir.Type = ir.I64
-    ) -> ir.Input:
-        return self.input(ops.PARAMETER, Parameter(source, leaf, axis), type)
-
     def check(self, ok: ir.Value, error: Text, always: bool = False) -> None:
         """Stop the work-item with `error` unless `ok`. `checks=False` drops all but `always`."""
         ok = self.b.or_(self._exempt, ok)
         if (isinstance(ok, ir.Const) and ok.value) or not (always or self.options.checks):
             return
-        values = (*self.leading_indices, *map(self.b.widened, error.values))
+        values = (*self.b.leading_indices, *error.values)
         if len(values) > limits.MESSAGE_VALUES:
             raise Refusal(
                 ValueError,
                 f"the exception has {len(values)} run-time numbers, "
                 f"and the limit is {limits.MESSAGE_VALUES}",
             )
-        assert self.b.location
-        site = self.sites.add(Site(self.b.location, error.recipe))
-        self.b.effect(ops.CHECK, ok, *values, attr=ir.Failure(site, self.kernel.root))
+        self.b.check(ok, error.recipe, *error.values)
 
     @contextmanager
     def provided(self, condition: ir.Value) -> Iterator[None]:

@@ -83,7 +83,7 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
     Lanes in lockstep leave a loop together, so a lane takes and gives up the lock in one iteration.
     It leaves by a test against a word that it has loaded, or LLVM would move those steps behind it.
     """
-    b, locks = cx.b, cx.input(ops.LOCKS, 2**_LOCK_BITS + 1, ir.GLOBAL)
+    b, locks = cx.b, cx.b.input(ops.LOCKS, 2**_LOCK_BITS + 1, ir.GLOBAL)
     address = b.cast(b.add(b.op(ops.ADDRESS, ir.I64, element.pointer), element.offset), U64)
     own = b.cast(b.mul(b.shr(b.mul(b.shr(address, 4), _GOLDEN), 64 - _LOCK_BITS), 4), ir.I64)
 

@@ -158,7 +158,7 @@ def _table(cx: Context, thing: Any) -> Array:
     if dtype.names:
         guarded_attribute(cx, dtype, "names")
     shape, strides = contiguous(array.shape, dtype.itemsize)
-    pointer = cx.input(ops.CONSTANT_TABLE, contents, ir.GLOBAL)
+    pointer = cx.b.input(ops.CONSTANT_TABLE, contents, ir.GLOBAL)
     return Array(dtype, pointer, integer(0), shape, strides, dtype.alignment, writable=False)
 
 

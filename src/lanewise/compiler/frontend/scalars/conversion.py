@@ -207,7 +207,7 @@ def _cast_part(cx: Context, value: ir.Value, dtype: DType) -> ir.Value:
     if held in (F32, ir.BF16) and value.type is F64 and value.code is ops.PARAMETER:
         source, leaf, axis = value.parameter
         if source is Source.VALUE and leaf in cx.weak_leaves:
-            value = cx.parameter(Source.NARROWED, leaf, axis, F32)
+            value = cx.b.parameter(Source.NARROWED, leaf, axis, F32)
     return b.cast(value, held)
 
 

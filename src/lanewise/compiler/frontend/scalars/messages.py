@@ -49,7 +49,7 @@ def picked(options: dict[Hashable, Text], values: tuple[ir.Value, ...]) -> Picke
 
 
 def _word(part: ir.Value) -> Word:
-    type = ir.F32 if part.type in ir.HALVES else part.type  # as `Context.check` sends it
+    type = ir.F32 if part.type in ir.HALVES else part.type  # as a check sends it
     return Word(np.dtype(f"{type.kind}{type.size}"))
 
 

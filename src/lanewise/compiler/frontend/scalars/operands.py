@@ -68,7 +68,7 @@ def pick(cx: Context, place: ir.Value, options: Sequence[ir.Value]) -> ir.Value:
     known = [option.value for option in options if isinstance(option, ir.Const)]
     if len(known) == len(options) > _SELECTS:
         stored = ir.U8 if type is ir.BOOL else ir.F32 if type in ir.HALVES else type
-        table = cx.input(
+        table = cx.b.input(
             ops.CONSTANT_TABLE, np.array(known, f"{stored.kind}{stored.size}").tobytes(), ir.GLOBAL
         )
         access = ir.Access(frozenset(), stored.size)

@@ -16,7 +16,7 @@ from lanewise.compiler.requests import Request
 def register(cx: Context, request: Request) -> Value:
     """The host's number for it. As that is no constant, many requests can share one function."""
     cx.sites.requests.append(request)
-    first = cx.parameter(Source.SETTING, axis=Setting.FIRST_REQUEST.value)
+    first = cx.b.parameter(Source.SETTING, axis=Setting.FIRST_REQUEST.value)
     return integer(cx.b.add(first, len(cx.sites.requests)))
 
 

@@ -32,7 +32,7 @@ def run(cx: Context, function: Callable[..., Any], *arguments: Value) -> Value:
 
 
 def pointer_to(cx: Context, which: Area) -> ir.Value:
-    return cx.parameter(Source.AREA, axis=int(which), type=ir.GLOBAL)
+    return cx.b.parameter(Source.AREA, axis=int(which), type=ir.GLOBAL)
 
 
 def _primitive(handler: Callable[..., Value | None]) -> Callable[..., Any]:
@@ -50,13 +50,13 @@ def area(cx: Context, which: Value, item_bytes: Value | None = None) -> Value:
 
 @_primitive
 def setting(cx: Context, which: Value) -> Value:
-    return integer(cx.parameter(Source.SETTING, axis=Setting(python_value(which, "it")).value))
+    return integer(cx.b.parameter(Source.SETTING, axis=Setting(python_value(which, "it")).value))
 
 
 @_primitive
 def state_address(cx: Context) -> Value:
     """No two launches that run at once have the same. It is a multiple of 16."""
-    return integer(cx.b.op(ops.ADDRESS, ir.I64, cx.parameter(Source.STATE, type=ir.GLOBAL)))
+    return integer(cx.b.op(ops.ADDRESS, ir.I64, cx.b.parameter(Source.STATE, type=ir.GLOBAL)))
 
 
 @_primitive

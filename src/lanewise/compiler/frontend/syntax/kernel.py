@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterator
 from types import FunctionType
 
-from lanewise.compiler import ir, limits
+from lanewise.compiler import limits
+from lanewise.compiler.building import Translation
 from lanewise.compiler.code import Source
-from lanewise.compiler.frontend.builtins.position import index_along
 from lanewise.compiler.frontend.core.context import Context, Lessons
 from lanewise.compiler.frontend.core.errors import Refusal, unsupported
 from lanewise.compiler.frontend.core.promotion import stored_as
@@ -20,7 +20,6 @@ from lanewise.compiler.frontend.scalars.conversion import from_stored
 from lanewise.compiler.frontend.syntax import calls
 from lanewise.compiler.frontend.syntax.frame import Frame
 from lanewise.compiler.frontend.syntax.liveness import liveness
-from lanewise.compiler.ir.builder import integer
 from lanewise.compiler.signature import (
     ArgumentType,
     CompoundType,
@@ -41,8 +40,7 @@ def translate(
     subgroup_size: int,
     has_float64: bool,
     has_atomic64: bool,
-) -> Context:
-    """The last round, which has the IR, the failure sites and the guards."""
+) -> Translation:
     lessons = Lessons()
     for _ in range(limits.ROUNDS):
         cx = Context(
@@ -69,7 +67,8 @@ def translate(
     if cx.deferred:
         raise _take_error(cx) from None
     cx.demands.settle(cx.kernel)
-    return cx
+    warnings = tuple(cx.lessons.warnings.values())
+    return Translation(cx.kernel, cx.sites, tuple(cx.guards.values()), warnings)
 
 
 def _take_error(cx: Context) -> CompileError:
@@ -95,8 +94,6 @@ def _round(cx: Context, function: FunctionType, signature: Signature) -> None:
         parameter.arg: _argument(cx, type, leaves)
         for parameter, type in zip(parameters, signature.arguments, strict=True)
     }
-    if signature.rank and signature.rank > 3:
-        cx.leading_indices = tuple(index_along(cx, axis) for axis in range(signature.rank - 2))
     cx.calls[node, function, ()] = frame.name
     cx.b.body += Junction(cx, STATELESS).path(lambda: calls.enter(frame, node, arguments))
 
@@ -115,18 +112,7 @@ def _argument(cx: Context, type: ArgumentType, leaves: Iterator[int]) -> Value:
         else:
             precision.require(cx, dtype, "an argument of")
         axes = range(2 if dtype.kind == "c" else 1)
-        words = [cx.parameter(Source.VALUE, leaf, axis, stored_as(dtype)) for axis in axes]
+        words = [cx.b.parameter(Source.VALUE, leaf, axis, stored_as(dtype)) for axis in axes]
         return Number(type, tuple(from_stored(cx.b, word, dtype) for word in words))
-    axes = range(type.ndim)
-    strides: list[ir.Value] = [cx.parameter(Source.STRIDE, leaf, axis) for axis in axes]
-    if type.unit_axis is not None:
-        strides[type.unit_axis] = integer(dtype.itemsize)
-    return Array(
-        dtype,
-        pointer=cx.parameter(Source.POINTER, leaf, type=ir.GLOBAL),
-        offset=integer(0),
-        shape=tuple(cx.parameter(Source.SHAPE, leaf, axis) for axis in axes),
-        strides=tuple(strides),
-        alignment=dtype.alignment if type.aligned else 1,
-        leaves=frozenset({leaf}),
-    )
+    alignment = dtype.alignment if type.aligned else 1
+    return Array(dtype, *cx.b.array_argument(leaf, type), alignment, frozenset({leaf}))

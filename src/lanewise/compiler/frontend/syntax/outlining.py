@@ -185,7 +185,7 @@ def _complete(
     report: list[ir.Variable] = []
 
     def hand_back(check: ir.Statement) -> None:
-        site, values = check.failure.site, list(check.args[1 + len(cx.leading_indices) :])
+        site, values = check.failure.site, list(check.args[1 + len(cx.b.leading_indices) :])
         if site in failure.calls:
             digit = failure.calls.index(site) + 1
             values[1] = b.or_(b.shl(values[1], failure.digit_bits), digit)

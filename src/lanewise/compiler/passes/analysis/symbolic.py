@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Const, Op, Value, ops
+from lanewise.compiler.passes.analysis.affine import factors_of
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, number, plus, product
 
 _LEVEL = 2**26
@@ -86,18 +87,16 @@ class Forms:
 
 
 def _combined(op: Op, args: list[Polynomial]) -> Polynomial | None:
-    match op.code:
-        case ops.ADD | ops.SUB:
-            return plus(args[0], args[1], 1 if op.code is ops.ADD else -1)
-        case ops.NEG:
-            return plus({}, args[0], -1)
-        case ops.MUL:
-            return product(*args)
-        case ops.SHL:
-            count = op.args[1]
-            is_known = isinstance(count, Const) and 0 <= count.value < op.type.bits
-            return plus({}, args[0], 1 << args[1].get((), 0)) if is_known else None
-    return args[0]
+    if op.code is ops.MUL:
+        return product(*args)
+    if op.code is ops.SHL and not (0 <= args[1].get((), 0) < op.type.bits):
+        return None
+    if not (factors := (1,) if op.code is ops.CAST else factors_of(op)):
+        return None
+    form: Polynomial = {}
+    for operand, factor in zip(args, factors, strict=True):
+        form = plus(form, operand, factor) if factor else form
+    return form
 
 
 def _is_short(form: Polynomial) -> bool:

@@ -10,11 +10,13 @@ out of the loop, and only the copy that outlives the loop varies.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Container
 from typing import TypeAlias
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Const, Op, Statement, Value, Variable, ops
+from lanewise.compiler.ir import Body, Op, Statement, Value, Variable, ops
+from lanewise.compiler.passes.analysis.affine import factors_of
 
 Step: TypeAlias = int | None
 
@@ -122,22 +124,5 @@ def _derive(op: Op, steps: list[Step]) -> Step:
 
 def linear_step(op: Op, steps: list[int]) -> Step:
     """The step of a result that is linear in its operands, modulo its width."""
-    if not op.type.is_integer:
-        return None
-    first, last = op.args[0], op.args[-1]
-    match op.code:
-        case ops.ADD:
-            return steps[0] + steps[1]
-        case ops.SUB:
-            return steps[0] - steps[1]
-        case ops.NEG:
-            return -steps[0]
-        case ops.MUL if isinstance(last, Const):
-            return int(steps[0] * last.value)
-        case ops.MUL if isinstance(first, Const):
-            return int(steps[1] * first.value)
-        case ops.SHL if isinstance(last, Const):
-            return int(steps[0] << last.value % op.type.bits)
-        case ops.CAST if op.type.bits <= first.type.bits:
-            return steps[0]
-    return None
+    factors = factors_of(op)
+    return sum(map(operator.mul, factors, steps)) if factors else None

@@ -16,6 +16,8 @@ from lanewise.compiler.ir import Body, Op, Statement, Value, ops
 from lanewise.compiler.ir.builder import TRUE
 from lanewise.compiler.passes.analysis import loops
 from lanewise.compiler.passes.analysis.interval_map import Survey
+from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
+from lanewise.compiler.passes.cleanup.simplify import simplify
 
 _MOST_ITERATIONS = 2**54
 """More would take one work-item months at the least."""
@@ -24,14 +26,15 @@ _BOUNDED = 2**61
 _SEARCHED = 200
 
 
-def prove_counters(kernel: ir.Kernel) -> dict[Value, Value]:
-    """The tests that always hold, for `simplify` to replace."""
+def prove_counters(kernel: ir.Kernel) -> None:
     around = dict(loops.with_loops(kernel.body))
     tests = [op for op in around if op.code in (ops.ADD_FITS, ops.SUB_FITS)]
     if not any(around[op] for op in tests):
-        return {}
+        return
     totals = _Totals(kernel, around)
-    return {op: TRUE for op in tests if op.args[0].type is ir.I64 and totals.reach(op) < 2**63}
+    if proved := [op for op in tests if op.args[0].type is ir.I64 and totals.reach(op) < 2**63]:
+        simplify(kernel, dict.fromkeys(proved, TRUE))
+        remove_dead_code(kernel)
 
 
 class _Totals:

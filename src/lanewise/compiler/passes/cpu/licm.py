@@ -13,8 +13,8 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, Statement
 
 
-def hoist_invariants(body: Body) -> None:
-    _hoist(body, None, set())
+def hoist_invariants(kernel: ir.Kernel) -> None:
+    _hoist(kernel.body, None, set())
 
 
 def _hoist(body: Body, ahead: Body | None, changing: set[Statement]) -> None:

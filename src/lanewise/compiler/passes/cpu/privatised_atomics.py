@@ -20,15 +20,14 @@ _COMMUTING = frozenset({ops.ADD, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR})
 
 
 def presume_unwatched(kernel: ir.Kernel) -> None:
-    roots = [unit.root for unit in (kernel, *kernel.functions)]
-    atomics = list(ir.operations(roots, ops.ATOMIC))
-    if not atomics or any(ir.operations(roots, ops.FENCE, ops.PAUSE)):
+    atomics = list(ir.operations(kernel.roots, ops.ATOMIC))
+    if not atomics or any(ir.operations(kernel.roots, ops.FENCE, ops.PAUSE)):
         return
-    used = {arg for statement in ir.walk(roots) for arg in statement.args}
+    used = {arg for statement in ir.walk(kernel.roots) for arg in statement.args}
     if any(op.access.is_system or op.access.operation is ops.LOAD for op in atomics):
         return
     kinds: defaultdict[int, set[tuple[Opcode | None, ir.Type] | None]] = defaultdict(set)
-    for op in ir.operations(roots, *ops.ACCESSES):
+    for op in ir.operations(kernel.roots, *ops.ACCESSES):
         may_wait = op.access.operation in _COMMUTING and op not in used
         for leaf in op.access.leaves:
             is_argument = leaf >= 0 and op.args[0].type is ir.GLOBAL

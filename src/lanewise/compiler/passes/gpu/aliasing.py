@@ -23,9 +23,8 @@ def presume_apart(kernel: ir.Kernel, reads: Set[int], writes: Set[int]) -> None:
     unchanged = reads - writes
     if not 0 < len(writes) * len(unchanged) + len(writes) * (len(writes) - 1) // 2 <= _PAIRS:
         return
-    roots = [unit.root for unit in (kernel, *kernel.functions)]
     ordering = list(
-        ir.operations(roots, ops.FENCE, ops.PAUSE, ops.ADDRESS, ops.ATOMIC, *ops.COLLECTIVES)
+        ir.operations(kernel.roots, ops.FENCE, ops.PAUSE, ops.ADDRESS, ops.ATOMIC, *ops.COLLECTIVES)
     )
     if any(map(_sees_further, ordering)):
         return

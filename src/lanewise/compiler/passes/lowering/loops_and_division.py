@@ -21,12 +21,7 @@ Expansion = Callable[[Builder, Op], Value]
 
 def lower(kernel: ir.Kernel, expansions: Mapping[Opcode, Expansion]) -> None:
     """`expansions` spells out more operations, which the target at hand lacks."""
-    rules = {
-        ops.FLOORDIV: _divide,
-        ops.MOD: _divide,
-        **dict.fromkeys(ops.FITS, _fits),
-        **expansions,
-    }
+    rules = {**EXPANSIONS, **expansions}
 
     def rule(b: Builder, statement: ir.Statement) -> Value | None:
         if isinstance(statement, Op) and statement.code in rules:
@@ -114,3 +109,11 @@ def _fits_beside(b: Builder, opcode: Opcode, x: Value, constant: int) -> Value:
         first, last = (least, greatest) if factor > 0 else (greatest, least)
         low, high = -(-first // factor), last // factor
     return b.within(x, low, high)
+
+
+EXPANSIONS: dict[Opcode, Expansion] = {
+    ops.FLOORDIV: _divide,
+    ops.MOD: _divide,
+    **dict.fromkeys(ops.FITS, _fits),
+}
+"""The operations that no target emits, each with what builds it from others."""

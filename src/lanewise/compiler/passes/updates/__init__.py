@@ -29,7 +29,7 @@ def settle_updates(
     kernel: ir.Kernel, written: Set[int], words: Words, premises: Premises | None, are_apart: bool
 ) -> None:
     """`are_apart` says whether the code may presume that no written argument overlaps another."""
-    for unit in (kernel, *kernel.functions):
+    for unit in kernel.units:
         if not (updates := list(ir.operations(unit.body, ops.IS_EXCLUSIVE))):
             continue
         choices: dict[ir.Value, ir.Value] = dict.fromkeys(updates, FALSE)

@@ -7,13 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.compiler import ir
+from lanewise.compiler import ir, stages
 from lanewise.compiler.code import MAX_GROUP_SIZE
-from lanewise.compiler.passes.convergence.regions import inline_regions
-from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
-from lanewise.compiler.passes.lowering.loops_and_division import lower
 from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import compile_error
+from lanewise.compiler.stages import Stage
 from lanewise.compiler.targets import llvm, worker
 from lanewise.compiler.targets.amdgcn import linking, ocml
 from lanewise.compiler.targets.amdgcn.chips import Chip, read_chip
@@ -41,11 +39,8 @@ def named(name: str) -> Amdgcn | None:
 @dataclass(frozen=True)
 class Amdgcn:
     chip: Chip
-    is_gpu = True
-    batches_turns = False
     has_float64 = True
     has_atomic64 = True
-    has_fma = True
 
     @property
     def subgroup_size(self) -> int:
@@ -58,12 +53,11 @@ class Amdgcn:
             and other.chip.settings <= self.chip.settings
         )
 
-    def lower(self, kernel: ir.Kernel) -> None:
-        lower(kernel, {})
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return stages.for_gpu(self.subgroup_size, {})
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
-        inline_regions(kernel.body)
-        expand_subgroups(kernel, self.subgroup_size)
         module = AmdModule(self.chip)
         function = Emitter(module, kernel, options)
         function.run()

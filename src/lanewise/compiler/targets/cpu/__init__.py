@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.compiler import ir
+from lanewise.compiler import ir, stages
 from lanewise.compiler.passes.cpu.barrier_liveness import lessen_crossings
-from lanewise.compiler.passes.lowering.loops_and_division import lower
+from lanewise.compiler.passes.cpu.licm import hoist_invariants
+from lanewise.compiler.passes.cpu.privatised_atomics import presume_unwatched
 from lanewise.compiler.passes.lowering.soft_halves import SOFT_HALVES
 from lanewise.compiler.signature import Options
+from lanewise.compiler.stages import Stage
 from lanewise.compiler.targets import llvm
 from lanewise.compiler.targets.cpu.entry import emit_entry
 from lanewise.compiler.targets.cpu.instruction_sets import NAMES, InstructionSet, instruction_set
@@ -33,8 +35,6 @@ NewGVN isn't among them: on a hundred loops in a row, it fails an assertion and 
 @dataclass(frozen=True)
 class Cpu:
     instructions: InstructionSet
-    is_gpu = False
-    batches_turns = False
     has_float64 = True
     has_atomic64 = True
 
@@ -42,17 +42,23 @@ class Cpu:
     def subgroup_size(self) -> int:
         return self.instructions.subgroup_size
 
-    @property
-    def has_fma(self) -> bool:
-        return self.instructions.fuses
-
     def runs(self, other: Target) -> bool:
         return isinstance(other, Cpu) and other.instructions.runs_here
 
-    def lower(self, kernel: ir.Kernel) -> None:
-        narrow_lanes(kernel)
-        lessen_crossings(kernel)
-        lower(kernel, {} if self.instructions.converts_halves else SOFT_HALVES)
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return (
+            *stages.start(self.has_float64),
+            *stages.SPECIALISE,
+            Stage("privatised_atomics", _privatise_atomics),
+            stages.unrolling(40, 40),
+            stages.on_units("narrowing", narrow_lanes),
+            stages.on_units("barrier_liveness", lessen_crossings),
+            stages.lowering({} if self.instructions.converts_halves else SOFT_HALVES),
+            *([stages.fusing(leaves_rest=False)] if self.instructions.fuses else []),
+            stages.barriers(checks=True),
+            stages.on_units("licm", hoist_invariants),
+        )
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
         return emit_entry(kernel, entry, self.instructions, options.fast_math)
@@ -80,3 +86,8 @@ class Cpu:
             module = llvm.checked(parse(text), machine)
             llvm.run_passes(module, machine, *_PASSES)
             yield module, machine
+
+
+def _privatise_atomics(job: stages.Compilation) -> None:
+    if not job.may_alias:
+        presume_unwatched(job.kernel)

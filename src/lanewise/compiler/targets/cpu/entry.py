@@ -6,7 +6,6 @@ from lanewise.compiler import ir
 from lanewise.compiler.code import Scratch, Source
 from lanewise.compiler.ir import GLOBAL, I64, ops
 from lanewise.compiler.passes.analysis.uniformity import Step, Variance
-from lanewise.compiler.passes.cpu.licm import hoist_invariants
 from lanewise.compiler.targets.cpu.functions import step_of
 from lanewise.compiler.targets.cpu.instruction_sets import InstructionSet
 from lanewise.compiler.targets.cpu.lines import Line, step_of_input
@@ -29,8 +28,6 @@ def emit_entry(
     module = Module(instructions.triple, _POINTERS)
     lanes = instructions.subgroup_size if kernel.rank is None else instructions.lanes
     f = Vectors(module, instructions, lanes, fast_math)
-    for unit in (kernel, *kernel.functions):
-        hoist_invariants(unit.body)
     words, begin, end, room = (f.like(module.operand(t, "")) for t in (GLOBAL, I64, I64, GLOBAL))
     launch = _Launch(f, kernel, words, room)
     scratch = launch.run(begin, end)
@@ -44,10 +41,8 @@ class _Launch:
 
     def __init__(self, f: Vectors, kernel: ir.Kernel, words: Operand, scratch: Operand) -> None:
         self._f = f
-        self.kernel = kernel
         has_barriers = any(isinstance(statement, ir.Region) for statement in kernel.body)
-        if not has_barriers:
-            kernel.body[:] = [ir.Region(kernel.body[:])]
+        self.kernel = kernel
         self.words = Words(f, words)
         self._layout = Layout(f, kernel, scratch, has_barriers)
         self.tallies = self._layout.tallies

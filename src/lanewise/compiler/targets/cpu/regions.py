@@ -37,16 +37,22 @@ class Regions(Control):
         self._kept = {variable for region in regions for variable in region.kept}
         self._copies_left = _COPIED
 
+    def _body(self, body: Body) -> None:
+        if body is self.root.bodies[0] and not any(isinstance(s, ir.Region) for s in body):
+            self._region(body[:])
+        else:
+            super()._body(body)
+
     def _statement(self, statement: ir.Statement) -> None:
         if isinstance(statement, ir.Region):
-            self._region(statement)
+            self._region(statement.bodies[0])
         elif isinstance(statement, Op) and statement.code is ops.VOTE:
             self.values.hold(statement, self._vote(statement.variable))
         else:
             super()._statement(statement)
 
-    def _region(self, region: ir.Region) -> None:
-        f, body = self.f, region.bodies[0]
+    def _region(self, body: Body) -> None:
+        f = self.f
         if not body:
             return
         size = sum(1 for _ in ir.walk(body))

@@ -5,13 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from lanewise.compiler import ir
+from lanewise.compiler import ir, stages
 from lanewise.compiler.ir import ops
-from lanewise.compiler.passes.convergence.regions import inline_regions
-from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
-from lanewise.compiler.passes.lowering.loops_and_division import lower
 from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import compile_error
+from lanewise.compiler.stages import Stage
 from lanewise.compiler.targets.spirv import backend
 from lanewise.compiler.targets.spirv.emitter import Emitter, Module
 from lanewise.compiler.targets.target import Emitted, Target
@@ -31,9 +29,6 @@ class Spirv:
     has_float64: bool
     has_atomic64: bool
     subgroup_size: int
-    is_gpu = True
-    batches_turns = False
-    has_fma = True
 
     def runs(self, other: Target) -> bool:
         return (
@@ -43,16 +38,14 @@ class Spirv:
             and other.has_atomic64 <= self.has_atomic64
         )
 
-    def lower(self, kernel: ir.Kernel) -> None:
-        if not self.has_atomic64:
-            _refuse_wide_atomics(kernel)
-        lower(kernel, {})
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        last = [] if self.has_atomic64 else [stages.on_units("no_atomic64", _refuse_wide_atomics)]
+        return *stages.for_gpu(self.subgroup_size, {}, has_float64=self.has_float64), *last
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
         # Which work-items of a group with several axes share a subgroup is the driver's choice.
-        has_subgroups = any(ir.operations(kernel.body, *ops.SUBGROUP))
-        inline_regions(kernel.body)
-        expand_subgroups(kernel, self.subgroup_size)
+        has_subgroups = any(ir.operations(kernel.body, ops.BALLOT, ops.SHUFFLE))
         module = Module(self.subgroup_size, self.has_atomic64, flat_groups=has_subgroups)
         function = Emitter(module, kernel, options)
         function.run()
@@ -90,9 +83,9 @@ class Spirv:
 
 def _may_fuse(kernel: ir.Kernel) -> bool:
     """SPIR-V says whether a multiply may fuse with an add for the kernel as a whole."""
-    roots = [unit.root for unit in (kernel, *kernel.functions)]
     return all(
-        op.flag is not ir.Flag.EXACT for op in ir.operations(roots, ops.ADD, ops.SUB, ops.MUL)
+        op.flag is not ir.Flag.EXACT
+        for op in ir.operations(kernel.roots, ops.ADD, ops.SUB, ops.MUL)
     )
 
 

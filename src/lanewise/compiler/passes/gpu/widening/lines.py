@@ -8,7 +8,10 @@ takes each product of two values whole, as something that the wide code has comp
 
 from __future__ import annotations
 
-from lanewise.compiler.ir import I64, Const, Op, Value, ops
+from functools import reduce
+
+from lanewise.compiler.ir import I64, Const, Op, Value
+from lanewise.compiler.passes.analysis.affine import factors_of
 
 _TERMS = 12
 
@@ -44,17 +47,7 @@ class Line:
 
 def combined(op: Op, lines: list[Line]) -> Line | None:
     """The line of an int64 operation, if it is linear in operands with these."""
-    first, last = op.args[0], op.args[-1]
-    match op.code:
-        case ops.ADD | ops.SUB:
-            line = lines[0].plus(lines[1].times(1 if op.code is ops.ADD else -1))
-            return line if len(line.terms) <= _TERMS else None
-        case ops.NEG:
-            return lines[0].times(-1)
-        case ops.MUL if isinstance(last, Const):
-            return lines[0].times(last.value)
-        case ops.MUL if isinstance(first, Const):
-            return lines[1].times(first.value)
-        case ops.SHL if isinstance(last, Const):
-            return lines[0].times(1 << last.value % 64)
-    return None
+    if not (factors := factors_of(op)):
+        return None
+    line = reduce(Line.plus, map(Line.times, lines, factors))
+    return line if len(line.terms) <= _TERMS else None

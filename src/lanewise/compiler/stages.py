@@ -1,0 +1,187 @@
+"""The named stages between the front end and a target's emitter. Each target lists its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from lanewise.compiler import advice, ir
+from lanewise.compiler.building import Translation
+from lanewise.compiler.ir import ops
+from lanewise.compiler.passes.analysis import accesses
+from lanewise.compiler.passes.bounds.assumptions import Premises
+from lanewise.compiler.passes.bounds.counters import prove_counters
+from lanewise.compiler.passes.bounds.narrowing import narrow
+from lanewise.compiler.passes.bounds.ranges import use_ranges
+from lanewise.compiler.passes.bounds.versioning import check_before_loops
+from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
+from lanewise.compiler.passes.cleanup.simplify import simplify
+from lanewise.compiler.passes.cleanup.tail_exits import remove_tail_exits
+from lanewise.compiler.passes.cleanup.unrolling import unroll
+from lanewise.compiler.passes.convergence.barriers import cut_at_barriers
+from lanewise.compiler.passes.convergence.regions import inline_regions
+from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
+from lanewise.compiler.passes.gpu.aliasing import presume_apart
+from lanewise.compiler.passes.gpu.load_batching import batch_turns
+from lanewise.compiler.passes.gpu.widening import is_light, widen
+from lanewise.compiler.passes.lowering import loops_and_division
+from lanewise.compiler.passes.lowering.arrays import lower_arrays
+from lanewise.compiler.passes.lowering.fma import find_sums, fuse_multiplies
+from lanewise.compiler.passes.lowering.halves import lower_halves
+from lanewise.compiler.passes.lowering.no_float64 import remove_float64
+from lanewise.compiler.passes.updates import settle_updates
+from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant
+
+
+class Compilation:
+    """One kernel on its way through the stages, and what they find out about it."""
+
+    def __init__(self, start: Translation, signature: Signature, options: Options) -> None:
+        self.kernel, self.sites, self.warnings = start.kernel, start.sites, list(start.warnings)
+        self.signature, self.options = signature, options
+        self.words = signature.words or (lambda _: None)
+        self.may_alias = Variant.OVERLAPPING in signature.variant
+        """Whether an argument that is written may overlap another."""
+        is_general = ANY_LAUNCH in signature.variant
+        self.premises = None if is_general else Premises(self.kernel, self.words)
+        self.reads = self.writes = self.atomics = frozenset[int]()
+        self.may_widen = False
+
+
+class Stage(NamedTuple):
+    name: str
+    run: Callable[[Compilation], object]
+    lowers: Collection[ops.Opcode | ir.Type] = ()
+    """The operations and the types that are gone from the IR after it."""
+
+
+def on_units(
+    name: str, run: Callable[[ir.Kernel], object], *lowers: ops.Opcode | ir.Type, wide: bool = False
+) -> Stage:
+    """A stage that runs a pass on the kernel, on its functions, and perhaps on its wide form."""
+
+    def on_each(job: Compilation) -> None:
+        for unit in (*job.kernel.units, *filter(None, [job.kernel.wide if wide else None])):
+            run(unit)
+
+    return Stage(name, on_each, lowers)
+
+
+def start(has_float64: bool = True) -> tuple[Stage, ...]:
+    """The first stages of every target."""
+    return (
+        on_units("arrays", lower_arrays, ir.ARRAY, *ops.LOWERED),
+        on_units("halves", lower_halves, *ir.HALVES),
+        *([] if has_float64 else [on_units("no_float64", remove_float64, ir.F64)]),
+        on_units("tail_exits", remove_tail_exits),
+        on_units("simplify", simplify),
+        on_units("ranges", use_ranges),
+        on_units("dead_code", remove_dead_code),
+        Stage("accesses", _find_accesses),
+    )
+
+
+def _find_accesses(job: Compilation) -> None:
+    """This comes before any assumption, as all variants must read and write the same leaves."""
+    job.reads, job.writes = accesses.reads_and_writes(job.kernel)
+
+
+def _assume(job: Compilation) -> None:
+    if job.premises is not None and Variant.GENERAL not in job.signature.variant:
+        job.premises.drop_checks()
+
+
+def _settle_updates(job: Compilation) -> None:
+    settle_updates(job.kernel, job.writes, job.words, job.premises, not job.may_alias)
+    job.atomics = accesses.modified_atomically(job.kernel)
+
+
+SPECIALISE = (
+    Stage("assumptions", _assume),
+    Stage("updates", _settle_updates, [ops.IS_EXCLUSIVE]),
+    on_units("counters", prove_counters),
+    on_units("sums", find_sums),
+)
+
+
+def unrolling(most: int, most_if_private: int) -> Stage:
+    """The limits are the statements of an unrolled loop, without and with a private array in it."""
+
+    def run(unit: ir.Kernel) -> None:
+        if unroll(unit, most, most_if_private):
+            simplify(unit)
+            use_ranges(unit)
+            remove_dead_code(unit)
+
+    return on_units("unrolling", run)
+
+
+def lowering(expansions: Mapping[ops.Opcode, loops_and_division.Expansion]) -> Stage:
+    """`expansions` spells out the operations that only this target lacks."""
+    run = partial(loops_and_division.lower, expansions=expansions)
+    return on_units("lowering", run, ops.FOR, *loops_and_division.EXPANSIONS, wide=True)
+
+
+def fusing(leaves_rest: bool) -> Stage:
+    """With `leaves_rest`, the vendor's compiler picks what else `fuse=True` fuses."""
+
+    def run(job: Compilation) -> None:
+        everywhere = job.options.fuses_all and not leaves_rest
+        on_units("", partial(fuse_multiplies, everywhere=everywhere), wide=True).run(job)
+
+    return Stage("fma", run)
+
+
+def barriers(checks: bool) -> Stage:
+    """With `checks`, work-items that wait at different barriers are a failure."""
+    return Stage(
+        "barriers",
+        lambda job: cut_at_barriers(job.kernel, job.sites, checks and job.options.checks),
+    )
+
+
+def for_gpu(
+    subgroup_size: int,
+    expansions: Mapping[ops.Opcode, loops_and_division.Expansion],
+    *,
+    has_float64: bool = True,
+    batches_loads: bool = False,
+) -> tuple[Stage, ...]:
+    """The stages of a target that runs work-items as threads."""
+    return (
+        *start(has_float64),
+        Stage("advice", _advise),
+        *SPECIALISE,
+        Stage("aliasing", _assume_no_alias),
+        unrolling(500, 2000),
+        Stage("widening", _widen),
+        on_units("versioning", check_before_loops),
+        *([Stage("load_batching", _batch_loads)] if batches_loads else []),
+        on_units("narrowing", narrow),
+        lowering(expansions),
+        fusing(leaves_rest=True),
+        barriers(checks=False),
+        Stage("regions", lambda job: inline_regions(job.kernel.body), [ops.REGION]),
+        Stage("subgroups", lambda job: expand_subgroups(job.kernel, subgroup_size), ops.SUBGROUP),
+    )
+
+
+def _advise(job: Compilation) -> None:
+    job.warnings += advice.float64_in_loops(job.kernel, job.signature)
+
+
+def _assume_no_alias(job: Compilation) -> None:
+    if not job.may_alias:
+        presume_apart(job.kernel, job.reads, job.writes)
+
+
+def _widen(job: Compilation) -> None:
+    job.may_widen = is_light(job.kernel)
+    if job.may_widen and Variant.WIDE in job.signature.variant:
+        job.may_widen, job.kernel.wide = False, widen(job.kernel)
+
+
+def _batch_loads(job: Compilation) -> None:
+    for unit in job.kernel.units:
+        batch_turns(unit, job.options.checks)
