@@ -1,0 +1,75 @@
+"""What each optimising stage earns: the benchmark's kernels, with one stage off at a time.
+
+    python -m benchmarks.ablation [--quick] [device]
+
+A line gives a stage, and each kernel whose code it changes: the time without it over that with it.
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+
+import lanewise as lw
+from benchmarks import cpu_kernels, gpu_kernels
+from benchmarks.classics import CLASSICS
+from benchmarks.harness import interleave, wall
+from benchmarks.other_shapes import OTHER_SHAPES
+from benchmarks.work import Work
+from lanewise.compiler import targets
+
+NEEDED = {"accesses", "advice", "sums", "fma", "barriers"}
+"""With those that lower something, these are the stages that a kernel's meaning depends on."""
+
+
+def ratios(work: Work, rounds: int) -> dict[str, float]:
+    device = lw.device()
+    given = [lw.asarray(x).copy() if isinstance(x, np.ndarray) else x for x in work.arguments]
+    whole = work.sized(lw.kernel(work.kernel)).compile(*given)
+    target = targets.find(whole.target)
+
+    def timer(launch: Callable[[], object]) -> Callable[[], float]:
+        if device.backend == "cuda":
+            return gpu_kernels.our_timer(launch)
+        return wall(lambda: (launch(), lw.synchronize()))
+
+    found = {}
+    for stage in target.stages:
+        if stage.lowers or stage.name in NEEDED:
+            continue
+        others = tuple(other for other in target.stages if other.name != stage.name)
+        with patch.object(type(target), "stages", others):
+            without = work.sized(lw.kernel(work.kernel)).compile(*given)
+        if without.assembly != whole.assembly:
+            slow, fast = interleave(
+                *(timer(partial(k, *given)) for k in (without, whole)), rounds=rounds
+            )
+            found[stage.name] = slow / fast
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", nargs="?", default=str(lw.device()))
+    parser.add_argument("--quick", action="store_true", help="small sizes, to see that it runs")
+    options = parser.parse_args()
+    lines = defaultdict(list)
+    with lw.device(options.device) as device:
+        is_cpu = device.backend == "cpu"
+        power = 16 if options.quick else 22 if is_cpu else 26
+        works = [partial(make, power) for make in (*CLASSICS, *OTHER_SHAPES)]
+        works += [partial(make, options.quick) for make in cpu_kernels.TARGETS if is_cpu]
+        for work in (make() for make in works):
+            for stage, ratio in ratios(work, 1 if options.quick else 15).items():
+                lines[stage].append((ratio, work.title))
+    for stage, found in lines.items():
+        print(f"{stage:<20}", "; ".join(f"{name}: {x:.2f}" for x, name in sorted(found)[::-1]))
+
+
+if __name__ == "__main__":
+    main()
