@@ -389,7 +389,7 @@ class ZeEvent:
 
 class ZeKernel:
     def __init__(
-        self, handle: int, parameters: list[tuple[int, int]], required_group: _Axes, /
+        self, handle: int, parameters: Sequence[tuple[int, int]], required_group: _Axes, /
     ) -> None: ...
     @property
     def handle(self) -> int: ...

@@ -1,1 +1,1 @@
-"""Kernels, launches and other libraries' arrays: what joins the compiler to the runtime."""
+"""Kernels, launches and other libraries' arrays: this joins the compiler to the runtime."""

@@ -1,4 +1,4 @@
-"""The operators of `Array` and `Buffer`: an `Array` is updated in place, and the rest refuse."""
+"""The operators of `Array` and `Buffer`: an `Array` is updated in place, and all others raise."""
 
 from __future__ import annotations
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,14 @@ from lanewise.runtime.memory import host_access
 from lanewise.runtime.memory.allocator import Allocator
 
 
+def _on_host(value: object) -> Any:
+    return value.numpy() if isinstance(value, Array) else value
+
+
+def _on_host_copies(compare: Callable[[Any, Any], Any]) -> Callable[[Array, object], Any]:
+    return lambda array, other: compare(array.numpy(), _on_host(other))
+
+
 @refuse_arithmetic
 @private_constructor(
     "an Array comes from lw.asarray(values), or from lw.empty, zeros, ones or full"
@@ -35,7 +44,7 @@ from lanewise.runtime.memory.allocator import Allocator
 class Array(View):
     """An array on a device. Make one with `asarray`, `empty`, `zeros`, `ones` or `full`.
 
-    Views share its memory, as NumPy's do. Only what hands values to the host waits.
+    Views share its memory, as NumPy's do. Only calls that return values to the host block.
     """
 
     __slots__ = ("_base",)
@@ -100,9 +109,8 @@ class Array(View):
     @imag.setter
     def imag(self, value: Any) -> None:
         if self.dtype.kind != "c":
-            raise error_of(
-                Error, TypeError, f"an array of {self.dtype} has no imaginary part to set"
-            )
+            message = f"an array of {self.dtype} has no imaginary part to set"
+            raise error_of(Error, TypeError, message)
         copies.assign(self.imag, value)
 
     @property
@@ -154,8 +162,7 @@ class Array(View):
                 'allocate with memory="host" or memory="shared".'
             )
             raise error_of(Error, ValueError, message)
-        host_access.await_writers(self)
-        host_access.await_users(self, write=True)
+        exporting.await_idle(self)
         return host_access.in_place(self)
 
     def item(self) -> Any:
@@ -194,23 +201,9 @@ class Array(View):
     def __contains__(self, value: object) -> bool:
         return _on_host(value) in self.numpy()
 
-    def __eq__(self, other: object) -> Any:
-        return self.numpy() == _on_host(other)
-
-    def __ne__(self, other: object) -> Any:
-        return self.numpy() != _on_host(other)
-
-    def __lt__(self, other: object) -> Any:
-        return self.numpy() < _on_host(other)
-
-    def __le__(self, other: object) -> Any:
-        return self.numpy() <= _on_host(other)
-
-    def __gt__(self, other: object) -> Any:
-        return self.numpy() > _on_host(other)
-
-    def __ge__(self, other: object) -> Any:
-        return self.numpy() >= _on_host(other)
+    __eq__, __ne__ = _on_host_copies(operator.eq), _on_host_copies(operator.ne)
+    __lt__, __le__ = _on_host_copies(operator.lt), _on_host_copies(operator.le)
+    __gt__, __ge__ = _on_host_copies(operator.gt), _on_host_copies(operator.ge)
 
     def __bool__(self) -> bool:
         return bool(self._only(ValueError))
@@ -228,9 +221,8 @@ class Array(View):
         if copy is False and host_access.host_reaches(self) and dtype in (None, self.dtype):
             return self.host_view()
         if copy is False:
-            raise error_of(
-                Error, ValueError, f"NumPy can only get a copy of an array on {self.device}"
-            )
+            message = f"NumPy can only get a copy of an array on {self.device}"
+            raise error_of(Error, ValueError, message)
         return np.asarray(self.numpy(), dtype)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -329,10 +321,6 @@ def filled(devctx: DeviceContext, shape: Shape, dtype: dtypes.DType, values: obj
     array = allocate(devctx, shape, dtype)
     copies.assign(array, values)
     return array
-
-
-def _on_host(value: object) -> Any:
-    return value.numpy() if isinstance(value, Array) else value
 
 
 def _unpickled_array(version: int, values: NDArray[Any]) -> Array:

@@ -35,8 +35,8 @@ class Buffer(BufferBase):
     Devices that read it share valid copies, and one that writes it invalidates the others.
     """
 
-    _first: NDArray[Any] | None = None
-    """The values that it was made of, until something writes it."""
+    _initial: NDArray[Any] | None = None
+    """The values that it was made from, until something writes it."""
 
     def __init__(self, array: Any) -> None:
         scope.forbid("making a Buffer")
@@ -46,11 +46,11 @@ class Buffer(BufferBase):
             stream = array._devctx.current_stream()
             copies.assign(self._move_to(stream, needed=False), array, stream)
             self._mark_written(array._devctx)
-            importing.hand_back(given, array)
+            importing.order_producer(given, array)
         else:
             values = copies.on_host(array, None)
             self._start(values.shape, creation.dtype_like(values, None), current_context_impl())
-            self._first = np.array(values, self._dtype, order="C")
+            self._initial = np.array(values, self._dtype, order="C")
 
     @classmethod
     def empty(cls, shape: Sizes, dtype: DTypeLike | None = np.float64) -> Self:
@@ -68,7 +68,7 @@ class Buffer(BufferBase):
         self._lock = RLock()
         self._copies: dict[DeviceContext, View] = {}
         self._valid: list[DeviceContext] = []
-        """The last writer comes first."""
+        """Where the valid copies are. The last writer comes initial."""
 
     @property
     def shape(self) -> Shape:
@@ -103,9 +103,9 @@ class Buffer(BufferBase):
     def numpy(self) -> NDArray[Any]:
         """Wait for the work that writes the buffer, and give a NumPy copy of it."""
         with self._lock:
-            first, valid, every = self._first, self._valid, list(self._copies.values())
-        if first is not None:
-            return first.copy()
+            initial, valid, every = self._initial, self._valid, list(self._copies.values())
+        if initial is not None:
+            return initial.copy()
         for copy in every:  # a launch that wrote it on an earlier device may have failed
             host_access.await_writers(copy)
         return copies.read(self._copies[valid[0]]) if valid else np.zeros(self._shape, self._dtype)
@@ -136,13 +136,13 @@ class Buffer(BufferBase):
             if self._valid:
                 peers = (each for each in self._valid if each.driver.is_compatible(devctx.driver))
                 copies.assign(copy, self._copies[next(peers, self._valid[0])], stream)
-            elif self._first is not None:
-                copies.assign(copy, self._first, stream)
+            elif self._initial is not None:
+                copies.assign(copy, self._initial, stream)
             self._valid = [*self._valid, devctx]
         return copy
 
     def _mark_written(self, devctx: DeviceContext) -> None:
-        self._valid, self._first = [devctx], None
+        self._valid, self._initial = [devctx], None
 
 
 def _unpickled_buffer(version: int, values: NDArray[Any]) -> Buffer:

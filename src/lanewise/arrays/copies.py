@@ -1,4 +1,4 @@
-"""Copies and fills for any strides. What isn't one range of bytes is a kernel's job."""
+"""Copies and fills for any strides. Whatever isn't one contiguous range takes a kernel."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ def read_into(destination: NDArray[Any], source: View, stream: StreamImpl | None
     host_access.note_write(destination)
     if source._devctx.on_host or host_access.memory_of(source) == "host":
         if stream is not None:
-            stream.drain()  # a call on it may write the memory, which no record shows
+            stream.drain()  # a host call on it may write the memory, and calls aren't tracked
         return _directly(_store, destination, host_access.in_place(source))
     current = stream or source._devctx.current_stream()
     if stream is not None or current.exposed or current.finished == current.submitted:
@@ -127,7 +127,7 @@ def _download(stream: StreamImpl, destination: NDArray[Any], source: View) -> No
 
 
 def _directly(store: Callable[..., None], destination: NDArray[Any], values: NDArray[Any]) -> None:
-    """A copy that the calling thread makes, and no stream."""
+    """A copy on the calling thread, with no stream."""
     if not recording.recording:
         return store(destination, values)
     with recording.span("copy", "copy", bytes=destination.nbytes):
@@ -196,7 +196,7 @@ def _contiguous_copy(stream: StreamImpl, source: View) -> View:
 
 def _upload(stream: StreamImpl, destination: View, values: NDArray[Any]) -> None:
     if stream.devctx.on_host or host_access.memory_of(destination) == "host":
-        # A held stream may have a call ahead that uses the memory, which no record shows.
+        # A held stream may have a host call ahead that uses the memory, and calls aren't tracked.
         is_held = stream.is_held()
         is_direct = not is_held and not scope.get().interceptor
         if is_direct and (

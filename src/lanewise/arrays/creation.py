@@ -94,11 +94,11 @@ def full(
 def empty_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
     """As `empty`, with another array's shape and dtype, and an `Array`'s device and context."""
     # Only the shape and the dtype are taken, so a mask doesn't matter.
-    model = array if isinstance(array, np.ndarray) else _model(array)
-    home = model._devctx if isinstance(model, Array) else None
+    source = array if isinstance(array, np.ndarray) else _as_array(array)
+    home = source._devctx if isinstance(source, Array) else None
     if home is not None and home.context.closed:
         home = devctx_of(home.device)
-    return _placed(model.shape, dtype_like(model, dtype), home, **_known(where))
+    return _placed(source.shape, dtype_like(source, dtype), home, **_known(where))
 
 
 def zeros_like(array: Any, dtype: DTypeLike | None = None, **where: Unpack[Placement]) -> Array:
@@ -126,14 +126,14 @@ def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placeme
     """
     where = _known(where)
     wanted = None if dtype is None else dtypes.supported(dtype)
-    model = _model(values, wanted)
-    wanted = dtype_like(model, wanted)
-    home = model._devctx if isinstance(model, Array) else None
-    if isinstance(model, Array) and wanted == model.dtype and _is_placed(model, **where):
-        return model
-    result = _placed(model.shape, wanted, home, **where)
-    copies.assign(result, model)
-    importing.hand_back(values, model)
+    source = _as_array(values, wanted)
+    wanted = dtype_like(source, wanted)
+    home = source._devctx if isinstance(source, Array) else None
+    if isinstance(source, Array) and wanted == source.dtype and _is_placed(source, **where):
+        return source
+    result = _placed(source.shape, wanted, home, **where)
+    copies.assign(result, source)
+    importing.order_producer(values, source)
     return result
 
 
@@ -145,7 +145,7 @@ def empty_beside(array: Array, shape: Sizes, dtype: DTypeLike) -> Array:
 
 
 def from_dlpack(array: Any) -> Array:
-    """An `Array` on another library's memory, with no copy. It follows the owner's work so far."""
+    """An `Array` on another library's memory, with no copy, ordered after that library's work."""
     if isinstance(array, Array):
         return array
     if not isinstance(array, np.ndarray) and not importing.is_foreign(array):
@@ -157,7 +157,7 @@ def from_dlpack(array: Any) -> Array:
 
 
 def borrowed(array: Any) -> Array:
-    view = importing.borrowed(array, for_launch=False)
+    view = importing.import_array(array, for_launch=False)
     result = Array(view._storage, view.ptr, view.shape, view.strides, view.dtype)
     result._base = array
     return result
@@ -166,7 +166,7 @@ def borrowed(array: Any) -> Array:
 def copy(
     dst: Array | NDArray[Any], src: Array | NDArray[Any], stream: Stream | None = None
 ) -> None:
-    """Copy between arrays of one shape and dtype, ours or NumPy's, with any strides.
+    """Copy between Lanewise or NumPy arrays of one shape and dtype, with any strides.
 
     When it returns, a NumPy source may be reused and a NumPy destination is filled.
     """
@@ -207,9 +207,8 @@ def _known(where: Placement) -> Placement:
     for keyword in where:
         if keyword not in Placement.__annotations__:
             known = ", ".join(f"{name}=" for name in Placement.__annotations__)
-            raise error_of(
-                Error, TypeError, f"a new array takes no {keyword}=, only dtype=, {known}"
-            )
+            message = f"a new array takes no {keyword}=, only dtype=, {known}"
+            raise error_of(Error, TypeError, message)
     return where
 
 
@@ -222,7 +221,7 @@ def _placed(
     pool: Pool | None = None,
     alignment: int | None = None,
 ) -> Array:
-    """`home` gives the context, and the device where nothing else does."""
+    """`home` gives the context, and the default device."""
     if memory is not None and (not isinstance(memory, str) or memory not in get_args(Memory)):
         raise error_of(Error, ValueError, f'memory is "device", "host" or "shared", not {memory!r}')
     if pool is not None and not isinstance(pool, Pool):
@@ -289,16 +288,16 @@ def _cleared(array: Array) -> Array:
     return array
 
 
-def _model(values: Any, dtype: dtypes.DType | None = None) -> Array | NDArray[Any]:
-    """The values as an array of ours, if they are on a GPU or are ours, and else of NumPy's."""
+def _as_array(values: Any, dtype: dtypes.DType | None = None) -> Array | NDArray[Any]:
+    """The values as an `Array` if they are one or are on a GPU, and else as a NumPy array."""
     if importing.is_foreign(values):
         values = borrowed(values)
         values = host_access.in_place(values) if values._devctx.on_host else values
     return values if isinstance(values, Array) else copies.on_host(values, dtype)
 
 
-def dtype_like(model: Any, dtype: DTypeLike | None) -> dtypes.DType:
+def dtype_like(source: Any, dtype: DTypeLike | None) -> dtypes.DType:
     if dtype is None:
-        dtype = (model if isinstance(model, np.ndarray) else _model(model)).dtype
+        dtype = (source if isinstance(source, np.ndarray) else _as_array(source)).dtype
         dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
     return dtypes.supported(dtype)

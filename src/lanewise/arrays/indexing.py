@@ -18,7 +18,7 @@ from lanewise.runtime.base.layout import Shape
 
 
 class Part(NamedTuple):
-    """A view's place within an array."""
+    """A view's offset and layout within an array."""
 
     offset: int
     shape: Shape
@@ -57,9 +57,8 @@ def indexed(array: View, key: Any) -> tuple[Part, bool]:
             offset += _position(array, item, axis) * array.strides[axis]
             axis += 1
     if len(shape) > MAX_RANK:
-        raise error_of(
-            Error, IndexError, f"{len(shape)} axes are more than the limit of {MAX_RANK}"
-        )
+        message = f"{len(shape)} axes are more than the limit of {MAX_RANK}"
+        raise error_of(Error, IndexError, message)
     return Part(offset, tuple(shape), tuple(strides), array.dtype), not (shape or ellipses)
 
 
@@ -67,9 +66,8 @@ def transposed(array: View, axes: Any) -> Part:
     rank = len(array.shape)
     order = range(rank)[::-1] if axes is None else integers(axes, "the axes")
     if not all(-rank <= axis < rank for axis in order):
-        raise error_of(
-            Error, AxisError, f"the axes {axes} don't all lie in the shape {array.shape}"
-        )
+        message = f"the axes {axes} don't all lie in the shape {array.shape}"
+        raise error_of(Error, AxisError, message)
     if sorted(axis % rank for axis in order) != list(range(rank)):
         message = f"the axes {axes} don't name each axis of the shape {array.shape} once"
         raise error_of(Error, ValueError, message)

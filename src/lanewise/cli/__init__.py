@@ -39,7 +39,7 @@ class _Commands(click.Group):
 
 
 def _fill_closed_descriptors() -> None:
-    """Else a pipe to a child may get a standard stream's number, and the child's own replace it."""
+    """Otherwise a pipe to a child could get descriptor 0, 1 or 2, which the child overwrites."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

@@ -19,11 +19,11 @@ N = 1000
 GROUP = 64
 
 TESTS: dict[str, tuple[Callable[[], None], str | None]] = {}
-"""Each with the feature that it needs."""
+"""Each test, with the device feature that it needs."""
 
 
 def run(name: str) -> str:
-    """Why it was skipped, if it was."""
+    """Run a test. Gives the reason if it is skipped."""
     test, feature = TESTS[name]
     if feature and feature not in lw.device().features:
         return f"the device has no {feature}"
@@ -55,7 +55,7 @@ def _values(dtype: Any, size: int = N) -> Any:
 
 
 def _map(function: Callable[[Any], Any], values: Any, tolerance: float = 0) -> None:
-    """A kernel must compute of each value what plain Python does."""
+    """Check that a kernel maps the values as plain Python does."""
 
     @lw.kernel
     def apply(x: Any, out: Any) -> None:

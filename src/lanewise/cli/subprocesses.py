@@ -23,20 +23,20 @@ from typing import IO, Any, Literal, NamedTuple
 from lanewise.errors import Error
 
 EXIT = "exit"
-"""Stands for the end of a process, where that goes wrong after its last step."""
+"""The name of the step that is reported if a process fails after its last real step."""
 
 _PROGRAM = f"from {__name__} import serve; serve()"
 _START_SECONDS = 120
 """For Python and the imports, which a cluster's file system can make slow."""
-_LAST_WORDS = 1500
-_LAST_SECONDS = 5
+_MAX_OUTPUT = 1500
+_GRACE_SECONDS = 5
 
 
 class Outcome(NamedTuple):
     step: str
     state: Literal["ok", "failed", "crashed", "hung"]
     value: Any
-    """What the step gave, or else the text of what went wrong."""
+    """The step's result, or else the text of what went wrong."""
 
 
 def run(
@@ -57,14 +57,14 @@ def _one_process(
     function: str, steps: Sequence[str], seconds: float, environment: Mapping[str, str]
 ) -> Generator[Outcome]:
     ours, theirs = Pipe(duplex=False)
-    with ours, tempfile.TemporaryFile() as said:
+    with ours, tempfile.TemporaryFile() as output:
         with theirs:
             arguments = str(theirs.fileno()), str(seconds), function, *steps
             child = subprocess.Popen(
                 [sys.executable, "-P", "-c", _PROGRAM, *arguments],
                 stdin=subprocess.DEVNULL,
-                stdout=said,
-                stderr=said,
+                stdout=output,
+                stderr=output,
                 env=environment,
                 pass_fds=[theirs.fileno()],
             )
@@ -72,16 +72,16 @@ def _one_process(
             has_started = _receive(ours, _START_SECONDS) is not None
             for step in steps:
                 start = time.monotonic()
-                if not has_started or not (message := _receive(ours, seconds + _LAST_SECONDS)):
-                    yield _post_mortem(step, child, said, seconds, start)
+                if not has_started or not (message := _receive(ours, seconds + _GRACE_SECONDS)):
+                    yield _post_mortem(step, child, output, seconds, start)
                     return
                 yield Outcome(step, *message)
             start = time.monotonic()
-            if _status(child, seconds + _LAST_SECONDS) != 0:
-                yield _post_mortem(EXIT, child, said, seconds, start)
+            if _status(child, seconds + _GRACE_SECONDS) != 0:
+                yield _post_mortem(EXIT, child, output, seconds, start)
         finally:
             child.kill()
-            _status(child, _LAST_SECONDS)  # one that is stuck in Linux's driver can't be killed
+            _status(child, _GRACE_SECONDS)  # one that is stuck in Linux's driver can't be killed
 
 
 def _receive(pipe: Connection, seconds: float) -> Any:
@@ -97,25 +97,25 @@ def _status(child: subprocess.Popen[bytes], seconds: float) -> int | None:
 
 
 def _post_mortem(
-    step: str, child: subprocess.Popen[bytes], said: IO[bytes], seconds: float, start: float
+    step: str, child: subprocess.Popen[bytes], output: IO[bytes], seconds: float, start: float
 ) -> Outcome:
     status, is_late = _status(child, 1), time.monotonic() - start >= seconds
-    said.seek(max(os.fstat(said.fileno()).st_size - 64 * 1024, 0))
-    words = _abridged(said.read().decode(errors="replace"))
-    if status is None or (status == 1 and (is_late or "Timeout (" in words)):
-        return Outcome(step, "hung", f"no answer in {seconds:g} s\n{words}".strip())
+    output.seek(max(os.fstat(output.fileno()).st_size - 64 * 1024, 0))
+    text = _abridged(output.read().decode(errors="replace"))
+    if status is None or (status == 1 and (is_late or "Timeout (" in text)):
+        return Outcome(step, "hung", f"no answer in {seconds:g} s\n{text}".strip())
     cause = signal.strsignal(-status) if status < 0 else f"status {status}"
-    return Outcome(step, "crashed", f"the process ended: {cause}\n{words}".strip())
+    return Outcome(step, "crashed", f"the process ended: {cause}\n{text}".strip())
 
 
 def _abridged(text: str) -> str:
-    """After its stacks, Python lists C's frames and its extensions, which would crowd those out."""
+    """After its stacks, Python lists C frames and extensions, which would crowd out the stacks."""
     text = re.split(r"\n(?:Current thread's C stack trace|Extension modules:)", text)[0].strip()
-    return text if len(text) <= _LAST_WORDS else "..." + text[-_LAST_WORDS:]
+    return text if len(text) <= _MAX_OUTPUT else "..." + text[-_MAX_OUTPUT:]
 
 
 def serve() -> None:
-    """The other process. It ends itself when a step is late, so it can't outlive a parent long."""
+    """The child's main function. It exits when a step times out, so an orphan doesn't linger."""
     handle, seconds, name, *steps = sys.argv[1:]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(all_threads=False)

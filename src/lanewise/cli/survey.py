@@ -19,7 +19,7 @@ from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.trace import recording
 
 _DEFAULT, _SETTINGS = "default", "settings"
-"""The steps that are no back end."""
+"""The steps other than the back ends."""
 
 _FAULTS = {
     _DEFAULT: "There is no default device",
@@ -83,7 +83,7 @@ def has_problems(survey: Survey) -> bool:
 
 
 def look_at(step: str) -> BackendFacts | str | list[str]:
-    """Runs in the other process."""
+    """Runs in the child process."""
     if step == _DEFAULT:
         return str(discovery.device())
     if step == _SETTINGS:
@@ -99,7 +99,7 @@ def look_at(step: str) -> BackendFacts | str | list[str]:
 
 
 def _wrong_settings() -> Iterator[str]:
-    """Those that no driver reads, and that a program would come upon only later."""
+    """Checks the variables that no driver reads, which a program would trip over only later."""
     from lanewise.api.launch import hostcall_plan
 
     for check in (

@@ -1,7 +1,7 @@
 """A compiled kernel as plain data, and the rules by which it is called.
 
-A kernel takes a block of 64-bit words, one for each of `Code.parameters`. A value of fewer bits
-lies in its word's low bits.
+A kernel's parameters are *words*: 64-bit slots, one for each of `Code.parameters`. A value of fewer
+bits lies in its word's low bits.
 
 Launches have three axes, with axis 0 fastest. `over(shape)` maps the last axis of `shape` to axis
 0, the one before it to axis 1, and the product of all others to axis 2. One call covers the box
@@ -54,12 +54,12 @@ class Area(IntEnum):
 
 class Setting(IntEnum):
     FIRST_REQUEST = 0
-    """The host knows `Sites.requests` by the numbers after this, which itself ends a launch."""
+    """The host numbers `Sites.requests` from this plus 1. This one fetches a printing error."""
     HEAP_PAGES = 1
 
 
 class Parameter(NamedTuple):
-    """One word of the block. `leaf` is the number of the array or scalar, where there is one."""
+    """One parameter word. `leaf` numbers the flattened argument that it comes from, if any."""
 
     source: Source
     leaf: int = 0

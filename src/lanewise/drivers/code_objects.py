@@ -1,6 +1,6 @@
 """AMD's code objects: which chip one is for, and what its kernels take.
 
-HIP tells neither. It reads as many bytes of arguments as a kernel declares, whatever it was given.
+HIP reports neither. It reads as many bytes of arguments as a kernel declares, whatever it is given.
 """
 
 from __future__ import annotations

@@ -6,11 +6,10 @@ import ctypes
 import mmap
 import struct
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import NoReturn
 
 from lanewise import _environment, _native
-from lanewise._contract import MAX_CPU_WORDS
+from lanewise._contract import GRANULE, MAX_CPU_WORDS
 from lanewise.drivers import binaries, host
 from lanewise.drivers.protocol import (
     Axes,
@@ -26,10 +25,9 @@ from lanewise.drivers.protocol import (
 )
 from lanewise.errors import Error, OutOfMemoryError, error_of
 
-ALIGNMENT = 256
 HUGE_PAGES_FROM = 4 << 20
 GROUP_SIZE = 256
-"""Enough for many whole vectors, with their values across a barrier still in the cache."""
+"""The suggested group size: many vectors, whose values across a barrier still fit the cache."""
 
 _libc = ctypes.CDLL(None)
 _libc.aligned_alloc.argtypes = ctypes.c_size_t, ctypes.c_size_t
@@ -45,12 +43,11 @@ def discover() -> Discovery:
     return Discovery([CpuDriver(threads) for _ in range(count)], [])
 
 
-class CpuDriver:
-    usable = True
-    pins_memory = migrates_memory = launches_clusters = launches_cooperatively = False
+class CpuDriver(Driver):
+    """Its workers start with the first command, and again after a fork."""
+
     dlpack_device = 1, 0
     dlpack_types: tuple[int, ...] = 1, 3, 11  # with CUDA's and ROCm's pinned memory
-    dlpack_stream: int | None = None
 
     def __init__(self, threads: int) -> None:
         self.name = host.processor_name()
@@ -58,7 +55,7 @@ class CpuDriver:
         self._queues: dict[int, _native.CpuQueue] = {}
         self._idle: list[int] = []
         self._events: list[Event] = []
-        # Nor at exit: the workers outlive Python, and use a queue after a wait for it has ended.
+        # They are leaked at exit too: the workers outlive Python, and touch a queue after a wait.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._queues, self._events)))
         self.target = "cpu"
         self.features = frozenset({"atomic64", "host_atomics", "float64", "host_memory"})
@@ -72,31 +69,21 @@ class CpuDriver:
             argument_bytes=8 * MAX_CPU_WORDS,
         )
 
-    def start(self) -> None:
-        """The workers start with the first command, and again after a fork."""
-
-    def check(self) -> None:
-        """The device survives a fork, and nothing else ends it."""
-
     def borrow(self, context: int) -> NoReturn:
-        raise error_of(
-            Error, ValueError, f"the CPU has no native contexts, so {context:#x} is none"
-        )
+        message = f"the CPU has no native contexts, so {context:#x} is none"
+        raise error_of(Error, ValueError, message)
 
     def is_compatible(self, other: Driver) -> bool:
         return type(other) is type(self)
-
-    def synchronize(self) -> None:
-        """Other libraries hold an array for as long as they use it."""
 
     def memory_info(self) -> MemoryInfo:
         return host.memory_info()
 
     def allocate(self, size: int, memory: Memory) -> int | None:
-        # Linux may promise more than it has, and end the process when that is touched.
+        # Linux overcommits, and would kill the process when the memory is touched.
         if size > host.total_memory():
             return None
-        address: int | None = _libc.aligned_alloc(ALIGNMENT, size + -size % ALIGNMENT)
+        address: int | None = _libc.aligned_alloc(GRANULE, size + -size % GRANULE)
         if address and size >= HUGE_PAGES_FROM:
             skipped = -address % mmap.PAGESIZE
             _libc.madvise(address + skipped, size - skipped, mmap.MADV_HUGEPAGE)
@@ -107,15 +94,6 @@ class CpuDriver:
 
     def register_host(self, address: int, size: int) -> int:
         return address
-
-    def unregister_host(self, address: int) -> None:
-        """Registering did nothing."""
-
-    def owns(self, address: int) -> bool:
-        return False
-
-    def is_pinned(self, address: int) -> bool:
-        return False
 
     def create_stream(self, priority: int) -> int:
         try:
@@ -135,12 +113,6 @@ class CpuDriver:
             raise error_of(Error, ValueError, f"{stream:#x} is no stream of this CPU device")
         return self._queues[stream]
 
-    def is_capturing(self, stream: int) -> bool:
-        return False
-
-    def relaxed_capture(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
     def create_event(self, timing: bool) -> Event:
         try:
             return self._events.pop()
@@ -150,9 +122,6 @@ class CpuDriver:
     def destroy_event(self, event: Event) -> None:
         self._events.append(event)  # a job that records it may still be queued
 
-    def flush_output(self, event: Event) -> None:
-        """The C library's printf is the program's own."""
-
     def seconds_between(self, start: Event, end: Event) -> float:
         assert isinstance(start, _native.CpuEvent) and isinstance(end, _native.CpuEvent)
         return end.seconds - start.seconds
@@ -160,27 +129,17 @@ class CpuDriver:
     def clock_origin(self) -> Event:
         return _native.CpuEvent()
 
-    def trial_load(self, binary: bytes) -> None:
-        """`load` checks it."""
-
     def load(self, binary: bytes) -> Library:
         names = binaries.check_for_cpu(binary)
         from lanewise.drivers.cpu_linker import Linked  # loads LLVM
 
         return Linked(binary, names, self.limits.max_group_size)
 
-    def parameters(self, kernel: Loaded) -> None:
-        """An object file doesn't tell."""
-
     def pack(self, values: Sequence[bytes], groups: Axes, group: Axes) -> bytes:
-        words = (value + bytes(-len(value) % 8) for value in values)
-        return b"".join(words) + struct.pack("6q", *groups, *group)
+        return super().pack(values, groups, group) + struct.pack("6q", *groups, *group)
 
     def occupancy(self, kernel: Loaded, shared_bytes: int, max_group_size: int) -> tuple[int, int]:
         return self.limits.compute_units, min(max_group_size, GROUP_SIZE)
-
-    def create_graph(self, commands: _native.Command) -> None:
-        """Queueing a job costs no more than a graph would."""
 
 
 def _raise_status(status: int) -> NoReturn:

@@ -18,7 +18,7 @@ from lanewise.drivers.protocol import Loaded
 from lanewise.errors import DriverError, Error, error_of
 
 LIBRARIES = "libm.so.6", "libmvec.so.1", "libgcc_s.so.1"
-"""Those that a kernel may call. One that is missing matters only to a kernel that needs it."""
+"""The libraries that a kernel may call. A missing one matters only to a kernel that needs it."""
 
 HANDLE = "__dso_handle"
 """C++ gives the C library its static objects' destructors under this symbol's address."""
@@ -40,8 +40,8 @@ class Linked:
         self.names = names
         self._max_group_size = max_group_size
         _start()
-        whole, process = Object(binary), ctypes.CDLL(None)
-        missing = [name for name in whole.needs() if not _has(process, name)]
+        elf, process = Object(binary), ctypes.CDLL(None)
+        missing = [name for name in elf.needs() if not _has(process, name)]
         if missing:
             message = (
                 f"the binary uses {', '.join(missing)}, which neither it nor this process defines. "
@@ -49,10 +49,10 @@ class Linked:
                 "ctypes.CDLL(path, ctypes.RTLD_GLOBAL)."
             )
             raise error_of(Error, ValueError, message)
-        builder = llvm.JITLibraryBuilder().add_object_img(whole.binary).add_current_process()
-        for name in (*names, *(each.symbol for each in whole.constructors + whole.destructors)):
+        builder = llvm.JITLibraryBuilder().add_object_img(elf.binary).add_current_process()
+        for name in (*names, *(each.symbol for each in elf.constructors + elf.destructors)):
             builder.export_symbol(name)
-        self._has_statics = HANDLE in whole.needs()
+        self._has_statics = HANDLE in elf.needs()
         if self._has_statics:
             builder.export_symbol(HANDLE)
         self._batch = (number := next(_numbers)) // LINKS
@@ -65,8 +65,8 @@ class Linked:
             _loaded[self._batch] -= 1
             message = f"{', '.join(names)} can't be linked into this process: {error}"
             raise DriverError(message) from None
-        self._destructors = self._functions(whole.destructors)
-        for constructor in self._functions(whole.constructors):
+        self._destructors = self._functions(elf.destructors)
+        for constructor in self._functions(elf.constructors):
             constructor()
 
     def find(self, name: str) -> Loaded | None:

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 
 from lanewise.drivers import binaries, host
 from lanewise.drivers.cuda_binding import CUDA, LIBRARY, Binding, Flag, FunctionAttribute, Result
-from lanewise.drivers.gpu import GpuDriver, GpuLibrary, each_gpu, nothing
+from lanewise.drivers.gpu import GpuDriver, GpuLibrary, discover_gpus, no_driver
 from lanewise.drivers.protocol import Discovery, Driver, Loaded
 from lanewise.errors import DriverError, Error, error_of
 
@@ -26,18 +26,18 @@ def discover() -> Discovery:
     try:
         api = Binding(LIBRARY, CUDA)
     except OSError as error:
-        return nothing(f"NVIDIA's driver can't be loaded: {error}", os.path.exists(DEVICE_FILE))
+        return no_driver(f"NVIDIA's driver can't be loaded: {error}", os.path.exists(DEVICE_FILE))
     if status := api["cuInit"](0):
         present = status not in (Result.NO_DEVICE, Result.STUB_LIBRARY)
-        return nothing(f"NVIDIA's driver didn't start: {api.describe(status)}", present)
+        return no_driver(f"NVIDIA's driver didn't start: {api.describe(status)}", present)
 
     version = c_int()
     api["cuDriverGetVersion"](version)
     found = f"{version.value // 1000}.{version.value % 1000 // 10}"
     if version.value < OLDEST_DRIVER:
-        return nothing(f"NVIDIA's driver is for CUDA {found}, and 12.0 or later is needed")
+        return no_driver(f"NVIDIA's driver is for CUDA {found}, and 12.0 or later is needed")
     software = ", ".join([f"CUDA {found}", *host.loaded_libraries("libcuda.so")])
-    return each_gpu(api, lambda ordinal: CudaDriver(api, ordinal, version.value), software)
+    return discover_gpus(api, lambda ordinal: CudaDriver(api, ordinal, version.value), software)
 
 
 class CudaDriver(GpuDriver):

@@ -1,6 +1,6 @@
-"""What we call of NVIDIA's driver API, as of CUDA 12.0. A test checks it against cuda.h.
+"""The part of NVIDIA's driver API that we call, as of CUDA 12.0. Tested against cuda.h.
 
-HIP was modelled on it, so the code that they share speaks of both by these names.
+HIP was modelled on it, so the code that they share uses these names for both.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ Handle = c_void_p
 
 
 class Address(ctypes.c_uint64):
-    """On a device: an integer in CUDA, and a pointer in HIP."""
+    """A device address: an integer in CUDA, and a pointer in HIP."""
 
 
 SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -124,7 +124,7 @@ class Result(IntEnum):
 
 
 FATAL = {Result.CONTAINED, *(each for each in Result if each >= Result.ILLEGAL_ADDRESS)}
-"""The results after which a context is of no more use."""
+"""The sticky errors, after which a context is unusable."""
 
 
 class DeviceAttribute(IntEnum):
@@ -177,18 +177,18 @@ class Dialect:
     """All that the shared code must know of a vendor's API."""
 
     driver: str
-    """What errors call it."""
+    """The driver's name in error messages."""
     names: Mapping[str, str]
     """Its functions' names by CUDA's, where they differ."""
     signatures: Mapping[str, tuple[Any, ...]]
     queue_calls: Mapping[str, str]
     device_attributes: type[IntEnum]
     host_flags: int
-    """Those of pinned memory, which any GPU and the host may use at the same time."""
+    """The flags for pinned memory, which any GPU and the host may use at the same time."""
     last_key: int
-    """What ends the list that holds a launch's arguments."""
+    """The terminator of a launch's `extra` list, which holds its arguments."""
     dlpack_types: tuple[int, ...]
-    """That of its own memory comes first."""
+    """DLPack's device types. The type of its device memory comes first."""
     dlpack_stream: int
 
 

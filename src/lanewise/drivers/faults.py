@@ -1,4 +1,4 @@
-"""How a vendor's statuses become errors, and what ends a device for this process."""
+"""Turns a vendor's status codes into errors, and tracks whether its device is still usable."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from lanewise.errors import DriverError, OutOfMemoryError
 
 
 class Statuses(NamedTuple):
-    """What a vendor's mean."""
+    """What a vendor's status codes mean."""
 
     driver: str
-    """What errors call it."""
+    """The driver's name in error messages."""
     describe: Callable[[int], str]
     no_room: tuple[int, ...]
-    """The first also stands for a queue that the host has no memory for."""
+    """The out-of-memory codes. The first is also used when the host has no memory for a queue."""
     fatal: Container[int]
     advice: str
-    """What follows the first of those."""
+    """Appended to the message of the first fatal error."""
 
 
 class CheckedApi(ABC):
@@ -57,4 +57,4 @@ class CheckedApi(ABC):
 
     @abstractmethod
     def _stop_queues(self) -> None:
-        """C++ must refuse their work from now on."""
+        """Make the C++ queues reject all further commands."""

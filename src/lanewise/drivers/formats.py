@@ -1,4 +1,4 @@
-"""What a binary's content tells before any driver has it, such as which back end it is for."""
+"""Inspects a binary with no driver: its format, its back end and its parameters."""
 
 from __future__ import annotations
 
@@ -58,9 +58,8 @@ def identify(binary: bytes) -> Format:
         found = _BY_START.get(binary[:4]) or (_PTX if b".version" in binary else None)
     if found is None:
         kinds = "PTX, cubin, fatbin, AMD code object, SPIR-V or Intel GPU's binary"
-        raise error_of(
-            Error, ValueError, f"the module is no {kinds}: it starts with {binary[:16]!r}"
-        )
+        message = f"the module is no {kinds}: it starts with {binary[:16]!r}"
+        raise error_of(Error, ValueError, message)
     return found
 
 
@@ -97,7 +96,7 @@ def _spirv_size(data: bytes) -> int:
 
 
 def declared_parameters(binary: bytes, name: str) -> Sequence[tuple[int, int]] | None:
-    """The offset and the size of each parameter in PTX, which drivers before 12.4 don't tell."""
+    """The offset and the size of each parameter in PTX, which drivers before 12.4 don't report."""
     if identify(binary) is not _PTX:
         return None
     text = re.sub(rb"//.*|/\*[\s\S]*?(?:\*/|\Z)", b"", binary)

@@ -34,14 +34,14 @@ ADVICE = (
 )
 
 _capture = Lock()
-"""Keeps a capture of ours apart from a wait for a whole device, as both would fail."""
+"""Keeps our graph capture from overlapping a device-wide synchronisation, as both would fail."""
 
 
-def each_gpu(api: Binding, make: Callable[[int], Driver], software: str) -> Discovery:
+def discover_gpus(api: Binding, make: Callable[[int], Driver], software: str) -> Discovery:
     """A driver, or a problem, for each ordinal."""
     count, discovery = c_int(), Discovery([], [], software=software)
     if status := api["cuDeviceGetCount"](count):
-        return nothing(f"{api.dialect.driver} can't count its GPUs: {api.describe(status)}")
+        return no_driver(f"{api.dialect.driver} can't count its GPUs: {api.describe(status)}")
     for ordinal in range(count.value):
         try:
             discovery.drivers.append(make(ordinal))
@@ -50,7 +50,7 @@ def each_gpu(api: Binding, make: Callable[[int], Driver], software: str) -> Disc
     return discovery
 
 
-def nothing(problem: str, present: bool = True) -> Discovery:
+def no_driver(problem: str, present: bool = True) -> Discovery:
     """No driver. That is worth a warning only if a GPU is `present`."""
     return Discovery([], [problem]) if present else Discovery([], [], problem)
 
@@ -59,25 +59,22 @@ class GpuEvent(NamedTuple):
     handle: int
 
 
-class GpuDriver(CheckedApi):
+class GpuDriver(CheckedApi, Driver):
     """All of `Driver` but `borrow`, `load`, `parameters` and `occupancy`, which differ."""
 
     pins_memory = True
-    launches_clusters = False
     features = frozenset({"float64", "atomic64", "host_atomics"})
     fill_widths: tuple[int, ...] = 1, 2, 4
-    limits: HardwareLimits
 
     def __init__(self, api: Binding, ordinal: int) -> None:
-        statuses = Statuses(
-            api.dialect.driver, api.describe, (Result.OUT_OF_MEMORY,), FATAL, ADVICE
-        )
+        no_room = (Result.OUT_OF_MEMORY,)
+        statuses = Statuses(api.dialect.driver, api.describe, no_room, FATAL, ADVICE)
         super().__init__(f"GPU {ordinal}", statuses)
         self._api = api
         self._queues: dict[int, _native.GpuQueue] = {}
         self.dlpack_types = api.dialect.dlpack_types
         self.dlpack_device = self.dlpack_types[0], ordinal
-        self.dlpack_stream: int | None = api.dialect.dlpack_stream
+        self.dlpack_stream = api.dialect.dlpack_stream
         self._device = self._get("cuDeviceGet", ordinal)
         name = ctypes.create_string_buffer(256)
         self._call("cuDeviceGetName", name, len(name), self._device)
@@ -90,11 +87,11 @@ class GpuDriver(CheckedApi):
     @property
     @abstractmethod
     def _context(self) -> int:
-        """The word by which a queue makes the device current."""
+        """The handle with which a queue makes the device current."""
 
     @abstractmethod
     def _switched(self) -> AbstractContextManager[None]:
-        """Make the device current, and leave the caller's as it was."""
+        """Make the device current, and then restore the caller's."""
 
     def _read_limits(self, **others: int) -> HardwareLimits:
         return HardwareLimits(
@@ -135,11 +132,9 @@ class GpuDriver(CheckedApi):
                     flags = self._api.dialect.host_flags
                     fits = size <= host.memory_info().free
                     return self._get("cuMemHostAlloc", size, flags) if fits else None
-                # The driver would promise more than the GPU has, and that can hang it.
-                fits = size <= self.memory_info().free
-                return (
-                    self._get("cuMemAllocManaged", size, Flag.MEM_ATTACH_GLOBAL) if fits else None
-                )
+                # The driver would overcommit the GPU's memory, and that can hang it.
+                fits, flags = size <= self.memory_info().free, Flag.MEM_ATTACH_GLOBAL
+                return self._get("cuMemAllocManaged", size, flags) if fits else None
             except OutOfMemoryError:
                 return None
 
@@ -165,19 +160,22 @@ class GpuDriver(CheckedApi):
             self._call("cuMemHostUnregister", address)
 
     def owns(self, address: int) -> bool:
-        ordinal, attribute = c_int(), Flag.POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        arguments = ctypes.byref(ordinal), attribute, address
-        known = self._query("cuPointerGetAttribute", *arguments, negative=Result.INVALID_VALUE)
-        return known and ordinal.value == self.dlpack_device[1]
+        ordinal = self._pointer_attribute(Flag.POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+        return ordinal == self.dlpack_device[1]
 
     def is_pinned(self, address: int) -> bool:
-        kind, attribute = c_int(), Flag.POINTER_ATTRIBUTE_MEMORY_TYPE
-        arguments = ctypes.byref(kind), attribute, address
-        known = self._query("cuPointerGetAttribute", *arguments, negative=Result.INVALID_VALUE)
-        return known and kind.value == Flag.MEMORYTYPE_HOST
+        kind = self._pointer_attribute(Flag.POINTER_ATTRIBUTE_MEMORY_TYPE, address)
+        return kind == Flag.MEMORYTYPE_HOST
+
+    def _pointer_attribute(self, attribute: int, address: int) -> int | None:
+        request = ctypes.byref(answer := c_int()), attribute, address
+        known = self._query("cuPointerGetAttribute", *request, negative=Result.INVALID_VALUE)
+        return answer.value if known else None
 
     def create_stream(self, priority: int) -> int:
-        with self._current():  # the driver counts downwards, and clamps to the range that it has
+        with (
+            self._current()
+        ):  # the driver's priorities are negated, and clamps to the range that it has
             return self._get("cuStreamCreateWithPriority", Flag.STREAM_NON_BLOCKING, -priority)
 
     def destroy_stream(self, stream: int) -> None:
@@ -227,7 +225,7 @@ class GpuDriver(CheckedApi):
             self._call("cuEventDestroy_v2", event.handle)
 
     def flush_output(self, event: Event) -> None:
-        with self._current():  # asking, as our waits do, isn't enough for NVIDIA's driver 580
+        with self._current():  # polling, as our waits do, doesn't flush in NVIDIA's driver 580
             self._call("cuEventSynchronize", event.handle)
 
     def seconds_between(self, start: Event, end: Event) -> float:
@@ -235,12 +233,6 @@ class GpuDriver(CheckedApi):
         with self._current():
             self._call("cuEventElapsedTime", milliseconds, start.handle, end.handle)
         return milliseconds.value / 1e3
-
-    def clock_origin(self) -> None:
-        """The device has its own clock."""
-
-    def trial_load(self, binary: bytes) -> None:
-        """`load` checks that it is whole, and the driver does the rest."""
 
     def pack(self, values: Sequence[bytes], groups: Axes, group: Axes) -> bytes:
         block = b""
@@ -281,7 +273,7 @@ class GpuDriver(CheckedApi):
         return x, y, z
 
     def _get(self, name: str, *arguments: Any) -> int:
-        """Call a function that gives its answer through its first parameter."""
+        """Call a function that returns its result through its first parameter."""
         answer = self._api[name].argtypes[0]._type_()
         self._call(name, answer, *arguments)
         return int(answer.value or 0)
@@ -290,7 +282,7 @@ class GpuDriver(CheckedApi):
         self._query(name, *arguments, negative=0)
 
     def _query(self, name: str, *arguments: Any, negative: int) -> bool:
-        """Call a function for which the result `negative` means no, and is no failure."""
+        """Call a function for which the status `negative` means no, and isn't an error."""
         self.check()
         status: int = self._api[name](*arguments)
         if status not in (0, negative):
@@ -326,4 +318,4 @@ class GpuLibrary(ABC):
 
     @abstractmethod
     def _prepare(self, name: str, function: int, static_bytes: int) -> None:
-        """What the vendor needs done before a kernel's first launch."""
+        """The vendor's set-up before a kernel's first launch."""

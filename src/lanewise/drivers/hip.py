@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from lanewise import _native, _rocm
 from lanewise.drivers import code_objects, host
 from lanewise.drivers.cuda_binding import Binding, Flag
-from lanewise.drivers.gpu import GpuDriver, GpuLibrary, each_gpu, nothing
+from lanewise.drivers.gpu import GpuDriver, GpuLibrary, discover_gpus, no_driver
 from lanewise.drivers.hip_binding import HIP, Properties
 from lanewise.drivers.other_llvm import load_isolated
 from lanewise.drivers.protocol import Discovery, Driver, Event, Loaded
@@ -24,7 +24,7 @@ DEVICE_FILE = "/dev/kfd"
 WSL_FILE = "/dev/dxg"
 """Stands for the GPUs of every vendor, under Windows."""
 RENDER_FILES = [f"/dev/dri/renderD{minor}" for minor in range(128, 256)]
-CHOOSERS = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
+VISIBILITY_VARIABLES = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 
 
 def discover() -> Discovery:
@@ -36,7 +36,7 @@ def discover() -> Discovery:
     try:
         api = _load()
     except OSError as error:
-        return nothing(
+        return no_driver(
             f"{error}. Install ROCm 6.0 or later, or set ROCM_PATH to it. To do without AMD's GPU, "
             "set HIP_VISIBLE_DEVICES=-1",
             present,
@@ -47,22 +47,22 @@ def discover() -> Discovery:
     major, minor = divmod(version.value // 100_000, 100)
     if major < OLDEST_ROCM:
         problem = f"{api.path} is HIP {major}.{minor}, and 6.0 or later is needed"
-        return nothing(f"{problem}. Install a newer ROCm, or set ROCM_PATH to one", present)
+        return no_driver(f"{problem}. Install a newer ROCm, or set ROCM_PATH to one", present)
     if not (status := api["cuInit"](0)):
         software = f"HIP {major}.{minor}, {api.path}"
-        return each_gpu(api, lambda ordinal: HipDriver(api, ordinal, (major, minor)), software)
+        return discover_gpus(api, lambda ordinal: HipDriver(api, ordinal, (major, minor)), software)
 
     files = (path for path in (DEVICE_FILE, *RENDER_FILES) if os.access(path, os.F_OK))
     if denied := [path for path in files if not os.access(path, os.R_OK | os.W_OK)]:
-        return nothing(
+        return no_driver(
             f"this user has no permission on {', '.join(denied)}. Join the groups that own the "
             "GPU, as with `sudo usermod -aG render,video $USER`, and log in again",
             present,
         )
-    return nothing(
+    return no_driver(
         f"HIP {major}.{minor} didn't start: {api.describe(status)}. See whether `rocminfo` lists "
         "the GPU. It may need a newer ROCm, and a container needs /dev/dri beside /dev/kfd",
-        present and not any(name in os.environ for name in CHOOSERS),
+        present and not any(name in os.environ for name in VISIBILITY_VARIABLES),
     )
 
 
@@ -101,7 +101,7 @@ class HipDriver(GpuDriver):
         self.target: str = properties.gcnArchName.decode()
         self.limits = self._read_limits(argument_bytes=4096, max_global_size=2**32 - 1)
         self._parameters: dict[int, list[tuple[int, int]]] = {}
-        """Those of each loaded kernel, by its handle."""
+        """The parameters of each loaded kernel, by its handle."""
         if not self._attribute("HOST_NATIVE_ATOMIC_SUPPORTED"):
             self.features -= {"host_atomics"}
 

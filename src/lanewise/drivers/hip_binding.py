@@ -114,7 +114,7 @@ class DeviceAttribute(IntEnum):
 
 
 HOST_MALLOC_COHERENT = 0x4000_0000
-"""Without it, what a kernel and the host write is only promised to meet once the kernel ends."""
+"""Without it, a kernel and the host may not see each other's writes until the kernel ends."""
 
 HIP = Dialect(
     driver="AMD's HIP runtime",

@@ -12,9 +12,9 @@ from contextlib import suppress
 
 
 def load_isolated(compilers: Iterable[str | os.PathLike[str]]) -> None:
-    """Load the first of them that can be, before its driver does."""
+    """Load the first usable one of these libraries with `RTLD_DEEPBIND`, before its driver does."""
     if not hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
-        return  # this way of binding would also pass by a malloc that the program has chosen
+        return  # deep binding would also bypass a malloc that the program has preloaded
     for compiler in compilers:
         with suppress(OSError):
             ctypes.CDLL(os.fspath(compiler), os.RTLD_DEEPBIND)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from lanewise import _native
+from lanewise._contract import MAX_EXTENT
 from lanewise.errors import DriverError
 
 Axes: TypeAlias = tuple[int, int, int]
@@ -28,7 +29,7 @@ class HardwareLimits:
     """The most shared memory in a group, static and dynamic together."""
     argument_bytes: int
     """The most that a launch passes: 8 for each scalar, pointer, size and stride that is used."""
-    max_global_size: int = field(default=2**60, kw_only=True)
+    max_global_size: int = field(default=MAX_EXTENT, kw_only=True)
     """The most work-items along each axis of a launch in groups."""
 
 
@@ -52,7 +53,7 @@ class Library(Protocol):
     """A binary that is loaded."""
 
     names: Sequence[str]
-    """Its kernels, as far as they are known."""
+    """The names of its kernels, as far as they are known."""
 
     def find(self, name: str) -> Loaded | None: ...
 
@@ -67,7 +68,7 @@ class NativeGraph(NamedTuple):
 class Event(Protocol):
     @property
     def handle(self) -> int:
-        """The word by which a command names the event."""
+        """The driver's handle, by which a command refers to the event."""
 
 
 class Discovery(NamedTuple):
@@ -77,13 +78,16 @@ class Discovery(NamedTuple):
     problems: list[str]
     """Why each device that is present but isn't among `drivers` can't be used."""
     absence: str = ""
-    """Why there is no device, where that is nothing to warn of."""
+    """Why there is no device, if that needs no warning."""
     software: str = ""
     """The vendor's driver and its version, for a bug report."""
 
 
 class Driver(Protocol):
-    """One device. Its calls may come from any thread, and raise `DriverError` when they fail."""
+    """One device. Its calls may come from any thread, and raise `DriverError` when they fail.
+
+    A driver inherits from this. The defaults suit a device that lacks the feature.
+    """
 
     name: str
     target: str
@@ -95,36 +99,40 @@ class Driver(Protocol):
     dlpack_device: tuple[int, int]
     """DLPack's type and number for this device."""
     dlpack_types: tuple[int, ...]
-    """The types of other libraries' memory that it takes as its own."""
-    dlpack_stream: int | None
-    """DLPack's number for its null stream, or `None` if others' streams aren't like CUDA's."""
-    pins_memory: bool
-    """Whether its host memory is better for transfers than any other."""
-    migrates_memory: bool
-    """Whether its shared memory moves to whoever uses it, or else stays with the host."""
-    launches_clusters: bool
+    """The DLPack device types whose memory it can import."""
+    dlpack_stream: int | None = None
+    """DLPack's number for its null stream, or `None` if other libraries' streams are opaque."""
+    pins_memory: bool = False
+    """Whether its host memory is pinned, and so faster for transfers than ordinary memory."""
+    migrates_memory: bool = False
+    """Whether `memory="shared"` migrates between host and device, or else stays on the host."""
+    launches_clusters: bool = False
     """Whether a launch's groups can be put in clusters, which run side by side."""
-    launches_cooperatively: bool
+    launches_cooperatively: bool = False
     """Whether a launch can have all its groups run at once."""
 
     @property
     def usable(self) -> bool:
-        """False once a fork or a fault has ended the device for this process."""
+        """False once a fork or a fault has made the device unusable in this process."""
+        return True
 
     def check(self) -> None:
         """Raise the reason, if the device isn't usable."""
+        return None
 
     def start(self) -> None:
-        """Do now what the first use would."""
+        """Initialise the device now, and not at its first use."""
+        return None
 
     def borrow(self, context: int) -> Driver:
-        """The same device, in a native context that stays its caller's."""
+        """The same device, in a native context that the caller goes on owning."""
 
     def is_compatible(self, other: Driver) -> bool:
         """Whether its streams can wait for the other's events, and copy from the other's memory."""
 
     def synchronize(self) -> None:
         """Wait for the work that other libraries have queued."""
+        return None
 
     def memory_info(self) -> MemoryInfo: ...
 
@@ -137,58 +145,69 @@ class Driver(Protocol):
     def free(self, address: int, memory: Memory) -> None: ...
 
     def register_host(self, address: int, size: int) -> int | None:
-        """Where kernels reach this ordinary memory from now on, or `None` if they can't."""
+        """Map ordinary memory for kernels. Gives its device address, or `None` if it can't."""
 
     def unregister_host(self, address: int) -> None:
         """No work may be using it."""
+        return None
 
     def owns(self, address: int) -> bool:
         """Whether another library's address, known not to be ordinary memory, is this device's."""
+        return False
 
     def is_pinned(self, address: int) -> bool:
         """Whether another library's address is in pinned host memory."""
+        return False
 
     def create_stream(self, priority: int) -> int: ...
 
     def destroy_stream(self, stream: int) -> None: ...
 
     def queue(self, stream: int) -> _native.Queue:
-        """The way to a stream, which may be another library's."""
+        """The command queue of a stream, which may be another library's."""
 
     def is_capturing(self, stream: int) -> bool:
-        """Whether another library is recording the stream's commands in a graph."""
+        """Whether another library is capturing the stream in a graph."""
+        return False
 
     def relaxed_capture(self) -> AbstractContextManager[None]:
-        """Lets this thread make any call while that goes on. A queue's waits do so themselves."""
+        """Lets this thread make any call during a capture. A queue's waits do so themselves."""
+        return nullcontext()
 
     def create_event(self, timing: bool) -> Event: ...
 
     def destroy_event(self, event: Event) -> None: ...
 
     def flush_output(self, event: Event) -> None:
-        """Write out what the vendor's printf has kept from before an event that is reached."""
+        """Flush the vendor's printf buffer, up to an event that has completed."""
+        return None
 
     def seconds_between(self, start: Event, end: Event) -> float: ...
 
     def clock_origin(self) -> Event | None:
         """An event at 0 by `time.monotonic()`, if the device's events go by that clock."""
+        return None
 
     def trial_load(self, binary: bytes) -> None:
-        """Raise if loading this binary, which may be anything, would end the process."""
+        """Raise if loading this untrusted binary would crash the process."""
+        return None
 
     def load(self, binary: bytes) -> Library: ...
 
     def parameters(self, kernel: Loaded) -> list[tuple[int, int]] | None:
-        """The offset and the size of each parameter, if the binary and the driver tell."""
+        """The offset and the size of each parameter, if the binary or the driver reports them."""
+        return None
 
     def pack(self, values: Sequence[bytes], groups: Axes, group: Axes) -> bytes:
-        """The block of arguments for a kernel that was written by hand."""
+        """The block of arguments for a kernel from another compiler."""
+        return b"".join(value + bytes(-len(value) % 8) for value in values)
 
     def occupancy(self, kernel: Loaded, shared_bytes: int, max_group_size: int) -> tuple[int, int]:
         """The fewest groups that fill the device, and their size."""
 
     def create_graph(self, commands: _native.Command) -> NativeGraph | None:
         """`None` if the driver has no graphs."""
+        return None
 
 
 def forked_error(what: str) -> DriverError:

@@ -1,4 +1,4 @@
-"""The error for a call, from plain Python, of something that only a running kernel has."""
+"""The error for calling a kernel-only function from plain Python."""
 
 from lanewise.errors import Error, error_of
 

@@ -4,11 +4,11 @@ Each takes an int or a tuple as the index, converts its value as a store would, 
 element held before. They are relaxed and hold across the device; `lw.fence()` orders them.
 """
 
-import operator as _operator
-from collections.abc import Callable as _Callable
-from typing import Any as _Any
+import operator
+from collections.abc import Callable
+from typing import Any
 
-import numpy as _np
+import numpy as np
 
 __all__ = [
     "add",
@@ -25,69 +25,69 @@ __all__ = [
 ]
 
 
-def add(array: _Any, index: _Any, value: _Any) -> _Any:
+def add(array: Any, index: Any, value: Any) -> Any:
     """Add `value` to the element. For a complex one, each part is atomic by itself."""
-    return _update(array, index, value, _operator.add)
+    return _update(array, index, value, operator.add)
 
 
-def sub(array: _Any, index: _Any, value: _Any) -> _Any:
+def sub(array: Any, index: Any, value: Any) -> Any:
     """Subtract `value` from the element. For a complex one, each part is atomic by itself."""
-    return _update(array, index, value, _operator.sub)
+    return _update(array, index, value, operator.sub)
 
 
-def min(array: _Any, index: _Any, value: _Any) -> _Any:
+def min(array: Any, index: Any, value: Any) -> Any:
     """Keep the smaller of the element and `value`. A NaN loses to any number."""
-    return _update(array, index, value, _np.fmin)
+    return _update(array, index, value, np.fmin)
 
 
-def max(array: _Any, index: _Any, value: _Any) -> _Any:
+def max(array: Any, index: Any, value: Any) -> Any:
     """Keep the larger of the element and `value`. A NaN loses to any number."""
-    return _update(array, index, value, _np.fmax)
+    return _update(array, index, value, np.fmax)
 
 
-def and_(array: _Any, index: _Any, value: _Any) -> _Any:
+def and_(array: Any, index: Any, value: Any) -> Any:
     """Clear the element's bits that are clear in `value`."""
-    return _update(array, index, value, _operator.and_)
+    return _update(array, index, value, operator.and_)
 
 
-def or_(array: _Any, index: _Any, value: _Any) -> _Any:
+def or_(array: Any, index: Any, value: Any) -> Any:
     """Set the element's bits that are set in `value`."""
-    return _update(array, index, value, _operator.or_)
+    return _update(array, index, value, operator.or_)
 
 
-def xor(array: _Any, index: _Any, value: _Any) -> _Any:
+def xor(array: Any, index: Any, value: Any) -> Any:
     """Flip the element's bits that are set in `value`."""
-    return _update(array, index, value, _operator.xor)
+    return _update(array, index, value, operator.xor)
 
 
-def exchange(array: _Any, index: _Any, value: _Any) -> _Any:
+def exchange(array: Any, index: Any, value: Any) -> Any:
     """Replace the element with `value`."""
     return _update(array, index, value, lambda _, new: new)
 
 
-def compare_exchange(array: _Any, index: _Any, expected: _Any, value: _Any) -> _Any:
+def compare_exchange(array: Any, index: Any, expected: Any, value: Any) -> Any:
     """Replace the element with `value` if it has the same bits as `expected`."""
     bits = _stored(array, expected).tobytes()
     return _update(array, index, value, lambda old, new: new if old.tobytes() == bits else old)
 
 
-def load(array: _Any, index: _Any) -> _Any:
+def load(array: Any, index: Any) -> Any:
     """Read the element afresh, while others may be writing it."""
     return array[index]
 
 
-def store(array: _Any, index: _Any, value: _Any) -> None:
+def store(array: Any, index: Any, value: Any) -> None:
     """Write the element, while others may be reading it."""
     exchange(array, index, value)
 
 
-def _stored(array: _Any, value: _Any) -> _Any:
-    element = _np.empty(1, array.dtype)
+def _stored(array: Any, value: Any) -> Any:
+    element = np.empty(1, array.dtype)
     element[0] = value
     return element[0]
 
 
-def _update(array: _Any, index: _Any, value: _Any, combine: _Callable[..., _Any]) -> _Any:
+def _update(array: Any, index: Any, value: Any, combine: Callable[..., Any]) -> Any:
     old = array[index]
     array[index] = combine(old, _stored(array, value))
     return old

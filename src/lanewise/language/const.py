@@ -1,4 +1,4 @@
-"""The mark of an argument to specialise on."""
+"""`Const`: the annotation of a parameter to specialise on."""
 
 from typing import Annotated, TypeAlias, TypeVar
 

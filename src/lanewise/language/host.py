@@ -11,7 +11,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 ORIGINALS: WeakKeyDictionary[Callable[..., Any], Callable[..., Any]] = WeakKeyDictionary()
-"""For each host function, what was decorated."""
+"""Maps each host function to the function that was decorated."""
 
 
 def host_function(function: Callable[P, R], /) -> Callable[P, R]:
@@ -21,9 +21,8 @@ def host_function(function: Callable[P, R], /) -> Callable[P, R]:
     runs on one thread of Lanewise's, and may neither queue work nor wait for any.
     """
     if not callable(function) or isinstance(function, type):
-        raise error_of(
-            CompileError, TypeError, f"@host_function takes a function, not {function!r}"
-        )
+        message = f"@host_function takes a function, not {function!r}"
+        raise error_of(CompileError, TypeError, message)
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:

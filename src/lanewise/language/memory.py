@@ -9,7 +9,7 @@ from lanewise.language._outside import outside_kernel
 
 
 def private(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """An array of the work-item's own. Its shape is a constant, and it starts uninitialised."""
+    """An array private to the work-item. Its shape is a constant, and it starts uninitialised."""
     return np.empty(shape, dtype)
 
 
@@ -33,7 +33,7 @@ def malloc(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def free(array: NDArray[Any]) -> None:
-    """Give back an array from `malloc`. Neither it nor any view of it may be used again."""
+    """Free an array from `malloc`. Neither it nor any view of it may be used again."""
 
 
 def barrier() -> None:

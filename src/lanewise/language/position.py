@@ -11,17 +11,17 @@ def index() -> Any:
 
 
 def global_id(axis: int = 0) -> int:
-    """The work-item's place in the launch: `group_id() * group_size() + local_id()`."""
+    """The work-item's index in the launch: `group_id() * group_size() + local_id()`."""
     raise outside_kernel("global_id")
 
 
 def local_id(axis: int = 0) -> int:
-    """The work-item's place in its group."""
+    """The work-item's index in its group."""
     raise outside_kernel("local_id")
 
 
 def group_id(axis: int = 0) -> int:
-    """The group's place in the launch."""
+    """The group's index in the launch."""
     raise outside_kernel("group_id")
 
 

@@ -18,7 +18,7 @@ GROUP_SIZE = 256
 
 ALONG = 4096
 ACROSS = 32
-"""The longest segment. It bounds the rounding error too, as sums of segments form a tree."""
+"""The longest segment of each kernel. It bounds the rounding error too, as sums form a tree."""
 
 WIDE = 32
 """An axis this long fills the lanes of a subgroup."""
@@ -67,7 +67,7 @@ def segment_length(x: Array) -> int:
         return ACROSS
     if x.shape[1] <= ALONG:
         return ALONG
-    # A subgroup's turns follow one another, so two launches are quickest with an even share each.
+    # A subgroup's iterations are serial, so two launches are quickest with an even share each.
     return min(ALONG, 256 * (math.isqrt(x.shape[1] - 1) // 256 + 1))
 
 
@@ -81,5 +81,5 @@ def launch(along: Any, across: Any, arrays: tuple[Any, ...], operation: Operatio
     elif inner >= min(WIDE, outer):
         across.over((outer, segments(x), inner))(*arrays, segment_length(x), operation)
     else:
-        turned = [None if array is None else array.T for array in arrays]
-        across.over((inner, segments(x), outer))(*turned, ACROSS, operation)
+        transposed = [None if array is None else array.T for array in arrays]
+        across.over((inner, segments(x), outer))(*transposed, ACROSS, operation)

@@ -75,7 +75,7 @@ def reduce_across(x: Any, totals: Any, length: int, operation: Operation) -> Non
 
 
 def fold(line: Any, first: int, step: int, operation: Operation) -> Any:
-    """Combine `line[first::step]`, in loops that take the same turns whatever `first` is."""
+    """Combine `line[first::step]`, in loops whose trip counts don't depend on `first`."""
     combine, total = operation.combine, operation.identity
     whole = len(line) - len(line) % (len(BATCH) * step)
     for start in range(0, whole, len(BATCH) * step):

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from lanewise.api.base.dtypes import is_number
 from lanewise.api.base.subclasses import lost_behaviour
-from lanewise.api.interop.importing import hand_back
+from lanewise.api.interop.importing import order_producer
 from lanewise.arrays.array import Array
 from lanewise.arrays.creation import asarray, empty_beside, zeros_like
 from lanewise.errors import Error, error_of
@@ -32,7 +32,7 @@ def sum(
     """
     x = numbers(a, "sum")
     result = reduce(x, axes_of(x, axis), addition(sum_dtype(x.dtype, dtype), 0.0), keepdims)
-    hand_back(a, x)
+    order_producer(a, x)
     return result
 
 
@@ -62,7 +62,7 @@ def cumsum(a: Any, axis: SupportsIndex | None = None, dtype: DTypeLike | None = 
 
     order, sizes, (chosen,) = layout(x.shape, x.strides, axes)
     sums = scan_lines(lines(transposed(x, order), sizes, chosen), operation, operation.dtype)
-    hand_back(a, whole)
+    order_producer(a, whole)
     return restored(sums, x.shape, order)
 
 
@@ -76,7 +76,7 @@ def extreme(a: Any, axis: Axes, keepdims: bool, combine: Callable[..., Any], nam
             )
             raise error_of(Error, ValueError, message)
     result = reduce(x, axes, selection(x.dtype, combine), keepdims)
-    hand_back(a, x)
+    order_producer(a, x)
     return result
 
 
@@ -105,7 +105,7 @@ def transposed(x: Array, order: tuple[int, ...]) -> Array:
 
 
 def restored(result: Array, shape: tuple[int, ...], order: tuple[int, ...]) -> Array:
-    """The axes `order` of `shape` in their own order again, as a view. NumPy lays out the same."""
+    """Undo the transposition to `order`, as a view. NumPy's results have the same layout."""
     result = result.reshape(tuple(shape[axis] for axis in order))
     return transposed(result, tuple(map(order.index, sorted(order))))
 

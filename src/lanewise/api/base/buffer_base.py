@@ -1,4 +1,4 @@
-"""What a launch needs of a `Buffer`. That lies above launches, as its copies may be kernels."""
+"""What a launch needs of a `Buffer`, which is in a higher layer as its copies launch kernels."""
 
 from __future__ import annotations
 

@@ -21,10 +21,11 @@ SUPPORTED = (
 )
 
 _NUMBERS = {dtype: dtype for dtype in map(np.dtype, "?bhiqlBHIQLefdFD")}
+_CONVERSION_ERRORS = TypeError, ValueError, OverflowError
 
 
 def is_number(dtype: DType) -> bool:
-    # The name tells bfloat16, so that programs that don't use it needn't import ml_dtypes.
+    # bfloat16 is recognised by name, so that other programs needn't import ml_dtypes.
     return dtype in _NUMBERS or (dtype.isnative and dtype.name == "bfloat16")
 
 
@@ -79,13 +80,11 @@ def _canonical_record(dtype: DType) -> DType:
 
 @contextmanager
 def converting(what: str) -> Iterator[None]:
-    """Make refusals of NumPy's complaints about a user's value."""
+    """Re-raise NumPy's errors about a user's value as `lw.Error`."""
     try:
         yield
     except Error:
         raise
-    except (TypeError, ValueError, OverflowError) as error:
-        kind = next(
-            each for each in (TypeError, ValueError, OverflowError) if isinstance(error, each)
-        )
+    except _CONVERSION_ERRORS as error:
+        kind = next(each for each in _CONVERSION_ERRORS if isinstance(error, each))
         raise error_of(Error, kind, f"{what}: {error}") from None

@@ -32,5 +32,5 @@ def lost_behaviour(values: object) -> str | None:
 
 
 def _is_subclass(values: object) -> bool:
-    """Asked first, as NumPy imports `ma` on first use, which plain arrays needn't pay for."""
+    """Tested first, as NumPy imports `ma` on first use, which plain arrays needn't pay for."""
     return isinstance(values, np.ndarray) and type(values) is not np.ndarray

@@ -1,4 +1,4 @@
-"""Checks the code that a manifest describes, as C++ packs a launch's words with no check."""
+"""Validates the code that a manifest describes, as C++ packs a launch's arguments unchecked."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from lanewise.compiler.code import Area, Code, Parameter, Setting, Source
 _HOSTCALL_ONLY = {(Source.AREA, Area.COUNTERS), (Source.SETTING, Setting.FIRST_REQUEST)}
 
 
-def is_sound(code: Code, rank: int | None, ranks: Sequence[int | None]) -> bool:
+def is_valid(code: Code, rank: int | None, ranks: Sequence[int | None]) -> bool:
     """`rank` is the launch's, and `ranks` has each leaf's, or `None` for a scalar."""
     return all(_tests(code, rank, ranks))
 

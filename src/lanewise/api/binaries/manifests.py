@@ -1,8 +1,8 @@
-"""The line in our own binaries that tells `load_module` how to launch them.
+"""The manifest: a line of JSON in Lanewise's binaries that says how to launch them.
 
 It is a comment at the end of PTX, lies past all that an ELF object's headers point to, and is a
-debugging instruction inside SPIR-V. If the code presumes something of its launch, the line also
-holds the code for all other launches.
+debugging instruction inside SPIR-V. If the code has assumptions about its launch, the line also
+holds general code. The keys keep their first names, such as `premises` for the assumptions.
 """
 
 from __future__ import annotations
@@ -39,11 +39,11 @@ MARKER = b"\n// lanewise manifest 2: "
 _FORMAT_1 = b"\n// lanewise manifest 1: "
 """Format 1 has the same fields, but never assumptions or widening. It is only read."""
 
-_LONGEST = 200_000
-"""The bytes that one instruction of SPIR-V has room for, with some to spare."""
+_MAX_BYTES = 200_000
+"""The longest manifest: it must fit in one SPIR-V instruction."""
 
 _ARRAY = re.compile(r"(\d+)-dimensional array")
-"""How `_leaves` begins its words for one."""
+"""Matches the start of `_leaves`' description of an array."""
 
 
 class Manifest(NamedTuple):
@@ -63,7 +63,7 @@ def attached(name: str, signature: Signature, code: Code, general: Code | None =
         packed = base64.b32encode(zlib.compress(general.binary)).decode()
         fields["general"] = {**_fields(general), "binary": packed}
     text = json.dumps(fields).encode()
-    if general and len(text) > _LONGEST:
+    if general and len(text) > _MAX_BYTES:
         return attached(name, signature, general)
     return compiling.with_note(code, MARKER + text + b"\n")
 
@@ -96,10 +96,10 @@ def read(binary: bytes) -> Manifest | None:
         code = general = _code(name, fields, binary if rest else body)
         if code.has_assumptions:
             other = fields["general"]
-            packed = base64.b32decode(other["binary"][:_LONGEST])
+            packed = base64.b32decode(other["binary"][:_MAX_BYTES])
             general = _code(name, other, zlib.decompress(packed))
         manifest = Manifest(name, fields["rank"], fields["leaves"], code, general)
-        if not _is_sound(manifest):
+        if not _is_valid(manifest):
             raise ValueError
         return manifest
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zlib.error):
@@ -107,14 +107,14 @@ def read(binary: bytes) -> Manifest | None:
         raise error_of(Error, ValueError, message) from None
 
 
-def _is_sound(manifest: Manifest) -> bool:
+def _is_valid(manifest: Manifest) -> bool:
     name, rank, leaves, code, general = manifest
     ranks = [int(found[1]) if (found := _ARRAY.match(leaf)) else None for leaf in leaves]
     return (
         isinstance(name, str)
         and (rank is None or manifest_checks.is_below(rank, 2**31))
         and not general.has_assumptions
-        and all(manifest_checks.is_sound(each, rank, ranks) for each in (code, general))
+        and all(manifest_checks.is_valid(each, rank, ranks) for each in (code, general))
     )
 
 
@@ -150,8 +150,8 @@ def _word(source: int, leaf: int, axis: int) -> Parameter:
     return Parameter(Source(source), leaf, axis)
 
 
-class Reloaded(Launcher):
-    """A kernel from one of our binaries. It takes the arguments that it had, less the constants."""
+class StoredKernel(Launcher):
+    """A kernel from a Lanewise binary. It takes its original arguments, without the constants."""
 
     def __init__(self, manifest: Manifest, devctx: DeviceContext) -> None:
         def prototype(*args: Any) -> None: ...

@@ -1,4 +1,4 @@
-"""`load_module`: kernels that another compiler made."""
+"""`load_module`: kernels from a binary, as another compiler made it."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class Module:
             raise error_of(Error, TypeError, f"a kernel's name is a str, not {name!r}")
         self._devctx.require_open()
         if self._manifest and name in (self._manifest.name, self._manifest.code.entry):
-            return manifests.Reloaded(self._manifest, self._devctx)
+            return manifests.StoredKernel(self._manifest, self._devctx)
         return ModuleKernel(self, name, self._module.kernel(name), signature)
 
 

@@ -1,4 +1,4 @@
-"""DLPack's numbers and conventions, which `borrowing` and `exporting` share."""
+"""DLPack's numbers and conventions, for importing and exporting."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Our arrays as other libraries', through DLPack or the CUDA array interface."""
+"""Exports an array to another library, through DLPack or the CUDA array interface."""
 
 from __future__ import annotations
 
@@ -7,15 +7,8 @@ from typing import Any
 
 from lanewise import _native
 from lanewise._native import Command, Kind, View
-from lanewise.api.interop.dlpack import (
-    CODES,
-    CPU,
-    IS_COPY,
-    LEGACY_STREAM,
-    NO_STREAM,
-    READ_ONLY,
-    streams_are_opaque,
-)
+from lanewise.api.interop import dlpack
+from lanewise.api.interop.dlpack import CPU, NO_STREAM
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import layout, scope
 from lanewise.runtime.memory import host_access
@@ -26,7 +19,7 @@ def device_of(view: View) -> tuple[int, int]:
 
 
 def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object:
-    """The consumer's stream waits for our work on the view. Where it has none, the host does."""
+    """The consumer's stream waits for our work on the view. With no such stream, the host waits."""
     dtype, writable = view.dtype, view._storage.writable
     if dtype.names is not None:
         raise error_of(Error, BufferError, f"DLPack has no records, such as {dtype}")
@@ -34,24 +27,23 @@ def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object
         message = f"DLPack can't tell the strides {view.strides} of elements of {dtype}"
         raise error_of(Error, BufferError, message)
     if not (writable or versioned):
-        raise error_of(
-            Error, BufferError, "DLPack before 1.0 can't tell that an array is read-only"
-        )
-    is_opaque = streams_are_opaque(view._devctx)
+        message = "DLPack before 1.0 can't tell that an array is read-only"
+        raise error_of(Error, BufferError, message)
+    is_opaque = dlpack.streams_are_opaque(view._devctx)
     if is_opaque and type(stream) is not int:
         stream = None
     if stream is not None and (type(stream) is not int or not NO_STREAM <= stream < 2**64):
         raise error_of(Error, TypeError, f"__dlpack__'s stream is a handle, or -1, not {stream!r}")
     scope.forbid("exporting an array")
     if (device := device_of(view)) == CPU or (is_opaque and stream != NO_STREAM):
-        _settle(view)
+        await_idle(view)
     elif stream != NO_STREAM:
-        _hand_over(view, stream or LEGACY_STREAM)
+        _order_consumer(view, stream or dlpack.LEGACY_STREAM)
     view._storage.block.exported |= not view._devctx.on_host
     make = _native.to_capsule if versioned else _native.to_legacy_capsule
     steps = [stride // dtype.itemsize for stride in view.strides]
-    flags = READ_ONLY * (not writable) | IS_COPY * copied
-    element = CODES[dtype.kind], 8 * dtype.itemsize
+    flags = dlpack.READ_ONLY * (not writable) | dlpack.IS_COPY * copied
+    element = dlpack.CODES[dtype.kind], 8 * dtype.itemsize
     return make(view, view.ptr, device, element, view.shape, steps, flags)
 
 
@@ -59,7 +51,7 @@ def interface_of(view: View) -> dict[str, Any]:
     """Some consumers ignore the interface's stream, so the host waits."""
     if view._devctx.driver.dlpack_stream is None:
         raise AttributeError(f"an array on {view._devctx} has no __cuda_array_interface__")
-    _settle(view)
+    await_idle(view)
     view._storage.block.exported = True
     in_order = view.strides == layout.c_strides(view.shape, view.dtype.itemsize)
     return {
@@ -73,13 +65,13 @@ def interface_of(view: View) -> dict[str, Any]:
     }
 
 
-def _settle(view: View) -> None:
+def await_idle(view: View) -> None:
     """Have the host wait until the view is free to read and to write."""
     host_access.await_writers(view)
     host_access.await_users(view, write=True)
 
 
-def _hand_over(view: View, handle: int) -> None:
+def _order_consumer(view: View, handle: int) -> None:
     """Make another library's stream wait for all our work on the view."""
     driver = view._devctx.driver
     for stream, number in view._conflicts(False):

@@ -1,4 +1,4 @@
-"""Other libraries' arrays as ours, through DLPack or the CUDA array interface."""
+"""Imports another library's array, through DLPack or the CUDA array interface."""
 
 from __future__ import annotations
 
@@ -27,18 +27,18 @@ from lanewise.runtime.streams.timeline import NOTHING
 
 
 def is_foreign(value: object) -> bool:
-    """Whether it is an array of a library other than NumPy and us."""
+    """Whether it is an array of a library other than NumPy and Lanewise."""
     if isinstance(value, View | np.ndarray | np.generic | type):
         return False
     return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
-def borrowed(value: Any, for_launch: bool) -> View:
+def import_array(value: Any, for_launch: bool) -> View:
     """A view of another library's array.
 
-    The current stream waits for its owner's work, unless this is for a launch and the owner has a
-    current stream: the launch then sees to the order. A tensor with a lazy conjugation or negation
-    gives a read-only copy.
+    The current stream waits for the producer's work, unless this is for a launch and the producer
+    has a current stream: the launch then orders itself. A tensor with a lazy conjugation or
+    negation gives a read-only copy.
     """
     subclasses.refuse_masked(value)
     writable = not _is_immutable(value)
@@ -59,43 +59,42 @@ def borrowed(value: Any, for_launch: bool) -> View:
     except (BufferError, RuntimeError, TypeError, ValueError, KeyError, AttributeError) as error:
         message = f"this {type(value).__name__} can't be shared: {error}"
         raise error_of(Error, BufferError, message) from error
-    if not borrowed_memory.owner_stream(view):  # or else the launch looks
+    if not borrowed_memory.owner_stream(view):  # otherwise the launch does this
         borrowed_memory.return_finished(view._devctx)
     return view
 
 
 def read(value: Any, work: Callable[[Any], None]) -> None:
-    """Have `work` queue its reads of a value, which is borrowed if it is another library's."""
+    """Have `work` queue its reads of a value, importing it if it is another library's."""
     if not is_foreign(value):
         return work(value)
-    view = borrowed(value, for_launch=False)
+    view = import_array(value, for_launch=False)
     work(host_access.in_place(view) if view._devctx.on_host else view)
-    hand_back(value, view)
+    order_producer(value, view)
 
 
-def hand_back(value: object, borrowed: object) -> None:
-    """After queueing work that reads what was `borrowed` of `value`, let its owner go on safely.
+def order_producer(value: object, imported: object) -> None:
+    """Make the producer of `value` wait for the queued work that reads its `imported` view.
 
     A graph does that at each of its launches instead.
     """
-    if not (is_foreign(value) and isinstance(borrowed, View)) or scope.get().interceptor:
+    if not (is_foreign(value) and isinstance(imported, View)) or scope.get().interceptor:
         return
-    is_lent = isinstance(
-        borrowed._storage.keep, borrowed_memory.ExternalOwner
-    )  # or else it is an upload from the host
-    if is_lent and not borrowed._devctx.on_host and (ask := _owner_stream(value, borrowed._devctx)):
-        borrowed_memory.hand_back(borrowed, ask)
+    is_upload = not isinstance(imported._storage.keep, borrowed_memory.ExternalOwner)
+    devctx = imported._devctx
+    if not (is_upload or devctx.on_host) and (get_stream := _producer_stream(value, devctx)):
+        borrowed_memory.hand_back(imported, get_stream)
 
 
 def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     kind, number = map(int, value.__dlpack_device__())
-    devctx = _devctx(partial(_takes, kind, number))
-    ask = None if devctx.on_host else _owner_stream(value, devctx)
-    launch_follows = for_launch and ask not in (None, _unknown_stream)
+    devctx = _devctx(partial(_is_dlpack_device, kind, number))
+    get_stream = None if devctx.on_host else _producer_stream(value, devctx)
+    launch_follows = for_launch and get_stream not in (None, _unknown_stream)
     request: dict[str, Any] = {}
     if streams_are_opaque(devctx):
-        if ask and not for_launch:
-            ask()
+        if get_stream and not for_launch:
+            get_stream()
     elif not devctx.on_host:
         null = devctx.driver.dlpack_stream
         request["stream"] = NO_STREAM if launch_follows else devctx.current_stream().handle or null
@@ -112,17 +111,17 @@ def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     dtype = dtypes.supported(name if lanes == 1 else f"{name}x{lanes}")
     # CuPy 14 divides a negative stride as if it had no sign, which this undoes.
     strides = steps and [ctypes.c_int64(step * dtype.itemsize).value for step in steps]
+    # DLPack has only one CPU, and we may have several.
     if devctx.on_host and (ours := block_at(address)) and ours[1].devctx.on_host:
-        devctx = (
-            devctx.context.find_devctx(ours[1].devctx.device) or devctx
-        )  # DLPack has only one CPU
-    ask = ask if for_launch or scope.get().interceptor else None  # a graph's launches need it too
+        devctx = devctx.context.find_devctx(ours[1].devctx.device) or devctx
+    get_stream = (
+        get_stream if for_launch or scope.get().interceptor else None
+    )  # a graph's launches need it too
     on_write = pytorch.version_bumper(value) if pytorch.is_tensor(value) else None
-    storage = borrowed_memory.borrow(
-        devctx, address, owner, ask, writable and not flags & READ_ONLY, on_write
-    )
-    follows = not devctx.on_host and ask in (None, _unknown_stream)
-    return _arrived(storage, address, shape, strides, dtype, follows)
+    writable = writable and not flags & READ_ONLY
+    storage = borrowed_memory.borrow(devctx, address, owner, get_stream, writable, on_write)
+    follows = not devctx.on_host and get_stream in (None, _unknown_stream)
+    return _imported_view(storage, address, shape, strides, dtype, follows)
 
 
 def _from_interface(value: Any, for_launch: bool) -> View:
@@ -137,12 +136,14 @@ def _from_interface(value: Any, for_launch: bool) -> View:
     follows = handle is not None and not for_launch
     if handle is not None and follows:
         devctx.current_stream().follow(devctx.borrow_stream(handle).record())
-    ask = (lambda: handle) if for_launch or scope.get().interceptor else None
-    storage = borrowed_memory.borrow(devctx, address, value, ask, not read_only)
-    return _arrived(storage, address, interface["shape"], interface.get("strides"), dtype, follows)
+    get_stream = (lambda: handle) if for_launch or scope.get().interceptor else None
+    storage = borrowed_memory.borrow(devctx, address, value, get_stream, not read_only)
+    return _imported_view(
+        storage, address, interface["shape"], interface.get("strides"), dtype, follows
+    )
 
 
-def _arrived(
+def _imported_view(
     storage: _native.Storage,
     address: int,
     shape: Sequence[int],
@@ -150,7 +151,7 @@ def _arrived(
     dtype: dtypes.DType,
     follows: bool,
 ) -> View:
-    """The view of a loan. If it `follows`, the current stream already waits for the owner."""
+    """A view of imported memory. If `follows`, the current stream already waits for its producer."""
     shape = tuple(map(operator.index, shape))
     if any(size < 0 for size in shape) or (strides and len(strides) != len(shape)):
         raise BufferError(f"it has the shape {shape} and the strides {strides}")
@@ -158,17 +159,16 @@ def _arrived(
         raise BufferError("it has no memory of its own")
     steps = tuple(strides) if strides else layout.c_strides(shape, dtype.itemsize)
     view = View(storage, address, shape, steps, dtype)
-    if follows:  # the owner's writes now count as the current stream's, so other streams wait too
+    if follows:  # the producer's writes count as this stream's, so other streams wait too
         view._devctx.current_stream().submit(NOTHING, [], [view])
     return view
 
 
-def _takes(kind: int, number: int, devctx: DeviceContext) -> bool:
+def _is_dlpack_device(kind: int, number: int, devctx: DeviceContext) -> bool:
     """Whether memory on DLPack's device of that type and number is the device context's."""
     own = devctx.driver.dlpack_device
-    return kind in devctx.driver.dlpack_types and (
-        devctx.on_host if own == CPU else own[1] == number
-    )
+    is_here = devctx.on_host if own == CPU else own[1] == number
+    return kind in devctx.driver.dlpack_types and is_here
 
 
 def _devctx(has_it: Callable[[DeviceContext], bool]) -> DeviceContext:
@@ -184,8 +184,8 @@ def _is_immutable(value: object) -> bool:
     return type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
 
 
-def _owner_stream(value: Any, devctx: DeviceContext) -> borrowed_memory.OwnerStream | None:
-    """Where the owner of an array on a GPU may use it next. There is none if it is immutable."""
+def _producer_stream(value: Any, devctx: DeviceContext) -> borrowed_memory.OwnerStream | None:
+    """Gets the stream on which a GPU array's producer may use it next, unless it is immutable."""
     if not hasattr(value, "__dlpack__"):
         handle = _interface_stream(value.__cuda_array_interface__, devctx)
         return lambda: handle
@@ -205,7 +205,7 @@ def _owner_stream(value: Any, devctx: DeviceContext) -> borrowed_memory.OwnerStr
 
 
 def _unknown_stream() -> None:
-    """DLPack orders us after such an owner, but has no way back, so the host waits for our work."""
+    """DLPack orders us after such a producer but not it after us, so the host waits instead."""
 
 
 def _interface_stream(interface: dict[str, Any], devctx: DeviceContext) -> int | None:

@@ -1,4 +1,4 @@
-"""What DLPack doesn't tell of PyTorch's tensors, and a quicker way to read those on a GPU."""
+"""What DLPack omits about PyTorch's tensors, and a fast path to import GPU tensors."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.handles import borrowed_memory
 
 _devices: dict[int, tuple[int, int]] = {}
-"""DLPack's name for each of the devices that PyTorch calls "cuda", whoever has made it."""
+"""DLPack's type and number for each of PyTorch's "cuda" devices, which may be AMD's."""
 
 
 LAZY = "is a view with PyTorch's lazy conjugation or negation, which its memory doesn't hold"
@@ -41,7 +41,7 @@ def storage_bounds(tensor: Any) -> tuple[int, int]:
 
 
 def version_bumper(tensor: Any) -> Callable[[], object]:
-    """What tells autograd that the tensor has been modified in place."""
+    """A function that tells autograd that the tensor has been modified in place."""
     return partial(sys.modules["torch"].autograd.graph.increment_version, tensor)
 
 
@@ -71,7 +71,7 @@ def view_of(value: Any) -> View | None:
 
 @cache
 def current_stream(number: int) -> Callable[[], int]:
-    """What gives the handle of PyTorch's current stream on a GPU."""
+    """A function that gives the handle of PyTorch's current stream on a GPU."""
     torch = sys.modules["torch"]
     if quick := getattr(torch._C, "_cuda_getCurrentRawStream", None):
         return partial(quick, number)

@@ -12,7 +12,7 @@ from lanewise.runtime.base.finalisers import WeakSet
 F = TypeVar("F", bound=Callable[[Any], object])
 
 kernels: WeakSet[_native.Kernel] = WeakSet()
-"""Those whose launch path has learnt which types need no adapter."""
+"""All kernels. Their launch caches assume that the cached types have no adapter."""
 
 
 class Adapters:

@@ -219,7 +219,7 @@ def with_imports(values: tuple[Any, ...], constant: Sequence[bool]) -> tuple[Any
 
 def borrowed(value: object) -> _native.View | NDArray[Any]:
     if (view := pytorch.view_of(value)) is None:
-        view = importing.borrowed(value, for_launch=True)
+        view = importing.import_array(value, for_launch=True)
     return host_access.in_place(view) if view._devctx.on_host else view
 
 

@@ -56,21 +56,21 @@ def _check_lazy(arguments: Arguments, written: int) -> None:
 def launch_cached(launch: Launch, values: tuple[Any, ...]) -> bool:
     """Launch from the C++ cache if possible, ordered with the streams of imported arrays."""
     devctx: DeviceContext | None = None
-    asks: dict[borrowed_memory.OwnerStream, None] = {}
+    getters: dict[borrowed_memory.OwnerStream, None] = {}
     for value in values:
-        if ask := borrowed_memory.owner_stream(value):
+        if get_stream := borrowed_memory.owner_stream(value):
             if devctx is not None and devctx is not value._devctx:
                 return False
-            devctx, asks[ask] = value._devctx, None
+            devctx, getters[get_stream] = value._devctx, None
     if devctx is None:
         return launch._launch_cached(values)
     named = launch._stream and launch._stream._impl
     if named and named.devctx is not devctx:
         return False
-    owners = borrowed_memory.streams_from(devctx, asks)
-    if named is None and (stream := borrowed_memory.sole_stream(devctx, owners)):
+    producers = borrowed_memory.streams_from(devctx, getters)
+    if named is None and (stream := borrowed_memory.sole_stream(devctx, producers)):
         return launch._launch_cached(values, stream)
-    with borrowed_memory.in_order(devctx, named, owners) as stream:
+    with borrowed_memory.in_order(devctx, named, producers) as stream:
         return launch._launch_cached(values, stream)
 
 
@@ -92,7 +92,7 @@ def dispatch(
         host_access.await_numpy(leaves[number], write=number in writes)
         if number in writes:
             host_access.note_write(leaves[number])
-    owners = borrowed_memory.owner_streams(devctx, leaves) if arguments.borrows else []
+    producers = borrowed_memory.owner_streams(devctx, leaves) if arguments.borrows else []
 
     def move_and_run() -> None:
         for number, buffer in buffers.items():
@@ -104,7 +104,7 @@ def dispatch(
         else:
             run(stream, tuple(leaves))
 
-    with borrowed_memory.in_order(devctx, named._impl if named else None, owners) as stream:
+    with borrowed_memory.in_order(devctx, named._impl if named else None, producers) as stream:
         if on_host and stream.is_capturing():
             message = "a NumPy array isn't allowed while another library captures the stream"
             raise error_of(LaunchError, RuntimeError, message)

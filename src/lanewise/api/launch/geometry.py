@@ -17,7 +17,7 @@ from lanewise.runtime.handles.stream import Stream
 
 
 class Groups(NamedTuple):
-    """All that stands between the brackets of a launch."""
+    """The subscript of `kernel[groups, group_size, stream, shared_bytes]`."""
 
     groups: Shape
     group: Shape
@@ -30,7 +30,6 @@ class Groups(NamedTuple):
 
 
 def read_groups(name: str, key: Any) -> Groups:
-    """What stands between the brackets of `name[...]`."""
     if not isinstance(key, tuple) or not 2 <= len(key) <= 4:
         message = (
             f"a launch is {name}[groups, group_size], then a stream and the bytes of dynamic "
@@ -58,7 +57,7 @@ def exceeded_limit(
     group: Sequence[int],
     shared_bytes: int,
 ) -> str | None:
-    """What a launch has too much of, if anything."""
+    """The limit that a launch exceeds, if any, as the end of a message."""
     limits, size = devctx.driver.limits, math.prod(group)
     limit = f"and {devctx}'s limit is"
     shape = " x ".join(map(str, group)).removesuffix(" x 1").removesuffix(" x 1")

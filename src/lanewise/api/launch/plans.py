@@ -58,7 +58,7 @@ class LaunchPlan(_native.LaunchPlan):
         return self.code.sites.exception(report, count)
 
     def fits(self, launch: _native.Launch) -> bool:
-        """Whether it has few enough registers for the launch's groups."""
+        """Whether its use of registers allows the launch's group size."""
         return math.prod(launch._sizes[1]) <= self.loaded.max_group_size
 
     def check(self, launch: _native.Launch) -> None:

@@ -1,4 +1,4 @@
-"""Which variant of a kernel is compiled first, and what the compiler may know of the launch."""
+"""Chooses the variant of a kernel to compile first, and shows the compiler the launch's values."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.signature import Signature, Variant, Words
 
 WIDE_THREADS = 2**16
-"""A thread takes several indices only where that leaves so many threads, to fill the device."""
+"""A thread takes several indices only if that leaves this many threads, to fill the device."""
 
 MISSES = 2
-"""After a launch breaks a premise, others are tried so many times. Then the code is general."""
+"""After a launch breaks an assumption, others are tried this many times before general code."""
 
 _USUAL_WIDTH = 4
 _WIDE_ROW = 64
@@ -45,7 +45,7 @@ def ahead(signature: Signature, launch: Launch | None, leaves: Sequence[Any]) ->
 
 
 def words_of(launch: Launch | None, leaves: Sequence[Any]) -> Words:
-    """It holds no array and no stream, as a compile's garbage keeps it until the collector runs."""
+    """The values that C++ will pack. It holds no array, as a compile's garbage keeps it alive."""
     shapes = [getattr(leaf, "shape", None) for leaf in leaves]
     strides = [getattr(leaf, "strides", None) for leaf in leaves]
     scalars = [leaf if isinstance(leaf, _WHOLE) else None for leaf in leaves]

@@ -124,7 +124,7 @@ def _is_written(name: str, value: object) -> bool:
 
 
 def _fields(kind: Any) -> list[tuple[str, bool, dict[str, Any]]]:
-    """Those that a dataclass declares itself, as `make_dataclass` takes them."""
+    """The fields that a dataclass declares itself, as `make_dataclass` takes them."""
     stored = {field.name for field in dataclasses.fields(kind)}
     of_bases = [getattr(base, "__dataclass_fields__", {}) for base in kind.__bases__]
     found = []

@@ -28,9 +28,9 @@ _HEAP_TYPE = 1 << 9
 _CACHED = type(lru_cache(len))
 
 RECENT = 64
-"""This many stay open with their code, as a worker may get the same bytes with every task."""
+"""How many unpickled kernels are cached, as a worker may get the same bytes with every task."""
 LARGE = 1 << 20
-"""The bytes beyond which one doesn't, lest those hold much memory."""
+"""A larger pickle isn't cached, which bounds the cache's memory."""
 
 
 def _kernel(function: FunctionType, options: dict[str, Any]) -> Kernel:
@@ -71,7 +71,7 @@ class _Writer(pickle.Pickler):
         self._namespaces: dict[int, dict[str, Any]] = {}
         """For each module's globals, the dict that its functions' copies share in their place."""
         self.functions: list[tuple[FunctionType, dict[str, Any]]] = []
-        """Each with the names that it reads."""
+        """Each pickled function, with the globals and closure values that it reads."""
 
     def persistent_id(self, thing: object) -> str | None:
         return self._ids.get(id(thing))

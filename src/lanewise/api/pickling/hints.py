@@ -14,7 +14,7 @@ import numpy as np
 
 
 def needed(owner: Any) -> dict[str, Any]:
-    """Those of a function or a class that are made of numbers, tuples, enums and dataclasses."""
+    """A function's or class's annotations that are numbers, tuples, enums or dataclasses."""
     home = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     namespace = getattr(owner, "__globals__", home)
     found = {}

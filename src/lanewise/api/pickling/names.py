@@ -1,4 +1,4 @@
-"""What a pickle only names, as its receiver can import it."""
+"""Decides what is pickled by name, as its receiver can import it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def is_importable(thing: Any) -> bool:
 
 
 def script_digest(function: FunctionType) -> str:
-    """Stands for the text of its whole file or cell."""
+    """A hash of the text of the function's whole file or cell."""
     text, _ = trees.located(function)
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
@@ -63,7 +63,7 @@ def public(name: str) -> Any:
 
 @cache
 def public_names() -> dict[int, str]:
-    """By the identity of each thing. The module that defines it may move, but its name stays."""
+    """Each public object's name, such as `atomic.add`, by the object's identity."""
     names = {}
     for name in public("__all__"):
         names[id(thing := public(name))] = name

@@ -1,6 +1,6 @@
-"""Lets a kernel that came with copies of classes take instances of their namesakes for its own.
+"""Lets an unpickled kernel treat an argument's class as its own copy of the same name.
 
-Its arguments travel apart from it, so their classes are other objects than those in its globals.
+Its arguments are pickled separately, so their classes aren't the objects in its globals.
 `mode is Mode.FAST` would be false, and a method that cloudpickle has sent would have no source.
 """
 
@@ -73,7 +73,7 @@ def _name(kind: type) -> tuple[str, str]:
 
 
 def _layout(kind: Any) -> Any:
-    """What two classes must have in common to be twins."""
+    """What two classes of one name must share to count as the same."""
     if issubclass(kind, enum.Enum):
         return {name: repr(member.value) for name, member in kind.__members__.items()}
     if dataclasses.is_dataclass(kind):
@@ -82,7 +82,7 @@ def _layout(kind: Any) -> Any:
 
 
 def _items(value: Any) -> list[Any] | None:
-    """Those of a tuple, a frozenset, a named tuple or a dataclass."""
+    """The items of a tuple, a frozenset, a named tuple or a dataclass."""
     if type(value) in (tuple, frozenset) or (
         isinstance(value, tuple) and hasattr(value, "_fields")
     ):

@@ -15,7 +15,7 @@ from lanewise.drivers.level_zero.binding import (
     Result,
 )
 from lanewise.drivers.level_zero.calls import Calls
-from lanewise.drivers.level_zero.contexts import Family
+from lanewise.drivers.level_zero.contexts import Platform
 from lanewise.drivers.level_zero.driver import LevelZeroDriver
 from lanewise.drivers.level_zero.hardware import Hardware
 from lanewise.drivers.protocol import Discovery
@@ -28,7 +28,7 @@ NO_GPU = (
 
 
 def discover() -> Discovery:
-    """Most computers with an Intel GPU have no driver for computing, so that is no problem."""
+    """Most computers with an Intel GPU have no compute driver, so its absence isn't a problem."""
     try:
         api = Binding()
     except OSError as error:
@@ -42,7 +42,7 @@ def discover() -> Discovery:
     found = Discovery([], [], NO_GPU, ", ".join(host.loaded_libraries("libze_")))
     for handle in handles:
         try:
-            _add_devices(Family(api, handle), found)
+            _add_devices(Platform(api, handle), found)
         except Error as error:
             found.problems.append(str(error))
     return found._replace(absence="") if found.drivers or found.problems else found
@@ -62,9 +62,9 @@ def _start(calls: Calls) -> list[int]:
     return calls.each("zeDriverGet")
 
 
-def _add_devices(family: Family, found: Discovery) -> None:
-    for handle in family.devices:
-        calls = Calls(family.calls.api, "a Level Zero device", family.calls.version)
+def _add_devices(platform: Platform, found: Discovery) -> None:
+    for handle in platform.devices:
+        calls = Calls(platform.calls.api, "a Level Zero device", platform.calls.version)
         try:
             if calls.struct("zeDeviceGetProperties", handle).type != Flag.DEVICE_TYPE_GPU:
                 continue
@@ -72,6 +72,6 @@ def _add_devices(family: Family, found: Discovery) -> None:
         except DriverError as error:
             found.problems.append(str(error))
             continue
-        family.max_allocation = min(family.max_allocation, hardware.max_allocation)
+        platform.max_allocation = min(platform.max_allocation, hardware.max_allocation)
         index = len(found.drivers)
-        found.drivers.append(LevelZeroDriver(calls, hardware, family.context, index, {}))
+        found.drivers.append(LevelZeroDriver(calls, hardware, platform.context, index, {}))

@@ -1,4 +1,4 @@
-"""What we call of Level Zero's loader. Tests check it against ze_api.h, whose names it keeps."""
+"""The part of Level Zero's API that we call, under ze_api.h's names. Tests compare the two."""
 
 from __future__ import annotations
 
@@ -189,7 +189,7 @@ KernelProperties = _tagged(
 )
 
 _EVENTS = Handle, c_uint32, Out
-"""How an append ends: the event to signal, and those to wait for."""
+"""The last parameters of an append: the event to signal, and those to wait for."""
 _SIZED = c_size_t, c_size_t
 
 QUEUE_SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -274,7 +274,7 @@ SINCE = {
     "zeInitDrivers": (1, 10),
     "zeDeviceSynchronize": (1, 14),
 }
-"""The version of the API that brought each function that we can do without."""
+"""The API version that introduced each optional function."""
 
 IN_ORDER_SINCE = 1, 7
 

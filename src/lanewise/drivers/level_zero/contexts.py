@@ -18,8 +18,8 @@ from lanewise.drivers.level_zero.binding import (
 from lanewise.drivers.level_zero.calls import Calls
 
 
-class Family:
-    """The devices of one of the loader's drivers."""
+class Platform:
+    """One of the loader's drivers (a `ze_driver_handle_t`), with its devices."""
 
     def __init__(self, api: Binding, handle: int) -> None:
         self.handle = handle
@@ -50,10 +50,10 @@ class Family:
 
 
 class NativeContext:
-    """It counts the objects in it. With the last go its caches, and itself unless it's borrowed."""
+    """Counts its objects. With the last it frees its caches, and its handle unless borrowed."""
 
-    def __init__(self, family: Family, borrowed: int = 0) -> None:
-        self.family = family
+    def __init__(self, platform: Platform, borrowed: int = 0) -> None:
+        self.platform = platform
         self.handle = borrowed
         self.lock = RLock()
         self._is_borrowed = bool(borrowed)
@@ -62,11 +62,11 @@ class NativeContext:
         self._events: list[Callable[[], None]] = []
 
     def retain(self) -> int:
-        calls = self.family.calls
+        calls = self.platform.calls
         calls.check()
         with self.lock:
             if not self.handle:
-                self.handle = calls.get("zeContextCreate", self.family.handle, ContextDesc())
+                self.handle = calls.get("zeContextCreate", self.platform.handle, ContextDesc())
             self._objects += 1
             return self.handle
 
@@ -75,16 +75,16 @@ class NativeContext:
             self._objects -= 1
             if self._objects:
                 return
-            with ExitStack() as steps:  # it goes backwards, and on after a failure
+            with ExitStack() as steps:  # runs in reverse order, and continues after a failure
                 if not self._is_borrowed:
-                    steps.callback(self.family.calls, "zeContextDestroy", self.handle)
+                    steps.callback(self.platform.calls, "zeContextDestroy", self.handle)
                     self.handle = 0
                 for step in (*self._events, *self._streams):
                     steps.callback(step)
                 self._streams, self._events = [], []
 
     def at_end(self, streams: Callable[[], None], events: Callable[[], None]) -> None:
-        """Have a device's caches emptied. One device's streams may hold another's events."""
+        """Register how to empty a device's caches. All streams go first, as they hold events."""
         self._streams.append(streams)
         self._events.append(events)
 

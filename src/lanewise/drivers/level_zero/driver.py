@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from ctypes import addressof
 from functools import partial
 
 from lanewise import _native
+from lanewise._contract import GRANULE
 from lanewise.drivers import host
 from lanewise.drivers.level_zero import binding, parameters, trial
 from lanewise.drivers.level_zero.binding import Flag, Handle, Result
@@ -16,15 +15,15 @@ from lanewise.drivers.level_zero.contexts import NativeContext
 from lanewise.drivers.level_zero.hardware import Hardware
 from lanewise.drivers.level_zero.modules import Kernel, Module
 from lanewise.drivers.level_zero.streams import Streams
-from lanewise.drivers.protocol import Axes, Driver, Event, Loaded, Memory, MemoryInfo, NativeGraph
+from lanewise.drivers.protocol import Driver, Event, Loaded, Memory, MemoryInfo, NativeGraph
 
-ALIGNMENT = 256
 DLPACK_ONEAPI = 14
 
 
-class LevelZeroDriver:
+class LevelZeroDriver(Driver):
+    """It has no `dlpack_stream`, as SYCL's queues have no handle that we could use."""
+
     pins_memory = True
-    launches_clusters = False
 
     def __init__(
         self,
@@ -32,12 +31,12 @@ class LevelZeroDriver:
         hardware: Hardware,
         context: NativeContext,
         index: int,
-        taken: dict[int, int],
+        allocated: dict[int, int],
     ) -> None:
         self._calls, self._hardware, self._context = calls, hardware, context
         self._streams = Streams(calls, hardware, context)
         self._kernels: dict[int, Kernel] = {}
-        self._taken = taken
+        self._allocated = allocated
         """The size of each allocation in the device's memory, in any context."""
         self.name = hardware.name
         self.target = hardware.target
@@ -49,7 +48,6 @@ class LevelZeroDriver:
         self.fill_widths: tuple[int, ...] = tuple(each for each in (1, 2, 4, 8) if each <= widest)
         self.dlpack_device = DLPACK_ONEAPI, index
         self.dlpack_types: tuple[int, ...] = (DLPACK_ONEAPI,)
-        self.dlpack_stream: int | None = None  # SYCL's queues have no handle that we could use
 
     @property
     def usable(self) -> bool:
@@ -63,82 +61,73 @@ class LevelZeroDriver:
             pass
 
     def borrow(self, context: int) -> Driver:
-        borrowed, index = self._context.family.borrow(context), self.dlpack_device[1]
-        return LevelZeroDriver(self._calls, self._hardware, borrowed, index, self._taken)
+        borrowed, index = self._context.platform.borrow(context), self.dlpack_device[1]
+        return LevelZeroDriver(self._calls, self._hardware, borrowed, index, self._allocated)
 
     def is_compatible(self, other: Driver) -> bool:
         return (
             isinstance(other, LevelZeroDriver)
             and other._context is self._context
-            and self._context.family.are_peers(self._hardware.handle, other._hardware.handle)
+            and self._context.platform.are_peers(self._hardware.handle, other._hardware.handle)
         )
 
     def synchronize(self) -> None:
-        """An older driver has no way to. A SYCL library holds an array while it uses it."""
+        """A driver before API 1.14 can't, but a SYCL library holds an array while it uses it."""
         if self._calls.has("zeDeviceSynchronize"):
             self._calls("zeDeviceSynchronize", self._hardware.handle)
 
     def memory_info(self) -> MemoryInfo:
-        """The driver doesn't tell what is free, so other programs' share isn't counted."""
+        """The driver doesn't report free memory, so other programs' use isn't counted."""
         self.check()
         total = self._hardware.total_memory
-        free = max(total - sum(self._taken.copy().values()), 0)
+        free = max(total - sum(self._allocated.copy().values()), 0)
         if self._hardware.is_integrated:
             free = min(free, host.memory_info().free)
         return MemoryInfo(free, total)
 
     def allocate(self, size: int, memory: Memory) -> int | None:
-        # The driver would move a whole shared allocation, which many arrays divide, to the host
+        # The driver would move a whole shared allocation, which holds many arrays, to the host
         # while a kernel uses a part. The host's memory is slower for the GPU, but is right.
         if memory == "shared" and not self.migrates_memory:
             memory = "host"
-        # The driver promises more than there is, and fails only when a kernel needs it.
+        # The driver overcommits, and fails only when a kernel needs it.
         if size > (host.memory_info() if memory == "host" else self.memory_info()).free:
             return None
         with self._context.held():
             if address := self._allocate(size, memory):
                 self._context.retain()
                 if memory != "host":
-                    self._taken[address] = size
+                    self._allocated[address] = size
         return address
 
     def _allocate(self, size: int, memory: Memory) -> int | None:
-        family, device, address = self._context.family, self._hardware.handle, Handle()
-        limit = family.max_allocation if memory == "host" else self._hardware.max_allocation
+        platform, device, address = self._context.platform, self._hardware.handle, Handle()
+        limit = platform.max_allocation if memory == "host" else self._hardware.max_allocation
         relaxed = binding.RelaxedAllocationLimitsExpDesc(
             flags=Flag.RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE
         )
-        more = addressof(relaxed) if size > limit and family.relaxes_limits else None
-        on_device, on_host = binding.DeviceMemAllocDesc, binding.HostMemAllocDesc
+        more = addressof(relaxed) if size > limit and platform.relaxes_limits else None
+        on_device, context = binding.DeviceMemAllocDesc(pNext=more), self._context.handle
+        on_host = binding.HostMemAllocDesc(pNext=more if memory == "host" else None)
         name, *request = {
-            "device": ("zeMemAllocDevice", on_device(pNext=more), size, ALIGNMENT, device),
-            "host": ("zeMemAllocHost", on_host(pNext=more), size, ALIGNMENT),
-            "shared": (
-                "zeMemAllocShared",
-                on_device(pNext=more),
-                on_host(),
-                size,
-                ALIGNMENT,
-                device,
-            ),
+            "device": ("zeMemAllocDevice", on_device, size, GRANULE, device),
+            "host": ("zeMemAllocHost", on_host, size, GRANULE),
+            "shared": ("zeMemAllocShared", on_device, on_host, size, GRANULE, device),
         }[memory]
-        status = self._calls.status(str(name), self._context.handle, *request, address)
+        status = self._calls.status(str(name), context, *request, address)
         if status in (*NO_ROOM, Result.UNSUPPORTED_SIZE):
             return None
         self._calls.require(str(name), status)
         return address.value
 
     def free(self, address: int, memory: Memory) -> None:
-        self._taken.pop(address, None)
+        self._allocated.pop(address, None)
         _native.ZeKernel.note_free()
         self._calls("zeMemFree", self._context.handle, address)
         self._context.release()
 
     def register_host(self, address: int, size: int) -> int | None:
         return address if self._hardware.reaches_system_memory else None
-
-    def unregister_host(self, address: int) -> None:
-        """There was nothing to do."""
 
     def owns(self, address: int) -> bool:
         kind, device = self._allocation_at(address)
@@ -167,12 +156,6 @@ class LevelZeroDriver:
     def queue(self, stream: int) -> _native.Queue:
         return self._streams.queue(stream)
 
-    def is_capturing(self, stream: int) -> bool:
-        return False
-
-    def relaxed_capture(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
     def create_event(self, timing: bool) -> Event:
         return _native.ZeEvent(timing)
 
@@ -180,19 +163,13 @@ class LevelZeroDriver:
         assert isinstance(event, _native.ZeEvent)
         event.forget()
 
-    def flush_output(self, event: Event) -> None:
-        """Level Zero has no call for this."""
-
     def seconds_between(self, start: Event, end: Event) -> float:
-        """The clock may wrap within an hour. The times of the two records tell how often it has."""
+        """The clock may wrap within an hour. The host's times of the two records tell how often."""
         assert isinstance(start, _native.ZeEvent) and isinstance(end, _native.ZeEvent)
         tick, period = self._hardware.tick_seconds, 1 << self._hardware.tick_bits
         expected = round((end.recorded - start.recorded) / tick)
         surplus = (end.ticks - start.ticks - expected + period // 2) % period - period // 2
         return (expected + surplus) * tick
-
-    def clock_origin(self) -> None:
-        """The device has its own clock."""
 
     def trial_load(self, binary: bytes) -> None:
         parameters.read(binary)
@@ -203,9 +180,6 @@ class LevelZeroDriver:
 
     def parameters(self, kernel: Loaded) -> list[tuple[int, int]]:
         return self._kernels[kernel.handle].parameters
-
-    def pack(self, values: Sequence[bytes], groups: Axes, group: Axes) -> bytes:
-        return b"".join(value + bytes(-len(value) % 8) for value in values)
 
     def occupancy(self, kernel: Loaded, shared_bytes: int, max_group_size: int) -> tuple[int, int]:
         return self._kernels[kernel.handle].occupancy(shared_bytes, max_group_size)

@@ -1,4 +1,4 @@
-"""What a Level Zero device says of itself."""
+"""The properties of a Level Zero device."""
 
 from __future__ import annotations
 

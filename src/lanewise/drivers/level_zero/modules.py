@@ -27,7 +27,7 @@ ANY_MEMORY = (
     | Flag.KERNEL_INDIRECT_ACCESS_FLAG_DEVICE
     | Flag.KERNEL_INDIRECT_ACCESS_FLAG_SHARED
 )
-"""Only the memory that its arguments point to is there for a kernel, unless it asks for more."""
+"""Without indirect access, only the memory that a kernel's arguments point to is resident."""
 
 
 class Kernel:
@@ -50,7 +50,7 @@ class Kernel:
         suggested = c_uint32(), c_uint32(), c_uint32()
         calls("zeKernelSuggestGroupSize", handle, 1 << 24, 1, 1, *suggested)
         self._suggested_size = suggested[0].value
-        self._native = _native.ZeKernel(handle, [(int(a), b) for a, b in declared], required)
+        self._native = _native.ZeKernel(handle, declared, required)
         most = hardware.limits.max_group_size
         most = min(facts.maxNumSubgroups * facts.maxSubgroupSize or most, most)
         self.loaded = Loaded(self._native.handle, most, facts.localMemSize)
@@ -98,7 +98,7 @@ class Module:
             return self._kernels[name].loaded
 
     def unload(self) -> None:
-        with ExitStack() as steps:  # it goes backwards
+        with ExitStack() as steps:  # runs in reverse order
             steps.callback(self._context.release)
             steps.callback(self._calls, "zeModuleDestroy", self._handle)
             for kernel in self._kernels.values():

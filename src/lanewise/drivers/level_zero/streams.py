@@ -1,4 +1,4 @@
-"""One device's immediate lists in one native context, and the queues that lead to them."""
+"""One device's immediate command lists in one native context, and their C++ queues."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from lanewise.errors import Error, error_of
 
 POOL_EVENTS = 128
 IDLE_STREAMS = 8
-"""The most of each priority whose lists are kept for the next stream."""
+"""How many destroyed streams of each priority keep their lists, for reuse."""
 GRID_SIZE = 2**31
 """The most work-items along an axis of one grid under `over`. Intel counts them in 32 bits."""
 PRIORITIES = {
@@ -125,11 +125,11 @@ class Streams:
     def _start(self) -> None:
         if self._device is not None:
             return
-        calls, family, handle = self._calls, self._context.family, self._hardware.handle
+        calls, platform, handle = self._calls, self._context.platform, self._hardware.handle
         addresses = {name: calls.api.address(name) for name in QUEUE_SIGNATURES if calls.has(name)}
         addresses |= {name: addressof(each) for name, each in self._descriptions.items()}
         peers = [
-            each for each in family.devices if each != handle and family.are_peers(handle, each)
+            each for each in platform.devices if each != handle and platform.are_peers(handle, each)
         ]
         events = [addressof(each) for each in _EVENTS]
         self._device = _native.ZeDevice(addresses, self._context.handle, [handle, *peers], events)

@@ -1,4 +1,4 @@
-"""Tries a module in another process first. Intel's compiler ends its process on a damaged one."""
+"""Builds a module in a child process first, as Intel's compiler can crash on a damaged one."""
 
 from __future__ import annotations
 
