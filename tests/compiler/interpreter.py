@@ -62,11 +62,11 @@ class Launch:
 
     def run(self, kernel, intervals=None):
         """`intervals` holds what is claimed of the operations' results."""
-        wide = kernel.wide
+        wide = kernel.coarsened
         if wide and any(self.word(word) % n for word, n in wide.widening.multiples):
             wide = None
         *rows, size = self.shape
-        width, lead = (wide.widening.width, wide.lead) if wide else (1, 0)
+        width, lead = (wide.widening.width, wide.skew) if wide else (1, 0)
         for row, first in itertools.product(np.ndindex(*rows), range(-lead, size, width)):
             indices = [(*row, j) for j in range(first, first + width) if 0 <= j < size]
             if wide and len(indices) == width and Thread(self, indices[0]).takes_all(wide):

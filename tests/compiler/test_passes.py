@@ -16,7 +16,7 @@ from conformance import indexer, light, reckoner
 from conformance.sources import define
 from lanewise.api.launch.arguments import Arguments
 from lanewise.compiler import ir, pipeline, stages
-from lanewise.compiler.passes.analysis.interval_map import Survey
+from lanewise.compiler.passes.analysis.interval_map import IntervalMap
 from lanewise.compiler.passes.cleanup.cloning import clone
 from lanewise.compiler.signature import Options, Signature, Variant
 from lanewise.compiler.targets.nvptx import Nvptx
@@ -32,18 +32,18 @@ class Compiler:
 
     def __init__(self, monkeypatch):
         self.code = self.final = self.before_narrowing = self._request = None
-        narrow, emit = stages.narrow, Nvptx.emit
+        narrow, emit = stages.narrow_integers, Nvptx.emit
 
         def narrowing(kernel):
             self.before_narrowing = ir.Kernel(*clone([kernel.root], {}), kernel.rank)
-            self.before_narrowing.presumed = kernel.presumed
+            self.before_narrowing.assumed_ranges = kernel.assumed_ranges
             narrow(kernel)
 
         def emitting(target, kernel, *rest):
             self.final = kernel
             return emit(target, kernel, *rest)
 
-        monkeypatch.setattr(stages, "narrow", narrowing)
+        monkeypatch.setattr(stages, "narrow_integers", narrowing)
         monkeypatch.setattr(Nvptx, "emit", emitting)
 
     def prepare(self, function, options, rank, variant, launch):
@@ -84,7 +84,7 @@ def test_a_random_kernel_does_what_python_does_up_to_its_failure(writer, monkeyp
             print(seed, case.source, options, given)
             out = np.zeros((ITEMS, 4), np.int64)
             compiler.prepare(function, options, rank, variant, Launch((*given, out), (ITEMS,)))
-            intervals = Survey(compiler.before_narrowing).results
+            intervals = IntervalMap(compiler.before_narrowing).results
             for kernel, claims in (compiler.before_narrowing, intervals), (compiler.final, None):
                 out[:] = 0
                 launch = Launch((*given, out), (ITEMS,))

@@ -144,10 +144,10 @@ def _draft(
         flat_groups=flat_groups,
         sites=job.sites,
         guards=start.guards,
-        premises=tuple(job.premises or ()),
-        apart=bool(kernel.unshared) or kernel.needs_apart,
+        premises=tuple(job.assumptions or ()),
+        apart=bool(kernel.no_alias) or kernel.assumes_no_alias,
         may_widen=job.may_widen,
-        widening=kernel.wide.widening if kernel.wide else None,
+        widening=kernel.coarsened.widening if kernel.coarsened else None,
         atomics=job.atomics,
     )
     return code, job.warnings

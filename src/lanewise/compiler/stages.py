@@ -10,27 +10,27 @@ from lanewise.compiler import advice, ir
 from lanewise.compiler.building import Translation
 from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.analysis import accesses
-from lanewise.compiler.passes.bounds.assumptions import Premises
-from lanewise.compiler.passes.bounds.counters import prove_counters
-from lanewise.compiler.passes.bounds.narrowing import narrow
-from lanewise.compiler.passes.bounds.ranges import use_ranges
-from lanewise.compiler.passes.bounds.versioning import check_before_loops
+from lanewise.compiler.passes.bounds.assumptions import Assumptions
+from lanewise.compiler.passes.bounds.counters import eliminate_counter_checks
+from lanewise.compiler.passes.bounds.narrowing import narrow_integers
+from lanewise.compiler.passes.bounds.ranges import eliminate_checks
+from lanewise.compiler.passes.bounds.versioning import version_loops
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.passes.cleanup.simplify import simplify
 from lanewise.compiler.passes.cleanup.tail_exits import remove_tail_exits
 from lanewise.compiler.passes.cleanup.unrolling import unroll
-from lanewise.compiler.passes.convergence.barriers import cut_at_barriers
+from lanewise.compiler.passes.convergence.barriers import split_at_barriers
 from lanewise.compiler.passes.convergence.regions import inline_regions
 from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
-from lanewise.compiler.passes.gpu.aliasing import presume_apart
-from lanewise.compiler.passes.gpu.load_batching import batch_turns
-from lanewise.compiler.passes.gpu.widening import is_light, widen
+from lanewise.compiler.passes.fma import fuse_multiplies, mark_sums
+from lanewise.compiler.passes.gpu.aliasing import assume_no_alias
+from lanewise.compiler.passes.gpu.coarsening import coarsen, is_candidate
+from lanewise.compiler.passes.gpu.load_batching import batch_loads
 from lanewise.compiler.passes.lowering import loops_and_division
 from lanewise.compiler.passes.lowering.arrays import lower_arrays
-from lanewise.compiler.passes.lowering.fma import find_sums, fuse_multiplies
 from lanewise.compiler.passes.lowering.halves import lower_halves
 from lanewise.compiler.passes.lowering.no_float64 import remove_float64
-from lanewise.compiler.passes.updates import settle_updates
+from lanewise.compiler.passes.updates import resolve_updates
 from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant
 
 
@@ -44,7 +44,7 @@ class Compilation:
         self.may_alias = Variant.OVERLAPPING in signature.variant
         """Whether an argument that is written may overlap another."""
         is_general = ANY_LAUNCH in signature.variant
-        self.premises = None if is_general else Premises(self.kernel, self.words)
+        self.assumptions = None if is_general else Assumptions(self.kernel, self.words)
         self.reads = self.writes = self.atomics = frozenset[int]()
         self.may_widen = False
 
@@ -62,7 +62,7 @@ def on_units(
     """A stage that runs a pass on the kernel, on its functions, and perhaps on its wide form."""
 
     def on_each(job: Compilation) -> None:
-        for unit in (*job.kernel.units, *filter(None, [job.kernel.wide if wide else None])):
+        for unit in (*job.kernel.units, *filter(None, [job.kernel.coarsened if wide else None])):
             run(unit)
 
     return Stage(name, on_each, lowers)
@@ -76,7 +76,7 @@ def start(has_float64: bool = True) -> tuple[Stage, ...]:
         *([] if has_float64 else [on_units("no_float64", remove_float64, ir.F64)]),
         on_units("tail_exits", remove_tail_exits),
         on_units("simplify", simplify),
-        on_units("ranges", use_ranges),
+        on_units("ranges", eliminate_checks),
         on_units("dead_code", remove_dead_code),
         Stage("accesses", _find_accesses),
     )
@@ -88,20 +88,20 @@ def _find_accesses(job: Compilation) -> None:
 
 
 def _assume(job: Compilation) -> None:
-    if job.premises is not None and Variant.GENERAL not in job.signature.variant:
-        job.premises.drop_checks()
+    if job.assumptions is not None and Variant.GENERAL not in job.signature.variant:
+        job.assumptions.drop_checks()
 
 
-def _settle_updates(job: Compilation) -> None:
-    settle_updates(job.kernel, job.writes, job.words, job.premises, not job.may_alias)
+def _resolve_updates(job: Compilation) -> None:
+    resolve_updates(job.kernel, job.writes, job.words, job.assumptions, not job.may_alias)
     job.atomics = accesses.modified_atomically(job.kernel)
 
 
 SPECIALISE = (
     Stage("assumptions", _assume),
-    Stage("updates", _settle_updates, [ops.IS_EXCLUSIVE]),
-    on_units("counters", prove_counters),
-    on_units("sums", find_sums),
+    Stage("updates", _resolve_updates, [ops.IS_EXCLUSIVE]),
+    on_units("counters", eliminate_counter_checks),
+    on_units("sums", mark_sums),
 )
 
 
@@ -111,7 +111,7 @@ def unrolling(most: int, most_if_private: int) -> Stage:
     def run(unit: ir.Kernel) -> None:
         if unroll(unit, most, most_if_private):
             simplify(unit)
-            use_ranges(unit)
+            eliminate_checks(unit)
             remove_dead_code(unit)
 
     return on_units("unrolling", run)
@@ -137,7 +137,7 @@ def barriers(checks: bool) -> Stage:
     """With `checks`, work-items that wait at different barriers are a failure."""
     return Stage(
         "barriers",
-        lambda job: cut_at_barriers(job.kernel, job.sites, checks and job.options.checks),
+        lambda job: split_at_barriers(job.kernel, job.sites, checks and job.options.checks),
     )
 
 
@@ -156,9 +156,9 @@ def for_gpu(
         Stage("aliasing", _assume_no_alias),
         unrolling(500, 2000),
         Stage("widening", _widen),
-        on_units("versioning", check_before_loops),
+        on_units("versioning", version_loops),
         *([Stage("load_batching", _batch_loads)] if batches_loads else []),
-        on_units("narrowing", narrow),
+        on_units("narrowing", narrow_integers),
         lowering(expansions),
         fusing(leaves_rest=True),
         barriers(checks=False),
@@ -173,15 +173,15 @@ def _advise(job: Compilation) -> None:
 
 def _assume_no_alias(job: Compilation) -> None:
     if not job.may_alias:
-        presume_apart(job.kernel, job.reads, job.writes)
+        assume_no_alias(job.kernel, job.reads, job.writes)
 
 
 def _widen(job: Compilation) -> None:
-    job.may_widen = is_light(job.kernel)
+    job.may_widen = is_candidate(job.kernel)
     if job.may_widen and Variant.WIDE in job.signature.variant:
-        job.may_widen, job.kernel.wide = False, widen(job.kernel)
+        job.may_widen, job.kernel.coarsened = False, coarsen(job.kernel)
 
 
 def _batch_loads(job: Compilation) -> None:
     for unit in job.kernel.units:
-        batch_turns(unit, job.options.checks)
+        batch_loads(unit, job.options.checks)

@@ -172,11 +172,11 @@ class Loop(Statement):
 
     code = ops.LOOP
 
-    def __init__(self, body: Body, turns: range | None = None, is_rare: bool = False) -> None:
+    def __init__(self, body: Body, indices: range | None = None, is_cold: bool = False) -> None:
         self.bodies = (body,)
-        self.is_rare = is_rare
-        """Whether another copy does most of its work, so that it isn't worth unrolling."""
-        self.turns = turns
+        self.is_cold = is_cold
+        """Whether another version of the loop does most of the work, so this isn't unrolled."""
+        self.indices = indices
         """The indices of the `For` that it was, if they are constants."""
 
 
@@ -189,27 +189,27 @@ class For(Statement):
         self.args = (start, stop, step)
         self.bodies = (body, done)
         self.index = Op(ops.COUNTER, I64)
-        self.is_rare = False
+        self.is_cold = False
         self.direction = 0
         """The sign of the step, where it is known."""
         self.may_overflow = True
         """Whether the step after the last might wrap around."""
 
     @property
-    def turns(self) -> range | None:
+    def indices(self) -> range | None:
         """The indices, if they are constants."""
         bounds = [bound.value for bound in self.args if isinstance(bound, Const)]
         return range(*bounds) if len(bounds) == 3 and bounds[2] else None
 
 
 class Region(Statement):
-    """What each work-item does by itself between two collectives. `kept` outlives it."""
+    """The code between two collectives. `live_out` has the variables that outlive it."""
 
     code = ops.REGION
 
     def __init__(self, body: Body) -> None:
         self.bodies = (body,)
-        self.kept: list[Variable] = []
+        self.live_out: list[Variable] = []
 
 
 @dataclass(eq=False)
@@ -222,13 +222,13 @@ class Kernel:
     shared_bytes: int = 0
     private_bytes: int = 0
     functions: list[Function] = field(default_factory=list)
-    presumed: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
-    """The intervals that the premises give to inputs."""
-    unshared: dict[int, bool] = field(default_factory=dict)
-    """The leaves whose elements change only through them, each with whether they do at all."""
-    needs_apart: bool = False
+    assumed_ranges: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
+    """The intervals of inputs, which the host checks before each launch."""
+    no_alias: dict[int, bool] = field(default_factory=dict)
+    """The arguments that no other pointer writes through, each with whether it is written."""
+    assumes_no_alias: bool = False
     """Whether an update relies on the arrays that are written overlapping no others."""
-    wide: Wide | None = None
+    coarsened: Coarsened | None = None
 
     @property
     def body(self) -> Body:
@@ -257,18 +257,18 @@ class Function(Kernel):
         return self.arguments[-1]
 
 
-class Wide(Kernel):
-    """What a thread does for several neighbouring indices at once. `index` is the first of them.
+class Coarsened(Kernel):
+    """The body of a thread that takes several consecutive indices. `index` is the first of them.
 
     It ends with an exit from `done`. Leaving `root`, which it does before any effect or not at all,
-    hands the indices to the kernel's own body, one after another.
+    falls back to the kernel's scalar body, for one index after another.
     """
 
-    def __init__(self, root: Block, done: Block, widening: Widening, lead: int) -> None:
+    def __init__(self, root: Block, done: Block, widening: Widening, skew: int) -> None:
         super().__init__(root, None)
         self.done = done
         self.widening = widening
-        self.lead = lead
+        self.skew = skew
         """How far the first index lies before a multiple of the width."""
 
 

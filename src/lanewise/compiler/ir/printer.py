@@ -17,12 +17,12 @@ from lanewise.compiler.ir import ops
 
 def text_of(kernel: ir.Kernel) -> str:
     printer = _Printer()
-    facts = {"rank": kernel.rank, "unshared": kernel.unshared}
+    facts = {"rank": kernel.rank, "no_alias": kernel.no_alias}
     heading = " ".join(f"{name}={fact}" for name, fact in facts.items() if fact)
     printer.unit(f"kernel {printer.name(kernel.root)} {heading}", kernel)
     for function in kernel.functions:
         printer.unit(f"function {printer.name(function.root)} {printer.name(function)}", function)
-    if wide := kernel.wide:
+    if wide := kernel.coarsened:
         printer.unit(f"wide {printer.name(wide.root)} done={printer.name(wide.done)}", wide)
     return "".join(f"{line.rstrip()}\n" for line in printer.lines)
 
@@ -55,7 +55,7 @@ class _Printer:
         elif statement.attr is not None:
             words.append(f"{{{self.name(statement.attr)}}}")
         elif isinstance(statement, ir.Region):
-            words += map(self._declared, statement.kept)
+            words += map(self._declared, statement.live_out)
         elif isinstance(statement, ir.Block):
             words.append(self.name(statement))
         return words + list(map(self.name, statement.args))

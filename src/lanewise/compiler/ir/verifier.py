@@ -36,7 +36,7 @@ def verify(kernel: ir.Kernel, lowered: Set[ops.Opcode | ir.Type], when: str) -> 
             problem = "stands in two places" if statement in seen else problem
             raise InvalidIr(f"{when}, `{statement.code}`{line} {problem}")
         seen.add(statement)
-        scope.update(dict.fromkeys(statement.kept if isinstance(statement, ir.Region) else ()))
+        scope.update(dict.fromkeys(statement.live_out if isinstance(statement, ir.Region) else ()))
         scope[statement.variable if statement.code is ops.DECLARE else statement] = None
         outer = len(scope)
         for body in statement.bodies:
@@ -49,9 +49,11 @@ def verify(kernel: ir.Kernel, lowered: Set[ops.Opcode | ir.Type], when: str) -> 
         if statement.bodies:
             del scope[statement]
 
-    for unit in (*kernel.units, *filter(None, [kernel.wide])):
+    for unit in (*kernel.units, *filter(None, [kernel.coarsened])):
         scope.clear()
-        scope.update(dict.fromkeys([unit.done] if isinstance(unit, ir.Wide) else kernel.functions))
+        scope.update(
+            dict.fromkeys([unit.done] if isinstance(unit, ir.Coarsened) else kernel.functions)
+        )
         visit(unit, unit.root)
 
 

@@ -64,7 +64,7 @@ class Threads(Instructions, ABC):
 
     def run(self) -> None:
         done = self.label()
-        wide = self.kernel.wide
+        wide = self.kernel.coarsened
         for axis in range(1 if wide else 0, min(self.kernel.rank or 0, 3)):
             stop = self.parameter(Parameter(Source.STOP, axis=axis))
             self.jump_unless(self.op(ops.LT, self.index(axis), stop), done)
@@ -75,9 +75,9 @@ class Threads(Instructions, ABC):
         self.start(done)
         self.terminate("ret void")
 
-    def _run_wide(self, wide: ir.Wide, done: str) -> None:
+    def _run_wide(self, wide: ir.Coarsened, done: str) -> None:
         """Take the thread's indices together if that is possible, and else one by one."""
-        width, lead = wide.widening.width, wide.lead
+        width, lead = wide.widening.width, wide.skew
         start, stop = (self.parameter(Parameter(end)) for end in (Source.START, Source.STOP))
         is_wide = self.op(ops.NE, self.parameter(Parameter(Source.IS_WIDE)), 0)
         thread = self._global_id(0)
@@ -112,8 +112,8 @@ class Threads(Instructions, ABC):
         declared = []
         for parameter, word in self.parameters.items():
             facts = ""
-            if parameter.source is Source.POINTER and parameter.leaf in self.kernel.unshared:
-                facts = " noalias" if self.kernel.unshared[parameter.leaf] else " noalias readonly"
+            if parameter.source is Source.POINTER and parameter.leaf in self.kernel.no_alias:
+                facts = " noalias" if self.kernel.no_alias[parameter.leaf] else " noalias readonly"
             declared.append(f"{word.llvm_type}{facts} {word.text}")
         return declared
 
@@ -215,7 +215,7 @@ class Threads(Instructions, ABC):
             top = self.label()
             self.start(top)
             self.body(statement.bodies[0])
-            if isinstance(statement, ir.Loop) and statement.is_rare:
+            if isinstance(statement, ir.Loop) and statement.is_cold:
                 self._repeat_rolled(f"br label %{top}")
             self.jump(top)
 

@@ -28,7 +28,7 @@ from lanewise.compiler.frontend.scalars import atomic_access, memory
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, fits
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, Builder, integer, rewrite
-from lanewise.compiler.passes.analysis.loops import may_meet
+from lanewise.compiler.passes.analysis.loops import may_alias
 from lanewise.compiler.signature import ScalarType
 
 _NATIVE = {"add": "iufc", "sub": "iufc", "and": "biu", "or": "biu", "xor": "biu"}
@@ -82,7 +82,7 @@ def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
     operand = cx.b.body[start:]
     updated = ir.Op(ops.STORE, ir.VOID, (element.pointer,), ir.Access(element.leaves, 1))
     accesses = ir.operations(operand, ops.ARRAY_STORE, ops.ARRAY_ATOMIC)
-    writes = {op for op in accesses if op.access.operation != ops.LOAD and may_meet(op, updated)}
+    writes = {op for op in accesses if op.access.operation != ops.LOAD and may_alias(op, updated)}
     if not writes:
         return FALSE
     del cx.b.body[start:]
@@ -131,7 +131,7 @@ def _is_locked(cx: Context, element: Array, needs_lock: bool) -> bool:
     if not locked.isdisjoint(arrays):
         return True
     may_be_alias = bool(locked and element.leaves) and element.dtype.kind in "fc"
-    cx.kernel.needs_apart |= may_be_alias and cx.are_apart
+    cx.kernel.assumes_no_alias |= may_be_alias and cx.are_apart
     return may_be_alias and not cx.are_apart
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Op, Statement, Value
-from lanewise.compiler.passes.analysis.facts import Analysis
 from lanewise.compiler.passes.analysis.intervals import Interval
+from lanewise.compiler.passes.analysis.value_ranges import RangeAnalysis
 
 
-class Survey(Analysis):
+class IntervalMap(RangeAnalysis):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__(kernel)
         self.operands: dict[Statement, list[Interval]] = {}

@@ -37,7 +37,7 @@ def arrays_of(access: ir.Node) -> frozenset[Hashable]:
     return frozenset({None})
 
 
-def may_meet(a: ir.Node, b: ir.Node) -> bool:
+def may_alias(a: ir.Node, b: ir.Node) -> bool:
     """Whether two accesses may be to one array, given that the arguments are apart."""
     first, second = arrays_of(a), arrays_of(b)
     is_open = None in first | second and not (a.access.leaves or b.access.leaves)
@@ -58,7 +58,7 @@ def varying(loop: Statement, with_inner_loops: bool) -> set[Value]:
             found.add(statement.index)
         elif isinstance(statement, Op):
             if statement.code is ops.LOAD:
-                depends |= any(may_meet(statement, write) for write in writes)
+                depends |= any(may_alias(statement, write) for write in writes)
             elif not statement.code.is_pure:
                 depends |= statement.code is not ops.GET or statement.variable in changed
             if depends:

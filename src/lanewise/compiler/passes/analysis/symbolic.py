@@ -30,7 +30,7 @@ _TERMS, _DEGREE, _COEFFICIENT = 8, 4, 2**62
 _RING = frozenset({ops.ADD, ops.SUB, ops.NEG, ops.MUL, ops.SHL, ops.CAST})
 
 
-class Forms:
+class Symbols:
     def __init__(self, same: Callable[[Value], Value]) -> None:
         self._same = same
         self._ranks: dict[Hashable, int] = {}

@@ -23,7 +23,7 @@ Step: TypeAlias = int | None
 LARGEST_STEP = 2**31
 
 
-class Variance:
+class Uniformity:
     """`source` gives the steps of inputs and of impure operations, from their operands' steps.
 
     Work-items count as apart inside each statement that is in `apart`, whatever its conditions.
@@ -66,7 +66,7 @@ class Variance:
             elif isinstance(statement, ir.Block):
                 self._block(statement, inner)
             elif isinstance(statement, ir.Region):
-                self._depths.update(dict.fromkeys(statement.kept, depth))
+                self._depths.update(dict.fromkeys(statement.live_out, depth))
                 self._body(statement.bodies[0], inner)
             elif isinstance(statement, ir.For):
                 start, stop, step = map(self.step, statement.args)

@@ -17,10 +17,10 @@ from collections.abc import Hashable, Iterable, Iterator
 from lanewise.compiler import ir
 from lanewise.compiler.code import MAX_GROUP_SIZE, Assumption, Parameter, Source
 from lanewise.compiler.ir import I64, Op, Value, Variable, ops
+from lanewise.compiler.passes.analysis.inequalities import axes_of_index
 from lanewise.compiler.passes.analysis.intervals import SMALL, Interval, fits
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, strongest
-from lanewise.compiler.passes.analysis.relations import axes_of_index
-from lanewise.compiler.passes.analysis.symbolic import FIRST_POSITION, Forms
+from lanewise.compiler.passes.analysis.symbolic import FIRST_POSITION, Symbols
 from lanewise.compiler.passes.bounds.ranges import Ranges
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.signature import Words
@@ -34,7 +34,7 @@ _CARRYING = frozenset(
 )
 
 
-class Premises:
+class Assumptions:
     """`words` gives those of the launch at hand. What depends on one that it lacks is presumed."""
 
     def __init__(self, kernel: ir.Kernel, words: Words) -> None:
@@ -55,7 +55,7 @@ class Premises:
         self.add(ranges.forms, ranges.apply())
         remove_dead_code(self._kernel)
 
-    def add(self, forms: Forms, conditions: Iterable[Polynomial]) -> None:
+    def add(self, forms: Symbols, conditions: Iterable[Polynomial]) -> None:
         """Presume that these aren't negative. `accepts` has taken each."""
         for condition in strongest(conditions):
             self._premises[_premise(forms, condition)] = None
@@ -64,7 +64,7 @@ class Premises:
         """Presume that an input is small."""
         opcode, axis, word = value.code, value.axis, value.parameter
         key = opcode, value.attr
-        if key in self._kernel.presumed:
+        if key in self._kernel.assumed_ranges:
             return
         if opcode is ops.INDEX and self._kernel.rank:
             axes = axes_of_index(axis, self._kernel.rank)
@@ -87,7 +87,7 @@ class Premises:
 
     def _try(self, key: Hashable, interval: Interval, *premises: Assumption) -> bool:
         if holds := all(map(self._holds, premises)):
-            self._kernel.presumed[key] = interval
+            self._kernel.assumed_ranges[key] = interval
             self._premises.update(dict.fromkeys(premises))
         return holds
 
@@ -103,7 +103,7 @@ class Premises:
             size += math.prod(max(abs(word), 1) for word in words)
         return (total >= 0 or not is_known) and fits((size, size), I64)
 
-    def accepts(self, forms: Forms, condition: Polynomial) -> bool:
+    def accepts(self, forms: Symbols, condition: Polynomial) -> bool:
         if max(condition)[0] >= FIRST_POSITION:
             return False
         values = [forms.unknowns[rank] for term in condition for rank in term]
@@ -114,7 +114,7 @@ class Premises:
         assert isinstance(value, ir.Input)
         if value.code in _GEOMETRY:
             return True
-        is_whole = value.type is I64 or (value.code, value.attr) in self._kernel.presumed
+        is_whole = value.type is I64 or (value.code, value.attr) in self._kernel.assumed_ranges
         return value.parameter.source in _GIVEN and is_whole
 
 
@@ -126,7 +126,7 @@ def word_of(value: Value) -> Parameter | None:
     return value.parameter if source is None else Parameter(source, axis=value.axis)
 
 
-def _premise(forms: Forms, condition: Polynomial) -> Assumption:
+def _premise(forms: Symbols, condition: Polynomial) -> Assumption:
     return tuple(
         (factor, tuple(filter(None, [word_of(forms.unknowns[rank]) for rank in term])))
         for term, factor in condition.items()

@@ -15,7 +15,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, Statement, Value, ops
 from lanewise.compiler.ir.builder import TRUE
 from lanewise.compiler.passes.analysis import loops
-from lanewise.compiler.passes.analysis.interval_map import Survey
+from lanewise.compiler.passes.analysis.interval_map import IntervalMap
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.passes.cleanup.simplify import simplify
 
@@ -26,7 +26,7 @@ _BOUNDED = 2**61
 _SEARCHED = 200
 
 
-def prove_counters(kernel: ir.Kernel) -> None:
+def eliminate_counter_checks(kernel: ir.Kernel) -> None:
     around = dict(loops.with_loops(kernel.body))
     tests = [op for op in around if op.code in (ops.ADD_FITS, ops.SUB_FITS)]
     if not any(around[op] for op in tests):
@@ -39,7 +39,7 @@ def prove_counters(kernel: ir.Kernel) -> None:
 
 class _Totals:
     def __init__(self, kernel: ir.Kernel, around: dict[Op, Body]) -> None:
-        self._survey = Survey(kernel)
+        self._survey = IntervalMap(kernel)
         self._around = around
         self._declared = {op.variable: op for op in around if op.code is ops.DECLARE}
         self._sets = loops.assignments(kernel.body)

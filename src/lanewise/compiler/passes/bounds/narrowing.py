@@ -29,7 +29,7 @@ from lanewise.compiler.ir import (
 )
 from lanewise.compiler.ir.builder import Builder, integer
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.passes.analysis.interval_map import Survey
+from lanewise.compiler.passes.analysis.interval_map import IntervalMap
 from lanewise.compiler.passes.analysis.intervals import Interval, fits, union
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.passes.cleanup.simplify import simplify
@@ -59,7 +59,7 @@ _TERMS = 16
 """The most additions in an address that are put in order."""
 
 
-def narrow(
+def narrow_integers(
     kernel: ir.Kernel,
     keep: Callable[[Op | Variable], bool] = lambda _: False,
     signed_offsets: bool = False,
@@ -68,7 +68,7 @@ def narrow(
 
     An address's factors are unsigned where they can be, unless `signed_offsets`.
     """
-    _Narrower(Survey(kernel), keep, signed_offsets).body(kernel.body)
+    _Narrower(IntervalMap(kernel), keep, signed_offsets).body(kernel.body)
     simplify(kernel)
     remove_dead_code(kernel)
 
@@ -84,7 +84,7 @@ def _is_wide(type: ir.Type) -> bool:
 
 class _Narrower:
     def __init__(
-        self, survey: Survey, keep: Callable[[Op | Variable], bool], signed_offsets: bool
+        self, survey: IntervalMap, keep: Callable[[Op | Variable], bool], signed_offsets: bool
     ) -> None:
         self._signed_offsets = signed_offsets
         self._survey = survey

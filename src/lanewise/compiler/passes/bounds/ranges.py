@@ -11,28 +11,28 @@ from __future__ import annotations
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Op, ops
 from lanewise.compiler.ir.builder import TRUE
-from lanewise.compiler.passes.analysis import goals
-from lanewise.compiler.passes.analysis.facts import Analysis
+from lanewise.compiler.passes.analysis import obligations
+from lanewise.compiler.passes.analysis.inequalities import Accepts
 from lanewise.compiler.passes.analysis.polynomials import Polynomial
-from lanewise.compiler.passes.analysis.relations import Accepts
+from lanewise.compiler.passes.analysis.value_ranges import RangeAnalysis
 from lanewise.compiler.passes.cleanup.simplify import simplify
 
 _BRANCH_STEPS = 2
 """The effort for a comparison that no check depends on. Few of those are always true."""
 
 
-def use_ranges(kernel: ir.Kernel) -> None:
+def eliminate_checks(kernel: ir.Kernel) -> None:
     Ranges(kernel).apply()
 
 
-class Ranges(Analysis):
+class Ranges(RangeAnalysis):
     """`accepts` says which conditions the wraps and the checks may be dropped on."""
 
     def __init__(self, kernel: ir.Kernel, accepts: Accepts | None = None) -> None:
         super().__init__(kernel)
         self._kernel = kernel
         self._accepts = accepts
-        self._tests = goals.tests_in(kernel.body)
+        self._tests = obligations.tests_in(kernel.body)
         self._natural: dict[Op, bool] = {}
         self._shortcuts: dict[Op, ir.Value] = {}
         """For each float32 that is made by way of a float64, what it can be made from."""
@@ -55,7 +55,7 @@ class Ranges(Analysis):
             self._natural[op] = all(self.interval(arg)[0] >= 0 for arg in op.args)
         elif op.code is ops.CAST and op.type is ir.F32:
             self._skip_float64(op, op.args[0])
-        elif goals.is_goal(op):
+        elif obligations.is_goal(op):
             self._conditions.pop(op, None)
             if op not in self.replacements:
                 self._settle(op)
@@ -67,8 +67,8 @@ class Ranges(Analysis):
             self._shortcuts[op] = wide.args[0] if is_exact else wide
 
     def _settle(self, op: Op) -> None:
-        effort = (goals.STEPS, self._accepts) if op in self._tests else (_BRANCH_STEPS, None)
-        conditions = goals.conditions_for(self, op, *effort)
+        effort = (obligations.STEPS, self._accepts) if op in self._tests else (_BRANCH_STEPS, None)
+        conditions = obligations.conditions_for(self, op, *effort)
         if conditions is None:
             return
         self._conditions[op] = conditions

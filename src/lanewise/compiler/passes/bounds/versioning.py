@@ -20,10 +20,10 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import I64, Body, Op, Statement, Value, ops
 from lanewise.compiler.ir.builder import TRUE, Builder, integer
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.passes.analysis import goals
-from lanewise.compiler.passes.analysis.facts import Analysis
+from lanewise.compiler.passes.analysis import obligations
 from lanewise.compiler.passes.analysis.intervals import fits
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, number, plus, strongest
+from lanewise.compiler.passes.analysis.value_ranges import RangeAnalysis
 from lanewise.compiler.passes.cleanup.cloning import clone
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.passes.cleanup.simplify import simplify
@@ -32,7 +32,7 @@ _LARGEST = 400
 """The most statements in a loop that is worth compiling twice."""
 
 
-def check_before_loops(kernel: ir.Kernel) -> None:
+def version_loops(kernel: ir.Kernel) -> None:
     tests = {loop: found for loop in _innermost(kernel.body) if (found := _tests(loop))}
     if not tests:
         return
@@ -52,7 +52,7 @@ def check_before_loops(kernel: ir.Kernel) -> None:
             unchecked = clone([statement], copies)
             conditions = bounds.conditions[statement]
             assert isinstance(statement, ir.For | ir.Loop)
-            statement.is_rare = bool(conditions)
+            statement.is_cold = bool(conditions)
             for op in settled:
                 replacements[copies[op]] = copies[op].args[0] if op.code is ops.WRAP else TRUE
             holds = reduce(b.and_, map(partial(bounds.test, b), conditions), TRUE)
@@ -78,10 +78,10 @@ def _tests(loop: Statement) -> set[Op]:
     inside = list(ir.walk([loop]))
     if len(inside) > _LARGEST or any(ir.operations([loop], *ops.COLLECTIVES)):
         return set()
-    return goals.tests_in(loop.bodies[0])
+    return obligations.tests_in(loop.bodies[0])
 
 
-class _Bounds(Analysis):
+class _Bounds(RangeAnalysis):
     """Finds, for each test that it can, conditions on the values from before its loop.
 
     It learns nothing from them, as the analysis covers both copies.
@@ -111,7 +111,7 @@ class _Bounds(Analysis):
     def operation(self, op: Op) -> None:
         super().operation(op)
         if self._loop and op in self._tests[self._loop]:
-            found = goals.conditions_for(self, op, goals.STEPS, self._accepts)
+            found = obligations.conditions_for(self, op, obligations.STEPS, self._accepts)
             if found is not None:
                 self.settled[self._loop][op] = found
 
@@ -122,7 +122,7 @@ class _Bounds(Analysis):
             max(condition)[0] < self.forms.rank(self._loop)
             and all(value.type is not ir.U64 for value in values)
             and _weight(condition) < 2**40
-            and abs(condition.get((), 0)) <= 2 * goals.ROOMY
+            and abs(condition.get((), 0)) <= 2 * obligations.ROOMY
         )
 
     def _limits(self, condition: Polynomial) -> Iterator[Polynomial]:

@@ -28,7 +28,7 @@ def unroll(kernel: ir.Kernel, most: int, most_if_private: int) -> bool:
                 visit(inner)
             if isinstance(statement, ir.For) and _is_short(statement, most, most_if_private):
                 found = True
-                for index in statement.turns or ():
+                for index in statement.indices or ():
                     out += clone(statement.bodies[0], {statement.index: integer(index)})
                 out += statement.bodies[1]
             else:
@@ -40,11 +40,11 @@ def unroll(kernel: ir.Kernel, most: int, most_if_private: int) -> bool:
 
 
 def _is_short(loop: ir.For, most: int, most_if_private: int) -> bool:
-    if loop.turns is None:
+    if loop.indices is None:
         return False
     inside = list(ir.walk(loop.bodies[0]))
     if any(s.args and s.args[0].type is ir.PRIVATE for s in inside):
         most = most_if_private
     elif any(op.block not in inside for op in ir.operations(loop.bodies[0], ops.EXIT)):
         return False
-    return len(loop.turns[: most + 1]) * (len(inside) + 1) <= most
+    return len(loop.indices[: most + 1]) * (len(inside) + 1) <= most

@@ -13,12 +13,12 @@ from lanewise.compiler.failures import Apply, Fixed, Site, Sites, Word
 from lanewise.compiler.ir import Op, Value, Variable, ops
 from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import constant
-from lanewise.compiler.passes.convergence.early_exits import Cutter, Scope, keep_together
+from lanewise.compiler.passes.convergence.predication import Cutter, Scope, keep_together
 from lanewise.compiler.source.locations import Location
 from lanewise.errors import Error, error_of
 
 
-def cut_at_barriers(kernel: ir.Kernel, sites: Sites, checks: bool) -> None:
+def split_at_barriers(kernel: ir.Kernel, sites: Sites, checks: bool) -> None:
     barriers = list(ir.operations(kernel.body, ops.BARRIER))
     places = tuple(op.location for op in barriers)
     passed: Variable | None = None  # the number, from 1, of a barrier that the work-item missed

@@ -65,7 +65,7 @@ class Regions:
     def lasting(self, initial: Value) -> Variable:
         """A variable of each work-item's that is set as the kernel starts."""
         variable = Variable(initial.type)
-        self._first.kept.append(variable)
+        self._first.live_out.append(variable)
         self._first.bodies[0].append(Op(ops.DEFINE, VOID, (initial,), variable))
         return variable
 
@@ -161,7 +161,7 @@ class Regions:
         if value in self._homes and value not in self._kept:
             region, body, _ = self._homes[value]
             self._kept[value] = Variable(value.type)
-            region.kept.append(self._kept[value])
+            region.live_out.append(self._kept[value])
             body.append(Op(ops.DEFINE, VOID, (value,), self._kept[value]))
         if value in self._kept:
             fetched[value] = b.get(self._kept[value])
@@ -178,7 +178,7 @@ class Regions:
         """Let a variable outlive the region that declares it."""
         if home := self._homes.pop(variable, None):
             home.body.remove(home.statement)
-            home.region.kept.append(variable)
+            home.region.live_out.append(variable)
 
 
 def _leaves(op: Op, inner: set[ir.Block]) -> bool:
@@ -190,7 +190,7 @@ def inline_regions(body: Body) -> None:
     out: Body = []
     for statement in body:
         if isinstance(statement, ir.Region):
-            out += [Op(ops.DECLARE, VOID, (), variable) for variable in statement.kept]
+            out += [Op(ops.DECLARE, VOID, (), variable) for variable in statement.live_out]
             out += statement.bodies[0]
         else:
             for inner in statement.bodies:

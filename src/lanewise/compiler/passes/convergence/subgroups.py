@@ -13,7 +13,7 @@ from lanewise.compiler.ir import I32, U32, U64, Op, Value, Variable, ops
 from lanewise.compiler.ir.builder import TRUE, Builder
 from lanewise.compiler.ir.folding import constant
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.passes.convergence.early_exits import Cutter, Scope, keep_together
+from lanewise.compiler.passes.convergence.predication import Cutter, Scope, keep_together
 from lanewise.compiler.passes.convergence.regions import inline_regions
 
 

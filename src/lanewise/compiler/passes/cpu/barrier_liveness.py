@@ -15,7 +15,7 @@ from lanewise.compiler.ir import Body, Statement, ops
 from lanewise.compiler.ir.ops import Opcode
 
 
-def lessen_crossings(kernel: ir.Kernel) -> None:
+def shorten_live_ranges(kernel: ir.Kernel) -> None:
     _visit(kernel.body)
 
 

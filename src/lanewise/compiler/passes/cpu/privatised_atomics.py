@@ -19,7 +19,7 @@ from lanewise.compiler.ir.ops import Opcode
 _COMMUTING = frozenset({ops.ADD, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR})
 
 
-def presume_unwatched(kernel: ir.Kernel) -> None:
+def find_privatisable(kernel: ir.Kernel) -> None:
     atomics = list(ir.operations(kernel.roots, ops.ATOMIC))
     if not atomics or any(ir.operations(kernel.roots, ops.FENCE, ops.PAUSE)):
         return
@@ -32,6 +32,6 @@ def presume_unwatched(kernel: ir.Kernel) -> None:
         for leaf in op.access.leaves:
             is_argument = leaf >= 0 and op.args[0].type is ir.GLOBAL
             kinds[leaf].add((op.access.operation, op.type) if may_wait and is_argument else None)
-    kernel.unshared = {
+    kernel.no_alias = {
         leaf: True for leaf, found in kinds.items() if len(found) == 1 and None not in found
     }

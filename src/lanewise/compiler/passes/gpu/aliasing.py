@@ -19,7 +19,7 @@ _PAIRS = 48
 """The most pairs of arrays that are worth a launch's time to compare."""
 
 
-def presume_apart(kernel: ir.Kernel, reads: Set[int], writes: Set[int]) -> None:
+def assume_no_alias(kernel: ir.Kernel, reads: Set[int], writes: Set[int]) -> None:
     unchanged = reads - writes
     if not 0 < len(writes) * len(unchanged) + len(writes) * (len(writes) - 1) // 2 <= _PAIRS:
         return
@@ -28,10 +28,10 @@ def presume_apart(kernel: ir.Kernel, reads: Set[int], writes: Set[int]) -> None:
     )
     if any(map(_sees_further, ordering)):
         return
-    kernel.unshared = dict.fromkeys(unchanged, False)
+    kernel.no_alias = dict.fromkeys(unchanged, False)
     # LLVM takes a pointer with no alias to be the thread's own, whatever barrier it passes.
     if not ordering:
-        kernel.unshared |= dict.fromkeys(writes, True)
+        kernel.no_alias |= dict.fromkeys(writes, True)
 
 
 def _sees_further(op: ir.Op) -> bool:

@@ -19,7 +19,7 @@ from typing import Any
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Op, Statement, Value, ops
 from lanewise.compiler.ir.builder import Builder, rewrite
-from lanewise.compiler.passes.analysis.interval_map import Survey
+from lanewise.compiler.passes.analysis.interval_map import IntervalMap
 from lanewise.compiler.passes.analysis.intervals import Interval
 from lanewise.compiler.passes.cleanup.cloning import clone
 
@@ -33,14 +33,14 @@ _FARTHEST = 2**60
 _UNMOVABLE = frozenset({ops.CALL, ops.FENCE, ops.PAUSE, *ops.COLLECTIVES})
 
 
-def batch_turns(kernel: ir.Kernel, is_checked: bool) -> None:
+def batch_loads(kernel: ir.Kernel, is_checked: bool) -> None:
     """Without `is_checked`, an `assert` may be all that keeps the next turn's index in range."""
 
     fit = (s for s in ir.walk(kernel.body) if isinstance(s, ir.For) and _is_fit(s, is_checked))
     loops = {loop: stages for loop in fit if (stages := _stages(kernel, loop))}
     if not loops:
         return
-    survey = Survey(kernel)
+    survey = IntervalMap(kernel)
 
     def batch(b: Builder, statement: ir.Statement) -> None:
         if isinstance(statement, ir.For) and statement in loops:
@@ -57,8 +57,8 @@ def _is_fit(loop: ir.For, is_checked: bool) -> bool:
     work = sum(op.code.cost for op in body)
     return (
         work <= _LARGEST
-        and not loop.is_rare
-        and (loop.turns is None or len(loop.turns[: 2 * _TURNS]) == 2 * _TURNS)
+        and not loop.is_cold
+        and (loop.indices is None or len(loop.indices[: 2 * _TURNS]) == 2 * _TURNS)
         and not any(isinstance(statement, ir.For | ir.Loop) for statement in inside)
         and not any(
             op.code in _UNMOVABLE or (op.code is ops.CHECK and not is_checked) for op in body
@@ -108,7 +108,7 @@ def _needs(op: Op) -> tuple[Value, ...]:
 def _is_steady(kernel: ir.Kernel, load: Op, writes: set[ir.Type]) -> bool:
     """Whether nothing in the loop changes what it reads."""
     leaves = load.access.leaves
-    is_read_only = bool(leaves) and all(kernel.unshared.get(leaf) is False for leaf in leaves)
+    is_read_only = bool(leaves) and all(kernel.no_alias.get(leaf) is False for leaf in leaves)
     return load.args[0].type not in writes or is_read_only
 
 
@@ -150,4 +150,4 @@ def _batch(
             b.set(counter, b.add(first, b.mul(step, _TURNS)))
         b.body.append(ir.Loop(batch))
     loop.args = b.get(counter), stop, step
-    loop.is_rare = True
+    loop.is_cold = True

@@ -54,7 +54,7 @@ def _loop(b: Builder, loop: ir.For) -> None:
                 left = b.select(up, b.sub(stop, index), b.sub(index, stop))
                 stride = b.select(up, step, b.unary(ops.NEG, step))
                 b.set(more, b.lt(b.cast(stride, U64), b.cast(left, U64)))
-    b.body.append(ir.Loop(inner, loop.turns, loop.is_rare))
+    b.body.append(ir.Loop(inner, loop.indices, loop.is_cold))
 
 
 def _divide(b: Builder, op: Op) -> Value:

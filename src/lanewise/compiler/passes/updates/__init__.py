@@ -16,17 +16,21 @@ from collections.abc import Set
 from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE
-from lanewise.compiler.passes.bounds.assumptions import Premises
+from lanewise.compiler.passes.bounds.assumptions import Assumptions
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.passes.cleanup.simplify import simplify
 from lanewise.compiler.passes.updates.combining import combine_updates
-from lanewise.compiler.passes.updates.digits import Prover
+from lanewise.compiler.passes.updates.injectivity import Prover
 from lanewise.compiler.passes.updates.writes import Writes
 from lanewise.compiler.signature import Words
 
 
-def settle_updates(
-    kernel: ir.Kernel, written: Set[int], words: Words, premises: Premises | None, are_apart: bool
+def resolve_updates(
+    kernel: ir.Kernel,
+    written: Set[int],
+    words: Words,
+    premises: Assumptions | None,
+    are_apart: bool,
 ) -> None:
     """`are_apart` says whether the code may presume that no written argument overlaps another."""
     for unit in kernel.units:
@@ -37,12 +41,12 @@ def settle_updates(
             writes = Writes(kernel, updates)
             prover = Prover(writes, words, premises)
             for update in filter(writes.is_reached, updates):
-                needs_apart = update.args[0].type is ir.GLOBAL and len(written) > 1
-                if (are_apart or not needs_apart) and prover.is_exclusive(update):
+                assumes_no_alias = update.args[0].type is ir.GLOBAL and len(written) > 1
+                if (are_apart or not assumes_no_alias) and prover.is_exclusive(update):
                     choices[update] = TRUE
-                    kernel.needs_apart |= needs_apart
+                    kernel.assumes_no_alias |= assumes_no_alias
         is_contended = FALSE in choices.values()
         simplify(unit, choices)
         remove_dead_code(unit)
         if is_contended:
-            kernel.needs_apart |= combine_updates(unit, are_apart)
+            kernel.assumes_no_alias |= combine_updates(unit, are_apart)

@@ -34,7 +34,7 @@ class _Pending(NamedTuple):
 def combine_updates(kernel: ir.Kernel, are_apart: bool) -> bool:
     """Says whether that relies on the arguments being apart."""
     chosen: defaultdict[Statement, list[Op]] = defaultdict(list)
-    needs_apart = False
+    assumes_no_alias = False
 
     @cache
     def survey(loop: Statement) -> tuple[set[Value], list[Op], int] | None:
@@ -58,9 +58,9 @@ def combine_updates(kernel: ir.Kernel, are_apart: bool) -> bool:
                 continue
             others = [other for other in accesses if not _commutes(op, other)]
             has_arguments = any(leaf >= 0 for other in others for leaf in other.access.leaves)
-            if (are_apart or not has_arguments) and not any(loops.may_meet(op, o) for o in others):
+            if (are_apart or not has_arguments) and not any(loops.may_alias(op, o) for o in others):
                 chosen[loop].append(op)
-                needs_apart |= has_arguments
+                assumes_no_alias |= has_arguments
                 break
 
     def gather(b: Builder, statement: Statement) -> None:
@@ -69,7 +69,7 @@ def combine_updates(kernel: ir.Kernel, are_apart: bool) -> bool:
         b.body.append(statement)
 
     rewrite(kernel.body, gather)
-    return needs_apart
+    return assumes_no_alias
 
 
 def _commutes(update: Op, other: Op) -> bool:

@@ -12,10 +12,10 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, Statement, Value, ops
 from lanewise.compiler.ir.folding import displaced, same
 from lanewise.compiler.passes.analysis import loops
-from lanewise.compiler.passes.analysis.facts import Analysis
 from lanewise.compiler.passes.analysis.intervals import Interval
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, minus
-from lanewise.compiler.passes.analysis.uniformity import Step, Variance
+from lanewise.compiler.passes.analysis.uniformity import Step, Uniformity
+from lanewise.compiler.passes.analysis.value_ranges import RangeAnalysis
 
 _WRITES = ops.STORE, ops.ATOMIC, ops.IS_EXCLUSIVE
 _IN_GROUP = ops.LOCAL_ID, ops.LANE, ops.SUBGROUP_ID
@@ -29,7 +29,7 @@ class _Phase(NamedTuple):
     """How many stand before it in the code."""
 
 
-class Writes(Analysis):
+class Writes(RangeAnalysis):
     def __init__(self, kernel: ir.Kernel, updates: list[Op]) -> None:
         super().__init__(kernel)
         self._kernel = kernel
@@ -51,7 +51,7 @@ class Writes(Analysis):
     def operation(self, op: Op) -> None:
         super().operation(op)
         is_write = op.code in _WRITES and op.access.operation is not ops.LOAD
-        if is_write and any(loops.may_meet(op, update) for update in self._kinds):
+        if is_write and any(loops.may_alias(op, update) for update in self._kinds):
             self._held[op] = dict(self.facts), self.relations.learnt[:]
 
     def is_reached(self, update: Op) -> bool:
@@ -70,9 +70,9 @@ class Writes(Analysis):
         """The writes that may run while it does, itself among them. None if some are unknown."""
         phase = self._phases[update].barriers if update.args[0].type is ir.SHARED else None
         if (key := (_kind(update), phase)) not in self._groups:
-            found = [write for write in self._held if loops.may_meet(update, write)]
+            found = [write for write in self._held if loops.may_alias(update, write)]
             found = [w for w in found if not phase or phase & self._phases[w].barriers]
-            is_hidden = any(loops.may_meet(update, op) for op in self._hidden)
+            is_hidden = any(loops.may_alias(update, op) for op in self._hidden)
             self._groups[key] = None if is_hidden else tuple(found)
         return self._groups[key]
 
@@ -108,7 +108,7 @@ class Writes(Analysis):
             return value.code in _OF_LAUNCH or (is_shared and value.code is ops.GROUP_ID)
         if value in self._of_launch:
             return True
-        if not is_shared or self._variance.step(value) != 0 or value not in self._loops:
+        if not is_shared or self._uniformity.step(value) != 0 or value not in self._loops:
             return False
         if (loop := self._loops[value]) is None:
             return True
@@ -131,11 +131,11 @@ class Writes(Analysis):
         return found
 
     @cached_property
-    def _variance(self) -> Variance:
+    def _uniformity(self) -> Uniformity:
         def source(value: Op | ir.Input, _: list[Step]) -> Step:
             return 0 if isinstance(value, ir.Input) and value.code not in _IN_GROUP else None
 
-        return Variance(self._kernel, source)
+        return Uniformity(self._kernel, source)
 
     @cached_property
     def _loops(self) -> dict[Value, Statement | None]:

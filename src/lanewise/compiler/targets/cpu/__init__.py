@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.compiler import ir, stages
-from lanewise.compiler.passes.cpu.barrier_liveness import lessen_crossings
+from lanewise.compiler.passes.cpu.barrier_liveness import shorten_live_ranges
 from lanewise.compiler.passes.cpu.licm import hoist_invariants
-from lanewise.compiler.passes.cpu.privatised_atomics import presume_unwatched
+from lanewise.compiler.passes.cpu.privatised_atomics import find_privatisable
 from lanewise.compiler.passes.lowering.soft_halves import SOFT_HALVES
 from lanewise.compiler.signature import Options
 from lanewise.compiler.stages import Stage
@@ -53,7 +53,7 @@ class Cpu:
             Stage("privatised_atomics", _privatise_atomics),
             stages.unrolling(40, 40),
             stages.on_units("narrowing", narrow_lanes),
-            stages.on_units("barrier_liveness", lessen_crossings),
+            stages.on_units("barrier_liveness", shorten_live_ranges),
             stages.lowering({} if self.instructions.converts_halves else SOFT_HALVES),
             *([stages.fusing(leaves_rest=False)] if self.instructions.fuses else []),
             stages.barriers(checks=True),
@@ -90,4 +90,4 @@ class Cpu:
 
 def _privatise_atomics(job: stages.Compilation) -> None:
     if not job.may_alias:
-        presume_unwatched(job.kernel)
+        find_privatisable(job.kernel)

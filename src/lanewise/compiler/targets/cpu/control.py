@@ -6,7 +6,7 @@ from typing import Protocol
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, ops
-from lanewise.compiler.passes.analysis.uniformity import Variance
+from lanewise.compiler.passes.analysis.uniformity import Uniformity
 from lanewise.compiler.targets.cpu import functions, pins, subgroups
 from lanewise.compiler.targets.cpu.attempts import Attempt
 from lanewise.compiler.targets.cpu.flow import Flow
@@ -35,16 +35,16 @@ class Control:
     """It is enough for a helper. A kernel has regions too, which `regions.py` adds."""
 
     def __init__(
-        self, f: Vectors, unit: ir.Kernel, variance: Variance, values: Values, launch: Launch
+        self, f: Vectors, unit: ir.Kernel, uniformity: Uniformity, values: Values, launch: Launch
     ) -> None:
         self.f = f
         self.root = unit.root
-        self.variance = variance
+        self.uniformity = uniformity
         self.values = values
         self.launch = launch
         statements = list(ir.walk(unit.body))
-        self._flow = Flow(f, variance, values, self._body)
-        self._variables = Variables(f, variance, values)
+        self._flow = Flow(f, uniformity, values, self._body)
+        self._variables = Variables(f, uniformity, values)
         self._used = {arg for statement in statements for arg in statement.args}
         self._pinned = pins.to_pin(statements)
         self._results: dict[ir.Value, list[Operand]] = {}
@@ -75,9 +75,9 @@ class Control:
         if self._attempt:
             self._attempt.enter(loop)
             inside = list(ir.walk(loop.bodies[0]))
-            is_short = loop.turns and not loop.turns[_UNROLLED // len(inside) :]
+            is_short = loop.indices and not loop.indices[_UNROLLED // len(inside) :]
             if is_short and not any(isinstance(s, ir.Loop) for s in inside):
-                copies = len(loop.turns or ()) + 1
+                copies = len(loop.indices or ()) + 1
         f.start(top := f.label())
         self._loops += 1
         for _ in range(copies):
@@ -116,8 +116,10 @@ class Control:
         self._flow.keep(f.aside(passing), op.failure.block)
         f.start(onwards)
 
-    def _function(self, f: Vectors, unit: ir.Function, variance: Variance, values: Values) -> None:
-        Control(f, unit, variance, values, self.launch).run()
+    def _function(
+        self, f: Vectors, unit: ir.Function, uniformity: Uniformity, values: Values
+    ) -> None:
+        Control(f, unit, uniformity, values, self.launch).run()
 
     def _access(self, op: Op) -> Access:
         setting = Setting(self._flow.is_divergent, self._loops > 0, self._attempt is not None)
@@ -149,7 +151,7 @@ class Control:
             case ops.CALL:
                 number = self.launch.kernel.functions.index(op.callee)
                 self._results[op] = functions.call(
-                    f, self.variance, values, op, number, self._function
+                    f, self.uniformity, values, op, number, self._function
                 )
             case ops.RESULT:
                 values.hold(op, self._results[op.args[0]][op.number])
@@ -165,7 +167,7 @@ class Control:
                 pass  # there are few threads, and a lane mostly loses to another lane
             case ops.BARRIER:
                 pass  # the regions before it have run for the whole group
-            case opcode if opcode in ops.MATH and self.variance.step(op) is None:
+            case opcode if opcode in ops.MATH and self.uniformity.step(op) is None:
                 # Even where only an attempt finds it uniform: libm rounds unlike libmvec.
                 values.hold(op, f.operation(op, list(map(values.vector, op.args))))
             case _:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise.compiler import ir
 from lanewise.compiler.code import Scratch, Source
 from lanewise.compiler.ir import GLOBAL, I64, ops
-from lanewise.compiler.passes.analysis.uniformity import Step, Variance
+from lanewise.compiler.passes.analysis.uniformity import Step, Uniformity
 from lanewise.compiler.targets.cpu.functions import step_of
 from lanewise.compiler.targets.cpu.instruction_sets import InstructionSet
 from lanewise.compiler.targets.cpu.lines import Line, step_of_input
@@ -51,9 +51,9 @@ class _Launch:
 
     def run(self, begin: Operand, end: Operand) -> Scratch:
         f, sweep = self._f, self._sweep
-        variance, values = Variance(self.kernel, self._step), Values(f, self._input)
+        uniformity, values = Uniformity(self.kernel, self._step), Values(f, self._input)
         with sweep.share(begin, end):
-            Regions(f, variance, values, self, sweep, self._layout).run()
+            Regions(f, uniformity, values, self, sweep, self._layout).run()
         self.tallies.apply()
         self._reports.publish(lambda: self.words.get(Source.STATE, type=GLOBAL), sweep.position)
         f.terminate("ret void")

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, ops
-from lanewise.compiler.passes.analysis.uniformity import Variance
+from lanewise.compiler.passes.analysis.uniformity import Uniformity
 from lanewise.compiler.targets.cpu import pins
 from lanewise.compiler.targets.cpu.values import Values
 from lanewise.compiler.targets.cpu.vectors import Vectors
@@ -24,10 +24,10 @@ class Flow:
     """`emit` writes the statements of a body."""
 
     def __init__(
-        self, f: Vectors, variance: Variance, values: Values, emit: Callable[[Body], None]
+        self, f: Vectors, uniformity: Uniformity, values: Values, emit: Callable[[Body], None]
     ) -> None:
         self._f = f
-        self._variance = variance
+        self._uniformity = uniformity
         self._values = values
         self._emit = emit
         self._ends: dict[ir.Block, str] = {}
@@ -96,7 +96,7 @@ class Flow:
 
     def block(self, block: ir.Block) -> None:
         f = self._f
-        if block not in self._variance.divergent:
+        if block not in self._uniformity.divergent:
             end = self._ends[block] = f.label()
             self._emit(block.bodies[0])
             f.start(end)
@@ -114,7 +114,7 @@ class Flow:
 
     def exit(self, op: Op) -> None:
         f = self._f
-        if op not in self._variance.partial:
+        if op not in self._uniformity.partial:
             f.jump(self._ends[op.block])
             return
         self._wait(op.block)

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
-from lanewise.compiler.passes.analysis.uniformity import Step, Variance
+from lanewise.compiler.passes.analysis.uniformity import Step, Uniformity
 from lanewise.compiler.targets.cpu import subgroups
 from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.values import Values
 from lanewise.compiler.targets.cpu.vectors import Vectors
 from lanewise.compiler.targets.writer import Operand, structure
 
-Emit = Callable[[Vectors, ir.Function, Variance, Values], None]
+Emit = Callable[[Vectors, ir.Function, Uniformity, Values], None]
 """Writes a function's body."""
 
 
@@ -28,10 +28,10 @@ def step_of(op: ir.Op, operands: list[Step]) -> Step:
 
 
 def call(
-    f: Vectors, variance: Variance, values: Values, op: ir.Op, number: int, emit: Emit
+    f: Vectors, uniformity: Uniformity, values: Values, op: ir.Op, number: int, emit: Emit
 ) -> list[Operand]:
     """`number` tells the function from the kernel's others."""
-    steps = [step if step in (0, 1) else None for step in map(variance.step, op.args)]
+    steps = [step if step in (0, 1) else None for step in map(uniformity.step, op.args)]
     given = [
         values.vector(arg) if step is None else values.first(arg)
         for arg, step in zip(op.args, steps, strict=True)
@@ -50,7 +50,7 @@ def call(
             argument, step = own[value.number], steps[value.number]
             return (None, argument) if step is None else (Line(argument, step), None)
 
-        emit(g, op.callee, Variance(op.callee, step), Values(g, held))
+        emit(g, op.callee, Uniformity(op.callee, step), Values(g, held))
         signature = f"{structure(results)} @{name}({', '.join(map(str, own))})"
         g.finish(name, f"internal {signature} nounwind noinline")
     return f.call_for_several(name, results, *given, f.mask)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, ops
-from lanewise.compiler.passes.analysis.uniformity import Variance
+from lanewise.compiler.passes.analysis.uniformity import Uniformity
 from lanewise.compiler.targets.cpu.attempts import Attempt
 from lanewise.compiler.targets.cpu.control import Control, Launch
 from lanewise.compiler.targets.cpu.scratch import Layout
@@ -24,17 +24,17 @@ class Regions(Control):
     def __init__(
         self,
         f: Vectors,
-        variance: Variance,
+        uniformity: Uniformity,
         values: Values,
         launch: Launch,
         sweep: Sweep,
         layout: Layout,
     ) -> None:
-        super().__init__(f, launch.kernel, variance, values, launch)
+        super().__init__(f, launch.kernel, uniformity, values, launch)
         self._sweep = sweep
         self._layout = layout
         regions = (s for s in ir.walk(launch.kernel.body) if isinstance(s, ir.Region))
-        self._kept = {variable for region in regions for variable in region.kept}
+        self._kept = {variable for region in regions for variable in region.live_out}
         self._copies_left = _COPIED
 
     def _body(self, body: Body) -> None:

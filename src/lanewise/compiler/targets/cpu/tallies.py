@@ -132,7 +132,7 @@ class Tallies:
         for op in ir.operations(kernel.body, ops.ATOMIC):
             assert op.access.operation
             kind, leaves = (op.access.operation, op.type), op.access.leaves
-            if not leaves or not leaves <= kernel.unshared.keys():
+            if not leaves or not leaves <= kernel.no_alias.keys():
                 continue
             if kind not in self._tallies and len(self._tallies) < _MOST:
                 with f.in_prologue():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
-from lanewise.compiler.passes.analysis.uniformity import Variance
+from lanewise.compiler.passes.analysis.uniformity import Uniformity
 from lanewise.compiler.targets.cpu.lines import Line
 from lanewise.compiler.targets.cpu.values import Values
 from lanewise.compiler.targets.cpu.vectors import Vectors
@@ -12,9 +12,9 @@ from lanewise.compiler.targets.writer import Operand
 
 
 class Variables:
-    def __init__(self, f: Vectors, variance: Variance, values: Values) -> None:
+    def __init__(self, f: Vectors, uniformity: Uniformity, values: Values) -> None:
         self._f = f
-        self._variance = variance
+        self._uniformity = uniformity
         self._values = values
         self._slots: dict[ir.Variable, Operand] = {}
 
@@ -37,15 +37,15 @@ class Variables:
         self._f.store(self._f.module.operand(type, "zeroinitializer", lanes), self._slot(variable))
 
     def get(self, variable: ir.Variable) -> Line | Operand:
-        raw, step = self.raw(variable, self._slot(variable)), self._variance.step(variable)
+        raw, step = self.raw(variable, self._slot(variable)), self._uniformity.step(variable)
         if step is not None:
             return Line(raw, step)
         return self._f.unpacked(raw) if variable.type is ir.BOOL else raw
 
     def set(self, op: ir.Op) -> None:
         f, values, variable, (value,) = self._f, self._values, op.variable, op.args
-        slot, is_partial = self._slot(variable), op in self._variance.partial
-        if self._variance.step(variable) is not None:
+        slot, is_partial = self._slot(variable), op in self._uniformity.partial
+        if self._uniformity.step(variable) is not None:
             new = values.first(value)
         elif variable.type is ir.BOOL:
             new = values.mask(value)
@@ -60,7 +60,7 @@ class Variables:
     def _layout(self, variable: ir.Variable) -> tuple[ir.Type, int]:
         """A variable on a line is held as its first lane, and varying bools as a mask."""
         f = self._f
-        if self._variance.step(variable) is not None:
+        if self._uniformity.step(variable) is not None:
             return variable.type, 0
         return (f.mask_type, 0) if variable.type is ir.BOOL else (variable.type, f.lanes)
 

@@ -20,8 +20,8 @@ from lanewise.compiler import ir
 from lanewise.compiler.code import Widening
 from lanewise.compiler.ir import Op, ops
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
-from lanewise.compiler.passes.gpu.widening.lockstep import Lockstep, Unfit
-from lanewise.compiler.passes.gpu.widening.neighbours import ACCESS_BYTES
+from lanewise.compiler.passes.gpu.coarsening.vector_accesses import ACCESS_BYTES
+from lanewise.compiler.passes.gpu.coarsening.vectoriser import Lockstep, Unfit
 
 _STATEMENTS = 400
 _SIMPLE = frozenset({ops.DECLARE, ops.GET, ops.SET, ops.LOAD, ops.STORE, ops.CHECK, ops.EXIT})
@@ -34,7 +34,7 @@ _THREAD_COST = 600
 _ROW_THREADS, _ROW_THREADS_WITH_EDGES = 8, 64
 
 
-def is_light(kernel: ir.Kernel) -> bool:
+def is_candidate(kernel: ir.Kernel) -> bool:
     """Whether it is short, and has nothing but arithmetic, branches, loads and stores."""
     if not kernel.rank or kernel.private_bytes:
         return False
@@ -49,7 +49,7 @@ def is_light(kernel: ir.Kernel) -> bool:
     return True
 
 
-def widen(kernel: ir.Kernel) -> ir.Wide | None:
+def coarsen(kernel: ir.Kernel) -> ir.Coarsened | None:
     """The wide form of a light kernel, unless it would gain nothing."""
     try:
         width, lead = _width_and_lead(Lockstep(kernel, width=2, lead=0))
@@ -60,7 +60,7 @@ def widen(kernel: ir.Kernel) -> ir.Wide | None:
         return None
     threads = _ROW_THREADS_WITH_EDGES if code.has_edges or lead else _ROW_THREADS
     widening = Widening(width, threads * width, tuple(code.neighbours.multiples.items()))
-    wide = ir.Wide(code.root, code.done, widening, lead)
+    wide = ir.Coarsened(code.root, code.done, widening, lead)
     remove_dead_code(wide)
     return wide
 

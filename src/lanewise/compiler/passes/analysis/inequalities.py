@@ -28,7 +28,7 @@ from lanewise.compiler.passes.analysis.polynomials import (
     plus,
     product,
 )
-from lanewise.compiler.passes.analysis.symbolic import Forms
+from lanewise.compiler.passes.analysis.symbolic import Symbols
 
 Accepts: TypeAlias = Callable[[Polynomial], bool]
 
@@ -46,7 +46,7 @@ class Knowledge(Protocol):
     """What holds at the place of a proof."""
 
     rank: int | None
-    forms: Forms
+    forms: Symbols
 
     def interval(self, value: Value) -> Interval: ...
     def supposing(self, condition: Value, holds: bool) -> AbstractContextManager[None]: ...

@@ -12,7 +12,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import BOOL, I64, Const, Value, Variable, ops
 from lanewise.compiler.ir.builder import TRUE, Builder
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.passes.gpu.widening.lines import Line
+from lanewise.compiler.passes.gpu.coarsening.offsets import Line
 
 
 class Lanes:

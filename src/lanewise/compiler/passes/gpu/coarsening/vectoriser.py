@@ -15,10 +15,10 @@ from lanewise.compiler import ir
 from lanewise.compiler.code import Source
 from lanewise.compiler.ir import BOOL, I64, Body, Const, Op, Value, Variable, ops
 from lanewise.compiler.ir.builder import TRUE, integer
-from lanewise.compiler.passes.gpu.widening.alignment import word_of
-from lanewise.compiler.passes.gpu.widening.lanes import Lanes
-from lanewise.compiler.passes.gpu.widening.lines import Line, combined
-from lanewise.compiler.passes.gpu.widening.neighbours import Neighbours, element_of
+from lanewise.compiler.passes.gpu.coarsening.alignment import word_of
+from lanewise.compiler.passes.gpu.coarsening.lanes import Lanes
+from lanewise.compiler.passes.gpu.coarsening.offsets import Line, combined
+from lanewise.compiler.passes.gpu.coarsening.vector_accesses import Neighbours, element_of
 
 
 class Unfit(Exception):
@@ -33,7 +33,7 @@ class _Side(NamedTuple):
 
 
 class Lockstep:
-    """`root` and `done` are those of an `ir.Wide`."""
+    """`root` and `done` are those of an `ir.Coarsened`."""
 
     def __init__(self, kernel: ir.Kernel, width: int, lead: int) -> None:
         self.root, self.done = ir.Block([]), ir.Block([])

@@ -25,7 +25,7 @@ from lanewise.compiler.passes.analysis.polynomials import (
     plus,
     product,
 )
-from lanewise.compiler.passes.bounds.assumptions import Premises, word_of
+from lanewise.compiler.passes.bounds.assumptions import Assumptions, word_of
 from lanewise.compiler.passes.updates.writes import Writes
 from lanewise.compiler.signature import Words
 
@@ -48,7 +48,7 @@ class _Offset(NamedTuple):
 
 
 class Prover:
-    def __init__(self, writes: Writes, words: Words, premises: Premises | None) -> None:
+    def __init__(self, writes: Writes, words: Words, premises: Assumptions | None) -> None:
         self._known, self._forms = writes, writes.forms
         self._words = words
         self._premises = premises

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Op, Value, ops
-from lanewise.compiler.passes.analysis.facts import Analysis
+from lanewise.compiler.passes.analysis.inequalities import Accepts
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, minus, number, plus, product
-from lanewise.compiler.passes.analysis.relations import Accepts
+from lanewise.compiler.passes.analysis.value_ranges import RangeAnalysis
 
 STEPS = 24
 """The effort for a proof that spares a check or a wrap."""
@@ -37,7 +37,7 @@ def tests_in(body: ir.Body) -> set[Op]:
 
 
 def conditions_for(
-    known: Analysis, op: Op, steps: int, accepts: Accepts | None
+    known: RangeAnalysis, op: Op, steps: int, accepts: Accepts | None
 ) -> list[Polynomial] | None:
     """Polynomials that `accepts` took. Where none is negative, the goal holds."""
     for goals in _ways(known, op):
@@ -51,7 +51,7 @@ def conditions_for(
     return None
 
 
-def _ways(known: Analysis, op: Op) -> Iterator[list[Polynomial]]:
+def _ways(known: RangeAnalysis, op: Op) -> Iterator[list[Polynomial]]:
     a, b = map(known.forms.exact, op.args)
     if op.code is ops.WRAP:
         yield [a]
@@ -81,7 +81,7 @@ def _ways(known: Analysis, op: Op) -> Iterator[list[Polynomial]]:
 
 
 def _without_overflow(
-    known: Analysis, index: Value, size: Polynomial
+    known: RangeAnalysis, index: Value, size: Polynomial
 ) -> Iterator[list[Polynomial]]:
     """A sum that might wrap around is right if it would be in range with unlimited integers."""
     if modular := known.forms.modular(index):

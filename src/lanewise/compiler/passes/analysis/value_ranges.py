@@ -14,10 +14,10 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import BOOL, Body, Const, Op, Value, Variable, ops
 from lanewise.compiler.ir.folding import constant, identity
 from lanewise.compiler.passes.analysis import intervals
+from lanewise.compiler.passes.analysis.inequalities import Relations
 from lanewise.compiler.passes.analysis.intervals import Interval, union
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, minus
-from lanewise.compiler.passes.analysis.relations import Relations
-from lanewise.compiler.passes.analysis.symbolic import Forms
+from lanewise.compiler.passes.analysis.symbolic import Symbols
 
 _Mark: TypeAlias = tuple[int, int]
 
@@ -28,13 +28,13 @@ _STEPS = 8
 """The effort for a proof that a variable stays on one side of its first value."""
 
 
-class Analysis:
+class RangeAnalysis:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.rank = kernel.rank
-        self._presumed = kernel.presumed
+        self._presumed = kernel.assumed_ranges
         self.facts: dict[Value, Interval] = {}
         self._undo: list[tuple[Value, Interval | None]] = []
-        self.forms = Forms(self.same)
+        self.forms = Symbols(self.same)
         self.relations = Relations(self)
         self.replacements: dict[Value, Value] = {}
         self.variables: dict[Variable, Interval] = {}
@@ -196,7 +196,7 @@ class Analysis:
         )
         self.forms.rank(loop.index)
         self.narrow(loop.index, min(start[0], stop[0]), max(start[1], stop[1]))
-        if turns := loop.turns:
+        if turns := loop.indices:
             self.narrow(loop.index, *sorted((turns[0], turns[-1])))
         elif loop.direction > 0:
             self.order(loop.args[0], loop.index, 0)

@@ -11,9 +11,9 @@ from functools import reduce
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import I64, Op, Value, ops
-from lanewise.compiler.passes.gpu.widening.alignment import Multiples, aligning, merged, word_of
-from lanewise.compiler.passes.gpu.widening.lanes import Lanes
-from lanewise.compiler.passes.gpu.widening.lines import Line
+from lanewise.compiler.passes.gpu.coarsening.alignment import Multiples, aligning, merged, word_of
+from lanewise.compiler.passes.gpu.coarsening.lanes import Lanes
+from lanewise.compiler.passes.gpu.coarsening.offsets import Line
 
 ACCESS_BYTES = 16
 

@@ -2,7 +2,7 @@
 
     p = mul a b; s = sub c p    ->    n = neg a; s = fma n b c
 
-By default only the terms of sums fuse. `find_sums` picks those while loops still show what they
+By default only the terms of sums fuse. `mark_sums` picks those while loops still show what they
 carry. Left to LLVM, fusing depends on the branches around, so two copies of one piece of code could
 round differently.
 """
@@ -22,7 +22,7 @@ _SEARCHED = 500
 """The most values that are looked at for the way from a total back to itself."""
 
 
-def find_sums(kernel: ir.Kernel) -> None:
+def mark_sums(kernel: ir.Kernel) -> None:
     """Mark each addition of a term as `FUSED`."""
     assigned = loops.assignments(kernel.body)
 
@@ -37,7 +37,7 @@ def find_sums(kernel: ir.Kernel) -> None:
         is_stored = any(
             total in store.args[2].args for store in sums if isinstance(store.args[2], Op)
         )
-        is_reset = any(loops.may_meet(total, store) for store in resets)
+        is_reset = any(loops.may_alias(total, store) for store in resets)
         return is_stored and not is_reset and varying.isdisjoint(total.args)
 
     for op, around in loops.with_loops(kernel.body):

@@ -24,7 +24,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, Statement, Value, Variable, ops
 from lanewise.compiler.ir.builder import FALSE, Builder
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.passes.analysis.uniformity import Step, Variance
+from lanewise.compiler.passes.analysis.uniformity import Step, Uniformity
 from lanewise.compiler.passes.convergence.regions import Regions
 
 _IDLE_ROUNDS = 255
@@ -87,7 +87,7 @@ class Cutter:
         self.scope = scope
         self.spine = spine
         apart = {s for s in ir.walk(kernel.body) if s.bodies and s not in spine}
-        self.variance = Variance(kernel, scope.step, apart, trust_define=False)
+        self.uniformity = Uniformity(kernel, scope.step, apart, trust_define=False)
         self.builder = Builder([])
         self.regions = Regions(self.builder, kernel.root)
         self.has_waits = any(
@@ -97,12 +97,12 @@ class Cutter:
 
     def parts_ways(self, statement: Statement) -> bool:
         if isinstance(statement, ir.If):
-            return self.variance.step(statement.args[0]) != 0
-        return statement in self.variance.divergent and statement is not self.kernel.root
+            return self.uniformity.step(statement.args[0]) != 0
+        return statement in self.uniformity.divergent and statement is not self.kernel.root
 
     def run(self) -> None:
         for op in ir.operations(self.kernel.body, ops.SET):
-            if op not in self.variance.partial:
+            if op not in self.uniformity.partial:
                 op.code = ops.DEFINE
         self.body(self.kernel.body, waiting=False)
         self.kernel.body[:] = self.builder.body
@@ -114,7 +114,7 @@ class Cutter:
             if self.is_uniform(statement):
                 regions.hoist(statement)
             elif statement.code is ops.EXIT:
-                if statement in self.variance.partial:
+                if statement in self.uniformity.partial:
                     regions.add(statement)
                 else:
                     regions.close()
@@ -136,9 +136,9 @@ class Cutter:
         if not isinstance(statement, Op):
             return False
         if statement.code in (ops.DECLARE, ops.SET, ops.DEFINE):
-            return self.variance.step(statement.variable) == 0
+            return self.uniformity.step(statement.variable) == 0
         computes = statement.code.is_pure or statement.code is ops.GET
-        return computes and self.variance.step(statement) == 0
+        return computes and self.uniformity.step(statement) == 0
 
     def nested(self, body: Body, waiting: bool) -> Body:
         with self.builder.inside([]) as out:
@@ -186,7 +186,9 @@ class Cutter:
         b, active, body = self.builder, self.regions.active, loop.bodies[0]
         self.regions.close()
         exits = ir.operations(body, ops.EXIT)
-        returns = any(op.block is self.kernel.root and op in self.variance.partial for op in exits)
+        returns = any(
+            op.block is self.kernel.root and op in self.uniformity.partial for op in exits
+        )
         may_idle = self.regions.may_idle or any(ir.operations(body, ops.CHECK))
         with b.block() as over:
             rounds = b.variable(ir.Const(ir.U32, 0))
@@ -196,11 +198,11 @@ class Cutter:
                 elif waiting or returns:
                     with b.when(b.invert(self.scope.vote(b, active))):
                         b.exit(over)
-                elif may_idle and (loop.turns is None or loop.turns[_IDLE_ROUNDS:]):
+                elif may_idle and (loop.indices is None or loop.indices[_IDLE_ROUNDS:]):
                     count = b.get(rounds)
                     b.set(rounds, b.add(count, 1))
                     with b.when(b.eq(b.and_(count, _IDLE_ROUNDS), _IDLE_ROUNDS)):  # noqa: SIM117
                         with b.when(b.invert(self.scope.vote(b, active))):
                             b.exit(self.kernel.root)
                 self.body(body, waiting)
-            b.body.append(ir.Loop(out, loop.turns))
+            b.body.append(ir.Loop(out, loop.indices))
