@@ -23,7 +23,7 @@ from benchmarks.other_shapes import OTHER_SHAPES
 from benchmarks.work import Work
 from lanewise.compiler import targets
 
-NEEDED = {"accesses", "advice", "sums", "fma", "barriers"}
+NEEDED = {"accesses", "warnings", "sums", "fma", "barriers"}
 """With those that lower something, these are the stages that a kernel's meaning depends on."""
 
 

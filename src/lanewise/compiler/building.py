@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.advice import Advice
 from lanewise.compiler.code import Parameter, Source
-from lanewise.compiler.failures import Recipe, Site, Sites
+from lanewise.compiler.failures import HostExpression, Site, Sites
 from lanewise.compiler.guards import Guard
 from lanewise.compiler.ir import Value, ops
 from lanewise.compiler.ir.builder import Builder, integer
+from lanewise.compiler.kernel_warnings import KernelWarning
 from lanewise.compiler.signature import ArrayType, Signature
 
 
@@ -64,7 +64,7 @@ class KernelBuilder(Builder):
             tuple(strides),
         )
 
-    def check(self, ok: Value, exception: Recipe, *values: Value) -> None:
+    def check(self, ok: Value, exception: HostExpression, *values: Value) -> None:
         """Unless `ok`, the work-item stops, and the host raises `exception` at `location`."""
         assert self.location
         failure = ir.Failure(self.sites.add(Site(self.location, exception)), self.kernel.root)
@@ -77,7 +77,7 @@ class Translation(NamedTuple):
     kernel: ir.Kernel
     sites: Sites
     guards: tuple[Guard, ...] = ()
-    warnings: tuple[Advice, ...] = ()
+    warnings: tuple[KernelWarning, ...] = ()
 
 
 @dataclass(frozen=True)

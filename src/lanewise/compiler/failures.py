@@ -1,7 +1,7 @@
 """The places where a kernel can fail, and the exceptions that their reports stand for.
 
 After the state's address, a report holds the site's number, the work-item's `POSITION_WORDS`
-(`index` under `over`; else its global ids), and the values that the site's recipe asks for.
+(`index` under `over`; else its global ids), and the values that the site's expression asks for.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 from lanewise.compiler.source.locations import Location
 
 if TYPE_CHECKING:
-    from lanewise.compiler.requests import Request
+    from lanewise.compiler.hostcall_requests import Request
 
 SITE_WORD = 1
 POSITION_WORD = 2
@@ -43,10 +43,10 @@ class Apply(NamedTuple):
     """The result of a call on the host."""
 
     function: Callable[..., object]
-    arguments: tuple[Recipe, ...]
+    arguments: tuple[HostExpression, ...]
 
 
-class Inner(NamedTuple):
+class InCallee(NamedTuple):
     """The failure is in a function that was called here. The next values are its site and its path.
 
     A path has a digit for each function on the way, from the lowest bits up: 0 where the site is
@@ -62,14 +62,14 @@ class Inner(NamedTuple):
         return len(self.calls).bit_length()
 
 
-Recipe: TypeAlias = Fixed | Word | Apply | Inner
+HostExpression: TypeAlias = Fixed | Word | Apply | InCallee
 
 
 class Site(NamedTuple):
     """One place where a kernel can fail, and how the host makes its exception."""
 
     location: Location
-    exception: Recipe
+    exception: HostExpression
 
 
 @dataclass
@@ -93,7 +93,7 @@ class Sites:
         values = iter(words[VALUES_WORD:])
         work_item = self._work_item(words[POSITION_WORD:VALUES_WORD], values)
         chain = site.location.chain()
-        if isinstance(inner := site.exception, Inner):
+        if isinstance(inner := site.exception, InCallee):
             site = self.table[next(values)]
             chain += self._inside(inner, next(values), site)
         try:
@@ -107,13 +107,13 @@ class Sites:
         _append(error, where)
         return error.with_traceback(traceback_of(chain, error.__traceback__))
 
-    def _inside(self, inner: Inner, path: int, site: Site) -> list[Location]:
+    def _inside(self, inner: InCallee, path: int, site: Site) -> list[Location]:
         """The calls from a function to a site. A path that is too long for its word has a gap."""
         chain, bits = [], 64 - inner.digit_bits
         while bits >= 0 and (digit := path & (1 << inner.digit_bits) - 1):
             call = self.table[inner.calls[digit - 1]]
             chain += call.location.chain()[inner.depth :]
-            assert isinstance(call.exception, Inner)
+            assert isinstance(call.exception, InCallee)
             path, inner = path >> inner.digit_bits, call.exception
             bits -= inner.digit_bits
         return chain + site.location.chain()[inner.depth if bits >= 0 else -1 :]
@@ -128,13 +128,13 @@ class Sites:
         return position[0] if self.rank == 1 else tuple(position[: self.rank][::-1])
 
 
-def _follow(recipe: Recipe, values: Iterator[int]) -> object:
-    if isinstance(recipe, Fixed):
-        return recipe.value
-    if isinstance(recipe, Word):
-        return np.frombuffer(next(values).to_bytes(8, "little"), recipe.dtype, 1)[0]
-    assert isinstance(recipe, Apply)
-    return recipe.function(*[_follow(argument, values) for argument in recipe.arguments])
+def _follow(expression: HostExpression, values: Iterator[int]) -> object:
+    if isinstance(expression, Fixed):
+        return expression.value
+    if isinstance(expression, Word):
+        return np.frombuffer(next(values).to_bytes(8, "little"), expression.dtype, 1)[0]
+    assert isinstance(expression, Apply)
+    return expression.function(*[_follow(argument, values) for argument in expression.arguments])
 
 
 def _append(error: BaseException, where: str) -> None:

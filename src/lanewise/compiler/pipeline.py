@@ -17,7 +17,7 @@ from typing import TypeAlias, TypeVar
 
 from lanewise._llvmlite import call_llvm
 from lanewise._locks import RLock
-from lanewise.compiler import advice, cache, limits, targets
+from lanewise.compiler import cache, kernel_warnings, limits, targets
 from lanewise.compiler.building import Build
 from lanewise.compiler.code import Code
 from lanewise.compiler.frontend.syntax.kernel import translate
@@ -52,7 +52,7 @@ def compile_kernel(program: Program, signature: Signature, options: Options, tar
     def whole() -> Code:
         draft, warnings = _draft(program, signature, options, target)
         code = _with_binary(draft)
-        advice.give(warnings)
+        kernel_warnings.warn_once(warnings)
         return code
 
     return _explained(options.name, whole)
@@ -108,7 +108,7 @@ def _compiling(work: Callable[[], T]) -> T:
 
 def _draft(
     program: Program, signature: Signature, options: Options, name: str
-) -> tuple[Code, list[advice.Advice]]:
+) -> tuple[Code, list[kernel_warnings.KernelWarning]]:
     target = targets.find(name)
     if isinstance(program, Build):
         start = program.translate(signature, options.name)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from lanewise.compiler import advice, ir
+from lanewise.compiler import ir, kernel_warnings
 from lanewise.compiler.building import Translation
 from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.analysis import accesses
@@ -151,7 +151,7 @@ def for_gpu(
     """The stages of a target that runs work-items as threads."""
     return (
         *start(has_float64),
-        Stage("advice", _advise),
+        Stage("warnings", _find_warnings),
         *SPECIALISE,
         Stage("aliasing", _assume_no_alias),
         unrolling(500, 2000),
@@ -167,8 +167,8 @@ def for_gpu(
     )
 
 
-def _advise(job: Compilation) -> None:
-    job.warnings += advice.float64_in_loops(job.kernel, job.signature)
+def _find_warnings(job: Compilation) -> None:
+    job.warnings += kernel_warnings.float64_in_loops(job.kernel, job.signature)
 
 
 def _assume_no_alias(job: Compilation) -> None:

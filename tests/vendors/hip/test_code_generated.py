@@ -8,7 +8,7 @@ import pytest
 
 import lanewise as lw
 from compiler.kernels import compile_all
-from compiler.test_services import calls, check_waiting_loop, prints
+from compiler.targets.test_services import calls, check_waiting_loop, prints
 from conformance.sources import define
 from conformance.test_helpers import LEVEL
 from lanewise.compiler.targets.amdgcn.chips import FEATURES

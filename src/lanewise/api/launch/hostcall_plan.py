@@ -11,7 +11,7 @@ from lanewise.api.launch.plans import LaunchPlan
 from lanewise.compiler import areas
 from lanewise.compiler.code import Area, Code, Setting, Source
 from lanewise.compiler.failures import LATE_SITE, SITE_WORD, VALUES_WORD
-from lanewise.compiler.requests import Call, Errors, Line
+from lanewise.compiler.hostcall_requests import CallRequest, PendingErrors, PrintRequest
 from lanewise.compiler.signature import Variant
 from lanewise.errors import LaunchError, OutOfMemoryError, error_of
 from lanewise.runtime.base import scope
@@ -37,9 +37,9 @@ class HostcallPlan(LaunchPlan):
         requests = code.sites.requests
         words: dict[tuple[Source, int], int] = {}
         buffer = None
-        self._print_errors = Errors()
-        self._calls = [request for request in requests if isinstance(request, Call)]
-        self.prints = any(isinstance(request, Line) for request in requests)
+        self._print_errors = PendingErrors()
+        self._calls = [request for request in requests if isinstance(request, CallRequest)]
+        self.prints = any(isinstance(request, PrintRequest) for request in requests)
         if has_hostcalls:
             if not requests:
                 message = f"{name} prints or calls the host, which it can't do from a binary"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from lanewise.compiler.targets.libdevice import LIBDEVICE
+from lanewise.compiler.targets.nvptx.libdevice import LIBDEVICE
 from lanewise.mlir.pipelines import LOOPS, Pipeline, link
 
 

@@ -11,7 +11,7 @@ from lanewise.compiler.frontend.scalars import messages
 from lanewise.compiler.frontend.scalars.constants import python_value
 from lanewise.compiler.frontend.services import encoding, hostcall
 from lanewise.compiler.frontend.services.primitives import run
-from lanewise.compiler.requests import Line, joined
+from lanewise.compiler.hostcall_requests import PrintRequest, joined
 
 
 @builtin(print)
@@ -32,7 +32,9 @@ def _print(
     assert cx.b.location
     layout = encoding.layout([value.type for value in text.values], "what is printed")
     flushes = bool(python_value(flush, "print()'s flush"))
-    request = encoding.register(cx, Line(cx.b.location, text.recipe, layout, stream, flushes))
+    request = encoding.register(
+        cx, PrintRequest(cx.b.location, text.expression, layout, stream, flushes)
+    )
     run(cx, hostcall.print_line, request, encoding.words_of(cx, text.values))
 
 

@@ -124,7 +124,7 @@ class Context:
                 f"the exception has {len(values)} run-time numbers, "
                 f"and the limit is {limits.MESSAGE_VALUES}",
             )
-        self.b.check(ok, error.recipe, *error.values)
+        self.b.check(ok, error.expression, *error.values)
 
     @contextmanager
     def provided(self, condition: ir.Value) -> Iterator[None]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.failures import Recipe
+from lanewise.compiler.failures import HostExpression
 from lanewise.compiler.frontend.core import promotion
 from lanewise.compiler.frontend.core.errors import Refusal
 from lanewise.compiler.frontend.core.promotion import DType
@@ -209,7 +209,7 @@ class Generator(Lazy):
 class Text(Opaque):
     """An object, such as a message, that the host makes from `values` if a work-item fails."""
 
-    recipe: Recipe
+    expression: HostExpression
     values: tuple[ir.Value, ...] = ()
 
     def describe(self) -> str:

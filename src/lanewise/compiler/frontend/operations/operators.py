@@ -42,9 +42,9 @@ from lanewise.compiler.frontend.scalars.constants import is_constant, lift, pyth
 from lanewise.compiler.frontend.scalars.guarding import class_member, guarded_call, guarded_lookup
 from lanewise.compiler.frontend.scalars.operands import maybe_number
 from lanewise.compiler.guards import MISSING
+from lanewise.compiler.hostcall_requests import by_keywords
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE
-from lanewise.compiler.requests import by_keywords
 from lanewise.compiler.source.trees import is_generated
 
 _ELEMENTWISE = "A kernel works on one element at a time: index the array, in a loop if need be."

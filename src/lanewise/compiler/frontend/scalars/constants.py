@@ -86,7 +86,7 @@ def python_value(value: Value, role: str) -> Any:
     if isinstance(value, Tuple):
         items = [python_value(item, role) for item in value.items]
         return messages.assemble(value.kind, value.names, *items)
-    return messages.reported(value).recipe[0]
+    return messages.reported(value).expression[0]
 
 
 def dtype_of(value: Value) -> DType:

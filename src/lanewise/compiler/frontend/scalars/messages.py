@@ -24,14 +24,14 @@ from lanewise.compiler.frontend.core.values import (
     Value,
     integer,
 )
-from lanewise.compiler.requests import make_one_of
+from lanewise.compiler.hostcall_requests import make_one_of
 
 
 def applied(function: Callable[..., object], *arguments: Value) -> Text:
     """What `function(*arguments)` gives on the host."""
     texts = list(map(reported, arguments))
     return Text(
-        Apply(function, tuple(text.recipe for text in texts)),
+        Apply(function, tuple(text.expression for text in texts)),
         tuple(value for text in texts for value in text.values),
     )
 
@@ -44,7 +44,7 @@ def error(kind: type[Exception], template: str, *arguments: Value) -> Text:
 def picked(options: dict[Hashable, Text], values: tuple[ir.Value, ...]) -> Picked:
     texts = options.values()
     starts = accumulate((len(text.values) for text in texts), initial=0)
-    make = partial(make_one_of, [(t.recipe, at) for t, at in zip(texts, starts, strict=False)])
+    make = partial(make_one_of, [(t.expression, at) for t, at in zip(texts, starts, strict=False)])
     return Picked(Apply(make, tuple(map(_word, values))), values, options=options)
 
 
@@ -74,9 +74,9 @@ def reported(value: Value) -> Text:
             words = list(map(_word, value.parts))
             if value.type == promotion.WIDE:
                 return Text(Apply(_wide_int, tuple(words)), value.parts)
-            recipe = Apply(complex, tuple(words)) if len(words) == 2 else words[0]
+            expression = Apply(complex, tuple(words)) if len(words) == 2 else words[0]
             is_made = len(words) == 1 and words[0].dtype.type is kind
-            return Text(recipe if is_made else Apply(kind, (recipe,)), value.parts)
+            return Text(expression if is_made else Apply(kind, (expression,)), value.parts)
         case Range():
             return applied(range, *map(integer, (value.start, value.stop, value.step)))
     raise Refusal(

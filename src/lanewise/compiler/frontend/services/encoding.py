@@ -10,7 +10,7 @@ from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import Refusal
 from lanewise.compiler.frontend.core.values import Tuple, Value, integer
 from lanewise.compiler.frontend.scalars import operands
-from lanewise.compiler.requests import Request
+from lanewise.compiler.hostcall_requests import Request
 
 
 def register(cx: Context, request: Request) -> Value:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.crossing import Choice, Crossing, Items, Nothing, Scalar, accepts
 from lanewise.compiler.failures import Apply, Word
 from lanewise.compiler.frontend.core import promotion
 from lanewise.compiler.frontend.core.context import Context
@@ -31,7 +30,8 @@ from lanewise.compiler.frontend.core.values import (
 from lanewise.compiler.frontend.scalars import messages, operands
 from lanewise.compiler.frontend.services import encoding, hostcall
 from lanewise.compiler.frontend.services.primitives import run
-from lanewise.compiler.requests import Call
+from lanewise.compiler.hostcall_requests import CallRequest
+from lanewise.compiler.marshalling import Choice, Items, MarshalledType, Nothing, Scalar, accepts
 from lanewise.compiler.signature import ScalarType
 
 _TYPES = "Use bool, int, float, complex, a NumPy number type, an enum, or a tuple[...] of those."
@@ -42,13 +42,13 @@ def call(
     cx: Context, function: Callable[..., Any], positional: list[Value], named: dict[str, Value]
 ) -> Value:
     name = getattr(function, "__name__", type(function).__name__)
-    signature, crossings = _annotations(function, name)
+    signature, types = _annotations(function, name)
     try:
         bound = signature.bind(*positional, **named)
     except TypeError as error:
         raise Refusal(TypeError, f"{name}(): {error}") from None
     for key, given in bound.arguments.items():
-        sent = partial(_sent, cx, crossings[key], f"{name}()'s argument {key}")
+        sent = partial(_sent, cx, types[key], f"{name}()'s argument {key}")
         if isinstance(given, Value):
             bound.arguments[key] = sent(given)
         elif isinstance(given, dict):
@@ -58,12 +58,12 @@ def call(
     arguments = list(map(messages.reported, (*bound.args, *bound.kwargs.values())))
     values = [value for argument in arguments for value in argument.values]
 
-    result = crossings.get("return", Nothing())
+    result = types.get("return", Nothing())
     types = [ir.U32, *_part_types(result)]  # the first is 0, or else the number of an exception
-    request = Call(
+    request = CallRequest(
         function,
         name,
-        [argument.recipe for argument in arguments],
+        [argument.expression for argument in arguments],
         tuple(bound.kwargs),
         encoding.layout([value.type for value in values], f"the call of {name}()"),
         result,
@@ -82,7 +82,7 @@ def call(
 
 def _annotations(
     function: Callable[..., Any], name: str
-) -> tuple[inspect.Signature, dict[str, Crossing]]:
+) -> tuple[inspect.Signature, dict[str, MarshalledType]]:
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
         raise Refusal(TypeError, f"the host function {name} is a coroutine or a generator")
     try:
@@ -93,31 +93,31 @@ def _annotations(
     found = {key: parameter.annotation for key, parameter in signature.parameters.items()}
     if signature.return_annotation is not signature.empty or not found:
         found["return"] = signature.return_annotation
-    crossings = {}
+    types = {}
     for key, annotation in found.items():
         part = "result" if key == "return" else f"parameter {key}"
         what = f"the host function {name}'s {part}"
         if annotation is signature.empty:
             raise Refusal(TypeError, f"{what} has no annotation", f"{_TYPES} A result may be None.")
-        crossings[key] = _crossing(annotation, what, _DEEPEST)
-    return signature, crossings
+        types[key] = _marshalled_type(annotation, what, _DEEPEST)
+    return signature, types
 
 
-def _crossing(annotation: Any, what: str, depth: int) -> Crossing:
+def _marshalled_type(annotation: Any, what: str, depth: int) -> MarshalledType:
     origin, given = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Annotated:
-        return _crossing(given[0], what, depth)
+        return _marshalled_type(given[0], what, depth)
     if annotation is None or annotation is type(None):
         return Nothing()
     if origin is tuple and ... not in given and depth:
-        return Items(tuple, None, tuple(_crossing(item, what, depth - 1) for item in given))
+        return Items(tuple, None, tuple(_marshalled_type(item, what, depth - 1) for item in given))
     if isinstance(annotation, type):
         if issubclass(annotation, enum.Enum) and not issubclass(annotation, enum.Flag):
             return Choice(annotation, tuple(annotation))
         if issubclass(annotation, tuple) and (names := getattr(annotation, "_fields", None)):
             hints = typing.get_type_hints(annotation)
             if depth and all(name in hints for name in names):
-                items = tuple(_crossing(hints[name], what, depth - 1) for name in names)
+                items = tuple(_marshalled_type(hints[name], what, depth - 1) for name in names)
                 return Items(annotation, names, items)
         elif scalar := _scalar_type(annotation):
             return Scalar(annotation, scalar, promotion.kind_of(scalar.dtype))
@@ -135,45 +135,45 @@ def _scalar_type(kind: type) -> ScalarType | None:
     return promotion.strong(dtype) if dtype.type is kind and promotion.kind_of(dtype) else None
 
 
-def _sent(cx: Context, crossing: Crossing, what: str, value: Value) -> Value:
+def _sent(cx: Context, marshalled: MarshalledType, what: str, value: Value) -> Value:
     """The argument, as the host will make it."""
-    match crossing:
+    match marshalled:
         case Nothing() if is_none(value):
             return value
         case Scalar():
             number = operands.maybe_number(cx, value)
-            if number and accepts(crossing.letter, number.kind):
-                is_same = number.type == crossing.type
-                return number if is_same else messages.applied(crossing.kind, number)
-        case Choice() if isinstance(value, Member) and value.members == crossing.members:
+            if number and accepts(marshalled.letter, number.kind):
+                is_same = number.type == marshalled.type
+                return number if is_same else messages.applied(marshalled.kind, number)
+        case Choice() if isinstance(value, Member) and value.members == marshalled.members:
             return value
-        case Choice() if isinstance(value, Static) and isinstance(value.object, crossing.kind):
+        case Choice() if isinstance(value, Static) and isinstance(value.object, marshalled.kind):
             return value
-        case Items() if isinstance(value, Tuple) and len(value.items) == len(crossing.items):
-            pairs = zip(crossing.items, value.items, strict=True)
+        case Items() if isinstance(value, Tuple) and len(value.items) == len(marshalled.items):
+            pairs = zip(marshalled.items, value.items, strict=True)
             items = tuple(_sent(cx, inner, f"an item of {what}", item) for inner, item in pairs)
-            return Tuple(items, crossing.kind, crossing.names)
-    raise Refusal(TypeError, f"{what} must be {crossing}, not {value.describe()}")
+            return Tuple(items, marshalled.kind, marshalled.names)
+    raise Refusal(TypeError, f"{what} must be {marshalled}, not {value.describe()}")
 
 
-def _part_types(crossing: Crossing) -> list[ir.Type]:
-    match crossing:
+def _part_types(marshalled: MarshalledType) -> list[ir.Type]:
+    match marshalled:
         case Scalar():
-            return [promotion.held_as(crossing.type.dtype)] * (1 + (crossing.letter == "c"))
+            return [promotion.held_as(marshalled.type.dtype)] * (1 + (marshalled.letter == "c"))
         case Choice():
             return [ir.I64]
         case Items():
-            return [type for item in crossing.items for type in _part_types(item)]
+            return [type for item in marshalled.items for type in _part_types(item)]
     return []
 
 
-def _received(crossing: Crossing, parts: Iterator[ir.Value]) -> Value:
-    match crossing:
+def _received(marshalled: MarshalledType, parts: Iterator[ir.Value]) -> Value:
+    match marshalled:
         case Scalar():
-            return Number(crossing.type, tuple(next(parts) for _ in _part_types(crossing)))
+            return Number(marshalled.type, tuple(next(parts) for _ in _part_types(marshalled)))
         case Choice():
-            return Member(crossing.members, next(parts))
+            return Member(marshalled.members, next(parts))
         case Items():
-            items = tuple([_received(item, parts) for item in crossing.items])
-            return Tuple(items, crossing.kind, crossing.names)
+            items = tuple([_received(item, parts) for item in marshalled.items])
+            return Tuple(items, marshalled.kind, marshalled.names)
     return NONE

@@ -28,8 +28,8 @@ from lanewise.compiler.frontend.scalars import fusing
 from lanewise.compiler.frontend.scalars.constants import lift
 from lanewise.compiler.frontend.syntax import ownership
 from lanewise.compiler.frontend.syntax.frame import Frame
+from lanewise.compiler.hostcall_requests import joined
 from lanewise.compiler.ir.builder import FALSE, TRUE
-from lanewise.compiler.requests import joined
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add",

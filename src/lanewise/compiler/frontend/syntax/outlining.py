@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.constant_keys import constant_key
-from lanewise.compiler.failures import Inner
+from lanewise.compiler.failures import InCallee
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import Refusal, Unreachable
 from lanewise.compiler.frontend.core.values import (
@@ -53,7 +53,7 @@ class Outlined(NamedTuple):
     result: Value
     parts: list[ir.Value]
     """The result's parts. The constants among them aren't returned."""
-    failure: Inner
+    failure: InCallee
 
 
 def call(cx: Context, callee: Function | Static, given: dict[str, Value], inline: Inline) -> Value:
@@ -166,10 +166,10 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> Out
     calls = [
         c.failure.site
         for c in checks
-        if isinstance(cx.sites.table[c.failure.site].exception, Inner)
+        if isinstance(cx.sites.table[c.failure.site].exception, InCallee)
     ]
     assert b.location
-    failure = Inner(len(b.location.chain()), tuple(calls))
+    failure = InCallee(len(b.location.chain()), tuple(calls))
     returned = merging.own_parts(result)
     _complete(cx, function, body, _variable(returned), failure)
     kernel.functions.append(function)
@@ -177,7 +177,7 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> Out
 
 
 def _complete(
-    cx: Context, function: ir.Function, body: ir.Body, results: list[ir.Value], failure: Inner
+    cx: Context, function: ir.Function, body: ir.Body, results: list[ir.Value], failure: InCallee
 ) -> None:
     """Give the function its body, in which each check has become a way to return."""
     b = Builder(function.body)

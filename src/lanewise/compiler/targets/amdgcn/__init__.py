@@ -12,13 +12,13 @@ from lanewise.compiler.code import MAX_GROUP_SIZE
 from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.stages import Stage
-from lanewise.compiler.targets import llvm, worker
 from lanewise.compiler.targets.amdgcn import linking, ocml
 from lanewise.compiler.targets.amdgcn.chips import Chip, read_chip
 from lanewise.compiler.targets.amdgcn.emitter import TRIPLE, AmdModule, Emitter
 from lanewise.compiler.targets.amdgcn.ocml import OCML
 from lanewise.compiler.targets.target import Emitted, Target
-from lanewise.compiler.targets.worker_program import ASSEMBLY, BINARY, Job
+from lanewise.compiler.targets.toolchain import llvm, worker
+from lanewise.compiler.targets.toolchain.worker_program import ASSEMBLY, BINARY, Job
 
 _LEVEL = 3
 

@@ -7,9 +7,9 @@ from lanewise.compiler.ir import F32, I64, U32, U64, ops
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.signature import Options
 from lanewise.compiler.targets.amdgcn.chips import Chip
-from lanewise.compiler.targets.instructions import PURE, Given, suffix
-from lanewise.compiler.targets.threads import Threads
-from lanewise.compiler.targets.writer import Module, Operand
+from lanewise.compiler.targets.emitters.instructions import PURE, Given, suffix
+from lanewise.compiler.targets.emitters.simt import Threads
+from lanewise.compiler.targets.emitters.writer import Module, Operand
 
 TRIPLE = "amdgcn-amd-amdhsa"
 

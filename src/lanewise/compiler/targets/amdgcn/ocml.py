@@ -7,7 +7,7 @@ from pathlib import Path
 from lanewise import _rocm
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets.amdgcn.chips import Chip
-from lanewise.compiler.targets.math_library import MathLibrary
+from lanewise.compiler.targets.toolchain.math_library import MathLibrary
 
 _FOLDERS = (
     "amdgcn/bitcode",

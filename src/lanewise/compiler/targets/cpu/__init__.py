@@ -14,11 +14,11 @@ from lanewise.compiler.passes.cpu.privatised_atomics import find_privatisable
 from lanewise.compiler.passes.lowering.soft_halves import SOFT_HALVES
 from lanewise.compiler.signature import Options
 from lanewise.compiler.stages import Stage
-from lanewise.compiler.targets import llvm
 from lanewise.compiler.targets.cpu.entry import emit_entry
 from lanewise.compiler.targets.cpu.instruction_sets import NAMES, InstructionSet, instruction_set
-from lanewise.compiler.targets.cpu.widths import narrow_lanes
+from lanewise.compiler.targets.cpu.narrowing import narrow_lanes
 from lanewise.compiler.targets.target import Emitted, Target
+from lanewise.compiler.targets.toolchain import llvm
 
 __all__ = ["NAMES", "Cpu", "instruction_set"]
 

@@ -6,18 +6,18 @@ from lanewise.compiler import ir
 from lanewise.compiler.code import Scratch, Source
 from lanewise.compiler.ir import GLOBAL, I64, ops
 from lanewise.compiler.passes.analysis.uniformity import Step, Uniformity
-from lanewise.compiler.targets.cpu.functions import step_of
+from lanewise.compiler.targets.cpu.control.functions import step_of
+from lanewise.compiler.targets.cpu.control.regions import Regions
 from lanewise.compiler.targets.cpu.instruction_sets import InstructionSet
-from lanewise.compiler.targets.cpu.lines import Line, step_of_input
-from lanewise.compiler.targets.cpu.regions import Regions
-from lanewise.compiler.targets.cpu.reports import Reports
-from lanewise.compiler.targets.cpu.scratch import Layout
-from lanewise.compiler.targets.cpu.sweep import Sweep
-from lanewise.compiler.targets.cpu.values import Values
-from lanewise.compiler.targets.cpu.vectors import Vectors
-from lanewise.compiler.targets.cpu.words import Words
+from lanewise.compiler.targets.cpu.lanes.affine import Line, step_of_input
+from lanewise.compiler.targets.cpu.lanes.values import Values
+from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
+from lanewise.compiler.targets.cpu.launch.parameters import Words
+from lanewise.compiler.targets.cpu.launch.reports import Reports
+from lanewise.compiler.targets.cpu.launch.scratch import Layout
+from lanewise.compiler.targets.cpu.launch.work_item_loops import Sweep
+from lanewise.compiler.targets.emitters.writer import Module, Operand
 from lanewise.compiler.targets.target import Emitted
-from lanewise.compiler.targets.writer import Module, Operand
 
 _POINTERS = dict.fromkeys((ir.GLOBAL, ir.SHARED, ir.PRIVATE), "ptr")
 

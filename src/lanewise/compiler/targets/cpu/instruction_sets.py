@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from lanewise.compiler.source.locations import compile_error
-from lanewise.compiler.targets import llvm
+from lanewise.compiler.targets.toolchain import llvm
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 

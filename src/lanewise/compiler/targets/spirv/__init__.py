@@ -13,7 +13,7 @@ from lanewise.compiler.stages import Stage
 from lanewise.compiler.targets.spirv import backend
 from lanewise.compiler.targets.spirv.emitter import Emitter, Module
 from lanewise.compiler.targets.target import Emitted, Target
-from lanewise.compiler.targets.worker_program import ASSEMBLY, BINARY, OPTIMIZED
+from lanewise.compiler.targets.toolchain.worker_program import ASSEMBLY, BINARY, OPTIMIZED
 
 _NAME = re.compile(r"spirv(-nofp64)?(-noatomic64)?(?:-sg(8|32))?")
 _PARAMETERS = 255

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from lanewise.compiler import ir
 from lanewise.compiler.ir import I32, I64, U32, Type, ops
 from lanewise.compiler.ir.ops import Opcode
+from lanewise.compiler.targets.emitters.writer import Operand
 from lanewise.compiler.targets.spirv.calls import Calls
-from lanewise.compiler.targets.writer import Operand
 
 SYSTEM, DEVICE, GROUP = "", "device", "group"
 

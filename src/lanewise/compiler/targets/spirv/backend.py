@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from lanewise.compiler.targets import worker
-from lanewise.compiler.targets.worker_program import Job
+from lanewise.compiler.targets.toolchain import worker
+from lanewise.compiler.targets.toolchain.worker_program import Job
 
 TRIPLE = "spirv64v1.2-unknown-unknown"
 

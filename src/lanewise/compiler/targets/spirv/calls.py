@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Type
-from lanewise.compiler.targets.instructions import PURE, Instructions
-from lanewise.compiler.targets.writer import Operand
+from lanewise.compiler.targets.emitters.instructions import PURE, Instructions
+from lanewise.compiler.targets.emitters.writer import Operand
 
 _LETTERS = dict(zip(ir.NUMBERS.values(), "csilhtjmfd", strict=True)) | {ir.BOOL: "b"}
 """The types in a name that is mangled as in C++, from which the back end reads them."""

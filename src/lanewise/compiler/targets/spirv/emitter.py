@@ -9,11 +9,11 @@ from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.ir import I64, U32, U64, ops
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.signature import Options
-from lanewise.compiler.targets import writer
-from lanewise.compiler.targets.instructions import PURE, Given
+from lanewise.compiler.targets.emitters import writer
+from lanewise.compiler.targets.emitters.instructions import PURE, Given
+from lanewise.compiler.targets.emitters.simt import Threads
+from lanewise.compiler.targets.emitters.writer import Operand
 from lanewise.compiler.targets.spirv import atomics, backend
-from lanewise.compiler.targets.threads import Threads
-from lanewise.compiler.targets.writer import Operand
 
 _POINTERS = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
 _VARIABLES = {

@@ -1,0 +1,113 @@
+"""The types that cross between a kernel and a host function.
+
+Each has `numbers(result)`, which gives what the kernel is sent, or raises `TypeError` or
+`OverflowError` with the end of a sentence.
+"""
+
+from __future__ import annotations
+
+import enum
+import reprlib
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lanewise.compiler.signature import ScalarType
+
+_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+_PYTHON_LETTERS = {bool: "b", int: "i", float: "f", complex: "c"}
+
+
+def accepts(wanted: str, given: str) -> bool:
+    """Of NumPy's letters for two kinds of number: an int will do for a float, and so on."""
+    return given in _RANKS and _RANKS[given] <= _RANKS[wanted]
+
+
+def _letter_of(value: object) -> str:
+    if isinstance(value, np.generic):
+        return (
+            "f" if value.dtype.kind == "V" and value.dtype.name == "bfloat16" else value.dtype.kind
+        )
+    return next((letter for kind, letter in _PYTHON_LETTERS.items() if isinstance(value, kind)), "")
+
+
+def _wrong(result: object, wanted: MarshalledType) -> TypeError:
+    return TypeError(
+        f"{reprlib.repr(result)} of type {type(result).__name__}, in place of {wanted}"
+    )
+
+
+class Nothing:
+    def __str__(self) -> str:
+        return "None"
+
+    def numbers(self, result: Any) -> tuple[Any, ...]:
+        if result is not None:
+            raise _wrong(result, self)
+        return ()
+
+
+@dataclass
+class Scalar:
+    """A number. `kind` is the annotation, and `letter` is NumPy's for its kind of number."""
+
+    kind: Any
+    type: ScalarType
+    letter: str
+
+    def __post_init__(self) -> None:
+        limits = np.iinfo(self.type.dtype) if self.letter in "iu" else None
+        self._range = range(limits.min, limits.max + 1) if limits else range(2)
+
+    def __str__(self) -> str:
+        return str(self.kind.__name__)
+
+    def numbers(self, result: Any) -> tuple[Any, ...]:
+        if type(result) is not self.kind and not accepts(self.letter, _letter_of(result)):
+            raise _wrong(result, self)
+        if self.letter == "f":
+            return (float(self.kind(result)),)
+        if self.letter == "c":
+            number = complex(self.kind(result))
+            return number.real, number.imag
+        if (whole := int(result)) not in self._range:
+            raise OverflowError(f"{reprlib.repr(whole)}, which doesn't fit {self.type.dtype}")
+        return (whole,)
+
+
+@dataclass
+class Choice:
+    """A member of an enum, which crosses as its place in `members`."""
+
+    kind: type[enum.Enum]
+    members: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        return self.kind.__name__
+
+    def numbers(self, result: Any) -> tuple[Any, ...]:
+        if not isinstance(result, self.kind):
+            raise _wrong(result, self)
+        return (self.members.index(result),)
+
+
+@dataclass
+class Items:
+    """A tuple or a named tuple."""
+
+    kind: type
+    names: tuple[str, ...] | None
+    items: tuple[MarshalledType, ...]
+
+    def __str__(self) -> str:
+        return self.kind.__name__ if self.names else f"tuple[{', '.join(map(str, self.items))}]"
+
+    def numbers(self, result: Any) -> tuple[Any, ...]:
+        if not isinstance(result, tuple) or len(result) != len(self.items):
+            raise _wrong(result, self)
+        pairs = zip(self.items, result, strict=True)
+        return tuple([number for item, value in pairs for number in item.numbers(value)])
+
+
+MarshalledType: TypeAlias = Nothing | Scalar | Choice | Items

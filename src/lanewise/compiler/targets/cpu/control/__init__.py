@@ -1,0 +1,1 @@
+"""Statements and control flow for a vector of work-items."""

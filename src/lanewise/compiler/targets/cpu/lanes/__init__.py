@@ -1,0 +1,1 @@
+"""Values across the SIMD lanes: vectors, masks, affine values and variables."""

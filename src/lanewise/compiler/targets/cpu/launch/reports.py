@@ -1,0 +1,64 @@
+"""Records a call's failures in the thread's scratch, and hands them to the launch as it returns.
+
+So a million failures cost one atomic. The record is a report whose first word counts them, and
+whose position is the failed work-item's unit and its number there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lanewise._contract import REPORT_WORDS
+from lanewise.compiler import ir
+from lanewise.compiler.failures import POSITION_WORD, SITE_WORD, VALUES_WORD
+from lanewise.compiler.ir import GLOBAL, I64, ops
+from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
+from lanewise.compiler.targets.emitters.writer import Operand
+
+_RECORD = 8 * REPORT_WORDS
+BYTES = 2 * _RECORD
+"""The first failure's record, and one that the others overwrite."""
+
+
+class Reports:
+    def __init__(self, f: Vectors, scratch: Operand) -> None:
+        self._f = f
+        self._scratch = scratch
+        self._most: int | None = None
+
+    def record(self, site: Operand, count: int, unit: Operand, item: Operand) -> Operand:
+        """Record the active lanes' failure. Gives the place for the first lane's `count` values."""
+        f = self._f
+        self._most = max(self._most or 0, count)
+        return _record(f, self._scratch, site, unit, item)
+
+    def publish(
+        self, state_of: Callable[[], Operand], position: Callable[[Operand, Operand], list[Operand]]
+    ) -> None:
+        f, record = self._f, self._scratch
+        if self._most is None:
+            return
+        with f.in_prologue():
+            f.store(f.constant(I64, 0), record)
+        state, count = state_of(), f.load(I64, record)
+        done = f.label()
+        f.jump_unless(f.op(ops.NE, count, 0), done, likely=False)
+        f.jump_unless(f.op(ops.EQ, f.atomic(ops.ADD, I64, state, [count]), 0), done)
+        report = f.load(GLOBAL, f.offset(state, 8))
+        f.jump_unless(f.op(ops.EQ, f.atomic(ops.LOAD, I64, report, []), 0), done)
+        words = [f.load(I64, f.offset(record, 8 * k)) for k in range(VALUES_WORD + self._most)]
+        words[POSITION_WORD:VALUES_WORD] = position(*words[POSITION_WORD : POSITION_WORD + 2])
+        for place in range(SITE_WORD, len(words)):
+            f.store(words[place], f.offset(report, 8 * place))
+        f.do(f"store atomic {state}, {report} release, align 8")
+        f.start(done)
+
+
+def _record(f: Vectors, scratch: Operand, site: Operand, unit: Operand, item: Operand) -> Operand:
+    earlier = f.load(I64, scratch)
+    f.store(f.op(ops.ADD, earlier, f.cast(f.intrinsic("ctpop", f.mask), ir.I64)), scratch)
+    record = f.offset(scratch, f.select(f.op(ops.EQ, earlier, 0), 0, _RECORD))
+    f.store(site, f.offset(record, 8 * SITE_WORD))
+    f.store(unit, f.offset(record, 8 * POSITION_WORD))
+    f.store(f.op(ops.ADD, item, f.first_lane(f.mask)), f.offset(record, 8 * POSITION_WORD + 8))
+    return f.offset(record, 8 * VALUES_WORD)

@@ -1,0 +1,1 @@
+"""Loads, stores and atomics for a vector of work-items."""

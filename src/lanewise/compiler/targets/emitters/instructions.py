@@ -1,0 +1,266 @@
+"""The IR's pure operations as LLVM's instructions, on scalars and on vectors alike.
+
+None of them gives poison, whatever its operands: idle lanes compute with stale values.
+"""
+
+from __future__ import annotations
+
+from typing import NoReturn, TypeAlias
+
+from lanewise.compiler import ir
+from lanewise.compiler.ir import BOOL, Type, ops
+from lanewise.compiler.ir.ops import Opcode
+from lanewise.compiler.targets.emitters.writer import FALSE, TRUE, Function, Module, Operand
+
+Given: TypeAlias = Operand | int | float
+"""A Python number stands for a constant of the other operand's type."""
+
+PURE = "nounwind willreturn memory(none)"
+
+_FLOAT_ORDER = {ops.EQ: "oeq", ops.NE: "une", ops.LT: "olt", ops.LE: "ole"}
+_BITS = {ops.POPCOUNT: "ctpop", ops.REVERSE_BITS: "bitreverse"}
+_ZEROS = {ops.LEADING_ZEROS: "ctlz", ops.TRAILING_ZEROS: "cttz"}
+_NATIVE_MATH = ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")
+_EXTREMES = ops.MINIMUM, ops.MAXIMUM, ops.FMIN, ops.FMAX
+_SAME_NAME = ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.AND, ops.OR, ops.XOR, ops.SHL
+
+
+class Instructions(Function):
+    def __init__(self, module: Module, fast_math: bool = False, fuses: bool = False) -> None:
+        """`fuses` lets the compilers after ours fuse any multiply with an add."""
+        super().__init__(module)
+        self.fast_math = fast_math
+        self._flags = "reassoc nsz arcp contract afn" if fast_math else "contract" if fuses else ""
+
+    def constant(self, type: Type, value: float) -> Operand:
+        return self.module.constant(type, value)
+
+    def splat(self, value: Operand, lanes: int) -> Operand:
+        if value.lanes == lanes:
+            return value
+        if value.text[0] not in "%@":
+            return self.module.operand(value.type, f"splat ({value})", lanes)
+        wide = self.module.type(value.type, lanes)
+        one = self.emit(value.type, lanes, f"insertelement {wide} poison, {value}, i32 0")
+        instruction = f"shufflevector {one}, {wide} poison, <{lanes} x i32> zeroinitializer"
+        return self.emit(value.type, lanes, instruction)
+
+    def shuffle(self, first: Operand, second: Operand, places: list[int]) -> Operand:
+        order = self.module.constants(ir.I32, places)
+        return self.emit(first.type, len(places), f"shufflevector {first}, {second}, {order}")
+
+    def extract(self, vector: Operand, lane: Operand | int) -> Operand:
+        place = self.constant(ir.I32, lane) if isinstance(lane, int) else lane
+        return self.emit(vector.type, 0, f"extractelement {vector}, {place}")
+
+    def gathered(self, scalars: list[Operand]) -> Operand:
+        vector = self.module.operand(scalars[0].type, "poison", len(scalars))
+        for lane, scalar in enumerate(scalars):
+            instruction = f"insertelement {vector}, {scalar}, i32 {lane}"
+            vector = self.emit(scalar.type, len(scalars), instruction)
+        return vector
+
+    def intrinsic(self, name: str, *args: Operand, flags: str = "") -> Operand:
+        """One of LLVM's that gives the type of its first operand."""
+        first = args[0]
+        full = f"llvm.{name}.{suffix(first.type, first.lanes)}"
+        types = ", ".join(arg.llvm_type for arg in args)
+        self.module.items.setdefault(full, f"declare {first.llvm_type} @{full}({types})")
+        call = f"call {flags} {first.llvm_type} @{full}({', '.join(map(str, args))})"
+        return self.emit(first.type, first.lanes, call)
+
+    def all(self, *conditions: Operand) -> Operand:
+        result = TRUE
+        for condition in dict.fromkeys(conditions):
+            if FALSE in (result, condition):
+                return FALSE
+            if condition != TRUE:
+                result = condition if result == TRUE else self.op(ops.AND, result, condition)
+        return result
+
+    def select(self, condition: Operand, chosen: Given, other: Given) -> Operand:
+        a, b = self._alike(chosen, other)
+        if condition in (TRUE, FALSE):
+            return a if condition == TRUE else b
+        lanes = max(condition.lanes, a.lanes)
+        a, b = self.splat(a, lanes), self.splat(b, lanes)
+        return self.emit(a.type, lanes, f"select {condition}, {a}, {b}")
+
+    def op(self, opcode: Opcode, first: Given, second: Given) -> Operand:
+        """An operation on two numbers of one type."""
+        a, b = self._alike(first, second)
+        type, lanes, name = a.type, a.lanes, opcode.name
+        sign = "f" if type.kind == "f" else "s" if type.kind == "i" else "u"
+        if opcode in _FLOAT_ORDER or opcode is ops.BELOW:
+            order = {ops.BELOW: "ult", ops.EQ: "eq", ops.NE: "ne"}.get(opcode, sign + name)
+            test = f"fcmp {_FLOAT_ORDER[opcode]}" if sign == "f" else f"icmp {order}"
+            return self.emit(BOOL, lanes, f"{test} {a}, {b.text}")
+        if opcode in (ops.MIN, ops.MAX):
+            return self.intrinsic(sign + name, a, b)
+        if opcode is ops.WRAP:
+            return self.select(self.op(ops.LT, a, 0), self.op(ops.ADD, a, b), a)
+        if opcode in (ops.SHL, ops.SHR):
+            b = self.op(ops.AND, b, type.bits - 1)
+        if opcode not in _SAME_NAME:
+            shift = "ashr" if sign == "s" else "lshr"
+            signed = {ops.QUOT: f"{sign}div", ops.REM: f"{sign}rem", ops.SHR: shift}
+            name = signed.get(opcode) or _unknown(opcode)
+        instruction = f"f{name} {self._flags}" if sign == "f" else name
+        return self.emit(type, lanes, f"{instruction} {a}, {b.text}")
+
+    def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
+        opcode = op.code
+        a = args[0] if args else _unknown(opcode)
+        is_float = a.type.kind == "f"
+        match opcode:
+            case ops.SELECT:
+                return self.select(*args)
+            case ops.CAST if op.flag is ir.Flag.IN_RANGE:
+                return self.truncate(a, op.type)
+            case ops.CAST:
+                return self.cast(a, op.type)
+            case ops.BITCAST:
+                return self.convert("bitcast", a, op.type)
+            case ops.ADDRESS:
+                return self.convert("ptrtoint", a, op.type)
+            case _ if opcode in ops.MATH:
+                lanes = max(arg.lanes for arg in args)
+                return self.math(opcode, *[self.splat(arg, lanes) for arg in args])
+            case ops.NEG:
+                return (
+                    self.emit(a.type, a.lanes, f"fneg {a}") if is_float else self.op(ops.SUB, 0, a)
+                )
+            case ops.ABS:
+                return self.intrinsic("fabs", a) if is_float else self.intrinsic("abs", a, FALSE)
+            case ops.TO_HALF | ops.FROM_HALF:
+                half = f"<{a.lanes} x half>" if a.lanes else "half"
+                steps = ("fptrunc", "bitcast") if is_float else ("bitcast", "fpext")
+                middle = a._replace(llvm_type=half, text=self.named(f"{steps[0]} {a} to {half}"))
+                return self.convert(steps[1], middle, op.type)
+        if op.flag is ir.Flag.EXACT:
+            a, b = self._alike(*args)
+            return self.emit(a.type, a.lanes, f"f{opcode.name} {a}, {b.text}")
+        if opcode in _ZEROS:
+            return self.intrinsic(_ZEROS[opcode], a, FALSE)
+        if opcode in _BITS:
+            return self.intrinsic(_BITS[opcode], a)
+        return self.op(opcode, *args) if len(args) == 2 else _unknown(opcode)
+
+    def math(self, opcode: Opcode, *args: Operand) -> Operand:
+        if opcode.name in _NATIVE_MATH:
+            flags = self._flags if opcode is ops.SQRT else ""
+            return self.intrinsic(opcode.name, *args, flags=flags)
+        if opcode not in _EXTREMES:
+            return self.library(opcode.name, *args)
+        a, b = args
+        wins = self.op(ops.LT, *((a, b) if opcode in (ops.MINIMUM, ops.FMIN) else (b, a)))
+        decides = a if opcode in (ops.MINIMUM, ops.MAXIMUM) else b  # as a NaN, it picks `a`
+        return self.select(self.op(ops.OR, wins, self.op(ops.NE, decides, decides)), a, b)
+
+    def library(self, name: str, *args: Operand) -> Operand:
+        """A function of the vendor's math library."""
+        raise NotImplementedError
+
+    def convert(self, instruction: str, value: Operand, type: Type) -> Operand:
+        target = self.module.type(type, value.lanes)
+        return self.emit(type, value.lanes, f"{instruction} {value} to {target}")
+
+    def cast(self, value: Operand, type: Type) -> Operand:
+        source = value.type
+        if source.kind == "f" and type.kind != "f":
+            return self._saturate(value, type)
+        if source.kind != "f" and type.kind == "f":
+            return self.convert("sitofp" if source.kind == "i" else "uitofp", value, type)
+        if source.bits == type.bits:
+            return value._replace(type=type)
+        if type.kind == "f":
+            return self.convert("fpext" if type is ir.F64 else "fptrunc", value, type)
+        widen = "sext" if source.kind == "i" else "zext"
+        return self.convert("trunc" if type.bits < source.bits else widen, value, type)
+
+    def truncate(self, value: Operand, type: Type) -> Operand:
+        """A float as an integer, or any integer if it doesn't fit."""
+        result = self.convert("fptosi" if type.kind == "i" else "fptoui", value, type)
+        return self.emit(type, value.lanes, f"freeze {result}")
+
+    def word(self, value: Operand) -> Operand:
+        """A scalar's bits, in the low bits of a word."""
+        unsigned = ir.NUMBERS.get(("u", value.type.bits), BOOL)
+        return self.cast(self.convert("bitcast", value, unsigned), ir.U64)
+
+    def from_word(self, word: Operand, type: Type) -> Operand:
+        return self.convert("bitcast", self.cast(word, ir.NUMBERS["u", type.bits]), type)
+
+    def atomic(
+        self,
+        operation: Opcode,
+        type: Type,
+        pointer: Operand,
+        values: list[Operand],
+        scope: str = "",
+    ) -> Operand:
+        order = f"{scope} monotonic"
+        ending = f"{order}, align {type.size}"
+        if operation is ops.LOAD:
+            return self.emit(type, 0, f"load atomic {self.module.type(type)}, {pointer} {ending}")
+        if operation is ops.STORE:
+            self.do(f"store atomic {values[0]}, {pointer} {ending}")
+            return values[0]
+        if operation is ops.COMPARE_EXCHANGE:
+            swap = f"cmpxchg {pointer}, {values[0]}, {values[1]} {order} monotonic"
+            pair = f"{{{values[0].llvm_type}, i1}} {self.named(swap)}"
+            return self.emit(type, 0, f"extractvalue {pair}, 0")
+        unsigned = "u" if type.kind == "u" and operation in (ops.MIN, ops.MAX) else ""
+        name = "xchg" if operation is ops.EXCHANGE else operation.name
+        name = ("f" if type.kind == "f" else unsigned) + name
+        return self.emit(type, 0, f"atomicrmw {name} {pointer}, {values[0]} {ending}")
+
+    def unshared_atomic(
+        self, operation: Opcode, type: Type, pointer: Operand, values: list[Operand]
+    ) -> Operand:
+        """An atomic on memory that no other thread can reach."""
+        old = self.load(type, pointer)
+        if operation is not ops.LOAD:
+            self.store(self.updated(operation, old, values), pointer)
+        return old
+
+    def updated(self, operation: Opcode, old: Operand, values: list[Operand]) -> Operand:
+        """What an atomic leaves where it found `old`."""
+        if operation is ops.COMPARE_EXCHANGE:
+            return self.select(self.op(ops.EQ, old, values[0]), values[1], old)
+        if operation in (ops.EXCHANGE, ops.STORE):
+            return values[0]
+        if operation in (ops.MIN, ops.MAX) and old.type.kind == "f":
+            return self.math(ops.FMIN if operation is ops.MIN else ops.FMAX, old, values[0])
+        return self.op(operation, old, values[0])
+
+    def fence(self, scope: str = "", order: str = "seq_cst") -> None:
+        self.do(f"fence {scope} {order}")
+
+    def _saturate(self, value: Operand, type: Type) -> Operand:
+        # `llvm.fptosi.sat` does the same, but x86 runs it one lane at a time.
+        least, greatest = type.bounds
+        within = self.convert("fptosi" if type.kind == "i" else "fptoui", value, type)
+        within = self.select(self.op(ops.LE, value, float(least)), least, within)
+        within = self.select(self.op(ops.LE, float(greatest + 1), value), greatest, within)
+        return self.select(self.op(ops.NE, value, value), 0, within)
+
+    def _alike(self, a: Given, b: Given) -> tuple[Operand, Operand]:
+        type = a.type if isinstance(a, Operand) else b.type if isinstance(b, Operand) else ir.I64
+        x, y = (v if isinstance(v, Operand) else self.constant(type, v) for v in (a, b))
+        lanes = max(x.lanes, y.lanes)
+        return self.splat(x, lanes), self.splat(y, lanes)
+
+
+def _unknown(opcode: Opcode) -> NoReturn:
+    raise NotImplementedError(f"no stage lowered `{opcode}`, and the target can't emit it")
+
+
+def suffix(type: Type, lanes: int = 0) -> str:
+    """A type as it is spelt in an intrinsic's name."""
+    name = "p0" if type.kind == "p" else f"{'f' if type.kind == 'f' else 'i'}{type.bits}"
+    return f"v{lanes}{name}" if lanes else name
+
+
+def c_name(function: str, type: Type) -> str:
+    return f"{function}f" if type is ir.F32 else function

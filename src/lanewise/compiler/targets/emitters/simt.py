@@ -1,0 +1,328 @@
+"""Emits a kernel for hardware that runs work-items as threads. A GPU's target does the rest."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+
+from lanewise.compiler import failures, ir
+from lanewise.compiler.code import POINTERS, Parameter, Source
+from lanewise.compiler.ir import I64, Body, Op, ops
+from lanewise.compiler.ir.ops import Opcode
+from lanewise.compiler.signature import Options
+from lanewise.compiler.targets.emitters.instructions import Instructions
+from lanewise.compiler.targets.emitters.writer import Module, Operand, structure
+
+_USES = 32
+"""After so many uses of an input, the next get a copy: LLVM compares each with all others."""
+
+_ROLLED = '!90 = distinct !{!90, !91}\n!91 = !{!"llvm.loop.unroll.disable"}'
+
+
+class Threads(Instructions, ABC):
+    scopes: dict[ir.Type, str]
+    """The synchronisation scope of an atomic in each address space."""
+
+    def __init__(self, module: Module, kernel: ir.Kernel, options: Options) -> None:
+        super().__init__(module, options.fast_math, options.fuses_all)
+        self.options = options
+        self.kernel = kernel
+        self.parameters: dict[Parameter, Operand] = {}
+        self._values: dict[ir.Value, Operand] = {}
+        self._uses: Counter[ir.Value] = Counter()
+        self._results: dict[ir.Value, list[Operand]] = {}
+        self._slots: dict[ir.Variable | int, Operand] = {}
+        self._ends: dict[ir.Block, str] = {}
+        self._failures: dict[ir.Block, tuple[str, int]] = {}
+        """For each block, the label where its failures are reported, and the most words of one."""
+        self._index: Operand | None = None
+        """In wide code, the index along axis 0 that the thread is at."""
+        self._copies_inputs = True
+
+    @abstractmethod
+    def position(self, opcode: Opcode, axis: int) -> Operand:
+        """`local_id`, `group_id`, `group_size` or `num_groups`."""
+
+    @abstractmethod
+    def shared(self, allocation: ir.Allocation | None) -> Operand:
+        """The address of a shared array, or of the dynamic shared memory."""
+
+    @abstractmethod
+    def collective(self, opcode: Opcode, *args: Operand) -> Operand:
+        """`barrier`, `vote`, `ballot` or `shuffle`."""
+
+    @abstractmethod
+    def opaque(self, word: Operand, number: int) -> Operand:
+        """A copy that LLVM can't see through, nor take for one of another number."""
+
+    def pause(self, turns: Operand) -> None:
+        """Rest in a loop that waits for the host, where the hardware can."""
+
+    def back_off(self, turns: Operand) -> None:
+        """Let others have their turn at an element, or each would spoil all the others' tries."""
+        self.pause(turns)
+
+    def run(self) -> None:
+        done = self.label()
+        wide = self.kernel.coarsened
+        for axis in range(1 if wide else 0, min(self.kernel.rank or 0, 3)):
+            stop = self.parameter(Parameter(Source.STOP, axis=axis))
+            self.jump_unless(self.op(ops.LT, self.index(axis), stop), done)
+        if wide:
+            self._run_wide(wide, done)
+        else:
+            self.statement(self.kernel.root)
+        self.start(done)
+        self.terminate("ret void")
+
+    def _run_wide(self, wide: ir.Coarsened, done: str) -> None:
+        """Take the thread's indices together if that is possible, and else one by one."""
+        width, lead = wide.widening.width, wide.skew
+        start, stop = (self.parameter(Parameter(end)) for end in (Source.START, Source.STOP))
+        is_wide = self.op(ops.NE, self.parameter(Parameter(Source.IS_WIDE)), 0)
+        thread = self._global_id(0)
+        own = self.op(ops.ADD, start, self.op(ops.MUL, thread, width))
+        first, after = self.op(ops.SUB, own, lead), self.op(ops.ADD, own, width)
+        # With a lead, the row's first thread has fewer indices, and its last takes the rest.
+        tests = [is_wide, self.op(ops.LT if lead else ops.LE, after, stop)]
+        if lead:
+            tests.append(self.op(ops.NE, thread, 0))
+        with self.when(self.all(*tests), likely=True):
+            self._index, self._ends[wide.done] = first, done
+            self._copies_inputs = False  # LLVM must see that the addresses are neighbours
+            self.statement(wide.root)
+            self._copies_inputs = True
+
+        single = self.op(ops.ADD, start, thread)
+        self.jump_unless(self.op(ops.LT, self.select(is_wide, own, single), stop), done)
+        end = self.select(self.op(ops.LT, after, stop), self.op(ops.SUB, after, lead), stop)
+        end = self.select(is_wide, end, self.op(ops.ADD, single, 1))
+        counter, top = self.slot("i64"), self.label()
+        self.store(self.select(is_wide, self.op(ops.MAX, first, start), single), counter)
+        self.start(top)
+        self._index = self.load(I64, counter)
+        self.statement(self.kernel.root)
+        following = self.op(ops.ADD, self._index, 1)
+        self.store(following, counter)
+        more = self.op(ops.LT, following, end)
+        self._repeat_rolled(f"br {more}, label %{top}, label %{done}")
+
+    def declared_words(self) -> list[str]:
+        """The entry's parameters, with what is known of the arrays that they point to."""
+        declared = []
+        for parameter, word in self.parameters.items():
+            facts = ""
+            if parameter.source is Source.POINTER and parameter.leaf in self.kernel.no_alias:
+                facts = " noalias" if self.kernel.no_alias[parameter.leaf] else " noalias readonly"
+            declared.append(f"{word.llvm_type}{facts} {word.text}")
+        return declared
+
+    def parameter(self, parameter: Parameter) -> Operand:
+        type = ir.GLOBAL if parameter.source in POINTERS else I64
+        word = self.module.operand(type, f"%word{len(self.parameters)}")
+        return self.parameters.setdefault(parameter, word)
+
+    def _global_id(self, axis: int) -> Operand:
+        first = self.op(
+            ops.MUL, self.position(ops.GROUP_ID, axis), self.position(ops.GROUP_SIZE, axis)
+        )
+        return self.op(ops.ADD, first, self.position(ops.LOCAL_ID, axis))
+
+    def index(self, axis: int) -> Operand:
+        if self._index and axis == 0:
+            return self._index
+        place = self._global_id(axis)
+        if self.kernel.rank is None:
+            return place
+        return self.op(ops.ADD, place, self.parameter(Parameter(Source.START, axis=axis)))
+
+    def value(self, value: ir.Value) -> Operand:
+        if isinstance(value, ir.Const):
+            return self.constant(value.type, value.value)
+        if (
+            self._index
+            and isinstance(value, ir.Input)
+            and (value.code, value.attr) == (ops.INDEX, 0)
+        ):
+            return self._index
+        if isinstance(value, ir.Input) and value not in self._values:
+            with self.in_prologue():
+                self._values[value] = self._input(value)
+        if (
+            self._copies_inputs
+            and isinstance(value, ir.Input)
+            and value.code in (ops.PARAMETER, ops.INDEX)
+            and value.type.kind != "f"
+        ):
+            self._uses[value] += 1
+            if (copy := self._uses[value] // _USES) and value.type.bits == 64:
+                return self.opaque(self._values[value], copy)
+        return self._values[value]
+
+    def _input(self, value: ir.Input) -> Operand:
+        opcode = value.code
+        match opcode:
+            case ops.ARGUMENT:
+                return self.module.operand(value.type, f"%argument{value.number}")
+            case ops.PARAMETER:
+                word = self.parameter(value.parameter)
+                return word if word.type is value.type else self.from_word(word, value.type)
+            case ops.INDEX:
+                return self.index(value.axis)
+            case ops.CONSTANT_TABLE:
+                return self.module.table(value.contents)
+            case ops.LOCKS:
+                return self.module.locks(value.number)
+            case ops.PRIVATE:
+                return self.slot(f"[{value.allocation.size} x i8]", 16)
+            case ops.SHARED | ops.DYNAMIC_SHARED:
+                return self.shared(value.allocation)
+            case ops.LANE | ops.SUBGROUP_ID:
+                flat = self.cast(self.place_in_group(), ir.U32)
+                return self.cast(
+                    self.op(ops.REM if opcode is ops.LANE else ops.QUOT, flat, value.number), I64
+                )
+        return self.position(opcode, value.axis)
+
+    def place_in_group(self) -> Operand:
+        flat = self.position(ops.LOCAL_ID, 2)
+        for axis in (1, 0):
+            rows = self.op(ops.MUL, flat, self.position(ops.GROUP_SIZE, axis))
+            flat = self.op(ops.ADD, rows, self.position(ops.LOCAL_ID, axis))
+        return flat
+
+    def body(self, body: Body) -> None:
+        for statement in body:
+            self.statement(statement)
+
+    def statement(self, statement: ir.Statement) -> None:
+        if isinstance(statement, Op):
+            result = self._operation(statement, list(map(self.value, statement.args)))
+            if result:
+                self._values[statement] = result
+        elif isinstance(statement, ir.If):
+            then, otherwise = statement.bodies
+            condition = self.value(statement.args[0])
+            self.either(condition, lambda: self.body(then), lambda: self.body(otherwise))
+        elif isinstance(statement, ir.Block):
+            end = self._ends[statement] = self.label()
+            self.body(statement.bodies[0])
+            if statement in self._failures:
+                self.jump(end)
+                self._report(*self._failures[statement])
+            self.start(end)
+        else:
+            top = self.label()
+            self.start(top)
+            self.body(statement.bodies[0])
+            if isinstance(statement, ir.Loop) and statement.is_cold:
+                self._repeat_rolled(f"br label %{top}")
+            self.jump(top)
+
+    def _repeat_rolled(self, branch: str) -> None:
+        """End a loop that no compiler after us should unroll."""
+        self.module.items["rolled loop"] = _ROLLED
+        self.terminate(f"{branch}, !llvm.loop !90")
+
+    def _slot(self, key: ir.Variable | int) -> Operand:
+        """A variable's slot, or that of a report's word."""
+        if key not in self._slots:
+            self._slots[key] = self.slot(
+                self.module.type(I64 if isinstance(key, int) else key.type)
+            )
+        return self._slots[key]
+
+    def _operation(self, op: Op, args: list[Operand]) -> Operand | None:
+        match op.code:
+            case ops.DECLARE:
+                self.store(self.module.operand(op.variable.type, "undef"), self._slot(op.variable))
+            case ops.GET:
+                return self.load(op.type, self._slot(op.variable))
+            case ops.SET | ops.DEFINE:
+                self.store(args[0], self._slot(op.variable))
+            case ops.LOAD:
+                loaded = self.load(op.type, self.offset(*args), alignment=op.access.alignment)
+                is_ours = args[0].type is not ir.GLOBAL  # so LLVM may see that it is uninitialised
+                return self.emit(op.type, 0, f"freeze {loaded}") if is_ours else loaded
+            case ops.STORE:
+                self.store(args[2], self.offset(*args[:2]), op.access.alignment)
+            case ops.ATOMIC:
+                pointer, operation = self.offset(*args[:2]), op.access.operation
+                assert operation
+                if pointer.type is ir.PRIVATE:
+                    return self.unshared_atomic(operation, op.type, pointer, args[2:])
+                scope = "" if op.access.is_system else self.scopes[pointer.type]
+                return self.atomic(operation, op.type, pointer, args[2:], scope)
+            case ops.FENCE if op.flag is ir.Flag.SYSTEM:
+                self.fence(order="acq_rel")
+            case ops.FENCE:
+                self.fence(self.scopes[ir.GLOBAL])
+            case ops.PAUSE:
+                self.pause(args[0])
+            case ops.BACK_OFF:
+                self.back_off(args[0])
+            case ops.EXIT:
+                self.jump(self._ends[op.block])
+            case ops.CHECK:
+                self._check(op.failure, args[0], args[1:])
+            case ops.CALL:
+                self._results[op] = self._call(op.callee, args)
+                return self.constant(op.type, 0)
+            case ops.RESULT:
+                return self._results[op.args[0]][op.number]
+            case ops.RETURN:
+                self.return_several(args)
+            case ops.VOTE:
+                return self.collective(ops.VOTE, self.load(ir.BOOL, self._slot(op.variable)))
+            case opcode if opcode.is_convergent:
+                return self.collective(opcode, *args)
+            case _:
+                return self.operation(op, args)
+        return None
+
+    def _call(self, function: ir.Function, args: list[Operand]) -> list[Operand]:
+        name = f"helper.{self.kernel.functions.index(function)}"
+        results = [self.module.operand(type, "") for type in function.results]
+        if name not in self.module.items:
+            inner = type(self)(self.module, self.kernel, self.options)
+            inner.body(function.body)
+            arguments = ", ".join(str(inner.value(argument)) for argument in function.arguments)
+            # LLVM may inline those that call no other: that can't multiply the code.
+            attributes = (
+                "nounwind noinline" if any(ir.operations(function.body, ops.CALL)) else "nounwind"
+            )
+            inner.finish(name, f"internal {structure(results)} @{name}({arguments}) {attributes}")
+        return self.call_for_several(name, results, *args)
+
+    def _check(self, failure: ir.Failure, ok: Operand, values: list[Operand]) -> None:
+        label, most = self._failures.get(failure.block) or (self.label(), 0)
+        self._failures[failure.block] = label, max(most, len(values))
+        fine, failed = self.label(), self.label()
+        self.branch(ok, fine, failed, likely=True)
+        self.start(failed)
+        self.store(self.constant(I64, failure.site), self._slot(failures.SITE_WORD))
+        for place, value in enumerate(values, failures.VALUES_WORD):
+            self.store(self.word(value), self._slot(place))
+        self.jump(label)
+        self.start(fine)
+
+    def _report(self, label: str, count: int) -> None:
+        """Count a failure and, for the launch's first, fill the report."""
+        self.start(label)
+        places = [failures.SITE_WORD, *range(failures.VALUES_WORD, failures.VALUES_WORD + count)]
+        words = {place: self.load(I64, self._slot(place)) for place in places}
+        for place in places:  # or each would be kept in a register for the next failure
+            self.store(self.module.operand(I64, "undef"), self._slot(place))
+        state = self.parameter(Parameter(Source.STATE))
+        earlier = self.atomic(ops.ADD, I64, state, [self.constant(I64, 1)], self.scopes[ir.GLOBAL])
+        with self.when(self.op(ops.EQ, earlier, 0)):
+            report = self.load(ir.GLOBAL, self.offset(state, 8))
+            with self.when(self.op(ops.EQ, self.atomic(ops.LOAD, I64, report, []), 0)):
+                for axis in range(3):
+                    has_axis = self.kernel.rank is None or axis < self.kernel.rank
+                    index = self.index(axis) if has_axis else self.constant(I64, 0)
+                    words[failures.POSITION_WORD + axis] = index
+                for place, word in words.items():
+                    self.store(word, self.offset(report, 8 * place))
+                self.fence()
+                self.atomic(ops.STORE, I64, report, [self.convert("ptrtoint", state, I64)])

@@ -1,0 +1,178 @@
+"""NVIDIA's GPUs. The binary is PTX, which the driver compiles for the chip at hand."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from lanewise.compiler import ir, stages
+from lanewise.compiler.ir import ops
+from lanewise.compiler.ir.ops import Opcode
+from lanewise.compiler.signature import Options
+from lanewise.compiler.source.locations import compile_error
+from lanewise.compiler.stages import Stage
+from lanewise.compiler.targets.emitters.instructions import PURE, c_name
+from lanewise.compiler.targets.emitters.simt import Threads
+from lanewise.compiler.targets.emitters.writer import Module, Operand
+from lanewise.compiler.targets.nvptx import workarounds
+from lanewise.compiler.targets.nvptx.libdevice import LIBDEVICE
+from lanewise.compiler.targets.target import Emitted, Target
+from lanewise.compiler.targets.toolchain import llvm
+
+TRIPLE = "nvptx64-nvidia-cuda"
+
+_CHIPS = {
+    **dict.fromkeys((60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90), 80),
+    100: 86,
+    101: 86,
+    103: 88,
+    110: 90,
+    120: 87,
+    121: 88,
+}
+"""The chips that LLVM knows, each with the oldest PTX that we ask for. CUDA 12.0 has PTX 8.0."""
+
+_OLD_PARAMETER_WORDS = 512
+"""More than these need PTX 8.1 and sm_70."""
+
+_POINTERS = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
+_REGISTERS = {
+    ops.LOCAL_ID: "tid",
+    ops.GROUP_ID: "ctaid",
+    ops.GROUP_SIZE: "ntid",
+    ops.NUM_GROUPS: "nctaid",
+}
+_FAST = ("sin", "cos", "tan", "exp", "log", "log2", "log10")
+"""The float32 functions that libdevice has a quicker, rougher form of."""
+
+
+@dataclass(frozen=True)
+class Nvptx:
+    capability: int
+    subgroup_size = 32
+    has_float64 = True
+    has_atomic64 = True
+
+    def __post_init__(self) -> None:
+        if self.capability < min(_CHIPS):
+            raise compile_error(
+                ValueError,
+                f"sm_{self.capability} is too old: the oldest target is sm_{min(_CHIPS)}",
+            )
+
+    @property
+    def _chip(self) -> int:
+        return max(chip for chip in _CHIPS if chip <= self.capability)
+
+    def runs(self, other: Target) -> bool:
+        return isinstance(other, Nvptx) and other._chip <= self.capability
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return stages.for_gpu(self.subgroup_size, workarounds.EXPANSIONS, batches_loads=True)
+
+    def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
+        module = _Module(can_sleep=self._chip >= 70)
+        function = _Emitter(module, kernel, options)
+        function.run()
+        words = function.parameters
+        if len(words) > _OLD_PARAMETER_WORDS and self._chip < 70:
+            raise compile_error(
+                ValueError,
+                f"the arguments take {8 * len(words):,} bytes, above sm_{self._chip}'s limit "
+                f"of {8 * _OLD_PARAMETER_WORDS:,}",
+            )
+        heading = f"ptx_kernel void @{entry}({', '.join(function.declared_words())})"
+        function.finish(entry, f"{heading} convergent nounwind")
+        return Emitted(module.text(), tuple(words))
+
+    def identity(self, module: str) -> str:
+        return f"sm_{self._chip} {LIBDEVICE.identity(module)}"
+
+    def binary(self, module: str) -> bytes:
+        return self.assembly(module).encode()
+
+    def optimized(self, module: str) -> str:
+        with self._optimize(module) as (optimized, _):
+            return str(optimized)
+
+    def assembly(self, module: str) -> str:
+        with self._optimize(module) as (optimized, machine):
+            return workarounds.avoid_faults(machine.emit_assembly(optimized))
+
+    @contextmanager
+    def _optimize(self, text: str) -> Iterator[tuple[Any, Any]]:
+        has_many_words = re.search(rf"%word{_OLD_PARAMETER_WORDS}\b", text)
+        version = max(_CHIPS[self._chip], 81 if has_many_words else 0)
+        machine = llvm.machine(TRIPLE, f"sm_{self._chip}", f"+ptx{version}", 2)
+        with llvm.modules() as parse:
+            module = llvm.checked(parse(text), machine)
+            LIBDEVICE.link(module, text, parse, machine)
+            llvm.optimize(module, machine, 2)
+            yield module, machine
+
+
+class _Module(Module):
+    def __init__(self, can_sleep: bool) -> None:
+        super().__init__(TRIPLE, _POINTERS)
+        self.can_sleep = can_sleep
+
+
+class _Emitter(Threads):
+    module: _Module
+
+    def __init__(self, module: _Module, kernel: ir.Kernel, options: Options) -> None:
+        super().__init__(module, kernel, options)
+        self.scopes = {ir.GLOBAL: 'syncscope("device")', ir.SHARED: 'syncscope("block")'}
+
+    def position(self, opcode: Opcode, axis: int) -> Operand:
+        register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[opcode]}.{'xyz'[axis]}"
+        return self.cast(self.call(register, ir.U32), ir.I64)
+
+    def back_off(self, turns: Operand) -> None:
+        if self.module.can_sleep:
+            # By a random share of the time, or all would wake at once.
+            count = self.cast(self.op(ops.MIN, turns, 1000), ir.U32)
+            clock = self.call("llvm.nvvm.read.ptx.sreg.clock", ir.U32)
+            share = self.op(ops.SHR, self.op(ops.MUL, clock, 0x9E3779B9), 22)
+            longest = self.op(ops.MUL, count, count)
+            self.call(
+                "llvm.nvvm.nanosleep",
+                ir.VOID,
+                self.op(ops.SHR, self.op(ops.MUL, longest, share), 10),
+            )
+
+    def opaque(self, word: Operand, number: int) -> Operand:
+        copy = f'asm "mov.b64 $0, $1; // {number}", "=l,l"({word})'
+        return self.like(word, f"call {word.llvm_type} {copy} {PURE}")
+
+    def shared(self, allocation: ir.Allocation | None) -> Operand:
+        if allocation:
+            name = f"@shared.{allocation.offset}"
+            text = f"internal addrspace(3) global [{allocation.size} x i8] undef"
+        else:
+            name, text = "@dynamic_shared", "external addrspace(3) global [0 x i8]"
+        self.module.items[name] = f"{name} = {text}, align 16"
+        return self.module.operand(ir.SHARED, name)
+
+    def collective(self, opcode: Opcode, *args: Operand) -> Operand:
+        zero, all_lanes = self.constant(ir.U32, 0), self.constant(ir.U32, -1)
+        if opcode is ops.BARRIER:
+            return self.call("llvm.nvvm.barrier.cta.sync.aligned.all", ir.VOID, zero)
+        if opcode is ops.VOTE:
+            return self.op(
+                ops.NE, self.call("llvm.nvvm.barrier0.or", ir.U32, self.cast(args[0], ir.U32)), 0
+            )
+        if opcode is ops.BALLOT:
+            lanes = self.call("llvm.nvvm.vote.ballot.sync", ir.U32, all_lanes, *args)
+            return self.cast(lanes, ir.U64)
+        last = self.constant(ir.U32, 31)
+        return self.call("llvm.nvvm.shfl.sync.idx.i32", ir.U32, all_lanes, *args, last)
+
+    def library(self, name: str, *args: Operand) -> Operand:
+        type = args[0].type
+        fast = "fast_" if self.fast_math and type is ir.F32 and name in _FAST else ""
+        return self.call(f"__nv_{fast}{c_name(name, type)}", type, *args, attributes=PURE)

@@ -1,0 +1,120 @@
+"""Keeps a process for LLVM's SPIR-V and AMD back ends, which end theirs on input they dislike.
+
+The process starts at the first request and serves the later ones. It leaves when its socket
+closes, so it doesn't outlive us however we end.
+"""
+
+from __future__ import annotations
+
+import atexit
+import marshal
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import llvmlite
+
+from lanewise._locks import RLock
+from lanewise.compiler.source.locations import compile_error
+from lanewise.compiler.targets.toolchain import worker_program
+
+_SHOWN_BYTES = 2000
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.channel, theirs = socket.socketpair()
+        for end in (self.channel, theirs):
+            end.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+        library = str(Path(llvmlite.__file__).parents[1])
+        try:
+            self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            # In a session of its own, it doesn't get the terminal's Ctrl-C.
+            self.process = subprocess.Popen(
+                [sys.executable, "-I", worker_program.__file__, library],
+                stdin=theirs.fileno(),
+                stdout=self.log,
+                stderr=self.log,
+                start_new_session=True,
+            )
+        except BaseException:
+            self.channel.close()
+            raise
+        finally:
+            theirs.close()
+
+    def ask(self, wanted: bytes, job: worker_program.Job) -> tuple[bytes, bytes]:
+        self.log.truncate(0)
+        self.log.seek(0)
+        worker_program.send(self.channel, wanted, marshal.dumps(tuple(job)))
+        return worker_program.receive(self.channel)
+
+    def last_words(self) -> str:
+        status = self.process.wait()
+        number = status - 128 if status > 128 else -status
+        ending = signal.strsignal(number) if number > 0 else f"exit status {status}"
+        said = os.pread(self.log.fileno(), _SHOWN_BYTES, 0).decode(errors="replace").strip()
+        return f"its process ended ({ending})" + (f": {said}" if said else "")
+
+    def close(self) -> None:
+        self.channel.close()
+        self.log.close()
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+_lock = RLock()
+_idle: list[_Worker] = []
+"""The worker, between requests. One that a request didn't finish with never comes back."""
+
+
+def make(wanted: bytes, job: worker_program.Job) -> bytes:
+    """One of the products that `worker_program` names."""
+    with _lock:
+        worker = _take()
+        try:
+            outcome, contents = worker.ask(wanted, job)
+            _idle.append(worker)
+        except ConnectionError:
+            outcome, contents = worker_program.FAILED, worker.last_words().encode()
+        finally:
+            if worker not in _idle:
+                worker.close()
+    if outcome == worker_program.FAILED:
+        raise compile_error(RuntimeError, f"LLVM's back end failed: {contents.decode()}")
+    return contents
+
+
+def _take() -> _Worker:
+    if _idle and _idle[0].process.poll() is None:
+        return _idle.pop()
+    _stop()
+    try:
+        return _Worker()
+    except (OSError, TypeError) as error:  # an embedded Python may have no `sys.executable`
+        problem = (
+            f"this target's code is made in a second Python process, which could not start: {error}"
+        )
+        raise compile_error(OSError, problem) from None
+
+
+def _stop() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+def _leave_to_parent() -> None:
+    global _lock
+    _lock = RLock()
+    for worker in _idle:
+        worker.process.returncode = 0  # so that it is neither killed nor waited for
+    _stop()
+
+
+atexit.register(_stop)
+os.register_at_fork(after_in_child=_leave_to_parent)
