@@ -42,13 +42,13 @@ def call(
     cx: Context, function: Callable[..., Any], positional: list[Value], named: dict[str, Value]
 ) -> Value:
     name = getattr(function, "__name__", type(function).__name__)
-    signature, types = _annotations(function, name)
+    signature, declared = _annotations(function, name)
     try:
         bound = signature.bind(*positional, **named)
     except TypeError as error:
         raise Refusal(TypeError, f"{name}(): {error}") from None
     for key, given in bound.arguments.items():
-        sent = partial(_sent, cx, types[key], f"{name}()'s argument {key}")
+        sent = partial(_sent, cx, declared[key], f"{name}()'s argument {key}")
         if isinstance(given, Value):
             bound.arguments[key] = sent(given)
         elif isinstance(given, dict):
@@ -58,7 +58,7 @@ def call(
     arguments = list(map(messages.reported, (*bound.args, *bound.kwargs.values())))
     values = [value for argument in arguments for value in argument.values]
 
-    result = types.get("return", Nothing())
+    result = declared.get("return", Nothing())
     types = [ir.U32, *_part_types(result)]  # the first is 0, or else the number of an exception
     request = CallRequest(
         function,
@@ -93,14 +93,14 @@ def _annotations(
     found = {key: parameter.annotation for key, parameter in signature.parameters.items()}
     if signature.return_annotation is not signature.empty or not found:
         found["return"] = signature.return_annotation
-    types = {}
+    declared = {}
     for key, annotation in found.items():
         part = "result" if key == "return" else f"parameter {key}"
         what = f"the host function {name}'s {part}"
         if annotation is signature.empty:
             raise Refusal(TypeError, f"{what} has no annotation", f"{_TYPES} A result may be None.")
-        types[key] = _marshalled_type(annotation, what, _DEEPEST)
-    return signature, types
+        declared[key] = _marshalled_type(annotation, what, _DEEPEST)
+    return signature, declared
 
 
 def _marshalled_type(annotation: Any, what: str, depth: int) -> MarshalledType:
