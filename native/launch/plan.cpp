@@ -101,7 +101,7 @@ LaunchPlan::LaunchPlan(nb::handle self, nb::handle code, nb::handle missing)
     read(self, "reads", reads, "writes", writes, "device_only", device_only);
     read(self, "max_shared_bytes", max_shared_bytes, "reaches_host", reaches_host);
     read(self, "widens_from", widens_from, "least_wide_size", widening.least_size);
-    read(code, "flat_groups", flat_groups, "apart", no_alias);
+    read(code, "flat_groups", flat_groups, "no_alias", no_alias);
     read(scratch, "fixed", scratch_fixed, "per_vector", scratch_per_vector, "lanes", lanes);
     for (nb::handle each : code.attr("parameters")) {
         int word = parameters.size();
@@ -111,7 +111,7 @@ LaunchPlan::LaunchPlan(nb::handle self, nb::handle code, nb::handle missing)
         if (source == Source::STOP) function.stop_word.at(axis) = word;
         if (source == Source::IS_WIDE) widening.word = word;
     }
-    for (nb::handle each : code.attr("premises")) assumptions.add(each);
+    for (nb::handle each : code.attr("assumptions")) assumptions.add(each);
     if (wide.is_none()) return;
     read(wide, "width", widening.width, "least_row", widening.least_row);
     for (nb::handle pair : wide.attr("multiples"))

@@ -59,7 +59,7 @@ class Compiler:
     def _allows(self, launch):
         return all(
             sum(factor * math.prod(map(launch.word, term)) for factor, term in premise) >= 0
-            for premise in self.code.premises
+            for premise in self.code.assumptions
         )
 
     def failed_lines(self, launch):

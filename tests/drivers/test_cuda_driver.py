@@ -245,7 +245,7 @@ def test_another_vendor_s_unusable_gpu_gives_no_warning_beside_a_usable_one(run)
     output, errors = run("""
         from lanewise.drivers import gpu, hip
 
-        hip.discover = lambda: gpu.nothing("there is no ROCm")
+        hip.discover = lambda: gpu.no_driver("there is no ROCm")
         print(lw.zeros(1).device)
         attempt(lambda: lw.device("hip"))
     """)

@@ -47,7 +47,7 @@ class Area(IntEnum):
     """The services' memory. `areas.py` and `_contract.py` have the layouts."""
 
     COUNTERS = 0
-    MAIL = 1
+    HOSTCALL = 1
     PAGES = 2
     HEAP = 3
 
@@ -120,9 +120,9 @@ class Code:
     """`sites.exception(report, count)` makes the exception that a report stands for."""
     guards: tuple[Guard, ...]
     """The code is out of date as soon as one of these doesn't hold."""
-    premises: tuple[Assumption, ...] = ()
+    assumptions: tuple[Assumption, ...] = ()
     """A launch for which one of these doesn't hold needs `Variant.GENERAL`."""
-    apart: bool = False
+    no_alias: bool = False
     """Whether a launch needs `Variant.OVERLAPPING` if it writes an array that overlaps another."""
     may_widen: bool = False
     """Whether `Variant.WIDE` may be quicker for a large launch."""
@@ -132,4 +132,4 @@ class Code:
 
     @property
     def has_assumptions(self) -> bool:
-        return bool(self.premises) or self.apart
+        return bool(self.assumptions) or self.no_alias

@@ -236,8 +236,8 @@ def test_a_kernel_that_calls_the_host_gets_mailboxes_that_are_coherent(queued):
         print("hello")
 
     greet[1, 1]()
-    mail = named(greet.compile(), queued()[0])["AREA", 0, Area.MAIL]
-    assert is_coherent(mail)
+    buffer = named(greet.compile(), queued()[0])["AREA", 0, Area.HOSTCALL]
+    assert is_coherent(buffer)
 
 
 def is_coherent(address):

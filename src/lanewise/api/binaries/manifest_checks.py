@@ -21,14 +21,14 @@ def is_below(number: object, end: int, start: int = 0) -> bool:
 def _tests(code: Code, rank: int | None, ranks: Sequence[int | None]) -> Iterator[bool]:
     yield isinstance(code.target, str) and isinstance(code.entry, str)
     yield code.entry.isascii() and code.entry.isidentifier()
-    yield isinstance(code.flat_groups, bool) and isinstance(code.apart, bool)
+    yield isinstance(code.flat_groups, bool) and isinstance(code.no_alias, bool)
     yield all(is_below(size, 2**31) for size in (code.shared_bytes, *code.scratch))
     yield code.scratch.lanes > 0
     for leaf in code.reads | code.writes | code.atomics:
         yield is_below(leaf, len(ranks)) and ranks[leaf] is not None
 
     words = list(code.parameters)
-    for coefficient, factors in (term for premise in code.premises for term in premise):
+    for coefficient, factors in (term for each in code.assumptions for term in each):
         yield is_below(coefficient, 2**63, -(2**63))
         words += factors
     if code.widening:
@@ -39,7 +39,7 @@ def _tests(code: Code, rank: int | None, ranks: Sequence[int | None]) -> Iterato
     for word in words:
         yield is_below(word.leaf, 2**31) and is_below(word.axis, _axes(word, rank, ranks))
     kinds = {(word.source, word.axis) for word in words}
-    yield (Source.AREA, Area.MAIL) in kinds or not kinds & _HOSTCALL_ONLY
+    yield (Source.AREA, Area.HOSTCALL) in kinds or not kinds & _HOSTCALL_ONLY
 
 
 def _axes(word: Parameter, rank: int | None, ranks: Sequence[int | None]) -> int:

@@ -78,8 +78,8 @@ def _fields(code: Code) -> dict[str, Any]:
         "shared_bytes": code.shared_bytes,
         "scratch": code.scratch,
         "flat_groups": code.flat_groups,
-        "premises": code.premises,
-        "apart": code.apart,
+        "premises": code.assumptions,
+        "apart": code.no_alias,
         "widening": code.widening,
         "rmw": sorted(code.atomics),  # as a search of the assembly for "atom" must not find this
     }
@@ -136,11 +136,11 @@ def _code(name: str, fields: dict[str, Any], binary: bytes) -> Code:
         flat_groups=fields["flat_groups"],
         sites=cast("Sites", _NoSource(name)),
         guards=(),
-        premises=tuple(
-            tuple((number, tuple(_word(*word) for word in words)) for number, words in premise)
-            for premise in fields.get("premises", ())
+        assumptions=tuple(
+            tuple((number, tuple(_word(*word) for word in words)) for number, words in terms)
+            for terms in fields.get("premises", ())
         ),
-        apart=fields.get("apart", False),
+        no_alias=fields.get("apart", False),
         widening=widening,
         atomics=frozenset(fields.get("rmw", ())),
     )

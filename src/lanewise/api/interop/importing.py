@@ -159,7 +159,7 @@ def _imported_view(
         raise BufferError("it has no memory of its own")
     steps = tuple(strides) if strides else layout.c_strides(shape, dtype.itemsize)
     view = View(storage, address, shape, steps, dtype)
-    if follows:  # the producer's writes count as this stream's, so other streams wait too
+    if follows:  # so that other streams wait for the producer's writes too
         view._devctx.current_stream().submit(NOTHING, [], [view])
     return view
 

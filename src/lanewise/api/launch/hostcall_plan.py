@@ -33,7 +33,7 @@ class HostcallPlan(LaunchPlan):
     def __init__(self, name: str, code: Code, devctx: DeviceContext, variant: Variant) -> None:
         super().__init__(name, code, devctx, variant)
         used = {each.axis for each in code.parameters if each.source is Source.AREA}
-        has_hostcalls, allocates = Area.MAIL in used, Area.PAGES in used
+        has_hostcalls, allocates = Area.HOSTCALL in used, Area.PAGES in used
         requests = code.sites.requests
         words: dict[tuple[Source, int], int] = {}
         buffer = None
@@ -46,7 +46,7 @@ class HostcallPlan(LaunchPlan):
                 raise error_of(LaunchError, NotImplementedError, message)
             buffer, address, counters = devctx.services.connect(8 * (areas.LAPS_AT + REPLY_SLOTS))
             self._client = Client(buffer, requests, self._print_errors.add)
-            words[Source.AREA, Area.MAIL], words[Source.AREA, Area.COUNTERS] = address, counters
+            words[Source.AREA, Area.HOSTCALL], words[Source.AREA, Area.COUNTERS] = address, counters
             words[Source.SETTING, Setting.FIRST_REQUEST] = self._client.first
         if used & {Area.PAGES, Area.HEAP}:
             words |= _heap(devctx)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import reduce
 
 from lanewise import language
+from lanewise.compiler import areas
 from lanewise.compiler.code import Area, Setting, Source
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import Refusal
@@ -37,14 +38,14 @@ def _malloc(cx: Context, shape: Value, dtype: Value) -> Value:
     problem = "lw.malloc() was given a shape with a negative size: {}"
     cx.check(natural, messages.error(ValueError, problem, asked), always=True)
 
-    total, strides, most = integer(element.itemsize).value, [], malloc.MOST_BYTES
+    total, strides, most = integer(element.itemsize).value, [], areas.MAX_HEAP_BYTES
     for size in reversed(sizes):
         strides.append(total)
         fits = b.le(size, b.binary(ops.FLOORDIV, most, b.binary(ops.MAX, total, 1)))
         total = b.select(b.or_(fits, b.eq(total, 0)), b.mul(total, size), most + 1)
     offset = operands.int64(cx, run(cx, malloc.allocate, integer(total)), "it")
     pages = cx.b.parameter(Source.SETTING, axis=Setting.HEAP_PAGES.value)
-    capacity = integer(b.mul(pages, malloc.PAGE_BYTES))
+    capacity = integer(b.mul(pages, areas.PAGE_BYTES))
     error = messages.error(OutOfMemoryError, _NO_ROOM, asked, Static(element), capacity)
     cx.check(b.le(0, offset), error, always=True)
     pointer = pointer_to(cx, Area.HEAP)

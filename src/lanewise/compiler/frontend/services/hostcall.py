@@ -22,10 +22,10 @@ from lanewise.compiler.frontend.services.primitives import (
     area,
     fail_late,
     pause,
-    read_mail,
+    read_buffer,
     setting,
     system_fence,
-    write_mail,
+    write_buffer,
 )
 from lanewise.language import atomic
 
@@ -55,7 +55,7 @@ def call_host(request: int, words: tuple[int, ...], blank: tuple[int, ...]) -> t
             stage = SENT
         if stage == SENT:
             start = layout.REPLIES_AT + slot * layout.REPLY_WORDS
-            reply = (*[read_mail(start + k) for k in range(len(blank))],)
+            reply = (*[read_buffer(start + k) for k in range(len(blank))],)
             stamp = (lap + 1) % layout.REPLY_STAMPS
             if not sum([(word >> layout.REPLY_DATA_BITS) ^ stamp for word in reply]):
                 atomic.store(counters, LAPS_AT + slot, lap + 1)
@@ -72,9 +72,9 @@ def post_end(prints: bool) -> None:
     """Tell the host that a launch is over, once its lines have been written."""
     error = 0
     if prints:
-        is_behind = read_mail(layout.READ_AT) < atomic.load(area(Area.COUNTERS), LAST_LINE)
+        is_behind = read_buffer(layout.READ_AT) < atomic.load(area(Area.COUNTERS), LAST_LINE)
         system_fence()
-        if is_behind or read_mail(layout.PRINT_ERRORS_AT):
+        if is_behind or read_buffer(layout.PRINT_ERRORS_AT):
             error = call_host(setting(Setting.FIRST_REQUEST), (), (0,))[0]
     _post((_header(Message.END, 0, 0, 0),))
     fail_late(error)
@@ -104,15 +104,14 @@ def _send(place: int, message: tuple[Any, ...]) -> bool:
     counters = area(Area.COUNTERS)
     end, room = place + len(message), atomic.load(counters, KNOWN_READ) + layout.RING_WORDS
     if place <= room < end:
-        read = read_mail(layout.READ_AT)
+        read = read_buffer(layout.READ_AT)
         atomic.max(counters, KNOWN_READ, read)
         room = read + layout.RING_WORDS
     if room < end:
         return False
     for word in message:
         lap = ((place >> layout.RING_BITS) + 1) % layout.MESSAGE_STAMPS
-        write_mail(
-            layout.RING_AT + place % layout.RING_WORDS, lap << layout.MESSAGE_DATA_BITS | word
-        )
+        stamped = lap << layout.MESSAGE_DATA_BITS | word
+        write_buffer(layout.RING_AT + place % layout.RING_WORDS, stamped)
         place += 1
     return True

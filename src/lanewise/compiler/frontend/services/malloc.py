@@ -19,20 +19,18 @@ from typing import Any
 from lanewise.compiler.areas import (
     HEADER_WORDS,
     LIVE,
-    MAX_HEAP_BYTES,
     PAGE_BITS,
+    PAGE_BYTES,
     REACH,
     REFUSED,
     ROVERS_AT,
     SLOT_BITS,
 )
-from lanewise.compiler.areas import PAGE_BYTES as PAGE_BYTES
 from lanewise.compiler.code import Area, Setting
 from lanewise.compiler.frontend.services.primitives import area, setting, state_address
 from lanewise.language import atomic, fence, global_id, global_size, leading_zeros, popcount
 from lanewise.language import trailing_zeros as lowest_bit
 
-MOST_BYTES = MAX_HEAP_BYTES
 SERIAL_AT = 48
 
 HEAD, TAIL, LEAVING = 5, 6, 7

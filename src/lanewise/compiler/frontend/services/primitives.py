@@ -60,19 +60,19 @@ def state_address(cx: Context) -> Value:
 
 
 @_primitive
-def read_mail(cx: Context, place: Value) -> Value:
-    return integer(cx.b.cast(_in_mail(cx, ops.LOAD, place), ir.I64))
+def read_buffer(cx: Context, place: Value) -> Value:
+    return integer(cx.b.cast(_in_buffer(cx, ops.LOAD, place), ir.I64))
 
 
 @_primitive
-def write_mail(cx: Context, place: Value, word: Value) -> None:
-    _in_mail(cx, ops.STORE, place, cx.b.cast(operands.int64(cx, word, "a word"), ir.U64))
+def write_buffer(cx: Context, place: Value, word: Value) -> None:
+    _in_buffer(cx, ops.STORE, place, cx.b.cast(operands.int64(cx, word, "a word"), ir.U64))
 
 
-def _in_mail(cx: Context, operation: ops.Opcode, place: Value, *word: ir.Value) -> ir.Value:
+def _in_buffer(cx: Context, operation: ops.Opcode, place: Value, *word: ir.Value) -> ir.Value:
     offset = cx.b.mul(operands.int64(cx, place, "a place"), 8)
     access = _SHARED_WITH_HOST._replace(operation=operation)
-    return cx.b.op(ops.ATOMIC, ir.U64, pointer_to(cx, Area.MAIL), offset, *word, attr=access)
+    return cx.b.op(ops.ATOMIC, ir.U64, pointer_to(cx, Area.HOSTCALL), offset, *word, attr=access)
 
 
 @_primitive

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 
+from lanewise._contract import STATE_REPORT
 from lanewise.compiler import failures, ir
 from lanewise.compiler.code import POINTERS, Parameter, Source
 from lanewise.compiler.ir import I64, Body, Op, ops
@@ -316,7 +317,7 @@ class Threads(Instructions, ABC):
         state = self.parameter(Parameter(Source.STATE))
         earlier = self.atomic(ops.ADD, I64, state, [self.constant(I64, 1)], self.scopes[ir.GLOBAL])
         with self.when(self.op(ops.EQ, earlier, 0)):
-            report = self.load(ir.GLOBAL, self.offset(state, 8))
+            report = self.load(ir.GLOBAL, self.offset(state, 8 * STATE_REPORT))
             with self.when(self.op(ops.EQ, self.atomic(ops.LOAD, I64, report, []), 0)):
                 for axis in range(3):
                     has_axis = self.kernel.rank is None or axis < self.kernel.rank

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lanewise._contract import REPORT_WORDS
+from lanewise._contract import REPORT_WORDS, STATE_REPORT
 from lanewise.compiler import ir
 from lanewise.compiler.failures import POSITION_WORD, SITE_WORD, VALUES_WORD
 from lanewise.compiler.ir import GLOBAL, I64, ops
@@ -44,7 +44,7 @@ class Reports:
         done = f.label()
         f.jump_unless(f.op(ops.NE, count, 0), done, likely=False)
         f.jump_unless(f.op(ops.EQ, f.atomic(ops.ADD, I64, state, [count]), 0), done)
-        report = f.load(GLOBAL, f.offset(state, 8))
+        report = f.load(GLOBAL, f.offset(state, 8 * STATE_REPORT))
         f.jump_unless(f.op(ops.EQ, f.atomic(ops.LOAD, I64, report, []), 0), done)
         words = [f.load(I64, f.offset(record, 8 * k)) for k in range(VALUES_WORD + self._most)]
         words[POSITION_WORD:VALUES_WORD] = position(*words[POSITION_WORD : POSITION_WORD + 2])
