@@ -151,7 +151,7 @@ def _imported_view(
     dtype: dtypes.DType,
     follows: bool,
 ) -> View:
-    """A view of imported memory. If `follows`, the current stream already waits for its producer."""
+    """A view of imported memory. If `follows`, the current stream waits for its producer."""
     shape = tuple(map(operator.index, shape))
     if any(size < 0 for size in shape) or (strides and len(strides) != len(shape)):
         raise BufferError(f"it has the shape {shape} and the strides {strides}")
