@@ -1,6 +1,6 @@
 """What each optimising stage earns: the benchmark's kernels, with one stage off at a time.
 
-    python -m benchmarks.ablation [--quick] [device]
+    python -m benchmarks.ablation [--quick] [--idioms] [device]
 
 A line gives a stage, and each kernel whose code it changes: the time without it over that with it.
 """
@@ -11,6 +11,7 @@ import argparse
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from unittest.mock import patch
 
 import numpy as np
@@ -19,6 +20,7 @@ import lanewise as lw
 from benchmarks import cpu_kernels, gpu_kernels
 from benchmarks.classics import CLASSICS
 from benchmarks.harness import interleave, wall
+from benchmarks.idioms import idioms
 from benchmarks.other_shapes import OTHER_SHAPES
 from benchmarks.work import Work
 from lanewise.compiler import targets
@@ -36,7 +38,7 @@ def ratios(work: Work, rounds: int) -> dict[str, float]:
     def timer(launch: Callable[[], object]) -> Callable[[], float]:
         if device.backend == "cuda":
             return gpu_kernels.our_timer(launch)
-        return wall(lambda: (launch(), lw.synchronize()))
+        return cpu_kernels.settled(rounds == 1, wall(lambda: (launch(), lw.synchronize())))
 
     found = {}
     for stage in target.stages:
@@ -57,14 +59,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", nargs="?", default=str(lw.device()))
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it runs")
+    parser.add_argument("--idioms", action="store_true", help="only the kernels of idioms.py")
     options = parser.parse_args()
     lines = defaultdict(list)
     with lw.device(options.device) as device:
         is_cpu = device.backend == "cpu"
         power = 16 if options.quick else 22 if is_cpu else 26
-        works = [partial(make, power) for make in (*CLASSICS, *OTHER_SHAPES)]
-        works += [partial(make, options.quick) for make in cpu_kernels.TARGETS if is_cpu]
-        for work in (make() for make in works):
+        others = (make(options.quick) for make in cpu_kernels.TARGETS if is_cpu)
+        works = chain((make(power) for make in (*CLASSICS, *OTHER_SHAPES)), others)
+        for work in chain(idioms(power), () if options.idioms else works):
             for stage, ratio in ratios(work, 1 if options.quick else 15).items():
                 lines[stage].append((ratio, work.title))
     for stage, found in lines.items():

@@ -20,7 +20,7 @@ class Work:
     """NumPy arrays and Python numbers."""
     sizes: tuple[int, ...]
     """What a peer in C takes after the arguments, as its arrays have no shapes."""
-    expected: Callable[..., Any]
+    expected: Callable[..., Any] | None
     """The result's elements after one launch, given an array of indices for each of its axes."""
     shape: tuple[int, ...]
     """What `over` is given, or else the number of groups."""
