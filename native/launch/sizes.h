@@ -19,7 +19,7 @@ inline bool read_size(PyObject* value, int64_t& size) {
     int overflow;
     size = PyLong_CheckExact(value) ? PyLong_AsLongLongAndOverflow(value, &overflow)
                                     : read_numpy_size(value);
-    return size >= 0;
+    return size >= 0 && size <= MAX_EXTENT;
 }
 
 // Reads an int, or a tuple of at most `most` ints, and returns the rank, or -1. Axes after the

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.arrays import array, creation
 from lanewise.runtime.memory.allocator import Allocator
 
 KIB = 1 << 10
@@ -26,14 +27,14 @@ def misses(monkeypatch):
 
 @pytest.mark.parametrize("make", [lw.empty, lw.zeros, lambda n: lw.empty_like(np.empty(n))])
 def test_a_loop_over_several_sizes_settles_on_its_own_blocks(device, misses, make):
-    def turn():
+    def iteration():
         return [make(size).ptr for size in (100, 5 * KIB, 40 * KIB, 7, 64 * KIB)]
 
     with lw.Context(device):
         for _ in range(3):
-            turn()
+            iteration()
         misses.clear()
-        assert turn() == turn() and misses == []
+        assert iteration() == iteration() and misses == []
         assert lw.default_pool().stats()[::2] == (0, 512 * KIB)
 
 
@@ -69,3 +70,32 @@ def test_the_peak_counts_blocks_that_were_first_used_in_turn_and_then_together(d
         together = [lw.empty(size, "u1") for size in sizes]
         del together
         assert lw.default_pool().stats().peak == sum(sizes)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_fast_path_gives_the_arrays_and_the_errors_that_python_gives(
+    device, misses, monkeypatch, seed
+):
+    def outcome(shape, dtype):
+        try:
+            x = lw.empty(shape, dtype)
+        except lw.Error as error:
+            return str(error)
+        info = x.size and lw.allocation_info(x.ptr)
+        return x.shape, x.strides, x.dtype, x.flags, x.ptr % 256, info and (info.size, info.memory)
+
+    chance, hits = random.Random(seed), 0
+    sizes = [1, 1, 2, 3, 5] * 4 + [0, -1, True, 2.0, np.int8(2), None, 2**61, 2**64]
+    with lw.Context(device):
+        for _ in range(500):
+            shape = [chance.choice(sizes) for _ in range(chance.choice([0, 1, 1, 2, 3, 8, 9]))]
+            shape = chance.choice([tuple(shape)] * 4 + [shape, chance.choice(sizes)])
+            dtype = chance.choice(["u1", np.float32, "complex128", "i2,f8", ">f4"])
+            with monkeypatch.context() as patch:
+                for module in array, creation:
+                    patch.setattr(module, "fast_alloc", lambda *_: None)
+                expected = outcome(shape, dtype)
+            outcome(shape, dtype), misses.clear()  # which leaves a block of that size
+            assert outcome(shape, dtype) == expected, (shape, dtype)
+            hits += not misses and not isinstance(expected, str)
+    assert hits > 50

@@ -1,5 +1,6 @@
 """DLPack both ways, with NumPy as the other library."""
 
+import random
 import sys
 import time
 import weakref
@@ -10,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
+from lanewise import _native
 
 
 @lw.kernel
@@ -227,3 +229,23 @@ def test_a_launch_works_while_another_thread_imports_pytorch(monkeypatch):
     total = np.ones(3)
     add.over(3, device="cpu")(total, source=np.arange(3.0))
     assert_array_equal(total, [1, 2, 3])
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("version", [None, (1, 0)])
+def test_our_capsules_say_what_numpy_s_say_and_each_reads_the_other_s(cpu, seed, version):
+    chance = random.Random(seed)
+    for _ in range(100):
+        shape = [chance.randrange(1, 5) for _ in range(chance.randrange(5))]
+        ours = lw.empty(shape, chance.choice("?bhilBHILefdFD"))
+        steps = [slice(None, None, chance.choice([1, 2, -1])) for _ in shape]
+        ours = ours[(*steps, ...)].transpose(chance.sample(range(len(shape)), len(shape)))
+        numpy = ours.host_view()
+        said = [_native.from_capsule(x.__dlpack__(max_version=version))[1:] for x in (ours, numpy)]
+        for address, element, sizes, strides, flags in said:
+            assert (address, element, flags) == (ours.ptr, said[1][1], 0)
+            assert tuple(sizes) == ours.shape
+            assert not strides or tuple(np.multiply(strides, ours.itemsize)) == ours.strides
+        shared = np.from_dlpack(ours)
+        assert shared.__array_interface__ == numpy.__array_interface__
+        assert lw.from_dlpack(numpy).host_view().tobytes() == numpy.tobytes()
