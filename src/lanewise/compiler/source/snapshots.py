@@ -12,8 +12,8 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from lanewise.compiler.frontend.core.libraries import is_library
 from lanewise.compiler.source.bytecode import nested
+from lanewise.compiler.source.libraries import is_library
 
 _SEARCHED_ITEMS = 64
 """Of a container. A longer one is a table of numbers, not of helpers."""

@@ -12,23 +12,21 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins.reductions import fold, or_else, search
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import FLOAT, is_half, kind_of, promote, strong
+from lanewise.compiler.frontend.core.dtypes import FLOAT, is_half, kind_of, promote, strong
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import builtin, method
 from lanewise.compiler.frontend.core.values import (
     UNASSIGNED,
     Array,
     Generator,
     Iterator,
-    Number,
     Range,
     Static,
     Tuple,
     Value,
-    boolean,
-    integer,
 )
-from lanewise.compiler.frontend.flow.joins import State
+from lanewise.compiler.frontend.flow.joins import Variables
 from lanewise.compiler.frontend.operations import arithmetic, iteration, operators
 from lanewise.compiler.frontend.scalars import fusing, operands
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, literal
@@ -50,7 +48,7 @@ def _type_of(cx: Context, value: Value) -> ScalarType:
         return strong(value.dtype)
     number = operands.number(cx, value, "an element")
     may_be_python_int = number.kind == "i" or (number.kind == "u" and number.dtype != np.uint64)
-    if may_be_python_int and any(origin.type.weak for origin in number.origins):
+    if may_be_python_int and any(path.type.weak for path in number.path_types):
         return strong(np.int64)
     return strong(number.dtype)
 
@@ -70,16 +68,16 @@ def _vector(cx: Context, row: Value, type: ScalarType) -> Iterator:
     if isinstance(row, Tuple):
         return iteration.iterator(cx, Tuple(tuple(map(element, row.items))))
     items = iteration.iterator(cx, row)
-    return Iterator(items.length, lambda place: element(items.item(place)), items.unrolled)
+    return Iterator(items.length, lambda index: element(items.item(index)), items.unrolled)
 
 
 def _rows(cx: Context, value: Value, type: ScalarType) -> Generator:
     """The runs along the last axis of an array or of nested tuples, in NumPy's order."""
 
-    def each(part: Value, state: State, consume: Consume) -> None:
+    def each(part: Value, variables: Variables, consume: Consume) -> None:
         is_nested = isinstance(part, Tuple) and any(map(_has_axes, part.items))
         if is_nested or (isinstance(part, Array) and len(part.shape) > 1):
-            iteration.each(cx, part, state, lambda item: each(item, state, consume))
+            iteration.each(cx, part, variables, lambda item: each(item, variables, consume))
         else:
             consume(_vector(cx, part if _has_axes(part) else Tuple((part,)), type))
 
@@ -87,8 +85,8 @@ def _rows(cx: Context, value: Value, type: ScalarType) -> Generator:
 
 
 def _elements(cx: Context, rows: Value) -> Generator:
-    def each(state: State, consume: Consume) -> None:
-        iteration.each(cx, rows, state, lambda row: iteration.each(cx, row, state, consume))
+    def each(variables: Variables, consume: Consume) -> None:
+        iteration.each(cx, rows, variables, lambda row: iteration.each(cx, row, variables, consume))
 
     return Generator(each)
 
@@ -109,7 +107,7 @@ def _add_up(cx: Context, rows: Value, type: ScalarType, is_short: bool) -> Numbe
             cx, items, zero, partial(operators.binary, cx, "or" if zero.kind == "b" else "add")
         )
 
-    def blocks(state: State, consume: Consume, row: Value) -> None:
+    def blocks(variables: Variables, consume: Consume, row: Value) -> None:
         assert isinstance(row, Iterator)
 
         def block(first: Value) -> None:
@@ -118,19 +116,19 @@ def _add_up(cx: Context, rows: Value, type: ScalarType, is_short: bool) -> Numbe
             places = Range(start, stop, integer(1).value)
             consume(in_order(Generator(partial(terms, places))))
 
-        def terms(places: Range, state: State, consume: Consume) -> None:
+        def terms(places: Range, variables: Variables, consume: Consume) -> None:
             iteration.each(
-                cx, places, state, lambda k: consume(row.item(operands.int64(cx, k, "")))
+                cx, places, variables, lambda k: consume(row.item(operands.int64(cx, k, "")))
             )
 
         if row.unrolled:
             consume(in_order(row))
         else:
             starts = Range(integer(0).value, row.length, integer(_BLOCK).value)
-            iteration.each(cx, starts, state, block)
+            iteration.each(cx, starts, variables, block)
 
-    def sums(state: State, consume: Consume) -> None:
-        iteration.each(cx, rows, state, partial(blocks, state, consume))
+    def sums(variables: Variables, consume: Consume) -> None:
+        iteration.each(cx, rows, variables, partial(blocks, variables, consume))
 
     if is_short or kind_of(type.dtype) in "biu":
         total = in_order(_elements(cx, rows))
@@ -179,7 +177,7 @@ for _name, _handler in {
 def _dot(cx: Context, a: Value, b: Value, /) -> Value:
     for vector in (a, b):
         if isinstance(vector, Array) and len(vector.shape) != 1:
-            raise Refusal(
+            raise SourceError(
                 TypeError, f"np.dot takes two vectors in a kernel, not a {vector.describe()}"
             )
     type = promote(_type_of(cx, a), _type_of(cx, b))
@@ -188,8 +186,8 @@ def _dot(cx: Context, a: Value, b: Value, /) -> Value:
     pairs = cx.apply(cx, Static(zip), vectors, {"strict": boolean(True)})
     assert isinstance(pairs, Iterator)
 
-    def product(place: ir.Value) -> Value:
-        x, y = (operands.number(cx, n, "") for n in iteration.listed(cx, pairs.item(place)))
+    def product(index: ir.Value) -> Value:
+        x, y = (operands.number(cx, n, "") for n in iteration.listed(cx, pairs.item(index)))
         fusing.mark(cx, result := arithmetic.binary(cx, "mul", x, y), ir.Flag.TERM)
         return result
 

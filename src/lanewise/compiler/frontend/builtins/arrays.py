@@ -12,13 +12,15 @@ from lanewise import language
 from lanewise.compiler import ir, limits
 from lanewise.compiler.code import Source
 from lanewise.compiler.frontend.builtins.position import require_groups
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import part_of
+from lanewise.compiler.frontend.core.dtypes import part_of
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.values import Array, Tuple, Value, integer
+from lanewise.compiler.frontend.core.values import Array, Tuple, Value
 from lanewise.compiler.frontend.operations import array_assignment, attributes, indexing, iteration
-from lanewise.compiler.frontend.scalars import messages, operands
+from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import contiguous, dtype_of, python_value
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import TRUE
@@ -31,14 +33,14 @@ def _allocate(cx: Context, space: ir.Type, shape: Value, dtype: Value) -> Array:
     element, given = dtype_of(dtype), python_value(shape, f"the shape of a {space} array")
     sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not all(isinstance(size, int | np.integer) and size is not True for size in sizes):
-        raise Refusal(TypeError, f"a shape is an int or a tuple of ints, not {given!r}")
+        raise SourceError(TypeError, f"a shape is an int or a tuple of ints, not {given!r}")
     sizes = tuple(map(int, sizes))
     if any(size < 0 for size in sizes):
-        raise Refusal(ValueError, f"a shape can't have a negative size: {sizes}")
+        raise SourceError(ValueError, f"a shape can't have a negative size: {sizes}")
     start = getattr(cx.kernel, f"{space}_bytes")
     size = math.prod(sizes) * element.itemsize
     if start + size > (limit := _LIMITS[space.name]):
-        raise Refusal(
+        raise SourceError(
             ValueError,
             f"the {space} arrays take {start + size:,} bytes, above the limit of {limit:,}",
             "lw.dynamic_shared() can give more." if space is ir.SHARED else "Pass an array in.",
@@ -93,7 +95,7 @@ def _copy(cx: Context, array: Array) -> Value:
     """A record's fields as they are now, which can be assigned to another record."""
     if not array.is_record:
         fix = "Assign it to an array from lw.private(shape, dtype)."
-        raise Refusal(TypeError, f"a kernel can't copy a {array.describe()}", fix)
+        raise SourceError(TypeError, f"a kernel can't copy a {array.describe()}", fix)
     return _contents(cx, array)
 
 
@@ -116,7 +118,7 @@ def _transpose(cx: Context, array: Array, *axes: Value) -> Value:
     given = python_value(axes[0] if len(axes) == 1 else Tuple(axes), "the axes")
     order = list(np.atleast_1d(given)) if axes and given is not None else [*reversed(range(ndim))]
     if sorted(axis + ndim if axis < 0 else axis for axis in order) != list(range(ndim)):
-        raise Refusal(ValueError, f"the axes {given} don't match a {array.describe()}")
+        raise SourceError(ValueError, f"the axes {given} don't match a {array.describe()}")
     shape, strides = (
         tuple(sizes[axis] for axis in order) for sizes in (array.shape, array.strides)
     )
@@ -133,7 +135,7 @@ def _reshape(cx: Context, array: Array, *shape: Value) -> Array:
     total = reduce(b.mul, array.shape, integer(1).value)
     given = sizes[:]
     for axis, size in enumerate(given):
-        if cx.spans.of_part(size).low < 0:  # NumPy works out any one size that is negative
+        if cx.ranges.of_part(size).low < 0:  # NumPy works out any one size that is negative
             others = reduce(b.mul, given[:axis] + given[axis + 1 :], integer(1).value)
             is_open = b.and_(b.lt(size, 0), b.lt(0, others))
             sizes[axis] = b.select(is_open, b.binary(ops.FLOORDIV, total, others), size)
@@ -179,12 +181,12 @@ def _view(cx: Context, array: Array, dtype: Value) -> Value:
     b, old, new = cx.b, array.dtype, dtype_of(dtype)
     alike = not (old.names or new.names) and part_of(old).itemsize == part_of(new).itemsize
     if array.pointer.type is ir.PRIVATE and not alike:
-        raise Refusal(TypeError, f"a private array of {old} can't be viewed as {new}")
+        raise SourceError(TypeError, f"a private array of {old} can't be viewed as {new}")
     result = replace(array, dtype=new, alignment=math.gcd(array.alignment, new.itemsize))
     if old.itemsize == new.itemsize:
         return result
     if not array.shape:
-        raise Refusal(ValueError, f"a {array.describe()} can only be viewed in its own size")
+        raise SourceError(ValueError, f"a {array.describe()} can only be viewed in its own size")
     size = b.mul(array.shape[-1], old.itemsize)
     adjacent = b.or_(b.eq(array.strides[-1], old.itemsize), b.le(array.shape[-1], 1))
     whole = b.eq(b.binary(ops.MOD, size, new.itemsize), 0)

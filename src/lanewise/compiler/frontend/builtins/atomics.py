@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import is_half, kind_of, stored_as, strong
+from lanewise.compiler.frontend.core.dtypes import is_half, kind_of, memory_type, strong
+from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.registry import builtin
 from lanewise.compiler.frontend.core.values import Array, Value
 from lanewise.compiler.frontend.operations import arithmetic, indexing
@@ -36,12 +36,12 @@ _ON_HALVES: dict[str, np.ufunc] = {"add": np.add, "min": np.fmin, "max": np.fmax
 def _element(cx: Context, name: str, array: Value, index: Value) -> Array:
     element = indexing.view(cx, operands.array(array, f"what lw.atomic.{name} works on"), index)
     if element.shape:
-        raise Refusal(IndexError, f"an atomic works on one element, not a {element.describe()}")
+        raise SourceError(IndexError, f"an atomic works on one element, not a {element.describe()}")
     dtype = element.dtype
     if not kind_of(dtype) or kind_of(dtype) not in _KINDS[name]:
-        raise Refusal(TypeError, f"lw.atomic.{name} doesn't work on {array.describe()}")
-    if element.alignment < stored_as(dtype).size:
-        raise Refusal(
+        raise SourceError(TypeError, f"lw.atomic.{name} doesn't work on {array.describe()}")
+    if element.alignment < memory_type(dtype).size:
+        raise SourceError(
             TypeError,
             f"an atomic needs aligned elements, and those of this {array.describe()} may not be",
             "Make a record's dtype with align=True.",
@@ -59,7 +59,7 @@ def _update(name: str, cx: Context, array: Value, index: Value, value: Value) ->
         operation, number = "add", arithmetic.unary(cx, "neg", number)
     if is_half(element.dtype) and operation in _ON_HALVES:
         combine = _ON_HALVES[operation]
-        return atomic_access.swap_in(
+        return atomic_access.compare_and_swap(
             cx, element, lambda old: operands.number(cx, cx.call(combine, old, number), "it")
         )
     old = atomic_access.apply(cx, element, ops.TABLE[operation], number)

@@ -10,22 +10,22 @@ from lanewise import language
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import INT, stored_as, strong
+from lanewise.compiler.frontend.core.dtypes import INT, memory_type, strong
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.values import Number, Value, integer
-from lanewise.compiler.frontend.flow.origins import on_each_path
-from lanewise.compiler.frontend.scalars import operands, precision
+from lanewise.compiler.frontend.core.values import Value
+from lanewise.compiler.frontend.flow.path_types import on_each_path
+from lanewise.compiler.frontend.scalars import ints, operands, precision
 from lanewise.compiler.frontend.scalars.constants import dtype_of
 from lanewise.compiler.frontend.scalars.conversion import cast, from_stored, to_stored
-from lanewise.compiler.frontend.scalars.ints import operators as ints
 from lanewise.compiler.ir import ops
 
 
 def _integer(cx: Context, value: Value, function: str) -> Number:
     x = operands.whole_number(cx, value, f"the argument of {function}()")
     if x.kind == "b":
-        raise Refusal(TypeError, f"{function}() doesn't take a bool", "Convert it with int().")
+        raise SourceError(TypeError, f"{function}() doesn't take a bool", "Convert it with int().")
     return cast(cx, x, INT if x.is_python_int else x.type)
 
 
@@ -79,13 +79,13 @@ def _bit_length(cx: Context, x: Number) -> Value:
 def _bitcast(cx: Context, value: Value, dtype: Value) -> Value:
     b, x, target = cx.b, operands.number(cx, value, "what is bit-cast"), dtype_of(dtype)
     if target.names is not None or target.itemsize != x.dtype.itemsize:
-        raise Refusal(
+        raise SourceError(
             ValueError,
             f"a bit cast must keep the size, but {x.describe()} has {x.dtype.itemsize} bytes "
             f"and {target} has {target.itemsize}",
         )
     precision.require(cx, target, "a bit cast to")
-    stored = stored_as(target)
+    stored = memory_type(target)
     parts = [to_stored(b, part, x.dtype) for part in cast(cx, x, strong(x.dtype)).parts]
     if parts[0].type.bits < stored.bits:
         low, high = (b.cast(b.bitcast(part, ir.U32), ir.U64) for part in parts)

@@ -12,8 +12,10 @@ import numpy as np
 
 from lanewise import language
 from lanewise.compiler import ir
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.registry import builtin, method
 from lanewise.compiler.frontend.core.values import (
     NONE,
@@ -26,12 +28,11 @@ from lanewise.compiler.frontend.core.values import (
     Static,
     Tuple,
     Value,
-    integer,
     within,
 )
-from lanewise.compiler.frontend.flow.joins import State
+from lanewise.compiler.frontend.flow.joins import Variables
 from lanewise.compiler.frontend.operations import array_assignment, iteration, operators, subscripts
-from lanewise.compiler.frontend.scalars import memory, messages, operands
+from lanewise.compiler.frontend.scalars import memory, operands
 from lanewise.compiler.frontend.scalars.constants import python_value
 from lanewise.compiler.frontend.scalars.conversion import python_int
 from lanewise.compiler.ir import ops
@@ -63,9 +64,9 @@ def _len(cx: Context, value: Value, /) -> Value:
     try:
         if not isinstance(value, Iterator | Generator):
             return integer(iteration.length_of(cx, value))
-    except Refusal:
+    except SourceError:
         pass
-    raise Refusal(TypeError, f"{value.describe()} has no len() in a kernel")
+    raise SourceError(TypeError, f"{value.describe()} has no len() in a kernel")
 
 
 @builtin(enumerate)
@@ -73,9 +74,9 @@ def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Valu
     items = iteration.iterator(cx, iterable)
     first = python_int(cx, operands.whole_number(cx, start or integer(0), "start"))
 
-    def item(place: ir.Value) -> Value:
-        count = operators.binary(cx, "add", first, integer(place)) if start else integer(place)
-        return Tuple((count, items.item(place)))
+    def item(index: ir.Value) -> Value:
+        count = operators.binary(cx, "add", first, integer(index)) if start else integer(index)
+        return Tuple((count, items.item(index)))
 
     return Iterator(items.length, item, items.unrolled, held=(items,))
 
@@ -86,7 +87,7 @@ def _reversed(cx: Context, sequence: Value, /) -> Value:
     length = iteration.count_of(cx, sequence) if isinstance(sequence, Range) else items.length
     last = cx.b.sub(length, 1)
     return Iterator(
-        items.length, lambda place: items.item(cx.b.sub(last, place)), items.unrolled, held=(items,)
+        items.length, lambda index: items.item(cx.b.sub(last, index)), items.unrolled, held=(items,)
     )
 
 
@@ -115,11 +116,11 @@ def _zip(cx: Context, *iterables: Value, strict: Value = NONE) -> Value:
 def _map(cx: Context, function: Value, first: Value, /, *others: Value) -> Value:
     rows = _zip(cx, first, *others) if others else first
 
-    def each(state: State, consume: Callable[[Value], None]) -> None:
-        def turn(row: Value) -> None:
+    def each(variables: Variables, consume: Callable[[Value], None]) -> None:
+        def body(row: Value) -> None:
             consume(cx.call(function, *(iteration.listed(cx, row) if others else [row])))
 
-        iteration.each(cx, rows, state, turn)
+        iteration.each(cx, rows, variables, body)
 
     return Generator(each, held=(rows,))
 
@@ -136,7 +137,7 @@ builtin(list)(partial(_collect, list))
 @method(Tuple, "_replace")
 def _replace(cx: Context, value: Value, /, **changes: Value) -> Value:
     if not isinstance(value, Tuple) or not value.names:
-        raise Refusal(TypeError, f"{value.describe()} is not a dataclass or a named tuple")
+        raise SourceError(TypeError, f"{value.describe()} is not a dataclass or a named tuple")
     fields = dict(zip(value.names, value.items, strict=True))
     return cx.apply(cx, Static(value.kind), [], fields | changes)
 
@@ -144,7 +145,7 @@ def _replace(cx: Context, value: Value, /, **changes: Value) -> Value:
 @method(Static, "get")
 def _get(cx: Context, table: Value, key: Value, default: Value = NONE, /) -> Value:
     if not (isinstance(table, Static) and isinstance(table.object, dict)):
-        raise Refusal(AttributeError, f"{table.describe()} has no attribute 'get' in a kernel")
+        raise SourceError(AttributeError, f"{table.describe()} has no attribute 'get' in a kernel")
     is_there = operators.contains(cx, table, key) is TRUE
     return subscripts.get(cx, table, key) if is_there else default
 
@@ -161,25 +162,27 @@ def _product(cx: Context, *iterables: Value, repeat: Value | None = None) -> Val
     count = operands.int64(cx, repeat or integer(1), "`repeat`")
     copies = python_value(integer(count), "`repeat`")
     cx.spend(len(iterables) * copies)
-    key, writes = cx.place(itertools.product), len(cx.written)
-    lazy = [_kept(cx, x) if (key, k) in cx.lessons.copied else x for k, x in enumerate(iterables)]
+    key, writes = cx.stable_id(itertools.product), len(cx.written)
+    lazy = [_kept(cx, x) if (key, k) in cx.inferred.copied else x for k, x in enumerate(iterables)]
     factors = lazy * copies
 
-    def each(state: State, consume: Callable[[Value], None], *chosen: Value) -> None:
+    def each(variables: Variables, consume: Callable[[Value], None], *chosen: Value) -> None:
         if len(chosen) == len(factors):
             consume(Tuple(chosen))
         else:
-            iteration.each(cx, factors[len(chosen)], state, partial(each, state, consume, *chosen))
+            iteration.each(
+                cx, factors[len(chosen)], variables, partial(each, variables, consume, *chosen)
+            )
 
-    def watched(state: State, consume: Callable[[Value], None]) -> None:
+    def watched(variables: Variables, consume: Callable[[Value], None]) -> None:
         try:
-            each(state, consume)
+            each(variables, consume)
         finally:  # Python takes all the items first, which shows only if they are written
             for k, factor in enumerate(iterables):
                 read = [(array.pointer.type, array.leaves) for array in _vectors_in(factor)]
-                if (key, k) not in cx.lessons.copied and memory.is_written_since(cx, writes, read):
-                    cx.lessons.copied.add((key, k))
-                    cx.outdated = True
+                if (key, k) not in cx.inferred.copied and memory.is_written_since(cx, writes, read):
+                    cx.inferred.copied.add((key, k))
+                    cx.needs_retry = True
 
     return Generator(watched, held=iterables)
 

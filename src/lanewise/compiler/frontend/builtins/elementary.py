@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core import dtypes
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.values import Number, integer
+from lanewise.compiler.frontend.core.numbers import Number, integer
+from lanewise.compiler.frontend.scalars import ints
 from lanewise.compiler.frontend.scalars.conversion import cast, python_int
-from lanewise.compiler.frontend.scalars.ints import operators as ints
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import constant
 from lanewise.compiler.signature import ScalarType
@@ -24,7 +24,7 @@ UNARY = (
 )
 """By their names in C, which `math` uses too."""
 
-_ON_HOST: dict[str, Callable[..., Any]] = {
+_FOLDED: dict[str, Callable[..., Any]] = {
     **{name: getattr(math, name) for name in (*UNARY, "atan2", "hypot", "pow", "fmod", "erf")},
     "floor": np.floor,
     "ceil": np.ceil,
@@ -38,9 +38,9 @@ def real(cx: Context, name: str, *operands: Number) -> Number:
     """A function of C's, on floats of one type."""
     type, held = operands[0].type, operands[0].value.type
     result: ir.Value | None = None
-    if name in _ON_HOST and all(x.known is not None for x in operands):
+    if name in _FOLDED and all(x.known is not None for x in operands):
         try:
-            known = float(_ON_HOST[name](*[x.known for x in operands]))
+            known = float(_FOLDED[name](*[x.known for x in operands]))
             result = cx.b.cast(constant(ir.F32 if held in ir.HALVES else held, known), held)
         except (ValueError, OverflowError):
             result = None
@@ -48,10 +48,10 @@ def real(cx: Context, name: str, *operands: Number) -> Number:
     return Number(type, (result,))
 
 
-def part(number: Number, place: int) -> Number:
+def part(number: Number, index: int) -> Number:
     """The real or the imaginary part of a complex number."""
-    type = ScalarType(promotion.part_of(number.dtype), number.type.weak)
-    return Number(type, (number.parts[place],))
+    type = ScalarType(dtypes.part_of(number.dtype), number.type.weak)
+    return Number(type, (number.parts[index],))
 
 
 def absolute(cx: Context, x: Number) -> Number:
@@ -59,8 +59,8 @@ def absolute(cx: Context, x: Number) -> Number:
         return real(cx, "hypot", part(x, 0), part(x, 1))
     if x.type.weak and isinstance(x.known, int):
         return integer(abs(int(x.known)))
-    if x.type == promotion.BOOL:
-        return cast(cx, x, promotion.INT)
+    if x.type == dtypes.BOOL:
+        return cast(cx, x, dtypes.INT)
     if x.is_python_int:
         return ints.absolute(cx, x)
     return x if x.kind in "bu" else Number(x.type, (cx.b.unary(ops.ABS, x.value),))

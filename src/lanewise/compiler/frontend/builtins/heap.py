@@ -7,13 +7,15 @@ from functools import reduce
 from lanewise import language
 from lanewise.compiler import areas
 from lanewise.compiler.code import Area, Setting, Source
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import Array, Static, Tuple, Value, integer
+from lanewise.compiler.frontend.core.values import Array, Static, Tuple, Value
 from lanewise.compiler.frontend.operations import iteration
 from lanewise.compiler.frontend.operations.operators import truth
-from lanewise.compiler.frontend.scalars import messages, operands
+from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import dtype_of
 from lanewise.compiler.frontend.services import malloc
 from lanewise.compiler.frontend.services.primitives import pointer_to, run
@@ -49,17 +51,17 @@ def _malloc(cx: Context, shape: Value, dtype: Value) -> Value:
     error = messages.error(OutOfMemoryError, _NO_ROOM, asked, Static(element), capacity)
     cx.check(b.le(0, offset), error, always=True)
     pointer = pointer_to(cx, Area.HEAP)
-    receipt = operands.int64(cx, run(cx, malloc.receipt_for, integer(offset)), "it")
+    handle = operands.int64(cx, run(cx, malloc.handle_for, integer(offset)), "it")
     layout = tuple(sizes), tuple(reversed(strides)), element.alignment
-    return Array(element, pointer, offset, *layout, receipt=receipt)
+    return Array(element, pointer, offset, *layout, handle=handle)
 
 
 @builtin(language.free)
 def _free(cx: Context, array: Value) -> None:
     freed = operands.array(array, "what lw.free() is given")
-    if freed.receipt is None:
-        cx.defer(Refusal(ValueError, f"{_NOT_FROM_MALLOC}, and not this {freed.describe()}"))
-    receipt = integer(freed.receipt)
-    cx.check(cx.b.le(0, receipt.value), messages.error(ValueError, _NOT_FROM_MALLOC), always=True)
-    released = truth(cx, run(cx, malloc.release, integer(freed.offset), receipt))
+    if freed.handle is None:
+        cx.defer(SourceError(ValueError, f"{_NOT_FROM_MALLOC}, and not this {freed.describe()}"))
+    handle = integer(freed.handle)
+    cx.check(cx.b.le(0, handle.value), messages.error(ValueError, _NOT_FROM_MALLOC), always=True)
+    released = truth(cx, run(cx, malloc.release, integer(freed.offset), handle))
     cx.check(released, messages.error(ValueError, _NO_BLOCK), always=True)

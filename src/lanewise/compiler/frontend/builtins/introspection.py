@@ -9,36 +9,35 @@ from types import FunctionType
 
 import numpy as np
 
-from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core import dtypes
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.registry import builtin, method
 from lanewise.compiler.frontend.core.values import (
     Array,
-    Function,
-    Member,
+    Closure,
+    EnumMember,
+    HostObject,
     Method,
-    Number,
-    Picked,
     Range,
     Slice,
     Static,
-    Text,
+    StringChoice,
     Tuple,
     Value,
-    boolean,
 )
 from lanewise.compiler.frontend.operations import attributes
-from lanewise.compiler.frontend.operations.operators import as_text, on_host
+from lanewise.compiler.frontend.operations.operators import as_text, at_compile_time
 from lanewise.compiler.frontend.scalars.constants import python_value
 
 _KINDS: dict[type, type] = {
-    Function: FunctionType,
+    Closure: FunctionType,
     Method: FunctionType,
     Range: range,
     Slice: slice,
-    Text: str,
-    Picked: str,
+    HostObject: str,
+    StringChoice: str,
 }
 
 _TEXT_METHODS = (
@@ -52,21 +51,21 @@ _TEXT_METHODS = (
 def _type(cx: Context, value: Value, /) -> Static:
     match value:
         case Number():
-            return Static(promotion.PYTHON_TYPES.get(value.type, value.dtype.type))
+            return Static(dtypes.PYTHON_TYPES.get(value.type, value.dtype.type))
         case Array():
             return Static(np.void if value.is_record else np.ndarray)
         case Tuple():
             return Static(value.kind)
         case Static():
             return Static(type(value.object))
-        case Member():
+        case EnumMember():
             return Static(type(value.members[0]))
     return Static(_KINDS.get(type(value), object))
 
 
 @builtin(isinstance)
 def _isinstance(cx: Context, value: Value, kinds: Value, /) -> Value:
-    return on_host(cx, issubclass, _type(cx, value), kinds)
+    return at_compile_time(cx, issubclass, _type(cx, value), kinds)
 
 
 @builtin(callable)
@@ -78,8 +77,8 @@ def _callable(cx: Context, value: Value, /) -> Value:
 def _getattr(cx: Context, owner: Value, name: Value, default: Value | None = None, /) -> Value:
     try:
         return attributes.get(cx, owner, str(python_value(name, "an attribute's name")))
-    except Refusal as refusal:
-        if default and refusal.builtin is AttributeError:
+    except SourceError as error:
+        if default and error.builtin is AttributeError:
             return default
         raise
 
@@ -100,11 +99,11 @@ def _of_types(function: object, cx: Context, *values: Value, **named: Value) -> 
 
     def stand_in(value: Value) -> Value:
         if isinstance(value, Number) and value.type.weak and value.known is None:
-            return Static(promotion.PYTHON_TYPES[value.type](0))
+            return Static(dtypes.PYTHON_TYPES[value.type](0))
         is_typed = isinstance(value, Array) or (isinstance(value, Number) and not value.type.weak)
         return Static(value.dtype) if isinstance(value, Number | Array) and is_typed else value
 
-    return on_host(cx, function, *map(stand_in, values), **named)
+    return at_compile_time(cx, function, *map(stand_in, values), **named)
 
 
 def _as_text(function: Callable[..., object], cx: Context, *values: Value) -> Value:
@@ -118,9 +117,9 @@ def _of_text(name: str, cx: Context, text: Value, /, *values: Value, **named: Va
 for _function in (np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast):
     builtin(_function)(partial(_of_types, _function))
 for _other in (np.dtype, np.issubdtype, issubclass, ord, sorted, frozenset):
-    builtin(_other)(lambda cx, *values, f=_other, **named: on_host(cx, f, *values, **named))
+    builtin(_other)(lambda cx, *values, f=_other, **named: at_compile_time(cx, f, *values, **named))
 for _maker in (str, repr, format, chr, hex, bin, oct):
     builtin(_maker)(partial(_as_text, _maker))
 for _name in _TEXT_METHODS:
-    for _kind in (Text, Picked):
+    for _kind in (HostObject, StringChoice):
         method(_kind, _name)(partial(_of_text, _name))

@@ -15,19 +15,13 @@ from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.elementary import part, real
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import (
-    COMPLEX,
-    FLOAT,
-    is_half,
-    part_of,
-    promote,
-    strong,
-)
+from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, is_half, part_of, promote, strong
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import Number, Static, Tuple, Value, boolean, is_none
+from lanewise.compiler.frontend.core.values import Static, Tuple, Value, is_none
 from lanewise.compiler.frontend.operations import arithmetic, iteration
-from lanewise.compiler.frontend.operations.operators import on_host
+from lanewise.compiler.frontend.operations.operators import at_compile_time
 from lanewise.compiler.frontend.prelude import complex_math
 from lanewise.compiler.frontend.scalars import operands, precision
 from lanewise.compiler.frontend.scalars.constants import is_constant
@@ -45,7 +39,7 @@ def _is_single(numbers: list[Number]) -> bool:
 def _floats(cx: Context, *values: Value) -> list[Number]:
     numbers = [operands.number(cx, value, "an argument of a math function") for value in values]
     if any(x.kind == "c" for x in numbers):
-        raise Refusal(TypeError, "math's functions don't take complex numbers", "Use cmath.")
+        raise SourceError(TypeError, "math's functions don't take complex numbers", "Use cmath.")
     return [cast(cx, x, strong(np.float32) if _is_single(numbers) else FLOAT) for x in numbers]
 
 
@@ -82,13 +76,13 @@ def _scale(factor: float, cx: Context, x: Value, /) -> Value:
 
 
 def _of_complex(function: Callable[..., Any], cx: Context, z: Value, /) -> Number:
-    return arithmetic.through_prelude(cx, function, _complex(cx, z))
+    return arithmetic.call_prelude(cx, function, _complex(cx, z))
 
 
 def _of_integers(name: str, count: int, cx: Context, *values: Value) -> Value:
     """A function of Python ints. `count` is 0 for one that folds over any number of them."""
     if all(map(is_constant, values)) or not values:
-        return on_host(cx, getattr(math, name), *values)
+        return at_compile_time(cx, getattr(math, name), *values)
     numbers = [
         python_int(cx, operands.whole_number(cx, x, f"an argument of {name}")) for x in values
     ]
@@ -96,7 +90,7 @@ def _of_integers(name: str, count: int, cx: Context, *values: Value) -> Value:
         first: Value = elementary.absolute(cx, numbers[0])
         return reduce(partial(cx.call, getattr(prelude, name)), numbers[1:], first)
     if len(numbers) != count:
-        raise Refusal(TypeError, f"math.{name}() takes {count} arguments in a kernel")
+        raise SourceError(TypeError, f"math.{name}() takes {count} arguments in a kernel")
     if name == "isqrt":
         numbers.append(boolean(not cx.has_float64))
     return cx.call(getattr(prelude, name), *numbers)
@@ -151,7 +145,7 @@ def _dist(cx: Context, p: Value, q: Value, /) -> Value:
     first = iteration.listed(cx, p)
     second = iteration.listed(cx, q, len(first))
     if len(first) != len(second):
-        raise Refusal(ValueError, "both points must have the same number of dimensions")
+        raise SourceError(ValueError, "both points must have the same number of dimensions")
     pairs = zip(first, second, strict=True)
     return _hypot(cx, *[arithmetic.binary(cx, "sub", *_floats(cx, *pair)) for pair in pairs])
 
@@ -165,11 +159,11 @@ def _fma(cx: Context, x: Value, y: Value, z: Value, /) -> Value:
 def _fused(cx: Context, a: Value, b: Value, c: Value) -> Value:
     numbers = [operands.number(cx, value, "an argument of lw.fma") for value in (a, b, c)]
     if any(x.kind == "c" for x in numbers):
-        raise Refusal(TypeError, "lw.fma doesn't take complex numbers")
+        raise SourceError(TypeError, "lw.fma doesn't take complex numbers")
     type = reduce(promote, [x.type for x in numbers if x.kind == "f"], FLOAT)
     numbers = [cast(cx, x, type) for x in numbers]
     if is_half(type.dtype):
-        return arithmetic.through_prelude(cx, prelude.fma_to_odd, *numbers)
+        return arithmetic.call_prelude(cx, prelude.fma_to_odd, *numbers)
     return real(cx, "fma", *numbers)
 
 

@@ -1,4 +1,4 @@
-"""Where a work-item is, and which kind of launch each question needs."""
+"""Where a work-item is, and which kind of launch each query needs."""
 
 from __future__ import annotations
 
@@ -6,19 +6,20 @@ from functools import partial
 
 from lanewise import language
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import Number, Tuple, Value, integer
+from lanewise.compiler.frontend.core.values import Tuple, Value
 from lanewise.compiler.frontend.operations import subscripts
 from lanewise.compiler.ir import ops
 
-_QUESTIONS = ("global_id", "local_id", "group_id", "group_size", "num_groups", "global_size")
+_QUERIES = ("global_id", "local_id", "group_id", "group_size", "num_groups", "global_size")
 
 
 def require_groups(cx: Context, function: str) -> None:
     if cx.kernel.rank is not None:
         name = cx.options.name
-        raise Refusal(
+        raise SourceError(
             TypeError,
             f"lw.{function}() needs groups, but {name} was launched with .over()",
             f"Launch it as {name}[groups, group_size](...), and use lw.global_id() for lw.index().",
@@ -29,7 +30,7 @@ def require_groups(cx: Context, function: str) -> None:
 def _index(cx: Context) -> Value:
     name, rank = cx.options.name, cx.kernel.rank
     if rank is None:
-        raise Refusal(
+        raise SourceError(
             TypeError,
             f"lw.index() needs .over(), but {name} was launched in groups",
             f"Launch it as {name}.over(shape)(...), or use lw.global_id() for lw.index().",
@@ -38,26 +39,28 @@ def _index(cx: Context) -> Value:
     return indices[0] if rank == 1 else Tuple(indices)
 
 
-def _along(cx: Context, question: str, axis: int) -> Number:
+def _along(cx: Context, query: str, axis: int) -> Number:
     b, size = cx.b, cx.b.input(ops.GROUP_SIZE, axis)
-    if question == "global_id":
+    if query == "global_id":
         return integer(
             b.add(b.mul(cx.b.input(ops.GROUP_ID, axis), size), cx.b.input(ops.LOCAL_ID, axis))
         )
-    if question == "global_size":
+    if query == "global_size":
         return integer(b.mul(cx.b.input(ops.NUM_GROUPS, axis), size))
-    return integer(cx.b.input(ops.TABLE[question], axis))
+    return integer(cx.b.input(ops.TABLE[query], axis))
 
 
-def _ask(question: str, cx: Context, axis: Value | None = None) -> Value:
-    require_groups(cx, question)
+def _query_axis(query: str, cx: Context, axis: Value | None = None) -> Value:
+    require_groups(cx, query)
     axis = axis or integer(0)
     if isinstance(axis, Number) and axis.known is not None:
         if axis.known not in (0, 1, 2) or axis.kind not in "iu":
-            raise Refusal(ValueError, f"the axis of lw.{question}() is 0, 1 or 2, not {axis.known}")
-        return _along(cx, question, axis.known)
-    return subscripts.get(cx, Tuple(tuple(_along(cx, question, k) for k in range(3))), axis)
+            raise SourceError(
+                ValueError, f"the axis of lw.{query}() is 0, 1 or 2, not {axis.known}"
+            )
+        return _along(cx, query, axis.known)
+    return subscripts.get(cx, Tuple(tuple(_along(cx, query, k) for k in range(3))), axis)
 
 
-for _question in _QUESTIONS:
-    builtin(getattr(language, _question))(partial(_ask, _question))
+for _query in _QUERIES:
+    builtin(getattr(language, _query))(partial(_query_axis, _query))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.registry import builtin
 from lanewise.compiler.frontend.core.values import NONE, Static, Value, is_none, is_text
 from lanewise.compiler.frontend.operations.showing import contents
-from lanewise.compiler.frontend.scalars import messages
 from lanewise.compiler.frontend.scalars.constants import python_value
 from lanewise.compiler.frontend.services import encoding, hostcall
 from lanewise.compiler.frontend.services.primitives import run
@@ -28,7 +28,9 @@ def _print(
     text = messages.applied(joined, *map(_shown, (*pieces, last)))
     stream = python_value(file, "print()'s file")
     if stream is not None and not hasattr(stream, "write"):
-        raise Refusal(AttributeError, f"print()'s file is a {file.describe()}, which has no write")
+        raise SourceError(
+            AttributeError, f"print()'s file is a {file.describe()}, which has no write"
+        )
     assert cx.b.location
     layout = encoding.layout([value.type for value in text.values], "what is printed")
     flushes = bool(python_value(flush, "print()'s flush"))
@@ -49,4 +51,4 @@ def _text(value: Value, name: str, default: str) -> Value:
         return Static(default)
     if is_text(value):
         return value
-    raise Refusal(TypeError, f"{name} must be None or a string, not {value.describe()}")
+    raise SourceError(TypeError, f"{name} must be None or a string, not {value.describe()}")

@@ -9,25 +9,24 @@ from functools import partial, reduce
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.promotion import FLOAT, PYTHON_INTS
+from lanewise.compiler.frontend.core.dtypes import FLOAT, PYTHON_INTS
+from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import builtin
 from lanewise.compiler.frontend.core.values import (
     NONE,
     UNASSIGNED,
     Conflict,
-    Maybe,
-    Number,
+    MaybeUnbound,
     Tuple,
     Value,
-    boolean,
-    integer,
     is_none,
 )
 from lanewise.compiler.frontend.flow import merging, number_joins
-from lanewise.compiler.frontend.flow.joins import STATELESS, Junction, State
+from lanewise.compiler.frontend.flow.joins import NO_VARIABLES, JoinPoint, Variables
 from lanewise.compiler.frontend.operations import iteration, operators
-from lanewise.compiler.frontend.scalars import fusing, messages
+from lanewise.compiler.frontend.scalars import fusing
 from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.signature import ScalarType
 
@@ -38,9 +37,9 @@ _NOTHING = literal(FLOAT, 0)
 def fold(
     cx: Context, items: Value, start: Value, combine: Callable[[Value, Value], Value]
 ) -> Value:
-    """With an `UNASSIGNED` start, the first item is the start, and the result may be a `Maybe`."""
+    """With `UNASSIGNED`, the first item is the start, and the result may be a `MaybeUnbound`."""
     held = {"total": start}
-    state = State(held, _TOTAL, _TOTAL)
+    variables = Variables(held, _TOTAL, _TOTAL)
 
     def total() -> Value:
         if isinstance(value := held["total"], Conflict):
@@ -49,13 +48,13 @@ def fold(
 
     def consume(item: Value) -> None:
         so_far = total()
-        if isinstance(so_far, Maybe):
+        if isinstance(so_far, MaybeUnbound):
             onwards = partial(combine, so_far.value, item)
-            held["total"] = Junction(cx, STATELESS).branch(so_far.assigned, onwards, lambda: item)
+            held["total"] = JoinPoint(cx).branch(so_far.assigned, onwards, lambda: item)
         else:
             held["total"] = item if so_far is UNASSIGNED else combine(so_far, item)
 
-    iteration.each(cx, items, state, consume)
+    iteration.each(cx, items, variables, consume)
     return total()
 
 
@@ -98,14 +97,14 @@ def _reduce(cx: Context, function: Value, iterable: Value, initial: Value = UNAS
 
 
 def search(wanted: bool, cx: Context, iterable: Value, /) -> Value:
-    found = Junction(cx, STATELESS)
+    found = JoinPoint(cx)
 
     def consume(item: Value) -> None:
         test = cx.b.eq(operators.truth(cx, item), wanted)
-        Junction(cx, STATELESS).branch(test, partial(found.leave, boolean(wanted)), lambda: None)
+        JoinPoint(cx).branch(test, partial(found.leave, boolean(wanted)), lambda: None)
 
     def whole() -> Value:
-        iteration.each(cx, iterable, STATELESS, consume)
+        iteration.each(cx, iterable, NO_VARIABLES, consume)
         return boolean(not wanted)
 
     return found.block(whole)
@@ -115,10 +114,10 @@ def or_else(
     cx: Context, result: Value, default: Value | None, kind: type[Exception], problem: str
 ) -> Value:
     """The result of a fold that had no start."""
-    if isinstance(result, Maybe):
+    if isinstance(result, MaybeUnbound):
         if default:
             sides = (lambda: result.value), (lambda: default)
-            return Junction(cx, STATELESS).branch(result.assigned, *sides)
+            return JoinPoint(cx).branch(result.assigned, *sides)
         cx.check(result.assigned, messages.error(kind, problem))
         return result.value
     if result is UNASSIGNED and not default:
@@ -140,7 +139,7 @@ def _extreme(
         wins = operators.truth(cx, operators.compare(cx, "lt" if name == "min" else "gt", *ranks))
         if isinstance(best, Number) and isinstance(item, Number):
             return number_joins.chosen(cx, wins, item, best, name if is_none(key) else "")
-        return Junction(cx, STATELESS).branch(wins, lambda: item, lambda: best)
+        return JoinPoint(cx).branch(wins, lambda: item, lambda: best)
 
     result = fold(cx, Tuple((first, *others)) if others else first, UNASSIGNED, better)
     return or_else(cx, result, default, ValueError, f"{name}() iterable argument is empty")

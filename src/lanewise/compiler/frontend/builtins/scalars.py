@@ -11,28 +11,26 @@ from functools import partial
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.ufuncs import power_of_ten, round_to
-from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core import dtypes, messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import COMPLEX, FLOAT, INT, promote, strong
+from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, INT, promote, strong
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import builtin, method
 from lanewise.compiler.frontend.core.values import (
     NONE,
-    Member,
-    Number,
+    EnumMember,
     Static,
     Tuple,
     Value,
-    boolean,
-    integer,
     is_none,
     is_string,
 )
-from lanewise.compiler.frontend.flow.origins import on_each_path
+from lanewise.compiler.frontend.flow.path_types import on_each_path
 from lanewise.compiler.frontend.operations import arithmetic, operators
 from lanewise.compiler.frontend.operations.comparison import MIRRORED
-from lanewise.compiler.frontend.operations.operators import on_host, special_method
-from lanewise.compiler.frontend.scalars import messages, operands, precision
+from lanewise.compiler.frontend.operations.operators import at_compile_time, special_method
+from lanewise.compiler.frontend.scalars import ints, operands, precision
 from lanewise.compiler.frontend.scalars.constants import dtype_of, is_constant, lift
 from lanewise.compiler.frontend.scalars.conversion import (
     cast,
@@ -41,14 +39,13 @@ from lanewise.compiler.frontend.scalars.conversion import (
     literal,
     python_int,
 )
-from lanewise.compiler.frontend.scalars.ints import operators as ints
 
 _ZERO = integer(0)
 
 
 def to_numpy_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
     if is_string(value):
-        return on_host(cx, kind, value)
+        return at_compile_time(cx, kind, value)
     return _converted(constructed, cx, value, Static(kind))
 
 
@@ -60,18 +57,18 @@ def _astype(cx: Context, value: Value, dtype: Value) -> Value:
 def _converted(conversion: Callable[..., Number], cx: Context, value: Value, dtype: Value) -> Value:
     type = dtype_of(dtype)
     if type.names is not None:
-        raise Refusal(TypeError, "a number can't become a record")
+        raise SourceError(TypeError, "a number can't become a record")
     precision.require(cx, type, "a cast to")
     return conversion(cx, operands.number(cx, value, f"what becomes {type}"), strong(type))
 
 
 def _to_python_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
     if is_string(value) or (kind is int and isinstance(value, Number) and _folds_to_int(value)):
-        return on_host(cx, kind, value)
+        return at_compile_time(cx, kind, value)
     if own := special_method(cx, value, kind.__name__):
         return cx.call(own)
     number = operands.number(cx, value, f"the argument of {kind.__name__}()")
-    return python_int(cx, number) if kind is int else cast(cx, number, promotion.WEAK[kind])
+    return python_int(cx, number) if kind is int else cast(cx, number, dtypes.WEAK[kind])
 
 
 def _folds_to_int(x: Number) -> bool:
@@ -123,12 +120,12 @@ def _abs(cx: Context, x: Value, /) -> Value:
 def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
     x = operands.number(cx, number, "the argument of round()")
     if x.kind == "c":
-        raise Refusal(TypeError, "round() doesn't take complex numbers", "Use np.round.")
+        raise SourceError(TypeError, "round() doesn't take complex numbers", "Use np.round.")
     if is_none(ndigits):
         whole = elementary.real(cx, "rint", x) if x.kind == "f" else x
         return _to_python_type(int, cx, whole)
     if is_constant(x) and is_constant(ndigits):
-        return on_host(cx, round, x, ndigits)
+        return at_compile_time(cx, round, x, ndigits)
     digits = operands.whole_number(cx, ndigits, "the number of decimals")
     if not x.type.weak or (x.kind == "f" and not cx.has_float64):
         return round_to(cx, x, digits)
@@ -149,8 +146,8 @@ def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
     numbers = [operands.whole_number(cx, x, "an argument of pow()") for x in (base, exp, mod)]
     whole = [python_int(cx, x) for x in numbers]
     if all(map(is_constant, whole)):
-        return on_host(cx, pow, *whole)
-    ints.require_held(cx, *whole)
+        return at_compile_time(cx, pow, *whole)
+    ints.require_64_bits(cx, *whole)
     return cx.call(prelude.modular_power, *whole)
 
 
@@ -179,7 +176,7 @@ def _index(cx: Context, value: Value, /) -> Value:
 
 @method(Number, "item", "tolist")
 def _item(cx: Context, x: Number) -> Value:
-    type = {"b": promotion.BOOL, "f": FLOAT, "c": COMPLEX}.get(x.kind)
+    type = {"b": dtypes.BOOL, "f": FLOAT, "c": COMPLEX}.get(x.kind)
     return cast(cx, x, type) if type else python_int(cx, x)
 
 
@@ -200,15 +197,15 @@ def _is_integer(cx: Context, x: Number) -> Value:
 def member_of(cx: Context, kind: type[enum.Enum], value: Value) -> Value:
     """An enum's member, by its value."""
     if is_constant(value):
-        return on_host(cx, kind, value)
+        return at_compile_time(cx, kind, value)
     b, members = cx.b, tuple(kind)
     number = operands.number(cx, value, f"the value of a {kind.__name__}")
     if issubclass(kind, enum.IntFlag):
         return convert(cx, operands.whole_number(cx, number, "a flag's value"), INT)
-    place, found = literal(INT, 0).value, boolean(False).value
+    index, found = literal(INT, 0).value, boolean(False).value
     for position, member in enumerate(members):
         equal = operators.truth(cx, operators.compare(cx, "eq", number, lift(cx, member.value)))
-        place, found = b.select(equal, position, place), b.or_(found, equal)
+        index, found = b.select(equal, position, index), b.or_(found, equal)
     problem = Static(f" is not a valid {kind.__name__}")
     cx.check(found, messages.error(ValueError, "{}{}", number, problem))
-    return Member(members, place)
+    return EnumMember(members, index)

@@ -8,15 +8,16 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins.position import require_groups
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import INT, strong
+from lanewise.compiler.frontend.core.dtypes import INT, strong
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.int_ranges import IntRange
+from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import Number, Static, Tuple, Value, boolean, integer
+from lanewise.compiler.frontend.core.values import Static, Tuple, Value
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.conversion import cast, convert
-from lanewise.compiler.frontend.scalars.ints.spans import Span
 from lanewise.compiler.ir import ops
 from lanewise.language import subgroup
 
@@ -64,8 +65,8 @@ def _shuffle(cx: Context, name: str, value: Value, given: Value) -> Value:
         return b.cast(b.op(ops.SUBGROUP_SHUFFLE, wide.type, wide, source), part.type)
 
     _check_numbers(value, name)
-    form = merging.join(value, value)
-    return merging.rebuild(form, map(moved, merging.parts(cx, value, form)))
+    joined = merging.join(value, value)
+    return merging.rebuild(joined, map(moved, merging.parts(cx, value, joined)))
 
 
 def _check_numbers(value: Value, name: str) -> None:
@@ -73,7 +74,9 @@ def _check_numbers(value: Value, name: str) -> None:
         for item in value.items:
             _check_numbers(item, name)
     elif not isinstance(value, Number):
-        raise Refusal(TypeError, f"{name} takes numbers or tuples of them, not {value.describe()}")
+        raise SourceError(
+            TypeError, f"{name} takes numbers or tuples of them, not {value.describe()}"
+        )
 
 
 @builtin(subgroup.shuffle)
@@ -110,8 +113,8 @@ def _combine(name: str, cx: Context, value: Value) -> Value:
     b, x = cx.b, operands.number(cx, value, f"the argument of subgroup.{name}")
     is_extreme = name in ("min", "max")
     if is_extreme and x.kind == "c":
-        raise Refusal(TypeError, f"subgroup.{name} doesn't take complex numbers")
-    may_overflow = x.is_python_int and not cx.spans.of(x).within(Span(-(2**56), 2**56))
+        raise SourceError(TypeError, f"subgroup.{name} doesn't take complex numbers")
+    may_overflow = x.is_python_int and not cx.ranges.of(x).within(IntRange(-(2**56), 2**56))
     if may_overflow and not is_extreme and cx.options.checks:
         return cx.call(prelude.subgroup_total, Static(getattr(subgroup, name)), x)
     wide = convert(cx, x, INT if x.kind == "b" or x.is_python_int else x.type)

@@ -13,31 +13,20 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary, math_modules
 from lanewise.compiler.frontend.builtins.elementary import part, real, select
-from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core import dtypes
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import FLOAT, INT, promote, strong
+from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, promote, strong
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.values import (
-    NONE,
-    Number,
-    Static,
-    Tuple,
-    Value,
-    boolean,
-    is_none,
-)
-from lanewise.compiler.frontend.flow.origins import on_each_path
+from lanewise.compiler.frontend.core.values import NONE, Static, Tuple, Value, is_none
+from lanewise.compiler.frontend.flow.path_types import on_each_path
 from lanewise.compiler.frontend.operations import arithmetic, comparison, operators
-from lanewise.compiler.frontend.operations.arithmetic import through_prelude
+from lanewise.compiler.frontend.operations.arithmetic import call_prelude
 from lanewise.compiler.frontend.prelude import complex_math
 from lanewise.compiler.frontend.scalars import operands, precision
 from lanewise.compiler.frontend.scalars.constants import python_value
-from lanewise.compiler.frontend.scalars.conversion import (
-    cast,
-    convert,
-    literal,
-)
+from lanewise.compiler.frontend.scalars.conversion import cast, convert, literal
 from lanewise.compiler.ir import ops
 
 _OPERATORS = {
@@ -72,13 +61,13 @@ def _ufunc(name: str, compute: Callable[..., Value], converts: bool = True) -> N
 
     def handler(cx: Context, /, *values: Value) -> Value:
         if len(values) != function.nin:
-            raise Refusal(TypeError, f"np.{name}() takes {function.nin} arguments in a kernel")
+            raise SourceError(TypeError, f"np.{name}() takes {function.nin} arguments in a kernel")
         numbers = [operands.number(cx, value, f"an argument of np.{name}") for value in values]
         return on_each_path(cx, kind, partial(apply, cx), *numbers)
 
     def apply(cx: Context, *numbers: Number) -> Value:
         if converts:
-            types = promotion.loop_of(function, tuple(x.type for x in numbers))
+            types = dtypes.loop_of(function, tuple(x.type for x in numbers))
             if name in _OPERATORS and name not in ("divide", "float_power"):
                 promote(numbers[0].type, numbers[1].type)  # refuses int64 with uint64
             numbers = tuple(convert(cx, x, type) for x, type in zip(numbers, types, strict=True))
@@ -94,7 +83,7 @@ def _given(function: Callable[..., Value], first: Any) -> Callable[..., Value]:
 
 def _elementary(cx: Context, name: str, x: Number) -> Value:
     if x.kind == "c":
-        return through_prelude(cx, getattr(complex_math, name), x)
+        return call_prelude(cx, getattr(complex_math, name), x)
     return real(cx, name, x) if x.kind == "f" else x
 
 
@@ -113,7 +102,7 @@ def _classify(cx: Context, name: str, x: Number) -> Value:
 
 def _extreme(cx: Context, name: str, x: Number, y: Number) -> Value:
     if x.kind == "c":
-        raise Refusal(TypeError, f"np.{name} doesn't take complex numbers in a kernel")
+        raise SourceError(TypeError, f"np.{name} doesn't take complex numbers in a kernel")
     if x.kind == "f":
         return Number(x.type, (cx.b.math(ops.TABLE[name], x.value, y.value),))
     operation = "min" if "min" in name else "max"
@@ -130,7 +119,7 @@ def _scale(cx: Context, factor: float, x: Number) -> Value:
 
 def _sign(cx: Context, x: Number) -> Value:
     if x.kind == "c":
-        return through_prelude(cx, complex_math.sign, x)
+        return call_prelude(cx, complex_math.sign, x)
     b, value = cx.b, x.value
     rest = b.select(b.eq(value, 0), 0, value)
     return Number(x.type, (b.select(b.lt(0, value), 1, b.select(b.lt(value, 0), -1, rest)),))
@@ -143,7 +132,7 @@ def _signbit(cx: Context, x: Number) -> Value:
 
 def _reciprocal(cx: Context, x: Number) -> Value:
     if x.kind == "c":
-        return through_prelude(cx, complex_math.reciprocal, x)
+        return call_prelude(cx, complex_math.reciprocal, x)
     quotient = arithmetic.binary(cx, "truediv", literal(x.type, 1), x)
     return cast(cx, quotient, x.type)
 
@@ -157,7 +146,7 @@ def _fmod(cx: Context, x: Number, y: Number) -> Value:
 
 
 def _nextafter(cx: Context, x: Number, y: Number) -> Value:
-    if not promotion.is_half(x.dtype):
+    if not dtypes.is_half(x.dtype):
         return real(cx, "nextafter", x, y)
     b = cx.b
     bits, rises = b.bitcast(x.value, ir.U16), b.lt(x.value, y.value)
@@ -204,7 +193,7 @@ for _name in ("minimum", "maximum", "fmin", "fmax"):
 for _name in ("hypot", "copysign", "arctan2"):
     _ufunc(_name, _given(real, _name.replace("arc", "a")))
 for _name in ("logaddexp", "logaddexp2", "heaviside", "gcd", "lcm"):
-    _ufunc(_name, _given(through_prelude, getattr(prelude, _name)))
+    _ufunc(_name, _given(call_prelude, getattr(prelude, _name)))
 for _name in ("degrees", "rad2deg", "radians", "deg2rad"):
     _to_degrees = _name in ("degrees", "rad2deg")
     _ufunc(_name, _given(_scale, 180 / math.pi if _to_degrees else math.pi / 180))
@@ -249,7 +238,7 @@ def _clip(
     result: Value = _as_numpy(cx, a, "clip")
     limits = {np.maximum: bounds.pop("min", a_min), np.minimum: bounds.pop("max", a_max)}
     if bounds:
-        raise Refusal(TypeError, f"np.clip() doesn't take '{next(iter(bounds))}' in a kernel")
+        raise SourceError(TypeError, f"np.clip() doesn't take '{next(iter(bounds))}' in a kernel")
     for function, bound in limits.items():
         assert isinstance(result, Number)
         if isinstance(bound, Number) and bound.is_python_int and result.kind in "iu":
@@ -317,7 +306,7 @@ def _fix(cx: Context, x: Value) -> Value:
 @builtin(np.sinc)
 def _sinc(cx: Context, x: Value) -> Value:
     number = _as_numpy(cx, x, "sinc")
-    return through_prelude(cx, prelude.sinc, cast(cx, number, promote(number.type, FLOAT)))
+    return call_prelude(cx, prelude.sinc, cast(cx, number, promote(number.type, FLOAT)))
 
 
 @builtin(np.isclose)
@@ -332,7 +321,7 @@ def _nan_to_num(
     number = _as_numpy(cx, x, "nan_to_num")
     if number.kind != "f":
         if number.kind == "c":
-            raise Refusal(TypeError, "np.nan_to_num doesn't take complex numbers in a kernel")
+            raise SourceError(TypeError, "np.nan_to_num doesn't take complex numbers in a kernel")
         return number
     b, value = cx.b, number.value
     kind = precision.computed_as(cx, number.dtype).dtype.type

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from lanewise.compiler import ir, limits
 from lanewise.compiler.building import KernelBuilder
-from lanewise.compiler.frontend.core.errors import Refusal, Unreachable
-from lanewise.compiler.frontend.core.values import Array, Static, Text, Value
-from lanewise.compiler.frontend.scalars.ints.demand import Demands
-from lanewise.compiler.frontend.scalars.ints.spans import Span, Spans
+from lanewise.compiler.frontend.core.demanded_bits import DemandedBits
+from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
+from lanewise.compiler.frontend.core.int_ranges import IntRange, IntRanges
+from lanewise.compiler.frontend.core.values import Array, HostObject, Static, Value
 from lanewise.compiler.guards import Guard
 from lanewise.compiler.ir.builder import FALSE
 from lanewise.compiler.signature import Options
@@ -28,12 +28,12 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Lessons:
+class Inferred:
     """What earlier rounds have found."""
 
-    places: dict[Hashable, int] = field(default_factory=dict)
-    forms: dict[Hashable, Value] = field(default_factory=dict)
-    spans: dict[Hashable, Span | None] = field(default_factory=dict)
+    ids: dict[Hashable, int] = field(default_factory=dict)
+    types: dict[Hashable, Value] = field(default_factory=dict)
+    ranges: dict[Hashable, IntRange | None] = field(default_factory=dict)
     """Of the ints that loops carry. `None` for one that has broken its span."""
     copied: set[Hashable] = field(default_factory=set)
     """The arrays that `itertools.product` must copy, as its loop writes them."""
@@ -53,14 +53,14 @@ class Context:
         subgroup_size: int,
         has_float64: bool,
         has_atomic64: bool,
-        lessons: Lessons,
+        inferred: Inferred,
         call: Callable[[Context, Value, list[Value], dict[str, Value]], Value],
     ) -> None:
         self.options = options
         self.subgroup_size = subgroup_size
         self.has_float64 = has_float64
         self.has_atomic64 = has_atomic64
-        self.lessons = lessons
+        self.inferred = inferred
         self.b = KernelBuilder(options.name, rank)
         self.kernel, self.sites = self.b.kernel, self.b.sites
         self.guards: dict[Hashable, Guard] = {}
@@ -68,11 +68,11 @@ class Context:
         """By id, the constant dataclasses and named tuples that may have more than their fields."""
         self.unpassed: set[tuple[type, str]] = set()
         """The attributes that arguments have besides their fields, each after its class."""
-        self.are_apart = True
+        self.no_alias = True
         """Whether the code may presume that no written argument overlaps another."""
-        self.outdated = False
-        self.deferred: tuple[Refusal, Location | None] | None = None
-        """A refusal that stands only if this round isn't outdated."""
+        self.needs_retry = False
+        self.deferred: tuple[SourceError, Location | None] | None = None
+        """A error that stands only if this round isn't needs_retry."""
         self.calls: dict[Hashable, str] = {}
         """The functions being inlined, with their names."""
         self.scope = 0
@@ -82,18 +82,18 @@ class Context:
         self.steps = 0
         self.inlined: set[Hashable] = set()
         """The large helpers that were inlined."""
-        self.known_outlined = frozenset(lessons.outlined)
+        self.known_outlined = frozenset(inferred.outlined)
         self.repeated = 0
         """The steps that went into further copies of them."""
         self.outlined: dict[Hashable, Outlined | None] = {}
-        self.made: list[int] = []
+        self.allocation_sites: list[int] = []
         """The places that have made a dataclass which can be changed."""
-        self.weak_leaves: set[int] = set()
+        self.python_scalars: set[int] = set()
         """The arguments that are Python's own numbers."""
         self.written: list[Array] = []
         """Each element that has been stored to so far."""
-        self.spans = Spans()
-        self.demands = Demands()
+        self.ranges = IntRanges()
+        self.demanded = DemandedBits()
         self.apply = call
         self._exempt = FALSE
         self._visits: Counter[Hashable] = Counter()
@@ -102,24 +102,24 @@ class Context:
         callee = function if isinstance(function, Value) else Static(function)
         return self.apply(self, callee, list(arguments), {})
 
-    def place(self, what: Hashable) -> int:
+    def stable_id(self, what: Hashable) -> int:
         """A number for this visit to `what`, which is the same in every round.
 
         A round may skip code that the next one reaches, so visits are counted for each location.
         """
         key = self.scope, what, self.b.location and self.b.location[:-1]
         self._visits[key] += 1
-        places = self.lessons.places
-        return places.setdefault((key, self._visits[key]), len(places) + 1)
+        ids = self.inferred.ids
+        return ids.setdefault((key, self._visits[key]), len(ids) + 1)
 
-    def check(self, ok: ir.Value, error: Text, always: bool = False) -> None:
+    def check(self, ok: ir.Value, error: HostObject, always: bool = False) -> None:
         """Stop the work-item with `error` unless `ok`. `checks=False` drops all but `always`."""
         ok = self.b.or_(self._exempt, ok)
         if (isinstance(ok, ir.Const) and ok.value) or not (always or self.options.checks):
             return
         values = (*self.b.leading_indices, *error.values)
         if len(values) > limits.MESSAGE_VALUES:
-            raise Refusal(
+            raise SourceError(
                 ValueError,
                 f"the exception has {len(values)} run-time numbers, "
                 f"and the limit is {limits.MESSAGE_VALUES}",
@@ -127,7 +127,7 @@ class Context:
         self.b.check(ok, error.expression, *error.values)
 
     @contextmanager
-    def provided(self, condition: ir.Value) -> Iterator[None]:
+    def checking_if(self, condition: ir.Value) -> Iterator[None]:
         """Build code whose checks count only if the condition holds, as for a select's operand."""
         outer = self._exempt
         self._exempt = self.b.or_(outer, self.b.invert(condition))
@@ -136,13 +136,13 @@ class Context:
         finally:
             self._exempt = outer
 
-    def fail(self, error: Text) -> NoReturn:
+    def fail(self, error: HostObject) -> NoReturn:
         self.check(FALSE, error, always=True)
         raise Unreachable
 
-    def defer(self, refusal: Refusal) -> NoReturn:
+    def defer(self, error: SourceError) -> NoReturn:
         """Give up this path. What the others teach may make it right in the next round."""
-        self.deferred = self.deferred or (refusal, self.b.location)
+        self.deferred = self.deferred or (error, self.b.location)
         raise Unreachable
 
     def descend(self) -> None:
@@ -150,7 +150,7 @@ class Context:
         self.depth += 1
         self.spend(1)
         if self.depth > limits.NESTING:
-            raise Refusal(
+            raise SourceError(
                 RecursionError,
                 f"statements, expressions and calls are nested deeper than the limit "
                 f"of {limits.NESTING}",
@@ -159,7 +159,7 @@ class Context:
     def spend(self, steps: int) -> None:
         self.steps += steps
         if max(self.steps, self.b.count) > limits.OPERATIONS:
-            raise Refusal(
+            raise SourceError(
                 OverflowError,
                 f"with its helpers inlined, the kernel is above the limit "
                 f"of {limits.OPERATIONS:,} operations",

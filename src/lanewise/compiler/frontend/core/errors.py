@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 
-class Refusal(Exception):
+class SourceError(Exception):
     """The source can't be compiled. It becomes a `CompileError` that shows the current line."""
 
     def __init__(self, builtin: type[Exception], message: str, fix: str = "") -> None:
@@ -16,5 +16,5 @@ class Unreachable(Exception):
     """No work-item gets past the code that was just built."""
 
 
-def unsupported(what: str, fix: str = "") -> Refusal:
-    return Refusal(NotImplementedError, f"a kernel can't use {what}", fix)
+def unsupported(what: str, fix: str = "") -> SourceError:
+    return SourceError(NotImplementedError, f"a kernel can't use {what}", fix)

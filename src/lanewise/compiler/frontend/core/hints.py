@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import FunctionType, ModuleType
 
-from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.errors import SourceError
 
 _MAKERS = "empty", "zeros", "ones", "full", "array", "asarray", "arange"
 
@@ -37,7 +37,7 @@ def check_name(owner: object, name: str) -> None:
     """Numba's placeholders are Python that compiles, and that would fail only as it ran."""
     if isinstance(owner, ModuleType) and owner.__name__ == "numba.cuda" and name in _NUMBA_CUDA:
         problem = f"a kernel can't use Numba's cuda.{name}"
-        raise Refusal(AttributeError, problem, f"Use {_NUMBA_CUDA[name]}.")
+        raise SourceError(AttributeError, problem, f"Use {_NUMBA_CUDA[name]}.")
 
 
 def is_jitted(thing: object) -> bool:

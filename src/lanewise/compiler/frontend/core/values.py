@@ -5,69 +5,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from lanewise.compiler import ir
 from lanewise.compiler.failures import HostExpression
-from lanewise.compiler.frontend.core import promotion
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import DType
-from lanewise.compiler.signature import ScalarType
+from lanewise.compiler.frontend.core.dtypes import DType
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.protocol import Value as Value
 
 if TYPE_CHECKING:
-    from lanewise.compiler.frontend.flow.joins import State
+    from lanewise.compiler.frontend.flow.joins import Variables
     from lanewise.compiler.frontend.syntax.frame import Frame
-
-
-class Value:
-    def describe(self) -> str:
-        """Its type, for a message."""
-        return type(self).__name__.lower()
-
-
-class Origin(NamedTuple):
-    """A type that a number has in Python on some of the paths that met to make it."""
-
-    type: ScalarType
-    known: int | None
-    """The constant that it is there, as a sum's 0 is. Computing with that costs nothing."""
-    holds: ir.Value
-
-
-@dataclass(eq=False)
-class Number(Value):
-    """A constant Python int may hold more than 64 bits, until it meets a run-time value."""
-
-    type: ScalarType
-    parts: tuple[ir.Value, ...]
-    origins: tuple[Origin, ...] = ()
-
-    @property
-    def is_python_int(self) -> bool:
-        return self.type in promotion.PYTHON_INTS
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def kind(self) -> str:
-        return promotion.kind_of(self.type.dtype)
-
-    @property
-    def value(self) -> ir.Value:
-        return self.parts[0]
-
-    @property
-    def known(self) -> Any:
-        """The Python number that it equals, if it is a constant, or else None."""
-        known = [part.value for part in self.parts if isinstance(part, ir.Const)]
-        if len(known) < len(self.parts):
-            return None
-        return complex(*known) if len(known) == 2 else known[0]
-
-    def describe(self) -> str:
-        return promotion.name_of(self.type)
 
 
 @dataclass(eq=False)
@@ -77,10 +25,10 @@ class Tuple(Value):
     items: tuple[Value, ...]
     kind: type = tuple
     names: tuple[str, ...] | None = None
-    origins: frozenset[int] = frozenset({0})
+    allocation_sites: frozenset[int] = frozenset({0})
     """For a dataclass, the places in the kernel that may have made it.
 
-    0 is outside the kernel, and a negative one is in an earlier turn of a loop.
+    0 is outside the kernel, and a negative one is in an earlier iteration of a loop.
     """
     source: Any = None
     """The constant dataclass that it is, which may have more attributes than its fields."""
@@ -105,7 +53,7 @@ class Array(Value):
     alignment: int
     leaves: frozenset[int] = frozenset()
     writable: bool = True
-    receipt: ir.Value | None = None
+    handle: ir.Value | None = None
     """If it may come from `lw.malloc`: which block that gave, and which use of that block."""
 
     @property
@@ -131,11 +79,11 @@ class Static(Value):
 
 
 @dataclass(eq=False)
-class Member(Value):
+class EnumMember(Value):
     """The member of an enum that is picked at run time, by its place in `members`."""
 
     members: tuple[Any, ...]
-    place: ir.Value
+    index: ir.Value
 
     def describe(self) -> str:
         return type(self.members[0]).__name__
@@ -149,7 +97,7 @@ class Opaque(Value):
 
 
 @dataclass(eq=False, kw_only=True)
-class Lazy(Opaque):
+class OneShot(Opaque):
     """Items that can be gone through only once."""
 
     held: tuple[Value, ...] = ()
@@ -159,12 +107,15 @@ class Lazy(Opaque):
 
 
 @dataclass(eq=False)
-class Function(Opaque):
+class Closure(Opaque):
     """A function or a lambda that is defined inside a kernel."""
 
     node: ast.FunctionDef | ast.Lambda
     parent: Frame
     defaults: dict[str, Value]
+
+    def describe(self) -> str:
+        return "function"
 
 
 @dataclass(eq=False)
@@ -191,7 +142,7 @@ class Range(Value):
 
 
 @dataclass(eq=False)
-class Iterator(Lazy):
+class Iterator(OneShot):
     """Items that are had by their places. If `unrolled`, each place must be a constant."""
 
     length: ir.Value
@@ -200,13 +151,13 @@ class Iterator(Lazy):
 
 
 @dataclass(eq=False)
-class Generator(Lazy):
-    each: Callable[[State, Callable[[Value], None]], None]
+class Generator(OneShot):
+    each: Callable[[Variables, Callable[[Value], None]], None]
     """Builds the loops that give each item to a consumer, whose variables are in the state."""
 
 
 @dataclass(eq=False)
-class Text(Opaque):
+class HostObject(Opaque):
     """An object, such as a message, that the host makes from `values` if a work-item fails."""
 
     expression: HostExpression
@@ -217,10 +168,10 @@ class Text(Opaque):
 
 
 @dataclass(eq=False, kw_only=True)
-class Picked(Text):
+class StringChoice(HostObject):
     """One of several strings or messages. Its values are a place, and then those of each option."""
 
-    options: dict[Hashable, Text]
+    options: dict[Hashable, HostObject]
     """A constant string is under itself, and a message under its serial number."""
 
     @property
@@ -232,7 +183,7 @@ class Picked(Text):
 
 
 @dataclass(eq=False)
-class Maybe(Value):
+class MaybeUnbound(Value):
     """What a variable holds where only some paths have assigned it."""
 
     value: Value
@@ -243,7 +194,7 @@ class Maybe(Value):
 class Conflict(Value):
     """What a variable holds where paths disagree on its type. Reading it is refused."""
 
-    refusal: Refusal
+    error: SourceError
 
 
 NONE = Static(None)
@@ -257,11 +208,11 @@ def within(value: Value) -> Iterable[Value]:
     match value:
         case Tuple():
             inner = value.items
-        case Maybe():
+        case MaybeUnbound():
             inner = (value.value,)
         case Method():
             inner = (value.function, *value.arguments, *value.keywords.values())
-        case Lazy():
+        case OneShot():
             inner = value.held
     for item in inner:
         yield from within(item)
@@ -284,21 +235,4 @@ def is_string(value: Value) -> bool:
 
 def is_text(value: Value) -> bool:
     """Whether it is a constant `str`, or something that the host will make."""
-    return isinstance(value, Text) or is_string(value)
-
-
-def integer(value: ir.Value | int) -> Number:
-    """A Python int."""
-    return Number(promotion.INT, (ir.Const(ir.I64, value) if isinstance(value, int) else value,))
-
-
-def wide_integer(low: ir.Value, is_negative: ir.Value) -> Number:
-    """A Python int, from its low 64 bits and its sign. A constant is never `WIDE`."""
-    if isinstance(low, ir.Const) and isinstance(is_negative, ir.Const):
-        return integer(low.value % 2**64 - is_negative.value * 2**64)
-    return Number(promotion.WIDE, (low, is_negative))
-
-
-def boolean(value: ir.Value | bool, weak: bool = True) -> Number:
-    part = ir.Const(ir.BOOL, value) if isinstance(value, bool) else value
-    return Number(ScalarType(promotion.BOOL.dtype, weak), (part,))
+    return isinstance(value, HostObject) or is_string(value)

@@ -7,29 +7,29 @@ from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from lanewise.compiler import ir
+from lanewise.compiler.frontend.core import int_ranges
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal, Unreachable
+from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
+from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import (
     NONE,
     UNASSIGNED,
     Conflict,
-    Maybe,
-    Number,
+    MaybeUnbound,
     Opaque,
-    Picked,
+    StringChoice,
     Tuple,
     Value,
     has_private_array,
     within,
 )
 from lanewise.compiler.frontend.flow import merging
-from lanewise.compiler.frontend.scalars.ints import spans
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import same
 from lanewise.compiler.source.locations import Location
 
 
-class State(NamedTuple):
+class Variables(NamedTuple):
     """The variables that some code may assign, and those of them that are read after it."""
 
     variables: dict[str, Value]
@@ -40,12 +40,12 @@ class State(NamedTuple):
         return [self.variables.get(name, UNASSIGNED) for name in names]
 
 
-STATELESS = State({})
+NO_VARIABLES = Variables({})
 
-_SPANNED = ir.I64, ir.BOOL
+_INT_PARTS = ir.I64, ir.BOOL
 """The types of a Python int's parts."""
 
-_WORTH_A_ROUND = 255
+_WORTH_A_RETRY = 255
 
 
 class _Arrival(NamedTuple):
@@ -55,10 +55,12 @@ class _Arrival(NamedTuple):
     """The live variables, and then the result."""
 
 
-class Junction:
+class JoinPoint:
     """Merges the variables, and a result, of all the paths that arrive."""
 
-    def __init__(self, cx: Context, state: State, role: str = "the result") -> None:
+    def __init__(
+        self, cx: Context, state: Variables = NO_VARIABLES, role: str = "the result"
+    ) -> None:
         self._cx = cx
         self._state = state
         self._role = role
@@ -138,20 +140,20 @@ class Junction:
         if not self.arrivals:
             raise Unreachable
         values = []
-        for form, sources in merged:
+        for joined, sources in merged:
             parts = (b.get(s) if isinstance(s, ir.Variable) else s for s in sources)
-            values.append(merging.rebuild(form, parts))
+            values.append(merging.rebuild(joined, parts))
         return self._resume(values)
 
     def _gather(self, values: tuple[Value, ...]) -> tuple[Value, list[ir.Value | ir.Variable]]:
         """The values' form, and for each part, the value or the variable that has it afterwards."""
         cx, b = self._cx, self._cx.b
-        form = _kept_in(merging.join_all(values), self._serial)
+        joined = _unless_escaping(merging.join_all(values), self._serial)
         rows, location = [], b.location
         for arrival, value in zip(self.arrivals, values, strict=True):
             b.location = arrival.location
             with b.inside(arrival.body):
-                rows.append(merging.parts(cx, value, form))
+                rows.append(merging.parts(cx, value, joined))
         b.location = location
         sources: list[ir.Value | ir.Variable] = []
         for parts in zip(*rows, strict=True):
@@ -160,106 +162,106 @@ class Junction:
                 continue
             variable = ir.Variable(parts[0].type)
             b.effect(ops.DECLARE, attr=variable)
-            if variable.type in _SPANNED:
-                cx.spans.known[variable] = spans.union(map(cx.spans.of_part, parts))
+            if variable.type in _INT_PARTS:
+                cx.ranges.known[variable] = int_ranges.union(map(cx.ranges.of_part, parts))
             for arrival, part in zip(self.arrivals, parts, strict=True):
                 arrival.body.append(ir.Op(ops.SET, ir.VOID, (part,), variable))
             sources.append(variable)
-        return form, sources
+        return joined, sources
 
 
-class Carried:
-    """The live variables that a loop assigns, from one turn to the next."""
+class LoopCarried:
+    """The live variables that a loop assigns, from one iteration to the next."""
 
-    def __init__(self, cx: Context, state: State) -> None:
+    def __init__(self, cx: Context, state: Variables) -> None:
         self._cx = cx
         self._state = state
-        self._place = cx.place(Carried)
+        self._id = cx.stable_id(LoopCarried)
         self._private_bytes = cx.kernel.private_bytes
-        self._made = len(cx.made)
+        self._earlier_sites = len(cx.allocation_sites)
         self._held: list[tuple[Value, list[ir.Variable]]] = []
         self._first: dict[ir.Variable, ir.Value] = {}
         for name, value in zip(state.live, state.snapshot(state.live), strict=True):
-            form = merging.join(value, cx.lessons.forms.get((self._place, name), value))
-            parts = merging.parts(cx, value, form)
+            joined = merging.join(value, cx.inferred.types.get((self._id, name), value))
+            parts = merging.parts(cx, value, joined)
             variables = list(map(cx.b.variable, parts))
-            self._held.append((form, variables))
+            self._held.append((joined, variables))
             self._first.update(zip(variables, parts, strict=True))
-            for place, variable in enumerate(variables):
-                self._presume_span((self._place, name, place, variable.type), variable)
+            for index, variable in enumerate(variables):
+                self._assume_range((self._id, name, index, variable.type), variable)
 
     def load(self) -> None:
-        for name, (form, variables) in zip(self._state.live, self._held, strict=True):
-            self._state.variables[name] = merging.rebuild(form, map(self._cx.b.get, variables))
+        for name, (joined, variables) in zip(self._state.live, self._held, strict=True):
+            self._state.variables[name] = merging.rebuild(joined, map(self._cx.b.get, variables))
 
     def store(self) -> None:
         cx, state = self._cx, self._state
         values = state.snapshot(state.live)
-        for name, value, (form, variables) in zip(state.live, values, self._held, strict=True):
-            wider = merging.join(form, self._aged(self._without_own_arrays(value)))
-            if wider is form:
-                for place, part in enumerate(merging.parts(cx, value, form)):
-                    cx.b.set(variables[place], part)
-                    self._learn_span((self._place, name, place, part.type), variables[place], part)
+        for name, value, (joined, variables) in zip(state.live, values, self._held, strict=True):
+            wider = merging.join(joined, self._aged(self._without_own_arrays(value)))
+            if wider is joined:
+                for index, part in enumerate(merging.parts(cx, value, joined)):
+                    cx.b.set(variables[index], part)
+                    self._infer_range((self._id, name, index, part.type), variables[index], part)
             else:
                 if (
                     isinstance(wider, Number)
-                    and isinstance(form, Number)
-                    and form.type != wider.type
+                    and isinstance(joined, Number)
+                    and joined.type != wider.type
                 ):
-                    # The origins came of a type that it won't have, so the next round finds them.
-                    wider = merging.join(form, replace(wider, origins=()))
-                cx.lessons.forms[self._place, name] = _kept_in(wider, 0)
-                cx.outdated = True
+                    # Its path types refer to the old type, so the next attempt finds them again.
+                    wider = merging.join(joined, replace(wider, path_types=()))
+                cx.inferred.types[self._id, name] = _unless_escaping(wider, 0)
+                cx.needs_retry = True
 
-    def _presume_span(self, key: Hashable, variable: ir.Variable) -> None:
+    def _assume_range(self, key: Hashable, variable: ir.Variable) -> None:
         """An int that comes masked is taken to stay so, until the loop's end shows otherwise."""
         cx, first = self._cx, self._first[variable]
-        if variable.type in _SPANNED:
-            span = cx.spans.of_part(first)
-            is_masked = span.high >= _WORTH_A_ROUND and not isinstance(first, ir.Const)
-            presumed = cx.lessons.spans.get(key, span.coarse() if is_masked else None)
-            if presumed and span.within(presumed):
-                cx.spans.known[variable] = presumed
+        if variable.type in _INT_PARTS:
+            bounds = cx.ranges.of_part(first)
+            is_masked = bounds.high >= _WORTH_A_RETRY and not isinstance(first, ir.Const)
+            assumed = cx.inferred.ranges.get(key, bounds.coarse() if is_masked else None)
+            if assumed and bounds.within(assumed):
+                cx.ranges.known[variable] = assumed
 
-    def _learn_span(self, key: Hashable, variable: ir.Variable, part: ir.Value) -> None:
+    def _infer_range(self, key: Hashable, variable: ir.Variable, part: ir.Value) -> None:
         """An int that every iteration masks is known not to be negative in the next."""
-        cx, lessons = self._cx, self._cx.lessons.spans
-        if variable.type not in _SPANNED:
+        cx, inferred = self._cx, self._cx.inferred.ranges
+        if variable.type not in _INT_PARTS:
             return
-        span = spans.union(map(cx.spans.of_part, (self._first[variable], part)))
-        matters = span.high == 0 if variable.type is ir.BOOL else span.high >= _WORTH_A_ROUND
-        if presumed := cx.spans.known.get(variable):
-            if not span.within(presumed):
-                lessons[key], cx.outdated = None, True
-        elif key not in lessons and matters and (coarse := span.coarse()):
-            lessons[key], cx.outdated = coarse, True
+        bounds = int_ranges.union(map(cx.ranges.of_part, (self._first[variable], part)))
+        matters = bounds.high == 0 if variable.type is ir.BOOL else bounds.high >= _WORTH_A_RETRY
+        if assumed := cx.ranges.known.get(variable):
+            if not bounds.within(assumed):
+                inferred[key], cx.needs_retry = None, True
+        elif key not in inferred and matters and (coarse := bounds.coarse()):
+            inferred[key], cx.needs_retry = coarse, True
 
     def _aged(self, value: Value) -> Value:
-        """A dataclass that this turn made is not the one that the next turn makes in that place."""
-        if isinstance(value, Maybe):
+        """Mark the dataclasses that this iteration made, as the next one makes other objects."""
+        if isinstance(value, MaybeUnbound):
             return replace(value, value=self._aged(value.value))
         if not isinstance(value, Tuple):
             return value
-        new = self._cx.made[self._made :]
-        origins = frozenset(-place if place in new else place for place in value.origins)
-        return replace(value, items=tuple(map(self._aged, value.items)), origins=origins)
+        new = self._cx.allocation_sites[self._earlier_sites :]
+        sites = frozenset(-site if site in new else site for site in value.allocation_sites)
+        return replace(value, items=tuple(map(self._aged, value.items)), allocation_sites=sites)
 
     def _without_own_arrays(self, value: Value) -> Value:
-        """The next turn uses the memory of this one's private arrays again."""
+        """The next iteration uses the memory of this one's private arrays again."""
         if not has_private_array(value, self._private_bytes):
             return value
         problem = "is a private array from an earlier turn of a loop, whose memory each turn reuses"
         fix = "Make the array before the loop, and copy into it: kept[:] = new."
-        return Conflict(Refusal(ValueError, problem, fix))
+        return Conflict(SourceError(ValueError, problem, fix))
 
 
-def _kept_in(form: Value, serial: int) -> Value:
+def _unless_escaping(joined: Value, serial: int) -> Value:
     """The form, unless it holds something that was made since `serial` and can't be merged."""
-    for item in within(form):
-        if isinstance(item, Picked) and (serial or item.is_among_constants):
+    for item in within(joined):
+        if isinstance(item, StringChoice) and (serial or item.is_among_constants):
             continue  # but round a loop, whose `serial` is 0, a message could grow without end
         if isinstance(item, Opaque) and item.serial > serial:
             problem = f"is the {item.describe()} that a branch or a loop made, and can't leave it"
-            return Conflict(Refusal(TypeError, problem, "Make it where it is used."))
-    return form
+            return Conflict(SourceError(TypeError, problem, "Make it where it is used."))
+    return joined

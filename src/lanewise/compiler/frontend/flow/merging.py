@@ -13,25 +13,26 @@ from itertools import islice, starmap
 
 from lanewise.compiler import ir
 from lanewise.compiler.constant_keys import constant_key
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import INT
+from lanewise.compiler.frontend.core.dtypes import INT
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import (
     UNASSIGNED,
     Array,
     Conflict,
-    Maybe,
-    Member,
-    Number,
-    Picked,
+    EnumMember,
+    HostObject,
+    MaybeUnbound,
     Range,
     Static,
-    Text,
+    StringChoice,
     Tuple,
     Value,
 )
 from lanewise.compiler.frontend.flow import number_joins
-from lanewise.compiler.frontend.scalars import messages, operands
+from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.ir.builder import FALSE, TRUE, integer
 from lanewise.compiler.ir.folding import constant
@@ -41,8 +42,8 @@ def join(a: Value, b: Value) -> Value:
     """The form that holds both, or a `Conflict`. It is `a` itself if that will do."""
     try:
         return _join(a, b)
-    except Refusal as refusal:
-        return Conflict(refusal)
+    except SourceError as error:
+        return Conflict(error)
 
 
 def join_all(values: Sequence[Value]) -> Value:
@@ -55,46 +56,53 @@ def _join(a: Value, b: Value) -> Value:
         return a
     if isinstance(b, Conflict):
         return b
-    if UNASSIGNED in (a, b) or isinstance(a, Maybe) or isinstance(b, Maybe):
-        inner = [v.value if isinstance(v, Maybe) else v for v in (a, b) if v is not UNASSIGNED]
-        form = reduce(_join, inner)
-        return a if isinstance(a, Maybe) and form is a.value else Maybe(form, FALSE)
+    if UNASSIGNED in (a, b) or isinstance(a, MaybeUnbound) or isinstance(b, MaybeUnbound):
+        inner = [
+            v.value if isinstance(v, MaybeUnbound) else v for v in (a, b) if v is not UNASSIGNED
+        ]
+        joined = reduce(_join, inner)
+        return (
+            a if isinstance(a, MaybeUnbound) and joined is a.value else MaybeUnbound(joined, FALSE)
+        )
     match a, b:
         case Number(), Number():
             return number_joins.join(a, b)
         case Tuple(), Tuple() if (a.kind, a.names, len(a.items)) == (b.kind, b.names, len(b.items)):
             items = tuple(map(_join, a.items, b.items))
             is_known = a.source is None or a.source is b.source
-            if items == a.items and b.origins <= a.origins and is_known:
+            if items == a.items and b.allocation_sites <= a.allocation_sites and is_known:
                 return a
-            return replace(a, items=items, origins=a.origins | b.origins, source=None)
+            return replace(
+                a,
+                items=items,
+                allocation_sites=a.allocation_sites | b.allocation_sites,
+                source=None,
+            )
         case Array(), Array() if _is_alike(a, b):
             leaves, alignment = a.leaves | b.leaves, min(a.alignment, b.alignment)
             writable = a.writable and b.writable
-            receipt = a.receipt or b.receipt
+            handle = a.handle or b.handle
             is_same = (leaves, alignment, writable) == (a.leaves, a.alignment, a.writable)
-            if is_same and receipt is a.receipt:
+            if is_same and handle is a.handle:
                 return a
-            return replace(
-                a, leaves=leaves, alignment=alignment, writable=writable, receipt=receipt
-            )
+            return replace(a, leaves=leaves, alignment=alignment, writable=writable, handle=handle)
         case Static(), Static() if constant_key(a.object) == constant_key(b.object):
             return a
         case Range(), Range():
             return a
     if (members := _members(a)) and members == _members(b):
-        return a if isinstance(a, Member) else Member(members, integer(0))
+        return a if isinstance(a, EnumMember) else EnumMember(members, integer(0))
     if _is_integer_member(a) or _is_integer_member(b):
         return _join(*[literal(INT, 0) if _is_integer_member(v) else v for v in (a, b)])
     if (mine := _options(a)) and (others := _options(b)):
-        if isinstance(a, Picked) and others.keys() <= mine.keys():
+        if isinstance(a, StringChoice) and others.keys() <= mine.keys():
             return a
         options = mine | others
         values = [part for text in options.values() for part in text.values]
         return messages.picked(options, (integer(0), *values))
     first, second = a.describe(), b.describe()
     kinds = f"{first} on one path and {second if first != second else 'a different one'} on another"
-    raise Refusal(TypeError, f"is {kinds}", "Which path runs isn't known while compiling.")
+    raise SourceError(TypeError, f"is {kinds}", "Which path runs isn't known while compiling.")
 
 
 def _is_alike(a: Array, b: Array) -> bool:
@@ -105,56 +113,61 @@ def _members(value: Value) -> tuple[object, ...]:
     if isinstance(value, Static) and isinstance(value.object, enum.Enum):
         members = tuple(type(value.object))
         return members if value.object in members else ()
-    return value.members if isinstance(value, Member) else ()
+    return value.members if isinstance(value, EnumMember) else ()
 
 
-def _options(value: Value) -> dict[Hashable, Text]:
+def _options(value: Value) -> dict[Hashable, HostObject]:
     """The strings or messages that it may be."""
     if isinstance(value, Static) and type(value.object) is str:
         return {value.object: messages.reported(value)}
-    if isinstance(value, Picked):
+    if isinstance(value, StringChoice):
         return value.options
-    return {value.serial: value} if isinstance(value, Text) else {}
+    return {value.serial: value} if isinstance(value, HostObject) else {}
 
 
 def _is_integer_member(value: Value) -> bool:
-    if isinstance(value, Member):
+    if isinstance(value, EnumMember):
         return isinstance(value.members[0], int)
     return isinstance(value, Static) and isinstance(value.object, int)
 
 
-def parts(cx: Context, value: Value, form: Value) -> list[ir.Value]:
+def parts(cx: Context, value: Value, joined: Value) -> list[ir.Value]:
     """The parts of `value`, converted to a form that holds it."""
-    if isinstance(form, Maybe):
+    if isinstance(joined, MaybeUnbound):
         if value is UNASSIGNED:
-            return [FALSE, *[constant(part.type, 0) for part in own_parts(form.value)]]
-        if isinstance(value, Maybe):
-            return [value.assigned, *parts(cx, value.value, form.value)]
-        return [TRUE, *parts(cx, value, form.value)]
-    if isinstance(form, Number):
-        return number_joins.parts(cx, operands.number(cx, value, "it"), form)
-    if isinstance(form, Tuple):
+            return [FALSE, *[constant(part.type, 0) for part in own_parts(joined.value)]]
+        if isinstance(value, MaybeUnbound):
+            return [value.assigned, *parts(cx, value.value, joined.value)]
+        return [TRUE, *parts(cx, value, joined.value)]
+    if isinstance(joined, Number):
+        return number_joins.parts(cx, operands.number(cx, value, "it"), joined)
+    if isinstance(joined, Tuple):
         assert isinstance(value, Tuple)
-        pairs = zip(value.items, form.items, strict=True)
+        pairs = zip(value.items, joined.items, strict=True)
         return [part for item, inner in pairs for part in parts(cx, item, inner)]
-    if isinstance(form, Member) and isinstance(value, Static):
-        return [integer(form.members.index(value.object))]
-    if isinstance(form, Picked):
-        return _picked_parts(cx, value, form)
-    if isinstance(form, Array) and isinstance(value, Array) and form.receipt and not value.receipt:
+    if isinstance(joined, EnumMember) and isinstance(value, Static):
+        return [integer(joined.members.index(value.object))]
+    if isinstance(joined, StringChoice):
+        return _picked_parts(cx, value, joined)
+    if (
+        isinstance(joined, Array)
+        and isinstance(value, Array)
+        and joined.handle
+        and not value.handle
+    ):
         return [*own_parts(value), integer(-1)]
-    return [] if isinstance(form, Conflict) else own_parts(value)
+    return [] if isinstance(joined, Conflict) else own_parts(value)
 
 
-def _picked_parts(cx: Context, value: Value, form: Picked) -> list[ir.Value]:
-    options, keys = _options(value), list(form.options)
+def _picked_parts(cx: Context, value: Value, joined: StringChoice) -> list[ir.Value]:
+    options, keys = _options(value), list(joined.options)
     source = iter(messages.reported(value).values)
-    place = next(source) if isinstance(value, Picked) else integer(0)
+    index = next(source) if isinstance(value, StringChoice) else integer(0)
     given = {key: list(islice(source, len(text.values))) for key, text in options.items()}
-    if not isinstance(value, Picked) or list(options) != keys[: len(options)]:
-        place = operands.pick(cx, place, [integer(keys.index(key)) for key in options])
-    found = [place]
-    for key, text in form.options.items():
+    if not isinstance(value, StringChoice) or list(options) != keys[: len(options)]:
+        index = operands.pick(cx, index, [integer(keys.index(key)) for key in options])
+    found = [index]
+    for key, text in joined.options.items():
         found += given.get(key) or [constant(part.type, 0) for part in text.values]
     return found
 
@@ -162,80 +175,80 @@ def _picked_parts(cx: Context, value: Value, form: Picked) -> list[ir.Value]:
 def own_parts(value: Value) -> list[ir.Value]:
     match value:
         case Number():
-            return [*value.parts, *[origin.holds for origin in value.origins]]
+            return [*value.parts, *[path.holds for path in value.path_types]]
         case Tuple():
             return [part for item in value.items for part in own_parts(item)]
         case Array():
-            receipt = [value.receipt] if value.receipt else []
-            return [value.pointer, value.offset, *value.shape, *value.strides, *receipt]
-        case Picked():
+            handle = [value.handle] if value.handle else []
+            return [value.pointer, value.offset, *value.shape, *value.strides, *handle]
+        case StringChoice():
             return list(value.values)
-        case Member():
-            return [value.place]
+        case EnumMember():
+            return [value.index]
         case Range():
             return [value.start, value.stop, value.step]
     return []
 
 
-def rebuild(form: Value, source: Iterator[ir.Value]) -> Value:
+def rebuild(joined: Value, source: Iterator[ir.Value]) -> Value:
     """A value of this form, with its parts taken from `source`."""
 
     def take(count: int) -> tuple[ir.Value, ...]:
         return tuple(islice(source, count))
 
-    match form:
-        case Maybe():
+    match joined:
+        case MaybeUnbound():
             assigned = next(source)
-            return Maybe(rebuild(form.value, source), assigned)
+            return MaybeUnbound(rebuild(joined.value, source), assigned)
         case Number():
-            return number_joins.rebuild(form, source)
+            return number_joins.rebuild(joined, source)
         case Tuple():
-            return replace(form, items=tuple([rebuild(item, source) for item in form.items]))
+            return replace(joined, items=tuple([rebuild(item, source) for item in joined.items]))
         case Array():
             pointer, offset = take(2)
-            shape, strides = take(len(form.shape)), take(len(form.shape))
-            array = replace(form, pointer=pointer, offset=offset, shape=shape, strides=strides)
-            return replace(array, receipt=next(source)) if form.receipt else array
-        case Picked():
-            return replace(form, values=take(len(form.values)))
-        case Member():
-            return Member(form.members, next(source))
+            shape, strides = take(len(joined.shape)), take(len(joined.shape))
+            array = replace(joined, pointer=pointer, offset=offset, shape=shape, strides=strides)
+            return replace(array, handle=next(source)) if joined.handle else array
+        case StringChoice():
+            return replace(joined, values=take(len(joined.values)))
+        case EnumMember():
+            return EnumMember(joined.members, next(source))
         case Range():
             return Range(*take(3))
-    return form
+    return joined
 
 
 def common(values: Sequence[Value], role: str) -> Value:
     """The form that holds them all. `role` names what they are, for the error."""
-    form = join_all([values[0], *values])
-    if isinstance(form, Conflict):
-        raise named(form, role)
-    return form
+    joined = join_all([values[0], *values])
+    if isinstance(joined, Conflict):
+        raise named(joined, role)
+    return joined
 
 
-def named(conflict: Conflict, role: str) -> Refusal:
-    refusal = conflict.refusal
-    separator = " " if refusal.message.startswith("is ") else " must have one type, but "
-    return Refusal(refusal.builtin, role + separator + refusal.message, refusal.fix)
+def named(conflict: Conflict, role: str) -> SourceError:
+    error = conflict.error
+    separator = " " if error.message.startswith("is ") else " must have one type, but "
+    return SourceError(error.builtin, role + separator + error.message, error.fix)
 
 
-def for_each(cx: Context, text: Picked, function: Callable[[Value], Value]) -> Value:
+def for_each(cx: Context, text: StringChoice, function: Callable[[Value], Value]) -> Value:
     """What the function gives for the constant string that is picked."""
     results = [function(Static(key)) for key in text.options]
     return pick(cx, text.values[0], results, "the result")
 
 
-def pick(cx: Context, place: ir.Value, options: Sequence[Value], role: str) -> Value:
+def pick(cx: Context, index: ir.Value, options: Sequence[Value], role: str) -> Value:
     """`options[place]`, where the place is known to be in range."""
-    if isinstance(place, ir.Const):
-        return options[int(place.value)]
-    form = common(options, role)
+    if isinstance(index, ir.Const):
+        return options[int(index.value)]
+    joined = common(options, role)
 
     def row(position: int, option: Value) -> list[ir.Value]:
-        if isinstance(option, Number) and isinstance(form, Number) and option.type == form.type:
-            return parts(cx, option, form)
-        with cx.provided(cx.b.eq(place, position)):
-            return parts(cx, option, form)
+        if isinstance(option, Number) and isinstance(joined, Number) and option.type == joined.type:
+            return parts(cx, option, joined)
+        with cx.checking_if(cx.b.eq(index, position)):
+            return parts(cx, option, joined)
 
     columns = zip(*starmap(row, enumerate(options)), strict=True)
-    return rebuild(form, (operands.pick(cx, place, column) for column in columns))
+    return rebuild(joined, (operands.pick(cx, index, column) for column in columns))

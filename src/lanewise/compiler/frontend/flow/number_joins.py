@@ -1,7 +1,7 @@
 """Joins numbers of different types, where paths meet.
 
 The result has their common type, which must hold an integer's value. It also remembers on which
-paths Python has a number of another type, as that computes otherwise: see `origins.py`.
+paths Python has a number of another type, as that computes otherwise: see `path_types.py`.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ from typing import TypeAlias
 import numpy as np
 
 from lanewise.compiler import ir
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.promotion import (
+from lanewise.compiler.frontend.core.dtypes import (
     BOOL,
     FLOAT,
     INT,
@@ -25,11 +26,10 @@ from lanewise.compiler.frontend.core.promotion import (
     promote,
     strong,
 )
-from lanewise.compiler.frontend.core.values import Number, Origin, wide_integer
-from lanewise.compiler.frontend.scalars import messages, precision
+from lanewise.compiler.frontend.core.int_ranges import INT64, IntRange
+from lanewise.compiler.frontend.core.numbers import Number, PathType, wide_integer
+from lanewise.compiler.frontend.scalars import ints, precision
 from lanewise.compiler.frontend.scalars.conversion import cast, fits, is_convertible, literal
-from lanewise.compiler.frontend.scalars.ints import operators as ints
-from lanewise.compiler.frontend.scalars.ints.spans import INT64, Span
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE
 from lanewise.compiler.signature import ScalarType
@@ -45,7 +45,7 @@ _FOR_INTEGERS = "Convert the other path's value with int(), or this one with a N
 
 
 _CONSTANTS = 4
-"""How many a float remembers as its origins, as for the ends of a few clamps."""
+"""How many a float remembers as its path_types, as for the ends of a few clamps."""
 
 _Key: TypeAlias = tuple[ScalarType, int | None]
 
@@ -55,51 +55,53 @@ def join(a: Number, b: Number) -> Number:
     type = promote(_held(a), _held(b))
     if any(_is_sentinel(number, type) for number in (a, b)):
         type = strong(np.int64)
-    origins = _merged([*_origins(a, type), *_origins(b, type)])
-    if type == a.type and origins == [origin[:2] for origin in a.origins]:
+    path_types = _merged([*_path_types(a, type), *_path_types(b, type)])
+    if type == a.type and path_types == [path[:2] for path in a.path_types]:
         return a
     parts = (literal(INT, 0).value, FALSE) if type == WIDE else literal(type, 0).parts
-    return Number(type, parts, tuple(Origin(*origin, FALSE) for origin in origins))
+    return Number(type, parts, tuple(PathType(*path, FALSE) for path in path_types))
 
 
 def _is_sentinel(number: Number, type: ScalarType) -> bool:
     """A constant that lies outside a narrow integer on purpose, as -1 before a maximum of bytes."""
     if number.type != INT or number.known is None or type.dtype.kind not in "iu":
         return False
-    span, info = Span(number.known, number.known), np.iinfo(type.dtype)
-    return info.bits < 64 and span.within(INT64) and not span.within(Span(info.min, info.max))
+    bounds, info = IntRange(number.known, number.known), np.iinfo(type.dtype)
+    return (
+        info.bits < 64 and bounds.within(INT64) and not bounds.within(IntRange(info.min, info.max))
+    )
 
 
-def _merged(origins: list[_Key]) -> list[_Key]:
+def _merged(path_types: list[_Key]) -> list[_Key]:
     def key(type: ScalarType, known: int | None) -> _Key:
-        values = {value for other, value in origins if other == type}
+        values = {value for other, value in path_types if other == type}
         return type, None if None in values or len(values) > _CONSTANTS else known
 
-    return list(dict.fromkeys(key(*origin) for origin in origins))
+    return list(dict.fromkeys(key(*path) for path in path_types))
 
 
-def parts(cx: Context, number: Number, form: Number) -> list[ir.Value]:
-    return [*converted(cx, number, form.type), *flags(cx, number, form)]
+def parts(cx: Context, number: Number, joined: Number) -> list[ir.Value]:
+    return [*converted(cx, number, joined.type), *flags(cx, number, joined)]
 
 
-def flags(cx: Context, number: Number, form: Number) -> list[ir.Value]:
-    """For each of the form's origins, whether the number has that type."""
-    found = list(number.origins)
-    if own := _origin(number, form.type):
-        found.append(Origin(*own, is_plain(cx, number)))
+def flags(cx: Context, number: Number, joined: Number) -> list[ir.Value]:
+    """For each of the form's path_types, whether the number has that type."""
+    found = list(number.path_types)
+    if own := _path_type(number, joined.type):
+        found.append(PathType(*own, is_plain(cx, number)))
     return [
         reduce(
             cx.b.or_, [x.holds for x in found if x.type == type and known in (None, x.known)], FALSE
         )
-        for type, known, _ in form.origins
+        for type, known, _ in joined.path_types
     ]
 
 
 def is_plain(cx: Context, number: Number) -> ir.Value:
-    """Whether none of its origins holds."""
+    """Whether none of its path_types holds."""
     result = TRUE
-    for origin in number.origins:
-        result = cx.b.and_(result, cx.b.invert(origin.holds))
+    for path in number.path_types:
+        result = cx.b.and_(result, cx.b.invert(path.holds))
     return result
 
 
@@ -107,28 +109,28 @@ def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "")
     """`x` if it wins, else `y`, with no branch. `extreme` says if that is their `min` or `max`."""
     if isinstance(wins, ir.Const):
         return x if wins.value else y
-    b, form = cx.b, join(x, y)
-    are_int64 = form.kind in "iu" and not any(map(ints.is_wide, (x, y)))
-    if extreme and are_int64 and (x.type == y.type or form.dtype != np.uint64):
+    b, joined = cx.b, join(x, y)
+    are_int64 = joined.kind in "iu" and not any(map(ints.is_wide, (x, y)))
+    if extreme and are_int64 and (x.type == y.type or joined.dtype != np.uint64):
         # The passes know more of a minimum than of a select.
-        type = form.type if all(fits(cx, n, form.type) is TRUE for n in (x, y)) else INT
+        type = joined.type if all(fits(cx, n, joined.type) is TRUE for n in (x, y)) else INT
         best = b.binary(ops.TABLE[extreme], cast(cx, x, type).value, cast(cx, y, type).value)
-        value = converted(cx, Number(type, (best,)), form.type)
-        rows = [[*value, *flags(cx, number, form)] for number in (x, y)]
+        value = converted(cx, Number(type, (best,)), joined.type)
+        rows = [[*value, *flags(cx, number, joined)] for number in (x, y)]
     else:
-        with cx.provided(wins):
-            rows = [parts(cx, x, form)]
-        with cx.provided(b.invert(wins)):
-            rows.append(parts(cx, y, form))
-    return rebuild(form, (b.select(wins, p, q) for p, q in zip(*rows, strict=True)))
+        with cx.checking_if(wins):
+            rows = [parts(cx, x, joined)]
+        with cx.checking_if(b.invert(wins)):
+            rows.append(parts(cx, y, joined))
+    return rebuild(joined, (b.select(wins, p, q) for p, q in zip(*rows, strict=True)))
 
 
-def rebuild(form: Number, source: Iterator[ir.Value]) -> Number:
-    own = tuple(next(source) for _ in form.parts)
-    if form.type == WIDE:
+def rebuild(joined: Number, source: Iterator[ir.Value]) -> Number:
+    own = tuple(next(source) for _ in joined.parts)
+    if joined.type == WIDE:
         return wide_integer(*own)
-    origins = [origin._replace(holds=next(source)) for origin in form.origins]
-    return Number(form.type, own, tuple(origins))
+    path_types = [path._replace(holds=next(source)) for path in joined.path_types]
+    return Number(joined.type, own, tuple(path_types))
 
 
 def converted(cx: Context, number: Number, type: ScalarType) -> tuple[ir.Value, ...]:
@@ -150,19 +152,19 @@ def _held(number: Number) -> ScalarType:
     return WIDE if ints.is_wide(number) else number.type
 
 
-def _origin(number: Number, type: ScalarType) -> _Key | None:
+def _path_type(number: Number, type: ScalarType) -> _Key | None:
     """Its own type, where that is worth remembering once it has the other."""
     own = INT if number.type == BOOL else _held(number)
     kind = kind_of(type.dtype)
     if own in (type, FLOAT) or kind in "bc" or (type.weak and kind != "f"):
         return None
     is_known = kind == "f" and number.kind != "f" and number.known is not None
-    return own, int(number.known) if is_known and not number.origins else None
+    return own, int(number.known) if is_known and not number.path_types else None
 
 
-def _origins(number: Number, type: ScalarType) -> list[_Key]:
-    kept = [origin[:2] for origin in number.origins if type.dtype.kind != "c"]
-    return [*kept, *filter(None, [_origin(number, type)])]
+def _path_types(number: Number, type: ScalarType) -> list[_Key]:
+    kept = [path[:2] for path in number.path_types if type.dtype.kind != "c"]
+    return [*kept, *filter(None, [_path_type(number, type)])]
 
 
 def is_exact(cx: Context, number: Number, type: ScalarType) -> ir.Value:
@@ -170,9 +172,9 @@ def is_exact(cx: Context, number: Number, type: ScalarType) -> ir.Value:
     b, real = cx.b, ScalarType(part_of(type.dtype), type.weak)
     size = precision.computed_as(cx, real.dtype).dtype.itemsize
     digits = {4: 24, 8: 53}.get(size) or (11 if real.dtype.kind == "f" else 8)
-    span = cx.spans.of(number)
-    cx.demands.use(number.parts)
-    if span.within(Span(-(2**digits), 2**digits)):
+    bounds = cx.ranges.of(number)
+    cx.demanded.use(number.parts)
+    if bounds.within(IntRange(-(2**digits), 2**digits)):
         return TRUE
     rough = cast(cx, number, real).value
     if number.known is not None and isinstance(rough, ir.Const):

@@ -11,9 +11,9 @@ import numpy as np
 
 from lanewise.compiler import ir, limits
 from lanewise.compiler.frontend import prelude
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import (
+from lanewise.compiler.frontend.core.dtypes import (
     BOOL,
     FLOAT,
     INT,
@@ -23,18 +23,13 @@ from lanewise.compiler.frontend.core.promotion import (
     promote,
     strong,
 )
-from lanewise.compiler.frontend.core.values import Number, integer
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.int_ranges import ANY
+from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.flow import number_joins
-from lanewise.compiler.frontend.flow.joins import STATELESS, Junction
-from lanewise.compiler.frontend.scalars import messages, precision
-from lanewise.compiler.frontend.scalars.conversion import (
-    cast,
-    convert,
-    literal,
-    python_int,
-)
-from lanewise.compiler.frontend.scalars.ints import operators as ints
-from lanewise.compiler.frontend.scalars.ints.spans import ANY
+from lanewise.compiler.frontend.flow.joins import JoinPoint
+from lanewise.compiler.frontend.scalars import ints, precision
+from lanewise.compiler.frontend.scalars.conversion import cast, convert, literal, python_int
 from lanewise.compiler.ir import ops
 from lanewise.compiler.signature import ScalarType
 
@@ -75,8 +70,8 @@ def python_operator(name: str) -> Callable[..., Any]:
     return function
 
 
-def mismatch(name: str, *described: str, fix: str = "") -> Refusal:
-    return Refusal(TypeError, f"{SYMBOLS[name]} doesn't work on {' and '.join(described)}", fix)
+def mismatch(name: str, *described: str, fix: str = "") -> SourceError:
+    return SourceError(TypeError, f"{SYMBOLS[name]} doesn't work on {' and '.join(described)}", fix)
 
 
 def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
@@ -114,7 +109,7 @@ def unary(cx: Context, name: str, x: Number) -> Number:
     return x if name == "pos" else Number(x.type, tuple(cx.b.unary(ops.NEG, p) for p in x.parts))
 
 
-def through_prelude(cx: Context, function: Callable[..., Any], *operands: Number) -> Number:
+def call_prelude(cx: Context, function: Callable[..., Any], *operands: Number) -> Number:
     """Call one of our own helpers, whose result has the type of its first operand."""
     type = operands[0].type
     wide = strong(np.float32) if is_half(type.dtype) else precision.computed_as(cx, type.dtype)
@@ -129,7 +124,7 @@ def _fold(name: str, x: Any, y: Any) -> Number | None:
         return None
     growth = {"pow": (x.bit_length() - 1) * y, "lshift": y if x else 0}.get(name, 0)
     if max(growth, x.bit_length(), y.bit_length()) > limits.CONSTANT_BITS:
-        raise Refusal(
+        raise SourceError(
             OverflowError, f"the constant is above the limit of {limits.CONSTANT_BITS} bits"
         )
     try:
@@ -149,7 +144,7 @@ def _common_type(name: str, x: Number, y: Number) -> ScalarType:
             type = INT
         elif name in ("add", "sub"):
             outcome = "is `or`" if name == "add" else "is an error"
-            raise Refusal(
+            raise SourceError(
                 TypeError,
                 f"bool {SYMBOLS[name]} bool {outcome} in NumPy",
                 "Write int(a) + int(b) to count, or use | and ^ for logic.",
@@ -196,10 +191,10 @@ def _quotient(cx: Context, x: Number, y: Number) -> Number:
         differ = b.binary(ops.XOR, ints.is_negative(cx, x), ints.is_negative(cx, y))
         return Number(FLOAT, (b.select(differ, b.unary(ops.NEG, size.value), size.value),))
 
-    if not cx.has_float64 or not all(cx.spans.of(n).within(ANY) for n in (x, y)):
+    if not cx.has_float64 or not all(cx.ranges.of(n).within(ANY) for n in (x, y)):
         return of_floats()
     are_exact = b.and_(*[number_joins.is_exact(cx, n, FLOAT) for n in (x, y)])
-    result = Junction(cx, STATELESS).branch(are_exact, of_floats, exactly)
+    result = JoinPoint(cx).branch(are_exact, of_floats, exactly)
     assert isinstance(result, Number)
     return result
 
@@ -210,9 +205,7 @@ def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
             with np.errstate(all="ignore"):
                 known = python_operator(name)(x.dtype.type(x.known), x.dtype.type(y.known))
             return literal(x.type, known)
-        return through_prelude(
-            cx, prelude.floor_divide if name == "floordiv" else prelude.mod, x, y
-        )
+        return call_prelude(cx, prelude.floor_divide if name == "floordiv" else prelude.mod, x, y)
     return Number(
         x.type, (cx.b.binary(ops.DIV if name == "truediv" else ops.TABLE[name], x.value, y.value),)
     )
@@ -222,7 +215,7 @@ def _complex(cx: Context, name: str, x: Number, y: Number) -> Number:
     b = cx.b
     if name == "truediv":
         divide = prelude.python_complex_divide if x.type.weak else prelude.numpy_complex_divide
-        return through_prelude(cx, divide, x, y)
+        return call_prelude(cx, divide, x, y)
     (p, q), (r, s) = x.parts, y.parts
     if name == "mul":
         return Number(x.type, (b.sub(b.mul(p, r), b.mul(q, s)), b.add(b.mul(p, s), b.mul(q, r))))
@@ -254,14 +247,14 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
             return _integer_power(cx, x, y)
         if exponent < 0:
             fix = "Convert the base to a float."
-            raise Refusal(ValueError, problem.format(x.describe(), exponent), fix)
+            raise SourceError(ValueError, problem.format(x.describe(), exponent), fix)
         return _multiply_out(cx, x, exponent)
     wide = cast(cx, x, strong(np.float32)) if is_half(x.dtype) else x
     most = 100 if x.kind == "c" or cx.options.fast_math else _MULTIPLIED_OUT
     if exponent is not None and exponent in range(most + 1) and x.known is None:
         return cast(cx, _multiply_out(cx, wide, int(exponent.real)), type)
     if x.kind == "c":
-        return through_prelude(cx, prelude.complex_power, x, y)
+        return call_prelude(cx, prelude.complex_power, x, y)
     if exponent == -1:
         return binary(cx, "truediv", literal(type, 1), x)
     if x.known is not None and exponent is not None:
@@ -272,7 +265,7 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
         return cast(cx, _by_root(cx, wide, exponent), type)
     if cx.options.fast_math or (exponent is not None and not prelude.may_be_exact(exponent)):
         return Number(type, (b.math(ops.POW, x.value, y.value),))
-    return through_prelude(cx, prelude.power, x, y)
+    return call_prelude(cx, prelude.power, x, y)
 
 
 def _by_root(cx: Context, x: Number, exponent: float) -> Number:
@@ -289,10 +282,10 @@ def _by_root(cx: Context, x: Number, exponent: float) -> Number:
 
 def _integer_power(cx: Context, x: Number, y: Number) -> Number:
     if not x.is_python_int:
-        return through_prelude(cx, prelude.integer_power, x, y)
+        return call_prelude(cx, prelude.integer_power, x, y)
     if x.known == 2:
         return ints.binary(cx, "shl", integer(1), y)
-    if cx.spans.of(x).coarse():  # its powers may grow into a uint64
+    if cx.ranges.of(x).coarse():  # its powers may grow into a uint64
         x = Number(WIDE, tuple(map(cx.b.copy, ints.widened(cx, x))))
     result = cx.call(prelude.integer_power, x, y)
     assert isinstance(result, Number)

@@ -10,14 +10,16 @@ from typing import TypeAlias
 import numpy as np
 
 from lanewise.compiler import ir
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import strong
-from lanewise.compiler.frontend.core.values import Array, Number, Tuple, Value
-from lanewise.compiler.frontend.core.values import integer as python_int
+from lanewise.compiler.frontend.core.dtypes import strong
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core.numbers import integer as python_int
+from lanewise.compiler.frontend.core.values import Array, Tuple, Value
 from lanewise.compiler.frontend.operations import indexing, updates
 from lanewise.compiler.frontend.operations.indexing import row, shape_of
-from lanewise.compiler.frontend.scalars import memory, messages, operands
+from lanewise.compiler.frontend.scalars import memory, operands
 from lanewise.compiler.frontend.scalars.conversion import cast, checked
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer
@@ -40,8 +42,8 @@ def assign(cx: Context, target: Array, source: Value, combine: Combine = None) -
     elif target.shape:
         if isinstance(source, Array) and not source.is_record:
             source = _read(cx, source, target, combine)
-        with cx.b.counting(target.shape[0]) as place:
-            assign(cx, row(cx, target, place), source, combine)
+        with cx.b.counting(target.shape[0]) as index:
+            assign(cx, row(cx, target, index), source, combine)
     elif target.is_record:
         _assign_record(cx, target, source)
     else:
@@ -81,8 +83,8 @@ def _assign_items(cx: Context, target: Array, source: Tuple, combine: Combine) -
     given = Tuple((python_int(count),))
     error = messages.error(ValueError, _BROADCAST, given, shape_of(target))
     cx.check(b.eq(target.shape[0], count), error)
-    for place, item in enumerate(source.items):
-        assign(cx, row(cx, target, integer(place)), item, combine)
+    for index, item in enumerate(source.items):
+        assign(cx, row(cx, target, integer(index)), item, combine)
 
 
 def _assign_record(cx: Context, target: Array, source: Value) -> None:
@@ -92,7 +94,9 @@ def _assign_record(cx: Context, target: Array, source: Value) -> None:
     else:
         items = list(source.items) if isinstance(source, Tuple) else [source] * len(names)
     if len(items) != len(names):
-        raise Refusal(ValueError, f"a record of {len(names)} fields can't take {len(items)} values")
+        raise SourceError(
+            ValueError, f"a record of {len(names)} fields can't take {len(items)} values"
+        )
     for name, item in zip(names, items, strict=True):
         field = indexing.field(cx, target, name)
         if isinstance(source, Array) or (isinstance(source, Tuple) and source.kind is np.void):
@@ -106,7 +110,7 @@ def _broadcast(cx: Context, source: Array, target: Array) -> Array:
     b = cx.b
     extra = len(source.shape) - len(target.shape)
     if not target.shape:
-        raise Refusal(ValueError, f"an element can't be set to a {source.describe()}")
+        raise SourceError(ValueError, f"an element can't be set to a {source.describe()}")
     ok: ir.Value = TRUE
     for size in source.shape[: max(extra, 0)]:
         ok = b.and_(ok, b.eq(size, 1))
@@ -135,8 +139,8 @@ def _copy(cx: Context, target: Array, source: Array, combine: Combine) -> None:
 
 
 def _element(cx: Context, array: Array, index: tuple[int, ...]) -> Array:
-    for place in index:
-        array = row(cx, array, integer(place))
+    for position in index:
+        array = row(cx, array, integer(position))
     return array
 
 
@@ -147,32 +151,32 @@ def _copy_in_order(
     if not target.shape:
         assign(cx, target, source, combine)
         return
-    with b.counting(target.shape[0]) as place:
+    with b.counting(target.shape[0]) as index:
         if backwards:
             flipped = b.binary(ops.XOR, backwards, b.lt(target.strides[0], 0))
-            place = b.select(flipped, b.sub(b.sub(target.shape[0], 1), place), place)
-        _copy_in_order(cx, row(cx, target, place), row(cx, source, place), combine, backwards)
+            index = b.select(flipped, b.sub(b.sub(target.shape[0], 1), index), index)
+        _copy_in_order(cx, row(cx, target, index), row(cx, source, index), combine, backwards)
 
 
 def _direction(cx: Context, target: Array, source: Array) -> ir.Value:
     """Whether to copy from high addresses to low. Overlaps that no order can serve are an error."""
     b = cx.b
     (to, to_low, to_high), (start, low, high) = _extent(b, target), _extent(b, source)
-    apart = b.or_(b.le(to_high, low), b.le(high, to_low))
+    disjoint = b.or_(b.le(to_high, low), b.le(high, to_low))
     alike: ir.Value = TRUE
     ordered: ir.Value = TRUE
     inner: ir.Value = integer(0)
     for axis in reversed(range(len(target.shape))):
         size, stride = target.shape[axis], b.unary(ops.ABS, target.strides[axis])
         single = b.le(size, 1)
-        apart = b.or_(apart, b.eq(size, 0))
+        disjoint = b.or_(disjoint, b.eq(size, 0))
         alike = b.and_(alike, b.or_(single, b.eq(target.strides[axis], source.strides[axis])))
         ordered = b.and_(ordered, b.or_(single, b.lt(inner, stride)))
         inner = b.add(inner, b.mul(stride, b.sub(size, 1)))
     problem = "the source and the target overlap with different strides; copy through another array"
-    safe = b.or_(apart, b.and_(alike, b.or_(ordered, b.eq(to, start))))
+    safe = b.or_(disjoint, b.and_(alike, b.or_(ordered, b.eq(to, start))))
     cx.check(safe, messages.error(ValueError, problem), always=True)
-    return b.select(apart, FALSE, b.lt(start, to))
+    return b.select(disjoint, FALSE, b.lt(start, to))
 
 
 def _extent(b: Builder, array: Array) -> tuple[ir.Value, ir.Value, ir.Value]:

@@ -10,21 +10,19 @@ from types import FunctionType
 
 import numpy as np
 
-from lanewise.compiler.frontend.core import hints, promotion
+from lanewise.compiler.frontend.core import dtypes, hints
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.libraries import is_helper
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.registry import METHODS
 from lanewise.compiler.frontend.core.values import (
     Array,
-    Member,
+    EnumMember,
     Method,
-    Number,
     Range,
     Static,
     Tuple,
     Value,
-    integer,
 )
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.operations import array_assignment, indexing
@@ -38,6 +36,7 @@ from lanewise.compiler.frontend.scalars.guarding import (
 from lanewise.compiler.frontend.syntax.ownership import is_mutable
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.signature import ScalarType
+from lanewise.compiler.source.libraries import is_helper
 
 
 def get(cx: Context, owner: Value, name: str) -> Value:
@@ -58,11 +57,11 @@ def get(cx: Context, owner: Value, name: str) -> Value:
             found = _of_class(cx, owner, owner.kind, name)
         case Range() if name in ("start", "stop", "step"):
             found = integer(getattr(owner, name))
-        case Member() if is_helper(inspect.getattr_static(owner.members[0], name, None)):
+        case EnumMember() if is_helper(inspect.getattr_static(owner.members[0], name, None)):
             found = _of_class(cx, owner, type(owner.members[0]), name)
-        case Member():
+        case EnumMember():
             options = [get(cx, Static(member), name) for member in owner.members]
-            found = merging.pick(cx, owner.place, options, f"the member's {name}")
+            found = merging.pick(cx, owner.index, options, f"the member's {name}")
         case Static() if name != "get" or not isinstance(owner.object, dict):
             found = _of_object(cx, owner, name)
     if found is None and (method := METHODS.get((type(owner), name))):
@@ -70,7 +69,7 @@ def get(cx: Context, owner: Value, name: str) -> Value:
     if found is None:
         is_named = isinstance(owner, Static) and hasattr(owner.object, "__name__")
         what = owner.object.__name__ if isinstance(owner, Static) and is_named else owner.describe()
-        raise Refusal(AttributeError, f"{what} has no attribute '{name}' in a kernel")
+        raise SourceError(AttributeError, f"{what} has no attribute '{name}' in a kernel")
     return found
 
 
@@ -81,7 +80,7 @@ def view(cx: Context, owner: Value, name: str) -> Array | None:
     if name in (owner.dtype.names or ()) and (owner.is_record or name not in ("shape", "size")):
         return indexing.field(cx, owner, name)
     if name == "real" or (name == "imag" and owner.dtype.kind == "c"):
-        part = promotion.part_of(owner.dtype)
+        part = dtypes.part_of(owner.dtype)
         offset = cx.b.add(owner.offset, part.itemsize if name == "imag" else 0)
         return replace(owner, dtype=part, offset=offset, alignment=math.gcd(owner.alignment, 8))
     return None
@@ -96,7 +95,7 @@ def set(cx: Context, owner: Value, name: str, value: Value) -> None:
         is_tuple = issubclass(owner.kind, tuple)
         call = f"x._replace({name}=...)" if is_tuple else f"dataclasses.replace(x, {name}=...)"
         fix = f"Make a changed copy, with {call}."
-    raise Refusal(AttributeError, f"a kernel can't assign '{name}' of {owner.describe()}", fix)
+    raise SourceError(AttributeError, f"a kernel can't assign '{name}' of {owner.describe()}", fix)
 
 
 def _of_array(cx: Context, array: Array, name: str) -> Value | None:
@@ -127,13 +126,13 @@ def _of_array(cx: Context, array: Array, name: str) -> Value | None:
 
 def _of_number(cx: Context, number: Number, name: str) -> Value | None:
     if name in ("real", "imag"):
-        if number.type == promotion.BOOL:
-            number = cast(cx, number, promotion.INT)
+        if number.type == dtypes.BOOL:
+            number = cast(cx, number, dtypes.INT)
         if name == "real" and number.kind != "c":
             return number
         if number.is_python_int:
             return integer(0)
-        type = ScalarType(promotion.part_of(number.dtype), number.type.weak)
+        type = ScalarType(dtypes.part_of(number.dtype), number.type.weak)
         parts = (*number.parts, literal(type, 0).value)
         return Number(type, (parts[name == "imag"],))
     if not number.type.weak and name in ("dtype", "itemsize", "nbytes", "ndim", "shape", "size"):
@@ -143,7 +142,7 @@ def _of_number(cx: Context, number: Number, name: str) -> Value | None:
 
 def _check_shared(cx: Context, value: Tuple, name: str) -> None:
     """Only the fields of this value are known, so no instance that it may be can own the name."""
-    if 0 not in value.origins:
+    if 0 not in value.allocation_sites:
         return
     shared = class_member(cx, value.kind, name)
     is_cached = isinstance(shared, cached_property)
@@ -153,7 +152,7 @@ def _check_shared(cx: Context, value: Tuple, name: str) -> None:
     owned = [own_attribute(cx, each, name) for each in alike]
     is_owned = any(each is not MISSING and each is not shared for each in owned)
     if is_owned or (value.kind, name) in cx.unpassed:
-        raise Refusal(
+        raise SourceError(
             TypeError,
             f"a {value.describe()} has its own '{name}', which isn't a field, and only fields are "
             "known of one that is an argument or is picked at run time",

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.promotion import FLOAT, INT, WIDE, promote
-from lanewise.compiler.frontend.core.values import Number, boolean
+from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, WIDE, promote
+from lanewise.compiler.frontend.core.int_ranges import ANY
+from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.operations.arithmetic import mismatch, python_operator
+from lanewise.compiler.frontend.scalars import ints
 from lanewise.compiler.frontend.scalars.conversion import cast, python_int
-from lanewise.compiler.frontend.scalars.ints import operators as ints
-from lanewise.compiler.frontend.scalars.ints.spans import ANY
 from lanewise.compiler.ir import ops
 
 MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -55,7 +55,7 @@ def _exactly(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
 def _wide_integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     """Those above every int64 are in the order of their low bits, as the others are."""
     b = cx.b
-    if not all(cx.spans.of(n).within(ANY) for n in (x, y)):
+    if not all(cx.ranges.of(n).within(ANY) for n in (x, y)):
         return ir.Const(ir.BOOL, python_operator(name)(x.known or 0, y.known or 0))
     first, second = (b.cast(ints.is_large(cx, n), ir.U8) for n in (x, y))
     alike = b.binary(ops.TABLE[name], ints.low_bits(x), ints.low_bits(y))
@@ -66,7 +66,7 @@ def _integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     b, holds = cx.b, python_operator(name)
     if x.known is not None and y.known is not None:
         return ir.Const(ir.BOOL, holds(x.known, y.known))
-    cx.demands.use((*x.parts, *y.parts))
+    cx.demanded.use((*x.parts, *y.parts))
     if WIDE in (x.type, y.type):
         return _wide_integers(cx, name, python_int(cx, x), python_int(cx, y))
     p, q = (b.cast(n.value, ir.U8) if n.kind == "b" else n.value for n in (x, y))

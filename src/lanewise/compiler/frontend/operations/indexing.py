@@ -6,24 +6,15 @@ import math
 from dataclasses import replace
 
 from lanewise.compiler import ir
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import WIDE
-from lanewise.compiler.frontend.core.values import (
-    NONE,
-    Array,
-    Number,
-    Slice,
-    Static,
-    Tuple,
-    Value,
-    integer,
-    is_none,
-)
-from lanewise.compiler.frontend.scalars import memory, messages, operands
+from lanewise.compiler.frontend.core.dtypes import WIDE
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.int_ranges import INT64
+from lanewise.compiler.frontend.core.numbers import Number, integer
+from lanewise.compiler.frontend.core.values import NONE, Array, Slice, Static, Tuple, Value, is_none
+from lanewise.compiler.frontend.scalars import ints, memory, operands
 from lanewise.compiler.frontend.scalars.constants import contiguous, element_type
-from lanewise.compiler.frontend.scalars.ints import operators as ints
-from lanewise.compiler.frontend.scalars.ints.spans import INT64
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import TRUE, Builder
 
@@ -39,9 +30,9 @@ def shape_of(array: Array) -> Tuple:
     return Tuple(tuple(map(integer, array.shape)))
 
 
-def row(cx: Context, array: Array, place: ir.Value) -> Array:
+def row(cx: Context, array: Array, index: ir.Value) -> Array:
     """`array[place]`, where the place is known to be in range."""
-    offset = _offset(cx.b, array, place, *[integer(0).value] * (len(array.shape) - 1))
+    offset = _offset(cx.b, array, index, *[integer(0).value] * (len(array.shape) - 1))
     return replace(array, offset=offset, shape=array.shape[1:], strides=array.strides[1:])
 
 
@@ -53,7 +44,7 @@ def _offset(b: Builder, array: Array, *indices: ir.Value) -> ir.Value:
 def field(cx: Context, array: Array, name: str) -> Array:
     if name not in (array.dtype.names or ()):
         known = ", ".join(array.dtype.names or ("none",))
-        raise Refusal(ValueError, f"there is no field {name!r}; the fields are: {known}")
+        raise SourceError(ValueError, f"there is no field {name!r}; the fields are: {known}")
     assert array.dtype.fields
     dtype, start = array.dtype.fields[name][:2]
     element = element_type(dtype.base)
@@ -74,7 +65,9 @@ def view(cx: Context, array: Array, key: Value) -> Array:
     if array.is_record and isinstance(key, Number) and isinstance(key.known, int):
         names = array.dtype.names or ()
         if not -len(names) <= key.known < len(names):
-            raise Refusal(IndexError, f"the record has {len(names)} fields, so none at {key.known}")
+            raise SourceError(
+                IndexError, f"the record has {len(names)} fields, so none at {key.known}"
+            )
         return field(cx, array, names[key.known])
     b = cx.b
     starts: list[ir.Value] = []
@@ -83,7 +76,7 @@ def view(cx: Context, array: Array, key: Value) -> Array:
     axes = iter(range(len(array.shape)))
     indices: list[Value] = []
     fine: ir.Value = TRUE
-    for item in _spell_out(array, key):
+    for item in _expand_key(array, key):
         if is_none(item):
             shape.append(integer(1).value)
             strides.append(integer(0).value)
@@ -162,16 +155,16 @@ def steps_in(b: Builder, span: ir.Value, step: ir.Value) -> ir.Value:
     return b.select(b.eq(span, 0), 0, b.cast(count, ir.I64))
 
 
-def _spell_out(array: Array, key: Value) -> list[Value]:
+def _expand_key(array: Array, key: Value) -> list[Value]:
     """The key with one item for each axis, and None for each new one."""
     is_tuple = isinstance(key, Tuple) and issubclass(key.kind, tuple)
     items = list(key.items) if isinstance(key, Tuple) and is_tuple else [key]
     dots = [k for k, item in enumerate(items) if isinstance(item, Static) and item.object is ...]
     used = sum(not is_none(item) for item in items) - len(dots)
     if len(dots) > 1:
-        raise Refusal(IndexError, "an index can only have a single ellipsis ('...')")
+        raise SourceError(IndexError, "an index can only have a single ellipsis ('...')")
     if used > len(array.shape):
-        raise Refusal(IndexError, f"too many indices: {used} for a {array.describe()}")
+        raise SourceError(IndexError, f"too many indices: {used} for a {array.describe()}")
     gap = dots[0] if dots else len(items)
     return [*items[:gap], *[_WHOLE] * (len(array.shape) - used), *items[gap + 1 :]]
 
@@ -180,7 +173,7 @@ def _index(cx: Context, item: Value) -> Number:
     index = operands.maybe_number(cx, item)
     if index is None or index.kind not in "iu":
         fix = "Convert it with int(), or divide with //." if index else "Use integers and slices."
-        raise Refusal(TypeError, f"an index must be an integer, not {item.describe()}", fix)
+        raise SourceError(TypeError, f"an index must be an integer, not {item.describe()}", fix)
     return index
 
 

@@ -11,30 +11,29 @@ from typing import TypeVar
 import numpy as np
 
 from lanewise.compiler import ir, limits
+from lanewise.compiler.frontend.core import int_ranges, messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal, Unreachable, unsupported
+from lanewise.compiler.frontend.core.errors import SourceError, Unreachable, unsupported
+from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.values import (
     Array,
     Generator,
     Iterator,
-    Lazy,
-    Number,
+    OneShot,
     Range,
     Static,
     Tuple,
     Value,
-    integer,
 )
 from lanewise.compiler.frontend.flow import merging
-from lanewise.compiler.frontend.flow.joins import STATELESS, Carried, Junction, State
+from lanewise.compiler.frontend.flow.joins import JoinPoint, LoopCarried, Variables
 from lanewise.compiler.frontend.operations import indexing
-from lanewise.compiler.frontend.scalars import memory, messages
+from lanewise.compiler.frontend.scalars import memory
 from lanewise.compiler.frontend.scalars.constants import lift
 from lanewise.compiler.frontend.scalars.guarding import class_member
-from lanewise.compiler.frontend.scalars.ints import spans
 from lanewise.compiler.ir import ops
 
-L = TypeVar("L", bound=Lazy)
+L = TypeVar("L", bound=OneShot)
 
 _UNROLLED = 32
 """A longer tuple of numbers of one type is looped over, not unrolled."""
@@ -59,15 +58,15 @@ def iterator(cx: Context, value: Value) -> Iterator:
             types = {item.type if isinstance(item, Number) else None for item in items}
             return Iterator(
                 integer(len(items)).value,
-                lambda place: merging.pick(cx, place, items, "the item"),
+                lambda index: merging.pick(cx, index, items, "the item"),
                 unrolled=len(items) <= _UNROLLED or len(types) > 1 or None in types,
                 held=items,
             )
         case Array() if value.shape:
             array = value
 
-            def row(place: ir.Value) -> Value:
-                return indexing.read(cx, indexing.row(cx, array, place))
+            def row(index: ir.Value) -> Value:
+                return indexing.read(cx, indexing.row(cx, array, index))
 
             return Iterator(array.shape[0], row, held=(array,))
         case Array() if value.dtype.names:
@@ -76,14 +75,14 @@ def iterator(cx: Context, value: Value) -> Iterator:
         case Range(start=start, step=step):
             length = count_of(cx, value)
             if not _is_countable(cx, value):  # no loop gets that far
-                length = b.select(b.lt(length, 0), spans.INT64.high, length)
-            return Iterator(length, lambda place: integer(b.add(start, b.mul(place, step))))
+                length = b.select(b.lt(length, 0), int_ranges.INT64.high, length)
+            return Iterator(length, lambda index: integer(b.add(start, b.mul(index, step))))
         case Static(object=thing) if isinstance(thing, str | bytes | frozenset | enum.EnumMeta):
             members = sorted(thing, key=repr) if isinstance(thing, frozenset) else thing
             return iterator(cx, lift(cx, tuple(members)))
         case Generator():
             return _run_early(cx, value)
-    raise Refusal(TypeError, f"a kernel can't iterate over {value.describe()}")
+    raise SourceError(TypeError, f"a kernel can't iterate over {value.describe()}")
 
 
 def count_of(cx: Context, span: Range) -> ir.Value:
@@ -103,30 +102,30 @@ def length_of(cx: Context, value: Value) -> ir.Value:
 
 def _is_countable(cx: Context, span: Range) -> bool:
     ends = _ends(cx, span)
-    return ends.high - ends.low <= spans.INT64.high
+    return ends.high - ends.low <= int_ranges.INT64.high
 
 
-def _ends(cx: Context, span: Range) -> spans.Span:
-    return spans.union(map(cx.spans.of_part, (span.start, span.stop)))
+def _ends(cx: Context, span: Range) -> int_ranges.IntRange:
+    return int_ranges.union(map(cx.ranges.of_part, (span.start, span.stop)))
 
 
 def _run_early(cx: Context, generator: Generator) -> Iterator:
-    """Its items are made ahead of their turns, so nothing in between may change what they read."""
+    """Evaluate all its items at once, so the loop must not write an array that they read."""
     start = len(cx.b.body)
     items = iterator(cx, Tuple(tuple(listed(cx, generator))))
     loads = ir.operations(cx.b.body[start:], ops.ARRAY_LOAD)
     read = {(ir.pointer_of(op).type, op.access.leaves) for op in loads}
     writes = len(cx.written)
 
-    def item(place: ir.Value) -> Value:
+    def item(index: ir.Value) -> Value:
         if memory.is_written_since(cx, writes, read):
-            raise Refusal(
+            raise SourceError(
                 NotImplementedError,
                 "a kernel runs a generator expression to its end first here, "
                 "and the loop writes an array that it reads",
                 "Loop over the indices, and read the array in the loop's body.",
             )
-        return items.item(place)
+        return items.item(index)
 
     return replace(items, item=item)
 
@@ -153,15 +152,15 @@ def listed(cx: Context, value: Value, expected: int | None = None) -> list[Value
         cx.check(cx.b.eq(source.length, expected), error)
     if expected is None or (expected > _LISTED and not source.unrolled):
         raise _unknown_length()
-    return [source.item(integer(place).value) for place in range(expected)]
+    return [source.item(integer(index).value) for index in range(expected)]
 
 
-_LISTING = State({})
+_LISTING = Variables({})
 """Stands for a consumer that needs each item to come exactly once, while compiling."""
 
 
-def _unknown_length() -> Refusal:
-    return Refusal(
+def _unknown_length() -> SourceError:
+    return SourceError(
         TypeError,
         f"the number of items must be known while compiling, and at most {_LISTED}",
         "Unpack them into names, as in `x, y = row`, or loop over them "
@@ -169,66 +168,70 @@ def _unknown_length() -> Refusal:
     )
 
 
-def each(cx: Context, value: Value, state: State, consume: Callable[[Value], None]) -> None:
+def each(cx: Context, value: Value, variables: Variables, consume: Callable[[Value], None]) -> None:
     """Build the code that consumes each item. `state` has the variables that the consumer keeps."""
     if isinstance(value, Generator):
-        _use_up(cx, value).each(state, consume)
-    elif state is _LISTING:
+        _use_up(cx, value).each(variables, consume)
+    elif variables is _LISTING:
         for item in listed(cx, value):
             consume(item)
     elif isinstance(value, Range):
-        _count(cx, value, state, lambda index: consume(integer(index)))
+        _count(cx, value, variables, lambda index: consume(integer(index)))
     elif (source := iterator(cx, value)).unrolled:
         assert isinstance(source.length, ir.Const)
-        for place in range(source.length.value):
-            consume(source.item(integer(place).value))
+        for position in range(source.length.value):
+            consume(source.item(integer(position).value))
     else:
         places = Range(integer(0).value, source.length, integer(1).value)
-        _count(cx, places, state, lambda place: consume(source.item(place)))
+        _count(cx, places, variables, lambda position: consume(source.item(position)))
 
 
-def only_if(cx: Context, condition: ir.Value, state: State, build: Callable[[], None]) -> None:
+def only_if(
+    cx: Context, condition: ir.Value, variables: Variables, build: Callable[[], None]
+) -> None:
     """Build a generator's `if`."""
-    if state is _LISTING and not isinstance(condition, ir.Const):
+    if variables is _LISTING and not isinstance(condition, ir.Const):
         raise _unknown_length()
-    Junction(cx, state).branch(condition, build, lambda: None)
+    JoinPoint(cx, variables).branch(condition, build, lambda: None)
 
 
-def repeat(cx: Context, state: State, turn: Callable[[Junction], None]) -> None:
-    """Build a loop that goes on until its turn leaves by the junction that it is given."""
-    finished = Junction(cx, state)
+def repeat(cx: Context, variables: Variables, body: Callable[[JoinPoint], None]) -> None:
+    """Build a loop that goes on until its iteration leaves by the junction that it is given."""
+    finished = JoinPoint(cx, variables)
 
     def build() -> None:
-        carried = Carried(cx, state)
-        cx.b.body.append(ir.Loop(_turn(cx, carried, lambda: turn(finished))))
+        carried = LoopCarried(cx, variables)
+        cx.b.body.append(ir.Loop(_loop_body(cx, carried, lambda: body(finished))))
         raise Unreachable
 
     finished.block(build)
 
 
-def _count(cx: Context, span: Range, state: State, turn: Callable[[ir.Value], None]) -> None:
-    finished = Junction(cx, state)
+def _count(
+    cx: Context, span: Range, variables: Variables, body: Callable[[ir.Value], None]
+) -> None:
+    finished = JoinPoint(cx, variables)
 
     def build() -> None:
-        carried = Carried(cx, state)
+        carried = LoopCarried(cx, variables)
         loop = ir.For(span.start, span.stop, span.step, [], [])
-        cx.spans.known[loop.index] = _ends(cx, span)._replace(is_bits=False)
-        loop.bodies = _turn(cx, carried, lambda: turn(loop.index)), finished.path(carried.load)
+        cx.ranges.known[loop.index] = _ends(cx, span)._replace(is_bits=False)
+        loop.bodies = _loop_body(cx, carried, lambda: body(loop.index)), finished.path(carried.load)
         cx.b.body.append(loop)
         raise Unreachable
 
     finished.block(build)
 
 
-def _turn(cx: Context, carried: Carried, build: Callable[[], None]) -> ir.Body:
+def _loop_body(cx: Context, carried: LoopCarried, build: Callable[[], None]) -> ir.Body:
     def whole() -> None:
         cx.loop_depth += 1
         if cx.loop_depth > limits.LOOP_NESTING:
-            raise Refusal(
+            raise SourceError(
                 RecursionError, f"loops are nested deeper than the limit of {limits.LOOP_NESTING}"
             )
         carried.load()
         build()
         carried.store()
 
-    return Junction(cx, STATELESS).path(whole)
+    return JoinPoint(cx).path(whole)

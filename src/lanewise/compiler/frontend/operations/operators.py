@@ -12,32 +12,31 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.libraries import is_helper
-from lanewise.compiler.frontend.core.promotion import INT
+from lanewise.compiler.frontend.core.dtypes import INT
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import (
     Array,
+    EnumMember,
+    HostObject,
     Keywords,
-    Member,
     Method,
-    Number,
-    Picked,
     Range,
     Static,
-    Text,
+    StringChoice,
     Tuple,
     Value,
-    boolean,
     is_text,
 )
 from lanewise.compiler.frontend.flow import merging
-from lanewise.compiler.frontend.flow.origins import on_each_path
+from lanewise.compiler.frontend.flow.path_types import on_each_path
 from lanewise.compiler.frontend.operations import arithmetic, comparison
 from lanewise.compiler.frontend.operations.arithmetic import mismatch, python_operator
 from lanewise.compiler.frontend.operations.iteration import is_sequence, iterator
 from lanewise.compiler.frontend.operations.showing import contents
-from lanewise.compiler.frontend.scalars import conversion, messages
+from lanewise.compiler.frontend.scalars import conversion
 from lanewise.compiler.frontend.scalars.constants import is_constant, lift, python_value
 from lanewise.compiler.frontend.scalars.guarding import class_member, guarded_call, guarded_lookup
 from lanewise.compiler.frontend.scalars.operands import maybe_number
@@ -45,6 +44,7 @@ from lanewise.compiler.guards import MISSING
 from lanewise.compiler.hostcall_requests import by_keywords
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE
+from lanewise.compiler.source.libraries import is_helper
 from lanewise.compiler.source.trees import is_generated
 
 _ELEMENTWISE = "A kernel works on one element at a time: index the array, in a loop if need be."
@@ -71,7 +71,7 @@ def truth(cx: Context, value: Value) -> ir.Value:
         return truth(cx, cx.call(method))
     match value:
         case Array():
-            raise Refusal(ValueError, "the truth of a whole array is ambiguous", _ELEMENTWISE)
+            raise SourceError(ValueError, "the truth of a whole array is ambiguous", _ELEMENTWISE)
         case Tuple():
             return ir.Const(
                 ir.BOOL, bool(value.items) or not (is_sequence(value) or value.kind is Keywords)
@@ -79,15 +79,21 @@ def truth(cx: Context, value: Value) -> ir.Value:
         case Range():
             return cx.b.ne(iterator(cx, value).length, 0)
         case Static():
-            return truth(cx, on_host(cx, bool, value))
-        case Picked() if value.is_among_constants:
-            return truth(cx, merging.for_each(cx, value, lambda text: on_host(cx, bool, text)))
-        case Text():
-            raise Refusal(TypeError, f"only the host knows whether this {value.describe()} is true")
+            return truth(cx, at_compile_time(cx, bool, value))
+        case StringChoice() if value.is_among_constants:
+            return truth(
+                cx, merging.for_each(cx, value, lambda text: at_compile_time(cx, bool, text))
+            )
+        case HostObject():
+            raise SourceError(
+                TypeError, f"only the host knows whether this {value.describe()} is true"
+            )
     return TRUE
 
 
-def on_host(cx: Context, function: object, /, *arguments: Value, **keywords: Value) -> Value:
+def at_compile_time(
+    cx: Context, function: object, /, *arguments: Value, **keywords: Value
+) -> Value:
     """Call a function that has no effects, while compiling."""
     assert callable(function)
     role = f"an argument of {getattr(function, '__name__', 'the function')}"
@@ -97,18 +103,18 @@ def on_host(cx: Context, function: object, /, *arguments: Value, **keywords: Val
     named = {name: python_value(argument, role) for name, argument in keywords.items()}
     try:
         result = guarded_call(cx, function, *given, **named)
-    except Refusal:
+    except SourceError:
         raise
     except Exception as error:
         builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
-        raise Refusal(builtin, str(error)) from None
+        raise SourceError(builtin, str(error)) from None
     return lift(cx, result)
 
 
 def as_text(cx: Context, function: Callable[..., Any], /, *values: Value, **named: Value) -> Value:
     """Call a function that makes text: now if its arguments are known, and else when it is read."""
     if all(map(is_constant, (*values, *named.values()))):
-        return on_host(cx, function, *values, **named)
+        return at_compile_time(cx, function, *values, **named)
     if named:
         function = partial(by_keywords, function, tuple(named))
     return messages.applied(function, *[contents(cx, v) for v in (*values, *named.values())])
@@ -117,7 +123,7 @@ def as_text(cx: Context, function: Callable[..., Any], /, *values: Value, **name
 def _check_frozen(value: Value) -> None:
     if isinstance(value, Static) and isinstance(value.object, dict | set | bytearray):
         problem = f"a {value.describe()} could change after the kernel is compiled"
-        raise Refusal(TypeError, problem, "Use a tuple or a frozenset.")
+        raise SourceError(TypeError, problem, "Use a tuple or a frozenset.")
 
 
 def _are_flags(*values: Value) -> bool:
@@ -126,7 +132,7 @@ def _are_flags(*values: Value) -> bool:
 
 def unary(cx: Context, name: str, x: Value) -> Value:
     if _are_flags(x):
-        return on_host(cx, python_operator(name), x)
+        return at_compile_time(cx, python_operator(name), x)
     if number := maybe_number(cx, x):
         return on_each_path(cx, name, partial(arithmetic.unary, cx, name), number)
     if method := special_method(cx, x, name):
@@ -157,7 +163,7 @@ def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
             cx.spend(len(items.items) * copies)
             return Tuple(items.items * copies, list if items.kind is list else tuple)
     if isinstance(x, Static) and isinstance(y, Static):
-        return on_host(cx, python_operator(name), x, y)
+        return at_compile_time(cx, python_operator(name), x, y)
     raise _mismatch(name, x, y)
 
 
@@ -171,12 +177,16 @@ def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
     if isinstance(x, Tuple) and isinstance(y, Tuple) and _family(x) is _family(y):
         return boolean(_compare_items(cx, name, _compared(name, x), _compared(name, y)))
     if is_constant(x) and is_constant(y):
-        return on_host(cx, python_operator(name), x, y)
-    if isinstance(x, Picked) and x.is_among_constants:
+        return at_compile_time(cx, python_operator(name), x, y)
+    if isinstance(x, StringChoice) and x.is_among_constants:
         return merging.for_each(cx, x, lambda text: compare(cx, name, text, y))
-    if isinstance(y, Picked) and y.is_among_constants:
+    if isinstance(y, StringChoice) and y.is_among_constants:
         return merging.for_each(cx, y, lambda text: compare(cx, name, x, text))
-    if name not in ("eq", "ne") or isinstance(x, Array | Text) or isinstance(y, Array | Text):
+    if (
+        name not in ("eq", "ne")
+        or isinstance(x, Array | HostObject)
+        or isinstance(y, Array | HostObject)
+    ):
         raise _mismatch(name, x, y)
     equal = _is_same_member(cx, x, y) or FALSE
     return boolean(equal if name == "eq" else cx.b.invert(equal))
@@ -193,7 +203,9 @@ def identical(cx: Context, x: Value, y: Value) -> ir.Value:
         return cx.b.and_(cx.b.eq(x.value, y.value), x.type == y.type)
     if x is y and not isinstance(x, Number):
         return TRUE
-    raise Refusal(TypeError, f"`is` can't compare {x.describe()} with {y.describe()}", "Use ==.")
+    raise SourceError(
+        TypeError, f"`is` can't compare {x.describe()} with {y.describe()}", "Use ==."
+    )
 
 
 def contains(cx: Context, container: Value, item: Value) -> ir.Value:
@@ -205,8 +217,8 @@ def contains(cx: Context, container: Value, item: Value) -> ir.Value:
         return FALSE if found is MISSING else TRUE
     _check_frozen(container)
     if isinstance(container, Static) and is_constant(item):
-        return truth(cx, on_host(cx, python_operator("contains"), container, item))
-    if isinstance(item, Picked) and item.is_among_constants:
+        return truth(cx, at_compile_time(cx, python_operator("contains"), container, item))
+    if isinstance(item, StringChoice) and item.is_among_constants:
         return truth(cx, merging.for_each(cx, item, lambda s: boolean(contains(cx, container, s))))
     if isinstance(container, Range) and isinstance(item, Number) and item.kind in "iu":
         is_int64, value = conversion.fits(cx, item, INT), conversion.cast(cx, item, INT).value
@@ -234,7 +246,7 @@ def _overloaded(cx: Context, x: Value, name: str, y: Value) -> Value | None:
     return None if isinstance(result, Static) and result.object is NotImplemented else result
 
 
-def _mismatch(name: str, x: Value, y: Value) -> Refusal:
+def _mismatch(name: str, x: Value, y: Value) -> SourceError:
     has_array = isinstance(x, Array) or isinstance(y, Array)
     return mismatch(name, x.describe(), y.describe(), fix=_ELEMENTWISE if has_array else "")
 
@@ -269,8 +281,8 @@ def _compare_items(cx: Context, name: str, x: Tuple, y: Tuple) -> ir.Value:
 
 
 def _is_same_member(cx: Context, x: Value, y: Value) -> ir.Value | None:
-    if isinstance(x, Member) or isinstance(y, Member):
-        form = merging.join(x, y)
-        if isinstance(form, Member):
-            return cx.b.eq(*merging.parts(cx, x, form), *merging.parts(cx, y, form))
+    if isinstance(x, EnumMember) or isinstance(y, EnumMember):
+        joined = merging.join(x, y)
+        if isinstance(joined, EnumMember):
+            return cx.b.eq(*merging.parts(cx, x, joined), *merging.parts(cx, y, joined))
     return None

@@ -8,12 +8,13 @@ from functools import partial
 import numpy as np
 
 from lanewise.compiler import ir, limits
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import DType
+from lanewise.compiler.frontend.core.dtypes import DType
+from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.values import Array, Tuple, Value
 from lanewise.compiler.frontend.operations import iteration
-from lanewise.compiler.frontend.scalars import memory, messages
+from lanewise.compiler.frontend.scalars import memory
 
 
 def contents(cx: Context, value: Value) -> Value:
@@ -24,7 +25,7 @@ def contents(cx: Context, value: Value) -> Value:
         return value
     shape = tuple(size.value for size in value.shape if isinstance(size, ir.Const))
     if len(shape) < len(value.shape) or np.prod(shape) > limits.MESSAGE_VALUES:
-        raise Refusal(
+        raise SourceError(
             TypeError,
             f"text can show an array only if its shape is a small constant, unlike that of this "
             f"{value.describe()}",

@@ -7,23 +7,16 @@ import operator
 import numpy as np
 
 from lanewise.compiler import guards
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.values import (
-    Array,
-    Number,
-    Range,
-    Slice,
-    Static,
-    Tuple,
-    Value,
-    integer,
-)
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, integer
+from lanewise.compiler.frontend.core.values import Array, Range, Slice, Static, Tuple, Value
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.operations import array_assignment, indexing
 from lanewise.compiler.frontend.operations.iteration import is_sequence, iterator, length_of
-from lanewise.compiler.frontend.operations.operators import on_host, special_method
-from lanewise.compiler.frontend.scalars import messages, operands
+from lanewise.compiler.frontend.operations.operators import at_compile_time, special_method
+from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import lift, python_value
 from lanewise.compiler.frontend.scalars.guarding import guarded_lookup
 from lanewise.compiler.ir import ops
@@ -37,17 +30,17 @@ def get(cx: Context, container: Value, key: Value) -> Value:
     if isinstance(container, Tuple) and is_sequence(container):
         return _item(cx, container, key)
     if isinstance(container, Range):
-        place = _checked(cx, key, integer(length_of(cx, container)), "range")
-        return iterator(cx, container).item(place.value)
+        index = _checked(cx, key, integer(length_of(cx, container)), "range")
+        return iterator(cx, container).item(index.value)
     if isinstance(container, Static) and isinstance(container.object, dict):
         name = python_value(key, "a dictionary's key")
         if (found := guarded_lookup(cx, container.object, name)) is guards.MISSING:
-            raise Refusal(LookupError, f"the dictionary has no key {name!r}")
+            raise SourceError(LookupError, f"the dictionary has no key {name!r}")
         return lift(cx, found)
     if isinstance(container, Static) and isinstance(
         container.object, str | bytes | type | np.dtype
     ):
-        return on_host(cx, operator.getitem, container, key)
+        return at_compile_time(cx, operator.getitem, container, key)
     raise _not_indexable(container)
 
 
@@ -57,7 +50,7 @@ def set(cx: Context, container: Value, key: Value, value: Value) -> None:
     elif method := special_method(cx, container, "setitem"):
         cx.call(method, key, value)
     elif isinstance(container, Tuple):
-        raise Refusal(
+        raise SourceError(
             TypeError,
             f"the items of a {container.describe()} can't be assigned in a kernel",
             "Use an array from lw.private(shape, dtype).",
@@ -66,11 +59,11 @@ def set(cx: Context, container: Value, key: Value, value: Value) -> None:
         raise _not_indexable(container)
 
 
-def _not_indexable(container: Value) -> Refusal:
+def _not_indexable(container: Value) -> SourceError:
     is_array = isinstance(container, Static) and hasattr(container.object, "shape")
     fix = "Pass the array to the kernel as an argument." if is_array else ""
     what = f"a global {container.describe()}" if is_array else container.describe()
-    return Refusal(TypeError, f"{what} can't be indexed in a kernel", fix)
+    return SourceError(TypeError, f"{what} can't be indexed in a kernel", fix)
 
 
 def _item(cx: Context, container: Tuple, key: Value) -> Value:
@@ -78,22 +71,22 @@ def _item(cx: Context, container: Tuple, key: Value) -> Value:
     if isinstance(key, Slice):
         bounds = [python_value(v, "a tuple's slice") for v in (key.start, key.stop, key.step)]
         if bounds[2] == 0 or not all(isinstance(n, int | np.integer | None) for n in bounds):
-            raise Refusal(ValueError, f"{slice(*bounds)} is not a valid slice")
+            raise SourceError(ValueError, f"{slice(*bounds)} is not a valid slice")
         return Tuple(items[slice(*bounds)], list if container.kind is list else tuple)
     if container.kind is np.void and isinstance(key, Static) and key.object in names:
         return items[names.index(key.object)]
     index = operands.whole_number(cx, key, "an index")
     if not items or (index.known is not None and not -len(items) <= index.known < len(items)):
         shown = "any index" if index.known is None else f"index {index.known}"
-        raise Refusal(IndexError, f"{shown} is out of range for a {container.describe()}")
-    place = _checked(cx, index, integer(len(items)), container.kind.__name__)
-    return merging.pick(cx, place.value, items, "the item at a run-time index")
+        raise SourceError(IndexError, f"{shown} is out of range for a {container.describe()}")
+    position = _checked(cx, index, integer(len(items)), container.kind.__name__)
+    return merging.pick(cx, position.value, items, "the item at a run-time index")
 
 
 def _checked(cx: Context, key: Value, length: Number, noun: str) -> Number:
     index = operands.whole_number(cx, key, "an index")
-    place = indexing.position(cx, index, length.value)
+    position = indexing.position(cx, index, length.value)
     problem = f"{noun} index {{}} is out of range for a length of {{}}"
     error = messages.error(IndexError, problem, index, length)
-    cx.check(cx.b.binary(ops.BELOW, place, length.value), error)
-    return integer(place)
+    cx.check(cx.b.binary(ops.BELOW, position, length.value), error)
+    return integer(position)

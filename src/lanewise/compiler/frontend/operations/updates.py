@@ -13,16 +13,17 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.promotion import (
+from lanewise.compiler.frontend.core.dtypes import (
     is_half,
     kind_of,
+    memory_type,
     part_of,
     promote,
-    stored_as,
     strong,
 )
-from lanewise.compiler.frontend.core.values import Array, Number, Value
-from lanewise.compiler.frontend.flow.joins import STATELESS, Junction
+from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core.values import Array, Value
+from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.operations import arithmetic
 from lanewise.compiler.frontend.scalars import atomic_access, memory
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, fits
@@ -63,7 +64,7 @@ def update(
     def atomically() -> None:
         if is_built:
             sides = plainly, partial(_atomically, cx, element, operator, operand)
-            Junction(cx, STATELESS).branch(is_stale, *sides)
+            JoinPoint(cx).branch(is_stale, *sides)
         else:  # the operator always raises
             plainly()
 
@@ -74,7 +75,7 @@ def update(
     is_stale = FALSE if start is None else _is_written(cx, element, start)
     size = integer(element.dtype.itemsize)
     is_exclusive = memory.access(cx.b, ops.ARRAY_IS_EXCLUSIVE, ir.BOOL, element, size)
-    Junction(cx, STATELESS).branch(is_exclusive, plainly, atomically)
+    JoinPoint(cx).branch(is_exclusive, plainly, atomically)
 
 
 def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
@@ -94,8 +95,8 @@ def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
             at = b.op(ops.OFFSET, ir.I64, *op.args[: 1 + ir.rank_of(op.args[0])])
             written = ir.pointer_of(op), b.add(at, op.access.displacement)
             places = written, (element.pointer, element.offset)
-            apart = b.sub(*[b.add(b.op(ops.ADDRESS, ir.I64, p), offset) for p, offset in places])
-            hits = b.within(apart, 1 - op.args[-1].type.size, size - 1)
+            distance = b.sub(*[b.add(b.op(ops.ADDRESS, ir.I64, p), offset) for p, offset in places])
+            hits = b.within(distance, 1 - op.args[-1].type.size, size - 1)
             b.set(flag, b.or_(b.get(flag), hits))
 
     rewrite(operand, watch)
@@ -107,7 +108,7 @@ def _atomically(cx: Context, element: Array, operator: Operator, operand: Value)
     def change(old: Number) -> Number:
         return operator.apply(old, operand)
 
-    part = stored_as(element.dtype)
+    part = memory_type(element.dtype)
     has_atomics = element.alignment >= part.size and (part.bits < 64 or cx.has_atomic64)
     is_native = _is_native(element, operator.name, operand)
     is_sum = operator.name in ("add", "sub") and isinstance(operand, Number)
@@ -119,20 +120,22 @@ def _atomically(cx: Context, element: Array, operator: Operator, operand: Value)
     elif element.dtype.kind == "c" and isinstance(operand, Number):
         _by_parts(cx, element, operator, operand)
     else:
-        atomic_access.swap_in(cx, element, change, partial(_add, cx, element, operator, operand))
+        atomic_access.compare_and_swap(
+            cx, element, change, partial(_add, cx, element, operator, operand)
+        )
 
 
 def _is_locked(cx: Context, element: Array, needs_lock: bool) -> bool:
     """Where one update of an array needs the lock, all take it, as an atomic wouldn't heed it."""
-    arrays, locked = element.leaves or {element.pointer.type}, cx.lessons.locked
+    arrays, locked = element.leaves or {element.pointer.type}, cx.inferred.locked
     if needs_lock and not arrays <= locked:
         locked.update(arrays)
-        cx.outdated = True
+        cx.needs_retry = True
     if not locked.isdisjoint(arrays):
         return True
     may_be_alias = bool(locked and element.leaves) and element.dtype.kind in "fc"
-    cx.kernel.assumes_no_alias |= may_be_alias and cx.are_apart
-    return may_be_alias and not cx.are_apart
+    cx.kernel.assumes_no_alias |= may_be_alias and cx.no_alias
+    return may_be_alias and not cx.no_alias
 
 
 def _by_parts(cx: Context, element: Array, operator: Operator, operand: Number) -> None:
@@ -166,7 +169,7 @@ def _add(
     if kind == "f" and operand.kind != "c" and not is_half(element.dtype):
         atomic_access.apply(cx, element, *_native(cx, element, operator, operand))
         b.exit(done)
-    elif element.dtype == np.int32 and operand.kind in "iu" and not operand.origins:
+    elif element.dtype == np.int32 and operand.kind in "iu" and not operand.path_types:
         has_room = b.within(seen, -_FAR_FROM_ENDS, _FAR_FROM_ENDS)
         with b.when(b.and_(has_room, b.within(operand.value, -_SMALL_TERM, _SMALL_TERM))):
             _, term = _native(cx, element, operator, operand)
@@ -184,5 +187,5 @@ def _is_native(element: Array, name: str, operand: Value) -> bool:
     if not isinstance(operand, Number) or kind not in _NATIVE.get(name, ""):
         return False
     common = promote(type, operand.type)
-    wraps = kind == "u" and common.dtype.kind in "iu" and not operand.origins
+    wraps = kind == "u" and common.dtype.kind in "iu" and not operand.path_types
     return (common == type or wraps) and not is_half(element.dtype)

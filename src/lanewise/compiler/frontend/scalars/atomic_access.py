@@ -7,8 +7,9 @@ from typing import TypeAlias
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.promotion import stored_as, strong
-from lanewise.compiler.frontend.core.values import Array, Number
+from lanewise.compiler.frontend.core.dtypes import memory_type, strong
+from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.scalars import memory
 from lanewise.compiler.frontend.scalars.conversion import from_stored, literal
 from lanewise.compiler.ir import U32, U64, ops
@@ -38,30 +39,30 @@ def apply(
 def _atomic(
     b: Builder, element: Array, operation: ops.Opcode, *values: ir.Value, is_update: bool = False
 ) -> ir.Value:
-    type = stored_as(element.dtype)
+    type = memory_type(element.dtype)
     if operation not in (ops.ADD, ops.MIN, ops.MAX):
         type = ir.NUMBERS["u", type.bits]
     args = [b.bitcast(value, type) for value in values]
     old = memory.access(
         b, ops.ARRAY_ATOMIC, type, element, *args, atomic=operation, is_update=is_update
     )
-    return b.bitcast(old, stored_as(element.dtype))
+    return b.bitcast(old, memory_type(element.dtype))
 
 
-def swap_in(
+def compare_and_swap(
     cx: Context,
     element: Array,
     change: Change,
-    if_lost: Callable[[ir.Value, ir.Block], None] | None = None,
+    on_contention: Callable[[ir.Value, ir.Block], None] | None = None,
 ) -> Number:
     """Try again and again, until no other work-item has come between. Gives the old value.
 
-    `if_lost` may make the update in another way once one has, given what that left, and then
+    `on_contention` may make the update in another way once one has, given what that left, and then
     leave the block.
     """
     b, dtype = cx.b, element.dtype
-    bits = ir.NUMBERS["u", stored_as(dtype).bits]
-    seen, turns = b.variable(constant(stored_as(dtype), 0)), b.variable(integer(0))
+    bits = ir.NUMBERS["u", memory_type(dtype).bits]
+    seen, attempts = b.variable(constant(memory_type(dtype), 0)), b.variable(integer(0))
     with b.block() as done, b.looping():
         b.set(seen, expected := _atomic(b, element, ops.LOAD))
         new = change(Number(strong(dtype), (from_stored(b, expected, dtype),)))
@@ -69,9 +70,9 @@ def swap_in(
         found = _atomic(b, element, ops.COMPARE_EXCHANGE, *given)
         with b.when(b.eq(b.bitcast(found, bits), b.bitcast(expected, bits))):
             b.exit(done)
-        if if_lost:
-            if_lost(found, done)
-        _back_off(b, turns)
+        if on_contention:
+            on_contention(found, done)
+        _back_off(b, attempts)
     return Number(strong(dtype), (from_stored(b, b.get(seen), dtype),))
 
 
@@ -93,7 +94,7 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
             ops.ATOMIC, U32, locks, offset, *[constant(U32, n) for n in values], attr=access
         )
 
-    turns, visits, is_stored = (
+    attempts, visits, is_stored = (
         b.variable(integer(0)),
         b.variable(constant(U32, 0)),
         b.variable(FALSE),
@@ -115,7 +116,7 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
             b.set(visits, constant(U32, 1))
         with b.when(b.eq(b.get(visits), b.add(zero, 1))):
             b.exit(done)
-        _back_off(b, turns)
+        _back_off(b, attempts)
     if may_fail:  # the same value fails again, now that no lock is held
         with b.when(b.invert(b.get(is_stored))):
             memory.stored_parts(cx, element, change(Number(old.type, tuple(map(b.get, seen)))))
@@ -136,6 +137,6 @@ def _leave_on_failure(section: ir.Block) -> bool:
     return bool(checks)
 
 
-def _back_off(b: Builder, turns: ir.Variable) -> None:
-    b.effect(ops.BACK_OFF, count := b.get(turns))
-    b.set(turns, b.add(count, 1))
+def _back_off(b: Builder, attempts: ir.Variable) -> None:
+    b.effect(ops.BACK_OFF, count := b.get(attempts))
+    b.set(attempts, b.add(count, 1))

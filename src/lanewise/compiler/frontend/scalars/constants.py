@@ -11,20 +11,13 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import guards, ir, limits
-from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core import dtypes, messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import DType
-from lanewise.compiler.frontend.core.values import (
-    Array,
-    Method,
-    Number,
-    Slice,
-    Static,
-    Tuple,
-    Value,
-)
-from lanewise.compiler.frontend.scalars import messages, precision
+from lanewise.compiler.frontend.core.dtypes import DType
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core.values import Array, Method, Slice, Static, Tuple, Value
+from lanewise.compiler.frontend.scalars import precision
 from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.frontend.scalars.guarding import guard_class, guarded_attribute
 from lanewise.compiler.ir import ops
@@ -36,7 +29,7 @@ _BARE = np.ndarray, tuple, list, int, float, complex, functools.partial
 
 
 def lift(cx: Context, thing: Any) -> Value:
-    if weak := promotion.WEAK.get(type(thing)):
+    if weak := dtypes.WEAK.get(type(thing)):
         return literal(weak, thing)
     if isinstance(thing, enum.Enum | str):
         return Static(thing)
@@ -46,8 +39,8 @@ def lift(cx: Context, thing: Any) -> Value:
         return _table(cx, thing)
     if isinstance(thing, np.generic):
         precision.require(cx, thing.dtype, "a constant of")
-        return literal(promotion.strong(element_type(thing.dtype)), thing)
-    for kind, weak in promotion.WEAK.items():
+        return literal(dtypes.strong(element_type(thing.dtype)), thing)
+    for kind, weak in dtypes.WEAK.items():
         if isinstance(thing, kind):
             return literal(weak, kind(thing))
     if isinstance(thing, tuple | list) and not hasattr(thing, "n_fields"):  # as sys.float_info has
@@ -78,7 +71,7 @@ def is_constant(value: Value) -> bool:
 def python_value(value: Value, role: str) -> Any:
     """The object that a constant stands for."""
     if not is_constant(value):
-        raise Refusal(
+        raise SourceError(
             TypeError,
             f"{role} must be a constant, known while compiling, but this {value.describe()} isn't",
             "Use a literal, a global, or a parameter that is annotated lw.Const[...].",
@@ -95,14 +88,14 @@ def dtype_of(value: Value) -> DType:
         dtype = np.dtype(thing)
     except (TypeError, ValueError):
         problem = f"{thing!r}, of the type {type(thing).__name__}, is not a dtype"
-        raise Refusal(TypeError, problem, "Use one of NumPy's, such as np.float32.") from None
+        raise SourceError(TypeError, problem, "Use one of NumPy's, such as np.float32.") from None
     return element_type(dtype)
 
 
 def element_type(dtype: DType) -> DType:
     """`dtype`, if a kernel can work with it. A record's fields are judged as they are used."""
-    if dtype.names is None and not promotion.kind_of(dtype):
-        raise Refusal(TypeError, f"a kernel can't use the dtype {dtype}")
+    if dtype.names is None and not dtypes.kind_of(dtype):
+        raise SourceError(TypeError, f"a kernel can't use the dtype {dtype}")
     return dtype
 
 
@@ -143,11 +136,11 @@ def _check_subclass(thing: object) -> None:
         return
     if base is np.ndarray and isinstance(thing, np.ma.MaskedArray):
         problem = "a kernel can't use a masked array, as its arrays have no mask"
-        raise Refusal(TypeError, problem, "Use its .filled(value), or its .data and its .mask.")
+        raise SourceError(TypeError, problem, "Use its .filled(value), or its .data and its .mask.")
     if name := overridden(kind, base):
         problem = f"a kernel can't use a constant {kind.__name__}: its own {name} would be ignored"
         plain = "np.asarray(...) of it" if base is np.ndarray else f"a plain {base.__name__}"
-        raise Refusal(TypeError, problem, f"Use {plain}.")
+        raise SourceError(TypeError, problem, f"Use {plain}.")
 
 
 def _table(cx: Context, thing: Any) -> Array:
@@ -164,7 +157,7 @@ def _table(cx: Context, thing: Any) -> Array:
 
 def _check_size(size: int) -> None:
     if size > limits.TABLE_BYTES:
-        raise Refusal(
+        raise SourceError(
             ValueError,
             f"a constant table of {size:,} bytes is above the limit of {limits.TABLE_BYTES:,}",
             _PASS_IT,

@@ -9,22 +9,22 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Source
-from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core import dtypes, messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import (
+from lanewise.compiler.frontend.core.dtypes import (
     FLOAT,
     INT,
     PYTHON_INTS,
     WIDE,
     DType,
-    held_as,
     kind_of,
+    register_type,
 )
-from lanewise.compiler.frontend.core.values import Number, Static, integer, wide_integer
-from lanewise.compiler.frontend.scalars import messages
-from lanewise.compiler.frontend.scalars.ints import operators as ints
-from lanewise.compiler.frontend.scalars.ints.spans import ANY, Span
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.int_ranges import ANY, IntRange
+from lanewise.compiler.frontend.core.numbers import Number, integer, wide_integer
+from lanewise.compiler.frontend.core.values import Static
+from lanewise.compiler.frontend.scalars import ints
 from lanewise.compiler.ir import F32, F64, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
 from lanewise.compiler.ir.folding import constant
@@ -37,7 +37,7 @@ def literal(type: ScalarType, value: Any) -> Number:
     """A constant, from a number that `type` holds exactly."""
     if type in PYTHON_INTS:
         return integer(int(value))
-    kind, held = kind_of(type.dtype), held_as(type.dtype)
+    kind, held = kind_of(type.dtype), register_type(type.dtype)
     parts = (value.real, value.imag) if kind == "c" else (value,)
     return Number(type, tuple(constant(held, float(p) if kind in "fc" else int(p)) for p in parts))
 
@@ -49,7 +49,7 @@ def convert(cx: Context, number: Number, type: ScalarType) -> Number:
     are_integers = number.kind in "iu" and type.dtype.kind in "iu"
     if are_integers and (ok := fits(cx, number, type)) is not TRUE:
         if number.type == INT and number.known is not None and ok is FALSE:
-            raise Refusal(
+            raise SourceError(
                 OverflowError,
                 _OVERFLOW.format(number.known, type.dtype),
                 "A Python int has 64 bits here."
@@ -62,12 +62,12 @@ def convert(cx: Context, number: Number, type: ScalarType) -> Number:
 
 def fits(cx: Context, number: Number, type: ScalarType) -> ir.Value:
     """Whether an integer is one that the type has."""
-    b, span = cx.b, cx.spans.of(number)
-    limits = ANY if type == WIDE else Span(*held_as(type.dtype).bounds)
+    b, bounds = cx.b, cx.ranges.of(number)
+    limits = ANY if type == WIDE else IntRange(*register_type(type.dtype).bounds)
     if type != WIDE and type != number.type:
-        cx.demands.use(number.parts)
-    if span.within(limits) or number.known is not None:
-        return TRUE if span.within(limits) else FALSE
+        cx.demanded.use(number.parts)
+    if bounds.within(limits) or number.known is not None:
+        return TRUE if bounds.within(limits) else FALSE
     if number.type != WIDE:
         return b.within(number.value, limits.low, limits.high)
     if limits.high == ANY.high:
@@ -95,10 +95,10 @@ def constructed(cx: Context, number: Number, type: ScalarType) -> Number:
     """As calling one of NumPy's types converts: it checks Python's numbers, and wraps its own."""
     if number.type.weak:
         return checked(cx, number, type)
-    for origin in number.origins if type.dtype.kind in "iu" else ():
-        is_harmless = origin.known is not None and fits(cx, integer(origin.known), type) is TRUE
-        if origin.type.weak and not is_harmless:
-            with cx.provided(origin.holds):
+    for path in number.path_types if type.dtype.kind in "iu" else ():
+        is_harmless = path.known is not None and fits(cx, integer(path.known), type) is TRUE
+        if path.type.weak and not is_harmless:
+            with cx.checking_if(path.holds):
                 checked(cx, number, type)
     return cast(cx, number, type)
 
@@ -124,7 +124,10 @@ def is_convertible(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
 def _truncated(cx: Context, number: Number, type: ScalarType) -> Number:
     if number.kind == "c" or not cx.options.checks:
         return cast(cx, number, type)
-    held, shown = held_as(type.dtype), "a Python int's 64 bits" if type.weak else str(type.dtype)
+    held, shown = (
+        register_type(type.dtype),
+        "a Python int's 64 bits" if type.weak else str(type.dtype),
+    )
     error = messages.applied(_unconvertible, number, Static(shown))
     cx.check(is_convertible(cx.b, number.value, held), error)
     return Number(type, (cx.b.op(ops.CAST, held, number.value, attr=ir.Flag.IN_RANGE),))
@@ -144,9 +147,9 @@ def cast(cx: Context, number: Number, type: ScalarType) -> Number:
     if kind == "b":
         return Number(type, (truth(b, number),))
     if number.kind == "c" and kind != "c":
-        raise Refusal(
+        raise SourceError(
             TypeError,
-            f"a complex number can't become {promotion.name_of(type)}",
+            f"a complex number can't become {dtypes.name_of(type)}",
             "Take its .real, its .imag or its abs().",
         )
     if type == WIDE:
@@ -158,7 +161,7 @@ def cast(cx: Context, number: Number, type: ScalarType) -> Number:
         whole = number if number.is_python_int else cast(cx, number, INT)
         return wide_integer(*ints.widened(cx, whole))
     if number.is_python_int and kind in "iu":
-        return Number(type, (b.cast(ints.low_bits(number), held_as(type.dtype)),))
+        return Number(type, (b.cast(ints.low_bits(number), register_type(type.dtype)),))
     if number.is_python_int:
         number = _python_float(cx, number)
     if number.dtype == type.dtype:
@@ -174,7 +177,7 @@ def _python_float(cx: Context, number: Number) -> Number:
     b = cx.b
     if number.known is not None:
         if abs(number.known) >= 2**1024 - 2**970:
-            raise Refusal(OverflowError, "int too large to convert to float")
+            raise SourceError(OverflowError, "int too large to convert to float")
         return literal(FLOAT, number.known)
     if number.type == INT:
         return Number(FLOAT, (b.cast(number.value, F64),))
@@ -201,19 +204,19 @@ def truth(b: Builder, number: Number) -> ir.Value:
 
 
 def _cast_part(cx: Context, value: ir.Value, dtype: DType) -> ir.Value:
-    b, held = cx.b, held_as(dtype)
+    b, held = cx.b, register_type(dtype)
     if value.type.kind == "f" and held.is_integer and held not in (ir.I32, ir.I64):
         return _wrapped(b, b.widened(value), held)
     if held in (F32, ir.BF16) and value.type is F64 and value.code is ops.PARAMETER:
         source, leaf, axis = value.parameter
-        if source is Source.VALUE and leaf in cx.weak_leaves:
+        if source is Source.VALUE and leaf in cx.python_scalars:
             value = cx.b.parameter(Source.NARROWED, leaf, axis, F32)
     return b.cast(value, held)
 
 
 def from_stored(b: Builder, part: ir.Value, dtype: DType) -> ir.Value:
-    return b.cast(part, held_as(dtype))
+    return b.cast(part, register_type(dtype))
 
 
 def to_stored(b: Builder, part: ir.Value, dtype: DType) -> ir.Value:
-    return b.cast(part, promotion.stored_as(dtype))
+    return b.cast(part, dtypes.memory_type(dtype))

@@ -6,7 +6,8 @@ import ast
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.values import Number, Value
+from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core.values import Value
 from lanewise.compiler.ir import ops
 
 

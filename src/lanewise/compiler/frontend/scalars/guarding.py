@@ -23,7 +23,7 @@ import numpy as np
 from lanewise.compiler import guards
 from lanewise.compiler.constant_keys import Identity, constant_key, identities
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.errors import SourceError
 
 _IMMUTABLE_TYPE = 1 << 8
 _METHODS = FunctionType, classmethod, MethodDescriptorType, ClassMethodDescriptorType
@@ -92,7 +92,7 @@ def guarded_call(cx: Context, function: Callable[..., Any], /, *given: Any, **na
     """Call a function that has no effects, and may look inside its arguments."""
     result = function(*given, **named)
     has_callback = any(isinstance(each, FunctionType) for each in named.values())  # as `key=`
-    if has_callback or not all(map(_is_settled, identities((*given, *named.values())))):
+    if has_callback or not all(map(_is_immutable, identities((*given, *named.values())))):
         call = partial(function, **named) if named else function
         _guard_result(cx, call, given, result, f"{getattr(function, '__name__', 'the call')}()")
     return result
@@ -112,7 +112,7 @@ def _guard_result(
 ) -> None:
     guard = guards.Result(function, given, guards.result_key(result), result)
     if not guard.holds():
-        raise Refusal(
+        raise SourceError(
             TypeError,
             f"{what} gives another object each time, so a kernel can't tell when it has changed",
             "Compute it outside the kernel, and keep it in a variable or pass it as an argument.",
@@ -120,7 +120,7 @@ def _guard_result(
     cx.guards[Identity(function), constant_key(given)] = guard
 
 
-def _is_settled(value: object) -> bool:
+def _is_immutable(value: object) -> bool:
     """Whether its truth, its comparisons and its text never change."""
     # Lists and dataclasses come here as copies, made from values that have guards already.
     is_copy = isinstance(value, list) or dataclasses.is_dataclass(value)

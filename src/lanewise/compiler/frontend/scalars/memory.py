@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import part_of, stored_as, strong
-from lanewise.compiler.frontend.core.values import Array, Number
+from lanewise.compiler.frontend.core.dtypes import memory_type, part_of, strong
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.scalars import precision
 from lanewise.compiler.frontend.scalars.conversion import from_stored, stored, to_stored
 from lanewise.compiler.ir import ops
@@ -19,7 +20,7 @@ from lanewise.compiler.ir.folding import displaced
 
 def load(cx: Context, element: Array) -> Number:
     b, dtype = cx.b, element.dtype
-    parts = [access(b, ops.ARRAY_LOAD, stored_as(dtype), part) for part in parts_of(cx, element)]
+    parts = [access(b, ops.ARRAY_LOAD, memory_type(dtype), part) for part in parts_of(cx, element)]
     return Number(strong(dtype), tuple(from_stored(b, part, dtype) for part in parts))
 
 
@@ -42,12 +43,12 @@ def access(
     """An operation on an element, which names the array and the indices that it was taken with."""
     offset, displacement = displaced(element.offset)
     if offset.code is ops.OFFSET and ir.pointer_of(offset) is element.pointer:
-        place = offset.args
+        index = offset.args
     else:  # it has no axes, or was picked at run time
-        place, displacement = (b.array(element.pointer, element.offset, (), ()),), 0
-    alignment = min(element.alignment, stored_as(element.dtype).size)
+        index, displacement = (b.array(element.pointer, element.offset, (), ()),), 0
+    alignment = min(element.alignment, memory_type(element.dtype).size)
     how = ir.Access(element.leaves, alignment, atomic, False, is_update, displacement)
-    return b.op(opcode, type, *place, *values, attr=how)
+    return b.op(opcode, type, *index, *values, attr=how)
 
 
 def stored_parts(cx: Context, element: Array, number: Number) -> list[ir.Value]:
@@ -77,7 +78,7 @@ def parts_of(cx: Context, element: Array) -> list[Array]:
 
 def check_writable(array: Array) -> None:
     if not array.writable:
-        raise Refusal(
+        raise SourceError(
             ValueError,
             "a global or captured array is a constant, which a kernel can't write",
             "Pass it to the kernel as an argument.",

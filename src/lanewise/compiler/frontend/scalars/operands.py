@@ -8,9 +8,10 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import FLOAT, INT
-from lanewise.compiler.frontend.core.values import Array, Member, Number, Static, Value
+from lanewise.compiler.frontend.core.dtypes import FLOAT, INT
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core.values import Array, EnumMember, Static, Value
 from lanewise.compiler.frontend.scalars import memory
 from lanewise.compiler.frontend.scalars.conversion import convert, literal
 from lanewise.compiler.ir import ops
@@ -29,9 +30,9 @@ def maybe_number(cx: Context, value: Value) -> Number | None:
         return memory.load(cx, value)
     if isinstance(value, Static) and isinstance(value.object, int | float):
         return literal(INT if isinstance(value.object, int) else FLOAT, value.object)
-    if isinstance(value, Member) and isinstance(value.members[0], int):
+    if isinstance(value, EnumMember) and isinstance(value.members[0], int):
         options = [integer(int(member)) for member in value.members]
-        return Number(INT, (pick(cx, value.place, options),))
+        return Number(INT, (pick(cx, value.index, options),))
     return None
 
 
@@ -39,14 +40,14 @@ def number(cx: Context, value: Value, role: str) -> Number:
     if found := maybe_number(cx, value):
         return found
     fix = "A kernel works on one element at a time." if isinstance(value, Array) else ""
-    raise Refusal(TypeError, f"{role} must be a number, not {value.describe()}", fix)
+    raise SourceError(TypeError, f"{role} must be a number, not {value.describe()}", fix)
 
 
 def whole_number(cx: Context, value: Value, role: str) -> Number:
     found = maybe_number(cx, value)
     if not found or found.kind not in "biu":
         fix = "Convert it with int(), or divide with //." if found else ""
-        raise Refusal(TypeError, f"{role} must be an integer, not {value.describe()}", fix)
+        raise SourceError(TypeError, f"{role} must be an integer, not {value.describe()}", fix)
     return found
 
 
@@ -56,11 +57,11 @@ def int64(cx: Context, value: Value, role: str) -> ir.Value:
 
 def array(value: Value, role: str) -> Array:
     if not isinstance(value, Array):
-        raise Refusal(TypeError, f"{role} must be an array, not {value.describe()}")
+        raise SourceError(TypeError, f"{role} must be an array, not {value.describe()}")
     return value
 
 
-def pick(cx: Context, place: ir.Value, options: Sequence[ir.Value]) -> ir.Value:
+def pick(cx: Context, index: ir.Value, options: Sequence[ir.Value]) -> ir.Value:
     """`options[place]`, where the place is known to be in range."""
     b, type = cx.b, options[0].type
     if all(same(option, options[0]) for option in options):
@@ -72,8 +73,8 @@ def pick(cx: Context, place: ir.Value, options: Sequence[ir.Value]) -> ir.Value:
             ops.CONSTANT_TABLE, np.array(known, f"{stored.kind}{stored.size}").tobytes(), ir.GLOBAL
         )
         access = ir.Access(frozenset(), stored.size)
-        return b.cast(b.op(ops.LOAD, stored, table, b.mul(place, stored.size), attr=access), type)
+        return b.cast(b.op(ops.LOAD, stored, table, b.mul(index, stored.size), attr=access), type)
     result = options[0]
     for position, option in enumerate(options[1:], 1):
-        result = b.select(b.eq(place, position), option, result)
+        result = b.select(b.eq(index, position), option, result)
     return result

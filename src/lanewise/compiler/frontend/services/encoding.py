@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from lanewise.compiler import ir, limits
 from lanewise.compiler.code import Setting, Source
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.values import Tuple, Value, integer
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import integer
+from lanewise.compiler.frontend.core.values import Tuple, Value
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.hostcall_requests import Request
 
@@ -24,7 +25,7 @@ def layout(types: Sequence[ir.Type], what: str) -> str:
     """The format in which `struct` reads and writes the words of these values."""
     if len(types) > limits.MESSAGE_VALUES:
         count = f"{len(types)} run-time numbers, and the limit is {limits.MESSAGE_VALUES}"
-        raise Refusal(ValueError, f"{what} has {count}")
+        raise SourceError(ValueError, f"{what} has {count}")
     return "<" + "".join(map(_code, types))
 
 

@@ -13,21 +13,20 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.failures import Apply, Word
-from lanewise.compiler.frontend.core import promotion
+from lanewise.compiler.frontend.core import dtypes, messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.values import (
     NONE,
-    Member,
-    Number,
+    EnumMember,
+    HostObject,
     Static,
-    Text,
     Tuple,
     Value,
-    integer,
     is_none,
 )
-from lanewise.compiler.frontend.scalars import messages, operands
+from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.services import encoding, hostcall
 from lanewise.compiler.frontend.services.primitives import run
 from lanewise.compiler.hostcall_requests import CallRequest
@@ -46,7 +45,7 @@ def call(
     try:
         bound = signature.bind(*positional, **named)
     except TypeError as error:
-        raise Refusal(TypeError, f"{name}(): {error}") from None
+        raise SourceError(TypeError, f"{name}(): {error}") from None
     for key, given in bound.arguments.items():
         sent = partial(_sent, cx, declared[key], f"{name}()'s argument {key}")
         if isinstance(given, Value):
@@ -75,7 +74,7 @@ def call(
     assert isinstance(reply, Tuple)
     words = iter(reply.items)
     status, *parts = [encoding.from_words(cx, type, words) for type in types]
-    raised = Text(Apply(request.errors.take, (Word(np.dtype(np.uint32)),)), (status,))
+    raised = HostObject(Apply(request.errors.take, (Word(np.dtype(np.uint32)),)), (status,))
     cx.check(cx.b.eq(status, 0), raised, always=True)
     return _received(result, iter(parts))
 
@@ -84,12 +83,12 @@ def _annotations(
     function: Callable[..., Any], name: str
 ) -> tuple[inspect.Signature, dict[str, MarshalledType]]:
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
-        raise Refusal(TypeError, f"the host function {name} is a coroutine or a generator")
+        raise SourceError(TypeError, f"the host function {name} is a coroutine or a generator")
     try:
         signature = inspect.signature(function, eval_str=True)
     except Exception as error:
         problem = f"the annotations of the host function {name} can't be read: {error}"
-        raise Refusal(TypeError, problem) from None
+        raise SourceError(TypeError, problem) from None
     found = {key: parameter.annotation for key, parameter in signature.parameters.items()}
     if signature.return_annotation is not signature.empty or not found:
         found["return"] = signature.return_annotation
@@ -98,7 +97,9 @@ def _annotations(
         part = "result" if key == "return" else f"parameter {key}"
         what = f"the host function {name}'s {part}"
         if annotation is signature.empty:
-            raise Refusal(TypeError, f"{what} has no annotation", f"{_TYPES} A result may be None.")
+            raise SourceError(
+                TypeError, f"{what} has no annotation", f"{_TYPES} A result may be None."
+            )
         declared[key] = _marshalled_type(annotation, what, _DEEPEST)
     return signature, declared
 
@@ -120,19 +121,21 @@ def _marshalled_type(annotation: Any, what: str, depth: int) -> MarshalledType:
                 items = tuple(_marshalled_type(hints[name], what, depth - 1) for name in names)
                 return Items(annotation, names, items)
         elif scalar := _scalar_type(annotation):
-            return Scalar(annotation, scalar, promotion.kind_of(scalar.dtype))
+            return Scalar(annotation, scalar, dtypes.kind_of(scalar.dtype))
     shown = inspect.formatannotation(annotation)
-    raise Refusal(TypeError, f"{what} is annotated {shown}, which can't cross to the host", _TYPES)
+    raise SourceError(
+        TypeError, f"{what} is annotated {shown}, which can't cross to the host", _TYPES
+    )
 
 
 def _scalar_type(kind: type) -> ScalarType | None:
     if not issubclass(kind, np.generic):
-        return promotion.WEAK.get(kind)
+        return dtypes.WEAK.get(kind)
     try:
         dtype = np.dtype(kind)
     except (TypeError, DeprecationWarning):  # an abstract one, such as np.floating
         return None
-    return promotion.strong(dtype) if dtype.type is kind and promotion.kind_of(dtype) else None
+    return dtypes.strong(dtype) if dtype.type is kind and dtypes.kind_of(dtype) else None
 
 
 def _sent(cx: Context, marshalled: MarshalledType, what: str, value: Value) -> Value:
@@ -145,7 +148,7 @@ def _sent(cx: Context, marshalled: MarshalledType, what: str, value: Value) -> V
             if number and accepts(marshalled.letter, number.kind):
                 is_same = number.type == marshalled.type
                 return number if is_same else messages.applied(marshalled.kind, number)
-        case Choice() if isinstance(value, Member) and value.members == marshalled.members:
+        case Choice() if isinstance(value, EnumMember) and value.members == marshalled.members:
             return value
         case Choice() if isinstance(value, Static) and isinstance(value.object, marshalled.kind):
             return value
@@ -153,13 +156,13 @@ def _sent(cx: Context, marshalled: MarshalledType, what: str, value: Value) -> V
             pairs = zip(marshalled.items, value.items, strict=True)
             items = tuple(_sent(cx, inner, f"an item of {what}", item) for inner, item in pairs)
             return Tuple(items, marshalled.kind, marshalled.names)
-    raise Refusal(TypeError, f"{what} must be {marshalled}, not {value.describe()}")
+    raise SourceError(TypeError, f"{what} must be {marshalled}, not {value.describe()}")
 
 
 def _part_types(marshalled: MarshalledType) -> list[ir.Type]:
     match marshalled:
         case Scalar():
-            return [promotion.held_as(marshalled.type.dtype)] * (1 + (marshalled.letter == "c"))
+            return [dtypes.register_type(marshalled.type.dtype)] * (1 + (marshalled.letter == "c"))
         case Choice():
             return [ir.I64]
         case Items():
@@ -172,7 +175,7 @@ def _received(marshalled: MarshalledType, parts: Iterator[ir.Value]) -> Value:
         case Scalar():
             return Number(marshalled.type, tuple(next(parts) for _ in _part_types(marshalled)))
         case Choice():
-            return Member(marshalled.members, next(parts))
+            return EnumMember(marshalled.members, next(parts))
         case Items():
             items = tuple([_received(item, parts) for item in marshalled.items])
             return Tuple(items, marshalled.kind, marshalled.names)

@@ -42,7 +42,7 @@ def call_host(request: int, words: tuple[int, ...], blank: tuple[int, ...]) -> t
     counters = area(Area.COUNTERS)
     system_fence()
     header = _header(Message.CALL, request, len(words) + 1, len(blank))
-    stage, ticket, place, reply, tries = NEW, atomic.load(counters, ZERO), 0, blank, 0
+    stage, ticket, position, reply, tries = NEW, atomic.load(counters, ZERO), 0, blank, 0
     while True:
         zero = atomic.load(counters, ZERO)
         if stage == NEW + zero:
@@ -50,8 +50,8 @@ def call_host(request: int, words: tuple[int, ...], blank: tuple[int, ...]) -> t
         slot, lap = int(ticket % layout.REPLY_SLOTS), ticket // layout.REPLY_SLOTS
         message = (header, int(ticket) % 2**layout.MESSAGE_DATA_BITS, *words)
         if stage == QUEUED and atomic.load(counters, LAPS_AT + slot) == lap:
-            stage, place = SENDING, int(atomic.add(counters, CLAIMED, len(message)))
-        if stage == SENDING and _send(place, message):
+            stage, position = SENDING, int(atomic.add(counters, CLAIMED, len(message)))
+        if stage == SENDING and _send(position, message):
             stage = SENT
         if stage == SENT:
             start = layout.REPLIES_AT + slot * layout.REPLY_WORDS
@@ -88,30 +88,30 @@ def _header(kind: Message, request: int, length: int, reply_length: int) -> int:
 def _post(message: tuple[int, ...]) -> int:
     """Send a message that has no reply. Gives its end in the ring."""
     counters = area(Area.COUNTERS)
-    place, tries = -1, 0
+    position, tries = -1, 0
     while True:
         zero = int(atomic.load(counters, ZERO))
-        if place < zero:
-            place = int(atomic.add(counters, CLAIMED, len(message)))
-        if int(_send(place, message)) == 1 + zero:
-            return place + len(message)
+        if position < zero:
+            position = int(atomic.add(counters, CLAIMED, len(message)))
+        if int(_send(position, message)) == 1 + zero:
+            return position + len(message)
         pause(tries)
         tries += 1
 
 
-def _send(place: int, message: tuple[Any, ...]) -> bool:
+def _send(position: int, message: tuple[Any, ...]) -> bool:
     """Write a message, if the ring has room. Only the first that doesn't fit asks the host."""
     counters = area(Area.COUNTERS)
-    end, room = place + len(message), atomic.load(counters, KNOWN_READ) + layout.RING_WORDS
-    if place <= room < end:
+    end, room = position + len(message), atomic.load(counters, KNOWN_READ) + layout.RING_WORDS
+    if position <= room < end:
         read = read_buffer(layout.READ_AT)
         atomic.max(counters, KNOWN_READ, read)
         room = read + layout.RING_WORDS
     if room < end:
         return False
     for word in message:
-        lap = ((place >> layout.RING_BITS) + 1) % layout.MESSAGE_STAMPS
+        lap = ((position >> layout.RING_BITS) + 1) % layout.MESSAGE_STAMPS
         stamped = lap << layout.MESSAGE_DATA_BITS | word
-        write_buffer(layout.RING_AT + place % layout.RING_WORDS, stamped)
-        place += 1
+        write_buffer(layout.RING_AT + position % layout.RING_WORDS, stamped)
+        position += 1
     return True

@@ -11,7 +11,7 @@ its side's live bytes point to, which is the first free one where nothing has be
 at random, further and further away, and last through all.
 
 Behind the heap's pages, each place where a block can start counts how often one was freed there,
-from any value. A block's receipt has its place and that count, so it is good for one `free`.
+from any value. A block's handle has its place and that count, so it is good for one `free`.
 """
 
 from typing import Any
@@ -53,27 +53,27 @@ def allocate(size: int) -> int:
     home, whole = live >> PAGE_BITS - SLOT_BITS, count // span
     may_fit = live + units <= count << PAGE_BITS - SLOT_BITS
     starts, rover = count - span + 1, ROVERS_AT + min(bits, PAGE_BITS) - SLOT_BITS
-    chance, guesses, unseen, place, step = serial, 0, starts, 0, 0
+    chance, guesses, unseen, position, step = serial, 0, starts, 0, 0
     while True:
         if guesses < min(GUESSES, whole):
             chance = chance * 6364136223846793005 + 1442695040888963407
             away = (chance >> 32) & (1 << min(guesses, 30)) - 1
-            place = min((home + away * span) % (whole * span), starts - 1)
+            position = min((home + away * span) % (whole * span), starts - 1)
             guesses += 1
         elif unseen > 0 and may_fit and atomic.load(words, REFUSED) != _owner():
             if unseen == starts:
-                place, step = min(int(atomic.load(words, rover)), starts) - 1, 1
-            step = min(step, starts - place)
-            place, unseen = place + step if place + step < starts else 0, unseen - step
+                position, step = min(int(atomic.load(words, rover)), starts) - 1, 1
+            step = min(step, starts - position)
+            position, unseen = position + step if position + step < starts else 0, unseen - step
         else:
             break
-        page = _page_at(place, side)
+        page = _page_at(position, side)
         start = _take_slot(page, bits, serial) if side else _take_pages(page, span)
         if start >= 0:
             if unseen < starts:
-                atomic.store(words, rover, place)
-            if atomic.load(words, REACH + side) < place + span:
-                atomic.max(words, REACH + side, place + span)
+                atomic.store(words, rover, position)
+            if atomic.load(words, REACH + side) < position + span:
+                atomic.max(words, REACH + side, position + span)
             fence()
             return (page << PAGE_BITS) + start
         step = -start
@@ -82,15 +82,15 @@ def allocate(size: int) -> int:
     return -1
 
 
-def receipt_for(offset: int) -> int:
+def handle_for(offset: int) -> int:
     count = int(atomic.load(area(Area.HEAP, 4), _count_at(offset)))
     return offset >> SLOT_BITS << 32 | count % 2**32
 
 
-def release(offset: int, receipt: int) -> bool:
-    """Whether the receipt's block started at this offset, and was live."""
+def release(offset: int, handle: int) -> bool:
+    """Whether the handle's block started at this offset, and was live."""
     pages, page, start = _pages(), offset >> PAGE_BITS, offset % PAGE_BYTES
-    if receipt < 0 or offset != receipt >> 32 << SLOT_BITS or receipt != receipt_for(offset):
+    if handle < 0 or offset != handle >> 32 << SLOT_BITS or handle != handle_for(offset):
         return False
     atomic.add(area(Area.HEAP, 4), _count_at(offset), 1)
     fence()
@@ -129,8 +129,8 @@ def reclaim() -> None:
         if not atomic.load(words, LIVE + side) % (1 << SERIAL_AT):
             continue
         size = 0
-        for place in range(global_id(), atomic.load(words, REACH + side), global_size()):
-            page = _page_at(place, side)
+        for position in range(global_id(), atomic.load(words, REACH + side), global_size()):
+            page = _page_at(position, side)
             word = int(atomic.load(pages, page))
             if word and word >> 20 == _owner() >> 20 and side == (_kind(word) < HEAD):
                 size += popcount(word & LOW) << _kind(word) + SLOT_BITS - 1 if side else PAGE_BYTES
@@ -139,8 +139,8 @@ def reclaim() -> None:
             atomic.sub(words, LIVE + side, size >> SLOT_BITS)
 
 
-def _page_at(place: int, side: int) -> int:
-    return int(setting(Setting.HEAP_PAGES)) - 1 - place if side else place
+def _page_at(position: int, side: int) -> int:
+    return int(setting(Setting.HEAP_PAGES)) - 1 - position if side else position
 
 
 def _count_at(offset: int) -> int:

@@ -12,8 +12,9 @@ from lanewise.compiler import ir
 from lanewise.compiler.code import MAX_EXTENT, Area, Setting, Source
 from lanewise.compiler.failures import LATE_SITE
 from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import Array, Value, integer
+from lanewise.compiler.frontend.core.values import Array, Value
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import contiguous, python_value
 from lanewise.compiler.ir import ops
@@ -60,17 +61,17 @@ def state_address(cx: Context) -> Value:
 
 
 @_primitive
-def read_buffer(cx: Context, place: Value) -> Value:
-    return integer(cx.b.cast(_in_buffer(cx, ops.LOAD, place), ir.I64))
+def read_buffer(cx: Context, index: Value) -> Value:
+    return integer(cx.b.cast(_in_buffer(cx, ops.LOAD, index), ir.I64))
 
 
 @_primitive
-def write_buffer(cx: Context, place: Value, word: Value) -> None:
-    _in_buffer(cx, ops.STORE, place, cx.b.cast(operands.int64(cx, word, "a word"), ir.U64))
+def write_buffer(cx: Context, index: Value, word: Value) -> None:
+    _in_buffer(cx, ops.STORE, index, cx.b.cast(operands.int64(cx, word, "a word"), ir.U64))
 
 
-def _in_buffer(cx: Context, operation: ops.Opcode, place: Value, *word: ir.Value) -> ir.Value:
-    offset = cx.b.mul(operands.int64(cx, place, "a place"), 8)
+def _in_buffer(cx: Context, operation: ops.Opcode, index: Value, *word: ir.Value) -> ir.Value:
+    offset = cx.b.mul(operands.int64(cx, index, "a place"), 8)
     access = _SHARED_WITH_HOST._replace(operation=operation)
     return cx.b.op(ops.ATOMIC, ir.U64, pointer_to(cx, Area.HOSTCALL), offset, *word, attr=access)
 
@@ -81,8 +82,8 @@ def system_fence(cx: Context) -> None:
 
 
 @_primitive
-def pause(cx: Context, turns: Value) -> None:
-    cx.b.effect(ops.PAUSE, operands.int64(cx, turns, "a count"))
+def pause(cx: Context, attempts: Value) -> None:
+    cx.b.effect(ops.PAUSE, operands.int64(cx, attempts, "a count"))
 
 
 @_primitive

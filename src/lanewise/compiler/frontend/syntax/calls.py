@@ -14,14 +14,13 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler.frontend import builtins
-from lanewise.compiler.frontend.core import hints
+from lanewise.compiler.frontend.core import hints, messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal, unsupported
-from lanewise.compiler.frontend.core.libraries import is_helper
+from lanewise.compiler.frontend.core.errors import SourceError, unsupported
 from lanewise.compiler.frontend.core.values import (
     NONE,
     UNASSIGNED,
-    Function,
+    Closure,
     Keywords,
     Method,
     Static,
@@ -29,9 +28,8 @@ from lanewise.compiler.frontend.core.values import (
     Value,
     is_none,
 )
-from lanewise.compiler.frontend.flow.joins import STATELESS, Junction
+from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.operations import operators
-from lanewise.compiler.frontend.scalars import messages
 from lanewise.compiler.frontend.scalars.constants import lift
 from lanewise.compiler.frontend.scalars.guarding import (
     class_member,
@@ -47,6 +45,7 @@ from lanewise.compiler.frontend.syntax.liveness import liveness
 from lanewise.compiler.frontend.syntax.ownership import is_mutable
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.source import trees
+from lanewise.compiler.source.libraries import is_helper
 from lanewise.compiler.source.locations import locate
 from lanewise.language.host import ORIGINALS
 
@@ -55,14 +54,14 @@ def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, V
     if isinstance(callee, Method):
         positional, named = [*callee.arguments, *positional], callee.keywords | named
         return call(cx, callee.function, positional, named)
-    if isinstance(callee, Function):
+    if isinstance(callee, Closure):
         return _inline(cx, callee.node, callee.parent.function, callee, positional, named)
     thing = callee.object if isinstance(callee, Static) else None
     if handler := builtins.find(thing):
         try:
             _signature(handler).bind(cx, *positional, **named)
         except TypeError as error:
-            raise Refusal(TypeError, f"{_name(thing)}() in a kernel: {error}") from None
+            raise SourceError(TypeError, f"{_name(thing)}() in a kernel: {error}") from None
         return handler(cx, *positional, **named) or NONE
     if isinstance(thing, FunctionType) and thing in ORIGINALS:
         return host_calls.call(cx, ORIGINALS[thing], positional, named)
@@ -76,14 +75,14 @@ def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, V
         return operators.as_text(cx, thing, *positional, **named)
     if callable(thing):
         raise _no_such_function(thing)
-    raise Refusal(TypeError, f"{callee.describe()} is not callable")
+    raise SourceError(TypeError, f"{callee.describe()} is not callable")
 
 
 def definition(cx: Context, function: FunctionType) -> ast.FunctionDef | ast.Lambda:
     try:
         node = trees.definition(function)
     except trees.NoSourceError as error:
-        raise Refusal(OSError, str(error)) from None
+        raise SourceError(OSError, str(error)) from None
     if isinstance(node, ast.AsyncFunctionDef) or inspect.isgeneratorfunction(function):
         pauses = (inner for inner in ast.walk(node) if isinstance(inner, ast.Yield | ast.YieldFrom))
         cx.b.location = locate(
@@ -116,16 +115,16 @@ def _name(thing: object) -> str:
     return str(getattr(thing, "__name__", type(thing).__name__))
 
 
-def _no_such_function(thing: object) -> Refusal:
+def _no_such_function(thing: object) -> SourceError:
     name = _name(thing)
-    return Refusal(TypeError, f"a kernel can't call {name}()", hints.for_call(thing, name))
+    return SourceError(TypeError, f"a kernel can't call {name}()", hints.for_call(thing, name))
 
 
 def _inline(
     cx: Context,
     node: ast.FunctionDef | ast.Lambda,
     function: FunctionType,
-    nested: Function | None,
+    nested: Closure | None,
     positional: list[Value],
     named: dict[str, Value],
 ) -> Value:
@@ -136,18 +135,18 @@ def _inline(
     identity = node, _identity(nested) if nested else function, tuple(functions)
     if identity in cx.calls:
         cycle = [*list(cx.calls.values())[list(cx.calls).index(identity) :], name]
-        raise Refusal(
+        raise SourceError(
             RecursionError,
             f"recursion is not supported in a kernel: {' calls '.join(cycle)}",
             "Use a loop, with a stack in lw.private(...) if need be.",
         )
 
-    key = cx.place(node)
+    key = cx.stable_id(node)
 
     def inline(arguments: dict[str, Value]) -> Value:
         parent = nested.parent if nested else None
         frame = Frame(cx, key, name, function, liveness(node), parent)
-        result = frame.result = Junction(cx, STATELESS, f"the result of {name}")
+        result = frame.result = JoinPoint(cx, role=f"the result of {name}")
 
         def body() -> None:
             enter(frame, node, arguments)
@@ -166,18 +165,18 @@ def _inline(
 
 
 def _is_function(value: Value) -> bool:
-    return isinstance(value, Function) or (isinstance(value, Static) and callable(value.object))
+    return isinstance(value, Closure) or (isinstance(value, Static) and callable(value.object))
 
 
 def _identity(value: Value) -> object:
-    if isinstance(value, Function):
+    if isinstance(value, Closure):
         return value.node, value.parent.key
     assert isinstance(value, Static)
     return id(value.object)
 
 
 def _default(
-    cx: Context, function: FunctionType, nested: Function | None, name: str
+    cx: Context, function: FunctionType, nested: Closure | None, name: str
 ) -> Value | None:
     if nested:
         return nested.defaults.get(name)
@@ -224,19 +223,19 @@ def _assign_arguments(
 ) -> dict[str, Value]:
     if len(positional) > len(ordered) and not takes_more:
         counts = f"{len(ordered)} positional arguments but {len(positional)} were given"
-        raise Refusal(TypeError, f"{name}() takes {counts}")
+        raise SourceError(TypeError, f"{name}() takes {counts}")
     given = dict(zip(ordered, positional, strict=False))
     for keyword, value in named.items():
         if keyword not in keywords:
-            raise Refusal(TypeError, f"{name}() got an unexpected keyword argument '{keyword}'")
+            raise SourceError(TypeError, f"{name}() got an unexpected keyword argument '{keyword}'")
         if keyword in given:
-            raise Refusal(TypeError, f"{name}() got multiple values for argument '{keyword}'")
+            raise SourceError(TypeError, f"{name}() got multiple values for argument '{keyword}'")
         given[keyword] = value
     return given
 
 
 def _missing(name: str, parameter: str) -> Value:
-    raise Refusal(TypeError, f"{name}() is missing the argument '{parameter}'")
+    raise SourceError(TypeError, f"{name}() is missing the argument '{parameter}'")
 
 
 def _is_plain_dataclass(cx: Context, kind: type) -> bool:
@@ -274,8 +273,8 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
     ]
     made = Tuple(tuple(items), kind, tuple(names))
     if is_mutable(made):
-        cx.made.append(cx.place(kind))
-        made.origins = frozenset(cx.made[-1:])
+        cx.allocation_sites.append(cx.stable_id(kind))
+        made.allocation_sites = frozenset(cx.allocation_sites[-1:])
     if operators.special_method(cx, made, "setattr"):
         raise unsupported(f"{title}'s own __setattr__")
     if finish := operators.special_method(cx, made, "post_init"):

@@ -7,22 +7,21 @@ from collections.abc import Callable
 from functools import partial
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import promotion
-from lanewise.compiler.frontend.core.errors import Refusal, unsupported
+from lanewise.compiler.frontend.core import dtypes
+from lanewise.compiler.frontend.core.errors import SourceError, unsupported
+from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import (
     NONE,
     UNASSIGNED,
-    Function,
+    Closure,
     Generator,
     Keywords,
-    Number,
     Slice,
     Static,
     Tuple,
     Value,
-    boolean,
 )
-from lanewise.compiler.frontend.flow.joins import Junction, State
+from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
 from lanewise.compiler.frontend.operations import attributes, iteration, operators, subscripts
 from lanewise.compiler.frontend.scalars import fusing
 from lanewise.compiler.frontend.scalars.constants import lift
@@ -113,7 +112,7 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.IfExp():
             sides = [partial(evaluate, frame, side) for side in (node.body, node.orelse)]
             test = condition(frame, node.test)
-            return Junction(cx, frame.state(node), "the expression").branch(test, *sides)
+            return JoinPoint(cx, frame.variables_of(node), "the expression").branch(test, *sides)
         case ast.Slice():
             bounds = node.lower, node.upper, node.step
             return Slice(*[evaluate(frame, bound) if bound else NONE for bound in bounds])
@@ -167,14 +166,14 @@ def arguments(frame: Frame, call: ast.Call) -> tuple[list[Value], dict[str, Valu
     return positional, named
 
 
-def define(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Function:
+def define(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Closure:
     given = node.args
     positional = [*given.posonlyargs, *given.args]
     pairs = [
         *zip(positional[len(positional) - len(given.defaults) :], given.defaults, strict=True),
         *zip(given.kwonlyargs, given.kw_defaults, strict=True),
     ]
-    return Function(node, frame, {name.arg: evaluate(frame, v) for name, v in pairs if v})
+    return Closure(node, frame, {name.arg: evaluate(frame, v) for name, v in pairs if v})
 
 
 def assign(frame: Frame, target: ast.expr, value: Value) -> None:
@@ -204,9 +203,9 @@ def set_attribute(frame: Frame, target: ast.Attribute, owner: Value, value: Valu
 def _unpack(frame: Frame, targets: list[ast.expr], value: Value) -> list[Value]:
     if isinstance(value, Number):
         fix = "lw.index() is a tuple only if the shape in .over() has several axes."
-        is_index = value.type == promotion.INT
-        raise Refusal(TypeError, f"can't unpack {value.describe()}", fix if is_index else "")
-    stars = [place for place, target in enumerate(targets) if isinstance(target, ast.Starred)]
+        is_index = value.type == dtypes.INT
+        raise SourceError(TypeError, f"can't unpack {value.describe()}", fix if is_index else "")
+    stars = [index for index, target in enumerate(targets) if isinstance(target, ast.Starred)]
     items = iteration.listed(frame.cx, value, None if stars else len(targets))
     if stars and len(items) >= len(targets) - 1:
         rest = slice(stars[0], len(items) - (len(targets) - 1 - stars[0]))
@@ -214,7 +213,7 @@ def _unpack(frame: Frame, targets: list[ast.expr], value: Value) -> list[Value]:
     if len(items) != len(targets):
         problem = "too many" if len(items) > len(targets) else "not enough"
         counts = f"expected {len(targets) - len(stars)}, got {len(items)}"
-        raise Refusal(ValueError, f"{problem} values to unpack ({counts})")
+        raise SourceError(ValueError, f"{problem} values to unpack ({counts})")
     return items
 
 
@@ -229,12 +228,12 @@ def _items(frame: Frame, nodes: list[ast.expr]) -> list[Value]:
 
 
 def _short_circuit(
-    frame: Frame, node: ast.BoolOp, place: int, operand: Callable[[ast.expr], Value]
+    frame: Frame, node: ast.BoolOp, index: int, operand: Callable[[ast.expr], Value]
 ) -> Value:
-    value = operand(node.values[place])
-    if place == len(node.values) - 1:
+    value = operand(node.values[index])
+    if index == len(node.values) - 1:
         return value
-    rest = partial(_short_circuit, frame, node, place + 1, operand)
+    rest = partial(_short_circuit, frame, node, index + 1, operand)
     return _decide(frame, node, value, isinstance(node.op, ast.Or), rest)
 
 
@@ -248,13 +247,13 @@ def _decide(
     if isinstance(value, Number) and value.kind == "b":
         value = Number(value.type, (TRUE if decisive else FALSE,))
     sides = (lambda: value, rest) if decisive else (rest, lambda: value)
-    result = Junction(cx, frame.state(node), "the expression").branch(test, *sides)
+    result = JoinPoint(cx, frame.variables_of(node), "the expression").branch(test, *sides)
     cx.depth -= 1
     return result
 
 
-def _compare(frame: Frame, node: ast.Compare, place: int, left: Value) -> Value:
-    cx, op, other = frame.cx, node.ops[place], node.comparators[place]
+def _compare(frame: Frame, node: ast.Compare, index: int, left: Value) -> Value:
+    cx, op, other = frame.cx, node.ops[index], node.comparators[index]
     result: Value
     if isinstance(op, ast.In | ast.NotIn) and isinstance(other, ast.Set):
         right: Value = Tuple(tuple(_items(frame, other.elts)))
@@ -266,35 +265,35 @@ def _compare(frame: Frame, node: ast.Compare, place: int, left: Value) -> Value:
         test = operators.identical if isinstance(op, ast.Is | ast.IsNot) else operators.contains
         holds = test(cx, right, left)
         result = boolean(holds if isinstance(op, ast.Is | ast.In) else cx.b.invert(holds))
-    if place == len(node.ops) - 1:
+    if index == len(node.ops) - 1:
         return result
-    return _decide(frame, node, result, False, partial(_compare, frame, node, place + 1, right))
+    return _decide(frame, node, result, False, partial(_compare, frame, node, index + 1, right))
 
 
 def _generator(frame: Frame, node: ast.GeneratorExp | ast.ListComp) -> Generator:
     cx = frame.cx
     first = evaluate(frame, node.generators[0].iter)
-    inner = Frame(cx, cx.place(node), "<genexpr>", frame.function, frame.liveness, frame)
+    inner = Frame(cx, cx.stable_id(node), "<genexpr>", frame.function, frame.liveness, frame)
     inner.caller = frame.caller
     for clause in node.generators:
         names = [name.id for name in ast.walk(clause.target) if isinstance(name, ast.Name)]
         inner.variables.update(dict.fromkeys(names, UNASSIGNED))
     steps = [step for clause in node.generators for step in (clause, *clause.ifs)]
 
-    def each(state: State, consume: Callable[[Value], None], place: int = 0) -> None:
-        if place == len(steps):
+    def each(variables: Variables, consume: Callable[[Value], None], index: int = 0) -> None:
+        if index == len(steps):
             consume(evaluate(inner, node.elt))
             return
-        step, rest = steps[place], partial(each, state, consume, place + 1)
+        step, rest = steps[index], partial(each, variables, consume, index + 1)
         if isinstance(step, ast.expr):
-            iteration.only_if(cx, condition(inner, step), state, rest)
+            iteration.only_if(cx, condition(inner, step), variables, rest)
             return
         assert isinstance(step, ast.comprehension)
 
-        def turn(item: Value) -> None:
+        def body(item: Value) -> None:
             assign(inner, step.target, item)
             rest()
 
-        iteration.each(cx, evaluate(inner, step.iter) if place else first, state, turn)
+        iteration.each(cx, evaluate(inner, step.iter) if index else first, variables, body)
 
     return Generator(each, held=(first,))

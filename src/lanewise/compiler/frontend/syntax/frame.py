@@ -9,20 +9,20 @@ from contextlib import contextmanager
 from types import FunctionType
 
 from lanewise.compiler import guards, ir
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import (
     UNASSIGNED,
     Conflict,
-    Lazy,
-    Maybe,
-    Number,
+    MaybeUnbound,
+    OneShot,
     Value,
     within,
 )
 from lanewise.compiler.frontend.flow import merging
-from lanewise.compiler.frontend.flow.joins import Junction, State
-from lanewise.compiler.frontend.scalars import messages
+from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
 from lanewise.compiler.frontend.scalars.constants import lift
 from lanewise.compiler.frontend.scalars.guarding import guarded_lookup
 from lanewise.compiler.frontend.syntax.liveness import Liveness
@@ -51,11 +51,11 @@ class Frame:
         self.liveness = liveness
         self.parent = parent
         self.caller = cx.b.location
-        self.made_before = len(cx.made)
+        self.made_before = len(cx.allocation_sites)
         self.variables: dict[str, Value] = {}
-        self.result: Junction | None = None
+        self.result: JoinPoint | None = None
         """Where `return` goes. In the kernel itself it ends the work-item."""
-        self.loops: list[tuple[Junction, Junction]] = []
+        self.loops: list[tuple[JoinPoint, JoinPoint]] = []
         """Where `break` and `continue` go."""
         self.term: ast.expr | None = None
         """The product that the current statement adds to its own target."""
@@ -67,8 +67,10 @@ class Frame:
             return self.caller
         return locate(node, self._filename, self.name, self.caller)
 
-    def state(self, node: ast.AST) -> State:
-        return State(self.variables, self.liveness.assigned(node), self.liveness.live_after(node))
+    def variables_of(self, node: ast.AST) -> Variables:
+        return Variables(
+            self.variables, self.liveness.assigned(node), self.liveness.live_after(node)
+        )
 
     def mangled(self, name: str) -> str:
         """An attribute's name as Python spells it inside a class."""
@@ -100,17 +102,17 @@ class Frame:
         value = frame.variables[name]
         problem = f"cannot access local variable '{name}' where it is not associated with a value"
         if value is UNASSIGNED:
-            self.cx.defer(Refusal(UnboundLocalError, problem))
+            self.cx.defer(SourceError(UnboundLocalError, problem))
         if isinstance(value, Conflict):
             raise merging.named(value, f"`{name}`")
-        if isinstance(value, Maybe):
+        if isinstance(value, MaybeUnbound):
             self.cx.check(value.assigned, messages.error(UnboundLocalError, problem))
             return value.value
         return value
 
     def write(self, name: str, value: Value) -> None:
         for item in within(value):
-            if isinstance(item, Lazy) and item.loop_depth is None:
+            if isinstance(item, OneShot) and item.loop_depth is None:
                 item.loop_depth = self.cx.loop_depth
         if isinstance(value, Number) and self.loops:
             self._warn_if_narrowed(name, value)
@@ -118,7 +120,7 @@ class Frame:
 
     def _warn_if_narrowed(self, name: str, new: Number) -> None:
         """A total that starts as one of Python's numbers takes the type of its terms."""
-        old, warnings = self.variables.get(name), self.cx.lessons.warnings
+        old, warnings = self.variables.get(name), self.cx.inferred.warnings
         if new.dtype.itemsize > 2 and not new.type.weak:
             warnings.pop((self.key, name), None)
         elif isinstance(old, Number) and old.type.weak and new.dtype.itemsize <= 2:
@@ -139,7 +141,9 @@ class Frame:
             try:
                 found = cell.cell_contents
             except ValueError:
-                raise Refusal(NameError, f"the captured variable '{name}' has no value") from None
+                raise SourceError(
+                    NameError, f"the captured variable '{name}' has no value"
+                ) from None
             cx.guards[id(cell)] = guards.Attribute(cell, "cell_contents", found)
             return found
         if self._is_hidden and name in function.__globals__:
@@ -147,4 +151,4 @@ class Frame:
         for namespace in (function.__globals__, vars(builtins)):
             if (found := guarded_lookup(cx, namespace, name)) is not guards.MISSING:
                 return found
-        raise Refusal(NameError, f"name '{name}' is not defined")
+        raise SourceError(NameError, f"name '{name}' is not defined")

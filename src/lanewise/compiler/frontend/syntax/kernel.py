@@ -9,11 +9,12 @@ from types import FunctionType
 from lanewise.compiler import limits
 from lanewise.compiler.building import Translation
 from lanewise.compiler.code import Source
-from lanewise.compiler.frontend.core.context import Context, Lessons
-from lanewise.compiler.frontend.core.errors import Refusal, unsupported
-from lanewise.compiler.frontend.core.promotion import stored_as
-from lanewise.compiler.frontend.core.values import Array, Number, Tuple, Value
-from lanewise.compiler.frontend.flow.joins import STATELESS, Junction
+from lanewise.compiler.frontend.core.context import Context, Inferred
+from lanewise.compiler.frontend.core.dtypes import memory_type
+from lanewise.compiler.frontend.core.errors import SourceError, unsupported
+from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core.values import Array, Tuple, Value
+from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.scalars import precision
 from lanewise.compiler.frontend.scalars.constants import element_type, lift
 from lanewise.compiler.frontend.scalars.conversion import from_stored
@@ -41,38 +42,41 @@ def translate(
     has_float64: bool,
     has_atomic64: bool,
 ) -> Translation:
-    lessons = Lessons()
+    inferred = Inferred()
     for _ in range(limits.ROUNDS):
         cx = Context(
-            options, signature.rank, subgroup_size, has_float64, has_atomic64, lessons, calls.call
+            options, signature.rank, subgroup_size, has_float64, has_atomic64, inferred, calls.call
         )
         try:
-            _round(cx, function, signature)
-        except Refusal as refusal:
+            _attempt(cx, function, signature)
+        except SourceError as error:
             if cx.deferred and cx.deferred[0].builtin is UnboundLocalError:
                 cx.deferred = None  # the round may have ended before the variable's assignment
-            cx.deferred = cx.deferred or (refusal, cx.b.location)
+            cx.deferred = cx.deferred or (error, cx.b.location)
         except RecursionError:
-            cx.deferred = Refusal(RecursionError, "the kernel is nested too deeply"), cx.b.location
+            cx.deferred = (
+                SourceError(RecursionError, "the kernel is nested too deeply"),
+                cx.b.location,
+            )
         except Exception as error:  # from a constant's own methods, or else a fault of ours
             problem = f"this could not be compiled ({type(error).__name__}: {error})"
-            cx.deferred = cx.deferred or (Refusal(RuntimeError, problem), cx.b.location)
+            cx.deferred = cx.deferred or (SourceError(RuntimeError, problem), cx.b.location)
             cx.deferred[0].__cause__ = error
-        if not cx.outdated:
+        if not cx.needs_retry:
             break
         cx.deferred = None
     else:
         problem = f"the variables' types haven't settled after the limit of {limits.ROUNDS} rounds"
-        cx.deferred = Refusal(TypeError, problem, "Start each in the type that it needs."), None
+        cx.deferred = SourceError(TypeError, problem, "Start each in the type that it needs."), None
     if cx.deferred:
         raise _take_error(cx) from None
-    cx.demands.settle(cx.kernel)
-    warnings = tuple(cx.lessons.warnings.values())
+    cx.demanded.settle(cx.kernel)
+    warnings = tuple(cx.inferred.warnings.values())
     return Translation(cx.kernel, cx.sites, tuple(cx.guards.values()), warnings)
 
 
 def _take_error(cx: Context) -> CompileError:
-    """No round keeps its refusal: the traceback's frames hold the round, and the user's arrays."""
+    """No round keeps its error: the traceback's frames hold the round, and the user's arrays."""
     assert cx.deferred
     (cause, location), cx.deferred = cx.deferred, None
     error = compile_error(cause.builtin, cause.message, location, cause.fix)
@@ -80,8 +84,8 @@ def _take_error(cx: Context) -> CompileError:
     return error
 
 
-def _round(cx: Context, function: FunctionType, signature: Signature) -> None:
-    cx.are_apart = Variant.OVERLAPPING not in signature.variant
+def _attempt(cx: Context, function: FunctionType, signature: Signature) -> None:
+    cx.no_alias = Variant.OVERLAPPING not in signature.variant
     node = calls.definition(cx, function)
     frame = Frame(cx, 0, function.__code__.co_name, function, liveness(node))
     cx.b.location = frame.locate(node)
@@ -95,7 +99,7 @@ def _round(cx: Context, function: FunctionType, signature: Signature) -> None:
         for parameter, type in zip(parameters, signature.arguments, strict=True)
     }
     cx.calls[node, function, ()] = frame.name
-    cx.b.body += Junction(cx, STATELESS).path(lambda: calls.enter(frame, node, arguments))
+    cx.b.body += JoinPoint(cx).path(lambda: calls.enter(frame, node, arguments))
 
 
 def _argument(cx: Context, type: ArgumentType, leaves: Iterator[int]) -> Value:
@@ -108,11 +112,11 @@ def _argument(cx: Context, type: ArgumentType, leaves: Iterator[int]) -> Value:
     leaf, dtype = next(leaves), element_type(type.dtype)
     if isinstance(type, ScalarType):
         if type.weak:
-            cx.weak_leaves.add(leaf)
+            cx.python_scalars.add(leaf)
         else:
             precision.require(cx, dtype, "an argument of")
         axes = range(2 if dtype.kind == "c" else 1)
-        words = [cx.b.parameter(Source.VALUE, leaf, axis, stored_as(dtype)) for axis in axes]
+        words = [cx.b.parameter(Source.VALUE, leaf, axis, memory_type(dtype)) for axis in axes]
         return Number(type, tuple(from_stored(cx.b, word, dtype) for word in words))
     alignment = dtype.alignment if type.aligned else 1
     return Array(dtype, *cx.b.array_argument(leaf, type), alignment, frozenset({leaf}))

@@ -29,7 +29,7 @@ class Liveness:
     def __init__(self, function: ast.FunctionDef | ast.Lambda) -> None:
         self._bits: dict[str, int] = {}
         self._captured = 0
-        self._bound_somewhere = 0
+        self._locals = 0
         self._assigned: dict[ast.AST, int] = {}
         self._read: dict[ast.AST, int] = {}
         self._after: dict[ast.AST, int] = {}
@@ -38,13 +38,13 @@ class Liveness:
         for node in body:
             self._scan(node)
         self._names = list(self._bits)
-        self.locals = frozenset(self._spell(self._bound_somewhere))
+        self.locals = frozenset(self._names_in(self._locals))
         """The names that the body assigns."""
         if isinstance(function, ast.FunctionDef):
             self._body(function.body, 0, _Targets(), record=True)
 
     def assigned(self, node: ast.AST) -> tuple[str, ...]:
-        return self._spell(self._assigned.get(node, 0) & self._bound_somewhere)
+        return self._names_in(self._assigned.get(node, 0) & self._locals)
 
     def live_after(self, node: ast.AST) -> tuple[str, ...]:
         """Of the names that `node` assigns. After an expression, all of them count."""
@@ -55,15 +55,13 @@ class Liveness:
 
     def may_own(self, name: str) -> bool:
         """Whether every other reference to the variable's object would be in a variable too."""
-        return not self._bits[name] & (self._captured | ~self._bound_somewhere)
+        return not self._bits[name] & (self._captured | ~self._locals)
 
     def _live(self, node: ast.AST, live: int) -> tuple[str, ...]:
-        return self._spell(
-            self._assigned.get(node, 0) & self._bound_somewhere & (live | self._captured)
-        )
+        return self._names_in(self._assigned.get(node, 0) & self._locals & (live | self._captured))
 
-    def _spell(self, names: int) -> tuple[str, ...]:
-        return tuple(self._names[place] for place in _places(names))
+    def _names_in(self, names: int) -> tuple[str, ...]:
+        return tuple(self._names[index] for index in _bit_indices(names))
 
     def _bit(self, name: str) -> int:
         return self._bits.setdefault(name, 1 << len(self._bits))
@@ -93,7 +91,7 @@ class Liveness:
             if isinstance(node, ast.AugAssign):
                 read |= self._assigned[node.target]
         if isinstance(node, ast.Name | ast.FunctionDef | ast.alias | ast.MatchAs):
-            self._bound_somewhere |= assigned
+            self._locals |= assigned
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             assigned |= read if isinstance(node.value, ast.Name) else 0  # a dataclass is rebound
         self._assigned[node], self._read[node] = assigned, read
@@ -137,7 +135,7 @@ class Liveness:
             bound = before = 0
             endless = isinstance(node.test, ast.Constant) and node.test.value
             top = 0 if endless else top | self._read[node.test]
-        # What is live only by way of the next turn is live at the top already.
+        # What is live only by way of the next iteration is live at the top already.
         top |= self._body(node.body, 0, _Targets(live, 0), record=False) & ~bound
         if record:
             self._top[node] = top
@@ -148,12 +146,12 @@ class Liveness:
         """The names that assigning to `target` is sure to bind."""
         if isinstance(target, ast.Tuple | ast.List):
             return sum(
-                {1 << place for inner in target.elts for place in _places(self._bound(inner))}
+                {1 << index for inner in target.elts for index in _bit_indices(self._bound(inner))}
             )
         return self._assigned[target] if isinstance(target, ast.Name | ast.Starred) else 0
 
 
-def _places(bits: int) -> Iterator[int]:
+def _bit_indices(bits: int) -> Iterator[int]:
     while bits:
         lowest = bits & -bits
         yield lowest.bit_length() - 1

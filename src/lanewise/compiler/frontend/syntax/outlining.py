@@ -16,22 +16,22 @@ from lanewise.compiler import ir
 from lanewise.compiler.constant_keys import constant_key
 from lanewise.compiler.failures import InCallee
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal, Unreachable
+from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
+from lanewise.compiler.frontend.core.int_ranges import IntRange
+from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import (
     UNASSIGNED,
     Array,
-    Function,
-    Member,
-    Number,
+    Closure,
+    EnumMember,
+    HostObject,
     Static,
-    Text,
     Tuple,
     Value,
     has_private_array,
     within,
 )
 from lanewise.compiler.frontend.flow import merging
-from lanewise.compiler.frontend.scalars.ints.spans import Span
 from lanewise.compiler.ir import U64, ops
 from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import constant
@@ -56,19 +56,19 @@ class Outlined(NamedTuple):
     failure: InCallee
 
 
-def call(cx: Context, callee: Function | Static, given: dict[str, Value], inline: Inline) -> Value:
+def call(cx: Context, callee: Closure | Static, given: dict[str, Value], inline: Inline) -> Value:
     helper = _fingerprint(callee)
     if helper in cx.known_outlined or (helper in cx.inlined and cx.repeated > _REPEATED):
         cells = [(given, name) for name in given] + _captured([callee, *given.values()])
         arguments = Tuple(tuple(variables[name] for variables, name in cells))
         if _is_plain(arguments):
-            spans = tuple(_span(cx, part) for part in _variable(merging.own_parts(arguments)))
-            key = helper, tuple(given), _fingerprint(arguments), spans
+            ranges = tuple(_range(cx, part) for part in _variable(merging.own_parts(arguments)))
+            key = helper, tuple(given), _fingerprint(arguments), ranges
             if key not in cx.outlined:
                 cx.outlined[key] = _outline(cx, cells, lambda: inline(given))
             if outlined := cx.outlined[key]:
-                cx.lessons.outlined.add(helper)
-                cx.outdated |= not cx.known_outlined  # one more round drops the inlined copies
+                cx.inferred.outlined.add(helper)
+                cx.needs_retry |= not cx.known_outlined  # one more round drops the inlined copies
                 return _call(cx, outlined, arguments)
     steps, repeated = cx.steps, cx.repeated
     result = inline(given)
@@ -84,7 +84,7 @@ def _captured(values: list[Value]) -> list[Cell]:
     cells: dict[tuple[int, str], Cell] = {}
     pending = list(values)
     while pending:
-        for function in [item for item in within(pending.pop()) if isinstance(item, Function)]:
+        for function in [item for item in within(pending.pop()) if isinstance(item, Closure)]:
             names = [node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)]
             homes = [(function.defaults, name) for name in function.defaults]
             homes += [(frame.variables, n) for n in names if (frame := function.parent.home(n))]
@@ -95,9 +95,9 @@ def _captured(values: list[Value]) -> list[Cell]:
     return list(cells.values())
 
 
-def _is_plain(value: Value, allowed: tuple[type, ...] = (Function,)) -> bool:
+def _is_plain(value: Value, allowed: tuple[type, ...] = (Closure,)) -> bool:
     """Whether it has no hold on any value but its parts, and what its functions capture."""
-    kinds = Number, Array, Static, Member, Tuple, *allowed
+    kinds = Number, Array, Static, EnumMember, Tuple, *allowed
     return all(isinstance(item, kinds) or item is UNASSIGNED for item in within(value))
 
 
@@ -106,11 +106,11 @@ def _fingerprint(value: Value) -> Hashable:
         return (
             value.kind,
             value.names,
-            value.origins,
+            value.allocation_sites,
             id(value.source),
             tuple(map(_fingerprint, value.items)),
         )
-    if isinstance(value, Function):
+    if isinstance(value, Closure):
         return value.node, value.parent.key, value.serial if value.defaults else 0
     if isinstance(value, Static):
         return Static, constant_key(value.object)
@@ -118,18 +118,18 @@ def _fingerprint(value: Value) -> Hashable:
     if isinstance(value, Array):
         return value.dtype, value.alignment, value.leaves, value.writable, *known
     if isinstance(value, Number):
-        return value.type, *[origin[:2] for origin in value.origins], *known
+        return value.type, *[path[:2] for path in value.path_types], *known
     return getattr(value, "members", ()), *known
 
 
-def _span(cx: Context, part: ir.Value) -> Span | None:
-    return cx.spans.of_part(part).coarse() if part.type in (ir.I64, ir.BOOL) else None
+def _range(cx: Context, part: ir.Value) -> IntRange | None:
+    return cx.ranges.of_part(part).coarse() if part.type in (ir.I64, ir.BOOL) else None
 
 
-def _hand_spans(cx: Context, givers: list[ir.Value], takers: Sequence[ir.Value]) -> None:
+def _pass_ranges(cx: Context, givers: list[ir.Value], takers: Sequence[ir.Value]) -> None:
     for giver, taker in zip(givers, takers, strict=True):
-        if span := _span(cx, giver):
-            cx.spans.known[taker] = span
+        if bounds := _range(cx, giver):
+            cx.ranges.known[taker] = bounds
 
 
 def _variable(parts: list[ir.Value]) -> list[ir.Value]:
@@ -145,11 +145,11 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> Out
         parts = merging.own_parts(value)
         inner = [p if isinstance(p, ir.Const) else function.argument(p.type) for p in parts]
         variables[name] = merging.rebuild(value, iter(inner))
-        _hand_spans(cx, parts, inner)
+        _pass_ranges(cx, parts, inner)
     shared, private = kernel.shared_bytes, kernel.private_bytes
     state = b.location, cx.depth, cx.loop_depth, cx.scope, dict(cx.calls)
     result: Value | None = None
-    with b.inside([]) as body, suppress(Refusal, Unreachable):
+    with b.inside([]) as body, suppress(SourceError, Unreachable):
         result = inline()
     b.location, cx.depth, cx.loop_depth, cx.scope, cx.calls = state
     for (variables, name), value in zip(cells, outer, strict=True):
@@ -248,7 +248,7 @@ def _call(cx: Context, outlined: Outlined, arguments: Value) -> Value:
         [b.op(ops.RESULT, type, call, attr=k) for k, type in enumerate(function.results)]
     )
     parts = [part if isinstance(part, ir.Const) else next(results) for part in outlined.parts]
-    _hand_spans(cx, outlined.parts, parts)
+    _pass_ranges(cx, outlined.parts, parts)
     if words := tuple(results):
-        cx.check(b.eq(words[0], -1), Text(outlined.failure, words), always=True)
+        cx.check(b.eq(words[0], -1), HostObject(outlined.failure, words), always=True)
     return merging.rebuild(outlined.result, iter(parts))

@@ -10,21 +10,21 @@ from functools import partial
 import numpy as np
 
 from lanewise.compiler import ir
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal, Unreachable, unsupported
+from lanewise.compiler.frontend.core.errors import SourceError, Unreachable, unsupported
+from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import (
     NONE,
     UNASSIGNED,
     Array,
-    Number,
+    HostObject,
     Static,
-    Text,
     Tuple,
     Value,
-    boolean,
     is_none,
 )
-from lanewise.compiler.frontend.flow.joins import Junction, State
+from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
 from lanewise.compiler.frontend.operations import (
     array_assignment,
     attributes,
@@ -35,7 +35,7 @@ from lanewise.compiler.frontend.operations import (
     updates,
 )
 from lanewise.compiler.frontend.operations.updates import Operator
-from lanewise.compiler.frontend.scalars import fusing, memory, messages, operands
+from lanewise.compiler.frontend.scalars import fusing, memory, operands
 from lanewise.compiler.frontend.scalars.conversion import cast
 from lanewise.compiler.frontend.syntax.expressions import (
     OPERATORS,
@@ -89,7 +89,7 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
         case ast.If():
             test = condition(frame, node.test)
             sides = [partial(run, frame, body) for body in (node.body, node.orelse)]
-            Junction(cx, frame.state(node)).branch(test, *sides)
+            JoinPoint(cx, frame.variables_of(node)).branch(test, *sides)
         case ast.For() | ast.While():
             _loop(frame, node)
         case ast.Break() | ast.Continue():
@@ -124,7 +124,7 @@ def finish(frame: Frame, result: Value) -> None:
     if frame.result:
         frame.result.leave(result)
     if not is_none(result):
-        raise Refusal(
+        raise SourceError(
             TypeError,
             f"a kernel can't return {result.describe()}",
             "Write the result to an array that is one of its arguments.",
@@ -179,40 +179,44 @@ def _in_place(cx: Context, name: str, element: Number, operand: Value) -> Number
     """For an element of an array that is updated as a whole, which casts as a ufunc does."""
     result = _updated(cx, name, element, operand)
     if result.kind != element.kind and not np.can_cast(result.dtype, element.dtype, "same_kind"):
-        raise Refusal(TypeError, f"an array of {element.dtype} can't take {result.dtype} in place")
+        raise SourceError(
+            TypeError, f"an array of {element.dtype} can't take {result.dtype} in place"
+        )
     return cast(cx, result, element.type)
 
 
 def _loop(frame: Frame, node: ast.For | ast.While) -> None:
     cx = frame.cx
     items = evaluate(frame, node.iter) if isinstance(node, ast.For) else NONE
-    state = State(frame.variables, frame.liveness.assigned(node), frame.liveness.live_at_top(node))
-    after = Junction(cx, frame.state(node))
+    variables = Variables(
+        frame.variables, frame.liveness.assigned(node), frame.liveness.live_at_top(node)
+    )
+    after = JoinPoint(cx, frame.variables_of(node))
 
-    def turn() -> None:
-        frame.loops.append((after, end := Junction(cx, state)))
+    def body() -> None:
+        frame.loops.append((after, end := JoinPoint(cx, variables)))
         try:
             end.block(partial(run, frame, node.body))
         finally:
             frame.loops.pop()
 
-    def for_turn(item: Value) -> None:
+    def for_body(item: Value) -> None:
         assert isinstance(node, ast.For)
         assign(frame, node.target, item)
-        turn()
+        body()
 
-    def while_turn(finished: Junction) -> None:
+    def while_body(finished: JoinPoint) -> None:
         assert isinstance(node, ast.While)
         test = condition(frame, node.test)
-        Junction(cx, state).branch(test, lambda: None, finished.leave)
-        turn()
+        JoinPoint(cx, variables).branch(test, lambda: None, finished.leave)
+        body()
 
     def whole() -> None:
         if isinstance(node, ast.For):
             with frame.holding(items):
-                iteration.each(cx, items, state, for_turn)
+                iteration.each(cx, items, variables, for_body)
         else:
-            iteration.repeat(cx, state, while_turn)
+            iteration.repeat(cx, variables, while_body)
         run(frame, node.orelse)
 
     after.block(whole)
@@ -225,10 +229,10 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
         message = evaluate(frame, node.msg) if node.msg else Static(ast.unparse(node.test))
         cx.fail(messages.applied(AssertionError, message))
 
-    Junction(cx, frame.state(node)).branch(test, lambda: None, fail)
+    JoinPoint(cx, frame.variables_of(node)).branch(test, lambda: None, fail)
 
 
-def _exception(frame: Frame, node: ast.Raise) -> Text:
+def _exception(frame: Frame, node: ast.Raise) -> HostObject:
     """What a `raise` raises. Whatever is called to make it runs on the host."""
     if node.exc is None or not (node.cause is None or is_none(evaluate(frame, node.cause))):
         raise unsupported("a bare `raise` or `raise ... from`", "Write raise SomeError(...).")
@@ -244,9 +248,11 @@ def _exception(frame: Frame, node: ast.Raise) -> Text:
         return messages.applied(kind)
     if isinstance(kind, BaseException):
         return messages.applied(type(kind), *map(Static, kind.args))
-    if isinstance(value, Text):
+    if isinstance(value, HostObject):
         return messages.applied(_make_exception, Static(lambda made: made), Static(()), value)
-    raise Refusal(TypeError, f"exceptions must derive from BaseException, not {value.describe()}")
+    raise SourceError(
+        TypeError, f"exceptions must derive from BaseException, not {value.describe()}"
+    )
 
 
 def _make_exception(
@@ -259,16 +265,16 @@ def _make_exception(
     return TypeError("exceptions must derive from BaseException")
 
 
-def _match(frame: Frame, node: ast.Match, subject: Value, place: int) -> None:
-    if place == len(node.cases):
+def _match(frame: Frame, node: ast.Match, subject: Value, index: int) -> None:
+    if index == len(node.cases):
         return
-    cx, case = frame.cx, node.cases[place]
+    cx, case = frame.cx, node.cases[index]
     test = _matches(frame, case.pattern, subject)
     if guard := case.guard:
         sides = lambda: boolean(condition(frame, guard)), lambda: boolean(False)
-        test = operators.truth(cx, Junction(cx, frame.state(guard)).branch(test, *sides))
-    rest = partial(_match, frame, node, subject, place + 1)
-    Junction(cx, frame.state(node)).branch(test, partial(run, frame, case.body), rest)
+        test = operators.truth(cx, JoinPoint(cx, frame.variables_of(guard)).branch(test, *sides))
+    rest = partial(_match, frame, node, subject, index + 1)
+    JoinPoint(cx, frame.variables_of(node)).branch(test, partial(run, frame, case.body), rest)
 
 
 def _matches(frame: Frame, pattern: ast.pattern, subject: Value) -> ir.Value:
@@ -297,11 +303,11 @@ def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
     def load(name: str) -> Static:
         package = frame.function.__globals__.get("__package__")
         if name.startswith(".") and not package:
-            raise Refusal(ImportError, "attempted relative import with no known parent package")
+            raise SourceError(ImportError, "attempted relative import with no known parent package")
         try:
             return Static(importlib.import_module(name, package))
         except ImportError as error:
-            raise Refusal(ImportError, str(error)) from None
+            raise SourceError(ImportError, str(error)) from None
 
     for alias in node.names:
         if isinstance(node, ast.ImportFrom):

@@ -11,41 +11,40 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.failures import Apply, Fixed, Word
-from lanewise.compiler.frontend.core import promotion
-from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core import dtypes
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.values import (
-    Member,
-    Number,
-    Picked,
+    EnumMember,
+    HostObject,
     Range,
     Static,
-    Text,
+    StringChoice,
     Tuple,
     Value,
-    integer,
 )
 from lanewise.compiler.hostcall_requests import make_one_of
 
 
-def applied(function: Callable[..., object], *arguments: Value) -> Text:
+def applied(function: Callable[..., object], *arguments: Value) -> HostObject:
     """What `function(*arguments)` gives on the host."""
     texts = list(map(reported, arguments))
-    return Text(
+    return HostObject(
         Apply(function, tuple(text.expression for text in texts)),
         tuple(value for text in texts for value in text.values),
     )
 
 
-def error(kind: type[Exception], template: str, *arguments: Value) -> Text:
+def error(kind: type[Exception], template: str, *arguments: Value) -> HostObject:
     """An exception of ours, with the arguments in place of the template's braces."""
     return applied(kind, applied(template.format, *arguments))
 
 
-def picked(options: dict[Hashable, Text], values: tuple[ir.Value, ...]) -> Picked:
+def picked(options: dict[Hashable, HostObject], values: tuple[ir.Value, ...]) -> StringChoice:
     texts = options.values()
     starts = accumulate((len(text.values) for text in texts), initial=0)
     make = partial(make_one_of, [(t.expression, at) for t, at in zip(texts, starts, strict=False)])
-    return Picked(Apply(make, tuple(map(_word, values))), values, options=options)
+    return StringChoice(Apply(make, tuple(map(_word, values))), values, options=options)
 
 
 def _word(part: ir.Value) -> Word:
@@ -57,29 +56,29 @@ def _wide_int(low: np.int64, is_negative: np.bool_) -> int:
     return int(low) if is_negative else int(low) % 2**64
 
 
-def reported(value: Value) -> Text:
+def reported(value: Value) -> HostObject:
     match value:
-        case Text():
+        case HostObject():
             return value
         case Static():
-            return Text(Fixed(value.object))
-        case Member():
-            return applied(value.members.__getitem__, integer(value.place))
+            return HostObject(Fixed(value.object))
+        case EnumMember():
+            return applied(value.members.__getitem__, integer(value.index))
         case Tuple():
             return applied(partial(assemble, value.kind, value.names), *value.items)
         case Number():
-            kind = promotion.PYTHON_TYPES[value.type] if value.type.weak else value.dtype.type
+            kind = dtypes.PYTHON_TYPES[value.type] if value.type.weak else value.dtype.type
             if value.known is not None:
-                return Text(Fixed(kind(value.known)))
+                return HostObject(Fixed(kind(value.known)))
             words = list(map(_word, value.parts))
-            if value.type == promotion.WIDE:
-                return Text(Apply(_wide_int, tuple(words)), value.parts)
+            if value.type == dtypes.WIDE:
+                return HostObject(Apply(_wide_int, tuple(words)), value.parts)
             expression = Apply(complex, tuple(words)) if len(words) == 2 else words[0]
             is_made = len(words) == 1 and words[0].dtype.type is kind
-            return Text(expression if is_made else Apply(kind, (expression,)), value.parts)
+            return HostObject(expression if is_made else Apply(kind, (expression,)), value.parts)
         case Range():
             return applied(range, *map(integer, (value.start, value.stop, value.step)))
-    raise Refusal(
+    raise SourceError(
         TypeError, f"a message can't show a {value.describe()}", "Show its elements or its shape."
     )
 

@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.promotion import WIDE
-from lanewise.compiler.frontend.core.values import Number
+from lanewise.compiler.frontend.core.dtypes import WIDE
+from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import identity
 from lanewise.compiler.passes.analysis import intervals
@@ -18,7 +18,7 @@ from lanewise.compiler.passes.analysis import intervals
 _DEPTH = 3
 
 
-class Span(NamedTuple):
+class IntRange(NamedTuple):
     low: int
     high: int
     is_bits: bool = False
@@ -27,77 +27,77 @@ class Span(NamedTuple):
     Only such an int grows into a uint64: the others are quicker as int64.
     """
 
-    def within(self, other: Span) -> bool:
+    def within(self, other: IntRange) -> bool:
         return other.low <= self.low and self.high <= other.high
 
-    def clamped(self, limits: Span) -> Span:
+    def clamped(self, limits: IntRange) -> IntRange:
         low, high = (min(max(end, limits.low), limits.high) for end in (self.low, self.high))
-        return Span(low, high, self.is_bits)
+        return IntRange(low, high, self.is_bits)
 
-    def coarse(self) -> Span | None:
+    def coarse(self) -> IntRange | None:
         """What is worth knowing of it in a loop's next iteration, or inside a function."""
         if self.low < 0 or self.high > ANY.high or not self.is_bits:
             return None
-        return Span(0, min(end for end in (0, 2**32 - 1, 2**64 - 1) if end >= self.high), True)
+        return IntRange(0, min(end for end in (0, 2**32 - 1, 2**64 - 1) if end >= self.high), True)
 
 
-INT64 = Span(*ir.I64.bounds)
-ANY = Span(INT64.low, 2**64 - 1)
+INT64 = IntRange(*ir.I64.bounds)
+ANY = IntRange(INT64.low, 2**64 - 1)
 """All that a Python int may be."""
 
 
-def union(spans: Iterable[Span]) -> Span:
-    lows, highs, are_bits = zip(*spans, strict=True)
-    return Span(min(lows), max(highs), all(are_bits))
+def union(ranges: Iterable[IntRange]) -> IntRange:
+    lows, highs, are_bits = zip(*ranges, strict=True)
+    return IntRange(min(lows), max(highs), all(are_bits))
 
 
-def exact_span(name: str, x: Span, y: Span) -> Span:
+def exact_range(name: str, x: IntRange, y: IntRange) -> IntRange:
     """That of an operation's result, with no limit on its bits."""
     is_bits = x.is_bits and (y.is_bits or name in ("shl", "shr"))
     if name in ("shl", "shr"):
-        y = y.clamped(Span(0, 65))
+        y = y.clamped(IntRange(0, 65))
     if name == "mod":
-        return Span(min(y.low + 1, 0), max(y.high - 1, 0), y.is_bits)
+        return IntRange(min(y.low + 1, 0), max(y.high - 1, 0), y.is_bits)
     if found := intervals.unwrapped(ops.TABLE[name], 128, [x[:2], y[:2]]):
-        return Span(*found, is_bits or name == "and")
+        return IntRange(*found, is_bits or name == "and")
     if name == "floordiv":
         most = max(x.high, -x.low)
-        return Span(-most, most if y.low < 0 else max(x.high, 0))
+        return IntRange(-most, most if y.low < 0 else max(x.high, 0))
     # The bits from here up are copies of the sign.
     bits = max(max(end, ~end).bit_length() for end in (*x[:2], *y[:2]))
     sign_bits = bits if name == "xor" else (~min(x.low, y.low)).bit_length()
-    return Span(-(2**sign_bits), 2**bits - 1)
+    return IntRange(-(2**sign_bits), 2**bits - 1)
 
 
-class Spans:
+class IntRanges:
     def __init__(self) -> None:
-        self.known: dict[ir.Value | ir.Variable, Span] = {}
-        self._wide: dict[Hashable, Span] = {}
+        self.known: dict[ir.Value | ir.Variable, IntRange] = {}
+        self._wide: dict[Hashable, IntRange] = {}
         """By both parts: the low bits have another span as an int64."""
         self.exponents: dict[ir.Value, ir.Value] = {}
         """Of the powers of 2 that may be too large."""
 
-    def note(self, number: Number, span: Span) -> None:
+    def note(self, number: Number, bounds: IntRange) -> None:
         if number.type == WIDE:
-            self._wide[tuple(map(identity, number.parts))] = span
+            self._wide[tuple(map(identity, number.parts))] = bounds
         elif isinstance(number.value, ir.Op):
-            self.known[number.value] = span
+            self.known[number.value] = bounds
 
-    def of(self, number: Number) -> Span:
+    def of(self, number: Number) -> IntRange:
         if number.type != WIDE:
             return self.of_part(number.value)
         is_natural = self.of_part(number.parts[1]).high == 0
         known = self._wide.get(tuple(map(identity, number.parts)))
-        return known or Span(0 if is_natural else ANY.low, ANY.high, True)
+        return known or IntRange(0 if is_natural else ANY.low, ANY.high, True)
 
-    def of_part(self, value: ir.Value, depth: int = _DEPTH) -> Span:
+    def of_part(self, value: ir.Value, depth: int = _DEPTH) -> IntRange:
         if isinstance(value, ir.Const):
-            return Span(int(value.value), int(value.value), True)
-        whole = Span(*value.type.bounds, is_bits=value.type.kind in "bu")
+            return IntRange(int(value.value), int(value.value), True)
+        whole = IntRange(*value.type.bounds, is_bits=value.type.kind in "bu")
         if known := self.known.get(value):
             return known.clamped(whole)
         if isinstance(value, ir.Input):
-            return Span(*intervals.of_input(value, {}), whole.is_bits)
+            return IntRange(*intervals.of_input(value, {}), whole.is_bits)
         assert isinstance(value, ir.Op)
         if value.code is ops.GET:
             return self.known.get(value.variable, whole).clamped(whole)
@@ -106,4 +106,4 @@ class Spans:
             return whole
         args = [self.of_part(arg, depth - 1) for arg in value.args]
         found = intervals.of_operation(value, [arg[:2] for arg in args])
-        return Span(*found, value.code is ops.CAST and args[0].is_bits) if found else whole
+        return IntRange(*found, value.code is ops.CAST and args[0].is_bits) if found else whole

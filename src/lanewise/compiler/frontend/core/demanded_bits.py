@@ -47,7 +47,7 @@ class _Demand(NamedTuple):
 _WHOLE = _Demand(_ALL_BITS)
 
 
-class Demands:
+class DemandedBits:
     def __init__(self) -> None:
         self._steps: dict[_Node, Step] = {}
         self._inside: set[ir.Statement] = set()
@@ -122,20 +122,20 @@ class Demands:
                 continue
             demands[step or node] = after
             if step:
-                for place, parts in enumerate(step.operands):
-                    pending += [(part, _passed_on(step, place, after)) for part in parts]
+                for index, parts in enumerate(step.operands):
+                    pending += [(part, _passed_on(step, index, after)) for part in parts]
             else:
                 pending += [(source, after) for source in self._sources.get(node, ())]
         return demands
 
 
-def _passed_on(step: Step, place: int, demand: _Demand) -> _Demand:
+def _passed_on(step: Step, index: int, demand: _Demand) -> _Demand:
     """What is demanded of an operand."""
     bits, flags = demand
     if step.mask_bits is not None:
         return _Demand(min(bits, step.mask_bits))
     if step.flags and (flags or bits == _ALL_BITS):
-        return _Demand(min(bits, 64), frozenset({step.flags[place]}))
+        return _Demand(min(bits, 64), frozenset({step.flags[index]}))
     return demand if bits == _ALL_BITS else _Demand(min(bits + step.shift, _ALL_BITS), flags)
 
 

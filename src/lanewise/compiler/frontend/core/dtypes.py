@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.errors import Refusal
+from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.signature import ScalarType
 
 DType: TypeAlias = np.dtype[Any]
@@ -58,7 +58,7 @@ def part_of(dtype: DType) -> DType:
 
 
 @cache
-def held_as(dtype: DType) -> ir.Type:
+def register_type(dtype: DType) -> ir.Type:
     """The type of each of a number's parts, while it is computed with."""
     if dtype.kind == "b":
         return ir.BOOL
@@ -68,9 +68,9 @@ def held_as(dtype: DType) -> ir.Type:
     return ir.NUMBERS[part.kind, 8 * part.itemsize]
 
 
-def stored_as(dtype: DType) -> ir.Type:
+def memory_type(dtype: DType) -> ir.Type:
     """The type of each of a number's parts in memory."""
-    return ir.U8 if dtype.kind == "b" else held_as(dtype)
+    return ir.U8 if dtype.kind == "b" else register_type(dtype)
 
 
 def name_of(type: ScalarType) -> str:
@@ -93,7 +93,7 @@ def promote(a: ScalarType, b: ScalarType) -> ScalarType:
         return strong(np.float32)
     result = np.promote_types(_native(a.dtype), _native(b.dtype))
     if _rank(a) == _rank(b) == 1 and result.kind == "f":
-        raise Refusal(
+        raise SourceError(
             TypeError,
             f"{a.dtype} and {b.dtype} have no common integer type, and NumPy would use float64",
             "Convert one of them first, with np.uint64(...) or np.int64(...).",
@@ -113,7 +113,7 @@ def loop_of(function: np.ufunc, types: tuple[ScalarType, ...]) -> tuple[ScalarTy
         resolved = (np.dtype(object),)
     if not all(map(kind_of, resolved)):
         names = " and ".join(map(name_of, types))
-        raise Refusal(TypeError, f"np.{function.__name__} doesn't take {names}")
+        raise SourceError(TypeError, f"np.{function.__name__} doesn't take {names}")
     return tuple(strong(_restore(dtype, types)) for dtype in resolved[: function.nin])
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise.compiler import ir
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import Refusal
-from lanewise.compiler.frontend.core.promotion import WIDE
-from lanewise.compiler.frontend.core.values import Number, Text, integer, wide_integer
-from lanewise.compiler.frontend.scalars import messages
-from lanewise.compiler.frontend.scalars.ints.demand import Step
-from lanewise.compiler.frontend.scalars.ints.spans import ANY, INT64, Span, exact_span
+from lanewise.compiler.frontend.core.demanded_bits import Step
+from lanewise.compiler.frontend.core.dtypes import WIDE
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.int_ranges import ANY, INT64, IntRange, exact_range
+from lanewise.compiler.frontend.core.numbers import Number, integer, wide_integer
+from lanewise.compiler.frontend.core.values import HostObject
 from lanewise.compiler.ir import I64, U64, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
 from lanewise.compiler.ir.folding import constant
@@ -51,9 +52,9 @@ def is_wide(x: Number) -> bool:
 
 
 def is_negative(cx: Context, x: Number) -> ir.Value:
-    span = cx.spans.of(x)
-    if span.low >= 0 or span.high < 0:
-        return ir.Const(ir.BOOL, span.high < 0)
+    bounds = cx.ranges.of(x)
+    if bounds.low >= 0 or bounds.high < 0:
+        return ir.Const(ir.BOOL, bounds.high < 0)
     return x.parts[1] if x.type == WIDE else cx.b.lt(x.value, 0)
 
 
@@ -80,11 +81,11 @@ def widened(cx: Context, x: Number) -> tuple[ir.Value, ...]:
 
 
 def absolute(cx: Context, x: Number) -> Number:
-    b, span = cx.b, cx.spans.of(x)
-    cx.demands.use(x.parts)
+    b, bounds = cx.b, cx.ranges.of(x)
+    cx.demanded.use(x.parts)
     if x.type == WIDE:
         return wide_integer(b.cast(magnitude(cx, x), I64), FALSE)
-    if span.low == INT64.low:
+    if bounds.low == INT64.low:
         cx.check(b.lt(INT64.low, x.value), _overflow("sub", integer(0), x))
     return integer(b.unary(ops.ABS, x.value))
 
@@ -101,18 +102,18 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
         name, y = (
             ("shr", integer(step.shift)) if name == "floordiv" else ("and", integer(y.known - 1))
         )
-    span, start = _span_of_result(cx, name, x, y), len(b.body)
-    grows = span.low >= 0 and span.is_bits and not span.within(INT64)
+    bounds, start = _range_of_result(cx, name, x, y), len(b.body)
+    grows = bounds.low >= 0 and bounds.is_bits and not bounds.within(INT64)
     limits = ANY if grows or is_wide(x) or is_wide(y) else INT64
-    if name == "sub" and y.known == 1 and (count := cx.spans.exponents.get(x.value)):
+    if name == "sub" and y.known == 1 and (count := cx.ranges.exponents.get(x.value)):
         # A mask of 64 bits fits, though the power of 2 above it doesn't.
         shown = "shl", integer(1), integer(count)
-        step.mask_bits, span, limits = 64, Span(0, ANY.high, True), ANY
+        step.mask_bits, bounds, limits = 64, IntRange(0, ANY.high, True), ANY
         low, is_exact, sign = _Result(b.sub(x.value, 1), b.le(count, 64), FALSE)
     elif limits is ANY:
-        low, is_exact, sign = _wide(cx, name, x, y, is_tested=not span.within(ANY))
+        low, is_exact, sign = _wide(cx, name, x, y, is_tested=not bounds.within(ANY))
     else:
-        low, is_exact, sign = _narrow(b, name, x.value, y.value, is_tested=not span.within(INT64))
+        low, is_exact, sign = _narrow(b, name, x.value, y.value, is_tested=not bounds.within(INT64))
     if name == "and" and x.known is None and y.known is None and _may_have_wrapped(cx, x, y):
         is_exact = _is_masked(cx, step, x, y)
 
@@ -122,14 +123,16 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
         if limits is INT64 and isinstance(low, ir.Op) and low in b.body[start:]:
             # Behind the check, the passes know that it doesn't wrap.
             b.body.append(b.body.pop(b.body.index(low, start)))
-    if sign is None or span.within(INT64):
+    if sign is None or bounds.within(INT64):
         number = integer(*_recorded(cx, step, (low,), start))
     else:
-        number = wide_integer(*_recorded(cx, step, (low, FALSE if span.low >= 0 else sign), start))
+        number = wide_integer(
+            *_recorded(cx, step, (low, FALSE if bounds.low >= 0 else sign), start)
+        )
     if number.value is not x.value and number.value is not y.value:
-        cx.spans.note(number, span.clamped(limits))
-    if name == "shl" and x.known == 1 and not span.within(ANY):
-        cx.spans.exponents[number.value] = y.value
+        cx.ranges.note(number, bounds.clamped(limits))
+    if name == "shl" and x.known == 1 and not bounds.within(ANY):
+        cx.ranges.exponents[number.value] = y.value
     return number
 
 
@@ -142,31 +145,31 @@ def _step(cx: Context, name: str, x: Number, y: Number) -> Step:
         if mask.known is not None and mask.known >= 0:
             return Step((value.parts,), mask_bits=mask.known.bit_length())
     if name in ("floordiv", "mod", "shr"):
-        require_held(cx, x, y)
+        require_64_bits(cx, x, y)
     if name == "shl" or (name == "shr" and y.known is not None):
-        cx.demands.use(y.parts)
+        cx.demanded.use(y.parts)
         return Step((x.parts,), shift=y.known if name == "shr" else 0)
     if name in ("floordiv", "mod", "shr"):
-        cx.demands.use((*x.parts, *y.parts))
+        cx.demanded.use((*x.parts, *y.parts))
         return Step()
     return Step((x.parts, y.parts))
 
 
-def _span_of_result(cx: Context, name: str, x: Number, y: Number) -> Span:
-    spans = cx.spans.of(x), cx.spans.of(y)
-    span = exact_span(name, *spans)
-    if name == "and" and span.low >= 0 and _may_have_wrapped(cx, x, y):
+def _range_of_result(cx: Context, name: str, x: Number, y: Number) -> IntRange:
+    ranges = cx.ranges.of(x), cx.ranges.of(y)
+    bounds = exact_range(name, *ranges)
+    if name == "and" and bounds.low >= 0 and _may_have_wrapped(cx, x, y):
         # What a mask lets overflow is beyond its own span.
         masks = [n.known for n in (x, y) if n.known is not None and n.known >= 0]
-        return Span(0, max(masks or [each.high for each in spans]), True)
-    return span
+        return IntRange(0, max(masks or [each.high for each in ranges]), True)
+    return bounds
 
 
-def require_held(cx: Context, *numbers: Number) -> None:
+def require_64_bits(cx: Context, *numbers: Number) -> None:
     for number in numbers:
-        if not cx.spans.of(number).within(ANY):
+        if not cx.ranges.of(number).within(ANY):
             problem = f"the constant {number.known} is too large: a Python int has 64 bits here"
-            raise Refusal(OverflowError, problem)
+            raise SourceError(OverflowError, problem)
 
 
 def _narrow(b: Builder, name: str, x: ir.Value, y: ir.Value, is_tested: bool) -> _Result:
@@ -206,8 +209,8 @@ def _wide(cx: Context, name: str, x: Number, y: Number, is_tested: bool) -> _Res
         result = _divided(cx, name, x, y)
     if not is_tested:
         return result._replace(is_exact=TRUE)
-    are_held = all(cx.spans.of(n).within(ANY) for n in (x, y))
-    return result if are_held or name in ("add", "sub") else result._replace(is_exact=FALSE)
+    are_64_bits = all(cx.ranges.of(n).within(ANY) for n in (x, y))
+    return result if are_64_bits or name in ("add", "sub") else result._replace(is_exact=FALSE)
 
 
 def _sum(cx: Context, name: str, x: Number, y: Number) -> _Result:
@@ -251,7 +254,7 @@ def _divided(cx: Context, name: str, x: Number, y: Number) -> _Result:
 
 
 def _may_have_wrapped(cx: Context, *numbers: Number) -> bool:
-    return any(cx.demands.may_have_wrapped(number.value) for number in numbers)
+    return any(cx.demanded.may_have_wrapped(number.value) for number in numbers)
 
 
 def _is_masked(cx: Context, step: Step, x: Number, y: Number) -> ir.Value:
@@ -268,7 +271,7 @@ def _copied(b: Builder, x: Number) -> Number:
     return x if x.known is not None else Number(x.type, tuple(map(b.copy, x.parts)))
 
 
-def _overflow(name: str, x: Number, y: Number) -> Text:
+def _overflow(name: str, x: Number, y: Number) -> HostObject:
     return messages.error(OverflowError, _OVERFLOW.format(_SYMBOLS[name]), x, y)
 
 
@@ -277,11 +280,11 @@ def _recorded(
 ) -> tuple[ir.Value, ...]:
     """Tell `demand` of the step that was built from `start` on, unless nothing can have wrapped."""
     b, sources = cx.b, [part for operand in step.operands for part in operand]
-    if not (step.test or any(map(cx.demands.may_have_wrapped, sources))):
+    if not (step.test or any(map(cx.demanded.may_have_wrapped, sources))):
         return parts
     if not step.test and all(isinstance(part, ir.Const) for part in parts):
-        cx.demands.use(sources if step.shift else ())
+        cx.demanded.use(sources if step.shift else ())
         return parts
     parts = b.copy(parts[0]), *[p if isinstance(p, ir.Const) else b.copy(p) for p in parts[1:]]
-    cx.demands.add(step, [p for p in parts if isinstance(p, ir.Op)], b.body[start:])
+    cx.demanded.add(step, [p for p in parts if isinstance(p, ir.Op)], b.body[start:])
     return parts

@@ -1,0 +1,74 @@
+"""Scalars, as the front end represents them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.core import dtypes
+from lanewise.compiler.frontend.core.dtypes import DType
+from lanewise.compiler.frontend.core.protocol import Value
+from lanewise.compiler.signature import ScalarType
+
+
+class PathType(NamedTuple):
+    """A type that a number has in Python on some of the paths that met to make it."""
+
+    type: ScalarType
+    known: int | None
+    """The constant that it is there, as a sum's 0 is. Computing with that costs nothing."""
+    holds: ir.Value
+
+
+@dataclass(eq=False)
+class Number(Value):
+    """A constant Python int may hold more than 64 bits, until it meets a run-time value."""
+
+    type: ScalarType
+    parts: tuple[ir.Value, ...]
+    path_types: tuple[PathType, ...] = ()
+
+    @property
+    def is_python_int(self) -> bool:
+        return self.type in dtypes.PYTHON_INTS
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def kind(self) -> str:
+        return dtypes.kind_of(self.type.dtype)
+
+    @property
+    def value(self) -> ir.Value:
+        return self.parts[0]
+
+    @property
+    def known(self) -> Any:
+        """The Python number that it equals, if it is a constant, or else None."""
+        known = [part.value for part in self.parts if isinstance(part, ir.Const)]
+        if len(known) < len(self.parts):
+            return None
+        return complex(*known) if len(known) == 2 else known[0]
+
+    def describe(self) -> str:
+        return dtypes.name_of(self.type)
+
+
+def integer(value: ir.Value | int) -> Number:
+    """A Python int."""
+    return Number(dtypes.INT, (ir.Const(ir.I64, value) if isinstance(value, int) else value,))
+
+
+def wide_integer(low: ir.Value, is_negative: ir.Value) -> Number:
+    """A Python int, from its low 64 bits and its sign. A constant is never `WIDE`."""
+    if isinstance(low, ir.Const) and isinstance(is_negative, ir.Const):
+        return integer(low.value % 2**64 - is_negative.value * 2**64)
+    return Number(dtypes.WIDE, (low, is_negative))
+
+
+def boolean(value: ir.Value | bool, weak: bool = True) -> Number:
+    part = ir.Const(ir.BOOL, value) if isinstance(value, bool) else value
+    return Number(ScalarType(dtypes.BOOL.dtype, weak), (part,))
