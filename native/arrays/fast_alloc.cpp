@@ -43,7 +43,7 @@ nb::object take(nb::handle returned, int64_t bytes, const Stream* stream) {
 }
 
 // `fast_pools` has, for each device context that is open, its pool's returned blocks, a weak
-// reference to what a storage keeps, and the pool's tally.
+// reference to what a storage keeps, and the pool's usage.
 nb::object fast_alloc(nb::handle type, nb::dict fast_pools, nb::handle devctx, nb::handle sizes,
                       nb::handle dtype) {
     if (devctx.is_none()) devctx = current_devctx();

@@ -138,7 +138,7 @@ nb::handle read_call(const Launch& launch, const Kernel& kernel, Values args,
     return devctx;
 }
 
-// A NumPy array doesn't track pending work, so Python must look up that of its memory.
+// A NumPy array doesn't track pending work, so Python must look its memory up.
 bool may_be_in_use(const Arguments& arguments) {
     auto pending = [](const Use& use) { return use.number > use.stream->retired; };
     return arguments.may_be_ours || std::ranges::any_of(host_external->uses, pending);

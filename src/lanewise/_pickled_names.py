@@ -5,7 +5,6 @@ Older pickles name the module that defined it at the time, which this keeps impo
 """
 
 import sys
-from operator import attrgetter
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -28,42 +27,29 @@ _LOADERS = _unpickled_array, _unpickled_buffer, _unpickled_kernel, error_of
 _PRIVATE: dict[str, Any] = {each.__name__: each for each in (*_RESULTS, *_LOADERS, Adapters, T)}
 """Not public, but pickles hold them, so `lanewise.__getattr__` finds them."""
 
-_OLD_MODULES = """
-    api.adapters Adapters
-    api.array Array _unpickled=_unpickled_array
-    api.binaries Module load_module
-    api.buffers Buffer _unpickled=_unpickled_buffer
-    api.creation asarray copy empty empty_like from_dlpack full full_like ones ones_like zeros
-    api.creation zeros_like
-    api.flags Flags
-    api.kernels Compiled Kernel kernel
-    drivers.protocol MemoryInfo
-    errors refusal=error_of
-    language.atomic atomic.*
-    language.bits bitcast leading_zeros popcount reverse_bits trailing_zeros
-    language.const T
-    language.host host_function
-    language.memory barrier dynamic_shared fence free malloc private shared
-    language.position global_id global_size group_id group_size index local_id num_groups
-    language.subgroup subgroup.*
-    library.philox philox=random.philox
-    library.random random.*
-    library.whole_arrays cumsum max min sum
-    mlir.failures check=mlir.check
-    runtime.context Context current_context
-    runtime.device Device Limits
-    runtime.discovery device devices set_device
-    runtime.events Event
-    runtime.graph Graph capture
-    runtime.heap PoolStats
-    runtime.policies policies.*
-    runtime.pool AllocationInfo Pool allocation_info default_pool
-    runtime.scheduler ScheduledStream Scheduler StreamStats
-    runtime.stream Stream current_stream default_stream
-    runtime.tracing trace
-    runtime.waiting elapsed synchronize synchronized
-"""
-"""Each module that an older pickle may name, and its names. `old=new` is one that has changed."""
+_OLD_MODULES = {
+    lanewise: """
+        api.adapters api.array api.binaries api.buffers api.creation api.flags api.kernels
+        drivers.protocol errors language.bits language.const language.host language.memory
+        language.position library.whole_arrays runtime.context runtime.device runtime.discovery
+        runtime.events runtime.graph runtime.heap runtime.pool runtime.scheduler runtime.stream
+        runtime.tracing runtime.waiting
+    """,
+    lanewise.atomic: "language.atomic",
+    lanewise.mlir: "mlir.failures",
+    lanewise.policies: "runtime.policies",
+    lanewise.random: "library.philox library.random",
+    lanewise.subgroup: "language.subgroup",
+}
+"""Every module that an older pickle may name, under the public module that has its names now."""
+
+_OLD_NAMES: dict[str, dict[str, Any]] = {
+    "api.array": {"_unpickled": _unpickled_array},
+    "api.binaries": {"Module": lanewise.Module, "load_module": lanewise.load_module},
+    "api.buffers": {"_unpickled": _unpickled_buffer},
+    "errors": {"refusal": error_of},
+}
+"""The names that have changed, or have left a module that still exists."""
 
 
 def _private(name: str) -> Any:
@@ -87,15 +73,15 @@ def _set_module(things: dict[str, Any], module: str) -> None:
             thing.__module__ = module
 
 
-def _keep_importable(old_module: str, *names: str) -> None:
-    members = vars(sys.modules.setdefault(old_module, ModuleType(old_module)))
-    for name in names:
-        old, _, new = name.partition("=")
-        found = attrgetter(new or old.removesuffix(".*"))(lanewise)
-        members.update(_public(found) if old.endswith(".*") else {old: found})
+def _keep_importable(names: dict[str, Any], old_modules: list[str]) -> None:
+    for old in old_modules:
+        if (path := f"lanewise.{old}") not in sys.modules:
+            sys.modules[path] = ModuleType(path)
+            vars(sys.modules[path]).update(names)
+        vars(sys.modules[path]).update(_OLD_NAMES.get(old, {}))
 
 
 vars(lanewise)["__getattr__"] = _private
 _set_module(_public(lanewise) | _PRIVATE, "lanewise")
-for line in _OLD_MODULES.strip().splitlines():
-    _keep_importable(*f"lanewise.{line.strip()}".split())
+for home, modules in _OLD_MODULES.items():
+    _keep_importable(_public(home) | _PRIVATE, modules.split())

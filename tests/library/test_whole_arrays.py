@@ -130,7 +130,7 @@ def test_the_result_is_on_the_array_s_device(device):
         (lambda: lw.sum(lw.zeros(3), dtype="nonsense"), TypeError, "no dtype"),
     ],
 )
-def test_refusals(call, error, message):
+def test_errors(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call()
     assert isinstance(caught.value, lw.Error)

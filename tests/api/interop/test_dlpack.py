@@ -69,7 +69,7 @@ def test_our_own_array_comes_back_and_stays_in_order(device, hold, dtype):
     assert (twin.dtype.name, result.numpy().tolist()) == (np.dtype(dtype).name, [2] * 3)
 
 
-def test_a_lent_array_lives_until_the_work_on_it_is_done(cpu, hold):
+def test_an_imported_array_lives_until_the_work_on_it_is_done(cpu, hold):
     values, out, stream = np.ones(4), lw.zeros(4), lw.Stream()
     alive, go_on = weakref.ref(values), hold(stream)
     add.over(4, stream)(out, lw.from_dlpack(values))

@@ -119,7 +119,7 @@ class ModuleKernel:
 
     def __getitem__(self, key: Any) -> partial[None]:
         sizes = read_groups(self.name, key)
-        if problem := exceeded_limit(self._devctx, self._loaded, *sizes.padded()):
+        if problem := exceeded_limit(self._devctx, self._loaded, *sizes[:3]):
             raise error_of(LaunchError, ValueError, f"{self.name} was launched with {problem}")
         return partial(self._launch, sizes)
 
@@ -134,16 +134,12 @@ class ModuleKernel:
         devctx = self._devctx
         devctx.require_open()
         self._check_count(len(args), "it was given", LaunchError)
-        if self._signature and len(args) != len(self._signature):
-            message = (
-                f"{self.name} takes {len(self._signature)} arguments, but was given {len(args)}"
-            )
+        if self._signature and len(args) != (count := len(self._signature)):
+            message = f"{self.name} takes {count} arguments, but was given {len(args)}"
             raise error_of(LaunchError, TypeError, message)
         scalars = [self._scalar(number, value) for number, value in enumerate(args)]
         arrays = {str(n): value for n, value in enumerate(args) if scalars[n] is None}
-        arguments = Arguments(
-            self.name, list(arrays), [False] * len(arrays), tuple(arrays.values())
-        )
+        arguments = Arguments(self.name, [*arrays], [False] * len(arrays), (*arrays.values(),))
         for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
             if not isinstance(leaf, BufferBase) and not layout.is_contiguous(leaf):
                 problem = (
@@ -160,9 +156,7 @@ class ModuleKernel:
         check_writable(arguments, everything)
 
         def run(stream: StreamImpl, leaves: tuple[Any, ...]) -> None:
-            addresses = (
-                leaf.ptr if isinstance(leaf, View) else leaf.ctypes.data for leaf in leaves
-            )
+            addresses = (x.ptr if isinstance(x, View) else x.ctypes.data for x in leaves)
             values = [each or struct.pack("Q", next(addresses)) for each in scalars]
             views = [leaf for leaf in leaves if isinstance(leaf, View)]
             command = self._command(values, sizes)
@@ -213,19 +207,17 @@ class ModuleKernel:
             raise self._error(TypeError, number, problem)
 
     def _command(self, values: list[bytes], sizes: Groups) -> Command:
-        groups, group, shared_bytes = sizes.padded()
+        groups, group, shared_bytes, _ = sizes
         if self._declared is None:
             block = self._devctx.driver.pack(values, groups, group)
         else:
             block = b""
             for (offset, _), value in zip(self._declared, values, strict=True):
                 block = block.ljust(offset, b"\0") + value
-        if len(block) not in self._functions:
-            self._functions.setdefault(
-                len(block), _native.Function(self._loaded.handle, len(block))
-            )
-        words = memoryview(block + bytes(-len(block) % 8)).cast("Q").tolist()
-        return Command.launch(self._functions[len(block)], words, groups, group, shared_bytes)
+        if (size := len(block)) not in self._functions:
+            self._functions.setdefault(size, _native.Function(self._loaded.handle, size))
+        words = memoryview(block + bytes(-size % 8)).cast("Q").tolist()
+        return Command.launch(self._functions[size], words, groups, group, shared_bytes)
 
     def _check_count(self, count: int, given: str, kind: type[Error]) -> None:
         if self._declared is not None and count != len(self._declared):

@@ -11,7 +11,6 @@ from lanewise.api.base.sizes import sizes
 from lanewise.api.launch.placement import named_stream
 from lanewise.drivers.protocol import Axes, Loaded
 from lanewise.errors import Error, LaunchError, error_of
-from lanewise.runtime.base.layout import Shape
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles.stream import Stream
 
@@ -19,14 +18,10 @@ from lanewise.runtime.handles.stream import Stream
 class Groups(NamedTuple):
     """The subscript of `kernel[groups, group_size, stream, shared_bytes]`."""
 
-    groups: Shape
-    group: Shape
+    groups: Axes
+    group: Axes
     shared_bytes: int
     stream: Stream | None
-
-    def padded(self) -> tuple[Axes, Axes, int]:
-        (a, b, c, *_), (x, y, z, *_) = (*self.groups, 1, 1), (*self.group, 1, 1)
-        return (a, b, c), (x, y, z), self.shared_bytes
 
 
 def read_groups(name: str, key: Any) -> Groups:
@@ -45,7 +40,8 @@ def read_groups(name: str, key: Any) -> Groups:
     elif math.prod(groups) * math.prod(group) > MAX_EXTENT:
         problem = f"which is more than the limit of 2**{MAX_EXTENT.bit_length() - 1} work-items"
     else:
-        return Groups(groups, group, shared, stream)
+        (a, b, c, *_), (x, y, z, *_) = (*groups, 1, 1), (*group, 1, 1)
+        return Groups((a, b, c), (x, y, z), shared, stream)
     message = f"{name} was launched with {key[0]!r} groups of size {key[1]!r}, {problem}"
     raise error_of(LaunchError, ValueError, message)
 

@@ -31,7 +31,7 @@ STATUSES = Statuses(
 
 
 class Calls(CheckedApi):
-    """`version` is that of the driver's API."""
+    """`version` is the API version that the driver reports."""
 
     def __init__(self, api: Binding, name: str, version: tuple[int, int] = (1, 0)) -> None:
         super().__init__(name, STATUSES)
