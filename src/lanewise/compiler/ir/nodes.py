@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from operator import attrgetter
@@ -222,7 +222,9 @@ class Kernel:
     shared_bytes: int = 0
     private_bytes: int = 0
     functions: list[Function] = field(default_factory=list)
-    assumed_ranges: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
+    assumed_ranges: dict[tuple[Opcode | str, Attribute | None], tuple[int, int]] = field(
+        default_factory=dict
+    )
     """The intervals of inputs, which the host checks before each launch."""
     no_alias: dict[int, bool] = field(default_factory=dict)
     """The arguments that no other pointer writes through, each with whether it is written."""

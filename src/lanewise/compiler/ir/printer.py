@@ -5,36 +5,46 @@
     exit {^1}                               `^1` is a block
 
 A constant or an input is an i64 unless it names a type. A parameter is `source.leaf.axis`.
+A body is indented, and a second one follows `else`. tests/compiler/ir/parser.py reads this text.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 
 from lanewise.compiler import ir
+from lanewise.compiler.code import Parameter
 from lanewise.compiler.ir import ops
 
 
-def text_of(kernel: ir.Kernel) -> str:
-    printer = _Printer()
-    facts = {"rank": kernel.rank, "no_alias": kernel.no_alias}
-    heading = " ".join(f"{name}={fact}" for name, fact in facts.items() if fact)
-    printer.unit(f"kernel {printer.name(kernel.root)} {heading}", kernel)
+def text_of(kernel: ir.Kernel, names: Mapping[object, str] = {}) -> str:
+    """Values, variables, blocks and functions are numbered, unless they are in `names`."""
+    printer = _Printer(names)
+    facts = _facts(kernel, "rank", "shared_bytes", "private_bytes", "no_alias", "assumes_no_alias")
+    ranges = [f"range[{_input(*key)}]={_fact(ends)}" for key, ends in kernel.assumed_ranges.items()]
+    printer.unit("kernel", kernel, *facts, *ranges)
     for function in kernel.functions:
-        printer.unit(f"function {printer.name(function.root)} {printer.name(function)}", function)
+        types = [str(argument.type) for argument in function.arguments]
+        results = map(str, function.results)
+        printer.unit("function", function, printer.name(function), *types, "->", *results)
     if wide := kernel.coarsened:
-        printer.unit(f"wide {printer.name(wide.root)} done={printer.name(wide.done)}", wide)
+        multiples = [
+            f"multiple[{_input(ops.PARAMETER, p)}]={n}" for p, n in wide.widening.multiples
+        ]
+        facts = _facts(wide.widening, "width", "least_row") + _facts(wide, "skew")
+        printer.unit("coarsened", wide, printer.name(wide.done), *facts, *multiples)
     return "".join(f"{line.rstrip()}\n" for line in printer.lines)
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, names: Mapping[object, str]) -> None:
         self.lines: list[str] = []
-        self._names: dict[object, str] = {}
+        self._names = dict(names)
         self._counts: Counter[str] = Counter()
 
-    def unit(self, heading: str, unit: ir.Kernel) -> None:
-        self.lines.append(heading)
+    def unit(self, kind: str, unit: ir.Kernel, *facts: str) -> None:
+        self.lines.append(" ".join([kind, self.name(unit.root), *facts]))
         self._body(unit.body, "  ")
 
     def _body(self, body: ir.Body, indent: str) -> None:
@@ -58,6 +68,10 @@ class _Printer:
             words += map(self._declared, statement.live_out)
         elif isinstance(statement, ir.Block):
             words.append(self.name(statement))
+        elif isinstance(statement, ir.For | ir.Loop):
+            own = ["direction", "may_overflow"] if isinstance(statement, ir.For) else ["indices"]
+            facts = " ".join(_facts(statement, *own, "is_cold"))
+            words += [f"{{{facts}}}"] if facts else []
         return words + list(map(self.name, statement.args))
 
     def _declared(self, variable: ir.Variable) -> str:
@@ -66,8 +80,13 @@ class _Printer:
     def name(self, thing: object) -> str:
         match thing:
             case ir.Const() | ir.Input():
-                text = repr(thing.value) if isinstance(thing, ir.Const) else _input(thing)
-                return text if thing.type in (ir.I64, ir.BOOL) else f"{text}:{thing.type}"
+                text = (
+                    repr(thing.value)
+                    if isinstance(thing, ir.Const)
+                    else _input(thing.code, thing.attr)
+                )
+                is_plain = thing.type is ir.I64 or text in ("True", "False")
+                return text if is_plain else f"{text}:{thing.type}"
             case ir.Flag():
                 return thing.name.lower()
             case ir.Failure():
@@ -85,10 +104,18 @@ class _Printer:
         return self._names[thing]
 
 
-def _input(value: ir.Input) -> str:
-    if value.code is ops.PARAMETER:
-        source, leaf, axis = value.parameter
-        return f"{source.name.lower()}.{leaf}.{axis}"
-    attr = len(value.attr) if isinstance(value.attr, bytes) else value.attr
+def _facts(owner: object, *names: str) -> list[str]:
+    found = {name: getattr(owner, name) for name in names}
+    return [name if x is True else f"{name}={_fact(x)}" for name, x in found.items() if x]
+
+
+def _fact(fact: object) -> str:
+    return str(fact).replace(" ", "")
+
+
+def _input(code: ops.Opcode | str, attr: object) -> str:
+    if isinstance(attr, Parameter):
+        return f"{attr.source.name.lower()}.{attr.leaf}.{attr.axis}"
+    attr = len(attr) if isinstance(attr, bytes) else attr
     numbers = attr if isinstance(attr, tuple) else () if attr is None else (attr,)
-    return ".".join([value.code.name, *map(str, numbers)])
+    return ".".join(map(str, (code, *numbers)))

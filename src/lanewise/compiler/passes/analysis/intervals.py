@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from lanewise.compiler import code, ir
@@ -12,6 +12,8 @@ from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.ops import Opcode
 
 Interval: TypeAlias = tuple[int, int]
+InputKey: TypeAlias = tuple[Opcode | str, ir.Attribute | None]
+AssumedRanges: TypeAlias = Mapping[InputKey, Interval]
 
 _INPUTS: dict[Opcode | Source, Interval] = {
     ops.INDEX: (0, code.MAX_EXTENT - 1),
@@ -38,7 +40,7 @@ SMALL = 2**30
 _LANDMARKS = 0, SMALL, 2**31 - 1
 
 
-def of_input(value: ir.Input, presumed: Mapping[Hashable, Interval]) -> Interval:
+def of_input(value: ir.Input, presumed: AssumedRanges) -> Interval:
     if known := presumed.get((value.code, value.attr)):
         return known
     if value.code is ops.LANE:
@@ -47,7 +49,7 @@ def of_input(value: ir.Input, presumed: Mapping[Hashable, Interval]) -> Interval
     return _INPUTS.get(key, value.type.bounds)
 
 
-def of_position(op: ir.Op, presumed: Mapping[Hashable, Interval]) -> int | None:
+def of_position(op: ir.Op, presumed: AssumedRanges) -> int | None:
     """The most that a product of a group's size and their number, or a group's place, can be."""
     count, size = op.args
     if not (isinstance(count, ir.Input) and isinstance(size, ir.Input) and count.attr == size.attr):

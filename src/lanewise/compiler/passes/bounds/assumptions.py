@@ -12,13 +12,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import MAX_GROUP_SIZE, Assumption, Parameter, Source
 from lanewise.compiler.ir import I64, Op, Value, Variable, ops
 from lanewise.compiler.passes.analysis.inequalities import axes_of_index
-from lanewise.compiler.passes.analysis.intervals import SMALL, Interval, fits
+from lanewise.compiler.passes.analysis.intervals import SMALL, InputKey, Interval, fits
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, strongest
 from lanewise.compiler.passes.analysis.symbolic import FIRST_POSITION, Symbols
 from lanewise.compiler.passes.bounds.ranges import Ranges
@@ -85,7 +85,7 @@ class Assumptions:
             if not is_natural and value.type is I64:
                 self._try(key, (-SMALL, SMALL), _at_most(SMALL**2, word, word))
 
-    def _try(self, key: Hashable, interval: Interval, *premises: Assumption) -> bool:
+    def _try(self, key: InputKey, interval: Interval, *premises: Assumption) -> bool:
         if holds := all(map(self._holds, premises)):
             self._kernel.assumed_ranges[key] = interval
             self._premises.update(dict.fromkeys(premises))

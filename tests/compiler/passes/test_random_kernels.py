@@ -11,7 +11,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from compiler.interpreter import Launch
+from compiler.passes.interpreter import Launch
 from conformance import indexer, light, reckoner
 from conformance.sources import define
 from lanewise.api.launch.arguments import Arguments
@@ -28,7 +28,7 @@ ITEMS, LAUNCHES = 5, 6
 
 
 class Compiler:
-    """Keeps the IR of the latest compile, and uses it again for as long as its premises hold."""
+    """Keeps the IR of the latest compile, and uses it again for as long as its assumptions hold."""
 
     def __init__(self, monkeypatch):
         self.code = self.final = self.before_narrowing = self._request = None
@@ -58,8 +58,8 @@ class Compiler:
 
     def _allows(self, launch):
         return all(
-            sum(factor * math.prod(map(launch.word, term)) for factor, term in premise) >= 0
-            for premise in self.code.assumptions
+            sum(factor * math.prod(map(launch.word, term)) for factor, term in assumption) >= 0
+            for assumption in self.code.assumptions
         )
 
     def failed_lines(self, launch):
@@ -111,7 +111,7 @@ def wide_threads_of(case, compiler, variant):
     return count
 
 
-def test_a_random_light_kernel_does_what_python_does_in_wide_threads(monkeypatch):
+def test_a_random_elementwise_kernel_does_what_python_does_when_coarsened(monkeypatch):
     compiler, count = Compiler(monkeypatch), 0
     for seed in SEEDS:
         count += wide_threads_of(light.Case(Random(seed), 16), compiler, variant_for(seed))
