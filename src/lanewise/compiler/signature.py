@@ -102,6 +102,8 @@ class Options:
     fuse: bool | None = None
     """By default, only the multiplies in sums of products fuse with their adds."""
     atomic_updates: bool = True
+    rules: object = None
+    """The front end's `Rules`, for a dialect. `@kernel` has no such argument."""
 
     @property
     def fuses_all(self) -> bool:

@@ -11,6 +11,7 @@ import io
 import operator
 import pickle
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -34,8 +35,9 @@ LARGE = 1 << 20
 
 
 def _kernel(function: FunctionType, options: dict[str, Any]) -> Kernel:
+    rules = options.pop("rules", None)
     made: Kernel = kernel(function, **options)
-    return made
+    return Kernel(function, replace(made._program.options, rules=rules)) if rules else made
 
 
 MAKERS: dict[str, Callable[..., Any]] = {

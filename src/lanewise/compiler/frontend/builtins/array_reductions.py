@@ -12,7 +12,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins.reductions import fold, or_else, search
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import FLOAT, is_half, kind_of, promote, strong
+from lanewise.compiler.frontend.core.dtypes import FLOAT, is_half, kind_of, strong
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import builtin, method
@@ -22,7 +22,6 @@ from lanewise.compiler.frontend.core.values import (
     Generator,
     Iterator,
     Range,
-    Static,
     Tuple,
     Value,
 )
@@ -43,7 +42,7 @@ def _type_of(cx: Context, value: Value) -> ScalarType:
     """That of the array which NumPy would make of it."""
     if isinstance(value, Tuple):
         types = [_type_of(cx, item) for item in value.items]
-        return reduce(promote, types) if types else strong(FLOAT.dtype)
+        return reduce(cx.rules.promote, types) if types else strong(FLOAT.dtype)
     if isinstance(value, Array) and not value.dtype.names:
         return strong(value.dtype)
     number = operands.number(cx, value, "an element")
@@ -180,10 +179,9 @@ def _dot(cx: Context, a: Value, b: Value, /) -> Value:
             raise SourceError(
                 TypeError, f"np.dot takes two vectors in a kernel, not a {vector.describe()}"
             )
-    type = promote(_type_of(cx, a), _type_of(cx, b))
+    type = cx.rules.promote(_type_of(cx, a), _type_of(cx, b))
     wide = _summed_as(type)
-    vectors: list[Value] = [_vector(cx, vector, wide) for vector in (a, b)]
-    pairs = cx.apply(cx, Static(zip), vectors, {"strict": boolean(True)})
+    pairs = cx.call(zip, _vector(cx, a, wide), _vector(cx, b, wide), strict=boolean(True))
     assert isinstance(pairs, Iterator)
 
     def product(index: ir.Value) -> Value:

@@ -12,7 +12,6 @@ from lanewise import language
 from lanewise.compiler import ir, limits
 from lanewise.compiler.code import Source
 from lanewise.compiler.frontend.builtins.position import require_groups
-from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.dtypes import part_of
 from lanewise.compiler.frontend.core.errors import SourceError
@@ -147,7 +146,7 @@ def _reshape(cx: Context, array: Array, *shape: Value) -> Array:
         left = b.binary(ops.FLOORDIV, left, b.binary(ops.MAX, size, 1))
     fits = b.and_(fits, b.eq(reduce(b.mul, sizes, integer(1).value), total))
     problem = "cannot reshape an array of shape {} into shape {}"
-    cx.check(fits, messages.error(ValueError, problem, indexing.shape_of(array), asked))
+    cx.check(fits, ValueError, problem, indexing.shape_of(array), asked)
     step = _even_step(cx, array)
     strides = []
     for size in reversed(sizes):
@@ -172,7 +171,7 @@ def _even_step(cx: Context, array: Array) -> ir.Value:
         even = b.and_(even, b.or_(b.le(size, 1), b.eq(stride, b.mul(step, count))))
         count = b.mul(count, size)
     problem = "reshaping this array would need a copy, which a kernel can't make"
-    cx.check(b.or_(even, b.eq(count, 0)), messages.error(ValueError, problem), always=True)
+    cx.check(b.or_(even, b.eq(count, 0)), ValueError, problem, always=True)
     return step
 
 
@@ -191,6 +190,6 @@ def _view(cx: Context, array: Array, dtype: Value) -> Value:
     adjacent = b.or_(b.eq(array.strides[-1], old.itemsize), b.le(array.shape[-1], 1))
     whole = b.eq(b.binary(ops.MOD, size, new.itemsize), 0)
     problem = f"the last axis must be contiguous and a multiple of {new.itemsize} bytes long"
-    cx.check(b.and_(adjacent, whole), messages.error(ValueError, problem))
+    cx.check(b.and_(adjacent, whole), ValueError, problem)
     shape = (*array.shape[:-1], b.binary(ops.FLOORDIV, size, new.itemsize))
     return replace(result, shape=shape, strides=(*array.strides[:-1], integer(new.itemsize).value))

@@ -12,7 +12,6 @@ import numpy as np
 
 from lanewise import language
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import integer
@@ -48,7 +47,7 @@ def _range(
 ) -> Value:
     given = (first, stop, step or integer(1)) if stop else (integer(0), first, integer(1))
     start, end, stride = (operands.int64(cx, value, "an argument of range()") for value in given)
-    cx.check(cx.b.ne(stride, 0), messages.error(ValueError, "range() arg 3 must not be zero"))
+    cx.check(cx.b.ne(stride, 0), ValueError, "range() arg 3 must not be zero")
     return Range(start, end, stride)
 
 
@@ -98,8 +97,14 @@ def _zip(cx: Context, *iterables: Value, strict: Value = NONE) -> Value:
     for other in sources[1:]:
         if python_value(strict, "`strict`"):
             problem = "zip() arguments have different lengths: {} and {}"
-            error = messages.error(ValueError, problem, integer(length), integer(other.length))
-            cx.check(b.eq(length, other.length), error, always=True)
+            cx.check(
+                b.eq(length, other.length),
+                ValueError,
+                problem,
+                integer(length),
+                integer(other.length),
+                always=True,
+            )
             length = other.length if isinstance(other.length, ir.Const) else length
         else:
             length = b.binary(ops.MIN, length, other.length)
@@ -139,7 +144,7 @@ def _replace(cx: Context, value: Value, /, **changes: Value) -> Value:
     if not isinstance(value, Tuple) or not value.names:
         raise SourceError(TypeError, f"{value.describe()} is not a dataclass or a named tuple")
     fields = dict(zip(value.names, value.items, strict=True))
-    return cx.apply(cx, Static(value.kind), [], fields | changes)
+    return cx.call(value.kind, **(fields | changes))
 
 
 @method(Static, "get")
@@ -204,7 +209,7 @@ def _kept(cx: Context, factor: Value) -> Value:
         f"itertools.product keeps at most {most} items of an array that is written in the loop, "
         "and this has {}. Loop over the indices of a copy"
     )
-    cx.check(cx.b.le(length.value, most), messages.error(ValueError, problem, length), always=True)
+    cx.check(cx.b.le(length.value, most), ValueError, problem, length, always=True)
     room = cx.call(language.private, integer(most), Static(factor.dtype))
     kept = operands.array(subscripts.get(cx, room, Slice(NONE, length, NONE)), "it")
     array_assignment.assign(cx, kept, factor)

@@ -7,7 +7,6 @@ from functools import reduce
 from lanewise import language
 from lanewise.compiler import areas
 from lanewise.compiler.code import Area, Setting, Source
-from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import integer
@@ -38,7 +37,7 @@ def _malloc(cx: Context, shape: Value, dtype: Value) -> Value:
     asked = Tuple(tuple(map(integer, sizes)))
     natural = reduce(b.and_, [b.le(0, size) for size in sizes], b.le(0, 0))
     problem = "lw.malloc() was given a shape with a negative size: {}"
-    cx.check(natural, messages.error(ValueError, problem, asked), always=True)
+    cx.check(natural, ValueError, problem, asked, always=True)
 
     total, strides, most = integer(element.itemsize).value, [], areas.MAX_HEAP_BYTES
     for size in reversed(sizes):
@@ -48,8 +47,9 @@ def _malloc(cx: Context, shape: Value, dtype: Value) -> Value:
     offset = operands.int64(cx, run(cx, malloc.allocate, integer(total)), "it")
     pages = cx.b.parameter(Source.SETTING, axis=Setting.HEAP_PAGES.value)
     capacity = integer(b.mul(pages, areas.PAGE_BYTES))
-    error = messages.error(OutOfMemoryError, _NO_ROOM, asked, Static(element), capacity)
-    cx.check(b.le(0, offset), error, always=True)
+    cx.check(
+        b.le(0, offset), OutOfMemoryError, _NO_ROOM, asked, Static(element), capacity, always=True
+    )
     pointer = pointer_to(cx, Area.HEAP)
     handle = operands.int64(cx, run(cx, malloc.handle_for, integer(offset)), "it")
     layout = tuple(sizes), tuple(reversed(strides)), element.alignment
@@ -62,6 +62,6 @@ def _free(cx: Context, array: Value) -> None:
     if freed.handle is None:
         cx.defer(SourceError(ValueError, f"{_NOT_FROM_MALLOC}, and not this {freed.describe()}"))
     handle = integer(freed.handle)
-    cx.check(cx.b.le(0, handle.value), messages.error(ValueError, _NOT_FROM_MALLOC), always=True)
+    cx.check(cx.b.le(0, handle.value), ValueError, _NOT_FROM_MALLOC, always=True)
     released = truth(cx, run(cx, malloc.release, integer(freed.offset), handle))
-    cx.check(released, messages.error(ValueError, _NO_BLOCK), always=True)
+    cx.check(released, ValueError, _NO_BLOCK, always=True)

@@ -15,11 +15,11 @@ from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.elementary import part, real
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, is_half, part_of, promote, strong
+from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, is_half, part_of, strong
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import Static, Tuple, Value, is_none
+from lanewise.compiler.frontend.core.values import Tuple, Value, is_none
 from lanewise.compiler.frontend.operations import arithmetic, iteration
 from lanewise.compiler.frontend.operations.operators import at_compile_time
 from lanewise.compiler.frontend.prelude import complex_math
@@ -28,11 +28,11 @@ from lanewise.compiler.frontend.scalars.constants import is_constant
 from lanewise.compiler.frontend.scalars.conversion import cast, literal, python_int
 
 
-def _is_single(numbers: list[Number]) -> bool:
+def _is_single(cx: Context, numbers: list[Number]) -> bool:
     floats = [x.type for x in numbers if x.kind in "fc"]
     if not floats:
         return False
-    type = reduce(promote, [*floats, *[x.type for x in numbers]])
+    type = reduce(cx.rules.promote, [*floats, *[x.type for x in numbers]])
     return part_of(type.dtype).itemsize <= 4
 
 
@@ -40,12 +40,19 @@ def _floats(cx: Context, *values: Value) -> list[Number]:
     numbers = [operands.number(cx, value, "an argument of a math function") for value in values]
     if any(x.kind == "c" for x in numbers):
         raise SourceError(TypeError, "math's functions don't take complex numbers", "Use cmath.")
-    return [cast(cx, x, strong(np.float32) if _is_single(numbers) else FLOAT) for x in numbers]
+    type = strong(np.float32) if _is_single(cx, numbers) else FLOAT
+    return [cast(cx, x, type) for x in numbers]
+
+
+def _complexes(cx: Context, *values: Value) -> list[Number]:
+    """In one type, so that a narrow argument beside a wide one costs no digits."""
+    numbers = [operands.number(cx, value, "an argument of a cmath function") for value in values]
+    type = strong(np.complex64) if _is_single(cx, numbers) else COMPLEX
+    return [cast(cx, x, type) for x in numbers]
 
 
 def _complex(cx: Context, value: Value) -> Number:
-    x = operands.number(cx, value, "an argument of a cmath function")
-    return cast(cx, x, strong(np.complex64) if _is_single([x]) else COMPLEX)
+    return _complexes(cx, value)[0]
 
 
 def _unary(name: str, cx: Context, x: Value, /) -> Value:
@@ -160,7 +167,7 @@ def _fused(cx: Context, a: Value, b: Value, c: Value) -> Value:
     numbers = [operands.number(cx, value, "an argument of lw.fma") for value in (a, b, c)]
     if any(x.kind == "c" for x in numbers):
         raise SourceError(TypeError, "lw.fma doesn't take complex numbers")
-    type = reduce(promote, [x.type for x in numbers if x.kind == "f"], FLOAT)
+    type = reduce(cx.rules.promote, [x.type for x in numbers if x.kind == "f"], FLOAT)
     numbers = [cast(cx, x, type) for x in numbers]
     if is_half(type.dtype):
         return arithmetic.call_prelude(cx, prelude.fma_to_odd, *numbers)
@@ -194,19 +201,13 @@ def modf(cx: Context, x: Value, /) -> Tuple:
 
 @builtin(math.isclose)
 def _isclose(cx: Context, a: Value, b: Value, **tolerances: Value) -> Value:
-    return cx.apply(cx, Static(prelude.is_close), [*_floats(cx, a, b)], tolerances)
-
-
-def _complexes(cx: Context, *values: Value) -> list[Number]:
-    """In one type, so that a narrow argument beside a wide one costs no digits."""
-    numbers = [operands.number(cx, value, "an argument of a cmath function") for value in values]
-    return [cast(cx, x, strong(np.complex64) if _is_single(numbers) else COMPLEX) for x in numbers]
+    return cx.call(prelude.is_close, *_floats(cx, a, b), **tolerances)
 
 
 @builtin(cmath.isclose)
 def _complex_isclose(cx: Context, a: Value, b: Value, **tolerances: Value) -> Value:
     both = [cast(cx, z, precision.computed_as(cx, z.dtype)) for z in _complexes(cx, a, b)]
-    return cx.apply(cx, Static(complex_math.is_close), [*both], tolerances)
+    return cx.call(complex_math.is_close, *both, **tolerances)
 
 
 @builtin(cmath.log)

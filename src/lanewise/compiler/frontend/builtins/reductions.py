@@ -118,7 +118,7 @@ def or_else(
         if default:
             sides = (lambda: result.value), (lambda: default)
             return JoinPoint(cx).branch(result.assigned, *sides)
-        cx.check(result.assigned, messages.error(kind, problem))
+        cx.check(result.assigned, kind, problem)
         return result.value
     if result is UNASSIGNED and not default:
         cx.fail(messages.error(kind, problem))

@@ -11,12 +11,13 @@ from functools import partial
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.ufuncs import power_of_ten, round_to
-from lanewise.compiler.frontend.core import dtypes, messages
+from lanewise.compiler.frontend.core import dtypes
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, INT, promote, strong
+from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, INT, strong
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import builtin, method
+from lanewise.compiler.frontend.core.symbols import MIRRORED, SYMBOLS, python_operator
 from lanewise.compiler.frontend.core.values import (
     NONE,
     EnumMember,
@@ -27,8 +28,7 @@ from lanewise.compiler.frontend.core.values import (
     is_string,
 )
 from lanewise.compiler.frontend.flow.path_types import on_each_path
-from lanewise.compiler.frontend.operations import arithmetic, operators
-from lanewise.compiler.frontend.operations.comparison import MIRRORED
+from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.operations.operators import at_compile_time, special_method
 from lanewise.compiler.frontend.scalars import ints, operands, precision
 from lanewise.compiler.frontend.scalars.constants import dtype_of, is_constant, lift
@@ -99,8 +99,10 @@ def _complex(cx: Context, real: Value = _ZERO, imag: Value | None = None) -> Val
 
 @builtin(prelude.make_complex)
 def _make_complex(cx: Context, real: Number, imag: Number) -> Value:
-    part = promote(real.type, imag.type)
-    return Number(promote(part, COMPLEX), (cast(cx, real, part).value, cast(cx, imag, part).value))
+    part = cx.rules.promote(real.type, imag.type)
+    return Number(
+        cx.rules.promote(part, COMPLEX), (cast(cx, real, part).value, cast(cx, imag, part).value)
+    )
 
 
 @builtin(prelude.library_power)
@@ -159,9 +161,9 @@ def _binary(name: str, cx: Context, x: Value, y: Value, /) -> Value:
     return (operators.compare if name in MIRRORED else operators.binary)(cx, name, x, y)
 
 
-for _name in arithmetic.SYMBOLS:
+for _name in SYMBOLS:
     _handler = _unary if _name in ("neg", "pos", "invert") else _binary
-    builtin(arithmetic.python_operator(_name))(partial(_handler, _name))
+    builtin(python_operator(_name))(partial(_handler, _name))
 
 
 @builtin(operator.not_)
@@ -207,5 +209,5 @@ def member_of(cx: Context, kind: type[enum.Enum], value: Value) -> Value:
         equal = operators.truth(cx, operators.compare(cx, "eq", number, lift(cx, member.value)))
         index, found = b.select(equal, position, index), b.or_(found, equal)
     problem = Static(f" is not a valid {kind.__name__}")
-    cx.check(found, messages.error(ValueError, "{}{}", number, problem))
+    cx.check(found, ValueError, "{}{}", number, problem)
     return EnumMember(members, index)

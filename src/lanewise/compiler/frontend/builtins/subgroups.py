@@ -65,7 +65,7 @@ def _shuffle(cx: Context, name: str, value: Value, given: Value) -> Value:
         return b.cast(b.op(ops.SUBGROUP_SHUFFLE, wide.type, wide, source), part.type)
 
     _check_numbers(value, name)
-    joined = merging.join(value, value)
+    joined = merging.join(cx, value, value)
     return merging.rebuild(joined, map(moved, merging.parts(cx, value, joined)))
 
 
@@ -115,7 +115,7 @@ def _combine(name: str, cx: Context, value: Value) -> Value:
     if is_extreme and x.kind == "c":
         raise SourceError(TypeError, f"subgroup.{name} doesn't take complex numbers")
     may_overflow = x.is_python_int and not cx.ranges.of(x).within(IntRange(-(2**56), 2**56))
-    if may_overflow and not is_extreme and cx.options.checks:
+    if may_overflow and not is_extreme and cx.rules.checks(OverflowError):
         return cx.call(prelude.subgroup_total, Static(getattr(subgroup, name)), x)
     wide = convert(cx, x, INT if x.kind == "b" or x.is_python_int else x.type)
     parts = [b.unary(ops.TABLE[f"subgroup_{name}"], part) for part in wide.parts]

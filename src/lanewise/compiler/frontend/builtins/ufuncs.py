@@ -15,7 +15,7 @@ from lanewise.compiler.frontend.builtins import elementary, math_modules
 from lanewise.compiler.frontend.builtins.elementary import part, real, select
 from lanewise.compiler.frontend.core import dtypes
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, promote, strong
+from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, strong
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.registry import builtin, method
@@ -67,9 +67,9 @@ def _ufunc(name: str, compute: Callable[..., Value], converts: bool = True) -> N
 
     def apply(cx: Context, *numbers: Number) -> Value:
         if converts:
-            types = dtypes.loop_of(function, tuple(x.type for x in numbers))
+            types = cx.rules.ufunc_types(function, *[x.type for x in numbers])
             if name in _OPERATORS and name not in ("divide", "float_power"):
-                promote(numbers[0].type, numbers[1].type)  # refuses int64 with uint64
+                cx.rules.promote(numbers[0].type, numbers[1].type)  # rejects int64 with uint64
             numbers = tuple(convert(cx, x, type) for x, type in zip(numbers, types, strict=True))
         return compute(cx, *numbers)
 
@@ -113,7 +113,7 @@ def _extreme(cx: Context, name: str, x: Number, y: Number) -> Value:
 
 
 def _scale(cx: Context, factor: float, x: Number) -> Value:
-    wide = cast(cx, x, promote(x.type, strong(np.float32)))
+    wide = cast(cx, x, cx.rules.promote(x.type, strong(np.float32)))
     return cast(cx, arithmetic.binary(cx, "mul", wide, literal(FLOAT, factor)), x.type)
 
 
@@ -224,7 +224,7 @@ def _where(cx: Context, condition: Value, x: Value, y: Value, /) -> Value:
     holds = operators.truth(cx, condition)
 
     def pick(x: Number, y: Number) -> Value:
-        type = strong(promote(x.type, y.type).dtype)
+        type = strong(cx.rules.promote(x.type, y.type).dtype)
         return select(cx, holds, convert(cx, x, type), convert(cx, y, type))
 
     return on_each_path(cx, "ufunc", pick, *options)
@@ -306,12 +306,12 @@ def _fix(cx: Context, x: Value) -> Value:
 @builtin(np.sinc)
 def _sinc(cx: Context, x: Value) -> Value:
     number = _as_numpy(cx, x, "sinc")
-    return call_prelude(cx, prelude.sinc, cast(cx, number, promote(number.type, FLOAT)))
+    return call_prelude(cx, prelude.sinc, cast(cx, number, cx.rules.promote(number.type, FLOAT)))
 
 
 @builtin(np.isclose)
 def _isclose(cx: Context, *values: Value, **tolerances: Value) -> Value:
-    return cx.apply(cx, Static(prelude.is_close_numpy), list(values), tolerances)
+    return cx.call(prelude.is_close_numpy, *values, **tolerances)
 
 
 @builtin(np.nan_to_num)

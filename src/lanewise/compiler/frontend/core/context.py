@@ -1,7 +1,8 @@
-"""What the translation of one kernel shares.
+"""The state that all parts of the front end share while they translate one kernel.
 
-The type of a variable at the top of a loop depends on the loop's body, which comes later. So the
-kernel is translated in rounds, until one learns nothing that outdates it.
+A variable's type at the top of a loop depends on the loop's body, which comes later. So translation
+iterates to a fixed point: an attempt that infers something new is discarded, and the next has a
+fresh `Context`. Only `Inferred` carries over.
 """
 
 from __future__ import annotations
@@ -10,158 +11,182 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 from lanewise.compiler import ir, limits
 from lanewise.compiler.building import KernelBuilder
+from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.demanded_bits import DemandedBits
 from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
 from lanewise.compiler.frontend.core.int_ranges import IntRange, IntRanges
+from lanewise.compiler.frontend.core.rules import Rules
 from lanewise.compiler.frontend.core.values import Array, HostObject, Static, Value
 from lanewise.compiler.guards import Guard
-from lanewise.compiler.ir.builder import FALSE
-from lanewise.compiler.signature import Options
+from lanewise.compiler.ir.builder import FALSE, TRUE
+from lanewise.compiler.signature import Options, Signature, Variant
 from lanewise.compiler.source.locations import Location
 
-if TYPE_CHECKING:
-    from lanewise.compiler.frontend.syntax.outlining import Outlined
+T = TypeVar("T")
+
+Device: TypeAlias = tuple[int, bool, bool]
+"""The subgroup size, and whether the device has float64 and 64-bit atomics."""
 
 
 @dataclass
 class Inferred:
-    """What earlier rounds have found."""
+    """What earlier attempts have found. Most keys hold a `Context.stable_id`."""
 
     ids: dict[Hashable, int] = field(default_factory=dict)
     types: dict[Hashable, Value] = field(default_factory=dict)
+    """The join type of each loop-carried variable."""
     ranges: dict[Hashable, IntRange | None] = field(default_factory=dict)
-    """Of the ints that loops carry. `None` for one that has broken its span."""
+    """The range of each loop-carried int, or `None` once it has left the range that was assumed."""
     copied: set[Hashable] = field(default_factory=set)
     """The arrays that `itertools.product` must copy, as its loop writes them."""
     locked: set[Hashable] = field(default_factory=set)
     """The arrays whose updates take a lock."""
     outlined: set[Hashable] = field(default_factory=set)
+    """The helpers that become functions."""
     warnings: dict[Hashable, tuple[Location | None, str]] = field(default_factory=dict)
 
 
 class Context:
-    """One round."""
+    """One attempt. `b` builds the IR."""
 
     def __init__(
         self,
+        signature: Signature,
         options: Options,
-        rank: int | None,
-        subgroup_size: int,
-        has_float64: bool,
-        has_atomic64: bool,
+        device: Device,
         inferred: Inferred,
         call: Callable[[Context, Value, list[Value], dict[str, Value]], Value],
     ) -> None:
         self.options = options
-        self.subgroup_size = subgroup_size
-        self.has_float64 = has_float64
-        self.has_atomic64 = has_atomic64
-        self.inferred = inferred
-        self.b = KernelBuilder(options.name, rank)
+        self.rules = cast(Rules, options.rules or Rules()).with_options(options)
+        self.subgroup_size, self.has_float64, self.has_atomic64 = device
+        self.no_alias = Variant.OVERLAPPING not in signature.variant
+        """Whether the code may assume that no written argument overlaps another."""
+        self.b = KernelBuilder(options.name, signature.rank)
         self.kernel, self.sites = self.b.kernel, self.b.sites
-        self.guards: dict[Hashable, Guard] = {}
-        self.instances: dict[int, object] = {}
-        """By id, the constant dataclasses and named tuples that may have more than their fields."""
-        self.unpassed: set[tuple[type, str]] = set()
-        """The attributes that arguments have besides their fields, each after its class."""
-        self.no_alias = True
-        """Whether the code may presume that no written argument overlaps another."""
+        self.inferred = inferred
         self.needs_retry = False
         self.deferred: tuple[SourceError, Location | None] | None = None
-        """A error that stands only if this round isn't needs_retry."""
+        """An error that is raised only if this attempt is the last."""
+        self.guards: dict[Hashable, Guard] = {}
+        self.ranges, self.demanded = IntRanges(), DemandedBits()
         self.calls: dict[Hashable, str] = {}
-        """The functions being inlined, with their names."""
+        """The stack of functions that are being inlined, with their names."""
         self.scope = 0
-        """The place of the innermost call."""
-        self.depth = 0
-        self.loop_depth = 0
-        self.steps = 0
-        self.inlined: set[Hashable] = set()
-        """The large helpers that were inlined."""
-        self.known_outlined = frozenset(inferred.outlined)
-        self.repeated = 0
-        """The steps that went into further copies of them."""
-        self.outlined: dict[Hashable, Outlined | None] = {}
+        """The stable id of the innermost call."""
+        self.depth = self.loop_depth = self.steps = 0
         self.allocation_sites: list[int] = []
-        """The places that have made a dataclass which can be changed."""
+        """The stable ids of the calls that have made a mutable dataclass."""
         self.python_scalars: set[int] = set()
-        """The arguments that are Python's own numbers."""
+        """The leaves among the arguments that are Python numbers."""
         self.written: list[Array] = []
         """Each element that has been stored to so far."""
-        self.ranges = IntRanges()
-        self.demanded = DemandedBits()
-        self.apply = call
-        self._exempt = FALSE
+        self._call = call
+        self._skips_checks = FALSE
         self._visits: Counter[Hashable] = Counter()
+        self._states: dict[type, Any] = {}
 
-    def call(self, function: Value | Callable[..., Any], *arguments: Value) -> Value:
-        callee = function if isinstance(function, Value) else Static(function)
-        return self.apply(self, callee, list(arguments), {})
+    def state(self, kind: type[T]) -> T:
+        """This attempt's one instance of a class, in which a module keeps state of its own."""
+        if kind not in self._states:
+            self._states[kind] = kind()
+        return cast(T, self._states[kind])
+
+    def call(self, callee: Value | Callable[..., Any], /, *args: Value, **kwargs: Value) -> Value:
+        """Translate a call of a value, of a built-in or of a function in the kernel language."""
+        callee = callee if isinstance(callee, Value) else Static(callee)
+        return self._call(self, callee, list(args), kwargs)
 
     def stable_id(self, what: Hashable) -> int:
-        """A number for this visit to `what`, which is the same in every round.
+        """A number for this visit to `what`, which is the same in every attempt.
 
-        A round may skip code that the next one reaches, so visits are counted for each location.
+        An attempt may skip code that the next one reaches, so visits are counted by location.
         """
         key = self.scope, what, self.b.location and self.b.location[:-1]
         self._visits[key] += 1
         ids = self.inferred.ids
         return ids.setdefault((key, self._visits[key]), len(ids) + 1)
 
-    def check(self, ok: ir.Value, error: HostObject, always: bool = False) -> None:
-        """Stop the work-item with `error` unless `ok`. `checks=False` drops all but `always`."""
-        ok = self.b.or_(self._exempt, ok)
-        if (isinstance(ok, ir.Const) and ok.value) or not (always or self.options.checks):
+    def guard(self, key: Hashable, guard: Guard) -> None:
+        """Recompile once the guard fails. It replaces an earlier guard with the same key."""
+        if self.rules.guards_globals:
+            self.guards[key] = guard
+
+    @contextmanager
+    def under(self, rules: Rules) -> Iterator[None]:
+        outer, self.rules = self.rules, rules
+        try:
+            yield
+        finally:
+            self.rules = outer
+
+    def check(
+        self,
+        ok: ir.Value,
+        exception: type[Exception],
+        message: str | Callable[..., Exception],
+        *values: Value,
+        always: bool = False,
+    ) -> None:
+        """Raise `exception` unless `ok`, if the rules check for it or `always` is set.
+
+        The values fill the message's braces, or are passed to it if it is a function.
+        """
+        ok = self.b.or_(self._skips_checks, ok)
+        if ok is not TRUE and (always or self.rules.checks(exception)):
+            if isinstance(message, str):
+                self._emit_check(ok, messages.error(exception, message, *values))
+            else:
+                self._emit_check(ok, messages.applied(message, *values))
+
+    def fail_unless(self, ok: ir.Value, error: HostObject) -> None:
+        """Stop the work-item unless `ok`, whatever the rules are. The host raises `error`."""
+        self._emit_check(self.b.or_(self._skips_checks, ok), error)
+
+    def fail(self, error: HostObject) -> NoReturn:
+        self.fail_unless(FALSE, error)
+        raise Unreachable
+
+    def _emit_check(self, ok: ir.Value, error: HostObject) -> None:
+        if isinstance(ok, ir.Const) and ok.value:
             return
-        values = (*self.b.leading_indices, *error.values)
-        if len(values) > limits.MESSAGE_VALUES:
-            raise SourceError(
-                ValueError,
-                f"the exception has {len(values)} run-time numbers, "
-                f"and the limit is {limits.MESSAGE_VALUES}",
-            )
+        count, limit = len(self.b.leading_indices) + len(error.values), limits.MESSAGE_VALUES
+        if count > limit:
+            problem = f"the exception has {count} run-time numbers, and the limit is {limit}"
+            raise SourceError(ValueError, problem)
         self.b.check(ok, error.expression, *error.values)
 
     @contextmanager
     def checking_if(self, condition: ir.Value) -> Iterator[None]:
         """Build code whose checks count only if the condition holds, as for a select's operand."""
-        outer = self._exempt
-        self._exempt = self.b.or_(outer, self.b.invert(condition))
+        outer = self._skips_checks
+        self._skips_checks = self.b.or_(outer, self.b.invert(condition))
         try:
             yield
         finally:
-            self._exempt = outer
-
-    def fail(self, error: HostObject) -> NoReturn:
-        self.check(FALSE, error, always=True)
-        raise Unreachable
+            self._skips_checks = outer
 
     def defer(self, error: SourceError) -> NoReturn:
-        """Give up this path. What the others teach may make it right in the next round."""
+        """Abandon this path. What is inferred on the others may make it valid next time."""
         self.deferred = self.deferred or (error, self.b.location)
         raise Unreachable
 
     def descend(self) -> None:
-        """Count a statement or an expression, and the depth that it is at."""
+        """Enter a statement or an expression. The caller decrements `depth` afterwards."""
         self.depth += 1
         self.spend(1)
         if self.depth > limits.NESTING:
-            raise SourceError(
-                RecursionError,
-                f"statements, expressions and calls are nested deeper than the limit "
-                f"of {limits.NESTING}",
-            )
+            problem = "statements, expressions and calls are nested deeper than the limit"
+            raise SourceError(RecursionError, f"{problem} of {limits.NESTING}")
 
     def spend(self, steps: int) -> None:
+        """Count work against the limit on a kernel's size."""
         self.steps += steps
         if max(self.steps, self.b.count) > limits.OPERATIONS:
-            raise SourceError(
-                OverflowError,
-                f"with its helpers inlined, the kernel is above the limit "
-                f"of {limits.OPERATIONS:,} operations",
-                "Use a loop in place of repeated calls.",
-            )
+            problem = "with its helpers inlined, the kernel is above the limit"
+            fix = "Use a loop in place of repeated calls."
+            raise SourceError(OverflowError, f"{problem} of {limits.OPERATIONS:,} operations", fix)

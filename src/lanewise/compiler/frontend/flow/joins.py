@@ -148,7 +148,7 @@ class JoinPoint:
     def _gather(self, values: tuple[Value, ...]) -> tuple[Value, list[ir.Value | ir.Variable]]:
         """The values' form, and for each part, the value or the variable that has it afterwards."""
         cx, b = self._cx, self._cx.b
-        joined = _unless_escaping(merging.join_all(values), self._serial)
+        joined = _unless_escaping(merging.join_all(cx, values), self._serial)
         rows, location = [], b.location
         for arrival, value in zip(self.arrivals, values, strict=True):
             b.location = arrival.location
@@ -182,7 +182,7 @@ class LoopCarried:
         self._held: list[tuple[Value, list[ir.Variable]]] = []
         self._first: dict[ir.Variable, ir.Value] = {}
         for name, value in zip(state.live, state.snapshot(state.live), strict=True):
-            joined = merging.join(value, cx.inferred.types.get((self._id, name), value))
+            joined = merging.join(cx, value, cx.inferred.types.get((self._id, name), value))
             parts = merging.parts(cx, value, joined)
             variables = list(map(cx.b.variable, parts))
             self._held.append((joined, variables))
@@ -198,7 +198,7 @@ class LoopCarried:
         cx, state = self._cx, self._state
         values = state.snapshot(state.live)
         for name, value, (joined, variables) in zip(state.live, values, self._held, strict=True):
-            wider = merging.join(joined, self._aged(self._without_own_arrays(value)))
+            wider = merging.join(cx, joined, self._aged(self._without_own_arrays(value)))
             if wider is joined:
                 for index, part in enumerate(merging.parts(cx, value, joined)):
                     cx.b.set(variables[index], part)
@@ -210,7 +210,7 @@ class LoopCarried:
                     and joined.type != wider.type
                 ):
                     # Its path types refer to the old type, so the next attempt finds them again.
-                    wider = merging.join(joined, replace(wider, path_types=()))
+                    wider = merging.join(cx, joined, replace(wider, path_types=()))
                 cx.inferred.types[self._id, name] = _unless_escaping(wider, 0)
                 cx.needs_retry = True
 

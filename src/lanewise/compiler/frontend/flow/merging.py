@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice, starmap
 
 from lanewise.compiler import ir
@@ -38,20 +38,20 @@ from lanewise.compiler.ir.builder import FALSE, TRUE, integer
 from lanewise.compiler.ir.folding import constant
 
 
-def join(a: Value, b: Value) -> Value:
+def join(cx: Context, a: Value, b: Value) -> Value:
     """The form that holds both, or a `Conflict`. It is `a` itself if that will do."""
     try:
-        return _join(a, b)
+        return _join(cx, a, b)
     except SourceError as error:
         return Conflict(error)
 
 
-def join_all(values: Sequence[Value]) -> Value:
+def join_all(cx: Context, values: Sequence[Value]) -> Value:
     """Until the form has its type, one constant stands for other numbers, so go round twice."""
-    return reduce(join, values if len(values) <= 2 else [*values, *values])
+    return reduce(partial(join, cx), values if len(values) <= 2 else [*values, *values])
 
 
-def _join(a: Value, b: Value) -> Value:
+def _join(cx: Context, a: Value, b: Value) -> Value:
     if (a is b and not isinstance(a, Number | Tuple)) or isinstance(a, Conflict):
         return a
     if isinstance(b, Conflict):
@@ -60,15 +60,15 @@ def _join(a: Value, b: Value) -> Value:
         inner = [
             v.value if isinstance(v, MaybeUnbound) else v for v in (a, b) if v is not UNASSIGNED
         ]
-        joined = reduce(_join, inner)
+        joined = reduce(partial(_join, cx), inner)
         return (
             a if isinstance(a, MaybeUnbound) and joined is a.value else MaybeUnbound(joined, FALSE)
         )
     match a, b:
         case Number(), Number():
-            return number_joins.join(a, b)
+            return number_joins.join(cx, a, b)
         case Tuple(), Tuple() if (a.kind, a.names, len(a.items)) == (b.kind, b.names, len(b.items)):
-            items = tuple(map(_join, a.items, b.items))
+            items = tuple(map(partial(_join, cx), a.items, b.items))
             is_known = a.source is None or a.source is b.source
             if items == a.items and b.allocation_sites <= a.allocation_sites and is_known:
                 return a
@@ -93,7 +93,7 @@ def _join(a: Value, b: Value) -> Value:
     if (members := _members(a)) and members == _members(b):
         return a if isinstance(a, EnumMember) else EnumMember(members, integer(0))
     if _is_integer_member(a) or _is_integer_member(b):
-        return _join(*[literal(INT, 0) if _is_integer_member(v) else v for v in (a, b)])
+        return _join(cx, *[literal(INT, 0) if _is_integer_member(v) else v for v in (a, b)])
     if (mine := _options(a)) and (others := _options(b)):
         if isinstance(a, StringChoice) and others.keys() <= mine.keys():
             return a
@@ -218,9 +218,9 @@ def rebuild(joined: Value, source: Iterator[ir.Value]) -> Value:
     return joined
 
 
-def common(values: Sequence[Value], role: str) -> Value:
+def common(cx: Context, values: Sequence[Value], role: str) -> Value:
     """The form that holds them all. `role` names what they are, for the error."""
-    joined = join_all([values[0], *values])
+    joined = join_all(cx, [values[0], *values])
     if isinstance(joined, Conflict):
         raise named(joined, role)
     return joined
@@ -242,7 +242,7 @@ def pick(cx: Context, index: ir.Value, options: Sequence[Value], role: str) -> V
     """`options[place]`, where the place is known to be in range."""
     if isinstance(index, ir.Const):
         return options[int(index.value)]
-    joined = common(options, role)
+    joined = common(cx, options, role)
 
     def row(position: int, option: Value) -> list[ir.Value]:
         if isinstance(option, Number) and isinstance(joined, Number) and option.type == joined.type:

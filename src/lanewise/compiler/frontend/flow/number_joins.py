@@ -13,7 +13,6 @@ from typing import TypeAlias
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.dtypes import (
     BOOL,
@@ -23,7 +22,6 @@ from lanewise.compiler.frontend.core.dtypes import (
     kind_of,
     name_of,
     part_of,
-    promote,
     strong,
 )
 from lanewise.compiler.frontend.core.int_ranges import INT64, IntRange
@@ -50,9 +48,9 @@ _CONSTANTS = 4
 _Key: TypeAlias = tuple[ScalarType, int | None]
 
 
-def join(a: Number, b: Number) -> Number:
+def join(cx: Context, a: Number, b: Number) -> Number:
     """The form that holds both. It is `a` itself if that will do, even if `a` is a constant."""
-    type = promote(_held(a), _held(b))
+    type = cx.rules.promote(_held(a), _held(b))
     if any(_is_sentinel(number, type) for number in (a, b)):
         type = strong(np.int64)
     path_types = _merged([*_path_types(a, type), *_path_types(b, type)])
@@ -109,7 +107,7 @@ def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "")
     """`x` if it wins, else `y`, with no branch. `extreme` says if that is their `min` or `max`."""
     if isinstance(wins, ir.Const):
         return x if wins.value else y
-    b, joined = cx.b, join(x, y)
+    b, joined = cx.b, join(cx, x, y)
     are_int64 = joined.kind in "iu" and not any(map(ints.is_wide, (x, y)))
     if extreme and are_int64 and (x.type == y.type or joined.dtype != np.uint64):
         # The passes know more of a minimum than of a select.
@@ -143,7 +141,7 @@ def converted(cx: Context, number: Number, type: ScalarType) -> tuple[ir.Value, 
             fix=_FOR_FLOATS if is_float else _FOR_INTEGERS,
         )
         ok = is_exact(cx, number, type) if is_float else fits(cx, number, type)
-        cx.check(ok, messages.error(OverflowError, problem, number))
+        cx.check(ok, OverflowError, problem, number)
     result = cast(cx, number, type)
     return ints.widened(cx, result) if type == WIDE else result.parts
 

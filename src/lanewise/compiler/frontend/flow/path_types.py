@@ -16,7 +16,7 @@ import numpy as np
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import kind_of, promote, strong
+from lanewise.compiler.frontend.core.dtypes import kind_of, strong
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, PathType
 from lanewise.compiler.frontend.core.values import Static, Value
@@ -58,7 +58,7 @@ def on_each_path(cx: Context, name: str, compute: Callable[..., Value], *numbers
         return JoinPoint(cx).branch(holds, *sides)
 
     cases = itertools.product(*[[*number.path_types, None] for number in numbers])
-    return first_of([case for case in cases if _differs(name, numbers, case)])
+    return first_of([case for case in cases if _differs(cx, name, numbers, case)])
 
 
 def _as_path_type(cx: Context, number: Number, path: PathType | None) -> Number:
@@ -67,11 +67,11 @@ def _as_path_type(cx: Context, number: Number, path: PathType | None) -> Number:
     return cast(cx, number, path.type) if path.known is None else literal(path.type, path.known)
 
 
-def _differs(name: str, numbers: tuple[Number, ...], case: Case) -> bool:
+def _differs(cx: Context, name: str, numbers: tuple[Number, ...], case: Case) -> bool:
     """Whether computing in the joined types could give another answer."""
     operands = [path or number for path, number in zip(case, numbers, strict=True)]
     types = [operand.type for operand in operands]
-    if _common(types) in (_common([number.type for number in numbers]), None):
+    if _common(cx, types) in (_common(cx, [number.type for number in numbers]), None):
         return False
     if any(path and kind_of(path.type.dtype) == "f" for path in case):
         return True
@@ -90,8 +90,8 @@ def _differs(name: str, numbers: tuple[Number, ...], case: Case) -> bool:
     return not is_constant or (name in _SUMS and _MASK not in types)
 
 
-def _common(types: list[ScalarType]) -> ScalarType | None:
+def _common(cx: Context, types: list[ScalarType]) -> ScalarType | None:
     try:
-        return reduce(promote, types)
+        return reduce(cx.rules.promote, types)
     except SourceError:
         return None

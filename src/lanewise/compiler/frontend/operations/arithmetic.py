@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,6 @@ import numpy as np
 
 from lanewise.compiler import ir, limits
 from lanewise.compiler.frontend import prelude
-from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.dtypes import (
     BOOL,
@@ -20,12 +18,12 @@ from lanewise.compiler.frontend.core.dtypes import (
     PYTHON_INTS,
     WIDE,
     is_half,
-    promote,
     strong,
 )
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.int_ranges import ANY
 from lanewise.compiler.frontend.core.numbers import Number, integer
+from lanewise.compiler.frontend.core.symbols import SYMBOLS, mismatch, python_operator
 from lanewise.compiler.frontend.flow import number_joins
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.scalars import ints, precision
@@ -33,61 +31,24 @@ from lanewise.compiler.frontend.scalars.conversion import cast, convert, literal
 from lanewise.compiler.ir import ops
 from lanewise.compiler.signature import ScalarType
 
-SYMBOLS = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "truediv": "/",
-    "floordiv": "//",
-    "mod": "%",
-    "pow": "**",
-    "lshift": "<<",
-    "rshift": ">>",
-    "and": "&",
-    "or": "|",
-    "xor": "^",
-    "matmul": "@",
-    "neg": "-",
-    "pos": "+",
-    "invert": "~",
-    "eq": "==",
-    "ne": "!=",
-    "lt": "<",
-    "le": "<=",
-    "gt": ">",
-    "ge": ">=",
-}
-"""By the names of the methods, without their underscores."""
-
-_BITWISE = ("and", "or", "xor")
-_SHIFTS = {"lshift": "shl", "rshift": "shr"}
 _MULTIPLIED_OUT = 4
 """The highest constant power of a float that is as accurate by multiplying as by `pow`."""
-
-
-def python_operator(name: str) -> Callable[..., Any]:
-    function: Callable[..., Any] = getattr(operator, f"__{name}__")
-    return function
-
-
-def mismatch(name: str, *described: str, fix: str = "") -> SourceError:
-    return SourceError(TypeError, f"{SYMBOLS[name]} doesn't work on {' and '.join(described)}", fix)
 
 
 def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
     if x.type.weak and y.type.weak and (known := _fold(name, x.known, y.known)) is not None:
         return known
-    type = _common_type(name, x, y)
+    type = cx.rules.operand_type(name, x.type, y.type)
     if name == "pow":
         return _power(cx, x, y, type)
-    if type != BOOL and all(n.type.weak and n.kind in "bi" for n in (x, y)):
+    if type.weak and type != BOOL and x.kind in "bi" and y.kind in "bi":
         return _python_ints(cx, name, python_int(cx, x), python_int(cx, y))
     x, y = convert(cx, x, type), convert(cx, y, type)
     if x.kind == "c":
         return _complex(cx, name, x, y)
     if x.kind == "f":
         return _floating(cx, name, x, y)
-    if name in _SHIFTS:
+    if name in ints.SHIFTS:
         return _shift(cx, name, x, y)
     _check_divisor(cx, name, x, y)
     operation = "and" if x.kind == "b" and name == "mul" else name
@@ -134,47 +95,22 @@ def _fold(name: str, x: Any, y: Any) -> Number | None:
     return literal({bool: BOOL, int: INT, float: FLOAT}[type(result)], result)
 
 
-def _common_type(name: str, x: Number, y: Number) -> ScalarType:
-    if name == "truediv" and x.kind in "biu" and y.kind in "biu":
-        return ScalarType(FLOAT.dtype, x.type.weak and y.type.weak)
-    type = promote(x.type, y.type)
-    kinds = x.kind + y.kind
-    if kinds == "bb" and name not in _BITWISE:
-        if type.weak:
-            type = INT
-        elif name in ("add", "sub"):
-            outcome = "is `or`" if name == "add" else "is an error"
-            raise SourceError(
-                TypeError,
-                f"bool {SYMBOLS[name]} bool {outcome} in NumPy",
-                "Write int(a) + int(b) to count, or use | and ^ for logic.",
-            )
-        elif name != "mul":
-            type = strong(np.int8)
-    integers_only = name in (*_BITWISE, "lshift", "rshift")
-    refused = "fc" if integers_only else "c" if name in ("floordiv", "mod") else ""
-    if name == "matmul" or any(kind in refused for kind in kinds):
-        raise mismatch(name, x.describe(), y.describe())
-    return type
-
-
 def _check_divisor(cx: Context, name: str, x: Number, y: Number) -> None:
     if name in ("truediv", "floordiv", "mod"):
-        problem = (
-            f"{'' if name == 'truediv' else 'integer '}division by zero: {{}} {SYMBOLS[name]} 0"
-        )
+        kind = "" if name == "truediv" else "integer "
+        problem = f"{kind}division by zero: {{}} {SYMBOLS[name]} 0"
         is_zero = ir.Const(ir.BOOL, not y.known) if y.known is not None else cx.b.eq(y.value, 0)
-        cx.check(cx.b.invert(is_zero), messages.error(ZeroDivisionError, problem, x))
+        cx.check(cx.b.invert(is_zero), ZeroDivisionError, problem, x)
 
 
 def _python_ints(cx: Context, name: str, x: Number, y: Number) -> Number:
     _check_divisor(cx, name, x, y)
     if name == "truediv":
         return _quotient(cx, x, y)
-    if name in _SHIFTS:
+    if name in ints.SHIFTS:
         y = convert(cx, y, INT)
-        cx.check(cx.b.le(0, y.value), messages.error(ValueError, "negative shift count: {}", y))
-    return ints.binary(cx, _SHIFTS.get(name, name), x, y)
+        cx.check(cx.b.le(0, y.value), ValueError, "negative shift count: {}", y)
+    return ints.binary(cx, name, x, y)
 
 
 def _quotient(cx: Context, x: Number, y: Number) -> Number:
@@ -243,7 +179,7 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
     if x.kind in "iu":
         problem = "integers to negative integer powers are not allowed: {} ** {}"
         if exponent is None:
-            cx.check(cx.b.le(0, y.value), messages.error(ValueError, problem, x, y))
+            cx.check(cx.b.le(0, y.value), ValueError, problem, x, y)
             return _integer_power(cx, x, y)
         if exponent < 0:
             fix = "Convert the base to a float."
@@ -284,7 +220,7 @@ def _integer_power(cx: Context, x: Number, y: Number) -> Number:
     if not x.is_python_int:
         return call_prelude(cx, prelude.integer_power, x, y)
     if x.known == 2:
-        return ints.binary(cx, "shl", integer(1), y)
+        return ints.binary(cx, "lshift", integer(1), y)
     if cx.ranges.of(x).coarse():  # its powers may grow into a uint64
         x = Number(WIDE, tuple(map(cx.b.copy, ints.widened(cx, x))))
     result = cx.call(prelude.integer_power, x, y)

@@ -10,7 +10,6 @@ from typing import TypeAlias
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.dtypes import strong
 from lanewise.compiler.frontend.core.errors import SourceError
@@ -81,8 +80,7 @@ def _assign_items(cx: Context, target: Array, source: Tuple, combine: Combine) -
         assign(cx, target, source.items[0], combine)
         return
     given = Tuple((python_int(count),))
-    error = messages.error(ValueError, _BROADCAST, given, shape_of(target))
-    cx.check(b.eq(target.shape[0], count), error)
+    cx.check(b.eq(target.shape[0], count), ValueError, _BROADCAST, given, shape_of(target))
     for index, item in enumerate(source.items):
         assign(cx, row(cx, target, integer(index)), item, combine)
 
@@ -119,7 +117,7 @@ def _broadcast(cx: Context, source: Array, target: Array) -> Array:
         equal = b.eq(source.shape[axis], target.shape[axis])
         ok = b.and_(ok, b.or_(equal, b.eq(source.shape[axis], 1)))
         strides[axis] = b.select(equal, source.strides[axis], 0)
-    cx.check(ok, messages.error(ValueError, _BROADCAST, shape_of(source), shape_of(target)))
+    cx.check(ok, ValueError, _BROADCAST, shape_of(source), shape_of(target))
     return replace(source, shape=target.shape, strides=tuple(strides))
 
 
@@ -175,7 +173,7 @@ def _direction(cx: Context, target: Array, source: Array) -> ir.Value:
         inner = b.add(inner, b.mul(stride, b.sub(size, 1)))
     problem = "the source and the target overlap with different strides; copy through another array"
     safe = b.or_(disjoint, b.and_(alike, b.or_(ordered, b.eq(to, start))))
-    cx.check(safe, messages.error(ValueError, problem), always=True)
+    cx.check(safe, ValueError, problem, always=True)
     return b.select(disjoint, FALSE, b.lt(start, to))
 
 

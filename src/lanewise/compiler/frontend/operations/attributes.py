@@ -26,7 +26,7 @@ from lanewise.compiler.frontend.core.values import (
 )
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.operations import array_assignment, indexing
-from lanewise.compiler.frontend.scalars.constants import lift
+from lanewise.compiler.frontend.scalars.constants import Instances, lift
 from lanewise.compiler.frontend.scalars.conversion import cast, literal
 from lanewise.compiler.frontend.scalars.guarding import (
     class_member,
@@ -148,10 +148,11 @@ def _check_shared(cx: Context, value: Tuple, name: str) -> None:
     is_cached = isinstance(shared, cached_property)
     if is_cached and not is_mutable(value):
         return  # its fields can't have changed since, so it is computed again
-    alike = [each for each in cx.instances.values() if type(each) is value.kind]
+    instances = cx.state(Instances)
+    alike = [each for each in instances.constants.values() if type(each) is value.kind]
     owned = [own_attribute(cx, each, name) for each in alike]
     is_owned = any(each is not MISSING and each is not shared for each in owned)
-    if is_owned or (value.kind, name) in cx.unpassed:
+    if is_owned or (value.kind, name) in instances.extra_attributes:
         raise SourceError(
             TypeError,
             f"a {value.describe()} has its own '{name}', which isn't a field, and only fields are "

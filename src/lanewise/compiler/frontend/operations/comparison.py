@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, WIDE, promote
+from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, WIDE
 from lanewise.compiler.frontend.core.int_ranges import ANY
 from lanewise.compiler.frontend.core.numbers import Number, boolean
-from lanewise.compiler.frontend.operations.arithmetic import mismatch, python_operator
+from lanewise.compiler.frontend.core.symbols import MIRRORED, mismatch, python_operator
 from lanewise.compiler.frontend.scalars import ints
 from lanewise.compiler.frontend.scalars.conversion import cast, python_int
 from lanewise.compiler.ir import ops
-
-MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
 def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
@@ -27,7 +25,7 @@ def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
         return boolean(_integers(cx, name, x, y), weak)
     if weak and {x.kind, y.kind} == {"i", "f"}:
         return boolean(_exactly(cx, name, x, y))
-    type = promote(x.type, y.type)
+    type = cx.rules.promote(x.type, y.type)
     pairs = zip(cast(cx, x, type).parts, cast(cx, y, type).parts, strict=True)
     result, *imaginary = (cx.b.binary(ops.TABLE[name], p, q) for p, q in pairs)
     if imaginary:

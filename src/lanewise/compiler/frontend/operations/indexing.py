@@ -6,7 +6,6 @@ import math
 from dataclasses import replace
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.dtypes import WIDE
 from lanewise.compiler.frontend.core.errors import SourceError
@@ -96,8 +95,8 @@ def view(cx: Context, array: Array, key: Value) -> Array:
         starts.append(start)
     is_unmoved = shape and all(isinstance(start, ir.Const) and not start.value for start in starts)
     offset = array.offset if is_unmoved else _offset(b, array, *starts)
-    wraps = Static(cx.options.wraparound)
-    cx.check(fine, messages.applied(_bad_index, Tuple(tuple(indices)), shape_of(array), wraps))
+    wraps = Static(cx.rules.wraparound)
+    cx.check(fine, IndexError, _bad_index, Tuple(tuple(indices)), shape_of(array), wraps)
     return replace(array, offset=offset, shape=tuple(shape), strides=tuple(strides))
 
 
@@ -109,7 +108,7 @@ def position(cx: Context, index: Number, size: ir.Value) -> ir.Value:
         value = cx.b.cast(index.value, ir.I64)
     else:
         value = operands.int64(cx, index, "an index")
-    if index.kind != "i" or not (cx.options.wraparound or index.known is not None):
+    if index.kind != "i" or not (cx.rules.wraparound or index.known is not None):
         return value
     if index.known is not None:
         return cx.b.add(size, value) if index.known < 0 else value
@@ -120,7 +119,7 @@ def resolve_slice(cx: Context, key: Slice, size: ir.Value) -> tuple[ir.Value, ir
     """The start, the length and the step of a slice of `size` items."""
     b = cx.b
     step = integer(1).value if is_none(key.step) else operands.int64(cx, key.step, "a slice's step")
-    cx.check(b.ne(step, 0), messages.error(ValueError, "slice step cannot be zero"))
+    cx.check(b.ne(step, 0), ValueError, "slice step cannot be zero")
     down = b.lt(step, 0)
     lowest, highest = b.select(down, -1, 0), b.sub(size, b.cast(down, ir.I64))
 

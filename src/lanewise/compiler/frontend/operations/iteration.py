@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from lanewise.compiler import ir, limits
-from lanewise.compiler.frontend.core import int_ranges, messages
+from lanewise.compiler.frontend.core import int_ranges
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError, Unreachable, unsupported
 from lanewise.compiler.frontend.core.numbers import Number, integer
@@ -95,8 +95,12 @@ def count_of(cx: Context, span: Range) -> ir.Value:
 def length_of(cx: Context, value: Value) -> ir.Value:
     """As `len` gives it."""
     if isinstance(value, Range) and not _is_countable(cx, value):
-        error = messages.error(OverflowError, "{} is too long for an int64 to count", value)
-        cx.check(cx.b.le(0, count_of(cx, value)), error)
+        cx.check(
+            cx.b.le(0, count_of(cx, value)),
+            OverflowError,
+            "{} is too long for an int64 to count",
+            value,
+        )
     return iterator(cx, value).length
 
 
@@ -148,8 +152,7 @@ def listed(cx: Context, value: Value, expected: int | None = None) -> list[Value
         expected = source.length.value
     elif expected is not None:
         problem = f"expected {expected} values to unpack, but there are {{}}"
-        error = messages.error(ValueError, problem, integer(source.length))
-        cx.check(cx.b.eq(source.length, expected), error)
+        cx.check(cx.b.eq(source.length, expected), ValueError, problem, integer(source.length))
     if expected is None or (expected > _LISTED and not source.unrolled):
         raise _unknown_length()
     return [source.item(integer(index).value) for index in range(expected)]

@@ -17,6 +17,7 @@ from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.dtypes import INT
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, boolean
+from lanewise.compiler.frontend.core.symbols import MIRRORED, mismatch, python_operator
 from lanewise.compiler.frontend.core.values import (
     Array,
     EnumMember,
@@ -33,7 +34,6 @@ from lanewise.compiler.frontend.core.values import (
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.flow.path_types import on_each_path
 from lanewise.compiler.frontend.operations import arithmetic, comparison
-from lanewise.compiler.frontend.operations.arithmetic import mismatch, python_operator
 from lanewise.compiler.frontend.operations.iteration import is_sequence, iterator
 from lanewise.compiler.frontend.operations.showing import contents
 from lanewise.compiler.frontend.scalars import conversion
@@ -170,7 +170,7 @@ def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
 def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
     if (p := maybe_number(cx, x)) and (q := maybe_number(cx, y)):
         return on_each_path(cx, "compare", partial(comparison.compare, cx, name), p, q)
-    if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, comparison.MIRRORED[name], x):
+    if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, MIRRORED[name], x):
         return result
     if name == "ne" and (result := _overloaded(cx, x, "eq", y)):
         return boolean(cx.b.invert(truth(cx, result)))
@@ -282,7 +282,7 @@ def _compare_items(cx: Context, name: str, x: Tuple, y: Tuple) -> ir.Value:
 
 def _is_same_member(cx: Context, x: Value, y: Value) -> ir.Value | None:
     if isinstance(x, EnumMember) or isinstance(y, EnumMember):
-        joined = merging.join(x, y)
+        joined = merging.join(cx, x, y)
         if isinstance(joined, EnumMember):
             return cx.b.eq(*merging.parts(cx, x, joined), *merging.parts(cx, y, joined))
     return None

@@ -7,7 +7,6 @@ import operator
 import numpy as np
 
 from lanewise.compiler import guards
-from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, integer
@@ -87,6 +86,5 @@ def _checked(cx: Context, key: Value, length: Number, noun: str) -> Number:
     index = operands.whole_number(cx, key, "an index")
     position = indexing.position(cx, index, length.value)
     problem = f"{noun} index {{}} is out of range for a length of {{}}"
-    error = messages.error(IndexError, problem, index, length)
-    cx.check(cx.b.binary(ops.BELOW, position, length.value), error)
+    cx.check(cx.b.binary(ops.BELOW, position, length.value), IndexError, problem, index, length)
     return integer(position)

@@ -13,14 +13,7 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import (
-    is_half,
-    kind_of,
-    memory_type,
-    part_of,
-    promote,
-    strong,
-)
+from lanewise.compiler.frontend.core.dtypes import is_half, kind_of, memory_type, part_of, strong
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array, Value
 from lanewise.compiler.frontend.flow.joins import JoinPoint
@@ -110,7 +103,7 @@ def _atomically(cx: Context, element: Array, operator: Operator, operand: Value)
 
     part = memory_type(element.dtype)
     has_atomics = element.alignment >= part.size and (part.bits < 64 or cx.has_atomic64)
-    is_native = _is_native(element, operator.name, operand)
+    is_native = _is_native(cx, element, operator.name, operand)
     is_sum = operator.name in ("add", "sub") and isinstance(operand, Number)
     if _is_locked(cx, element, element.dtype.kind == "c" and not is_sum) or not has_atomics:
         atomic_access.under_lock(cx, element, change)
@@ -150,7 +143,8 @@ def _native(
 ) -> tuple[ops.Opcode, Number]:
     """The hardware's operation, and its operand."""
     type = strong(element.dtype)
-    term = cast(cx, convert(cx, operand, promote(type, operand.type)), type)
+    common = cx.rules.operand_type(operator.name, type, operand.type)
+    term = cast(cx, convert(cx, operand, common), type)
     if operator.name == "sub":
         return ops.ADD, arithmetic.unary(cx, "neg", term)
     return ops.TABLE[operator.name], term
@@ -174,18 +168,19 @@ def _add(
         with b.when(b.and_(has_room, b.within(operand.value, -_SMALL_TERM, _SMALL_TERM))):
             _, term = _native(cx, element, operator, operand)
             new = operator.apply(atomic_access.apply(cx, element, ops.ADD, term), operand)
-            with b.when(b.invert(fits(cx, new, term.type)) if cx.options.checks else FALSE):
+            is_checked = cx.rules.checks(OverflowError)
+            with b.when(b.invert(fits(cx, new, term.type)) if is_checked else FALSE):
                 # A large term has come between. Take ours back, and fail.
                 atomic_access.apply(cx, element, ops.ADD, arithmetic.unary(cx, "neg", term))
             memory.stored_parts(cx, element, new)
             b.exit(done)
 
 
-def _is_native(element: Array, name: str, operand: Value) -> bool:
+def _is_native(cx: Context, element: Array, name: str, operand: Value) -> bool:
     """Whether the hardware's atomic gives the plain update's value, which then can't fail."""
     kind, type = kind_of(element.dtype), strong(element.dtype)
     if not isinstance(operand, Number) or kind not in _NATIVE.get(name, ""):
         return False
-    common = promote(type, operand.type)
+    common = cx.rules.operand_type(name, type, operand.type)
     wraps = kind == "u" and common.dtype.kind in "iu" and not operand.path_types
     return (common == type or wraps) and not is_half(element.dtype)

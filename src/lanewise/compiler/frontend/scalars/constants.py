@@ -18,7 +18,7 @@ from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array, Method, Slice, Static, Tuple, Value
 from lanewise.compiler.frontend.scalars import precision
-from lanewise.compiler.frontend.scalars.conversion import literal
+from lanewise.compiler.frontend.scalars.conversion import literal, python_scalar
 from lanewise.compiler.frontend.scalars.guarding import guard_class, guarded_attribute
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import integer
@@ -28,9 +28,18 @@ _PASS_IT = "Pass it to the kernel as an argument."
 _BARE = np.ndarray, tuple, list, int, float, complex, functools.partial
 
 
+class Instances:
+    """Dataclasses and named tuples from outside the kernel may have more than their fields."""
+
+    def __init__(self) -> None:
+        self.constants: dict[int, object] = {}
+        self.extra_attributes: set[tuple[type, str]] = set()
+        """The attributes besides fields that the arguments have, with their classes."""
+
+
 def lift(cx: Context, thing: Any) -> Value:
     if weak := dtypes.WEAK.get(type(thing)):
-        return literal(weak, thing)
+        return python_scalar(cx, literal(weak, thing))
     if isinstance(thing, enum.Enum | str):
         return Static(thing)
     guard_class(cx, thing)
@@ -40,9 +49,9 @@ def lift(cx: Context, thing: Any) -> Value:
     if isinstance(thing, np.generic):
         precision.require(cx, thing.dtype, "a constant of")
         return literal(dtypes.strong(element_type(thing.dtype)), thing)
-    for kind, weak in dtypes.WEAK.items():
+    for kind in dtypes.WEAK:
         if isinstance(thing, kind):
-            return literal(weak, kind(thing))
+            return lift(cx, kind(thing))
     if isinstance(thing, tuple | list) and not hasattr(thing, "n_fields"):  # as sys.float_info has
         return _sequence(cx, thing)
     if isinstance(thing, slice):
@@ -52,7 +61,7 @@ def lift(cx: Context, thing: Any) -> Value:
     if isinstance(thing, MethodType):
         return Method(Static(thing.__func__), (lift(cx, thing.__self__),))
     if isinstance(thing, functools.partial):
-        cx.guards[id(thing)] = guards.Entries.of(thing.keywords)
+        cx.guard(id(thing), guards.Entries.of(thing.keywords))
         keywords = {name: lift(cx, value) for name, value in thing.keywords.items()}
         return Method(lift(cx, thing.func), tuple(lift(cx, a) for a in thing.args), keywords)
     if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
@@ -113,7 +122,7 @@ def _sequence(cx: Context, thing: tuple[Any, ...] | list[Any]) -> Tuple:
     depth = cx.depth
     cx.descend()
     if isinstance(thing, list):
-        cx.guards[id(thing)] = guards.Items(thing, tuple(thing))
+        cx.guard(id(thing), guards.Items(thing, tuple(thing)))
     items = tuple([lift(cx, item) for item in thing])
     cx.depth = depth
     if isinstance(thing, tuple) and hasattr(thing, "_fields"):
@@ -124,7 +133,7 @@ def _sequence(cx: Context, thing: tuple[Any, ...] | list[Any]) -> Tuple:
 
 
 def _instance(cx: Context, thing: Any, items: tuple[Value, ...], names: tuple[str, ...]) -> Tuple:
-    cx.instances[id(thing)] = thing
+    cx.state(Instances).constants[id(thing)] = thing
     return Tuple(items, type(thing), names, source=thing)
 
 
@@ -147,7 +156,7 @@ def _table(cx: Context, thing: Any) -> Array:
     array = thing if isinstance(thing, np.ndarray) else np.asarray(thing)
     _check_size(array.nbytes)
     dtype, contents = element_type(array.dtype), array.tobytes()
-    cx.guards[id(array)] = guards.Contents(array, dtype, array.shape, contents)
+    cx.guard(id(array), guards.Contents(array, dtype, array.shape, contents))
     if dtype.names:
         guarded_attribute(cx, dtype, "names")
     shape, strides = contiguous(array.shape, dtype.itemsize)

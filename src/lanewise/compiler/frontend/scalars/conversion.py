@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Source
-from lanewise.compiler.frontend.core import dtypes, messages
+from lanewise.compiler.frontend.core import dtypes
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.dtypes import (
     FLOAT,
@@ -42,6 +42,12 @@ def literal(type: ScalarType, value: Any) -> Number:
     return Number(type, tuple(constant(held, float(p) if kind in "fc" else int(p)) for p in parts))
 
 
+def python_scalar(cx: Context, number: Number) -> Number:
+    """A Python number that enters the kernel, in the type that the rules give it."""
+    type = cx.rules.scalar_type(number.type)
+    return number if type is number.type else convert(cx, number, type)
+
+
 def convert(cx: Context, number: Number, type: ScalarType) -> Number:
     """As arithmetic converts: an integer that doesn't fit is an error."""
     if number.type == type and not number.is_python_int:
@@ -56,7 +62,7 @@ def convert(cx: Context, number: Number, type: ScalarType) -> Number:
                 if type.weak
                 else "Use a wider type, or mask it to the bits that the type has.",
             )
-        cx.check(ok, messages.error(OverflowError, _OVERFLOW.format("{}", type.dtype), number))
+        cx.check(ok, OverflowError, _OVERFLOW.format("{}", type.dtype), number)
     return number if number.type == type else cast(cx, number, type)
 
 
@@ -122,14 +128,14 @@ def is_convertible(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
 
 
 def _truncated(cx: Context, number: Number, type: ScalarType) -> Number:
-    if number.kind == "c" or not cx.options.checks:
+    if number.kind == "c" or not cx.rules.checks(OverflowError):
         return cast(cx, number, type)
     held, shown = (
         register_type(type.dtype),
         "a Python int's 64 bits" if type.weak else str(type.dtype),
     )
-    error = messages.applied(_unconvertible, number, Static(shown))
-    cx.check(is_convertible(cx.b, number.value, held), error)
+    ok = is_convertible(cx.b, number.value, held)
+    cx.check(ok, OverflowError, _unconvertible, number, Static(shown))
     return Number(type, (cx.b.op(ops.CAST, held, number.value, attr=ir.Flag.IN_RANGE),))
 
 

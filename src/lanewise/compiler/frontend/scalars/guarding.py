@@ -32,12 +32,12 @@ _UNCHANGING = str, bytes, frozenset, np.dtype, np.finfo, np.iinfo, np.ufunc
 
 def guarded_lookup(cx: Context, namespace: dict[Any, Any], key: object) -> Any:
     found = dict.get(namespace, key, guards.MISSING)
-    cx.guards[id(namespace), "item", key] = guards.Lookup(namespace, key, found)
+    cx.guard((id(namespace), "item", key), guards.Lookup(namespace, key, found))
     return found
 
 
 def guard_code(cx: Context, function: FunctionType) -> None:
-    cx.guards[id(function), "__code__"] = guards.Attribute(function, "__code__", function.__code__)
+    cx.guard((id(function), "__code__"), guards.Attribute(function, "__code__", function.__code__))
 
 
 def class_member(cx: Context, kind: type, name: str) -> Any:
@@ -55,7 +55,7 @@ def class_member(cx: Context, kind: type, name: str) -> Any:
 def guard_class(cx: Context, instance: object) -> None:
     kind = type(instance)
     if not kind.__flags__ & _IMMUTABLE_TYPE and not isinstance(instance, type | enum.Enum):
-        cx.guards[id(instance), "type"] = guards.Class(instance, kind)
+        cx.guard((id(instance), "type"), guards.Class(instance, kind))
 
 
 def own_attribute(cx: Context, owner: object, name: str) -> Any:
@@ -64,7 +64,7 @@ def own_attribute(cx: Context, owner: object, name: str) -> Any:
     if not isinstance(own, dict):
         return guards.MISSING
     if not type(owner).__flags__ & _IMMUTABLE_TYPE:
-        cx.guards[id(owner), "__dict__"] = guards.Attribute(owner, "__dict__", own)
+        cx.guard((id(owner), "__dict__"), guards.Attribute(owner, "__dict__", own))
     return guarded_lookup(cx, own, name)
 
 
@@ -78,7 +78,7 @@ def guarded_attribute(cx: Context, owner: object, name: str) -> Any:
         own_attribute(cx, owner, name)
         has_fallback = hasattr(type(owner), "__getattr__") or hasattr(owner, "__getattr__")
         if shared is not guards.MISSING or has_fallback or isinstance(owner, threading.local):
-            cx.guards[id(owner), name] = guards.Attribute(owner, name, guards.MISSING)
+            cx.guard((id(owner), name), guards.Attribute(owner, name, guards.MISSING))
         raise
     own = own_attribute(cx, owner, name)  # only now has a `cached_property` stored its value
     if isinstance(owner, threading.local) or found is not (
@@ -102,7 +102,7 @@ def _guard_computed(cx: Context, owner: object, name: str, found: object, shared
     if isinstance(found, MethodType | BuiltinMethodType) and isinstance(shared, _METHODS):
         return  # it is guarded by what it is made from
     if getattr(owner, name) is found:
-        cx.guards[id(owner), name] = guards.Attribute(owner, name, found)
+        cx.guard((id(owner), name), guards.Attribute(owner, name, found))
     elif not isinstance(owner, _UNCHANGING):
         _guard_result(cx, getattr, (owner, name), found, f"{type(owner).__name__}.{name}")
 
@@ -111,13 +111,13 @@ def _guard_result(
     cx: Context, function: Callable[..., Any], given: tuple[Any, ...], result: object, what: str
 ) -> None:
     guard = guards.Result(function, given, guards.result_key(result), result)
-    if not guard.holds():
+    if cx.rules.guards_globals and not guard.holds():
         raise SourceError(
             TypeError,
             f"{what} gives another object each time, so a kernel can't tell when it has changed",
             "Compute it outside the kernel, and keep it in a variable or pass it as an argument.",
         )
-    cx.guards[Identity(function), constant_key(given)] = guard
+    cx.guard((Identity(function), constant_key(given)), guard)
 
 
 def _is_immutable(value: object) -> bool:

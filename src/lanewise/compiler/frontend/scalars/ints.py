@@ -5,30 +5,19 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.demanded_bits import Step
 from lanewise.compiler.frontend.core.dtypes import WIDE
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.int_ranges import ANY, INT64, IntRange, exact_range
 from lanewise.compiler.frontend.core.numbers import Number, integer, wide_integer
-from lanewise.compiler.frontend.core.values import HostObject
+from lanewise.compiler.frontend.core.symbols import SYMBOLS
 from lanewise.compiler.ir import I64, U64, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
 from lanewise.compiler.ir.folding import constant
 
-_SYMBOLS = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "floordiv": "//",
-    "mod": "%",
-    "shl": "<<",
-    "shr": ">>",
-    "and": "&",
-    "or": "|",
-    "xor": "^",
-}
+SHIFTS = {"lshift": "shl", "rshift": "shr"}
+"""The operators whose names differ in the IR."""
 _OVERFLOW = (
     "{{}} {} {{}} is too large for a Python int, which has 64 bits in a kernel. If only the low "
     "bits matter, mask the result, as in `& 0xFFFFFFFFFFFFFFFF`. Else divide sooner, or compute "
@@ -86,7 +75,7 @@ def absolute(cx: Context, x: Number) -> Number:
     if x.type == WIDE:
         return wide_integer(b.cast(magnitude(cx, x), I64), FALSE)
     if bounds.low == INT64.low:
-        cx.check(b.lt(INT64.low, x.value), _overflow("sub", integer(0), x))
+        cx.check(b.lt(INT64.low, x.value), OverflowError, _OVERFLOW.format("-"), integer(0), x)
     return integer(b.unary(ops.ABS, x.value))
 
 
@@ -96,7 +85,8 @@ def inverted(cx: Context, x: Number) -> Number:
 
 def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
     """A divisor isn't 0, and a shift's count is an int64 that isn't negative."""
-    b, shown = cx.b, (name, x, y)
+    b, symbol, shown = cx.b, SYMBOLS[name], (x, y)
+    name = SHIFTS.get(name, name)
     step = _step(cx, name, x, y)
     if step.operands and name in ("floordiv", "mod") and (is_wide(x) or is_wide(y)):
         name, y = (
@@ -107,7 +97,7 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
     limits = ANY if grows or is_wide(x) or is_wide(y) else INT64
     if name == "sub" and y.known == 1 and (count := cx.ranges.exponents.get(x.value)):
         # A mask of 64 bits fits, though the power of 2 above it doesn't.
-        shown = "shl", integer(1), integer(count)
+        symbol, shown = "<<", (integer(1), integer(count))
         step.mask_bits, bounds, limits = 64, IntRange(0, ANY.high, True), ANY
         low, is_exact, sign = _Result(b.sub(x.value, 1), b.le(count, 64), FALSE)
     elif limits is ANY:
@@ -117,9 +107,11 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
     if name == "and" and x.known is None and y.known is None and _may_have_wrapped(cx, x, y):
         is_exact = _is_masked(cx, step, x, y)
 
-    if cx.options.checks and not (isinstance(is_exact, ir.Const) and is_exact.value):
+    if cx.rules.checks(OverflowError) and not (isinstance(is_exact, ir.Const) and is_exact.value):
         step.test = b.copy(is_exact)
-        cx.check(step.test, _overflow(shown[0], *[_copied(b, n) for n in shown[1:]]))
+        cx.check(
+            step.test, OverflowError, _OVERFLOW.format(symbol), *[_copied(b, n) for n in shown]
+        )
         if limits is INT64 and isinstance(low, ir.Op) and low in b.body[start:]:
             # Behind the check, the passes know that it doesn't wrap.
             b.body.append(b.body.pop(b.body.index(low, start)))
@@ -269,10 +261,6 @@ def _is_masked(cx: Context, step: Step, x: Number, y: Number) -> ir.Value:
 def _copied(b: Builder, x: Number) -> Number:
     """A message's copy of an operand, which demands none of its bits."""
     return x if x.known is not None else Number(x.type, tuple(map(b.copy, x.parts)))
-
-
-def _overflow(name: str, x: Number, y: Number) -> HostObject:
-    return messages.error(OverflowError, _OVERFLOW.format(_SYMBOLS[name]), x, y)
 
 
 def _recorded(

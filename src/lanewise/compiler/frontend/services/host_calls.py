@@ -75,7 +75,7 @@ def call(
     words = iter(reply.items)
     status, *parts = [encoding.from_words(cx, type, words) for type in types]
     raised = HostObject(Apply(request.errors.take, (Word(np.dtype(np.uint32)),)), (status,))
-    cx.check(cx.b.eq(status, 0), raised, always=True)
+    cx.fail_unless(cx.b.eq(status, 0), raised)
     return _received(result, iter(parts))
 
 

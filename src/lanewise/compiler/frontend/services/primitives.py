@@ -23,13 +23,9 @@ _SHARED_WITH_HOST = ir.Access(frozenset(), 8, is_system=True)
 
 
 def run(cx: Context, function: Callable[..., Any], *arguments: Value) -> Value:
-    """Call a prelude's function. Its indices are right, whatever the kernel's options are."""
-    options = cx.options
-    cx.options = replace(options, checks=False, wraparound=False)
-    try:
+    """Call the device's side of a service. Its indices are in range, so it gets no checks."""
+    with cx.under(replace(cx.rules, unchecked=(Exception,), wraparound=False)):
         return cx.call(function, *arguments)
-    finally:
-        cx.options = options
 
 
 def pointer_to(cx: Context, which: Area) -> ir.Value:

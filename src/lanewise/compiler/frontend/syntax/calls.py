@@ -17,6 +17,7 @@ from lanewise.compiler.frontend import builtins
 from lanewise.compiler.frontend.core import hints, messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError, unsupported
+from lanewise.compiler.frontend.core.rules import Rules
 from lanewise.compiler.frontend.core.values import (
     NONE,
     UNASSIGNED,
@@ -89,7 +90,7 @@ def definition(cx: Context, function: FunctionType) -> ast.FunctionDef | ast.Lam
             next(pauses, node), function.__code__.co_filename, function.__name__, cx.b.location
         )
         raise unsupported(f"{function.__name__}, which is a coroutine or a generator")
-    if not function.__module__ or not function.__module__.startswith("lanewise."):
+    if not _is_ours(function):
         guard_code(cx, function)
     return node
 
@@ -161,7 +162,15 @@ def _inline(
         cx.scope = outer
         return result.close(built)
 
-    return outlining.call(cx, nested or Static(function), given, inline)
+    callee = nested or Static(function)
+    if type(cx.rules) is Rules or not _is_ours(function):
+        return outlining.call(cx, callee, given, inline)
+    with cx.under(cx.rules.with_numpy_types()):
+        return outlining.call(cx, callee, given, inline)
+
+
+def _is_ours(function: FunctionType) -> bool:
+    return (function.__module__ or "").startswith("lanewise.")
 
 
 def _is_function(value: Value) -> bool:

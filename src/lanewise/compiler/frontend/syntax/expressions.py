@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import dtypes
+from lanewise.compiler.frontend.core import dtypes, symbols
 from lanewise.compiler.frontend.core.errors import SourceError, unsupported
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import (
@@ -29,31 +29,6 @@ from lanewise.compiler.frontend.syntax import ownership
 from lanewise.compiler.frontend.syntax.frame import Frame
 from lanewise.compiler.hostcall_requests import joined
 from lanewise.compiler.ir.builder import FALSE, TRUE
-
-OPERATORS: dict[type, str] = {
-    ast.Add: "add",
-    ast.Sub: "sub",
-    ast.Mult: "mul",
-    ast.Div: "truediv",
-    ast.Mod: "mod",
-    ast.FloorDiv: "floordiv",
-    ast.Pow: "pow",
-    ast.LShift: "lshift",
-    ast.RShift: "rshift",
-    ast.BitAnd: "and",
-    ast.BitOr: "or",
-    ast.BitXor: "xor",
-    ast.MatMult: "matmul",
-    ast.USub: "neg",
-    ast.UAdd: "pos",
-    ast.Invert: "invert",
-    ast.Eq: "eq",
-    ast.NotEq: "ne",
-    ast.Lt: "lt",
-    ast.LtE: "le",
-    ast.Gt: "gt",
-    ast.GtE: "ge",
-}
 
 _CONVERSIONS: dict[int, Callable[..., str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
@@ -87,7 +62,7 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
             return lift(cx, node.value)
         case ast.BinOp():
             left, right = evaluate(frame, node.left), evaluate(frame, node.right)
-            result = operators.binary(cx, OPERATORS[type(node.op)], left, right)
+            result = operators.binary(cx, symbols.NAMES[type(node.op)], left, right)
             if node is frame.term:
                 fusing.mark(cx, result, ir.Flag.TERM_IF_CARRIED)
             return result
@@ -96,7 +71,8 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.Attribute():
             return attributes.get(cx, evaluate(frame, node.value), frame.mangled(node.attr))
         case ast.Call():
-            return cx.apply(cx, evaluate(frame, node.func), *arguments(frame, node))
+            callee, (positional, named) = evaluate(frame, node.func), arguments(frame, node)
+            return cx.call(callee, *positional, **named)
         case ast.Tuple() | ast.List():
             return Tuple(
                 tuple(_items(frame, node.elts)), tuple if type(node) is ast.Tuple else list
@@ -104,7 +80,7 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.UnaryOp(op=ast.Not()):
             return boolean(cx.b.invert(condition(frame, node.operand)))
         case ast.UnaryOp():
-            return operators.unary(cx, OPERATORS[type(node.op)], evaluate(frame, node.operand))
+            return operators.unary(cx, symbols.NAMES[type(node.op)], evaluate(frame, node.operand))
         case ast.Compare():
             return _compare(frame, node, 0, evaluate(frame, node.left))
         case ast.BoolOp():
@@ -259,8 +235,8 @@ def _compare(frame: Frame, node: ast.Compare, index: int, left: Value) -> Value:
         right: Value = Tuple(tuple(_items(frame, other.elts)))
     else:
         right = evaluate(frame, other)
-    if type(op) in OPERATORS:
-        result = operators.compare(cx, OPERATORS[type(op)], left, right)
+    if type(op) in symbols.NAMES:
+        result = operators.compare(cx, symbols.NAMES[type(op)], left, right)
     else:
         test = operators.identical if isinstance(op, ast.Is | ast.IsNot) else operators.contains
         holds = test(cx, right, left)

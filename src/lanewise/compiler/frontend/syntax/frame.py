@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from types import FunctionType
 
 from lanewise.compiler import guards, ir
-from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number
@@ -106,7 +105,7 @@ class Frame:
         if isinstance(value, Conflict):
             raise merging.named(value, f"`{name}`")
         if isinstance(value, MaybeUnbound):
-            self.cx.check(value.assigned, messages.error(UnboundLocalError, problem))
+            self.cx.check(value.assigned, UnboundLocalError, problem)
             return value.value
         return value
 
@@ -144,7 +143,7 @@ class Frame:
                 raise SourceError(
                     NameError, f"the captured variable '{name}' has no value"
                 ) from None
-            cx.guards[id(cell)] = guards.Attribute(cell, "cell_contents", found)
+            cx.guard(id(cell), guards.Attribute(cell, "cell_contents", found))
             return found
         if self._is_hidden and name in function.__globals__:
             return function.__globals__[name]

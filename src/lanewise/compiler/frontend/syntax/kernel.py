@@ -9,15 +9,15 @@ from types import FunctionType
 from lanewise.compiler import limits
 from lanewise.compiler.building import Translation
 from lanewise.compiler.code import Source
-from lanewise.compiler.frontend.core.context import Context, Inferred
+from lanewise.compiler.frontend.core.context import Context, Device, Inferred
 from lanewise.compiler.frontend.core.dtypes import memory_type
 from lanewise.compiler.frontend.core.errors import SourceError, unsupported
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array, Tuple, Value
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.scalars import precision
-from lanewise.compiler.frontend.scalars.constants import element_type, lift
-from lanewise.compiler.frontend.scalars.conversion import from_stored
+from lanewise.compiler.frontend.scalars.constants import Instances, element_type, lift
+from lanewise.compiler.frontend.scalars.conversion import from_stored, python_scalar
 from lanewise.compiler.frontend.syntax import calls
 from lanewise.compiler.frontend.syntax.frame import Frame
 from lanewise.compiler.frontend.syntax.liveness import liveness
@@ -28,25 +28,17 @@ from lanewise.compiler.signature import (
     Options,
     ScalarType,
     Signature,
-    Variant,
 )
 from lanewise.compiler.source.locations import compile_error
 from lanewise.errors import CompileError
 
 
 def translate(
-    function: FunctionType,
-    signature: Signature,
-    options: Options,
-    subgroup_size: int,
-    has_float64: bool,
-    has_atomic64: bool,
+    function: FunctionType, signature: Signature, options: Options, *device: *Device
 ) -> Translation:
     inferred = Inferred()
     for _ in range(limits.ROUNDS):
-        cx = Context(
-            options, signature.rank, subgroup_size, has_float64, has_atomic64, inferred, calls.call
-        )
+        cx = Context(signature, options, device, inferred, calls.call)
         try:
             _attempt(cx, function, signature)
         except SourceError as error:
@@ -71,7 +63,7 @@ def translate(
     if cx.deferred:
         raise _take_error(cx) from None
     cx.demanded.settle(cx.kernel)
-    warnings = tuple(cx.inferred.warnings.values())
+    warnings = tuple(inferred.warnings.values())
     return Translation(cx.kernel, cx.sites, tuple(cx.guards.values()), warnings)
 
 
@@ -85,7 +77,6 @@ def _take_error(cx: Context) -> CompileError:
 
 
 def _attempt(cx: Context, function: FunctionType, signature: Signature) -> None:
-    cx.no_alias = Variant.OVERLAPPING not in signature.variant
     node = calls.definition(cx, function)
     frame = Frame(cx, 0, function.__code__.co_name, function, liveness(node))
     cx.b.location = frame.locate(node)
@@ -107,7 +98,7 @@ def _argument(cx: Context, type: ArgumentType, leaves: Iterator[int]) -> Value:
         return lift(cx, type.value)
     if isinstance(type, CompoundType):
         items = [_argument(cx, item, leaves) for item in type.items]
-        cx.unpassed |= {(type.kind, name) for name in type.unpassed}
+        cx.state(Instances).extra_attributes |= {(type.kind, name) for name in type.unpassed}
         return Tuple(tuple(items), type.kind, type.names)
     leaf, dtype = next(leaves), element_type(type.dtype)
     if isinstance(type, ScalarType):
@@ -117,6 +108,7 @@ def _argument(cx: Context, type: ArgumentType, leaves: Iterator[int]) -> Value:
             precision.require(cx, dtype, "an argument of")
         axes = range(2 if dtype.kind == "c" else 1)
         words = [cx.b.parameter(Source.VALUE, leaf, axis, memory_type(dtype)) for axis in axes]
-        return Number(type, tuple(from_stored(cx.b, word, dtype) for word in words))
+        number = Number(type, tuple(from_stored(cx.b, word, dtype) for word in words))
+        return python_scalar(cx, number) if type.weak else number
     alignment = dtype.alignment if type.aligned else 1
     return Array(dtype, *cx.b.array_argument(leaf, type), alignment, frozenset({leaf}))

@@ -46,7 +46,7 @@ Cell = tuple[dict[str, Value], str]
 Inline = Callable[[dict[str, Value]], Value]
 
 
-class Outlined(NamedTuple):
+class _Outlined(NamedTuple):
     function: ir.Function
     inputs: list[ir.Input]
     """What it uses of the launch, which follows its arguments."""
@@ -56,26 +56,40 @@ class Outlined(NamedTuple):
     failure: InCallee
 
 
+class _Outliner:
+    def __init__(self) -> None:
+        self.inlined: set[Hashable] = set()
+        """The large helpers that were inlined."""
+        self.repeated = 0
+        """The steps that went into further copies of them."""
+        self.functions: dict[Hashable, _Outlined | None] = {}
+        self.new: set[Hashable] = set()
+        """The helpers that this attempt is the first to outline."""
+
+
 def call(cx: Context, callee: Closure | Static, given: dict[str, Value], inline: Inline) -> Value:
-    helper = _fingerprint(callee)
-    if helper in cx.known_outlined or (helper in cx.inlined and cx.repeated > _REPEATED):
+    state, helper = cx.state(_Outliner), _fingerprint(callee)
+    known = cx.inferred.outlined
+    is_known = helper in known and helper not in state.new
+    if is_known or (helper in state.inlined and state.repeated > _REPEATED):
         cells = [(given, name) for name in given] + _captured([callee, *given.values()])
         arguments = Tuple(tuple(variables[name] for variables, name in cells))
         if _is_plain(arguments):
             ranges = tuple(_range(cx, part) for part in _variable(merging.own_parts(arguments)))
             key = helper, tuple(given), _fingerprint(arguments), ranges
-            if key not in cx.outlined:
-                cx.outlined[key] = _outline(cx, cells, lambda: inline(given))
-            if outlined := cx.outlined[key]:
-                cx.inferred.outlined.add(helper)
-                cx.needs_retry |= not cx.known_outlined  # one more round drops the inlined copies
+            if key not in state.functions:
+                state.functions[key] = _outline(cx, cells, lambda: inline(given))
+            if outlined := state.functions[key]:
+                state.new |= {helper} - known
+                known.add(helper)
+                cx.needs_retry |= state.new == known  # one more attempt drops the inlined copies
                 return _call(cx, outlined, arguments)
-    steps, repeated = cx.steps, cx.repeated
+    steps, repeated = cx.steps, state.repeated
     result = inline(given)
     if cx.steps - steps >= _LARGE:
-        if helper in cx.inlined:
-            cx.repeated = repeated + cx.steps - steps
-        cx.inlined.add(helper)
+        if helper in state.inlined:
+            state.repeated = repeated + cx.steps - steps
+        state.inlined.add(helper)
     return result
 
 
@@ -136,7 +150,7 @@ def _variable(parts: list[ir.Value]) -> list[ir.Value]:
     return [part for part in parts if not isinstance(part, ir.Const)]
 
 
-def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> Outlined | None:
+def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Outlined | None:
     """None if the helper must be inlined after all."""
     b, kernel = cx.b, cx.kernel
     function = ir.Function()
@@ -173,7 +187,7 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> Out
     returned = merging.own_parts(result)
     _complete(cx, function, body, _variable(returned), failure)
     kernel.functions.append(function)
-    return Outlined(function, _pass_inputs(function), result, returned, failure)
+    return _Outlined(function, _pass_inputs(function), result, returned, failure)
 
 
 def _complete(
@@ -240,7 +254,7 @@ def _pass_inputs(function: ir.Function) -> list[ir.Input]:
     return list(passed)
 
 
-def _call(cx: Context, outlined: Outlined, arguments: Value) -> Value:
+def _call(cx: Context, outlined: _Outlined, arguments: Value) -> Value:
     b, function = cx.b, outlined.function
     given = *_variable(merging.own_parts(arguments)), *outlined.inputs
     call = b.op(ops.CALL, ir.U8, *given, attr=function)
@@ -250,5 +264,5 @@ def _call(cx: Context, outlined: Outlined, arguments: Value) -> Value:
     parts = [part if isinstance(part, ir.Const) else next(results) for part in outlined.parts]
     _pass_ranges(cx, outlined.parts, parts)
     if words := tuple(results):
-        cx.check(b.eq(words[0], -1), HostObject(outlined.failure, words), always=True)
+        cx.fail_unless(b.eq(words[0], -1), HostObject(outlined.failure, words))
     return merging.rebuild(outlined.result, iter(parts))

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import messages
+from lanewise.compiler.frontend.core import messages, symbols
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError, Unreachable, unsupported
 from lanewise.compiler.frontend.core.numbers import Number, boolean
@@ -38,7 +38,6 @@ from lanewise.compiler.frontend.operations.updates import Operator
 from lanewise.compiler.frontend.scalars import fusing, memory, operands
 from lanewise.compiler.frontend.scalars.conversion import cast
 from lanewise.compiler.frontend.syntax.expressions import (
-    OPERATORS,
     arguments,
     assign,
     condition,
@@ -134,7 +133,7 @@ def finish(frame: Frame, result: Value) -> None:
 
 
 def _augment(frame: Frame, node: ast.AugAssign) -> None:
-    cx, name, target = frame.cx, OPERATORS[type(node.op)], node.target
+    cx, name, target = frame.cx, symbols.NAMES[type(node.op)], node.target
     view: Array | None = None
     store: Callable[[Value], None]
     if isinstance(target, ast.Name):

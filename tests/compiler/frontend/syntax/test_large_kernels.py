@@ -125,7 +125,7 @@ def test_past_a_limit_the_error_names_it(source, limit):
         lw.kernel(define(source).kernel).compile(np.zeros(3), target="sm_90")
     assert ", line " in str(caught.value)
     files = [entry.filename for entry in traceback.extract_tb(caught.value.__traceback__)]
-    assert not any("frontend" in name for name in files)
+    assert not any("lanewise/compiler/frontend" in name for name in files)
 
 
 def test_too_many_argument_bytes_are_refused():

@@ -1,0 +1,138 @@
+"""The rules of the kernel language, as one object that the front end consults as `cx.rules`.
+
+`Rules()` is Python on NumPy 2. Another dialect sets the fields and overrides the methods, and a
+kernel gets it through `Options.rules`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from lanewise.compiler.frontend.core.dtypes import (
+    BOOL,
+    FLOAT,
+    INT,
+    PYTHON_TYPES,
+    WIDE,
+    DType,
+    is_half,
+    kind_of,
+    name_of,
+    strong,
+)
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.symbols import SYMBOLS, mismatch
+from lanewise.compiler.signature import Options, ScalarType
+
+_BITWISE = "and", "or", "xor"
+
+
+@dataclass(frozen=True)
+class Rules:
+    unchecked: tuple[type[Exception], ...] = ()
+    """Exceptions that get no run-time check. `raise` and checks with `always=True` stay."""
+    wraparound: bool = True
+    """Whether a negative index that isn't a constant counts from the end."""
+    guards_globals: bool = True
+    """Whether a changed global, closure or helper causes a recompile. If not, they are frozen."""
+
+    def scalar_type(self, weak: ScalarType) -> ScalarType:
+        """The type of a Python number that is a literal, a global or an argument."""
+        return weak
+
+    def promote(self, a: ScalarType, b: ScalarType) -> ScalarType:
+        """The common type of two numbers: in an operation, and where control flow joins."""
+        return _promote(a, b)
+
+    def operand_type(self, name: str, a: ScalarType, b: ScalarType) -> ScalarType:
+        """The type in which a binary operator computes."""
+        kinds = kind_of(a.dtype) + kind_of(b.dtype)
+        if name == "truediv" and kinds[0] in "biu" and kinds[1] in "biu":
+            return ScalarType(FLOAT.dtype, a.weak and b.weak)
+        type = self.promote(a, b)
+        if kinds == "bb" and name not in _BITWISE:
+            if type.weak:
+                type = INT
+            elif name in ("add", "sub"):
+                outcome = "is `or`" if name == "add" else "is an error"
+                fix = "Write int(a) + int(b) to count, or use | and ^ for logic."
+                raise SourceError(TypeError, f"bool {SYMBOLS[name]} bool {outcome} in NumPy", fix)
+            elif name != "mul":
+                type = strong(np.int8)
+        integers_only = name in (*_BITWISE, "lshift", "rshift")
+        invalid = "fc" if integers_only else "c" if name in ("floordiv", "mod") else ""
+        if name == "matmul" or any(kind in invalid for kind in kinds):
+            raise mismatch(name, name_of(a), name_of(b))
+        return type
+
+    def ufunc_types(self, ufunc: np.ufunc, *types: ScalarType) -> tuple[ScalarType, ...]:
+        """The types to which a ufunc converts its operands."""
+        return _ufunc_types(ufunc, types)
+
+    def checks(self, exception: type[Exception]) -> bool:
+        return not issubclass(exception, self.unchecked)
+
+    def with_options(self, options: Options) -> Rules:
+        """A kernel's options can only turn checks and wraparound off."""
+        unchecked = self.unchecked if options.checks else (Exception,)
+        return replace(self, unchecked=unchecked, wraparound=self.wraparound and options.wraparound)
+
+    def with_numpy_types(self) -> Rules:
+        """For Lanewise's own helpers, such as `lw.random`, which rely on NumPy's promotion."""
+        return Rules(self.unchecked, self.wraparound, self.guards_globals)
+
+
+@cache
+def _promote(a: ScalarType, b: ScalarType) -> ScalarType:
+    if a == b:
+        return a
+    if a.weak and b.weak:
+        return max(a, b, key=lambda type: (_rank(type), type == WIDE))
+    if a.weak or b.weak:
+        weak, other = (a, b) if a.weak else (b, a)
+        if _rank(weak) <= _rank(other):
+            return other
+        narrow = kind_of(other.dtype) == "f" and other.dtype.itemsize <= 4
+        return strong(np.complex64 if narrow else weak.dtype)
+    if is_half(a.dtype) and is_half(b.dtype):
+        return strong(np.float32)
+    result = np.promote_types(_without_bfloat16(a.dtype), _without_bfloat16(b.dtype))
+    if _rank(a) == _rank(b) == 1 and result.kind == "f":
+        raise SourceError(
+            TypeError,
+            f"{a.dtype} and {b.dtype} have no common integer type, and NumPy would use float64",
+            "Convert one of them first, with np.uint64(...) or np.int64(...).",
+        )
+    return _with_bfloat16(result, (a, b))
+
+
+@cache
+def _ufunc_types(ufunc: np.ufunc, types: tuple[ScalarType, ...]) -> tuple[ScalarType, ...]:
+    if len({type.dtype for type in types if is_half(type.dtype)}) > 1:
+        types = tuple(strong(np.float32) if is_half(type.dtype) else type for type in types)
+    given = [PYTHON_TYPES[t] if t.weak and t != BOOL else _without_bfloat16(t.dtype) for t in types]
+    try:
+        resolved = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
+    except TypeError:
+        resolved = (np.dtype(object),)
+    if not all(map(kind_of, resolved)):
+        names = " and ".join(map(name_of, types))
+        raise SourceError(TypeError, f"np.{ufunc.__name__} doesn't take {names}")
+    return tuple(_with_bfloat16(dtype, types) for dtype in resolved[: ufunc.nin])
+
+
+def _rank(type: ScalarType) -> int:
+    return {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}[kind_of(type.dtype)]
+
+
+def _without_bfloat16(dtype: DType) -> DType:
+    """NumPy doesn't know bfloat16, so float16 stands in for it."""
+    return np.dtype(np.float16) if is_half(dtype) else dtype
+
+
+def _with_bfloat16(result: DType, operands: tuple[ScalarType, ...]) -> ScalarType:
+    halves = [type.dtype for type in operands if is_half(type.dtype)]
+    return strong(halves[0] if halves and result == np.float16 else result)
