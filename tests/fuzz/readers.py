@@ -15,7 +15,7 @@ from pathlib import Path
 
 import lanewise as lw
 from fuzz import samples
-from lanewise.api.binaries.modules import manifests
+from lanewise.api.binaries import manifests
 from lanewise.compiler import cache as disk_cache
 from lanewise.drivers import binaries, code_objects, formats, objects
 from lanewise.drivers.level_zero import parameters

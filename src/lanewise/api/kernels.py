@@ -9,7 +9,6 @@ from types import FunctionType
 from typing import Any, NoReturn, TypedDict, Unpack, overload
 
 from lanewise._native import Launch
-from lanewise.api.binaries import manifests
 from lanewise.api.launch import compiling, variants
 from lanewise.api.launch.geometry import full_occupancy
 from lanewise.api.launch.launcher import Launcher, Program, signature_of
@@ -146,6 +145,8 @@ class Compiled(Launcher):
     @property
     def binary(self) -> bytes:
         """PTX, SPIR-V or an ELF object. `load_module` takes it."""
+        from lanewise.api.binaries import manifests  # few programs need it, or its imports
+
         general = self._general and compiling.with_binary(self._general)
         return manifests.attached(self._name, self._signature, self._compiled, general)
 

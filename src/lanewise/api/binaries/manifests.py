@@ -34,7 +34,6 @@ from lanewise.compiler.signature import (
 from lanewise.errors import Error, error_of
 from lanewise.runtime.contexts.device_context import DeviceContext
 
-ENTRY_PREFIX = "lw_"
 MARKER = b"\n// lanewise manifest 2: "
 _FORMAT_1 = b"\n// lanewise manifest 1: "
 """Format 1 has the same fields, but never assumptions or widening. It is only read."""
@@ -52,6 +51,9 @@ class Manifest(NamedTuple):
     leaves: list[str]
     code: Code
     general: Code
+
+    def kernel(self, devctx: DeviceContext) -> StoredKernel:
+        return StoredKernel(self, devctx)
 
 
 def attached(name: str, signature: Signature, code: Code, general: Code | None = None) -> bytes:

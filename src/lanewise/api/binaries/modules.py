@@ -16,7 +16,6 @@ from lanewise import _native
 from lanewise._native import Command, View
 from lanewise.api.base import dtypes
 from lanewise.api.base.buffer_base import BufferBase
-from lanewise.api.binaries import manifests
 from lanewise.api.interop import importing
 from lanewise.api.launch.arguments import Arguments
 from lanewise.api.launch.dispatch import check_writable, dispatch
@@ -58,6 +57,8 @@ class Module:
     """A binary that is loaded on a device."""
 
     def __init__(self, binary: bytes, devctx: DeviceContext) -> None:
+        from lanewise.api.binaries import manifests  # few programs need it, or its imports
+
         devctx.require_open()
         self._devctx, self._keep_alive = devctx, devctx.keep_alive()
         devctx.driver.trial_load(binary)
@@ -84,7 +85,7 @@ class Module:
             raise error_of(Error, TypeError, f"a kernel's name is a str, not {name!r}")
         self._devctx.require_open()
         if self._manifest and name in (self._manifest.name, self._manifest.code.entry):
-            return manifests.StoredKernel(self._manifest, self._devctx)
+            return self._manifest.kernel(self._devctx)
         return ModuleKernel(self, name, self._module.kernel(name), signature)
 
 
@@ -96,7 +97,7 @@ class ModuleKernel:
         self._declared = self._devctx.driver.parameters(loaded)
         self._functions: dict[int, _native.Function] = {}
         """By the size of the arguments. Commands point to them."""
-        if self._declared is None and name.startswith(manifests.ENTRY_PREFIX):
+        if self._declared is None and name.startswith("lw_"):
             message = f"{name} is Lanewise's own, but its binary is truncated: its manifest is gone"
             raise error_of(Error, ValueError, message)
         if signature is not None and not isinstance(signature, tuple | list):
