@@ -7,12 +7,12 @@
 #include <span>
 #include <type_traits>
 
-template <class T, size_t N> class Pile {
+template <class T, size_t N> class SmallVector {
     static_assert(std::is_trivially_copyable_v<T>);
 
 public:
-    Pile() {}
-    Pile(const Pile&) = delete;
+    SmallVector() {}
+    SmallVector(const SmallVector&) = delete;
 
     // Building the value in place spares the stall of reading back in wide words what was just
     // written in narrow ones.

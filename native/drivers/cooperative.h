@@ -1,12 +1,12 @@
 // Launches in CUDA and HIP whose groups run in clusters, or all at once.
 #pragma once
 
-#include "queue/external_kernel.h"
 #include "drivers/launch_config.h"
+#include "queue/external_kernel.h"
 
-class Together {
+class CooperativeLauncher {
 public:
-    explicit Together(const nb::dict& calls)
+    explicit CooperativeLauncher(const nb::dict& calls)
         : cooperatively_(calls, "launch_cooperatively"), clusters_(calls, "launch_configured") {}
 
     int launch(Command& command, Word stream) const try {

@@ -1,9 +1,9 @@
-// The CPU device: queues of jobs, and the workers that all of them share.
+// The CPU device: queues of jobs, and the workers that all of them chunk.
 //
 // Only workers run kernels. A thread that waits never helps, so it can always answer Ctrl-C.
 #include "drivers/failures.h"
-#include "queue/queue.h"
 #include "drivers/work_split.h"
+#include "queue/queue.h"
 
 #include <algorithm>
 #include <array>
@@ -24,15 +24,15 @@ using Lock = std::unique_lock<std::mutex>;
 
 constexpr auto spin_time = 50us;  // about what it costs to sleep and be woken
 constexpr auto brief_time = 10us; // a job this short isn't worth waking a second worker for
-constexpr int64_t shares_per_look = 16;
-constexpr size_t most_spent = 64;
+constexpr int64_t chunks_per_check = 16;
+constexpr size_t max_recycled = 64;
 
 struct CpuQueue;
 
 // A point in a queue.
 struct CpuEvent {
     CpuQueue* queue = nullptr;
-    Word ticket = 0;
+    Word number = 0;
     double seconds = 0;
     bool reached() const;
 };
@@ -40,14 +40,14 @@ struct CpuEvent {
 struct Job {
     Entry entry = [](const Word*, int64_t, int64_t, void*) {};
     std::vector<Word> words;
-    Shares shares;
+    Chunks chunks;
     int64_t scratch_bytes = 0;
     Function* function = nullptr;
-    Word state = 0; // the launch's, if each worker has its own instead
+    Word state = 0; // the launch's state, if each worker has a private one
     CpuEvent after;
-    CpuEvent* stamped = nullptr;
+    CpuEvent* recorded = nullptr;
     int workers = 0;
-    Clock::time_point started, thinned; // the latter, when a worker first left others at it
+    Clock::time_point started, first_left; // the latter: when the first worker ran out of chunks
 };
 
 // The mutex guards everything here and in the queues and jobs, other than the atomics.
@@ -55,7 +55,7 @@ struct Workers {
     std::mutex mutex;
     std::condition_variable work, progress;
     std::vector<CpuQueue*> busy;
-    std::atomic<Word> news = 0; // changes whenever a spinning worker should look again
+    std::atomic<Word> wakeups = 0; // changes whenever a spinning worker should check again
     int count = 0, spinning = 0;
 
     void serve(int number);
@@ -67,25 +67,26 @@ struct Workers {
 Workers* workers = new Workers;
 
 struct CpuQueue : Queue {
-    CpuQueue(nb::object complain, int threads) : Queue(std::move(complain)), threads(threads) {}
+    CpuQueue(nb::object raise_status, int threads)
+        : Queue(std::move(raise_status)), threads(threads) {}
     bool survives_fork() const override { return finished == pushed; }
     Word depth() const override { return UINT32_MAX; }
     int push(Command& command) noexcept override;
-    int await(Word event, Clock::duration patience, bool fresh) noexcept override;
+    int await(Word event, Clock::duration timeout, bool may_spin) noexcept override;
     std::unique_ptr<Job> make_job(const Command& command) const;
 
     int threads, priority = 0;
     std::deque<std::unique_ptr<Job>> jobs;
     // Finished jobs, for `push` to free. A worker's `free` would contend with its `malloc`.
-    std::array<std::unique_ptr<Job>, most_spent> spent;
-    size_t spent_count = 0;
+    std::array<std::unique_ptr<Job>, max_recycled> recycled;
+    size_t recycled_count = 0;
     std::atomic<Word> pushed = 0, finished = 0;
-    Word awaited = UINT64_MAX; // the first ticket that somebody sleeps for
+    Word awaited = UINT64_MAX; // the first job number that somebody sleeps for
     std::atomic<int> fault = 0;
     Failures failures;
 };
 
-bool CpuEvent::reached() const { return !queue || queue->finished >= ticket; }
+bool CpuEvent::reached() const { return !queue || queue->finished >= number; }
 
 template <class Condition> bool spin_until(Clock::time_point deadline, Condition condition) {
     while (!condition()) {
@@ -128,20 +129,20 @@ std::unique_ptr<Job> CpuQueue::make_job(const Command& command) const {
                                      : fill<uint64_t>;
         units = words[3];
         break;
-    case Kind::Record: job->stamped = reinterpret_cast<CpuEvent*>(words[0]); break;
+    case Kind::Record: job->recorded = reinterpret_cast<CpuEvent*>(words[0]); break;
     case Kind::Graph:
     case Kind::Sequence: break;
     case Kind::Wait:
         job->after.queue = reinterpret_cast<CpuEvent*>(words[0])->queue;
-        job->after.ticket = reinterpret_cast<CpuEvent*>(words[0])->ticket;
+        job->after.number = reinterpret_cast<CpuEvent*>(words[0])->number;
     }
     const Function* function = job->function;
     // Workers that have one state report whichever failure comes first, so they go in order.
     bool any_order = function && !function->needs_one_state;
     bool repeats = any_order && units == function->long_units;
-    job->shares.plan(units, row, grain, threads, function ? function->fineness.load() : 1,
+    job->chunks.plan(units, row, grain, threads, function ? function->fineness.load() : 1,
                      function && units > function->brief_units, repeats);
-    if (any_order && function->state_word >= 0 && !job->shares.is_one() &&
+    if (any_order && function->state_word >= 0 && !job->chunks.is_one() &&
         words.size() <= contract::MAX_CPU_WORDS)
         job->state = words[function->state_word];
     return job;
@@ -150,33 +151,33 @@ std::unique_ptr<Job> CpuQueue::make_job(const Command& command) const {
 int CpuQueue::push(Command& command) noexcept try {
     std::unique_ptr<Job> job = make_job(command), old;
     Lock lock(workers->mutex);
-    if (spent_count) old = std::move(spent[--spent_count]);
+    if (recycled_count) old = std::move(recycled[--recycled_count]);
     for (; workers->count < threads; ++workers->count)
         std::thread([number = workers->count] { workers->serve(number); }).detach();
     workers->busy.reserve(workers->busy.size() + 1);
     jobs.push_back(std::move(job));
     ++pushed;
-    if (CpuEvent* event = jobs.back()->stamped) *event = {this, pushed};
+    if (CpuEvent* event = jobs.back()->recorded) *event = {this, pushed};
     if (jobs.size() > 1) return 0;
     workers->busy.push_back(this);
     bool all_asleep = !workers->spinning;
     lock.unlock();
-    ++workers->news;
+    ++workers->wakeups;
     if (all_asleep) workers->work.notify_one();
     return 0;
 } catch (const std::exception&) {
     return Exhausted;
 }
 
-int CpuQueue::await(Word event, Clock::duration patience, bool fresh) noexcept {
-    CpuEvent goal{this, event ? reinterpret_cast<CpuEvent*>(event)->ticket : pushed.load()};
+int CpuQueue::await(Word event, Clock::duration timeout, bool may_spin) noexcept {
+    CpuEvent goal{this, event ? reinterpret_cast<CpuEvent*>(event)->number : pushed.load()};
     auto reached = [&] { return goal.reached(); };
-    if (!spin_until(Clock::now() + (fresh ? spin_time : 0us), reached)) {
-        if (patience == 0us) return Pending;
+    if (!spin_until(Clock::now() + (may_spin ? spin_time : 0us), reached)) {
+        if (timeout == 0us) return Pending;
         Lock lock(workers->mutex);
         if (workers->find_work()) workers->work.notify_all(); // a job wasn't brief after all
-        bool done = workers->progress.wait_for(lock, patience, [&] {
-            if (!reached()) awaited = std::min(awaited, goal.ticket);
+        bool done = workers->progress.wait_for(lock, timeout, [&] {
+            if (!reached()) awaited = std::min(awaited, goal.number);
             return reached();
         });
         if (!done) return Pending;
@@ -188,7 +189,7 @@ CpuQueue* Workers::find_work() const {
     CpuQueue* best = nullptr;
     for (CpuQueue* queue : busy) {
         const Job& job = *queue->jobs.front();
-        if (job.shares.any_left() && job.after.reached() &&
+        if (job.chunks.any_left() && job.after.reached() &&
             (!best || queue->priority > best->priority))
             best = queue;
     }
@@ -204,10 +205,10 @@ void Workers::serve(int number) {
             sleep_at = Clock::now() + spin_time;
         } else if (spinning < std::max(count - 1, 1) && Clock::now() < sleep_at) {
             // One core is left to the thread that launches.
-            Word seen = news;
+            Word seen = wakeups;
             ++spinning;
             lock.unlock();
-            spin_until(sleep_at, [&] { return news != seen; });
+            spin_until(sleep_at, [&] { return wakeups != seen; });
             lock.lock();
             --spinning;
         } else {
@@ -216,34 +217,34 @@ void Workers::serve(int number) {
     }
 }
 
-// Takes shares of the queue's first job until none is left. The last worker to leave retires it.
+// Takes chunks of the queue's first job until none is left. The last worker to leave retires it.
 void Workers::run(CpuQueue& queue, int number, Lock& lock) {
     thread_local std::unique_ptr<void, decltype(&std::free)> scratch(nullptr, std::free);
     thread_local int64_t capacity = 0;
 
     Job& job = *queue.jobs.front();
     bool first = job.workers++ == 0;
-    Shares& shares = job.shares;
-    bool brief = shares.is_one() || (job.function && shares.total() <= job.function->brief_units);
+    Chunks& chunks = job.chunks;
+    bool brief = chunks.is_one() || (job.function && chunks.total() <= job.function->brief_units);
     bool recruit = first && (!brief || busy.size() > 1);
     if (first) job.started = Clock::now();
     lock.unlock();
     auto wake_others = [&] {
-        ++news;
+        ++wakeups;
         work.notify_all();
     };
     if (recruit) wake_others();
-    bool alone = first && !recruit && !shares.is_one();
+    bool alone = first && !recruit && !chunks.is_one();
     Word taken = 0;
     if (job.scratch_bytes > capacity) {
         scratch.reset(std::aligned_alloc(64, ceil_div(job.scratch_bytes, 64) * 64));
         capacity = scratch ? job.scratch_bytes : 0;
     }
-    OwnState own;
+    WorkerState own;
     const Word* words =
-        job.state ? own.stand_in(job.words, job.function->state_word) : job.words.data();
-    size_t stretch = number;
-    for (int64_t begin, end; shares.take(stretch, begin, end);) {
+        job.state ? own.redirect(job.words, job.function->state_word) : job.words.data();
+    size_t partition = number;
+    for (int64_t begin, end; chunks.take(partition, begin, end);) {
         if (job.scratch_bytes > capacity)
             queue.fault = Exhausted;
         else
@@ -253,35 +254,36 @@ void Workers::run(CpuQueue& queue, int number, Lock& lock) {
             queue.failures.add(begin, own);
             own.clear();
         }
-        // The job may not be brief this time. A look at the clock can cost as much as a share.
-        bool look = alone && (std::has_single_bit(++taken) || taken % shares_per_look == 0);
-        if (look && Clock::now() - job.started >= brief_time) {
+        // The job may not be brief this time. Reading the clock can cost as much as a chunk.
+        bool check = alone && (std::has_single_bit(++taken) || taken % chunks_per_check == 0);
+        if (check && Clock::now() - job.started >= brief_time) {
             alone = false;
             wake_others();
         }
     }
     lock.lock();
-    bool thinned = job.thinned != Clock::time_point();
+    bool first_left = job.first_left != Clock::time_point();
     if (--job.workers) {
-        if (!thinned) job.thinned = Clock::now();
+        if (!first_left) job.first_left = Clock::now();
         return;
     }
     queue.failures.publish(job.state);
     if (Function* function = job.function) {
         auto now = Clock::now();
         bool was_brief = now - job.started < brief_time;
-        function->brief_units = was_brief ? shares.total() : 0;
-        function->long_units = was_brief ? 0 : shares.total();
-        if (thinned)
+        function->brief_units = was_brief ? chunks.total() : 0;
+        function->long_units = was_brief ? 0 : chunks.total();
+        if (first_left)
             function->fineness =
-                Shares::refined(function->fineness, now - job.thinned, now - job.started);
+                Chunks::refined(function->fineness, now - job.first_left, now - job.started);
     }
     // An event is reused with no wait, so only its latest record may set its time.
-    if (CpuEvent* event = job.stamped;
-        event && event->queue == &queue && event->ticket == queue.finished + 1)
+    if (CpuEvent* event = job.recorded;
+        event && event->queue == &queue && event->number == queue.finished + 1)
         event->seconds = std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
     auto retired = std::move(queue.jobs.front()); // freed last, as a waiter needn't wait for that
-    if (queue.spent_count < most_spent) queue.spent[queue.spent_count++] = std::move(retired);
+    if (queue.recycled_count < max_recycled)
+        queue.recycled[queue.recycled_count++] = std::move(retired);
     queue.jobs.pop_front();
     std::erase(busy, &queue);
     if (!queue.jobs.empty()) busy.push_back(&queue); // at the back, so that queues take turns

@@ -1,6 +1,6 @@
 // Picks the failure that a launch on the CPU reports: the first that a lone worker would meet.
 //
-// Workers come to their shares in no fixed order, so each gives the kernel a state of its own.
+// Workers come to their chunks in no fixed order, so each gives the kernel a state of its own.
 // `lanewise/_contract.py` defines states and reports.
 #pragma once
 
@@ -12,9 +12,9 @@
 using Report = std::array<Word, contract::REPORT_WORDS>;
 
 // A copy of a launch's words, which points to one worker's state.
-class OwnState {
+class WorkerState {
 public:
-    const Word* stand_in(std::span<const Word> launch, int state_word) {
+    const Word* redirect(std::span<const Word> launch, int state_word) {
         std::ranges::copy(launch, words.begin());
         words[state_word] = Word(state);
         state[contract::STATE_REPORT] = Word(report.data());
@@ -31,12 +31,12 @@ private:
     std::array<Word, contract::MAX_CPU_WORDS> words;
 };
 
-// Those of the launch that a queue is running.
+// The failures of the launch that a queue is running.
 class Failures {
 public:
-    void add(int64_t begin, const OwnState& share) {
-        if (!count || begin < earliest) earliest = begin, report = share.report;
-        count += share.failed();
+    void add(int64_t begin, const WorkerState& chunk) {
+        if (!count || begin < earliest) earliest = begin, report = chunk.report;
+        count += chunk.failed();
     }
 
     // Does to the launch's state what a kernel would have done.
@@ -53,6 +53,6 @@ public:
 
 private:
     Word count = 0;
-    int64_t earliest = 0; // where the share that gave the report begins
+    int64_t earliest = 0; // where the chunk that gave the report begins
     Report report;
 };

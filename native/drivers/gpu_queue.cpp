@@ -1,7 +1,7 @@
 // A stream of CUDA or HIP, reached through the addresses that ctypes found.
 #include "drivers/call.h"
-#include "drivers/grid.h"
 #include "drivers/cooperative.h"
+#include "drivers/grid.h"
 
 #include <thread>
 
@@ -18,15 +18,15 @@ constexpr Word legacy_stream = 0, per_thread_stream = 2;
 
 class GpuQueue : public Queue {
 public:
-    GpuQueue(nb::object complain, nb::dict calls, Word context, Word stream, Axes max_groups,
+    GpuQueue(nb::object raise_status, nb::dict calls, Word context, Word stream, Axes max_groups,
              int64_t max_global_size, Word last_key)
-        : Queue(std::move(complain)), calls_(calls), context_(context), stream_(stream),
+        : Queue(std::move(raise_status)), calls_(calls), context_(context), stream_(stream),
           limits_{max_groups, max_global_size}, last_key_(last_key) {}
 
     // Before the stream is destroyed. Its work has finished, but others may have yet to see that.
     int close() noexcept {
         is_closed_ = true;
-        while (askers_) std::this_thread::sleep_for(50us);
+        while (pollers_) std::this_thread::sleep_for(50us);
         return 0;
     }
 
@@ -51,30 +51,30 @@ private:
         });
     }
 
-    int await(Word event, Clock::duration patience, bool fresh) noexcept override {
-        ++askers_;
-        int status = is_closed_ ? 0 : ask(event, patience, fresh);
-        --askers_;
+    int await(Word event, Clock::duration timeout, bool may_spin) noexcept override {
+        ++pollers_;
+        int status = is_closed_ ? 0 : query_relaxed(event, timeout, may_spin);
+        --pollers_;
         return status;
     }
 
-    // In a thread's usual mode, a question fails while any thread captures a graph, and ends that.
-    int ask(Word event, Clock::duration patience, bool fresh) {
+    // In a thread's usual mode, a query fails while any thread captures a graph, and ends that.
+    int query_relaxed(Word event, Clock::duration timeout, bool may_spin) {
         int mode = relaxed;
         if (int status = exchange_mode_(&mode)) return status;
-        int status = in_context(true, [&] { return keep_asking(event, patience, fresh); });
+        int status = in_context(true, [&] { return poll_until(event, timeout, may_spin); });
         exchange_mode_(&mode);
         return status;
     }
 
-    // The driver's own waits can't be interrupted. A wait that isn't fresh has lasted 20 ms, so the
-    // sleep adds little to it.
-    int keep_asking(Word event, Clock::duration patience, bool fresh) {
-        for (auto deadline = Clock::now() + patience;;) {
+    // The driver's own waits can't be interrupted. Without `may_spin` the wait has lasted 20 ms, so
+    // the sleep adds little to it.
+    int poll_until(Word event, Clock::duration timeout, bool may_spin) {
+        for (auto deadline = Clock::now() + timeout;;) {
             int status = event ? query(event) : query_stream_(order_);
             if (status != not_ready) return status;
             if (Clock::now() >= deadline) return Pending;
-            if (!fresh) std::this_thread::sleep_for(500us);
+            if (!may_spin) std::this_thread::sleep_for(500us);
         }
     }
 
@@ -121,11 +121,12 @@ private:
 
     int launch(Command& command) {
         if (command.function->together) [[unlikely]]
-            return together_.launch(command, stream_);
+            return cooperative_.launch(command, stream_);
         auto grid = [&](const Axes& groups, const Axes& group) {
             return launch(command, groups, group);
         };
-        return command.over ? cover(command, limits_, grid) : grid(command.extent, command.group);
+        return command.over ? launch_in_grids(command, limits_, grid)
+                            : grid(command.extent, command.group);
     }
 
     int launch(Command& command, const Axes& groups, const Axes& group) {
@@ -147,14 +148,14 @@ private:
 
     nb::dict calls_;
     Word context_, stream_;
-    // Takes the records, the waits and the questions. One handle stands for every thread's own
+    // Takes the records, the waits and the queries. One handle stands for every thread's own
     // stream, and only the legacy stream is ordered against them all.
     Word order_ = stream_ == per_thread_stream ? legacy_stream : stream_;
     GridLimits limits_;
     Word last_key_; // in a launch's `extra`
     std::atomic<bool> needs_context_ = false, is_closed_ = false;
-    std::atomic<int> askers_ = 0;
-    Together together_{calls_};
+    std::atomic<int> pollers_ = 0;
+    CooperativeLauncher cooperative_{calls_};
     Call<Word*> get_context_{calls_, "get_context"}, pop_context_{calls_, "pop_context"};
     Call<Word> push_context_{calls_, "push_context"};
     Call<int*> get_device_{calls_, "get_device"}, exchange_mode_{calls_, "exchange_mode"};

@@ -25,7 +25,8 @@ inline Axes choose_group(const Axes& extent, int64_t most) {
 
 // Sets the command's words for each grid, and calls `launch(groups, group)` until it gives a
 // status other than 0. The grids share one state.
-template <class Launch> int cover(Command& command, const GridLimits& limits, Launch launch) {
+template <class Launch>
+int launch_in_grids(Command& command, const GridLimits& limits, Launch launch) {
     const Function& function = *command.function;
     const Axes& widths = command.group; // the indices that one thread takes
     Axes threads = command.extent, start{}, stop, groups;

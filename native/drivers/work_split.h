@@ -1,4 +1,4 @@
-// Deals a job's units out to the CPU's workers, so that they finish together.
+// Splits a job's units into chunks for the CPU's workers, so that they finish together.
 #pragma once
 
 #include "queue/queue.h"
@@ -7,14 +7,15 @@
 #include <span>
 #include <vector>
 
-// The usual share is a small part of what each worker will do. Shares are smaller still near both
+// The usual chunk is a small part of what each worker will do. Chunks are smaller still near both
 // ends, where sorted data has its slow units, and everywhere once a kernel has kept workers idle.
 //
-// A job may be cut into a stretch for each worker, who helps with the others after its own. Then
-// repeated launches give a worker the same units, whose data its core may still have in its cache.
-class Shares {
+// A job may be cut into a partition for each worker, which steals from the others after its own.
+// Then repeated launches give a worker the same units, whose data its core may still have in its
+// cache.
+class Chunks {
 public:
-    // Shares are whole grains, counted from the start of a row.
+    // Chunks are whole grains, counted from the start of a row.
     void plan(int64_t units, int64_t row, int64_t grain, int workers, double fineness, bool tapers,
               bool cuts) {
         this->units = units, this->row = row, this->grain = grain, this->workers = workers;
@@ -23,20 +24,21 @@ public:
 
         int64_t count = cuts && units >= grain * workers ? workers : 1;
         int64_t length = units / (grain * count) * grain;
-        if (count > 1) stretches = several = std::vector<Stretch>(count);
+        if (count > 1) partitions = several = std::vector<Partition>(count);
         for (int64_t k = 0; k < count; ++k) {
-            stretches[k].next.store(k * length, std::memory_order_relaxed);
-            stretches[k].end = k + 1 < count ? (k + 1) * length : units;
+            partitions[k].next.store(k * length, std::memory_order_relaxed);
+            partitions[k].end = k + 1 < count ? (k + 1) * length : units;
         }
     }
     int64_t total() const { return units; }
     bool is_one() const { return units <= most; }
-    bool any_left() const { return std::ranges::any_of(stretches, &Stretch::any_left); }
+    bool any_left() const { return std::ranges::any_of(partitions, &Partition::any_left); }
 
-    // `place` starts as the worker's number, and moves on to the stretch that it is helping with.
+    // `place` starts as the worker's number, and moves on to the partition that it is stealing
+    // from.
     bool take(size_t& place, int64_t& begin, int64_t& end) {
-        for (size_t tried = 0; tried < stretches.size(); ++tried, ++place)
-            if (take_from(stretches[place % stretches.size()], begin, end)) return true;
+        for (size_t tried = 0; tried < partitions.size(); ++tried, ++place)
+            if (take_from(partitions[place % partitions.size()], begin, end)) return true;
         return false;
     }
 
@@ -47,7 +49,7 @@ public:
     }
 
 private:
-    struct Stretch {
+    struct Partition {
         std::atomic<int64_t> next;
         int64_t end;
         char padding[112]; // so that workers write to different cache lines
@@ -57,15 +59,15 @@ private:
     static constexpr int64_t per_worker = 32, taper = 32;
     static constexpr double finest = 64;
 
-    bool take_from(Stretch& stretch, int64_t& begin, int64_t& end) {
-        for (int64_t at; (at = stretch.next) < stretch.end;) {
+    bool take_from(Partition& partition, int64_t& begin, int64_t& end) {
+        for (int64_t at; (at = partition.next) < partition.end;) {
             int64_t size = most;
             if (least < most) {
-                size = std::min(std::min(at, units - at) / (2 * workers), (stretch.end - at) / 4);
+                size = std::min(std::min(at, units - at) / (2 * workers), (partition.end - at) / 4);
                 size = std::clamp(size / grain * grain, least, most);
             }
-            if ((begin = stretch.next.fetch_add(size)) >= stretch.end) break;
-            end = whole(std::min(begin + size, stretch.end));
+            if ((begin = partition.next.fetch_add(size)) >= partition.end) break;
+            end = whole(std::min(begin + size, partition.end));
             begin = whole(begin);
             if (begin < end) return true;
         }
@@ -77,7 +79,7 @@ private:
     }
 
     int64_t units = 1, row = 1, grain = 1, workers = 1, most = 1, least = 1;
-    Stretch only; // spares a small launch an allocation
-    std::vector<Stretch> several;
-    std::span<Stretch> stretches{&only, 1};
+    Partition only; // spares a small launch an allocation
+    std::vector<Partition> several;
+    std::span<Partition> partitions{&only, 1};
 };

@@ -6,18 +6,18 @@ namespace ze {
 
 int Device::take(SignalRef& signal) {
     std::lock_guard one_at_a_time(growing_);
-    std::unique_lock lock(shelf_->mutex);
-    if (shelf_->free.empty()) {
+    std::unique_lock lock(signals_->mutex);
+    if (signals_->free.empty()) {
         lock.unlock(); // giving a signal back must never wait for the driver
         if (int status = grow()) return status;
         lock.lock();
     }
-    Signal* taken = shelf_->free.back();
-    shelf_->free.pop_back();
+    Signal* taken = signals_->free.back();
+    signals_->free.pop_back();
     lock.unlock();
-    signal = SignalRef(taken, [shelf = shelf_](Signal* unused) {
-        std::lock_guard lock(shelf->mutex);
-        shelf->free.push_back(unused);
+    signal = SignalRef(taken, [signals = signals_](Signal* unused) {
+        std::lock_guard lock(signals->mutex);
+        signals->free.push_back(unused);
     });
     return rearm(*taken);
 }
@@ -38,17 +38,17 @@ int Device::grow() {
     for (size_t index = 0; index < count; ++index) {
         Word event;
         if (int status = api.create_event(pool.handle, events_[index], &event)) return status;
-        std::lock_guard lock(shelf_->mutex);
-        shelf_->free.reserve(std::bit_ceil(shelf_->all.size() + 1));
-        shelf_->free.push_back(&shelf_->all.emplace_back(event, pool.ticks + index));
+        std::lock_guard lock(signals_->mutex);
+        signals_->free.reserve(std::bit_ceil(signals_->all.size() + 1));
+        signals_->free.push_back(&signals_->all.emplace_back(event, pool.ticks + index));
     }
     return 0;
 }
 
 // Intel's driver flushes caches in zeEventHostSynchronize that zeEventQueryStatus leaves alone.
-int Device::await(Signal& signal, Clock::duration patience) const {
+int Device::await(Signal& signal, Clock::duration timeout) const {
     if (signal.done) return 0;
-    int status = api.await_event(signal.event, std::chrono::nanoseconds(patience).count());
+    int status = api.await_event(signal.event, std::chrono::nanoseconds(timeout).count());
     if (!status) signal.done = true;
     return status == not_ready ? Pending : status;
 }
@@ -56,7 +56,7 @@ int Device::await(Signal& signal, Clock::duration patience) const {
 int Device::close() {
     int first = 0;
     auto note = [&](int status) { first = first ? first : status; };
-    for (Signal& signal : shelf_->all) {
+    for (Signal& signal : signals_->all) {
         signal.done = true;
         note(api.destroy_event(signal.event));
     }
@@ -64,7 +64,7 @@ int Device::close() {
         if (pool.handle) note(api.destroy_pool(pool.handle));
         if (pool.ticks) note(api.free(context, pool.ticks));
     }
-    shelf_ = std::make_shared<Shelf>();
+    signals_ = std::make_shared<FreeSignals>();
     return first;
 }
 

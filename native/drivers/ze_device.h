@@ -53,7 +53,7 @@ struct Api {
 };
 
 // A driver's event, for one use: it is signalled once. Whoever may yet signal it, wait for it or
-// ask about it holds a reference, and it is reset and used again when nobody does.
+// query it holds a reference, and it is reset and used again when nobody does.
 struct Signal {
     Signal(Word event, Word* ticks) : event(event), ticks(ticks) {}
     Word event;
@@ -72,7 +72,7 @@ public:
     int take(SignalRef& signal);
     int rearm(Signal& signal) const;
     // Gives `Pending` if the signal hasn't come within that time.
-    int await(Signal& signal, Clock::duration patience = {}) const;
+    int await(Signal& signal, Clock::duration timeout = {}) const;
     int close();
 
     const Api api;
@@ -82,7 +82,7 @@ private:
     int grow();
 
     // It outlives the device if a signal does.
-    struct Shelf {
+    struct FreeSignals {
         std::mutex mutex;
         std::deque<Signal> all;
         std::vector<Signal*> free;
@@ -94,7 +94,7 @@ private:
     std::vector<Word> peers_, events_;
     std::mutex growing_;
     std::vector<Pool> pools_;
-    std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
+    std::shared_ptr<FreeSignals> signals_ = std::make_shared<FreeSignals>();
 };
 
 // The runtime's event. Each record gives it another signal, so earlier waits aren't disturbed.

@@ -1,7 +1,7 @@
 // A Level Zero stream: an immediate list on the compute engine, and one on the copy engine.
 //
 // The stream's latest command is in one of them, the tail. Work for the other first waits for a
-// signal from the tail. Waits are put off until it is known which engine needs them, since an
+// signal from the tail. Waits are deferred until it is known which engine needs them, since an
 // engine that waits also holds up the other streams on it.
 #include "drivers/grid.h"
 #include "drivers/ze_device.h"
@@ -13,16 +13,16 @@ namespace {
 using namespace std::chrono_literals;
 using namespace ze;
 
-constexpr size_t most_points = 4096; // more than a full queue of commands needs
-constexpr size_t most_waits = 16;    // between two points
-constexpr int most_replays = 4;      // of one graph
+constexpr size_t max_points = 4096; // more than a full queue of commands needs
+constexpr size_t max_waits = 16;    // between two points
+constexpr int max_replays = 4;      // of one graph
 constexpr Word forever = UINT64_MAX;
 
 struct Graph {
     static inline Word count = 0;
 
     Command commands;
-    // Lists know it by this. Its address is used again, even if Ctrl-C has cut its release short.
+    // Identifies it to the replays. Its address may be reused, even after a failed release.
     Word serial = ++count;
 };
 
@@ -35,8 +35,8 @@ struct Lists {
 
 class ZeQueue : public Queue {
 public:
-    ZeQueue(nb::object complain, Device& device, Lists lists, GridLimits limits)
-        : Queue(std::move(complain)), device_(device), api_(device.api), lists_(lists),
+    ZeQueue(nb::object raise_status, Device& device, Lists lists, GridLimits limits)
+        : Queue(std::move(raise_status)), device_(device), api_(device.api), lists_(lists),
           limits_(limits), tail_(lists.compute) {}
 
     // Each of these takes the lock and gives a status.
@@ -44,7 +44,7 @@ public:
     int close();
 
 private:
-    // A signal in the stream. Once it has come, so have the waits before it ended.
+    // A signal in the stream, and the waits that are known to have ended once it fires.
     struct Point {
         SignalRef signal;
         std::vector<SignalRef> waited;
@@ -58,13 +58,13 @@ private:
     };
 
     int push(Command& command) noexcept override;
-    int await(Word event, Clock::duration patience, bool fresh) noexcept override;
+    int await(Word event, Clock::duration timeout, bool may_spin) noexcept override;
     int share() noexcept override;
 
     int route(Command& command);
     int append(Word list, Command& command);
     int move_to(Word list);
-    int mark(bool timed = false);
+    int signal_tail(bool timed = false);
     int signal_with(SignalRef signal, bool timed = false);
     int stamp(const Signal& signal);
     int retire();
@@ -80,8 +80,8 @@ private:
     GridLimits limits_;
     std::timed_mutex mutex_; // a list takes one call at a time
     Word tail_, graph_queue_ = 0;
-    SignalRef last_;                       // follows all that is in the lists, unless it is empty
-    std::vector<SignalRef> owed_, waited_; // the waits that are put off, and those since a point
+    SignalRef last_; // follows all that is in the lists, unless it is empty
+    std::vector<SignalRef> deferred_waits_, waited_; // `waited_`: those since a point
     std::deque<Point> points_;
     std::deque<Replay> replays_;
     bool shared_ = false; // whether others append to the compute list too
@@ -98,10 +98,10 @@ void shorten(Word pattern, Word& width, Word& repeats) {
 
 int ZeQueue::push(Command& command) noexcept try {
     std::unique_lock lock(mutex_);
-    if (points_.size() >= most_points &&
+    if (points_.size() >= max_points &&
         (command.kind == Kind::Record || command.kind == Kind::Wait)) {
         if (int status = retire()) return status;
-        if (points_.size() >= most_points) {
+        if (points_.size() >= max_points) {
             lock.unlock();
             std::this_thread::sleep_for(1ms);
             return or_lost(Pending);
@@ -109,9 +109,9 @@ int ZeQueue::push(Command& command) noexcept try {
     }
     if (shared_) last_ = nullptr;
     if (int status = route(command)) return status;
-    if (owed_.size() + waited_.size() < (shared_ ? 1 : most_waits)) return 0;
+    if (deferred_waits_.size() + waited_.size() < (shared_ ? 1 : max_waits)) return 0;
     if (int status = move_to(tail_)) return status;
-    return mark();
+    return signal_tail();
 } catch (const std::exception&) {
     return Exhausted;
 }
@@ -124,14 +124,15 @@ int ZeQueue::route(Command& command) {
         event.signal = nullptr;
         // The engines' clocks may differ.
         if (int status = move_to(event.timed ? lists_.compute : tail_)) return status;
-        if (int status = mark(event.timed)) return status;
+        if (int status = signal_tail(event.timed)) return status;
         event.signal = last_;
         if (event.timed) event.recorded = Clock::now();
         return 0;
     }
     case Kind::Wait: {
         const SignalRef& signal = reinterpret_cast<Event*>(command.words[0])->signal;
-        if (signal && std::ranges::find(owed_, signal) == owed_.end()) owed_.push_back(signal);
+        if (signal && std::ranges::find(deferred_waits_, signal) == deferred_waits_.end())
+            deferred_waits_.push_back(signal);
         return 0;
     }
     case Kind::Graph: return replay(*reinterpret_cast<Graph*>(command.words[0]));
@@ -164,27 +165,28 @@ int ZeQueue::append(Word list, Command& command) {
     auto grid = [&](const Axes& groups, const Axes& group) {
         return kernel.append(api_, list, command, groups, group);
     };
-    return command.over ? cover(command, limits_, grid) : grid(command.extent, command.group);
+    return command.over ? launch_in_grids(command, limits_, grid)
+                        : grid(command.extent, command.group);
 }
 
 // Makes `list` the tail, behind all of the stream's work and waits.
 int ZeQueue::move_to(Word list) {
     if (list != tail_) {
-        if (int status = mark()) return status;
-        owed_.push_back(last_);
+        if (int status = signal_tail()) return status;
+        deferred_waits_.push_back(last_);
         tail_ = list;
     }
-    for (; !owed_.empty(); owed_.pop_back()) {
-        if (owed_.back()->done) continue;
-        waited_.push_back(owed_.back());
+    for (; !deferred_waits_.empty(); deferred_waits_.pop_back()) {
+        if (deferred_waits_.back()->done) continue;
+        waited_.push_back(deferred_waits_.back());
         last_ = nullptr;
-        if (int status = api_.wait(list, 1, &owed_.back()->event)) return status;
+        if (int status = api_.wait(list, 1, &deferred_waits_.back()->event)) return status;
     }
     return 0;
 }
 
 // Sets `last_`.
-int ZeQueue::mark(bool timed) {
+int ZeQueue::signal_tail(bool timed) {
     if (last_ && !timed) return 0;
     SignalRef signal;
     if (int status = retire()) return status;
@@ -224,23 +226,24 @@ int ZeQueue::poll() {
     return 0;
 }
 
-int ZeQueue::await(Word event, Clock::duration patience, bool fresh) noexcept try {
+int ZeQueue::await(Word event, Clock::duration timeout, bool may_spin) noexcept try {
     SignalRef signal = event ? reinterpret_cast<Event*>(event)->signal : nullptr;
     if (!event) {
         std::unique_lock lock(mutex_, 20ms); // a driver may block in an append
         if (!lock) return Pending;
         if (closed_) return 0;
         if (int status = move_to(tail_)) return status;
-        if (patience == 0ms && api_.await_list) return or_lost(poll());
-        if (shared_ && last_ && (fresh || last_->done)) last_ = nullptr;
-        // With no way to ask about the list, a new signal needs a moment to pass through it.
-        if (!last_) patience = std::max<Clock::duration>(patience, 2ms);
-        if (int status = mark()) return status;
+        if (timeout == 0ms && api_.await_list) return or_lost(poll());
+        if (shared_ && last_ && (may_spin || last_->done)) last_ = nullptr;
+        // With no way to query the list, a new signal needs a moment to pass through
+        // it.
+        if (!last_) timeout = std::max<Clock::duration>(timeout, 2ms);
+        if (int status = signal_tail()) return status;
         signal = last_;
     }
     if (!signal) return 0;
-    int status = device_.await(*signal, fresh ? patience : 0ms); // the driver's wait spins
-    for (auto end = Clock::now() + patience; status == Pending && !fresh && Clock::now() < end;) {
+    int status = device_.await(*signal, may_spin ? timeout : 0ms); // the driver's wait spins
+    for (auto end = Clock::now() + timeout; status == Pending && !may_spin && Clock::now() < end;) {
         std::this_thread::sleep_for(500us);
         status = device_.await(*signal);
     }
@@ -287,7 +290,7 @@ int ZeQueue::replay(Graph& graph) {
     if (chosen) {
         for (Signal* signal : {chosen->start.get(), chosen->end.get()})
             if (int status = device_.rearm(*signal)) return status;
-    } else if (count < most_replays) {
+    } else if (count < max_replays) {
         chosen = spare ? spare : &replays_.emplace_back();
         if (int status = build(*chosen, graph)) return status;
     } else {
@@ -298,7 +301,7 @@ int ZeQueue::replay(Graph& graph) {
     last_ = nullptr;
     if (int status = api_.execute(graph_queue_, 1, &chosen->list, chosen->fence)) return status;
     chosen->running = true;
-    owed_.push_back(chosen->end);
+    deferred_waits_.push_back(chosen->end);
     return 0;
 }
 
@@ -368,7 +371,7 @@ int ZeQueue::close() {
         if (status) return status;
     }
     last_ = nullptr;
-    owed_.clear();
+    deferred_waits_.clear();
     waited_.clear();
     return graph_queue_ ? api_.destroy_queue(std::exchange(graph_queue_, 0)) : 0;
 }
@@ -383,18 +386,16 @@ void bind_ze_queue(nb::module_& m) {
     nb::class_<ZeQueue, Queue>(m, "ZeQueue")
         .def(
             "__init__",
-            [](ZeQueue* self, nb::object complain, Device& device,
+            [](ZeQueue* self, nb::object raise_status, Device& device,
                std::tuple<Word, Word, Word, bool, Word> lists, Axes max_groups,
                int64_t max_global_size) {
                 auto [compute, copy, copy_pattern, in_order, for_graphs] = lists;
-                new (self)
-                    ZeQueue(complain, device, {compute, copy, copy_pattern, in_order, for_graphs},
-                            {max_groups, max_global_size});
+                new (self) ZeQueue(raise_status, device,
+                                   {compute, copy, copy_pattern, in_order, for_graphs},
+                                   {max_groups, max_global_size});
             },
             nb::keep_alive<1, 3>())
-        .def("forget",
-             [](ZeQueue& self, Graph& graph) {
-                 return without_gil([&] { return self.forget(graph); });
-             })
+        .def("forget", [](ZeQueue& self,
+                          Graph& graph) { return without_gil([&] { return self.forget(graph); }); })
         .def("close", [](ZeQueue& self) { return without_gil([&] { return self.close(); }); });
 }

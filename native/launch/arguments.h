@@ -54,12 +54,12 @@ public:
     bool on_host = false;           // whether there is a NumPy array
     bool may_be_ours = false;       // whether a NumPy array is on memory that NumPy didn't allocate
     nb::list* keep_alive = nullptr; // if given, collects the objects whose addresses are in the key
-    Pile<Leaf, 32> leaves;
+    SmallVector<Leaf, 32> leaves;
 
 private:
     nb::handle fields_;
     std::vector<nb::object> held_; // fields, which another thread could replace
-    Pile<Word, 128> key_;
+    SmallVector<Word, 128> key_;
 };
 
 bool is_numpy_array(nb::handle object);

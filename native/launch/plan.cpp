@@ -197,7 +197,7 @@ void LaunchPlan::run(Stream& stream, const Geometry& geometry, Arguments& argume
         command.group[0] = widening.width;
     }
 
-    Pile<Access, 32> accesses;
+    SmallVector<Access, 32> accesses;
     for (bool write : {false, true})
         for (int leaf : write ? writes : reads)
             if (const View* view = arguments.leaves[leaf].view) accesses.emplace_back(*view, write);

@@ -1,4 +1,5 @@
 #include "queue/queue.h"
+#include "base/interrupts.h"
 #include "queue/hostcall.h"
 
 int Queue::push_parts(Command& command) noexcept {
@@ -25,7 +26,7 @@ int Queue::push_with_epilogue(Command& command) noexcept {
 }
 
 void Queue::check(int status) {
-    if (status) call_python(complain_, nb::int_(status));
+    if (status) call_python(raise_status_, nb::int_(status));
 }
 
 int Queue::send(Command& command) noexcept {
@@ -36,7 +37,7 @@ int Queue::send(Command& command) noexcept {
 void Queue::enqueue(Command& command) {
     while (int status = lost ? lost : without_gil([&] { return push_any(command); })) {
         if (status != Pending) return check(status);
-        if (PyErr_CheckSignals()) throw nb::python_error();
+        check_signals();
     }
 }
 
@@ -45,13 +46,13 @@ void Queue::expose() {
 }
 
 bool Queue::wait(Word event, double seconds) {
-    constexpr double slice = 0.02; // between two looks for Ctrl-C
+    constexpr double slice = 0.02; // between two checks for signals
     auto start = seconds > slice ? Clock::now() : Clock::time_point();
     double left = seconds;
-    for (bool fresh = seconds != 0;; fresh = false) {
+    for (bool may_spin = seconds != 0;; may_spin = false) {
         bool last = seconds >= 0 && left <= slice;
-        auto patience = std::chrono::microseconds(int64_t(1e6 * (last ? left : slice)));
-        int status = lost ? lost : without_gil([&] { return await(event, patience, fresh); });
+        auto timeout = std::chrono::microseconds(int64_t(1e6 * (last ? left : slice)));
+        int status = lost ? lost : without_gil([&] { return await(event, timeout, may_spin); });
         if (status != Pending) {
             check(status);
             return true;
@@ -95,9 +96,9 @@ void bind_queue(nb::module_& m) {
                     })
         .def_static("sequence",
                     [](std::vector<Command> parts) {
-                        Command batch{Kind::Sequence, {}};
-                        batch.parts = std::make_shared<std::vector<Command>>(std::move(parts));
-                        return batch;
+                        Command sequence{Kind::Sequence, {}};
+                        sequence.parts = std::make_shared<std::vector<Command>>(std::move(parts));
+                        return sequence;
                     })
         .def("with_state",
              [](Command command, Word state) {

@@ -26,7 +26,7 @@ struct Function {
     std::array<int, 3> start_word{-1, -1, -1}, stop_word{-1, -1, -1};
     std::atomic<int64_t> brief_units = 0; // CPU: the last launch's size, if it took next to no time
     std::atomic<int64_t> long_units = 0;  // CPU: the same, if it took longer
-    std::atomic<double> fineness = 1;     // CPU: how many times smaller its shares are than usual
+    std::atomic<double> fineness = 1;     // CPU: how many times smaller its chunks are than usual
     bool needs_one_state = false;         // CPU: whether workers may not have states of their own
     std::shared_ptr<Epilogue> epilogue{};
 };
@@ -77,7 +77,7 @@ enum Status : int { Pending = -1, Forked = -2, Exhausted = -3, Faulted = -4 };
 
 class Queue {
 public:
-    explicit Queue(nb::object complain) : complain_(std::move(complain)) {}
+    explicit Queue(nb::object raise_status) : raise_status_(std::move(raise_status)) {}
     virtual ~Queue() = default;
 
     // These three are called with the GIL, release it, and raise the driver's errors.
@@ -92,16 +92,16 @@ public:
     // Raises the error that a status stands for, if any.
     void check(int status);
 
-    // These two are called without the GIL, and give a status.
+    // These two are called without the GIL, and return a status.
     int send(Command& command) noexcept;
     int poll(Word event) noexcept { return lost ? lost : await(event, {}, false); }
 
     // Whether the queue is still of use in a forked child.
     virtual bool survives_fork() const { return false; }
-    // The most commands in flight. A driver whose own queue is full waits where Ctrl-C isn't heard,
+    // The most commands in flight. A driver whose own queue is full blocks uninterruptibly,
     // and NVIDIA's has about 1,024 places.
     virtual Word depth() const { return 896; }
-    int lost = 0; // the status of every call, once the queue is of no more use
+    int lost = 0; // the status of every call, after a fork or a device fault
 
 private:
     int push_any(Command& command) noexcept {
@@ -114,11 +114,11 @@ private:
     int push_parts(Command& command) noexcept;
     int push_timed(Command& command) noexcept;
     int push_with_epilogue(Command& command) noexcept;
-    // For a record or a wait it may give `Pending`, if it has no room, and is then asked again.
+    // For a record or a wait it may return `Pending` if it is full, and is then called again.
     virtual int push(Command& command) noexcept = 0;
-    // Gives `Pending` once `patience` has passed. A wait that is `fresh` may spin.
-    virtual int await(Word event, Clock::duration patience, bool fresh) noexcept = 0;
+    // Returns `Pending` once `timeout` has passed. Only a wait's first call `may_spin`.
+    virtual int await(Word event, Clock::duration timeout, bool may_spin) noexcept = 0;
     virtual int share() noexcept { return 0; }
 
-    nb::object complain_; // raises the error that a status stands for
+    nb::object raise_status_; // raises the error that a status stands for
 };

@@ -1,127 +1,137 @@
-// Which scheduled stream has the device next, and the thread that keeps asking that.
+// Picks the scheduled stream that gets the device next, in a loop on the scheduler's thread.
 #include "scheduler/dispatcher.h"
 #include "stream/stream.h"
 
 namespace {
 
-using Lock = Board::Lock;
+using Lock = Monitor::Lock;
 
-constexpr size_t parcel_commands = 8;
-constexpr double longest_streak = 4; // the device is idle for a moment between two equals
-constexpr double longest_nap = 0.005;
+constexpr size_t batch_commands = 8;
+constexpr double max_streak = 4; // each switch between equal ranks leaves the device idle briefly
+constexpr double longest_sleep = 0.005;
 
 } // namespace
 
 void Dispatcher::account() {
-    auto members = members_of(this);
+    auto streams = streams_of(this);
     auto before = std::exchange(accounted, Clock::now());
     double seconds = Seconds(accounted - before).count();
     double each =
-        seconds / std::max<double>(std::ranges::count_if(members, &Member::is_running), 1);
-    for (Member* member : members) {
-        if (member->is_running()) {
-            member->parcels.front().used += each;
-            member->device_seconds += each;
-            if (member->standing.weight) member->debt += each / member->standing.weight;
-        } else if (!member->backlog.items.empty() && !member->backlog.stepping) {
-            member->waiting_seconds += seconds;
-            if (tracing) member->note_hold(before, accounted);
+        seconds / std::max<double>(std::ranges::count_if(streams, &ScheduledStream::is_running), 1);
+    for (ScheduledStream* scheduled : streams) {
+        if (scheduled->is_running()) {
+            scheduled->batches.front().used += each;
+            scheduled->device_seconds += each;
+            if (scheduled->effective.weight)
+                scheduled->vruntime += each / scheduled->effective.weight;
+        } else if (!scheduled->backlog.items.empty() && !scheduled->backlog.in_callback) {
+            scheduled->waiting_seconds += seconds;
+            if (tracing) scheduled->note_hold(before, accounted);
         }
     }
 }
 
-// A stream stands as high as any that waits for it, through whatever streams and devices.
-// Its debt is counted by the weight that it has now, or a new weight would long have no effect.
+// Priority inheritance: a stream gets the priority of any that waits for it, even indirectly.
+// Its vruntime is rescaled to its present weight, or a new weight would long have no effect.
 void Dispatcher::inherit() {
-    for (Member* member : members_of(this))
-        member->debt *= std::exchange(member->standing, member->own).weight;
-    for (Member* waiter : everyone)
+    for (ScheduledStream* scheduled : streams_of(this))
+        scheduled->vruntime *= std::exchange(scheduled->effective, scheduled->own).weight;
+    for (ScheduledStream* waiter : all_scheduled)
         for (Backlog* needed = &waiter->backlog; (needed = needed->blocker());)
-            if (Member* member = needed->member; member && &member->dispatcher == this) {
-                Standing& standing = member->standing;
-                standing.rank = std::max(standing.rank, waiter->own.rank);
-                if (standing.weight)
-                    standing.weight = std::max(standing.weight, waiter->own.weight);
+            if (auto* scheduled = static_cast<ScheduledStream*>(needed->scheduled);
+                scheduled && &scheduled->dispatcher == this) {
+                Priority& effective = scheduled->effective;
+                effective.rank = std::max(effective.rank, waiter->own.rank);
+                if (effective.weight)
+                    effective.weight = std::max(effective.weight, waiter->own.weight);
             }
-    for (Member* member : members_of(this))
-        member->debt = member->standing.weight ? member->debt / member->standing.weight : 0;
+    for (ScheduledStream* scheduled : streams_of(this))
+        scheduled->vruntime =
+            scheduled->effective.weight ? scheduled->vruntime / scheduled->effective.weight : 0;
 }
 
-// The member whose work goes next, if the device is ready for that.
-Member* Dispatcher::pick(bool& contested) {
-    auto claim = [&](const Member* member) {
-        bool goes_on = member->standing.weight && member->turn == turns && streak < longest_streak;
-        return std::tuple(member->standing.rank, goes_on, -member->debt, turns - member->turn);
+// The stream whose work goes next, if the device is ready for that.
+ScheduledStream* Dispatcher::pick(bool& contested) {
+    auto urgency = [&](const ScheduledStream* scheduled) {
+        bool goes_on =
+            scheduled->effective.weight && scheduled->last_turn == turns && streak < max_streak;
+        return std::tuple(scheduled->effective.rank, goes_on, -scheduled->vruntime,
+                          turns - scheduled->last_turn);
     };
-    Member* best = nullptr;
-    for (Member* member : members_of(this)) {
-        if (!member->is_ready() || (best && member->standing.rank < best->standing.rank)) continue;
-        contested = best && member->standing.rank == best->standing.rank;
-        if (!best || claim(member) > claim(best)) best = member;
+    ScheduledStream* best = nullptr;
+    for (ScheduledStream* scheduled : streams_of(this)) {
+        if (!scheduled->is_ready() || (best && scheduled->effective.rank < best->effective.rank))
+            continue;
+        contested = best && scheduled->effective.rank == best->effective.rank;
+        if (!best || urgency(scheduled) > urgency(best)) best = scheduled;
     }
-    if (!best || !best->has_work() || best->parcels.size() == best->events.size()) return nullptr;
-    for (Member* member : members_of(this))
-        if (member != best && member->keeps_out(best->standing.rank)) return nullptr;
+    if (!best || !best->has_work() || best->batches.size() == best->events.size()) return nullptr;
+    for (ScheduledStream* scheduled : streams_of(this))
+        if (scheduled != best && scheduled->blocks(best->effective.rank)) return nullptr;
     double ahead = 0;
-    for (const Parcel& parcel : best->parcels)
-        ahead += std::max(parcel.estimate - parcel.used, 0.0);
-    return ahead > lead ? nullptr : best;
+    for (const Batch& batch : best->batches) ahead += std::max(batch.estimate - batch.used, 0.0);
+    return ahead > lookahead ? nullptr : best;
 }
 
 bool Dispatcher::send(Lock& lock) {
     bool contested = false;
-    Member* member = pick(contested);
-    if (!member) return false;
-    // A stream that has no work saves up no time.
-    auto is_equal = [&](Member* other) { return other->standing.rank == member->standing.rank; };
-    double least = member->debt;
-    for (Member* other : members_of(this))
-        if (is_equal(other) && other->is_ready()) least = std::min(least, other->debt);
-    for (Member* other : members_of(this))
-        if (is_equal(other)) other->debt = std::max(other->debt - least, 0.0);
-    if (member->turn != turns) streak = 0;
-    member->turn = ++turns;
+    ScheduledStream* scheduled = pick(contested);
+    if (!scheduled) return false;
+    // An idle stream earns no credit.
+    auto is_equal = [&](ScheduledStream* other) {
+        return other->effective.rank == scheduled->effective.rank;
+    };
+    double least = scheduled->vruntime;
+    for (ScheduledStream* other : streams_of(this))
+        if (is_equal(other) && other->is_ready()) least = std::min(least, other->vruntime);
+    for (ScheduledStream* other : streams_of(this))
+        if (is_equal(other)) other->vruntime = std::max(other->vruntime - least, 0.0);
+    if (scheduled->last_turn != turns) streak = 0;
+    scheduled->last_turn = ++turns;
 
-    Parcel& parcel = member->open();
-    size_t most = contested ? 1 : parcel_commands;
-    while (parcel.parts.size() < most && member->has_work())
-        if (!member->add_command(lock, parcel)) break;
-    member->close(lock);
-    streak += std::max(parcel.estimate / slice, 1.0);
+    Batch& batch = scheduled->open();
+    size_t most = contested ? 1 : batch_commands;
+    while (batch.parts.size() < most && scheduled->has_work())
+        if (!scheduled->add_command(lock, batch)) break;
+    scheduled->close(lock);
+    streak += std::max(batch.estimate / slice, 1.0);
     return true;
 }
 
-// Spins while there was news lately, and then naps for a small part of the time since.
+// Spins for a while after each change, and then sleeps for a fraction of the time since.
 void Dispatcher::run() {
-    Lock lock(board->mutex);
+    Lock lock(monitor->mutex);
     if (std::exchange(running, true)) return;
-    auto is_busy = [](Member* member) { return !member->parcels.empty() || member->is_calling(); };
-    auto is_done = [&](Member* m) { return &m->dispatcher == this && m->is_finished(); };
-    for (auto since = Clock::now(); !members_of(this).empty();) {
-        Word seen = board->changes;
+    auto is_busy = [](ScheduledStream* scheduled) {
+        return !scheduled->batches.empty() || scheduled->is_in_callback();
+    };
+    auto is_done = [&](ScheduledStream* m) { return &m->dispatcher == this && m->is_finished(); };
+    for (auto since = Clock::now(); !streams_of(this).empty();) {
+        Word seen = monitor->changes;
         bool progress = false;
-        for (Member* member : members_of(this)) progress |= member->collect(lock);
-        for (Member* member : members_of(this)) progress |= member->pass_free(lock);
+        for (ScheduledStream* scheduled : streams_of(this)) progress |= scheduled->collect(lock);
+        for (ScheduledStream* scheduled : streams_of(this))
+            progress |= scheduled->send_untimed(lock);
         account();
         inherit();
         progress |= send(lock);
-        if (auto done = std::ranges::find_if(everyone, is_done); done != everyone.end()) {
+        if (auto done = std::ranges::find_if(all_scheduled, is_done); done != all_scheduled.end()) {
             (*done)->remove();
             progress = true;
         }
 
         double quiet = Seconds(accounted - since).count();
-        if (progress || seen != board->changes) {
+        if (progress || seen != monitor->changes) {
             since = Clock::now();
         } else if (quiet < spin) {
             lock.unlock();
             std::this_thread::yield();
             lock.lock();
-        } else if (std::ranges::any_of(members_of(this), is_busy)) {
-            board->news.wait_for(lock,
-                                 Seconds(std::min(std::max(quiet / 64, lead / 4), longest_nap)));
+        } else if (std::ranges::any_of(streams_of(this), is_busy)) {
+            monitor->for_dispatchers.wait_for(
+                lock, Seconds(std::min(std::max(quiet / 64, lookahead / 4), longest_sleep)));
         } else {
-            board->news.wait(lock);
+            monitor->for_dispatchers.wait(lock);
         }
     }
     running = false;
@@ -130,11 +140,12 @@ void Dispatcher::run() {
 void bind_dispatcher(nb::module_& m) {
     nb::class_<Dispatcher>(m, "Dispatcher")
         .def(nb::init<double, double, double, double, double, double, double>(), "slice"_a,
-             "lead"_a, "spin"_a, "grace"_a, "patience"_a, "width"_a, "narrowest"_a)
+             "lookahead"_a, "spin"_a, "callback_grace"_a, "hostcall_timeout"_a, "wave"_a,
+             "min_slice"_a)
         .def_prop_ro("needs_thread",
                      [](Dispatcher& self) {
-                         Lock lock(board->mutex);
-                         return !members_of(&self).empty() && !self.running;
+                         Lock lock(monitor->mutex);
+                         return !streams_of(&self).empty() && !self.running;
                      })
         .def("run", [](Dispatcher& self) { without_gil([&] { return self.run(), 0; }); });
 }

@@ -1,11 +1,11 @@
 // Passes the commands of a scheduler's streams to their device, a little at a time.
 //
-// They go in parcels: a few commands or a slice, and an event that tells when those have finished.
-// The board's mutex guards everything here.
+// They go in batches: a few commands or a slice of a launch, and an event that marks their end.
+// The monitor's mutex guards everything here.
 #pragma once
 
-#include "stream/backlog.h"
 #include "scheduler/slices.h"
+#include "stream/backlog.h"
 
 #include <list>
 #include <ranges>
@@ -13,13 +13,13 @@
 
 using Seconds = std::chrono::duration<double>;
 
-// What the policy gave a stream. Equals with no weight take turns.
-struct Standing {
+// What the policy gave a stream. Streams of equal rank and no weight go round-robin.
+struct Priority {
     int64_t rank = 0;
     double weight = 0;
 };
 
-struct Parcel {
+struct Batch {
     struct Part {
         Word key;
         double units, seconds;
@@ -27,7 +27,7 @@ struct Parcel {
     Word event;
     int64_t rank;
     Clock::time_point sent = Clock::now();
-    bool is_wait = false;    // it then takes none of the device, but holds up its own stream
+    bool is_wait = false;    // uses no device time, but blocks its own stream
     bool is_foreign = false; // whether that wait is for a stream outside the scheduler
     bool may_stall = false;  // whether it can be waiting for the host
     bool guessed = false;    // whether the estimate is for other arguments
@@ -36,61 +36,64 @@ struct Parcel {
     std::vector<Part> parts{};
 };
 
-// A stream in a scheduler.
-struct Member {
-    ~Member();
+struct Dispatcher;
+
+struct ScheduledStream final : Scheduled {
+    ScheduledStream(Dispatcher& dispatcher, Backlog& backlog, std::vector<Word> events);
+    ~ScheduledStream();
     void remove(); // its stream is an ordinary one again
     bool is_finished() const;
-    bool is_running() const { return !parcels.empty() && !parcels.front().is_wait; }
+    bool is_running() const { return !batches.empty() && !batches.front().is_wait; }
     bool is_stalled() const;
-    bool is_calling() const;
-    bool keeps_out(int64_t rank) const;
+    bool is_in_callback() const;
+    bool blocks(int64_t rank) const;
     bool is_ready();
     bool has_work();
-    Parcel& open();
-    void close(Board::Lock& lock);
-    bool collect(Board::Lock& lock);
-    void learn(const Parcel& parcel);
-    bool pass_free(Board::Lock& lock);
+    Batch& open();
+    void close(Monitor::Lock& lock);
+    bool collect(Monitor::Lock& lock);
+    void learn(const Batch& batch);
+    bool send_untimed(Monitor::Lock& lock);
     double slice_size(double rate) const;
-    bool add_command(Board::Lock& lock, Parcel& parcel);
+    bool add_command(Monitor::Lock& lock, Batch& batch);
     void note_hold(Clock::time_point from, Clock::time_point to);
-    void after_fork();
+    void account() override;
+    void after_fork() override;
 
     Dispatcher& dispatcher;
     Backlog& backlog;
-    std::vector<Word> events;     // one for each parcel of its window
-    Standing own{}, standing{};   // the latter with what it inherits
-    std::deque<Parcel> parcels{}; // on the device
+    std::vector<Word> events;    // one for each batch of its window
+    Priority own{}, effective{}; // the latter after priority inheritance
+    std::deque<Batch> batches{}; // on the device
     std::unordered_map<Word, Speed> speeds{};
     Clock::time_point last_ran = Clock::now();
-    Word opened = 0, turn = 0;
-    double debt = 0; // its device time over its weight, beyond that of its equals
+    Word opened = 0, last_turn = 0;
+    double vruntime = 0; // device time over weight, relative to streams of equal rank
     double waiting_seconds = 0, device_seconds = 0;
-    std::vector<std::array<double, 2>> holds{}; // in a trace, when it was waiting
-    bool leaving = false;                       // once it has no more work
+    std::vector<std::array<double, 2>> holds{}; // for a trace, the intervals in which it waited
 };
 
-// The fields of `lanewise.runtime.scheduling.dispatching.Tuning` tell what the first seven are.
+// `lanewise.runtime.scheduling.dispatching.Tuning` documents the first seven fields.
 struct Dispatcher {
     void run(); // returns at once if another thread is in there
-    // Shares out the time since the last call.
+    // Charges the time since the last call to the streams.
     void account();
     void inherit();
-    Member* pick(bool& contested);
-    bool send(Board::Lock& lock);
+    ScheduledStream* pick(bool& contested);
+    bool send(Monitor::Lock& lock);
 
-    double slice, lead, spin, grace, patience;
-    double width, narrowest;
+    double slice, lookahead, spin, callback_grace, hostcall_timeout;
+    double wave, min_slice;
     Clock::time_point accounted = Clock::now();
     Word turns = 0;
-    double streak = 0; // the parcels, or slices' worth of time, that the latest member has had
+    double streak = 0; // the batches, or slices' worth of time, of the latest stream in a row
     bool running = false;
 };
 
-// The members of all dispatchers. It is never destroyed, as their threads outlive `main`.
-inline std::list<Member*>& everyone = *new std::list<Member*>;
+// The streams of all dispatchers. It is never destroyed, as their threads outlive `main`.
+inline std::list<ScheduledStream*>& all_scheduled = *new std::list<ScheduledStream*>;
 
-inline auto members_of(const Dispatcher* dispatcher) {
-    return everyone | std::views::filter([=](Member* m) { return &m->dispatcher == dispatcher; });
+inline auto streams_of(const Dispatcher* dispatcher) {
+    return all_scheduled |
+           std::views::filter([=](ScheduledStream* m) { return &m->dispatcher == dispatcher; });
 }

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-// Work-items, or bytes or elements.
+// A launch's work-items, a copy's bytes or a fill's elements.
 inline double units_of(const Command& command) {
     auto volume = [](const Axes& axes) { return double(axes[0]) * axes[1] * axes[2]; };
     if (command.kind != Kind::Launch) return command.words.back();
@@ -28,22 +28,22 @@ struct Speed {
             digest = (digest + (word == command.state ? 0 : word)) * 0x9e3779b97f4a7c15;
         return digest;
     }
-    bool covers(Word arguments) const { return rate && (arguments == digest || !doubts); }
-    // Gives whether the arguments have changed.
-    bool meet(Word arguments) {
+    bool covers(Word arguments) const { return rate && (arguments == digest || !remeasures); }
+    // Returns whether the arguments have changed.
+    bool observe(Word arguments) {
         bool changed = std::exchange(digest, arguments) != arguments;
-        doubts -= changed && doubts;
+        remeasures -= changed && remeasures;
         return changed;
     }
-    void distrust() { doubts = caution = std::min(4 * caution, 4096); }
+    void back_off() { remeasures = backoff = std::min(4 * backoff, 4096); }
 
     double rate = 0; // seconds for each unit
     Word digest = 0;
-    int caution = 8, doubts = caution;
+    int backoff = 8, remeasures = backoff;
 };
 
 // The box of at most `most` work-items that follows the first `done`: planes, rows, or part of one.
-// It doesn't part those that one thread takes.
+// It doesn't split the work-items that one thread takes.
 inline Command slice_of(Command command, int64_t done, int64_t most) {
     const Axes whole = command.extent;
     most = ceil_div(std::max<int64_t>(most, 1), command.group[0]) * command.group[0];

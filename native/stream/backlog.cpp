@@ -1,4 +1,3 @@
-#include "scheduler/dispatcher.h"
 #include "stream/stream.h"
 
 #include <algorithm>
@@ -7,152 +6,152 @@
 
 using namespace std::chrono_literals;
 
-Board* board = new Board; // never destroyed, as its threads outlive `main`
+Monitor* monitor = new Monitor; // never destroyed, as its threads outlive `main`
 
 namespace {
 
-using Lock = Board::Lock;
+using Lock = Monitor::Lock;
 
-// Ends the step before, and gives the next once its turn has come, or else None.
-nb::object next_step(Backlog& self) {
-    PyObject* step = without_gil([&]() -> PyObject* {
-        Lock lock(board->mutex);
-        if (std::exchange(self.stepping, false)) board->wake_all();
-        while (self.member ? self.steps : !self.items.empty()) {
-            Held* held = self.pushing ? nullptr : self.next();
-            if (held && held->is_step) {
+// Ends the previous callback, and sends commands up to the next. Returns that, or else None.
+nb::object next_callback(Backlog& self) {
+    PyObject* callback = without_gil([&]() -> PyObject* {
+        Lock lock(monitor->mutex);
+        if (std::exchange(self.in_callback, false)) monitor->wake_all();
+        while (self.scheduled ? self.callbacks : !self.items.empty()) {
+            HeldCommand* held = self.pushing ? nullptr : self.next();
+            if (held && held->is_callback) {
                 PyObject* function = held->keep.release().ptr();
                 self.items.pop_front();
-                --self.steps;
-                self.stepping = true;
+                --self.callbacks;
+                self.in_callback = true;
                 return function;
             }
-            if (held && !self.member)
-                self.pass(lock);
+            if (held && !self.scheduled)
+                self.send_first(lock);
             else
-                board->progress.wait(lock);
+                monitor->progress.wait(lock);
         }
         return nullptr;
     });
-    self.sweep();
-    return step ? nb::steal(step) : nb::none();
+    self.drop_garbage();
+    return callback ? nb::steal(callback) : nb::none();
 }
 
-// Says whether that has happened, which it doesn't while the thread is needed.
-bool set_serving(Backlog& self, bool serving) {
-    Lock lock(board->mutex);
-    if (!serving && (self.member ? self.steps : !self.items.empty())) return false;
-    self.serving = serving;
-    self.stream.aside = serving || self.member;
+// Returns false, and changes nothing, if the thread asks to stop while it is still needed.
+bool set_has_thread(Backlog& self, bool has_thread) {
+    Lock lock(monitor->mutex);
+    if (!has_thread && (self.scheduled ? self.callbacks : !self.items.empty())) return false;
+    self.has_thread = has_thread;
+    self.stream.uses_backlog = has_thread || self.scheduled;
     return true;
 }
 
 void set_suspended(Backlog& self, bool suspended) {
-    Lock lock(board->mutex);
-    self.suspended = suspended && self.member && !self.member->leaving;
-    board->wake_all();
+    Lock lock(monitor->mutex);
+    self.suspended = suspended && self.scheduled && !self.scheduled->leaving;
+    monitor->wake_all();
 }
 
-// The suspended stream that keeps a point from being sent, if one does.
-Stream* stalled_by(const Point* point) {
-    while (point && point->backlog) {
-        const Backlog* backlog = point->backlog;
-        auto first = std::ranges::find_if(backlog->items, [&](const Held& held) {
-            return held.command.kind != Kind::Record || held.point.get() == point;
+// The suspended stream that keeps a record from being sent, if one does.
+Stream* stalled_by(const HeldRecord* record) {
+    while (record && record->backlog) {
+        const Backlog* backlog = record->backlog;
+        auto first = std::ranges::find_if(backlog->items, [&](const HeldCommand& held) {
+            return held.command.kind != Kind::Record || held.record.get() == record;
         });
         if (first == backlog->items.end() || first->command.kind == Kind::Record) break;
         if (backlog->suspended) return &backlog->stream;
-        point = first->after.get();
+        record = first->after.get();
     }
     return nullptr;
 }
 
-bool await_point(Ticket& ticket, double seconds) {
-    Point& point = *ticket.point;
-    return point.sent || without_gil([&] {
-               for (auto end = Clock::now() + 50us; !point.sent && Clock::now() < end;)
+bool await_sent(HeldRecordRef& ref, double seconds) {
+    HeldRecord& record = *ref.record;
+    return record.sent || without_gil([&] {
+               for (auto end = Clock::now() + 50us; !record.sent && Clock::now() < end;)
                    std::this_thread::yield();
-               Lock lock(board->mutex);
-               point.awaited = true;
-               return board->progress.wait_for(lock, std::chrono::duration<double>(seconds),
-                                               [&] { return point.sent.load(); });
+               Lock lock(monitor->mutex);
+               record.awaited = true;
+               return monitor->progress.wait_for(lock, std::chrono::duration<double>(seconds),
+                                                 [&] { return record.sent.load(); });
            });
 }
 
-// A driver's own exit handlers come next, and must find none of our threads inside it.
+// The drivers' exit handlers run next, and none of our threads may be in a driver by then.
 void stop() {
-    Lock lock(board->mutex);
-    board->stopped = true;
-    board->progress.wait_for(lock, 100ms, [] { return !board->calls; });
+    Lock lock(monitor->mutex);
+    monitor->stopped = true;
+    monitor->progress.wait_for(lock, 100ms, [] { return !monitor->calls; });
 }
 
 } // namespace
 
-void Board::wake_all() {
+void Monitor::wake_all() {
     ++changes;
-    news.notify_all();
+    for_dispatchers.notify_all();
     progress.notify_all();
 }
 
-bool Backlog::add(Held held, bool early) {
-    sweep();
-    Lock lock(board->mutex);
-    if (!stream.aside || (stream.queue->lost && !held.is_step)) return false;
-    if (held.point) held.point->dispatcher = member ? &member->dispatcher : nullptr;
+bool Backlog::add(HeldCommand held, bool early) {
+    drop_garbage();
+    Lock lock(monitor->mutex);
+    if (!stream.uses_backlog || (stream.queue->lost && !held.is_callback)) return false;
+    if (held.record) held.record->scheduler = scheduled ? scheduled->scheduler : nullptr;
     if (held.after) held.after->awaited = true;
-    if (member && items.empty()) member->dispatcher.account();
-    steps += held.is_step;
-    auto where =
-        early ? std::ranges::lower_bound(items, held.place, {}, &Held::place) : items.end();
+    if (scheduled && items.empty()) scheduled->account();
+    callbacks += held.is_callback;
+    auto where = early ? std::ranges::lower_bound(items, held.position, {}, &HeldCommand::position)
+                       : items.end();
     if (where == items.begin()) {
-        ++board->changes;
-        if (member) board->news.notify_all();
-        if (serving) board->progress.notify_all();
+        ++monitor->changes;
+        if (scheduled) monitor->for_dispatchers.notify_all();
+        if (has_thread) monitor->progress.notify_all();
     }
     items.insert(where, std::move(held));
     return true;
 }
 
 bool Backlog::holds() {
-    if (!stream.aside) return false;
-    Lock lock(board->mutex);
-    return serving || pushing || !items.empty();
+    if (!stream.uses_backlog) return false;
+    Lock lock(monitor->mutex);
+    return has_thread || pushing || !items.empty();
 }
 
-void Backlog::sweep() {
+void Backlog::drop_garbage() {
     std::vector<nb::object> dropped; // outlives the lock, as dropping can run Python
-    Lock lock(board->mutex);
-    dropped.swap(spent);
+    Lock lock(monitor->mutex);
+    dropped.swap(garbage);
 }
 
-// The other threads are gone, and the board is new.
+// The other threads are gone, and the monitor is new.
 void Backlog::after_fork() {
-    if (pushing || stepping || !items.empty()) stream.queue->lost = Forked;
-    for (Held& held : items) {
-        if (held.point) {
-            held.point->backlog = nullptr;
-            held.point->sent = true;
+    if (pushing || in_callback || !items.empty()) stream.queue->lost = Forked;
+    for (HeldCommand& held : items) {
+        if (held.record) {
+            held.record->backlog = nullptr;
+            held.record->sent = true;
         }
         held.keep.release();
     }
     items.clear();
-    steps = 0;
-    serving = pushing = stepping = false;
-    if (member) member->after_fork();
-    stream.aside = member;
+    callbacks = 0;
+    has_thread = pushing = in_callback = false;
+    if (scheduled) scheduled->after_fork();
+    stream.uses_backlog = scheduled;
 }
 
-Held* Backlog::next() {
-    if (stepping || items.empty()) return nullptr;
-    // A batch goes part by part. What is left of it then only has the number.
+HeldCommand* Backlog::next() {
+    if (in_callback || items.empty()) return nullptr;
+    // A sequence is sent part by part. Its empty remainder then carries the command's number.
     for (;;) {
-        Held& first = items.front();
+        HeldCommand& first = items.front();
         if (first.command.parts && first.done < std::ssize(*first.command.parts)) {
             Command part = (*first.command.parts)[first.done++];
             std::swap(part.opening, first.command.opening);
             if (first.done == std::ssize(*first.command.parts))
                 std::swap(part.closing, first.command.closing);
-            items.push_front({std::move(part), (first.place - 1) | 1});
+            items.push_front({std::move(part), (first.position - 1) | 1});
         } else if (first.after && !first.after->sent) {
             return nullptr;
         } else {
@@ -161,88 +160,84 @@ Held* Backlog::next() {
     }
 }
 
-void Backlog::pass(Lock& lock) {
-    Held held = std::move(items.front());
+void Backlog::send_first(Lock& lock) {
+    HeldCommand held = std::move(items.front());
     items.pop_front();
-    if (held.point) held.point->backlog = nullptr;
+    if (held.record) held.record->backlog = nullptr;
     push(lock, held.command);
-    if (held.place % 2 == 0) sent = held.place / 2;
-    if (held.keep) spent.push_back(std::move(held.keep));
-    if (!held.point) return;
-    held.point->sent = true;
-    if (held.point->awaited) board->wake_all();
+    if (held.position % 2 == 0) sent = held.position / 2;
+    if (held.keep) garbage.push_back(std::move(held.keep));
+    if (!held.record) return;
+    held.record->sent = true;
+    if (held.record->awaited) monitor->wake_all();
 }
 
 void Backlog::push(Lock& lock, Command& command) {
     pushing = true;
     if (command.kind != Kind::Sequence)
-        note(board->call(lock, [&] { return stream.queue->send(command); }));
+        note(monitor->call(lock, [&] { return stream.queue->send(command); }));
     pushing = false;
-    if (member && steps && items.front().is_step) board->progress.notify_all();
+    if (scheduled && callbacks && items.front().is_callback) monitor->progress.notify_all();
 }
 
 void Backlog::note(int status) {
-    if (int none = 0; status && fault.compare_exchange_strong(none, status))
+    if (int none = 0; status && error.compare_exchange_strong(none, status))
         stream.has_error = true;
 }
 
 Backlog* Backlog::blocker() const {
-    const Point* point = items.empty() || suspended ? nullptr : items.front().after.get();
-    return point ? point->backlog : nullptr;
+    const HeldRecord* record = items.empty() || suspended ? nullptr : items.front().after.get();
+    return record ? record->backlog : nullptr;
 }
 
 void bind_backlog(nb::module_& m) {
-    pthread_atfork([] { board->mutex.lock(); }, [] { board->mutex.unlock(); },
-                   [] { board = new Board; });
+    pthread_atfork([] { monitor->mutex.lock(); }, [] { monitor->mutex.unlock(); },
+                   [] { monitor = new Monitor; });
     Py_AtExit(stop);
 
-    nb::class_<Ticket>(m, "Ticket")
-        .def_prop_ro("is_sent", [](Ticket& self) { return self.point->sent.load(); })
-        .def("wait", await_point)
-        .def("stalled_by", [](Ticket& self) {
-            Lock lock(board->mutex);
-            Stream* stream = stalled_by(self.point.get());
+    nb::class_<HeldRecordRef>(m, "HeldRecord")
+        .def_prop_ro("is_sent", [](HeldRecordRef& self) { return self.record->sent.load(); })
+        .def("wait", await_sent)
+        .def("stalled_by", [](HeldRecordRef& self) {
+            Lock lock(monitor->mutex);
+            Stream* stream = stalled_by(self.record.get());
             lock.unlock();
             return stream ? nb::borrow(stream->self) : nb::none();
         });
 
     nb::class_<Backlog>(m, "Backlog")
         .def_prop_ro("holds", &Backlog::holds)
-        .def_ro("serving", &Backlog::serving)
-        // One that is leaving may be gone before its next command comes.
-        .def_prop_ro("is_scheduled",
-                     [](Backlog& self) {
-                         Lock lock(board->mutex);
-                         return self.member && !self.member->leaving;
-                     })
+        .def_ro("has_thread", &Backlog::has_thread)
         .def_prop_ro("finished",
                      [](Backlog& self) {
-                         Lock lock(board->mutex);
+                         Lock lock(monitor->mutex);
                          return self.finished;
                      })
         .def_prop_ro("needs_others",
                      [](Backlog& self) {
-                         auto waits = [](Held& held) { return held.after && !held.after->sent; };
-                         Lock lock(board->mutex);
-                         return self.serving || (self.suspended && !self.items.empty()) ||
+                         auto waits = [](HeldCommand& held) {
+                             return held.after && !held.after->sent;
+                         };
+                         Lock lock(monitor->mutex);
+                         return self.has_thread || (self.suspended && !self.items.empty()) ||
                                 std::ranges::any_of(self.items, waits);
                      })
         .def_prop_rw(
             "suspended", [](Backlog& self) { return self.suspended; }, set_suspended)
         .def(
-            "add_step",
-            [](Backlog& self, nb::object step, Ticket* after) {
+            "add_callback",
+            [](Backlog& self, nb::object callback, HeldRecordRef* after) {
                 self.add({{Kind::Sequence, {}},
                           2 * self.stream.submitted + 1,
                           nullptr,
-                          after ? after->point : nullptr,
-                          step,
+                          after ? after->record : nullptr,
+                          callback,
                           true});
             },
-            "step"_a, "after"_a.none())
-        .def("next_step", next_step)
-        .def("set_serving", set_serving)
-        .def("sweep", &Backlog::sweep)
-        .def("raise_fault",
-             [](Backlog& self) { self.stream.queue->check(self.fault.exchange(0)); });
+            "callback"_a, "after"_a.none())
+        .def("next_callback", next_callback)
+        .def("set_has_thread", set_has_thread)
+        .def("drop_garbage", &Backlog::drop_garbage)
+        .def("raise_error",
+             [](Backlog& self) { self.stream.queue->check(self.error.exchange(0)); });
 }

@@ -1,7 +1,7 @@
-// The one way aside: the commands that a stream keeps from its driver for now.
+// A stream's backlog: the commands that it holds on the host, and hasn't sent to its driver yet.
 //
-// They are passed on without the GIL: by a dispatcher if the stream is scheduled, and otherwise by
-// the thread that runs the stream's steps.
+// They are sent without the GIL: by a dispatcher if the stream is scheduled, and otherwise by the
+// thread that runs the stream's host callbacks.
 #pragma once
 
 #include "queue/queue.h"
@@ -12,12 +12,10 @@
 #include <thread>
 
 struct Backlog;
-struct Dispatcher;
-struct Member;
 struct Stream;
 
 // The mutex guards all backlogs and dispatchers. Its holder calls neither Python nor a driver.
-struct Board {
+struct Monitor {
     using Lock = std::unique_lock<std::mutex>;
 
     // Runs a call of a driver with the lock released.
@@ -33,63 +31,72 @@ struct Board {
     void wake_all();
 
     std::mutex mutex;
-    std::condition_variable news, progress; // for dispatchers, and for all others
+    std::condition_variable for_dispatchers, progress; // the latter for all other threads
     Word changes = 0;
     int calls = 0;
     bool stopped = false;
 };
 
-extern Board* board;
+extern Monitor* monitor;
 
-// A record that was held. Until it is sent, its event doesn't stand for it.
-struct Point {
-    explicit Point(Backlog* backlog) : backlog(backlog) {}
-    Backlog* backlog; // while it is in there
-    const Dispatcher* dispatcher = nullptr;
+// An event record in a backlog. Until it is sent, the driver's event must not be waited for.
+struct HeldRecord {
+    explicit HeldRecord(Backlog* backlog) : backlog(backlog) {}
+    Backlog* backlog; // null once it has left
+    const void* scheduler = nullptr;
     std::atomic<bool> sent = false;
     bool awaited = false;
 };
 
-// Python's hold on a point. One that nanobind shared would need the GIL to be let go.
-struct Ticket {
-    std::shared_ptr<Point> point;
+// Python's reference to one. A `shared_ptr` from nanobind would need the GIL to be released.
+struct HeldRecordRef {
+    std::shared_ptr<HeldRecord> record;
 };
 
-struct Held {
+struct HeldCommand {
     Command command;
-    Word place; // 2n for the stream's command n, and 2n + 1 for all between that and the next
-    std::shared_ptr<Point> point{}, after{}; // its own, and one that must be sent before it is
-    nb::object keep{};                       // until it is sent; or else the step
-    bool is_step = false;                    // whether it stands for a call of a Python function
-    int64_t done = 0;                        // a batch's parts, or a launch's work-items
+    Word position; // 2n for the stream's command n, and 2n + 1 for all between that and the next
+    std::shared_ptr<HeldRecord> record{}, after{}; // its own, and one to be sent first
+    nb::object keep{};                             // kept alive until it is sent, or the callback
+    bool is_callback = false;                      // a Python function, not a command
+    int64_t done = 0;                              // the parts or work-items that were sent
+};
+
+// What a backlog needs of the scheduler that sends its commands.
+struct Scheduled {
+    virtual void account() = 0; // brings the scheduler's statistics up to now
+    virtual void after_fork() = 0;
+
+    const void* scheduler;
+    std::atomic<bool> leaving = false; // whether it becomes an ordinary stream once it has no work
 };
 
 struct Backlog {
-    using Lock = Board::Lock;
+    using Lock = Monitor::Lock;
     explicit Backlog(Stream& stream) : stream(stream) {}
 
     // These are called with the GIL. `add` says whether it took the command.
-    // A record that is `early` goes before all else of its place.
-    bool add(Held held, bool early = false);
+    // A record that is `early` goes before all else of its position.
+    bool add(HeldCommand held, bool early = false);
     bool holds();
     void after_fork();
-    void sweep();
+    void drop_garbage();
 
     // These are called with the lock.
-    Held* next(); // the first, if it may go now
-    void pass(Lock& lock);
+    HeldCommand* next(); // the first command, if it may be sent now
+    void send_first(Lock& lock);
     void push(Lock& lock, Command& command);
     void note(int status);
     // The backlog that has to get further before this one can.
     Backlog* blocker() const;
 
-    bool serving = false; // whether there is a thread for the steps
+    bool has_thread = false; // whether a thread runs the callbacks
     Stream& stream;
-    Member* member = nullptr; // if it is scheduled
-    std::deque<Held> items;
-    std::vector<nb::object> spent; // to be dropped by somebody who has the GIL
-    Word sent = 0, finished = 0;   // numbers; only a dispatcher learns the latter
-    int steps = 0;
-    bool suspended = false, pushing = false, stepping = false;
-    std::atomic<int> fault = 0; // the first status that Python hasn't heard of
+    Scheduled* scheduled = nullptr;
+    std::deque<HeldCommand> items;
+    std::vector<nb::object> garbage; // dropped later, under the GIL
+    Word sent = 0, finished = 0;     // command numbers; only a dispatcher sets `finished`
+    int callbacks = 0;
+    bool suspended = false, pushing = false, in_callback = false;
+    std::atomic<int> error = 0; // the first driver error not yet raised
 };

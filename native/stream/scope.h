@@ -3,9 +3,9 @@
 
 #include "stream/stream.h"
 
-// Where work with no arrays goes, or none if Python has yet to work that out.
+// The device context for work with no arrays, or null if Python hasn't resolved it yet.
 nb::handle current_devctx();
-// None if it is the thread's default stream, and that hasn't been made yet.
+// Null if it is the thread's default stream, and that hasn't been made yet.
 Stream* current_stream(nb::handle devctx);
 bool has_current_streams();
 bool is_intercepted();

@@ -103,13 +103,14 @@ std::pair<Word, Word> bounds_of(const Layout& layout) {
 
 View::View(nb::object storage, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype)
     : storage(storage), shape(shape), strides(strides), dtype(dtype),
-      block(&nb::cast<Block&>(nb::cast<Storage&>(storage).block)), numbers(concatenate(shape, strides)),
+      block(&nb::cast<Block&>(nb::cast<Storage&>(storage).block)),
+      numbers(concatenate(shape, strides)),
       layout{address, int(shape.size()), numbers.data(), numbers.data() + shape.size(),
              reinterpret_cast<PyArray_Descr*>(dtype.ptr())},
       traits(layout), writable(nb::inst_ptr<Storage>(storage)->writable) {
     nb::handle borrower = nb::inst_ptr<Storage>(storage)->borrower;
-    lent = !borrower.is_none();
-    devctx = lent ? borrower : block->devctx;
+    is_external = !borrower.is_none();
+    devctx = is_external ? borrower : block->devctx;
     std::tie(begin, end) = bounds_of(layout);
 }
 

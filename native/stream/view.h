@@ -10,14 +10,14 @@ struct Use {
     Stream* stream;
     Word number, begin, end;
     bool write;
-    bool inherited = false; // from the block's previous tenant
+    bool inherited = false; // from the array that had these bytes before
     bool covered = false;   // by a later write, so that it is enough to wait for that one
     nb::object owner{};     // the stream, once a block has the use
 };
 
-// One allocation from a pool, or all the memory that other libraries have lent to a device.
+// One allocation from a pool, or all of a device's external memory (other libraries').
 struct Block {
-    nb::object devctx; // a device, as one context has it; none if it is lent
+    nb::object devctx; // None for external memory
     Word address, size;
     Word requested = size;
     bool exported = false; // if so, work that we don't know of may be using it
@@ -32,17 +32,17 @@ struct Block {
     void cover(const Use& write);
 };
 
-// Hands a block back to its pool's list, if it has one, when the last view of it is gone.
+// The memory that views share. Its block returns to `home`, a pool's list, after the last of them.
 struct Storage {
     Storage(nb::object block, nb::object home, nb::object keep, bool writable, nb::object borrower,
-          nb::object on_write = nb::none(), bool pinned = false)
+            nb::object on_write = nb::none(), bool pinned = false)
         : block(block), home(home), keep(keep), borrower(borrower), on_write(on_write),
           writable(writable), pinned(pinned) {}
     Storage(const Storage&) = delete;
     ~Storage();
     nb::object block, home, keep;
-    nb::object borrower; // for a loan, the device context. What it keeps must then outlive the work on it.
-    nb::object on_write; // for a loan, none or what tells the lender of a write
+    nb::object borrower; // for external memory, the device context that imported it
+    nb::object on_write; // for external memory, None or what tells its owner of a write
     bool writable;
     bool pinned; // whether it is known to be pinned host memory
 };
@@ -62,13 +62,13 @@ struct Traits {
     int alignment;      // of the address and the strides, as far as the dtype could need it
 };
 
-// The addresses of an array's first byte, and of that after its last. Both are 0 if it is empty.
+// The addresses of an array's first byte and of one past its last. Both are 0 if it is empty.
 std::pair<Word, Word> bounds_of(const Layout& layout);
 
 struct View {
     View(nb::object storage, Word address, nb::tuple shape, nb::tuple strides, nb::object dtype);
     View(const View&) = delete;
-    // Tells the memory's lender, if it wants to know, that the elements are being written.
+    // Tells the memory's owner, if it wants to know, that the elements are being written.
     void note_write() const;
 
     nb::object storage;
@@ -79,6 +79,6 @@ struct View {
     std::vector<int64_t> numbers; // the shape, then the strides
     Layout layout;
     Traits traits;
-    Word begin, end;     // the bounds of the elements' addresses
-    bool writable, lent; // the storage's, where a launch has them at hand
+    Word begin, end;            // the bounds of the elements' addresses
+    bool writable, is_external; // copied from the storage, for the launch path
 };

@@ -51,11 +51,10 @@ from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.discovery import device, devices, set_device
 from lanewise.runtime.handles.graph import Graph, capture
 from lanewise.runtime.handles.pool import Pool, allocation_info, default_pool
-from lanewise.runtime.handles.stream import Stream, current_stream, default_stream
+from lanewise.runtime.handles.stream import Event, Stream, current_stream, default_stream
+from lanewise.runtime.handles.tracing import trace
 from lanewise.runtime.handles.waiting import elapsed, synchronize, synchronized
 from lanewise.runtime.scheduling.scheduler import ScheduledStream, Scheduler
-from lanewise.runtime.streams.events import Event
-from lanewise.runtime.trace.recording import trace
 
 __version__ = _VERSION
 

@@ -415,7 +415,7 @@ def test_an_event_is_done_once_its_stream_has_been_waited_for(run):
         import sys
 
         def as_another_thread_might(frame, event, _):
-            if frame.f_code.co_qualname == "StreamImpl.record":
+            if frame.f_code.co_qualname == "WaitableStream.record":
                 sys.setprofile(None)
                 stream.synchronize()
 

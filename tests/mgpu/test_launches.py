@@ -31,9 +31,9 @@ def synchronously(module, x):
 
 def test_synchronous_launches_reuse_one_kernel_and_one_of_the_driver_s_streams(gpu, ptx):
     module, x = mgpu.ModuleLoad(ptx, len(ptx)), upload([0], None)
-    first, streams = synchronously(module, x), len(lw.runtime.base.process.streams)
+    first, streams = synchronously(module, x), len(lw.runtime.streams.registry.streams())
     assert {synchronously(module, x) for _ in range(100)} == {first}
-    assert len(lw.runtime.base.process.streams) == streams
+    assert len(lw.runtime.streams.registry.streams()) == streams
     assert download(x, 1, None) == [101]
 
 

@@ -91,7 +91,7 @@ def test_a_token_of_any_kind_is_waited_for(stream, token, waiter):
 
 def test_streams_that_are_never_destroyed_stay_usable_and_share_a_few_of_the_driver_s(device):
     def count():
-        return sum(each.device is device for each in lw.runtime.base.process.streams)
+        return sum(each.device is device for each in lw.runtime.streams.registry.streams())
 
     before, x = count(), mgpu.MemAlloc(4 * 100, None, 0)
     streams = [mgpu.StreamCreate() for _ in range(100)]

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import random
+import signal
 import sys
 
 import numpy as np
@@ -208,7 +209,7 @@ def test_a_pool_works_after_ctrl_c_at_any_line_of_an_allocation(device):
         if frame.f_code.co_filename != free_list.__file__:
             return None
         if event == "line" and next(lines) == 0:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         return interrupt
 
     for chosen in range(500):

@@ -130,7 +130,7 @@ def test_it_does_with_scheduled_streams_that_are_suspended_at_random(seed, devic
 
 @pytest.mark.races_on_purpose
 def test_it_does_not_without_the_waits_between_streams(devices, monkeypatch):
-    monkeypatch.setattr(StreamImpl, "_follow", StreamImpl._set_followed)
+    monkeypatch.setattr(StreamImpl, "_follow_command", StreamImpl._set_followed)
     assert not all(agrees(seed, devices) for seed in range(6))
 
 
@@ -138,10 +138,10 @@ def test_it_does_not_without_the_waits_between_streams(devices, monkeypatch):
 def test_it_does_not_if_a_pool_forgets_who_used_its_memory(devices, monkeypatch):
     absorb = Allocator._absorb
 
-    def forgetful(heap, *arguments):
-        absorb(heap, *arguments)
-        for gap in heap._small.with_users:
-            gap.users = {}
+    def forgetful(allocator, *arguments):
+        absorb(allocator, *arguments)
+        for free in allocator._small.with_users:
+            free.users = {}
 
     monkeypatch.setattr(Allocator, "_absorb", forgetful)
     assert not all(agrees(seed, devices) for seed in range(6))

@@ -29,7 +29,9 @@ def tell(letter, out):
 
 @pytest.fixture(autouse=True)
 def clean(device, tune):
-    tune(patience=60, grace=60)  # a busy machine must not look like a kernel that is stuck
+    tune(
+        hostcall_timeout=60, callback_grace=60
+    )  # a busy machine must not look like a kernel that is stuck
     LOG.clear()
     HOOKS.clear()
 
@@ -112,7 +114,7 @@ def test_a_brief_call_keeps_the_device_for_its_stream():
 
 
 def test_a_long_call_gives_the_device_away(tune):
-    tune(grace=0.002)
+    tune(callback_grace=0.002)
     scheduler = lw.Scheduler(Priority())
     background, urgent, ran = scheduler.stream(), scheduler.stream(priority=1), threading.Event()
     HOOKS["b"] = ran.set
@@ -230,7 +232,7 @@ def test_priority_is_inherited_along_a_chain():
 
 
 def test_a_host_function_may_wait_for_work_that_its_kernel_keeps_from_the_device(tune):
-    tune(patience=0.01)
+    tune(hostcall_timeout=0.01)
     scheduler = lw.Scheduler(Priority())
     background, urgent, filled = scheduler.stream(), scheduler.stream(priority=1), threading.Event()
     if scheduler.device.limits.compute_units == 1:

@@ -111,7 +111,7 @@ def test_exit_does_not_wait_after_a_ctrl_c_that_was_caught(program, wait):
         increment.over(1)(x)
         spin.over(1)(x, 2**60)
         main = threading.get_ident()
-        waits = "synchronize", "StreamImpl.wait_for", "SyncPoint._await"
+        waits = "synchronize", "WaitableStream.wait_for", "SyncPoint._wait"
 
         def interrupt():
             while sys._current_frames()[main].f_code.co_qualname not in waits:
@@ -212,7 +212,7 @@ def test_done_does_not_wait_for_a_thread_whose_queue_is_full(python):
         main = threading.get_ident()
 
         def poll():
-            while sys._current_frames()[main].f_code.co_qualname != "SyncPoint._await":
+            while sys._current_frames()[main].f_code.co_qualname != "SyncPoint._wait":
                 time.sleep(0.01)
             print(stream.done, flush=True)
             os._exit(0)

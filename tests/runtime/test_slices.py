@@ -14,7 +14,7 @@ STREAMS = []
 @pytest.fixture
 def stream(device, tune):
     """Its slices are as small as they can be, and of no round size."""
-    tune(slice=1e-9, width=7, narrowest=7)
+    tune(slice=1e-9, wave=7, min_slice=7)
     with lw.Scheduler(lw.policies.Priority()).stream() as stream:
         yield stream
 

@@ -133,9 +133,10 @@ def test_events_have_no_cap_and_are_reused(device):
 
 def test_a_dropped_stream_finishes_its_work_and_is_then_reused(arrays, hold):
     (x, y, _), stream = arrays, lw.Stream(priority=7)
+    earlier = set(threading.enumerate())
     handle, go_on = stream.native, hold(stream)
+    (server,) = set(threading.enumerate()) - earlier
     add.over(4, stream)(y, x)
-    server = stream._impl._server
     del stream
     other = lw.Stream(priority=7)
     assert other.native != handle

@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -19,7 +20,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
-from lanewise.runtime.streams import clocks
+from lanewise.runtime.handles import tracing
+from lanewise.runtime.streams import events
 from lanewise.runtime.trace import recording
 from runtime.delays import mix
 from runtime.failing import count_below
@@ -113,7 +115,7 @@ def test_times_are_the_device_s_and_on_the_host_s_clock(any_device, path):
 
     timeline = Timeline(path)
     (long,), (short,) = timeline.of("launch", "first"), timeline.of("launch", "second")
-    doubt = 1e6 * clocks.PATIENCE
+    doubt = 1e6 * events.TIMEOUT
     # No processor takes 6 steps that depend on each other in less than half a nanosecond.
     assert 1000 < long["dur"] <= 1e6 * end.seconds_since(start) + 2
     assert 1e6 * began <= long["ts"] and long["end"] <= short["ts"] + doubt
@@ -144,7 +146,7 @@ def test_waits_and_calls_are_shown(any_device, other_device, path):
     for track in ("second", "foreign"):
         [wait] = timeline.of("wait", track)
         assert wait["args"]["on"] == "first"
-        assert wait["end"] >= call["end"] - 1e6 * clocks.PATIENCE
+        assert wait["end"] >= call["end"] - 1e6 * events.TIMEOUT
     [wait] = timeline.of("synchronize")
     assert (wait["track"], wait["args"]["on"]) == ("MainThread", "second") and wait["dur"] > 5000
 
@@ -221,7 +223,7 @@ def test_held_time_is_apart_from_device_time(any_device, path, tune):
     assert x.numpy().sum() == x.size + 1
     timeline = Timeline(path)
     [launch], held = timeline.of("launch", "batch"), timeline.of("held", "batch (held)")
-    assert launch["ts"] >= 1e6 * (resumed - clocks.PATIENCE)
+    assert launch["ts"] >= 1e6 * (resumed - events.TIMEOUT)
     assert launch["args"]["queued_us"] >= 25_000
     assert min(each["dur"] for each in held) > 9  # not each step from one slice to the next
     assert 25_000 <= sum(each["dur"] for each in held) <= 1e6 * stream.stats().waiting_seconds + 99
@@ -284,13 +286,15 @@ def test_ctrl_c_at_any_call_leaves_no_trace_running(device, path):
     x = lw.zeros(4, np.int32)
     bump.over(4)(x)
 
+    modules = recording.__name__, tracing.__name__
+
     def is_interrupted_at(place):
         calls = itertools.count()
 
         def interrupt(frame, event, _):
-            is_ours = frame.f_globals is vars(recording) and frame.f_code.co_name != "trace"
+            is_ours = frame.f_globals["__name__"] in modules and frame.f_code.co_name != "trace"
             if is_ours and event in ("call", "return") and next(calls) == place:
-                raise KeyboardInterrupt
+                signal.raise_signal(signal.SIGINT)
 
         try:
             sys.setprofile(interrupt)

@@ -1,6 +1,7 @@
 """Timeouts, `await`, and what a wait doesn't wait for."""
 
 import asyncio
+import signal
 import textwrap
 import threading
 import time
@@ -304,9 +305,9 @@ def test_a_stream_works_after_ctrl_c_as_a_call_starts_its_thread(x, monkeypatch,
     start, calls = threading.Thread.start, []
 
     def interrupted(thread):
-        if started:
-            start(thread)
-        raise KeyboardInterrupt
+        steps = [lambda: signal.raise_signal(signal.SIGINT), lambda: start(thread)]
+        for step in reversed(steps) if started else steps:
+            step()
 
     with lw.Stream() as stream:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -314,4 +315,4 @@ def test_a_stream_works_after_ctrl_c_as_a_call_starts_its_thread(x, monkeypatch,
             stream.call(lambda: calls.append(1))
         stream.call(lambda: calls.append(2))
         stream.synchronize(timeout=30)
-    assert calls == [2]
+    assert calls == [1, 2]

@@ -7,7 +7,7 @@ import threading
 from typing import NamedTuple
 
 import lanewise as lw
-from lanewise.runtime.base import process
+from lanewise.runtime.streams import registry
 
 
 class Usage(NamedTuple):
@@ -61,7 +61,7 @@ def measure():
         pooled_mib=sum(each.live + each.cached for each in stats) / 2**20,
         live_bytes=sum(each.live for each in stats),
         objects=len(gc.get_objects()),
-        streams=len(process.streams),
+        streams=len(registry.streams()),
         threads=threading.active_count(),
         files=len(os.listdir("/proc/self/fd")),
     )

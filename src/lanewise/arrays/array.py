@@ -302,7 +302,9 @@ def allocate(
     devctx.require_open()
     allocator = allocator or devctx.allocators["device"]
     reusable = (
-        allocator is devctx.allocators["device"] and alignment <= GRANULE and not process.queued
+        allocator is devctx.allocators["device"]
+        and alignment <= GRANULE
+        and not process.pending_releases
     )
     if reusable and (array := fast_alloc(Array, fast_pools, devctx, shape, dtype)) is not None:
         return array

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lanewise._contract import MAX_EXTENT
-from lanewise._locks import RLock
-from lanewise._native import View
+from lanewise._native import Lock, View
 from lanewise.api.base import dtypes, pickle_version
 from lanewise.api.base.buffer_base import BufferBase
 from lanewise.api.base.sizes import Sizes, sizes
@@ -65,7 +64,7 @@ class Buffer(BufferBase):
         if (extent := math.prod(size or 1 for size in shape) * dtype.itemsize) > MAX_EXTENT:
             raise OutOfMemoryError(f"the shape {shape} of {dtype} comes to {extent:,} bytes")
         self._keep_alive = context.keep_alive()
-        self._lock = RLock()
+        self._lock = Lock()
         self._copies: dict[DeviceContext, View] = {}
         self._valid: list[DeviceContext] = []
         """Where the valid copies are. The last writer comes initial."""

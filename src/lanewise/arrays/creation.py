@@ -18,7 +18,7 @@ from lanewise.arrays import copies
 from lanewise.arrays.array import Array, allocate
 from lanewise.drivers.protocol import Memory
 from lanewise.errors import Error, error_of
-from lanewise.runtime.base.process import queued
+from lanewise.runtime.base.process import pending_releases
 from lanewise.runtime.contexts import discovery
 from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.contexts.device import Device
@@ -66,7 +66,7 @@ def empty(
     kind = _NUMBERS.get(dtype) if type(dtype) in _SPELLINGS else None
     if kind is None:
         kind = dtypes.supported(dtype)
-    if memory is None and pool is None and alignment is None and not queued:
+    if memory is None and pool is None and alignment is None and not pending_releases:
         devctx = None if device is None else devctx_of(device)
         if (array := fast_alloc(Array, fast_pools, devctx, shape, kind)) is not None:
             return array

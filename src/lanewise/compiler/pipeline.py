@@ -7,7 +7,6 @@ The cache spares only LLVM's work, under a hash of the IR that it would be given
 from __future__ import annotations
 
 import gc
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -15,8 +14,7 @@ from dataclasses import replace
 from types import FunctionType
 from typing import TypeAlias, TypeVar
 
-from lanewise._llvmlite import call_llvm
-from lanewise._locks import RLock
+from lanewise._native import Lock, critical_section, interruptible
 from lanewise.compiler import cache, kernel_warnings, limits, targets
 from lanewise.compiler.building import Build
 from lanewise.compiler.code import Code
@@ -37,20 +35,12 @@ Program: TypeAlias = FunctionType | Build
 
 T = TypeVar("T")
 
-_lock = RLock()
-
-
-def _forget_lock() -> None:
-    global _lock
-    _lock = RLock()
-
-
-os.register_at_fork(after_in_child=_forget_lock)
+_lock = Lock()
 
 
 def compile_kernel(program: Program, signature: Signature, options: Options, target: str) -> Code:
     def whole() -> Code:
-        draft, warnings = _draft(program, signature, options, target)
+        draft, warnings = interruptible(_draft, program, signature, options, target)
         code = _with_binary(draft)
         kernel_warnings.warn_once(warnings)
         return code
@@ -60,7 +50,9 @@ def compile_kernel(program: Program, signature: Signature, options: Options, tar
 
 def draft_kernel(program: Program, signature: Signature, options: Options, target: str) -> Code:
     """All but the binary, which `with_binary` adds."""
-    return _explained(options.name, lambda: _draft(program, signature, options, target)[0])
+    return _explained(
+        options.name, lambda: interruptible(_draft, program, signature, options, target)[0]
+    )
 
 
 def with_binary(draft: Code) -> Code:
@@ -93,14 +85,14 @@ def assembly(code: Code) -> str:
 def _compiling(work: Callable[[], T]) -> T:
     """One compile runs at a time: the GIL and llvmlite's own lock would allow no more.
 
-    It is no context manager, as Ctrl-C could leave a generator that holds the lock.
+    The lock also defers Ctrl-C, which llvmlite doesn't survive, so `_draft` runs `interruptible`.
     """
     with _lock:
         limit, (young, *older) = sys.getrecursionlimit(), gc.get_threshold()
         try:
             gc.set_threshold(max(young, _OBJECTS) if young else 0, *older)
             sys.setrecursionlimit(limit + _FRAMES)
-            return call_llvm(work)
+            return work()
         finally:
             sys.setrecursionlimit(limit)
             gc.set_threshold(young, *older)
@@ -109,7 +101,8 @@ def _compiling(work: Callable[[], T]) -> T:
 def _draft(
     program: Program, signature: Signature, options: Options, name: str
 ) -> tuple[Code, list[kernel_warnings.KernelWarning]]:
-    target = targets.find(name)
+    with critical_section:  # it may load LLVM
+        target = targets.find(name)
     if isinstance(program, Build):
         start = program.translate(signature, options.name)
     else:

@@ -12,7 +12,6 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from lanewise._llvmlite import call_llvm
 from lanewise.drivers.objects import Object, Table
 from lanewise.drivers.protocol import Loaded
 from lanewise.errors import DriverError, Error, error_of
@@ -56,15 +55,12 @@ class Linked:
         if self._has_statics:
             builder.export_symbol(HANDLE)
         self._batch = (number := next(_numbers)) // LINKS
-        _loaded[self._batch] += 1  # first, as Ctrl-C may leave a library that needs its linker
         try:
-            self._library = call_llvm(
-                lambda: builder.link(_linker(self._batch), f"lanewise-{number}")
-            )
+            self._library = builder.link(_linker(self._batch), f"lanewise-{number}")
         except RuntimeError as error:
-            _loaded[self._batch] -= 1
             message = f"{', '.join(names)} can't be linked into this process: {error}"
             raise DriverError(message) from None
+        _loaded[self._batch] += 1
         self._destructors = self._functions(elf.destructors)
         for constructor in self._functions(elf.constructors):
             constructor()
@@ -77,7 +73,7 @@ class Linked:
             ctypes.CDLL(None)["__cxa_finalize"](ctypes.c_void_p(self._library[HANDLE]))
         for destructor in reversed(self._destructors):
             destructor()
-        call_llvm(self._library.close)
+        self._library.close()
         _loaded[self._batch] -= 1
 
     def _functions(self, tables: list[Table]) -> list[Callable[[], None]]:
@@ -102,8 +98,8 @@ def _start() -> None:
     for name in LIBRARIES:
         with suppress(OSError):
             ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
-    call_llvm(llvm.initialize_native_target)
-    call_llvm(llvm.initialize_native_asmprinter)
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
 
 
 def _linker(batch: int) -> Any:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from lanewise import _native
-from lanewise._locks import Lock
+from lanewise._native import Lock
 from lanewise.drivers import host
 from lanewise.drivers.cuda_binding import FATAL, Binding, Flag, FunctionAttribute, Result
 from lanewise.drivers.faults import CheckedApi, Statuses

@@ -1,4 +1,4 @@
-"""Looks at a program's memory, where a wrong address must give an error and not a crash."""
+"""Reads a program's memory, where a wrong address must give an error and not a crash."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _reader, _writer = os.pipe()
 
 
 def is_readable(address: int, size: int = 1) -> bool:
-    """Whether Linux can take the first byte and the last."""
+    """Whether the first byte and the last can be read, as tested by writing them to a pipe."""
     for place in {address, address + size - 1}:
         if not 0 < place < 1 << 63 or _write(_writer, place, 1) != 1:
             return False

@@ -26,8 +26,8 @@ mgpuModuleUnload = modules.unload
 mgpuModuleGetFunction = modules.get_function
 
 mgpuLaunchKernel = launches.launch
-mgpuLaunchClusterKernel = partial(launches.launch_together, False)
-mgpuLaunchKernelCooperative = partial(launches.launch_together, True)
+mgpuLaunchClusterKernel = partial(launches.launch_cooperative, False)
+mgpuLaunchKernelCooperative = partial(launches.launch_cooperative, True)
 
 mgpuStreamCreate = streams.create
 mgpuStreamDestroy = streams.destroy
@@ -58,7 +58,7 @@ def attach(hosted: int, thread_device: int, watch_exit: int) -> None:
     shim.hosted = bool(hosted)
     shim.thread_device = ctypes.PYFUNCTYPE(ctypes.c_int32)(thread_device)
     shim.watch_exit = ctypes.PYFUNCTYPE(None)(watch_exit)
-    atexit.register(_tell_of_unchecked)
+    atexit.register(_print_unchecked)
 
 
 def fail(call: str, error: BaseException) -> None:
@@ -77,6 +77,6 @@ def exit() -> None:
     atexit._run_exitfuncs()
 
 
-def _tell_of_unchecked() -> None:
+def _print_unchecked() -> None:
     if failures.kept and isinstance(failures.kept[0], Error):
         failures.tell(failures.kept[0])

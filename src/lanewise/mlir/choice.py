@@ -13,7 +13,7 @@ from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import DeviceContext
 
 _backends: dict[str, None] = {}
-"""Those that the program's modules are for, the latest last."""
+"""The back ends that the program's modules are for, the latest last."""
 _chosen: dict[tuple[Device | None, int], DeviceContext] = {}
 
 
@@ -25,7 +25,7 @@ def prefer(backend: str) -> None:
 
 
 def current_devctx(index: int | None = None) -> DeviceContext:
-    """`index` is that of the thread's default device, where the caller has it at hand."""
+    """`index` names the thread's default device, where the caller has it at hand."""
     key = scope.get().device, shim.thread_device() if index is None else index
     return _chosen.get(key) or _chosen.setdefault(key, _start(*key))
 

@@ -6,12 +6,12 @@ from collections import OrderedDict
 from contextlib import suppress
 
 from lanewise.mlir import failures, handles, streams
-from lanewise.runtime.streams.events import SyncPoint
-from lanewise.runtime.streams.timeline import NOTHING, StreamImpl
+from lanewise.runtime.streams.sync_points import SyncPoint
+from lanewise.runtime.streams.timeline import StreamImpl
 
 _events: dict[int, SyncPoint | None] = {}
 _destroyed: OrderedDict[int, SyncPoint] = OrderedDict()
-"""Those that aren't known to be reached. Two threads may each wait for one, and then destroy it."""
+"""Destroyed events not known to be reached. Two threads may each wait for one, then destroy it."""
 
 
 def create() -> int:
@@ -23,8 +23,8 @@ def destroy(handle: int) -> None:
     if (point := _events.get(handle)) and not point.reached:
         _destroyed[handle] = point
     _events.pop(handle, None)
-    with suppress(StopIteration, RuntimeError):  # another thread is at it
-        while (oldest := next(iter(_destroyed.items())))[1].wait(0):
+    with suppress(StopIteration, RuntimeError):  # another thread is changing the dict
+        while (oldest := next(iter(_destroyed.items())))[1].poll():
             _destroyed.pop(oldest[0], None)
 
 
@@ -43,12 +43,7 @@ def follow(stream: int, token: int) -> None:
     if point is None and token and (other := streams.with_work(token)):
         point = other.record()
     if point is not None and streams.exists(stream):
-        streams.run(stream, _follow, point)
-
-
-def _follow(stream: StreamImpl, point: SyncPoint) -> None:
-    stream.follow(point)
-    stream.submit(NOTHING)
+        streams.run(stream, StreamImpl.follow, point, True)
 
 
 def synchronize(token: int) -> None:

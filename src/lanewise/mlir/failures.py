@@ -1,4 +1,4 @@
-"""What becomes of an error, as MLIR's calls can't return one."""
+"""Keeps or prints the errors of the `mgpu` calls, which can't return one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Handles are numbers that are never used twice, so a stale one, or another kind's, is known."""
+"""Handles are numbers that are never used twice, so a stale or mistyped one is detected."""
 
 from __future__ import annotations
 

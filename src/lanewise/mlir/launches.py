@@ -17,9 +17,9 @@ from lanewise.mlir import (
     streams,
     transfers,
 )
-from lanewise.mlir.modules import NO_CLUSTER, Built, Kernel
+from lanewise.mlir.modules import NO_CLUSTER, Kernel, LoadedKernel
 from lanewise.runtime.contexts.device_context import DeviceContext
-from lanewise.runtime.memory.segments import block_at
+from lanewise.runtime.memory.allocator import block_at
 from lanewise.runtime.streams.timeline import StreamImpl
 
 LOWEST_ADDRESS = 1 << 16
@@ -30,27 +30,27 @@ Sizes = tuple[Axes, Axes, int]
 
 
 def launch(function: int, stream: int, params: int, *numbers: int) -> None:
-    """Most launches are as the kernel's last one, but for their arguments.
+    """The fast path repeats the kernel's last launch with new arguments.
 
     `numbers` has the groups, their size, their shared bytes and the count of arguments.
     """
-    kernel, berth = modules.kernels.get(function), streams.berthed.get(stream)
-    if kernel and kernel.last and berth and not (failures.kept or transfers.pending):
+    kernel, binding = modules.kernels.get(function), streams.bound.get(stream)
+    if kernel and kernel.last and binding and not (failures.kept or transfers.pending):
         same, devctx, relaunch, built = kernel.last
-        with berth.lock:
+        with binding.lock:
             if (
                 numbers == same
-                and streams.berthed.get(stream) is berth
-                and berth.stream.devctx is devctx
+                and streams.bound.get(stream) is binding
+                and binding.stream.devctx is devctx
                 and (stream > kernel.asked or devctx in modules.complete)
-                and relaunch.submit(berth.stream, params, built)
+                and relaunch.submit(binding.stream, params, built)
             ):
                 return
     if not failures.kept:
         streams.run(stream, _launch_plain, stream, _kernel(function), params, numbers)
 
 
-def launch_together(
+def launch_cooperative(
     cooperative: bool, function: int, stream: int, params: int, shared: int, *axes: int
 ) -> None:
     """A launch whose groups run in clusters, or all at once."""
@@ -79,23 +79,23 @@ def _launch_plain(
     built = _prepare(devctx, handle, kernel, sizes)
     if count not in built.counts:
         problem = f"{count} arguments, but has {len(built.parameters)} parameters"
-        raise _refusal(TypeError, built, problem)
+        raise _launch_error(TypeError, built, problem)
     if relaunch := _submit(stream, built, built.plain, params, sizes):
         kernel.last = numbers, devctx, relaunch, built
 
 
-def _prepare(devctx: DeviceContext, stream: int, kernel: Kernel, sizes: Sizes) -> Built:
-    built = kernel.built_at(devctx)
+def _prepare(devctx: DeviceContext, stream: int, kernel: Kernel, sizes: Sizes) -> LoadedKernel:
+    built = kernel.loaded_in(devctx)
     if sizes != built.checked:
         _check(built, *sizes)
         built.checked = sizes
     if handles.FIRST <= stream < kernel.asked and devctx not in modules.complete:
-        modules.build_all(devctx)  # other launches may follow while this one runs
+        modules.load_all(devctx)  # other launches may follow while this one runs
     return built
 
 
 def _submit(
-    stream: StreamImpl, built: Built, function: ForeignFunction, params: int, sizes: Sizes
+    stream: StreamImpl, built: LoadedKernel, function: ForeignFunction, params: int, sizes: Sizes
 ) -> Relaunch | None:
     """Arguments may point into Lanewise's arrays, which count as written, or to the host."""
     if 0 in sizes[0]:
@@ -103,7 +103,7 @@ def _submit(
     try:
         words = function.gather(params)
     except ValueError:
-        raise _refusal(ValueError, built, "a null pointer to its arguments") from None
+        raise _launch_error(ValueError, built, "a null pointer to its arguments") from None
     transfers.follow(stream)
     devctx = stream.devctx
     arrays: list[View] = []
@@ -138,15 +138,17 @@ def _submit(
     return Relaunch(command, list(numbers.items()), LOWEST_ADDRESS, memory.starts[devctx])
 
 
-def _check(built: Built, groups: Axes, group: Axes, shared_bytes: int) -> None:
+def _check(built: LoadedKernel, groups: Axes, group: Axes, shared_bytes: int) -> None:
     problem = exceeded_limit(built.devctx, built.loaded, groups, group, shared_bytes)
     if min(groups) < 0 or min(group) < 1 or shared_bytes < 0:
         problem = f"{groups} groups of size {group} and {shared_bytes} bytes of shared memory"
     if problem:
-        raise _refusal(ValueError, built, problem)
+        raise _launch_error(ValueError, built, problem)
 
 
-def _variant(built: Built, groups: Axes, cluster: Axes, cooperative: bool) -> ForeignFunction:
+def _variant(
+    built: LoadedKernel, groups: Axes, cluster: Axes, cooperative: bool
+) -> ForeignFunction:
     devctx, problem = built.devctx, None
     if cluster == (1, 1, 1) and not devctx.driver.launches_clusters:
         cluster = NO_CLUSTER
@@ -159,9 +161,9 @@ def _variant(built: Built, groups: Axes, cluster: Axes, cooperative: bool) -> Fo
     elif min(cluster) < 1 or any(n % size for n, size in zip(groups, cluster, strict=True)):
         problem = f"{groups} groups, which don't make whole clusters of {cluster}"
     if problem:
-        raise _refusal(ValueError, built, problem)
+        raise _launch_error(ValueError, built, problem)
     return built.variant(cluster, cooperative and devctx.driver.launches_cooperatively)
 
 
-def _refusal(builtin: type[Exception], built: Built, problem: str) -> LaunchError:
+def _launch_error(builtin: type[Exception], built: LoadedKernel, problem: str) -> LaunchError:
     return error_of(LaunchError, builtin, f"{built.name} was launched with {problem}")

@@ -9,8 +9,8 @@ from lanewise.errors import Error, error_of
 from lanewise.mlir import choice, registered, streams
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.memory import host_access
+from lanewise.runtime.memory.allocator import block_at, segment_at
 from lanewise.runtime.memory.pinned_staging import BYTE
-from lanewise.runtime.memory.segments import block_at, segment_at
 
 allocations: dict[int, Storage] = {}
 starts: defaultdict[DeviceContext, Addresses] = defaultdict(Addresses)

@@ -26,10 +26,10 @@ class Code:
         self.binary, self.format = binary, formats.identify(binary)
         self.loads: set[int] = set()
         self.kernels: dict[bytes, Kernel] = {}
-        self._built: dict[DeviceContext, Module] = {}
+        self._modules: dict[DeviceContext, Module] = {}
         self._prepared: set[DeviceContext] = set()
 
-    def built_at(self, devctx: DeviceContext) -> Module:
+    def loaded_in(self, devctx: DeviceContext) -> Module:
         if devctx.device.backend != self.format.backend:
             found = discovery.devices(self.format.backend)
             cause = (
@@ -42,17 +42,17 @@ class Code:
             )
             raise error_of(LaunchError, ValueError, message)
         with process.exclusive:
-            if devctx not in self._built:
+            if devctx not in self._modules:
                 devctx.driver.trial_load(self.binary)
-                self._built[devctx] = devctx.modules.load(self.binary)
+                self._modules[devctx] = devctx.modules.load(self.binary)
                 shim.watch_exit()
-        return self._built[devctx]
+        return self._modules[devctx]
 
     def prepare(self, devctx: DeviceContext) -> None:
         if devctx not in self._prepared:
             self._prepared.add(devctx)
             with suppress(Error):  # its own launch will say so
-                library = self.built_at(devctx).library
+                library = self.loaded_in(devctx).library
                 for name in library.names:
                     library.find(name)
 
@@ -62,22 +62,22 @@ class Kernel:
 
     def __init__(self, code: Code, name: str) -> None:
         self.code, self.name, self.handle = code, name, handles.new()
-        self.built: dict[DeviceContext, Built] = {}
-        self.last: tuple[tuple[int, ...], DeviceContext, Relaunch, Built] | None = None
+        self.built: dict[DeviceContext, LoadedKernel] = {}
+        self.last: tuple[tuple[int, ...], DeviceContext, Relaunch, LoadedKernel] | None = None
         """Its last launch, after the sizes and the count of arguments that it had."""
         self.asked = 0
-        """A handle from when it was last asked for. A synchronous launch's stream is newer."""
+        """A handle from the program's last request for it. A synchronous launch's is newer."""
 
-    def built_at(self, devctx: DeviceContext) -> Built:
-        return self.built.get(devctx) or self.built.setdefault(devctx, Built(self, devctx))
+    def loaded_in(self, devctx: DeviceContext) -> LoadedKernel:
+        return self.built.get(devctx) or self.built.setdefault(devctx, LoadedKernel(self, devctx))
 
 
-class Built:
+class LoadedKernel:
     """A kernel on one device. A stream holds it for as long as a launch may be running."""
 
     def __init__(self, kernel: Kernel, devctx: DeviceContext) -> None:
         code, name = kernel.code, kernel.name
-        self.name, self.devctx, self._module = name, devctx, code.built_at(devctx)
+        self.name, self.devctx, self._module = name, devctx, code.loaded_in(devctx)
         loaded = self._module.kernel(name)
         declared = devctx.driver.parameters(loaded)
         parameters = (
@@ -103,9 +103,9 @@ class Built:
 
 
 kernels: dict[int, Kernel] = {}
-"""Those of the modules that are loaded."""
+"""The kernels of the modules that are loaded."""
 complete: set[DeviceContext] = set()
-"""Where all the modules that are loaded have been built."""
+"""The device contexts that have loaded all of the program's modules."""
 _modules: dict[int, Code] = {}
 _code = lru_cache(RECENT)(Code)
 
@@ -140,7 +140,7 @@ def unload(handle: int) -> None:
                 kernels.pop(kernel.handle, None)
 
 
-def build_all(devctx: DeviceContext) -> None:
+def load_all(devctx: DeviceContext) -> None:
     """NVIDIA's driver loads code only once the running kernels end, and they may wait for it."""
     complete.add(devctx)
     for code in set(_modules.values()):

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise._contract import GRANULE
-from lanewise._locks import RLock
+from lanewise._native import Lock
 from lanewise.drivers.protocol import Driver
 from lanewise.errors import Error, error_of
 from lanewise.mlir import addresses, choice, streams
 from lanewise.runtime.contexts.device_context import DeviceContext
-from lanewise.runtime.memory.segments import segment_at
+from lanewise.runtime.memory.allocator import segment_at
 from lanewise.runtime.streams.timeline import StreamImpl
 
 MAX_RANK = 64
@@ -27,9 +27,7 @@ MAX_REPEATS = 16
 """How often one range counts. A loop may register it, and never unregister it."""
 
 
-class Claim(NamedTuple):
-    """One registration."""
-
+class Registration(NamedTuple):
     begin: int
     end: int
     key: int
@@ -37,11 +35,14 @@ class Claim(NamedTuple):
 
 
 class Range:
-    """Claims that overlap, which a driver is given as one."""
+    """Registrations that overlap, which a driver is given as one."""
 
-    def __init__(self, claims: list[Claim]) -> None:
-        self.claims = claims
-        self.begin, self.end = min(claims).begin, max(claim.end for claim in claims)
+    def __init__(self, registrations: list[Registration]) -> None:
+        self.registrations = registrations
+        self.begin, self.end = (
+            min(registrations).begin,
+            max(registration.end for registration in registrations),
+        )
         self._shifts: dict[Driver, int | None] = {}
         self._pinners: list[Driver] = []
 
@@ -71,7 +72,7 @@ class Range:
 
 
 class Copy:
-    """Stands in for registered memory that the device can't reach, during one launch."""
+    """A staging copy of registered memory that the device can't reach, for one launch."""
 
     def __init__(self, stream: StreamImpl, span: Range) -> None:
         devctx, size, skew = stream.devctx, span.end - span.begin, span.begin % GRANULE
@@ -84,14 +85,14 @@ class Copy:
         self._copy[:] = self._before = self._original.copy()
 
     def write_back(self) -> None:
-        """The rest may be read-only, or be another thread's to write."""
+        """Only the changed bytes: the rest may be read-only, or be another thread's to write."""
         np.copyto(self._original, self._copy, where=self._copy != self._before)
 
 
 ranges: list[Range] = []
-"""In order, and apart."""
+"""Sorted and disjoint."""
 
-_lock = RLock()
+_lock = Lock()
 _begin, _end = attrgetter("begin"), attrgetter("end")
 
 
@@ -103,7 +104,7 @@ def overlapping(begin: int, end: int) -> list[Range]:
 def register(address: int, size: int) -> None:
     if size < 0:
         raise error_of(Error, ValueError, f"the size is negative: {size:,} bytes")
-    _add(Claim(address, address + size, address))
+    _add(Registration(address, address + size, address))
 
 
 def register_memref(rank: int, descriptor: int, element_bytes: int) -> None:
@@ -111,7 +112,7 @@ def register_memref(rank: int, descriptor: int, element_bytes: int) -> None:
 
 
 def unregister(address: int) -> None:
-    _remove(Claim(address, address, address))
+    _remove(Registration(address, address, address))
 
 
 def unregister_memref(rank: int, descriptor: int, element_bytes: int) -> None:
@@ -124,7 +125,7 @@ def device_address(address: int) -> int:
     return address + (shift or 0)
 
 
-def _read(rank: int, descriptor: int, element_bytes: int) -> Claim:
+def _read(rank: int, descriptor: int, element_bytes: int) -> Registration:
     """The bytes of a memref, from its descriptor: two pointers, an offset, sizes and strides."""
     if not 0 <= rank <= MAX_RANK or element_bytes <= 0:
         message = f"a memref can't have the rank {rank} and elements of {element_bytes} bytes"
@@ -133,33 +134,35 @@ def _read(rank: int, descriptor: int, element_bytes: int) -> Claim:
     _, base, offset, *axes = memoryview(ctypes.string_at(descriptor, size)).cast("q")
     first = base + offset * element_bytes
     if any(size <= 0 for size in axes[:rank]):
-        return Claim(first, first, first)
+        return Registration(first, first, first)
     reaches = [(axes[n] - 1) * axes[rank + n] * element_bytes for n in range(rank)]
     begin = first + sum(reach for reach in reaches if reach < 0)
     end = first + sum(reach for reach in reaches if reach > 0) + element_bytes
-    return Claim(min(begin, base), end, first)  # a kernel is given the base, and adds the offset
+    return Registration(
+        min(begin, base), end, first
+    )  # a kernel is given the base, and adds the offset
 
 
-def _add(claim: Claim) -> None:
-    if claim.begin == claim.end or segment_at(claim.begin):
+def _add(registration: Registration) -> None:
+    if registration.begin == registration.end or segment_at(registration.begin):
         return
-    addresses.require(claim.begin, claim.end - claim.begin, "the range")
+    addresses.require(registration.begin, registration.end - registration.begin, "the range")
     devctx = choice.current_devctx()
     with _lock:
-        _regroup(overlapping(claim.begin, claim.end), claim)
-        overlapping(claim.begin, claim.end)[0].shift(devctx)
+        _regroup(overlapping(registration.begin, registration.end), registration)
+        overlapping(registration.begin, registration.end)[0].shift(devctx)
 
 
-def _remove(claim: Claim) -> None:
+def _remove(registration: Registration) -> None:
     """Unregistering twice is as harmless as destroying twice."""
     with _lock:
-        for found in overlapping(claim.key, claim.key + 1):
-            if matches := [each for each in found.claims if each.key == claim.key]:
-                found.claims.remove(claim if claim in matches else matches[-1])
+        for found in overlapping(registration.key, registration.key + 1):
+            if matches := [each for each in found.registrations if each.key == registration.key]:
+                found.registrations.remove(registration if registration in matches else matches[-1])
                 _regroup([found])
 
 
-def _regroup(old: list[Range], *added: Claim) -> None:
+def _regroup(old: list[Range], *added: Registration) -> None:
     """Even a range that stays the same is mapped anew: it may have been freed, and reused."""
     if old:
         for stream in streams.busy():
@@ -167,15 +170,17 @@ def _regroup(old: list[Range], *added: Claim) -> None:
     for each in old:
         ranges.remove(each)
         each.release()
-    groups: list[list[Claim]] = []
+    groups: list[list[Registration]] = []
     end = 0
-    for claim in sorted([*(claim for each in old for claim in each.claims), *added]):
-        if not addresses.is_readable(claim.begin, claim.end - claim.begin):
+    for registration in sorted(
+        [*(registration for each in old for registration in each.registrations), *added]
+    ):
+        if not addresses.is_readable(registration.begin, registration.end - registration.begin):
             continue
-        if claim.begin >= end:
+        if registration.begin >= end:
             groups.append([])
-        if groups[-1][-MAX_REPEATS:] != [claim] * MAX_REPEATS:
-            groups[-1].append(claim)
-        end = max(end, claim.end)
-    for claims in groups:
-        insort(ranges, Range(claims), key=_begin)
+        if groups[-1][-MAX_REPEATS:] != [registration] * MAX_REPEATS:
+            groups[-1].append(registration)
+        end = max(end, registration.end)
+    for registrations in groups:
+        insort(ranges, Range(registrations), key=_begin)

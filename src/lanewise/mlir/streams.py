@@ -1,4 +1,4 @@
-"""A program's streams. Each borrows one of the runtime's, for as long as it has work.
+"""A program's streams. Each handle is bound to one of the runtime's, for as long as it has work.
 
 MLIR makes a stream for every synchronous launch, and never destroys one that was joined. So a
 handle that is idle may lose the runtime's stream, and then gets another when it next needs one.
@@ -11,100 +11,101 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
-from lanewise._locks import Lock, RLock
+from lanewise._native import Lock, blocking
 from lanewise.mlir import choice, handles
-from lanewise.runtime.base import process, scope
+from lanewise.runtime.base import scope
 from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.streams import registry
 from lanewise.runtime.streams.timeline import StreamImpl
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-MOST = 32
+MAX_STREAMS = 32
 """The streams of a device that may have work at once. No driver runs more side by side."""
 
 
-class Berth:
-    """One of the runtime's streams, and the handle that has it, or 0."""
+class Binding:
+    """One of the runtime's streams, and the handle that is bound to it, or 0."""
 
     __slots__ = "handle", "lock", "stream", "vacancies"
 
-    def __init__(self, stream: StreamImpl, vacancies: list[Berth]) -> None:
+    def __init__(self, stream: StreamImpl, vacancies: list[Binding]) -> None:
         self.stream, self.vacancies = stream, vacancies
         self.handle = 0
         self.lock = Lock()
         """Held to give it work, and to take it from its handle."""
 
 
-class Berths:
-    """Those of one device context."""
+class Bindings:
+    """The bindings of one device context."""
 
     def __init__(self) -> None:
-        self.all: list[Berth] = []
-        self.vacant: list[Berth] = []
-        self.adrift = handles.Handles()
-        """The streams that have lost their berths."""
+        self.all: list[Binding] = []
+        self.vacant: list[Binding] = []
+        self.unbound = handles.Handles()
+        """The handles that have lost their bindings."""
 
 
 used: set[StreamImpl] = set()
-"""All that have been given work."""
+"""All streams that have been given work."""
 
-_berths: defaultdict[DeviceContext, Berths] = defaultdict(Berths)
-berthed: dict[int, Berth] = {}
-"""By the handles that have them."""
-_leaving: dict[int, Berth] = {}
-"""Destroyed while they had work. A wait for one still waits for that."""
-_moving = RLock()
+_bindings: defaultdict[DeviceContext, Bindings] = defaultdict(Bindings)
+bound: dict[int, Binding] = {}
+"""The bindings, by their handles."""
+_destroyed: dict[int, Binding] = {}
+"""Handles that were destroyed while they had work. A wait for one still waits for that work."""
+_rebinding = Lock()
 
 
 def create(thread_device: int) -> int:
     devctx, handle = choice.current_devctx(thread_device), handles.new()
     try:
-        berth = _berths[devctx].vacant.pop()
+        binding = _bindings[devctx].vacant.pop()
     except IndexError:
-        berth = _find_berth(devctx)
-    berthed[handle] = berth
-    berth.handle = handle
+        binding = _take_binding(devctx)
+    bound[handle] = binding
+    binding.handle = handle
     return handle
 
 
 def destroy(handle: int) -> None:
-    if berth := berthed.get(handle):
-        with berth.lock:
-            if berthed.pop(handle, None):
-                if berth.stream.retired == berth.stream.submitted:
-                    berth.handle = 0
-                    berth.vacancies.append(berth)
+    if binding := bound.get(handle):
+        with binding.lock:
+            if bound.pop(handle, None):
+                if binding.stream.retired == binding.stream.submitted:
+                    binding.handle = 0
+                    binding.vacancies.append(binding)
                 else:
-                    _leaving[handle] = berth
+                    _destroyed[handle] = binding
                 return
-    with _moving:
-        for berths in list(_berths.values()):
-            berths.adrift.discard(handle)
+    with _rebinding:
+        for bindings in list(_bindings.values()):
+            bindings.unbound.discard(handle)
 
 
 def run(handle: int, work: Callable[[StreamImpl, *Arguments], T], *arguments: *Arguments) -> T:
     """Call `work` with the runtime's stream, which stays the handle's meanwhile."""
-    while berth := berthed.get(handle) or _berth_again(handle):
-        with berth.lock:
-            if berthed.get(handle) is berth:
-                return work(berth.stream, *arguments)
-    if (stream := _without_berth(handle)) is None:
+    while binding := bound.get(handle) or _rebind(handle):
+        with binding.lock:
+            if bound.get(handle) is binding:
+                return work(binding.stream, *arguments)
+    if (stream := _unpooled(handle)) is None:
         raise handles.stale(handle, "stream")
     used.add(stream)
     return work(stream, *arguments)
 
 
 def exists(handle: int) -> bool:
-    with _moving:
-        adrift = any(handle in berths.adrift for berths in list(_berths.values()))
-        return adrift or handle in berthed or _without_berth(handle) is not None
+    with _rebinding:
+        unbound = any(handle in bindings.unbound for bindings in list(_bindings.values()))
+        return unbound or handle in bound or _unpooled(handle) is not None
 
 
 def with_work(handle: int) -> StreamImpl | None:
     """The stream that has the handle's unfinished work, if there may be any."""
-    berth = berthed.get(handle) or _leaving.get(handle)
-    return berth.stream if berth else _without_berth(handle)
+    binding = bound.get(handle) or _destroyed.get(handle)
+    return binding.stream if binding else _unpooled(handle)
 
 
 def busy() -> list[StreamImpl]:
@@ -113,58 +114,60 @@ def busy() -> list[StreamImpl]:
     ]
 
 
-def _without_berth(handle: int) -> StreamImpl | None:
+def _unpooled(handle: int) -> StreamImpl | None:
     """Null means Lanewise's current stream, and `Stream.native` means that stream."""
     if handle == 0:
         return choice.current_devctx().current_stream()
     if handle >= handles.FIRST:
         return None
-    return next((each for each in list(process.streams) if each.handle == handle), None)
+    return next((each for each in registry.streams() if each.handle == handle), None)
 
 
-def _berth_again(handle: int) -> Berth | None:
-    with _moving:
-        for devctx, berths in list(_berths.items()):
-            if handle in berths.adrift:
-                berth = berthed[handle] = _find_berth(devctx)
-                berth.handle = handle
-                berths.adrift.discard(handle)
-        return berthed.get(handle)
+def _rebind(handle: int) -> Binding | None:
+    with _rebinding:
+        for devctx, bindings in list(_bindings.items()):
+            if handle in bindings.unbound:
+                binding = bound[handle] = _take_binding(devctx)
+                binding.handle = handle
+                bindings.unbound.discard(handle)
+        return bound.get(handle)
 
 
-def _find_berth(devctx: DeviceContext) -> Berth:
-    """A vacant one, else one whose stream is idle, else a new one. At `MOST` this waits."""
-    berths = _berths[devctx]
-    with _moving:
+def _take_binding(devctx: DeviceContext) -> Binding:
+    """A vacant binding, else an idle one, else a new one. At `MAX_STREAMS` this waits."""
+    bindings = _bindings[devctx]
+    with _rebinding:
         while True:
             try:
-                return berths.vacant.pop()
+                return bindings.vacant.pop()
             except IndexError:
                 pass
-            is_full = len(berths.all) >= MOST
-            for berth in sorted(berths.all, key=lambda berth: berth.handle not in _leaving):
-                if (is_full or berth.handle in _leaving) and _vacate(berth, berths):
-                    berths.all.remove(berth)
-                    berths.all.append(berth)
-                    return berth
+            is_full = len(bindings.all) >= MAX_STREAMS
+            for binding in sorted(
+                bindings.all, key=lambda binding: binding.handle not in _destroyed
+            ):
+                if (is_full or binding.handle in _destroyed) and _unbind(binding, bindings):
+                    bindings.all.remove(binding)
+                    bindings.all.append(binding)
+                    return binding
             if not is_full:
-                berths.all.append(berth := Berth(devctx.take_stream(0), berths.vacant))
-                used.add(berth.stream)
-                return berth
+                bindings.all.append(binding := Binding(devctx.take_stream(0), bindings.vacant))
+                used.add(binding.stream)
+                return binding
             scope.forbid("waiting")
             devctx.driver.check()
-            time.sleep(1e-4)
+            blocking(time.sleep, 1e-4)
 
 
-def _vacate(berth: Berth, berths: Berths) -> bool:
-    """Take it from its handle, if it has no work."""
-    if berth.lock.locked():
+def _unbind(binding: Binding, bindings: Bindings) -> bool:
+    """Take a binding from its handle, if its stream has no work."""
+    if binding.lock.locked():
         return False
-    with berth.lock:
-        if not berth.handle or not berth.stream.is_idle():
+    with binding.lock:
+        if not binding.handle or not binding.stream.is_idle():
             return False
-        if _leaving.pop(berth.handle, None) is None:
-            berths.adrift.add(berth.handle)
-            del berthed[berth.handle]
-        berth.handle = 0
+        if _destroyed.pop(binding.handle, None) is None:
+            bindings.unbound.add(binding.handle)
+            del bound[binding.handle]
+        binding.handle = 0
         return True

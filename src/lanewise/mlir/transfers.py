@@ -10,11 +10,11 @@ from lanewise._native import View
 from lanewise.errors import Error, error_of
 from lanewise.mlir import addresses, failures, memory, registered, streams
 from lanewise.runtime.memory import pinned_staging, transfer
-from lanewise.runtime.streams.events import SyncPoint
+from lanewise.runtime.streams.sync_points import SyncPoint
 from lanewise.runtime.streams.timeline import StreamImpl
 
 pending: dict[SyncPoint, None] = {}
-"""The point after each stream's latest transfer, until that is known to be reached."""
+"""The sync point after each stream's latest transfer, until that is known to be reached."""
 
 _latest: dict[StreamImpl, SyncPoint] = {}
 
@@ -24,7 +24,7 @@ def follow(stream: StreamImpl) -> None:
     for point in list(pending):
         if point.number <= point.stream.finished or point.stream.lost:
             pending.pop(point, None)
-        elif point.stream is not stream and not point.wait(0):
+        elif point.stream is not stream and not point.poll():
             stream.follow(point)
 
 
@@ -73,7 +73,7 @@ def _fill(stream: StreamImpl, destination: int, pattern: bytes, count: int) -> N
 
 
 def _prepare(stream: StreamImpl, address: int, size: int, write: bool) -> View | None:
-    """The bytes as the stream reaches them, or `None` for the host's ordinary memory."""
+    """The bytes as the stream reaches them, or `None` for pageable host memory."""
     what = "the destination" if write else "the source"
     if size < 0:
         raise error_of(Error, ValueError, f"the size is negative: {size:,} bytes")
@@ -87,7 +87,7 @@ def _prepare(stream: StreamImpl, address: int, size: int, write: bool) -> View |
 
 
 def _note(stream: StreamImpl) -> None:
-    """With no point here, a wait for the transfer would take in the launches after it."""
+    """With no sync point here, a wait for the transfer would take in the launches after it."""
     point, earlier = stream.record(), _latest.get(stream)
     pending[point], _latest[stream] = None, point
     if earlier is not None:

@@ -280,11 +280,13 @@ def test_a_graph_whose_release_ctrl_c_cut_short_is_not_replayed_for_the_next(str
 
 def test_ctrl_c_as_a_stream_is_made_frees_nothing_that_is_being_cleared(on_rig):
     program = """
+        import signal
         from lanewise._native import Queue
 
-        def ctrl_c_once(*_):
+        def ctrl_c_once(*arguments, **named):
             Queue.wait = wait
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
+            return wait(*arguments, **named)
 
         wait, interrupts = Queue.wait, 0
         for _ in range(40):

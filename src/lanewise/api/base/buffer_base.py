@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from lanewise._locks import RLock
-from lanewise._native import View
+from lanewise._native import Lock, View
 from lanewise.api.base.dtypes import DType
 from lanewise.runtime.base.layout import Shape
 from lanewise.runtime.contexts.context_core import ContextImpl
@@ -17,7 +16,7 @@ class BufferBase(ABC):
     _shape: Shape
     _dtype: DType
     _context: ContextImpl
-    _lock: RLock
+    _lock: Lock
     """Held from before its data is moved until the launch that needs it is queued."""
 
     @abstractmethod

@@ -22,7 +22,7 @@ from lanewise.runtime.contexts.context import current_context_impl
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles import borrowed_memory
 from lanewise.runtime.memory import host_access
-from lanewise.runtime.memory.segments import block_at
+from lanewise.runtime.memory.allocator import block_at
 from lanewise.runtime.streams.timeline import NOTHING
 
 

@@ -10,11 +10,11 @@ from lanewise.compiler.code import Code
 from lanewise.compiler.signature import ConstantType, Options, Signature
 from lanewise.runtime.base import scope
 from lanewise.runtime.base.process import exclusive
-from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.contexts.device import Device, DeviceImpl
 from lanewise.runtime.trace import recording
 
 
-def _alone() -> AbstractContextManager[bool]:
+def _alone() -> AbstractContextManager[None]:
     scope.forbid_in_host_function("compiling")
     return exclusive
 
@@ -89,4 +89,4 @@ def _subgroup_size(target: str) -> int:
     return targets.subgroup_size(target)
 
 
-Device._subgroup_size_of = _subgroup_size
+DeviceImpl.subgroup_size_of = _subgroup_size

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from lanewise._locks import call_holding
 from lanewise._native import Launch, View
 from lanewise.api.base.buffer_base import BufferBase
 from lanewise.api.interop import pytorch
@@ -94,18 +94,18 @@ def dispatch(
             host_access.note_write(leaves[number])
     producers = borrowed_memory.owner_streams(devctx, leaves) if arguments.borrows else []
 
-    def move_and_run() -> None:
-        for number, buffer in buffers.items():
-            leaves[number] = buffer._move_to(stream, needed=number in reads or number in writes)
-        for number in buffers.keys() & writes:
-            buffers[number]._mark_written(devctx)
-        if on_host and not devctx.on_host:
-            run_staged(run, stream, leaves, reads, writes)
-        else:
-            run(stream, tuple(leaves))
-
     with borrowed_memory.in_order(devctx, named._impl if named else None, producers) as stream:
         if on_host and stream.is_capturing():
             message = "a NumPy array isn't allowed while another library captures the stream"
             raise error_of(LaunchError, RuntimeError, message)
-        call_holding([each._lock for each in sorted(buffers.values(), key=id)], move_and_run)
+        with ExitStack() as locks:
+            for buffer in sorted(buffers.values(), key=id):
+                locks.enter_context(buffer._lock)
+            for number, buffer in buffers.items():
+                leaves[number] = buffer._move_to(stream, needed=number in reads or number in writes)
+            for number in buffers.keys() & writes:
+                buffers[number]._mark_written(devctx)
+            if on_host and not devctx.on_host:
+                run_staged(run, stream, leaves, reads, writes)
+            else:
+                run(stream, tuple(leaves))

@@ -76,12 +76,8 @@ class HostcallPlan(LaunchPlan):
 
     def prepare(self, stream: StreamImpl) -> None:
         """C++ calls this before each launch."""
-        if scope.get().interceptor is None:
-            stream._limit = max(stream._limit - 1, 0)  # it takes two places in the driver's queue
-            if self._calls and not stream.borrowed:
-                stream.point_after(stream.submitted)  # a wait for earlier work may end there
-            if self.prints:
-                notebooks.expect_lines(stream)
+        if self.prints and scope.get().interceptor is None:
+            notebooks.expect_lines(stream)
 
     def explain(self, report: Sequence[int], count: int) -> BaseException:
         if report[SITE_WORD] == LATE_SITE:

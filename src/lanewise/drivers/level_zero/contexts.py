@@ -8,7 +8,7 @@ from ctypes import c_ubyte
 from functools import cache
 from weakref import WeakValueDictionary
 
-from lanewise._locks import RLock
+from lanewise._native import Lock
 from lanewise.drivers.level_zero.binding import (
     RELAXED_LIMITS,
     Binding,
@@ -55,7 +55,7 @@ class NativeContext:
     def __init__(self, platform: Platform, borrowed: int = 0) -> None:
         self.platform = platform
         self.handle = borrowed
-        self.lock = RLock()
+        self.lock = Lock()
         self._is_borrowed = bool(borrowed)
         self._objects = 0
         self._streams: list[Callable[[], None]] = []

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
+from lanewise._native import interruptible
 from lanewise.errors import DriverError, Error
 
 _BEGUN, _ENDED = b"<trial begun>", b"<trial ended>"
@@ -24,7 +25,9 @@ def require_survivable(index: int, binary: bytes) -> None:
     command = [sys.executable, "-P", "-c", _PROGRAM, str(index)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     try:
-        done = subprocess.run(command, input=binary, env=environment, capture_output=True)
+        done = interruptible(
+            lambda: subprocess.run(command, input=binary, env=environment, capture_output=True)
+        )
     except (OSError, TypeError):  # an embedded Python may have no `sys.executable`
         return
     if _BEGUN in done.stdout and _ENDED not in done.stdout:

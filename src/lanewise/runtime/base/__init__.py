@@ -1,1 +1,1 @@
-"""Locks, deferred release, the current scope and checks of arguments. It knows no stream."""
+"""Locks, finalisers, the current scope and checks of arguments. It knows no stream."""

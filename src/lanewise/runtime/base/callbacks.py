@@ -12,7 +12,7 @@ _LAZY = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyn
 
 
 def plain(function: Callable[[], object], taker: str) -> Callable[[], None]:
-    """Refuse a function whose body a call wouldn't run: now if that shows, or else when called."""
+    """Reject a coroutine or generator function: now if that shows, or else when it is called."""
     if not callable(function):
         raise error_of(Error, TypeError, f"{taker} takes a function, not {function!r}")
     if any(test(function) for test in _LAZY):
@@ -27,7 +27,7 @@ def plain(function: Callable[[], object], taker: str) -> Callable[[], None]:
 
 
 def name(function: object) -> str:
-    """What the timeline calls it."""
+    """The function's name in a trace."""
     function = function.func if isinstance(function, partial) else function
     found = getattr(function, "__name__", None)
     return found if isinstance(found, str) else type(function).__name__

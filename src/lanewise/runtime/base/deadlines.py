@@ -10,11 +10,11 @@ from typing import NamedTuple
 from lanewise.errors import Error, error_of
 
 LONGEST = 1e9
-"""A timeout of more seconds than this is none."""
+"""A timeout of more seconds than this means no limit."""
 
 
 class Deadline(NamedTuple):
-    """A `moment` by `time.monotonic()`, and the timeout in `seconds` that it was made of."""
+    """A `moment` by `time.monotonic()`, and the timeout in `seconds` that it came from."""
 
     moment: float
     seconds: float

@@ -1,24 +1,35 @@
-"""What happens when an object is dropped, with no bytecode.
+"""Finalisers that run no bytecode, and only put a resource on a list.
 
-Ctrl-C is raised wherever bytecode runs. In a `__del__` or a weak reference's callback, Python would
-print it and go on, and the rest of that function would never run.
+The collector may run one on any thread, whichever locks that holds. Python would also discard an
+exception that a signal's handler raised inside one.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Generic, NoReturn, TypeVar
 from weakref import ref
+
+from lanewise.errors import Error, error_of
 
 T = TypeVar("T")
 
 
 class Finaliser(partial[object]):
-    """Makes its call when it is dropped, as its owner is. The function is a built-in one."""
+    """Calls a built-in function when it is dropped, along with the object that holds it."""
 
     __slots__ = ()
     __del__ = partial.__call__
+
+
+class Uncopyable:
+    """The base of the public classes that own a resource of this process."""
+
+    def __reduce__(self) -> NoReturn:
+        name = type(self).__name__
+        message = f"{'an' if name[0] in 'AEIOU' else 'a'} {name} can't be copied or pickled"
+        raise error_of(Error, TypeError, message)
 
 
 class WeakSet(Generic[T]):
@@ -29,9 +40,6 @@ class WeakSet(Generic[T]):
 
     def add(self, item: T) -> None:
         self._references.add(ref(item, self._references.discard))
-
-    def discard(self, item: T) -> None:
-        self._references.discard(ref(item))
 
     def __contains__(self, item: T) -> bool:
         return ref(item) in self._references

@@ -43,7 +43,7 @@ def packed_strides(array: Strided) -> Shape:
 
 
 def steps(array: Strided) -> list[tuple[int, int]]:
-    """The length of the stride and the size of each axis that matters, innermost first."""
+    """The absolute stride and the size of each axis longer than 1, innermost first."""
     pairs = zip(array.strides, array.shape, strict=True)
     return sorted((abs(stride), size) for stride, size in pairs if size > 1)
 
@@ -59,7 +59,7 @@ def is_dense(array: Strided) -> bool:
 
 
 def orders(array: Strided) -> tuple[bool, bool]:
-    """Whether the elements lie side by side from the first on, in C's order and in Fortran's."""
+    """Whether the elements are contiguous in C order, and whether in Fortran order."""
     if 0 in array.shape:
         return True, True
     axes = [pair for pair in zip(array.strides, array.shape, strict=True) if pair[1] > 1]
@@ -72,7 +72,7 @@ def is_contiguous(array: Strided) -> bool:
 
 
 def is_one_to_one(array: Strided) -> bool:
-    """Whether it is plain that no two elements overlap."""
+    """Whether the strides show that no two elements overlap."""
     reach = array.dtype.itemsize
     for stride, size in steps(array):
         if stride < reach:

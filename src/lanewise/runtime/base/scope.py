@@ -2,65 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from lanewise import _native
 from lanewise.errors import Error, error_of
 
-if TYPE_CHECKING:
-    from lanewise.runtime.contexts.context import Context
-    from lanewise.runtime.contexts.device import Device
-    from lanewise.runtime.contexts.device_context import DeviceContext
-    from lanewise.runtime.handles.stream import Stream
-    from lanewise.runtime.streams.timeline import StreamImpl
-
 
 class Submission(NamedTuple):
-    """A command on its way to a stream."""
+    """The arguments of a stream's `submit`."""
 
     command: _native.Command
     reads: Sequence[_native.View]
     writes: Sequence[_native.View]
-    owner: Any
-    """What a launch's code belongs to."""
     keep: object
-    """What owns the ordinary host memory that it uses, if it uses any."""
+    """The owner of the pageable host memory that the command uses, if it uses any."""
+    owner: Any
+    """The owner of a launch's code, which explains the launch's failure."""
 
 
 class Interceptor(Protocol):
-    """Takes the commands in place of the streams. Nothing may wait meanwhile."""
+    """Takes commands in place of the streams, as a graph capture does. It forbids waits."""
 
     where: str
     """Ends the message that something isn't allowed."""
     holds_device: bool
     """Whether a kernel is waiting for the thread."""
 
-    def take(self, stream: StreamImpl, submission: Submission) -> None: ...
+    def take(self, stream: Any, submission: Submission) -> None: ...
 
 
 @dataclass
-class Refusing:
-    """The interceptor of a user's function that a stream is waiting for. It takes nothing."""
+class Rejector:
+    """The interceptor inside a host callback, which may submit nothing as a stream waits for it."""
 
     where: str
     holds_device: bool = False
 
-    def take(self, stream: StreamImpl, submission: Submission) -> None:
+    def take(self, stream: Any, submission: Submission) -> None:
         forbid("queueing work")
 
 
 class Scope(NamedTuple):
-    """C++ reads the first three. `None` stands for the default."""
+    """`None` stands for the default. C++ reads the first three fields.
 
-    devctx: DeviceContext | Literal[False] | None
+    The fields that are typed `Any` hold objects of the layers above.
+    """
+
+    devctx: Any
     """Follows from `context` and `device`. It is `False` where they have none."""
-    streams: dict[DeviceContext, tuple[StreamImpl, Stream]]
+    streams: dict[Any, tuple[Any, object]]
+    """By device context, the `StreamImpl` of a `with stream:` block, and its `Stream`."""
     interceptor: Interceptor | None = None
-    context: Context | None = None
-    device: Device | None = None
+    context: Any = None
+    device: Any = None
     outer: tuple[dict[str, Any], ...] = ()
     """For each `with` block, what its end restores."""
 
@@ -70,16 +67,14 @@ _variable = ContextVar("lanewise.scope", default=_DEFAULTS)
 _native.set_scope_variable(_variable)
 get = _variable.get
 
+find_devctx: Callable[[Scope], object]
+"""Computes `Scope.devctx`. The module that defines contexts sets it."""
+
 
 def change(**fields: Any) -> None:
     scope = get()._replace(**fields)
     if "device" in fields or "context" in fields:
-        from lanewise.runtime.contexts.context import DEFAULT  # which lies above this module
-
-        devctx = (
-            (scope.context or DEFAULT)._impl.find_devctx(scope.device) if scope.device else None
-        )
-        scope = scope._replace(devctx=devctx or (False if scope.device else None))
+        scope = scope._replace(devctx=find_devctx(scope))  # noqa: F821
     _variable.set(scope)
 
 
@@ -95,12 +90,12 @@ def leave() -> None:
 
 
 def forbid(what: str) -> None:
-    """Refuse what can be neither captured, nor done by a function that a stream is waiting for."""
+    """Raise for an operation that can be neither captured nor done in a host callback."""
     if (interceptor := get().interceptor) is not None:
         raise error_of(Error, RuntimeError, f"{what} isn't allowed {interceptor.where}")
 
 
 def forbid_in_host_function(what: str) -> None:
-    """Refuse what may wait for a running kernel, in a driver or behind a thread that is in one."""
+    """Raise for an operation that a driver may block until the calling kernel has ended."""
     if (interceptor := get().interceptor) is not None and interceptor.holds_device:
         forbid(what)

@@ -1,4 +1,4 @@
-"""The host's answers to running kernels: it writes their lines, and calls their host functions.
+"""The host's side of hostcalls: it writes kernels' printed lines and calls their host functions.
 
 The service thread, in C++, calls `start_thread`, `write_lines` and `answer`. Kernels wait for
 those, so they call no driver, and take no lock that a thread may hold while it is in one.
@@ -79,7 +79,7 @@ _names: dict[int, str] = {}
 
 def start_thread() -> None:
     where = "in a host function, as a kernel is waiting for it"
-    scope.change(interceptor=scope.Refusing(where, holds_device=True))
+    scope.change(interceptor=scope.Rejector(where, holds_device=True))
     recording.name_thread("host functions")
 
 

@@ -12,18 +12,18 @@ from lanewise.runtime.base.process import exclusive, printing
 from lanewise.runtime.trace import recording
 
 RECENT = 128
-"""This many stay loaded with no kernel to hold them, as a factory may make the same one again."""
+"""This many modules stay loaded with no kernel, as a factory may make the same kernel again."""
 
 
 class Module:
-    """A stream holds it for as long as a launch may be running it."""
+    """Loaded code. A stream holds it for as long as a launch may be running it."""
 
     def __init__(self, library: Library, released: list[Library]) -> None:
         self.library = library
         self._finaliser = Finaliser(released.append, library)  # unloading can wait
 
     def kernel(self, name: str) -> Loaded:
-        """By a name that a user gave, which may be any text."""
+        """Find a kernel by a name that a user gave, which may be any text."""
         library = self.library
         if (loaded := library.find(name) if name and name.isprintable() else None) is None:
             known = f"; it has {', '.join(library.names)}" if library.names else ""

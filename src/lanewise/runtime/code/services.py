@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING
 
 from lanewise import _native
 from lanewise._contract import HOSTCALL_BYTES
 from lanewise._native import Command, HostcallBuffer, Kind
 from lanewise.drivers.protocol import Memory
-from lanewise.runtime.base import process
-from lanewise.runtime.base.finalisers import WeakSet
 from lanewise.runtime.code import hostcall_server
-
-if TYPE_CHECKING:
-    from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.streams.owner import StreamOwner
 
 
 class Services:
-    """A device context's share of the services. Its memory is made when a kernel first needs it."""
+    """The hostcall buffer and `lw.malloc`'s heap, each allocated when a kernel first needs it."""
 
-    def __init__(self, devctx: DeviceContext) -> None:
+    def __init__(self, devctx: StreamOwner) -> None:
         self._devctx = devctx
         self._areas: dict[Hashable, tuple[int, int, Memory]] = {}
         self._buffer: HostcallBuffer | None = None
@@ -51,18 +45,16 @@ class Services:
         if self._buffer is None:
             self._buffer = HostcallBuffer.make()
             self._buffer.open(address)
-            _connected.add(self)
         return self._buffer, address, counters
 
     def watch(self) -> None:
-        """From now on another library may run our kernels, and won't tell us when."""
         if self._buffer is not None:
             self._buffer.watch()
 
     def releases(self) -> Iterator[Callable[[], None]]:
         if self._buffer is not None:
-            _connected.discard(self)
-            yield self._buffer.close
+            buffer, self._buffer = self._buffer, None
+            yield buffer.close
         while self._areas:
             address, _, memory = self._areas.popitem()[1]
             yield partial(self._devctx.driver.free, address, memory)
@@ -73,23 +65,13 @@ class Services:
         else:
             self._devctx.run_now(Command(Kind.FILL, [address, 0, 1, size]))
 
-    def _after_fork(self) -> None:
+    def after_fork(self) -> None:
         """A kernel may have been in the middle of a message, and has no thread here to end it."""
         if self._devctx.on_host and self._buffer is not None:
             self._clear(*self._areas["counters"][:2])
             self._buffer.open(self._areas["hostcall"][0])
 
 
-_connected: WeakSet[Services] = WeakSet()
-
-
-def _in_child() -> None:
-    for services in _connected:
-        services._after_fork()
-
-
 _native.set_service_handlers(
     hostcall_server.start_thread, hostcall_server.write_lines, hostcall_server.answer
 )
-os.register_at_fork(after_in_child=_in_child)
-process.last_steps.append(_native.stop_serving)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import NoReturn, Self, TypeVar
+from typing import Self, TypeVar
 
 from lanewise import _native
 from lanewise.drivers.protocol import Driver
 from lanewise.errors import Error, error_of, take_first
 from lanewise.runtime.base import callbacks, process, scope
-from lanewise.runtime.base.finalisers import Finaliser
+from lanewise.runtime.base.finalisers import Finaliser, Uncopyable
 from lanewise.runtime.contexts import discovery
 from lanewise.runtime.contexts.context_core import ContextImpl, KeepAlive
 from lanewise.runtime.contexts.device import Device
@@ -18,7 +18,7 @@ from lanewise.runtime.contexts.device_context import DeviceContext
 F = TypeVar("F", bound=Callable[[], object])
 
 
-class Context:
+class Context(Uncopyable):
     """Streams, memory and code on some devices, which are released together.
 
     `with context:` makes it current, and the last such block to end closes it.
@@ -39,9 +39,9 @@ class Context:
 
     def _start(self, devices: tuple[Device, ...] | None) -> None:
         self._open = KeepAlive(devices)
-        self._impl = self._open.core
+        self._impl = self._open.context
         self._blocks = 0
-        self._finaliser = Finaliser(process.queued.append, self._impl._look)
+        self._finaliser = Finaliser(process.pending_releases.append, self._impl.poll)
 
     @classmethod
     def from_native(cls, handle: int, devices: Iterable[Device | str] | Device | str) -> Self:
@@ -58,13 +58,10 @@ class Context:
     def __repr__(self) -> str:
         return repr(self._impl)
 
-    def __reduce__(self) -> NoReturn:
-        raise error_of(Error, TypeError, "a Context can't be copied or pickled")
-
     def __enter__(self) -> Self:
         if self.closed:
             raise error_of(Error, RuntimeError, f"{self!r} can't be made current")
-        device, devices = scope.get().device, self._impl._devices
+        device, devices = scope.get().device, self._impl.chosen
         if devices is not None and device not in devices:
             device = devices[0]
         scope.enter(context=self, device=device)
@@ -81,7 +78,7 @@ class Context:
 
     @property
     def devices(self) -> list[Device]:
-        """Those that it was made with."""
+        """The devices that it was made with."""
         return self._impl.devices
 
     @property
@@ -94,7 +91,7 @@ class Context:
         callback = callbacks.plain(function, "on_close")
         if self._impl.is_released:
             raise error_of(Error, RuntimeError, f"{self!r} is gone, and its callbacks have run")
-        self._impl._callbacks.append(callback)
+        self._impl.callbacks.append(callback)
         return function
 
     def close(self) -> None:
@@ -107,13 +104,13 @@ class Context:
         keep_alive, self._open = self._open, None
         if keep_alive is None:
             return
-        core = self._impl
-        core._stop()
+        context = self._impl
+        context.stop()
         del keep_alive
-        wait = wait and scope.get().interceptor is None and core.keep_alive() is None
-        if not wait or any(map(process.is_abandoned, core.streams())):
-            process.queued.append(core._look)
-        elif errors := core.tear_down():
+        wait = wait and scope.get().interceptor is None and context.keep_alive() is None
+        if not wait or any(stream.is_abandoned() for stream in context.streams()):
+            process.pending_releases.append(context.poll)
+        elif errors := context.tear_down():
             for text in map(repr, errors[1:]):
                 errors[0].add_note(f"A later step failed too: {text}")
             raise take_first(errors)
@@ -121,6 +118,15 @@ class Context:
 
 DEFAULT = object.__new__(Context)
 DEFAULT._start(None)
+
+
+def _find_devctx(current: scope.Scope) -> object:
+    return current.device and (
+        (current.context or DEFAULT)._impl.find_devctx(current.device) or False
+    )
+
+
+scope.find_devctx = _find_devctx
 
 
 def current_context() -> Context:
@@ -135,11 +141,12 @@ def current_context_impl() -> ContextImpl:
 def devctx_of(spec: Device | str | None) -> DeviceContext:
     """A device, by default the current one, in the current context."""
     current = scope.get()
-    if spec is None and current.devctx:
-        return current.devctx
-    core = (current.context or DEFAULT)._impl
+    devctx: DeviceContext = current.devctx
+    if spec is None and devctx:
+        return devctx
+    context = (current.context or DEFAULT)._impl
     device = spec if type(spec) is Device else discovery.device(spec)
-    devctx = core.devctxs.get(device) or core.devctx(device)
+    devctx = context.devctxs.get(device) or context.devctx(device)
     if spec is None and current.devctx is None:
         _native.set_default_devctx(devctx)
     return devctx

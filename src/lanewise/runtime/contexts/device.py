@@ -11,7 +11,8 @@ from lanewise.drivers.protocol import Driver, HardwareLimits, MemoryInfo
 from lanewise.errors import private_constructor
 from lanewise.runtime.base import deadlines, process, scope
 from lanewise.runtime.code.modules import Modules
-from lanewise.runtime.streams.timeline import wait_for
+from lanewise.runtime.streams import registry
+from lanewise.runtime.streams.timeline import synchronize_all
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Limits(HardwareLimits):
 
 class DeviceImpl:
     """What all contexts share of a device."""
+
+    subgroup_size_of: ClassVar[Callable[[str], int]]
+    """A target's subgroup size is the compiler's choice, so the layer above provides this."""
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
@@ -41,9 +45,6 @@ class Device:
 
     It has a `backend`, an `index` among that one's devices, a `name` and a set of `features`.
     """
-
-    _subgroup_size_of: ClassVar[Callable[[str], int]]
-    """A target's subgroup size is the compiler's choice, so the layer above provides this."""
 
     def __init__(self, backend: str, index: int, driver: Driver) -> None:
         self.backend = backend
@@ -71,7 +72,7 @@ class Device:
         """The size of a subgroup, and the most that a launch can ask for."""
         if self._limits is None:
             with process.exclusive:
-                subgroup_size = Device._subgroup_size_of(self._impl.driver.target)
+                subgroup_size = DeviceImpl.subgroup_size_of(self._impl.driver.target)
             self._limits = Limits(**vars(self._impl.driver.limits), subgroup_size=subgroup_size)
         return self._limits
 
@@ -84,8 +85,8 @@ class Device:
 
         After `timeout` seconds this raises `TimeoutError`, and the work goes on.
         """
-        streams = [stream for stream in list(process.streams) if stream.device is self]
-        wait_for(streams, deadlines.after(timeout))
+        streams = [stream for stream in registry.streams() if stream.device is self]
+        synchronize_all(streams, deadlines.after(timeout))
         self._impl.driver.check()
         if timeout is None:  # a driver's releases may wait
-            process.run_queued(patient=True)
+            registry.run_pending_releases(may_wait=True)

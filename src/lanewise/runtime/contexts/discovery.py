@@ -22,7 +22,7 @@ from lanewise.runtime.contexts.device import Device
 class Backend(NamedTuple):
     devices: list[Device]
     found: Discovery
-    """What its driver said, with why it has no more devices."""
+    """What the driver found, and why it has no more devices."""
 
 
 _started: dict[str, Backend] = {}
@@ -47,7 +47,8 @@ def each_device() -> Iterator[Device]:
 def device(spec: Device | str | None = None) -> Device:
     """The device that `spec` names, such as `"cpu"` or `"cuda:1"`, or else the current one."""
     if spec is None:
-        return scope.get().device or _default()
+        current: Device | None = scope.get().device
+        return current or _default()
     if isinstance(spec, Device):
         return spec
     if not isinstance(spec, str):
@@ -107,8 +108,8 @@ def _start(name: str) -> None:
     _started[name] = Backend(made, found)
     # Beside the GPU that it is meant to use, many a laptop has an integrated one with no software.
     preferred = takewhile(name.__ne__, BACKENDS)
-    is_outranked = any(_started[each].devices for each in preferred if each in _started)
-    if found.problems and (made or not is_outranked):
+    has_better = any(_started[each].devices for each in preferred if each in _started)
+    if found.problems and (made or not has_better):
         _warn("; ".join(found.problems))
 
 

@@ -1,1 +1,1 @@
-"""What a user holds: streams, pools and graphs."""
+"""What a user holds and calls: streams, events, pools, graphs, traces and waits."""

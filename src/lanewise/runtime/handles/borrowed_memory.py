@@ -1,7 +1,8 @@
-"""Memory that another library lends us, and the order between its stream and ours."""
+"""External memory, imported from another library, and the order between its stream and ours."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
@@ -10,12 +11,21 @@ from typing import NamedTuple, TypeAlias
 from lanewise._native import Storage, View
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import scope
-from lanewise.runtime.contexts.device_context import DeviceContext, visited
-from lanewise.runtime.memory.segments import block_at
-from lanewise.runtime.streams.timeline import NOTHING, StreamImpl
+from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.memory.allocator import block_at
+from lanewise.runtime.streams.timeline import StreamImpl
 
 OwnerStream: TypeAlias = Callable[[], int | None]
-"""Gives the handle of an owner's current stream. If that has none, it waits for the stream."""
+"""Gives the handle of the owning library's current stream. If that has none, it waits for it."""
+
+
+class _Visited(threading.local):
+    def __init__(self) -> None:
+        self.streams: dict[StreamImpl, None] = {}
+
+
+visited = _Visited()
+"""The other libraries' streams that this thread's launches went to since it last waited."""
 
 
 class ExternalOwner(NamedTuple):
@@ -24,7 +34,7 @@ class ExternalOwner(NamedTuple):
     owner: object
     keep_alive: object
     stream: OwnerStream | None
-    """If our work must be ordered against the owner's."""
+    """Set if our work must be ordered against the owning library's."""
 
 
 def borrow(
@@ -35,7 +45,7 @@ def borrow(
     writable: bool,
     on_write: Callable[[], object] | None = None,
 ) -> Storage:
-    """Where the memory is our own, come back, its uses stay in one place.
+    """Storage for imported memory. Memory that we exported keeps its own block, and so its order.
 
     A stream calls `on_write` as it takes each command that writes the memory.
     """
@@ -44,8 +54,8 @@ def borrow(
     else:  # the driver's answer costs a call, and only matters where atomics would be refused
         block = devctx.external_block
         pinned = "host_atomics" not in devctx.device.features and devctx.driver.is_pinned(address)
-    loan = ExternalOwner(owner, devctx.keep_alive(), stream)
-    return Storage(block, None, loan, writable, devctx, on_write, pinned)
+    keep = ExternalOwner(owner, devctx.keep_alive(), stream)
+    return Storage(block, None, keep, writable, devctx, on_write, pinned)
 
 
 def hand_back(view: View, ask: OwnerStream) -> None:
@@ -54,15 +64,14 @@ def hand_back(view: View, ask: OwnerStream) -> None:
     for stream, number in dict(sorted(view._conflicts(True), key=itemgetter(1))).items():
         if owner is None:
             stream.wait_for(number)
-        elif stream is not owner:
-            owner._follow(stream, number)
-            owner.submit(NOTHING)
+        elif stream is not owner and (point := stream.point_after(number)):
+            owner.follow(point, numbered=True)
 
 
 def return_finished(devctx: DeviceContext) -> None:
-    """Let go of the loans that only finished work is keeping."""
+    """Drop the external memory that only finished work is keeping alive."""
     for stream in {stream for stream, _ in devctx.external_block.users()}:
-        stream._poll()
+        stream.poll()
 
 
 def owner_stream(view: object) -> OwnerStream | None:
@@ -113,12 +122,11 @@ def in_order(
             raise error_of(Error, RuntimeError, message)
         stream.follow(other.record())
     if others:
-        stream._poll()  # lets go of the arrays of earlier launches
+        stream.poll()  # lets go of the arrays of earlier launches
     try:
         yield stream
     finally:
         for other in others:
-            other.follow(stream.record())
-            other.submit(NOTHING)
+            other.follow(stream.record(), numbered=True)
     if None in streams and not scope.get().interceptor:
         stream.drain()

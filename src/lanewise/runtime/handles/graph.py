@@ -7,24 +7,20 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
 from operator import is_
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from lanewise._native import Command, Guards, Kind, View
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import process, scope
-from lanewise.runtime.base.finalisers import Finaliser
+from lanewise.runtime.base.finalisers import Finaliser, Uncopyable
 from lanewise.runtime.base.scope import Submission
 from lanewise.runtime.contexts.context import devctx_of
+from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles import borrowed_memory
 from lanewise.runtime.handles.stream import Stream
 from lanewise.runtime.streams import notebooks
-from lanewise.runtime.streams.launch_states import Table
 from lanewise.runtime.streams.timeline import StreamImpl
-
-if TYPE_CHECKING:
-    from lanewise.runtime.contexts.device import Device
-
 
 Relaunch: TypeAlias = Callable[[StreamImpl, tuple[Any, ...]], None]
 """Submits a kernel's launch with some leaves, compiled for the globals' present values."""
@@ -88,8 +84,8 @@ class Replay:
     """A graph as one stream runs it, since a launch's state names its stream's report."""
 
     def __init__(self, stream: StreamImpl, submissions: list[Submission], whole: bool) -> None:
-        self._submissions = submissions
-        self.table = Table(stream, [each.owner for each in submissions])
+        self.submissions = submissions
+        self.table = stream.make_states([each.owner for each in submissions])
         pairs = zip(submissions, self.table.states, strict=True)
         self.command = Command.sequence([each.command.with_state(state) for each, state in pairs])
         # The service thread would not hear of the launches in a native graph.
@@ -99,7 +95,7 @@ class Replay:
             self.command = Command(Kind.GRAPH, [native.handle])
             stream.devctx.graphs.add(native.destroy)
             destroy = partial(_destroy, stream.devctx, native.destroy)
-            self._finaliser = Finaliser(process.queued.append, destroy)
+            self._finaliser = Finaliser(process.pending_releases.append, destroy)
 
 
 class Version:
@@ -112,14 +108,14 @@ class Version:
         self.writes = _distinct(view for each in self.submissions for view in each.writes)
         self.reads = _distinct(view for each in self.submissions for view in each.reads)
         views = *self.reads, *self.writes
-        self.lent = [
+        self.external = [
             view for view in views if isinstance(view._storage.keep, borrowed_memory.ExternalOwner)
         ]
         self.replays: dict[tuple[StreamImpl, bool], Replay] = {}
         """By the stream, and by whether it may be one graph of the driver's."""
 
 
-class Graph:
+class Graph(Uncopyable):
     """The work that `with lw.capture()` recorded. It keeps its arrays alive."""
 
     _devctx: DeviceContext | None
@@ -132,9 +128,6 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<lanewise.Graph of {len(self._version.steps)} commands>"
-
-    def __reduce__(self) -> NoReturn:
-        raise error_of(Error, TypeError, "a Graph can't be copied or pickled")
 
     def launch(self, stream: Stream | None = None) -> None:
         """Queue the work, on the current stream of its device if none is named.
@@ -158,11 +151,11 @@ class Graph:
             if not plan.hold():
                 version = self._renew(version, devctx)
                 break
-        if not version.lent:
+        if not version.external:
             return self._submit(version, stream._impl if stream else devctx.current_stream())
-        owners = borrowed_memory.owner_streams(devctx, version.lent)
-        with borrowed_memory.in_order(devctx, stream._impl if stream else None, owners) as inner:
-            self._submit(version, inner)
+        owners = borrowed_memory.owner_streams(devctx, version.external)
+        with borrowed_memory.in_order(devctx, stream._impl if stream else None, owners) as impl:
+            self._submit(version, impl)
 
     def _renew(self, old: Version, devctx: DeviceContext) -> Version:
         """Compile again the kernels whose globals have changed. After an error, `old` stays."""
@@ -172,27 +165,24 @@ class Graph:
         self._version = new = old if all(map(is_, steps, old.steps)) else Version(steps)
         return new
 
-    def _submit(self, version: Version, inner: StreamImpl) -> None:
-        submissions = version.submissions
-        if scope.get().interceptor or (inner.is_capturing()):
+    def _submit(self, version: Version, stream: StreamImpl) -> None:
+        if scope.get().interceptor or stream.is_capturing():
             outer = recording()
-            for step in version.steps:  # they become part of the graph that is being recorded
+            for step in version.steps:  # they become part of the graph that is being captured
                 if outer:
-                    outer.add(inner, step)
+                    outer.add(stream, step)
                 else:
-                    inner.intercept(*step.submission)
+                    stream.submit(*step.submission)
             return
-        if not inner._backlog.serving:
-            inner.raise_failure()
-        whole = not (inner._member and inner._backlog.is_scheduled)  # a dispatcher needs the parts
-        replay = version.replays.get((inner, whole)) or version.replays.setdefault(
-            (inner, whole), Replay(inner, submissions, whole)
+        whole = not (stream.scheduled and stream.scheduled.is_active)  # a scheduler needs the parts
+        replay = version.replays.get((stream, whole)) or version.replays.setdefault(
+            (stream, whole), Replay(stream, version.submissions, whole)
         )
         if replay.has_epilogue:  # it may wait for the host, which may wait for earlier work
-            inner.point_after(inner.submitted)
+            stream.point_after(stream.submitted)
             if replay.prints:
-                notebooks.expect_lines(inner)
-        inner.submit(replay.command, version.reads, version.writes, replay, replay.table)
+                notebooks.expect_lines(stream)
+        stream.submit(replay.command, version.reads, version.writes, replay, replay.table)
 
 
 @contextmanager
@@ -210,7 +200,7 @@ def capture(device: Device | str | None = None) -> Iterator[Graph]:
         yield graph
     finally:
         graph._state = "its capture ended with an error"  # unless it gets to the end below
-        # After Ctrl-C in `__enter__`, it is the collector that comes here, on any thread.
+        # If the block was never left, the collector comes here, on any thread.
         while scope.get().interceptor is taken:
             scope.leave()
         taken.has_ended = True
@@ -235,7 +225,7 @@ def _record_launch(stream: StreamImpl, relaunch: Relaunch, leaves: tuple[Any, ..
         scope.change(interceptor=own)
         relaunch(stream, leaves)
 
-    copy_context().run(record)  # which restores the scope, even after Ctrl-C
+    copy_context().run(record)  # which restores the scope
     return [Step(step.submission, (relaunch, leaves)) for step in own.steps]
 
 
@@ -257,7 +247,7 @@ def _distinct(views: Iterator[View]) -> list[View]:
     return list({view._bounds: view for view in views}.values())
 
 
-def _destroy(devctx: DeviceContext, destroy: Callable[[], None], patient: bool) -> bool:
+def _destroy(devctx: DeviceContext, destroy: Callable[[], None], may_wait: bool) -> bool:
     if destroy in devctx.graphs and devctx.driver.usable:
         devctx.graphs.discard(destroy)
         destroy()

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, NamedTuple, NoReturn, SupportsIndex
+from typing import NamedTuple, SupportsIndex
 
 from lanewise.drivers.protocol import Memory
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import process, user_numbers
-from lanewise.runtime.base.finalisers import Finaliser
+from lanewise.runtime.base.finalisers import Finaliser, Uncopyable
 from lanewise.runtime.contexts.context import devctx_of
-from lanewise.runtime.memory.allocator import Allocator, PoolStats
-from lanewise.runtime.memory.segments import block_at
-
-if TYPE_CHECKING:
-    from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.memory.allocator import Allocator, PoolStats, block_at
 
 
-class Pool:
+class Pool(Uncopyable):
     """A device's memory, kept for reuse. It never has more than `limit` bytes from the driver."""
 
     def __init__(self, device: Device | str | None = None, limit: int | None = None) -> None:
@@ -26,30 +23,19 @@ class Pool:
         devctx = devctx_of(device)
         devctx.require_open()
         self._impl = Allocator(devctx, "device", limit)
-        self._impl.public = weakref.ref(self)
+        self._impl.user = weakref.ref(self)
         self._keep_alive = devctx.keep_alive()
         devctx.user_allocators.add(self._impl)
-        self._finaliser = Finaliser(process.queued.append, self._impl.release)
-
-    @classmethod
-    def _of(cls, allocator: Allocator) -> Pool:
-        """One of a context's own pools, which go with it."""
-        with process.bookkeeping:
-            if (pool := allocator.public()) is None:
-                made = pool = object.__new__(cls)
-                made._impl, allocator.public = allocator, lambda: made
-            return pool
+        self._finaliser = Finaliser(process.pending_releases.append, self._impl.release)
 
     def __repr__(self) -> str:
         return f"<lanewise.Pool of {self._impl.memory} memory on {self.device}>"
 
-    def __reduce__(self) -> NoReturn:
-        raise error_of(Error, TypeError, "a Pool can't be copied or pickled")
-
     @property
     def device(self) -> Device:
         """The device whose memory it has."""
-        return self._impl.devctx.device
+        device: Device = self._impl.devctx.device
+        return device
 
     @property
     def limit(self) -> int | None:
@@ -74,9 +60,19 @@ class AllocationInfo(NamedTuple):
     pool: Pool
 
 
+def _wrap(allocator: Allocator) -> Pool:
+    """The `Pool` that stands for it. One of a context's own pools is made here, and then kept."""
+    with process.bookkeeping:
+        if allocator.user() is None:
+            made = object.__new__(Pool)
+            made._impl, allocator.user = allocator, lambda: made
+        pool: Pool = allocator.user()
+    return pool
+
+
 def default_pool(device: Device | str | None = None) -> Pool:
     """The pool that arrays on a device come from, in the current context, where none is named."""
-    return Pool._of(devctx_of(device).allocators["device"])
+    return _wrap(devctx_of(device).allocators["device"])
 
 
 def allocation_info(address: SupportsIndex) -> AllocationInfo:
@@ -86,5 +82,5 @@ def allocation_info(address: SupportsIndex) -> AllocationInfo:
         raise error_of(Error, LookupError, f"no array of Lanewise's has the address {address:#x}")
     allocator, block = found
     return AllocationInfo(
-        block.address, block.requested, allocator.memory, block.devctx.device, Pool._of(allocator)
+        block.address, block.requested, allocator.memory, block.devctx.device, _wrap(allocator)
     )

@@ -1,41 +1,95 @@
-"""`Stream`: the user's handle on a native stream, which goes back to a cache when it is dropped."""
+"""`Stream` and `Event`. A dropped `Stream` leaves its driver's stream for the next."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, Self
 
+from lanewise._native import critical_section
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import callbacks, deadlines, process, scope, user_numbers
-from lanewise.runtime.base.finalisers import Finaliser
+from lanewise.runtime.base.finalisers import Finaliser, Uncopyable
 from lanewise.runtime.contexts.context import devctx_of
-from lanewise.runtime.streams import awaiting, backlog
-from lanewise.runtime.streams.events import Event, SyncPoint
+from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.streams import awaiting, registry
+from lanewise.runtime.streams.sync_points import SyncPoint
 from lanewise.runtime.streams.timeline import NOTHING, StreamImpl
-from lanewise.runtime.trace import recording
-
-if TYPE_CHECKING:
-    from lanewise.runtime.contexts.device import Device
-    from lanewise.runtime.contexts.device_context import DeviceContext
-    from lanewise.runtime.trace.file import Row
 
 MAX_PRIORITY = 100
-"""Drivers have far fewer levels, so priorities beyond this, either way, share native streams."""
-_IN_CALL = scope.Refusing(
-    "in a function that was given to stream.call, as the stream is waiting for it"
-)
+"""Drivers have far fewer levels, so priorities beyond this, either way, share drivers' streams."""
 
 
-class Stream:
+class Event(Uncopyable):
+    """A point in a stream's work, from `stream.record()`."""
+
+    _impl: SyncPoint
+    _timing: bool
+    _keep_alive: object
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise error_of(Error, TypeError, "an Event comes from stream.record()")
+
+    def __repr__(self) -> str:
+        return f"<lanewise.Event on {self.device}>"
+
+    @property
+    def device(self) -> Device:
+        """Its stream's device."""
+        device: Device = self._impl.stream.device
+        return device
+
+    @property
+    def done(self) -> bool:
+        """Whether the work before it has finished. This doesn't wait, nor raise a failure."""
+        return self._impl.poll() or self._is_behind_finished_work()
+
+    def _is_behind_finished_work(self) -> bool:
+        """If another thread has seen that work end, a wait for the stream ignores this event."""
+        stream = self._impl.stream
+        return not stream.exposed and self._impl.number <= stream.finished
+
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Wait for the work before it, and raise that work's failure if there was one.
+
+        After `timeout` seconds this raises `TimeoutError`, and the work goes on.
+        """
+        deadline = deadlines.after(timeout)
+        if deadline.seconds or not self._is_behind_finished_work():
+            self._impl.wait(deadline)
+        self._impl.stream.raise_failure(up_to=self._impl.number)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        """As `synchronize()`, but the event loop's other tasks run meanwhile."""
+        scope.forbid("waiting")
+        yield from awaiting.reach(self._impl).__await__()
+        self._impl.stream.raise_failure(up_to=self._impl.number)
+
+    def seconds_since(self, start: Event) -> float:
+        """Wait for both events, and give the time between them by the device's clock."""
+        if not isinstance(start, Event):
+            raise error_of(Error, TypeError, f"seconds_since takes an Event, not {start!r}")
+        for which, event in (("start", start), ("end", self)):
+            if not event._timing:
+                message = f"the {which} event has no time: record it with timing=True"
+                raise error_of(Error, ValueError, message)
+        driver = self._impl.stream.driver
+        if start._impl.stream.driver is not driver:
+            message = (
+                f"the events have no clock in common: they are on {start.device} and {self.device}"
+            )
+            raise error_of(Error, ValueError, message)
+        start.synchronize()
+        self.synchronize()
+        return driver.seconds_between(start._impl.event, self._impl.event)
+
+
+class Stream(Uncopyable):
     """Runs work on one device, in order. `with stream:` makes it that device's current stream.
 
     A higher `priority` is more urgent.
     """
-
-    _is_made = False
-    """Whether a user made it. Other ones only stand for a default or a borrowed stream."""
-    _row: Row | None = None
 
     def __init__(
         self, device: Device | str | None = None, priority: int = 0, name: str | None = None
@@ -48,14 +102,15 @@ class Stream:
         priority = user_numbers.priority(priority)
         level = max(-MAX_PRIORITY, min(priority, MAX_PRIORITY))
         devctx.require_open()
-        self._adopt(devctx.take_stream(level), priority, name)
-        self._finaliser = Finaliser(devctx.idle_streams[level].append, self._impl)
-        self._is_made = True
+        with critical_section:
+            self._adopt(devctx.take_stream(level), priority, name, is_users_own=True)
+            self._finaliser = Finaliser(devctx.idle_streams[level].append, self._impl)
 
-    def _adopt(self, inner: StreamImpl, priority: int, name: str | None) -> None:
-        self._impl, self._devctx, self._priority, self._name = inner, inner.devctx, priority, name
-        self._keep_alive = inner.devctx.keep_alive()
-        inner.public = weakref.ref(self)
+    def _adopt(self, impl: StreamImpl, priority: int, name: str | None, is_users_own: bool) -> None:
+        self._impl, self._priority, self._name = impl, priority, name
+        self._devctx: DeviceContext = impl.devctx
+        self._keep_alive = self._devctx.keep_alive()
+        impl.user, impl.is_users_own = weakref.ref(self), is_users_own
 
     @classmethod
     def from_native(cls, handle: Any, device: Device | str | None = None) -> Stream:
@@ -67,19 +122,14 @@ class Stream:
             raise error_of(Error, ValueError, f"{handle} is no native stream's handle")
         devctx = devctx_of(device)
         devctx.require_open()
-        inner = devctx.borrow_stream(handle)
-        if not inner.borrowed:
-            return wrap_stream(inner)
-        stream = wrap_stream(inner)
-        vars(stream).setdefault("_owner", owner)  # which may destroy the stream when it is dropped
+        stream = wrap_stream(devctx.borrow_stream(handle))
+        if stream._impl.borrowed:  # the owner may destroy the stream when it is dropped
+            vars(stream).setdefault("_owner", owner)
         return stream
 
     def __repr__(self) -> str:
         name = "" if self._name is None else f" {self._name!r}"
         return f"<lanewise.Stream{name} on {self.device}>"
-
-    def __reduce__(self) -> NoReturn:
-        raise error_of(Error, TypeError, "a Stream can't be copied or pickled")
 
     def __enter__(self) -> Self:
         scope.enter(streams=scope.get().streams | {self._devctx: (self._impl, self)})
@@ -96,7 +146,7 @@ class Stream:
     @property
     def device(self) -> Device:
         """Where its work runs."""
-        return self._impl.device
+        return self._devctx.device
 
     @property
     def priority(self) -> int:
@@ -111,53 +161,39 @@ class Stream:
     @property
     def native(self) -> int:
         """The driver's handle. This first waits until the driver has all the work so far."""
-        inner = self._impl
-        inner.exposed = True
-        if inner._aside:
-            scope.forbid("waiting")
-            inner.record().await_sent()
-        inner._queue.expose()
-        return inner.handle
+        return self._impl.expose()
 
     @property
     def done(self) -> bool:
         """Whether all the work so far has finished. This doesn't wait, nor raise a failure."""
-        inner = self._impl
-        if inner._backlog.holds:
-            return inner.finished == inner.submitted
-        # It takes no lock until it knows, as the lock's holder may be waiting for the device.
-        if not inner._queue.wait(seconds=0):
-            return False
-        inner._poll()  # lets go of what the work used
-        return True
+        return self._impl.is_done()
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for all the work so far, and raise a failure if there was one.
 
         After `timeout` seconds this raises `TimeoutError`, and the work goes on.
         """
-        deadline = deadlines.after(timeout)
-        if self._impl.exposed:
-            self._impl._await_outside(deadline)
-        self._impl.synchronize(deadline)
-        if process.queued and timeout is None:  # a driver's releases may wait
-            process.run_queued(patient=False)
+        self._impl.synchronize(deadlines.after(timeout), self._impl.exposed)
+        if process.pending_releases and timeout is None:  # a driver's releases may wait
+            registry.run_pending_releases(may_wait=False)
 
     def __await__(self) -> Generator[Any, None, None]:
         """As `synchronize()`, but the event loop's other tasks run meanwhile."""
         scope.forbid("waiting")
-        inner = self._impl
-        number = inner.submitted
-        if point := inner.record() if inner.exposed else inner.point_after(number):
+        impl, number = self._impl, self._impl.submitted
+        if point := impl.record() if impl.exposed else impl.point_after(number):
             yield from awaiting.reach(point).__await__()
-        inner.wait_for(number)
-        inner.raise_failure(up_to=number)
+        impl.wait_for(number)
+        impl.raise_failure(up_to=number)
 
     def record(self, timing: bool = False) -> Event:
         """An event that is done when the work so far is. `timing` lets it tell the time."""
         self._prepare("recording an event")
         self._impl.submit(NOTHING)
-        return Event._of(self._impl.record(bool(timing)), bool(timing))
+        event = object.__new__(Event)
+        event._timing, event._keep_alive = bool(timing), self._keep_alive
+        event._impl = self._impl.record(event._timing)
+        return event
 
     def wait(self, other: Event | Stream) -> None:
         """Make later work wait for an event, or for another stream's work so far. This returns."""
@@ -165,45 +201,29 @@ class Stream:
             message = f"a stream waits for an Event or a Stream, not {other!r}"
             raise error_of(Error, TypeError, message)
         self._prepare("waiting")
-        point = other._mark if isinstance(other, Event) else other._impl.record()
-        self._impl.follow(point)
-        self._impl.submit(NOTHING)
+        point = other._impl if isinstance(other, Event) else other._impl.record()
+        self._impl.follow(point, numbered=True)
 
     def call(self, function: Callable[[], object]) -> None:
         """Call `function()` on another thread, after the work so far and before any later work.
 
         It may neither queue work nor wait. If it raises, so does the stream's next wait.
         """
-        given, function = function, callbacks.plain(function, "stream.call")
+        callback = callbacks.plain(function, "stream.call")
         self._prepare("stream.call")
-        inner = self._impl
-
-        def step(before: SyncPoint) -> None:
-            before.wait()
-            scope.change(interceptor=_IN_CALL)
-            try:
-                function()
-            except BaseException as error:
-                inner._note_error(before.number, error)
-
-        # A full queue may raise, which is too late once the step is queued. It takes two places.
-        while inner._limit - inner.submitted < 2:
-            inner.submit(NOTHING)
-        entry = (
-            inner._traced().entry("call", callbacks.name(given)) if recording.recording else None
-        )
-        backlog.hold(inner, step, None, entry)
-        inner.submit(NOTHING)
+        self._impl.call(callback, callbacks.name(function))
 
     def _prepare(self, what: str) -> None:
         scope.forbid(what)
         self._devctx.require_open()
 
 
-def wrap_stream(inner: StreamImpl) -> Stream:
-    if (stream := inner.public()) is None:
+def wrap_stream(impl: StreamImpl) -> Stream:
+    """The `Stream` that stands for it, which is made if there is none."""
+    stream: Stream | None = impl.user()
+    if stream is None:
         stream = object.__new__(Stream)
-        stream._adopt(inner, 0, None)
+        stream._adopt(impl, 0, None, is_users_own=False)
     return stream
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lanewise import _native
+from lanewise._native import blocking, finish_thread, thread_streams
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import deadlines, process, scope
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import visited
+from lanewise.runtime.handles.borrowed_memory import visited
 from lanewise.runtime.handles.stream import current_stream
-from lanewise.runtime.streams.timeline import wait_for
+from lanewise.runtime.streams import registry
+from lanewise.runtime.streams.timeline import open_streams, synchronize_all
 
 
 def synchronize(timeout: float | None = None) -> None:
@@ -20,21 +21,16 @@ def synchronize(timeout: float | None = None) -> None:
     That includes other libraries' streams, where its launches went to those. A failure is raised.
     After `timeout` seconds this raises `TimeoutError`, and the work goes on.
     """
-    try:
-        is_usual = timeout is None and not visited.streams and not process.printing
-        finished = is_usual and _native.finish_thread()
-    except process.INTERRUPTS:
-        process.abandon_work()
-        raise
-    if not finished:
+    is_usual = timeout is None and not visited.streams and not process.printing
+    if not (is_usual and blocking(finish_thread)):
         chosen = scope.get().streams
-        streams = [stream for stream in _native.thread_streams() if stream.devctx not in chosen]
-        streams += [inner for inner, _ in chosen.values()]
-        streams += [stream for stream in visited.streams if stream in process.streams]
-        wait_for(streams, deadlines.after(timeout))
+        streams = [stream for stream in thread_streams() if stream.devctx not in chosen]
+        streams += [stream for stream, _ in chosen.values()]
+        streams += [stream for stream in visited.streams if stream in open_streams]
+        synchronize_all(streams, deadlines.after(timeout))
         visited.streams.clear()
-    if process.queued and timeout is None:  # a driver's releases may wait
-        process.run_queued(patient=True)
+    if process.pending_releases and timeout is None:  # a driver's releases may wait
+        registry.run_pending_releases(may_wait=True)
 
 
 @contextmanager
@@ -69,6 +65,6 @@ def elapsed(device: Device | str | None = None) -> Iterator[Timer]:
     start = stream.record(timing=True)
     yield timer
     end = stream.record(timing=True)
-    end._mark.wait()
-    timer._seconds = stream._impl.driver.seconds_between(start._mark.event, end._mark.event)
+    end._impl.wait()
+    timer._seconds = stream._impl.driver.seconds_between(start._impl.event, end._impl.event)
     stream.synchronize()

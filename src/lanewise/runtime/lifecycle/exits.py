@@ -7,7 +7,12 @@ import os
 import sys
 from contextlib import suppress
 
+from lanewise import _native
 from lanewise.runtime.base import process
+from lanewise.runtime.contexts.context_core import live_contexts
+from lanewise.runtime.handles import tracing
+from lanewise.runtime.streams import registry
+from lanewise.runtime.trace import recording
 
 
 def _at_exit() -> None:
@@ -15,27 +20,27 @@ def _at_exit() -> None:
     if isinstance(sys.exception() or getattr(sys, "last_value", None), KeyboardInterrupt):
         return
     with suppress(KeyboardInterrupt):
-        left = False
-        for stream in list(process.streams):
-            stream._backlog.suspended = False
-        for stream in list(process.streams):
+        is_any_abandoned = False
+        for stream in registry.streams():
+            stream.suspended = False
+        for stream in registry.streams():
             if stream.lost or not stream.driver.usable:
                 continue
             try:
-                if process.is_abandoned(stream):
-                    left = True
+                if stream.is_abandoned():
+                    is_any_abandoned = True
                 else:
                     stream.synchronize()
             except KeyboardInterrupt:
                 raise
             except BaseException as failure:
                 process.report(f"work on {stream.device} failed, and nobody waited", failure)
-            if stream._track:  # a child of multiprocessing's never comes to `last_steps`
-                stream._track.save()
-        if not left:  # a driver's releases may wait for every kernel
-            process.run_queued(patient=False)
-        for context in list(process.contexts):
-            for error in context._run_callbacks():
+            if stream.tracer:  # a child of multiprocessing's never comes to end its traces
+                stream.tracer.save()
+        if not is_any_abandoned:  # a driver's releases may wait for every kernel
+            registry.run_pending_releases(may_wait=False)
+        for context in live_contexts:
+            for error in context.run_callbacks():
                 process.report("a context's callback failed", error)
 
 
@@ -57,8 +62,11 @@ class _ExitHandler:
         if self._pid != os.getpid():
             return
         _at_exit()
-        for step in process.last_steps:
-            step()
+        for file in recording.unfinished:
+            tracing.end(file, may_wait=False)
+            if file.error:
+                process.report("a trace is incomplete", file.error)
+        _native.stop_serving()
 
 
 def watch_multiprocessing() -> None:

@@ -7,15 +7,19 @@ from contextlib import suppress
 
 from lanewise.errors import Error
 from lanewise.runtime.base import process
+from lanewise.runtime.contexts.context_core import live_contexts
 from lanewise.runtime.lifecycle import exits
+from lanewise.runtime.scheduling.dispatching import dispatchers
+from lanewise.runtime.streams import registry
+from lanewise.runtime.trace import recording
 
 
 def _finish_host_work() -> None:
     # The child gets a copy of the host's memory but no workers, so the work must be done by then.
-    # A stream that is held by a step or by another stream may be waiting for this very thread; the
-    # child loses that one.
-    left = [stream for stream in list(process.streams) if "host_memory" in stream.device.features]
-    while free := [stream for stream in left if not stream._backlog.needs_others]:
+    # A stream that is held by a callback or by another stream may be waiting for this very thread;
+    # the child loses that one.
+    left = [stream for stream in registry.streams() if "host_memory" in stream.device.features]
+    while free := [stream for stream in left if stream.may_finish_alone()]:
         left = [stream for stream in left if stream not in free]
         for stream in free:
             with suppress(Error):
@@ -23,20 +27,19 @@ def _finish_host_work() -> None:
 
 
 def _in_child() -> None:
-    for stream in process.streams:
-        stream._after_fork()
-    for context in process.contexts:
-        context._after_fork()
-    process.queued.clear()
+    for stream in registry.streams():
+        stream.after_fork()
+    for context in live_contexts:
+        context.after_fork()
+    process.pending_releases.clear()
+    recording.after_fork()
     exits.watch_multiprocessing()
-    for stream in process.streams:
-        if not stream.lost and stream.has_failure:  # it is the parent's to raise
-            stream._take_failure(stream.submitted)
-            stream._take_errors(None)
+    for dispatcher in dispatchers:
+        dispatcher.start()
 
 
-# The hooks before a fork run in reverse order. Python forks even after Ctrl-C in one of them, so
-# each lock has its own, which run no bytecode.
+# The hooks before a fork run in reverse order. Python forks even if one of them raises, so each
+# lock has its own.
 for _lock in process.bookkeeping, process.exclusive:
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release

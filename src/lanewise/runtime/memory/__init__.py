@@ -1,1 +1,1 @@
-"""The allocator, and transfers."""
+"""The caching allocator, and transfers."""

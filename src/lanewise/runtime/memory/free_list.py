@@ -1,7 +1,7 @@
 """The free ranges of a pool's segments: best fit, splitting and merging.
 
-A gap remembers the last command of each stream that may still use its bytes. Two gaps merge only
-where that doesn't keep the merged one from a stream that could have had either.
+A range remembers the last command of each stream that may still use its bytes. Two ranges merge
+only if any stream that could have had either can have the result.
 """
 
 from __future__ import annotations
@@ -9,15 +9,12 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias
 
 from lanewise._native import Block
+from lanewise.runtime.streams.timeline import StreamImpl
 
-if TYPE_CHECKING:
-    from lanewise.runtime.memory.allocator import Allocator
-    from lanewise.runtime.streams.timeline import StreamImpl
-
-Users: TypeAlias = "dict[StreamImpl, int]"
+Users: TypeAlias = dict[StreamImpl, int]
 
 
 @dataclass(eq=False, slots=True)
@@ -26,106 +23,93 @@ class Segment:
 
     address: int
     size: int
-    allocator: Allocator
-    gaps: Gaps
+    allocator: Any
+    free_list: FreeList
     blocks: list[Block] = field(default_factory=list)
-    """Those in use, by address."""
+    """The blocks in use, by address."""
 
 
 @dataclass(eq=False, slots=True)
-class Gap:
+class FreeRange:
     segment: Segment
     address: int
     size: int
     users: Users
 
     def busy(self) -> Users:
-        """The users whose work on it may not have finished."""
+        """The streams whose work on the range may not have finished."""
         if self.users:
             self.users = {each: n for each, n in self.users.items() if n > each.retired}
         return self.users
 
 
-class Gaps:
-    """Gaps that are found by their size, and by either end."""
+class FreeList:
+    """Free ranges, indexed by size and by either end."""
 
     def __init__(self) -> None:
         self._by_size: list[tuple[int, int]] = []
-        self._starting: dict[int, Gap] = {}
-        self._ending: dict[int, Gap] = {}
-        self.with_users: set[Gap] = set()
+        self._starting: dict[int, FreeRange] = {}
+        self._ending: dict[int, FreeRange] = {}
+        self.with_users: set[FreeRange] = set()
 
-    def add(self, gap: Gap, stream: StreamImpl | None) -> None:
+    def add(self, free: FreeRange, stream: StreamImpl | None) -> None:
         """`stream` is the one that is allocating, for which its own uses are no obstacle."""
-        while other := self._mergeable(gap, stream):
+        while other := self._mergeable(free, stream):
             self.remove(other)
             for user, number in other.users.items():
-                gap.users[user] = max(number, gap.users.get(user, 0))
-            gap.address, gap.size = min(gap.address, other.address), gap.size + other.size
-        self._insert(gap)
+                free.users[user] = max(number, free.users.get(user, 0))
+            free.address, free.size = min(free.address, other.address), free.size + other.size
+        self._insert(free)
 
-    def remove(self, gap: Gap) -> None:
-        try:
-            del self._by_size[bisect_left(self._by_size, (gap.size, gap.address))]
-            del self._starting[gap.address], self._ending[gap.address + gap.size]
-            self.with_users.discard(gap)
-        except BaseException:
-            self._mend()
-            raise
+    def remove(self, free: FreeRange) -> None:
+        del self._by_size[bisect_left(self._by_size, (free.size, free.address))]
+        del self._starting[free.address], self._ending[free.address + free.size]
+        self.with_users.discard(free)
 
-    def take(self, size: int, alignment: int, suits: Callable[[Gap], bool]) -> Gap | None:
-        """Cut `size` bytes from the smallest gap that has them and that suits."""
+    def take(
+        self, size: int, alignment: int, suits: Callable[[FreeRange], bool]
+    ) -> FreeRange | None:
+        """Cut `size` bytes from the smallest range that has them and that suits."""
         for place in range(bisect_left(self._by_size, (size, 0)), len(self._by_size)):
             room, address = self._by_size[place]
-            gap, skipped = self._starting[address], -address % alignment
-            if skipped + size > room or not suits(gap):
+            free, skipped = self._starting[address], -address % alignment
+            if skipped + size > room or not suits(free):
                 continue
-            self.remove(gap)
+            self.remove(free)
             start = address + skipped
             for at, left in ((address, skipped), (start + size, room - skipped - size)):
                 if left:
-                    self._insert(Gap(gap.segment, at, left, dict(gap.users)))
-            return Gap(gap.segment, start, size, gap.users)
+                    self._insert(FreeRange(free.segment, at, left, dict(free.users)))
+            return FreeRange(free.segment, start, size, free.users)
         return None
 
     def refresh(self, stream: StreamImpl | None) -> None:
-        """Merge the gaps that only finished work was keeping apart."""
-        for gap in list(self.with_users):
-            if gap in self.with_users and gap.busy().keys() <= {stream}:
-                self.remove(gap)
-                self.add(gap, stream)
+        """Merge the ranges that only finished work was keeping apart."""
+        for free in list(self.with_users):
+            if free in self.with_users and free.busy().keys() <= {stream}:
+                self.remove(free)
+                self.add(free, stream)
 
-    def within(self, segment: Segment) -> list[Gap]:
-        """The gaps of a segment that has no blocks, or none if some of it is in neither."""
+    def within(self, segment: Segment) -> list[FreeRange]:
+        """The ranges of a segment that has no blocks, or none if a part of it isn't free yet."""
         found, address = [], segment.address
         while address < segment.address + segment.size:
-            if (gap := self._starting.get(address)) is None:
+            if (free := self._starting.get(address)) is None:
                 return []
-            found.append(gap)
-            address += gap.size
+            found.append(free)
+            address += free.size
         return found
 
-    def _mergeable(self, gap: Gap, stream: StreamImpl | None) -> Gap | None:
-        for other in (self._ending.get(gap.address), self._starting.get(gap.address + gap.size)):
-            if other is None or other.segment is not gap.segment:
+    def _mergeable(self, free: FreeRange, stream: StreamImpl | None) -> FreeRange | None:
+        for other in (self._ending.get(free.address), self._starting.get(free.address + free.size)):
+            if other is None or other.segment is not free.segment:
                 continue
-            if other.busy().keys() ^ gap.users.keys() <= {stream}:
+            if other.busy().keys() ^ free.users.keys() <= {stream}:
                 return other
         return None
 
-    def _insert(self, gap: Gap) -> None:
-        try:
-            self._starting[gap.address] = self._ending[gap.address + gap.size] = gap
-            insort(self._by_size, (gap.size, gap.address))
-            if gap.users:
-                self.with_users.add(gap)
-        except BaseException:
-            self._mend()
-            raise
-
-    def _mend(self) -> None:
-        """Make the indexes agree after Ctrl-C. A gap that was on its way in or out may be lost."""
-        gaps = self._starting.values()
-        self._by_size = sorted((gap.size, gap.address) for gap in gaps)
-        self._ending = {gap.address + gap.size: gap for gap in gaps}
-        self.with_users = {gap for gap in gaps if gap.users}
+    def _insert(self, free: FreeRange) -> None:
+        self._starting[free.address] = self._ending[free.address + free.size] = free
+        insort(self._by_size, (free.size, free.address))
+        if free.users:
+            self.with_users.add(free)

@@ -1,4 +1,4 @@
-"""The host's own use of a view's memory: whether it reaches that, and when it may."""
+"""The host's direct access to a view's memory: whether it can, and what it must wait for."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from lanewise._native import HOST_EXTERNAL, View
 from lanewise.drivers.protocol import Memory
 from lanewise.runtime.base import scope
-from lanewise.runtime.memory.segments import block_at, segment_at
+from lanewise.runtime.memory.allocator import block_at, segment_at
 from lanewise.runtime.streams.timeline import StreamImpl
 
 _NESTS = list, tuple, deque
@@ -78,7 +78,7 @@ def await_writers(view: View) -> None:
 
 
 def await_numpy(array: object, write: bool) -> None:
-    """As both of those, for a NumPy array that may be on memory that our arrays have too."""
+    """As `await_users` and `await_writers`, for a NumPy array that may share memory with ours."""
     if not isinstance(array, np.ndarray) or not array.size:
         return
     if array.flags.owndata and not HOST_EXTERNAL.users():

@@ -1,4 +1,4 @@
-"""Transfers of ordinary host memory, through pinned chunks.
+"""Transfers of pageable host memory, through pinned chunks.
 
 A driver copies such memory through one small buffer of its own, on one thread. Here each of several
 threads has two pinned chunks, and fills or empties one while the device is busy with the other.
@@ -9,16 +9,16 @@ from __future__ import annotations
 import ctypes
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
 
-from lanewise._native import Command, Kind, View
+from lanewise._native import Command, Kind, View, blocking
 from lanewise.drivers import host
 from lanewise.errors import take_first
 from lanewise.runtime.base import process
-from lanewise.runtime.base.threads import OwnThread
-from lanewise.runtime.streams.events import SyncPoint
+from lanewise.runtime.streams.sync_points import SyncPoint
 from lanewise.runtime.streams.timeline import StreamImpl
 
 BYTE = np.dtype(np.uint8)
@@ -28,7 +28,7 @@ MAX_THREADS = 8
 
 
 def upload(stream: StreamImpl, destination: View, address: int, owner: object) -> None:
-    """Fill the bounds from `owner`'s memory, which is free again when this returns."""
+    """Fill the view's bounds from `owner`'s memory, which is free again when this returns."""
     begin, end = destination._bounds
 
     def send(chunk: View, offset: int, size: int) -> None:
@@ -54,7 +54,7 @@ def upload(stream: StreamImpl, destination: View, address: int, owner: object) -
 
 
 def download(stream: StreamImpl, address: int, source: View, owner: object) -> None:
-    """Fill `owner`'s memory from the bounds."""
+    """Fill `owner`'s memory from the view's bounds."""
     begin, end = source._bounds
 
     def work(pieces: Iterator[tuple[int, int]]) -> None:
@@ -90,7 +90,7 @@ def _share(work: Callable[[Iterator[tuple[int, int]]], None], size: int, owner: 
                 return
             yield offset, min(CHUNK, size - offset)
 
-    def run(_owner: object) -> None:  # after Ctrl-C, the thread may outlive its caller
+    def run(_owner: object) -> None:  # after an exception, the thread may outlive its caller
         try:
             work(pieces())
         except BaseException as error:
@@ -98,19 +98,12 @@ def _share(work: Callable[[Iterator[tuple[int, int]]], None], size: int, owner: 
 
     threads = []
     try:
-        for _ in range(min(_threads(), size // LARGE) - 1):
-            thread = OwnThread(run, owner)
-            try:
-                thread.start()
-            except RuntimeError:  # as when Python is shutting down
-                break
-            threads.append(thread)
-        work(pieces())
+        with suppress(RuntimeError):  # no more threads can start
+            for _ in range(min(_threads(), size // LARGE) - 1):
+                threads.append(process.start_thread(run, owner))
+        blocking(work, pieces())
         for thread in threads:
-            thread.join()
-    except process.INTERRUPTS:
-        process.abandon_work()
-        raise
+            blocking(thread.join)
     finally:
         offsets.clear()
     if errors:
@@ -123,7 +116,7 @@ def _threads() -> int:
 
 
 def _chunk(stream: StreamImpl, size: int) -> View:
-    storage = stream.devctx.staging.allocate_for_host(stream.devctx, size)
+    storage = stream.devctx.allocate_idle(size, staging=True)
     return View(storage, storage.block.address, (size,), (1,), BYTE)
 
 

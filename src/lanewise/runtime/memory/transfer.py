@@ -57,11 +57,11 @@ def download_range(stream: StreamImpl, destination: NDArray[Any], source: View) 
         memory == "shared" and source._devctx.driver.migrates_memory
     ):
         return pinned_staging.download(stream, byte_bounds(destination)[0], source, destination)
-    # A driver may block while it copies pageable memory. Wait here, where Ctrl-C is heard.
+    # A driver may block while it copies pageable memory. Wait here, where Ctrl-C works.
     stream.drain()
     await_users(source, write=False)
     words = [byte_bounds(destination)[0], begin, end - begin]
-    if memory != "device":  # ROCm 6.0 can crash in a copy from there to ordinary memory
+    if memory != "device":  # ROCm 6.0 can crash in a copy from pinned to pageable memory
         ctypes.memmove(*words)
         return
     stream.submit(Command(Kind.COPY, words), [source], [], destination)

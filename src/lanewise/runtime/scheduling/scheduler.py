@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import weakref
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
-from lanewise._locks import RLock
-from lanewise._native import Member
+from lanewise import _native
 from lanewise.errors import Error, error_of
-from lanewise.runtime.base import process, user_numbers
-from lanewise.runtime.base.finalisers import Finaliser
-from lanewise.runtime.base.warning import warn
+from lanewise.runtime.base import user_numbers
+from lanewise.runtime.base.finalisers import Finaliser, Uncopyable
 from lanewise.runtime.contexts.context import devctx_of
+from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.handles.stream import Stream
 from lanewise.runtime.scheduling.dispatching import Dispatcher
 from lanewise.runtime.scheduling.policies import Policy
-
-if TYPE_CHECKING:
-    from lanewise.runtime.contexts.device import Device
 
 MAX_RANK = 2**62
 WEIGHTS = 1e-100, 1e100
@@ -39,9 +35,8 @@ class ScheduledStream(Stream):
 
     _scheduler: Scheduler
     _share: float
-    _member: Member
+    _scheduled: _native.ScheduledStream
     _leaving: Finaliser
-    _has_warned = False
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise error_of(Error, TypeError, "a ScheduledStream comes from Scheduler.stream()")
@@ -59,30 +54,23 @@ class ScheduledStream(Stream):
     @property
     def suspended(self) -> bool:
         """Whether `suspend()` is holding its commands."""
-        return self._impl._backlog.suspended
+        return self._impl.suspended
 
     def suspend(self) -> None:
         """Give the device no more of its commands. What the device already has goes on."""
         self._devctx.context.require_open()
-        self._impl._backlog.suspended = True
+        self._impl.suspended = True
 
     def resume(self) -> None:
         """Let its commands go again."""
-        self._impl._backlog.suspended = False
+        self._impl.suspended = False
 
     def stats(self) -> StreamStats:
         """Its `queued` commands, and its `waiting_seconds` and `device_seconds` so far."""
-        return StreamStats(*self._member.figures())
-
-    def _warn_of_wait(self) -> None:
-        if process.is_exiting():  # our own handler, which would resume it, comes after this one
-            self.resume()
-        elif not self._has_warned:
-            self._has_warned = True
-            warn(f"this waits for {self!r}, which is suspended: only its resume() can end that")
+        return StreamStats(*self._scheduled.stats())
 
 
-class Scheduler:
+class Scheduler(Uncopyable):
     """Divides one device among its streams, as `policy` says. Other streams are left alone."""
 
     def __init__(self, policy: Policy, device: Device | str | None = None) -> None:
@@ -94,13 +82,10 @@ class Scheduler:
         self._keep_alive = self._devctx.keep_alive()
         self._dispatcher = Dispatcher(self._devctx)
         self._streams: list[weakref.ref[ScheduledStream]] = []
-        self._changing = RLock()
+        self._changing = _native.Lock()
 
     def __repr__(self) -> str:
         return f"<lanewise.Scheduler on {self.device}, by {self._policy!r}>"
-
-    def __reduce__(self) -> NoReturn:
-        raise error_of(Error, TypeError, "a Scheduler can't be copied or pickled")
 
     @property
     def device(self) -> Device:
@@ -124,13 +109,14 @@ class Scheduler:
         stream = object.__new__(ScheduledStream)
         stream._scheduler, stream._share = self, user_numbers.positive(share, "a stream's share")
         stream._open(self._devctx, priority, name)
-        try:
-            stream._member = self._dispatcher.admit(stream._impl)
-            stream._leaving = Finaliser(stream._member.leave, 0)
-        except BaseException:
-            stream._impl._unschedule()
-            raise
         with self._changing:
+            stream._scheduled = stream._impl.schedule(self._dispatcher, self._dispatcher.window)
+            stream._leaving = Finaliser(stream._scheduled.leave, 0)
+            try:
+                self._dispatcher.start()
+            except BaseException:
+                stream._scheduled.leave(0)
+                raise
             streams = [*self.streams, stream]
             self._apply(streams)
             self._streams = [weakref.ref(each) for each in streams]
@@ -157,8 +143,8 @@ class Scheduler:
                 raise
 
     def _apply(self, streams: list[ScheduledStream]) -> None:
-        """Change no stream's standing unless the policy's whole answer is good."""
-        answer = self._policy.assign(tuple(streams))
+        """Change no stream's rank or weight unless the policy's whole answer is valid."""
+        answer = _native.interruptible(self._policy.assign, tuple(streams))
         try:
             pairs = [(rank, weight) for _, (rank, weight) in zip(streams, answer, strict=True)]
         except (TypeError, ValueError) as error:
@@ -168,15 +154,15 @@ class Scheduler:
             )
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise error_of(Error, kind, message) from error
-        standings = [self._standing(*pair) for pair in pairs]
-        weighted = {rank for rank, weight in standings if weight}
-        if any(rank in weighted for rank, weight in standings if not weight):
+        checked = [self._check(*pair) for pair in pairs]
+        weighted = {rank for rank, weight in checked if weight}
+        if any(rank in weighted for rank, weight in checked if not weight):
             message = f"{self._policy!r} must give weights to all of a rank's streams or to none"
             raise error_of(Error, ValueError, f"{message}, but gave {pairs}")
-        for stream, standing in zip(streams, standings, strict=True):
-            stream._member.stand(*standing)
+        for stream, pair in zip(streams, checked, strict=True):
+            stream._scheduled.set_priority(*pair)
 
-    def _standing(self, rank: Any, weight: Any) -> tuple[int, float]:
+    def _check(self, rank: Any, weight: Any) -> tuple[int, float]:
         if not isinstance(rank, Integral):
             message = f"a rank from {self._policy!r} is an int, not {rank!r}"
             raise error_of(Error, TypeError, message)

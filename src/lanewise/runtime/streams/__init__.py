@@ -1,1 +1,1 @@
-"""Numbered commands, events, failure reports and held commands."""
+"""Streams: numbered commands, sync points, failure reports and host callbacks."""

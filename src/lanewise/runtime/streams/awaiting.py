@@ -1,20 +1,17 @@
-"""`await`: a task asks after its mark between sleeps, so there is no thread to stop or to join."""
+"""`await`: a task polls its sync point between sleeps, so there is no thread to stop or to join."""
 
 from __future__ import annotations
 
 import signal
 import time
-from typing import TYPE_CHECKING
 
-from lanewise.runtime.base import process
-
-if TYPE_CHECKING:
-    from lanewise.runtime.streams.events import SyncPoint
+from lanewise.runtime.streams import registry
+from lanewise.runtime.streams.sync_points import SyncPoint
 
 EAGER = 0.001
-"""An event loop's shortest sleep. For this long, a task only lets the others have their turn."""
+"""An event loop's shortest sleep. For this long, a task only yields to the others."""
 LATENESS = 1 / 16
-"""A sleep, as a part of the wait so far."""
+"""A sleep, as a fraction of the wait so far."""
 LONGEST_SLEEP = 0.02
 
 
@@ -23,13 +20,13 @@ async def reach(point: SyncPoint) -> None:
 
     start = time.monotonic()
     try:
-        while not point.wait(0):
-            point.look_for_stall()
+        while not point.poll():
+            point.check_for_stall()
             waited = time.monotonic() - start
             await asyncio.sleep(0 if waited < EAGER else min(waited * LATENESS, LONGEST_SLEEP))
     except asyncio.CancelledError:
         if _has_seen_ctrl_c():
-            process.abandon_work()
+            registry.on_interrupted_wait()
         raise
 
 

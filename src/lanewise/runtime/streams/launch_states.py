@@ -1,8 +1,8 @@
 """Launch states: what the one hidden argument of a kernel points to.
 
-A state is a count of failed work-items, and the address of its stream's one report, which is in the
-host's memory. A launch that doesn't fail writes to neither, so they need no preparing, and no
-copying afterwards.
+A state is a count of failed work-items, and the address of its stream's one failure report, which
+is in host memory. A launch that doesn't fail writes to neither, so neither needs to be prepared
+before it or copied after it.
 """
 
 from __future__ import annotations
@@ -10,122 +10,75 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise._contract import REPORT_WORDS, STATE_BYTES, STATE_COUNT, STATE_REPORT
-from lanewise._native import SLOTS, Storage
-from lanewise.runtime.base.process import INTERRUPTS
-
-if TYPE_CHECKING:
-    from lanewise.runtime.contexts.device_context import DeviceContext
-    from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise._native import SLOTS
+from lanewise.runtime.streams.owner import StreamOwner
 
 REPORT_BYTES = 8 * REPORT_WORDS
-RING_BYTES = SLOTS * STATE_BYTES
 
 explaining: set[int] = set()
 """The threads that may have taken a report, and have yet to make its exception."""
 
 
-class Ring:
-    """A stream's states, in the device's memory. Command `n` has the one in slot `n % SLOTS`."""
+class States:
+    """Consecutive states at `address`. The host uses them through `mirror`, which may be equal."""
 
-    def __init__(self, devctx: DeviceContext) -> None:
-        self._devctx = devctx
-        with ExitStack() as undo:
-            self.address = devctx.allocate_unpooled(RING_BYTES, "device")
-            undo.callback(devctx.driver.free, self.address, "device")
-            self.report_address = devctx.allocate_unpooled(REPORT_BYTES + RING_BYTES, "host")
-            undo.callback(devctx.driver.free, self.report_address, "host")
-            self.report = _words(self.report_address, REPORT_BYTES)
-            self._mirror = _words(self.report_address + REPORT_BYTES, RING_BYTES).reshape(-1, 2)
-            self._clear()
-            self.close = undo.pop_all().close
-
-    def slot_of(self, state: int) -> int | None:
-        return (
-            (state - self.address) // STATE_BYTES
-            if 0 <= state - self.address < RING_BYTES
-            else None
-        )
-
-    def collect(self, tables: Sequence[Table]) -> dict[int, int]:
-        """Free the report, and take each count but that of a launch that fills the report anew.
-
-        Launches may be running. The report is freed first, so a failure whose count comes too late
-        for this finds the report free, and none is lost.
-        """
-        try:
-            self.report[0] = 0
-            return self._take_counts(tables)
-        except INTERRUPTS:  # a count that stayed would keep a later failure from being reported
-            self._take_counts(tables)
-            raise
-
-    def _take_counts(self, tables: Sequence[Table]) -> dict[int, int]:
-        mirror, copy = self.report_address + REPORT_BYTES, self._devctx.copy_now
-        copy(mirror, self.address, RING_BYTES)
-        counts = _counts(self.address, self._mirror)
-        for table in tables:
-            counts |= table.counts()
-        counts.pop(int(self.report[0]), None)
-        self._mirror[:, STATE_COUNT] = 0
-        for state in counts:
-            if self.slot_of(state) is not None:
-                copy(state, mirror, self._mirror.itemsize)
-        for table in tables:
-            table.clear(counts)
-        return counts
-
-    def _clear(self) -> None:
-        self._mirror[:, STATE_COUNT] = 0
-        self._mirror[:, STATE_REPORT] = self.report_address
-        self._devctx.copy_now(self.address, self.report_address + REPORT_BYTES, RING_BYTES)
-        self.report[:] = 0
-
-
-class Table:
-    """The states of launches that a graph repeats on a stream.
-
-    They are in the host's memory, unless the device's atomics can't count there.
-    """
-
-    def __init__(self, stream: StreamImpl, owners: Sequence[Any]) -> None:
-        self._owners = owners
-        self._devctx, size = stream.devctx, len(owners) * STATE_BYTES
-        self._mirror = self._storage = self._devctx.staging.allocate_for_host(self._devctx, size)
-        self._words = _words(self._mirror.block.address, size).reshape(-1, 2)
-        self._words[:] = 0, stream._ring.report_address
-        if "host_atomics" not in stream.device.features:
-            self._storage = self._devctx.allocators["device"].allocate_for_host(self._devctx, size)
-        address = self._storage.block.address
-        self.states = range(address, address + size, STATE_BYTES)
-        self._copy(self._storage, self._mirror, 0, size)
-        stream._tables.add(self)
-
-    def owner_of(self, state: int) -> Any:
-        return self._owners[self.states.index(state)]
+    def __init__(self, devctx: StreamOwner, count: int, address: int, mirror: int, report: int):
+        self._devctx, self._shift = devctx, mirror - address
+        self.states = range(address, address + count * STATE_BYTES, STATE_BYTES)
+        self._words = _words(mirror, count * STATE_BYTES).reshape(count, -1)
+        self._words[:, STATE_COUNT], self._words[:, STATE_REPORT] = 0, report
+        self._copy(address, mirror, self._words.nbytes)
 
     def counts(self) -> dict[int, int]:
-        self._copy(self._mirror, self._storage, 0, self._words.nbytes)
-        return _counts(self.states.start, self._words)
+        """The counts that aren't 0, by their states."""
+        self._copy(self.states.start + self._shift, self.states.start, self._words.nbytes)
+        counts = self._words[:, STATE_COUNT]
+        return {self.states[slot]: int(counts[slot]) for slot in counts.nonzero()[0].tolist()}
 
     def clear(self, states: Iterable[int]) -> None:
-        for slot in (self.states.index(each) for each in states if each in self.states):
-            self._words[slot, STATE_COUNT] = 0
-            self._copy(self._storage, self._mirror, slot * STATE_BYTES, self._words.itemsize)
+        for state in filter(self.states.__contains__, states):
+            self._words[self.states.index(state), STATE_COUNT] = 0
+            self._copy(state, state + self._shift, self._words.itemsize)
 
-    def _copy(self, to: Storage, source: Storage, offset: int, size: int) -> None:
-        if to is not source:
-            self._devctx.copy_now(to.block.address + offset, source.block.address + offset, size)
+    def _copy(self, destination: int, source: int, size: int) -> None:
+        if self._shift:
+            self._devctx.copy_now(destination, source, size)
 
 
-def _counts(address: int, states: NDArray[np.uint64]) -> dict[int, int]:
-    slots = states[:, STATE_COUNT].nonzero()[0].tolist()
-    return {address + slot * STATE_BYTES: int(states[slot, STATE_COUNT]) for slot in slots}
+class Ring(States):
+    """A stream's report, and its states in device memory. Command `n` has state `n % SLOTS`."""
+
+    def __init__(self, devctx: StreamOwner) -> None:
+        with ExitStack() as undo:
+            address = devctx.allocate_unpooled(size := SLOTS * STATE_BYTES, "device")
+            undo.callback(devctx.driver.free, address, "device")
+            self.report_address = report = devctx.allocate_unpooled(REPORT_BYTES + size, "host")
+            undo.callback(devctx.driver.free, report, "host")
+            self.report = _words(report, REPORT_BYTES)
+            self.report[:] = 0
+            super().__init__(devctx, SLOTS, address, report + REPORT_BYTES, report)
+            self.close = undo.pop_all().close
+
+
+class Table(States):
+    """The states of the launches that a graph repeats on a stream, with each launch's owner.
+
+    They are in host memory, unless the device has no atomics there.
+    """
+
+    def __init__(self, devctx: StreamOwner, owners: Sequence[Any], report: int) -> None:
+        self.owners, size = owners, len(owners) * STATE_BYTES
+        self._mirror = self._storage = devctx.allocate_idle(size, staging=True)
+        if "host_atomics" not in devctx.device.features:
+            self._storage = devctx.allocate_idle(size, staging=False)
+        address, mirror = self._storage.block.address, self._mirror.block.address
+        super().__init__(devctx, len(owners), address, mirror, report)
 
 
 def _words(address: int, size: int) -> NDArray[np.uint64]:

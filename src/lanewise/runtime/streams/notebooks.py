@@ -5,21 +5,19 @@ from __future__ import annotations
 import signal
 import threading
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lanewise import _ipython
 from lanewise.errors import Error
-from lanewise.runtime.base import process
-
-if TYPE_CHECKING:
-    from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams import registry
+from lanewise.runtime.streams.timeline import StreamImpl, open_streams
 
 _printing: dict[StreamImpl, int] = {}
-"""Each stream's last command that prints, of those that the running cell has queued."""
+"""For each stream, the last printing command that the running cell has queued."""
 
 
 def expect_lines(stream: StreamImpl) -> None:
-    """The stream's next command prints."""
+    """Have the running cell wait for the stream's next command, which prints."""
     if (shell := _ipython.shell()) and _runs_cells():
         shell.events.register("post_run_cell", _await_lines)  # which it does only once
         _printing[stream] = stream.submitted + 1
@@ -34,7 +32,7 @@ def _await_lines(result: Any) -> None:
     printing = [_printing.popitem() for _ in range(len(_printing))] if _runs_cells() else []
     error = getattr(result, "error_in_exec", None)
     was_interrupted = result is None or not isinstance(error, Exception | None)
-    if not printing or was_interrupted or process.is_any_suspended():
+    if not printing or was_interrupted or registry.is_any_suspended():
         return
     with suppress(KeyboardInterrupt), ExitStack() as undo:
         # After a cell that awaits, ipykernel's handler only tells the event loop, which we block.
@@ -42,6 +40,6 @@ def _await_lines(result: Any) -> None:
             undo.callback(signal.signal, signal.SIGINT, handler)
             signal.signal(signal.SIGINT, signal.default_int_handler)
         for stream, number in printing:
-            if stream in process.streams and stream._abandoned < number:
+            if stream in open_streams and stream.abandoned < number:
                 with suppress(Error):
                     stream.wait_for(min(number, stream.submitted))

@@ -1,329 +1,300 @@
-"""A driver's stream and its numbered commands: the one way in to a device.
+"""`StreamImpl`: a driver's stream and its numbered commands, which is the only way to a device.
 
-`submit`, in C++, gives each launch, copy and fill the stream's next number, and notes the bytes
-that it reads and writes. What is rare comes back here: waiting for another stream, a full queue,
-and all that is traced.
+    to queue work      submit, call
+    to order streams   record, point_after, follow
+    to wait            wait_for, drain, synchronize, raise_failure
+    to ask             poll, is_idle, is_done, is_held, is_capturing
 
-`submitted` is the latest number, and `finished` the latest that the device is known to have
-passed. `retired` is the same, but stays behind a failure until that has been raised. At `_limit`
-the queue is full.
+`submit` is in C++. It takes every launch, copy and fill with the views that it reads and writes,
+orders it after conflicting work on other streams, and gives it the stream's next number.
+`submitted` is the latest number, and `finished` the latest that the device is known to have passed.
+`retired` follows `finished`, but stops at a kernel's failure until that has been raised.
 
-A wait for a command ends at the earliest mark after it, so every mark is kept until it is passed.
+Commands behind a host callback, or behind a wait for another stream's held record, are held in the
+stream's backlog. So are all commands of a scheduled stream. Never wait for a stream under its lock.
 """
 
 from __future__ import annotations
 
-import threading
-from bisect import bisect_left, insort_left
-from collections import deque
+import contextvars
 from collections.abc import Callable, Sequence
-from operator import attrgetter
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lanewise._native import FAULTED, SLOTS, Command, Kind, Member, View
+from lanewise._native import (
+    SLOTS,
+    Command,
+    Dispatcher,
+    Kind,
+    ScheduledStream,
+    critical_section,
+    interruptible,
+)
 from lanewise.errors import Error, error_of
-from lanewise.runtime.base import deadlines, process, scope
+from lanewise.runtime.base import process, scope
 from lanewise.runtime.base.deadlines import NEVER, Deadline
 from lanewise.runtime.base.scope import Submission
-from lanewise.runtime.streams import backlog, foreign_capture
-from lanewise.runtime.streams.events import SLICE, SyncPoint
-from lanewise.runtime.streams.failures import ReportingStream
+from lanewise.runtime.streams.owner import StreamOwner
+from lanewise.runtime.streams.sync_points import POLL_SECONDS, SyncPoint, WaitableStream
 from lanewise.runtime.trace import recording
 
 if TYPE_CHECKING:
-    from lanewise.runtime.contexts.device_context import DeviceContext
-    from lanewise.runtime.handles.stream import Stream
-    from lanewise.runtime.streams.tracer import Track
+    from lanewise.runtime.streams.tracer import Span, StreamTracer
 
 NOTHING = Command.sequence([])
-"""Takes a number, so that waits for the stream cover what was queued without one."""
+"""A command that only takes a number, so that waits cover what was queued without one."""
+
+open_streams: dict[StreamImpl, None] = {}
+"""The oldest first."""
+
+_IN_CALL = scope.Rejector(
+    "in a function that was given to stream.call, as the stream is waiting for it"
+)
 
 
-class StreamImpl(ReportingStream):
-    """A default, a borrowed or a cached stream. It may serve one `Stream` after another."""
+class StreamImpl(WaitableStream):
+    """A default, a borrowed or a pooled stream. It may serve one `Stream` after another."""
 
-    def __init__(self, devctx: DeviceContext, handle: int, borrowed: bool) -> None:
-        self.device, self.driver, self.handle = devctx.device, devctx.driver, handle
+    def __init__(self, devctx: StreamOwner, handle: int, borrowed: bool) -> None:
         recording.check_environment()
-        super().__init__(devctx, devctx.driver.queue(handle))
-        self.borrowed = borrowed
-        self.exposed = borrowed
-        """Whether others have the handle, and may queue work that has no number."""
-        self.public: Callable[[], Stream | None] = lambda: None
+        super().__init__(devctx, handle, borrowed)
+        self.tracer: StreamTracer | None = None
         self._captured: list[object] = []
-        """What other libraries' graphs use. Nobody tells us when those are gone."""
-        self._marks: deque[SyncPoint] = deque()
-        """The first that was recorded after each command, as far as those may not have finished."""
-        self._marked = 0
-        """The number of the last of those."""
-        self._flushed = 0
-        """The last command whose printf is known to have been written out."""
+        """What other libraries' graphs use. Nobody tells us when those graphs are gone."""
         self._checkpoint: SyncPoint | None = None
-        self._outside: SyncPoint | None = None
-        """The latest that was recorded to wait for work that has no number."""
-        self._member: Member | None = None
-        """Its latest place in a scheduler."""
-        self._parcel_events: list[int] = []
-        self._server: threading.Thread | None = None
-        """The latest that was started for the backlog."""
-        self._abandoned = -1
-        """Its last command when a wait was interrupted."""
-        self._track: Track | None = None
-        process.streams[self] = None
+        self._batch_events: list[int] = []
+        open_streams[self] = None
+
+    def is_capturing(self) -> bool:
+        """Whether it is borrowed from a library that is capturing a graph on it."""
+        return self.borrowed and self.driver.is_capturing(self.handle)
+
+    def is_held(self) -> bool:
+        """Whether a new command would wait in the backlog."""
+        return self._uses_backlog and (self._backlog.holds or self.suspended)
+
+    def is_reusable(self) -> bool:
+        """Whether another user may have it: it is ordinary and idle, and has no failure."""
+        return not (self.lost or self._uses_backlog) and self.is_idle() and not self.has_failure
+
+    def follow(self, point: SyncPoint, numbered: bool = False) -> None:
+        """Make later work wait for a sync point. If `numbered`, waits for this stream do too."""
+        devctx = point.stream.devctx
+        if point.stream is not self and not point.reached and devctx is not None:
+            self._enqueue_wait(point, devctx.keep_alive())
+            self._set_followed(point.stream, point.number)
+        if numbered:
+            self.submit(NOTHING)
+
+    def call(self, function: Callable[[], object], name: str) -> None:
+        """Queue a host callback. `name` is for a trace."""
+
+        def callback(before: SyncPoint) -> None:
+            before.wait()
+            scope.change(interceptor=_IN_CALL)
+            try:
+                function()
+            except BaseException as error:
+                self.add_error(before.number, error)
+
+        # A full queue may raise, which is too late once the callback is queued. It takes 2 entries.
+        while self._limit - self.submitted < 2:
+            self.submit(NOTHING)
+        span = self._tracer().span("call", name) if recording.recording else None
+        with critical_section:
+            self._hold(callback, None, span)
+            self.submit(NOTHING)
+
+    def expose(self) -> int:
+        """The driver's handle, for another library, once the driver has all the work so far."""
+        self.exposed = True
+        if self._uses_backlog:
+            scope.forbid("waiting")
+            self.record().await_sent()
+        self._queue.expose()
+        return self.handle
+
+    def schedule(self, dispatcher: Dispatcher, window: int) -> ScheduledStream:
+        """Hand an idle stream to a dispatcher, which may have `window` batches of it in flight."""
+        while len(self._batch_events) < window:
+            self._batch_events.append(self.devctx.events.take().handle)
+        self.scheduled = ScheduledStream(dispatcher, self._backlog, self._batch_events[:window])
+        return self.scheduled
 
     def close(self) -> None:
         """Its work must have finished. A borrowed handle is left alone."""
-        while self._member and not self._member.leave(SLICE):
+        while self.scheduled and not self.scheduled.leave(POLL_SECONDS):
             pass
-        if self._track:
-            self._track.close()
-        del process.streams[self]
-        ring, borrowed = self._ring, self.borrowed
-        self._locked(self._close)  # another thread may be recording an event to wait for
-        self._marks.clear()
+        if self.tracer:
+            self.tracer.close()
+        del open_streams[self]
+        ring = self._ring
+        with self._lock:  # another thread may be recording an event to wait for
+            self._close()
+        self._points.clear()
         self._captured.clear()
-        self._checkpoint = self._outside = self._track = None
+        self._checkpoint = self._unnumbered = self.tracer = None
         del self._ring, self._tables
         try:
             ring.close()
         finally:
-            if not borrowed:
+            if not self.borrowed:
                 self.driver.destroy_stream(self.handle)
 
-    def _unschedule(self) -> None:
-        """Resume, and become an ordinary stream after the work so far. This doesn't wait."""
-        if self._member:
-            self._member.leave(0)
+    def may_finish_alone(self) -> bool:
+        """Whether its work needs no host callback, no `resume()` and no other held stream."""
+        return not self._backlog.needs_others
 
-    @property
-    def lost(self) -> int:
-        return self._queue.lost
+    def after_fork(self) -> None:
+        self._after_fork()
+        self.tracer = None
+        if not self.lost and self.has_failure:  # it is the parent's to raise
+            self._take_report(self.submitted)
+            self._take_errors(None)
 
-    def is_capturing(self) -> bool:
-        return self.borrowed and self.driver.is_capturing(self.handle)
-
-    def is_held(self) -> bool:
-        return self._aside and (self._backlog.holds or self._backlog.suspended)
-
-    def is_idle(self) -> bool:
-        """Whether all numbered work has finished. This doesn't wait."""
-        self._poll()
-        return self.retired == self.submitted and not self._backlog.serving
-
-    def _poll(self) -> None:
-        """Learn how far the device has come, with no wait."""
-        if self._member:
-            self._backlog.sweep()
-            self._retire(self._backlog.finished)
-        if self.retired < self.finished:  # Ctrl-C may have come as a failure was taken
-            self._retire(self.finished)
-        if self.finished == self.submitted or self.lost:
+    def _enqueue_wait(self, point: SyncPoint, keep_alive: object) -> None:
+        """The device waits, or else, between vendors, a host callback does."""
+        needed = point, keep_alive  # or the event could be reused or destroyed first
+        wait, span = Command(Kind.WAIT, [point.event.handle]), None
+        if recording.recording and not self.is_capturing():
+            other: Any = point.stream
+            span = self._tracer().span("wait", "wait", on=other._tracer().track.title)
+        if not self.driver.is_compatible(point.stream.driver):
+            if not point.poll():
+                self._hold(lambda _: needed[0].wait(), point, span)
             return
-        number = None if self.borrowed else self._locked(self._number_if_finished)
-        if number is not None:
-            return self._retire(number)
-        self._locked(self._drop_reached_marks)
-        if not self._marks and not self.borrowed:
-            self.point_after(self.submitted)  # for the next look
+        while True:
+            with self._lock:  # a driver's wait for an event that it hasn't got waits for nothing
+                is_scheduled = self.scheduled and self.scheduled.is_active
+                if point.is_sent or is_scheduled or self._start_thread() or point.stream.lost:
+                    self._enqueue_sync(span.timed(wait) if span else wait, needed, point.held)
+                    return span.queue_after(self.submitted) if span else None
+            point.await_sent()
 
-    def _number_if_finished(self) -> int | None:
-        return self.submitted if not self._backlog.holds and self._queue.wait(seconds=0) else None
+    def _hold(
+        self, callback: Callable[[SyncPoint], object], after: SyncPoint | None, span: Span | None
+    ) -> None:
+        """Hold later commands until `callback`, given the sync point before it, has returned.
 
-    def synchronize(self, deadline: Deadline = NEVER) -> None:
-        number = self.drain(deadline)
-        if self.has_failure:
-            self.raise_failure(up_to=number)
-
-    def drain(self, deadline: Deadline = NEVER) -> int:
-        """Wait for all the work so far, but leave a failure for whoever it concerns."""
-        scope.forbid("waiting")
-        if deadline is not NEVER:
-            self._poll()  # a new event takes a moment to be reached, even after finished work
-        self.wait_for(number := self.submitted, deadline)
-        return number
-
-    def _await_outside(self, deadline: Deadline) -> None:
-        """Wait for the work that others have queued too. A repeated wait queues no more events."""
-        scope.forbid("waiting")
-        if deadline is not NEVER and self._number_if_finished() is not None:
-            return
-        if self._outside is not None:
-            self._outside.reach(deadline)
-        self._outside = point = self.record()
-        point.reach(deadline)
-
-    def wait_for(self, number: int, deadline: Deadline = NEVER) -> None:
-        """Wait for a command. A short look at the queue comes first, as that needs no event."""
-        if self.lost == FAULTED:
-            self.driver.check()
-        try:
-            is_over = number <= self.finished or (
-                number > self._marked and self._finish(deadline.left())
-            )
-            if not is_over and (point := self.point_after(number)):
-                point.reach(deadline)
-        except process.INTERRUPTS:
-            process.abandon_work()
-            raise
-        if process.printing:
-            self._flush_output()
-
-    def _flush_output(self) -> None:
-        """Reaching a mark writes out what kernels printed, but work may be seen to end without one.
-
-        The wait is short, as others may have queued more by now.
+        It doesn't start until the driver has `after`. If nothing can be held, it runs right here.
         """
-        if (
-            self._flushed < self.finished == self.submitted
-            and self.driver in process.printing.values()
-            and not (self.devctx is None or self.borrowed or self.lost)
-            and not (self._backlog.suspended or self.driver.is_capturing(self.handle))
-        ):
-            self.record()._wait(deadlines.after(SLICE))
+        callback = span.timing(callback) if span else callback
+        with self._lock:
+            before = self.record()
+            if span:
+                span.queue_after(before.number)
+            if self._start_thread():
+                held = after.held if after else None
+                return self._backlog.add_callback(partial(callback, before), held)
+        interruptible(contextvars.Context().run, callback, before)
 
-    def record(self, timing: bool = False, behind: int = 0) -> SyncPoint:
-        """A point at the end, or right `behind` a command if those after it are held."""
-        pool = self.devctx.timing_events if timing else self.devctx.events
-        point = SyncPoint(self, pool.take(), pool)
+    def _start_thread(self) -> bool:
+        """Have a thread serve the backlog, if that can be done. The caller holds the lock."""
+        if self.borrowed:  # its owner's commands would overtake the held ones
+            return False
+        if not self._backlog.has_thread:
+            try:
+                process.start_thread(self._serve_backlog)
+            except RuntimeError:  # as when Python is shutting down
+                return False
+            self._backlog.set_has_thread(True)
+        return True
 
-        def record() -> None:
-            point.ticket = self._mark(
-                Command(Kind.RECORD, [point.event.handle]), point, None, behind
-            )
-            is_early = point.ticket is not None and behind > 0
-            point.number = behind if is_early else self.submitted
-            while self._marks and self._marks[0].number <= self.finished:
-                self._marks.popleft()
-            if point.number > max(self._marked, self.finished):
-                self._marks.append(point)
-                self._marked = point.number
-            elif is_early:
-                insort_left(self._marks, point, key=attrgetter("number"))
+    def _serve_backlog(self) -> None:
+        """Run the callbacks, and send the commands between them, until the backlog is empty."""
+        with self._lock:  # whoever started this thread is then done
+            pass
+        while True:
+            while callback := self._backlog.next_callback():
+                try:
+                    contextvars.Context().run(callback)
+                except BaseException as error:
+                    self.add_error(self.finished - 1, error)
+                del callback
+            with self._lock:
+                has_stopped = self._backlog.set_has_thread(False)
+                if not self._uses_backlog and self.submitted - self.finished > self._queue.depth:
+                    self._limit = self.submitted  # the driver may have no more room
+            if has_stopped:
+                return
 
-        self._locked(record)
-        return point
+    def _tracer(self) -> StreamTracer:
+        if self.tracer is None:
+            from lanewise.runtime.streams.tracer import StreamTracer  # which few programs need
 
-    def point_after(self, number: int) -> SyncPoint | None:
-        """The earliest point that is known after a command, or else the stream's end.
+            tracer = StreamTracer(self)
+            self.tracer = self.tracer or tracer  # another thread may have made one meanwhile
+        return self.tracer
 
-        It needs no later command that is held. There is none for a command that has finished.
-        """
+    def _trace_wait(self, wait: Callable[[Deadline], bool], deadline: Deadline) -> bool:
+        return self._tracer().time_wait(wait, deadline)
 
-        def find() -> SyncPoint | None:
-            if number <= self.finished:
-                return None
-            if self.lost:
-                self._queue.wait(seconds=0)  # raises the reason
-            place = bisect_left(self._marks, number, key=attrgetter("number"))
-            point = self._marks[place] if place < len(self._marks) else None
-            is_near = point and (point.number == number or point.is_sent)
-            return point if is_near else self.record(behind=number)
+    # The slow paths of `submit`, which C++ calls.
 
-        return self._locked(find)
-
-    def _follow(self, other: StreamImpl, number: int) -> None:
-        """Make later work wait for a command of another stream."""
+    def _follow_command(self, other: StreamImpl, number: int) -> None:
         if point := other.point_after(number):
             self.follow(point)
 
-    def follow(self, point: SyncPoint) -> None:
-        """Make later work wait for a mark: on the device, or else, between vendors, on a thread."""
-        if point.stream is self or point.reached or (devctx := point.stream.devctx) is None:
-            return
-        needed = point, devctx.keep_alive()  # or the event could be reused or destroyed first
-
-        wait, entry = Command(Kind.WAIT, [point.event.handle]), None
-        if recording.recording and not (self.is_capturing()):
-            entry = self._traced().entry("wait", "wait", on=point.stream._traced().row.title)
-
-        def enqueue() -> None:
-            self._mark(entry.timed(wait) if entry else wait, needed, point.ticket)
-            if entry:
-                entry.place_behind(self.submitted)
-
-        def on_the_device() -> bool:
-            # A driver's wait for an event that it hasn't been given waits for nothing.
-            if can := point.is_sent or self._backlog.is_scheduled or backlog.set_aside(self):
-                enqueue()
-            return can
-
-        if not self.driver.is_compatible(point.stream.driver):
-            if not point.wait(0):
-                backlog.hold(self, lambda _: (point.wait(), needed), point, entry)
-        elif not self._locked(on_the_device):
-            point.await_sent()
-            self._locked(enqueue)
-        self._set_followed(point.stream, point.number)
-
-    def intercept(
-        self,
-        command: Command,
-        reads: Sequence[View],
-        writes: Sequence[View],
-        owner: Any,
-        keep: object,
-    ) -> bool:
-        """C++ offers a command here before it gets a number. Says whether it has been taken."""
+    def _intercept(self, *arguments: Any) -> bool:
+        """Offer a command, before it has a number, to a capture or a trace. Says if one took it."""
+        submission = Submission(*arguments)
         if (interceptor := scope.get().interceptor) is not None:
-            interceptor.take(self, Submission(command, reads, writes, owner, keep))
+            interceptor.take(self, submission)
         elif self.is_capturing():
-            foreign_capture.enqueue(self, Submission(command, reads, writes, owner, keep))
-        elif recording.recording and (owner or command.kind is not Kind.SEQUENCE):
-            self._traced().submit(Submission(command, reads, writes, owner, keep))
+            self._add_to_foreign_graph(submission)
+        elif recording.recording and (submission.owner or submission.command.kind != Kind.SEQUENCE):
+            self._tracer().submit(submission)
         else:
             return False
         return True
 
-    def _traced(self) -> Track:
-        if self._track is None:
-            from lanewise.runtime.streams.tracer import Track  # which few programs need
+    def _add_to_foreign_graph(self, submission: Submission) -> None:
+        command, reads, writes, _, owner = submission
+        with self.driver.relaxed_capture():
+            for view in (*reads, *writes):  # the graph can't wait for what is outside it
+                for other, number in view._conflicts(True):
+                    other.wait_for(number)
+            table = self.make_states([owner])
+        for view in writes:  # at the capture and not at each replay, as with PyTorch's operators
+            view._note_write()
+        if command.has_epilogue:
+            self.devctx.keep_serving_hostcalls()
+        self._queue.enqueue(command.with_state(table.states[0]))
+        ours = [view for view in (*reads, *writes) if view._storage.block.devctx is not None]
+        self._captured.append((table, ours))
 
-            track = Track(self)
-            self._track = self._track or track  # another thread may have made one meanwhile
-        return self._track
-
-    def _watch(self) -> None:
-        """The owner may destroy a borrowed stream at any time, so we only ask about events."""
-
-        def watch() -> None:
+    def _track_borrowed(self) -> None:
+        """The owner may destroy a borrowed stream at any time, so only its events are queried."""
+        with self._lock:
             self.record()
-            self._drop_reached_marks()
-
-        self._locked(watch)
-
-    def _drop_reached_marks(self) -> None:
-        while self._marks and (self._marks[0].number <= self.finished or self._marks[0].wait(0)):
-            self._marks.popleft()
+            self._drop_reached_points()
 
     def _make_room(self) -> None:
-        """Wait for the older half of the commands in flight, while the device works on the newer.
+        """At `_limit`, wait for the older half of the commands, while the newer half runs.
 
-        Those of a held stream don't fill the driver's queue, only the ring of states.
+        Held commands don't fill the driver's queue, only the ring of launch states.
         """
         if self.devctx is None:
             raise error_of(Error, RuntimeError, "the stream's context has been closed")
         checkpoint = self._checkpoint
-        if self._aside:
+        if self._uses_backlog:
             self.wait_for(self.submitted + self._stride - SLOTS)
         elif checkpoint:
             checkpoint.wait()
-
-        def advance() -> None:
+        with self._lock:
             if self._checkpoint is checkpoint and self.submitted >= self._limit:
                 self._checkpoint = self.record(behind=self.submitted)
                 self._limit = min(self.retired + SLOTS, self.submitted + self._stride)
-
-        self._locked(advance)
         self.raise_failure()
 
 
-def wait_for(streams: Sequence[StreamImpl], deadline: Deadline) -> None:
-    """Wait for the work so far on all of them, before raising the failure of any."""
+def synchronize_all(streams: Sequence[StreamImpl], deadline: Deadline) -> None:
+    """Wait for the work so far on all the streams, before raising the failure of any."""
     scope.forbid("waiting")
     ends = [(stream, stream.submitted) for stream in streams]
     if deadline is not NEVER:
         for stream in streams:
-            stream._poll()
+            stream.poll()
     for stream, number in ends[1:]:
         stream.point_after(number)  # now, as it may be given more work while we wait for the first
     for stream, number in ends:

@@ -1,7 +1,7 @@
-"""A stream's part in a trace.
+"""Records a stream's commands in a trace.
 
 Each command goes to the driver between two timed events. They are read once the stream is known to
-have passed them, so tracing adds no wait, and holds no more entries than the stream has commands.
+have passed them, so tracing adds no wait, and holds no more spans than the stream has commands.
 """
 
 from __future__ import annotations
@@ -14,58 +14,56 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lanewise import _native
-from lanewise._locks import RLock
-from lanewise._native import Command, Kind, Member
+from lanewise._native import Command, Kind, ScheduledStream, blocking
 from lanewise.drivers.protocol import Event
 from lanewise.errors import Error
 from lanewise.runtime.base import process
 from lanewise.runtime.base.deadlines import Deadline
 from lanewise.runtime.base.scope import Submission
-from lanewise.runtime.streams.clocks import Clock, Reading
-from lanewise.runtime.streams.events import SLICE, SyncPoint
+from lanewise.runtime.streams.events import Calibration, Clock
+from lanewise.runtime.streams.sync_points import POLL_SECONDS, SyncPoint, WaitableStream
 from lanewise.runtime.trace import recording
-from lanewise.runtime.trace.file import Row, TraceFile
+from lanewise.runtime.trace.file import TraceFile, Track
 
-if TYPE_CHECKING:
-    from lanewise.runtime.streams.timeline import StreamImpl
-
-BATCH = 64
-"""The entries between two looks for finished ones."""
-GAP = 1e-8
+COLLECT_EVERY = 64
+"""The new spans between two checks for finished ones."""
+EPSILON = 1e-8
 """The seconds between two spans that touch, lest rounding make them overlap."""
 SHORTEST_HOLD = 10e-6
-"""A shorter one is only the step from one slice to the next, and would bury those that matter."""
+"""A shorter hold is only the gap from one slice to the next, and would bury those that matter."""
 
 _unnamed = itertools.count(1)
 _serials = itertools.count()
 
 
-class Entry:
-    """A command, a wait or a call whose times aren't known yet."""
+class Span:
+    """A command, a wait or a host callback whose times aren't known yet."""
 
     events: tuple[Event, Event] | None = None
-    reading: Reading | None = None
+    calibration: Calibration | None = None
     times: tuple[float, float] | None = None
-    """For one that runs on the host."""
+    """For a span that runs on the host."""
 
-    def __init__(self, track: Track, category: str, name: str, details: dict[str, Any]) -> None:
-        self._track, self.row, self.files = track, track.row, recording.recording
+    def __init__(
+        self, tracer: StreamTracer, category: str, name: str, details: dict[str, Any]
+    ) -> None:
+        self._tracer, self.track, self.files = tracer, tracer.track, recording.recording
         self.category, self.name, self.details = category, name, details
         self.queued = time.monotonic()
 
     def timed(self, command: Command) -> Command:
         """The same command, between two events."""
-        take = self._track.devctx.timing_events.take
-        self.reading = self._track.clock.reading()
+        take = self._tracer.devctx.timing_events.take
+        self.calibration = self._tracer.clock.calibration()
         self.events = opening, closing = take(), take()
         self.queued = time.monotonic()
         return command.timed(opening.handle, closing.handle)
 
-    def timing(self, step: Callable[[SyncPoint], object]) -> Callable[[SyncPoint], None]:
-        """The same step, on the host's clock. A wait began when it was queued."""
+    def timing(self, callback: Callable[[SyncPoint], object]) -> Callable[[SyncPoint], None]:
+        """The same callback, on the host's clock. A wait began when it was queued."""
 
         def timed(before: SyncPoint) -> None:
             start = self.queued
@@ -73,91 +71,94 @@ class Entry:
                 before.wait()
                 start = time.monotonic()
             try:
-                step(before)
+                callback(before)
             finally:
                 self.times = start, time.monotonic()
 
         return timed
 
-    def place_behind(self, number: int) -> None:
-        """For one that has no number of its own."""
-        self._track.add(self, number + 0.5)
+    def queue_after(self, number: int) -> None:
+        """Queue a span that has no command number of its own."""
+        self._tracer.add(self, number + 0.5)
 
 
-class Track:
-    """The entries of one native stream, until they are written. Any thread may add or collect."""
+class StreamTracer:
+    """The spans of one stream, until they are written. Any thread may add or collect."""
 
-    def __init__(self, stream: StreamImpl) -> None:
-        self._stream, self.devctx, self._device = stream, stream.devctx, str(stream.device)
-        self.clock = self.devctx.clock = self.devctx.clock or Clock(self.devctx)
-        self._new: deque[tuple[float, int, Entry]] = deque()
-        """With each one's place: a command's number, or a half more for what comes behind it."""
-        self._pending: list[tuple[float, int, Entry]] = []
-        """The same as a heap, since threads add theirs in any order. `_collecting` guards it."""
-        self._place = self._end = 0.0
-        """Of the latest that was written."""
-        self._row: Row | None = None
-        """That of its latest user."""
-        self._holds: tuple[Member, Row] | None = None
-        self._collecting = RLock()
+    def __init__(self, stream: WaitableStream) -> None:
+        self.devctx = devctx = stream.devctx
+        self._stream, self._device = stream, str(stream.device)
+        devctx.clock = self.clock = devctx.clock or Clock(
+            devctx.timing_events, devctx.internal_queue
+        )
+        self._new: deque[tuple[float, int, Span]] = deque()
+        """With each span's position: a command's number, or 0.5 more for what comes behind it."""
+        self._pending: list[tuple[float, int, Span]] = []
+        """`_new` as a heap, since threads add theirs in any order. `_collecting` guards it."""
+        self._position = self._end = 0.0
+        """The position and the end of the latest span written."""
+        self._track: Track | None = None
+        self._user: object = None
+        """The latest `Stream` that had a track of its own, weakly."""
+        self._holds: tuple[ScheduledStream, Track] | None = None
+        self._collecting = _native.Lock()
 
     @property
-    def row(self) -> Row:
-        """A native stream serves one `Stream` after another, and each has its own."""
-        stream, public = self._stream, self._stream.public()
-        if public is not None and public._is_made:
-            if public._row is None:
-                public._row = Row(public.name or f"stream {next(_unnamed)} on {self._device}")
-            self._row = public._row
+    def track(self) -> Track:
+        """A `StreamImpl` serves one `Stream` after another, and each has its own track."""
+        stream, user = self._stream, self._stream.user()
+        if user is not None and stream.is_users_own:
+            if self._track is None or self._user is not stream.user:
+                title = user.name or f"stream {next(_unnamed)} on {self._device}"
+                self._track, self._user = Track(title), stream.user
         elif stream in _native.thread_streams():
             title = f"default stream of {threading.current_thread().name} on {self._device}"
-            if self._row is None or self._row.title != title:
-                self._row = Row(title)
-        elif self._row is None:
+            if self._track is None or self._track.title != title:
+                self._track = Track(title)
+        elif self._track is None:
             kind = f"borrowed stream {stream.handle:#x}" if stream.borrowed else "other stream"
-            self._row = Row(f"{kind} on {self._device}")
-        return self._row
+            self._track = Track(f"{kind} on {self._device}")
+        return self._track
 
-    def entry(self, category: str, name: str, **details: Any) -> Entry:
-        if len(self._new) >= BATCH:
+    def span(self, category: str, name: str, **details: Any) -> Span:
+        if len(self._new) >= COLLECT_EVERY:
             self.collect()
-        entry = Entry(self, category, name, details)
-        member = self._stream._member
-        if member and (self._holds is None or self._holds[0] is not member):
+        span = Span(self, category, name, details)
+        scheduled = self._stream.scheduled
+        if scheduled and (self._holds is None or self._holds[0] is not scheduled):
             self._write_holds()
-            self._holds = member, Row(f"{entry.row.title} (held)")
-        return entry
+            self._holds = scheduled, Track(f"{span.track.title} (held)")
+        return span
 
     def submit(self, submission: Submission) -> None:
-        command, reads, writes, owner, keep = submission
         category, name, details = _describe(submission)
-        entry = self.entry(category, name, **details)
+        span = self.span(category, name, **details)
         try:
-            number = self._stream.submit(entry.timed(command), reads, writes, keep, owner)
+            number = self._stream.submit(span.timed(submission.command), *submission[1:])
         except Exception:  # an earlier launch's failure, and this one doesn't run
-            self.devctx.timing_events.idle.extend(entry.events or ())
+            self.devctx.timing_events.idle.extend(span.events or ())
             raise
-        self.add(entry, number)
+        self.add(span, number)
 
-    def watch(self, wait: Callable[[Deadline], bool], deadline: Deadline) -> bool:
+    def time_wait(self, wait: Callable[[Deadline], bool], deadline: Deadline) -> bool:
         """Run a wait of the host for this stream."""
         start = time.monotonic()
         try:
             return wait(deadline)
         finally:
-            if threading.current_thread().name != "lanewise":  # ours wait on a stream's behalf
-                recording.note("synchronize", "synchronize", start, on=self.row.title)
+            if threading.current_thread().name != process.THREAD_NAME:  # ours wait for a stream
+                recording.note("synchronize", "synchronize", start, on=self.track.title)
             self.save()
 
     def save(self) -> None:
         self.collect()
         recording.save()
 
-    def add(self, entry: Entry, place: float) -> None:
-        self._new.append((place, next(_serials), entry))
+    def add(self, span: Span, position: float) -> None:
+        self._new.append((position, next(_serials), span))
 
     def collect(self) -> None:
-        """Write the entries that the stream is known to have passed."""
+        """Write the spans that the stream is known to have passed."""
         with self._collecting:
             pending, finished = self._pending, self._stream.finished
             while self._new:
@@ -166,46 +167,46 @@ class Track:
                 # A driver's error is for the stream's own calls to meet.
                 with suppress(Error), self.devctx.driver.relaxed_capture():
                     while pending and pending[0][0] <= finished:
-                        place, _, entry = heapq.heappop(pending)
-                        self._write(place, entry)
+                        position, _, span = heapq.heappop(pending)
+                        self._write(position, span)
             self._write_holds()
 
-    def await_work(self, file: TraceFile) -> None:
-        """Wait for a trace's entries, unless they need a suspended stream or Ctrl-C left them."""
-        keep_alive = (
-            self.devctx.keep_alive()
-        )  # or another thread could destroy the stream meanwhile
-        if not (places := [place for place, entry in self._left() if file in entry.files]):
-            return
-        if keep_alive is None:  # the context's release waits for the work, and closes this
-            return process.run_queued(patient=True)
-        stream = self._stream
+    def wait_for_spans(self, file: TraceFile) -> bool:
+        """Wait for a trace's spans, unless they are abandoned or need a suspended stream.
+
+        Returns false if the context is due for release, which waits for them instead.
+        """
+        keep_alive = self.devctx.keep_alive()  # or another thread could destroy the stream
+        stream, positions = (
+            self._stream,
+            [at for at, span in self._unwritten() if file in span.files],
+        )
         try:
-            if not process.is_abandoned(stream):
-                self._await(min(math.ceil(max(places)), stream.submitted))
+            if positions and keep_alive and not stream.is_abandoned():
+                self._wait_for(min(math.ceil(max(positions)), stream.submitted))
         except Error as error:
             if not stream.lost:  # or else every later call raises it anyway
-                stream._note_error(stream.finished - 1, error)
+                stream.add_error(stream.finished - 1, error)
+        return keep_alive is not None or not positions
 
-    def _await(self, number: int) -> None:
-        stream = self._stream
-        if (point := stream.point_after(number)) is None:
+    def _wait_for(self, number: int) -> None:
+        if (point := self._stream.point_after(number)) is None:
             return
-        while point.ticket and not (stream.lost or point.ticket.wait(SLICE)):
-            if point.ticket.stalled_by():
-                return stream._poll()
+        while point.held and not (self._stream.lost or blocking(point.held.wait, POLL_SECONDS)):
+            if point.held.stalled_by():
+                return self._stream.poll()
         point.wait()
 
-    def conclude(self, file: TraceFile) -> None:
-        """Show when each entry was queued that has no times yet."""
-        if member := self._stream._member:
-            member.figures()  # which brings its holds up to now
+    def write_unfinished(self, file: TraceFile) -> None:
+        """Write each span that has no times yet as the moment at which it was queued."""
+        if scheduled := self._stream.scheduled:
+            scheduled.stats()  # which brings its holds up to now
         with self._collecting:
-            for _, entry in self._left():
-                if file in entry.files:
-                    entry.files = tuple(each for each in entry.files if each is not file)
+            for _, span in self._unwritten():
+                if file in span.files:
+                    span.files = tuple(each for each in span.files if each is not file)
                     details = {"device": self._device, "unfinished": True}
-                    file.add(entry.row, entry.category, entry.name, entry.queued, None, details)
+                    file.add(span.track, span.category, span.name, span.queued, None, details)
 
     def close(self) -> None:
         """The stream's events are about to be destroyed."""
@@ -213,34 +214,34 @@ class Track:
             self.collect()
             self._pending.clear()
 
-    def _left(self) -> list[tuple[float, Entry]]:
+    def _unwritten(self) -> list[tuple[float, Span]]:
         with self._collecting:
             self.collect()
-            return [(place, entry) for place, _, entry in sorted(self._pending)]
+            return [(position, span) for position, _, span in sorted(self._pending)]
 
-    def _write(self, place: float, entry: Entry) -> None:
-        # The two clocks agree only so well, but nothing starts before its call or its forerunner.
-        earliest = max(entry.queued, self._end + GAP if place >= self._place else 0)
-        if entry.events:
-            start, end = self._read_events(entry.events, entry.reading, earliest)
-        elif entry.times:
-            start, end = (max(seconds, earliest) for seconds in entry.times)
-        else:  # a step that never ran
+    def _write(self, position: float, span: Span) -> None:
+        # The two clocks agree only so well, but nothing starts before its call or its predecessor.
+        earliest = max(span.queued, self._end + EPSILON if position >= self._position else 0)
+        if span.events:
+            start, end = self._read_events(span.events, span.calibration, earliest)
+        elif span.times:
+            start, end = (max(seconds, earliest) for seconds in span.times)
+        else:  # a callback that never ran
             return
-        self._place, self._end = max(self._place, place), max(self._end, end)
-        delay = round((start - entry.queued) * 1e6, 3)
-        details = entry.details | {"device": self._device, "queued_us": delay}
-        for file in entry.files:
-            file.add(entry.row, entry.category, entry.name, start, end, details)
+        self._position, self._end = max(self._position, position), max(self._end, end)
+        delay = round((start - span.queued) * 1e6, 3)
+        details = span.details | {"device": self._device, "queued_us": delay}
+        for file in span.files:
+            file.add(span.track, span.category, span.name, start, end, details)
 
     def _read_events(
-        self, events: tuple[Event, Event], reading: Reading | None, earliest: float
+        self, events: tuple[Event, Event], calibration: Calibration | None, earliest: float
     ) -> tuple[float, float]:
-        """Their times on the host's clock. They go back to their pool."""
+        """The events' times on the host's clock. The events go back to their pool."""
         between = self.devctx.driver.seconds_between
         start = earliest
-        if reading:
-            start = max(start, reading.seconds + between(reading.event, events[0]))
+        if calibration:
+            start = max(start, calibration.seconds + between(calibration.event, events[0]))
         end = start + max(between(*events), 0)
         self.devctx.timing_events.idle.extend(events)
         return start, end
@@ -248,16 +249,16 @@ class Track:
     def _write_holds(self) -> None:
         if self._holds is None:
             return
-        member, row = self._holds
-        for start, end in member.take_holds():
+        scheduled, track = self._holds
+        for start, end in scheduled.take_holds():
             for file in recording.unfinished:
                 since = max(start, file.started)
                 if end - since >= SHORTEST_HOLD:
-                    file.add(row, "held", "held", since, end - GAP, {"device": self._device})
+                    file.add(track, "held", "held", since, end - EPSILON, {"device": self._device})
 
 
 def _describe(submission: Submission) -> tuple[str, str, dict[str, Any]]:
-    """Its category, its name and its details."""
+    """The category, the name and the details of a command's span."""
     command = submission.command
     match command.kind:
         case Kind.LAUNCH:
@@ -267,5 +268,5 @@ def _describe(submission: Submission) -> tuple[str, str, dict[str, Any]]:
         case Kind.FILL:
             return "fill", "fill", {"bytes": math.prod(command.words[2:])}
     replay: Any = submission.keep
-    counts = Counter(_describe(each)[1] for each in replay._submissions)
+    counts = Counter(_describe(each)[1] for each in replay.submissions)
     return "graph", "graph", {"commands": ", ".join(f"{n} x {name}" for name, n in counts.items())}

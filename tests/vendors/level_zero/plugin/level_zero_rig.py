@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import lanewise as lw
-from lanewise.runtime.base import process
 from lanewise.runtime.contexts import context
+from lanewise.runtime.contexts.context_core import live_contexts
+from lanewise.runtime.streams import registry
 
 LOG = Path(os.environ["RIG_LOG"])
 LEAK_CHECKER = "ZEL_ENABLE_BASIC_LEAK_CHECKER"
@@ -46,9 +47,9 @@ def _keeps_the_rules():
 
 def pytest_unconfigure():
     """Exit doesn't release the default context, so do that here, for the layer to count."""
-    process.run_queued(patient=True)
+    registry.run_pending_releases(may_wait=True)
     default = context.DEFAULT._impl
-    for each in [*(set(process.contexts) - {default}), default]:
+    for each in [*(set(live_contexts) - {default}), default]:
         assert not each.tear_down()
     for device in lw.devices("level_zero"):
         for library in list(device._impl.kernels.loaded):

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from lanewise._native import interruptible
+
 
 @cache
 def binding() -> Any:
@@ -33,12 +35,10 @@ def settings(cpu: str, features: str, level: int) -> dict[str, str | int]:
 def modules() -> Iterator[Callable[[str | bytes], Any]]:
     """Gives a parser of text or bitcode, whose modules are freed as the block ends.
 
-    Left to the collector, their context might be freed before them, which crashes. Ctrl-C may
-    come between a call that makes or consumes a module and the note of that, so it frees nothing.
+    Left to the collector, their context might be freed before them, which crashes.
     """
     llvm = binding()
     context = llvm.create_context()
-    context._owned = True  # which keeps llvmlite from freeing it
     made: list[Any] = []
 
     def parse(source: str | bytes) -> Any:
@@ -48,21 +48,10 @@ def modules() -> Iterator[Callable[[str | bytes], Any]]:
 
     try:
         yield parse
-    except Exception:
-        _free(context, made)
-        raise
-    except BaseException:
+    finally:
         for module in made:
-            module.detach()
-        raise
-    _free(context, made)
-
-
-def _free(context: Any, modules: list[Any]) -> None:
-    for module in modules:
-        module.close()
-    context._owned = False
-    context.close()
+            module.close()
+        context.close()
 
 
 def checked(module: Any, machine: Any) -> Any:
@@ -90,6 +79,7 @@ def _run(passes: Any, module: Any, builder: Any) -> None:
     finally:  # llvmlite 0.50 never frees them, as another base class hides this method
         binding().newpassmanagers.NewPassManager._dispose(passes)
         passes.detach()
+    interruptible()  # a safe moment for Ctrl-C, before the next long call
 
 
 def _builder(machine: Any, level: int) -> Any:

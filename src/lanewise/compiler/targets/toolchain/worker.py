@@ -18,7 +18,7 @@ from pathlib import Path
 
 import llvmlite
 
-from lanewise._locks import RLock
+from lanewise._native import Lock, interruptible
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets.toolchain import worker_program
 
@@ -68,7 +68,7 @@ class _Worker:
         self.process.wait()
 
 
-_lock = RLock()
+_lock = Lock()
 _idle: list[_Worker] = []
 """The worker, between requests. One that a request didn't finish with never comes back."""
 
@@ -78,7 +78,7 @@ def make(wanted: bytes, job: worker_program.Job) -> bytes:
     with _lock:
         worker = _take()
         try:
-            outcome, contents = worker.ask(wanted, job)
+            outcome, contents = interruptible(worker.ask, wanted, job)
             _idle.append(worker)
         except ConnectionError:
             outcome, contents = worker_program.FAILED, worker.last_words().encode()
@@ -109,8 +109,6 @@ def _stop() -> None:
 
 
 def _leave_to_parent() -> None:
-    global _lock
-    _lock = RLock()
     for worker in _idle:
         worker.process.returncode = 0  # so that it is neither killed nor waited for
     _stop()

@@ -1,0 +1,47 @@
+"""What concerns all of the process's streams at once."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from lanewise import _native
+from lanewise.runtime.base import process, scope
+from lanewise.runtime.streams.timeline import StreamImpl, open_streams
+
+
+def streams() -> list[StreamImpl]:
+    return list(open_streams)
+
+
+def on_interrupted_wait() -> None:
+    """Ctrl-C has ended a wait. The work goes on, but exit and releases no longer wait for it."""
+    for stream in streams():
+        stream.abandoned = stream.submitted
+
+
+def is_any_suspended() -> bool:
+    """If so, nobody should be made to wait for work that they didn't ask about."""
+    return any(stream.scheduled and stream.suspended for stream in streams())
+
+
+def run_pending_releases(may_wait: bool) -> None:
+    pending, unfinished = process.pending_releases, []
+    if not pending or scope.get().interceptor is not None:
+        return
+    # Suspended or abandoned work may never end.
+    may_wait = may_wait and not (is_any_suspended() or any(map(StreamImpl.is_abandoned, streams())))
+    with _native.critical_section, suppress(IndexError):  # other threads take releases too
+        try:
+            while True:
+                unfinished.append(release := pending.popleft())
+                try:
+                    if not release(may_wait):
+                        continue
+                except Exception as error:
+                    process.report("a release failed", error)
+                unfinished.pop()
+        finally:
+            pending.extend(unfinished)
+
+
+_native.set_interrupt_hook(on_interrupted_wait)
