@@ -120,10 +120,8 @@ def _prune(folder: Path) -> None:
     for entry in _entries_in(folder):
         with contextlib.suppress(OSError):  # another process may be pruning too
             status = entry.stat()
-            if (
-                entry.name.startswith(_UNFINISHED)
-                and status.st_mtime < time.time() - _WRITE_SECONDS
-            ):
+            is_old = status.st_mtime < time.time() - _WRITE_SECONDS
+            if is_old and entry.name.startswith(_UNFINISHED):
                 os.unlink(entry.path)
             else:
                 found.append((status.st_mtime_ns, status.st_size, entry.path))

@@ -10,14 +10,11 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType, TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lanewise.compiler.source.locations import Location
-
-if TYPE_CHECKING:
-    from lanewise.compiler.hostcall_requests import Request
 
 SITE_WORD = 1
 POSITION_WORD = 2
@@ -79,7 +76,7 @@ class Sites:
     kernel: str
     rank: int | None
     table: list[Site] = field(default_factory=list)
-    requests: list[Request] = field(default_factory=list)
+    requests: list[Any] = field(default_factory=list)
     """The places where it prints or calls a host function, numbered from 1."""
 
     def add(self, site: Site) -> int:

@@ -20,6 +20,7 @@ _FLOAT64 = (
     "array. Python's floats and `/` on integers give float64: convert with np.float32(...)"
 )
 
+_ARITHMETIC = ops.ADD, ops.SUB, ops.MUL, ops.DIV, *ops.MATH
 _given: set[tuple[str, int, str]] = set()
 
 
@@ -35,9 +36,7 @@ def float64_in_loops(kernel: ir.Kernel, signature: Signature) -> list[KernelWarn
     if not any(map(_has_float64_array, signature.arguments)):
         for loop in ir.walk(kernel.body):
             if isinstance(loop, ir.For | ir.Loop) and not _is_ours(loop):
-                for op in ir.operations(
-                    loop.bodies[0], ops.ADD, ops.SUB, ops.MUL, ops.DIV, *ops.MATH
-                ):
+                for op in ir.operations(loop.bodies[0], *_ARITHMETIC):
                     if op.type is ir.F64:
                         return [(op.location, _FLOAT64)]
     return []

@@ -26,16 +26,14 @@ def accepts(wanted: str, given: str) -> bool:
 
 def _letter_of(value: object) -> str:
     if isinstance(value, np.generic):
-        return (
-            "f" if value.dtype.kind == "V" and value.dtype.name == "bfloat16" else value.dtype.kind
-        )
+        is_bfloat16 = value.dtype.kind == "V" and value.dtype.name == "bfloat16"
+        return "f" if is_bfloat16 else value.dtype.kind
     return next((letter for kind, letter in _PYTHON_LETTERS.items() if isinstance(value, kind)), "")
 
 
 def _wrong(result: object, wanted: MarshalledType) -> TypeError:
-    return TypeError(
-        f"{reprlib.repr(result)} of type {type(result).__name__}, in place of {wanted}"
-    )
+    given = f"{reprlib.repr(result)} of type {type(result).__name__}"
+    return TypeError(f"{given}, in place of {wanted}")
 
 
 class Nothing:

@@ -75,11 +75,11 @@ def _explained(name: str, work: Callable[[], Code]) -> Code:
 
 
 def optimized_llvm(code: Code) -> str:
-    return _compiling(lambda: targets.find(code.target).optimized(code.module))
+    return _compiling(lambda: targets.find(code.target).generate("optimized", code.module)).decode()
 
 
 def assembly(code: Code) -> str:
-    return _compiling(lambda: targets.find(code.target).assembly(code.module))
+    return _compiling(lambda: targets.find(code.target).generate("assembly", code.module)).decode()
 
 
 def _compiling(work: Callable[[], T]) -> T:
@@ -115,7 +115,7 @@ def _draft(
     for stage in target.stages:
         stage.run(job)
         inspector.after(stage.name, kernel, stage.lowers)
-    module, parameters, scratch, flat_groups = target.emit(kernel, entry, options)
+    module, parameters, scratch, flat_groups, extra_shared = target.emit(kernel, entry, options)
     inspector.write("emitted.ll", module)
     if 8 * len(parameters) > limits.ARGUMENT_BYTES:
         raise compile_error(
@@ -132,7 +132,7 @@ def _draft(
         parameters=parameters,
         reads=job.reads,
         writes=job.writes,
-        shared_bytes=kernel.shared_bytes,
+        shared_bytes=kernel.shared_bytes + extra_shared,
         scratch=scratch,
         flat_groups=flat_groups,
         sites=job.sites,
@@ -148,5 +148,5 @@ def _draft(
 
 def _with_binary(draft: Code) -> Code:
     target, module = targets.find(draft.target), draft.module
-    binary = cache.fetch(f"{target.identity(module)}\n{module}", lambda: target.binary(module))
-    return replace(draft, binary=binary)
+    key = f"{target.identity(module)}\n{module}"
+    return replace(draft, binary=cache.fetch(key, lambda: target.generate("binary", module)))

@@ -1,9 +1,10 @@
-"""The names of AMD's chips. The code for them needs ROCm, and is tested in tests/vendors/hip."""
+"""AMD's targets, as far as they need no ROCm. The rest is tested in tests/vendors/hip."""
 
 import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.compiler.targets.amdgcn import linking
 
 
 @pytest.mark.parametrize(
@@ -30,3 +31,16 @@ def test_a_wrong_name_is_refused_before_llvm_sees_it(target, reason, capfd):
         lw.kernel(lambda x: x.fill(1)).compile(np.zeros(1), target=target)
     assert isinstance(caught.value, lw.CompileError) and repr(target) in str(caught.value)
     assert capfd.readouterr() == ("", "")
+
+
+def test_code_is_generated_as_far_as_the_linker(monkeypatch):
+    monkeypatch.setattr(linking, "link", lambda relocatable, isa: relocatable)
+
+    @lw.kernel
+    def number(x):
+        x[lw.global_id(0)] = lw.local_id(0)
+
+    compiled = number.compile(np.zeros(1, np.int32), target="gfx942")
+    assert "@llvm.amdgcn.workitem.id.x" in compiled.llvm
+    assert "s_endpgm" in compiled.assembly
+    assert compiled.binary.startswith(b"\x7fELF")

@@ -13,7 +13,7 @@ import pytest
 
 import lanewise as lw
 from compiler.kernels import compile_all, together
-from lanewise.compiler.targets.spirv import backend
+from lanewise.compiler.targets import spirv
 from lanewise.compiler.targets.toolchain import worker, worker_program
 
 X = np.zeros(8, np.float32)
@@ -123,16 +123,16 @@ def test_one_process_serves_many_kernels_and_threads():
 
 def test_a_crash_of_the_back_end_is_an_error_and_the_next_compile_works(capfd):
     unsupported = (
-        f'target triple = "{backend.TRIPLE}"\n'
+        f'target triple = "{spirv.TRIPLE}"\n'
         "define spir_kernel void @k(ptr addrspace(1) %p) {\n"
         "  %z = call ptr @llvm.returnaddress(i32 0)\n"
         "  store ptr %z, ptr addrspace(1) %p\n  ret void\n}"
     )
     with pytest.raises(lw.CompileError, match=r"back end failed: its process ended \(.+\): \w"):
-        backend.make(worker_program.BINARY, unsupported)
+        spirv.named("spirv").generate("binary", unsupported)
     assert_compiles()
     with pytest.raises(lw.CompileError, match=r"back end failed: LLVM IR parsing error"):
-        backend.make(worker_program.BINARY, "nonsense")
+        spirv.named("spirv").generate("binary", "nonsense")
     assert_compiles()
     assert capfd.readouterr() == ("", "")
 

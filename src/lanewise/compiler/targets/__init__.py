@@ -31,7 +31,7 @@ def _gpu(name: str) -> Target | None:
     if name.startswith("gfx"):
         from lanewise.compiler.targets import amdgcn
 
-        return amdgcn.named(name)
+        return amdgcn.Amdgcn(amdgcn.chips.read_chip(name))
     if name.startswith("spirv"):
         from lanewise.compiler.targets import spirv
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Parameter, Scratch
 from lanewise.compiler.signature import Options
 from lanewise.compiler.stages import Stage
+
+Output: TypeAlias = Literal["optimized", "assembly", "binary"]
 
 
 class Emitted(NamedTuple):
@@ -15,6 +17,8 @@ class Emitted(NamedTuple):
     parameters: tuple[Parameter, ...]
     scratch: Scratch = Scratch()
     flat_groups: bool = False
+    extra_shared_bytes: int = 0
+    """Static shared memory that the emitter added to the kernel's own."""
 
 
 class Target(Protocol):
@@ -40,8 +44,5 @@ class Target(Protocol):
     def identity(self, module: str) -> str:
         """All that the binary depends on, beside the module's text and LLVM's version."""
 
-    def binary(self, module: str) -> bytes: ...
-
-    def optimized(self, module: str) -> str: ...
-
-    def assembly(self, module: str) -> str: ...
+    def generate(self, output: Output, module: str) -> bytes:
+        """Run LLVM on the emitted text, as far as the optimised IR, the assembly or the binary."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +10,14 @@ from lanewise.compiler.code import MAX_GROUP_SIZE
 from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.stages import Stage
-from lanewise.compiler.targets.amdgcn import linking, ocml
-from lanewise.compiler.targets.amdgcn.chips import Chip, read_chip
-from lanewise.compiler.targets.amdgcn.emitter import TRIPLE, AmdModule, Emitter
-from lanewise.compiler.targets.amdgcn.ocml import OCML
-from lanewise.compiler.targets.target import Emitted, Target
+from lanewise.compiler.targets.amdgcn import chips, linking, ocml
+from lanewise.compiler.targets.amdgcn.emitter import POINTER_TYPES, Emitter
+from lanewise.compiler.targets.emitters.writer import Module
+from lanewise.compiler.targets.target import Emitted, Output, Target
 from lanewise.compiler.targets.toolchain import llvm, worker
-from lanewise.compiler.targets.toolchain.worker_program import ASSEMBLY, BINARY, Job
+from lanewise.compiler.targets.toolchain.worker_program import Job
 
-_LEVEL = 3
+TRIPLE, _LEVEL = "amdgcn-amd-amdhsa", 3
 
 _VERSION = '!llvm.module.flags = !{!500}\n!500 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
 """HIP 6.0 refuses LLVM's default, which is version 6."""
@@ -32,13 +29,9 @@ _ATTRIBUTES = (
 """From `norecurse` LLVM learns that no helper recurses, and so that the stack has a fixed size."""
 
 
-def named(name: str) -> Amdgcn | None:
-    return Amdgcn(read_chip(name)) if name.startswith("gfx") else None
-
-
 @dataclass(frozen=True)
 class Amdgcn:
-    chip: Chip
+    chip: chips.Chip
     has_float64 = True
     has_atomic64 = True
 
@@ -58,34 +51,29 @@ class Amdgcn:
         return stages.for_gpu(self.subgroup_size, {})
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
-        module = AmdModule(self.chip)
-        function = Emitter(module, kernel, options)
+        module = Module(TRIPLE, POINTER_TYPES)
+        function = Emitter(module, kernel, options, self.chip)
         function.run()
-        words = function.parameters
         heading = f"protected amdgpu_kernel void @{entry}({', '.join(function.declared_words())})"
         function.finish(entry, f"{heading} {_ATTRIBUTES}")
         module.items["controls of ocml"] = ocml.controls(self.chip)
         module.items["version of the code object"] = _VERSION
-        return Emitted(module.text(), tuple(words))
+        words, extra = tuple(function.parameters), function.extra_shared_bytes
+        return Emitted(module.text(), words, extra_shared_bytes=extra)
 
     def identity(self, module: str) -> str:
-        return f"{self.chip} {self._features} {OCML.identity(module)}"
+        return f"{self.chip} {self._features} {ocml.OCML.identity(module)}"
 
-    def binary(self, module: str) -> bytes:
-        return linking.link(self._generate(BINARY, module), f"{TRIPLE}--{self.chip}")
-
-    def optimized(self, module: str) -> str:
-        with self._optimize(module) as optimized:
-            return str(optimized)
-
-    def assembly(self, module: str) -> str:
-        return self._generate(ASSEMBLY, module).decode()
-
-    def _generate(self, wanted: bytes, module: str) -> bytes:
-        with self._optimize(module) as optimized:
+    def generate(self, output: Output, module: str) -> bytes:
+        settings = self.chip.name, self._features, _LEVEL
+        machine = llvm.machine(TRIPLE, *settings)
+        with llvm.optimized(module, machine, link=ocml.OCML.link) as optimized:
+            _require_whole(optimized)
+            if output == "optimized":
+                return str(optimized).encode()
             bitcode = bytes(optimized.as_bitcode())
-        machine = llvm.settings(self.chip.name, self._features, _LEVEL)
-        return worker.make(wanted, Job(bitcode, TRIPLE, machine))
+        made = worker.make(Job(output, bitcode, TRIPLE, llvm.settings(*settings)))
+        return linking.link(made, f"{TRIPLE}--{self.chip}") if output == "binary" else made
 
     @property
     def _features(self) -> str:
@@ -95,23 +83,13 @@ class Amdgcn:
         features.append("-real-true16")  # registers of 16 bits are new in LLVM, and gain us little
         return ",".join(features)
 
-    @contextmanager
-    def _optimize(self, text: str) -> Iterator[Any]:
-        machine = llvm.machine(TRIPLE, self.chip.name, self._features, _LEVEL)
-        with llvm.modules() as parse:
-            module = llvm.checked(parse(text), machine)
-            OCML.link(module, text, parse, machine)
-            llvm.optimize(module, machine, _LEVEL)
-            _require_whole(module)
-            yield module
-
 
 def _require_whole(module: Any) -> None:
     """comgr would leave a missing symbol for the device to trip over."""
     for value in (*module.functions, *module.global_variables):
-        if value.is_declaration and value.code.startswith("__"):
+        if value.is_declaration and value.name.startswith("__"):
             raise compile_error(
                 OSError,
-                f"this ROCm's ocml.bc needs {value.code}, which Lanewise doesn't provide",
+                f"this ROCm's ocml.bc needs {value.name}, which Lanewise doesn't provide",
                 fix="Upgrade Lanewise, or set ROCM_PATH to another ROCm.",
             )

@@ -5,19 +5,12 @@ from __future__ import annotations
 from lanewise.compiler import ir
 from lanewise.compiler.ir import F32, I64, U32, U64, ops
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.signature import Options
 from lanewise.compiler.targets.amdgcn.chips import Chip
+from lanewise.compiler.targets.emitters import simt
 from lanewise.compiler.targets.emitters.instructions import PURE, Given, suffix
-from lanewise.compiler.targets.emitters.simt import Threads
-from lanewise.compiler.targets.emitters.writer import Module, Operand
+from lanewise.compiler.targets.emitters.writer import Operand
 
-TRIPLE = "amdgcn-amd-amdhsa"
-
-_POINTERS = {
-    ir.GLOBAL: "ptr addrspace(1)",
-    ir.SHARED: "ptr addrspace(3)",
-    ir.PRIVATE: "ptr addrspace(5)",
-}
+POINTER_TYPES = simt.POINTER_TYPES | {ir.PRIVATE: "ptr addrspace(5)"}
 _HIDDEN = {ops.NUM_GROUPS: (0, U32), ops.GROUP_SIZE: (12, ir.U16)}
 """Where these are for axis 0, in the hidden arguments of a code object of version 5."""
 
@@ -32,22 +25,13 @@ _VOTE_FLAGS = 3
 _VOTE_BYTES = 16
 
 
-class AmdModule(Module):
-    """Holds what the kernel and its helpers must all know."""
-
-    def __init__(self, chip: Chip) -> None:
-        super().__init__(TRIPLE, _POINTERS)
-        self.chip = chip
-
-
-class Emitter(Threads):
-    module: AmdModule
-
-    def __init__(self, module: AmdModule, kernel: ir.Kernel, options: Options) -> None:
-        super().__init__(module, kernel, options)
-        self.scopes = {ir.GLOBAL: 'syncscope("agent")', ir.SHARED: 'syncscope("workgroup")'}
-        self._votes: tuple[Operand, Operand] | None = None
-        """The group's flags, and the slot that says which of them the next vote takes."""
+class Emitter(simt.Threads[Chip]):
+    global_scope, shared_scope = 'syncscope("agent")', 'syncscope("workgroup")'
+    shared_linkage = "protected"
+    """LLVM may split an internal array, which would misalign the dynamic shared memory."""
+    extra_shared_bytes = 0
+    _votes: tuple[Operand, Operand] | None = None
+    """The group's vote flags, and the alloca that holds the offset of the next vote's flag."""
 
     def position(self, opcode: Opcode, axis: int) -> Operand:
         if opcode not in _HIDDEN:
@@ -66,21 +50,9 @@ class Emitter(Threads):
         copy = f'asm "", "=v,0,i"({word}, i32 {number})'
         return self.like(word, f"call {word.llvm_type} {copy} {PURE}")
 
-    def shared(self, allocation: ir.Allocation | None) -> Operand:
-        if not allocation:
-            # Not by a symbol: that adds a hidden argument for which HIP 6.0 refuses the kernel.
-            end = self.call("llvm.amdgcn.groupstaticsize", U32)
-            return self.convert("inttoptr", end, ir.SHARED)
-        # Were it internal, LLVM might cut it up, and the end of them all wouldn't be aligned.
-        name = f"@shared.{allocation.offset}"
-        text = f"protected addrspace(3) global [{allocation.size} x i8] undef"
-        self.module.items[name] = f"{name} = {text}, align 16"
-        return self.module.operand(ir.SHARED, name)
-
-    def slot(self, llvm_type: str, alignment: int = 0) -> Operand:
-        slot = super().slot(llvm_type, alignment)
-        self._allocas[-1] += ", addrspace(5)"
-        return slot
+    def dynamic_shared(self) -> Operand:
+        # An external symbol would add a hidden argument, for which HIP 6.0 refuses the kernel.
+        return self.convert("inttoptr", self.call("llvm.amdgcn.groupstaticsize", U32), ir.SHARED)
 
     def collective(self, opcode: Opcode, *args: Operand) -> Operand:
         if opcode is ops.BARRIER:
@@ -88,7 +60,7 @@ class Emitter(Threads):
         if opcode is ops.VOTE:
             return self._vote(*args)
         if opcode is ops.BALLOT:
-            mask = ir.NUMBERS["u", self.module.chip.lanes]
+            mask = ir.NUMBERS["u", self.chip.lanes]
             return self.cast(self.call(f"llvm.amdgcn.ballot.i{mask.bits}", mask, *args), U64)
         value, lane = args
         return self.call("llvm.amdgcn.ds.bpermute", U32, self.op(ops.SHL, lane, 2), value)
@@ -98,9 +70,9 @@ class Emitter(Threads):
             self.call("llvm.amdgcn.s.sleep", ir.VOID, self.constant(U32, _SLEEP))
 
     def _barrier(self) -> Operand:
-        self.fence(self.scopes[ir.SHARED], "release")
+        self.fence(self.shared_scope, "release")
         nothing = self.call("llvm.amdgcn.s.barrier", ir.VOID)
-        self.fence(self.scopes[ir.SHARED], "acquire")
+        self.fence(self.shared_scope, "acquire")
         return nothing
 
     def _vote(self, condition: Operand) -> Operand:
@@ -117,13 +89,13 @@ class Emitter(Threads):
         with self.when(condition):
             self._set_flag(self.offset(flags, now), 1)
         self._barrier()
-        flag = self.atomic(ops.LOAD, U32, self.offset(flags, now), [], self.scopes[ir.SHARED])
+        flag = self.atomic(ops.LOAD, U32, self.offset(flags, now), [], self.shared_scope)
         # All lanes read the same. Once LLVM knows that, it branches without masks.
         return self.op(ops.NE, self.call("llvm.amdgcn.readfirstlane.i32", U32, flag), 0)
 
     def _prepare_votes(self) -> tuple[Operand, Operand]:
         flags = self.shared(ir.Allocation(self.kernel.shared_bytes, _VOTE_BYTES))
-        self.kernel.shared_bytes += _VOTE_BYTES
+        self.extra_shared_bytes = _VOTE_BYTES
         turn = self.slot("i32")
         with self.in_prologue():
             self.store(self.constant(U32, 0), turn)
@@ -132,20 +104,15 @@ class Emitter(Threads):
         return flags, turn
 
     def _set_flag(self, flag: Operand, value: int) -> None:
-        self.atomic(ops.STORE, U32, flag, [self.constant(U32, value)], self.scopes[ir.SHARED])
+        self.atomic(ops.STORE, U32, flag, [self.constant(U32, value)], self.shared_scope)
 
     def atomic(
-        self,
-        operation: Opcode,
-        type: ir.Type,
-        pointer: Operand,
-        values: list[Operand],
-        scope: str = "",
+        self, kind: Opcode, type: ir.Type, pointer: Operand, values: list[Operand], scope: str = ""
     ) -> Operand:
         """Unmarked, LLVM takes only instructions that are right in the host's memory too."""
-        old = super().atomic(operation, type, pointer, values, scope)
+        old = super().atomic(kind, type, pointer, values, scope)
         if type.kind == "f" and self.options.unsafe_fp_atomics:
-            self._lines[-1] += _UNSAFE
+            self.annotate(_UNSAFE)
         return old
 
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:

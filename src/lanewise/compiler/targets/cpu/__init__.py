@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from lanewise.compiler import ir, stages
 from lanewise.compiler.passes.cpu.barrier_liveness import shorten_live_ranges
@@ -17,7 +14,7 @@ from lanewise.compiler.stages import Stage
 from lanewise.compiler.targets.cpu.entry import emit_entry
 from lanewise.compiler.targets.cpu.instruction_sets import NAMES, InstructionSet, instruction_set
 from lanewise.compiler.targets.cpu.narrowing import narrow_lanes
-from lanewise.compiler.targets.target import Emitted, Target
+from lanewise.compiler.targets.target import Emitted, Output, Target
 from lanewise.compiler.targets.toolchain import llvm
 
 __all__ = ["NAMES", "Cpu", "instruction_set"]
@@ -66,26 +63,14 @@ class Cpu:
     def identity(self, module: str) -> str:
         return repr(self.instructions)
 
-    def binary(self, module: str) -> bytes:
-        with self._optimize(module) as (optimized, machine):
-            return bytes(machine.emit_object(optimized))
-
-    def optimized(self, module: str) -> str:
-        with self._optimize(module) as (optimized, _):
-            return str(optimized)
-
-    def assembly(self, module: str) -> str:
-        with self._optimize(module) as (optimized, machine):
-            return str(machine.emit_assembly(optimized))
-
-    @contextmanager
-    def _optimize(self, text: str) -> Iterator[tuple[Any, Any]]:
+    def generate(self, output: Output, module: str) -> bytes:
         chosen = self.instructions
         machine = llvm.machine(chosen.triple, chosen.cpu, chosen.features, 2)
-        with llvm.modules() as parse:
-            module = llvm.checked(parse(text), machine)
-            llvm.run_passes(module, machine, *_PASSES)
-            yield module, machine
+        with llvm.optimized(module, machine, *_PASSES) as optimized:
+            if output == "binary":
+                return bytes(machine.emit_object(optimized))
+            text = machine.emit_assembly(optimized) if output == "assembly" else optimized
+            return str(text).encode()
 
 
 def _privatise_atomics(job: stages.Compilation) -> None:

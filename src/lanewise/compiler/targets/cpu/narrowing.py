@@ -12,21 +12,7 @@ from lanewise.compiler.passes.bounds.narrowing import narrow_integers
 from lanewise.compiler.targets.cpu.control.functions import step_of
 from lanewise.compiler.targets.cpu.lanes.affine import step_of_input
 
-_ON_LINES = frozenset(
-    {
-        ops.ADD,
-        ops.SUB,
-        ops.NEG,
-        ops.CAST,
-        ops.SELECT,
-        ops.LT,
-        ops.LE,
-        ops.WRAP,
-        ops.BELOW,
-        ops.MIN,
-        ops.MAX,
-    }
-)
+_ON_LINES = {ops.ADD, ops.SUB, ops.NEG, ops.CAST, ops.SELECT, ops.WRAP, ops.MIN, ops.MAX}
 _BY_UNIFORM = frozenset({ops.MUL, ops.SHL, ops.SHR, ops.AND, ops.FLOORDIV, ops.MOD})
 """These may keep a line if one operand is uniform."""
 

@@ -5,7 +5,8 @@ None of them gives poison, whatever its operands: idle lanes compute with stale 
 
 from __future__ import annotations
 
-from typing import NoReturn, TypeAlias
+from collections.abc import Callable
+from typing import TypeAlias
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import BOOL, Type, ops
@@ -17,12 +18,66 @@ Given: TypeAlias = Operand | int | float
 
 PURE = "nounwind willreturn memory(none)"
 
-_FLOAT_ORDER = {ops.EQ: "oeq", ops.NE: "une", ops.LT: "olt", ops.LE: "ole"}
-_BITS = {ops.POPCOUNT: "ctpop", ops.REVERSE_BITS: "bitreverse"}
-_ZEROS = {ops.LEADING_ZEROS: "ctlz", ops.TRAILING_ZEROS: "cttz"}
 _NATIVE_MATH = ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")
-_EXTREMES = ops.MINIMUM, ops.MAXIMUM, ops.FMIN, ops.FMAX
-_SAME_NAME = ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.AND, ops.OR, ops.XOR, ops.SHL
+
+Form: TypeAlias = Callable[..., Operand]
+"""Takes the writer and an operation's operands, which all have the same number of lanes."""
+
+
+def _binary(signed: str, unsigned: str = "", floating: str = "", gives: Type | None = None) -> Form:
+    """One instruction, chosen by the operands' type. Float arithmetic gets the fast-math flags."""
+
+    def form(f: Instructions, a: Operand, b: Operand) -> Operand:
+        name = signed if a.type.kind == "i" else unsigned or signed
+        if a.type.kind == "f":
+            name = floating if gives else f"{floating} {f.float_flags}"
+        return f.emit(gives or a.type, a.lanes, f"{name} {a}, {b.text}")
+
+    return form
+
+
+def _shift(signed: str, unsigned: str) -> Form:
+    shift = _binary(signed, unsigned)
+    return lambda f, a, count: shift(f, a, f.op(ops.AND, count, a.type.bits - 1))
+
+
+def _through_half(first: str, second: str, type: Type) -> Form:
+    def form(f: Instructions, a: Operand) -> Operand:
+        half = f"<{a.lanes} x half>" if a.lanes else "half"
+        middle = a._replace(llvm_type=half, text=f.named(f"{first} {a} to {half}"))
+        return f.convert(second, middle, type)
+
+    return form
+
+
+FORMS: dict[Opcode, Form] = {
+    ops.ADD: _binary("add", floating="fadd"),
+    ops.SUB: _binary("sub", floating="fsub"),
+    ops.MUL: _binary("mul", floating="fmul"),
+    ops.DIV: _binary("", floating="fdiv"),
+    ops.QUOT: _binary("sdiv", "udiv"),
+    ops.REM: _binary("srem", "urem"),
+    **{opcode: _binary(opcode.name) for opcode in (ops.AND, ops.OR, ops.XOR)},
+    ops.SHL: _shift("shl", "shl"),
+    ops.SHR: _shift("ashr", "lshr"),
+    ops.EQ: _binary("icmp eq", "icmp eq", "fcmp oeq", BOOL),
+    ops.NE: _binary("icmp ne", "icmp ne", "fcmp une", BOOL),
+    ops.LT: _binary("icmp slt", "icmp ult", "fcmp olt", BOOL),
+    ops.LE: _binary("icmp sle", "icmp ule", "fcmp ole", BOOL),
+    ops.BELOW: _binary("icmp ult", gives=BOOL),
+    ops.MIN: lambda f, a, b: f.intrinsic("smin" if a.type.kind == "i" else "umin", a, b),
+    ops.MAX: lambda f, a, b: f.intrinsic("smax" if a.type.kind == "i" else "umax", a, b),
+    ops.WRAP: lambda f, i, n: f.select(f.op(ops.LT, i, 0), f.op(ops.ADD, i, n), i),
+    ops.NEG: lambda f, a: f.like(a, f"fneg {a}") if a.type.kind == "f" else f.op(ops.SUB, 0, a),
+    ops.ABS: lambda f, a: f.intrinsic(*(("fabs", a) if a.type.kind == "f" else ("abs", a, FALSE))),
+    ops.POPCOUNT: lambda f, a: f.intrinsic("ctpop", a),
+    ops.REVERSE_BITS: lambda f, a: f.intrinsic("bitreverse", a),
+    ops.LEADING_ZEROS: lambda f, a: f.intrinsic("ctlz", a, FALSE),
+    ops.TRAILING_ZEROS: lambda f, a: f.intrinsic("cttz", a, FALSE),
+    ops.TO_HALF: _through_half("fptrunc", "bitcast", ir.U16),
+    ops.FROM_HALF: _through_half("bitcast", "fpext", ir.F32),
+    ops.ADDRESS: lambda f, pointer: f.convert("ptrtoint", pointer, ir.I64),
+}
 
 
 class Instructions(Function):
@@ -30,7 +85,8 @@ class Instructions(Function):
         """`fuses` lets the compilers after ours fuse any multiply with an add."""
         super().__init__(module)
         self.fast_math = fast_math
-        self._flags = "reassoc nsz arcp contract afn" if fast_math else "contract" if fuses else ""
+        exact = "contract" if fuses else ""
+        self.float_flags = "reassoc nsz arcp contract afn" if fast_math else exact
 
     def constant(self, type: Type, value: float) -> Operand:
         return self.module.constant(type, value)
@@ -88,69 +144,35 @@ class Instructions(Function):
 
     def op(self, opcode: Opcode, first: Given, second: Given) -> Operand:
         """An operation on two numbers of one type."""
-        a, b = self._alike(first, second)
-        type, lanes, name = a.type, a.lanes, opcode.name
-        sign = "f" if type.kind == "f" else "s" if type.kind == "i" else "u"
-        if opcode in _FLOAT_ORDER or opcode is ops.BELOW:
-            order = {ops.BELOW: "ult", ops.EQ: "eq", ops.NE: "ne"}.get(opcode, sign + name)
-            test = f"fcmp {_FLOAT_ORDER[opcode]}" if sign == "f" else f"icmp {order}"
-            return self.emit(BOOL, lanes, f"{test} {a}, {b.text}")
-        if opcode in (ops.MIN, ops.MAX):
-            return self.intrinsic(sign + name, a, b)
-        if opcode is ops.WRAP:
-            return self.select(self.op(ops.LT, a, 0), self.op(ops.ADD, a, b), a)
-        if opcode in (ops.SHL, ops.SHR):
-            b = self.op(ops.AND, b, type.bits - 1)
-        if opcode not in _SAME_NAME:
-            shift = "ashr" if sign == "s" else "lshr"
-            signed = {ops.QUOT: f"{sign}div", ops.REM: f"{sign}rem", ops.SHR: shift}
-            name = signed.get(opcode) or _unknown(opcode)
-        instruction = f"f{name} {self._flags}" if sign == "f" else name
-        return self.emit(type, lanes, f"{instruction} {a}, {b.text}")
+        return FORMS[opcode](self, *self._alike(first, second))
 
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
-        opcode = op.code
-        a = args[0] if args else _unknown(opcode)
-        is_float = a.type.kind == "f"
-        match opcode:
+        """Any pure operation. Those matched here need its flag or its result's type."""
+        match opcode := op.code:
             case ops.SELECT:
                 return self.select(*args)
             case ops.CAST if op.flag is ir.Flag.IN_RANGE:
-                return self.truncate(a, op.type)
+                return self.truncate(args[0], op.type)
             case ops.CAST:
-                return self.cast(a, op.type)
+                return self.cast(args[0], op.type)
             case ops.BITCAST:
-                return self.convert("bitcast", a, op.type)
-            case ops.ADDRESS:
-                return self.convert("ptrtoint", a, op.type)
-            case _ if opcode in ops.MATH:
-                lanes = max(arg.lanes for arg in args)
-                return self.math(opcode, *[self.splat(arg, lanes) for arg in args])
-            case ops.NEG:
-                return (
-                    self.emit(a.type, a.lanes, f"fneg {a}") if is_float else self.op(ops.SUB, 0, a)
-                )
-            case ops.ABS:
-                return self.intrinsic("fabs", a) if is_float else self.intrinsic("abs", a, FALSE)
-            case ops.TO_HALF | ops.FROM_HALF:
-                half = f"<{a.lanes} x half>" if a.lanes else "half"
-                steps = ("fptrunc", "bitcast") if is_float else ("bitcast", "fpext")
-                middle = a._replace(llvm_type=half, text=self.named(f"{steps[0]} {a} to {half}"))
-                return self.convert(steps[1], middle, op.type)
-        if op.flag is ir.Flag.EXACT:
-            a, b = self._alike(*args)
-            return self.emit(a.type, a.lanes, f"f{opcode.name} {a}, {b.text}")
-        if opcode in _ZEROS:
-            return self.intrinsic(_ZEROS[opcode], a, FALSE)
-        if opcode in _BITS:
-            return self.intrinsic(_BITS[opcode], a)
-        return self.op(opcode, *args) if len(args) == 2 else _unknown(opcode)
+                return self.convert("bitcast", args[0], op.type)
+            case ops.ADD | ops.SUB | ops.MUL | ops.DIV if op.flag is ir.Flag.EXACT:
+                a, b = self._alike(*args)
+                return self.like(a, f"f{opcode.name} {a}, {b.text}")
+        if opcode in FORMS and len(args) == 2:
+            return self.op(opcode, *args)
+        if opcode not in FORMS and opcode not in ops.MATH:
+            raise NotImplementedError(f"no stage lowered `{opcode}`, and the target can't emit it")
+        lanes = max(arg.lanes for arg in args)
+        args = [self.splat(arg, lanes) for arg in args]
+        return self.math(opcode, *args) if opcode in ops.MATH else FORMS[opcode](self, *args)
 
     def math(self, opcode: Opcode, *args: Operand) -> Operand:
         if opcode.name in _NATIVE_MATH:
-            flags = self._flags if opcode is ops.SQRT else ""
+            flags = self.float_flags if opcode is ops.SQRT else ""
             return self.intrinsic(opcode.name, *args, flags=flags)
-        if opcode not in _EXTREMES:
+        if opcode not in (ops.MINIMUM, ops.MAXIMUM, ops.FMIN, ops.FMAX):
             return self.library(opcode.name, *args)
         a, b = args
         wins = self.op(ops.LT, *((a, b) if opcode in (ops.MINIMUM, ops.FMIN) else (b, a)))
@@ -192,47 +214,42 @@ class Instructions(Function):
         return self.convert("bitcast", self.cast(word, ir.NUMBERS["u", type.bits]), type)
 
     def atomic(
-        self,
-        operation: Opcode,
-        type: Type,
-        pointer: Operand,
-        values: list[Operand],
-        scope: str = "",
+        self, kind: Opcode, type: Type, pointer: Operand, values: list[Operand], scope: str = ""
     ) -> Operand:
         order = f"{scope} monotonic"
         ending = f"{order}, align {type.size}"
-        if operation is ops.LOAD:
+        if kind is ops.LOAD:
             return self.emit(type, 0, f"load atomic {self.module.type(type)}, {pointer} {ending}")
-        if operation is ops.STORE:
+        if kind is ops.STORE:
             self.do(f"store atomic {values[0]}, {pointer} {ending}")
             return values[0]
-        if operation is ops.COMPARE_EXCHANGE:
+        if kind is ops.COMPARE_EXCHANGE:
             swap = f"cmpxchg {pointer}, {values[0]}, {values[1]} {order} monotonic"
             pair = f"{{{values[0].llvm_type}, i1}} {self.named(swap)}"
             return self.emit(type, 0, f"extractvalue {pair}, 0")
-        unsigned = "u" if type.kind == "u" and operation in (ops.MIN, ops.MAX) else ""
-        name = "xchg" if operation is ops.EXCHANGE else operation.name
+        unsigned = "u" if type.kind == "u" and kind in (ops.MIN, ops.MAX) else ""
+        name = "xchg" if kind is ops.EXCHANGE else kind.name
         name = ("f" if type.kind == "f" else unsigned) + name
         return self.emit(type, 0, f"atomicrmw {name} {pointer}, {values[0]} {ending}")
 
     def unshared_atomic(
-        self, operation: Opcode, type: Type, pointer: Operand, values: list[Operand]
+        self, kind: Opcode, type: Type, pointer: Operand, values: list[Operand]
     ) -> Operand:
         """An atomic on memory that no other thread can reach."""
         old = self.load(type, pointer)
-        if operation is not ops.LOAD:
-            self.store(self.updated(operation, old, values), pointer)
+        if kind is not ops.LOAD:
+            self.store(self.updated(kind, old, values), pointer)
         return old
 
-    def updated(self, operation: Opcode, old: Operand, values: list[Operand]) -> Operand:
+    def updated(self, kind: Opcode, old: Operand, values: list[Operand]) -> Operand:
         """What an atomic leaves where it found `old`."""
-        if operation is ops.COMPARE_EXCHANGE:
+        if kind is ops.COMPARE_EXCHANGE:
             return self.select(self.op(ops.EQ, old, values[0]), values[1], old)
-        if operation in (ops.EXCHANGE, ops.STORE):
+        if kind in (ops.EXCHANGE, ops.STORE):
             return values[0]
-        if operation in (ops.MIN, ops.MAX) and old.type.kind == "f":
-            return self.math(ops.FMIN if operation is ops.MIN else ops.FMAX, old, values[0])
-        return self.op(operation, old, values[0])
+        if kind in (ops.MIN, ops.MAX) and old.type.kind == "f":
+            return self.math(ops.FMIN if kind is ops.MIN else ops.FMAX, old, values[0])
+        return self.op(kind, old, values[0])
 
     def fence(self, scope: str = "", order: str = "seq_cst") -> None:
         self.do(f"fence {scope} {order}")
@@ -250,10 +267,6 @@ class Instructions(Function):
         x, y = (v if isinstance(v, Operand) else self.constant(type, v) for v in (a, b))
         lanes = max(x.lanes, y.lanes)
         return self.splat(x, lanes), self.splat(y, lanes)
-
-
-def _unknown(opcode: Opcode) -> NoReturn:
-    raise NotImplementedError(f"no stage lowered `{opcode}`, and the target can't emit it")
 
 
 def suffix(type: Type, lanes: int = 0) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from typing import Generic, TypeVar
 
 from lanewise._contract import STATE_REPORT
 from lanewise.compiler import failures, ir
@@ -14,20 +15,27 @@ from lanewise.compiler.signature import Options
 from lanewise.compiler.targets.emitters.instructions import Instructions
 from lanewise.compiler.targets.emitters.writer import Module, Operand, structure
 
+Chip = TypeVar("Chip")
+
+POINTER_TYPES = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
+
 _USES = 32
 """After so many uses of an input, the next get a copy: LLVM compares each with all others."""
 
 _ROLLED = '!90 = distinct !{!90, !91}\n!91 = !{!"llvm.loop.unroll.disable"}'
 
 
-class Threads(Instructions, ABC):
-    scopes: dict[ir.Type, str]
-    """The synchronisation scope of an atomic in each address space."""
+class Threads(Instructions, ABC, Generic[Chip]):
+    """`chip` is whatever the subclass needs to know of the hardware."""
 
-    def __init__(self, module: Module, kernel: ir.Kernel, options: Options) -> None:
+    global_scope: str
+    shared_scope: str
+    """The synchronisation scopes of atomics in global and in shared memory."""
+    shared_linkage = "internal"
+
+    def __init__(self, module: Module, kernel: ir.Kernel, options: Options, chip: Chip) -> None:
         super().__init__(module, options.fast_math, options.fuses_all)
-        self.options = options
-        self.kernel = kernel
+        self.kernel, self.options, self.chip = kernel, options, chip
         self.parameters: dict[Parameter, Operand] = {}
         self._values: dict[ir.Value, Operand] = {}
         self._uses: Counter[ir.Value] = Counter()
@@ -45,8 +53,7 @@ class Threads(Instructions, ABC):
         """`local_id`, `group_id`, `group_size` or `num_groups`."""
 
     @abstractmethod
-    def shared(self, allocation: ir.Allocation | None) -> Operand:
-        """The address of a shared array, or of the dynamic shared memory."""
+    def dynamic_shared(self) -> Operand: ...
 
     @abstractmethod
     def collective(self, opcode: Opcode, *args: Operand) -> Operand:
@@ -62,6 +69,12 @@ class Threads(Instructions, ABC):
     def back_off(self, turns: Operand) -> None:
         """Let others have their turn at an element, or each would spoil all the others' tries."""
         self.pause(turns)
+
+    def shared(self, allocation: ir.Allocation) -> Operand:
+        name = f"@shared.{allocation.offset}"
+        array = f"addrspace(3) global [{allocation.size} x i8] undef, align 16"
+        self.module.items[name] = f"{name} = {self.shared_linkage} {array}"
+        return self.module.operand(ir.SHARED, name)
 
     def run(self) -> None:
         done = self.label()
@@ -124,9 +137,8 @@ class Threads(Instructions, ABC):
         return self.parameters.setdefault(parameter, word)
 
     def _global_id(self, axis: int) -> Operand:
-        first = self.op(
-            ops.MUL, self.position(ops.GROUP_ID, axis), self.position(ops.GROUP_SIZE, axis)
-        )
+        group, size = self.position(ops.GROUP_ID, axis), self.position(ops.GROUP_SIZE, axis)
+        first = self.op(ops.MUL, group, size)
         return self.op(ops.ADD, first, self.position(ops.LOCAL_ID, axis))
 
     def index(self, axis: int) -> Operand:
@@ -140,27 +152,21 @@ class Threads(Instructions, ABC):
     def value(self, value: ir.Value) -> Operand:
         if isinstance(value, ir.Const):
             return self.constant(value.type, value.value)
-        if (
-            self._index
-            and isinstance(value, ir.Input)
-            and (value.code, value.attr) == (ops.INDEX, 0)
-        ):
+        if not isinstance(value, ir.Input):
+            return self._values[value]
+        if self._index and value.code is ops.INDEX and value.axis == 0:
             return self._index
-        if isinstance(value, ir.Input) and value not in self._values:
+        if value not in self._values:
             with self.in_prologue():
-                self._values[value] = self._input(value)
-        if (
-            self._copies_inputs
-            and isinstance(value, ir.Input)
-            and value.code in (ops.PARAMETER, ops.INDEX)
-            and value.type.kind != "f"
-        ):
+                self._values[value] = self.input(value)
+        may_copy = self._copies_inputs and value.type.kind != "f" and value.type.bits == 64
+        if may_copy and value.code in (ops.PARAMETER, ops.INDEX):
             self._uses[value] += 1
-            if (copy := self._uses[value] // _USES) and value.type.bits == 64:
+            if copy := self._uses[value] // _USES:
                 return self.opaque(self._values[value], copy)
         return self._values[value]
 
-    def _input(self, value: ir.Input) -> Operand:
+    def input(self, value: ir.Input) -> Operand:
         opcode = value.code
         match opcode:
             case ops.ARGUMENT:
@@ -176,13 +182,14 @@ class Threads(Instructions, ABC):
                 return self.module.locks(value.number)
             case ops.PRIVATE:
                 return self.slot(f"[{value.allocation.size} x i8]", 16)
-            case ops.SHARED | ops.DYNAMIC_SHARED:
+            case ops.SHARED:
                 return self.shared(value.allocation)
+            case ops.DYNAMIC_SHARED:
+                return self.dynamic_shared()
             case ops.LANE | ops.SUBGROUP_ID:
                 flat = self.cast(self.place_in_group(), ir.U32)
-                return self.cast(
-                    self.op(ops.REM if opcode is ops.LANE else ops.QUOT, flat, value.number), I64
-                )
+                division = ops.REM if opcode is ops.LANE else ops.QUOT
+                return self.cast(self.op(division, flat, value.number), I64)
         return self.position(opcode, value.axis)
 
     def place_in_group(self) -> Operand:
@@ -198,8 +205,7 @@ class Threads(Instructions, ABC):
 
     def statement(self, statement: ir.Statement) -> None:
         if isinstance(statement, Op):
-            result = self._operation(statement, list(map(self.value, statement.args)))
-            if result:
+            if result := self._operation(statement, list(map(self.value, statement.args))):
                 self._values[statement] = result
         elif isinstance(statement, ir.If):
             then, otherwise = statement.bodies
@@ -228,9 +234,8 @@ class Threads(Instructions, ABC):
     def _slot(self, key: ir.Variable | int) -> Operand:
         """A variable's slot, or that of a report's word."""
         if key not in self._slots:
-            self._slots[key] = self.slot(
-                self.module.type(I64 if isinstance(key, int) else key.type)
-            )
+            type = I64 if isinstance(key, int) else key.type
+            self._slots[key] = self.slot(self.module.type(type))
         return self._slots[key]
 
     def _operation(self, op: Op, args: list[Operand]) -> Operand | None:
@@ -252,12 +257,13 @@ class Threads(Instructions, ABC):
                 assert operation
                 if pointer.type is ir.PRIVATE:
                     return self.unshared_atomic(operation, op.type, pointer, args[2:])
-                scope = "" if op.access.is_system else self.scopes[pointer.type]
+                scope = self.shared_scope if pointer.type is ir.SHARED else self.global_scope
+                scope = "" if op.access.is_system else scope
                 return self.atomic(operation, op.type, pointer, args[2:], scope)
             case ops.FENCE if op.flag is ir.Flag.SYSTEM:
                 self.fence(order="acq_rel")
             case ops.FENCE:
-                self.fence(self.scopes[ir.GLOBAL])
+                self.fence(self.global_scope)
             case ops.PAUSE:
                 self.pause(args[0])
             case ops.BACK_OFF:
@@ -285,13 +291,12 @@ class Threads(Instructions, ABC):
         name = f"helper.{self.kernel.functions.index(function)}"
         results = [self.module.operand(type, "") for type in function.results]
         if name not in self.module.items:
-            inner = type(self)(self.module, self.kernel, self.options)
+            inner = type(self)(self.module, self.kernel, self.options, self.chip)
             inner.body(function.body)
             arguments = ", ".join(str(inner.value(argument)) for argument in function.arguments)
             # LLVM may inline those that call no other: that can't multiply the code.
-            attributes = (
-                "nounwind noinline" if any(ir.operations(function.body, ops.CALL)) else "nounwind"
-            )
+            is_leaf = not any(ir.operations(function.body, ops.CALL))
+            attributes = "nounwind" if is_leaf else "nounwind noinline"
             inner.finish(name, f"internal {structure(results)} @{name}({arguments}) {attributes}")
         return self.call_for_several(name, results, *args)
 
@@ -315,7 +320,7 @@ class Threads(Instructions, ABC):
         for place in places:  # or each would be kept in a register for the next failure
             self.store(self.module.operand(I64, "undef"), self._slot(place))
         state = self.parameter(Parameter(Source.STATE))
-        earlier = self.atomic(ops.ADD, I64, state, [self.constant(I64, 1)], self.scopes[ir.GLOBAL])
+        earlier = self.atomic(ops.ADD, I64, state, [self.constant(I64, 1)], self.global_scope)
         with self.when(self.op(ops.EQ, earlier, 0)):
             report = self.load(ir.GLOBAL, self.offset(state, 8 * STATE_REPORT))
             with self.when(self.op(ops.EQ, self.atomic(ops.LOAD, I64, report, []), 0)):

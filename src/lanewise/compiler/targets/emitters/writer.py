@@ -42,6 +42,7 @@ class Module:
     def __init__(self, triple: str, pointers: Mapping[ir.Type, str]) -> None:
         self._triple = triple
         self._pointers = pointers
+        self._linkage = "internal" + pointers[ir.GLOBAL].removeprefix("ptr")
         self._tables: dict[bytes, str] = {}
         self._functions: dict[tuple[str, str], str] = {}
         self.items: dict[str, str] = {}
@@ -73,15 +74,13 @@ class Module:
     def table(self, contents: bytes) -> Operand:
         name = self._tables.setdefault(contents, f"@table.{len(self._tables)}")
         if name not in self.items:
-            space = self._pointers[ir.GLOBAL].removeprefix("ptr")
             text = self.table_text(contents + bytes(16 - len(contents) % 16))
-            self.items[name] = f"{name} = internal{space} constant {text}, align 16"
+            self.items[name] = f"{name} = {self._linkage} constant {text}, align 16"
         return self.operand(ir.GLOBAL, name)
 
     def locks(self, count: int) -> Operand:
         """Words of 32 bits that are 0 as the code is loaded."""
-        space = self._pointers[ir.GLOBAL].removeprefix("ptr")
-        self.items["@locks"] = f"@locks = internal{space} global [{count} x i32] zeroinitializer"
+        self.items["@locks"] = f"@locks = {self._linkage} global [{count} x i32] zeroinitializer"
         return self.operand(ir.GLOBAL, "@locks")
 
     def table_text(self, contents: bytes) -> str:
@@ -122,6 +121,10 @@ class Function:
             self.start(self.label())
         self._lines.append(f"  {instruction}")
 
+    def annotate(self, metadata: str) -> None:
+        """Attach metadata to the last instruction."""
+        self._lines[-1] += metadata
+
     def emit(self, type: ir.Type, lanes: int, instruction: str) -> Operand:
         return self.like(self.module.operand(type, "", lanes), instruction)
 
@@ -158,10 +161,8 @@ class Function:
         given = ", ".join(f"{self._types['%' + name]} %{name}" for name in free)
         taken = ", ".join(f"{self._types['%' + name]} %{names[name]}" for name in free)
         returned = "void" if result is None else result.llvm_type
-        function = self.module.shared_function(
-            returned, f"({taken}) nounwind noinline {{\n{text}\n}}"
-        )
-        call = f"call {returned} {function}({given})"
+        definition = f"({taken}) nounwind noinline {{\n{text}\n}}"
+        call = f"call {returned} {self.module.shared_function(returned, definition)}({given})"
         if result is None:
             self.do(call)
             return result
@@ -178,7 +179,8 @@ class Function:
     def slot(self, llvm_type: str, alignment: int = 0) -> Operand:
         slot = self.like(self.module.operand(ir.PRIVATE, ""))
         aligned = f", align {alignment}" if alignment else ""
-        self._allocas.append(f"  {slot.text} = alloca {llvm_type}{aligned}")
+        space = "" if slot.llvm_type == "ptr" else slot.llvm_type.replace("ptr", ",")
+        self._allocas.append(f"  {slot.text} = alloca {llvm_type}{aligned}{space}")
         return slot
 
     def load(self, type: ir.Type, pointer: Operand, lanes: int = 0, alignment: int = 0) -> Operand:

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from lanewise.compiler import ir, stages
 from lanewise.compiler.ir import ops
@@ -15,11 +12,11 @@ from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.stages import Stage
 from lanewise.compiler.targets.emitters.instructions import PURE, c_name
-from lanewise.compiler.targets.emitters.simt import Threads
+from lanewise.compiler.targets.emitters.simt import POINTER_TYPES, Threads
 from lanewise.compiler.targets.emitters.writer import Module, Operand
 from lanewise.compiler.targets.nvptx import workarounds
 from lanewise.compiler.targets.nvptx.libdevice import LIBDEVICE
-from lanewise.compiler.targets.target import Emitted, Target
+from lanewise.compiler.targets.target import Emitted, Output, Target
 from lanewise.compiler.targets.toolchain import llvm
 
 TRIPLE = "nvptx64-nvidia-cuda"
@@ -38,7 +35,6 @@ _CHIPS = {
 _OLD_PARAMETER_WORDS = 512
 """More than these need PTX 8.1 and sm_70."""
 
-_POINTERS = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
 _REGISTERS = {
     ops.LOCAL_ID: "tid",
     ops.GROUP_ID: "ctaid",
@@ -75,8 +71,7 @@ class Nvptx:
         return stages.for_gpu(self.subgroup_size, workarounds.EXPANSIONS, batches_loads=True)
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
-        module = _Module(can_sleep=self._chip >= 70)
-        function = _Emitter(module, kernel, options)
+        function = _Emitter(Module(TRIPLE, POINTER_TYPES), kernel, options, self._chip)
         function.run()
         words = function.parameters
         if len(words) > _OLD_PARAMETER_WORDS and self._chip < 70:
@@ -87,75 +82,44 @@ class Nvptx:
             )
         heading = f"ptx_kernel void @{entry}({', '.join(function.declared_words())})"
         function.finish(entry, f"{heading} convergent nounwind")
-        return Emitted(module.text(), tuple(words))
+        return Emitted(function.module.text(), tuple(words))
 
     def identity(self, module: str) -> str:
         return f"sm_{self._chip} {LIBDEVICE.identity(module)}"
 
-    def binary(self, module: str) -> bytes:
-        return self.assembly(module).encode()
-
-    def optimized(self, module: str) -> str:
-        with self._optimize(module) as (optimized, _):
-            return str(optimized)
-
-    def assembly(self, module: str) -> str:
-        with self._optimize(module) as (optimized, machine):
-            return workarounds.avoid_faults(machine.emit_assembly(optimized))
-
-    @contextmanager
-    def _optimize(self, text: str) -> Iterator[tuple[Any, Any]]:
-        has_many_words = re.search(rf"%word{_OLD_PARAMETER_WORDS}\b", text)
+    def generate(self, output: Output, module: str) -> bytes:
+        has_many_words = re.search(rf"%word{_OLD_PARAMETER_WORDS}\b", module)
         version = max(_CHIPS[self._chip], 81 if has_many_words else 0)
         machine = llvm.machine(TRIPLE, f"sm_{self._chip}", f"+ptx{version}", 2)
-        with llvm.modules() as parse:
-            module = llvm.checked(parse(text), machine)
-            LIBDEVICE.link(module, text, parse, machine)
-            llvm.optimize(module, machine, 2)
-            yield module, machine
+        with llvm.optimized(module, machine, link=LIBDEVICE.link) as optimized:
+            if output == "optimized":
+                return str(optimized).encode()
+            return workarounds.rewrite_ptx(machine.emit_assembly(optimized)).encode()
 
 
-class _Module(Module):
-    def __init__(self, can_sleep: bool) -> None:
-        super().__init__(TRIPLE, _POINTERS)
-        self.can_sleep = can_sleep
-
-
-class _Emitter(Threads):
-    module: _Module
-
-    def __init__(self, module: _Module, kernel: ir.Kernel, options: Options) -> None:
-        super().__init__(module, kernel, options)
-        self.scopes = {ir.GLOBAL: 'syncscope("device")', ir.SHARED: 'syncscope("block")'}
+class _Emitter(Threads[int]):
+    global_scope, shared_scope = 'syncscope("device")', 'syncscope("block")'
 
     def position(self, opcode: Opcode, axis: int) -> Operand:
         register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[opcode]}.{'xyz'[axis]}"
         return self.cast(self.call(register, ir.U32), ir.I64)
 
     def back_off(self, turns: Operand) -> None:
-        if self.module.can_sleep:
+        if self.chip >= 70:
             # By a random share of the time, or all would wake at once.
             count = self.cast(self.op(ops.MIN, turns, 1000), ir.U32)
             clock = self.call("llvm.nvvm.read.ptx.sreg.clock", ir.U32)
             share = self.op(ops.SHR, self.op(ops.MUL, clock, 0x9E3779B9), 22)
-            longest = self.op(ops.MUL, count, count)
-            self.call(
-                "llvm.nvvm.nanosleep",
-                ir.VOID,
-                self.op(ops.SHR, self.op(ops.MUL, longest, share), 10),
-            )
+            delay = self.op(ops.MUL, self.op(ops.MUL, count, count), share)
+            self.call("llvm.nvvm.nanosleep", ir.VOID, self.op(ops.SHR, delay, 10))
 
     def opaque(self, word: Operand, number: int) -> Operand:
         copy = f'asm "mov.b64 $0, $1; // {number}", "=l,l"({word})'
         return self.like(word, f"call {word.llvm_type} {copy} {PURE}")
 
-    def shared(self, allocation: ir.Allocation | None) -> Operand:
-        if allocation:
-            name = f"@shared.{allocation.offset}"
-            text = f"internal addrspace(3) global [{allocation.size} x i8] undef"
-        else:
-            name, text = "@dynamic_shared", "external addrspace(3) global [0 x i8]"
-        self.module.items[name] = f"{name} = {text}, align 16"
+    def dynamic_shared(self) -> Operand:
+        name = "@dynamic_shared"
+        self.module.items[name] = f"{name} = external addrspace(3) global [0 x i8], align 16"
         return self.module.operand(ir.SHARED, name)
 
     def collective(self, opcode: Opcode, *args: Operand) -> Operand:
@@ -163,9 +127,8 @@ class _Emitter(Threads):
         if opcode is ops.BARRIER:
             return self.call("llvm.nvvm.barrier.cta.sync.aligned.all", ir.VOID, zero)
         if opcode is ops.VOTE:
-            return self.op(
-                ops.NE, self.call("llvm.nvvm.barrier0.or", ir.U32, self.cast(args[0], ir.U32)), 0
-            )
+            any_true = self.call("llvm.nvvm.barrier0.or", ir.U32, self.cast(args[0], ir.U32))
+            return self.op(ops.NE, any_true, 0)
         if opcode is ops.BALLOT:
             lanes = self.call("llvm.nvvm.vote.ballot.sync", ir.U32, all_lanes, *args)
             return self.cast(lanes, ir.U64)

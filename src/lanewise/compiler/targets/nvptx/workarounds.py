@@ -18,7 +18,7 @@ _SIGN = re.compile(r"^\s*(neg|abs)\.s(16|32|64)\s+(%\w+), ([^;]*);", re.MULTILIN
 _WIDTHS = {"rs": 16, "r": 32, "rd": 64}
 
 
-def avoid_faults(ptx: str) -> str:
+def rewrite_ptx(ptx: str) -> str:
     return _SIGN.sub(_wrapping, _STORE.sub(_copy_before_store, ptx))
 
 

@@ -10,13 +10,24 @@ from lanewise.compiler.ir import ops
 from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.stages import Stage
-from lanewise.compiler.targets.spirv import backend
-from lanewise.compiler.targets.spirv.emitter import Emitter, Module
-from lanewise.compiler.targets.target import Emitted, Target
-from lanewise.compiler.targets.toolchain.worker_program import ASSEMBLY, BINARY, OPTIMIZED
+from lanewise.compiler.targets.emitters.simt import POINTER_TYPES
+from lanewise.compiler.targets.spirv.calls import Features
+from lanewise.compiler.targets.spirv.emitter import Emitter, SpirvModule
+from lanewise.compiler.targets.target import Emitted, Output, Target
+from lanewise.compiler.targets.toolchain import worker
+from lanewise.compiler.targets.toolchain.worker_program import Job
+
+TRIPLE = "spirv64v1.2-unknown-unknown"
 
 _NAME = re.compile(r"spirv(-nofp64)?(-noatomic64)?(?:-sg(8|32))?")
 _PARAMETERS = 255
+
+_EXTENSIONS = "--spirv-ext=+SPV_INTEL_subgroups,+SPV_EXT_shader_atomic_float_add"
+"""The extensions that a module may use. Intel's drivers have had both since 2022 at the latest."""
+
+_PASSES = "sroa", "simplify_cfg", "aggressive_dce", "lower_switch"
+"""The driver optimises. LLVM's default pipeline makes odd integer widths, intrinsics and tables
+that SPIR-V lacks, and moves barriers. A `switch` aborts Intel's compiler, so that pass is last."""
 
 
 def named(name: str) -> Spirv | None:
@@ -46,13 +57,11 @@ class Spirv:
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
         # Which work-items of a group with several axes share a subgroup is the driver's choice.
         has_subgroups = any(ir.operations(kernel.body, ops.BALLOT, ops.SHUFFLE))
-        module = Module(self.subgroup_size, self.has_atomic64, flat_groups=has_subgroups)
-        function = Emitter(module, kernel, options)
+        module = SpirvModule(TRIPLE, POINTER_TYPES)
+        features = Features(self.subgroup_size, self.has_atomic64, flat_groups=has_subgroups)
+        function = Emitter(module, kernel, options, features)
         function.run()
-        words = function.parameters
-        parameters = [
-            str(each) for each in (*function.declared_words(), module.dynamic_shared) if each
-        ]
+        parameters = *function.declared_words(), *function.extra_parameters
         if len(parameters) > _PARAMETERS:
             raise compile_error(
                 ValueError,
@@ -66,27 +75,20 @@ class Spirv:
         function.finish(entry, heading)
         if options.fuses_all and _may_fuse(kernel):
             module.items["fusing"] = "!opencl.enable.FP_CONTRACT = !{}"
-        return Emitted(module.text(), tuple(words), flat_groups=has_subgroups)
+        return Emitted(module.text(), tuple(function.parameters), flat_groups=has_subgroups)
 
     def identity(self, module: str) -> str:
-        return f"spirv {backend.PASSES}"
+        return f"spirv {_PASSES}"
 
-    def binary(self, module: str) -> bytes:
-        return backend.make(BINARY, module)
-
-    def optimized(self, module: str) -> str:
-        return backend.make(OPTIMIZED, module).decode()
-
-    def assembly(self, module: str) -> str:
-        return backend.make(ASSEMBLY, module).decode()
+    def generate(self, output: Output, module: str) -> bytes:
+        machine: dict[str, str | int] = {"opt": 0, "codemodel": "default"}
+        return worker.make(Job(output, module, TRIPLE, machine, _PASSES, (_EXTENSIONS,)))
 
 
 def _may_fuse(kernel: ir.Kernel) -> bool:
     """SPIR-V says whether a multiply may fuse with an add for the kernel as a whole."""
-    return all(
-        op.flag is not ir.Flag.EXACT
-        for op in ir.operations(kernel.roots, ops.ADD, ops.SUB, ops.MUL)
-    )
+    arithmetic = ir.operations(kernel.roots, ops.ADD, ops.SUB, ops.MUL)
+    return all(op.flag is not ir.Flag.EXACT for op in arithmetic)
 
 
 def _refuse_wide_atomics(kernel: ir.Kernel) -> None:

@@ -35,50 +35,45 @@ _INSTRUCTIONS = {
 
 
 class Atomics(Calls):
-    has_atomic64: bool
+    global_scope, shared_scope = DEVICE, GROUP
 
     def fence(self, scope: str = SYSTEM, order: str = "") -> None:
         self.instruction("MemoryBarrier", ir.VOID, _SCOPES[scope], ORDERS_ALL)
 
     def atomic(
-        self,
-        operation: Opcode,
-        type: Type,
-        pointer: Operand,
-        values: list[Operand],
-        scope: str = "",
+        self, kind: Opcode, type: Type, pointer: Operand, values: list[Operand], scope: str = ""
     ) -> Operand:
         if scope == SYSTEM:
-            return self._beside_host(operation, type, pointer, values)
+            return self._beside_host(kind, type, pointer, values)
         if type.bits < 32:
-            return self._narrow(operation, type, pointer, values, scope)
-        if type.kind == "f" and operation is not ops.ADD:
-            return self._extreme(operation, pointer, values[0], scope)
-        if type.bits == 64 and not self.has_atomic64:
-            return self._add_in_halves(operation, pointer, values[0], scope)
-        name = _INSTRUCTIONS.get(operation) or "SU"[type.kind == "u"] + operation.name.title()
+            return self._narrow(kind, type, pointer, values, scope)
+        if type.kind == "f" and kind is not ops.ADD:
+            return self._extreme(kind, pointer, values[0], scope)
+        if type.bits == 64 and not self.chip.has_atomic64:
+            return self._add_in_halves(kind, pointer, values[0], scope)
+        name = _INSTRUCTIONS.get(kind) or "SU"[type.kind == "u"] + kind.name.title()
         name = "AtomicFAddEXT" if type.kind == "f" else f"Atomic{name}"
-        orders = [_RELAXED] * (2 if operation is ops.COMPARE_EXCHANGE else 1)
-        result = ir.VOID if operation is ops.STORE else type
+        orders = [_RELAXED] * (2 if kind is ops.COMPARE_EXCHANGE else 1)
+        result = ir.VOID if kind is ops.STORE else type
         operands: list[Operand | int] = [pointer, _SCOPES[scope], *orders, *reversed(values)]
         old = self.instruction(name, result, *operands, pointee=type)
-        return values[0] if operation is ops.STORE else old
+        return values[0] if kind is ops.STORE else old
 
     def _beside_host(
-        self, operation: Opcode, type: Type, pointer: Operand, values: list[Operand]
+        self, kind: Opcode, type: Type, pointer: Operand, values: list[Operand]
     ) -> Operand:
         """A card may have no atomics on the host's memory, but an aligned access is whole."""
-        if operation is ops.STORE:
+        if kind is ops.STORE:
             self.do(f"store volatile {values[0]}, {pointer}, align {type.size}")
             self.fence(SYSTEM)
             return values[0]
-        assert operation is ops.LOAD
+        assert kind is ops.LOAD
         self.fence(SYSTEM)
         loaded = f"load volatile {self.module.type(type)}, {pointer}, align {type.size}"
         return self.emit(type, 0, loaded)
 
     def _narrow(
-        self, operation: Opcode, type: Type, pointer: Operand, values: list[Operand], scope: str
+        self, kind: Opcode, type: Type, pointer: Operand, values: list[Operand], scope: str
     ) -> Operand:
         byte = self.op(ops.AND, self.convert("ptrtoint", pointer, I64), 3)
         word = self.offset(pointer, self.op(ops.SUB, 0, byte))
@@ -89,19 +84,19 @@ class Atomics(Calls):
 
         def replaced(bits: Operand) -> Operand:
             old = element(bits)
-            change = self.op(ops.XOR, old, self.updated(operation, old, values))
+            change = self.op(ops.XOR, old, self.updated(kind, old, values))
             wide = self.cast(self.cast(change, ir.NUMBERS["u", type.bits]), U32)
             return self.op(ops.XOR, bits, self.op(ops.SHL, wide, shift))
 
-        if operation is ops.LOAD:
+        if kind is ops.LOAD:
             return element(self.atomic(ops.LOAD, U32, word, [], scope))
         return element(self._retry(U32, word, replaced, scope))
 
-    def _extreme(self, operation: Opcode, pointer: Operand, value: Operand, scope: str) -> Operand:
+    def _extreme(self, kind: Opcode, pointer: Operand, value: Operand, scope: str) -> Operand:
         unsigned = ir.NUMBERS["u", value.type.bits]
 
         def replaced(bits: Operand) -> Operand:
-            new = self.updated(operation, self.convert("bitcast", bits, value.type), [value])
+            new = self.updated(kind, self.convert("bitcast", bits, value.type), [value])
             return self.convert("bitcast", new, unsigned)
 
         return self.convert("bitcast", self._retry(unsigned, pointer, replaced, scope), value.type)
@@ -122,11 +117,9 @@ class Atomics(Calls):
         self.start(done)
         return old
 
-    def _add_in_halves(
-        self, operation: Opcode, pointer: Operand, value: Operand, scope: str
-    ) -> Operand:
+    def _add_in_halves(self, kind: Opcode, pointer: Operand, value: Operand, scope: str) -> Operand:
         """Count failures with no 64-bit atomics. The total is right once all have finished."""
-        assert operation is ops.ADD
+        assert kind is ops.ADD
         step = self.cast(value, U32)
         low = self.atomic(ops.ADD, U32, pointer, [step], scope)
         carry = self.cast(self.op(ops.LT, self.op(ops.ADD, low, step), low), I32)

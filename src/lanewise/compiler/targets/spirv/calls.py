@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Type
-from lanewise.compiler.targets.emitters.instructions import PURE, Instructions
+from lanewise.compiler.targets.emitters.instructions import PURE
+from lanewise.compiler.targets.emitters.simt import Threads
 from lanewise.compiler.targets.emitters.writer import Operand
 
 _LETTERS = dict(zip(ir.NUMBERS.values(), "csilhtjmfd", strict=True)) | {ir.BOOL: "b"}
@@ -15,7 +18,13 @@ _SPACES = {ir.GLOBAL: 1, ir.SHARED: 3}
 _NARROW = {8: "uchar", 16: "ushort", 32: "uint"}
 
 
-class Calls(Instructions):
+class Features(NamedTuple):
+    subgroup_size: int
+    has_atomic64: bool
+    flat_groups: bool
+
+
+class Calls(Threads[Features]):
     def instruction(
         self,
         name: str,
@@ -30,9 +39,8 @@ class Calls(Instructions):
             _LETTERS.get(arg.type) or f"PU3AS{_SPACES[arg.type]}{_LETTERS[pointee]}" for arg in args
         ]
         name = f"__spirv_{name}"
-        return self.call(
-            f"_Z{len(name)}{name}{''.join(letters)}", type, *args, attributes=attributes
-        )
+        mangled = f"_Z{len(name)}{name}{''.join(letters)}"
+        return self.call(mangled, type, *args, attributes=attributes)
 
     def convert(self, instruction: str, value: Operand, type: Type) -> Operand:
         if instruction != "trunc":

@@ -8,14 +8,10 @@ from lanewise.compiler import ir
 from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.ir import I64, U32, U64, ops
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.signature import Options
-from lanewise.compiler.targets.emitters import writer
 from lanewise.compiler.targets.emitters.instructions import PURE, Given
-from lanewise.compiler.targets.emitters.simt import Threads
-from lanewise.compiler.targets.emitters.writer import Operand
-from lanewise.compiler.targets.spirv import atomics, backend
+from lanewise.compiler.targets.emitters.writer import Module, Operand
+from lanewise.compiler.targets.spirv import atomics
 
-_POINTERS = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
 _VARIABLES = {
     ops.LOCAL_ID: "LocalInvocationId",
     ops.GROUP_ID: "WorkgroupId",
@@ -25,31 +21,19 @@ _VARIABLES = {
 _GROUP, _SUBGROUP, _REDUCE = 2, 3, 0
 
 
-class Module(writer.Module):
-    def __init__(self, subgroup_size: int, has_atomic64: bool, flat_groups: bool) -> None:
-        super().__init__(backend.TRIPLE, _POINTERS)
-        self.subgroup_size = subgroup_size
-        self.has_atomic64 = has_atomic64
-        self.flat_groups = flat_groups
-        self.dynamic_shared: Operand | None = None
-        """The entry's last parameter, if it needs that."""
-
+class SpirvModule(Module):
     def table_text(self, contents: bytes) -> str:
         """In words, as an instruction has too few operands for the bytes of a large table."""
         words = np.frombuffer(contents, "<i8").tolist()
         return f"[{len(words)} x i64] [{', '.join(f'i64 {word}' for word in words)}]"
 
 
-class Emitter(atomics.Atomics, Threads):
-    module: Module
-
-    def __init__(self, module: Module, kernel: ir.Kernel, options: Options) -> None:
-        super().__init__(module, kernel, options)
-        self.scopes = {ir.GLOBAL: atomics.DEVICE, ir.SHARED: atomics.GROUP}
-        self.has_atomic64 = module.has_atomic64
+class Emitter(atomics.Atomics):
+    extra_parameters: tuple[str, ...] = ()
+    """The entry's parameters after the words: a pointer to dynamic shared memory, if it is used."""
 
     def position(self, opcode: Opcode, axis: int) -> Operand:
-        if not self.module.flat_groups or opcode not in (ops.LOCAL_ID, ops.GROUP_SIZE):
+        if not self.chip.flat_groups or opcode not in (ops.LOCAL_ID, ops.GROUP_SIZE):
             return self._variable(opcode, axis)
         size = self.parameter(Parameter(Source.GROUP_SIZE, axis=axis))
         if opcode is ops.GROUP_SIZE:
@@ -60,16 +44,15 @@ class Emitter(atomics.Atomics, Threads):
         return self.cast(self.op(ops.REM, place, self.cast(size, U32)), I64)
 
     def place_in_group(self) -> Operand:
-        return (
-            self._variable(ops.LOCAL_ID, 0) if self.module.flat_groups else super().place_in_group()
-        )
+        is_flat = self.chip.flat_groups
+        return self._variable(ops.LOCAL_ID, 0) if is_flat else super().place_in_group()
 
     def _variable(self, opcode: Opcode, axis: int) -> Operand:
         return self.instruction(f"BuiltIn{_VARIABLES[opcode]}", I64, axis, attributes=PURE)
 
-    def _input(self, value: ir.Input) -> Operand:
+    def input(self, value: ir.Input) -> Operand:
         """An array that a phi or a select names itself may be shrunk to the other's type."""
-        found = super()._input(value)
+        found = super().input(value)
         if value.code not in (ops.SHARED, ops.CONSTANT_TABLE, ops.LOCKS):
             return found
         return self.convert("inttoptr", self.convert("ptrtoint", found, I64), found.type)
@@ -77,37 +60,27 @@ class Emitter(atomics.Atomics, Threads):
     def opaque(self, word: Operand, number: int) -> Operand:
         return word
 
-    def shared(self, allocation: ir.Allocation | None) -> Operand:
-        if allocation is None:
-            self.module.dynamic_shared = self.module.operand(ir.SHARED, "%dynamic_shared")
-            return self.module.dynamic_shared
-        name = f"@shared.{allocation.offset}"
-        self.module.items[name] = (
-            f"{name} = internal addrspace(3) global [{allocation.size} x i8] undef, align 16"
-        )
-        return self.module.operand(ir.SHARED, name)
+    def dynamic_shared(self) -> Operand:
+        pointer = self.module.operand(ir.SHARED, "%dynamic_shared")
+        self.extra_parameters = (str(pointer),)
+        return pointer
 
     def collective(self, opcode: Opcode, *args: Operand) -> Operand:
         if opcode is ops.BARRIER:
             return self.instruction("ControlBarrier", ir.VOID, _GROUP, _GROUP, atomics.ORDERS_ALL)
         if opcode is ops.VOTE:
             return self.instruction("GroupAny", ir.BOOL, _GROUP, *args)
+        last_lane = self.chip.subgroup_size - 1
         if opcode is ops.BALLOT:
             # The instruction for this needs SPIR-V 1.3, which older drivers don't take.
-            lane = self.op(ops.AND, self.cast(self.place_in_group(), U32), self._last_lane)
+            lane = self.op(ops.AND, self.cast(self.place_in_group(), U32), last_lane)
             bit = self.op(ops.SHL, self.cast(args[0], U32), lane)
             return self.cast(self.instruction("GroupIAdd", U32, _SUBGROUP, _REDUCE, bit), U64)
-        lane = self.op(ops.AND, self.cast(args[1], U32), self._last_lane)
+        lane = self.op(ops.AND, self.cast(args[1], U32), last_lane)
         return self.instruction("SubgroupShuffleINTEL", U32, args[0], lane)
 
-    @property
-    def _last_lane(self) -> int:
-        return self.module.subgroup_size - 1
-
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
-        return (
-            self._reversed(args[0]) if op.code is ops.REVERSE_BITS else super().operation(op, args)
-        )
+        return self._reversed(*args) if op.code is ops.REVERSE_BITS else super().operation(op, args)
 
     def op(self, opcode: Opcode, first: Given, second: Given) -> Operand:
         """Intel's driver 22.43 takes a bool's `b | b` for a bit reversal, and crashes."""

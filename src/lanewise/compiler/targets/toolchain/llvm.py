@@ -23,7 +23,7 @@ def machine(triple: str, cpu: str, features: str, level: int) -> Any:
     """It has an `identity` too, as llvmlite's tells only its triple."""
     target = binding().Target.from_triple(triple)
     made = target.create_target_machine(**settings(cpu, features, level))
-    made.identity = f"{triple} {cpu} {features} {level}"
+    made.level, made.identity = level, f"{triple} {cpu} {features} {level}"
     return made
 
 
@@ -54,34 +54,32 @@ def modules() -> Iterator[Callable[[str | bytes], Any]]:
         context.close()
 
 
-def checked(module: Any, machine: Any) -> Any:
-    module.data_layout = str(machine.target_data)
-    module.verify()  # a pass that meets broken IR ends the process
-    return module
-
-
-def optimize(module: Any, machine: Any, level: int) -> None:
-    """Run LLVM's own pipeline."""
-    builder = _builder(machine, level)
-    _run(builder.getModulePassManager(), module, builder)
+@contextmanager
+def optimized(
+    text: str, machine: Any, *passes: str, link: Callable[..., None] | None = None
+) -> Iterator[Any]:
+    """The module after `link`, which is a math library's, and `run_passes`."""
+    with modules() as parse:
+        module = parse(text)
+        module.data_layout = str(machine.target_data)
+        module.verify()  # a pass that meets broken IR aborts the process
+        if link:
+            link(module, text, parse, machine)
+        run_passes(module, machine, *passes)
+        yield module
 
 
 def run_passes(module: Any, machine: Any, *names: str) -> None:
-    passes = binding().create_new_module_pass_manager()
-    for name in names:
-        getattr(passes, f"add_{name}_pass")()
-    _run(passes, module, _builder(machine, 2))
-
-
-def _run(passes: Any, module: Any, builder: Any) -> None:
+    """Run the named passes, or with no names LLVM's default pipeline at the machine's level."""
+    llvm = binding()
+    options = llvm.create_pipeline_tuning_options(2 if names else machine.level)
+    builder = llvm.create_pass_builder(machine, options)
+    passes = llvm.create_new_module_pass_manager() if names else builder.getModulePassManager()
     try:
+        for name in names:
+            getattr(passes, f"add_{name}_pass")()
         passes.run(module, builder)
-    finally:  # llvmlite 0.50 never frees them, as another base class hides this method
-        binding().newpassmanagers.NewPassManager._dispose(passes)
+    finally:  # llvmlite 0.50 never frees a pass manager, as another base class hides `_dispose`
+        llvm.newpassmanagers.NewPassManager._dispose(passes)
         passes.detach()
     interruptible()  # a safe moment for Ctrl-C, before the next long call
-
-
-def _builder(machine: Any, level: int) -> Any:
-    llvm = binding()
-    return llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level))

@@ -26,18 +26,15 @@ class MathLibrary:
         self._declared = re.compile(rf"^declare \w+ @({prefix}\w+)\(", re.MULTILINE)
         self.locate = locate
 
-    def needed(self, text: str) -> list[str]:
-        return self._declared.findall(text)
-
     def identity(self, text: str) -> str:
         """What a module's binary depends on here. One with no math needs no library."""
-        return self._identity if self.needed(text) else ""
+        return self._identity if self._declared.findall(text) else ""
 
     def link(
         self, module: Any, text: str, parse: Callable[[str | bytes], Any], machine: Any
     ) -> None:
         """Add to the module of that text the functions that it calls."""
-        for name in (names := self.needed(text)):
+        for name in (names := self._declared.findall(text)):
             module.link_in(parse(self._function(name, machine)))
         for name in names:
             module.get_function(name).linkage = "internal"
@@ -70,7 +67,7 @@ class MathLibrary:
                     value.linkage = "internal"
             llvm.run_passes(user, machine, "global_dead_code_eliminate")
             if self._is_whole:
-                llvm.optimize(user, machine, 2)
+                llvm.run_passes(user, machine)
             return bytes(user.as_bitcode())
 
     def _read(self, parse: Callable[[str | bytes], Any], name: str) -> Any:

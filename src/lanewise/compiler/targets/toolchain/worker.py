@@ -47,10 +47,10 @@ class _Worker:
         finally:
             theirs.close()
 
-    def ask(self, wanted: bytes, job: worker_program.Job) -> tuple[bytes, bytes]:
+    def ask(self, job: worker_program.Job) -> tuple[bytes, bytes]:
         self.log.truncate(0)
         self.log.seek(0)
-        worker_program.send(self.channel, wanted, marshal.dumps(tuple(job)))
+        worker_program.send(self.channel, worker_program.JOB, marshal.dumps(tuple(job)))
         return worker_program.receive(self.channel)
 
     def last_words(self) -> str:
@@ -73,12 +73,12 @@ _idle: list[_Worker] = []
 """The worker, between requests. One that a request didn't finish with never comes back."""
 
 
-def make(wanted: bytes, job: worker_program.Job) -> bytes:
+def make(job: worker_program.Job) -> bytes:
     """One of the products that `worker_program` names."""
     with _lock:
         worker = _take()
         try:
-            outcome, contents = interruptible(worker.ask, wanted, job)
+            outcome, contents = interruptible(worker.ask, job)
             _idle.append(worker)
         except ConnectionError:
             outcome, contents = worker_program.FAILED, worker.last_words().encode()

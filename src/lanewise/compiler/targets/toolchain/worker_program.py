@@ -17,12 +17,13 @@ import struct
 import sys
 from typing import Any, NamedTuple
 
-OPTIMIZED, ASSEMBLY, BINARY, DONE, FAILED = b"o", b"a", b"b", b"+", b"-"
+JOB, DONE, FAILED = b"?", b"+", b"-"
 
 _HEADER = struct.Struct("<cQ")
 
 
 class Job(NamedTuple):
+    output: str
     module: str | bytes
     """LLVM IR, as text or as bitcode."""
     triple: str
@@ -51,7 +52,7 @@ def _read(channel: socket.socket, size: int) -> bytes:
     return bytes(contents)
 
 
-def _make(llvm: Any, wanted: bytes, job: Job) -> bytes:
+def _make(llvm: Any, job: Job) -> bytes:
     for option in job.options:
         llvm.set_option("lanewise", option)
     target = llvm.Target.from_triple(job.triple)
@@ -67,9 +68,9 @@ def _make(llvm: Any, wanted: bytes, job: Job) -> bytes:
         for name in job.passes:
             getattr(passes, f"add_{name}_pass")()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-        if wanted == BINARY:
+        if job.output == "binary":
             return bytes(machine.emit_object(module))
-        return str(machine.emit_assembly(module) if wanted == ASSEMBLY else module).encode()
+        return str(machine.emit_assembly(module) if job.output == "assembly" else module).encode()
 
 
 def _serve() -> None:
@@ -83,20 +84,20 @@ def _serve() -> None:
     with socket.socket(fileno=0) as channel:
         while True:
             try:
-                wanted, request = receive(channel)
+                _, request = receive(channel)
             except ConnectionError:
                 return
             # LLVM 22 keeps the numbers of one module's labels, and may give them to the next's.
             if not (child := os.fork()):
-                _answer(channel, llvm, wanted, Job(*marshal.loads(request)))
+                _answer(channel, llvm, Job(*marshal.loads(request)))
                 os._exit(0)
             if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
                 sys.exit(128 - status if status < 0 else status)
 
 
-def _answer(channel: socket.socket, llvm: Any, wanted: bytes, job: Job) -> None:
+def _answer(channel: socket.socket, llvm: Any, job: Job) -> None:
     try:
-        reply = DONE, _make(llvm, wanted, job)
+        reply = DONE, _make(llvm, job)
     except RuntimeError as error:
         reply = FAILED, str(error).encode()
     send(channel, *reply)

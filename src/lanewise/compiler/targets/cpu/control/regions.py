@@ -75,11 +75,8 @@ class Regions(Control):
 
     def _vector(self, body: Body) -> None:
         """One vector's way through a region."""
-        uses = [
-            op
-            for op in ir.operations(body, ops.GET, ops.SET, ops.DEFINE)
-            if op.variable in self._kept
-        ]
+        accesses = ir.operations(body, ops.GET, ops.SET, ops.DEFINE)
+        uses = [op for op in accesses if op.variable in self._kept]
         homes = {op.variable: self._home(op.variable) for op in uses}
         for variable, home in homes.items():
             self._variables.restore(variable, home)

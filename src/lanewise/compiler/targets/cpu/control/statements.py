@@ -151,9 +151,8 @@ class Control:
                 self._check(op)
             case ops.CALL:
                 number = self.launch.kernel.functions.index(op.callee)
-                self._results[op] = functions.call(
-                    f, self.uniformity, values, op, number, self._function
-                )
+                emit, uniformity = self._function, self.uniformity
+                self._results[op] = functions.call(f, uniformity, values, op, number, emit)
             case ops.RESULT:
                 values.hold(op, self._results[op.args[0]][op.number])
             case ops.RETURN:

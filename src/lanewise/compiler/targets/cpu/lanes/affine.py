@@ -30,9 +30,8 @@ class Line(NamedTuple):
 
 def step_of_input(value: ir.Input) -> int:
     """While a vector stays within one row."""
-    return int(
-        value.code is ops.LANE or (value.code in (ops.INDEX, ops.LOCAL_ID) and value.axis == 0)
-    )
+    is_along_row = value.code in (ops.INDEX, ops.LOCAL_ID) and value.axis == 0
+    return int(is_along_row or value.code is ops.LANE)
 
 
 def at(f: Vectors, line: Line, lanes: Operand) -> Operand:
@@ -114,11 +113,9 @@ def _usually(f: Vectors, op: ir.Op, args: list[Line]) -> Line | None:
         rest = f.op(ops.REM, a.first, b.first)
         fits = f.op(ops.LT, span, f.op(ops.SUB, b.first, rest))
         holds = _all_hold(f, args, _straight(f, a), fits)
-        return (
-            Line(rest, a.step, holds)
-            if opcode is ops.REM
-            else Line(f.op(opcode, a.first, b.first), 0, holds)
-        )
+        if opcode is ops.REM:
+            return Line(rest, a.step, holds)
+        return Line(f.op(opcode, a.first, b.first), 0, holds)
     low = (1 << constant % op.type.bits) - 1 if opcode is ops.SHR else constant
     if opcode in (ops.SHR, ops.AND) and 0 < span <= low and low & (low + 1) == 0:
         fits = f.op(ops.LE, f.op(ops.AND, a.first, low), low - span)

@@ -75,6 +75,9 @@ class Vectors(Instructions):
     def first_lane(self, mask: Operand) -> Operand:
         return self.cast(self.intrinsic("cttz", mask, FALSE), I64)
 
+    def active_count(self) -> Operand:
+        return self.cast(self.intrinsic("ctpop", self.mask), I64)
+
     def aside(self, build: Callable[[], Result]) -> Result:
         """The code runs under the current mask, and can't change it for what follows."""
         outer, mask = self._mask, self.mask
@@ -164,9 +167,8 @@ class Vectors(Instructions):
             pieces.append(self.call(variant, type, *parts, lanes=width, attributes=PURE))
         while len(pieces) > 1:
             order = list(range(2 * pieces[0].lanes))
-            pieces = [
-                self.shuffle(a, b, order) for a, b in zip(pieces[::2], pieces[1::2], strict=True)
-            ]
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [self.shuffle(a, b, order) for a, b in pairs]
         return pieces[0]
 
     def _converts_slowly(self, value: Operand, type: Type) -> bool:

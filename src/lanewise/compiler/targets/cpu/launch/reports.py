@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lanewise._contract import REPORT_WORDS, STATE_REPORT
-from lanewise.compiler import ir
 from lanewise.compiler.failures import POSITION_WORD, SITE_WORD, VALUES_WORD
 from lanewise.compiler.ir import GLOBAL, I64, ops
 from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
@@ -28,9 +27,15 @@ class Reports:
 
     def record(self, site: Operand, count: int, unit: Operand, item: Operand) -> Operand:
         """Record the active lanes' failure. Gives the place for the first lane's `count` values."""
-        f = self._f
+        f, scratch = self._f, self._scratch
         self._most = max(self._most or 0, count)
-        return _record(f, self._scratch, site, unit, item)
+        earlier = f.load(I64, scratch)
+        f.store(f.op(ops.ADD, earlier, f.active_count()), scratch)
+        record = f.offset(scratch, f.select(f.op(ops.EQ, earlier, 0), 0, _RECORD))
+        f.store(site, f.offset(record, 8 * SITE_WORD))
+        f.store(unit, f.offset(record, 8 * POSITION_WORD))
+        f.store(f.op(ops.ADD, item, f.first_lane(f.mask)), f.offset(record, 8 * POSITION_WORD + 8))
+        return f.offset(record, 8 * VALUES_WORD)
 
     def publish(
         self, state_of: Callable[[], Operand], position: Callable[[Operand, Operand], list[Operand]]
@@ -52,13 +57,3 @@ class Reports:
             f.store(words[place], f.offset(report, 8 * place))
         f.do(f"store atomic {state}, {report} release, align 8")
         f.start(done)
-
-
-def _record(f: Vectors, scratch: Operand, site: Operand, unit: Operand, item: Operand) -> Operand:
-    earlier = f.load(I64, scratch)
-    f.store(f.op(ops.ADD, earlier, f.cast(f.intrinsic("ctpop", f.mask), ir.I64)), scratch)
-    record = f.offset(scratch, f.select(f.op(ops.EQ, earlier, 0), 0, _RECORD))
-    f.store(site, f.offset(record, 8 * SITE_WORD))
-    f.store(unit, f.offset(record, 8 * POSITION_WORD))
-    f.store(f.op(ops.ADD, item, f.first_lane(f.mask)), f.offset(record, 8 * POSITION_WORD + 8))
-    return f.offset(record, 8 * VALUES_WORD)

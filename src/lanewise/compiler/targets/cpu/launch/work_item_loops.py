@@ -56,9 +56,8 @@ class Sweep:
         f.store(begin, counter)
         with self._odometer(self._split(begin, extents), extents, 0) as (places, done):
             self.unit = f.load(I64, counter)
-            self._row_length = f.op(
-                ops.MIN, f.op(ops.SUB, extents[0], places[0]), f.op(ops.SUB, end, self.unit)
-            )
+            in_row = f.op(ops.SUB, extents[0], places[0])
+            self._row_length = f.op(ops.MIN, in_row, f.op(ops.SUB, end, self.unit))
             for axis, place in enumerate(places):
                 start = self._words.get(Source.START, axis=axis)
                 self.places[ops.INDEX, axis] = Line(f.op(ops.ADD, place, start)), None
@@ -163,35 +162,23 @@ class Sweep:
 
     def _box(self) -> list[Operand]:
         axes = range(max(min(self._rank or 0, 3), 1))
-        bounds = [
-            [self._words.get(s, axis=axis) for s in (Source.STOP, Source.START)] for axis in axes
-        ]
+        get = self._words.get
+        bounds = [(get(Source.STOP, axis=axis), get(Source.START, axis=axis)) for axis in axes]
         return [self._f.op(ops.SUB, *pair) for pair in bounds]
 
     def position(self, unit: Operand, item: Operand) -> list[Operand]:
         """A work-item's position, for a report."""
-        f = self._f
+        f, words = self._f, self._words
         if self._rank is not None:
-            places = self._split(f.op(ops.ADD, unit, item), self._box())
-            found = [
-                f.op(ops.ADD, p, self._words.get(Source.START, axis=k))
-                for k, p in enumerate(places)
-            ]
+            offsets = enumerate(self._split(f.op(ops.ADD, unit, item), self._box()))
+            found = [f.op(ops.ADD, x, words.get(Source.START, axis=axis)) for axis, x in offsets]
             return [*found, *[f.constant(I64, 0)] * (3 - len(found))]
-        sizes = self._words.sizes(Source.GROUP_SIZE)
-        columns = (
-            self._split(unit, self._words.sizes(Source.GROUPS)),
-            sizes,
-            self._split(item, sizes),
-        )
-        return [
-            f.op(ops.ADD, f.op(ops.MUL, g, s), local) for g, s, local in zip(*columns, strict=True)
-        ]
+        sizes = words.sizes(Source.GROUP_SIZE)
+        group_ids = self._split(unit, words.sizes(Source.GROUPS))
+        axes = zip(group_ids, sizes, self._split(item, sizes), strict=True)
+        return [f.op(ops.ADD, f.op(ops.MUL, group, size), local) for group, size, local in axes]
 
 
 def _uses_subgroups(kernel: ir.Kernel) -> bool:
-    operands = (arg for statement in ir.walk(kernel.body) for arg in statement.args)
-    inputs = {arg.code for arg in operands if isinstance(arg, ir.Input)}
-    return bool(inputs & {ops.LANE, ops.SUBGROUP_ID}) or any(
-        ir.operations(kernel.body, *ops.SUBGROUP)
-    )
+    nodes = (node for statement in ir.walk(kernel.body) for node in (statement, *statement.args))
+    return not {ops.LANE, ops.SUBGROUP_ID, *ops.SUBGROUP}.isdisjoint(node.code for node in nodes)

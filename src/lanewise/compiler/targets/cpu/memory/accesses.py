@@ -179,8 +179,7 @@ class Access:
             places = self.scattered()
             if not tally:
                 return places.each(given, single)
-            count = f.cast(f.intrinsic("ctpop", f.mask), ir.I64)
-            tally.take(count, lambda update: places.each(given, update))
+            tally.take(f.active_count(), lambda update: places.each(given, update))
             return None
 
         return self._bulky(each_lane)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import I32, I64, ops
+from lanewise.compiler.ir import I32, I64, Op, ops
 from lanewise.compiler.targets.cpu.lanes.values import Values
 from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
 from lanewise.compiler.targets.emitters.instructions import suffix
@@ -27,7 +27,7 @@ class Scattered:
     scale: int = 0
 
     @classmethod
-    def of(cls, f: Vectors, values: Values, op: ir.Op, type: ir.Type) -> Scattered:
+    def of(cls, f: Vectors, values: Values, op: Op, type: ir.Type) -> Scattered:
         pointer = values.narrowest(op.args[0])
         if op.args[0].type is ir.PRIVATE:
             offset = f.op(ops.MUL, values.narrowest(op.args[1]), f.lanes)
@@ -92,11 +92,9 @@ def _split(values: Values, offset: ir.Value) -> tuple[list[ir.Value], ir.Value, 
         else:
             others.append(term)
     match others:
-        case [
-            ir.Op(code=ops.MUL, args=(ir.Op(code=ops.CAST, args=(index,)), ir.Const(value=scale)))
-        ]:
+        case [Op(code=ops.MUL, args=(Op(code=ops.CAST, args=(index,)), ir.Const(value=scale)))]:
             pass
-        case [ir.Op(code=ops.CAST, args=(index,))]:
+        case [Op(code=ops.CAST, args=(index,))]:
             scale = 1
         case _:
             return None
