@@ -1,6 +1,6 @@
-"""Keeps what is slow to make, in memory and on disk, under a hash of all that it depends on.
+"""The compile cache, in memory and on disk, keyed by a hash of all that an entry depends on.
 
-An entry on disk is a checksum and then the contents. Whatever goes wrong there only costs time.
+An entry on disk is a checksum and then the contents. A damaged or read-only cache only misses.
 """
 
 from __future__ import annotations
@@ -20,23 +20,23 @@ from lanewise._version import VERSION
 from lanewise.errors import Error, error_of
 
 DISK_BYTES = 256 * 2**20
-"""The bound, unless `LANEWISE_CACHE_BYTES` gives another."""
+"""The size limit, unless `LANEWISE_CACHE_BYTES` gives another."""
 
 _MEMORY_ENTRIES = 256
 _FOLDERS = 16
-"""Each has its share of the bound, so that a write looks through only a part of the cache."""
+"""Each folder gets an equal part of the limit, so a write prunes only one of them."""
 
 _LEAST_SIZE = 16 * 1024
-"""What a small entry counts as, which bounds the number of files too."""
+"""The least size that an entry counts as, which also bounds the number of files."""
 
 _UNFINISHED, _WRITE_SECONDS = "tmp", 60
-"""An entry's name starts so while it is written. An older one's writer was killed."""
+"""The prefix of an entry that is being written, and the age at which it counts as abandoned."""
 
 _memory: OrderedDict[str, bytes] = OrderedDict()
 
 
 def fetch(key: str, make: Callable[[], bytes]) -> bytes:
-    """What `make` gives, which must depend only on `key` and on our version and LLVM's."""
+    """The cached result of `make`, which may depend only on `key`, our version and LLVM's."""
     text = f"{VERSION} {llvmlite.__version__} {key}"
     name = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
     contents = _memory.pop(name, None)
@@ -67,14 +67,14 @@ def bound() -> int:
 
 
 def check_environment() -> None:
-    """For whoever asks. A program goes on with the default, as it must never fail for its cache."""
+    """Raise if `LANEWISE_CACHE_BYTES` is wrong. Compiles don't call this: they use the default."""
     if (chosen := os.environ.get("LANEWISE_CACHE_BYTES")) and not chosen.isdecimal():
         message = f"LANEWISE_CACHE_BYTES is {chosen!r}, but must be a number of bytes"
         raise error_of(Error, ValueError, message)
 
 
 def entries() -> list[os.DirEntry[str]]:
-    """Those on disk, and nothing else that the folder holds."""
+    """The cache's files, without anything else that its folder holds."""
     return [entry for k in range(_FOLDERS) for entry in _entries_in(directory() / f"{k:x}")]
 
 
@@ -98,7 +98,7 @@ def _read(path: Path) -> bytes | None:
     if stored[:32] != _checksum(path, stored[32:]):
         return None
     with contextlib.suppress(OSError):
-        os.utime(path)  # the entries that were used longest ago go first
+        os.utime(path)  # pruning evicts the least recently used entries
     return stored[32:]
 
 

@@ -1,8 +1,8 @@
-"""Which constants may share compiled code.
+"""Cache keys for compile-time constants: constants with equal keys may share compiled code.
 
-A constant's own `==` can't say: 1 equals 1.0, and a class may ignore any of its fields. So values
-that never change are compared by type and by every part, and all other objects by identity. Guards
-watch what a kernel reads of those.
+A constant's own `==` is too loose: 1 equals 1.0, and a class may ignore any of its fields. So
+immutable values are compared by type and by every part, and all other objects by identity. Guards
+check the attributes that a kernel reads from those.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _EQUALITY_IS_EXACT = {
 
 
 class Identity:
-    """Keeps its object alive, so that no other can take its address."""
+    """A key that compares by identity. It keeps its object alive, so the address isn't reused."""
 
     __slots__ = ("value",)
 
@@ -43,7 +43,7 @@ class Identity:
 
 
 def constant_key(value: object, outer: tuple[int, ...] = ()) -> object:
-    """Equal only for constants that no kernel can tell apart. `outer` ends a cycle."""
+    """Equal only for constants that no kernel can tell apart. `outer` detects cycles."""
     if (key := _scalar_key(value)) is not None:
         return key
     if id(value) in outer or (parts := _parts(value)) is None:
@@ -54,7 +54,7 @@ def constant_key(value: object, outer: tuple[int, ...] = ()) -> object:
 
 
 def objects_in(*values: object) -> Iterator[object]:
-    """The constants and all their parts, once each, but for scalars."""
+    """The constants and, recursively, their parts: each once, and no scalars."""
     pending, seen = list(values), {}
     while pending:
         value = pending.pop()
@@ -65,12 +65,12 @@ def objects_in(*values: object) -> Iterator[object]:
 
 
 def identities(value: object) -> Iterator[object]:
-    """What only identity tells apart in a constant."""
+    """The parts of a constant that are compared by identity."""
     return (each for each in objects_in(value) if _parts(each) is None)
 
 
 def has_value_attributes(value: object) -> bool:
-    """Whether it is an instance whose attributes are part of its key."""
+    """Whether the value's attributes are part of its key, as a frozen dataclass's are."""
     kind = type(value)
     if isinstance(value, tuple):
         return kind is not tuple and not isinstance(value, enum.Enum)

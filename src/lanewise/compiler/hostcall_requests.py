@@ -24,7 +24,7 @@ _FIRST_KEPT, _LATEST_KEPT = 1024, 64
 
 
 Column: TypeAlias = Callable[[Callable[[Any], Any]], Iterator[Any]]
-"""Each call is for the next place in a message, and gives the numbers there as a type's objects."""
+"""Each call takes the messages' next field, and iterates over its values as the given type."""
 
 
 def joined(*pieces: str) -> str:
@@ -32,7 +32,7 @@ def joined(*pieces: str) -> str:
 
 
 def _objects(expression: HostExpression, column: Column) -> Iterator[Any]:
-    """What the expression makes, for one message after another."""
+    """The expression's value for one message after another."""
     if isinstance(expression, Fixed):
         return itertools.repeat(expression.value)
     if isinstance(expression, Word):
@@ -49,21 +49,21 @@ def _objects(expression: HostExpression, column: Column) -> Iterator[Any]:
     return map(function, *columns)
 
 
-def _in_turn(numbers: Iterator[Any]) -> Column:
-    """For numbers that come in the order of their places."""
+def _in_order(numbers: Iterator[Any]) -> Column:
+    """A `Column` over a flat stream of numbers, which arrive in the order of the fields."""
     return lambda kind: map(kind, numbers)
 
 
-def make_one_of(options: Sequence[tuple[HostExpression, int]], place: int, *numbers: Any) -> Any:
+def make_one_of(options: Sequence[tuple[HostExpression, int]], index: int, *numbers: Any) -> Any:
     """Evaluate only `options[place]`. Each option is an expression and its first number's index."""
-    expression, start = options[place]
-    return next(_objects(expression, _in_turn(iter(numbers[start:]))))
+    expression, start = options[index]
+    return next(_objects(expression, _in_order(iter(numbers[start:]))))
 
 
 class PendingErrors:
-    """Exceptions by number, until it is known which one a launch's report names.
+    """Exceptions by number, kept until a launch's failure report names one of them.
 
-    That is one of the first of its launch. If a million fail, only so many are kept.
+    A report names one of its launch's first exceptions, so only the first and the latest are kept.
     """
 
     def __init__(self) -> None:
@@ -100,7 +100,7 @@ class PendingErrors:
 
 
 class PrintRequest:
-    """A `print`. A `file` of None is the `sys.stdout` of the moment."""
+    """A `print`. A `file` of None means whatever `sys.stdout` is when the line is written."""
 
     def __init__(
         self, location: Location, expression: HostExpression, layout: str, file: Any, flush: bool
@@ -111,11 +111,11 @@ class PrintRequest:
         self.size = self._message.itemsize
 
     def texts(self, data: bytes, count: int) -> list[str]:
-        """The lines of `count` messages, whose bytes lie one after another."""
-        messages, places = np.ndarray(count, self._message, data), iter(self._message.names or ())
+        """The text of `count` messages, which are packed back to back in `data`."""
+        messages, fields = np.ndarray(count, self._message, data), iter(self._message.names or ())
 
         def column(kind: Callable[[Any], Any]) -> Iterator[Any]:
-            numbers = messages[next(places)]
+            numbers = messages[next(fields)]
             # An array makes NumPy's scalars nine times as fast as their type does.
             return iter(numbers) if kind is numbers.dtype.type else map(kind, numbers.tolist())
 
@@ -129,7 +129,7 @@ class PrintRequest:
 
 
 class CallRequest:
-    """A call of a host function. The last of its arguments go by the `keywords`."""
+    """A call of a host function. Its last arguments are passed by the names in `keywords`."""
 
     def __init__(
         self,
@@ -146,12 +146,12 @@ class CallRequest:
         self._unpack, self._pack = struct.Struct(layout).unpack, struct.Struct(reply_layout).pack
         self._numbers: deque[Any] = deque()
         numbers = iter(self._numbers.popleft, None)
-        columns = [_objects(argument, _in_turn(numbers)) for argument in arguments]
+        columns = [_objects(argument, _in_order(numbers)) for argument in arguments]
         self._arguments = zip(*columns, strict=False) if columns else itertools.repeat(())
         self.errors = PendingErrors()
 
     def answer(self, data: bytes) -> bytes:
-        """The reply. Its first word is 0, or else it is just an exception's number."""
+        """The reply: 0 and the result's numbers, or else only the number of an exception."""
         try:
             self._numbers += self._unpack(data)
             result = self._function(*next(self._arguments))

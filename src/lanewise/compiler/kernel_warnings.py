@@ -1,4 +1,4 @@
-"""Warnings about kernels that are right by the language's rules, but probably not as meant."""
+"""Warnings about kernels that are valid, but probably don't do what their author meant."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def float64_in_loops(kernel: ir.Kernel, signature: Signature) -> list[KernelWarn
 
 
 def _is_ours(loop: ir.Statement) -> bool:
-    """All of a loop in one of our own functions has the location of that function's call."""
+    """Whether the loop is in a Lanewise function, where all operations get the call's location."""
     found = [op for op in ir.walk(loop.bodies[0]) if isinstance(op, ir.Op) and op.location]
     return len({op.location for op in found}) <= 1
 

@@ -1,16 +1,16 @@
-"""The most that a kernel may ask for. They are the same on every target."""
+"""Limits on a kernel's size. They are the same on every target."""
 
 NESTING = 1000
-"""Statements, expressions and calls, one inside another."""
+"""The nesting depth of statements, expressions and calls."""
 
 LOOP_NESTING = 64
-"""Loops, one inside another, counting those in helpers."""
+"""The nesting depth of loops, counting those in helpers."""
 
 OPERATIONS = 500_000
 """Operations, after helpers are inlined and loops over tuples unrolled."""
 
 SHARED_BYTES = 48 * 1024
-"""All of a kernel's `lw.shared` arrays together. More is to be had from `lw.dynamic_shared`."""
+"""All of a kernel's `lw.shared` arrays together. `lw.dynamic_shared` can give more."""
 
 PRIVATE_BYTES = 64 * 1024
 """All of a work-item's `lw.private` arrays together."""
@@ -25,7 +25,7 @@ MESSAGE_VALUES = 160
 """Run-time numbers in one exception."""
 
 CONSTANT_BITS = 4096
-"""An integer that is worked out while compiling."""
+"""The width of a compile-time integer."""
 
 ROUNDS = 200
-"""Variables in a chain, each of whose types waits for that of the next."""
+"""Rounds of type inference. Each can settle one more variable in a chain of dependent ones."""

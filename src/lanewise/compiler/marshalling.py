@@ -1,7 +1,7 @@
-"""The types that cross between a kernel and a host function.
+"""Marshalling of a host function's arguments and results, by their annotated types.
 
-Each has `numbers(result)`, which gives what the kernel is sent, or raises `TypeError` or
-`OverflowError` with the end of a sentence.
+Each type's `numbers(result)` flattens a result into the numbers that are sent to the kernel. It
+raises `TypeError` or `OverflowError` with a text that completes "the host function returned".
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _PYTHON_LETTERS = {bool: "b", int: "i", float: "f", complex: "c"}
 
 
 def accepts(wanted: str, given: str) -> bool:
-    """Of NumPy's letters for two kinds of number: an int will do for a float, and so on."""
+    """Whether one of NumPy's dtype kinds converts to another: an int to a float, and so on."""
     return given in _RANKS and _RANKS[given] <= _RANKS[wanted]
 
 
@@ -48,7 +48,7 @@ class Nothing:
 
 @dataclass
 class Scalar:
-    """A number. `kind` is the annotation, and `letter` is NumPy's for its kind of number."""
+    """A number. `kind` is the annotation, and `letter` is NumPy's dtype kind."""
 
     kind: Any
     type: ScalarType
@@ -76,7 +76,7 @@ class Scalar:
 
 @dataclass
 class Choice:
-    """A member of an enum, which crosses as its place in `members`."""
+    """An enum, whose members are marshalled as indices into `members`."""
 
     kind: type[enum.Enum]
     members: tuple[Any, ...]

@@ -1,4 +1,4 @@
-"""Finds what a subclass changes of its base's behaviour, which a kernel would ignore."""
+"""Finds the methods that a subclass overrides, which a kernel would silently ignore."""
 
 from __future__ import annotations
 

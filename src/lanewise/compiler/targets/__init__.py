@@ -1,4 +1,4 @@
-"""The kinds of hardware that code is generated for. Each is imported when it is first named."""
+"""Code generation: finds the `Target` for a name. Each target is imported on first use."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def subgroup_size(target: str) -> int:
 
 
 def with_note(binary: bytes, note: bytes) -> bytes:
-    """The binary, with a line of text where its loader passes over it."""
+    """The binary with a line of text embedded where loaders ignore it."""
     from lanewise.compiler.targets.spirv import notes
 
     return notes.with_note(binary, note) if binary.startswith(notes.MAGIC) else binary + note

@@ -1,4 +1,4 @@
-"""What the pipeline needs of a target."""
+"""The interface between the pipeline and a target."""
 
 from __future__ import annotations
 
@@ -33,16 +33,16 @@ class Target(Protocol):
 
     @property
     def stages(self) -> tuple[Stage, ...]:
-        """All that is done to the IR before `emit`, in order."""
+        """The passes that run before `emit`, in order."""
 
     def runs(self, other: Target) -> bool:
-        """Whether this hardware can run code for the other."""
+        """Whether this target's hardware can run code that was compiled for `other`."""
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
         """Write LLVM IR for a kernel that has been through the stages."""
 
     def identity(self, module: str) -> str:
-        """All that the binary depends on, beside the module's text and LLVM's version."""
+        """The cache key's part for all that the binary depends on beside the text and versions."""
 
     def generate(self, output: Output, module: str) -> bytes:
         """Run LLVM on the emitted text, as far as the optimised IR, the assembly or the binary."""

@@ -26,7 +26,7 @@ _ATTRIBUTES = (
     f'convergent norecurse nounwind "amdgpu-flat-work-group-size"="1,{MAX_GROUP_SIZE}" '
     '"uniform-work-group-size"="true"'
 )
-"""From `norecurse` LLVM learns that no helper recurses, and so that the stack has a fixed size."""
+"""From `norecurse` LLVM infers that no helper recurses, and so that the stack has a fixed size."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,10 @@ class Amdgcn:
         module = Module(TRIPLE, POINTER_TYPES)
         function = Emitter(module, kernel, options, self.chip)
         function.run()
-        heading = f"protected amdgpu_kernel void @{entry}({', '.join(function.declared_words())})"
-        function.finish(entry, f"{heading} {_ATTRIBUTES}")
+        header = (
+            f"protected amdgpu_kernel void @{entry}({', '.join(function.declared_parameters())})"
+        )
+        function.finish(entry, f"{header} {_ATTRIBUTES}")
         module.items["controls of ocml"] = ocml.controls(self.chip)
         module.items["version of the code object"] = _VERSION
         words, extra = tuple(function.parameters), function.extra_shared_bytes
@@ -68,7 +70,7 @@ class Amdgcn:
         settings = self.chip.name, self._features, _LEVEL
         machine = llvm.machine(TRIPLE, *settings)
         with llvm.optimized(module, machine, link=ocml.OCML.link) as optimized:
-            _require_whole(optimized)
+            _require_no_undefined_symbols(optimized)
             if output == "optimized":
                 return str(optimized).encode()
             bitcode = bytes(optimized.as_bitcode())
@@ -80,12 +82,12 @@ class Amdgcn:
         features = [setting[-1] + setting[:-1] for setting in sorted(self.chip.settings)]
         # LLVM would move private arrays to shared memory, past the size that launches count on.
         features.append("-promote-alloca")
-        features.append("-real-true16")  # registers of 16 bits are new in LLVM, and gain us little
+        features.append("-real-true16")  # 16-bit registers are new in LLVM 22, and gain little
         return ",".join(features)
 
 
-def _require_whole(module: Any) -> None:
-    """comgr would leave a missing symbol for the device to trip over."""
+def _require_no_undefined_symbols(module: Any) -> None:
+    """comgr would link an undefined symbol without an error, and the kernel would fault."""
     for value in (*module.functions, *module.global_variables):
         if value.is_declaration and value.name.startswith("__"):
             raise compile_error(

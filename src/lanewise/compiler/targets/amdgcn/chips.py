@@ -1,4 +1,4 @@
-"""AMD's names for chips, such as `gfx90a:sramecc+:xnack-`. LLVM aborts on a wrong one."""
+"""Parses AMD's target ids, such as `gfx90a:sramecc+:xnack-`. LLVM aborts on a wrong one."""
 
 from __future__ import annotations
 
@@ -41,17 +41,17 @@ class Chip(NamedTuple):
 def read_chip(target: str) -> Chip:
     name, *settings = target.split(":")
     if name not in FEATURES:
-        raise _refusal(target, f"the AMD chips are {', '.join(sorted(FEATURES, key=len))}")
+        raise _no_such_target(target, f"the AMD chips are {', '.join(sorted(FEATURES, key=len))}")
     features = FEATURES[name]
     allowed = [feature + sign for feature in features for sign in "+-"]
     for setting in settings:
         if setting not in allowed:
             listed = ", ".join(f":{choice}" for choice in allowed) or "no features"
-            raise _refusal(target, f"{name} takes {listed}")
+            raise _no_such_target(target, f"{name} takes {listed}")
     if len({setting[:-1] for setting in settings}) < len(settings):
-        raise _refusal(target, "it sets a feature twice")
+        raise _no_such_target(target, "it sets a feature twice")
     return Chip(name, frozenset(settings))
 
 
-def _refusal(target: str, reason: str) -> CompileError:
+def _no_such_target(target: str, reason: str) -> CompileError:
     return compile_error(ValueError, f"there is no target {target!r}; {reason}")

@@ -15,11 +15,11 @@ LOG, RELOCATABLE, EXECUTABLE = 5, 7, 8
 """Kinds of data."""
 
 LINK_ACTIONS = {2: 9, 3: 7}
-"""`LINK_RELOCATABLE_TO_EXECUTABLE` in each major version. In another it might be anything."""
+"""`LINK_RELOCATABLE_TO_EXECUTABLE` by major version, as the enum changes between them."""
 
 
 class ComgrError(Exception):
-    """Why comgr didn't do its work."""
+    """comgr is missing, or it failed."""
 
 
 class Comgr:
@@ -34,14 +34,14 @@ class Comgr:
             raise ComgrError(f"amd_comgr_{name} gave status {status}")
 
     def make(self, owner: ExitStack, name: str, release: str, *args: Any) -> c_uint64:
-        """The handle that a call gives in its last argument."""
+        """Call a function that creates a handle in its last argument. `owner` releases it."""
         handle = c_uint64()
         self.call(name, *args, byref(handle))
         owner.callback(self.call, release, handle)
         return handle
 
     def read(self, name: str, handle: c_uint64) -> bytes:
-        """What a call gives, that first tells its size."""
+        """Call a function twice: for its output's size, and then for the output."""
         size = c_size_t()
         self.call(name, handle, byref(size), None)
         contents = ctypes.create_string_buffer(size.value)
@@ -81,7 +81,7 @@ class Comgr:
 
 @cache
 def load() -> Comgr:
-    # One that HIP or PyTorch has loaded goes first: each copy brings an LLVM of its own.
+    # Prefer a copy that HIP or PyTorch has loaded: each copy brings an LLVM of its own.
     for version in sorted(LINK_ACTIONS, reverse=True):
         with suppress(OSError):
             return Comgr(ctypes.CDLL(f"libamd_comgr.so.{version}", os.RTLD_NOLOAD))

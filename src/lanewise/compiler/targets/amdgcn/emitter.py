@@ -1,4 +1,4 @@
-"""What AMD's GPUs do in their own way: positions, collectives, atomics and math."""
+"""The SIMT emitter for AMDGPU: thread ids, collectives, atomics and math."""
 
 from __future__ import annotations
 
@@ -7,25 +7,25 @@ from lanewise.compiler.ir import F32, I64, U32, U64, ops
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.targets.amdgcn.chips import Chip
 from lanewise.compiler.targets.emitters import simt
-from lanewise.compiler.targets.emitters.instructions import PURE, Given, suffix
+from lanewise.compiler.targets.emitters.instructions import PURE, OperandLike, suffix
 from lanewise.compiler.targets.emitters.writer import Operand
 
 POINTER_TYPES = simt.POINTER_TYPES | {ir.PRIVATE: "ptr addrspace(5)"}
 _HIDDEN = {ops.NUM_GROUPS: (0, U32), ops.GROUP_SIZE: (12, ir.U16)}
-"""Where these are for axis 0, in the hidden arguments of a code object of version 5."""
+"""Their offsets for axis 0, and their types, in the hidden arguments of code object version 5."""
 
 _FAST = ("sin", "cos", "exp", "log", "log2", "log10")
-"""The float32 functions that the hardware has a quicker, rougher form of."""
+"""The float32 functions that the hardware has a fast, approximate form of."""
 
 _UNSAFE = ", !amdgpu.no.fine.grained.memory !{}, !amdgpu.ignore.denormal.mode !{}"
-_EAGER_TURNS, _SLEEP = 16, 32
-"""A wait for the host that has taken so many turns sleeps in each, for so many times 64 cycles."""
+_EAGER_POLLS, _SLEEP = 16, 32
+"""After this many polls of the host a loop sleeps in each, for this many times 64 cycles."""
 
 _VOTE_FLAGS = 3
 _VOTE_BYTES = 16
 
 
-class Emitter(simt.Threads[Chip]):
+class Emitter(simt.SimtEmitter[Chip]):
     global_scope, shared_scope = 'syncscope("agent")', 'syncscope("workgroup")'
     shared_linkage = "protected"
     """LLVM may split an internal array, which would misalign the dynamic shared memory."""
@@ -35,20 +35,20 @@ class Emitter(simt.Threads[Chip]):
 
     def position(self, opcode: Opcode, axis: int) -> Operand:
         if opcode not in _HIDDEN:
-            whose = "workitem" if opcode is ops.LOCAL_ID else "workgroup"
-            return self.cast(self.call(f"llvm.amdgcn.{whose}.id.{'xyz'[axis]}", U32), I64)
+            level = "workitem" if opcode is ops.LOCAL_ID else "workgroup"
+            return self.cast(self.call(f"llvm.amdgcn.{level}.id.{'xyz'[axis]}", U32), I64)
         first, type = _HIDDEN[opcode]
         constant = Operand(ir.GLOBAL, "ptr addrspace(4)", "")
         getter = "llvm.amdgcn.implicitarg.ptr"
         self.module.items[getter] = f"declare {constant.llvm_type} @{getter}()"
-        hidden = self.like(constant, f"call {constant.llvm_type} @{getter}()")
-        place = f"getelementptr inbounds i8, {hidden}, i64 {first + axis * type.size}"
-        return self.cast(self.load(type, self.like(constant, place)), I64)
+        hidden = self.emit_like(constant, f"call {constant.llvm_type} @{getter}()")
+        address = f"getelementptr inbounds i8, {hidden}, i64 {first + axis * type.size}"
+        return self.cast(self.load(type, self.emit_like(constant, address)), I64)
 
     def opaque(self, word: Operand, number: int) -> Operand:
         # The text must be empty: llvmlite has no assembler for this target, and LLVM would abort.
         copy = f'asm "", "=v,0,i"({word}, i32 {number})'
-        return self.like(word, f"call {word.llvm_type} {copy} {PURE}")
+        return self.emit_like(word, f"call {word.llvm_type} {copy} {PURE}")
 
     def dynamic_shared(self) -> Operand:
         # An external symbol would add a hidden argument, for which HIP 6.0 refuses the kernel.
@@ -65,8 +65,8 @@ class Emitter(simt.Threads[Chip]):
         value, lane = args
         return self.call("llvm.amdgcn.ds.bpermute", U32, self.op(ops.SHL, lane, 2), value)
 
-    def pause(self, turns: Operand) -> None:
-        with self.when(self.op(ops.LT, _EAGER_TURNS, turns)):
+    def pause(self, polls: Operand) -> None:
+        with self.if_then(self.op(ops.LT, _EAGER_POLLS, polls)):
             self.call("llvm.amdgcn.s.sleep", ir.VOID, self.constant(U32, _SLEEP))
 
     def _barrier(self) -> Operand:
@@ -76,32 +76,33 @@ class Emitter(simt.Threads[Chip]):
         return nothing
 
     def _vote(self, condition: Operand) -> Operand:
-        """A group has no instruction for it, so votes take three flags in shared memory in turn.
+        """There is no group-wide vote instruction, so votes rotate through three shared flags.
 
-        While one is set, the slowest subgroup may still read the last. The next can be cleared.
+        While one flag is being set, the slowest subgroup may still read the previous one. So only
+        the next can be cleared.
         """
-        flags, turn = self._votes = self._votes or self._prepare_votes()
-        now = self.load(U32, turn)
+        flags, cursor = self._votes = self._votes or self._prepare_votes()
+        now = self.load(U32, cursor)
         last = self.op(ops.EQ, now, 4 * (_VOTE_FLAGS - 1))
         following = self.select(last, 0, self.op(ops.ADD, now, 4))
-        self.store(following, turn)
+        self.store(following, cursor)
         self._set_flag(self.offset(flags, following), 0)
-        with self.when(condition):
+        with self.if_then(condition):
             self._set_flag(self.offset(flags, now), 1)
         self._barrier()
         flag = self.atomic(ops.LOAD, U32, self.offset(flags, now), [], self.shared_scope)
-        # All lanes read the same. Once LLVM knows that, it branches without masks.
+        # The flag is uniform. Once LLVM knows that, it uses a scalar branch.
         return self.op(ops.NE, self.call("llvm.amdgcn.readfirstlane.i32", U32, flag), 0)
 
     def _prepare_votes(self) -> tuple[Operand, Operand]:
         flags = self.shared(ir.Allocation(self.kernel.shared_bytes, _VOTE_BYTES))
         self.extra_shared_bytes = _VOTE_BYTES
-        turn = self.slot("i32")
+        cursor = self.alloca("i32")
         with self.in_prologue():
-            self.store(self.constant(U32, 0), turn)
+            self.store(self.constant(U32, 0), cursor)
             self._set_flag(flags, 0)
             self._barrier()
-        return flags, turn
+        return flags, cursor
 
     def _set_flag(self, flag: Operand, value: int) -> None:
         self.atomic(ops.STORE, U32, flag, [self.constant(U32, value)], self.shared_scope)
@@ -109,7 +110,7 @@ class Emitter(simt.Threads[Chip]):
     def atomic(
         self, kind: Opcode, type: ir.Type, pointer: Operand, values: list[Operand], scope: str = ""
     ) -> Operand:
-        """Unmarked, LLVM takes only instructions that are right in the host's memory too."""
+        """Without `_UNSAFE`, LLVM selects only instructions that also work in the host's memory."""
         old = super().atomic(kind, type, pointer, values, scope)
         if type.kind == "f" and self.options.unsafe_fp_atomics:
             self.annotate(_UNSAFE)
@@ -117,27 +118,29 @@ class Emitter(simt.Threads[Chip]):
 
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
         if op.code is ops.TO_HALF:
-            # Or LLVM computes in float16, whose reciprocal and square root aren't rounded exactly.
+            # Or LLVM 22 computes in float16, whose reciprocal and square root are inexact.
             args = [self.opaque(args[0], 0)]
         return super().operation(op, args)
 
-    def op(self, opcode: Opcode, first: Given, second: Given) -> Operand:
+    def op(self, opcode: Opcode, first: OperandLike, second: OperandLike) -> Operand:
         is_variable = isinstance(second, Operand) and second.text.startswith("%")
         if opcode in (ops.QUOT, ops.REM) and is_variable and isinstance(first, Operand):
-            first = self._of_unknown_width(first)
+            first = self._hide_width(first)
         return super().op(opcode, first, second)
 
-    def _of_unknown_width(self, dividend: Operand) -> Operand:
-        """LLVM 22 divides in float32 what it knows to have 24 bits, which is wrong above 2**22."""
+    def _hide_width(self, dividend: Operand) -> Operand:
+        """LLVM 22 divides values known to fit 24 bits in float32, which is wrong above 2**22."""
         if dividend.type.bits < 32:
             return dividend
-        # Unlike `opaque`, this keeps what all lanes share in a scalar register.
+        # Unlike `opaque`, this lets a uniform value stay in a scalar register.
         zero = self.emit(U32, 0, f'call i32 asm "", "=s,0"(i32 0) {PURE}')
         return self.op(ops.XOR, dividend, self.cast(zero, dividend.type))
 
     def math(self, opcode: Opcode, *args: Operand) -> Operand:
         if opcode is ops.SQRT and not self.fast_math:
-            return self.intrinsic("sqrt", *args)  # or `1 / sqrt(x)` fuses, and rounds otherwise
+            return self.intrinsic(
+                "sqrt", *args
+            )  # no flags, or `1 / sqrt(x)` becomes an inexact rsq
         return super().math(opcode, *args)
 
     def library(self, name: str, *args: Operand) -> Operand:

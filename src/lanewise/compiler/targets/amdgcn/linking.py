@@ -1,4 +1,4 @@
-"""Makes LLVM's object file a code object that HIP can load: with comgr, or else with ld.lld."""
+"""Links LLVM's object file into a code object that HIP can load: with comgr, or else ld.lld."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""AMD's math library."""
+"""Finds ocml, AMD's math library, and defines its control constants."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ OCML = MathLibrary("__ocml_", _locate)
 
 
 def controls(chip: Chip) -> str:
-    """The constants by which ocml picks its code: subnormals, infinities and NaNs are all kept."""
+    """ocml's control constants, set to keep subnormals, infinities and NaNs."""
     major, minor, stepping = chip.version
     values = {
         "finite_only_opt": "i8 0",

@@ -1,4 +1,12 @@
-"""The CPU. Work-items are the lanes of vectors, under a mask where their paths part."""
+"""The CPU target: an SPMD-on-SIMD vectoriser, in which each work-item is a lane, as in ISPC.
+
+It writes vector code itself, and uses none of LLVM's vectorisers. Uniform and affine values stay
+scalar, and divergent control flow runs under an execution mask. As in PoCL, barriers split a kernel
+into regions, and each region gets a loop over the group's work-items.
+
+Start at `entry.py`. The layers below it are `control/`, `launch/`, `memory/` and `lanes/`. In all
+of them, `f` is the `VectorWriter` of the function that is being emitted.
+"""
 
 from __future__ import annotations
 
@@ -23,9 +31,9 @@ _PASSES = (
     *("sroa", "sccp", "instruction_combine", "simplify_cfg"),
     *("loop_rotate", "instruction_combine", "simplify_cfg", "global_dead_code_eliminate"),
 )
-"""On code that is in vectors already, these do as well as `O2`, in half the time.
+"""On code that is already vectorised, these do as well as `O2`, in half the time.
 
-NewGVN isn't among them: on a hundred loops in a row, it fails an assertion and ends the process.
+NewGVN is left out: on a hundred loops in a row, LLVM 22's fails an assertion and aborts.
 """
 
 

@@ -1,4 +1,4 @@
-"""The function that a worker thread calls for each share of a launch that it takes."""
+"""Emits the kernel's entry function, which a worker thread calls for each chunk of a launch."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from lanewise.compiler.code import Scratch, Source
 from lanewise.compiler.ir import GLOBAL, I64, ops
 from lanewise.compiler.passes.analysis.uniformity import Step, Uniformity
 from lanewise.compiler.targets.cpu.control.functions import step_of
-from lanewise.compiler.targets.cpu.control.regions import Regions
+from lanewise.compiler.targets.cpu.control.regions import RegionEmitter
 from lanewise.compiler.targets.cpu.instruction_sets import InstructionSet
-from lanewise.compiler.targets.cpu.lanes.affine import Line, step_of_input
+from lanewise.compiler.targets.cpu.lanes.affine import Affine, step_of_input
 from lanewise.compiler.targets.cpu.lanes.values import Values
-from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
-from lanewise.compiler.targets.cpu.launch.parameters import Words
+from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
+from lanewise.compiler.targets.cpu.launch.parameters import Parameters
 from lanewise.compiler.targets.cpu.launch.reports import Reports
-from lanewise.compiler.targets.cpu.launch.scratch import Layout
-from lanewise.compiler.targets.cpu.launch.work_item_loops import Sweep
+from lanewise.compiler.targets.cpu.launch.scratch import ScratchLayout
+from lanewise.compiler.targets.cpu.launch.work_item_loops import WorkItemLoops
 from lanewise.compiler.targets.emitters.writer import Module, Operand
 from lanewise.compiler.targets.target import Emitted
 
@@ -27,42 +27,48 @@ def emit_entry(
 ) -> Emitted:
     module = Module(instructions.triple, _POINTERS)
     lanes = instructions.subgroup_size if kernel.rank is None else instructions.lanes
-    f = Vectors(module, instructions, lanes, fast_math)
-    words, begin, end, room = (f.like(module.operand(t, "")) for t in (GLOBAL, I64, I64, GLOBAL))
-    launch = _Launch(f, kernel, words, room)
+    f = VectorWriter(module, instructions, lanes, fast_math)
+    words, begin, end, memory = (
+        f.emit_like(module.operand(t, "")) for t in (GLOBAL, I64, I64, GLOBAL)
+    )
+    launch = _Launch(f, kernel, words, memory)
     scratch = launch.run(begin, end)
-    heading = f"void @{name}(ptr noalias {words.text}, {begin}, {end}, ptr noalias {room.text})"
-    f.finish(name, f"{heading} nounwind")
+    header = f"void @{name}(ptr noalias {words.text}, {begin}, {end}, ptr noalias {memory.text})"
+    f.finish(name, f"{header} nounwind")
     return Emitted(module.text(), tuple(launch.words.loaded), scratch)
 
 
 class _Launch:
-    """Gives the kernel's statements their inputs, and takes their failures."""
+    """The code around the kernel's body, which provides its inputs and records its failures."""
 
-    def __init__(self, f: Vectors, kernel: ir.Kernel, words: Operand, scratch: Operand) -> None:
+    def __init__(
+        self, f: VectorWriter, kernel: ir.Kernel, words: Operand, scratch: Operand
+    ) -> None:
         self._f = f
         has_barriers = any(isinstance(statement, ir.Region) for statement in kernel.body)
         self.kernel = kernel
-        self.words = Words(f, words)
-        self._layout = Layout(f, kernel, scratch, has_barriers)
-        self.tallies = self._layout.tallies
-        self._sweep = Sweep(f, kernel, self.words, self._layout)
+        self.words = Parameters(f, words)
+        self._layout = ScratchLayout(f, kernel, scratch, has_barriers)
+        self.privatised = self._layout.privatised
+        self._work_item_loops = WorkItemLoops(f, kernel, self.words, self._layout)
         self._reports = Reports(f, scratch)
 
     def run(self, begin: Operand, end: Operand) -> Scratch:
-        f, sweep = self._f, self._sweep
+        f, loops = self._f, self._work_item_loops
         uniformity, values = Uniformity(self.kernel, self._step), Values(f, self._input)
-        with sweep.share(begin, end):
-            Regions(f, uniformity, values, self, sweep, self._layout).run()
-        self.tallies.apply()
-        self._reports.publish(lambda: self.words.get(Source.STATE, type=GLOBAL), sweep.position)
+        with loops.chunk(begin, end):
+            RegionEmitter(f, uniformity, values, self, loops, self._layout).run()
+        self.privatised.flush()
+        self._reports.publish(lambda: self.words.get(Source.STATE, type=GLOBAL), loops.position)
         f.terminate("ret void")
         return self._layout.finish()
 
     def fail(self, site: Operand, count: int) -> Operand:
-        return self._reports.record(site, count, self._sweep.unit, self._sweep.item())
+        return self._reports.record(
+            site, count, self._work_item_loops.unit, self._work_item_loops.item()
+        )
 
-    def _input(self, value: ir.Input) -> tuple[Line, Operand | None]:
+    def _input(self, value: ir.Input) -> tuple[Affine, Operand | None]:
         words = self.words
         match value.code:
             case ops.PARAMETER:
@@ -82,11 +88,15 @@ class _Launch:
             case ops.DYNAMIC_SHARED:
                 found = self._layout.dynamic_shared(words.sizes(Source.GROUP_SIZE))
             case _:
-                return self._sweep.places[value.code, value.number]
-        return Line(found._replace(type=value.type)), None
+                return self._work_item_loops.ids[value.code, value.number]
+        return Affine(found._replace(type=value.type)), None
 
     def _step(self, value: ir.Op | ir.Input, steps: list[Step]) -> Step:
-        """How the values that come from outside the IR differ between lanes."""
+        """The step between lanes of an input or an impure operation, for `Uniformity`."""
         if not isinstance(value, ir.Input):
             return step_of(value, steps)
-        return None if value.code is ops.LOCAL_ID and self._sweep.is_flat else step_of_input(value)
+        return (
+            None
+            if value.code is ops.LOCAL_ID and self._work_item_loops.is_flat
+            else step_of_input(value)
+        )

@@ -1,4 +1,4 @@
-"""The CPUs that code is made for, and which of them this machine is."""
+"""The instruction sets that code is generated for, and detection of the host's."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class InstructionSet:
     cpu: str
     register_bits: int
     variant: str
-    """libmvec's letter for it. A function of another letter crashes, or is silently wrong."""
+    """The ISA letter of libmvec's vector ABI. Calling another's functions crashes, or is wrong."""
     needs: tuple[str, ...] = ()
     features: str = ""
 
@@ -29,7 +29,7 @@ class InstructionSet:
 
     @property
     def lanes(self) -> int:
-        """Two registers of float32, side by side, hide each other's latency."""
+        """The lanes under `over`: two registers of float32, which hide each other's latency."""
         return self.register_bits // 16
 
     @property
@@ -51,7 +51,7 @@ class InstructionSet:
         return self.register_bits == 512 or (self.register_bits == 256 and bits >= 32)
 
     def has_function(self, symbol: str) -> bool:
-        """Whether libmvec has it. For another architecture we can't know, and call libm."""
+        """Whether the host's libmvec has it. Cross-compiled code calls libm for each lane."""
         return self.triple == _host_features()[0] and hasattr(_libmvec(), symbol)
 
 

@@ -1,6 +1,8 @@
-"""The IR's pure operations as LLVM's instructions, on scalars and on vectors alike.
+"""The IR's pure operations as LLVM instructions, for all targets, on scalars and vectors alike.
 
-None of them gives poison, whatever its operands: idle lanes compute with stale values.
+A new operation needs one entry in `FORMS`. A new function in `ops.MATH` needs none: each target
+calls its math library by the C name. No form may give poison, whatever its operands, as inactive
+lanes compute with stale values.
 """
 
 from __future__ import annotations
@@ -11,9 +13,9 @@ from typing import TypeAlias
 from lanewise.compiler import ir
 from lanewise.compiler.ir import BOOL, Type, ops
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.targets.emitters.writer import FALSE, TRUE, Function, Module, Operand
+from lanewise.compiler.targets.emitters.writer import FALSE, TRUE, FunctionWriter, Module, Operand
 
-Given: TypeAlias = Operand | int | float
+OperandLike: TypeAlias = Operand | int | float
 """A Python number stands for a constant of the other operand's type."""
 
 PURE = "nounwind willreturn memory(none)"
@@ -27,7 +29,7 @@ Form: TypeAlias = Callable[..., Operand]
 def _binary(signed: str, unsigned: str = "", floating: str = "", gives: Type | None = None) -> Form:
     """One instruction, chosen by the operands' type. Float arithmetic gets the fast-math flags."""
 
-    def form(f: Instructions, a: Operand, b: Operand) -> Operand:
+    def form(f: InstructionWriter, a: Operand, b: Operand) -> Operand:
         name = signed if a.type.kind == "i" else unsigned or signed
         if a.type.kind == "f":
             name = floating if gives else f"{floating} {f.float_flags}"
@@ -42,7 +44,7 @@ def _shift(signed: str, unsigned: str) -> Form:
 
 
 def _through_half(first: str, second: str, type: Type) -> Form:
-    def form(f: Instructions, a: Operand) -> Operand:
+    def form(f: InstructionWriter, a: Operand) -> Operand:
         half = f"<{a.lanes} x half>" if a.lanes else "half"
         middle = a._replace(llvm_type=half, text=f.named(f"{first} {a} to {half}"))
         return f.convert(second, middle, type)
@@ -68,7 +70,9 @@ FORMS: dict[Opcode, Form] = {
     ops.MIN: lambda f, a, b: f.intrinsic("smin" if a.type.kind == "i" else "umin", a, b),
     ops.MAX: lambda f, a, b: f.intrinsic("smax" if a.type.kind == "i" else "umax", a, b),
     ops.WRAP: lambda f, i, n: f.select(f.op(ops.LT, i, 0), f.op(ops.ADD, i, n), i),
-    ops.NEG: lambda f, a: f.like(a, f"fneg {a}") if a.type.kind == "f" else f.op(ops.SUB, 0, a),
+    ops.NEG: lambda f, a: (
+        f.emit_like(a, f"fneg {a}") if a.type.kind == "f" else f.op(ops.SUB, 0, a)
+    ),
     ops.ABS: lambda f, a: f.intrinsic(*(("fabs", a) if a.type.kind == "f" else ("abs", a, FALSE))),
     ops.POPCOUNT: lambda f, a: f.intrinsic("ctpop", a),
     ops.REVERSE_BITS: lambda f, a: f.intrinsic("bitreverse", a),
@@ -80,9 +84,9 @@ FORMS: dict[Opcode, Form] = {
 }
 
 
-class Instructions(Function):
+class InstructionWriter(FunctionWriter):
     def __init__(self, module: Module, fast_math: bool = False, fuses: bool = False) -> None:
-        """`fuses` lets the compilers after ours fuse any multiply with an add."""
+        """`fuses` lets LLVM and the vendor's compiler contract any multiply and add."""
         super().__init__(module)
         self.fast_math = fast_math
         exact = "contract" if fuses else ""
@@ -101,15 +105,15 @@ class Instructions(Function):
         instruction = f"shufflevector {one}, {wide} poison, <{lanes} x i32> zeroinitializer"
         return self.emit(value.type, lanes, instruction)
 
-    def shuffle(self, first: Operand, second: Operand, places: list[int]) -> Operand:
-        order = self.module.constants(ir.I32, places)
-        return self.emit(first.type, len(places), f"shufflevector {first}, {second}, {order}")
+    def shuffle(self, first: Operand, second: Operand, indices: list[int]) -> Operand:
+        order = self.module.constants(ir.I32, indices)
+        return self.emit(first.type, len(indices), f"shufflevector {first}, {second}, {order}")
 
     def extract(self, vector: Operand, lane: Operand | int) -> Operand:
-        place = self.constant(ir.I32, lane) if isinstance(lane, int) else lane
-        return self.emit(vector.type, 0, f"extractelement {vector}, {place}")
+        index = self.constant(ir.I32, lane) if isinstance(lane, int) else lane
+        return self.emit(vector.type, 0, f"extractelement {vector}, {index}")
 
-    def gathered(self, scalars: list[Operand]) -> Operand:
+    def build_vector(self, scalars: list[Operand]) -> Operand:
         vector = self.module.operand(scalars[0].type, "poison", len(scalars))
         for lane, scalar in enumerate(scalars):
             instruction = f"insertelement {vector}, {scalar}, i32 {lane}"
@@ -117,7 +121,7 @@ class Instructions(Function):
         return vector
 
     def intrinsic(self, name: str, *args: Operand, flags: str = "") -> Operand:
-        """One of LLVM's that gives the type of its first operand."""
+        """Call an LLVM intrinsic that is overloaded on its first operand's type, and returns it."""
         first = args[0]
         full = f"llvm.{name}.{suffix(first.type, first.lanes)}"
         types = ", ".join(arg.llvm_type for arg in args)
@@ -134,7 +138,7 @@ class Instructions(Function):
                 result = condition if result == TRUE else self.op(ops.AND, result, condition)
         return result
 
-    def select(self, condition: Operand, chosen: Given, other: Given) -> Operand:
+    def select(self, condition: Operand, chosen: OperandLike, other: OperandLike) -> Operand:
         a, b = self._alike(chosen, other)
         if condition in (TRUE, FALSE):
             return a if condition == TRUE else b
@@ -142,8 +146,8 @@ class Instructions(Function):
         a, b = self.splat(a, lanes), self.splat(b, lanes)
         return self.emit(a.type, lanes, f"select {condition}, {a}, {b}")
 
-    def op(self, opcode: Opcode, first: Given, second: Given) -> Operand:
-        """An operation on two numbers of one type."""
+    def op(self, opcode: Opcode, first: OperandLike, second: OperandLike) -> Operand:
+        """A binary operation. A scalar operand is broadcast if the other is a vector."""
         return FORMS[opcode](self, *self._alike(first, second))
 
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
@@ -159,7 +163,7 @@ class Instructions(Function):
                 return self.convert("bitcast", args[0], op.type)
             case ops.ADD | ops.SUB | ops.MUL | ops.DIV if op.flag is ir.Flag.EXACT:
                 a, b = self._alike(*args)
-                return self.like(a, f"f{opcode.name} {a}, {b.text}")
+                return self.emit_like(a, f"f{opcode.name} {a}, {b.text}")
         if opcode in FORMS and len(args) == 2:
             return self.op(opcode, *args)
         if opcode not in FORMS and opcode not in ops.MATH:
@@ -176,11 +180,11 @@ class Instructions(Function):
             return self.library(opcode.name, *args)
         a, b = args
         wins = self.op(ops.LT, *((a, b) if opcode in (ops.MINIMUM, ops.FMIN) else (b, a)))
-        decides = a if opcode in (ops.MINIMUM, ops.MAXIMUM) else b  # as a NaN, it picks `a`
+        decides = a if opcode in (ops.MINIMUM, ops.MAXIMUM) else b  # if it is NaN, `a` is chosen
         return self.select(self.op(ops.OR, wins, self.op(ops.NE, decides, decides)), a, b)
 
     def library(self, name: str, *args: Operand) -> Operand:
-        """A function of the vendor's math library."""
+        """Call a function of the target's math library, by its C name for float64."""
         raise NotImplementedError
 
     def convert(self, instruction: str, value: Operand, type: Type) -> Operand:
@@ -201,12 +205,12 @@ class Instructions(Function):
         return self.convert("trunc" if type.bits < source.bits else widen, value, type)
 
     def truncate(self, value: Operand, type: Type) -> Operand:
-        """A float as an integer, or any integer if it doesn't fit."""
+        """Convert a float to an integer. The result is arbitrary if it is out of range."""
         result = self.convert("fptosi" if type.kind == "i" else "fptoui", value, type)
         return self.emit(type, value.lanes, f"freeze {result}")
 
-    def word(self, value: Operand) -> Operand:
-        """A scalar's bits, in the low bits of a word."""
+    def to_word(self, value: Operand) -> Operand:
+        """A scalar's bits, zero-extended to a 64-bit word."""
         unsigned = ir.NUMBERS.get(("u", value.type.bits), BOOL)
         return self.cast(self.convert("bitcast", value, unsigned), ir.U64)
 
@@ -221,7 +225,7 @@ class Instructions(Function):
         if kind is ops.LOAD:
             return self.emit(type, 0, f"load atomic {self.module.type(type)}, {pointer} {ending}")
         if kind is ops.STORE:
-            self.do(f"store atomic {values[0]}, {pointer} {ending}")
+            self.append(f"store atomic {values[0]}, {pointer} {ending}")
             return values[0]
         if kind is ops.COMPARE_EXCHANGE:
             swap = f"cmpxchg {pointer}, {values[0]}, {values[1]} {order} monotonic"
@@ -232,17 +236,17 @@ class Instructions(Function):
         name = ("f" if type.kind == "f" else unsigned) + name
         return self.emit(type, 0, f"atomicrmw {name} {pointer}, {values[0]} {ending}")
 
-    def unshared_atomic(
+    def non_atomic(
         self, kind: Opcode, type: Type, pointer: Operand, values: list[Operand]
     ) -> Operand:
-        """An atomic on memory that no other thread can reach."""
+        """An atomic's effect by a plain load and store, for memory that no other thread sees."""
         old = self.load(type, pointer)
         if kind is not ops.LOAD:
             self.store(self.updated(kind, old, values), pointer)
         return old
 
     def updated(self, kind: Opcode, old: Operand, values: list[Operand]) -> Operand:
-        """What an atomic leaves where it found `old`."""
+        """The value that an atomic stores if it reads `old`."""
         if kind is ops.COMPARE_EXCHANGE:
             return self.select(self.op(ops.EQ, old, values[0]), values[1], old)
         if kind in (ops.EXCHANGE, ops.STORE):
@@ -252,7 +256,7 @@ class Instructions(Function):
         return self.op(kind, old, values[0])
 
     def fence(self, scope: str = "", order: str = "seq_cst") -> None:
-        self.do(f"fence {scope} {order}")
+        self.append(f"fence {scope} {order}")
 
     def _saturate(self, value: Operand, type: Type) -> Operand:
         # `llvm.fptosi.sat` does the same, but x86 runs it one lane at a time.
@@ -262,7 +266,7 @@ class Instructions(Function):
         within = self.select(self.op(ops.LE, float(greatest + 1), value), greatest, within)
         return self.select(self.op(ops.NE, value, value), 0, within)
 
-    def _alike(self, a: Given, b: Given) -> tuple[Operand, Operand]:
+    def _alike(self, a: OperandLike, b: OperandLike) -> tuple[Operand, Operand]:
         type = a.type if isinstance(a, Operand) else b.type if isinstance(b, Operand) else ir.I64
         x, y = (v if isinstance(v, Operand) else self.constant(type, v) for v in (a, b))
         lanes = max(x.lanes, y.lanes)
@@ -270,7 +274,7 @@ class Instructions(Function):
 
 
 def suffix(type: Type, lanes: int = 0) -> str:
-    """A type as it is spelt in an intrinsic's name."""
+    """A type as it is spelt in an overloaded intrinsic's name."""
     name = "p0" if type.kind == "p" else f"{'f' if type.kind == 'f' else 'i'}{type.bits}"
     return f"v{lanes}{name}" if lanes else name
 

@@ -1,4 +1,7 @@
-"""Emits a kernel for hardware that runs work-items as threads. A GPU's target does the rest."""
+"""The SIMT emitter: each work-item is a hardware thread, so the kernel is plain scalar code.
+
+Each GPU target subclasses it, with its intrinsics for thread ids, collectives and math.
+"""
 
 from __future__ import annotations
 
@@ -12,20 +15,20 @@ from lanewise.compiler.code import POINTERS, Parameter, Source
 from lanewise.compiler.ir import I64, Body, Op, ops
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.signature import Options
-from lanewise.compiler.targets.emitters.instructions import Instructions
-from lanewise.compiler.targets.emitters.writer import Module, Operand, structure
+from lanewise.compiler.targets.emitters.instructions import InstructionWriter
+from lanewise.compiler.targets.emitters.writer import Module, Operand, struct_type
 
 Chip = TypeVar("Chip")
 
 POINTER_TYPES = {ir.GLOBAL: "ptr addrspace(1)", ir.SHARED: "ptr addrspace(3)", ir.PRIVATE: "ptr"}
 
 _USES = 32
-"""After so many uses of an input, the next get a copy: LLVM compares each with all others."""
+"""After this many uses, an input gets a new opaque copy: LLVM is quadratic in a value's uses."""
 
-_ROLLED = '!90 = distinct !{!90, !91}\n!91 = !{!"llvm.loop.unroll.disable"}'
+_NO_UNROLL = '!90 = distinct !{!90, !91}\n!91 = !{!"llvm.loop.unroll.disable"}'
 
 
-class Threads(Instructions, ABC, Generic[Chip]):
+class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
     """`chip` is whatever the subclass needs to know of the hardware."""
 
     global_scope: str
@@ -43,32 +46,32 @@ class Threads(Instructions, ABC, Generic[Chip]):
         self._slots: dict[ir.Variable | int, Operand] = {}
         self._ends: dict[ir.Block, str] = {}
         self._failures: dict[ir.Block, tuple[str, int]] = {}
-        """For each block, the label where its failures are reported, and the most words of one."""
+        """For each block, the label that reports its failures, and the most values of one."""
         self._index: Operand | None = None
-        """In wide code, the index along axis 0 that the thread is at."""
+        """In a coarsened kernel, the thread's current index along axis 0."""
         self._copies_inputs = True
 
     @abstractmethod
     def position(self, opcode: Opcode, axis: int) -> Operand:
-        """`local_id`, `group_id`, `group_size` or `num_groups`."""
+        """Read `local_id`, `group_id`, `group_size` or `num_groups`."""
 
     @abstractmethod
     def dynamic_shared(self) -> Operand: ...
 
     @abstractmethod
     def collective(self, opcode: Opcode, *args: Operand) -> Operand:
-        """`barrier`, `vote`, `ballot` or `shuffle`."""
+        """Emit a `barrier`, `vote`, `ballot` or `shuffle`."""
 
     @abstractmethod
     def opaque(self, word: Operand, number: int) -> Operand:
-        """A copy that LLVM can't see through, nor take for one of another number."""
+        """A copy that LLVM can't see through, nor merge with a copy of another `number`."""
 
-    def pause(self, turns: Operand) -> None:
-        """Rest in a loop that waits for the host, where the hardware can."""
+    def pause(self, polls: Operand) -> None:
+        """Sleep in a loop that polls the host, if the hardware can."""
 
-    def back_off(self, turns: Operand) -> None:
-        """Let others have their turn at an element, or each would spoil all the others' tries."""
-        self.pause(turns)
+    def back_off(self, attempts: Operand) -> None:
+        """Back off after a failed compare-and-swap or lock, to reduce contention."""
+        self.pause(attempts)
 
     def shared(self, allocation: ir.Allocation) -> Operand:
         name = f"@shared.{allocation.offset}"
@@ -78,40 +81,40 @@ class Threads(Instructions, ABC, Generic[Chip]):
 
     def run(self) -> None:
         done = self.label()
-        wide = self.kernel.coarsened
-        for axis in range(1 if wide else 0, min(self.kernel.rank or 0, 3)):
+        coarsened = self.kernel.coarsened
+        for axis in range(1 if coarsened else 0, min(self.kernel.rank or 0, 3)):
             stop = self.parameter(Parameter(Source.STOP, axis=axis))
             self.jump_unless(self.op(ops.LT, self.index(axis), stop), done)
-        if wide:
-            self._run_wide(wide, done)
+        if coarsened:
+            self._run_coarsened(coarsened, done)
         else:
             self.statement(self.kernel.root)
         self.start(done)
         self.terminate("ret void")
 
-    def _run_wide(self, wide: ir.Coarsened, done: str) -> None:
-        """Take the thread's indices together if that is possible, and else one by one."""
-        width, lead = wide.widening.width, wide.skew
+    def _run_coarsened(self, coarsened: ir.Coarsened, done: str) -> None:
+        """Run the coarsened body where it applies, and else loop over the thread's indices."""
+        width, skew = coarsened.widening.width, coarsened.skew
         start, stop = (self.parameter(Parameter(end)) for end in (Source.START, Source.STOP))
         is_wide = self.op(ops.NE, self.parameter(Parameter(Source.IS_WIDE)), 0)
         thread = self._global_id(0)
         own = self.op(ops.ADD, start, self.op(ops.MUL, thread, width))
-        first, after = self.op(ops.SUB, own, lead), self.op(ops.ADD, own, width)
-        # With a lead, the row's first thread has fewer indices, and its last takes the rest.
-        tests = [is_wide, self.op(ops.LT if lead else ops.LE, after, stop)]
-        if lead:
+        first, after = self.op(ops.SUB, own, skew), self.op(ops.ADD, own, width)
+        # With a skew, the row's first thread has fewer indices, and its last takes the rest.
+        tests = [is_wide, self.op(ops.LT if skew else ops.LE, after, stop)]
+        if skew:
             tests.append(self.op(ops.NE, thread, 0))
-        with self.when(self.all(*tests), likely=True):
-            self._index, self._ends[wide.done] = first, done
-            self._copies_inputs = False  # LLVM must see that the addresses are neighbours
-            self.statement(wide.root)
+        with self.if_then(self.all(*tests), likely=True):
+            self._index, self._ends[coarsened.done] = first, done
+            self._copies_inputs = False  # LLVM must see that the addresses are consecutive
+            self.statement(coarsened.root)
             self._copies_inputs = True
 
         single = self.op(ops.ADD, start, thread)
         self.jump_unless(self.op(ops.LT, self.select(is_wide, own, single), stop), done)
-        end = self.select(self.op(ops.LT, after, stop), self.op(ops.SUB, after, lead), stop)
+        end = self.select(self.op(ops.LT, after, stop), self.op(ops.SUB, after, skew), stop)
         end = self.select(is_wide, end, self.op(ops.ADD, single, 1))
-        counter, top = self.slot("i64"), self.label()
+        counter, top = self.alloca("i64"), self.label()
         self.store(self.select(is_wide, self.op(ops.MAX, first, start), single), counter)
         self.start(top)
         self._index = self.load(I64, counter)
@@ -119,16 +122,18 @@ class Threads(Instructions, ABC, Generic[Chip]):
         following = self.op(ops.ADD, self._index, 1)
         self.store(following, counter)
         more = self.op(ops.LT, following, end)
-        self._repeat_rolled(f"br {more}, label %{top}, label %{done}")
+        self._latch_without_unrolling(f"br {more}, label %{top}, label %{done}")
 
-    def declared_words(self) -> list[str]:
-        """The entry's parameters, with what is known of the arrays that they point to."""
+    def declared_parameters(self) -> list[str]:
+        """The entry's parameter list, with the aliasing attributes of array pointers."""
         declared = []
         for parameter, word in self.parameters.items():
-            facts = ""
+            attributes = ""
             if parameter.source is Source.POINTER and parameter.leaf in self.kernel.no_alias:
-                facts = " noalias" if self.kernel.no_alias[parameter.leaf] else " noalias readonly"
-            declared.append(f"{word.llvm_type}{facts} {word.text}")
+                attributes = (
+                    " noalias" if self.kernel.no_alias[parameter.leaf] else " noalias readonly"
+                )
+            declared.append(f"{word.llvm_type}{attributes} {word.text}")
         return declared
 
     def parameter(self, parameter: Parameter) -> Operand:
@@ -144,10 +149,10 @@ class Threads(Instructions, ABC, Generic[Chip]):
     def index(self, axis: int) -> Operand:
         if self._index and axis == 0:
             return self._index
-        place = self._global_id(axis)
+        global_id = self._global_id(axis)
         if self.kernel.rank is None:
-            return place
-        return self.op(ops.ADD, place, self.parameter(Parameter(Source.START, axis=axis)))
+            return global_id
+        return self.op(ops.ADD, global_id, self.parameter(Parameter(Source.START, axis=axis)))
 
     def value(self, value: ir.Value) -> Operand:
         if isinstance(value, ir.Const):
@@ -181,18 +186,18 @@ class Threads(Instructions, ABC, Generic[Chip]):
             case ops.LOCKS:
                 return self.module.locks(value.number)
             case ops.PRIVATE:
-                return self.slot(f"[{value.allocation.size} x i8]", 16)
+                return self.alloca(f"[{value.allocation.size} x i8]", 16)
             case ops.SHARED:
                 return self.shared(value.allocation)
             case ops.DYNAMIC_SHARED:
                 return self.dynamic_shared()
             case ops.LANE | ops.SUBGROUP_ID:
-                flat = self.cast(self.place_in_group(), ir.U32)
+                flat = self.cast(self.linear_local_id(), ir.U32)
                 division = ops.REM if opcode is ops.LANE else ops.QUOT
                 return self.cast(self.op(division, flat, value.number), I64)
         return self.position(opcode, value.axis)
 
-    def place_in_group(self) -> Operand:
+    def linear_local_id(self) -> Operand:
         flat = self.position(ops.LOCAL_ID, 2)
         for axis in (1, 0):
             rows = self.op(ops.MUL, flat, self.position(ops.GROUP_SIZE, axis))
@@ -210,7 +215,7 @@ class Threads(Instructions, ABC, Generic[Chip]):
         elif isinstance(statement, ir.If):
             then, otherwise = statement.bodies
             condition = self.value(statement.args[0])
-            self.either(condition, lambda: self.body(then), lambda: self.body(otherwise))
+            self.if_else(condition, lambda: self.body(then), lambda: self.body(otherwise))
         elif isinstance(statement, ir.Block):
             end = self._ends[statement] = self.label()
             self.body(statement.bodies[0])
@@ -223,40 +228,42 @@ class Threads(Instructions, ABC, Generic[Chip]):
             self.start(top)
             self.body(statement.bodies[0])
             if isinstance(statement, ir.Loop) and statement.is_cold:
-                self._repeat_rolled(f"br label %{top}")
+                self._latch_without_unrolling(f"br label %{top}")
             self.jump(top)
 
-    def _repeat_rolled(self, branch: str) -> None:
-        """End a loop that no compiler after us should unroll."""
-        self.module.items["rolled loop"] = _ROLLED
+    def _latch_without_unrolling(self, branch: str) -> None:
+        """End a loop with a branch that forbids unrolling."""
+        self.module.items["no unroll"] = _NO_UNROLL
         self.terminate(f"{branch}, !llvm.loop !90")
 
-    def _slot(self, key: ir.Variable | int) -> Operand:
-        """A variable's slot, or that of a report's word."""
+    def _alloca(self, key: ir.Variable | int) -> Operand:
+        """The alloca of a variable, or of a failure report's word."""
         if key not in self._slots:
             type = I64 if isinstance(key, int) else key.type
-            self._slots[key] = self.slot(self.module.type(type))
+            self._slots[key] = self.alloca(self.module.type(type))
         return self._slots[key]
 
     def _operation(self, op: Op, args: list[Operand]) -> Operand | None:
         match op.code:
             case ops.DECLARE:
-                self.store(self.module.operand(op.variable.type, "undef"), self._slot(op.variable))
+                self.store(
+                    self.module.operand(op.variable.type, "undef"), self._alloca(op.variable)
+                )
             case ops.GET:
-                return self.load(op.type, self._slot(op.variable))
+                return self.load(op.type, self._alloca(op.variable))
             case ops.SET | ops.DEFINE:
-                self.store(args[0], self._slot(op.variable))
+                self.store(args[0], self._alloca(op.variable))
             case ops.LOAD:
                 loaded = self.load(op.type, self.offset(*args), alignment=op.access.alignment)
-                is_ours = args[0].type is not ir.GLOBAL  # so LLVM may see that it is uninitialised
-                return self.emit(op.type, 0, f"freeze {loaded}") if is_ours else loaded
+                is_local = args[0].type is not ir.GLOBAL  # LLVM may see that it is uninitialised
+                return self.emit(op.type, 0, f"freeze {loaded}") if is_local else loaded
             case ops.STORE:
                 self.store(args[2], self.offset(*args[:2]), op.access.alignment)
             case ops.ATOMIC:
                 pointer, operation = self.offset(*args[:2]), op.access.operation
                 assert operation
                 if pointer.type is ir.PRIVATE:
-                    return self.unshared_atomic(operation, op.type, pointer, args[2:])
+                    return self.non_atomic(operation, op.type, pointer, args[2:])
                 scope = self.shared_scope if pointer.type is ir.SHARED else self.global_scope
                 scope = "" if op.access.is_system else scope
                 return self.atomic(operation, op.type, pointer, args[2:], scope)
@@ -278,9 +285,9 @@ class Threads(Instructions, ABC, Generic[Chip]):
             case ops.RESULT:
                 return self._results[op.args[0]][op.number]
             case ops.RETURN:
-                self.return_several(args)
+                self.return_struct(args)
             case ops.VOTE:
-                return self.collective(ops.VOTE, self.load(ir.BOOL, self._slot(op.variable)))
+                return self.collective(ops.VOTE, self.load(ir.BOOL, self._alloca(op.variable)))
             case opcode if opcode.is_convergent:
                 return self.collective(opcode, *args)
             case _:
@@ -294,41 +301,41 @@ class Threads(Instructions, ABC, Generic[Chip]):
             inner = type(self)(self.module, self.kernel, self.options, self.chip)
             inner.body(function.body)
             arguments = ", ".join(str(inner.value(argument)) for argument in function.arguments)
-            # LLVM may inline those that call no other: that can't multiply the code.
+            # LLVM may inline leaf functions, as that can't grow the code exponentially.
             is_leaf = not any(ir.operations(function.body, ops.CALL))
             attributes = "nounwind" if is_leaf else "nounwind noinline"
-            inner.finish(name, f"internal {structure(results)} @{name}({arguments}) {attributes}")
-        return self.call_for_several(name, results, *args)
+            inner.finish(name, f"internal {struct_type(results)} @{name}({arguments}) {attributes}")
+        return self.call_struct(name, results, *args)
 
     def _check(self, failure: ir.Failure, ok: Operand, values: list[Operand]) -> None:
         label, most = self._failures.get(failure.block) or (self.label(), 0)
         self._failures[failure.block] = label, max(most, len(values))
-        fine, failed = self.label(), self.label()
-        self.branch(ok, fine, failed, likely=True)
+        passed, failed = self.label(), self.label()
+        self.branch(ok, passed, failed, likely=True)
         self.start(failed)
-        self.store(self.constant(I64, failure.site), self._slot(failures.SITE_WORD))
-        for place, value in enumerate(values, failures.VALUES_WORD):
-            self.store(self.word(value), self._slot(place))
+        self.store(self.constant(I64, failure.site), self._alloca(failures.SITE_WORD))
+        for k, value in enumerate(values, failures.VALUES_WORD):
+            self.store(self.to_word(value), self._alloca(k))
         self.jump(label)
-        self.start(fine)
+        self.start(passed)
 
     def _report(self, label: str, count: int) -> None:
-        """Count a failure and, for the launch's first, fill the report."""
+        """Count a failure and, if it is the launch's first, fill in the report."""
         self.start(label)
-        places = [failures.SITE_WORD, *range(failures.VALUES_WORD, failures.VALUES_WORD + count)]
-        words = {place: self.load(I64, self._slot(place)) for place in places}
-        for place in places:  # or each would be kept in a register for the next failure
-            self.store(self.module.operand(I64, "undef"), self._slot(place))
+        indices = [failures.SITE_WORD, *range(failures.VALUES_WORD, failures.VALUES_WORD + count)]
+        words = {k: self.load(I64, self._alloca(k)) for k in indices}
+        for k in indices:  # end their live ranges, or each would hold a register across a loop
+            self.store(self.module.operand(I64, "undef"), self._alloca(k))
         state = self.parameter(Parameter(Source.STATE))
         earlier = self.atomic(ops.ADD, I64, state, [self.constant(I64, 1)], self.global_scope)
-        with self.when(self.op(ops.EQ, earlier, 0)):
+        with self.if_then(self.op(ops.EQ, earlier, 0)):
             report = self.load(ir.GLOBAL, self.offset(state, 8 * STATE_REPORT))
-            with self.when(self.op(ops.EQ, self.atomic(ops.LOAD, I64, report, []), 0)):
+            with self.if_then(self.op(ops.EQ, self.atomic(ops.LOAD, I64, report, []), 0)):
                 for axis in range(3):
                     has_axis = self.kernel.rank is None or axis < self.kernel.rank
                     index = self.index(axis) if has_axis else self.constant(I64, 0)
                     words[failures.POSITION_WORD + axis] = index
-                for place, word in words.items():
-                    self.store(word, self.offset(report, 8 * place))
+                for k, word in words.items():
+                    self.store(word, self.offset(report, 8 * k))
                 self.fence()
                 self.atomic(ops.STORE, I64, report, [self.convert("ptrtoint", state, I64)])

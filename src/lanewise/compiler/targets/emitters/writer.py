@@ -12,7 +12,7 @@ from lanewise.compiler import ir
 
 
 class Operand(NamedTuple):
-    """An LLVM value: a scalar, or a vector of `lanes` of them. It prints with its type."""
+    """An LLVM value: a scalar, or a vector of `lanes` elements. It prints with its type."""
 
     type: ir.Type
     llvm_type: str
@@ -37,7 +37,7 @@ _METADATA = (
 
 
 class Module:
-    """No text of the user's gets in here: every name is made by the compiler."""
+    """An LLVM module's text. No user's string needs escaping: the compiler makes every name."""
 
     def __init__(self, triple: str, pointers: Mapping[ir.Type, str]) -> None:
         self._triple = triple
@@ -79,7 +79,7 @@ class Module:
         return self.operand(ir.GLOBAL, name)
 
     def locks(self, count: int) -> Operand:
-        """Words of 32 bits that are 0 as the code is loaded."""
+        """The module's table of 32-bit locks, which are 0 when it is loaded."""
         self.items["@locks"] = f"@locks = {self._linkage} global [{count} x i32] zeroinitializer"
         return self.operand(ir.GLOBAL, "@locks")
 
@@ -87,8 +87,8 @@ class Module:
         text = "\\" + contents.hex("\\")
         return f'[{len(contents)} x i8] c"{text}"'
 
-    def shared_function(self, result: str, rest: str) -> str:
-        """The name of the one function that is defined by this text."""
+    def intern_function(self, result: str, rest: str) -> str:
+        """Define an internal function, unless one with this text exists, and give its name."""
         name = self._functions.setdefault((result, rest), f"@aside.{len(self._functions)}")
         self.items[name] = f"define internal {result} {name}{rest}"
         return name
@@ -98,8 +98,8 @@ class Module:
         return "\n".join(lines) + "\n"
 
 
-class Function:
-    """A function's blocks. Whatever follows a jump goes to a block that nothing reaches."""
+class FunctionWriter:
+    """An LLVM function's text. Instructions after a terminator go to an unreachable block."""
 
     def __init__(self, module: Module) -> None:
         self.module = module
@@ -110,13 +110,13 @@ class Function:
         self._count = 0
         self._block: str | None = "start"
 
-    def finish(self, name: str, heading: str) -> None:
+    def finish(self, name: str, header: str) -> None:
         if self._block:
             self.terminate("unreachable")
         lines = "entry:", *self._allocas, *self._prologue, "  br label %start", *self._lines
-        self.module.items[name] = "\n".join((f"define {heading} {{", *lines, "}"))
+        self.module.items[name] = "\n".join((f"define {header} {{", *lines, "}"))
 
-    def do(self, instruction: str) -> None:
+    def append(self, instruction: str) -> None:
         if self._block is None:
             self.start(self.label())
         self._lines.append(f"  {instruction}")
@@ -126,9 +126,9 @@ class Function:
         self._lines[-1] += metadata
 
     def emit(self, type: ir.Type, lanes: int, instruction: str) -> Operand:
-        return self.like(self.module.operand(type, "", lanes), instruction)
+        return self.emit_like(self.module.operand(type, "", lanes), instruction)
 
-    def like(self, model: Operand, instruction: str = "") -> Operand:
+    def emit_like(self, model: Operand, instruction: str = "") -> Operand:
         """A new value of the model's type: an instruction's result, or else a parameter."""
         name = self.named(instruction)
         self._types[name] = model.llvm_type
@@ -139,13 +139,13 @@ class Function:
         self._count += 1
         name = f"%v{self._count}"
         if instruction:
-            self.do(f"{name} = {instruction}")
+            self.append(f"{name} = {instruction}")
         return name
 
-    def aside(self, build: Callable[[], Result]) -> Result:
-        """Build rare or bulky code as a function of its own, shared by all places that are alike.
+    def outline(self, build: Callable[[], Result]) -> Result:
+        """Emit cold or bulky code as a call of a noinline function. Identical functions are merged.
 
-        LLVM's time grows faster than a function's size, so large kernels need this.
+        LLVM's compile time grows faster than a function's size, so large kernels need this.
         """
         outer = self._allocas, self._lines, self._block
         self._allocas, self._lines, self._block = [], ["start:"], "start"
@@ -162,33 +162,33 @@ class Function:
         taken = ", ".join(f"{self._types['%' + name]} %{names[name]}" for name in free)
         returned = "void" if result is None else result.llvm_type
         definition = f"({taken}) nounwind noinline {{\n{text}\n}}"
-        call = f"call {returned} {self.module.shared_function(returned, definition)}({given})"
+        call = f"call {returned} {self.module.intern_function(returned, definition)}({given})"
         if result is None:
-            self.do(call)
+            self.append(call)
             return result
-        return cast(Result, self.like(result, call))
+        return cast(Result, self.emit_like(result, call))
 
     @contextmanager
     def in_prologue(self) -> Iterator[None]:
-        """Emit straight code at the function's start, from where it reaches all the rest."""
+        """Emit branch-free code in the entry block, which dominates the whole function."""
         lines, block = self._lines, self._block
         self._lines, self._block = self._prologue, "entry"
         yield
         self._lines, self._block = lines, block
 
-    def slot(self, llvm_type: str, alignment: int = 0) -> Operand:
-        slot = self.like(self.module.operand(ir.PRIVATE, ""))
+    def alloca(self, llvm_type: str, alignment: int = 0) -> Operand:
+        alloca = self.emit_like(self.module.operand(ir.PRIVATE, ""))
         aligned = f", align {alignment}" if alignment else ""
-        space = "" if slot.llvm_type == "ptr" else slot.llvm_type.replace("ptr", ",")
-        self._allocas.append(f"  {slot.text} = alloca {llvm_type}{aligned}{space}")
-        return slot
+        space = "" if alloca.llvm_type == "ptr" else alloca.llvm_type.replace("ptr", ",")
+        self._allocas.append(f"  {alloca.text} = alloca {llvm_type}{aligned}{space}")
+        return alloca
 
     def load(self, type: ir.Type, pointer: Operand, lanes: int = 0, alignment: int = 0) -> Operand:
         loaded = self.module.type(type, lanes)
         return self.emit(type, lanes, f"load {loaded}, {pointer}, align {alignment or type.size}")
 
     def store(self, value: Operand, pointer: Operand, alignment: int = 0) -> None:
-        self.do(f"store {value}, {pointer}, align {alignment or value.type.size}")
+        self.append(f"store {value}, {pointer}, align {alignment or value.type.size}")
 
     def offset(self, pointer: Operand, offset: Operand | int) -> Operand:
         if isinstance(offset, int):
@@ -207,22 +207,22 @@ class Function:
         instruction = f"call {result} @{name}({', '.join(map(str, args))})"
         if type is not ir.VOID:
             return self.emit(type, lanes, instruction)
-        self.do(instruction)
+        self.append(instruction)
         return self.module.operand(type, "")
 
-    def call_for_several(self, name: str, results: list[Operand], *args: Operand) -> list[Operand]:
-        """Call a function that ends in `return_several`. `results` gives only their types."""
-        whole = structure(results)
+    def call_struct(self, name: str, results: list[Operand], *args: Operand) -> list[Operand]:
+        """Call a function that ends in `return_struct`. `results` gives only the types."""
+        whole = struct_type(results)
         returned = self.named(f"call {whole} @{name}({', '.join(map(str, args))})")
         return [
-            self.like(result, f"extractvalue {whole} {returned}, {place}")
-            for place, result in enumerate(results)
+            self.emit_like(result, f"extractvalue {whole} {returned}, {index}")
+            for index, result in enumerate(results)
         ]
 
-    def return_several(self, results: list[Operand]) -> None:
-        whole, returned = structure(results), "zeroinitializer"
-        for place, result in enumerate(results):
-            returned = self.named(f"insertvalue {whole} {returned}, {result}, {place}")
+    def return_struct(self, results: list[Operand]) -> None:
+        whole, returned = struct_type(results), "zeroinitializer"
+        for index, result in enumerate(results):
+            returned = self.named(f"insertvalue {whole} {returned}, {result}, {index}")
         self.terminate(f"ret {whole} {returned}")
 
     def label(self) -> str:
@@ -236,7 +236,7 @@ class Function:
         self._block = label
 
     def terminate(self, instruction: str) -> None:
-        self.do(instruction)
+        self.append(instruction)
         self._block = None
 
     def jump(self, label: str) -> None:
@@ -252,36 +252,36 @@ class Function:
         self.start(onwards)
 
     @contextmanager
-    def when(self, condition: Operand, likely: bool | None = None) -> Iterator[None]:
+    def if_then(self, condition: Operand, likely: bool | None = None) -> Iterator[None]:
         end = self.label()
         self.jump_unless(condition, end, likely)
         yield
         self.start(end)
 
-    def either(
+    def if_else(
         self,
         condition: Operand,
         then: Callable[[], Result],
         otherwise: Callable[[], Result],
         likely: bool | None = None,
     ) -> Result:
-        """Run one of two pieces of code, and give its result."""
+        """Emit an if-else, and a phi of the two sides' results."""
         if condition in (TRUE, FALSE):
             return then() if condition == TRUE else otherwise()
         labels, end = (self.label(), self.label()), self.label()
         self.branch(condition, *labels, likely)
-        arrivals: list[str] = []
+        incoming: list[str] = []
         for label, build in zip(labels, (then, otherwise), strict=True):
             self.start(label)
             result = build()
             if result is not None:
-                arrivals.append(f"[{result.text}, %{self._block}]")
+                incoming.append(f"[{result.text}, %{self._block}]")
             self.jump(end)
         self.start(end)
         if result is None:
             return result
-        return cast(Result, self.like(result, f"phi {result.llvm_type} {', '.join(arrivals)}"))
+        return cast(Result, self.emit_like(result, f"phi {result.llvm_type} {', '.join(incoming)}"))
 
 
-def structure(items: list[Operand]) -> str:
+def struct_type(items: list[Operand]) -> str:
     return f"{{{', '.join(item.llvm_type for item in items)}}}"

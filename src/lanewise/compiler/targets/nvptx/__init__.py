@@ -12,7 +12,7 @@ from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.stages import Stage
 from lanewise.compiler.targets.emitters.instructions import PURE, c_name
-from lanewise.compiler.targets.emitters.simt import POINTER_TYPES, Threads
+from lanewise.compiler.targets.emitters.simt import POINTER_TYPES, SimtEmitter
 from lanewise.compiler.targets.emitters.writer import Module, Operand
 from lanewise.compiler.targets.nvptx import workarounds
 from lanewise.compiler.targets.nvptx.libdevice import LIBDEVICE
@@ -30,10 +30,10 @@ _CHIPS = {
     120: 87,
     121: 88,
 }
-"""The chips that LLVM knows, each with the oldest PTX that we ask for. CUDA 12.0 has PTX 8.0."""
+"""The compute capabilities that LLVM knows, each with its PTX version. CUDA 12.0 has PTX 8.0."""
 
 _OLD_PARAMETER_WORDS = 512
-"""More than these need PTX 8.1 and sm_70."""
+"""More parameters than this need PTX 8.1 and sm_70."""
 
 _REGISTERS = {
     ops.LOCAL_ID: "tid",
@@ -42,7 +42,7 @@ _REGISTERS = {
     ops.NUM_GROUPS: "nctaid",
 }
 _FAST = ("sin", "cos", "tan", "exp", "log", "log2", "log10")
-"""The float32 functions that libdevice has a quicker, rougher form of."""
+"""The float32 functions that libdevice has a fast, approximate form of."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ class Nvptx:
                 f"the arguments take {8 * len(words):,} bytes, above sm_{self._chip}'s limit "
                 f"of {8 * _OLD_PARAMETER_WORDS:,}",
             )
-        heading = f"ptx_kernel void @{entry}({', '.join(function.declared_words())})"
-        function.finish(entry, f"{heading} convergent nounwind")
+        header = f"ptx_kernel void @{entry}({', '.join(function.declared_parameters())})"
+        function.finish(entry, f"{header} convergent nounwind")
         return Emitted(function.module.text(), tuple(words))
 
     def identity(self, module: str) -> str:
@@ -97,25 +97,25 @@ class Nvptx:
             return workarounds.rewrite_ptx(machine.emit_assembly(optimized)).encode()
 
 
-class _Emitter(Threads[int]):
+class _Emitter(SimtEmitter[int]):
     global_scope, shared_scope = 'syncscope("device")', 'syncscope("block")'
 
     def position(self, opcode: Opcode, axis: int) -> Operand:
         register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[opcode]}.{'xyz'[axis]}"
         return self.cast(self.call(register, ir.U32), ir.I64)
 
-    def back_off(self, turns: Operand) -> None:
+    def back_off(self, attempts: Operand) -> None:
         if self.chip >= 70:
-            # By a random share of the time, or all would wake at once.
-            count = self.cast(self.op(ops.MIN, turns, 1000), ir.U32)
+            # Sleep for a random fraction of the time, or all threads would wake at once.
+            count = self.cast(self.op(ops.MIN, attempts, 1000), ir.U32)
             clock = self.call("llvm.nvvm.read.ptx.sreg.clock", ir.U32)
-            share = self.op(ops.SHR, self.op(ops.MUL, clock, 0x9E3779B9), 22)
-            delay = self.op(ops.MUL, self.op(ops.MUL, count, count), share)
+            fraction = self.op(ops.SHR, self.op(ops.MUL, clock, 0x9E3779B9), 22)
+            delay = self.op(ops.MUL, self.op(ops.MUL, count, count), fraction)
             self.call("llvm.nvvm.nanosleep", ir.VOID, self.op(ops.SHR, delay, 10))
 
     def opaque(self, word: Operand, number: int) -> Operand:
         copy = f'asm "mov.b64 $0, $1; // {number}", "=l,l"({word})'
-        return self.like(word, f"call {word.llvm_type} {copy} {PURE}")
+        return self.emit_like(word, f"call {word.llvm_type} {copy} {PURE}")
 
     def dynamic_shared(self) -> Operand:
         name = "@dynamic_shared"

@@ -1,4 +1,4 @@
-"""NVIDIA's math library."""
+"""Finds libdevice, NVIDIA's math library."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.targets.toolchain.math_library import MathLibrary
 
 TOOLKITS = "/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"
-"""Where NVIDIA's installer, Arch and Debian put one."""
+"""Where NVIDIA's installer, Arch and Debian put the CUDA toolkit."""
 
 
 def _locate() -> Path:
     from cuda import pathfinder
 
-    with contextlib.suppress(Exception):  # it knows of wheels, conda and the variables
+    with contextlib.suppress(Exception):  # it searches wheels, conda and CUDA's variables
         return Path(pathfinder.find_bitcode_lib("device"))
     toolkits = _toolkits()
     for toolkit in toolkits:
@@ -33,11 +33,11 @@ def _locate() -> Path:
 
 
 def _toolkits() -> list[Path]:
-    """If the user names one, it is the only one."""
+    """The toolkits to search: only the user's, if a variable names one."""
     if chosen := os.environ.get("CUDA_PATH") or os.environ.get("CUDA_HOME"):
         return [Path(chosen)]
     nvcc = shutil.which("nvcc")
     return [*([Path(nvcc).resolve().parent.parent] if nvcc else []), *map(Path, TOOLKITS)]
 
 
-LIBDEVICE = MathLibrary("__nv_", _locate, is_whole=True)
+LIBDEVICE = MathLibrary("__nv_", _locate, preoptimize=True)

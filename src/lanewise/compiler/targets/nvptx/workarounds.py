@@ -1,6 +1,6 @@
-"""Steers around what the PTX compiler of CUDA 13.0 and of driver 580 gets wrong.
+"""Works around miscompiles in the PTX compiler of CUDA 13.0 and of driver 580.
 
-LLVM makes these instructions from many kinds of IR, so most of this rewrites the finished PTX.
+LLVM selects the affected instructions from many kinds of IR, so most of this rewrites the PTX.
 """
 
 from __future__ import annotations
@@ -23,9 +23,9 @@ def rewrite_ptx(ptx: str) -> str:
 
 
 def _copy_before_store(store: re.Match[str]) -> str:
-    """A narrow store of a register that a float instruction wrote converts its value to an integer.
+    """A narrow store of a register that a float instruction wrote converts the value to an integer.
 
-    From a copy, it takes the low bits, as it should.
+    A store of a copy truncates the bits, as it should.
     """
     start, bits, values = store.groups()
     copies: list[str] = []
@@ -43,7 +43,7 @@ def _copy_before_store(store: re.Match[str]) -> str:
 
 
 def _wrapping(instruction: re.Match[str]) -> str:
-    """`abs` is taken never to be negative, and neither it nor `neg` wraps around at 16 bits."""
+    """The compiler assumes `abs` isn't negative, and wraps neither it nor `neg` at 16 bits."""
     name, bits, result, value = instruction.groups()
     if name == "neg" and bits != "16":
         return instruction[0]
@@ -57,14 +57,14 @@ def _wrapping(instruction: re.Match[str]) -> str:
     return f"\t{{ {'; '.join(steps)}; cvt.u{bits}.u{wide} {result}, %wide; }}"
 
 
-def _above(b: Builder, op: ir.Op) -> ir.Value:
-    """`-1 < abs(x)` is taken to be true, also for a NaN."""
+def _compare_with_abs(b: Builder, op: ir.Op) -> ir.Value:
+    """The compiler folds `-1 < abs(x)` to true, which is wrong for a NaN."""
     low, high = op.args
-    is_size = high.code is ops.ABS and high.type.kind == "f"
-    if is_size and isinstance(low, ir.Const) and low.value < 0:
+    is_abs = high.code is ops.ABS and high.type.kind == "f"
+    if is_abs and isinstance(low, ir.Const) and low.value < 0:
         return b.eq(high, high)
     b.body.append(op)
     return op
 
 
-EXPANSIONS: dict[Opcode, Expansion] = {ops.LT: _above, ops.LE: _above}
+EXPANSIONS: dict[Opcode, Expansion] = {ops.LT: _compare_with_abs, ops.LE: _compare_with_abs}

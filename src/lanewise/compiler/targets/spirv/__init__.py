@@ -55,13 +55,13 @@ class Spirv:
         return *stages.for_gpu(self.subgroup_size, {}, has_float64=self.has_float64), *last
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
-        # Which work-items of a group with several axes share a subgroup is the driver's choice.
+        # A driver may assign a multi-axis group to subgroups in any order, so launch it flat.
         has_subgroups = any(ir.operations(kernel.body, ops.BALLOT, ops.SHUFFLE))
         module = SpirvModule(TRIPLE, POINTER_TYPES)
         features = Features(self.subgroup_size, self.has_atomic64, flat_groups=has_subgroups)
         function = Emitter(module, kernel, options, features)
         function.run()
-        parameters = *function.declared_words(), *function.extra_parameters
+        parameters = *function.declared_parameters(), *function.extra_parameters
         if len(parameters) > _PARAMETERS:
             raise compile_error(
                 ValueError,
@@ -69,10 +69,10 @@ class Spirv:
                 f"above SPIR-V's limit of {8 * _PARAMETERS:,}",
                 fix="Put them in an array.",
             )
-        heading = f"spir_kernel void @{entry}({', '.join(parameters)}) convergent nounwind"
+        header = f"spir_kernel void @{entry}({', '.join(parameters)}) convergent nounwind"
         if has_subgroups:
-            heading += f" !intel_reqd_sub_group_size !{{i32 {self.subgroup_size}}}"
-        function.finish(entry, heading)
+            header += f" !intel_reqd_sub_group_size !{{i32 {self.subgroup_size}}}"
+        function.finish(entry, header)
         if options.fuses_all and _may_fuse(kernel):
             module.items["fusing"] = "!opencl.enable.FP_CONTRACT = !{}"
         return Emitted(module.text(), tuple(function.parameters), flat_groups=has_subgroups)
@@ -86,7 +86,7 @@ class Spirv:
 
 
 def _may_fuse(kernel: ir.Kernel) -> bool:
-    """SPIR-V says whether a multiply may fuse with an add for the kernel as a whole."""
+    """SPIR-V allows or forbids contraction for a whole kernel, not for each operation."""
     arithmetic = ir.operations(kernel.roots, ops.ADD, ops.SUB, ops.MUL)
     return all(op.flag is not ir.Flag.EXACT for op in arithmetic)
 

@@ -1,8 +1,8 @@
-"""Atomics and fences as SPIR-V's own instructions.
+"""Atomics and fences, as calls of SPIR-V's own instructions.
 
-The back end makes plain accesses of LLVM's atomic loads and stores, and its fences order no memory.
-SPIR-V has no atomics below 32 bits, and its float minimum and maximum are an extension that says
-little of NaN, so those swap a whole word in until no other work-item has come between.
+LLVM 22's back end turns atomic loads and stores into plain ones, and its fences order no memory.
+SPIR-V has no atomics below 32 bits, and its extension for float minimum and maximum leaves NaN
+unclear, so those are compare-and-swap loops on a whole word.
 """
 
 from __future__ import annotations
@@ -44,11 +44,11 @@ class Atomics(Calls):
         self, kind: Opcode, type: Type, pointer: Operand, values: list[Operand], scope: str = ""
     ) -> Operand:
         if scope == SYSTEM:
-            return self._beside_host(kind, type, pointer, values)
+            return self._system_scope(kind, type, pointer, values)
         if type.bits < 32:
-            return self._narrow(kind, type, pointer, values, scope)
+            return self._subword(kind, type, pointer, values, scope)
         if type.kind == "f" and kind is not ops.ADD:
-            return self._extreme(kind, pointer, values[0], scope)
+            return self._float_min_max(kind, pointer, values[0], scope)
         if type.bits == 64 and not self.chip.has_atomic64:
             return self._add_in_halves(kind, pointer, values[0], scope)
         name = _INSTRUCTIONS.get(kind) or "SU"[type.kind == "u"] + kind.name.title()
@@ -59,12 +59,12 @@ class Atomics(Calls):
         old = self.instruction(name, result, *operands, pointee=type)
         return values[0] if kind is ops.STORE else old
 
-    def _beside_host(
+    def _system_scope(
         self, kind: Opcode, type: Type, pointer: Operand, values: list[Operand]
     ) -> Operand:
-        """A card may have no atomics on the host's memory, but an aligned access is whole."""
+        """A GPU may lack atomics on host memory, but an aligned access doesn't tear."""
         if kind is ops.STORE:
-            self.do(f"store volatile {values[0]}, {pointer}, align {type.size}")
+            self.append(f"store volatile {values[0]}, {pointer}, align {type.size}")
             self.fence(SYSTEM)
             return values[0]
         assert kind is ops.LOAD
@@ -72,7 +72,7 @@ class Atomics(Calls):
         loaded = f"load volatile {self.module.type(type)}, {pointer}, align {type.size}"
         return self.emit(type, 0, loaded)
 
-    def _narrow(
+    def _subword(
         self, kind: Opcode, type: Type, pointer: Operand, values: list[Operand], scope: str
     ) -> Operand:
         byte = self.op(ops.AND, self.convert("ptrtoint", pointer, I64), 3)
@@ -90,22 +90,24 @@ class Atomics(Calls):
 
         if kind is ops.LOAD:
             return element(self.atomic(ops.LOAD, U32, word, [], scope))
-        return element(self._retry(U32, word, replaced, scope))
+        return element(self._cas_loop(U32, word, replaced, scope))
 
-    def _extreme(self, kind: Opcode, pointer: Operand, value: Operand, scope: str) -> Operand:
+    def _float_min_max(self, kind: Opcode, pointer: Operand, value: Operand, scope: str) -> Operand:
         unsigned = ir.NUMBERS["u", value.type.bits]
 
         def replaced(bits: Operand) -> Operand:
             new = self.updated(kind, self.convert("bitcast", bits, value.type), [value])
             return self.convert("bitcast", new, unsigned)
 
-        return self.convert("bitcast", self._retry(unsigned, pointer, replaced, scope), value.type)
+        return self.convert(
+            "bitcast", self._cas_loop(unsigned, pointer, replaced, scope), value.type
+        )
 
-    def _retry(
+    def _cas_loop(
         self, type: Type, pointer: Operand, replaced: Callable[[Operand], Operand], scope: str
     ) -> Operand:
-        """In each turn some work-item succeeds, so lanes in lockstep can't starve one another."""
-        seen, again, done = self.slot(self.module.type(type)), self.label(), self.label()
+        """A compare-and-swap loop. Some lane wins each iteration, so lockstep can't livelock it."""
+        seen, again, done = self.alloca(self.module.type(type)), self.label(), self.label()
         self.store(self.atomic(ops.LOAD, type, pointer, [], scope), seen)
         self.start(again)
         old = self.load(type, seen)
@@ -118,7 +120,7 @@ class Atomics(Calls):
         return old
 
     def _add_in_halves(self, kind: Opcode, pointer: Operand, value: Operand, scope: str) -> Operand:
-        """Count failures with no 64-bit atomics. The total is right once all have finished."""
+        """Count failures with 32-bit atomics. The total is right once all have finished."""
         assert kind is ops.ADD
         step = self.cast(value, U32)
         low = self.atomic(ops.ADD, U32, pointer, [step], scope)

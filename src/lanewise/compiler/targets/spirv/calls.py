@@ -1,4 +1,4 @@
-"""SPIR-V's instructions and OpenCL.std's functions, which LLVM IR names by calls."""
+"""SPIR-V's instructions and OpenCL.std's functions, which LLVM IR spells as mangled calls."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import NamedTuple
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Type
 from lanewise.compiler.targets.emitters.instructions import PURE
-from lanewise.compiler.targets.emitters.simt import Threads
+from lanewise.compiler.targets.emitters.simt import SimtEmitter
 from lanewise.compiler.targets.emitters.writer import Operand
 
 _LETTERS = dict(zip(ir.NUMBERS.values(), "csilhtjmfd", strict=True)) | {ir.BOOL: "b"}
-"""The types in a name that is mangled as in C++, from which the back end reads them."""
+"""Each type's letter in an Itanium-mangled name, from which the back end reads the types."""
 
 _SPACES = {ir.GLOBAL: 1, ir.SHARED: 3}
 
@@ -24,7 +24,7 @@ class Features(NamedTuple):
     flat_groups: bool
 
 
-class Calls(Threads[Features]):
+class Calls(SimtEmitter[Features]):
     def instruction(
         self,
         name: str,
@@ -33,7 +33,7 @@ class Calls(Threads[Features]):
         pointee: Type = ir.U8,
         attributes: str = "convergent nounwind",
     ) -> Operand:
-        """`Op` + `name`. A Python int stands for a 32-bit constant."""
+        """Emit the instruction `Op<name>`. A Python int stands for a 32-bit constant."""
         args = [self.constant(ir.I32, x) if isinstance(x, int) else x for x in operands]
         letters = [
             _LETTERS.get(arg.type) or f"PU3AS{_SPACES[arg.type]}{_LETTERS[pointee]}" for arg in args
@@ -45,9 +45,9 @@ class Calls(Threads[Features]):
     def convert(self, instruction: str, value: Operand, type: Type) -> Operand:
         if instruction != "trunc":
             return super().convert(instruction, value, type)
-        # The back end merges LLVM's `trunc` and a `zext` into an `and` of two different widths.
+        # LLVM 22's back end merges a `trunc` and a `zext` into an `and` of two different widths.
         return self.instruction(f"UConvert_R{_NARROW[type.bits]}", type, value, attributes=PURE)
 
     def library(self, name: str, *args: Operand) -> Operand:
-        """Also under `fast_math`: the `native_` forms may be wrong in the fifth digit."""
+        """Exact even under `fast_math`: the `native_` forms may be wrong in the fifth digit."""
         return self.instruction(f"ocl_{name}", args[0].type, *args, attributes=PURE)

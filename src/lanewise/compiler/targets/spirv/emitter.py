@@ -1,4 +1,4 @@
-"""Writes the LLVM IR that becomes SPIR-V, from only what the back end translates faithfully."""
+"""The SIMT emitter for SPIR-V. It emits only what LLVM 22's back end translates correctly."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from lanewise.compiler import ir
 from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.ir import I64, U32, U64, ops
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.targets.emitters.instructions import PURE, Given
+from lanewise.compiler.targets.emitters.instructions import PURE, OperandLike
 from lanewise.compiler.targets.emitters.writer import Module, Operand
 from lanewise.compiler.targets.spirv import atomics
 
-_VARIABLES = {
+_BUILTINS = {
     ops.LOCAL_ID: "LocalInvocationId",
     ops.GROUP_ID: "WorkgroupId",
     ops.GROUP_SIZE: "WorkgroupSize",
@@ -23,7 +23,7 @@ _GROUP, _SUBGROUP, _REDUCE = 2, 3, 0
 
 class SpirvModule(Module):
     def table_text(self, contents: bytes) -> str:
-        """In words, as an instruction has too few operands for the bytes of a large table."""
+        """As 64-bit elements, as an instruction has too few operands for a large table's bytes."""
         words = np.frombuffer(contents, "<i8").tolist()
         return f"[{len(words)} x i64] [{', '.join(f'i64 {word}' for word in words)}]"
 
@@ -34,24 +34,26 @@ class Emitter(atomics.Atomics):
 
     def position(self, opcode: Opcode, axis: int) -> Operand:
         if not self.chip.flat_groups or opcode not in (ops.LOCAL_ID, ops.GROUP_SIZE):
-            return self._variable(opcode, axis)
+            return self._builtin(opcode, axis)
         size = self.parameter(Parameter(Source.GROUP_SIZE, axis=axis))
         if opcode is ops.GROUP_SIZE:
             return size
-        place = self.cast(self._variable(opcode, 0), U32)
+        local_id = self.cast(self._builtin(opcode, 0), U32)
         for lower in range(axis):
-            place = self.op(ops.QUOT, place, self.cast(self.position(ops.GROUP_SIZE, lower), U32))
-        return self.cast(self.op(ops.REM, place, self.cast(size, U32)), I64)
+            local_id = self.op(
+                ops.QUOT, local_id, self.cast(self.position(ops.GROUP_SIZE, lower), U32)
+            )
+        return self.cast(self.op(ops.REM, local_id, self.cast(size, U32)), I64)
 
-    def place_in_group(self) -> Operand:
+    def linear_local_id(self) -> Operand:
         is_flat = self.chip.flat_groups
-        return self._variable(ops.LOCAL_ID, 0) if is_flat else super().place_in_group()
+        return self._builtin(ops.LOCAL_ID, 0) if is_flat else super().linear_local_id()
 
-    def _variable(self, opcode: Opcode, axis: int) -> Operand:
-        return self.instruction(f"BuiltIn{_VARIABLES[opcode]}", I64, axis, attributes=PURE)
+    def _builtin(self, opcode: Opcode, axis: int) -> Operand:
+        return self.instruction(f"BuiltIn{_BUILTINS[opcode]}", I64, axis, attributes=PURE)
 
     def input(self, value: ir.Input) -> Operand:
-        """An array that a phi or a select names itself may be shrunk to the other's type."""
+        """Hide globals: LLVM 22 may shrink an array in a phi or select to the other one's type."""
         found = super().input(value)
         if value.code not in (ops.SHARED, ops.CONSTANT_TABLE, ops.LOCKS):
             return found
@@ -72,8 +74,8 @@ class Emitter(atomics.Atomics):
             return self.instruction("GroupAny", ir.BOOL, _GROUP, *args)
         last_lane = self.chip.subgroup_size - 1
         if opcode is ops.BALLOT:
-            # The instruction for this needs SPIR-V 1.3, which older drivers don't take.
-            lane = self.op(ops.AND, self.cast(self.place_in_group(), U32), last_lane)
+            # OpGroupNonUniformBallot needs SPIR-V 1.3, which older drivers don't take.
+            lane = self.op(ops.AND, self.cast(self.linear_local_id(), U32), last_lane)
             bit = self.op(ops.SHL, self.cast(args[0], U32), lane)
             return self.cast(self.instruction("GroupIAdd", U32, _SUBGROUP, _REDUCE, bit), U64)
         lane = self.op(ops.AND, self.cast(args[1], U32), last_lane)
@@ -82,14 +84,14 @@ class Emitter(atomics.Atomics):
     def operation(self, op: ir.Op, args: list[Operand]) -> Operand:
         return self._reversed(*args) if op.code is ops.REVERSE_BITS else super().operation(op, args)
 
-    def op(self, opcode: Opcode, first: Given, second: Given) -> Operand:
+    def op(self, opcode: Opcode, first: OperandLike, second: OperandLike) -> Operand:
         """Intel's driver 22.43 takes a bool's `b | b` for a bit reversal, and crashes."""
         if opcode is ops.OR and isinstance(first, Operand) and first == second:
             return first
         return super().op(opcode, first, second)
 
     def _reversed(self, value: Operand) -> Operand:
-        """The instruction for this is an extension."""
+        """Reverse the bits with shifts, as OpBitReverse needs an extension."""
         bits = value.type.bits
         result = self.cast(value, ir.NUMBERS["u", bits])
         for power in range(bits.bit_length() - 1):

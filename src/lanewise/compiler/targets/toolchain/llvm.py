@@ -1,4 +1,4 @@
-"""The calls into LLVM, which is loaded on first use."""
+"""Runs LLVM through llvmlite, which is imported on first use."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def binding() -> Any:
 
 
 def machine(triple: str, cpu: str, features: str, level: int) -> Any:
-    """It has an `identity` too, as llvmlite's tells only its triple."""
+    """A target machine. It gains `level` and `identity`, as llvmlite's tells only its triple."""
     target = binding().Target.from_triple(triple)
     made = target.create_target_machine(**settings(cpu, features, level))
     made.level, made.identity = level, f"{triple} {cpu} {features} {level}"
@@ -58,7 +58,7 @@ def modules() -> Iterator[Callable[[str | bytes], Any]]:
 def optimized(
     text: str, machine: Any, *passes: str, link: Callable[..., None] | None = None
 ) -> Iterator[Any]:
-    """The module after `link`, which is a math library's, and `run_passes`."""
+    """Parse and verify the text, `link` a math library's functions, and `run_passes`."""
     with modules() as parse:
         module = parse(text)
         module.data_layout = str(machine.target_data)

@@ -1,4 +1,4 @@
-"""A vendor's math library in bitcode. Each function is cut out once and cached: parsing is slow."""
+"""A vendor's bitcode math library. Parsing is slow, so each function is extracted and cached."""
 
 from __future__ import annotations
 
@@ -17,23 +17,23 @@ from lanewise.compiler.targets.toolchain import llvm
 
 
 class MathLibrary:
-    def __init__(self, prefix: str, locate: Callable[[], Path], is_whole: bool = False) -> None:
-        """`is_whole` says that a kernel supplies nothing by which a function picks its code.
+    def __init__(self, prefix: str, locate: Callable[[], Path], preoptimize: bool = False) -> None:
+        """`preoptimize` caches functions optimised, which saves a third of LLVM's time per kernel.
 
-        Each is then cached in its optimised form, which spares every kernel a third of LLVM's time.
+        It suits only a library whose code depends on no control constants in the kernel's module.
         """
-        self._is_whole = is_whole
+        self._preoptimize = preoptimize
         self._declared = re.compile(rf"^declare \w+ @({prefix}\w+)\(", re.MULTILINE)
         self.locate = locate
 
     def identity(self, text: str) -> str:
-        """What a module's binary depends on here. One with no math needs no library."""
+        """The library's part of a module's cache key. A module with no math needs no library."""
         return self._identity if self._declared.findall(text) else ""
 
     def link(
         self, module: Any, text: str, parse: Callable[[str | bytes], Any], machine: Any
     ) -> None:
-        """Add to the module of that text the functions that it calls."""
+        """Link the functions that `text` declares into the module that was parsed from it."""
         for name in (names := self._declared.findall(text)):
             module.link_in(parse(self._function(name, machine)))
         for name in names:
@@ -49,8 +49,8 @@ class MathLibrary:
         return f"{self._path} {status.st_size} {status.st_mtime_ns}"
 
     def _function(self, name: str, machine: Any) -> bytes:
-        """Bitcode with the function and all that it calls, which only it can see."""
-        key = f"{self._identity} {name} {machine.identity if self._is_whole else ''}"
+        """Bitcode with the function and, as internal symbols, all that it uses."""
+        key = f"{self._identity} {name} {machine.identity if self._preoptimize else ''}"
         return cache.fetch(key, lambda: self._extract(name, machine))
 
     def _extract(self, name: str, machine: Any) -> bytes:
@@ -66,7 +66,7 @@ class MathLibrary:
                 if not value.is_declaration and value.name != name:
                     value.linkage = "internal"
             llvm.run_passes(user, machine, "global_dead_code_eliminate")
-            if self._is_whole:
+            if self._preoptimize:
                 llvm.run_passes(user, machine)
             return bytes(user.as_bitcode())
 

@@ -1,7 +1,7 @@
-"""Keeps a process for LLVM's SPIR-V and AMD back ends, which end theirs on input they dislike.
+"""Runs LLVM's SPIR-V and AMDGPU back ends in a subprocess, as they abort on unsupported input.
 
-The process starts at the first request and serves the later ones. It leaves when its socket
-closes, so it doesn't outlive us however we end.
+The subprocess starts at the first job and serves the later ones. It exits when its socket closes,
+so it never outlives this process.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ class _Worker:
         worker_program.send(self.channel, worker_program.JOB, marshal.dumps(tuple(job)))
         return worker_program.receive(self.channel)
 
-    def last_words(self) -> str:
+    def exit_message(self) -> str:
         status = self.process.wait()
         number = status - 128 if status > 128 else -status
         ending = signal.strsignal(number) if number > 0 else f"exit status {status}"
@@ -70,18 +70,18 @@ class _Worker:
 
 _lock = Lock()
 _idle: list[_Worker] = []
-"""The worker, between requests. One that a request didn't finish with never comes back."""
+"""The worker, between jobs. A worker whose job was interrupted is killed, and not put back."""
 
 
 def make(job: worker_program.Job) -> bytes:
-    """One of the products that `worker_program` names."""
+    """Run a job in the subprocess, and give its output."""
     with _lock:
         worker = _take()
         try:
             outcome, contents = interruptible(worker.ask, job)
             _idle.append(worker)
         except ConnectionError:
-            outcome, contents = worker_program.FAILED, worker.last_words().encode()
+            outcome, contents = worker_program.FAILED, worker.exit_message().encode()
         finally:
             if worker not in _idle:
                 worker.close()

@@ -1,9 +1,8 @@
-"""The program that runs LLVM's back ends apart. It imports nothing of Lanewise, to start quickly.
+"""The subprocess that runs LLVM's back ends. It imports nothing of Lanewise, to start quickly.
 
-Its argument is the folder that holds llvmlite, and its standard input is a socket. Each message
-there is a letter, a length and that many bytes. A request's letter says what to make of its
-`Job`; a reply's says whether it is that, or an error. Each request gets a fork of its own. If that
-crashes, the program ends, with the status that a shell would give.
+Its argument is the folder that holds llvmlite, and its standard input is a socket. A message is a
+one-byte tag, a length and that many bytes: a marshalled `Job`, its output, or an error. Each job
+runs in a fork. If the fork crashes, the program exits with the status that a shell would give.
 """
 
 from __future__ import annotations
@@ -31,16 +30,16 @@ class Job(NamedTuple):
     """The arguments of llvmlite's `create_target_machine`."""
     passes: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
-    """As on LLVM's command line."""
+    """LLVM's command-line options."""
 
 
-def send(channel: socket.socket, letter: bytes, contents: bytes) -> None:
-    channel.sendall(_HEADER.pack(letter, len(contents)) + contents, socket.MSG_NOSIGNAL)
+def send(channel: socket.socket, tag: bytes, contents: bytes) -> None:
+    channel.sendall(_HEADER.pack(tag, len(contents)) + contents, socket.MSG_NOSIGNAL)
 
 
 def receive(channel: socket.socket) -> tuple[bytes, bytes]:
-    letter, size = _HEADER.unpack(_read(channel, _HEADER.size))
-    return letter, _read(channel, size)
+    tag, size = _HEADER.unpack(_read(channel, _HEADER.size))
+    return tag, _read(channel, size)
 
 
 def _read(channel: socket.socket, size: int) -> bytes:
@@ -75,7 +74,7 @@ def _make(llvm: Any, job: Job) -> bytes:
 
 def _serve() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # it is inherited, if it is ignored
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # an ignored SIGCHLD would be inherited
     sys.path.insert(0, sys.argv[1])
     import llvmlite.binding as llvm
 
@@ -87,7 +86,7 @@ def _serve() -> None:
                 _, request = receive(channel)
             except ConnectionError:
                 return
-            # LLVM 22 keeps the numbers of one module's labels, and may give them to the next's.
+            # LLVM 22 leaks one module's label numbers into the next, so each job gets a fork.
             if not (child := os.fork()):
                 _answer(channel, llvm, Job(*marshal.loads(request)))
                 os._exit(0)

@@ -1,7 +1,8 @@
-"""Keeps the mask of active lanes through branches and blocks.
+"""Maintains the execution mask through branches and blocks.
 
-Where lanes part, each side runs under its own mask, and is skipped if that is empty. Lanes that
-leave a block early wait in a mask of the block's. A uniform condition is an ordinary branch.
+At a divergent branch, each side runs under its own mask, and is skipped if that is empty. Lanes
+that exit a block early collect in its exit mask, and reconverge at its end. A uniform condition is
+an ordinary branch.
 """
 
 from __future__ import annotations
@@ -14,38 +15,38 @@ from lanewise.compiler.ir import Body, Op, ops
 from lanewise.compiler.passes.analysis.uniformity import Uniformity
 from lanewise.compiler.targets.cpu.lanes import fake_uses
 from lanewise.compiler.targets.cpu.lanes.values import Values
-from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
+from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import Operand
 
 _DEEP = 12
 
 
-class Flow:
+class Masking:
     """`emit` writes the statements of a body."""
 
     def __init__(
-        self, f: Vectors, uniformity: Uniformity, values: Values, emit: Callable[[Body], None]
+        self, f: VectorWriter, uniformity: Uniformity, values: Values, emit: Callable[[Body], None]
     ) -> None:
         self._f = f
         self._uniformity = uniformity
         self._values = values
         self._emit = emit
         self._ends: dict[ir.Block, str] = {}
-        self._waiting: dict[ir.Block, Operand] = {}
-        self._idle = ""
-        """Where to go when no lane is left."""
-        self._rejoins = 0
-        self._left: set[ir.Block] = set()
+        self._exit_masks: dict[ir.Block, Operand] = {}
+        self._on_empty = ""
+        """The label to jump to when the mask becomes empty."""
+        self._depth = 0
+        self._exited: set[ir.Block] = set()
         """The blocks at whose ends lanes may wait."""
 
     @property
     def is_divergent(self) -> bool:
-        """Whether it is usual here for some lanes to be idle."""
-        return self._rejoins > 1
+        """Whether some lanes are usually inactive here."""
+        return self._depth > 1
 
     def run(self, root: ir.Block) -> None:
         """Write a whole kernel or helper."""
-        end = self._idle = self._ends[root] = self._f.label()
+        end = self._on_empty = self._ends[root] = self._f.label()
         self._emit(root.bodies[0])
         self._f.start(end)
 
@@ -53,43 +54,43 @@ class Flow:
     def one_vector(self, root: ir.Block) -> Iterator[None]:
         """Build code in which a return ends only the current vector."""
         outer = self._ends[root]
-        with self._until_idle() as self._ends[root]:
+        with self._until_reconverged() as self._ends[root]:
             yield
         self._ends[root] = outer
 
     def branch(self, branch: ir.If) -> None:
         f, (condition,), (then, otherwise) = self._f, branch.args, branch.bodies
-        if (line := self._values.line(condition)) and line.is_uniform:
-            f.either(line.first, lambda: self._emit(then), lambda: self._emit(otherwise))
+        if (affine := self._values.affine(condition)) and affine.is_uniform:
+            f.if_else(affine.base, lambda: self._emit(then), lambda: self._emit(otherwise))
             return
         before = f.mask
         chosen = f.op(ops.AND, before, self._values.mask(condition))
         rest = f.op(ops.XOR, before, chosen)
-        if self._rejoins > _DEEP:  # or in a chain of `elif`s, LLVM goes through all earlier tests
+        if self._depth > _DEEP:  # or LLVM is quadratic in the length of an `elif` chain
             rest = fake_uses.opaque(f, rest)
         masks = chosen, rest
         only = [] if then and otherwise else then or otherwise
         if only and ir.jumps(only[-1]):
-            self._divert(*(masks if then else masks[::-1]), only)
+            self._side_exit(*(masks if then else masks[::-1]), only)
             return
         left = []
-        with self._departures() as departures:
+        with self._exits() as exits:
             for body, mask in zip(branch.bodies, masks, strict=True):
                 if body:
-                    with self._until_idle():
+                    with self._until_reconverged():
                         self._resume(mask)
                         self._emit(body)
                 left.append(f.mask if body else mask)
-        if departures:
+        if exits:
             self._resume(f.op(ops.OR, *left))
         else:
             f.mask = before
 
-    def _divert(self, leaving: Operand, staying: Operand, body: Body) -> None:
-        """A branch whose only side doesn't come back, such as a loop's test."""
+    def _side_exit(self, leaving: Operand, staying: Operand, body: Body) -> None:
+        """A one-sided branch that ends in a jump, such as a loop's test."""
         f = self._f
-        with f.when(f.op(ops.NE, leaving, 0), likely=False):
-            with self._until_idle():
+        with f.if_then(f.op(ops.NE, leaving, 0), likely=False):
+            with self._until_reconverged():
                 f.mask = leaving
                 self._emit(body)
             self._resume(staying)
@@ -102,13 +103,13 @@ class Flow:
             f.start(end)
             return
         before = f.mask
-        waiting = self._waiting[block] = f.slot(f"i{f.lanes}")
-        f.store(f.constant(f.mask_type, 0), waiting)
-        with self._departures() as departures, self._until_idle() as self._ends[block]:
+        exit_mask = self._exit_masks[block] = f.alloca(f"i{f.lanes}")
+        f.store(f.constant(f.mask_type, 0), exit_mask)
+        with self._exits() as exits, self._until_reconverged() as self._ends[block]:
             self._emit(block.bodies[0])
-            departures.discard(block)
-        if departures:
-            self._resume(f.op(ops.OR, f.mask, f.load(f.mask_type, waiting)))
+            exits.discard(block)
+        if exits:
+            self._resume(f.op(ops.OR, f.mask, f.load(f.mask_type, exit_mask)))
         else:
             f.mask = before
 
@@ -117,42 +118,42 @@ class Flow:
         if op not in self._uniformity.partial:
             f.jump(self._ends[op.block])
             return
-        self._wait(op.block)
+        self._add_to_exit_mask(op.block)
         f.mask = f.constant(f.mask_type, 0)
-        f.jump(self._idle)
+        f.jump(self._on_empty)
 
     def keep(self, staying: Operand, block: ir.Block) -> None:
-        """Go on with these lanes, while the other active ones leave a block."""
+        """Continue with the `staying` lanes, while the other active lanes exit the block."""
         f = self._f
         f.mask = f.op(ops.XOR, f.mask, staying)
-        self._wait(block)
+        self._add_to_exit_mask(block)
         self._resume(staying)
 
-    def _wait(self, block: ir.Block) -> None:
-        """Let the active lanes wait at a block's end."""
+    def _add_to_exit_mask(self, block: ir.Block) -> None:
+        """Add the active lanes to a block's exit mask."""
         f = self._f
-        self._left.add(block)
-        if waiting := self._waiting.get(block):
-            f.store(f.op(ops.OR, f.load(f.mask_type, waiting), f.mask), waiting)
+        self._exited.add(block)
+        if exit_mask := self._exit_masks.get(block):
+            f.store(f.op(ops.OR, f.load(f.mask_type, exit_mask), f.mask), exit_mask)
 
     @contextmanager
-    def _until_idle(self) -> Iterator[str]:
-        """Build code after which the mask may be empty."""
-        outer, self._idle = self._idle, self._f.label()
-        self._rejoins += 1
-        yield self._idle
-        self._rejoins -= 1
-        self._f.start(self._idle)
-        self._idle = outer
+    def _until_reconverged(self) -> Iterator[str]:
+        """Build code up to a reconvergence point, to which an empty mask jumps."""
+        outer, self._on_empty = self._on_empty, self._f.label()
+        self._depth += 1
+        yield self._on_empty
+        self._depth -= 1
+        self._f.start(self._on_empty)
+        self._on_empty = outer
 
     @contextmanager
-    def _departures(self) -> Iterator[set[ir.Block]]:
-        """Gives a set, which gains each block that lanes leave in the code that is built."""
-        outer, self._left = self._left, set()
-        yield self._left
-        outer |= self._left
-        self._left = outer
+    def _exits(self) -> Iterator[set[ir.Block]]:
+        """Gives a set that collects the blocks which lanes exit in the enclosed code."""
+        outer, self._exited = self._exited, set()
+        yield self._exited
+        outer |= self._exited
+        self._exited = outer
 
     def _resume(self, mask: Operand) -> None:
         self._f.mask = mask
-        self._f.jump_unless(self._f.op(ops.NE, mask, 0), self._idle)
+        self._f.jump_unless(self._f.op(ops.NE, mask, 0), self._on_empty)

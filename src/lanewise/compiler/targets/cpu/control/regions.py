@@ -1,4 +1,4 @@
-"""Runs each region of a kernel for all the vectors of a group, before the next region begins.
+"""Emits each region between barriers in a work-item loop, twice if it gets a fast path.
 
 A kernel with no barrier is one region. The code between regions runs once for the group.
 """
@@ -8,102 +8,102 @@ from __future__ import annotations
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, ops
 from lanewise.compiler.passes.analysis.uniformity import Uniformity
-from lanewise.compiler.targets.cpu.control.fast_path import Attempt
-from lanewise.compiler.targets.cpu.control.statements import Control, Launch
+from lanewise.compiler.targets.cpu.control.fast_path import FastPath
+from lanewise.compiler.targets.cpu.control.statements import Launch, StatementEmitter
 from lanewise.compiler.targets.cpu.lanes.values import Values
-from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
-from lanewise.compiler.targets.cpu.launch.scratch import Layout
-from lanewise.compiler.targets.cpu.launch.work_item_loops import Sweep
+from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
+from lanewise.compiler.targets.cpu.launch.scratch import ScratchLayout
+from lanewise.compiler.targets.cpu.launch.work_item_loops import WorkItemLoops
 from lanewise.compiler.targets.emitters.writer import FALSE, Operand
 
-_COPIED = 400
-"""The most statements of a kernel that are worth compiling twice."""
+_FAST_PATH_STATEMENTS = 400
+"""The most statements of a kernel that get a fast path, which compiles them twice."""
 
 
-class Regions(Control):
+class RegionEmitter(StatementEmitter):
     def __init__(
         self,
-        f: Vectors,
+        f: VectorWriter,
         uniformity: Uniformity,
         values: Values,
         launch: Launch,
-        sweep: Sweep,
-        layout: Layout,
+        loops: WorkItemLoops,
+        layout: ScratchLayout,
     ) -> None:
         super().__init__(f, launch.kernel, uniformity, values, launch)
-        self._sweep = sweep
+        self._work_item_loops = loops
         self._layout = layout
         regions = (s for s in ir.walk(launch.kernel.body) if isinstance(s, ir.Region))
-        self._kept = {variable for region in regions for variable in region.live_out}
-        self._copies_left = _COPIED
+        self._live_out = {variable for region in regions for variable in region.live_out}
+        self._budget = _FAST_PATH_STATEMENTS
 
-    def _body(self, body: Body) -> None:
+    def body(self, body: Body) -> None:
         if body is self.root.bodies[0] and not any(isinstance(s, ir.Region) for s in body):
             self._region(body[:])
         else:
-            super()._body(body)
+            super().body(body)
 
-    def _statement(self, statement: ir.Statement) -> None:
+    def statement(self, statement: ir.Statement) -> None:
         if isinstance(statement, ir.Region):
             self._region(statement.bodies[0])
         elif isinstance(statement, Op) and statement.code is ops.VOTE:
-            self.values.hold(statement, self._vote(statement.variable))
+            self.values.define(statement, self._vote(statement.variable))
         else:
-            super()._statement(statement)
+            super().statement(statement)
 
     def _region(self, body: Body) -> None:
         f = self.f
         if not body:
             return
         size = sum(1 for _ in ir.walk(body))
-        outer = self._loops
-        with self._sweep.vectors() as count:
-            self._loops, done = 0, f.label()
-            if size <= self._copies_left and any(ir.operations(body, *ops.ACCESSES)):
-                self._copies_left -= size
-                self._attempt = Attempt(f, restart := f.label())
-                self._attempt.require(f.op(ops.LE, f.lanes, count))
+        outer = self.loop_depth
+        with self._work_item_loops.vectors() as count:
+            self.loop_depth, done = 0, f.label()
+            if size <= self._budget and any(ir.operations(body, *ops.ACCESSES)):
+                self._budget -= size
+                self.fast_path = FastPath(f, restart := f.label())
+                self.fast_path.require(f.op(ops.LE, f.lanes, count))
                 f.mask = f.constant(f.mask_type, -1)
                 self._vector(body)
-                self._attempt = None
+                self.fast_path = None
                 f.jump(done)
                 f.start(restart)
-            f.mask = f.first_lanes(count)
+            f.mask = f.prefix_mask(count)
             self._vector(body)
             f.start(done)
-        self._loops = outer
+        self.loop_depth = outer
 
     def _vector(self, body: Body) -> None:
-        """One vector's way through a region."""
+        """Emit a region for one vector, between the reloads and the spills of its variables."""
         accesses = ir.operations(body, ops.GET, ops.SET, ops.DEFINE)
-        uses = [op for op in accesses if op.variable in self._kept]
-        homes = {op.variable: self._home(op.variable) for op in uses}
-        for variable, home in homes.items():
-            self._variables.restore(variable, home)
-        with self._flow.one_vector(self.root):
-            match self._attempt, body:
-                case Attempt() as attempt, [Op(code=ops.GET) as active, ir.If() as guard] if (
+        uses = [op for op in accesses if op.variable in self._live_out]
+        spill_slots = {op.variable: self._spill_slot(op.variable) for op in uses}
+        for variable, spill_slot in spill_slots.items():
+            self.variables.restore(variable, spill_slot)
+        with self.masking.one_vector(self.root):
+            match self.fast_path, body:
+                case FastPath() as fast_path, [Op(code=ops.GET) as active, ir.If() as guard] if (
                     guard.args[0] is active
                 ):
                     # After a barrier, work-items that have returned or failed skip the region.
-                    self._operation(active)
-                    attempt.require(self._holds(active))
-                    self._body(guard.bodies[0])
+                    self.operation(active)
+                    fast_path.require(self.all_true(active))
+                    self.body(guard.bodies[0])
                 case _:
-                    self._body(body)
+                    self.body(body)
         for variable in dict.fromkeys(op.variable for op in uses if op.code is not ops.GET):
-            self._variables.save(variable, homes[variable])
+            self.variables.save(variable, spill_slots[variable])
 
     def _vote(self, variable: ir.Variable) -> Operand:
         f = self.f
-        found = f.slot("i1")
+        found = f.alloca("i1")
         f.store(FALSE, found)
-        with self._sweep.vectors() as count:
-            flags = self._variables.raw(variable, self._home(variable))
+        with self._work_item_loops.vectors() as count:
+            flags = self.variables.raw(variable, self._spill_slot(variable))
             if flags.type is not ir.BOOL:
-                flags = f.op(ops.NE, f.op(ops.AND, flags, f.first_lanes(count)), 0)
+                flags = f.op(ops.NE, f.op(ops.AND, flags, f.prefix_mask(count)), 0)
             f.store(f.op(ops.OR, f.load(ir.BOOL, found), flags), found)
         return f.load(ir.BOOL, found)
 
-    def _home(self, variable: ir.Variable) -> Operand:
-        return self._layout.home(variable, self._variables.size(variable))
+    def _spill_slot(self, variable: ir.Variable) -> Operand:
+        return self._layout.spill_slot(variable, self.variables.size(variable))

@@ -1,4 +1,4 @@
-"""Writes the IR's statements for one vector of work-items."""
+"""Emits the IR's statements for one vector of work-items."""
 
 from __future__ import annotations
 
@@ -8,35 +8,40 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, ops
 from lanewise.compiler.passes.analysis.uniformity import Uniformity
 from lanewise.compiler.targets.cpu.control import functions
-from lanewise.compiler.targets.cpu.control.fast_path import Attempt
-from lanewise.compiler.targets.cpu.control.masking import Flow
+from lanewise.compiler.targets.cpu.control.fast_path import FastPath
+from lanewise.compiler.targets.cpu.control.masking import Masking
 from lanewise.compiler.targets.cpu.lanes import fake_uses, subgroups
 from lanewise.compiler.targets.cpu.lanes.values import Values
 from lanewise.compiler.targets.cpu.lanes.variables import Variables
-from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
-from lanewise.compiler.targets.cpu.memory.accesses import Access, Setting
-from lanewise.compiler.targets.cpu.memory.privatised_atomics import Tallies
+from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
+from lanewise.compiler.targets.cpu.memory.accesses import AccessContext, VectorAccess
+from lanewise.compiler.targets.cpu.memory.privatised_atomics import PrivatisedAtomics
 from lanewise.compiler.targets.emitters.writer import TRUE, Operand
 
 _UNROLLED = 400
-"""The most statements that an attempt unrolls a loop to."""
+"""The most statements that the fast path unrolls a loop to."""
 
 
 class Launch(Protocol):
-    """What the statements need of the code around them."""
+    """What the statements need from the entry function."""
 
     kernel: ir.Kernel
-    tallies: Tallies
+    privatised: PrivatisedAtomics
 
     def fail(self, site: Operand, count: int) -> Operand:
-        """Count the active lanes as failed. Gives the place for the first one's `count` values."""
+        """Record that the active lanes failed. Gives the address for the first's `count` values."""
 
 
-class Control:
-    """It is enough for a helper. A kernel has regions too, which `regions.py` adds."""
+class StatementEmitter:
+    """Emits a helper's body. `RegionEmitter` adds what a kernel's body needs."""
 
     def __init__(
-        self, f: Vectors, unit: ir.Kernel, uniformity: Uniformity, values: Values, launch: Launch
+        self,
+        f: VectorWriter,
+        unit: ir.Kernel,
+        uniformity: Uniformity,
+        values: Values,
+        launch: Launch,
     ) -> None:
         self.f = f
         self.root = unit.root
@@ -44,109 +49,115 @@ class Control:
         self.values = values
         self.launch = launch
         statements = list(ir.walk(unit.body))
-        self._flow = Flow(f, uniformity, values, self._body)
-        self._variables = Variables(f, uniformity, values)
+        self.masking = Masking(f, uniformity, values, self.body)
+        self.variables = Variables(f, uniformity, values)
         self._used = {arg for statement in statements for arg in statement.args}
-        self._pinned = fake_uses.to_pin(statements)
+        self._fake_uses = fake_uses.needed(statements)
         self._results: dict[ir.Value, list[Operand]] = {}
-        self._loops = 0
-        self._attempt: Attempt | None = None
+        self.loop_depth = 0
+        self.fast_path: FastPath | None = None
 
     def run(self) -> None:
-        self._flow.run(self.root)
+        self.masking.run(self.root)
 
-    def _body(self, body: Body) -> None:
+    def body(self, body: Body) -> None:
         for statement in body:
-            self._statement(statement)
+            self.statement(statement)
 
-    def _statement(self, statement: ir.Statement) -> None:
+    def statement(self, statement: ir.Statement) -> None:
         if isinstance(statement, Op):
-            self._operation(statement)
+            self.operation(statement)
         elif isinstance(statement, ir.If):
-            self._flow.branch(statement)
+            self.masking.branch(statement)
         elif isinstance(statement, ir.Block):
-            self._flow.block(statement)
+            self.masking.block(statement)
         else:
             assert isinstance(statement, ir.Loop)
             self._loop(statement)
 
     def _loop(self, loop: ir.Loop) -> None:
-        """Each turn keeps its test, so any number of copies is right. LLVM folds the tests."""
+        """Each unrolled copy keeps its exit test, so any count is correct. LLVM folds the tests."""
         f, copies = self.f, 1
-        if self._attempt:
-            self._attempt.enter(loop)
+        if self.fast_path:
+            self.fast_path.before_loop(loop)
             inside = list(ir.walk(loop.bodies[0]))
             is_short = loop.indices and not loop.indices[_UNROLLED // len(inside) :]
             if is_short and not any(isinstance(s, ir.Loop) for s in inside):
                 copies = len(loop.indices or ()) + 1
         f.start(top := f.label())
-        self._loops += 1
+        self.loop_depth += 1
         for _ in range(copies):
-            self._body(loop.bodies[0])
-        self._loops -= 1
+            self.body(loop.bodies[0])
+        self.loop_depth -= 1
         f.jump(top)
 
-    def _holds(self, condition: ir.Value) -> Operand:
+    def all_true(self, condition: ir.Value) -> Operand:
         """Whether a condition is true in all active lanes."""
         f = self.f
         return f.op(ops.EQ, f.op(ops.AND, f.mask, self.values.mask(condition)), f.mask)
 
     def _check(self, op: Op) -> None:
         f, values, (ok, *reported) = self.f, self.values, op.args
-        line = values.line(ok)
-        fine = f.all(line.holds, line.first) if line else self._holds(ok)
-        if self._attempt and self._attempt.can_restart:
-            if line and line.holds != TRUE:
-                fine = f.either(fine, lambda: TRUE, lambda: f.aside(lambda: self._holds(ok)), True)
-            self._attempt.require(fine)
+        affine = values.affine(ok)
+        passed = f.all(affine.valid, affine.base) if affine else self.all_true(ok)
+        if self.fast_path and self.fast_path.can_restart:
+            if affine and affine.valid != TRUE:
+                passed = f.if_else(
+                    passed, lambda: TRUE, lambda: f.outline(lambda: self.all_true(ok)), True
+                )
+            self.fast_path.require(passed)
             return
-        site = f.op(ops.ADD, f.constant(ir.I64, op.failure.site), 0)  # a value tells no code apart
+        site = f.op(
+            ops.ADD, f.constant(ir.I64, op.failure.site), 0
+        )  # no constant, so outlined code merges
 
         def passing() -> Operand:
             before = f.mask
-            lanes = f.op(ops.AND, before, f.packed(values.narrowest(ok)))
-            with f.when(f.op(ops.NE, lanes, before)):
+            lanes = f.op(ops.AND, before, f.to_mask(values.scalar_or_vector(ok)))
+            with f.if_then(f.op(ops.NE, lanes, before)):
                 f.mask = f.op(ops.XOR, before, lanes)
                 report, lane = self.launch.fail(site, len(reported)), f.first_lane(f.mask)
-                for place, value in enumerate(reported):
-                    f.store(f.word(values.in_lane(value, lane)), f.offset(report, 8 * place))
+                for k, value in enumerate(reported):
+                    f.store(f.to_word(values.in_lane(value, lane)), f.offset(report, 8 * k))
             return lanes
 
-        f.branch(fine, onwards := f.label(), unusual := f.label(), likely=True)
-        f.start(unusual)
-        self._flow.keep(f.aside(passing), op.failure.block)
+        f.branch(passed, onwards := f.label(), failed := f.label(), likely=True)
+        f.start(failed)
+        self.masking.keep(f.outline(passing), op.failure.block)
         f.start(onwards)
 
     def _function(
-        self, f: Vectors, unit: ir.Function, uniformity: Uniformity, values: Values
+        self, f: VectorWriter, unit: ir.Function, uniformity: Uniformity, values: Values
     ) -> None:
-        Control(f, unit, uniformity, values, self.launch).run()
+        StatementEmitter(f, unit, uniformity, values, self.launch).run()
 
-    def _access(self, op: Op) -> Access:
-        setting = Setting(self._flow.is_divergent, self._loops > 0, self._attempt is not None)
-        return Access(self.f, self.values, op, setting)
+    def _access(self, op: Op) -> VectorAccess:
+        context = AccessContext(
+            self.masking.is_divergent, self.loop_depth > 0, self.fast_path is not None
+        )
+        return VectorAccess(self.f, self.values, op, context)
 
-    def _operation(self, op: Op) -> None:
-        f, values, attempt = self.f, self.values, self._attempt
-        if attempt:
-            attempt.meet(op)
+    def operation(self, op: Op) -> None:
+        f, values, fast_path = self.f, self.values, self.fast_path
+        if fast_path:
+            fast_path.before_operation(op)
         match op.code:
             case ops.DECLARE:
-                self._variables.declare(op.variable)
+                self.variables.declare(op.variable)
             case ops.GET:
-                values.hold(op, self._variables.get(op.variable))
+                values.define(op, self.variables.get(op.variable))
             case ops.SET | ops.DEFINE:
-                self._variables.set(op)
+                self.variables.set(op)
             case ops.LOAD:
-                values.hold(op, self._access(op).load())
+                values.define(op, self._access(op).load())
             case ops.STORE:
                 self._access(op).store()
             case ops.ATOMIC:
-                tally = self.launch.tallies.of(op)
-                if (old := self._access(op).atomic(op in self._used, tally)) is not None:
-                    values.hold(op, old)
+                accumulators = self.launch.privatised.of(op)
+                if (old := self._access(op).atomic(op in self._used, accumulators)) is not None:
+                    values.define(op, old)
             case ops.EXIT:
-                self._flow.exit(op)
+                self.masking.exit(op)
             case ops.CHECK:
                 self._check(op)
             case ops.CALL:
@@ -154,26 +165,26 @@ class Control:
                 emit, uniformity = self._function, self.uniformity
                 self._results[op] = functions.call(f, uniformity, values, op, number, emit)
             case ops.RESULT:
-                values.hold(op, self._results[op.args[0]][op.number])
+                values.define(op, self._results[op.args[0]][op.number])
             case ops.RETURN:
-                f.return_several(list(map(values.vector, op.args)))
+                f.return_struct(list(map(values.vector, op.args)))
             case opcode if opcode in ops.SUBGROUP:
-                values.hold(op, subgroups.operation(f, values, op))
+                values.define(op, subgroups.operation(f, values, op))
             case ops.FENCE:
-                f.do("fence seq_cst")
+                f.append("fence seq_cst")
             case ops.PAUSE:
                 f.pause(values.in_lane(op.args[0], f.first_lane(f.mask)))
             case ops.BACK_OFF:
-                pass  # there are few threads, and a lane mostly loses to another lane
+                pass  # threads are few, and a lane mostly loses to another lane
             case ops.BARRIER:
-                pass  # the regions before it have run for the whole group
+                pass  # the previous region has run for the whole group
             case opcode if opcode in ops.MATH and self.uniformity.step(op) is None:
-                # Even where only an attempt finds it uniform: libm rounds unlike libmvec.
-                values.hold(op, f.operation(op, list(map(values.vector, op.args))))
+                # Even if the fast path finds it uniform, as libm and libmvec round differently.
+                values.define(op, f.operation(op, list(map(values.vector, op.args))))
             case _:
-                values.compute(op, attempt.presume if attempt else None)
-        if op.code.is_pure and not values.line(op):
-            if attempt:
-                attempt.spend(op)
-            if op in self._pinned:
-                fake_uses.pin(f, values.vector(op))
+                values.compute(op, fast_path.assume if fast_path else None)
+        if op.code.is_pure and not values.affine(op):
+            if fast_path:
+                fast_path.add_cost(op)
+            if op in self._fake_uses:
+                fake_uses.emit(f, values.vector(op))

@@ -1,8 +1,8 @@
-"""Follows integers that lie on a straight line across the lanes, as indices mostly do.
+"""Tracks integers that are affine in the lane's number, as most indices are.
 
-Such a value needs no vector: its bounds check is a scalar test, and its load is one instruction.
-Operations like `wrap` keep a line only in the usual case, so a line has a flag that says if it
-holds.
+An affine value needs no vector: its bounds check is a scalar test, and its load is one instruction.
+Some operations, such as `wrap`, keep a value affine only in the usual case, so each `Affine` has a
+run-time flag that says whether it is valid.
 """
 
 from __future__ import annotations
@@ -12,53 +12,53 @@ from typing import NamedTuple
 from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.analysis.uniformity import LARGEST_STEP, linear_step
-from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
+from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import TRUE, Operand
 
 
-class Line(NamedTuple):
-    """If `holds`, lane `k` has `first + k * step`, modulo the width."""
+class Affine(NamedTuple):
+    """If `valid`, lane `k` has `base + k * step`, modulo the width."""
 
-    first: Operand
+    base: Operand
     step: int | Operand = 0
-    holds: Operand = TRUE
+    valid: Operand = TRUE
 
     @property
     def is_uniform(self) -> bool:
-        return self.step == 0 and self.holds == TRUE
+        return self.step == 0 and self.valid == TRUE
 
 
 def step_of_input(value: ir.Input) -> int:
-    """While a vector stays within one row."""
+    """An input's step between lanes, provided that a vector stays within one row."""
     is_along_row = value.code in (ops.INDEX, ops.LOCAL_ID) and value.axis == 0
     return int(is_along_row or value.code is ops.LANE)
 
 
-def at(f: Vectors, line: Line, lanes: Operand) -> Operand:
-    """The line's value in one lane, or in a vector of them."""
-    if line.step == 0:
-        return f.splat(line.first, lanes.lanes)
-    return f.op(ops.ADD, line.first, f.op(ops.MUL, f.cast(lanes, line.first.type), line.step))
+def at(f: VectorWriter, affine: Affine, lanes: Operand) -> Operand:
+    """The value in one lane, or in a vector of lanes."""
+    if affine.step == 0:
+        return f.splat(affine.base, lanes.lanes)
+    return f.op(ops.ADD, affine.base, f.op(ops.MUL, f.cast(lanes, affine.base.type), affine.step))
 
 
-def derive(f: Vectors, op: ir.Op, args: list[Line]) -> Line | None:
-    """The line of a pure operation's result, from those of its operands."""
+def derive(f: VectorWriter, op: ir.Op, args: list[Affine]) -> Affine | None:
+    """The affine form of a pure operation's result, from the affine forms of its operands."""
     if all(arg.is_uniform for arg in args):
-        return Line(f.operation(op, [arg.first for arg in args]))
+        return Affine(f.operation(op, [arg.base for arg in args]))
     if any(value.type.kind == "f" for value in (op, *op.args)):
         return None
     found = _step(f, op, args)
     if found is None:
-        return _usually(f, op, args)
-    return Line(f.operation(op, [arg.first for arg in args]), found, _all_hold(f, args))
+        return _conditional(f, op, args)
+    return Affine(f.operation(op, [arg.base for arg in args]), found, _all_valid(f, args))
 
 
-def _all_hold(f: Vectors, args: list[Line], *more: Operand) -> Operand:
-    return f.all(*[arg.holds for arg in args], *more)
+def _all_valid(f: VectorWriter, args: list[Affine], *more: Operand) -> Operand:
+    return f.all(*[arg.valid for arg in args], *more)
 
 
-def _step(f: Vectors, op: ir.Op, args: list[Line]) -> int | Operand | None:
-    """The result's step, if it is on a line wherever its operands are."""
+def _step(f: VectorWriter, op: ir.Op, args: list[Affine]) -> int | Operand | None:
+    """The result's step, if the result is affine whenever its operands are."""
     steps = [arg.step for arg in args]
     known = [step for step in steps if isinstance(step, int)]
     if len(known) == len(steps):
@@ -70,15 +70,15 @@ def _step(f: Vectors, op: ir.Op, args: list[Line]) -> int | Operand | None:
     if op.code in (ops.ADD, ops.SUB):
         return steps[0] if steps[1] == 0 else f.op(op.code, *steps)
     if op.code is ops.MUL and 0 in steps:
-        factor, line = args if steps[0] == 0 else args[::-1]
-        return factor.first if line.step == 1 else f.op(ops.MUL, factor.first, line.step)
+        factor, affine = args if steps[0] == 0 else args[::-1]
+        return factor.base if affine.step == 1 else f.op(ops.MUL, factor.base, affine.step)
     if op.code is ops.SELECT and steps[0] == 0:
-        return steps[1] if steps[1] == steps[2] else f.select(args[0].first, *steps[1:])
+        return steps[1] if steps[1] == steps[2] else f.select(args[0].base, *steps[1:])
     return None
 
 
-def _usually(f: Vectors, op: ir.Op, args: list[Line]) -> Line | None:
-    """A line that holds if the first lane and the last fare alike, so that all between do."""
+def _conditional(f: VectorWriter, op: ir.Op, args: list[Affine]) -> Affine | None:
+    """An affine form that is valid if the first and last lanes, and so all, take the same case."""
     if not all(isinstance(arg.step, int) for arg in args) or not op.args[0].type.is_integer:
         return None
     opcode, a, b = op.code, args[0], args[-1]
@@ -86,53 +86,53 @@ def _usually(f: Vectors, op: ir.Op, args: list[Line]) -> Line | None:
         a, b = b, a
     assert isinstance(a.step, int)
     span = (f.lanes - 1) * a.step
-    if any(abs(arg.step) * f.lanes >> arg.first.type.bits for arg in args):  # type: ignore[arg-type]
+    if any(abs(arg.step) * f.lanes >> arg.base.type.bits for arg in args):  # type: ignore[arg-type]
         return None
     divides = opcode in (ops.QUOT, ops.REM) and op.type.kind == "u" and span > 0
     constant = op.args[-1].value if isinstance(op.args[-1], ir.Const) else 0
     if opcode in (ops.LT, ops.LE):
         ends = [_last(f, arg) for arg in args]
-        first = f.op(opcode, a.first, b.first)
-        alike = f.op(ops.EQ, first, f.op(opcode, *ends))
-        return Line(first, 0, _all_hold(f, args, _straight(f, a), _straight(f, b), alike))
+        base = f.op(opcode, a.base, b.base)
+        alike = f.op(ops.EQ, base, f.op(opcode, *ends))
+        return Affine(base, 0, _all_valid(f, args, _no_wrap(f, a), _no_wrap(f, b), alike))
     if opcode is ops.CAST:
-        return Line(f.cast(a.first, op.type), a.step, _all_hold(f, args, _straight(f, a)))
+        return Affine(f.cast(a.base, op.type), a.step, _all_valid(f, args, _no_wrap(f, a)))
     if len(args) != 2 or b.step != 0:
         return None
     if opcode is ops.WRAP:
-        natural = f.op(ops.LE, 0, f.op(ops.OR, a.first, _last(f, a)))
-        return Line(a.first, a.step, _all_hold(f, args, natural))
+        non_negative = f.op(ops.LE, 0, f.op(ops.OR, a.base, _last(f, a)))
+        return Affine(a.base, a.step, _all_valid(f, args, non_negative))
     if opcode is ops.BELOW:
-        inside = [f.op(opcode, end, b.first) for end in (a.first, _last(f, a))]
-        straight = TRUE if a.first.type.bits == 64 else _straight(f, a)
-        return Line(TRUE, 0, _all_hold(f, args, straight, *inside))
+        inside = [f.op(opcode, end, b.base) for end in (a.base, _last(f, a))]
+        no_wrap = TRUE if a.base.type.bits == 64 else _no_wrap(f, a)
+        return Affine(TRUE, 0, _all_valid(f, args, no_wrap, *inside))
     if opcode in (ops.MIN, ops.MAX):
-        kept = [f.op(ops.EQ, f.op(opcode, end, b.first), end) for end in (a.first, _last(f, a))]
-        return Line(a.first, a.step, _all_hold(f, args, _straight(f, a), *kept))
+        kept = [f.op(ops.EQ, f.op(opcode, end, b.base), end) for end in (a.base, _last(f, a))]
+        return Affine(a.base, a.step, _all_valid(f, args, _no_wrap(f, a), *kept))
     if divides:
-        rest = f.op(ops.REM, a.first, b.first)
-        fits = f.op(ops.LT, span, f.op(ops.SUB, b.first, rest))
-        holds = _all_hold(f, args, _straight(f, a), fits)
+        rest = f.op(ops.REM, a.base, b.base)
+        fits = f.op(ops.LT, span, f.op(ops.SUB, b.base, rest))
+        valid = _all_valid(f, args, _no_wrap(f, a), fits)
         if opcode is ops.REM:
-            return Line(rest, a.step, holds)
-        return Line(f.op(opcode, a.first, b.first), 0, holds)
+            return Affine(rest, a.step, valid)
+        return Affine(f.op(opcode, a.base, b.base), 0, valid)
     low = (1 << constant % op.type.bits) - 1 if opcode is ops.SHR else constant
     if opcode in (ops.SHR, ops.AND) and 0 < span <= low and low & (low + 1) == 0:
-        fits = f.op(ops.LE, f.op(ops.AND, a.first, low), low - span)
+        fits = f.op(ops.LE, f.op(ops.AND, a.base, low), low - span)
         step = a.step if opcode is ops.AND else 0
-        return Line(f.op(opcode, a.first, b.first), step, _all_hold(f, args, fits))
+        return Affine(f.op(opcode, a.base, b.base), step, _all_valid(f, args, fits))
     return None
 
 
-def _last(f: Vectors, line: Line) -> Operand:
-    assert isinstance(line.step, int)
-    return f.op(ops.ADD, line.first, (f.lanes - 1) * line.step) if line.step else line.first
+def _last(f: VectorWriter, affine: Affine) -> Operand:
+    assert isinstance(affine.step, int)
+    return f.op(ops.ADD, affine.base, (f.lanes - 1) * affine.step) if affine.step else affine.base
 
 
-def _straight(f: Vectors, line: Line) -> Operand:
-    """Whether the line gets to its last lane without wrapping around."""
-    assert isinstance(line.step, int)
-    if not line.step:
+def _no_wrap(f: VectorWriter, affine: Affine) -> Operand:
+    """Whether the value reaches its last lane without wrapping around."""
+    assert isinstance(affine.step, int)
+    if not affine.step:
         return TRUE
-    ends = line.first, _last(f, line)
-    return f.op(ops.LT, *(ends if line.step > 0 else ends[::-1]))
+    ends = affine.base, _last(f, affine)
+    return f.op(ops.LT, *(ends if affine.step > 0 else ends[::-1]))

@@ -1,21 +1,22 @@
-"""Holds values in the place where they are made, which keeps LLVM's time down in large kernels.
+"""Fake uses and opaque copies, which bound LLVM's compile time on large kernels.
 
-Each check or access branches, and LLVM moves a value down past one after another, as a failure
-further on doesn't need it. For a chain of them that takes quadratic time, and crowds the registers.
+Each check or access is a branch. LLVM sinks a value past one branch after another, as their failure
+paths don't need it. That takes quadratic time and raises register pressure. An `llvm.fake.use`
+right after the definition stops it.
 """
 
 from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
-from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
+from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import Operand
 
 _FEW_BRANCHES = 64
 
 
-def to_pin(statements: list[ir.Statement]) -> set[ir.Value]:
-    """The numbers that are first used beyond a check or a load, in a kernel with many of those."""
+def needed(statements: list[ir.Statement]) -> set[ir.Value]:
+    """The numbers that are first used after a later check or access, if the kernel has many."""
     unused: dict[ir.Value, int] = {}
     found: set[ir.Value] = set()
     branches = 0
@@ -27,11 +28,11 @@ def to_pin(statements: list[ir.Statement]) -> set[ir.Value]:
     return {v for v in found if v.type.kind in "iuf"} if branches > _FEW_BRANCHES else set()
 
 
-def pin(f: Vectors, vector: Operand) -> None:
+def emit(f: VectorWriter, vector: Operand) -> None:
     f.module.items["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
-    f.do(f"call void (...) @llvm.fake.use({vector})")
+    f.append(f"call void (...) @llvm.fake.use({vector})")
 
 
-def opaque(f: Vectors, mask: Operand) -> Operand:
-    """The same mask, of which LLVM knows nothing."""
-    return f.like(mask, f'call {mask.llvm_type} asm "", "=r,0"({mask})')
+def opaque(f: VectorWriter, mask: Operand) -> Operand:
+    """A copy of the mask that LLVM can't see through."""
+    return f.emit_like(mask, f'call {mask.llvm_type} asm "", "=r,0"({mask})')

@@ -1,18 +1,18 @@
-"""Where the IR's variables live: in a slot, and from one region to the next in a vector's home."""
+"""Keeps the IR's variables in allocas, and in spill slots from one region to the next."""
 
 from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.analysis.uniformity import Uniformity
-from lanewise.compiler.targets.cpu.lanes.affine import Line
+from lanewise.compiler.targets.cpu.lanes.affine import Affine
 from lanewise.compiler.targets.cpu.lanes.values import Values
-from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
+from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import Operand
 
 
 class Variables:
-    def __init__(self, f: Vectors, uniformity: Uniformity, values: Values) -> None:
+    def __init__(self, f: VectorWriter, uniformity: Uniformity, values: Values) -> None:
         self._f = f
         self._uniformity = uniformity
         self._values = values
@@ -22,31 +22,31 @@ class Variables:
         type, lanes = self._layout(variable)
         return type.size * max(lanes, 1)
 
-    def raw(self, variable: ir.Variable, place: Operand) -> Operand:
+    def raw(self, variable: ir.Variable, address: Operand) -> Operand:
         type, lanes = self._layout(variable)
-        return self._f.load(type, place, lanes, 1)
+        return self._f.load(type, address, lanes, 1)
 
-    def restore(self, variable: ir.Variable, home: Operand) -> None:
-        self._f.store(self.raw(variable, home), self._slot(variable))
+    def restore(self, variable: ir.Variable, spill_slot: Operand) -> None:
+        self._f.store(self.raw(variable, spill_slot), self._slot(variable))
 
-    def save(self, variable: ir.Variable, home: Operand) -> None:
-        self._f.store(self.raw(variable, self._slot(variable)), home, 1)
+    def save(self, variable: ir.Variable, spill_slot: Operand) -> None:
+        self._f.store(self.raw(variable, self._slot(variable)), spill_slot, 1)
 
     def declare(self, variable: ir.Variable) -> None:
         type, lanes = self._layout(variable)
         self._f.store(self._f.module.operand(type, "zeroinitializer", lanes), self._slot(variable))
 
-    def get(self, variable: ir.Variable) -> Line | Operand:
+    def get(self, variable: ir.Variable) -> Affine | Operand:
         raw, step = self.raw(variable, self._slot(variable)), self._uniformity.step(variable)
         if step is not None:
-            return Line(raw, step)
-        return self._f.unpacked(raw) if variable.type is ir.BOOL else raw
+            return Affine(raw, step)
+        return self._f.from_mask(raw) if variable.type is ir.BOOL else raw
 
     def set(self, op: ir.Op) -> None:
         f, values, variable, (value,) = self._f, self._values, op.variable, op.args
         slot, is_partial = self._slot(variable), op in self._uniformity.partial
         if self._uniformity.step(variable) is not None:
-            new = values.first(value)
+            new = values.base(value)
         elif variable.type is ir.BOOL:
             new = values.mask(value)
             if is_partial:
@@ -58,7 +58,7 @@ class Variables:
         f.store(new, slot)
 
     def _layout(self, variable: ir.Variable) -> tuple[ir.Type, int]:
-        """A variable on a line is held as its first lane, and varying bools as a mask."""
+        """An affine variable is stored as its base, and a varying bool as a mask."""
         f = self._f
         if self._uniformity.step(variable) is not None:
             return variable.type, 0
@@ -66,5 +66,5 @@ class Variables:
 
     def _slot(self, variable: ir.Variable) -> Operand:
         if variable not in self._slots:
-            self._slots[variable] = self._f.slot(self._f.module.type(*self._layout(variable)))
+            self._slots[variable] = self._f.alloca(self._f.module.type(*self._layout(variable)))
         return self._slots[variable]

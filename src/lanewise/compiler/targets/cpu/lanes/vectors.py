@@ -1,4 +1,4 @@
-"""A function that works on vectors of work-items.
+"""Writes a function whose values are vectors of work-items, under an execution mask.
 
 A mask is an integer with a bit for each lane, so that the usual tests of it are scalar.
 """
@@ -13,17 +13,17 @@ from functools import partial
 from lanewise.compiler import ir
 from lanewise.compiler.ir import BOOL, I32, I64, Type, ops
 from lanewise.compiler.targets.cpu.instruction_sets import InstructionSet
-from lanewise.compiler.targets.emitters.instructions import PURE, Instructions, c_name
+from lanewise.compiler.targets.emitters.instructions import PURE, InstructionWriter, c_name
 from lanewise.compiler.targets.emitters.writer import FALSE, Module, Operand, Result
 
-_HARMLESS = {"acosh": 2.0}
-"""What idle lanes give libmvec, if not 0.5. One NaN or huge value slows it five times."""
+_SAFE_ARGUMENTS = {"acosh": 2.0}
+"""What inactive lanes pass to libmvec, if not 0.5. One NaN or huge value slows it five times."""
 
-_EAGER_TURNS, _LONGEST_NAP = 200, 1000
-"""A waiting loop sleeps after so many turns, for at most so many microseconds."""
+_EAGER_POLLS, _MAX_SLEEP = 200, 1000
+"""A polling loop sleeps after this many iterations, for at most this many microseconds."""
 
 
-class Vectors(Instructions):
+class VectorWriter(InstructionWriter):
     def __init__(
         self, module: Module, instructions: InstructionSet, lanes: int, fast_math: bool = False
     ) -> None:
@@ -31,44 +31,44 @@ class Vectors(Instructions):
         self.instructions = instructions
         self.lanes = lanes
         self.mask_type = ir.NUMBERS["u", lanes]
-        self._mask = self.slot(module.type(self.mask_type))
+        self._mask = self.alloca(module.type(self.mask_type))
 
     @property
     def mask(self) -> Operand:
-        """The lanes that are active. While code runs, there is at least one."""
+        """The execution mask. Code never runs with an empty one."""
         return self.load(self.mask_type, self._mask)
 
     @mask.setter
     def mask(self, lanes: Operand) -> None:
         self.store(lanes, self._mask)
 
-    def wide(self, value: Operand) -> Operand:
+    def broadcast(self, value: Operand) -> Operand:
         return self.splat(value, self.lanes)
 
     def iota(self, type: Type, step: int = 1) -> Operand:
         return self.module.constants(type, [lane * step for lane in range(self.lanes)])
 
-    def packed(self, flags: Operand) -> Operand:
+    def to_mask(self, bools: Operand) -> Operand:
         """A mask, from a bool for each lane or one for all."""
-        if not flags.lanes:
-            return self.select(flags, self.constant(self.mask_type, -1), 0)
-        return self.emit(self.mask_type, 0, f"bitcast {flags} to i{self.lanes}")
+        if not bools.lanes:
+            return self.select(bools, self.constant(self.mask_type, -1), 0)
+        return self.emit(self.mask_type, 0, f"bitcast {bools} to i{self.lanes}")
 
-    def unpacked(self, mask: Operand) -> Operand:
+    def from_mask(self, mask: Operand) -> Operand:
         return self.emit(BOOL, self.lanes, f"bitcast {mask} to <{self.lanes} x i1>")
 
-    def flags(self) -> Operand:
-        """The mask for a masked access. Before AVX-512, LLVM would unpack it bit by bit."""
+    def mask_vector(self) -> Operand:
+        """A masked access's operand. Before AVX-512, LLVM would unpack a bitcast bit by bit."""
         if self.instructions.register_bits == 512:
-            return self.unpacked(self.mask)
+            return self.from_mask(self.mask)
         bits = self.module.constants(ir.U32, [1 << lane for lane in range(self.lanes)])
         return self.op(ops.EQ, self.op(ops.AND, self.cast(self.mask, ir.U32), bits), bits)
 
     def blend(self, new: Operand, old: Operand | float) -> Operand:
-        return self.select(self.unpacked(self.mask), self.wide(new), old)
+        return self.select(self.from_mask(self.mask), self.broadcast(new), old)
 
-    def first_lanes(self, count: Operand) -> Operand:
-        """A mask with a lane for each of so many work-items, as far as there are lanes."""
+    def prefix_mask(self, count: Operand) -> Operand:
+        """The mask of the first `count` lanes, or of all if there are fewer."""
         ones = self.op(ops.SUB, self.op(ops.SHL, 1, self.op(ops.MIN, count, self.lanes)), 1)
         return self.cast(ones, self.mask_type)
 
@@ -78,34 +78,34 @@ class Vectors(Instructions):
     def active_count(self) -> Operand:
         return self.cast(self.intrinsic("ctpop", self.mask), I64)
 
-    def aside(self, build: Callable[[], Result]) -> Result:
-        """The code runs under the current mask, and can't change it for what follows."""
+    def outline(self, build: Callable[[], Result]) -> Result:
+        """The outlined code gets a copy of the mask, so it can't change the caller's."""
         outer, mask = self._mask, self.mask
 
         def masked() -> Result:
-            self._mask = self.slot(mask.llvm_type)
+            self._mask = self.alloca(mask.llvm_type)
             self.mask = mask
             return build()
 
-        result = super().aside(masked)
+        result = super().outline(masked)
         self._mask = outer
         return result
 
     def lanes_of(self, vector: Operand) -> Iterator[Operand]:
-        """Each lane's element. Through memory that is quicker than from a register, on x86."""
-        self.store(vector, slot := self.slot(vector.llvm_type))
+        """Each lane's element, through memory, which on x86 is faster than `extractelement`."""
+        self.store(vector, slot := self.alloca(vector.llvm_type))
         element, size = self.module.type(vector.type), vector.type.size
         for lane in range(self.lanes):
-            place = self.offset(slot, lane * size)
-            yield self.emit(vector.type, 0, f"load volatile {element}, {place}, align {size}")
+            address = self.offset(slot, lane * size)
+            yield self.emit(vector.type, 0, f"load volatile {element}, {address}, align {size}")
 
     def for_each_lane(self, vectors: list[Operand], build: Callable[..., Result]) -> Result:
         """Loop over the active lanes, in order. `build` gets the lane's element of each vector."""
-        slots = [self.slot(vector.llvm_type) for vector in vectors]
+        slots = [self.alloca(vector.llvm_type) for vector in vectors]
         for vector, slot in zip(vectors, slots, strict=True):
             self.store(vector, slot)
-        room = self.module.operand(I64, "zeroinitializer", self.lanes)
-        self.store(room, results := self.slot(room.llvm_type))
+        zeros = self.module.operand(I64, "zeroinitializer", self.lanes)
+        self.store(zeros, results := self.alloca(zeros.llvm_type))
 
         def element(slot: Operand, lane: Operand, type: Type) -> Operand:
             return self.offset(slot, self.op(ops.MUL, lane, type.size))
@@ -121,7 +121,7 @@ class Vectors(Instructions):
 
     @contextmanager
     def _each_lane(self) -> Iterator[Operand]:
-        left, top, end = self.slot(f"i{self.lanes}"), self.label(), self.label()
+        left, top, end = self.alloca(f"i{self.lanes}"), self.label(), self.label()
         self.store(self.mask, left)
         self.start(top)
         lanes = self.load(self.mask_type, left)
@@ -132,9 +132,9 @@ class Vectors(Instructions):
         self.start(end)
 
     @contextmanager
-    def counting(self, start: Operand, stop: Operand, step: int) -> Iterator[Operand]:
-        """A loop that takes at least one turn."""
-        counter, top, end = self.slot("i64"), self.label(), self.label()
+    def counted_loop(self, start: Operand, stop: Operand, step: int) -> Iterator[Operand]:
+        """A counted loop that runs at least once."""
+        counter, top, end = self.alloca("i64"), self.label(), self.label()
         self.store(start, counter)
         self.start(top)
         yield (index := self.load(I64, counter))
@@ -142,13 +142,13 @@ class Vectors(Instructions):
         self.branch(self.op(ops.LT, following, stop), top, end)
         self.start(end)
 
-    def pause(self, turns: Operand) -> None:
-        """Leave the core to the thread that is waited for, and sleep once that has taken long."""
-        nap = self.cast(self.op(ops.MIN, self.op(ops.SHR, turns, 2), _LONGEST_NAP), I32)
-        self.either(
-            self.op(ops.LT, turns, _EAGER_TURNS),
+    def pause(self, polls: Operand) -> None:
+        """Yield the core to the thread that is polled, and sleep after many polls."""
+        sleep = self.cast(self.op(ops.MIN, self.op(ops.SHR, polls, 2), _MAX_SLEEP), I32)
+        self.if_else(
+            self.op(ops.LT, polls, _EAGER_POLLS),
             lambda: self.call("sched_yield", I32),
-            lambda: self.call("usleep", I32, nap),
+            lambda: self.call("usleep", I32, sleep),
         )
 
     def library(self, name: str, *args: Operand) -> Operand:
@@ -159,8 +159,8 @@ class Vectors(Instructions):
         variant = f"_ZGV{self.instructions.variant}N{width}{'v' * len(args)}_{symbol}"
         if not self.instructions.has_function(variant):
             each = partial(self.library, name)
-            return self.aside(lambda: self.for_each_lane(list(args), each))
-        safe = [self.blend(arg, _HARMLESS.get(name, 0.5)) for arg in args]
+            return self.outline(lambda: self.for_each_lane(list(args), each))
+        safe = [self.blend(arg, _SAFE_ARGUMENTS.get(name, 0.5)) for arg in args]
         pieces = []
         for first in range(0, self.lanes, width):
             parts = [self.shuffle(x, x, list(range(first, first + width))) for x in safe]
@@ -194,9 +194,9 @@ class Vectors(Instructions):
         def one_by_one() -> Operand:
             return self.for_each_lane([value], lambda x: self.cast(x, type))
 
-        return self.either(
-            self.op(ops.EQ, self.op(ops.AND, self.packed(fits), mask), mask),
+        return self.if_else(
+            self.op(ops.EQ, self.op(ops.AND, self.to_mask(fits), mask), mask),
             lambda: self.cast(narrow, type),
-            lambda: self.aside(one_by_one),
+            lambda: self.outline(one_by_one),
             likely=True,
         )

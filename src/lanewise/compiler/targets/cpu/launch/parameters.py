@@ -1,15 +1,15 @@
-"""The words that a launch passes. The function loads each one that it uses, once, as it starts."""
+"""The launch's argument words. The entry block loads each one that the kernel uses, once."""
 
 from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Parameter, Source
-from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
+from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import Operand
 
 
-class Words:
-    def __init__(self, f: Vectors, start: Operand) -> None:
+class Parameters:
+    def __init__(self, f: VectorWriter, start: Operand) -> None:
         self._f = f
         self._start = start
         self.loaded: dict[Parameter, Operand] = {}

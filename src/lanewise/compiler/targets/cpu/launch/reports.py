@@ -1,7 +1,7 @@
-"""Records a call's failures in the thread's scratch, and hands them to the launch as it returns.
+"""Records a chunk's failures in the thread's scratch, and publishes them as the chunk ends.
 
-So a million failures cost one atomic. The record is a report whose first word counts them, and
-whose position is the failed work-item's unit and its number there.
+So a million failures cost one atomic. The record is laid out as a report, but its first word is the
+count of failures, and its position is a unit and a work-item's offset from that unit.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from lanewise._contract import REPORT_WORDS, STATE_REPORT
 from lanewise.compiler.failures import POSITION_WORD, SITE_WORD, VALUES_WORD
 from lanewise.compiler.ir import GLOBAL, I64, ops
-from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
+from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import Operand
 
 _RECORD = 8 * REPORT_WORDS
@@ -20,13 +20,13 @@ BYTES = 2 * _RECORD
 
 
 class Reports:
-    def __init__(self, f: Vectors, scratch: Operand) -> None:
+    def __init__(self, f: VectorWriter, scratch: Operand) -> None:
         self._f = f
         self._scratch = scratch
         self._most: int | None = None
 
     def record(self, site: Operand, count: int, unit: Operand, item: Operand) -> Operand:
-        """Record the active lanes' failure. Gives the place for the first lane's `count` values."""
+        """Record that the active lanes failed. Gives the address for the first's `count` values."""
         f, scratch = self._f, self._scratch
         self._most = max(self._most or 0, count)
         earlier = f.load(I64, scratch)
@@ -53,7 +53,7 @@ class Reports:
         f.jump_unless(f.op(ops.EQ, f.atomic(ops.LOAD, I64, report, []), 0), done)
         words = [f.load(I64, f.offset(record, 8 * k)) for k in range(VALUES_WORD + self._most)]
         words[POSITION_WORD:VALUES_WORD] = position(*words[POSITION_WORD : POSITION_WORD + 2])
-        for place in range(SITE_WORD, len(words)):
-            f.store(words[place], f.offset(report, 8 * place))
-        f.do(f"store atomic {state}, {report} release, align 8")
+        for k in range(SITE_WORD, len(words)):
+            f.store(words[k], f.offset(report, 8 * k))
+        f.append(f"store atomic {state}, {report} release, align 8")
         f.start(done)

@@ -1,8 +1,8 @@
-"""Loads, stores and atomics of a vector of work-items.
+"""Chooses how to emit each load, store and atomic: contiguous, strided, masked or scattered.
 
-The usual case, with all lanes on and their elements side by side, is one instruction behind a
-scalar test. The rest is out of line. In private memory, the lanes' copies of each element lie side
-by side.
+The usual case, with all lanes active and contiguous elements, is one instruction behind a scalar
+test. The other cases are outlined. Private arrays are interleaved by lane, so a uniform index into
+one is contiguous.
 """
 
 from __future__ import annotations
@@ -13,180 +13,186 @@ from typing import NamedTuple
 from lanewise.compiler import ir
 from lanewise.compiler.ir import VOID, ops
 from lanewise.compiler.targets.cpu.lanes import subgroups
-from lanewise.compiler.targets.cpu.lanes.affine import Line
+from lanewise.compiler.targets.cpu.lanes.affine import Affine
 from lanewise.compiler.targets.cpu.lanes.values import Values
-from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
-from lanewise.compiler.targets.cpu.memory.gather_scatter import Scattered
-from lanewise.compiler.targets.cpu.memory.privatised_atomics import Tally
+from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
+from lanewise.compiler.targets.cpu.memory.gather_scatter import LaneAddresses
+from lanewise.compiler.targets.cpu.memory.privatised_atomics import Accumulators
 from lanewise.compiler.targets.emitters.instructions import suffix
 from lanewise.compiler.targets.emitters.writer import FALSE, Operand, Result
 
 
-class Setting(NamedTuple):
-    """What is around an access."""
+class AccessContext(NamedTuple):
+    """Where an access is in the control flow."""
 
     is_divergent: bool
-    """Whether it is usual there for some lanes to be idle."""
+    """Whether some lanes are usually inactive there."""
     in_loop: bool
-    in_attempt: bool
+    in_fast_path: bool
 
 
-class Access:
+class VectorAccess:
     """One load, store or atomic."""
 
-    def __init__(self, f: Vectors, values: Values, op: ir.Op, setting: Setting) -> None:
-        self.setting = setting
+    def __init__(self, f: VectorWriter, values: Values, op: ir.Op, context: AccessContext) -> None:
+        self.context = context
         self.f = f
         self.values = values
         self.op = op
         self.type = op.args[2].type if op.code is ops.STORE else op.type
         self.is_private = op.args[0].type is ir.PRIVATE
 
-    def scattered(self) -> Scattered:
-        return Scattered.of(self.f, self.values, self.op, self.type)
+    def lane_addresses(self) -> LaneAddresses:
+        return LaneAddresses.of(self.f, self.values, self.op, self.type)
 
-    def line(self) -> Line | None:
-        """The addresses' line, with its step in bytes."""
+    def affine(self) -> Affine | None:
+        """The lanes' addresses as an affine value, with its step in bytes."""
         f = self.f
-        pointer, offset = map(self.values.line, self.op.args[:2])
+        pointer, offset = map(self.values.affine, self.op.args[:2])
         if not (pointer and offset) or (self.is_private and offset.step != 0):
             return None
-        holds = f.all(pointer.holds, offset.holds)
+        valid = f.all(pointer.valid, offset.valid)
         if self.is_private:
-            first = f.offset(pointer.first, f.op(ops.MUL, offset.first, f.lanes))
-            return Line(first, self.type.size, holds)
-        return Line(f.offset(pointer.first, offset.first), offset.step, holds)
+            first = f.offset(pointer.base, f.op(ops.MUL, offset.base, f.lanes))
+            return Affine(first, self.type.size, valid)
+        return Affine(f.offset(pointer.base, offset.base), offset.step, valid)
 
     def load(self) -> Operand:
-        f, type, line = self.f, self.type, self.line()
+        f, type, affine = self.f, self.type, self.affine()
 
-        def anywhere() -> Operand:
-            return self.scattered().load_by_call()
+        def gather_or_scatter() -> Operand:
+            return self.lane_addresses().load_by_call()
 
-        if line is None:
-            is_hot = self.setting.in_loop or self.setting.in_attempt
-            return self.scattered().load() if is_hot else f.aside(anywhere)
-        if line.is_uniform:
-            return f.load(type, line.first, alignment=1)
+        if affine is None:
+            is_hot = self.context.in_loop or self.context.in_fast_path
+            return self.lane_addresses().load() if is_hot else f.outline(gather_or_scatter)
+        if affine.is_uniform:
+            return f.load(type, affine.base, alignment=1)
 
-        def evenly(step: int | Operand) -> Operand:
+        def full(step: int | Operand) -> Operand:
             if step == type.size:
-                return f.load(type, line.first, f.lanes, 1)
+                return f.load(type, affine.base, f.lanes, 1)
             if step == 0:
-                return f.wide(f.load(type, line.first, alignment=1))
-            return f.gathered([f.load(type, place, alignment=1) for place in _places(f, line)])
+                return f.broadcast(f.load(type, affine.base, alignment=1))
+            return f.build_vector(
+                [f.load(type, address, alignment=1) for address in _lane_addresses(f, affine)]
+            )
 
         def masked() -> Operand:
-            rest = f.constant(ir.I32, 1), f.flags(), f.wide(f.constant(type, 0))
+            rest = f.constant(ir.I32, 1), f.mask_vector(), f.broadcast(f.constant(type, 0))
             name = f"llvm.masked.load.{suffix(type, f.lanes)}.p0"
-            return f.call(name, type, line.first, *rest, lanes=f.lanes)
+            return f.call(name, type, affine.base, *rest, lanes=f.lanes)
 
-        return self._along(line, evenly, masked, anywhere)
+        return self._choose(affine, full, masked, gather_or_scatter)
 
     def store(self) -> None:
-        f, type, stored, line = self.f, self.type, self.op.args[2], self.line()
-        if line and line.is_uniform:
-            f.store(self.values.in_lane(stored, f.first_lane(f.mask)), line.first, 1)
+        f, type, stored, affine = self.f, self.type, self.op.args[2], self.affine()
+        if affine and affine.is_uniform:
+            f.store(self.values.in_lane(stored, f.first_lane(f.mask)), affine.base, 1)
             return
         vector = self.values.vector(stored)
 
-        def anywhere() -> None:
-            self.scattered().each([vector], lambda place, x: f.store(x, place, 1))
+        def gather_or_scatter() -> None:
+            self.lane_addresses().each([vector], lambda address, x: f.store(x, address, 1))
 
-        if line is None or line.step == 0:
-            self._bulky(anywhere)
+        if affine is None or affine.step == 0:
+            self._outline_if_large(gather_or_scatter)
             return
 
-        def evenly(step: int | Operand) -> None:
+        def full(step: int | Operand) -> None:
             if self.is_private:
-                f.store(f.blend(vector, f.load(type, line.first, f.lanes, 1)), line.first, 1)
+                f.store(f.blend(vector, f.load(type, affine.base, f.lanes, 1)), affine.base, 1)
             elif step == type.size:
-                f.store(vector, line.first, 1)
+                f.store(vector, affine.base, 1)
             else:
-                for lane, place in enumerate(_places(f, line)):
-                    f.store(f.extract(vector, lane), place, 1)
+                for lane, address in enumerate(_lane_addresses(f, affine)):
+                    f.store(f.extract(vector, lane), address, 1)
 
         def masked() -> None:
-            rest = line.first, f.constant(ir.I32, 1), f.flags()
+            rest = affine.base, f.constant(ir.I32, 1), f.mask_vector()
             f.call(f"llvm.masked.store.{suffix(type, f.lanes)}.p0", VOID, vector, *rest)
 
-        self._along(line, evenly, masked, anywhere)
+        self._choose(affine, full, masked, gather_or_scatter)
 
-    def _bulky(self, build: Callable[[], Result]) -> Result:
-        """Code that isn't rare. Only a small kernel has attempts, so there it has room in line."""
-        return build() if self.setting.in_attempt else self.f.aside(build)
+    def _outline_if_large(self, build: Callable[[], Result]) -> Result:
+        """Hot but bulky code. It stays inline in the fast path, which only small kernels have."""
+        return build() if self.context.in_fast_path else self.f.outline(build)
 
-    def _along(
+    def _choose(
         self,
-        line: Line,
-        evenly: Callable[[int | Operand], Result],
+        affine: Affine,
+        full: Callable[[int | Operand], Result],
         masked: Callable[[], Result],
-        anywhere: Callable[[], Result],
+        gather_or_scatter: Callable[[], Result],
     ) -> Result:
-        """Choose a way to make the access: for all lanes, side by side, or in any place."""
-        f, size, step = self.f, self.type.size, line.step
+        """Branch to a full access with a constant step, a masked one, or a gather or scatter."""
+        f, size, step = self.f, self.type.size, affine.step
         if self.is_private or step == 0:
-            return f.either(
-                line.holds, lambda: evenly(step), lambda: f.aside(anywhere), likely=True
+            return f.if_else(
+                affine.valid, lambda: full(step), lambda: f.outline(gather_or_scatter), likely=True
             )
         is_known = isinstance(step, int)
-        adjacent = f.constant(ir.BOOL, step == size) if is_known else f.op(ops.EQ, step, size)
-        can_mask = f.all(line.holds, adjacent if f.instructions.masks(self.type.bits) else FALSE)
+        contiguous = f.constant(ir.BOOL, step == size) if is_known else f.op(ops.EQ, step, size)
+        can_mask = f.all(
+            affine.valid, contiguous if f.instructions.masks(self.type.bits) else FALSE
+        )
 
         def all_lanes() -> Operand:
-            return f.all(line.holds, f.op(ops.EQ, f.mask, -1))
+            return f.all(affine.valid, f.op(ops.EQ, f.mask, -1))
 
         def strided() -> Result:
-            return f.either(FALSE if is_known else all_lanes(), lambda: evenly(step), anywhere)
+            return f.if_else(
+                FALSE if is_known else all_lanes(), lambda: full(step), gather_or_scatter
+            )
 
-        def unusual() -> Result:
-            if self.setting.is_divergent:
-                return f.either(can_mask, masked, lambda: f.aside(strided))
-            return f.aside(lambda: f.either(can_mask, masked, strided))
+        def cold() -> Result:
+            if self.context.is_divergent:
+                return f.if_else(can_mask, masked, lambda: f.outline(strided))
+            return f.outline(lambda: f.if_else(can_mask, masked, strided))
 
-        def either_way() -> Result:
-            return f.either(adjacent, lambda: evenly(size), lambda: evenly(step))
+        def contiguous_or_strided() -> Result:
+            return f.if_else(contiguous, lambda: full(size), lambda: full(step))
 
-        if self.setting.in_attempt and not is_known:
-            return f.either(all_lanes(), either_way, unusual, likely=True)
-        usual = all_lanes() if is_known else f.all(all_lanes(), adjacent)
-        return f.either(usual, lambda: evenly(step if is_known else size), unusual, likely=True)
+        if self.context.in_fast_path and not is_known:
+            return f.if_else(all_lanes(), contiguous_or_strided, cold, likely=True)
+        usual = all_lanes() if is_known else f.all(all_lanes(), contiguous)
+        return f.if_else(usual, lambda: full(step if is_known else size), cold, likely=True)
 
-    def atomic(self, is_used: bool, tally: Tally | None) -> Operand | None:
+    def atomic(self, is_used: bool, accumulators: Accumulators | None) -> Operand | None:
         """Gives the old values, if they are used."""
-        f, operation, line = self.f, self.op.access.operation, self.line()
+        f, operation, affine = self.f, self.op.access.operation, self.affine()
         assert operation
         given = list(map(self.values.vector, self.op.args[2:]))
-        # One thread runs a whole group, so only global memory needs a lock.
-        apply = f.atomic if self.op.args[0].type is ir.GLOBAL else f.unshared_atomic
+        # One thread runs a whole group, so only global memory needs real atomics.
+        apply = f.atomic if self.op.args[0].type is ir.GLOBAL else f.non_atomic
 
         def single(pointer: Operand, *operands: Operand) -> Operand | None:
             old = apply(operation, self.type, pointer, list(operands))
             return old if is_used else None
 
-        if line and line.is_uniform and not is_used:
-            if self.setting.in_loop:
-                tally = None  # it may count a long loop's turns, for the host to watch
+        if affine and affine.is_uniform and not is_used:
+            if self.context.in_loop:
+                accumulators = None  # the host may be watching it as a long loop's progress
             if operation is ops.ADD or (operation in (ops.MIN, ops.MAX) and self.type.is_integer):
-                place = line.first
-                total = subgroups.combined(f, subgroups.REDUCTIONS[operation], given[0])
-                if not tally:
-                    return single(place, total)
-                tally.take(f.constant(ir.I64, 1), lambda update: update(place, total))
+                address = affine.base
+                total = subgroups.reduce_lanes(f, subgroups.REDUCTIONS[operation], given[0])
+                if not accumulators:
+                    return single(address, total)
+                accumulators.update(f.constant(ir.I64, 1), lambda update: update(address, total))
                 return None
 
         def each_lane() -> Operand | None:
-            places = self.scattered()
-            if not tally:
-                return places.each(given, single)
-            tally.take(f.active_count(), lambda update: places.each(given, update))
+            addresses = self.lane_addresses()
+            if not accumulators:
+                return addresses.each(given, single)
+            accumulators.update(f.active_count(), lambda update: addresses.each(given, update))
             return None
 
-        return self._bulky(each_lane)
+        return self._outline_if_large(each_lane)
 
 
-def _places(f: Vectors, line: Line) -> list[Operand]:
-    places = [line.first]
-    while len(places) < f.lanes:
-        places.append(f.offset(places[-1], line.step))
-    return places
+def _lane_addresses(f: VectorWriter, affine: Affine) -> list[Operand]:
+    addresses = [affine.base]
+    while len(addresses) < f.lanes:
+        addresses.append(f.offset(addresses[-1], affine.step))
+    return addresses

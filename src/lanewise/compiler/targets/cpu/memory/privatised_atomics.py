@@ -1,14 +1,14 @@
-"""A thread's private copies of the elements that it updates atomically.
+"""Privatised atomics: each thread accumulates its updates, and flushes them as its chunk ends.
 
-They are applied as the call returns, so threads that meet at few elements seldom wait for each
-other. A tally is a list of addresses, each with the sum of its updates, and a table from an
-address's low bits to a place in the list. Such a place is believed only if the list has that
-address there, so the table needs no clearing, and a short call pays only for what it uses. Once the
-list is full, other elements are updated at once.
+That removes the contention when threads update few elements. The accumulators are a sparse set: a
+dense list of (address, total) entries, and a hash table from an address's low bits to an index in
+that list. An index counts only if the list has that address there, so the table needs no clearing,
+and a short chunk pays only for what it uses. Once the list is full, further elements get real
+atomics.
 
-Updates that are spread thinly over a large array gain nothing, and would pay for each search. So a
-tally has a credit, which grows as it finds an element and shrinks as elements crowd each other out.
-When that is spent, it stands aside for the rest of the call.
+Updates that are spread over a large array gain nothing, and would pay for each lookup. So a set has
+a credit, which hits raise and collisions lower. When it runs out, the rest of the chunk uses real
+atomics.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from collections.abc import Callable
 from lanewise.compiler import ir
 from lanewise.compiler.ir import GLOBAL, I64, U16, ops
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.targets.cpu.lanes.vectors import Vectors
+from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import FALSE, Operand
 
 _ENTRIES = 1 << 13
@@ -26,19 +26,19 @@ _ENTRY_BYTES = 16
 _TABLE_AT = 64
 _LIST_AT = _TABLE_AT + _ENTRIES * U16.size
 _BYTES = _LIST_AT + _ENTRIES * _ENTRY_BYTES
-_MOST = 4
+_MAX_SETS = 4
 _FIRST_CREDIT = 16
-_REWARD = 4
-"""The searches in vain that one find makes up for, as it spares an atomic that may be contended."""
+_HIT_CREDIT = 4
+"""The misses that one hit pays for, as it saves an atomic that may be contended."""
 
 Update = Callable[[Operand, Operand], None]
 """Takes an element's address, and a value."""
 
 
-class Tally:
-    """For one operation on one type. Its first words are the list's length and the credit."""
+class Accumulators:
+    """A sparse set for one operation and type. Its header has the list's length and the credit."""
 
-    def __init__(self, f: Vectors, start: Operand, operation: Opcode, type: ir.Type) -> None:
+    def __init__(self, f: VectorWriter, start: Operand, operation: Opcode, type: ir.Type) -> None:
         self._f = f
         self._start = start
         self._operation = operation
@@ -49,102 +49,107 @@ class Tally:
         f.store(f.constant(I64, 0), self._start)
         f.store(f.constant(I64, _FIRST_CREDIT), self._credit())
 
-    def take(self, count: Operand, updates: Callable[[Update], None]) -> None:
-        """`updates` makes `count` of them, with the function that it is given."""
+    def update(self, count: Operand, updates: Callable[[Update], None]) -> None:
+        """`updates` emits `count` updates, by calling the function that it is given."""
         f = self._f
 
         def searching() -> None:
-            # Each is rewarded now, and gives that back if it isn't found, so a find costs no more.
-            self._earn(f.op(ops.MUL, count, _REWARD))
-            updates(self._search)
+            # Credit all as hits now, and debit each miss, so that a hit does no bookkeeping.
+            self._add_credit(f.op(ops.MUL, count, _HIT_CREDIT))
+            updates(self._look_up)
 
         has_credit = f.op(ops.LT, 0, f.load(I64, self._credit()))
-        f.either(has_credit, searching, lambda: updates(self._at_once))
+        f.if_else(has_credit, searching, lambda: updates(self._real_atomic))
 
-    def _search(self, pointer: Operand, value: Operand) -> None:
+    def _look_up(self, pointer: Operand, value: Operand) -> None:
         f = self._f
         address = f.convert("ptrtoint", pointer, I64)
-        row = self._row(address)
-        hint = f.offset(f.offset(self._start, _TABLE_AT), f.op(ops.MUL, row, U16.size))
-        place, length = f.cast(f.load(U16, hint), I64), f.load(I64, self._start)
-        entry = self._entry(place)
+        bucket = self._bucket(address)
+        index_at = f.offset(f.offset(self._start, _TABLE_AT), f.op(ops.MUL, bucket, U16.size))
+        index, length = f.cast(f.load(U16, index_at), I64), f.load(I64, self._start)
+        entry = self._entry(index)
 
         def combine() -> None:
             total = f.offset(entry, 8)
             f.store(f.updated(self._operation, f.load(self._type, total), [value]), total)
 
-        def append(is_taken: Operand) -> None:
-            self._earn(f.op(ops.SUB, -_REWARD, f.cast(is_taken, I64)))
-            f.store(f.cast(length, U16), hint)
+        def append(is_collision: Operand) -> None:
+            self._add_credit(f.op(ops.SUB, -_HIT_CREDIT, f.cast(is_collision, I64)))
+            f.store(f.cast(length, U16), index_at)
             f.store(pointer, last := self._entry(length))
             f.store(value, f.offset(last, 8))
             f.store(f.op(ops.ADD, length, 1), self._start)
 
         def overflow() -> None:
-            self._earn(f.constant(I64, -_REWARD - 1))
-            self._at_once(pointer, value)
+            self._add_credit(f.constant(I64, -_HIT_CREDIT - 1))
+            self._real_atomic(pointer, value)
 
-        def missing(is_taken: Operand) -> None:
-            f.either(f.op(ops.LT, length, _ENTRIES), lambda: append(is_taken), overflow)
+        def missing(is_collision: Operand) -> None:
+            f.if_else(f.op(ops.LT, length, _ENTRIES), lambda: append(is_collision), overflow)
 
         def compare() -> None:
             listed = f.load(I64, entry)
             is_found = f.op(ops.EQ, listed, address)
-            f.either(is_found, combine, lambda: missing(f.op(ops.EQ, self._row(listed), row)))
+            f.if_else(
+                is_found, combine, lambda: missing(f.op(ops.EQ, self._bucket(listed), bucket))
+            )
 
-        f.either(f.op(ops.LT, place, length), compare, lambda: missing(FALSE))
+        f.if_else(f.op(ops.LT, index, length), compare, lambda: missing(FALSE))
 
-    def _at_once(self, pointer: Operand, value: Operand) -> None:
+    def _real_atomic(self, pointer: Operand, value: Operand) -> None:
         self._f.atomic(self._operation, self._type, pointer, [value])
 
-    def apply(self) -> None:
+    def flush(self) -> None:
         f = self._f
         length = f.load(I64, self._start)
-        with f.when(f.op(ops.NE, length, 0)), f.counting(f.constant(I64, 0), length, 1) as place:
-            entry = self._entry(place)
+        with (
+            f.if_then(f.op(ops.NE, length, 0)),
+            f.counted_loop(f.constant(I64, 0), length, 1) as index,
+        ):
+            entry = self._entry(index)
             total = f.load(self._type, f.offset(entry, 8))
             f.atomic(self._operation, self._type, f.load(GLOBAL, entry), [total])
 
-    def _earn(self, amount: Operand) -> None:
+    def _add_credit(self, amount: Operand) -> None:
         f = self._f
         f.store(f.op(ops.ADD, f.load(I64, self._credit()), amount), self._credit())
 
     def _credit(self) -> Operand:
         return self._f.offset(self._start, 8)
 
-    def _row(self, address: Operand) -> Operand:
-        """Where the table has an address's place."""
+    def _bucket(self, address: Operand) -> Operand:
+        """An address's bucket in the hash table."""
         f = self._f
         return f.op(ops.AND, f.op(ops.SHR, address, self._type.size.bit_length() - 1), _ENTRIES - 1)
 
-    def _entry(self, place: Operand) -> Operand:
+    def _entry(self, index: Operand) -> Operand:
         f = self._f
-        return f.offset(f.offset(self._start, _LIST_AT), f.op(ops.MUL, place, _ENTRY_BYTES))
+        return f.offset(f.offset(self._start, _LIST_AT), f.op(ops.MUL, index, _ENTRY_BYTES))
 
 
-class Tallies:
-    """Those of a kernel, which take `size` bytes of the scratch, from `at`."""
+class PrivatisedAtomics:
+    """A kernel's accumulators, which take `size` bytes of the scratch from the offset `at`."""
 
-    def __init__(self, f: Vectors, kernel: ir.Kernel, scratch: Operand, at: int) -> None:
-        self._tallies: dict[tuple[Opcode, ir.Type], Tally] = {}
-        self._of: dict[ir.Op, Tally] = {}
+    def __init__(self, f: VectorWriter, kernel: ir.Kernel, scratch: Operand, at: int) -> None:
+        self._by_kind: dict[tuple[Opcode, ir.Type], Accumulators] = {}
+        self._of: dict[ir.Op, Accumulators] = {}
         self.size = 0
         for op in ir.operations(kernel.body, ops.ATOMIC):
             assert op.access.operation
             kind, leaves = (op.access.operation, op.type), op.access.leaves
             if not leaves or not leaves <= kernel.no_alias.keys():
                 continue
-            if kind not in self._tallies and len(self._tallies) < _MOST:
+            if kind not in self._by_kind and len(self._by_kind) < _MAX_SETS:
                 with f.in_prologue():
-                    self._tallies[kind] = Tally(f, f.offset(scratch, at + self.size), *kind)
-                    self._tallies[kind].clear()
+                    self._by_kind[kind] = Accumulators(f, f.offset(scratch, at + self.size), *kind)
+                    self._by_kind[kind].clear()
                 self.size += _BYTES
-            if kind in self._tallies:
-                self._of[op] = self._tallies[kind]
+            if kind in self._by_kind:
+                self._of[op] = self._by_kind[kind]
 
-    def of(self, op: ir.Op) -> Tally | None:
+    def of(self, op: ir.Op) -> Accumulators | None:
         return self._of.get(op)
 
-    def apply(self) -> None:
-        for tally in self._tallies.values():
-            tally.apply()
+    def flush(self) -> None:
+        for accumulators in self._by_kind.values():
+            accumulators.flush()
