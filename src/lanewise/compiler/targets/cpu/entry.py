@@ -6,10 +6,9 @@ from lanewise.compiler import ir
 from lanewise.compiler.code import Scratch, Source
 from lanewise.compiler.ir import GLOBAL, I64, ops
 from lanewise.compiler.passes.analysis.uniformity import Step, Uniformity
-from lanewise.compiler.targets.cpu.control.functions import step_of
 from lanewise.compiler.targets.cpu.control.regions import RegionEmitter
 from lanewise.compiler.targets.cpu.instruction_sets import InstructionSet
-from lanewise.compiler.targets.cpu.lanes.affine import Affine, step_of_input
+from lanewise.compiler.targets.cpu.lanes.affine import Affine, step_of
 from lanewise.compiler.targets.cpu.lanes.values import Values
 from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.cpu.launch.parameters import Parameters
@@ -28,9 +27,8 @@ def emit_entry(
     module = Module(instructions.triple, _POINTERS)
     lanes = instructions.subgroup_size if kernel.rank is None else instructions.lanes
     f = VectorWriter(module, instructions, lanes, fast_math)
-    words, begin, end, memory = (
-        f.emit_like(module.operand(t, "")) for t in (GLOBAL, I64, I64, GLOBAL)
-    )
+    types = GLOBAL, I64, I64, GLOBAL
+    words, begin, end, memory = (f.emit_like(module.operand(type, "")) for type in types)
     launch = _Launch(f, kernel, words, memory)
     scratch = launch.run(begin, end)
     header = f"void @{name}(ptr noalias {words.text}, {begin}, {end}, ptr noalias {memory.text})"
@@ -41,20 +39,17 @@ def emit_entry(
 class _Launch:
     """The code around the kernel's body, which provides its inputs and records its failures."""
 
-    def __init__(
-        self, f: VectorWriter, kernel: ir.Kernel, words: Operand, scratch: Operand
-    ) -> None:
+    def __init__(self, f: VectorWriter, kernel: ir.Kernel, words: Operand, memory: Operand) -> None:
         self._f = f
-        has_barriers = any(isinstance(statement, ir.Region) for statement in kernel.body)
         self.kernel = kernel
         self.words = Parameters(f, words)
-        self._layout = ScratchLayout(f, kernel, scratch, has_barriers)
+        self._layout = ScratchLayout(f, kernel, memory)
         self.privatised = self._layout.privatised
-        self._work_item_loops = WorkItemLoops(f, kernel, self.words, self._layout)
-        self._reports = Reports(f, scratch)
+        self._loops = WorkItemLoops(f, kernel, self.words, self._layout)
+        self._reports = Reports(f, memory)
 
     def run(self, begin: Operand, end: Operand) -> Scratch:
-        f, loops = self._f, self._work_item_loops
+        f, loops = self._f, self._loops
         uniformity, values = Uniformity(self.kernel, self._step), Values(f, self._input)
         with loops.chunk(begin, end):
             RegionEmitter(f, uniformity, values, self, loops, self._layout).run()
@@ -64,9 +59,7 @@ class _Launch:
         return self._layout.finish()
 
     def fail(self, site: Operand, count: int) -> Operand:
-        return self._reports.record(
-            site, count, self._work_item_loops.unit, self._work_item_loops.item()
-        )
+        return self._reports.record(site, count, self._loops.unit, self._loops.item())
 
     def _input(self, value: ir.Input) -> tuple[Affine, Operand | None]:
         words = self.words
@@ -88,15 +81,9 @@ class _Launch:
             case ops.DYNAMIC_SHARED:
                 found = self._layout.dynamic_shared(words.sizes(Source.GROUP_SIZE))
             case _:
-                return self._work_item_loops.ids[value.code, value.number]
+                return self._loops.ids[value.code, value.number]
         return Affine(found._replace(type=value.type)), None
 
     def _step(self, value: ir.Op | ir.Input, steps: list[Step]) -> Step:
-        """The step between lanes of an input or an impure operation, for `Uniformity`."""
-        if not isinstance(value, ir.Input):
-            return step_of(value, steps)
-        return (
-            None
-            if value.code is ops.LOCAL_ID and self._work_item_loops.is_flat
-            else step_of_input(value)
-        )
+        """In a flat kernel, a vector may span rows, so its local ids have no fixed step."""
+        return None if value.code is ops.LOCAL_ID and self._loops.is_flat else step_of(value, steps)

@@ -7,10 +7,9 @@ from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
-from lanewise.compiler.passes.analysis.uniformity import Step, Uniformity
+from lanewise.compiler.passes.analysis.uniformity import Uniformity
 from lanewise.compiler.passes.bounds.narrowing import narrow_integers
-from lanewise.compiler.targets.cpu.control.functions import step_of
-from lanewise.compiler.targets.cpu.lanes.affine import step_of_input
+from lanewise.compiler.targets.cpu.lanes.affine import step_of
 
 _AFFINE = {ops.ADD, ops.SUB, ops.NEG, ops.CAST, ops.SELECT, ops.WRAP, ops.MIN, ops.MAX}
 _BY_UNIFORM = frozenset({ops.MUL, ops.SHL, ops.SHR, ops.AND, ops.FLOORDIV, ops.MOD})
@@ -18,10 +17,7 @@ _BY_UNIFORM = frozenset({ops.MUL, ops.SHL, ops.SHR, ops.AND, ops.FLOORDIV, ops.M
 
 
 def narrow_lanes(kernel: ir.Kernel) -> None:
-    def source(value: ir.Op | ir.Input, steps: list[Step]) -> Step:
-        return step_of_input(value) if isinstance(value, ir.Input) else step_of(value, steps)
-
-    uniformity = Uniformity(kernel, source)
+    uniformity = Uniformity(kernel, step_of)
     in_vectors: set[ir.Value | ir.Variable] = set()
     for statement in ir.walk(kernel.body):
         op = statement.index if isinstance(statement, ir.For) else statement

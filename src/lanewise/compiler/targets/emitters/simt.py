@@ -130,9 +130,8 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
         for parameter, word in self.parameters.items():
             attributes = ""
             if parameter.source is Source.POINTER and parameter.leaf in self.kernel.no_alias:
-                attributes = (
-                    " noalias" if self.kernel.no_alias[parameter.leaf] else " noalias readonly"
-                )
+                is_written = self.kernel.no_alias[parameter.leaf]
+                attributes = " noalias" if is_written else " noalias readonly"
             declared.append(f"{word.llvm_type}{attributes} {word.text}")
         return declared
 
@@ -236,7 +235,7 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
         self.module.items["no unroll"] = _NO_UNROLL
         self.terminate(f"{branch}, !llvm.loop !90")
 
-    def _alloca(self, key: ir.Variable | int) -> Operand:
+    def _slot(self, key: ir.Variable | int) -> Operand:
         """The alloca of a variable, or of a failure report's word."""
         if key not in self._slots:
             type = I64 if isinstance(key, int) else key.type
@@ -246,13 +245,11 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
     def _operation(self, op: Op, args: list[Operand]) -> Operand | None:
         match op.code:
             case ops.DECLARE:
-                self.store(
-                    self.module.operand(op.variable.type, "undef"), self._alloca(op.variable)
-                )
+                self.store(self.module.operand(op.variable.type, "undef"), self._slot(op.variable))
             case ops.GET:
-                return self.load(op.type, self._alloca(op.variable))
+                return self.load(op.type, self._slot(op.variable))
             case ops.SET | ops.DEFINE:
-                self.store(args[0], self._alloca(op.variable))
+                self.store(args[0], self._slot(op.variable))
             case ops.LOAD:
                 loaded = self.load(op.type, self.offset(*args), alignment=op.access.alignment)
                 is_local = args[0].type is not ir.GLOBAL  # LLVM may see that it is uninitialised
@@ -287,7 +284,7 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
             case ops.RETURN:
                 self.return_struct(args)
             case ops.VOTE:
-                return self.collective(ops.VOTE, self.load(ir.BOOL, self._alloca(op.variable)))
+                return self.collective(ops.VOTE, self.load(ir.BOOL, self._slot(op.variable)))
             case opcode if opcode.is_convergent:
                 return self.collective(opcode, *args)
             case _:
@@ -313,9 +310,9 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
         passed, failed = self.label(), self.label()
         self.branch(ok, passed, failed, likely=True)
         self.start(failed)
-        self.store(self.constant(I64, failure.site), self._alloca(failures.SITE_WORD))
+        self.store(self.constant(I64, failure.site), self._slot(failures.SITE_WORD))
         for k, value in enumerate(values, failures.VALUES_WORD):
-            self.store(self.to_word(value), self._alloca(k))
+            self.store(self.to_word(value), self._slot(k))
         self.jump(label)
         self.start(passed)
 
@@ -323,9 +320,9 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
         """Count a failure and, if it is the launch's first, fill in the report."""
         self.start(label)
         indices = [failures.SITE_WORD, *range(failures.VALUES_WORD, failures.VALUES_WORD + count)]
-        words = {k: self.load(I64, self._alloca(k)) for k in indices}
-        for k in indices:  # end their live ranges, or each would hold a register across a loop
-            self.store(self.module.operand(I64, "undef"), self._alloca(k))
+        words = {k: self.load(I64, self._slot(k)) for k in indices}
+        for k in indices:  # or each would stay live in a register, for the next failure
+            self.store(self.module.operand(I64, "undef"), self._slot(k))
         state = self.parameter(Parameter(Source.STATE))
         earlier = self.atomic(ops.ADD, I64, state, [self.constant(I64, 1)], self.global_scope)
         with self.if_then(self.op(ops.EQ, earlier, 0)):

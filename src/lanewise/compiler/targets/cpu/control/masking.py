@@ -19,6 +19,7 @@ from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import Operand
 
 _DEEP = 12
+"""Beyond this nesting, masks are opaque, or LLVM is quadratic in the length of an `elif` chain."""
 
 
 class Masking:
@@ -66,7 +67,7 @@ class Masking:
         before = f.mask
         chosen = f.op(ops.AND, before, self._values.mask(condition))
         rest = f.op(ops.XOR, before, chosen)
-        if self._depth > _DEEP:  # or LLVM is quadratic in the length of an `elif` chain
+        if self._depth > _DEEP:
             rest = fake_uses.opaque(f, rest)
         masks = chosen, rest
         only = [] if then and otherwise else then or otherwise

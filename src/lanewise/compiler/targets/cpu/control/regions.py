@@ -31,7 +31,7 @@ class RegionEmitter(StatementEmitter):
         layout: ScratchLayout,
     ) -> None:
         super().__init__(f, launch.kernel, uniformity, values, launch)
-        self._work_item_loops = loops
+        self._loops = loops
         self._layout = layout
         regions = (s for s in ir.walk(launch.kernel.body) if isinstance(s, ir.Region))
         self._live_out = {variable for region in regions for variable in region.live_out}
@@ -57,7 +57,7 @@ class RegionEmitter(StatementEmitter):
             return
         size = sum(1 for _ in ir.walk(body))
         outer = self.loop_depth
-        with self._work_item_loops.vectors() as count:
+        with self._loops.vectors() as count:
             self.loop_depth, done = 0, f.label()
             if size <= self._budget and any(ir.operations(body, *ops.ACCESSES)):
                 self._budget -= size
@@ -98,7 +98,7 @@ class RegionEmitter(StatementEmitter):
         f = self.f
         found = f.alloca("i1")
         f.store(FALSE, found)
-        with self._work_item_loops.vectors() as count:
+        with self._loops.vectors() as count:
             flags = self.variables.raw(variable, self._spill_slot(variable))
             if flags.type is not ir.BOOL:
                 flags = f.op(ops.NE, f.op(ops.AND, flags, f.prefix_mask(count)), 0)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Protocol
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, ops
-from lanewise.compiler.passes.analysis.uniformity import Uniformity
-from lanewise.compiler.targets.cpu.control import functions
+from lanewise.compiler.passes.analysis.uniformity import Step, Uniformity
 from lanewise.compiler.targets.cpu.control.fast_path import FastPath
 from lanewise.compiler.targets.cpu.control.masking import Masking
 from lanewise.compiler.targets.cpu.lanes import fake_uses, subgroups
+from lanewise.compiler.targets.cpu.lanes.affine import Affine, step_of
 from lanewise.compiler.targets.cpu.lanes.values import Values
 from lanewise.compiler.targets.cpu.lanes.variables import Variables
 from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.cpu.memory.accesses import AccessContext, VectorAccess
 from lanewise.compiler.targets.cpu.memory.privatised_atomics import PrivatisedAtomics
-from lanewise.compiler.targets.emitters.writer import TRUE, Operand
+from lanewise.compiler.targets.emitters.writer import TRUE, Operand, struct_type
 
 _UNROLLED = 400
 """The most statements that the fast path unrolls a loop to."""
@@ -102,14 +103,12 @@ class StatementEmitter:
         passed = f.all(affine.valid, affine.base) if affine else self.all_true(ok)
         if self.fast_path and self.fast_path.can_restart:
             if affine and affine.valid != TRUE:
-                passed = f.if_else(
-                    passed, lambda: TRUE, lambda: f.outline(lambda: self.all_true(ok)), True
-                )
+                by_lanes = partial(f.outline, lambda: self.all_true(ok))
+                passed = f.if_else(passed, lambda: TRUE, by_lanes, likely=True)
             self.fast_path.require(passed)
             return
-        site = f.op(
-            ops.ADD, f.constant(ir.I64, op.failure.site), 0
-        )  # no constant, so outlined code merges
+        # As a run-time value, the site doesn't stop the outlined functions from merging.
+        site = f.op(ops.ADD, f.constant(ir.I64, op.failure.site), 0)
 
         def passing() -> Operand:
             before = f.mask
@@ -126,15 +125,39 @@ class StatementEmitter:
         self.masking.keep(f.outline(passing), op.failure.block)
         f.start(onwards)
 
-    def _function(
-        self, f: VectorWriter, unit: ir.Function, uniformity: Uniformity, values: Values
+    def _call(self, op: Op) -> list[Operand]:
+        """Call a helper, specialised for which of its arguments are uniform or consecutive."""
+        f, values = self.f, self.values
+        steps = [step if step in (0, 1) else None for step in map(self.uniformity.step, op.args)]
+        given = [
+            values.vector(arg) if step is None else values.base(arg)
+            for arg, step in zip(op.args, steps, strict=True)
+        ]
+        results = [f.module.operand(type, "", f.lanes) for type in op.callee.results]
+        number = self.launch.kernel.functions.index(op.callee)
+        name = f"helper.{number}.{''.join('v' if step is None else str(step) for step in steps)}"
+        if name not in f.module.items:
+            with f.function(name, struct_type(results), [*given, f.mask]) as (g, own):
+                g.mask = own[-1]
+                self._helper(g, op.callee, own, steps)
+        return f.call_struct(name, results, *given, f.mask)
+
+    def _helper(
+        self, g: VectorWriter, callee: ir.Function, arguments: list[Operand], steps: list[Step]
     ) -> None:
-        StatementEmitter(f, unit, uniformity, values, self.launch).run()
+        def step(value: Op | ir.Input, operands: list[Step]) -> Step:
+            return steps[value.number] if isinstance(value, ir.Input) else step_of(value, operands)
+
+        def argument(value: ir.Input) -> tuple[Affine | None, Operand | None]:
+            operand, step = arguments[value.number], steps[value.number]
+            return (None, operand) if step is None else (Affine(operand, step), None)
+
+        uniformity, values = Uniformity(callee, step), Values(g, argument)
+        StatementEmitter(g, callee, uniformity, values, self.launch).run()
 
     def _access(self, op: Op) -> VectorAccess:
-        context = AccessContext(
-            self.masking.is_divergent, self.loop_depth > 0, self.fast_path is not None
-        )
+        in_loop, in_fast_path = self.loop_depth > 0, self.fast_path is not None
+        context = AccessContext(self.masking.is_divergent, in_loop, in_fast_path)
         return VectorAccess(self.f, self.values, op, context)
 
     def operation(self, op: Op) -> None:
@@ -153,7 +176,7 @@ class StatementEmitter:
             case ops.STORE:
                 self._access(op).store()
             case ops.ATOMIC:
-                accumulators = self.launch.privatised.of(op)
+                accumulators = self.launch.privatised.by_op.get(op)
                 if (old := self._access(op).atomic(op in self._used, accumulators)) is not None:
                     values.define(op, old)
             case ops.EXIT:
@@ -161,9 +184,7 @@ class StatementEmitter:
             case ops.CHECK:
                 self._check(op)
             case ops.CALL:
-                number = self.launch.kernel.functions.index(op.callee)
-                emit, uniformity = self._function, self.uniformity
-                self._results[op] = functions.call(f, uniformity, values, op, number, emit)
+                self._results[op] = self._call(op)
             case ops.RESULT:
                 values.define(op, self._results[op.args[0]][op.number])
             case ops.RETURN:

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
-from lanewise.compiler.passes.analysis.uniformity import LARGEST_STEP, linear_step
+from lanewise.compiler.passes.analysis.uniformity import LARGEST_STEP, Step, linear_step
 from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import TRUE, Operand
+
+_UNIFORM = ops.VOTE, ops.SUBGROUP_BALLOT, ops.SUBGROUP_SUM, ops.SUBGROUP_MIN, ops.SUBGROUP_MAX
 
 
 class Affine(NamedTuple):
@@ -28,10 +30,14 @@ class Affine(NamedTuple):
         return self.step == 0 and self.valid == TRUE
 
 
-def step_of_input(value: ir.Input) -> int:
-    """An input's step between lanes, provided that a vector stays within one row."""
-    is_along_row = value.code in (ops.INDEX, ops.LOCAL_ID) and value.axis == 0
-    return int(is_along_row or value.code is ops.LANE)
+def step_of(value: ir.Op | ir.Input, operands: list[Step]) -> Step:
+    """The step between lanes of an impure operation, or of an input within one row."""
+    if isinstance(value, ir.Input):
+        is_along_row = value.code in (ops.INDEX, ops.LOCAL_ID) and value.axis == 0
+        return int(is_along_row or value.code is ops.LANE)
+    if value.code is ops.LOAD:
+        return 0 if operands == [0, 0] and value.args[0].type is not ir.PRIVATE else None
+    return 0 if value.code in _UNIFORM else None
 
 
 def at(f: VectorWriter, affine: Affine, lanes: Operand) -> Operand:

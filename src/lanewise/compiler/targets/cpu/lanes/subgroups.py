@@ -10,12 +10,7 @@ from lanewise.compiler.targets.cpu.lanes.values import Values
 from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import Operand
 
-UNIFORM = ops.SUBGROUP_BALLOT, ops.SUBGROUP_SUM, ops.SUBGROUP_MIN, ops.SUBGROUP_MAX
-REDUCTIONS: dict[Opcode | None, Opcode] = {
-    ops.ADD: ops.SUBGROUP_SUM,
-    ops.MIN: ops.SUBGROUP_MIN,
-    ops.MAX: ops.SUBGROUP_MAX,
-}
+REDUCTIONS = {ops.ADD: ops.SUBGROUP_SUM, ops.MIN: ops.SUBGROUP_MIN, ops.MAX: ops.SUBGROUP_MAX}
 
 
 def operation(f: VectorWriter, values: Values, op: ir.Op) -> Operand:

@@ -12,7 +12,7 @@ from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import TRUE, Operand
 
 _MAX_DEFERRED = 24
-"""The longest chain of operations whose vectors are computed only where an `Affine` is invalid."""
+"""The most operations whose vectors are deferred to the paths where an `Affine` is invalid."""
 
 
 class Values:
@@ -123,17 +123,14 @@ class Values:
         f, affine = self._f, self._affines.get(op)
 
         def by_lanes(known: dict[ir.Value, Operand]) -> Operand:
-            return f.broadcast(
-                f.operation(op, [self.scalar_or_vector(arg, known) for arg in op.args])
-            )
+            args = [self.scalar_or_vector(arg, known) for arg in op.args]
+            return f.broadcast(f.operation(op, args))
 
         by_constant = isinstance(op.args[-1], ir.Const) and op.type.bits < 64
         if op.code not in (ops.QUOT, ops.REM) or by_constant:
             return by_lanes(made)
         # There is no vector division, so this is a long run of scalar ones.
         divide = partial(f.outline, lambda: by_lanes(dict(made)))
-        return (
-            f.if_else(affine.valid, lambda: self._expand(affine), divide, True)
-            if affine
-            else divide()
-        )
+        if not affine:
+            return divide()
+        return f.if_else(affine.valid, lambda: self._expand(affine), divide, likely=True)

@@ -25,7 +25,7 @@ _EAGER_POLLS, _MAX_SLEEP = 200, 1000
 
 class VectorWriter(InstructionWriter):
     def __init__(
-        self, module: Module, instructions: InstructionSet, lanes: int, fast_math: bool = False
+        self, module: Module, instructions: InstructionSet, lanes: int, fast_math: bool
     ) -> None:
         super().__init__(module, fast_math)
         self.instructions = instructions
@@ -77,6 +77,15 @@ class VectorWriter(InstructionWriter):
 
     def active_count(self) -> Operand:
         return self.cast(self.intrinsic("ctpop", self.mask), I64)
+
+    @contextmanager
+    def function(
+        self, name: str, result: str, given: list[Operand]
+    ) -> Iterator[tuple[VectorWriter, list[Operand]]]:
+        """Define a noinline function. Gives its writer, and parameters of the types of `given`."""
+        g = VectorWriter(self.module, self.instructions, self.lanes, self.fast_math)
+        yield g, (own := list(map(g.emit_like, given)))
+        g.finish(name, f"internal {result} @{name}({', '.join(map(str, own))}) nounwind noinline")
 
     def outline(self, build: Callable[[], Result]) -> Result:
         """The outlined code gets a copy of the mask, so it can't change the caller's."""

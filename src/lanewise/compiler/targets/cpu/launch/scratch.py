@@ -25,12 +25,10 @@ def _rounded_up(size: int, unit: int = _CACHE_LINE) -> int:
 
 
 class ScratchLayout:
-    def __init__(
-        self, f: VectorWriter, kernel: ir.Kernel, start: Operand, has_barriers: bool
-    ) -> None:
+    def __init__(self, f: VectorWriter, kernel: ir.Kernel, start: Operand) -> None:
         self._f = f
         self._start = start
-        self._has_barriers = has_barriers
+        self._has_barriers = has_barriers = any(s.code is ops.REGION for s in kernel.body)
         self._private_at = reports.BYTES + _rounded_up(kernel.shared_bytes)
         private = _rounded_up(kernel.private_bytes * f.lanes)
         atomics_at = self._private_at + (0 if has_barriers else private)

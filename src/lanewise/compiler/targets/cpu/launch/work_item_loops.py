@@ -46,9 +46,8 @@ class WorkItemLoops:
     @contextmanager
     def _groups(self, begin: Operand, end: Operand) -> Iterator[None]:
         with self._f.counted_loop(begin, end, 1) as self.unit:
-            for axis, index in enumerate(
-                self._delinearise(self.unit, self._words.sizes(Source.GROUPS))
-            ):
+            ids = self._delinearise(self.unit, self._words.sizes(Source.GROUPS))
+            for axis, index in enumerate(ids):
                 self.ids[ops.GROUP_ID, axis] = Affine(index), None
             yield
 
@@ -154,7 +153,7 @@ class WorkItemLoops:
             yield first, f.op(ops.SUB, length, first)
 
     def _delinearise(self, number: Operand, sizes: list[Operand]) -> list[Operand]:
-        """Delinearise a number into an id for each axis, with axis 0 fastest."""
+        """Split a linear number into an id for each axis, with axis 0 fastest."""
         f, ids = self._f, []
         unsigned = ir.NUMBERS["u", number.type.bits]
         rest = f.cast(number, unsigned)

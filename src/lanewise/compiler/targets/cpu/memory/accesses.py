@@ -60,12 +60,12 @@ class VectorAccess:
     def load(self) -> Operand:
         f, type, affine = self.f, self.type, self.affine()
 
-        def gather_or_scatter() -> Operand:
+        def scattered() -> Operand:
             return self.lane_addresses().load_by_call()
 
         if affine is None:
             is_hot = self.context.in_loop or self.context.in_fast_path
-            return self.lane_addresses().load() if is_hot else f.outline(gather_or_scatter)
+            return self.lane_addresses().load() if is_hot else f.outline(scattered)
         if affine.is_uniform:
             return f.load(type, affine.base, alignment=1)
 
@@ -74,16 +74,14 @@ class VectorAccess:
                 return f.load(type, affine.base, f.lanes, 1)
             if step == 0:
                 return f.broadcast(f.load(type, affine.base, alignment=1))
-            return f.build_vector(
-                [f.load(type, address, alignment=1) for address in _lane_addresses(f, affine)]
-            )
+            return f.build_vector([f.load(type, at, alignment=1) for at in _strided(f, affine)])
 
         def masked() -> Operand:
             rest = f.constant(ir.I32, 1), f.mask_vector(), f.broadcast(f.constant(type, 0))
             name = f"llvm.masked.load.{suffix(type, f.lanes)}.p0"
             return f.call(name, type, affine.base, *rest, lanes=f.lanes)
 
-        return self._choose(affine, full, masked, gather_or_scatter)
+        return self._choose(affine, full, masked, scattered)
 
     def store(self) -> None:
         f, type, stored, affine = self.f, self.type, self.op.args[2], self.affine()
@@ -92,11 +90,11 @@ class VectorAccess:
             return
         vector = self.values.vector(stored)
 
-        def gather_or_scatter() -> None:
+        def scattered() -> None:
             self.lane_addresses().each([vector], lambda address, x: f.store(x, address, 1))
 
         if affine is None or affine.step == 0:
-            self._outline_if_large(gather_or_scatter)
+            self._outline_if_large(scattered)
             return
 
         def full(step: int | Operand) -> None:
@@ -105,14 +103,14 @@ class VectorAccess:
             elif step == type.size:
                 f.store(vector, affine.base, 1)
             else:
-                for lane, address in enumerate(_lane_addresses(f, affine)):
+                for lane, address in enumerate(_strided(f, affine)):
                     f.store(f.extract(vector, lane), address, 1)
 
         def masked() -> None:
             rest = affine.base, f.constant(ir.I32, 1), f.mask_vector()
             f.call(f"llvm.masked.store.{suffix(type, f.lanes)}.p0", VOID, vector, *rest)
 
-        self._choose(affine, full, masked, gather_or_scatter)
+        self._choose(affine, full, masked, scattered)
 
     def _outline_if_large(self, build: Callable[[], Result]) -> Result:
         """Hot but bulky code. It stays inline in the fast path, which only small kernels have."""
@@ -123,27 +121,24 @@ class VectorAccess:
         affine: Affine,
         full: Callable[[int | Operand], Result],
         masked: Callable[[], Result],
-        gather_or_scatter: Callable[[], Result],
+        scattered: Callable[[], Result],
     ) -> Result:
-        """Branch to a full access with a constant step, a masked one, or a gather or scatter."""
+        """Branch to a full access with a fixed step, a masked one, or a gather or scatter."""
         f, size, step = self.f, self.type.size, affine.step
         if self.is_private or step == 0:
             return f.if_else(
-                affine.valid, lambda: full(step), lambda: f.outline(gather_or_scatter), likely=True
+                affine.valid, lambda: full(step), lambda: f.outline(scattered), likely=True
             )
         is_known = isinstance(step, int)
         contiguous = f.constant(ir.BOOL, step == size) if is_known else f.op(ops.EQ, step, size)
-        can_mask = f.all(
-            affine.valid, contiguous if f.instructions.masks(self.type.bits) else FALSE
-        )
+        has_masked_access = f.instructions.masks(self.type.bits)
+        can_mask = f.all(affine.valid, contiguous if has_masked_access else FALSE)
 
         def all_lanes() -> Operand:
             return f.all(affine.valid, f.op(ops.EQ, f.mask, -1))
 
         def strided() -> Result:
-            return f.if_else(
-                FALSE if is_known else all_lanes(), lambda: full(step), gather_or_scatter
-            )
+            return f.if_else(FALSE if is_known else all_lanes(), lambda: full(step), scattered)
 
         def cold() -> Result:
             if self.context.is_divergent:
@@ -191,7 +186,7 @@ class VectorAccess:
         return self._outline_if_large(each_lane)
 
 
-def _lane_addresses(f: VectorWriter, affine: Affine) -> list[Operand]:
+def _strided(f: VectorWriter, affine: Affine) -> list[Operand]:
     addresses = [affine.base]
     while len(addresses) < f.lanes:
         addresses.append(f.offset(addresses[-1], affine.step))

@@ -50,9 +50,8 @@ class LaneAddresses:
             return f.blend(self.elements, f.extract(self.elements, f.first_lane(f.mask)))
 
         elements = f.if_else(f.op(ops.EQ, f.mask, -1), lambda: self.elements, filled)
-        return f.build_vector(
-            [f.load(type, self._pointer(p), alignment=1) for p in f.lanes_of(elements)]
-        )
+        pointers = map(self._pointer, f.lanes_of(elements))
+        return f.build_vector([f.load(type, pointer, alignment=1) for pointer in pointers])
 
     def load_by_call(self) -> Operand:
         """`load`, as a call of one shared function, since most loads have it as their cold path."""
@@ -60,13 +59,10 @@ class LaneAddresses:
         given = [f.mask, self.elements, *filter(None, [self.base])]
         name = f"gather.{suffix(self.type, f.lanes)}.{self.scale}"
         if name not in f.module.items:
-            g = VectorWriter(f.module, f.instructions, f.lanes)
-            own = list(map(g.emit_like, given))
-            g.mask = own[0]
-            result = replace(self, f=g, elements=own[1], base=self.base and own[2]).load()
-            g.terminate(f"ret {result}")
-            signature = f"{result.llvm_type} @{name}({', '.join(map(str, own))})"
-            g.finish(name, f"internal {signature} nounwind noinline")
+            with f.function(name, f.module.type(self.type, f.lanes), given) as (g, own):
+                g.mask = own[0]
+                inside = replace(self, f=g, elements=own[1], base=self.base and own[2])
+                g.terminate(f"ret {inside.load()}")
         return f.call(name, self.type, *given, lanes=f.lanes)
 
     def each(self, vectors: list[Operand], build: Callable[..., Result]) -> Result:

@@ -102,10 +102,8 @@ class Accumulators:
     def flush(self) -> None:
         f = self._f
         length = f.load(I64, self._start)
-        with (
-            f.if_then(f.op(ops.NE, length, 0)),
-            f.counted_loop(f.constant(I64, 0), length, 1) as index,
-        ):
+        is_used, zero = f.op(ops.NE, length, 0), f.constant(I64, 0)
+        with f.if_then(is_used), f.counted_loop(zero, length, 1) as index:
             entry = self._entry(index)
             total = f.load(self._type, f.offset(entry, 8))
             f.atomic(self._operation, self._type, f.load(GLOBAL, entry), [total])
@@ -132,7 +130,7 @@ class PrivatisedAtomics:
 
     def __init__(self, f: VectorWriter, kernel: ir.Kernel, scratch: Operand, at: int) -> None:
         self._by_kind: dict[tuple[Opcode, ir.Type], Accumulators] = {}
-        self._of: dict[ir.Op, Accumulators] = {}
+        self.by_op: dict[ir.Op, Accumulators] = {}
         self.size = 0
         for op in ir.operations(kernel.body, ops.ATOMIC):
             assert op.access.operation
@@ -145,10 +143,7 @@ class PrivatisedAtomics:
                     self._by_kind[kind].clear()
                 self.size += _BYTES
             if kind in self._by_kind:
-                self._of[op] = self._by_kind[kind]
-
-    def of(self, op: ir.Op) -> Accumulators | None:
-        return self._of.get(op)
+                self.by_op[op] = self._by_kind[kind]
 
     def flush(self) -> None:
         for accumulators in self._by_kind.values():
