@@ -10,11 +10,7 @@ from lanewise.compiler import ir, kernel_warnings
 from lanewise.compiler.building import Translation
 from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.analysis import accesses
-from lanewise.compiler.passes.bounds.assumptions import Assumptions
-from lanewise.compiler.passes.bounds.counters import eliminate_counter_checks
-from lanewise.compiler.passes.bounds.narrowing import narrow_integers
-from lanewise.compiler.passes.bounds.ranges import eliminate_checks
-from lanewise.compiler.passes.bounds.versioning import version_loops
+from lanewise.compiler.passes.bounds import assumptions, counters, narrowing, ranges, versioning
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.passes.cleanup.simplify import simplify
 from lanewise.compiler.passes.cleanup.tail_exits import remove_tail_exits
@@ -23,13 +19,8 @@ from lanewise.compiler.passes.convergence.barriers import split_at_barriers
 from lanewise.compiler.passes.convergence.regions import inline_regions
 from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
 from lanewise.compiler.passes.fma import fuse_multiplies, mark_sums
-from lanewise.compiler.passes.gpu.aliasing import assume_no_alias
-from lanewise.compiler.passes.gpu.coarsening import coarsen, is_candidate
-from lanewise.compiler.passes.gpu.load_batching import batch_loads
-from lanewise.compiler.passes.lowering import loops_and_division
-from lanewise.compiler.passes.lowering.arrays import lower_arrays
-from lanewise.compiler.passes.lowering.halves import lower_halves
-from lanewise.compiler.passes.lowering.no_float64 import remove_float64
+from lanewise.compiler.passes.gpu import aliasing, coarsening, load_batching
+from lanewise.compiler.passes.lowering import arrays, halves, loops_and_division, no_float64
 from lanewise.compiler.passes.updates import resolve_updates
 from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant
 
@@ -44,7 +35,7 @@ class Compilation:
         self.may_alias = Variant.OVERLAPPING in signature.variant
         """Whether an argument that is written may overlap another."""
         is_general = ANY_LAUNCH in signature.variant
-        self.assumptions = None if is_general else Assumptions(self.kernel, self.words)
+        self.assumptions = None if is_general else assumptions.Assumptions(self.kernel, self.words)
         self.reads = self.writes = self.atomics = frozenset[int]()
         self.may_widen = False
 
@@ -59,7 +50,7 @@ class Stage(NamedTuple):
 def on_units(
     name: str, run: Callable[[ir.Kernel], object], *lowers: ops.Opcode | ir.Type, wide: bool = False
 ) -> Stage:
-    """A stage that runs a pass on the kernel, on its functions, and perhaps on its wide form."""
+    """A stage that runs a pass on the kernel and its functions; with `wide`, on `coarsened` too."""
 
     def on_each(job: Compilation) -> None:
         for unit in (*job.kernel.units, *filter(None, [job.kernel.coarsened if wide else None])):
@@ -71,12 +62,12 @@ def on_units(
 def start(has_float64: bool = True) -> tuple[Stage, ...]:
     """The first stages of every target."""
     return (
-        on_units("arrays", lower_arrays, ir.ARRAY, *ops.LOWERED),
-        on_units("halves", lower_halves, *ir.HALVES),
-        *([] if has_float64 else [on_units("no_float64", remove_float64, ir.F64)]),
+        on_units("arrays", arrays.lower_arrays, ir.ARRAY, *ops.LOWERED),
+        on_units("halves", halves.lower_halves, *ir.HALVES),
+        *([] if has_float64 else [on_units("no_float64", no_float64.remove_float64, ir.F64)]),
         on_units("tail_exits", remove_tail_exits),
         on_units("simplify", simplify),
-        on_units("ranges", eliminate_checks),
+        on_units("ranges", ranges.eliminate_checks),
         on_units("dead_code", remove_dead_code),
         Stage("accesses", _find_accesses),
     )
@@ -88,7 +79,7 @@ def _find_accesses(job: Compilation) -> None:
 
 
 def _assume(job: Compilation) -> None:
-    if job.assumptions is not None and Variant.GENERAL not in job.signature.variant:
+    if job.assumptions and Variant.GENERAL not in job.signature.variant:
         job.assumptions.drop_checks()
 
 
@@ -100,7 +91,7 @@ def _resolve_updates(job: Compilation) -> None:
 SPECIALISE = (
     Stage("assumptions", _assume),
     Stage("updates", _resolve_updates, [ops.IS_EXCLUSIVE]),
-    on_units("counters", eliminate_counter_checks),
+    on_units("counters", counters.eliminate_counter_checks),
     on_units("sums", mark_sums),
 )
 
@@ -111,14 +102,14 @@ def unrolling(most: int, most_if_private: int) -> Stage:
     def run(unit: ir.Kernel) -> None:
         if unroll(unit, most, most_if_private):
             simplify(unit)
-            eliminate_checks(unit)
+            ranges.eliminate_checks(unit)
             remove_dead_code(unit)
 
     return on_units("unrolling", run)
 
 
 def lowering(expansions: Mapping[ops.Opcode, loops_and_division.Expansion]) -> Stage:
-    """`expansions` spells out the operations that only this target lacks."""
+    """`expansions` has rules for the operations that only this target lacks."""
     run = partial(loops_and_division.lower, expansions=expansions)
     return on_units("lowering", run, ops.FOR, *loops_and_division.EXPANSIONS, wide=True)
 
@@ -155,10 +146,10 @@ def for_gpu(
         *SPECIALISE,
         Stage("aliasing", _assume_no_alias),
         unrolling(500, 2000),
-        Stage("widening", _widen),
-        on_units("versioning", version_loops),
+        Stage("widening", _coarsen),
+        on_units("versioning", versioning.version_loops),
         *([Stage("load_batching", _batch_loads)] if batches_loads else []),
-        on_units("narrowing", narrow_integers),
+        on_units("narrowing", narrowing.narrow_integers),
         lowering(expansions),
         fusing(leaves_rest=True),
         barriers(checks=False),
@@ -173,15 +164,15 @@ def _find_warnings(job: Compilation) -> None:
 
 def _assume_no_alias(job: Compilation) -> None:
     if not job.may_alias:
-        assume_no_alias(job.kernel, job.reads, job.writes)
+        aliasing.assume_no_alias(job.kernel, job.reads, job.writes)
 
 
-def _widen(job: Compilation) -> None:
-    job.may_widen = is_candidate(job.kernel)
+def _coarsen(job: Compilation) -> None:
+    job.may_widen = coarsening.is_candidate(job.kernel)
     if job.may_widen and Variant.WIDE in job.signature.variant:
-        job.may_widen, job.kernel.coarsened = False, coarsen(job.kernel)
+        job.may_widen, job.kernel.coarsened = False, coarsening.coarsen(job.kernel)
 
 
 def _batch_loads(job: Compilation) -> None:
     for unit in job.kernel.units:
-        batch_loads(unit, job.options.checks)
+        load_batching.batch_loads(unit, job.options.checks)

@@ -15,8 +15,9 @@ from compiler.passes.interpreter import Launch
 from conformance import indexer, light, reckoner
 from conformance.sources import define
 from lanewise.api.launch.arguments import Arguments
-from lanewise.compiler import ir, pipeline, stages
+from lanewise.compiler import ir, pipeline
 from lanewise.compiler.passes.analysis.interval_map import IntervalMap
+from lanewise.compiler.passes.bounds import narrowing
 from lanewise.compiler.passes.cleanup.cloning import clone
 from lanewise.compiler.signature import Options, Signature, Variant
 from lanewise.compiler.targets.nvptx import Nvptx
@@ -32,9 +33,9 @@ class Compiler:
 
     def __init__(self, monkeypatch):
         self.code = self.final = self.before_narrowing = self._request = None
-        narrow, emit = stages.narrow_integers, Nvptx.emit
+        narrow, emit = narrowing.narrow_integers, Nvptx.emit
 
-        def narrowing(kernel):
+        def narrowing_spy(kernel):
             self.before_narrowing = ir.Kernel(*clone([kernel.root], {}), kernel.rank)
             self.before_narrowing.assumed_ranges = kernel.assumed_ranges
             narrow(kernel)
@@ -43,7 +44,7 @@ class Compiler:
             self.final = kernel
             return emit(target, kernel, *rest)
 
-        monkeypatch.setattr(stages, "narrow_integers", narrowing)
+        monkeypatch.setattr(narrowing, "narrow_integers", narrowing_spy)
         monkeypatch.setattr(Nvptx, "emit", emitting)
 
     def prepare(self, function, options, rank, variant, launch):

@@ -29,9 +29,8 @@ def text_of(kernel: ir.Kernel, names: Mapping[object, str] = {}) -> str:
         results = map(str, function.results)
         printer.unit("function", function, printer.name(function), *types, "->", *results)
     if wide := kernel.coarsened:
-        multiples = [
-            f"multiple[{_input(ops.PARAMETER, p)}]={n}" for p, n in wide.widening.multiples
-        ]
+        words = wide.widening.multiples
+        multiples = [f"multiple[{_input(ops.PARAMETER, word)}]={n}" for word, n in words]
         facts = _facts(wide.widening, "width", "least_row") + _facts(wide, "skew")
         printer.unit("coarsened", wide, printer.name(wide.done), *facts, *multiples)
     return "".join(f"{line.rstrip()}\n" for line in printer.lines)
@@ -79,14 +78,10 @@ class _Printer:
 
     def name(self, thing: object) -> str:
         match thing:
-            case ir.Const() | ir.Input():
-                text = (
-                    repr(thing.value)
-                    if isinstance(thing, ir.Const)
-                    else _input(thing.code, thing.attr)
-                )
-                is_plain = thing.type is ir.I64 or text in ("True", "False")
-                return text if is_plain else f"{text}:{thing.type}"
+            case ir.Const():
+                return repr(thing.value) + ("" if thing.type is ir.BOOL else _suffix(thing))
+            case ir.Input():
+                return _input(thing.code, thing.attr) + _suffix(thing)
             case ir.Flag():
                 return thing.name.lower()
             case ir.Failure():
@@ -102,6 +97,10 @@ class _Printer:
             self._names[thing] = f"{sigil}{self._counts[sigil]}"
             self._counts[sigil] += 1
         return self._names[thing]
+
+
+def _suffix(value: ir.Value) -> str:
+    return "" if value.type is ir.I64 else f":{value.type}"
 
 
 def _facts(owner: object, *names: str) -> list[str]:

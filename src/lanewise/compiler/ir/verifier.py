@@ -51,9 +51,8 @@ def verify(kernel: ir.Kernel, lowered: Set[ops.Opcode | ir.Type], when: str) -> 
 
     for unit in (*kernel.units, *filter(None, [kernel.coarsened])):
         scope.clear()
-        scope.update(
-            dict.fromkeys([unit.done] if isinstance(unit, ir.Coarsened) else kernel.functions)
-        )
+        outer = [unit.done] if isinstance(unit, ir.Coarsened) else kernel.functions
+        scope.update(dict.fromkeys(outer))
         visit(unit, unit.root)
 
 

@@ -1,4 +1,4 @@
-"""Fuses float multiplies with additions.
+"""Floating-point contraction: fuses multiplies with additions.
 
     p = mul a b; s = sub c p    ->    n = neg a; s = fma n b c
 
@@ -19,7 +19,7 @@ from lanewise.compiler.ir.folding import same
 from lanewise.compiler.passes.analysis import loops
 
 _SEARCHED = 500
-"""The most values that are looked at for the way from a total back to itself."""
+"""The most values that are searched for a cycle from an accumulator back to itself."""
 
 
 def mark_sums(kernel: ir.Kernel) -> None:
@@ -32,44 +32,40 @@ def mark_sums(kernel: ir.Kernel) -> None:
         resets = [store for store in stores if not _adds(store)]
         return loops.varying(loop, False), list(filter(_adds, stores)), resets
 
-    def stays_in_memory(total: Value, loop: Statement) -> bool:
+    def stays_in_memory(accumulator: Value, loop: Statement) -> bool:
         varying, sums, resets = changes(loop)
-        is_stored = any(
-            total in store.args[2].args for store in sums if isinstance(store.args[2], Op)
-        )
-        is_reset = any(loops.may_alias(total, store) for store in resets)
-        return is_stored and not is_reset and varying.isdisjoint(total.args)
+        is_stored = any(accumulator in store.args[2].args for store in sums)
+        is_reset = any(loops.may_alias(accumulator, store) for store in resets)
+        return is_stored and not is_reset and varying.isdisjoint(accumulator.args)
 
     for op, around in loops.with_loops(kernel.body):
         if op.code not in (ops.ADD, ops.SUB) or not (term := _term(op)):
             continue
-        total = op.args[op.args[0] is term]
-        if total.code is ops.LOAD:
-            is_carried = any(stays_in_memory(total, loop) for loop in around)
+        accumulator = op.args[op.args[0] is term]
+        if accumulator.code is ops.LOAD:
+            is_carried = any(stays_in_memory(accumulator, loop) for loop in around)
         else:
-            is_carried = term.flag is not ir.Flag.TERM and _comes_from(total, op, assigned)
+            is_carried = term.flag is not ir.Flag.TERM and _comes_from(accumulator, op, assigned)
         if is_carried or term.flag is ir.Flag.TERM:
             op.attr = ir.Flag.FUSED
 
 
 def _term(op: Op) -> Value | None:
-    products = (arg for arg in reversed(op.args) if arg.code is ops.MUL)
-    return next(
-        (arg for arg in products if arg.flag in (ir.Flag.TERM, ir.Flag.TERM_IF_CARRIED)), None
-    )
+    flags = ir.Flag.TERM, ir.Flag.TERM_IF_CARRIED
+    return next((x for x in reversed(op.args) if x.code is ops.MUL and x.flag in flags), None)
 
 
 def _adds(store: Op) -> bool:
-    """Whether it adds to what the element holds."""
+    """Whether the store adds to what the element holds."""
     value = store.args[2]
     terms = value.args if value.code in (ops.ADD, ops.SUB) else ()
     loads = [term for term in terms if term.code is ops.LOAD]
     return any(all(map(same, load.args, store.args)) for load in loads)
 
 
-def _comes_from(total: Value, op: Op, assigned: dict[Variable, list[Op]]) -> bool:
-    """Whether a total is an earlier result of the operation, with nothing but terms added."""
-    pending = [total]
+def _comes_from(accumulator: Value, op: Op, assigned: dict[Variable, list[Op]]) -> bool:
+    """Whether the accumulator is an earlier result of `op`, with nothing but terms added."""
+    pending = [accumulator]
     seen: set[Value] = set()
     while pending and len(seen) < _SEARCHED:
         if (value := pending.pop()) is op:

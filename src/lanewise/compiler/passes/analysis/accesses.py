@@ -1,15 +1,13 @@
-"""Which arguments a kernel reads and writes."""
+"""Mod/ref analysis: which arguments a kernel reads and writes."""
 
 from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
 
-_MODELLED = {
-    *(*ops.ACCESSES, ops.IS_EXCLUSIVE, ops.FENCE, ops.PAUSE, ops.BACK_OFF, *ops.COLLECTIVES),
-    *(ops.DECLARE, ops.GET, ops.SET, ops.IF, ops.BLOCK, ops.LOOP, ops.FOR, ops.EXIT, ops.CHECK),
-    *(ops.CALL, ops.RETURN),
-}
+_CONTROL = ops.IF, ops.BLOCK, ops.LOOP, ops.FOR, ops.EXIT, ops.CHECK, ops.CALL, ops.RETURN
+_MEMORY = *ops.ACCESSES, ops.IS_EXCLUSIVE, ops.FENCE, ops.PAUSE, ops.BACK_OFF
+_MODELLED = {*_CONTROL, *_MEMORY, *ops.COLLECTIVES, ops.DECLARE, ops.GET, ops.SET}
 """The impure operations that the passes know. Those that move or drop accesses look for these by
 name, and would take any other for one that touches no memory."""
 

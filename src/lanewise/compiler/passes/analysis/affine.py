@@ -1,4 +1,4 @@
-"""Which integer operations are linear. Steps, affine offsets and polynomials all build on this."""
+"""Which integer operations are linear. Uniformity, affine offsets and polynomials share this."""
 
 from __future__ import annotations
 

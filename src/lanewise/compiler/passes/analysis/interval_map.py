@@ -1,4 +1,4 @@
-"""The intervals that the analysis finds, kept for a pass that changes the kernel afterwards."""
+"""The results of value-range analysis, kept for a pass that rewrites the kernel afterwards."""
 
 from __future__ import annotations
 
@@ -11,21 +11,21 @@ from lanewise.compiler.passes.analysis.value_ranges import RangeAnalysis
 class IntervalMap(RangeAnalysis):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__(kernel)
-        self.operands: dict[Statement, list[Interval]] = {}
-        """The intervals of the integers among them, at that place."""
+        self.operands: dict[ir.Node, list[Interval]] = {}
+        """The intervals of each statement's integer operands, at that statement."""
         self.results: dict[Value, Interval] = {}
-        self.body(kernel.body)
+        self.visit_body(kernel.body)
 
-    def _note(self, statement: Statement) -> None:
+    def _record(self, statement: Statement) -> None:
         integers = [arg for arg in statement.args if arg.type.is_integer]
         self.operands[statement] = list(map(self.interval, integers))
 
-    def operation(self, op: Op) -> None:
-        self._note(op)
-        super().operation(op)
+    def visit_operation(self, op: Op) -> None:
+        self._record(op)
+        super().visit_operation(op)
         if op.type.is_integer:
             self.results[op] = self.interval(op)
 
-    def count(self, loop: ir.For) -> None:
-        self._note(loop)
-        super().count(loop)
+    def visit_counter(self, loop: ir.For) -> None:
+        self._record(loop)
+        super().visit_counter(loop)

@@ -1,4 +1,4 @@
-"""The least and the greatest result of an integer operation, from those of its operands."""
+"""Interval arithmetic: the bounds of an integer operation's result, from its operands'."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ _CORNERS: dict[Opcode, Callable[[int, int], int]] = {
 SMALL = 2**30
 """Two integers that are at most this, and not both as much, have a sum of 32 bits."""
 
-_LANDMARKS = 0, SMALL, 2**31 - 1
+_THRESHOLDS = 0, SMALL, 2**31 - 1
 
 
-def of_input(value: ir.Input, presumed: AssumedRanges) -> Interval:
-    if known := presumed.get((value.code, value.attr)):
+def of_input(value: ir.Input, assumed_ranges: AssumedRanges) -> Interval:
+    if known := assumed_ranges.get((value.code, value.attr)):
         return known
     if value.code is ops.LANE:
         return 0, value.number - 1
@@ -49,37 +49,36 @@ def of_input(value: ir.Input, presumed: AssumedRanges) -> Interval:
     return _INPUTS.get(key, value.type.bounds)
 
 
-def of_position(op: ir.Op, presumed: AssumedRanges) -> int | None:
-    """The most that a product of a group's size and their number, or a group's place, can be."""
+def of_global_size(op: ir.Op, assumed_ranges: AssumedRanges) -> int | None:
+    """An upper bound on `num_groups * group_size`, and so on `group_id * group_size`."""
     count, size = op.args
     if not (isinstance(count, ir.Input) and isinstance(size, ir.Input) and count.attr == size.attr):
         return None
-    known = presumed.get(("global_size", size.axis)) if size.code is ops.GROUP_SIZE else None
+    known = assumed_ranges.get(("global_size", size.axis)) if size.code is ops.GROUP_SIZE else None
     return known[1] if known and count.code in (ops.GROUP_ID, ops.NUM_GROUPS) else None
 
 
 def widened(before: Interval, after: Interval, type: ir.Type) -> Interval:
-    """Move each end that has grown to a landmark, or a counter would take a round per value."""
+    """Widening with thresholds. Without it, a counter would take a pass for each of its values."""
     least, greatest = type.bounds
-    low = max([least, *(-mark for mark in _LANDMARKS if -mark <= after[0])])
-    high = min([greatest, *(mark for mark in _LANDMARKS if mark >= after[1])])
+    low = max([least, *(-limit for limit in _THRESHOLDS if -limit <= after[0])])
+    high = min([greatest, *(limit for limit in _THRESHOLDS if limit >= after[1])])
     return before[0] if after[0] == before[0] else low, before[1] if after[1] == before[1] else high
 
 
-def of_truth(opcode: Opcode, a: Interval, b: Interval) -> Interval:
+def of_predicate(opcode: Opcode, a: Interval, b: Interval) -> Interval:
     """A comparison's result, or that of an operation on bools."""
     if opcode in (ops.AND, ops.OR):
         pick = min if opcode is ops.AND else max
         return pick(a[0], b[0]), pick(a[1], b[1])
     if opcode in (ops.EQ, ops.NE, ops.XOR):
-        are_apart = a[1] < b[0] or b[1] < a[0]
-        return (int(opcode is not ops.EQ),) * 2 if are_apart else (0, 1)
+        are_disjoint = a[1] < b[0] or b[1] < a[0]
+        return (int(opcode is not ops.EQ),) * 2 if are_disjoint else (0, 1)
     if opcode not in (ops.LT, ops.LE, ops.BELOW):
         return 0, 1
     gap = int(opcode is not ops.LE)
-    return int(a[1] + gap <= b[0] and (opcode is not ops.BELOW or a[0] >= 0)), int(
-        a[0] + gap <= b[1]
-    )
+    is_certain = a[1] + gap <= b[0] and (opcode is not ops.BELOW or a[0] >= 0)
+    return int(is_certain), int(a[0] + gap <= b[1])
 
 
 def union(a: Interval, b: Interval) -> Interval:
@@ -92,13 +91,13 @@ def fits(interval: Interval, type: ir.Type) -> bool:
 
 
 def of_operation(op: ir.Op, args: list[Interval]) -> Interval | None:
-    """`None` if it may wrap around. The operands are integers or bools."""
+    """`None` if the result may wrap around. The operands are integers or bools."""
     result = unwrapped(op.code, op.type.bits, args)
     return result if result and fits(result, op.type) else None
 
 
 def unwrapped(opcode: Opcode, bits: int, args: list[Interval]) -> Interval | None:
-    """With integers that have no limit. `None` if nothing is known."""
+    """The result in unbounded integers, or `None` if nothing is known."""
     if opcode is ops.SELECT:
         return union(args[1], args[2])
     if opcode in (ops.POPCOUNT, ops.LEADING_ZEROS, ops.TRAILING_ZEROS):

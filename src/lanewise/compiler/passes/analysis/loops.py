@@ -1,4 +1,4 @@
-"""What changes from one iteration of a loop to the next."""
+"""Loop nests, loop-variant values and alias queries."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ def with_loops(body: Body, around: tuple[Statement, ...] = ()) -> Iterator[tuple
     for statement in body:
         if isinstance(statement, Op):
             yield statement, list(around)
-        for place, inner in enumerate(statement.bodies):
-            repeats = isinstance(statement, ir.For | ir.Loop) and not place
+        for position, inner in enumerate(statement.bodies):
+            repeats = isinstance(statement, ir.For | ir.Loop) and not position
             yield from with_loops(inner, (*around, statement) if repeats else around)
 
 
@@ -28,7 +28,7 @@ def assignments(body: Body) -> defaultdict[Variable, list[Op]]:
 
 
 def arrays_of(access: ir.Node) -> frozenset[Hashable]:
-    """The arrays that an access may be to. None stands for any in its address space."""
+    """The arrays that an access may be to. `None` stands for any in its address space."""
     pointer = ir.pointer_of(access)
     if access.access.leaves:
         return frozenset(access.access.leaves)
@@ -38,19 +38,20 @@ def arrays_of(access: ir.Node) -> frozenset[Hashable]:
 
 
 def may_alias(a: ir.Node, b: ir.Node) -> bool:
-    """Whether two accesses may be to one array, given that the arguments are apart."""
+    """Whether two accesses may be to one array, given that no arguments overlap."""
     first, second = arrays_of(a), arrays_of(b)
-    is_open = None in first | second and not (a.access.leaves or b.access.leaves)
+    is_unknown = None in first | second and not (a.access.leaves or b.access.leaves)
     is_same_space = ir.pointer_of(a).type is ir.pointer_of(b).type
-    return is_same_space and (is_open or not first.isdisjoint(second))
+    return is_same_space and (is_unknown or not first.isdisjoint(second))
 
 
 def varying(loop: Statement, with_inner_loops: bool) -> set[Value]:
-    """The values that may differ between its iterations, or also between those of loops in it."""
+    """The values that may differ between a loop's iterations, or also those of its inner loops."""
     inside = list(ir.walk(loop.bodies[0]))
     inner = [op for op in inside if isinstance(op, Op)]
     changed = {op.variable for op in inner if op.code is ops.SET}
-    writes = list({(arrays_of(op), op.args[0].type): op for op in inner if _writes(op)}.values())
+    stores = (op for op in inner if op.code in (ops.STORE, ops.ATOMIC))
+    writes = list({(arrays_of(op), op.args[0].type): op for op in stores}.values())
     found: set[Value] = {loop.index} if isinstance(loop, ir.For) else set()
     for statement in inside:
         depends = not found.isdisjoint(statement.args)
@@ -64,7 +65,3 @@ def varying(loop: Statement, with_inner_loops: bool) -> set[Value]:
             if depends:
                 found.add(statement)
     return found
-
-
-def _writes(op: Op) -> bool:
-    return op.code in (ops.STORE, ops.ATOMIC)

@@ -1,6 +1,6 @@
-"""Polynomials with integer coefficients, in unknowns that are numbered.
+"""Multivariate polynomials with integer coefficients, over numbered symbols.
 
-A monomial lists its unknowns from the highest down, so `max` finds the term that leads.
+A monomial lists its symbols from the highest down, so `max` finds the leading term.
 """
 
 from __future__ import annotations
@@ -46,26 +46,27 @@ def product(a: Polynomial, b: Polynomial) -> Polynomial:
 
 
 def divides(divisor: Polynomial, polynomial: Polynomial) -> bool:
-    """Whether long division shows it to be a multiple."""
-    lead = max(divisor)
+    """Whether long division leaves no remainder."""
+    leading = max(divisor)
     for _ in range(len(polynomial) * len(divisor)):
         if not polynomial:
             break
         term = max(polynomial)
-        if Counter(lead) - Counter(term) or polynomial[term] % divisor[lead]:
+        if Counter(leading) - Counter(term) or polynomial[term] % divisor[leading]:
             return False
-        rest = tuple(sorted((Counter(term) - Counter(lead)).elements(), reverse=True))
-        polynomial = minus(polynomial, product({rest: polynomial[term] // divisor[lead]}, divisor))
+        rest = tuple(sorted((Counter(term) - Counter(leading)).elements(), reverse=True))
+        quotient = {rest: polynomial[term] // divisor[leading]}
+        polynomial = minus(polynomial, product(quotient, divisor))
     return not polynomial
 
 
 def extremes(polynomial: Polynomial, interval: Callable[[int], Interval]) -> Interval:
-    """Bounds on its value, from each unknown's."""
+    """The polynomial's interval, from each symbol's."""
     least = greatest = 0
     for monomial, coefficient in polynomial.items():
         low = high = coefficient
-        for unknown in monomial:
-            first, last = interval(unknown)
+        for symbol in monomial:
+            first, last = interval(symbol)
             corners = low * first, low * last, high * first, high * last
             low, high = min(corners), max(corners)
         least, greatest = least + low, greatest + high
@@ -73,7 +74,7 @@ def extremes(polynomial: Polynomial, interval: Callable[[int], Interval]) -> Int
 
 
 def strongest(conditions: Iterable[Polynomial]) -> list[Polynomial]:
-    """Polynomials that must not be negative, in lowest terms, with those that others imply gone."""
+    """The conditions `p >= 0` in lowest terms, without those that others imply."""
     constants: dict[tuple[tuple[Monomial, int], ...], int] = {}
     for condition in conditions:
         terms = sorted(term for term in condition.items() if term[0])

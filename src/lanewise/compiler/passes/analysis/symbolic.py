@@ -1,9 +1,9 @@
-"""Each integer as a polynomial in the values that aren't sums or products of others.
+"""Symbolic evaluation: each integer as a polynomial in the values that aren't sums or products.
 
     a = mul i n; b = add a j; c = load p; d = sub b c    ->    d is i * n + j - c
 
-An unknown's number is its *rank*. The launch's words come first, then a work-item's position, and
-then operations in the order in which they run. So no value depends on one of a higher rank.
+Such a value is a symbol, and has an id. The launch's arguments come first, then a work-item's
+position, and then operations in program order. So no value depends on a symbol with a higher id.
 """
 
 from __future__ import annotations
@@ -14,76 +14,75 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import Const, Op, Value, ops
 from lanewise.compiler.passes.analysis.affine import factors_of
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, number, plus, product
+from lanewise.compiler.passes.analysis.uniformity import LAUNCH_INPUTS
 
 _LEVEL = 2**26
-_LEVELS = {
-    ops.PARAMETER: -4,
-    ops.NUM_GROUPS: -4,
-    ops.GROUP_SIZE: -4,
-    ops.GROUP_ID: -3,
-    ops.SUBGROUP_ID: -2,
-}
+_LEVELS = {ops.GROUP_ID: -3, ops.SUBGROUP_ID: -2} | dict.fromkeys(LAUNCH_INPUTS, -4)
 FIRST_POSITION = -3 * _LEVEL
-"""The ranks below this are those of the launch's words."""
+"""The symbols below this id are the launch's arguments."""
 
 _TERMS, _DEGREE, _COEFFICIENT = 8, 4, 2**62
 _RING = frozenset({ops.ADD, ops.SUB, ops.NEG, ops.MUL, ops.SHL, ops.CAST})
 
 
 class Symbols:
-    def __init__(self, same: Callable[[Value], Value]) -> None:
-        self._same = same
-        self._ranks: dict[Hashable, int] = {}
-        self.unknowns: dict[int, Value] = {}
+    def __init__(self, resolve: Callable[[Value], Value]) -> None:
+        self._resolve = resolve
+        self._ids: dict[Hashable, int] = {}
+        self.values: dict[int, Value] = {}
         self._exact: dict[Value, Polynomial] = {}
         self._modular: dict[Value, Polynomial] = {}
-        """For what may have wrapped around, a polynomial with the same bits."""
+        """For what may have wrapped around, a polynomial that is congruent to it."""
 
-    def rank(self, value: Value | ir.Statement) -> int:
-        """Statements must be asked about in their order."""
+    def id_of(self, value: Value | ir.Statement) -> int:
+        """Ids are given on first request, so statements must be asked about in program order."""
         key: Hashable = value
         first = 0
         if isinstance(value, ir.Input):
             key, first = (value.code, value.attr, value.type), _LEVELS.get(value.code, -1) * _LEVEL
-        if (rank := self._ranks.get(key)) is None:
-            rank = self._ranks[key] = first + len(self._ranks)
+        if (symbol := self._ids.get(key)) is None:
+            symbol = self._ids[key] = first + len(self._ids)
             if isinstance(value, Value):
-                self.unknowns[rank] = value
-        return rank
+                self.values[symbol] = value
+        return symbol
+
+    def canonical(self, value: Value) -> Value:
+        """One object for all the equal inputs."""
+        return self.values[self.id_of(value)]
 
     def is_compound(self, value: Value) -> bool:
         return value in self._exact
 
     def exact(self, value: Value) -> Polynomial:
-        value = self._same(value)
+        value = self._resolve(value)
         if isinstance(value, Const):
             return number(int(value.value))
         known = self._exact.get(value)
-        return {(self.rank(value),): 1} if known is None else known
+        return {(self.id_of(value),): 1} if known is None else known
 
     def modular(self, value: Value) -> tuple[Polynomial, int] | None:
-        """For a value that may have wrapped, what it equals wherever that is from 0 to a limit."""
-        value = self._same(value)
+        """For a value that may have wrapped: a polynomial that equals it if from 0 to a limit."""
+        value = self._resolve(value)
         if value not in self._modular and value.code is ops.CAST:
-            value = self._same(value.args[0]) if value in self._exact else value
+            value = self._resolve(value.args[0]) if value in self._exact else value
         known = self._modular.get(value)
         return None if known is None else (known, value.type.bounds[1])
 
     def define(self, op: Op, wraps: bool) -> None:
         """`wraps` says that the result may not be the mathematical one."""
-        self.rank(op)
+        self.id_of(op)
         self._exact.pop(op, None)
         self._modular.pop(op, None)
         if op.code not in _RING or not op.type.is_integer or op.args[0].type.kind not in "biu":
             return
         args = [
-            (wraps and arg.type.bits >= op.type.bits and self._modular.get(self._same(arg)))
+            (wraps and arg.type.bits >= op.type.bits and self._modular.get(self._resolve(arg)))
             or self.exact(arg)
             for arg in op.args
         ]
-        form = _combined(op, args)
-        if form is not None and _is_short(form):
-            (self._modular if wraps else self._exact)[op] = form
+        polynomial = _combined(op, args)
+        if polynomial is not None and _is_small(polynomial):
+            (self._modular if wraps else self._exact)[op] = polynomial
 
 
 def _combined(op: Op, args: list[Polynomial]) -> Polynomial | None:
@@ -93,14 +92,14 @@ def _combined(op: Op, args: list[Polynomial]) -> Polynomial | None:
         return None
     if not (factors := (1,) if op.code is ops.CAST else factors_of(op)):
         return None
-    form: Polynomial = {}
+    polynomial: Polynomial = {}
     for operand, factor in zip(args, factors, strict=True):
-        form = plus(form, operand, factor) if factor else form
-    return form
+        polynomial = plus(polynomial, operand, factor) if factor else polynomial
+    return polynomial
 
 
-def _is_short(form: Polynomial) -> bool:
-    return len(form) <= _TERMS and all(
+def _is_small(polynomial: Polynomial) -> bool:
+    return len(polynomial) <= _TERMS and all(
         len(monomial) <= _DEGREE and abs(coefficient) <= _COEFFICIENT
-        for monomial, coefficient in form.items()
+        for monomial, coefficient in polynomial.items()
     )

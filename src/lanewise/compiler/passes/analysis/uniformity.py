@@ -1,10 +1,10 @@
-"""Finds how each value differs between work-items that run together, and where their paths part.
+"""Uniformity analysis: how each value differs between work-items, and where control diverges.
 
 A value's *step* is what each work-item adds to its neighbour's: 0 if it is uniform, 1 if it is
 consecutive, and `None` if it varies in no known way. Only the work-items that compute it count.
 
-A `set` or an `exit` is *partial* if work-items that don't run it will rejoin within the variable's
-scope, or within the block that it leaves. So a loop's counter stays uniform while work-items drop
+A `set` or an `exit` is *partial* if work-items that don't run it will reconverge within the
+variable's scope, or the block that it leaves. So a loop's counter stays uniform as work-items drop
 out of the loop, and only the copy that outlives the loop varies.
 """
 
@@ -21,24 +21,27 @@ from lanewise.compiler.passes.analysis.affine import factors_of
 Step: TypeAlias = int | None
 
 LARGEST_STEP = 2**31
+LAUNCH_INPUTS = ops.PARAMETER, ops.NUM_GROUPS, ops.GROUP_SIZE
+LOCAL_INPUTS = ops.LOCAL_ID, ops.LANE, ops.SUBGROUP_ID
+"""The inputs that are uniform in a launch, and those that vary within a group."""
 
 
 class Uniformity:
     """`source` gives the steps of inputs and of impure operations, from their operands' steps.
 
-    Work-items count as apart inside each statement that is in `apart`, whatever its conditions.
+    Control counts as divergent inside each statement of `opaque`, whatever its conditions.
     """
 
     def __init__(
         self,
         kernel: ir.Kernel,
         source: Callable[[Op | ir.Input, list[Step]], Step],
-        apart: Container[Statement] = (),
+        opaque: Container[Statement] = (),
         *,
         trust_define: bool = True,
     ) -> None:
         self._source = source
-        self._apart = apart
+        self._opaque = opaque
         self._trust_define = trust_define
         self._steps: dict[Value | Variable, Step] = {}
         self._depths: dict[Variable | ir.Block, int] = {kernel.root: 0}
@@ -46,7 +49,8 @@ class Uniformity:
         self.partial: set[Op] = set()
         self.divergent: set[ir.Block] = set()
         """The blocks that work-items may leave at different times."""
-        self._repeat(kernel.body, 0)  # a region's variable may be read before it is seen to vary
+        # A region's variable may be read before it is seen to vary.
+        self._to_fixed_point(kernel.body, 0)
 
     def step(self, value: Value | Variable) -> Step:
         if isinstance(value, ir.Input):
@@ -54,12 +58,12 @@ class Uniformity:
         return self._steps.get(value, 0)
 
     def _body(self, body: Body, depth: int) -> None:
-        """`depth` counts the places where work-items that are idle here will rejoin."""
+        """`depth` counts the reconvergence points of the work-items that are inactive here."""
         for statement in body:
             if isinstance(statement, Op):
                 self._operation(statement, depth)
                 continue
-            inner = depth + (statement in self._apart)
+            inner = depth + (statement in self._opaque)
             if isinstance(statement, ir.If):
                 for side in statement.bodies:
                     self._body(side, inner + (self.step(statement.args[0]) != 0))
@@ -72,11 +76,11 @@ class Uniformity:
                 start, stop, step = map(self.step, statement.args)
                 self._steps[statement.index] = start if step == 0 else None
                 self._body(statement.bodies[1], inner + ((start, stop, step) != (0, 0, 0)))
-                self._repeat(statement.bodies[0], inner)
+                self._to_fixed_point(statement.bodies[0], inner)
             else:
-                self._repeat(statement.bodies[0], inner)
+                self._to_fixed_point(statement.bodies[0], inner)
 
-    def _repeat(self, body: Body, depth: int) -> None:
+    def _to_fixed_point(self, body: Body, depth: int) -> None:
         changes = -1
         while changes != self._changes:
             changes = self._changes

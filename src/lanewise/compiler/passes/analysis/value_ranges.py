@@ -1,7 +1,7 @@
-"""Goes through a kernel in order, and knows at each place what holds for its integers.
+"""Value-range analysis: abstract interpretation with intervals and polynomial inequalities.
 
-It keeps an interval for each value, and relations between values. Branches, loops and checks teach
-it facts, which hold for the code that they guard.
+It visits the kernel in program order. Branches, loops and checks add facts, which hold in the code
+that they dominate. A pass subclasses it, and queries it from the `visit_` methods.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import BOOL, Body, Const, Op, Value, Variable, ops
 from lanewise.compiler.ir.folding import constant, identity
 from lanewise.compiler.passes.analysis import intervals
-from lanewise.compiler.passes.analysis.inequalities import Relations
+from lanewise.compiler.passes.analysis.inequalities import Inequalities
 from lanewise.compiler.passes.analysis.intervals import Interval, union
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, minus
 from lanewise.compiler.passes.analysis.symbolic import Symbols
 
-_Mark: TypeAlias = tuple[int, int]
+_Checkpoint: TypeAlias = tuple[int, int]
 
 _DEPTH = 8
 """How far to look into a condition for facts."""
@@ -31,83 +31,83 @@ _STEPS = 8
 class RangeAnalysis:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.rank = kernel.rank
-        self._presumed = kernel.assumed_ranges
+        self._assumed_ranges = kernel.assumed_ranges
         self.facts: dict[Value, Interval] = {}
         self._undo: list[tuple[Value, Interval | None]] = []
-        self.forms = Symbols(self.same)
-        self.relations = Relations(self)
+        self.symbols = Symbols(self.resolve)
+        self.inequalities = Inequalities(self)
         self.replacements: dict[Value, Value] = {}
         self.variables: dict[Variable, Interval] = {}
         self._starts: dict[Variable, tuple[Value, set[bool]]] = {}
-        """A loop's variable's first value, and whether it stays at or above it, or below."""
+        """Each variable's first value, with True while it stays at or above that, False below."""
         self._overflow_tests: dict[Hashable, Op] = {}
-        """The latest for each operation and its operands."""
+        """The latest overflow test of each opcode and operands."""
         self._read: set[Variable] = set()
         self._changed = False
 
-    def same(self, value: Value) -> Value:
+    def resolve(self, value: Value) -> Value:
         return self.replacements.get(value, value)
 
     def interval(self, value: Value) -> Interval:
-        value = self.same(value)
+        value = self.replacements.get(value, value)
+        if isinstance(value, Op):
+            return self.facts.get(value) or value.type.bounds
         if isinstance(value, Const):
             return int(value.value), int(value.value)
-        if isinstance(value, ir.Input):
-            value = self.forms.unknowns[self.forms.rank(value)]
-            assert isinstance(value, ir.Input)
-            return self.facts.get(value) or intervals.of_input(value, self._presumed)
-        return self.facts.get(value) or value.type.bounds
+        assert isinstance(value, ir.Input)
+        known = self.facts.get(self.symbols.canonical(value))
+        return known or intervals.of_input(value, self._assumed_ranges)
 
     def _learn(self, value: Value, interval: Interval) -> None:
         self._undo.append((value, self.facts.get(value)))
         self.facts[value] = interval
 
-    def _mark(self) -> _Mark:
-        return len(self._undo), len(self.relations.learnt)
+    def _checkpoint(self) -> _Checkpoint:
+        return len(self._undo), len(self.inequalities.learnt)
 
-    def _forget(self, mark: _Mark) -> tuple[dict[Value, Interval], list[Polynomial]]:
-        """Undo what was learnt since `mark`, and return it."""
+    def _roll_back(self, checkpoint: _Checkpoint) -> tuple[dict[Value, Interval], list[Polynomial]]:
+        """Undo what was learnt since `checkpoint`, and return it."""
         learnt: dict[Value, Interval] = {}
-        while len(self._undo) > mark[0]:
+        while len(self._undo) > checkpoint[0]:
             value, before = self._undo.pop()
             learnt.setdefault(value, self.facts[value])
             if before is None:
                 del self.facts[value]
             else:
                 self.facts[value] = before
-        return learnt, self.relations.forget(mark[1])
+        return learnt, self.inequalities.forget(checkpoint[1])
 
-    def narrow(self, value: Value, low: int, high: int) -> None:
+    def refine(self, value: Value, low: int, high: int) -> None:
         before = self.interval(value)
         low, high = max(low, before[0]), min(high, before[1])
-        if low <= high and (low, high) != before:  # an empty one is on a path that is never taken
-            self._learn(self.forms.unknowns[self.forms.rank(self.same(value))], (low, high))
+        if low <= high and (low, high) != before:  # an empty interval means unreachable code
+            self._learn(self.symbols.canonical(self.resolve(value)), (low, high))
 
-    def order(self, a: Value, b: Value, gap: int) -> None:
+    def assume_order(self, a: Value, b: Value, gap: int) -> None:
         """Learn that `a + gap <= b`."""
-        fact = minus(self.forms.exact(b), self.forms.exact(a), gap)
+        fact = minus(self.symbols.exact(b), self.symbols.exact(a), gap)
         if len(fact) - (() in fact) > 1 or not self._are_plain(a, b):
-            self.relations.learn(fact)
+            self.inequalities.learn(fact)
         a_low, b_high = self.interval(a)[0], self.interval(b)[1]
-        self.narrow(a, a_low, b_high - gap)
-        self.narrow(b, a_low + gap, b_high)
+        self.refine(a, a_low, b_high - gap)
+        self.refine(b, a_low + gap, b_high)
 
     def _are_plain(self, *values: Value) -> bool:
-        """Whether each is a constant or an unknown, so that its interval tells all."""
-        return not any(self.forms.is_compound(self.same(value)) for value in values)
+        """Whether each is a constant or a symbol, so that its interval tells all."""
+        return not any(self.symbols.is_compound(self.resolve(value)) for value in values)
 
     @contextmanager
-    def supposing(self, condition: Value, holds: bool) -> Iterator[None]:
-        mark = self._mark()
+    def assuming(self, condition: Value, holds: bool) -> Iterator[None]:
+        checkpoint = self._checkpoint()
         self.assume(condition, holds)
         yield
-        self._forget(mark)
+        self._roll_back(checkpoint)
 
     def assume(self, condition: Value, holds: bool, depth: int = _DEPTH) -> None:
         if self.interval(condition) != (0, 1):
             return
-        self.narrow(condition, holds, holds)
-        if not isinstance(condition, Op) or len(condition.args) != 2 or not depth:
+        self.refine(condition, holds, holds)
+        if len(condition.args) != 2 or not depth:
             return
         opcode, (a, b) = condition.code, condition.args
         if opcode == (ops.AND if holds else ops.OR):
@@ -118,94 +118,93 @@ class RangeAnalysis:
         elif not a.type.is_integer:
             return
         elif opcode in (ops.LT, ops.LE):
-            self.order(*((a, b) if holds else (b, a)), gap=int((opcode is ops.LT) == holds))
+            self.assume_order(*((a, b) if holds else (b, a)), gap=int((opcode is ops.LT) == holds))
         elif opcode is ops.BELOW and holds:
-            self.order(Const(a.type, 0), a, 0)
-            self.order(a, b, 1)
-            a = self.same(a)
+            self.assume_order(Const(a.type, 0), a, 0)
+            self.assume_order(a, b, 1)
+            a = self.resolve(a)
             if a.code is ops.WRAP and a.args[1] is b:
-                self.order(a.args[0], b, 1)
-                self.narrow(a.args[0], -self.interval(b)[1], self.interval(b)[1])
+                self.assume_order(a.args[0], b, 1)
+                self.refine(a.args[0], -self.interval(b)[1], self.interval(b)[1])
         elif opcode == (ops.EQ if holds else ops.NE):
-            self.order(a, b, 0)
-            self.order(b, a, 0)
+            self.assume_order(a, b, 0)
+            self.assume_order(b, a, 0)
         elif opcode in (ops.EQ, ops.NE) and self.interval(b) == (self.interval(a)[0],) * 2:
-            self.order(b, a, 1)
+            self.assume_order(b, a, 1)
 
-    def body(self, body: Body) -> None:
-        previous: ir.Statement | None = None
+    def visit_body(self, body: Body) -> None:
+        declared: Variable | None = None
         for statement in body:
             if isinstance(statement, Op):
-                if isinstance(previous, Op) and _is_first_value(previous, statement):
-                    self._start(statement.variable, statement.args[0])
-                self.operation(statement)
+                if statement.code is ops.SET and statement.variable is declared:
+                    self._note_start(statement.variable, statement.args[0])
+                self.visit_operation(statement)
             elif isinstance(statement, ir.If):
-                self._branch(statement)
+                self.visit_branch(statement)
             elif isinstance(statement, ir.Block):
                 self._scoped(statement.bodies[0])
             else:
-                self.loop(statement)
-            previous = statement
+                self.visit_loop(statement)
+            declared = statement.variable if statement.code is ops.DECLARE else None
 
     def _scoped(self, body: Body) -> None:
-        mark = self._mark()
-        self.body(body)
-        self._forget(mark)
+        checkpoint = self._checkpoint()
+        self.visit_body(body)
+        self._roll_back(checkpoint)
 
-    def _branch(self, branch: ir.If) -> None:
+    def visit_branch(self, branch: ir.If) -> None:
         arriving = []
         for body, holds in zip(branch.bodies, (True, False), strict=True):
-            mark = self._mark()
+            checkpoint = self._checkpoint()
             self.assume(branch.args[0], holds)
-            self.body(body)
-            learnt = self._forget(mark)
+            self.visit_body(body)
+            learnt = self._roll_back(checkpoint)
             if not (body and ir.jumps(body[-1])):
                 arriving.append(learnt)
         for value, interval in arriving[0][0].items() if arriving else ():
             if value in arriving[-1][0]:
                 self._learn(value, union(interval, arriving[-1][0][value]))
         for fact in arriving[0][1] if len(arriving) == 1 else ():
-            self.relations.record(fact)
+            self.inequalities.record(fact)
 
-    def loop(self, loop: ir.Statement) -> None:
-        """Go round until no variable that was read has grown."""
-        ever = self._changed
+    def visit_loop(self, loop: ir.Statement) -> None:
+        """Iterate to a fixed point, where no interval that was read has grown."""
+        ever_changed = self._changed
         while True:
             self._changed = False
-            mark = self._mark()
-            self.turn(loop)
-            self._forget(mark)
+            checkpoint = self._checkpoint()
+            self.visit_iteration(loop)
+            self._roll_back(checkpoint)
             if not self._changed:
                 break
-            ever = True
-        self._changed = ever
+            ever_changed = True
+        self._changed = ever_changed
         if isinstance(loop, ir.For):
             self._scoped(loop.bodies[1])
 
-    def turn(self, loop: ir.Statement) -> None:
+    def visit_iteration(self, loop: ir.Statement) -> None:
         if isinstance(loop, ir.For):
-            self.count(loop)
-        self.body(loop.bodies[0])
+            self.visit_counter(loop)
+        self.visit_body(loop.bodies[0])
 
-    def count(self, loop: ir.For) -> None:
+    def visit_counter(self, loop: ir.For) -> None:
         start, stop, step = map(self.interval, loop.args)
         least, greatest = loop.index.type.bounds
         loop.direction = 1 if step[0] >= 0 else -1 if step[1] <= 0 else 0
-        loop.may_overflow = (step[1] > 1 and stop[1] - 1 + step[1] > greatest) or (
-            step[0] < -1 and stop[0] + 1 + step[0] < least
-        )
-        self.forms.rank(loop.index)
-        self.narrow(loop.index, min(start[0], stop[0]), max(start[1], stop[1]))
-        if turns := loop.indices:
-            self.narrow(loop.index, *sorted((turns[0], turns[-1])))
+        may_rise_over = step[1] > 1 and stop[1] - 1 + step[1] > greatest
+        loop.may_overflow = may_rise_over or (step[0] < -1 and stop[0] + 1 + step[0] < least)
+        self.symbols.id_of(loop.index)
+        self.refine(loop.index, min(start[0], stop[0]), max(start[1], stop[1]))
+        if indices := loop.indices:
+            self.refine(loop.index, *sorted((indices[0], indices[-1])))
         elif loop.direction > 0:
-            self.order(loop.args[0], loop.index, 0)
-            self.order(loop.index, loop.args[1], 1)
+            self.assume_order(loop.args[0], loop.index, 0)
+            self.assume_order(loop.index, loop.args[1], 1)
         elif loop.direction < 0:
-            self.order(loop.index, loop.args[0], 0)
-            self.order(loop.args[1], loop.index, 1)
+            self.assume_order(loop.index, loop.args[0], 0)
+            self.assume_order(loop.args[1], loop.index, 1)
 
-    def operation(self, op: Op) -> None:
+    def visit_operation(self, op: Op) -> None:
         if op.code is ops.CHECK:
             self.assume(op.args[0], True)
         elif op.code is ops.SET and op.variable.type.kind in "biu":
@@ -213,25 +212,26 @@ class RangeAnalysis:
         elif op.type.kind in "biu":
             self.replacements.pop(op, None)
             known = self._result(op)
-            self.forms.define(op, wraps=known is None)
+            self.symbols.define(op, wraps=known is None)
             low, high = interval = known or op.type.bounds
             if low == high and (op.code.is_pure or op.code is ops.GET):
                 self.replacements[op] = constant(op.type, low)
             elif op.code is ops.WRAP and self.interval(op.args[0])[0] >= 0:
-                self.replacements[op] = self.same(op.args[0])
+                self.replacements[op] = self.resolve(op.args[0])
             elif interval != op.type.bounds:
                 self._learn(op, interval)
             if op.code is ops.GET and op.variable in self._starts:
                 start, sides = self._starts[op.variable]
                 for above in sorted(sides):
-                    self.relations.record(self._beyond(op, start, above))
+                    self.inequalities.record(self._distance(op, start, above))
 
-    def _start(self, variable: Variable, value: Value) -> None:
+    def _note_start(self, variable: Variable, value: Value) -> None:
+        """`value` is older than the variable, which is declared just before it is set."""
         if variable.type.is_integer and not isinstance(value, Const):
             self._starts.setdefault(variable, (value, {True, False}))
 
-    def _beyond(self, value: Value, start: Value, above: bool) -> Polynomial:
-        pair = self.forms.exact(value), self.forms.exact(start)
+    def _distance(self, value: Value, start: Value, above: bool) -> Polynomial:
+        pair = self.symbols.exact(value), self.symbols.exact(start)
         return minus(*pair) if above else minus(*pair[::-1])
 
     def _assign(self, variable: Variable, value: Value) -> None:
@@ -244,7 +244,7 @@ class RangeAnalysis:
         self.variables[variable] = after
         start, sides = self._starts.get(variable, (value, set()))
         for above in sorted(sides):
-            if self.relations.prove(self._beyond(value, start, above), _STEPS) is None:
+            if self.inequalities.prove([self._distance(value, start, above)], _STEPS) is None:
                 sides.remove(above)
                 self._changed |= variable in self._read
 
@@ -260,13 +260,12 @@ class RangeAnalysis:
             result = intervals.unwrapped(ops.FITS[op.code], 64, args)
             return int(bool(result and intervals.fits(result, op.args[0].type))), 1
         if op.type is BOOL and len(args) == 2:
-            return intervals.of_truth(op.code, *args)
-        known = intervals.of_operation(op, args) or self._tested(op, args)
-        if known and op.code is ops.MUL and (most := intervals.of_position(op, self._presumed)):
-            return min(known[0], most), min(known[1], most)
-        return known
+            return intervals.of_predicate(op.code, *args)
+        known = intervals.of_operation(op, args) or self._if_tested(op, args)
+        most = op.code is ops.MUL and intervals.of_global_size(op, self._assumed_ranges)
+        return (min(known[0], most), min(known[1], most)) if known and most else known
 
-    def _tested(self, op: Op, args: list[Interval]) -> Interval | None:
+    def _if_tested(self, op: Op, args: list[Interval]) -> Interval | None:
         """The result of an operation whose overflow test is known to hold here."""
         test = self._overflow_tests.get((op.code, *map(identity, op.args)))
         if test is None or self.facts.get(test) != (1, 1):
@@ -274,8 +273,3 @@ class RangeAnalysis:
         least, greatest = op.type.bounds
         low, high = intervals.unwrapped(op.code, op.type.bits, args) or (least, greatest)
         return min(max(low, least), greatest), max(min(high, greatest), least)
-
-
-def _is_first_value(previous: Op, op: Op) -> bool:
-    """Whether it sets a variable to a value that is older than the variable."""
-    return previous.code is ops.DECLARE and op.code is ops.SET and op.variable is previous.variable

@@ -1,10 +1,10 @@
-"""Presumes what the host can test before each launch, and drops the checks that follow from it.
+"""Speculation on a launch's arguments: assumes what the host can test, and drops checks by it.
 
-    i = index                        premises: extent <= size, extent <= 2**30
-    check (below i size)       ->
-    load p i                         load p index
+    ok = below index size            assumed: extent <= size, extent <= 2**30
+    check ok                   ->
+    load p index                     load p index
 
-Only what holds for the launch at hand is presumed. A later one that breaks a premise gets other
+Only what holds for the current launch is assumed. A later one that breaks an assumption gets other
 code, so a failure is always reported by a check that was left in its place.
 """
 
@@ -13,55 +13,55 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import MAX_GROUP_SIZE, Assumption, Parameter, Source
-from lanewise.compiler.ir import I64, Op, Value, Variable, ops
+from lanewise.compiler.ir import I64, Value, Variable, ops
 from lanewise.compiler.passes.analysis.inequalities import axes_of_index
 from lanewise.compiler.passes.analysis.intervals import SMALL, InputKey, Interval, fits
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, strongest
 from lanewise.compiler.passes.analysis.symbolic import FIRST_POSITION, Symbols
-from lanewise.compiler.passes.bounds.ranges import Ranges
+from lanewise.compiler.passes.bounds.ranges import CheckElimination
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.signature import Words
 
 _GEOMETRY = {ops.NUM_GROUPS: Source.GROUPS, ops.GROUP_SIZE: Source.GROUP_SIZE}
-_GIVEN = frozenset({Source.SHAPE, Source.STRIDE, Source.VALUE, Source.EXTENT, Source.SHARED_BYTES})
-_SIZED = frozenset({ops.WRAP, ops.BELOW, ops.LT, ops.LE, ops.FLOORDIV, ops.MOD, *ops.FITS})
+_HOST_VISIBLE = {Source.SHAPE, Source.STRIDE, Source.VALUE, Source.EXTENT, Source.SHARED_BYTES}
+_SIZE_USERS = {ops.FOR, ops.WRAP, ops.BELOW, ops.LT, ops.LE, ops.FLOORDIV, ops.MOD, *ops.FITS}
 """The operations that gain by small operands."""
-_CARRYING = frozenset(
-    {ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MIN, ops.MAX, ops.SELECT, ops.CAST, ops.SHL}
-)
+_SIGNS = ops.NEG, ops.ABS
+_PROPAGATING = {ops.ADD, ops.SUB, ops.MUL, ops.MIN, ops.MAX, ops.SELECT, ops.CAST, ops.SHL, *_SIGNS}
 
 
 class Assumptions:
-    """`words` gives those of the launch at hand. What depends on one that it lacks is presumed."""
+    """`words` gives the current launch's arguments. An unknown one is taken to satisfy anything."""
 
     def __init__(self, kernel: ir.Kernel, words: Words) -> None:
         self._kernel = kernel
         self._words = words
-        self._premises: dict[Assumption, None] = {}
+        self._assumptions: dict[Assumption, None] = {}
 
     def __iter__(self) -> Iterator[Assumption]:
-        return iter(self._premises)
+        return iter(self._assumptions)
 
     def drop_checks(self) -> None:
-        sizes = _sizes(self._kernel)
+        sizes = _size_inputs(self._kernel)
         for statement in ir.walk(self._kernel.body):
             for value in statement.args:
                 if isinstance(value, ir.Input) and value.type.is_integer:
                     self._bound(value, is_size=value in sizes)
-        ranges: Ranges = Ranges(self._kernel, lambda goal: self.accepts(ranges.forms, goal))
-        self.add(ranges.forms, ranges.apply())
+        checks = CheckElimination(self._kernel)
+        self.add(checks.symbols, checks.apply(partial(self.accepts, checks.symbols)))
         remove_dead_code(self._kernel)
 
-    def add(self, forms: Symbols, conditions: Iterable[Polynomial]) -> None:
-        """Presume that these aren't negative. `accepts` has taken each."""
+    def add(self, symbols: Symbols, conditions: Iterable[Polynomial]) -> None:
+        """Assume that these aren't negative. `accepts` has taken each."""
         for condition in strongest(conditions):
-            self._premises[_premise(forms, condition)] = None
+            self._assumptions[_assumption(symbols, condition)] = None
 
     def _bound(self, value: ir.Input, is_size: bool) -> None:
-        """Presume that an input is small."""
+        """Assume that an input is small."""
         opcode, axis, word = value.code, value.axis, value.parameter
         key = opcode, value.attr
         if key in self._kernel.assumed_ranges:
@@ -81,21 +81,21 @@ class Assumptions:
             self._try(key, (int(word.source is Source.EXTENT), SMALL), _at_most(SMALL, word))
         elif word.source is Source.STRIDE or (word.source is Source.VALUE and is_size):
             most = min(SMALL, value.type.bounds[1])
-            is_natural = self._try(key, (0, most), ((1, (word,)),), _at_most(most, word))
-            if not is_natural and value.type is I64:
+            is_non_negative = self._try(key, (0, most), ((1, (word,)),), _at_most(most, word))
+            if not is_non_negative and value.type is I64:
                 self._try(key, (-SMALL, SMALL), _at_most(SMALL**2, word, word))
 
-    def _try(self, key: InputKey, interval: Interval, *premises: Assumption) -> bool:
-        if holds := all(map(self._holds, premises)):
+    def _try(self, key: InputKey, interval: Interval, *assumptions: Assumption) -> bool:
+        if holds := all(map(self._holds, assumptions)):
             self._kernel.assumed_ranges[key] = interval
-            self._premises.update(dict.fromkeys(premises))
+            self._assumptions.update(dict.fromkeys(assumptions))
         return holds
 
-    def _holds(self, premise: Assumption) -> bool:
-        """By a margin, as a premise fails on the host if any step of it overflows."""
+    def _holds(self, assumption: Assumption) -> bool:
+        """With a margin, as an assumption fails on the host if any step of it overflows."""
         total = size = 0
         is_known = True
-        for coefficient, factors in premise:
+        for coefficient, factors in assumption:
             words = [word for word in map(self._words, factors) if word is not None]
             is_known &= len(words) == len(factors)
             words = [coefficient, *map(I64.wrap, words)]
@@ -103,32 +103,32 @@ class Assumptions:
             size += math.prod(max(abs(word), 1) for word in words)
         return (total >= 0 or not is_known) and fits((size, size), I64)
 
-    def accepts(self, forms: Symbols, condition: Polynomial) -> bool:
+    def accepts(self, symbols: Symbols, condition: Polynomial) -> bool:
         if max(condition)[0] >= FIRST_POSITION:
             return False
-        values = [forms.unknowns[rank] for term in condition for rank in term]
-        return all(map(self._is_word, values)) and self._holds(_premise(forms, condition))
+        values = [symbols.values[symbol] for term in condition for symbol in term]
+        is_testable = all(map(self._is_host_visible, values))
+        return is_testable and self._holds(_assumption(symbols, condition))
 
-    def _is_word(self, value: Value) -> bool:
+    def _is_host_visible(self, value: Value) -> bool:
         """Whether the host sees the same number. It reads each word as an int64."""
-        assert isinstance(value, ir.Input)
         if value.code in _GEOMETRY:
             return True
         is_whole = value.type is I64 or (value.code, value.attr) in self._kernel.assumed_ranges
-        return value.parameter.source in _GIVEN and is_whole
+        return value.parameter.source in _HOST_VISIBLE and is_whole
 
 
 def word_of(value: Value) -> Parameter | None:
     """The word of a launch that an input is."""
-    if not isinstance(value, ir.Input) or value.code not in (ops.PARAMETER, *_GEOMETRY):
+    if value.code is not ops.PARAMETER and value.code not in _GEOMETRY:
         return None
     source = _GEOMETRY.get(value.code)
     return value.parameter if source is None else Parameter(source, axis=value.axis)
 
 
-def _premise(forms: Symbols, condition: Polynomial) -> Assumption:
+def _assumption(symbols: Symbols, condition: Polynomial) -> Assumption:
     return tuple(
-        (factor, tuple(filter(None, [word_of(forms.unknowns[rank]) for rank in term])))
+        (factor, tuple(filter(None, [word_of(symbols.values[symbol]) for symbol in term])))
         for term, factor in condition.items()
     )
 
@@ -137,15 +137,17 @@ def _at_most(limit: int, *factors: Parameter) -> Assumption:
     return (limit, ()), (-1, factors)
 
 
-def _sizes(kernel: ir.Kernel) -> set[Value | Variable]:
+def _size_inputs(kernel: ir.Kernel) -> set[Value | Variable]:
     """All that goes into an index, a loop's bounds or a comparison. A seed, say, is left out."""
     assigned: defaultdict[Variable, list[Value]] = defaultdict(list)
     pending: list[Value | Variable] = []
     for statement in ir.walk(kernel.body):
         if statement.code is ops.SET:
             assigned[statement.variable].append(statement.args[0])
-        else:
-            pending += _sized_operands(statement)
+        elif statement.code in _SIZE_USERS:
+            pending += statement.args
+        elif statement.code in ops.ACCESSES:
+            pending.append(statement.args[1])
     found: set[Value | Variable] = set()
     while pending:
         if (value := pending.pop()) in found:
@@ -155,13 +157,6 @@ def _sizes(kernel: ir.Kernel) -> set[Value | Variable]:
             pending += assigned[value]
         elif value.code is ops.GET:
             pending.append(value.variable)
-        elif isinstance(value, Op) and value.code in _CARRYING and value.type.is_integer:
+        elif value.code in _PROPAGATING and value.type.is_integer:
             pending += value.args
     return found
-
-
-def _sized_operands(statement: ir.Statement) -> Iterator[Value]:
-    if isinstance(statement, ir.For) or (isinstance(statement, Op) and statement.code in _SIZED):
-        yield from statement.args
-    elif statement.code in ops.ACCESSES:
-        yield statement.args[1]

@@ -1,10 +1,10 @@
-"""Drops the overflow tests of totals that can't get far enough.
+"""Induction-variable analysis: drops the overflow tests that a loop's trip count makes needless.
 
-    set t 0                                     set t 0
-    for k 0 n 1                           ->    for k 0 n 1                 as n <= 2**30,
-      check (add_fits t x); set t (t + x)         set t (t + x)             and x has 32 bits
+    for k 0 n 1                                 for k 0 n 1                 as n <= 2**30,
+      check (add_fits t x)                ->      set t (add t x)           and x has 32 bits
+      set t (add t x)
 
-Intervals alone lose such a total, as each iteration widens them.
+Intervals alone lose such an accumulator, as widening takes it to the limits of its type.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ _MOST_ITERATIONS = 2**54
 
 _BOUNDED = 2**61
 _SEARCHED = 200
+_PROPAGATING = ops.GET, ops.SELECT, ops.ADD, ops.SUB
 
 
 def eliminate_counter_checks(kernel: ir.Kernel) -> None:
@@ -31,59 +32,56 @@ def eliminate_counter_checks(kernel: ir.Kernel) -> None:
     tests = [op for op in around if op.code in (ops.ADD_FITS, ops.SUB_FITS)]
     if not any(around[op] for op in tests):
         return
-    totals = _Totals(kernel, around)
-    if proved := [op for op in tests if op.args[0].type is ir.I64 and totals.reach(op) < 2**63]:
+    accumulators = _Accumulators(kernel, around)
+    signed = [op for op in tests if op.args[0].type is ir.I64]
+    if proved := [op for op in signed if accumulators.bound(op) < 2**63]:
         simplify(kernel, dict.fromkeys(proved, TRUE))
         remove_dead_code(kernel)
 
 
-class _Totals:
+class _Accumulators:
     def __init__(self, kernel: ir.Kernel, around: dict[Op, Body]) -> None:
-        self._survey = IntervalMap(kernel)
+        self._ranges = IntervalMap(kernel)
         self._around = around
         self._declared = {op.variable: op for op in around if op.code is ops.DECLARE}
         self._sets = loops.assignments(kernel.body)
 
-    def reach(self, test: Op) -> float:
-        """The most that the tested result's size can be: a start, and all steps from there."""
-        start, steps, homes = 0, {}, []
+    def bound(self, test: Op) -> float:
+        """A bound on the tested result's magnitude: the greatest start, plus all steps."""
+        start, steps, scopes = 0, {}, []
         pending, seen = [test], {test}
         while pending:
             sources = self._sources(op := pending.pop())
             if op.code is ops.GET:
-                homes.append(self._around[self._declared[op.variable]])
+                scopes.append(self._around[self._declared[op.variable]])
             elif op.code is not ops.SELECT:
                 steps[op] = sources.pop(sources[0][1] >= sources[1][1])[1]
-            for value, size in sources:
-                if size <= _BOUNDED:
-                    start = max(start, size)
-                elif not _passes_on(value) or len(seen) > _SEARCHED:
+            for value, magnitude in sources:
+                if magnitude <= _BOUNDED:
+                    start = max(start, magnitude)
+                elif value.code not in _PROPAGATING or len(seen) > _SEARCHED:
                     return math.inf
                 elif value not in seen and isinstance(value, Op):
                     seen.add(value)
                     pending.append(value)
-        return start + sum(size * self._runs(op, homes) for op, size in steps.items())
+        return start + sum(step * self._executions(op, scopes) for op, step in steps.items())
 
     def _sources(self, op: Op) -> list[tuple[Value, int]]:
-        """The integers that it is made from, each with its greatest size."""
+        """The integers that `op` is made from, each with its greatest magnitude."""
         found: list[tuple[Value, int]] = []
         for user in self._sets[op.variable] if op.code is ops.GET else [op]:
             integers = [arg for arg in user.args if arg.type.is_integer]
-            sizes = [max(map(abs, ends)) for ends in self._survey.operands[user]]
-            found += zip(integers, sizes, strict=True)
+            magnitudes = [max(map(abs, ends)) for ends in self._ranges.operands[user]]
+            found += zip(integers, magnitudes, strict=True)
         return found
 
-    def _runs(self, op: Op, homes: list[Body]) -> int:
-        """How often it can run, in loops that don't start all the total's variables afresh."""
-        repeating = [loop for loop in self._around[op] if not all(loop in home for home in homes)]
-        return min(math.prod(map(self._iterations, repeating)), _MOST_ITERATIONS)
+    def _executions(self, op: Op, scopes: list[Body]) -> int:
+        """How often `op` can run, in loops that don't declare all the accumulator's variables."""
+        repeating = [loop for loop in self._around[op] if any(loop not in s for s in scopes)]
+        return min(math.prod(map(self._trip_count, repeating)), _MOST_ITERATIONS)
 
-    def _iterations(self, loop: Statement) -> int:
+    def _trip_count(self, loop: Statement) -> int:
         if not isinstance(loop, ir.For):
             return _MOST_ITERATIONS
-        start, stop, _ = self._survey.operands[loop]
+        start, stop, _ = self._ranges.operands[loop]
         return max(stop[1] - start[0], start[1] - stop[0], 0)
-
-
-def _passes_on(value: Value) -> bool:
-    return value.code in (ops.GET, ops.SELECT, ops.ADD, ops.SUB)

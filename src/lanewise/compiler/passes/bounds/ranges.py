@@ -1,9 +1,11 @@
-"""Drops the wraps, checks and floors that the integers' ranges make needless.
+"""Bounds-check elimination: drops the wraps, checks and floors that value ranges make needless.
 
-for k 0 n 1                     for k 0 n 1
-  i = wrap k n            ->      load p k
-  check (below i n)
-  load p i
+    for k 0 n 1                     for k 0 n 1
+      i = wrap k n            ->      load p k
+      check (below i n)
+      load p i
+
+`CheckElimination` can also drop them on conditions, which `assumptions` has the host test.
 """
 
 from __future__ import annotations
@@ -22,51 +24,51 @@ _BRANCH_STEPS = 2
 
 
 def eliminate_checks(kernel: ir.Kernel) -> None:
-    Ranges(kernel).apply()
+    CheckElimination(kernel).apply()
 
 
-class Ranges(RangeAnalysis):
-    """`accepts` says which conditions the wraps and the checks may be dropped on."""
-
-    def __init__(self, kernel: ir.Kernel, accepts: Accepts | None = None) -> None:
+class CheckElimination(RangeAnalysis):
+    def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__(kernel)
         self._kernel = kernel
-        self._accepts = accepts
-        self._tests = obligations.tests_in(kernel.body)
-        self._natural: dict[Op, bool] = {}
-        self._shortcuts: dict[Op, ir.Value] = {}
-        """For each float32 that is made by way of a float64, what it can be made from."""
+        self._accepts: Accepts | None = None
+        self._tests = obligations.checked_in(kernel.body)
+        self._non_negative: dict[Op, bool] = {}
+        self._cast_sources: dict[Op, ir.Value] = {}
+        """For each cast to float32 by way of a float64, what it can be cast from instead."""
         self._conditions: dict[Op, list[Polynomial]] = {}
 
-    def apply(self) -> list[Polynomial]:
-        """Rewrite the kernel, and give the conditions that it now relies on."""
-        self.body(self._kernel.body)
-        for op, natural in self._natural.items():
-            if natural:
+    def apply(self, accepts: Accepts | None = None) -> list[Polynomial]:
+        """Rewrite the kernel. Gives the conditions that it now relies on, which `accepts` took."""
+        self._accepts = accepts
+        self.visit_body(self._kernel.body)
+        for op, holds in self._non_negative.items():
+            if holds:
                 op.attr = ir.Flag.NON_NEGATIVE
-        for op, source in self._shortcuts.items():
+        for op, source in self._cast_sources.items():
             op.args = (source,)
         simplify(self._kernel, self.replacements)
         return [condition for found in self._conditions.values() for condition in found]
 
-    def operation(self, op: Op) -> None:
-        super().operation(op)
+    def visit_operation(self, op: Op) -> None:
+        super().visit_operation(op)
         if op.code in (ops.FLOORDIV, ops.MOD):
-            self._natural[op] = all(self.interval(arg)[0] >= 0 for arg in op.args)
+            self._non_negative[op] = all(self.interval(arg)[0] >= 0 for arg in op.args)
         elif op.code is ops.CAST and op.type is ir.F32:
             self._skip_float64(op, op.args[0])
-        elif obligations.is_goal(op):
+        elif obligations.is_provable(op):
             self._conditions.pop(op, None)
             if op not in self.replacements:
-                self._settle(op)
+                self._try_to_prove(op)
 
-    def _skip_float64(self, op: Op, wide: ir.Value) -> None:
+    def _skip_float64(self, op: Op, source: ir.Value) -> None:
         """An integer that a float64 holds exactly is rounded once either way."""
-        if isinstance(wide, Op) and wide.code is ops.CAST and wide.args[0].type.is_integer:
-            is_exact = wide.type is ir.F64 and max(map(abs, self.interval(wide.args[0]))) <= 2**53
-            self._shortcuts[op] = wide.args[0] if is_exact else wide
+        if source.code is ops.CAST and source.args[0].type.is_integer:
+            magnitude = max(map(abs, self.interval(source.args[0])))
+            is_exact = source.type is ir.F64 and magnitude <= 2**53
+            self._cast_sources[op] = source.args[0] if is_exact else source
 
-    def _settle(self, op: Op) -> None:
+    def _try_to_prove(self, op: Op) -> None:
         effort = (obligations.STEPS, self._accepts) if op in self._tests else (_BRANCH_STEPS, None)
         conditions = obligations.conditions_for(self, op, *effort)
         if conditions is None:
@@ -74,9 +76,9 @@ class Ranges(RangeAnalysis):
         self._conditions[op] = conditions
         a, b = op.args
         if op.code is ops.WRAP:
-            self.narrow(a, 0, self.interval(a)[1])
+            self.refine(a, 0, self.interval(a)[1])
         elif op.code is ops.BELOW:
-            self.narrow(a, 0, self.interval(b)[1] - 1)
+            self.refine(a, 0, self.interval(b)[1] - 1)
         elif op.code in ops.FITS:
-            self.narrow(op, 1, 1)
-        self.replacements[op] = self.same(a) if op.code is ops.WRAP else TRUE
+            self.refine(op, 1, 1)
+        self.replacements[op] = self.resolve(a) if op.code is ops.WRAP else TRUE

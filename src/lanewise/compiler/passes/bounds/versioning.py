@@ -1,6 +1,6 @@
-"""Tests the indices of an innermost loop once, before it.
+"""Loop versioning: one test before an innermost loop picks a copy that has no bounds checks.
 
-    for k a b 1                     if 0 <= a and b <= n
+    for k a b 1                     if (and (le 0 a) (le b n))
       i = wrap k n                    for k a b 1: load p k
       check (below i n)       ->    else
       load p i                        for k a b 1: i = wrap k n; check (below i n); load p i
@@ -18,7 +18,7 @@ from typing import Any
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import I64, Body, Op, Statement, Value, ops
-from lanewise.compiler.ir.builder import TRUE, Builder, integer
+from lanewise.compiler.ir.builder import TRUE, Builder, integer, rewrite
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.passes.analysis import obligations
 from lanewise.compiler.passes.analysis.intervals import fits
@@ -36,30 +36,22 @@ def version_loops(kernel: ir.Kernel) -> None:
     tests = {loop: found for loop in _innermost(kernel.body) if (found := _tests(loop))}
     if not tests:
         return
-    bounds = _Bounds(kernel, tests)
-    bounds.body(kernel.body)
+    preconditions = _Preconditions(kernel, tests)
+    preconditions.visit_body(kernel.body)
     replacements: dict[Value, Value] = {}
 
-    def rewrite(body: Body) -> None:
-        b = Builder([])
-        for statement in body:
-            if not (settled := bounds.settled.get(statement)):
-                for inner in statement.bodies:
-                    rewrite(inner)
-                b.body.append(statement)
-                continue
+    def version(b: Builder, loop: Statement) -> None:
+        if isinstance(loop, ir.For | ir.Loop) and (proved := preconditions.proved.get(loop)):
             copies: dict[Any, Any] = {}
-            unchecked = clone([statement], copies)
-            conditions = bounds.conditions[statement]
-            assert isinstance(statement, ir.For | ir.Loop)
-            statement.is_cold = bool(conditions)
-            for op in settled:
+            unchecked = clone([loop], copies)
+            loop.is_cold = bool(conditions := preconditions.conditions[loop])
+            for op in proved:
                 replacements[copies[op]] = copies[op].args[0] if op.code is ops.WRAP else TRUE
-            holds = reduce(b.and_, map(partial(bounds.test, b), conditions), TRUE)
-            b.body.append(ir.If(holds, unchecked, [statement]))
-        body[:] = b.body
+            holds = reduce(b.and_, map(partial(preconditions.test, b), conditions), TRUE)
+            loop = ir.If(holds, unchecked, [loop])
+        b.body.append(loop)
 
-    rewrite(kernel.body)
+    rewrite(kernel.body, version)
     if replacements:
         simplify(kernel, replacements)
         remove_dead_code(kernel)
@@ -76,12 +68,12 @@ def _innermost(body: Body) -> Iterator[Statement]:
 def _tests(loop: Statement) -> set[Op]:
     """Work-items may take different copies, so a loop that they must run together has none."""
     inside = list(ir.walk([loop]))
-    if len(inside) > _LARGEST or any(ir.operations([loop], *ops.COLLECTIVES)):
+    if len(inside) > _LARGEST or any(each.code.is_convergent for each in inside):
         return set()
-    return obligations.tests_in(loop.bodies[0])
+    return obligations.checked_in(loop.bodies[0])
 
 
-class _Bounds(RangeAnalysis):
+class _Preconditions(RangeAnalysis):
     """Finds, for each test that it can, conditions on the values from before its loop.
 
     It learns nothing from them, as the analysis covers both copies.
@@ -89,63 +81,63 @@ class _Bounds(RangeAnalysis):
 
     def __init__(self, kernel: ir.Kernel, tests: dict[Statement, set[Op]]) -> None:
         super().__init__(kernel)
-        self.settled: dict[Statement, dict[Op, list[Polynomial]]] = {}
+        self.proved: dict[Statement, dict[Op, list[Polynomial]]] = {}
         self.conditions: dict[Statement, list[Polynomial]] = {}
-        """All that is tested before each loop."""
+        """The conditions that are tested before each loop."""
         self._tests = tests
         self._loop: Statement | None = None
 
-    def loop(self, loop: Statement) -> None:
-        super().loop(loop)
-        needed = strongest(each for found in self.settled[loop].values() for each in found)
+    def visit_loop(self, loop: Statement) -> None:
+        super().visit_loop(loop)
+        needed = strongest(each for found in self.proved[loop].values() for each in found)
         limits = [limit for condition in needed for limit in self._limits(condition)]
         self.conditions[loop] = strongest(needed + limits)
 
-    def turn(self, loop: Statement) -> None:
-        self.forms.rank(loop)
+    def visit_iteration(self, loop: Statement) -> None:
+        self.symbols.id_of(loop)
         self._loop = loop if loop in self._tests else None
-        self.settled[loop] = {}
-        super().turn(loop)
+        self.proved[loop] = {}
+        super().visit_iteration(loop)
         self._loop = None
 
-    def operation(self, op: Op) -> None:
-        super().operation(op)
+    def visit_operation(self, op: Op) -> None:
+        super().visit_operation(op)
         if self._loop and op in self._tests[self._loop]:
             found = obligations.conditions_for(self, op, obligations.STEPS, self._accepts)
             if found is not None:
-                self.settled[self._loop][op] = found
+                self.proved[self._loop][op] = found
 
     def _accepts(self, condition: Polynomial) -> bool:
         assert self._loop
-        values = (self.forms.unknowns[rank] for term in condition for rank in term)
+        values = (self.symbols.values[symbol] for term in condition for symbol in term)
         return (
-            max(condition)[0] < self.forms.rank(self._loop)
+            max(condition)[0] < self.symbols.id_of(self._loop)
             and all(value.type is not ir.U64 for value in values)
             and _weight(condition) < 2**40
-            and abs(condition.get((), 0)) <= 2 * obligations.ROOMY
+            and abs(condition.get((), 0)) <= 2 * obligations.SAFE_MAGNITUDE
         )
 
     def _limits(self, condition: Polynomial) -> Iterator[Polynomial]:
-        """Further conditions, under which working this one out doesn't overflow."""
-        if all(fits(self.relations.extremes(side), I64) for side in _sides(condition)[1:]):
+        """Further conditions, under which evaluating this one doesn't overflow."""
+        if all(fits(self.inequalities.extremes(side), I64) for side in _sides(condition)[1:]):
             return
         bits = 62 - _weight(condition).bit_length()
         for term in filter(None, condition):
             most = 1 << bits // len(term)
-            for rank in term:
-                low, high = self.interval(self.forms.unknowns[rank])
+            for symbol in term:
+                low, high = self.interval(self.symbols.values[symbol])
                 if low < -most:
-                    yield plus(number(most), {(rank,): 1})
+                    yield plus(number(most), {(symbol,): 1})
                 if high > most:
-                    yield plus(number(most), {(rank,): -1})
+                    yield plus(number(most), {(symbol,): -1})
 
     def test(self, b: Builder, condition: Polynomial) -> Value:
-        """Build whether the polynomial isn't negative."""
+        """Build `condition >= 0`."""
 
         def value(side: Polynomial) -> Value:
             total: Value = integer(0)
             for term, factor in side.items():
-                factors = [b.cast(self.forms.unknowns[rank], I64) for rank in term]
+                factors = [b.cast(self.symbols.values[symbol], I64) for symbol in term]
                 total = b.add(total, reduce(b.mul, [*factors, integer(factor)]))
             return total
 

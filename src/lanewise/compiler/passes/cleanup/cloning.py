@@ -1,4 +1,4 @@
-"""Copies a body, with values, variables and blocks of its own."""
+"""Deep copies of a body, with values, variables and blocks of their own."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op, Statement, ops
+from lanewise.compiler.ir import Body, Statement, ops
 
 
 def clone(body: Body, copies: dict[Any, Any]) -> Body:
@@ -16,14 +16,13 @@ def clone(body: Body, copies: dict[Any, Any]) -> Body:
 
 def _clone(statement: Statement, copies: dict[Any, Any]) -> Statement:
     new = copies[statement] = copy.copy(statement)
-    new.args = tuple(copies.get(arg, arg) for arg in statement.args)
-    if isinstance(new, Op):
-        if new.code is ops.DECLARE:
-            copies[new.attr] = ir.Variable(new.variable.type)
-        if isinstance(new.attr, ir.Failure):
-            new.attr = new.attr._replace(block=copies.get(new.failure.block, new.failure.block))
-        elif isinstance(new.attr, ir.Variable | ir.Block):
-            new.attr = copies.get(new.attr, new.attr)
+    new.args = tuple([copies.get(arg, arg) for arg in statement.args])
+    if new.code is ops.DECLARE:
+        copies[new.attr] = ir.Variable(new.variable.type)
+    if new.code is ops.CHECK:
+        new.attr = new.failure._replace(block=copies.get(new.failure.block, new.failure.block))
+    elif new.code.attribute in ("variable", "block"):
+        new.attr = copies.get(new.attr, new.attr)
     elif isinstance(new, ir.For):
         copies[new.index] = new.index = copy.copy(new.index)
     new.bodies = tuple([clone(inner, copies) for inner in statement.bodies])

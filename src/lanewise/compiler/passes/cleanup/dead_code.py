@@ -1,7 +1,4 @@
-"""Removes what no effect depends on.
-
-a = load p; b = mul a 2; set v b; store q a    ->    a = load p; store q a
-"""
+"""Dead-code elimination, by mark and sweep: removes what no effect depends on."""
 
 from __future__ import annotations
 

@@ -1,11 +1,12 @@
-"""Folds constants, shares equal operations, and turns short branches into selects.
+"""Constant folding, CSE, forwarding of variables, and if-conversion of short branches.
 
-declare v                       a = mul x 2
-if c                            b = select c a x
-  a = mul x 2; set v a    ->    store p b
-else
-  set v x
-b = get v; store p b
+    if c                            a = mul x 2
+      a = mul x 2; set v a    ->    b = select c a x
+    else                            set v b
+      set v x                       store p b
+    b = get v; store p b
+
+CSE is scoped: an operation is reused only in the rest of its own body, and the bodies inside.
 """
 
 from __future__ import annotations
@@ -44,25 +45,26 @@ class _Simplifier:
             self.available.popitem()
         return out
 
-    def extend(self, out: Body, body: Body, held: dict[Variable, Value]) -> None:
-        """Append `body` to `out`. `held` has the variables that were set since the last branch."""
+    def extend(self, out: Body, body: Body, stored: dict[Variable, Value]) -> None:
+        """Append `body` to `out`. `stored` has the variables set since the last branch."""
         for statement in body:
             if out and ir.jumps(out[-1]):
                 return
-            statement.args = tuple(map(self.resolve, statement.args))
+            if not self.replacements.keys().isdisjoint(statement.args):
+                statement.args = tuple(map(self.resolve, statement.args))
             if isinstance(statement, Op):
-                self.operation(out, statement, held)
+                self.operation(out, statement, stored)
             elif isinstance(statement, ir.If) and isinstance(statement.args[0], Const):
-                self.extend(out, statement.bodies[not statement.args[0].value], held)
+                self.extend(out, statement.bodies[not statement.args[0].value], stored)
             else:
                 statement.bodies = tuple(map(self.body, statement.bodies))
-                if isinstance(statement, ir.If) and (flat := _flatten(statement)) is not None:
-                    self.extend(out, flat, held)
+                if isinstance(statement, ir.If) and (flat := _if_convert(statement)) is not None:
+                    self.extend(out, flat, stored)
                 else:
-                    held.clear()
+                    stored.clear()
                     out.append(statement)
 
-    def operation(self, out: Body, op: Op, held: dict[Variable, Value]) -> None:
+    def operation(self, out: Body, op: Op, stored: dict[Variable, Value]) -> None:
         if op in self.replacements:
             return
         known: Value | None = None
@@ -70,9 +72,9 @@ class _Simplifier:
             key = (op.code, op.type, op.attr, *map(identity, op.args))
             known = fold(op.code, op.type, op.args) or self.available.setdefault(key, op)
         elif op.code is ops.GET:
-            known = held.get(op.variable)
+            known = stored.get(op.variable)
         elif op.code is ops.SET:
-            held[op.variable] = op.args[0]
+            stored[op.variable] = op.args[0]
         elif op.code is ops.CHECK and isinstance(op.args[0], Const) and op.args[0].value:
             return
         if known is None or known is op:
@@ -81,13 +83,13 @@ class _Simplifier:
             self.replacements[op] = known
 
 
-def _flatten(branch: ir.If) -> Body | None:
-    """The branch as straight code, if both sides compute little and set the same variables."""
+def _if_convert(branch: ir.If) -> Body | None:
+    """The branch as straight-line code, if both sides compute little and set the same variables."""
     flat: Body = []
     sides: list[dict[Variable, Value]] = [{}, {}]
     for body, assigned in zip(branch.bodies, sides, strict=True):
         for op in body:
-            if not isinstance(op, Op) or op.code.cost > 1 or len(flat) > _SPECULATED:
+            if op.code.cost > 1 or len(flat) > _SPECULATED:
                 return None
             if op.code is ops.SET:
                 assigned[op.variable] = op.args[0]
@@ -95,11 +97,11 @@ def _flatten(branch: ir.If) -> Body | None:
                 flat.append(op)
             else:
                 return None
-    inner = {op.variable for op in ir.operations(flat, ops.DECLARE)}
+    inner = {op.variable for op in flat if op.code is ops.DECLARE}
     then, otherwise = ({v: x for v, x in side.items() if v not in inner} for side in sides)
     if then.keys() != otherwise.keys():
         return None
-    builder = Builder([op for op in flat if isinstance(op, Op) and op.code.is_pure])
+    builder = Builder([op for op in flat if op.code.is_pure])
     for variable, value in then.items():
         builder.set(variable, builder.select(branch.args[0], value, otherwise[variable]))
     return builder.body

@@ -1,7 +1,7 @@
-"""Unrolls short loops of known length, so that their indices become constants.
+"""Full unrolling of short loops with a constant trip count, so that their indices fold.
 
-    for k 0 2 1                     store own 0; store own 4
-      store own (k * 4)       ->    done
+    for k 0 2 1                     store p 0; store p 4
+      store p (mul k 4)       ->    done
     else
       done
 
@@ -11,8 +11,8 @@ A private array whose indices are all constants can live in registers, so its lo
 from __future__ import annotations
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, ops
-from lanewise.compiler.ir.builder import integer
+from lanewise.compiler.ir import ops
+from lanewise.compiler.ir.builder import Builder, integer, rewrite
 from lanewise.compiler.passes.cleanup.cloning import clone
 
 
@@ -20,22 +20,17 @@ def unroll(kernel: ir.Kernel, most: int, most_if_private: int) -> bool:
     """Unroll each loop that becomes at most so many statements. Says whether there was one."""
     found = False
 
-    def visit(body: Body) -> None:
+    def rule(b: Builder, loop: ir.Statement) -> None:
         nonlocal found
-        out: Body = []
-        for statement in body:
-            for inner in statement.bodies:
-                visit(inner)
-            if isinstance(statement, ir.For) and _is_short(statement, most, most_if_private):
-                found = True
-                for index in statement.indices or ():
-                    out += clone(statement.bodies[0], {statement.index: integer(index)})
-                out += statement.bodies[1]
-            else:
-                out.append(statement)
-        body[:] = out
+        if isinstance(loop, ir.For) and _is_short(loop, most, most_if_private):
+            found = True
+            for index in loop.indices or ():
+                b.body += clone(loop.bodies[0], {loop.index: integer(index)})
+            b.body += loop.bodies[1]
+        else:
+            b.body.append(loop)
 
-    visit(kernel.body)
+    rewrite(kernel.body, rule)
     return found
 
 

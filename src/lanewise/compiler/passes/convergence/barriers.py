@@ -1,7 +1,9 @@
-"""Cuts a kernel into regions at its barriers, and checks that all work-items reach the same one.
+"""Barrier fission: splits a kernel into regions at its barriers, and detects barrier divergence.
 
-if c: barrier A                 active = c; barrier; passed = A if the others are idle
-barrier B                 ->    active = True; check passed == 0; barrier
+    if c: barrier A                 active = c; barrier; passed = A in the inactive work-items
+    barrier B                 ->    active = True; check (eq passed 0); barrier
+
+`predication` does the splitting. Only the CPU's code has the check.
 """
 
 from __future__ import annotations
@@ -13,50 +15,49 @@ from lanewise.compiler.failures import Apply, Fixed, Site, Sites, Word
 from lanewise.compiler.ir import Op, Value, Variable, ops
 from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import constant
-from lanewise.compiler.passes.convergence.predication import Cutter, Scope, keep_together
+from lanewise.compiler.passes.analysis.uniformity import LOCAL_INPUTS
+from lanewise.compiler.passes.convergence.predication import ExecutionScope, Predicator, predicate
 from lanewise.compiler.source.locations import Location
 from lanewise.errors import Error, error_of
 
 
 def split_at_barriers(kernel: ir.Kernel, sites: Sites, checks: bool) -> None:
     barriers = list(ir.operations(kernel.body, ops.BARRIER))
-    places = tuple(op.location for op in barriers)
+    locations = tuple(op.location for op in barriers)
     passed: Variable | None = None  # the number, from 1, of a barrier that the work-item missed
 
-    def emit(cutter: Cutter, barrier: Op, waiting: bool) -> Value:
+    def emit(predicator: Predicator, barrier: Op, waiting: bool) -> Value:
         nonlocal passed
-        regions = cutter.regions
-        if checks and cutter.has_waits:
-            passed = passed or regions.lasting(constant(ir.I32, 0))
-            assert barrier.location
-            error = Apply(_mismatch, (Fixed(places), Fixed(barrier.location), Word(np.dtype("i4"))))
+        regions, outer = predicator.regions, predicator.builder
+        if checks and predicator.may_skip_collectives:
+            here = barrier.location
+            assert here
+            passed = passed or regions.new_variable(constant(ir.I32, 0))
+            error = Apply(_mismatch, (Fixed(locations), Fixed(here), Word(np.dtype("i4"))))
             b = Builder([])
             missed = b.get(passed)
-            failure = ir.Failure(sites.add(Site(barrier.location, error)), kernel.root)
+            failure = ir.Failure(sites.add(Site(here, error)), kernel.root)
             b.effect(ops.CHECK, b.eq(missed, 0), missed, attr=failure)
             for statement in b.body:
                 regions.add(statement)
         regions.close()
-        cutter.builder.body.append(barrier)
+        outer.body.append(barrier)
         if passed and waiting:
-            with cutter.builder.when(_vote(cutter.builder, regions.active)), regions.for_all() as b:
+            with outer.when(_vote(outer, regions.active)), regions.unpredicated() as b:
                 missed = b.get(passed)
                 first = b.and_(b.invert(b.get(regions.active)), b.eq(missed, 0))
                 b.set(passed, b.select(first, barriers.index(barrier) + 1, missed))
         return barrier
 
-    keep_together(
-        kernel,
-        Scope(frozenset({ops.BARRIER}), (ops.LOCAL_ID, ops.LANE, ops.SUBGROUP_ID), _vote, emit),
-    )
+    predicate(kernel, ExecutionScope(frozenset({ops.BARRIER}), LOCAL_INPUTS, _vote, emit))
 
 
 def _vote(b: Builder, active: Variable) -> Value:
     return b.op(ops.VOTE, ir.BOOL, attr=active)
 
 
-def _mismatch(places: tuple[Location, ...], reached: Location, missed: int) -> Error:
-    other = places[missed - 1]
+def _mismatch(locations: tuple[Location, ...], reached: Location, missed: int) -> Error:
+    other = locations[missed - 1]
     return error_of(
         Error,
         RuntimeError,

@@ -1,7 +1,9 @@
-"""Builds subgroup operations from a GPU's `ballot` and `shuffle`, which all its lanes must reach.
+"""Lowers subgroup operations to a GPU's `ballot` and `shuffle`, which all its lanes must reach.
 
-if c: s = subgroup_sum x     ->    active = c; v = x if active else 0
-                                   v += shuffle v (lane ^ 1); v += shuffle v (lane ^ 2); ...
+    if c: s = subgroup_sum x     ->    active = c; v = select active x 0
+                                       v = add (shuffle v (sub lane 1)) v; likewise by 2, 4, ...
+
+A reduction is an inclusive scan, whose result is then read from the last lane.
 """
 
 from __future__ import annotations
@@ -13,28 +15,28 @@ from lanewise.compiler.ir import I32, U32, U64, Op, Value, Variable, ops
 from lanewise.compiler.ir.builder import TRUE, Builder
 from lanewise.compiler.ir.folding import constant
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.passes.convergence.predication import Cutter, Scope, keep_together
+from lanewise.compiler.passes.convergence.predication import ExecutionScope, Predicator, predicate
 from lanewise.compiler.passes.convergence.regions import inline_regions
 
 
 def expand_subgroups(kernel: ir.Kernel, size: int) -> None:
-    """The kernel has been cut at its barriers, and its regions inlined."""
+    """The kernel has been split at its barriers, and its regions inlined."""
     if not any(ir.operations(kernel.body, *ops.SUBGROUP)):
         return
     lane = ir.Input(ops.LANE, ir.I64, size)
 
-    def emit(cutter: Cutter, op: Op, waiting: bool) -> Value:
-        b, regions = cutter.builder, cutter.regions
+    def emit(predicator: Predicator, op: Op, waiting: bool) -> Value:
+        b, regions = predicator.builder, predicator.regions
         regions.close()
         if op.code not in ops.SUBGROUP:
             if op.code is ops.VOTE:
-                regions.keep(op.variable)
+                regions.make_live_out(op.variable)
             b.body.append(op)
             return op
         lanes = _Lanes(b, b.cast(lane, I32), size, b.get(regions.active))
         return lanes.operation(op.code, *regions.operands(op))
 
-    keep_together(kernel, Scope(ops.COLLECTIVES, (ops.LOCAL_ID, ops.LANE), _vote, emit))
+    predicate(kernel, ExecutionScope(ops.COLLECTIVES, (ops.LOCAL_ID, ops.LANE), _vote, emit))
     inline_regions(kernel.body)
 
 
@@ -50,7 +52,7 @@ def combiner(opcode: Opcode, type: ir.Type) -> Opcode:
 
 
 def neutral(opcode: Opcode, type: ir.Type) -> ir.Const:
-    """What an idle lane contributes to a sum, a minimum or a maximum."""
+    """What an inactive lane contributes to a sum, a minimum or a maximum."""
     least, greatest = (-math.inf, math.inf) if type.kind == "f" else type.bounds
     return constant(type, {ops.SUBGROUP_MIN: greatest, ops.SUBGROUP_MAX: least}.get(opcode, -0.0))
 

@@ -1,4 +1,4 @@
-"""Moves pure operations ahead of the loops in which they don't change.
+"""Loop-invariant code motion, of pure operations.
 
     loop                            ok = below x 16
       ok = below x 16       ->      loop
@@ -10,28 +10,27 @@ Nothing leaves a branch, where it may be rare, or a region.
 from __future__ import annotations
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import Body, Op, Statement
+from lanewise.compiler.ir import Body, Statement
 
 
 def hoist_invariants(kernel: ir.Kernel) -> None:
     _hoist(kernel.body, None, set())
 
 
-def _hoist(body: Body, ahead: Body | None, changing: set[Statement]) -> None:
-    """`ahead` is the place before the loop that `body` is in, and `changing` what stays in that."""
+def _hoist(body: Body, preheader: Body | None, variant: set[Statement]) -> None:
+    """`preheader` is that of the loop around `body`, and `variant` has what stays in the loop."""
     out: Body = []
     for statement in body:
-        arrivals: Body = []
+        hoisted: Body = []
         for inner in statement.bodies:
             if isinstance(statement, ir.Loop):
-                _hoist(inner, arrivals, set())
+                _hoist(inner, hoisted, set())
             else:
-                _hoist(inner, ahead if isinstance(statement, ir.Block) else None, changing)
-        for each in (*arrivals, statement):
-            is_fixed = isinstance(each, Op) and each.code.is_pure and changing.isdisjoint(each.args)
-            if ahead is not None and is_fixed:
-                ahead.append(each)
+                _hoist(inner, preheader if isinstance(statement, ir.Block) else None, variant)
+        for each in (*hoisted, statement):
+            if preheader is not None and each.code.is_pure and variant.isdisjoint(each.args):
+                preheader.append(each)
             else:
-                changing.add(each)
+                variant.add(each)
                 out.append(each)
     body[:] = out

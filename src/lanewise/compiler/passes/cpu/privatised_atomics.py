@@ -1,7 +1,7 @@
-"""Finds the arrays whose atomics a CPU thread may gather in private, and apply later.
+"""Reduction privatisation: finds the arrays whose atomics a CPU thread may accumulate privately.
 
     k = load x i
-    atomic add counts k 1    ->    the same, with `counts` noted as unshared
+    atomic add counts k 1    ->    the same, with `counts` marked no_alias
 
 Nothing in the launch may be able to tell. So every access to such an array is an atomic of one
 kind, whose old value is unused, and nothing orders or waits for memory. The host tests at each
@@ -28,10 +28,10 @@ def find_privatisable(kernel: ir.Kernel) -> None:
         return
     kinds: defaultdict[int, set[tuple[Opcode | None, ir.Type] | None]] = defaultdict(set)
     for op in ir.operations(kernel.roots, *ops.ACCESSES):
-        may_wait = op.access.operation in _COMMUTING and op not in used
+        may_defer = op.access.operation in _COMMUTING and op not in used
         for leaf in op.access.leaves:
             is_argument = leaf >= 0 and op.args[0].type is ir.GLOBAL
-            kinds[leaf].add((op.access.operation, op.type) if may_wait and is_argument else None)
+            kinds[leaf].add((op.access.operation, op.type) if may_defer and is_argument else None)
     kernel.no_alias = {
         leaf: True for leaf, found in kinds.items() if len(found) == 1 and None not in found
     }

@@ -1,11 +1,8 @@
-"""Presumes that no array which a kernel writes overlaps another. Each launch tests that.
+"""Marks arguments `noalias` and `readonly`. Each launch tests that no written array overlaps.
 
-    a = load x 0                    a = load x 0, which never changes
-    store y 0 a             ->      store y 0 a
-    b = load x 0                    store y 4 a
-    store y 4 b
+    a = load x 0; store y 0 a    ->    the same, with x read-only and y no_alias
 
-The pass only notes the fact, and LLVM and the driver's compiler make use of it.
+The pass only notes the fact, with which LLVM and the vendor's compiler move loads past stores.
 """
 
 from __future__ import annotations
@@ -23,19 +20,18 @@ def assume_no_alias(kernel: ir.Kernel, reads: Set[int], writes: Set[int]) -> Non
     unchanged = reads - writes
     if not 0 < len(writes) * len(unchanged) + len(writes) * (len(writes) - 1) // 2 <= _PAIRS:
         return
-    ordering = list(
-        ir.operations(kernel.roots, ops.FENCE, ops.PAUSE, ops.ADDRESS, ops.ATOMIC, *ops.COLLECTIVES)
-    )
-    if any(map(_sees_further, ordering)):
+    codes = ops.FENCE, ops.PAUSE, ops.ADDRESS, ops.ATOMIC, *ops.COLLECTIVES
+    ordering = list(ir.operations(kernel.roots, *codes))
+    if any(map(_sees_outside, ordering)):
         return
     kernel.no_alias = dict.fromkeys(unchanged, False)
-    # LLVM takes a pointer with no alias to be the thread's own, whatever barrier it passes.
+    # LLVM takes a `noalias` pointer to be the thread's own, whatever barrier it passes.
     if not ordering:
         kernel.no_alias |= dict.fromkeys(writes, True)
 
 
-def _sees_further(op: ir.Op) -> bool:
-    """Whether it may learn of writes from outside the launch, or of where its arrays lie."""
+def _sees_outside(op: ir.Op) -> bool:
+    """Whether `op` may observe writes from outside the launch, or the arrays' addresses."""
     if op.code is ops.ATOMIC:
         return bool(op.access.is_system or op.access.operation is ops.LOAD)
     return op.code not in ops.COLLECTIVES

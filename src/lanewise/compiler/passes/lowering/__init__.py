@@ -1,1 +1,1 @@
-"""Spells out what a target lacks."""
+"""Legalisation: expands the operations and the types that a target lacks."""

@@ -1,7 +1,9 @@
-"""Turns arrays and their indices into pointers and offsets in bytes.
+"""Lowers arrays and their indices to pointers and offsets in bytes.
 
-a = array p 0 rows columns s 4          o = add (mul i s) (mul j 4)
-x = array_load a i j              ->    x = load p o
+    a = array p 0 rows columns s 4          o = add (mul i s) (mul j 4)
+    x = array_load a i j              ->    x = load p o
+
+The accesses to one element share their offset, so later passes see at once that they alias.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Holds each float16 and bfloat16 as the float32 of the same value, and rounds after each step.
+"""Promotes float16 and bfloat16 to float32, and rounds after each operation.
 
     x: f16 = load p o             x: f32 = from_half (load p o)
     y: f16 = mul x x        ->    h: u16 = to_half (mul x x)
@@ -9,8 +9,10 @@ A float32 has over twice their digits, so rounding twice gives what rounding onc
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from lanewise.compiler import ir
-from lanewise.compiler.ir import F16, F32, F64, HALVES, U16, U32, Op, Value, ops
+from lanewise.compiler.ir import F16, F32, F64, HALVES, U16, U32, Op, Value, Variable, ops
 from lanewise.compiler.ir.builder import Builder, expand
 
 _ARITHMETIC = ops.ADD, ops.SUB, ops.MUL, ops.DIV
@@ -29,26 +31,30 @@ def lower_halves(kernel: ir.Kernel) -> None:
     sources = {s: halves.get(s.args[-1]) for s in statements if s.args}
 
     def operand(b: Builder, value: Value) -> Value:
-        if value.code is ops.PARAMETER and value in halves:
+        is_half = value in halves
+        if value.code is ops.PARAMETER and is_half:
             return _decode(b, ir.Input(value.code, U16, value.attr), halves[value])
-        return (
-            ir.Const(F32, value.value) if value in halves and isinstance(value, ir.Const) else value
-        )
+        return ir.Const(F32, value.value) if isinstance(value, ir.Const) and is_half else value
 
     def rule(b: Builder, op: ir.Statement) -> Value | None:
         op.args = tuple([operand(b, arg) for arg in op.args])
-        if op.code is ops.DECLARE and op.variable.type in HALVES:
-            op.variable.type = F32
         if isinstance(op, Op) and (op in halves or sources.get(op)):
             return _lower(b, op, sources.get(op))
         b.body.append(op)
         return None
 
-    for argument in given:
-        argument.type = F32 if argument in halves else argument.type
+    declare_as_float32(kernel, HALVES)
     expand(kernel.body, rule)
+
+
+def declare_as_float32(kernel: ir.Kernel, types: Container[ir.Type]) -> None:
+    """Retype the variables, and a function's arguments and results, that have these types."""
+    declared: list[Variable | Value] = [x.variable for x in ir.operations(kernel.body, ops.DECLARE)]
     if isinstance(kernel, ir.Function):
-        kernel.results = [F32 if type in HALVES else type for type in kernel.results]
+        declared += kernel.arguments
+        kernel.results = [F32 if type in types else type for type in kernel.results]
+    for each in declared:
+        each.type = F32 if each.type in types else each.type
 
 
 def _lower(b: Builder, op: Op, source: ir.Type | None) -> Value | None:
@@ -61,8 +67,8 @@ def _lower(b: Builder, op: Op, source: ir.Type | None) -> Value | None:
         return _decode(b, bits, half) if half else bits
     if op.code is ops.CAST and half:
         value = op.args[0]
-        is_twice = half is F16 and value.type is F64
-        return _rounded(b, _round_to_odd(b, value) if is_twice else b.cast(value, F32), half)
+        rounds_twice = half is F16 and value.type is F64
+        return _rounded(b, _round_to_odd(b, value) if rounds_twice else b.cast(value, F32), half)
     if op.code is ops.CAST and op.type is F32:
         return op.args[0]
     b.body.append(op)

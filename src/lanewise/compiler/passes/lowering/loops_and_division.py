@@ -1,10 +1,12 @@
-"""Spells out the statements that no target has: `for`, Python's division, and overflow tests.
+"""Expands the operations that no target has: `for`, Python's division, and overflow tests.
 
-for i a b 1                     declare v; set v a
-  body                          loop
-else                      ->      i = get v
-  done                            if not i < b: done
-                                  body; set v (i + 1)
+    for i a b 1                     declare v; set v a
+      body                          loop
+    else                      ->      i = get v
+      done                            if not (lt i b): done
+                                      body; set v (add i 1)
+
+A target adds expansions of its own, for what it alone lacks.
 """
 
 from __future__ import annotations
@@ -20,7 +22,7 @@ Expansion = Callable[[Builder, Op], Value]
 
 
 def lower(kernel: ir.Kernel, expansions: Mapping[Opcode, Expansion]) -> None:
-    """`expansions` spells out more operations, which the target at hand lacks."""
+    """`expansions` has the target's own rules."""
     rules = {**EXPANSIONS, **expansions}
 
     def rule(b: Builder, statement: ir.Statement) -> Value | None:
@@ -62,13 +64,12 @@ def _divide(b: Builder, op: Op) -> Value:
     floors = op.code is ops.FLOORDIV
     if isinstance(y, Const) and y.value > 0 and y.value & (y.value - 1) == 0:
         return b.shr(x, y.value.bit_length() - 1) if floors else b.and_(x, y.value - 1)
-    # The hardware traps on a divisor of 0, and on the least integer over -1, even in an idle lane.
+    # The hardware traps on a divisor of 0, and on the least integer over -1, even if masked off.
     if x.type.kind == "u" or op.flag is ir.Flag.NON_NEGATIVE:
         unsigned = ir.NUMBERS["u", x.type.bits]
         divisor = b.binary(ops.MAX, b.cast(y, unsigned), 1)
-        return b.cast(
-            b.binary(ops.QUOT if floors else ops.REM, b.cast(x, unsigned), divisor), x.type
-        )
+        result = b.binary(ops.QUOT if floors else ops.REM, b.cast(x, unsigned), divisor)
+        return b.cast(result, x.type)
     minus_one = b.eq(y, -1)
     divisor = b.select(b.or_(b.eq(y, 0), minus_one), 1, y)
     quotient = b.binary(ops.QUOT, x, divisor)
@@ -85,7 +86,7 @@ def _fits(b: Builder, op: Op) -> Value:
     if opcode in (ops.ADD, ops.MUL) and isinstance(x, Const):
         x, y = y, x
     if isinstance(y, Const):
-        return _fits_beside(b, opcode, x, y.value)
+        return _fits_with_constant(b, opcode, x, y.value)
     result = b.binary(opcode, x, y)
     if opcode is ops.SHL:
         return b.eq(b.shr(result, y), x)
@@ -99,8 +100,8 @@ def _fits(b: Builder, op: Op) -> Value:
     return b.lt(rough, b.select(top, Const(F32, 2.5 * 2**63), 1.5 * 2**63))
 
 
-def _fits_beside(b: Builder, opcode: Opcode, x: Value, constant: int) -> Value:
-    """With a constant operand, the others that fit are a range."""
+def _fits_with_constant(b: Builder, opcode: Opcode, x: Value, constant: int) -> Value:
+    """With a constant operand, the values that fit are a range."""
     low, high = least, greatest = x.type.bounds
     if opcode in (ops.ADD, ops.SUB):
         step = constant if opcode is ops.ADD else -constant
@@ -111,9 +112,5 @@ def _fits_beside(b: Builder, opcode: Opcode, x: Value, constant: int) -> Value:
     return b.within(x, low, high)
 
 
-EXPANSIONS: dict[Opcode, Expansion] = {
-    ops.FLOORDIV: _divide,
-    ops.MOD: _divide,
-    **dict.fromkeys(ops.FITS, _fits),
-}
+EXPANSIONS = {ops.FLOORDIV: _divide, ops.MOD: _divide, **dict.fromkeys(ops.FITS, _fits)}
 """The operations that no target emits, each with what builds it from others."""

@@ -1,12 +1,12 @@
-"""Decides which augmented assignments must be atomic.
+"""Race analysis: decides which augmented assignments (updates) must be atomic.
 
-    if is_exclusive y (4 * i): plain        plain               as no other work-item has this i
-    else: atomic                      ->
-    if is_exclusive z (4 * k): plain        atomic              as k is loaded
+    if (is_exclusive y (mul i 4) 4): plain      plain           as no other work-item has this i
+    else: atomic                          ->
+    if (is_exclusive z (mul k 4) 4): plain      atomic          as k is loaded
     else: atomic
 
-`writes` finds the writes that may run at the same time as an update, and `digits` proves that each
-work-item has offsets of its own among them. `combining` then gathers atomics that a loop repeats.
+`writes` finds the writes that may happen in parallel with an update, and `injectivity` proves that
+no two work-items share an offset among them. `combining` then merges atomics that a loop repeats.
 """
 
 from __future__ import annotations
@@ -26,27 +26,23 @@ from lanewise.compiler.signature import Words
 
 
 def resolve_updates(
-    kernel: ir.Kernel,
-    written: Set[int],
-    words: Words,
-    premises: Assumptions | None,
-    are_apart: bool,
+    kernel: ir.Kernel, written: Set[int], words: Words, assumed: Assumptions | None, no_alias: bool
 ) -> None:
-    """`are_apart` says whether the code may presume that no written argument overlaps another."""
+    """`no_alias` says whether the code may assume that no written argument overlaps another."""
     for unit in kernel.units:
         if not (updates := list(ir.operations(unit.body, ops.IS_EXCLUSIVE))):
             continue
         choices: dict[ir.Value, ir.Value] = dict.fromkeys(updates, FALSE)
         if unit is kernel:
             writes = Writes(kernel, updates)
-            prover = Prover(writes, words, premises)
+            prover = Prover(writes, words, assumed)
             for update in filter(writes.is_reached, updates):
-                assumes_no_alias = update.args[0].type is ir.GLOBAL and len(written) > 1
-                if (are_apart or not assumes_no_alias) and prover.is_exclusive(update):
+                may_overlap = update.args[0].type is ir.GLOBAL and len(written) > 1
+                if (no_alias or not may_overlap) and prover.is_exclusive(update):
                     choices[update] = TRUE
-                    kernel.assumes_no_alias |= assumes_no_alias
+                    kernel.assumes_no_alias |= may_overlap
         is_contended = FALSE in choices.values()
         simplify(unit, choices)
         remove_dead_code(unit)
         if is_contended:
-            kernel.assumes_no_alias |= combine_updates(unit, are_apart)
+            kernel.assumes_no_alias |= combine_updates(unit, no_alias)

@@ -1,4 +1,4 @@
-"""The writes to arrays that are updated: what holds at each, and which may run at the same time."""
+"""May-happen-in-parallel analysis of the writes to updated arrays, with the facts at each."""
 
 from __future__ import annotations
 
@@ -14,19 +14,17 @@ from lanewise.compiler.ir.folding import displaced, same
 from lanewise.compiler.passes.analysis import loops
 from lanewise.compiler.passes.analysis.intervals import Interval
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, minus
-from lanewise.compiler.passes.analysis.uniformity import Step, Uniformity
+from lanewise.compiler.passes.analysis.uniformity import LAUNCH_INPUTS, LOCAL_INPUTS, Uniformity
 from lanewise.compiler.passes.analysis.value_ranges import RangeAnalysis
 
 _WRITES = ops.STORE, ops.ATOMIC, ops.IS_EXCLUSIVE
-_IN_GROUP = ops.LOCAL_ID, ops.LANE, ops.SUBGROUP_ID
-_OF_LAUNCH = ops.PARAMETER, ops.GROUP_SIZE, ops.NUM_GROUPS
 
 
 class _Phase(NamedTuple):
     barriers: frozenset[Statement | None]
-    """Those that may be the last before a write."""
+    """The barriers that may be the last before a write."""
     number: int
-    """How many stand before it in the code."""
+    """How many barriers precede the write in the code."""
 
 
 class Writes(RangeAnalysis):
@@ -34,50 +32,50 @@ class Writes(RangeAnalysis):
         super().__init__(kernel)
         self._kernel = kernel
         self._kinds = list({_kind(update): update for update in updates}.values())
-        self._held: dict[Op, tuple[dict[Value, Interval], list[Polynomial]]] = {}
+        self._facts_at: dict[Op, tuple[dict[Value, Interval], list[Polynomial]]] = {}
         self._counters: dict[Value, ir.For] = {}
         self._assigned = loops.assignments(kernel.body)
         self._groups: dict[Hashable, tuple[Op, ...] | None] = {}
-        self.body(kernel.body)
+        self.visit_body(kernel.body)
 
-    def _branch(self, branch: ir.If) -> None:
+    def visit_branch(self, branch: ir.If) -> None:
         if not _is_update(branch):
-            super()._branch(branch)
+            super().visit_branch(branch)
 
-    def count(self, loop: ir.For) -> None:
-        super().count(loop)
+    def visit_counter(self, loop: ir.For) -> None:
+        super().visit_counter(loop)
         self._counters[loop.index] = loop
 
-    def operation(self, op: Op) -> None:
-        super().operation(op)
+    def visit_operation(self, op: Op) -> None:
+        super().visit_operation(op)
         is_write = op.code in _WRITES and op.access.operation is not ops.LOAD
         if is_write and any(loops.may_alias(op, update) for update in self._kinds):
-            self._held[op] = dict(self.facts), self.relations.learnt[:]
+            self._facts_at[op] = dict(self.facts), self.inequalities.learnt[:]
 
     def is_reached(self, update: Op) -> bool:
-        """It isn't if it is inside another update's operator."""
-        return update in self._held
+        """An update isn't reached if it is inside another update's operator."""
+        return update in self._facts_at
 
-    def go_to(self, write: Op) -> None:
-        """Know what holds at a write."""
-        facts, learnt = self._held[write]
+    def restore(self, write: Op) -> None:
+        """Go back to the facts that hold at a write."""
+        facts, learnt = self._facts_at[write]
         self.facts, self._undo = dict(facts), []
-        self.relations.forget(0)
+        self.inequalities.forget(0)
         for fact in learnt:
-            self.relations.record(fact)
+            self.inequalities.record(fact)
 
-    def beside(self, update: Op) -> tuple[Op, ...] | None:
-        """The writes that may run while it does, itself among them. None if some are unknown."""
+    def concurrent_with(self, update: Op) -> tuple[Op, ...] | None:
+        """The writes that may race with an update, itself among them; `None` if unknown."""
         phase = self._phases[update].barriers if update.args[0].type is ir.SHARED else None
         if (key := (_kind(update), phase)) not in self._groups:
-            found = [write for write in self._held if loops.may_alias(update, write)]
+            found = [write for write in self._facts_at if loops.may_alias(update, write)]
             found = [w for w in found if not phase or phase & self._phases[w].barriers]
-            is_hidden = any(loops.may_alias(update, op) for op in self._hidden)
-            self._groups[key] = None if is_hidden else tuple(found)
+            is_opaque = any(loops.may_alias(update, op) for op in self._opaque)
+            self._groups[key] = None if is_opaque else tuple(found)
         return self._groups[key]
 
     @cached_property
-    def _hidden(self) -> list[Op]:
+    def _opaque(self) -> list[Op]:
         """The writes whose offsets aren't known here: in functions, and in updates' operators."""
         roots = [unit.root for unit in self._kernel.functions]
         found = list(ir.operations(roots, *_WRITES))
@@ -87,26 +85,26 @@ class Writes(RangeAnalysis):
                 found += [op for op in inside if not _is_part_of(op, branch.args[0])]
         return found
 
-    def progression(self, value: Value) -> tuple[Polynomial, Polynomial] | None:
+    def induction(self, value: Value) -> tuple[Polynomial, Polynomial] | None:
         """For a loop's counter, its first value and its step."""
-        exact = self.forms.exact
+        exact = self.symbols.exact
         if loop := self._counters.get(value):
             return exact(loop.args[0]), exact(loop.args[2])
         if value.code is ops.GET and len(self._assigned[value.variable]) == 2:
             first, following = self._assigned[value.variable]
             step = minus(exact(following.args[0]), exact(value))
-            factors = [self.forms.unknowns[rank] for term in step for rank in term]
-            is_even = all(x.serial < first.serial or x in self._of_launch for x in factors)
-            if is_even and first.serial < value.serial:
+            factors = {self.symbols.values[symbol] for term in step for symbol in term}
+            is_invariant = all(x.serial < first.serial for x in factors - self._launch_invariant)
+            if is_invariant and first.serial < value.serial:
                 return exact(first.args[0]), step
         return None
 
-    def is_common(self, value: Value, writes: tuple[Op, ...]) -> bool:
+    def is_uniform(self, value: Value, writes: tuple[Op, ...]) -> bool:
         """Whether all work-items that may make these writes at once have the same value."""
         is_shared = writes[0].args[0].type is ir.SHARED
         if isinstance(value, ir.Input):
-            return value.code in _OF_LAUNCH or (is_shared and value.code is ops.GROUP_ID)
-        if value in self._of_launch:
+            return value.code in LAUNCH_INPUTS or (is_shared and value.code is ops.GROUP_ID)
+        if value in self._launch_invariant:
             return True
         if not is_shared or self._uniformity.step(value) != 0 or value not in self._loops:
             return False
@@ -117,25 +115,21 @@ class Writes(RangeAnalysis):
         return is_one_phase and _has_barrier(loop.bodies[0], writes)
 
     @cached_property
-    def _of_launch(self) -> set[Value]:
-        """What is computed from the launch's words alone."""
+    def _launch_invariant(self) -> set[Value]:
+        """The values that are computed from the launch's arguments alone."""
         found: set[Value] = set()
-
-        def is_fixed(value: Value) -> bool:
-            is_word = isinstance(value, ir.Input) and value.code in _OF_LAUNCH
-            return is_word or isinstance(value, ir.Const) or value in found
-
         for op in ir.walk(self._kernel.body):
-            if isinstance(op, Op) and op.code.is_pure and all(map(is_fixed, op.args)):
-                found.add(op)
+            if isinstance(op, Op) and op.code.is_pure:
+                others = (arg for arg in op.args if arg.code not in (ops.CONST, *LAUNCH_INPUTS))
+                found.update([op] if found.issuperset(others) else ())
         return found
 
     @cached_property
     def _uniformity(self) -> Uniformity:
-        def source(value: Op | ir.Input, _: list[Step]) -> Step:
-            return 0 if isinstance(value, ir.Input) and value.code not in _IN_GROUP else None
+        def is_varying(value: Value) -> bool:
+            return isinstance(value, Op) or value.code in LOCAL_INPUTS
 
-        return Uniformity(self._kernel, source)
+        return Uniformity(self._kernel, lambda value, _: None if is_varying(value) else 0)
 
     @cached_property
     def _loops(self) -> dict[Value, Statement | None]:
@@ -186,11 +180,11 @@ def _has_barrier(body: Body, writes: tuple[Op, ...]) -> bool:
 
 
 def _is_update(branch: ir.If) -> bool:
-    return isinstance(branch.args[0], Op) and branch.args[0].code is ops.IS_EXCLUSIVE
+    return branch.args[0].code is ops.IS_EXCLUSIVE
 
 
 def _is_part_of(write: Op, update: Value) -> bool:
-    """Whether it stores the updated element, or its imaginary part."""
+    """Whether a write stores the updated element, or its imaginary part."""
     (base, at), (own_base, start) = (displaced(op.args[1]) for op in (write, update))
     size = displaced(update.args[2])[1]
     return write.args[0] is update.args[0] and same(base, own_base) and 0 <= at - start < size

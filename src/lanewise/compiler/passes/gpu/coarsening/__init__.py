@@ -1,15 +1,14 @@
-"""Gives a GPU's thread several neighbouring indices under `over`, for accesses of 16 bytes.
+"""Thread coarsening: a GPU's thread takes several consecutive indices, for vector accesses.
 
-    check (below i n)               if not (below i n and below (i + 1) n): hand over
-    a = load x (8 * i)      ->      a0 = load x (8 * i), aligned to 16;  a1 = load x (8 * i + 8)
-    store y (8 * i) a               store y (8 * i) a0, aligned to 16;   store y (8 * i + 8) a1
+    check (below i n)               if not (below i n and below (i + 1) n): fall back
+    a = load x (mul i 8)    ->      a0 = load x (8 * i), aligned to 16;  a1 = load x (8 * i + 8)
+    store y (mul i 8) a             store y (8 * i) a0, aligned to 16;   store y (8 * i + 8) a1
 
-The indices are *lanes* that go through the statements in step, as a subgroup's do, so no overlap of
-arrays can make that wrong. The target's compiler joins the neighbouring accesses.
+The indices are lanes that run the statements in lockstep, as a subgroup's do, so no overlap of
+arrays can make that wrong. The target's load-store vectoriser merges the adjacent accesses.
 
-This file decides whether that pays, and for how many lanes. `lockstep` writes the statements, with
-`lanes` for their values, `lines` and `neighbours` for their offsets, and `alignment` for what a
-launch must then satisfy.
+This file is the cost model. `vectoriser` writes the statements, with `lanes` for their values,
+`offsets` and `vector_accesses` for their addresses, and `alignment` for what a launch must satisfy.
 """
 
 from __future__ import annotations
@@ -18,65 +17,61 @@ import math
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Widening
-from lanewise.compiler.ir import Op, ops
+from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.passes.gpu.coarsening.vector_accesses import ACCESS_BYTES
-from lanewise.compiler.passes.gpu.coarsening.vectoriser import Lockstep, Unfit
+from lanewise.compiler.passes.gpu.coarsening.vectoriser import Unvectorisable, Vectoriser
 
 _STATEMENTS = 400
-_SIMPLE = frozenset({ops.DECLARE, ops.GET, ops.SET, ops.LOAD, ops.STORE, ops.CHECK, ops.EXIT})
+_CONTROL = ops.IF, ops.BLOCK, ops.CHECK, ops.EXIT
+_SIMPLE = {ops.DECLARE, ops.GET, ops.SET, ops.LOAD, ops.STORE, *_CONTROL}
 _COST_PER_BYTE = 12
-"""A body that does more for each byte that it moves doesn't wait for memory."""
+"""A body that does more for each byte that it moves is compute-bound."""
 
 _THREAD_COST = 600
-"""What all the lanes of a thread may cost, for its registers' sake."""
+"""What all the lanes of a thread may cost, to limit register pressure."""
 
-_ROW_THREADS, _ROW_THREADS_WITH_EDGES = 8, 64
+_ROW_THREADS, _ROW_THREADS_WITH_BOUNDARIES = 8, 64
 
 
 def is_candidate(kernel: ir.Kernel) -> bool:
-    """Whether it is short, and has nothing but arithmetic, branches, loads and stores."""
+    """Whether the kernel is short, and has only arithmetic, branches, loads and stores."""
     if not kernel.rank or kernel.private_bytes:
         return False
-    for count, statement in enumerate(ir.walk(kernel.body)):
-        if isinstance(statement, Op):
-            if not statement.code.is_pure and statement.code not in _SIMPLE:
-                return False
-        elif not isinstance(statement, ir.If | ir.Block):
-            return False
-        if count > _STATEMENTS:
-            return False
-    return True
+    return all(
+        count <= _STATEMENTS and (statement.code.is_pure or statement.code in _SIMPLE)
+        for count, statement in enumerate(ir.walk(kernel.body))
+    )
 
 
 def coarsen(kernel: ir.Kernel) -> ir.Coarsened | None:
-    """The wide form of a light kernel, unless it would gain nothing."""
+    """A candidate's coarsened body, unless it would gain nothing."""
     try:
-        width, lead = _width_and_lead(Lockstep(kernel, width=2, lead=0))
-        code = Lockstep(kernel, width, lead)
-    except Unfit:
+        width, skew = _width_and_skew(Vectoriser(kernel, width=2, skew=0))
+        code = Vectoriser(kernel, width, skew)
+    except Unvectorisable:
         return None
-    if not code.neighbours.joins:
+    if not code.accesses.has_vectors:
         return None
-    threads = _ROW_THREADS_WITH_EDGES if code.has_edges or lead else _ROW_THREADS
-    widening = Widening(width, threads * width, tuple(code.neighbours.multiples.items()))
-    wide = ir.Coarsened(code.root, code.done, widening, lead)
-    remove_dead_code(wide)
-    return wide
+    threads = _ROW_THREADS_WITH_BOUNDARIES if code.has_boundaries or skew else _ROW_THREADS
+    widening = Widening(width, threads * width, tuple(code.accesses.multiples.items()))
+    coarsened = ir.Coarsened(code.root, code.done, widening, skew)
+    remove_dead_code(coarsened)
+    return coarsened
 
 
-def _width_and_lead(trial: Lockstep) -> tuple[int, int]:
+def _width_and_skew(trial: Vectoriser) -> tuple[int, int]:
     """As many lanes as fill one access, and where they must start for aligned stores."""
-    loads, stores = trial.neighbours.loads, trial.neighbours.stores
-    lines = [*stores, *loads]
-    if not stores or trial.scattered > len(lines):
-        raise Unfit
-    if trial.cost > _COST_PER_BYTE * trial.neighbours.bytes_moved:
-        raise Unfit
-    width = ACCESS_BYTES // max(math.gcd(line.step, ACCESS_BYTES) for line in lines)
+    loads, stores = trial.accesses.loads, trial.accesses.stores
+    affines = [*stores, *loads]
+    if not stores or trial.gathers > len(affines):
+        raise Unvectorisable
+    if trial.cost > _COST_PER_BYTE * trial.accesses.bytes_moved:
+        raise Unvectorisable
+    width = ACCESS_BYTES // max(math.gcd(affine.step, ACCESS_BYTES) for affine in affines)
     while width > 1 and width * trial.cost > _THREAD_COST:
         width //= 2
-    leads = {line.constant // line.step % width for line in stores}
-    if len(leads) > 1:
-        raise Unfit
-    return width, leads.pop()
+    skews = {affine.constant // affine.step % width for affine in stores}
+    if len(skews) > 1:
+        raise Unvectorisable
+    return width, skews.pop()

@@ -1,6 +1,6 @@
-"""Which of a launch's words must be multiples of what, for an address to be aligned.
+"""Alignment analysis: which of a launch's arguments must be multiples of what.
 
-row * stride + 8 * n is a multiple of 16    <-    stride is one of 16, and n one of 2
+For `row * stride + 8 * n` to be a multiple of 16, `stride` must be one of 16, and `n` one of 2.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import math
 from typing import TypeAlias
 
 from lanewise.compiler.code import Parameter, Source
-from lanewise.compiler.ir import Const, Op, Value, ops
+from lanewise.compiler.ir import Const, Value, ops
 
 Multiples: TypeAlias = dict[Parameter, int]
 """Words, each with a power of 2 that divides it."""
@@ -19,10 +19,8 @@ _FACTORS = (Source.STRIDE, Source.SHAPE, Source.EXTENT, Source.VALUE)
 """The words that may make a product aligned, the likeliest first."""
 
 
-def word_of(value: Value) -> Parameter | None:
-    if value.code is ops.PARAMETER and value.type.bits == 64:
-        return value.parameter
-    return None
+def parameter_of(value: Value) -> Parameter | None:
+    return value.parameter if value.code is ops.PARAMETER and value.type.bits == 64 else None
 
 
 def merged(*parts: Multiples | None) -> Multiples | None:
@@ -39,9 +37,9 @@ def aligning(value: Value, multiple: int, times: int = 1, depth: int = _DEPTH) -
     multiple //= math.gcd(multiple, times * value.value if isinstance(value, Const) else times)
     if multiple == 1:
         return {}
-    if word := word_of(value):
+    if word := parameter_of(value):
         return {word: multiple} if word.source in (Source.POINTER, *_FACTORS) else None
-    if not isinstance(value, Op) or value.code not in (ops.ADD, ops.SUB, ops.MUL) or not depth:
+    if value.code not in (ops.ADD, ops.SUB, ops.MUL) or not depth:
         return None
     a, b = value.args
     if value.code is not ops.MUL:
@@ -49,5 +47,6 @@ def aligning(value: Value, multiple: int, times: int = 1, depth: int = _DEPTH) -
     for factor, other in ((a, b), (b, a)):
         if isinstance(factor, Const):
             return aligning(other, multiple, factor.value, depth - 1)
-    ways = [way for arg in (a, b) if (way := aligning(arg, multiple, 1, depth - 1)) is not None]
-    return min(ways, key=lambda way: sum(_FACTORS.index(w.source) for w in way), default=None)
+    choices = (aligning(arg, multiple, 1, depth - 1) for arg in (a, b))
+    possible = [choice for choice in choices if choice is not None]
+    return min(possible, key=lambda c: sum(_FACTORS.index(w.source) for w in c), default=None)

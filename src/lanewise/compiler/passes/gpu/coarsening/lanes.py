@@ -1,7 +1,7 @@
-"""The values of a kernel in each lane of a wide thread.
+"""The values of a kernel in each lane of a coarsened thread.
 
-What depends on neither memory nor variables is *early*, and is computed in the head of the code,
-where it can be tested before anything has happened. All else is *late*, and stays in its place.
+What depends on neither memory nor variables is computed in the prologue, where it can be tested
+before any side effect. All else stays in its place in the body.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import BOOL, I64, Const, Value, Variable, ops
 from lanewise.compiler.ir.builder import TRUE, Builder
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.passes.gpu.coarsening.offsets import Line
+from lanewise.compiler.passes.gpu.coarsening.offsets import Affine
 
 
 class Lanes:
@@ -22,10 +22,10 @@ class Lanes:
         self.width = width
         self.count = max(width, 2)
         """The length of a list whose values vary. A single lane is there twice, to show that."""
-        self.head, self.body = Builder([]), Builder([])
+        self.prologue, self.body = Builder([]), Builder([])
         self.values: dict[Value, list[Value]] = {}
-        self.lines: dict[Value, Line] = {}
-        self.late: set[Value] = set()
+        self.affines: dict[Value, Affine] = {}
+        self.in_body: set[Value] = set()
         self._variables: dict[Variable, list[Variable]] = {}
         self._varying: set[Variable] = set()
 
@@ -33,21 +33,21 @@ class Lanes:
         if isinstance(value, ir.Input) and value not in self.values:
             self.values[value] = [value]
             if (value.code, value.attr) == (ops.INDEX, 0):
-                self.lines[value] = Line(1, 0, {})
+                self.affines[value] = Affine(1, 0, {})
                 lanes = range(self.count)
-                self.values[value] = [self.head.add(value, k % self.width) for k in lanes]
+                self.values[value] = [self.prologue.add(value, k % self.width) for k in lanes]
         return [value] if isinstance(value, Const) else self.values[value]
 
     def varies(self, value: Value) -> bool:
         return len(self.of(value)) > 1
 
-    def line(self, value: Value) -> Line | None:
-        if value.type is I64 and not self.varies(value) and value not in self.lines:
-            return Line.of(self.of(value)[0])
-        return self.lines.get(value)
+    def affine(self, value: Value) -> Affine | None:
+        if value.type is I64 and not self.varies(value) and value not in self.affines:
+            return Affine.of(self.of(value)[0])
+        return self.affines.get(value)
 
     def builder_for(self, *operands: Value) -> Builder:
-        return self.head if self.late.isdisjoint(operands) else self.body
+        return self.prologue if self.in_body.isdisjoint(operands) else self.body
 
     def each(
         self, opcode: Opcode, type: ir.Type, *args: list[Value], attr: ir.Attribute | None = None
@@ -60,7 +60,7 @@ class Lanes:
             count = b.count
             results.append(b.op(opcode, type, *operands, attr=attr))
             if b is self.body and b.count > count:  # it wasn't folded to an older value
-                self.late.add(results[-1])
+                self.in_body.add(results[-1])
         return results
 
     def all(self, conditions: list[Value]) -> Value:
@@ -75,10 +75,10 @@ class Lanes:
             self.body.effect(ops.DECLARE, attr=copy)
 
     def get(self, variable: Variable) -> list[Value]:
-        """There is no loop, so all that was ever assigned to it has been seen."""
+        """There is no loop, so every assignment that reaches here has been seen."""
         copies = self._variables[variable][: None if variable in self._varying else 1]
         values = [self.body.get(copy) for copy in copies]
-        self.late.update(values)
+        self.in_body.update(values)
         return values
 
     def set(self, variable: Variable, values: list[Value]) -> None:
