@@ -170,7 +170,7 @@ bool launch_cached(const Launch& launch, Kernel& kernel, Values args, Stream* st
     if (arguments.on_host) [[unlikely]]
         if (may_be_in_use(arguments)) return false;
     if (!stream || !stream->devctx.is(devctx) || !plan.accepts(launch.geometry, arguments) ||
-        plan.misplaced(arguments) >= 0 || !plan.hold())
+        plan.unsupported_atomics(arguments) >= 0 || !plan.hold())
         return false;
     plan.run(*stream, launch.geometry, arguments,
              arguments.on_host ? tuple_of(args) : nb::object());
@@ -242,8 +242,9 @@ void add_to_cache(Kernel& kernel, nb::bytes key, nb::list keep_alive, LaunchPlan
     kernel.plans[std::string(key.c_str(), key.size())] = {&plan, constants};
 }
 
-// Runs the plan and returns 0. Or else returns the variant that is needed, or `~` of a misplaced
-// leaf. The variant is tested first, as another one may have no atomics.
+// Runs the plan and returns 0. Or else returns the variant that is needed, or `~` of a leaf
+// whose memory lacks the atomics that it needs. The variant is tested first, as another one may
+// have no atomics.
 int run(const Launch& launch, LaunchPlan& plan, Stream& stream, nb::tuple leaves) {
     Arguments arguments;
     bool read = true;
@@ -253,7 +254,7 @@ int run(const Launch& launch, LaunchPlan& plan, Stream& stream, nb::tuple leaves
         throw std::logic_error("the arguments changed during the launch");
     if (int needed = plan.variant_needed(launch.geometry, arguments)) return needed;
     bool is_empty = std::ranges::count(launch.geometry.extent, 0);
-    if (int leaf = plan.misplaced(arguments); leaf >= 0 && !is_empty) return ~leaf;
+    if (int leaf = plan.unsupported_atomics(arguments); leaf >= 0 && !is_empty) return ~leaf;
     plan.run(stream, launch.geometry, arguments, leaves);
     return 0;
 }

@@ -70,7 +70,7 @@ struct LaunchPlan : Guards {
     // Whether Python would neither raise for the launch nor have to copy its arrays.
     bool accepts(const Geometry& geometry, const Arguments& arguments) const;
     // The first of `device_only` that is in pinned host memory, or -1.
-    int misplaced(const Arguments& arguments) const {
+    int unsupported_atomics(const Arguments& arguments) const {
         for (int leaf : device_only) [[unlikely]] {
             const View* view = arguments.leaves[leaf].view;
             if (view && nb::inst_ptr<Storage>(view->storage)->pinned) return leaf;

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypedDict, Unpack, overload
 
 from lanewise._native import Launch
 from lanewise.api.launch import compiling, variants
+from lanewise.api.launch.compiling import pipeline
 from lanewise.api.launch.geometry import full_occupancy
 from lanewise.api.launch.launcher import Launcher, Program, signature_of
 from lanewise.api.launch.parameters import Parameters
@@ -112,7 +113,7 @@ class Compiled(Launcher):
         if self._compiled.has_assumptions:  # `binary` needs it as of the globals' present values
             general = dataclasses.replace(signature, variant=signature.variant | ANY_LAUNCH)
             options = self._program.options
-            self._general = compiling.draft_kernel(kernel._function, general, options, target)
+            self._general = pipeline.draft_kernel(kernel._function, general, options, target)
 
     def __repr__(self) -> str:
         return f"<lanewise.Compiled {self._name} for {self.target}>"
@@ -134,12 +135,12 @@ class Compiled(Launcher):
     @property
     def llvm(self) -> str:
         """The LLVM IR, after optimisation."""
-        return compiling.optimized_llvm(self._compiled)
+        return pipeline.optimized_llvm(self._compiled)
 
     @property
     def assembly(self) -> str:
         """PTX, SPIR-V as text, or the processor's assembly language."""
-        text = compiling.assembly(self._compiled)
+        text = pipeline.assembly(self._compiled)
         return self.binary.decode() if text.encode() == self._compiled.binary else text
 
     @property
@@ -147,7 +148,7 @@ class Compiled(Launcher):
         """PTX, SPIR-V or an ELF object. `load_module` takes it."""
         from lanewise.api.binaries import manifests  # few programs need it, or its imports
 
-        general = self._general and compiling.with_binary(self._general)
+        general = self._general and pipeline.with_binary(self._general)
         return manifests.attached(self._name, self._signature, self._compiled, general)
 
     def launch_config(self, shared_bytes: int = 0, max_group_size: int = 0) -> tuple[int, int]:

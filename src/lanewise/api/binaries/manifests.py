@@ -67,7 +67,7 @@ def attached(name: str, signature: Signature, code: Code, general: Code | None =
     text = json.dumps(fields).encode()
     if general and len(text) > _MAX_BYTES:
         return attached(name, signature, general)
-    return compiling.with_note(code, MARKER + text + b"\n")
+    return compiling.targets.with_note(code.binary, MARKER + text + b"\n")
 
 
 def _fields(code: Code) -> dict[str, Any]:

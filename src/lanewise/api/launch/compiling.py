@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
+from importlib import import_module
 from types import FunctionType
+from typing import TYPE_CHECKING, Any
 
 from lanewise.compiler.code import Code
 from lanewise.compiler.signature import ConstantType, Options, Signature
@@ -14,7 +17,28 @@ from lanewise.runtime.contexts.device import Device, DeviceImpl
 from lanewise.runtime.trace import recording
 
 
-def _alone() -> AbstractContextManager[None]:
+class _Locked:
+    """A proxy for a module of the compiler, which imports it and calls it under the lock."""
+
+    def __init__(self, module: str) -> None:
+        self._module = f"lanewise.compiler.{module}"
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def call(*args: object) -> Any:
+            with _lock():
+                return getattr(import_module(self._module), name)(*args)
+
+        return call
+
+
+if TYPE_CHECKING:
+    from lanewise.compiler import pipeline as pipeline
+    from lanewise.compiler import targets as targets
+else:
+    pipeline, targets = _Locked("pipeline"), _Locked("targets")
+
+
+def _lock() -> AbstractContextManager[None]:
     scope.forbid_in_host_function("compiling")
     return exclusive
 
@@ -22,16 +46,14 @@ def _alone() -> AbstractContextManager[None]:
 def compile_kernel(
     function: FunctionType, signature: Signature, options: Options, target: str
 ) -> Code:
-    with _alone(), recording.span("compile", f"compile {options.name}", target=target):
-        from lanewise.compiler import pipeline
-
+    with _lock(), recording.span("compile", f"compile {options.name}", target=target):
         return pipeline.compile_kernel(function, signature, options, target)
 
 
 @cache
 def epilogue_kernel(target: str, *uses: bool) -> Code:
     """The kernel that follows each launch that prints, calls the host or allocates."""
-    with _alone():
+    with _lock():
         from lanewise.compiler.frontend.services.epilogue import end_of_launch
 
     signature = Signature(tuple(map(ConstantType, uses)), None)
@@ -39,54 +61,14 @@ def epilogue_kernel(target: str, *uses: bool) -> Code:
     return compile_kernel(end_of_launch, signature, options, target)  # type: ignore[arg-type]
 
 
-def draft_kernel(
-    function: FunctionType, signature: Signature, options: Options, target: str
-) -> Code:
-    with _alone():
-        from lanewise.compiler import pipeline
-
-        return pipeline.draft_kernel(function, signature, options, target)
-
-
-def with_binary(draft: Code) -> Code:
-    with _alone():
-        from lanewise.compiler import pipeline
-
-        return pipeline.with_binary(draft)
-
-
-def optimized_llvm(code: Code) -> str:
-    with _alone():
-        from lanewise.compiler import pipeline
-
-        return pipeline.optimized_llvm(code)
-
-
-def assembly(code: Code) -> str:
-    with _alone():
-        from lanewise.compiler import pipeline
-
-        return pipeline.assembly(code)
-
-
-def with_note(code: Code, note: bytes) -> bytes:
-    with _alone():
-        from lanewise.compiler import targets
-
-        return targets.with_note(code.binary, note)
-
-
 def runs_on(target: str, device: Device) -> bool:
-    with _alone():
-        from lanewise.compiler import targets
-
-        return targets.runs_on(target, device._impl.driver.target)
+    return targets.runs_on(target, device._impl.driver.target)
 
 
 def _subgroup_size(target: str) -> int:
-    from lanewise.compiler import targets
+    from lanewise.compiler.targets import subgroup_size  # with no lock, so a host function may ask
 
-    return targets.subgroup_size(target)
+    return subgroup_size(target)
 
 
 DeviceImpl.subgroup_size_of = _subgroup_size

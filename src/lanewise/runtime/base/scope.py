@@ -46,7 +46,7 @@ class Rejector:
 
 
 class Scope(NamedTuple):
-    """`None` stands for the default. C++ reads the first three fields.
+    """`None` stands for the default. C++ reads the first three fields, by name.
 
     The fields that are typed `Any` hold objects of the layers above.
     """
@@ -64,7 +64,7 @@ class Scope(NamedTuple):
 
 _DEFAULTS = Scope(None, {})
 _variable = ContextVar("lanewise.scope", default=_DEFAULTS)
-_native.set_scope_variable(_variable)
+_native.set_scope_variable(_variable, Scope._fields)
 get = _variable.get
 
 find_devctx: Callable[[Scope], object]
