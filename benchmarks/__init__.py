@@ -1,1 +1,1 @@
-"""Lanewise's speed, measured beside a floor or a peer. Run `python -m benchmarks --help`."""
+"""Lanewise's speed, measured against a baseline or a peer. Run `python -m benchmarks --help`."""

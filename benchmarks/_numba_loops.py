@@ -1,7 +1,7 @@
 """The CPU rows' kernels as loops under Numba's `prange`, with the same names and arguments.
 
-Numba widens to float64 beside a bare literal, so the loops spell out their constants. They may fuse
-a multiply and an add, as ours do, and `error_model="numpy"` spares them a test for each division.
+Numba widens to float64 with a bare literal, so the loops spell out their constants. They may fuse
+a multiply and an add, as ours do, and `error_model="numpy"` removes the test before each division.
 """
 
 import math
@@ -22,7 +22,7 @@ def saxpy(a, x, y):
 
 
 def escape_counts(*arguments):
-    # Rows differ in cost, so deal them out in small chunks rather than a block to each thread.
+    # Rows differ in cost, so hand them out in small chunks, and not one block to each thread.
     with numba.parallel_chunksize(8):
         _escape_counts(*arguments)
 

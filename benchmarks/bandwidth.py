@@ -58,7 +58,7 @@ PEERS: dict[str, tuple[Callable[[lw.Array, lw.Array], Launch], float | None]] = 
     "PyTorch": (in_torch, None),
     "Triton": (in_triton, None),
 }
-"""Each with the target for the ratio of times."""
+"""The peers, each with the target for the ratio of times."""
 
 
 @row("bandwidth")

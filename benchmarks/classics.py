@@ -1,6 +1,6 @@
 """Ten kernels that every GPU programmer has written. The examples have half of them.
 
-Each function of `CLASSICS` makes a work whose size grows with `2**power`, which is the number of
+Each function of `CLASSICS` makes a `Work` whose size grows with `2**power`, which is the number of
 elements where a kernel only streams through them.
 """
 
@@ -41,7 +41,7 @@ def stencil_work(power: int) -> Work:
 
 @lw.kernel
 def reduction(x, sums):
-    """Each group's share of the sum."""
+    """Each group's partial sum."""
     partial = lw.shared(GROUP_SIZE, x.dtype)
     me = lw.local_id()
     total = 0.0
@@ -143,7 +143,7 @@ def normal_below(x):
 
 
 def option_prices(price, strike, years):
-    """Those of a European call and put."""
+    """The prices of a European call and put."""
     spread = VOLATILITY * math.sqrt(years)
     d1 = (math.log(price / strike) + (RATE + VOLATILITY**2 / 2) * years) / spread
     discounted = strike * math.exp(-RATE * years)

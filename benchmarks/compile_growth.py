@@ -74,7 +74,7 @@ def levels(count: int) -> dict[str, str]:
 def first_result(parts: Callable[[int], dict[str, str]], count: int, device: Any) -> float:
     host = np.arange(64, dtype=np.int32)
     x, y = lw.asarray(host, device=device), lw.empty(host.shape, host.dtype, device=device)
-    # A constant that no earlier run had keeps every cache out of it, the driver's too.
+    # A new constant makes every cache miss, the driver's too.
     with imported(MODULE.format(salt=secrets.randbits(30), **parts(count))) as load:
         module = load()
         start = time.perf_counter()

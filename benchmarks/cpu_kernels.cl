@@ -103,7 +103,7 @@ softmax(IN(float) x, OUT(float) out, int rows, int width) {
     if (row >= rows) return;
     x += (size_t)row * width;
     out += (size_t)row * width;
-    // Loops from 0, so that the compiler sees that all lanes go round together.
+    // Loops from 0, so that the compiler sees that the trip count is uniform.
     float top = -INFINITY, total = 0;
     for (int j = 0; j < width; j += SUBGROUP) top = max(top, x[j + lane]);
     top = sub_group_reduce_max(top);

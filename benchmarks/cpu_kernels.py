@@ -16,7 +16,6 @@ import numpy as np
 
 import lanewise as lw
 from benchmarks import cpu_works, intel_opencl
-from benchmarks.apart import apart
 from benchmarks.harness import (
     Result,
     Skipped,
@@ -31,6 +30,7 @@ from benchmarks.harness import (
     wall,
 )
 from benchmarks.other_shapes import OTHER_SHAPES, softmax_work
+from benchmarks.subprocesses import in_subprocess
 from benchmarks.work import Work
 
 NUMBA, INTEL = "Numba prange", intel_opencl.NAME
@@ -48,7 +48,7 @@ SETTLING = 0.05
 
 
 def settled(quick: bool, timer: Timer) -> Timer:
-    """Each side's threads spin after their work, and take cores. Untimed runs outlast that."""
+    """Run untimed first, until the previous library's threads have stopped spinning."""
 
     def measure() -> float:
         spent = 0.0
@@ -173,7 +173,7 @@ class OneThread:
 
 @row("cpu-threads")
 def threads(quick: bool) -> Iterator[Result]:
-    """Our time on all cores, beside our time on one divided by what `prange` gains from all."""
+    """Our time on all cores, against our one-thread time divided by `prange`'s speed-up."""
     cpu, numba, work = need_device("cpu"), need_module("numba"), cpu_works.nbody_work(quick)
     cores, theirs = min(cpu.limits.compute_units, numba.get_num_threads()), numba_s(work, quick)
 
@@ -181,7 +181,7 @@ def threads(quick: bool) -> Iterator[Result]:
         numba.set_num_threads(count)
         return theirs()
 
-    with apart(partial(OneThread, quick), LANEWISE_CPU_THREADS="1") as call:
+    with in_subprocess(partial(OneThread, quick), LANEWISE_CPU_THREADS="1") as call:
         timers = (
             partial(call, "time"),
             ours(work, quick),

@@ -33,7 +33,7 @@ def escape_counts(reals, imaginaries, steps, counts):
 
 class Mandelbrot(Work):
     def check(self, result: np.ndarray) -> None:
-        """Other roundings move a few points at the edge of the set."""
+        """Different rounding changes a few points at the edge of the set."""
         at = np.random.default_rng(0).integers(len(result), size=(2, 2000))
         assert np.mean(result[*at] == self.expected(*at)) > 0.99
 

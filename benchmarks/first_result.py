@@ -1,8 +1,8 @@
 """A new small kernel, from its source to its first result on the host, in a warm process.
 
-The driver and the peers read their cache settings as they start, so the race has a process of its
-own. There every kernel has a constant of its own, and only our cache of libdevice's functions and
-Triton's of its launcher can help.
+The driver and the peers read their cache settings as they start, so the comparison runs in a
+subprocess. There every kernel has a unique constant, so only our cache of libdevice's functions and
+Triton's cache of its launcher can hit.
 """
 
 from __future__ import annotations

@@ -1,5 +1,5 @@
-// The algorithms of classics.py and other_shapes.py, as a CUDA programmer writes them. Each has the
-// name of ours, and takes the same arguments and then its work's sizes.
+// The algorithms of classics.py and other_shapes.py, as a CUDA programmer writes them. Each has our
+// kernel's name, and takes the same arguments and then its `Work`'s sizes.
 
 #include <cmath>
 #include <cstdint>

@@ -27,10 +27,10 @@ from benchmarks.other_shapes import OTHER_SHAPES
 from benchmarks.work import Work
 
 CALLS = 5
-"""The calls between two events. One more goes first, so the device never waits for the host."""
+"""Time calls between two events. An untimed call goes first, to keep the device busy."""
 
 BLOCKS = {1: (256,), 2: (32, 8), 3: (32, 8, 1)}
-"""The peer's blocks, for each rank of `over`."""
+"""The peer's block size, for each rank of `over`."""
 
 
 def our_timer(launch: Callable[[], object]) -> Timer:
@@ -75,7 +75,7 @@ def nvcc_module(name: str = "gpu_kernels") -> Any:
 
 
 def nvcc_launch(work: Work, arguments: list[Any]) -> Callable[[], object]:
-    """The peer's launch, on the very memory that ours uses."""
+    """The peer's launch, on the same memory as ours."""
     groups, group = work.shape, work.group
     if group is None:
         group = BLOCKS[len(work.shape)]
@@ -113,7 +113,7 @@ def race(work: Work, quick: bool) -> list[float]:
 def beside_nvcc(
     works: Iterable[Callable[[int], Work]], quick: bool, targets: tuple[float | None, ...]
 ) -> Iterator[Result]:
-    """`targets` are those of each checked kernel, of their mean, and of the mean with no checks."""
+    """`targets` are for each checked kernel, for their mean, and for the mean with no checks."""
     gpu, _ = need_device("cuda"), nvcc_module()
     checked, unchecked, fused = [], [], []
     for make in works:

@@ -1,4 +1,4 @@
-"""How a row is declared and measured.
+"""How a benchmark, or *row*, is declared and measured.
 
 A row is a generator in any module of this package. It checks its results, times each side in turn,
 and yields what it found:
@@ -31,7 +31,7 @@ Timer = Callable[[], float]
 
 @dataclass(frozen=True)
 class Result:
-    """Our time beside a floor's or a peer's, both in seconds, unless `in_bytes`."""
+    """Our time and a baseline's or a peer's, both in seconds, unless `in_bytes`."""
 
     work: str
     ours: float
@@ -49,7 +49,7 @@ class Result:
 
 
 def geometric_mean(work: str, results: Sequence[Result], target: float | None) -> Result:
-    """One result for several beside the same peer. Its ratio is the geometric mean of theirs."""
+    """Combine results against one peer. The ratio is the geometric mean of their ratios."""
     ours = statistics.geometric_mean(result.ours for result in results)
     theirs = statistics.geometric_mean(result.theirs for result in results)
     return replace(results[0], work=work, ours=ours, theirs=theirs, target=target)
@@ -120,7 +120,7 @@ def wall(work: Callable[[], object]) -> Timer:
 def interleave(*timers: Timer, rounds: int) -> list[float]:
     """Each timer's median, after one round to warm up.
 
-    The timers take turns, and a different one starts each round, so that a drifting clock speed or
+    The timers alternate, and a different one starts each round, so that a drifting clock speed or
     a busy neighbour costs them all the same.
     """
     for timer in timers:

@@ -1,6 +1,6 @@
 """Intel's OpenCL for CPUs, as a peer.
 
-It has a process of its own, as Numba would take its TBB in place of OpenMP.
+It runs in a subprocess, as Numba would otherwise use its TBB in place of OpenMP.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.apart import apart
 from benchmarks.harness import Skipped, interleave, wall
+from benchmarks.subprocesses import in_subprocess
 
 NAME = "Intel OpenCL"
 
@@ -23,7 +23,7 @@ _GROUP_SIZES = 64, 256, 1024
 
 
 def intel_opencl() -> AbstractContextManager[Callable[..., Any]]:
-    """Starts a `Runtime`, and gives the way to call it."""
+    """Starts a `Runtime`, and gives a function that calls its methods."""
     try:
         metadata.distribution("pyopencl")
         files = metadata.files("intel-opencl-rt") or ()
@@ -31,7 +31,7 @@ def intel_opencl() -> AbstractContextManager[Callable[..., Any]]:
         raise Skipped(f"{error.name} isn't installed; `make bench` installs it on x86-64") from None
     # The wheel's own list of drivers names a folder of the machine that built it.
     library = next(str(file.locate()) for file in files if file.name == "libintelocl.so")
-    return apart(Runtime, OCL_ICD_VENDORS=library, PYOPENCL_NO_CACHE="1")
+    return in_subprocess(Runtime, OCL_ICD_VENDORS=library, PYOPENCL_NO_CACHE="1")
 
 
 class Runtime:
@@ -52,7 +52,7 @@ class Runtime:
     def prepare(
         self, name: str, arguments: tuple[Any, ...], result: int, sizes: Any, group: Any
     ) -> Any:
-        """Give the result of one launch, and find the quickest groups if the kernel is free."""
+        """Give one launch's result, and find the fastest group size unless the kernel fixes it."""
         self.given = [self._argument(argument) for argument in arguments]
         self.kernel = self.cl.Kernel(self.program, name)
         self.kernel.set_args(*self.given)

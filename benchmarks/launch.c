@@ -1,4 +1,4 @@
-// The floor for a launch: NVIDIA's driver, called from C. It needs no header and no toolkit.
+// The baseline for a launch: NVIDIA's driver, called from C. It needs no header and no toolkit.
 #include <dlfcn.h>
 #include <stdint.h>
 
@@ -24,7 +24,7 @@ int prepare(const char* ptx, const char* entry) {
            find(&function, module, entry) || create(&stream, 1) || pop(&context);
 }
 
-// `words` holds two sets of `count` parameters, and the launches use them in turn.
+// `words` holds two sets of `count` parameters, and the launches alternate between them.
 int run(int launches, uint64_t* words, int count, int wait_each) {
     void* parameters[32];
     int status = push(context);

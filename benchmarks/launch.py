@@ -27,7 +27,7 @@ from benchmarks.harness import (
 from benchmarks.launch_peers import OFFSET, SIZE, Peer
 
 LAUNCHES = 400
-"""In one timed batch. They fit in the driver's queue, so none of them waits for the GPU."""
+"""The launches in a timed batch. They fit in the driver's queue, so none waits for the GPU."""
 
 
 def scaled(a, value):
@@ -92,7 +92,7 @@ def per_launch(batch: Callable[[], object], finish: Callable[[], object]) -> Tim
 def beside_c(
     batch: Callable[..., None], inputs: int, wait_each: bool, peers: dict[str, Peer], rounds: int
 ) -> tuple[float, dict[str, float]]:
-    """`batch` takes two lists of arrays, and launches with each in turn."""
+    """`batch` takes two lists of arrays, and alternates between them."""
     gpu, library, scalar = need_device("cuda"), floor_library(), inputs == 1
     ours, theirs = (
         [[lw.ones(SIZE, np.float32, device=gpu) for _ in range(inputs + 1)] for _ in range(2)]

@@ -1,6 +1,6 @@
 """The peers' versions of the launch in `launch.py`.
 
-Each keeps from one launch to the next all that its library lets it keep: the sizes, bound to the
+Each reuses between launches all that its library allows: the sizes, bound to the
 kernel, and the scalar, in its final type. The arrays change, as ours do.
 """
 
@@ -34,7 +34,7 @@ extern "C" __global__ void saxpy(float a, const float *x, float *y) {{
 class Peer(NamedTuple):
     launch: Callable[..., object]
     arguments: Sequence[tuple[object, ...]]
-    """Two sets."""
+    """Two sets of arrays, which the launches alternate between."""
     wait: Callable[[], object]
     results: Callable[[], np.ndarray]
 

@@ -37,7 +37,7 @@ def library() -> ctypes.CDLL:
 
 
 class Work:
-    """Two sets of arrays from `mgpuMemAlloc`. A launch adds a set's others to its last."""
+    """Two sets of arrays from `mgpuMemAlloc`. A launch adds a set's other arrays to its last."""
 
     def __init__(self, inputs: int) -> None:
         self.inputs, self.ptx, self.launches = inputs, floor_ptx(inputs, False), 0

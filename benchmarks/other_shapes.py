@@ -1,6 +1,6 @@
-"""Five kernels of other shapes than the classics', to see how far the compiler's gains carry.
+"""Five kernels unlike the classics, to see how well the compiler's results generalise.
 
-Each function of `OTHER_SHAPES` makes a work whose largest array has about `2**power` elements.
+Each function of `OTHER_SHAPES` makes a `Work` whose largest array has about `2**power` elements.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ def stencil_3d_work(power: int) -> Work:
 
 @lw.kernel
 def softmax(x, out):
-    """A subgroup shares a row."""
+    """One subgroup works on each row."""
     rows, width = x.shape
     lane, lanes = lw.subgroup.lane(), lw.subgroup.size()
     row = lw.group_id() * lw.subgroup.count() + lw.subgroup.id()

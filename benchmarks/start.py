@@ -1,7 +1,7 @@
 """A whole process, from its start, through its imports and its first result, to its exit.
 
-Each library has its cache, as on any run of a program but its first. A second race gives each
-program a kernel that no cache has. The floor is what any such program has to do.
+Each library has its cache, as on any run of a program but its first. A second comparison gives
+each program a kernel that no cache has. The baseline is what any such program has to do.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ assert not cuda.cuInit(0) and not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(cty
 
 def script(folder: str, program: Program, constant: int) -> Path:
     path = Path(folder, f"{program.needs[0].replace('.', '_')}_{constant}.py")
-    if not path.exists():  # numba-cuda's cache goes by the file's time
+    if not path.exists():  # numba-cuda's cache is keyed by the file's mtime
         check = f"assert np.allclose(result, host * {constant} + 1)\n"
         path.write_text(program.setup + program.work(constant) + check)
     return path

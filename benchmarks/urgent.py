@@ -33,7 +33,7 @@ def churn(runs, steps, progress, number):
 
 
 class Job:
-    """Launches of about that many seconds each, with so many work-items for each compute unit."""
+    """Launches that take about `seconds` each, with `items` work-items for each compute unit."""
 
     def __init__(self, device: lw.Device, seconds: float, items: int = 2048) -> None:
         self.runs = lw.zeros(device.limits.compute_units * items, np.int32, device=device)
@@ -61,7 +61,7 @@ class Job:
 
     @contextmanager
     def running(self, stream: lw.Stream, seconds: float) -> Iterator[None]:
-        """Another thread keeps the stream full, with enough work for that long."""
+        """Another thread keeps the stream full, with enough work for `seconds`."""
         stop, first = threading.Event(), self.launches
 
         def feed() -> None:
@@ -81,7 +81,7 @@ class Job:
 
 
 def bursts(job: Job, stream: lw.Stream, seconds: float) -> list[float]:
-    """The time of each, from its first launch to the end of the wait for its last."""
+    """Each burst's time, from its first launch to the end of the wait for its last."""
     chance, times = random.Random(0), []
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end:
@@ -159,7 +159,7 @@ class Bench:
         yield self.result(work, ours / count, "an ordinary stream", theirs / count, 1.03)
 
     def shares(self) -> Iterator[Result]:
-        """The kernels differ in length, so that taking turns by count would miss."""
+        """The kernels differ in length, so round-robin by count would miss the target."""
         scheduler, seconds = lw.Scheduler(lw.policies.Share(), self.device), self.seconds / 4
         small, large = self.batch, self.request
         with (

@@ -1,4 +1,4 @@
-"""A kernel with its data and its right answer, for the rows that race it against a peer's."""
+"""A kernel with its data and its right answer, for the rows that time it against a peer's."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ class Work:
     """What `over` is given, or else the number of groups."""
     group: tuple[int, ...] | None = None
     result: int = -1
-    """The place of the argument that the kernel writes."""
+    """The index of the argument that the kernel writes."""
 
     def sized(self, kernel: Any = None) -> Callable[..., None]:
-        """The launch, of `kernel` if that is to stand in for the work's own."""
+        """The launch of the work's kernel, or of `kernel` in its place."""
         kernel = kernel or self.kernel
         return kernel.over(self.shape) if self.group is None else kernel[self.shape, self.group]
 

@@ -55,7 +55,7 @@ def _in_order(numbers: Iterator[Any]) -> Column:
 
 
 def make_one_of(options: Sequence[tuple[HostExpression, int]], index: int, *numbers: Any) -> Any:
-    """Evaluate only `options[place]`. Each option is an expression and its first number's index."""
+    """Evaluate only `options[index]`. Each option is an expression and its first number's index."""
     expression, start = options[index]
     return next(_objects(expression, _in_order(iter(numbers[start:]))))
 

@@ -33,9 +33,12 @@ def test_a_wrong_name_is_refused_before_llvm_sees_it(target, reason, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_code_is_generated_as_far_as_the_linker(monkeypatch):
+@pytest.fixture
+def no_linker(monkeypatch):
     monkeypatch.setattr(linking, "link", lambda relocatable, isa: relocatable)
 
+
+def test_code_is_generated_as_far_as_the_linker(no_linker):
     @lw.kernel
     def number(x):
         x[lw.global_id(0)] = lw.local_id(0)
@@ -44,3 +47,17 @@ def test_code_is_generated_as_far_as_the_linker(monkeypatch):
     assert "@llvm.amdgcn.workitem.id.x" in compiled.llvm
     assert "s_endpgm" in compiled.assembly
     assert compiled.binary.startswith(b"\x7fELF")
+
+
+def test_a_vote_s_flags_count_as_shared_memory(no_linker):
+    @lw.kernel
+    def votes(x):
+        limit, me = lw.shared(4, np.float32), lw.local_id()
+        limit[0] = x[0]
+        while x[me] < limit[0]:
+            lw.barrier()
+            x[me] += 1
+
+    compiled = votes.compile(np.zeros(1, np.float32), target="gfx1100")
+    assert ".amdhsa_group_segment_fixed_size 32\n" in compiled.assembly
+    assert compiled._compiled.shared_bytes == 16 + 16

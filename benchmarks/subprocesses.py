@@ -1,4 +1,4 @@
-"""A side of a race that lives in a process of its own, and is timed there."""
+"""Runs one side of a comparison in a subprocess, which also times it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _resident: Any = None
 
 
 @contextmanager
-def apart(make: Callable[[], Any], **environment: str) -> Iterator[Callable[..., Any]]:
+def in_subprocess(make: Callable[[], Any], **environment: str) -> Iterator[Callable[..., Any]]:
     """Make an object in a new process. Gives a function that calls one of its methods, by name."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         process.submit(_start, make, environment).result()
