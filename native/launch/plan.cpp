@@ -30,7 +30,7 @@ using contract::Variant;
     case Source::AREA:
     case Source::SETTING: return fixed;
     case Source::STATE: // the stream fills it in
-    case Source::IS_WIDE:
+    case Source::IS_COARSENED:
     case Source::START: break;
     }
     return 0;
@@ -70,9 +70,10 @@ bool are_disjoint(const LaunchPlan& plan, const Leaf* leaves) {
     return true;
 }
 
-bool runs_wide(const LaunchPlan::Widening& widening, const Geometry& geometry, const Leaf* leaves) {
-    return geometry.extent[0] >= widening.least_row && size_of(geometry) >= widening.least_size &&
-           std::ranges::none_of(widening.masks, [&](const auto& mask) {
+bool runs_coarsened(const LaunchPlan::Coarsening& rules, const Geometry& geometry,
+                    const Leaf* leaves) {
+    return geometry.extent[0] >= rules.least_row && size_of(geometry) >= rules.least_size &&
+           std::ranges::none_of(rules.masks, [&](const auto& mask) {
                return pack(mask.first, geometry, leaves) & mask.second;
            });
 }
@@ -94,13 +95,13 @@ LaunchPlan::Parameter parameter_of(nb::handle parameter) {
 LaunchPlan::LaunchPlan(nb::handle self, nb::handle code, nb::handle missing)
     : Guards(code.attr("guards"), missing), self(self), variants(self.attr("variants")) {
     nb::object loaded = self.attr("loaded"), limits = self.attr("limits");
-    nb::object scratch = code.attr("scratch"), wide = code.attr("widening");
+    nb::object scratch = code.attr("scratch"), coarsened = code.attr("coarsening");
     read(loaded, "handle", function.handle, "max_group_size", function.max_group_size);
     read(limits, "max_groups", max_groups, "max_group_shape", max_group);
     read(limits, "max_global_size", max_global_size);
     read(self, "reads", reads, "writes", writes, "device_only", device_only);
     read(self, "max_shared_bytes", max_shared_bytes, "reaches_host", reaches_host);
-    read(self, "widens_from", widens_from, "least_wide_size", widening.least_size);
+    read(self, "coarsens_from", coarsens_from, "least_coarsened_size", coarsening.least_size);
     read(code, "flat_groups", flat_groups, "no_alias", no_alias);
     read(scratch, "fixed", scratch_fixed, "per_vector", scratch_per_vector, "lanes", lanes);
     for (nb::handle each : code.attr("parameters")) {
@@ -109,13 +110,13 @@ LaunchPlan::LaunchPlan(nb::handle self, nb::handle code, nb::handle missing)
         if (source == Source::STATE) function.state_word = word;
         if (source == Source::START) function.start_word.at(axis) = word;
         if (source == Source::STOP) function.stop_word.at(axis) = word;
-        if (source == Source::IS_WIDE) widening.word = word;
+        if (source == Source::IS_COARSENED) coarsening.word = word;
     }
     for (nb::handle each : code.attr("assumptions")) assumptions.add(each);
-    if (wide.is_none()) return;
-    read(wide, "width", widening.width, "least_row", widening.least_row);
-    for (nb::handle pair : wide.attr("multiples"))
-        widening.masks.emplace_back(parameter_of(pair[0]), nb::cast<Word>(pair[1]) - 1);
+    if (coarsened.is_none()) return;
+    read(coarsened, "width", coarsening.width, "least_row", coarsening.least_row);
+    for (nb::handle pair : coarsened.attr("multiples"))
+        coarsening.masks.emplace_back(parameter_of(pair[0]), nb::cast<Word>(pair[1]) - 1);
 }
 
 void LaunchPlan::Assumptions::add(nb::handle assumption) {
@@ -158,7 +159,7 @@ int LaunchPlan::variant_needed(const Geometry& geometry, const Arguments& argume
     if (!size) return 0;
     return (assumptions.hold(geometry, leaves) ? 0 : int(Variant::GENERAL)) |
            (no_alias && !are_disjoint(*this, leaves) ? int(Variant::OVERLAPPING) : 0) |
-           (size >= widens_from ? int(Variant::WIDE) : 0);
+           (size >= coarsens_from ? int(Variant::COARSENED) : 0);
 }
 
 bool LaunchPlan::accepts(const Geometry& geometry, const Arguments& arguments) const {
@@ -192,9 +193,9 @@ void LaunchPlan::run(Stream& stream, const Geometry& geometry, Arguments& argume
                     scratch_fixed + scratch_per_vector * vectors + geometry.shared_bytes};
     for (size_t i = 0; i < parameters.size(); ++i)
         command.words[i] = pack(parameters[i], geometry, arguments.leaves.data());
-    if (widening.word >= 0 && runs_wide(widening, geometry, arguments.leaves.data())) {
-        command.words[widening.word] = 1;
-        command.group[0] = widening.width;
+    if (coarsening.word >= 0 && runs_coarsened(coarsening, geometry, arguments.leaves.data())) {
+        command.words[coarsening.word] = 1;
+        command.group[0] = coarsening.width;
     }
 
     SmallVector<Access, 32> accesses;

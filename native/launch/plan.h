@@ -48,7 +48,7 @@ struct LaunchPlan : Guards {
         bool held = true;
     };
     // What a launch needs for each thread to take `width` indices.
-    struct Widening {
+    struct Coarsening {
         int64_t width = 1, least_row = 0, least_size = 0;
         int word = -1;
         std::vector<std::pair<Parameter, Word>> masks{}; // the bits that must be 0
@@ -88,8 +88,8 @@ struct LaunchPlan : Guards {
     int64_t scratch_fixed, scratch_per_vector, lanes;
     Axes max_groups, max_group;
     int64_t max_global_size, max_shared_bytes;
-    int64_t widens_from; // the size of a launch that is worth a wide variant
+    int64_t coarsens_from; // the size of a launch that is worth a coarsened variant
     bool reaches_host, flat_groups, no_alias;
     Assumptions assumptions;
-    Widening widening;
+    Coarsening coarsening;
 };

@@ -49,7 +49,7 @@ class Source(IntEnum):
     """The address of memory that the device's services own. `axis` is an `Area`."""
     SETTING = 13
     """A number that the services fix when the code is loaded. `axis` is a `Setting`."""
-    IS_WIDE = 14
+    IS_COARSENED = 14
     """Under `over`, 1 if each thread takes several indices, and else 0."""
 
 
@@ -61,7 +61,7 @@ class Variant(IntFlag):
     """It keeps only the assumptions that spare atomics, and none with `OVERLAPPING` too."""
     OVERLAPPING = 2
     """An array that it writes may overlap another."""
-    WIDE = 4
+    COARSENED = 4
     """A thread may take several neighbouring indices."""
 
 

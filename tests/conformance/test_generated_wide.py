@@ -20,7 +20,7 @@ SEED = int(os.environ.get("LANEWISE_TEST_SEED", "0"))
 
 @pytest.mark.parametrize("number", range(COUNT))
 def test_light_kernels(device, monkeypatch, number):
-    monkeypatch.setattr(variants, "WIDE_THREADS", 1)
+    monkeypatch.setattr(variants, "COARSENED_THREADS", 1)
     case = light.Case(Random(f"{SEED} {number}"), columns=256)
     print(case.source)
     kernel = lw.kernel(case.function)

@@ -17,7 +17,7 @@ LARGE = 2**18
 @pytest.fixture
 def all_wide(monkeypatch):
     """Small launches are wide too, so that plain Python can be the oracle."""
-    monkeypatch.setattr(variants, "WIDE_THREADS", 1)
+    monkeypatch.setattr(variants, "COARSENED_THREADS", 1)
 
 
 def numbers(shape, dtype=np.float32, seed=0):

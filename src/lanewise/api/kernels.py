@@ -180,7 +180,8 @@ class Compiled(Launcher):
                 is_alike = _show(new) == _show(old)
                 got = "another object that looks the same" if is_alike else _show(new)
                 raise self._mismatch(TypeError, f"{name}: {_show(old)}, but got {got}")
-        variant = signature.variant if self._compiled.may_widen else signature.variant & ANY_LAUNCH
+        may_coarsen = self._compiled.may_coarsen
+        variant = signature.variant if may_coarsen else signature.variant & ANY_LAUNCH
         signature = dataclasses.replace(signature, variant=variant | self._signature.variant)
         if signature == self._signature and all(guard.holds() for guard in self._compiled.guards):
             return self._compiled

@@ -9,8 +9,8 @@ from `START` to `STOP` of that space, so a launch that is too large for a device
 several.
 
 On a GPU each word is one parameter of the entry. Under `over`, the thread with the global id `g`
-takes the index `START + g`, if that is below `STOP`; any group size will do. If `IS_WIDE` is set, a
-thread stands for `Widening.width` indices along axis 0, and `START` there is a multiple of that.
+takes the index `START + g`, if that is below `STOP`; any group size will do. With `IS_COARSENED`, a
+thread stands for `Coarsening.width` indices along axis 0, and `START` there is a multiple of that.
 SPIR-V that uses dynamic shared memory has one more parameter, the last, which points to it.
 
 On the CPU the entry is `void entry(const uint64_t *words, int64_t begin, int64_t end, void
@@ -73,8 +73,8 @@ It holds if the sum isn't negative, and nothing overflows on the way.
 """
 
 
-class Widening(NamedTuple):
-    """How many indices a thread takes if `IS_WIDE` is set, and when a launch may set that."""
+class Coarsening(NamedTuple):
+    """How many indices a thread takes if `IS_COARSENED` is set, and when a launch may set that."""
 
     width: int
     least_row: int
@@ -124,9 +124,9 @@ class Code:
     """A launch for which one of these doesn't hold needs `Variant.GENERAL`."""
     no_alias: bool = False
     """Whether a launch needs `Variant.OVERLAPPING` if it writes an array that overlaps another."""
-    may_widen: bool = False
-    """Whether `Variant.WIDE` may be quicker for a large launch."""
-    widening: Widening | None = None
+    may_coarsen: bool = False
+    """Whether `Variant.COARSENED` may be quicker for a large launch."""
+    coarsening: Coarsening | None = None
     atomics: frozenset[int] = frozenset()
     """The leaves that may get read-modify-write atomics. These differ between variants."""
 

@@ -139,8 +139,8 @@ def _draft(
         guards=start.guards,
         assumptions=tuple(job.assumptions or ()),
         no_alias=bool(kernel.no_alias) or kernel.assumes_no_alias,
-        may_widen=job.may_widen,
-        widening=kernel.coarsened.widening if kernel.coarsened else None,
+        may_coarsen=job.may_coarsen,
+        coarsening=kernel.coarsened.coarsening if kernel.coarsened else None,
         atomics=job.atomics,
     )
     return code, job.warnings

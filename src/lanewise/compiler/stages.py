@@ -37,7 +37,7 @@ class Compilation:
         is_general = ANY_LAUNCH in signature.variant
         self.assumptions = None if is_general else assumptions.Assumptions(self.kernel, self.words)
         self.reads = self.writes = self.atomics = frozenset[int]()
-        self.may_widen = False
+        self.may_coarsen = False
 
 
 class Stage(NamedTuple):
@@ -48,12 +48,12 @@ class Stage(NamedTuple):
 
 
 def on_units(
-    name: str, run: Callable[[ir.Kernel], object], *lowers: ops.Opcode | ir.Type, wide: bool = False
+    name: str, run: Callable[[ir.Kernel], object], *lowers: ops.Opcode | ir.Type, late: bool = False
 ) -> Stage:
-    """A stage that runs a pass on the kernel and its functions; with `wide`, on `coarsened` too."""
+    """Runs a pass on the kernel and its functions. A `late` one also gets the coarsened body."""
 
     def on_each(job: Compilation) -> None:
-        for unit in (*job.kernel.units, *filter(None, [job.kernel.coarsened if wide else None])):
+        for unit in (*job.kernel.units, *filter(None, [job.kernel.coarsened if late else None])):
             run(unit)
 
     return Stage(name, on_each, lowers)
@@ -111,7 +111,7 @@ def unrolling(most: int, most_if_private: int) -> Stage:
 def lowering(expansions: Mapping[ops.Opcode, loops_and_division.Expansion]) -> Stage:
     """`expansions` has rules for the operations that only this target lacks."""
     run = partial(loops_and_division.lower, expansions=expansions)
-    return on_units("lowering", run, ops.FOR, *loops_and_division.EXPANSIONS, wide=True)
+    return on_units("lowering", run, ops.FOR, *loops_and_division.EXPANSIONS, late=True)
 
 
 def fusing(leaves_rest: bool) -> Stage:
@@ -119,7 +119,7 @@ def fusing(leaves_rest: bool) -> Stage:
 
     def run(job: Compilation) -> None:
         everywhere = job.options.fuses_all and not leaves_rest
-        on_units("", partial(fuse_multiplies, everywhere=everywhere), wide=True).run(job)
+        on_units("", partial(fuse_multiplies, everywhere=everywhere), late=True).run(job)
 
     return Stage("fma", run)
 
@@ -146,7 +146,7 @@ def for_gpu(
         *SPECIALISE,
         Stage("aliasing", _assume_no_alias),
         unrolling(500, 2000),
-        Stage("widening", _coarsen),
+        Stage("coarsening", _coarsen),
         on_units("versioning", versioning.version_loops),
         *([Stage("load_batching", _batch_loads)] if batches_loads else []),
         on_units("narrowing", narrowing.narrow_integers),
@@ -168,9 +168,9 @@ def _assume_no_alias(job: Compilation) -> None:
 
 
 def _coarsen(job: Compilation) -> None:
-    job.may_widen = coarsening.is_candidate(job.kernel)
-    if job.may_widen and Variant.WIDE in job.signature.variant:
-        job.may_widen, job.kernel.coarsened = False, coarsening.coarsen(job.kernel)
+    job.may_coarsen = coarsening.is_candidate(job.kernel)
+    if job.may_coarsen and Variant.COARSENED in job.signature.variant:
+        job.may_coarsen, job.kernel.coarsened = False, coarsening.coarsen(job.kernel)
 
 
 def _batch_loads(job: Compilation) -> None:

@@ -4,7 +4,7 @@ import ast
 import re
 
 from lanewise.compiler import ir
-from lanewise.compiler.code import Parameter, Source, Widening
+from lanewise.compiler.code import Coarsening, Parameter, Source
 from lanewise.compiler.ir import ops
 from lanewise.compiler.source.locations import Location
 
@@ -105,7 +105,7 @@ class Parser:
         elif kind == "coarsened":
             facts = facts_of(words[1:])
             multiples = tuple((word, n) for (_, word), n in indexed(facts, "multiple").items())
-            sizes = Widening(facts["width"], facts["least_row"], multiples)
+            sizes = Coarsening(facts["width"], facts["least_row"], multiples)
             unit = ir.Coarsened(self.thing(root), self.thing(words[0]), sizes, facts.get("skew", 0))
         else:
             facts = {"rank": None} | facts_of(words)

@@ -4,7 +4,7 @@
     targets: sm_90 x86-64           by default, each of `TARGETS` that has the stage
     first: accesses                 stages to run before it
     launch: shape.0.0=100           the arguments of the launch that the kernel is compiled for
-    variant: general wide
+    variant: general coarsened
     options: checks=False
     before:
     kernel ^kernel rank=1
@@ -96,7 +96,7 @@ def findings(job):
         yield f"assumes: {re.sub(r'(?<![.0-9])1 [*] ', '', total)} >= 0"
     for location, message in job.warnings:
         yield f"warns at line {location.line}: {message.partition(',')[0]}"
-    if job.may_widen:
+    if job.may_coarsen:
         yield "may be coarsened"
 
 

@@ -41,7 +41,7 @@ class Launch:
         self.memories = [Memory(x) if isinstance(x, np.ndarray) else None for x in arguments]
         self.failures = {}
         """The site and the values of each check that failed, by its work-item's index."""
-        self.wide_threads = 0
+        self.coarsened_threads = 0
 
     def word(self, parameter):
         source, leaf, axis = parameter
@@ -62,15 +62,19 @@ class Launch:
 
     def run(self, kernel, intervals=None):
         """`intervals` holds what is claimed of the operations' results."""
-        wide = kernel.coarsened
-        if wide and any(self.word(word) % n for word, n in wide.widening.multiples):
-            wide = None
+        coarsened = kernel.coarsened
+        if coarsened and any(self.word(word) % n for word, n in coarsened.coarsening.multiples):
+            coarsened = None
         *rows, size = self.shape
-        width, lead = (wide.widening.width, wide.skew) if wide else (1, 0)
+        width, lead = (coarsened.coarsening.width, coarsened.skew) if coarsened else (1, 0)
         for row, first in itertools.product(np.ndindex(*rows), range(-lead, size, width)):
             indices = [(*row, j) for j in range(first, first + width) if 0 <= j < size]
-            if wide and len(indices) == width and Thread(self, indices[0]).takes_all(wide):
-                self.wide_threads += 1
+            if (
+                coarsened
+                and len(indices) == width
+                and Thread(self, indices[0]).takes_all(coarsened)
+            ):
+                self.coarsened_threads += 1
                 continue
             for index in indices:
                 Thread(self, index, intervals).body([kernel.root])
@@ -82,11 +86,11 @@ class Thread:
         self.values = {}
         self.has_stored = False
 
-    def takes_all(self, wide):
+    def takes_all(self, coarsened):
         try:
-            self.body([wide.root])
+            self.body([coarsened.root])
         except Leave as leave:
-            assert leave.args[0] is wide.done
+            assert leave.args[0] is coarsened.done
             return True
         assert not self.has_stored, "a thread has handed its indices over after a store"
         return False

@@ -98,24 +98,24 @@ def test_a_random_kernel_does_what_python_does_up_to_its_failure(writer, monkeyp
     assert outcomes == {False, True}
 
 
-def wide_threads_of(case, compiler, variant):
+def coarsened_threads_of(case, compiler, variant):
     """Check each of its launches, and count the threads that took several indices."""
     count = 0
     for shape, given, expected, failures in case.launches():
         print(case.source, shape, given)
         launch = Launch(given, shape)
-        compiler.prepare(case.function, Options("light"), 2, Variant.WIDE | variant, launch)
+        compiler.prepare(case.function, Options("light"), 2, Variant.COARSENED | variant, launch)
         launch.run(compiler.final)
         assert compiler.failed_lines(launch) == failures
         np.testing.assert_equal(given, expected)
-        count += launch.wide_threads
+        count += launch.coarsened_threads
     return count
 
 
 def test_a_random_elementwise_kernel_does_what_python_does_when_coarsened(monkeypatch):
     compiler, count = Compiler(monkeypatch), 0
     for seed in SEEDS:
-        count += wide_threads_of(light.Case(Random(seed), 16), compiler, variant_for(seed))
+        count += coarsened_threads_of(light.Case(Random(seed), 16), compiler, variant_for(seed))
     assert count > KERNELS
 
 
@@ -130,4 +130,4 @@ def test_a_random_elementwise_kernel_does_what_python_does_when_coarsened(monkey
     ids=["late failure", "guarded load", "load after a side's store", "failure after one"],
 )
 def test_lanes_do_not_go_in_step_where_that_would_show(lines, monkeypatch):
-    wide_threads_of(light.Case(Random(0), 16, lines), Compiler(monkeypatch), Variant.USUAL)
+    coarsened_threads_of(light.Case(Random(0), 16, lines), Compiler(monkeypatch), Variant.USUAL)

@@ -31,8 +31,8 @@ def _tests(code: Code, rank: int | None, ranks: Sequence[int | None]) -> Iterato
     for coefficient, factors in (term for each in code.assumptions for term in each):
         yield is_below(coefficient, 2**63, -(2**63))
         words += factors
-    if code.widening:
-        width, least_row, multiples = code.widening
+    if code.coarsening:
+        width, least_row, multiples = code.coarsening
         yield is_below(width, 2**16, 1) and is_below(least_row, 2**31)
         yield all(is_below(multiple, 2**31, 1) for _, multiple in multiples)
         words += [word for word, _ in multiples]

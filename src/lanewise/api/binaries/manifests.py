@@ -20,7 +20,7 @@ from lanewise.api.launch.geometry import full_occupancy
 from lanewise.api.launch.launcher import Launcher, Program
 from lanewise.api.launch.parameters import Parameters
 from lanewise.api.launch.plans import LaunchPlan
-from lanewise.compiler.code import Code, Parameter, Scratch, Source, Widening
+from lanewise.compiler.code import Coarsening, Code, Parameter, Scratch, Source
 from lanewise.compiler.failures import Sites
 from lanewise.compiler.signature import (
     ANY_LAUNCH,
@@ -36,7 +36,7 @@ from lanewise.runtime.contexts.device_context import DeviceContext
 
 MARKER = b"\n// lanewise manifest 2: "
 _FORMAT_1 = b"\n// lanewise manifest 1: "
-"""Format 1 has the same fields, but never assumptions or widening. It is only read."""
+"""Format 1 has the same fields, but never assumptions or coarsening. It is only read."""
 
 _MAX_BYTES = 200_000
 """The longest manifest: it must fit in one SPIR-V instruction."""
@@ -82,7 +82,7 @@ def _fields(code: Code) -> dict[str, Any]:
         "flat_groups": code.flat_groups,
         "premises": code.assumptions,
         "apart": code.no_alias,
-        "widening": code.widening,
+        "widening": code.coarsening,
         "rmw": sorted(code.atomics),  # as a search of the assembly for "atom" must not find this
     }
 
@@ -121,10 +121,10 @@ def _is_valid(manifest: Manifest) -> bool:
 
 
 def _code(name: str, fields: dict[str, Any], binary: bytes) -> Code:
-    widening = None
+    coarsening = None
     if fields.get("widening"):
         width, least_row, multiples = fields["widening"]
-        widening = Widening(width, least_row, tuple((_word(*word), n) for word, n in multiples))
+        coarsening = Coarsening(width, least_row, tuple((_word(*word), n) for word, n in multiples))
     return Code(
         target=fields["target"],
         entry=fields["entry"],
@@ -143,7 +143,7 @@ def _code(name: str, fields: dict[str, Any], binary: bytes) -> Code:
             for terms in fields.get("premises", ())
         ),
         no_alias=fields.get("apart", False),
-        widening=widening,
+        coarsening=coarsening,
         atomics=frozenset(fields.get("rmw", ())),
     )
 

@@ -43,9 +43,10 @@ class LaunchPlan(_native.LaunchPlan):
         self.device_only = [] if "host_atomics" in devctx.device.features else sorted(code.atomics)
         self.max_shared_bytes = limits.shared_bytes - code.shared_bytes
         self.reaches_host = devctx.on_host
-        may_widen = code.may_widen and Variant.WIDE not in variant
-        self.widens_from = variants.large_size() if may_widen else 2 * MAX_EXTENT
-        self.least_wide_size = code.widening.width * variants.WIDE_THREADS if code.widening else 0
+        may_coarsen = code.may_coarsen and Variant.COARSENED not in variant
+        self.coarsens_from = variants.large_size() if may_coarsen else 2 * MAX_EXTENT
+        width = code.coarsening.width if code.coarsening else 0
+        self.least_coarsened_size = width * variants.COARSENED_THREADS
         super().__init__(code, MISSING)
 
     def is_current(self) -> bool:

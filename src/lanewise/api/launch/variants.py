@@ -13,7 +13,7 @@ from lanewise._native import Launch
 from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.signature import Signature, Variant, Words
 
-WIDE_THREADS = 2**16
+COARSENED_THREADS = 2**16
 """A thread takes several indices only if that leaves this many threads, to fill the device."""
 
 MISSES = 2
@@ -25,14 +25,14 @@ _WHOLE = int, np.integer, np.bool_
 
 
 def large_size() -> int:
-    """The least size of a launch that is worth compiling a wide variant for."""
-    return _USUAL_WIDTH * WIDE_THREADS
+    """The least size of a launch that is worth compiling a coarsened variant for."""
+    return _USUAL_WIDTH * COARSENED_THREADS
 
 
 def first(signature: Signature, launch: Launch | None, leaves: Sequence[Any]) -> Signature:
     """For the first launch with some types."""
-    is_wide = bool(launch and signature.rank and math.prod(launch._sizes[0]) >= large_size())
-    variant = Variant.WIDE if is_wide else Variant.USUAL
+    is_coarsened = bool(launch and signature.rank and math.prod(launch._sizes[0]) >= large_size())
+    variant = Variant.COARSENED if is_coarsened else Variant.USUAL
     return replace(signature, variant=variant, words=words_of(launch, leaves))
 
 
@@ -40,7 +40,7 @@ def ahead(signature: Signature, launch: Launch | None, leaves: Sequence[Any]) ->
     """For `.compile`, whose result may be launched with any size, and shouldn't compile again."""
     signature = first(signature, launch, leaves)
     if launch and signature.rank and launch._sizes[0][0] >= _WIDE_ROW:
-        return replace(signature, variant=Variant.WIDE)
+        return replace(signature, variant=Variant.COARSENED)
     return signature
 
 

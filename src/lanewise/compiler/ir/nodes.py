@@ -9,7 +9,7 @@ from enum import Enum, auto
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias, Union
 
-from lanewise.compiler.code import Parameter, Widening
+from lanewise.compiler.code import Coarsening, Parameter
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.ir.types import I64, Type
@@ -266,10 +266,10 @@ class Coarsened(Kernel):
     falls back to the kernel's scalar body, for one index after another.
     """
 
-    def __init__(self, root: Block, done: Block, widening: Widening, skew: int) -> None:
+    def __init__(self, root: Block, done: Block, coarsening: Coarsening, skew: int) -> None:
         super().__init__(root, None)
         self.done = done
-        self.widening = widening
+        self.coarsening = coarsening
         self.skew = skew
         """How far the first index lies before a multiple of the width."""
 

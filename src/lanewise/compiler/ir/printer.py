@@ -28,11 +28,11 @@ def text_of(kernel: ir.Kernel, names: Mapping[object, str] = {}) -> str:
         types = [str(argument.type) for argument in function.arguments]
         results = map(str, function.results)
         printer.unit("function", function, printer.name(function), *types, "->", *results)
-    if wide := kernel.coarsened:
-        words = wide.widening.multiples
-        multiples = [f"multiple[{_input(ops.PARAMETER, word)}]={n}" for word, n in words]
-        facts = _facts(wide.widening, "width", "least_row") + _facts(wide, "skew")
-        printer.unit("coarsened", wide, printer.name(wide.done), *facts, *multiples)
+    if coarsened := kernel.coarsened:
+        rules = coarsened.coarsening
+        multiples = [f"multiple[{_input(ops.PARAMETER, word)}]={n}" for word, n in rules.multiples]
+        facts = _facts(rules, "width", "least_row") + _facts(coarsened, "skew")
+        printer.unit("coarsened", coarsened, printer.name(coarsened.done), *facts, *multiples)
     return "".join(f"{line.rstrip()}\n" for line in printer.lines)
 
 

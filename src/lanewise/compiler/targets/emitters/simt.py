@@ -94,14 +94,14 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
 
     def _run_coarsened(self, coarsened: ir.Coarsened, done: str) -> None:
         """Run the coarsened body where it applies, and else loop over the thread's indices."""
-        width, skew = coarsened.widening.width, coarsened.skew
+        width, skew = coarsened.coarsening.width, coarsened.skew
         start, stop = (self.parameter(Parameter(end)) for end in (Source.START, Source.STOP))
-        is_wide = self.op(ops.NE, self.parameter(Parameter(Source.IS_WIDE)), 0)
+        is_coarsened = self.op(ops.NE, self.parameter(Parameter(Source.IS_COARSENED)), 0)
         thread = self._global_id(0)
         own = self.op(ops.ADD, start, self.op(ops.MUL, thread, width))
         first, after = self.op(ops.SUB, own, skew), self.op(ops.ADD, own, width)
         # With a skew, the row's first thread has fewer indices, and its last takes the rest.
-        tests = [is_wide, self.op(ops.LT if skew else ops.LE, after, stop)]
+        tests = [is_coarsened, self.op(ops.LT if skew else ops.LE, after, stop)]
         if skew:
             tests.append(self.op(ops.NE, thread, 0))
         with self.if_then(self.all(*tests), likely=True):
@@ -111,11 +111,11 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
             self._copies_inputs = True
 
         single = self.op(ops.ADD, start, thread)
-        self.jump_unless(self.op(ops.LT, self.select(is_wide, own, single), stop), done)
+        self.jump_unless(self.op(ops.LT, self.select(is_coarsened, own, single), stop), done)
         end = self.select(self.op(ops.LT, after, stop), self.op(ops.SUB, after, skew), stop)
-        end = self.select(is_wide, end, self.op(ops.ADD, single, 1))
+        end = self.select(is_coarsened, end, self.op(ops.ADD, single, 1))
         counter, top = self.alloca("i64"), self.label()
-        self.store(self.select(is_wide, self.op(ops.MAX, first, start), single), counter)
+        self.store(self.select(is_coarsened, self.op(ops.MAX, first, start), single), counter)
         self.start(top)
         self._index = self.load(I64, counter)
         self.statement(self.kernel.root)

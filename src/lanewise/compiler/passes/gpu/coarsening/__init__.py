@@ -16,7 +16,7 @@ from __future__ import annotations
 import math
 
 from lanewise.compiler import ir
-from lanewise.compiler.code import Widening
+from lanewise.compiler.code import Coarsening
 from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.passes.gpu.coarsening.vector_accesses import ACCESS_BYTES
@@ -54,8 +54,8 @@ def coarsen(kernel: ir.Kernel) -> ir.Coarsened | None:
     if not code.accesses.has_vectors:
         return None
     threads = _ROW_THREADS_WITH_BOUNDARIES if code.has_boundaries or skew else _ROW_THREADS
-    widening = Widening(width, threads * width, tuple(code.accesses.multiples.items()))
-    coarsened = ir.Coarsened(code.root, code.done, widening, skew)
+    coarsening = Coarsening(width, threads * width, tuple(code.accesses.multiples.items()))
+    coarsened = ir.Coarsened(code.root, code.done, coarsening, skew)
     remove_dead_code(coarsened)
     return coarsened
 
