@@ -23,10 +23,7 @@ from lanewise.compiler.frontend.builtins import (  # noqa: F401 (each registers 
     subgroups,
     ufuncs,
 )
-from lanewise.compiler.frontend.builtins.scalars import member_of
 from lanewise.compiler.frontend.core.registry import HANDLERS, Handler
-
-__all__ = ["find", "member_of"]
 
 
 def find(thing: object) -> Handler | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
@@ -16,17 +15,10 @@ from lanewise.compiler.frontend.core.dtypes import FLOAT, is_half, kind_of, stro
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.values import (
-    UNASSIGNED,
-    Array,
-    Generator,
-    Iterator,
-    Range,
-    Tuple,
-    Value,
-)
+from lanewise.compiler.frontend.core.values import UNASSIGNED, Array, Iterator, Range, Tuple, Value
 from lanewise.compiler.frontend.flow.joins import Variables
 from lanewise.compiler.frontend.operations import arithmetic, iteration, operators
+from lanewise.compiler.frontend.operations.iteration import Consume, Generator
 from lanewise.compiler.frontend.scalars import fusing, operands
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, literal
 from lanewise.compiler.ir import ops
@@ -34,8 +26,6 @@ from lanewise.compiler.signature import ScalarType
 
 _BLOCK = 16
 """So many floats are added one after another, as in NumPy. Those sums are added with no loss."""
-
-Consume = Callable[[Value], None]
 
 
 def _type_of(cx: Context, value: Value) -> ScalarType:
@@ -65,8 +55,8 @@ def _vector(cx: Context, row: Value, type: ScalarType) -> Iterator:
         return convert(cx, operands.number(cx, item, "an element"), type)
 
     if isinstance(row, Tuple):
-        return iteration.iterator(cx, Tuple(tuple(map(element, row.items))))
-    items = iteration.iterator(cx, row)
+        return Tuple(tuple(map(element, row.items))).iterate(cx)
+    items = row.iterate(cx)
     return Iterator(items.length, lambda index: element(items.item(index)), items.unrolled)
 
 

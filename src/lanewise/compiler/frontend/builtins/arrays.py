@@ -18,7 +18,8 @@ from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.registry import builtin, method
 from lanewise.compiler.frontend.core.values import Array, Tuple, Value
-from lanewise.compiler.frontend.operations import array_assignment, attributes, indexing, iteration
+from lanewise.compiler.frontend.kinds.arrays import elements
+from lanewise.compiler.frontend.operations import array_assignment, indexing, iteration, operators
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import contiguous, dtype_of, python_value
 from lanewise.compiler.ir import ops
@@ -95,20 +96,13 @@ def _copy(cx: Context, array: Array) -> Value:
     if not array.is_record:
         fix = "Assign it to an array from lw.private(shape, dtype)."
         raise SourceError(TypeError, f"a kernel can't copy a {array.describe()}", fix)
-    return _contents(cx, array)
-
-
-def _contents(cx: Context, value: Value) -> Value:
-    if not isinstance(value, Array):
-        return value
-    items = tuple(_contents(cx, item) for item in iteration.listed(cx, value))
-    return Tuple(items, list) if value.shape else Tuple(items, np.void, value.dtype.names)
+    return elements(cx, array)
 
 
 @method(Array, "item")
 def _item(cx: Context, array: Array) -> Value:
     only = operands.number(cx, _reshape(cx, array), "the element")
-    return cx.call(attributes.get(cx, only, "item"))
+    return cx.call(operators.get_attribute(cx, only, "item"))
 
 
 @method(Array, "transpose")

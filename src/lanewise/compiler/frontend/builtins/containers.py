@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import itertools
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -19,9 +18,9 @@ from lanewise.compiler.frontend.core.registry import builtin, method
 from lanewise.compiler.frontend.core.values import (
     NONE,
     Array,
-    Generator,
     Iterator,
     Method,
+    OneShot,
     Range,
     Slice,
     Static,
@@ -30,12 +29,13 @@ from lanewise.compiler.frontend.core.values import (
     within,
 )
 from lanewise.compiler.frontend.flow.joins import Variables
-from lanewise.compiler.frontend.operations import array_assignment, iteration, operators, subscripts
+from lanewise.compiler.frontend.kinds import ranges
+from lanewise.compiler.frontend.operations import array_assignment, iteration, operators
+from lanewise.compiler.frontend.operations.iteration import Consume, Generator
 from lanewise.compiler.frontend.scalars import memory, operands
 from lanewise.compiler.frontend.scalars.constants import python_value
 from lanewise.compiler.frontend.scalars.conversion import python_int
 from lanewise.compiler.ir import ops
-from lanewise.compiler.ir.builder import TRUE
 
 _EMPTY = Tuple(())
 _KEPT_BYTES = 8192
@@ -61,8 +61,8 @@ def _len(cx: Context, value: Value, /) -> Value:
     if own := operators.special_method(cx, value, "len"):
         return cx.call(own)
     try:
-        if not isinstance(value, Iterator | Generator):
-            return integer(iteration.length_of(cx, value))
+        if not isinstance(value, OneShot):
+            return integer(value.count(cx))
     except SourceError:
         pass
     raise SourceError(TypeError, f"{value.describe()} has no len() in a kernel")
@@ -70,7 +70,7 @@ def _len(cx: Context, value: Value, /) -> Value:
 
 @builtin(enumerate)
 def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Value:
-    items = iteration.iterator(cx, iterable)
+    items = iterable.iterate(cx)
     first = python_int(cx, operands.whole_number(cx, start or integer(0), "start"))
 
     def item(index: ir.Value) -> Value:
@@ -82,8 +82,8 @@ def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Valu
 
 @builtin(reversed)
 def _reversed(cx: Context, sequence: Value, /) -> Value:
-    items = iteration.iterator(cx, sequence)
-    length = iteration.count_of(cx, sequence) if isinstance(sequence, Range) else items.length
+    items = sequence.iterate(cx)
+    length = ranges.count_of(cx, sequence) if isinstance(sequence, Range) else items.length
     last = cx.b.sub(length, 1)
     return Iterator(
         items.length, lambda index: items.item(cx.b.sub(last, index)), items.unrolled, held=(items,)
@@ -92,7 +92,7 @@ def _reversed(cx: Context, sequence: Value, /) -> Value:
 
 @builtin(zip)
 def _zip(cx: Context, *iterables: Value, strict: Value = NONE) -> Value:
-    b, sources = cx.b, [iteration.iterator(cx, iterable) for iterable in iterables]
+    b, sources = cx.b, [iterable.iterate(cx) for iterable in iterables]
     length = sources[0].length if sources else integer(0).value
     for other in sources[1:]:
         if python_value(strict, "`strict`"):
@@ -121,7 +121,7 @@ def _zip(cx: Context, *iterables: Value, strict: Value = NONE) -> Value:
 def _map(cx: Context, function: Value, first: Value, /, *others: Value) -> Value:
     rows = _zip(cx, first, *others) if others else first
 
-    def each(variables: Variables, consume: Callable[[Value], None]) -> None:
+    def each(variables: Variables, consume: Consume) -> None:
         def body(row: Value) -> None:
             consume(cx.call(function, *(iteration.listed(cx, row) if others else [row])))
 
@@ -147,19 +147,11 @@ def _replace(cx: Context, value: Value, /, **changes: Value) -> Value:
     return cx.call(value.kind, **(fields | changes))
 
 
-@method(Static, "get")
-def _get(cx: Context, table: Value, key: Value, default: Value = NONE, /) -> Value:
-    if not (isinstance(table, Static) and isinstance(table.object, dict)):
-        raise SourceError(AttributeError, f"{table.describe()} has no attribute 'get' in a kernel")
-    is_there = operators.contains(cx, table, key) is TRUE
-    return subscripts.get(cx, table, key) if is_there else default
-
-
 @builtin(iter)
 def _iter(cx: Context, iterable: Value, /) -> Value:
-    if isinstance(iterable, Iterator | Generator):
+    if isinstance(iterable, OneShot):
         return iterable
-    return iteration.iterator(cx, iterable)
+    return iterable.iterate(cx)
 
 
 @builtin(itertools.product)
@@ -171,7 +163,7 @@ def _product(cx: Context, *iterables: Value, repeat: Value | None = None) -> Val
     lazy = [_kept(cx, x) if (key, k) in cx.inferred.copied else x for k, x in enumerate(iterables)]
     factors = lazy * copies
 
-    def each(variables: Variables, consume: Callable[[Value], None], *chosen: Value) -> None:
+    def each(variables: Variables, consume: Consume, *chosen: Value) -> None:
         if len(chosen) == len(factors):
             consume(Tuple(chosen))
         else:
@@ -179,7 +171,7 @@ def _product(cx: Context, *iterables: Value, repeat: Value | None = None) -> Val
                 cx, factors[len(chosen)], variables, partial(each, variables, consume, *chosen)
             )
 
-    def watched(variables: Variables, consume: Callable[[Value], None]) -> None:
+    def watched(variables: Variables, consume: Consume) -> None:
         try:
             each(variables, consume)
         finally:  # Python takes all the items first, which shows only if they are written
@@ -194,7 +186,7 @@ def _product(cx: Context, *iterables: Value, repeat: Value | None = None) -> Val
 
 def _vectors_in(factor: Value) -> list[Array]:
     """The arrays whose numbers going through it may load. A tuple or a matrix gives views."""
-    held = within(factor) if isinstance(factor, Iterator | Generator) else [factor]
+    held = within(factor) if isinstance(factor, OneShot) else [factor]
     arrays = [item for item in held if isinstance(item, Array)]
     is_lazy = isinstance(factor, Generator)
     return [a for a in arrays if is_lazy or (len(a.shape) == 1 and not a.dtype.names)]
@@ -211,7 +203,7 @@ def _kept(cx: Context, factor: Value) -> Value:
     )
     cx.check(cx.b.le(length.value, most), ValueError, problem, length, always=True)
     room = cx.call(language.private, integer(most), Static(factor.dtype))
-    kept = operands.array(subscripts.get(cx, room, Slice(NONE, length, NONE)), "it")
+    kept = operands.array(operators.get_item(cx, room, Slice(NONE, length, NONE)), "it")
     array_assignment.assign(cx, kept, factor)
     return kept
 

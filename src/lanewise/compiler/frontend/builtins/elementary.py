@@ -16,7 +16,6 @@ from lanewise.compiler.frontend.scalars import ints
 from lanewise.compiler.frontend.scalars.conversion import cast, python_int
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import constant
-from lanewise.compiler.signature import ScalarType
 
 UNARY = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
@@ -48,15 +47,9 @@ def real(cx: Context, name: str, *operands: Number) -> Number:
     return Number(type, (result,))
 
 
-def part(number: Number, index: int) -> Number:
-    """The real or the imaginary part of a complex number."""
-    type = ScalarType(dtypes.part_of(number.dtype), number.type.weak)
-    return Number(type, (number.parts[index],))
-
-
 def absolute(cx: Context, x: Number) -> Number:
     if x.kind == "c":
-        return real(cx, "hypot", part(x, 0), part(x, 1))
+        return real(cx, "hypot", x.part(0), x.part(1))
     if x.type.weak and isinstance(x.known, int):
         return integer(abs(int(x.known)))
     if x.type == dtypes.BOOL:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import typing
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
 
 import numpy as np
 
@@ -14,31 +13,9 @@ from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.values import (
-    Array,
-    Closure,
-    EnumMember,
-    HostObject,
-    Method,
-    Range,
-    Slice,
-    Static,
-    StringChoice,
-    Tuple,
-    Value,
-)
-from lanewise.compiler.frontend.operations import attributes
-from lanewise.compiler.frontend.operations.operators import as_text, at_compile_time
-from lanewise.compiler.frontend.scalars.constants import python_value
-
-_KINDS: dict[type, type] = {
-    Closure: FunctionType,
-    Method: FunctionType,
-    Range: range,
-    Slice: slice,
-    HostObject: str,
-    StringChoice: str,
-}
+from lanewise.compiler.frontend.core.values import Array, HostObject, Static, Value
+from lanewise.compiler.frontend.operations import operators
+from lanewise.compiler.frontend.scalars.constants import as_text, at_compile_time, python_value
 
 _TEXT_METHODS = (
     *("capitalize", "lower", "swapcase", "title", "upper", "center", "ljust", "rjust", "zfill"),
@@ -49,18 +26,7 @@ _TEXT_METHODS = (
 
 @builtin(type)
 def _type(cx: Context, value: Value, /) -> Static:
-    match value:
-        case Number():
-            return Static(dtypes.PYTHON_TYPES.get(value.type, value.dtype.type))
-        case Array():
-            return Static(np.void if value.is_record else np.ndarray)
-        case Tuple():
-            return Static(value.kind)
-        case Static():
-            return Static(type(value.object))
-        case EnumMember():
-            return Static(type(value.members[0]))
-    return Static(_KINDS.get(type(value), object))
+    return Static(value.python_type())
 
 
 @builtin(isinstance)
@@ -76,7 +42,7 @@ def _callable(cx: Context, value: Value, /) -> Value:
 @builtin(getattr)
 def _getattr(cx: Context, owner: Value, name: Value, default: Value | None = None, /) -> Value:
     try:
-        return attributes.get(cx, owner, str(python_value(name, "an attribute's name")))
+        return operators.get_attribute(cx, owner, str(python_value(name, "an attribute's name")))
     except SourceError as error:
         if default and error.builtin is AttributeError:
             return default
@@ -121,5 +87,4 @@ for _other in (np.dtype, np.issubdtype, issubclass, ord, sorted, frozenset):
 for _maker in (str, repr, format, chr, hex, bin, oct):
     builtin(_maker)(partial(_as_text, _maker))
 for _name in _TEXT_METHODS:
-    for _kind in (HostObject, StringChoice):
-        method(_kind, _name)(partial(_of_text, _name))
+    method(HostObject, _name)(partial(_of_text, _name))

@@ -13,7 +13,7 @@ import numpy as np
 from lanewise import language
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
-from lanewise.compiler.frontend.builtins.elementary import part, real
+from lanewise.compiler.frontend.builtins.elementary import real
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, is_half, part_of, strong
 from lanewise.compiler.frontend.core.errors import SourceError
@@ -21,10 +21,9 @@ from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.registry import builtin
 from lanewise.compiler.frontend.core.values import Tuple, Value, is_none
 from lanewise.compiler.frontend.operations import arithmetic, iteration
-from lanewise.compiler.frontend.operations.operators import at_compile_time
 from lanewise.compiler.frontend.prelude import complex_math
 from lanewise.compiler.frontend.scalars import operands, precision
-from lanewise.compiler.frontend.scalars.constants import is_constant
+from lanewise.compiler.frontend.scalars.constants import at_compile_time, is_constant
 from lanewise.compiler.frontend.scalars.conversion import cast, literal, python_int
 
 
@@ -221,7 +220,7 @@ def _complex_log(cx: Context, z: Value, base: Value | None = None, /) -> Value:
 @builtin(cmath.phase)
 def _phase(cx: Context, z: Value, /) -> Number:
     number = _complex(cx, z)
-    return real(cx, "atan2", part(number, 1), part(number, 0))
+    return real(cx, "atan2", number.part(1), number.part(0))
 
 
 @builtin(cmath.polar)

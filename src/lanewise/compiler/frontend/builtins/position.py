@@ -10,7 +10,7 @@ from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.registry import builtin
 from lanewise.compiler.frontend.core.values import Tuple, Value
-from lanewise.compiler.frontend.operations import subscripts
+from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.ir import ops
 
 _QUERIES = ("global_id", "local_id", "group_id", "group_size", "num_groups", "global_size")
@@ -59,7 +59,7 @@ def _query_axis(query: str, cx: Context, axis: Value | None = None) -> Value:
                 ValueError, f"the axis of lw.{query}() is 0, 1 or 2, not {axis.known}"
             )
         return _along(cx, query, axis.known)
-    return subscripts.get(cx, Tuple(tuple(_along(cx, query, k) for k in range(3))), axis)
+    return operators.get_item(cx, Tuple(tuple(_along(cx, query, k) for k in range(3))), axis)
 
 
 for _query in _QUERIES:

@@ -7,7 +7,6 @@ from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.registry import builtin
 from lanewise.compiler.frontend.core.values import NONE, Static, Value, is_none, is_text
-from lanewise.compiler.frontend.operations.showing import contents
 from lanewise.compiler.frontend.scalars.constants import python_value
 from lanewise.compiler.frontend.services import encoding, hostcall
 from lanewise.compiler.frontend.services.primitives import run
@@ -24,7 +23,7 @@ def _print(
     flush: Value = NONE,
 ) -> None:
     between, last = _text(sep, "sep", " "), _text(end, "end", "\n")
-    pieces = [piece for value in values for piece in (between, contents(cx, value))][1:]
+    pieces = [piece for value in values for piece in (between, value.snapshot(cx))][1:]
     text = messages.applied(joined, *map(_shown, (*pieces, last)))
     stream = python_value(file, "print()'s file")
     if stream is not None and not hasattr(stream, "write"):

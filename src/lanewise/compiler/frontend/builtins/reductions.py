@@ -14,17 +14,10 @@ from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.dtypes import FLOAT, PYTHON_INTS
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import (
-    NONE,
-    UNASSIGNED,
-    Conflict,
-    MaybeUnbound,
-    Tuple,
-    Value,
-    is_none,
-)
-from lanewise.compiler.frontend.flow import merging, number_joins
+from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Tuple, Value, is_none
+from lanewise.compiler.frontend.flow import number_joins
 from lanewise.compiler.frontend.flow.joins import NO_VARIABLES, JoinPoint, Variables
+from lanewise.compiler.frontend.flow.merging import Conflict, MaybeUnbound
 from lanewise.compiler.frontend.operations import iteration, operators
 from lanewise.compiler.frontend.scalars import fusing
 from lanewise.compiler.frontend.scalars.conversion import literal
@@ -43,7 +36,7 @@ def fold(
 
     def total() -> Value:
         if isinstance(value := held["total"], Conflict):
-            raise merging.named(value, "the result")
+            raise value.error_for("the result")
         return value
 
     def consume(item: Value) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import math
 import operator
 from collections.abc import Callable
@@ -13,32 +12,18 @@ from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.ufuncs import power_of_ten, round_to
 from lanewise.compiler.frontend.core import dtypes
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, INT, strong
+from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, strong
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import builtin, method
 from lanewise.compiler.frontend.core.symbols import MIRRORED, SYMBOLS, python_operator
-from lanewise.compiler.frontend.core.values import (
-    NONE,
-    EnumMember,
-    Static,
-    Tuple,
-    Value,
-    is_none,
-    is_string,
-)
+from lanewise.compiler.frontend.core.values import NONE, Static, Tuple, Value, is_none, is_string
 from lanewise.compiler.frontend.flow.path_types import on_each_path
 from lanewise.compiler.frontend.operations import operators
-from lanewise.compiler.frontend.operations.operators import at_compile_time, special_method
+from lanewise.compiler.frontend.operations.operators import special_method
 from lanewise.compiler.frontend.scalars import ints, operands, precision
-from lanewise.compiler.frontend.scalars.constants import dtype_of, is_constant, lift
-from lanewise.compiler.frontend.scalars.conversion import (
-    cast,
-    constructed,
-    convert,
-    literal,
-    python_int,
-)
+from lanewise.compiler.frontend.scalars.constants import at_compile_time, dtype_of, is_constant
+from lanewise.compiler.frontend.scalars.conversion import cast, constructed, python_int
 
 _ZERO = integer(0)
 
@@ -194,20 +179,3 @@ def _is_integer(cx: Context, x: Number) -> Value:
         return boolean(True)
     whole = cx.b.eq(elementary.real(cx, "trunc", x).value, x.value)
     return boolean(cx.b.and_(whole, elementary.classify(cx, "isfinite", x)))
-
-
-def member_of(cx: Context, kind: type[enum.Enum], value: Value) -> Value:
-    """An enum's member, by its value."""
-    if is_constant(value):
-        return at_compile_time(cx, kind, value)
-    b, members = cx.b, tuple(kind)
-    number = operands.number(cx, value, f"the value of a {kind.__name__}")
-    if issubclass(kind, enum.IntFlag):
-        return convert(cx, operands.whole_number(cx, number, "a flag's value"), INT)
-    index, found = literal(INT, 0).value, boolean(False).value
-    for position, member in enumerate(members):
-        equal = operators.truth(cx, operators.compare(cx, "eq", number, lift(cx, member.value)))
-        index, found = b.select(equal, position, index), b.or_(found, equal)
-    problem = Static(f" is not a valid {kind.__name__}")
-    cx.check(found, ValueError, "{}{}", number, problem)
-    return EnumMember(members, index)

@@ -66,7 +66,7 @@ def _shuffle(cx: Context, name: str, value: Value, given: Value) -> Value:
 
     _check_numbers(value, name)
     joined = merging.join(cx, value, value)
-    return merging.rebuild(joined, map(moved, merging.parts(cx, value, joined)))
+    return joined.rebuild(map(moved, joined.coerce(cx, value)))
 
 
 def _check_numbers(value: Value, name: str) -> None:

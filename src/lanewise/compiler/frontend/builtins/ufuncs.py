@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary, math_modules
-from lanewise.compiler.frontend.builtins.elementary import part, real, select
+from lanewise.compiler.frontend.builtins.elementary import real, select
 from lanewise.compiler.frontend.core import dtypes
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, strong
@@ -260,7 +260,7 @@ def round_to(cx: Context, x: Number, decimals: Value) -> Number:
     """Round to a number of decimals, by scaling as NumPy does."""
     digits = operands.whole_number(cx, decimals, "the number of decimals")
     if x.kind == "c":
-        return Number(x.type, tuple(round_to(cx, part(x, k), digits).value for k in (0, 1)))
+        return Number(x.type, tuple(round_to(cx, x.part(k), digits).value for k in (0, 1)))
     if x.kind != "f" and digits.known is not None and digits.known >= 0:
         return x
     if digits.known == 0:

@@ -85,7 +85,8 @@ class Context:
         """The leaves among the arguments that are Python numbers."""
         self.written: list[Array] = []
         """Each element that has been stored to so far."""
-        self._call = call
+        self.apply = call
+        """As `call`, for `(cx, callee, args, kwargs)`. Nested calls then use no C stack."""
         self._skips_checks = FALSE
         self._visits: Counter[Hashable] = Counter()
         self._states: dict[type, Any] = {}
@@ -99,7 +100,7 @@ class Context:
     def call(self, callee: Value | Callable[..., Any], /, *args: Value, **kwargs: Value) -> Value:
         """Translate a call of a value, of a built-in or of a function in the kernel language."""
         callee = callee if isinstance(callee, Value) else Static(callee)
-        return self._call(self, callee, list(args), kwargs)
+        return self.apply(self, callee, list(args), kwargs)
 
     def stable_id(self, what: Hashable) -> int:
         """A number for this visit to `what`, which is the same in every attempt.

@@ -53,8 +53,9 @@ class Number(Value):
             return None
         return complex(*known) if len(known) == 2 else known[0]
 
-    def describe(self) -> str:
-        return dtypes.name_of(self.type)
+    def part(self, index: int) -> Number:
+        """The real or the imaginary part of a complex number."""
+        return Number(ScalarType(dtypes.part_of(self.dtype), self.type.weak), (self.parts[index],))
 
 
 def integer(value: ir.Value | int) -> Number:

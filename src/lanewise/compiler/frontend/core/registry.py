@@ -6,7 +6,7 @@ A handler takes the context and then the call's arguments, as values.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from lanewise.compiler.frontend.core.values import Value
 
@@ -26,6 +26,11 @@ def builtin(*things: object) -> Callable[[H], H]:
         return handler
 
     return register
+
+
+def primitive(handler: Handler) -> Callable[..., Any]:
+    """Register a handler that is its own built-in: calling it in a kernel translates the call."""
+    return builtin(handler)(handler)
 
 
 def method(owner: type[Value], *names: str) -> Callable[[H], H]:

@@ -1,21 +1,24 @@
-"""What an expression stands for while a kernel is compiled."""
+"""The kinds of value that every layer handles. `kinds/` implements most of their methods."""
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
+
+import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.failures import HostExpression
 from lanewise.compiler.frontend.core.dtypes import DType
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.errors import unsupported
+from lanewise.compiler.frontend.core.protocol import Atom
 from lanewise.compiler.frontend.core.protocol import Value as Value
+from lanewise.compiler.ir.builder import TRUE
 
 if TYPE_CHECKING:
-    from lanewise.compiler.frontend.flow.joins import Variables
-    from lanewise.compiler.frontend.syntax.frame import Frame
+    from lanewise.compiler.frontend.core.context import Context
 
 
 @dataclass(eq=False)
@@ -26,19 +29,16 @@ class Tuple(Value):
     kind: type = tuple
     names: tuple[str, ...] | None = None
     allocation_sites: frozenset[int] = frozenset({0})
-    """For a dataclass, the places in the kernel that may have made it.
+    """For a mutable dataclass, the stable ids of the calls that may have made it.
 
-    0 is outside the kernel, and a negative one is in an earlier iteration of a loop.
+    0 is outside the kernel, and a negative one ran in an earlier iteration of a loop.
     """
     source: Any = None
-    """The constant dataclass that it is, which may have more attributes than its fields."""
-
-    def describe(self) -> str:
-        return self.kind.__name__ if self.names else f"{self.kind.__name__} of {len(self.items)}"
+    """The Python object, for a constant that may have more attributes than its fields."""
 
 
 class Keywords:
-    """The kind of `Tuple` that a `**` parameter holds. It can only be passed on."""
+    """The `Tuple.kind` of a `**` parameter. It can only be passed on."""
 
 
 @dataclass(eq=False)
@@ -52,86 +52,21 @@ class Array(Value):
     strides: tuple[ir.Value, ...]
     alignment: int
     leaves: frozenset[int] = frozenset()
+    """The arguments that it may view. A private array has `~offset` here."""
     writable: bool = True
     handle: ir.Value | None = None
-    """If it may come from `lw.malloc`: which block that gave, and which use of that block."""
+    """If it may come from `lw.malloc`, the block and its generation, which `lw.free` checks."""
 
     @property
     def is_record(self) -> bool:
         return not self.shape and self.dtype.names is not None
 
-    def describe(self) -> str:
-        if self.is_record:
-            return "record"
-        space = "" if self.pointer.type is ir.GLOBAL else f"{self.pointer.type} "
-        element = "records" if self.dtype.names else self.dtype
-        return f"{len(self.shape)}-D {space}array of {element}"
-
 
 @dataclass(eq=False)
-class Static(Value):
-    """An object that exists only while compiling, such as None, a function or a dtype."""
+class Static(Atom):
+    """A Python object that exists only at compile time, such as None, a function or a dtype."""
 
     object: Any
-
-    def describe(self) -> str:
-        return "None" if self.object is None else type(self.object).__name__
-
-
-@dataclass(eq=False)
-class EnumMember(Value):
-    """The member of an enum that is picked at run time, by its place in `members`."""
-
-    members: tuple[Any, ...]
-    index: ir.Value
-
-    def describe(self) -> str:
-        return type(self.members[0]).__name__
-
-
-@dataclass(eq=False, kw_only=True)
-class Opaque(Value):
-    """A value that holds on to others where they can't be merged. It stays where it was made."""
-
-    serial: int = field(default_factory=ir.next_serial)
-
-
-@dataclass(eq=False, kw_only=True)
-class OneShot(Opaque):
-    """Items that can be gone through only once."""
-
-    held: tuple[Value, ...] = ()
-    is_used: bool = False
-    loop_depth: int | None = None
-    """Where it was first assigned to a variable."""
-
-
-@dataclass(eq=False)
-class Closure(Opaque):
-    """A function or a lambda that is defined inside a kernel."""
-
-    node: ast.FunctionDef | ast.Lambda
-    parent: Frame
-    defaults: dict[str, Value]
-
-    def describe(self) -> str:
-        return "function"
-
-
-@dataclass(eq=False)
-class Method(Opaque):
-    """A function with its first arguments given."""
-
-    function: Value
-    arguments: tuple[Value, ...]
-    keywords: dict[str, Value] = field(default_factory=dict)
-
-
-@dataclass(eq=False)
-class Slice(Opaque):
-    start: Value
-    stop: Value
-    step: Value
 
 
 @dataclass(eq=False)
@@ -141,81 +76,103 @@ class Range(Value):
     step: ir.Value
 
 
+@dataclass(eq=False, kw_only=True)
+class Opaque(Atom):
+    """Its IR values can't be split off, so it can't leave the branch or the loop that made it."""
+
+    serial: int = field(default_factory=ir.next_serial)
+
+    def escapes(self, serial: int) -> bool:
+        """Whether it is invalid after a branch that began at `serial`. A back edge passes 0."""
+        return self.serial > serial
+
+    def truth(self, cx: Context) -> ir.Value:
+        return TRUE
+
+
+@dataclass(eq=False)
+class Method(Opaque):
+    """A bound method or a `functools.partial`."""
+
+    function: Value
+    arguments: tuple[Value, ...]
+    keywords: dict[str, Value] = field(default_factory=dict)
+
+    def python_type(self) -> type:
+        return FunctionType
+
+    def children(self) -> Sequence[Value]:
+        return self.function, *self.arguments, *self.keywords.values()
+
+    def call(self, cx: Context, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        return cx.apply(cx, self.function, [*self.arguments, *args], self.keywords | kwargs)
+
+
+@dataclass(eq=False)
+class Slice(Opaque):
+    start: Value
+    stop: Value
+    step: Value
+
+    def python_type(self) -> type:
+        return slice
+
+
+@dataclass(eq=False, kw_only=True)
+class OneShot(Opaque):
+    """An iterable that is exhausted after one pass. `held` has the values that it reads."""
+
+    held: tuple[Value, ...] = ()
+    is_used: bool = False
+    loop_depth: int | None = None
+    """The depth at which it was first assigned to a variable. A deeper loop would reuse it."""
+
+    def use_up(self, cx: Context) -> Self:
+        if self.is_used or (self.loop_depth is not None and self.loop_depth < cx.loop_depth):
+            raise unsupported(f"one {self.describe()} more than once", "Make it where it is used.")
+        self.is_used = True
+        return self
+
+
 @dataclass(eq=False)
 class Iterator(OneShot):
-    """Items that are had by their places. If `unrolled`, each place must be a constant."""
+    """Items with random access. If `unrolled`, `item` is only given constant indices."""
 
     length: ir.Value
     item: Callable[[ir.Value], Value]
     unrolled: bool = False
 
-
-@dataclass(eq=False)
-class Generator(OneShot):
-    each: Callable[[Variables, Callable[[Value], None]], None]
-    """Builds the loops that give each item to a consumer, whose variables are in the state."""
+    def iterate(self, cx: Context) -> Iterator:
+        return replace(self.use_up(cx), is_used=False, loop_depth=None)
 
 
 @dataclass(eq=False)
 class HostObject(Opaque):
-    """An object, such as a message, that the host makes from `values` if a work-item fails."""
+    """A string or an exception that the host makes from the `values` that a work-item sends."""
 
     expression: HostExpression
     values: tuple[ir.Value, ...] = ()
 
-    def describe(self) -> str:
-        return "message"
-
-
-@dataclass(eq=False, kw_only=True)
-class StringChoice(HostObject):
-    """One of several strings or messages. Its values are a place, and then those of each option."""
-
-    options: dict[Hashable, HostObject]
-    """A constant string is under itself, and a message under its serial number."""
-
-    @property
-    def is_among_constants(self) -> bool:
-        return all(isinstance(key, str) for key in self.options)
-
-    def describe(self) -> str:
-        return "run-time str"
-
-
-@dataclass(eq=False)
-class MaybeUnbound(Value):
-    """What a variable holds where only some paths have assigned it."""
-
-    value: Value
-    assigned: ir.Value
-
-
-@dataclass(eq=False)
-class Conflict(Value):
-    """What a variable holds where paths disagree on its type. Reading it is refused."""
-
-    error: SourceError
-
 
 NONE = Static(None)
-UNASSIGNED = Value()
+UNASSIGNED = Atom()
 
 
 def within(value: Value) -> Iterable[Value]:
-    """The value, and all that it is known to hold."""
+    """The value and all its descendants."""
     yield value
-    inner: tuple[Value, ...] = ()
-    match value:
-        case Tuple():
-            inner = value.items
-        case MaybeUnbound():
-            inner = (value.value,)
-        case Method():
-            inner = (value.function, *value.arguments, *value.keywords.values())
-        case OneShot():
-            inner = value.held
-    for item in inner:
-        yield from within(item)
+    for child in value.children():
+        yield from within(child)
+
+
+def is_sequence(value: Value) -> TypeGuard[Tuple]:
+    return isinstance(value, Tuple) and issubclass(value.kind, tuple | list | np.void)
+
+
+def is_mutable(value: Value) -> bool:
+    """Whether it is a dataclass that isn't frozen."""
+    parameters = getattr(value.python_type(), "__dataclass_params__", None)
+    return isinstance(value, Tuple) and parameters is not None and not parameters.frozen
 
 
 def has_private_array(value: Value, offset: int) -> bool:

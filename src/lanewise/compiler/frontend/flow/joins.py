@@ -14,16 +14,14 @@ from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import (
     NONE,
     UNASSIGNED,
-    Conflict,
-    MaybeUnbound,
     Opaque,
-    StringChoice,
     Tuple,
     Value,
     has_private_array,
     within,
 )
 from lanewise.compiler.frontend.flow import merging
+from lanewise.compiler.frontend.flow.merging import Conflict
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import same
 from lanewise.compiler.source.locations import Location
@@ -126,8 +124,8 @@ class JoinPoint:
 
     def _resume(self, values: list[Value]) -> Value:
         self._state.variables.update(zip(self._state.live, values, strict=False))
-        if isinstance(values[-1], Conflict):
-            raise merging.named(values[-1], self._role)
+        if isinstance(result := values[-1], Conflict):
+            raise result.error_for(self._role)
         return values[-1]
 
     def _merge(self, statement: ir.Statement, block: ir.Block | None = None) -> Value:
@@ -142,7 +140,7 @@ class JoinPoint:
         values = []
         for joined, sources in merged:
             parts = (b.get(s) if isinstance(s, ir.Variable) else s for s in sources)
-            values.append(merging.rebuild(joined, parts))
+            values.append(joined.rebuild(parts))
         return self._resume(values)
 
     def _gather(self, values: tuple[Value, ...]) -> tuple[Value, list[ir.Value | ir.Variable]]:
@@ -153,7 +151,7 @@ class JoinPoint:
         for arrival, value in zip(self.arrivals, values, strict=True):
             b.location = arrival.location
             with b.inside(arrival.body):
-                rows.append(merging.parts(cx, value, joined))
+                rows.append(joined.coerce(cx, value))
         b.location = location
         sources: list[ir.Value | ir.Variable] = []
         for parts in zip(*rows, strict=True):
@@ -183,7 +181,7 @@ class LoopCarried:
         self._first: dict[ir.Variable, ir.Value] = {}
         for name, value in zip(state.live, state.snapshot(state.live), strict=True):
             joined = merging.join(cx, value, cx.inferred.types.get((self._id, name), value))
-            parts = merging.parts(cx, value, joined)
+            parts = joined.coerce(cx, value)
             variables = list(map(cx.b.variable, parts))
             self._held.append((joined, variables))
             self._first.update(zip(variables, parts, strict=True))
@@ -192,7 +190,7 @@ class LoopCarried:
 
     def load(self) -> None:
         for name, (joined, variables) in zip(self._state.live, self._held, strict=True):
-            self._state.variables[name] = merging.rebuild(joined, map(self._cx.b.get, variables))
+            self._state.variables[name] = joined.rebuild(map(self._cx.b.get, variables))
 
     def store(self) -> None:
         cx, state = self._cx, self._state
@@ -200,19 +198,19 @@ class LoopCarried:
         for name, value, (joined, variables) in zip(state.live, values, self._held, strict=True):
             wider = merging.join(cx, joined, self._aged(self._without_own_arrays(value)))
             if wider is joined:
-                for index, part in enumerate(merging.parts(cx, value, joined)):
+                for index, part in enumerate(joined.coerce(cx, value)):
                     cx.b.set(variables[index], part)
                     self._infer_range((self._id, name, index, part.type), variables[index], part)
-            else:
-                if (
-                    isinstance(wider, Number)
-                    and isinstance(joined, Number)
-                    and joined.type != wider.type
-                ):
-                    # Its path types refer to the old type, so the next attempt finds them again.
-                    wider = merging.join(cx, joined, replace(wider, path_types=()))
-                cx.inferred.types[self._id, name] = _unless_escaping(wider, 0)
-                cx.needs_retry = True
+                continue
+            if (
+                isinstance(wider, Number)
+                and isinstance(joined, Number)
+                and joined.type != wider.type
+            ):
+                # Its path types refer to the old type, so the next attempt finds them again.
+                wider = merging.join(cx, joined, replace(wider, path_types=()))
+            cx.inferred.types[self._id, name] = _unless_escaping(wider, 0)
+            cx.needs_retry = True
 
     def _assume_range(self, key: Hashable, variable: ir.Variable) -> None:
         """An int that comes masked is taken to stay so, until the loop's end shows otherwise."""
@@ -239,13 +237,12 @@ class LoopCarried:
 
     def _aged(self, value: Value) -> Value:
         """Mark the dataclasses that this iteration made, as the next one makes other objects."""
-        if isinstance(value, MaybeUnbound):
-            return replace(value, value=self._aged(value.value))
+        value = value.map_children(self._aged)
         if not isinstance(value, Tuple):
             return value
         new = self._cx.allocation_sites[self._earlier_sites :]
         sites = frozenset(-site if site in new else site for site in value.allocation_sites)
-        return replace(value, items=tuple(map(self._aged, value.items)), allocation_sites=sites)
+        return replace(value, allocation_sites=sites)
 
     def _without_own_arrays(self, value: Value) -> Value:
         """The next iteration uses the memory of this one's private arrays again."""
@@ -259,9 +256,7 @@ class LoopCarried:
 def _unless_escaping(joined: Value, serial: int) -> Value:
     """The form, unless it holds something that was made since `serial` and can't be merged."""
     for item in within(joined):
-        if isinstance(item, StringChoice) and (serial or item.is_among_constants):
-            continue  # but round a loop, whose `serial` is 0, a message could grow without end
-        if isinstance(item, Opaque) and item.serial > serial:
+        if isinstance(item, Opaque) and item.escapes(serial):
             problem = f"is the {item.describe()} that a branch or a loop made, and can't leave it"
             return Conflict(SourceError(TypeError, problem, "Make it where it is used."))
     return joined

@@ -6,7 +6,6 @@ paths Python has a number of another type, as that computes otherwise: see `path
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import reduce
 from typing import TypeAlias
 
@@ -25,7 +24,8 @@ from lanewise.compiler.frontend.core.dtypes import (
     strong,
 )
 from lanewise.compiler.frontend.core.int_ranges import INT64, IntRange
-from lanewise.compiler.frontend.core.numbers import Number, PathType, wide_integer
+from lanewise.compiler.frontend.core.numbers import Number, PathType
+from lanewise.compiler.frontend.core.values import Value
 from lanewise.compiler.frontend.scalars import ints, precision
 from lanewise.compiler.frontend.scalars.conversion import cast, fits, is_convertible, literal
 from lanewise.compiler.ir import ops
@@ -78,7 +78,7 @@ def _merged(path_types: list[_Key]) -> list[_Key]:
     return list(dict.fromkeys(key(*path) for path in path_types))
 
 
-def parts(cx: Context, number: Number, joined: Number) -> list[ir.Value]:
+def coerce(cx: Context, number: Number, joined: Number) -> list[ir.Value]:
     return [*converted(cx, number, joined.type), *flags(cx, number, joined)]
 
 
@@ -103,7 +103,7 @@ def is_plain(cx: Context, number: Number) -> ir.Value:
     return result
 
 
-def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "") -> Number:
+def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "") -> Value:
     """`x` if it wins, else `y`, with no branch. `extreme` says if that is their `min` or `max`."""
     if isinstance(wins, ir.Const):
         return x if wins.value else y
@@ -117,18 +117,10 @@ def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "")
         rows = [[*value, *flags(cx, number, joined)] for number in (x, y)]
     else:
         with cx.checking_if(wins):
-            rows = [parts(cx, x, joined)]
+            rows = [coerce(cx, x, joined)]
         with cx.checking_if(b.invert(wins)):
-            rows.append(parts(cx, y, joined))
-    return rebuild(joined, (b.select(wins, p, q) for p, q in zip(*rows, strict=True)))
-
-
-def rebuild(joined: Number, source: Iterator[ir.Value]) -> Number:
-    own = tuple(next(source) for _ in joined.parts)
-    if joined.type == WIDE:
-        return wide_integer(*own)
-    path_types = [path._replace(holds=next(source)) for path in joined.path_types]
-    return Number(joined.type, own, tuple(path_types))
+            rows.append(coerce(cx, y, joined))
+    return joined.rebuild(b.select(wins, p, q) for p, q in zip(*rows, strict=True))
 
 
 def converted(cx: Context, number: Number, type: ScalarType) -> tuple[ir.Value, ...]:

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 from lanewise.compiler import ir
+from lanewise.compiler.frontend.core import dtypes
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.dtypes import WIDE
 from lanewise.compiler.frontend.core.errors import SourceError
@@ -58,6 +59,19 @@ def field(cx: Context, array: Array, name: str) -> Array:
     )
 
 
+def attribute_view(cx: Context, owner: Value, name: str) -> Array | None:
+    """The memory that an attribute stands for, if it is a record's field or an array's part."""
+    if not isinstance(owner, Array):
+        return None
+    if name in (owner.dtype.names or ()) and (owner.is_record or name not in ("shape", "size")):
+        return field(cx, owner, name)
+    if name == "real" or (name == "imag" and owner.dtype.kind == "c"):
+        part = dtypes.part_of(owner.dtype)
+        offset = cx.b.add(owner.offset, part.itemsize if name == "imag" else 0)
+        return replace(owner, dtype=part, offset=offset, alignment=math.gcd(owner.alignment, 8))
+    return None
+
+
 def view(cx: Context, array: Array, key: Value) -> Array:
     if isinstance(key, Static) and isinstance(key.object, str):
         return field(cx, array, key.object)
@@ -89,7 +103,7 @@ def view(cx: Context, array: Array, key: Value) -> Array:
             indices.append(NONE)
         else:
             index = _index(cx, item)
-            start = position(cx, index, size)
+            start = normalized(cx, index, size)
             fine = b.and_(fine, b.binary(ops.BELOW, start, size))
             indices.append(index)
         starts.append(start)
@@ -100,7 +114,7 @@ def view(cx: Context, array: Array, key: Value) -> Array:
     return replace(array, offset=offset, shape=tuple(shape), strides=tuple(strides))
 
 
-def position(cx: Context, index: Number, size: ir.Value) -> ir.Value:
+def normalized(cx: Context, index: Number, size: ir.Value) -> ir.Value:
     """An index as an int64, counted from the end if it is negative."""
     if index.type == WIDE:  # one above every int64 stays out of range
         value = cx.b.select(ints.is_large(cx, index), INT64.high, index.value)
@@ -113,6 +127,15 @@ def position(cx: Context, index: Number, size: ir.Value) -> ir.Value:
     if index.known is not None:
         return cx.b.add(size, value) if index.known < 0 else value
     return cx.b.binary(ops.WRAP, value, size)
+
+
+def checked_index(cx: Context, key: Value, length: Number, noun: str) -> ir.Value:
+    """An index into a tuple or a range, which `noun` names."""
+    index = operands.whole_number(cx, key, "an index")
+    position = normalized(cx, index, length.value)
+    problem = f"{noun} index {{}} is out of range for a length of {{}}"
+    cx.check(cx.b.binary(ops.BELOW, position, length.value), IndexError, problem, index, length)
+    return position
 
 
 def resolve_slice(cx: Context, key: Slice, size: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
@@ -169,7 +192,7 @@ def _expand_key(array: Array, key: Value) -> list[Value]:
 
 
 def _index(cx: Context, item: Value) -> Number:
-    index = operands.maybe_number(cx, item)
+    index = item.as_number(cx)
     if index is None or index.kind not in "iu":
         fix = "Convert it with int(), or divide with //." if index else "Use integers and slices."
         raise SourceError(TypeError, f"an index must be an integer, not {item.describe()}", fix)

@@ -13,17 +13,16 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import is_half, kind_of, memory_type, part_of, strong
+from lanewise.compiler.frontend.core.dtypes import is_half, kind_of, memory_type, strong
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array, Value
 from lanewise.compiler.frontend.flow.joins import JoinPoint
-from lanewise.compiler.frontend.operations import arithmetic
-from lanewise.compiler.frontend.scalars import atomic_access, memory
+from lanewise.compiler.frontend.operations import arithmetic, operators
+from lanewise.compiler.frontend.scalars import atomic_access, memory, operands
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, fits
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, Builder, integer, rewrite
 from lanewise.compiler.passes.analysis.loops import may_alias
-from lanewise.compiler.signature import ScalarType
 
 _NATIVE = {"add": "iufc", "sub": "iufc", "and": "biu", "or": "biu", "xor": "biu"}
 """The kinds of element that the hardware has an atomic for, by operator."""
@@ -69,6 +68,11 @@ def update(
     size = integer(element.dtype.itemsize)
     is_exclusive = memory.access(cx.b, ops.ARRAY_IS_EXCLUSIVE, ir.BOOL, element, size)
     JoinPoint(cx).branch(is_exclusive, plainly, atomically)
+
+
+def updated(cx: Context, name: str, element: Number, operand: Value) -> Number:
+    result = operators.binary(cx, name, element, operand)
+    return operands.number(cx, result, f"what is stored in an array of {element.dtype}")
 
 
 def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
@@ -132,8 +136,7 @@ def _is_locked(cx: Context, element: Array, needs_lock: bool) -> bool:
 
 
 def _by_parts(cx: Context, element: Array, operator: Operator, operand: Number) -> None:
-    type = ScalarType(part_of(operand.dtype), operand.type.weak)
-    terms = [Number(type, (part,)) for part in operand.parts] if operand.kind == "c" else [operand]
+    terms = [operand.part(0), operand.part(1)] if operand.kind == "c" else [operand]
     for part, term in zip(memory.parts_of(cx, element), terms, strict=False):
         _atomically(cx, part, operator, term)
 

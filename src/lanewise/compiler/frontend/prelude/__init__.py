@@ -18,10 +18,6 @@ def make_complex(real: Any, imag: Any) -> Any:
     return np.result_type(real, imag, 1j).type(complex(real, imag))
 
 
-def contains(items: Any, wanted: Any) -> bool:
-    return any(item == wanted for item in items)
-
-
 def library_power(x: Any, y: Any) -> Any:
     """The device's own `pow`. The front end knows this one by itself."""
     return x**y

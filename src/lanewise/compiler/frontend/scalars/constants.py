@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+from collections.abc import Callable
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -19,7 +21,8 @@ from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array, Method, Slice, Static, Tuple, Value
 from lanewise.compiler.frontend.scalars import precision
 from lanewise.compiler.frontend.scalars.conversion import literal, python_scalar
-from lanewise.compiler.frontend.scalars.guarding import guard_class, guarded_attribute
+from lanewise.compiler.frontend.scalars.guarding import guard_class, guarded_attribute, guarded_call
+from lanewise.compiler.hostcall_requests import by_keywords
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import integer
 from lanewise.compiler.subclasses import overridden
@@ -87,8 +90,55 @@ def python_value(value: Value, role: str) -> Any:
         )
     if isinstance(value, Tuple):
         items = [python_value(item, role) for item in value.items]
-        return messages.assemble(value.kind, value.names, *items)
-    return messages.reported(value).expression[0]
+        return assemble(value.kind, value.names, *items)
+    return value.to_host().expression[0]
+
+
+def assemble(kind: Any, names: tuple[str, ...] | None, *items: object) -> object:
+    """The Python object that a `Tuple` stands for."""
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, items)
+    if names is None or kind is np.void:
+        return list(items) if kind is list else items
+    made = object.__new__(kind)
+    for name, item in zip(names, items, strict=True):
+        object.__setattr__(made, name, item)
+    return made
+
+
+def at_compile_time(
+    cx: Context, function: object, /, *arguments: Value, **keywords: Value
+) -> Value:
+    """Call a function that has no effects, while compiling."""
+    assert callable(function)
+    role = f"an argument of {getattr(function, '__name__', 'the function')}"
+    for argument in (*arguments, *keywords.values()):
+        check_frozen(argument)
+    given = [python_value(argument, role) for argument in arguments]
+    named = {name: python_value(argument, role) for name, argument in keywords.items()}
+    try:
+        result = guarded_call(cx, function, *given, **named)
+    except SourceError:
+        raise
+    except Exception as error:
+        builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+        raise SourceError(builtin, str(error)) from None
+    return lift(cx, result)
+
+
+def as_text(cx: Context, function: Callable[..., Any], /, *values: Value, **named: Value) -> Value:
+    """Call a function that makes text: now if its arguments are known, and else when it is read."""
+    if all(map(is_constant, (*values, *named.values()))):
+        return at_compile_time(cx, function, *values, **named)
+    if named:
+        function = partial(by_keywords, function, tuple(named))
+    return messages.applied(function, *[v.snapshot(cx) for v in (*values, *named.values())])
+
+
+def check_frozen(value: Value) -> None:
+    if isinstance(value, Static) and isinstance(value.object, dict | set | bytearray):
+        problem = f"a {value.describe()} could change after the kernel is compiled"
+        raise SourceError(TypeError, problem, "Use a tuple or a frozenset.")
 
 
 def dtype_of(value: Value) -> DType:

@@ -8,43 +8,27 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import FLOAT, INT
+from lanewise.compiler.frontend.core.dtypes import INT
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import Array, EnumMember, Static, Value
-from lanewise.compiler.frontend.scalars import memory
-from lanewise.compiler.frontend.scalars.conversion import convert, literal
+from lanewise.compiler.frontend.core.values import Array, Value
+from lanewise.compiler.frontend.scalars.conversion import convert
 from lanewise.compiler.ir import ops
-from lanewise.compiler.ir.builder import integer
 from lanewise.compiler.ir.folding import same
 
 _SELECTS = 4
 """Above so many constants, a table is cheaper than a chain of selects."""
 
 
-def maybe_number(cx: Context, value: Value) -> Number | None:
-    """A number, the element of an array with no axes, or an `IntEnum`'s member."""
-    if isinstance(value, Number):
-        return value
-    if isinstance(value, Array) and not value.shape and not value.is_record:
-        return memory.load(cx, value)
-    if isinstance(value, Static) and isinstance(value.object, int | float):
-        return literal(INT if isinstance(value.object, int) else FLOAT, value.object)
-    if isinstance(value, EnumMember) and isinstance(value.members[0], int):
-        options = [integer(int(member)) for member in value.members]
-        return Number(INT, (pick(cx, value.index, options),))
-    return None
-
-
 def number(cx: Context, value: Value, role: str) -> Number:
-    if found := maybe_number(cx, value):
+    if found := value.as_number(cx):
         return found
     fix = "A kernel works on one element at a time." if isinstance(value, Array) else ""
     raise SourceError(TypeError, f"{role} must be a number, not {value.describe()}", fix)
 
 
 def whole_number(cx: Context, value: Value, role: str) -> Number:
-    found = maybe_number(cx, value)
+    found = value.as_number(cx)
     if not found or found.kind not in "biu":
         fix = "Convert it with int(), or divide with //." if found else ""
         raise SourceError(TypeError, f"{role} must be an integer, not {value.describe()}", fix)

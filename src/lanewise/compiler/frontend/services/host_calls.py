@@ -17,16 +17,8 @@ from lanewise.compiler.frontend.core import dtypes, messages
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, integer
-from lanewise.compiler.frontend.core.values import (
-    NONE,
-    EnumMember,
-    HostObject,
-    Static,
-    Tuple,
-    Value,
-    is_none,
-)
-from lanewise.compiler.frontend.scalars import operands
+from lanewise.compiler.frontend.core.values import NONE, HostObject, Static, Tuple, Value, is_none
+from lanewise.compiler.frontend.kinds.enums import EnumMember
 from lanewise.compiler.frontend.services import encoding, hostcall
 from lanewise.compiler.frontend.services.primitives import run
 from lanewise.compiler.hostcall_requests import CallRequest
@@ -54,7 +46,7 @@ def call(
             bound.arguments[key] = {word: sent(value) for word, value in given.items()}
         else:
             bound.arguments[key] = tuple(map(sent, given))
-    arguments = list(map(messages.reported, (*bound.args, *bound.kwargs.values())))
+    arguments = [value.to_host() for value in (*bound.args, *bound.kwargs.values())]
     values = [value for argument in arguments for value in argument.values]
 
     result = declared.get("return", Nothing())
@@ -144,7 +136,7 @@ def _sent(cx: Context, marshalled: MarshalledType, what: str, value: Value) -> V
         case Nothing() if is_none(value):
             return value
         case Scalar():
-            number = operands.maybe_number(cx, value)
+            number = value.as_number(cx)
             if number and accepts(marshalled.letter, number.kind):
                 is_same = number.type == marshalled.type
                 return number if is_same else messages.applied(marshalled.kind, number)

@@ -13,7 +13,7 @@ from lanewise.compiler.code import MAX_EXTENT, Area, Setting, Source
 from lanewise.compiler.failures import LATE_SITE
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.numbers import integer
-from lanewise.compiler.frontend.core.registry import builtin
+from lanewise.compiler.frontend.core.registry import primitive
 from lanewise.compiler.frontend.core.values import Array, Value
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import contiguous, python_value
@@ -32,11 +32,7 @@ def pointer_to(cx: Context, which: Area) -> ir.Value:
     return cx.b.parameter(Source.AREA, axis=int(which), type=ir.GLOBAL)
 
 
-def _primitive(handler: Callable[..., Value | None]) -> Callable[..., Any]:
-    return builtin(handler)(handler)
-
-
-@_primitive
+@primitive
 def area(cx: Context, which: Value, item_bytes: Value | None = None) -> Value:
     """An area of the device's memory, as words or as smaller integers."""
     pointer = pointer_to(cx, python_value(which, "an area"))
@@ -45,23 +41,23 @@ def area(cx: Context, which: Value, item_bytes: Value | None = None) -> Value:
     return Array(np.dtype(f"i{size}"), pointer, integer(0).value, shape, strides, size)
 
 
-@_primitive
+@primitive
 def setting(cx: Context, which: Value) -> Value:
     return integer(cx.b.parameter(Source.SETTING, axis=Setting(python_value(which, "it")).value))
 
 
-@_primitive
+@primitive
 def state_address(cx: Context) -> Value:
     """No two launches that run at once have the same. It is a multiple of 16."""
     return integer(cx.b.op(ops.ADDRESS, ir.I64, cx.b.parameter(Source.STATE, type=ir.GLOBAL)))
 
 
-@_primitive
+@primitive
 def read_buffer(cx: Context, index: Value) -> Value:
     return integer(cx.b.cast(_in_buffer(cx, ops.LOAD, index), ir.I64))
 
 
-@_primitive
+@primitive
 def write_buffer(cx: Context, index: Value, word: Value) -> None:
     _in_buffer(cx, ops.STORE, index, cx.b.cast(operands.int64(cx, word, "a word"), ir.U64))
 
@@ -72,17 +68,17 @@ def _in_buffer(cx: Context, operation: ops.Opcode, index: Value, *word: ir.Value
     return cx.b.op(ops.ATOMIC, ir.U64, pointer_to(cx, Area.HOSTCALL), offset, *word, attr=access)
 
 
-@_primitive
+@primitive
 def system_fence(cx: Context) -> None:
     cx.b.effect(ops.FENCE, attr=ir.Flag.SYSTEM)
 
 
-@_primitive
+@primitive
 def pause(cx: Context, attempts: Value) -> None:
     cx.b.effect(ops.PAUSE, operands.int64(cx, attempts, "a count"))
 
 
-@_primitive
+@primitive
 def fail_late(cx: Context, number: Value) -> None:
     """Unless the number is 0, report it as a failure of the launch whose state this one has."""
     value = operands.int64(cx, number, "a number")

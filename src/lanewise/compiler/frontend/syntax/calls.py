@@ -21,17 +21,17 @@ from lanewise.compiler.frontend.core.rules import Rules
 from lanewise.compiler.frontend.core.values import (
     NONE,
     UNASSIGNED,
-    Closure,
     Keywords,
-    Method,
     Static,
     Tuple,
     Value,
+    is_mutable,
     is_none,
 )
 from lanewise.compiler.frontend.flow.joins import JoinPoint
+from lanewise.compiler.frontend.kinds import enums
 from lanewise.compiler.frontend.operations import operators
-from lanewise.compiler.frontend.scalars.constants import lift
+from lanewise.compiler.frontend.scalars.constants import as_text, lift
 from lanewise.compiler.frontend.scalars.guarding import (
     class_member,
     guard_code,
@@ -41,9 +41,8 @@ from lanewise.compiler.frontend.scalars.guarding import (
 from lanewise.compiler.frontend.services import host_calls
 from lanewise.compiler.frontend.syntax import outlining, statements
 from lanewise.compiler.frontend.syntax.expressions import evaluate
-from lanewise.compiler.frontend.syntax.frame import Frame
+from lanewise.compiler.frontend.syntax.frame import Closure, Frame
 from lanewise.compiler.frontend.syntax.liveness import liveness
-from lanewise.compiler.frontend.syntax.ownership import is_mutable
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.source import trees
 from lanewise.compiler.source.libraries import is_helper
@@ -52,13 +51,17 @@ from lanewise.language.host import ORIGINALS
 
 
 def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, Value]) -> Value:
-    if isinstance(callee, Method):
-        positional, named = [*callee.arguments, *positional], callee.keywords | named
-        return call(cx, callee.function, positional, named)
+    if result := callee.call(cx, positional, named):
+        return result
     if isinstance(callee, Closure):
         return _inline(cx, callee.node, callee.parent.function, callee, positional, named)
     thing = callee.object if isinstance(callee, Static) else None
-    if handler := builtins.find(thing):
+    handler = builtins.find(thing)
+    if handler or (callable(thing) and not is_helper(thing)):
+        for argument in positional:
+            if result := argument.override(cx, thing, positional, named):
+                return result
+    if handler:
         try:
             _signature(handler).bind(cx, *positional, **named)
         except TypeError as error:
@@ -73,7 +76,7 @@ def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, V
     if not hints.is_jitted(thing) and (method := operators.special_method(cx, callee, "call")):
         return call(cx, method, positional, named)
     if isinstance(thing, BuiltinFunctionType) and isinstance(thing.__self__, str | np.dtype):
-        return operators.as_text(cx, thing, *positional, **named)
+        return as_text(cx, thing, *positional, **named)
     if callable(thing):
         raise _no_such_function(thing)
     raise SourceError(TypeError, f"{callee.describe()} is not callable")
@@ -257,7 +260,7 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
     if issubclass(kind, BaseException) and not named:
         return messages.applied(kind, *positional)
     if issubclass(kind, enum.Enum) and len(positional) == 1 and not named:
-        return builtins.member_of(cx, kind, positional[0])
+        return enums.member_of(cx, kind, positional[0])
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         if not f"{kind.__new__.__module__}".startswith("namedtuple_"):
             raise unsupported(f"{_name(kind)}'s own __new__", "Make it in a helper.")

@@ -13,20 +13,20 @@ from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import (
     NONE,
     UNASSIGNED,
-    Closure,
-    Generator,
     Keywords,
     Slice,
     Static,
     Tuple,
     Value,
+    is_mutable,
 )
 from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
-from lanewise.compiler.frontend.operations import attributes, iteration, operators, subscripts
+from lanewise.compiler.frontend.operations import iteration, operators
+from lanewise.compiler.frontend.operations.iteration import Consume, Generator
 from lanewise.compiler.frontend.scalars import fusing
-from lanewise.compiler.frontend.scalars.constants import lift
+from lanewise.compiler.frontend.scalars.constants import as_text, lift
 from lanewise.compiler.frontend.syntax import ownership
-from lanewise.compiler.frontend.syntax.frame import Frame
+from lanewise.compiler.frontend.syntax.frame import Closure, Frame
 from lanewise.compiler.hostcall_requests import joined
 from lanewise.compiler.ir.builder import FALSE, TRUE
 
@@ -67,12 +67,13 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
                 fusing.mark(cx, result, ir.Flag.TERM_IF_CARRIED)
             return result
         case ast.Subscript():
-            return subscripts.get(cx, evaluate(frame, node.value), evaluate(frame, node.slice))
+            return operators.get_item(cx, evaluate(frame, node.value), evaluate(frame, node.slice))
         case ast.Attribute():
-            return attributes.get(cx, evaluate(frame, node.value), frame.mangled(node.attr))
+            return operators.get_attribute(
+                cx, evaluate(frame, node.value), frame.mangled(node.attr)
+            )
         case ast.Call():
-            callee, (positional, named) = evaluate(frame, node.func), arguments(frame, node)
-            return cx.call(callee, *positional, **named)
+            return cx.apply(cx, evaluate(frame, node.func), *arguments(frame, node))
         case ast.Tuple() | ast.List():
             return Tuple(
                 tuple(_items(frame, node.elts)), tuple if type(node) is ast.Tuple else list
@@ -105,13 +106,13 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
             return Tuple(tuple(iteration.listed(cx, _generator(frame, node))), list)
         case ast.JoinedStr():
             pieces = [evaluate(frame, piece) for piece in node.values]
-            return operators.as_text(cx, joined, *pieces)
+            return as_text(cx, joined, *pieces)
         case ast.FormattedValue():
             value = evaluate(frame, node.value)
             layout = evaluate(frame, node.format_spec) if node.format_spec else Static("")
             if convert := _CONVERSIONS.get(node.conversion):
-                value = operators.as_text(cx, convert, value)
-            return operators.as_text(cx, format, value, layout)
+                value = as_text(cx, convert, value)
+            return as_text(cx, format, value, layout)
     raise unsupported(*_UNSUPPORTED.get(type(node), ("this kind of expression", "")))
 
 
@@ -159,7 +160,7 @@ def assign(frame: Frame, target: ast.expr, value: Value) -> None:
         return
     outer, cx.b.location = cx.b.location, frame.locate(target)
     if isinstance(target, ast.Subscript):
-        subscripts.set(cx, evaluate(frame, target.value), evaluate(frame, target.slice), value)
+        operators.set_item(cx, evaluate(frame, target.value), evaluate(frame, target.slice), value)
     elif isinstance(target, ast.Attribute):
         set_attribute(frame, target, evaluate(frame, target.value), value)
     else:
@@ -170,10 +171,10 @@ def assign(frame: Frame, target: ast.expr, value: Value) -> None:
 
 
 def set_attribute(frame: Frame, target: ast.Attribute, owner: Value, value: Value) -> None:
-    if isinstance(target.value, ast.Name) and ownership.is_mutable(owner):
+    if isinstance(target.value, ast.Name) and is_mutable(owner):
         ownership.assign_field(frame, target.value.id, target.attr, value)
     else:
-        attributes.set(frame.cx, owner, target.attr, value)
+        owner.set_attribute(frame.cx, target.attr, value)
 
 
 def _unpack(frame: Frame, targets: list[ast.expr], value: Value) -> list[Value]:
@@ -256,7 +257,7 @@ def _generator(frame: Frame, node: ast.GeneratorExp | ast.ListComp) -> Generator
         inner.variables.update(dict.fromkeys(names, UNASSIGNED))
     steps = [step for clause in node.generators for step in (clause, *clause.ifs)]
 
-    def each(variables: Variables, consume: Callable[[Value], None], index: int = 0) -> None:
+    def each(variables: Variables, consume: Consume, index: int = 0) -> None:
         if index == len(steps):
             consume(evaluate(inner, node.elt))
             return

@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import FunctionType
 
 from lanewise.compiler import guards, ir
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError
-from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import (
-    UNASSIGNED,
-    Conflict,
-    MaybeUnbound,
-    OneShot,
-    Value,
-    within,
-)
-from lanewise.compiler.frontend.flow import merging
+from lanewise.compiler.frontend.core.numbers import Number, boolean
+from lanewise.compiler.frontend.core.values import UNASSIGNED, OneShot, Opaque, Value, within
 from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
+from lanewise.compiler.frontend.flow.merging import Conflict, MaybeUnbound
 from lanewise.compiler.frontend.scalars.constants import lift
 from lanewise.compiler.frontend.scalars.guarding import guarded_lookup
 from lanewise.compiler.frontend.syntax.liveness import Liveness
@@ -29,6 +23,28 @@ from lanewise.compiler.ir import ops
 from lanewise.compiler.source.locations import Location, locate
 
 _OURS = "lanewise.compiler."
+
+
+@dataclass(eq=False)
+class Closure(Opaque):
+    """A function or a lambda that is defined inside a kernel."""
+
+    node: ast.FunctionDef | ast.Lambda
+    parent: Frame
+    defaults: dict[str, Value]
+
+    def describe(self) -> str:
+        return "function"
+
+    def python_type(self) -> type:
+        return FunctionType
+
+    def type_key(self) -> Hashable:
+        return self.node, self.parent.key, self.serial if self.defaults else 0
+
+    def compare(self, cx: Context, name: str, x: Value, y: Value) -> Value | None:
+        is_valid = name in ("eq", "ne") and x.python_type() is y.python_type()
+        return boolean((x is y) == (name == "eq")) if is_valid else None
 
 
 class Frame:
@@ -103,7 +119,7 @@ class Frame:
         if value is UNASSIGNED:
             self.cx.defer(SourceError(UnboundLocalError, problem))
         if isinstance(value, Conflict):
-            raise merging.named(value, f"`{name}`")
+            raise value.error_for(f"`{name}`")
         if isinstance(value, MaybeUnbound):
             self.cx.check(value.assigned, UnboundLocalError, problem)
             return value.value

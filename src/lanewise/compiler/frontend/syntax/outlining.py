@@ -13,25 +13,20 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.constant_keys import constant_key
 from lanewise.compiler.failures import InCallee
 from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
 from lanewise.compiler.frontend.core.int_ranges import IntRange
-from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import (
-    UNASSIGNED,
-    Array,
-    Closure,
-    EnumMember,
     HostObject,
+    Opaque,
     Static,
     Tuple,
     Value,
     has_private_array,
     within,
 )
-from lanewise.compiler.frontend.flow import merging
+from lanewise.compiler.frontend.syntax.frame import Closure
 from lanewise.compiler.ir import U64, ops
 from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import constant
@@ -68,15 +63,16 @@ class _Outliner:
 
 
 def call(cx: Context, callee: Closure | Static, given: dict[str, Value], inline: Inline) -> Value:
-    state, helper = cx.state(_Outliner), _fingerprint(callee)
+    state, helper = cx.state(_Outliner), callee.type_key()
     known = cx.inferred.outlined
     is_known = helper in known and helper not in state.new
     if is_known or (helper in state.inlined and state.repeated > _REPEATED):
         cells = [(given, name) for name in given] + _captured([callee, *given.values()])
         arguments = Tuple(tuple(variables[name] for variables, name in cells))
         if _is_plain(arguments):
-            ranges = tuple(_range(cx, part) for part in _variable(merging.own_parts(arguments)))
-            key = helper, tuple(given), _fingerprint(arguments), ranges
+            parts = arguments.split()
+            facts = [repr(p.value) if isinstance(p, ir.Const) else _range(cx, p) for p in parts]
+            key = helper, tuple(given), arguments.type_key(), *facts
             if key not in state.functions:
                 state.functions[key] = _outline(cx, cells, lambda: inline(given))
             if outlined := state.functions[key]:
@@ -110,30 +106,8 @@ def _captured(values: list[Value]) -> list[Cell]:
 
 
 def _is_plain(value: Value, allowed: tuple[type, ...] = (Closure,)) -> bool:
-    """Whether it has no hold on any value but its parts, and what its functions capture."""
-    kinds = Number, Array, Static, EnumMember, Tuple, *allowed
-    return all(isinstance(item, kinds) or item is UNASSIGNED for item in within(value))
-
-
-def _fingerprint(value: Value) -> Hashable:
-    if isinstance(value, Tuple):
-        return (
-            value.kind,
-            value.names,
-            value.allocation_sites,
-            id(value.source),
-            tuple(map(_fingerprint, value.items)),
-        )
-    if isinstance(value, Closure):
-        return value.node, value.parent.key, value.serial if value.defaults else 0
-    if isinstance(value, Static):
-        return Static, constant_key(value.object)
-    known = [repr(p.value) if isinstance(p, ir.Const) else p.type for p in merging.own_parts(value)]
-    if isinstance(value, Array):
-        return value.dtype, value.alignment, value.leaves, value.writable, *known
-    if isinstance(value, Number):
-        return value.type, *[path[:2] for path in value.path_types], *known
-    return getattr(value, "members", ()), *known
+    """Whether all its IR values are among its parts, or are what its closures capture."""
+    return all(isinstance(x, allowed) or not isinstance(x, Opaque) for x in within(value))
 
 
 def _range(cx: Context, part: ir.Value) -> IntRange | None:
@@ -156,9 +130,9 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Ou
     function = ir.Function()
     outer = [variables[name] for variables, name in cells]
     for (variables, name), value in zip(cells, outer, strict=True):
-        parts = merging.own_parts(value)
+        parts = value.split()
         inner = [p if isinstance(p, ir.Const) else function.argument(p.type) for p in parts]
-        variables[name] = merging.rebuild(value, iter(inner))
+        variables[name] = value.rebuild(iter(inner))
         _pass_ranges(cx, parts, inner)
     shared, private = kernel.shared_bytes, kernel.private_bytes
     state = b.location, cx.depth, cx.loop_depth, cx.scope, dict(cx.calls)
@@ -184,7 +158,7 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Ou
     ]
     assert b.location
     failure = InCallee(len(b.location.chain()), tuple(calls))
-    returned = merging.own_parts(result)
+    returned = result.split()
     _complete(cx, function, body, _variable(returned), failure)
     kernel.functions.append(function)
     return _Outlined(function, _pass_inputs(function), result, returned, failure)
@@ -256,7 +230,7 @@ def _pass_inputs(function: ir.Function) -> list[ir.Input]:
 
 def _call(cx: Context, outlined: _Outlined, arguments: Value) -> Value:
     b, function = cx.b, outlined.function
-    given = *_variable(merging.own_parts(arguments)), *outlined.inputs
+    given = *_variable(arguments.split()), *outlined.inputs
     call = b.op(ops.CALL, ir.U8, *given, attr=function)
     results = iter(
         [b.op(ops.RESULT, type, call, attr=k) for k, type in enumerate(function.results)]
@@ -265,4 +239,4 @@ def _call(cx: Context, outlined: _Outlined, arguments: Value) -> Value:
     _pass_ranges(cx, outlined.parts, parts)
     if words := tuple(results):
         cx.fail_unless(b.eq(words[0], -1), HostObject(outlined.failure, words))
-    return merging.rebuild(outlined.result, iter(parts))
+    return outlined.result.rebuild(iter(parts))

@@ -13,12 +13,6 @@ from lanewise.compiler.frontend.core.values import Tuple, Value, within
 from lanewise.compiler.frontend.syntax.frame import Frame
 
 
-def is_mutable(value: Value) -> bool:
-    kind = value.kind if isinstance(value, Tuple) else None
-    parameters = getattr(kind, "__dataclass_params__", None)
-    return parameters is not None and not parameters.frozen
-
-
 def assign_field(frame: Frame, name: str, field: str, value: Value) -> None:
     owner = frame.read(name)
     assert isinstance(owner, Tuple) and owner.names is not None

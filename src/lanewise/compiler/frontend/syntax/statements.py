@@ -7,11 +7,8 @@ import importlib
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import messages, symbols
-from lanewise.compiler.frontend.core.context import Context
 from lanewise.compiler.frontend.core.errors import SourceError, Unreachable, unsupported
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import (
@@ -20,23 +17,18 @@ from lanewise.compiler.frontend.core.values import (
     Array,
     HostObject,
     Static,
-    Tuple,
     Value,
     is_none,
 )
 from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
 from lanewise.compiler.frontend.operations import (
     array_assignment,
-    attributes,
     indexing,
     iteration,
     operators,
-    subscripts,
     updates,
 )
-from lanewise.compiler.frontend.operations.updates import Operator
-from lanewise.compiler.frontend.scalars import fusing, memory, operands
-from lanewise.compiler.frontend.scalars.conversion import cast
+from lanewise.compiler.frontend.scalars import fusing, memory
 from lanewise.compiler.frontend.syntax.expressions import (
     arguments,
     assign,
@@ -141,13 +133,13 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
     else:
         owner = evaluate(frame, target.value)
         if isinstance(target, ast.Attribute):
-            read = partial(attributes.get, cx, owner, target.attr)
+            read = partial(operators.get_attribute, cx, owner, target.attr)
             store = partial(set_attribute, frame, target, owner)
-            view = attributes.view(cx, owner, target.attr)
+            view = indexing.attribute_view(cx, owner, target.attr)
         else:
             key = evaluate(frame, target.slice)
-            read = partial(subscripts.get, cx, owner, key)
-            store = partial(subscripts.set, cx, owner, key)
+            read = partial(operators.get_item, cx, owner, key)
+            store = partial(operators.set_item, cx, owner, key)
             cx.b.location = frame.locate(target)
             view = indexing.view(cx, owner, key) if isinstance(owner, Array) else None
             cx.b.location = frame.locate(node)
@@ -156,32 +148,16 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
     old = indexing.read(cx, view) if view else read()
     start = len(cx.b.body)
     operand = evaluate(frame, node.value)
-    if isinstance(old, Array) and not old.dtype.names:
-        array_assignment.assign(cx, old, operand, Operator(name, partial(_in_place, cx, name)))
-    elif view and isinstance(old, Number):
+    if old.update_in_place(cx, name, operand):
+        return
+    if view and isinstance(old, Number):
         memory.check_writable(view)
-        updates.update(cx, view, old, Operator(name, partial(_updated, cx, name)), operand, start)
-    elif isinstance(old, Tuple) and old.kind is list:
-        raise unsupported("a change to a list", "Use a tuple, or an array from lw.private(...).")
+        operator = updates.Operator(name, partial(updates.updated, cx, name))
+        updates.update(cx, view, old, operator, operand, start)
     elif method := operators.special_method(cx, old, f"i{name}"):
         store(cx.call(method, operand))
     else:
         store(operators.binary(cx, name, old, operand))
-
-
-def _updated(cx: Context, name: str, element: Number, operand: Value) -> Number:
-    result = operators.binary(cx, name, element, operand)
-    return operands.number(cx, result, f"what is stored in an array of {element.dtype}")
-
-
-def _in_place(cx: Context, name: str, element: Number, operand: Value) -> Number:
-    """For an element of an array that is updated as a whole, which casts as a ufunc does."""
-    result = _updated(cx, name, element, operand)
-    if result.kind != element.kind and not np.can_cast(result.dtype, element.dtype, "same_kind"):
-        raise SourceError(
-            TypeError, f"an array of {element.dtype} can't take {result.dtype} in place"
-        )
-    return cast(cx, result, element.type)
 
 
 def _loop(frame: Frame, node: ast.For | ast.While) -> None:
@@ -311,7 +287,9 @@ def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
     for alias in node.names:
         if isinstance(node, ast.ImportFrom):
             module = load("." * node.level + (node.module or ""))
-            frame.write(alias.asname or alias.name, attributes.get(frame.cx, module, alias.name))
+            frame.write(
+                alias.asname or alias.name, operators.get_attribute(frame.cx, module, alias.name)
+            )
         else:
             module, top = load(alias.name), alias.name.partition(".")[0]
             frame.write(alias.asname or top, module if alias.asname else load(top))

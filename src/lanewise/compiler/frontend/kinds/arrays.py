@@ -1,0 +1,147 @@
+"""Views of memory. Their methods, such as `reshape`, are in `builtins/arrays.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from lanewise.compiler import ir, limits
+from lanewise.compiler.frontend.core import messages
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.dtypes import DType
+from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core.numbers import Number, integer
+from lanewise.compiler.frontend.core.protocol import implement
+from lanewise.compiler.frontend.core.values import Array, Iterator, Static, Tuple, Value
+from lanewise.compiler.frontend.operations import array_assignment, indexing, iteration, updates
+from lanewise.compiler.frontend.scalars import memory, operands
+from lanewise.compiler.frontend.scalars.constants import lift
+from lanewise.compiler.frontend.scalars.conversion import cast
+
+
+@implement
+class _Array(Array):
+    hint = "A kernel works on one element at a time: index the array, in a loop if need be."
+    strict_equality = True
+
+    def describe(self) -> str:
+        if self.is_record:
+            return "record"
+        space = "" if self.pointer.type is ir.GLOBAL else f"{self.pointer.type} "
+        return (
+            f"{len(self.shape)}-D {space}array of {'records' if self.dtype.names else self.dtype}"
+        )
+
+    def python_type(self) -> type:
+        return np.void if self.is_record else np.ndarray
+
+    def children(self) -> Sequence[Value]:
+        return ()
+
+    def join(self, cx: Context, other: Value) -> Value | None:
+        if not isinstance(other, Array) or _layout(self) != _layout(other):
+            return None
+        leaves, alignment = self.leaves | other.leaves, min(self.alignment, other.alignment)
+        writable, handle = self.writable and other.writable, self.handle or other.handle
+        old = self.leaves, self.alignment, self.writable, self.handle
+        if (leaves, alignment, writable, handle) == old:
+            return self
+        return replace(self, leaves=leaves, alignment=alignment, writable=writable, handle=handle)
+
+    def coerce(self, cx: Context, value: Value) -> list[ir.Value]:
+        assert isinstance(value, Array)
+        return value.split() + ([integer(-1).value] if self.handle and not value.handle else [])
+
+    def as_number(self, cx: Context) -> Number | None:
+        return None if self.shape or self.is_record else memory.load(cx, self)
+
+    def truth(self, cx: Context) -> ir.Value:
+        raise SourceError(ValueError, "the truth of a whole array is ambiguous", self.hint)
+
+    def update_in_place(self, cx: Context, name: str, operand: Value) -> bool:
+        def apply(element: Number, term: Value) -> Number:
+            """A whole array's update casts as a ufunc does."""
+            new, dtype = updates.updated(cx, name, element, term), element.dtype
+            if new.kind != element.kind and not np.can_cast(new.dtype, dtype, "same_kind"):
+                raise SourceError(TypeError, f"an array of {dtype} can't take {new.dtype} in place")
+            return cast(cx, new, element.type)
+
+        if not self.dtype.names:
+            array_assignment.assign(cx, self, operand, updates.Operator(name, apply))
+        return not self.dtype.names
+
+    def get_attribute(self, cx: Context, name: str) -> Value | None:
+        if part := indexing.attribute_view(cx, self, name):
+            return indexing.read(cx, part)
+        match name:
+            case "shape" | "strides":
+                return Tuple(tuple(map(integer, getattr(self, name))))
+            case "size" | "nbytes":
+                unit = integer(1 if name == "size" else self.dtype.itemsize).value
+                return integer(reduce(cx.b.mul, self.shape, unit))
+            case "ndim":
+                return integer(len(self.shape))
+            case "dtype":
+                return Static(self.dtype)
+            case "itemsize":
+                return integer(self.dtype.itemsize)
+            case "T":
+                return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+            case "imag" if not self.dtype.names:
+                zeros = operands.array(lift(cx, np.zeros(1, self.dtype)), "it")
+                return replace(zeros, shape=self.shape, strides=(zeros.offset,) * len(self.shape))
+        return None
+
+    def set_attribute(self, cx: Context, name: str, value: Value) -> None:
+        if not (target := indexing.attribute_view(cx, self, name)):
+            return Value.set_attribute(self, cx, name, value)
+        array_assignment.assign(cx, target, value)
+
+    def get_item(self, cx: Context, key: Value) -> Value:
+        return indexing.read(cx, indexing.view(cx, self, key))
+
+    def set_item(self, cx: Context, key: Value, value: Value) -> None:
+        array_assignment.assign(cx, indexing.view(cx, self, key), value)
+
+    def iterate(self, cx: Context) -> Iterator:
+        if self.shape:
+            return Iterator(self.shape[0], partial(_row, cx, self), held=(self,))
+        if not self.dtype.names:
+            return Value.iterate(self, cx)
+        fields = [indexing.field(cx, self, name) for name in self.dtype.names]
+        return Tuple(tuple(indexing.read(cx, field) for field in fields)).iterate(cx)
+
+    def snapshot(self, cx: Context) -> Value:
+        """The host can't read the array, so the work-item sends its elements."""
+        shape = tuple(size.value for size in self.shape if isinstance(size, ir.Const))
+        if len(shape) < len(self.shape) or np.prod(shape) > limits.MESSAGE_VALUES:
+            problem = "text can show an array only if its shape is a small constant, unlike that"
+            fix = "Show its elements or its shape."
+            raise SourceError(TypeError, f"{problem} of this {self.describe()}", fix)
+        return messages.applied(partial(_on_host, self.dtype, shape), elements(cx, self))
+
+
+def elements(cx: Context, value: Value) -> Value:
+    """Load a whole array, as nested lists of numbers or of record scalars."""
+    if not isinstance(value, Array):
+        return value
+    if number := value.as_number(cx):
+        return number
+    items = tuple(elements(cx, item) for item in iteration.listed(cx, value))
+    return Tuple(items, list) if value.shape else Tuple(items, np.void, value.dtype.names)
+
+
+def _row(cx: Context, array: Array, index: ir.Value) -> Value:
+    return indexing.read(cx, indexing.row(cx, array, index))
+
+
+def _layout(array: Array) -> Hashable:
+    return array.dtype, len(array.shape), array.pointer.type
+
+
+def _on_host(dtype: DType, shape: tuple[int, ...], elements: object) -> object:
+    array = np.array(elements, dtype).reshape(shape)
+    return array[()] if dtype.names and not shape else array

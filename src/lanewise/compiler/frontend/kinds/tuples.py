@@ -1,0 +1,212 @@
+"""Tuples, lists, named tuples, dataclasses and record scalars. All are held by value."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from functools import cached_property, partial, reduce
+from types import FunctionType
+
+import numpy as np
+
+from lanewise.compiler import ir
+from lanewise.compiler.frontend.core import messages
+from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core.errors import SourceError, unsupported
+from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
+from lanewise.compiler.frontend.core.protocol import implement, unify
+from lanewise.compiler.frontend.core.registry import METHODS
+from lanewise.compiler.frontend.core.symbols import mismatch, python_operator
+from lanewise.compiler.frontend.core.values import (
+    HostObject,
+    Iterator,
+    Keywords,
+    Slice,
+    Static,
+    Tuple,
+    Value,
+    is_mutable,
+    is_sequence,
+)
+from lanewise.compiler.frontend.flow import merging
+from lanewise.compiler.frontend.kinds.text import StringChoice
+from lanewise.compiler.frontend.operations import indexing, operators
+from lanewise.compiler.frontend.operations.operators import compare, truth
+from lanewise.compiler.frontend.scalars import operands
+from lanewise.compiler.frontend.scalars.constants import Instances, assemble, python_value
+from lanewise.compiler.frontend.scalars.guarding import class_member, own_attribute
+from lanewise.compiler.guards import MISSING
+from lanewise.compiler.ir.builder import FALSE
+
+_UNROLLED = 32
+"""A longer tuple of numbers of one type is looped over, not unrolled."""
+
+
+@implement
+class _Tuple(Tuple):
+    def describe(self) -> str:
+        return self.kind.__name__ if self.names else f"{self.kind.__name__} of {len(self.items)}"
+
+    def python_type(self) -> type:
+        return self.kind
+
+    def children(self) -> Sequence[Value]:
+        return self.items
+
+    def type_key(self) -> Hashable:
+        items = [item.type_key() for item in self.items]
+        return self.kind, self.names, self.allocation_sites, id(self.source), *items
+
+    def join(self, cx: Context, other: Value) -> Value | None:
+        layout = self.kind, self.names, len(self.items)
+        if not isinstance(other, Tuple) or layout != (other.kind, other.names, len(other.items)):
+            return None
+        items = tuple(map(partial(unify, cx), self.items, other.items))
+        sites = self.allocation_sites | other.allocation_sites
+        is_known = self.source is None or self.source is other.source
+        if (items, sites) == (self.items, self.allocation_sites) and is_known:
+            return self
+        return Tuple(items, self.kind, self.names, sites)
+
+    def truth(self, cx: Context) -> ir.Value:
+        has_length = is_sequence(self) or self.kind is Keywords
+        return ir.Const(ir.BOOL, bool(self.items) or not has_length)
+
+    def binary(self, cx: Context, name: str, x: Value, y: Value) -> Value | None:
+        if name == "add" and is_sequence(x) and is_sequence(y):
+            cx.spend(len(x.items) + len(y.items))
+            return _like(x, x.items + y.items)
+        count = y if x is self else x
+        if name == "mul" and is_sequence(self) and isinstance(count, Number) and count.kind in "iu":
+            copies = max(int(python_value(count, "the number of repeats")), 0) if self.items else 0
+            cx.spend(len(self.items) * copies)
+            return _like(self, self.items * copies)
+        return None
+
+    def compare(self, cx: Context, name: str, x: Value, y: Value) -> Value | None:
+        if isinstance(x, Tuple) and isinstance(y, Tuple) and _family(x) is _family(y):
+            return boolean(_compare_items(cx, name, _compared(name, x), _compared(name, y)))
+        return None
+
+    def update_in_place(self, cx: Context, name: str, operand: Value) -> bool:
+        if self.kind is list:
+            fix = "Use a tuple, or an array from lw.private(...)."
+            raise unsupported("a change to a list", fix)
+        return False
+
+    def contains(self, cx: Context, item: Value) -> ir.Value | None:
+        if not is_sequence(self):
+            return None
+        if isinstance(item, StringChoice) and item.is_among_constants:
+            return truth(cx, item.for_each(cx, lambda s: boolean(operators.contains(cx, self, s))))
+        return reduce(cx.b.or_, [truth(cx, compare(cx, "eq", item, x)) for x in self.items], FALSE)
+
+    def get_attribute(self, cx: Context, name: str) -> Value | None:
+        if self.names and name in self.names:
+            return self.items[self.names.index(name)]
+        if (Tuple, name) in METHODS and (issubclass(self.kind, tuple) or self.source is None):
+            return None
+        if self.source is not None:
+            return Static(self.source).get_attribute(cx, name)
+        _check_shared(cx, self, name)
+        return operators.class_attribute(cx, self, self.kind, name)
+
+    def set_attribute(self, cx: Context, name: str, value: Value) -> None:
+        is_tuple = issubclass(self.kind, tuple)
+        call = f"x._replace({name}=...)" if is_tuple else f"dataclasses.replace(x, {name}=...)"
+        fix = f"Make a changed copy, with {call}." if self.names else ""
+        raise SourceError(
+            AttributeError, f"a kernel can't assign '{name}' of {self.describe()}", fix
+        )
+
+    def get_item(self, cx: Context, key: Value) -> Value:
+        items, names = self.items, self.names or ()
+        if not is_sequence(self):
+            return Value.get_item(self, cx, key)
+        if isinstance(key, Slice):
+            bounds = [python_value(v, "a tuple's slice") for v in key.children()]
+            if bounds[2] == 0 or not all(isinstance(n, int | np.integer | None) for n in bounds):
+                raise SourceError(ValueError, f"{slice(*bounds)} is not a valid slice")
+            return _like(self, items[slice(*bounds)])
+        if self.kind is np.void and isinstance(key, Static) and key.object in names:
+            return items[names.index(key.object)]
+        index = operands.whole_number(cx, key, "an index")
+        if not items or (index.known is not None and not -len(items) <= index.known < len(items)):
+            shown = "any index" if index.known is None else f"index {index.known}"
+            raise SourceError(IndexError, f"{shown} is out of range for a {self.describe()}")
+        position = indexing.checked_index(cx, index, integer(len(items)), self.kind.__name__)
+        return merging.pick(cx, position, items, "the item at a run-time index")
+
+    def set_item(self, cx: Context, key: Value, value: Value) -> None:
+        problem = f"the items of a {self.describe()} can't be assigned in a kernel"
+        raise SourceError(TypeError, problem, "Use an array from lw.private(shape, dtype).")
+
+    def iterate(self, cx: Context) -> Iterator:
+        if isinstance(own := class_member(cx, self.kind, "__iter__"), FunctionType):
+            return cx.call(own, self).iterate(cx)
+        if not is_sequence(self):
+            return Value.iterate(self, cx)
+        items = self.items
+        types = {item.type if isinstance(item, Number) else None for item in items}
+        unrolled = len(items) <= _UNROLLED or len(types) > 1 or None in types
+        item = partial(merging.pick, cx, options=items, role="the item")
+        return Iterator(integer(len(items)).value, item, unrolled, held=items)
+
+    def to_host(self) -> HostObject:
+        return messages.applied(partial(assemble, self.kind, self.names), *self.items)
+
+
+def _like(sequence: Tuple, items: tuple[Value, ...]) -> Tuple:
+    return Tuple(items, list if sequence.kind is list else tuple)
+
+
+def _family(value: Tuple) -> type:
+    return tuple if issubclass(value.kind, tuple | np.void) else value.kind
+
+
+def _compared(name: str, value: Tuple) -> Tuple:
+    """The items that a comparison looks at."""
+    options = getattr(value.kind, "__dataclass_params__", None)
+    if options is None:
+        return value
+    option = "eq" if name in ("eq", "ne") else "order"
+    if not getattr(options, option):
+        raise mismatch(name, value.describe(), fix=f"Declare it with @dataclass({option}=True).")
+    pairs = zip(dataclasses.fields(value.kind), value.items, strict=True)
+    return Tuple(tuple(item for field, item in pairs if field.compare))
+
+
+def _compare_items(cx: Context, name: str, x: Tuple, y: Tuple) -> ir.Value:
+    """Compare as Python does tuples: by the first items that differ."""
+    b = cx.b
+    result: ir.Value = ir.Const(ir.BOOL, python_operator(name)(len(x.items), len(y.items)))
+    for p, q in reversed(list(zip(x.items, y.items, strict=False))):
+        equal = truth(cx, compare(cx, "eq", p, q))
+        if name in ("eq", "ne"):
+            result = b.select(equal, result, name == "ne")
+        else:
+            result = b.select(equal, result, truth(cx, compare(cx, name, p, q)))
+    return result
+
+
+def _check_shared(cx: Context, value: Tuple, name: str) -> None:
+    """Only the fields of this value are known, so no instance that it may be can own the name."""
+    if 0 not in value.allocation_sites:
+        return
+    shared = class_member(cx, value.kind, name)
+    is_cached = isinstance(shared, cached_property)
+    if is_cached and not is_mutable(value):
+        return  # its fields can't have changed since, so it is computed again
+    instances = cx.state(Instances)
+    alike = [each for each in instances.constants.values() if type(each) is value.kind]
+    owned = [own_attribute(cx, each, name) for each in alike]
+    is_owned = any(each is not MISSING and each is not shared for each in owned)
+    if is_owned or (value.kind, name) in instances.extra_attributes:
+        raise SourceError(
+            TypeError,
+            f"a {value.describe()} has its own '{name}', which isn't a field, and only fields are "
+            "known of one that is an argument or is picked at run time",
+            "Use @property, or make the class frozen."
+            if is_cached
+            else f"Annotate {name} in the class to make it a field.",
+        )
