@@ -10,16 +10,14 @@ import numpy as np
 from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins.reductions import fold, or_else, search
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method
 from lanewise.compiler.frontend.core.dtypes import FLOAT, is_half, kind_of, strong
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
-from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.values import UNASSIGNED, Array, Iterator, Range, Tuple, Value
+from lanewise.compiler.frontend.core.values import UNASSIGNED, Array, Iterator, Range, Tuple
 from lanewise.compiler.frontend.flow.joins import Variables
 from lanewise.compiler.frontend.operations import arithmetic, iteration, operators
 from lanewise.compiler.frontend.operations.iteration import Consume, Generator
-from lanewise.compiler.frontend.scalars import fusing, operands
+from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, literal
 from lanewise.compiler.ir import ops
 from lanewise.compiler.signature import ScalarType
@@ -90,25 +88,22 @@ def _is_short(value: Value) -> bool:
 
 def _add_up(cx: Context, rows: Value, type: ScalarType, is_short: bool) -> Number:
     b, zero = cx.b, literal(type, 0)
+    plus = partial(operators.binary, cx, "or" if zero.kind == "b" else "add")
 
     def in_order(items: Value) -> Value:
-        return fold(
-            cx, items, zero, partial(operators.binary, cx, "or" if zero.kind == "b" else "add")
-        )
+        return fold(cx, items, zero, plus)
 
     def blocks(variables: Variables, consume: Consume, row: Value) -> None:
         assert isinstance(row, Iterator)
 
         def block(first: Value) -> None:
-            start = operands.int64(cx, first, "a place")
+            start = operands.int64(cx, first, "an index")
             stop = b.binary(ops.MIN, b.add(start, _BLOCK), row.length)
-            places = Range(start, stop, integer(1).value)
-            consume(in_order(Generator(partial(terms, places))))
+            indices = Range(start, stop, integer(1).value)
+            consume(in_order(iteration.mapped(cx, term, indices)))
 
-        def terms(places: Range, variables: Variables, consume: Consume) -> None:
-            iteration.each(
-                cx, places, variables, lambda k: consume(row.item(operands.int64(cx, k, "")))
-            )
+        def term(index: Value) -> Value:
+            return row.item(operands.int64(cx, index, "an index"))
 
         if row.unrolled:
             consume(in_order(row))
@@ -166,9 +161,8 @@ for _name, _handler in {
 def _dot(cx: Context, a: Value, b: Value, /) -> Value:
     for vector in (a, b):
         if isinstance(vector, Array) and len(vector.shape) != 1:
-            raise SourceError(
-                TypeError, f"np.dot takes two vectors in a kernel, not a {vector.describe()}"
-            )
+            problem = f"np.dot takes two vectors in a kernel, not a {vector.describe()}"
+            raise SourceError(TypeError, problem)
     type = cx.rules.promote(_type_of(cx, a), _type_of(cx, b))
     wide = _summed_as(type)
     pairs = cx.call(zip, _vector(cx, a, wide), _vector(cx, b, wide), strict=boolean(True))
@@ -176,7 +170,7 @@ def _dot(cx: Context, a: Value, b: Value, /) -> Value:
 
     def product(index: ir.Value) -> Value:
         x, y = (operands.number(cx, n, "") for n in iteration.listed(cx, pairs.item(index)))
-        fusing.mark(cx, result := arithmetic.binary(cx, "mul", x, y), ir.Flag.TERM)
+        arithmetic.mark_term(cx, result := arithmetic.binary(cx, "mul", x, y), ir.Flag.TERM)
         return result
 
     products = Tuple((Iterator(pairs.length, product, pairs.unrolled),))

@@ -12,12 +12,10 @@ from lanewise import language
 from lanewise.compiler import ir, limits
 from lanewise.compiler.code import Source
 from lanewise.compiler.frontend.builtins.position import require_groups
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method
 from lanewise.compiler.frontend.core.dtypes import part_of
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import integer
-from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.values import Array, Tuple, Value
+from lanewise.compiler.frontend.core.values import Array, Tuple
 from lanewise.compiler.frontend.kinds.arrays import elements
 from lanewise.compiler.frontend.operations import array_assignment, indexing, iteration, operators
 from lanewise.compiler.frontend.scalars import operands
@@ -40,11 +38,9 @@ def _allocate(cx: Context, space: ir.Type, shape: Value, dtype: Value) -> Array:
     start = getattr(cx.kernel, f"{space}_bytes")
     size = math.prod(sizes) * element.itemsize
     if start + size > (limit := _LIMITS[space.name]):
-        raise SourceError(
-            ValueError,
-            f"the {space} arrays take {start + size:,} bytes, above the limit of {limit:,}",
-            "lw.dynamic_shared() can give more." if space is ir.SHARED else "Pass an array in.",
-        )
+        problem = f"the {space} arrays take {start + size:,} bytes, above the limit of {limit:,}"
+        fix = "lw.dynamic_shared() can give more." if space is ir.SHARED else "Pass an array in."
+        raise SourceError(ValueError, problem, fix)
     size = max(size + -size % _ALIGNMENT, _ALIGNMENT)
     setattr(cx.kernel, f"{space}_bytes", start + size)
     pointer = cx.b.input(ops.TABLE[space.name], ir.Allocation(start, size), space)
@@ -112,9 +108,7 @@ def _transpose(cx: Context, array: Array, *axes: Value) -> Value:
     order = list(np.atleast_1d(given)) if axes and given is not None else [*reversed(range(ndim))]
     if sorted(axis + ndim if axis < 0 else axis for axis in order) != list(range(ndim)):
         raise SourceError(ValueError, f"the axes {given} don't match a {array.describe()}")
-    shape, strides = (
-        tuple(sizes[axis] for axis in order) for sizes in (array.shape, array.strides)
-    )
+    shape, strides = (tuple(sizes[k] for k in order) for sizes in (array.shape, array.strides))
     return replace(array, shape=shape, strides=strides)
 
 

@@ -6,11 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.dtypes import is_half, kind_of, memory_type, strong
-from lanewise.compiler.frontend.core.errors import SourceError
-from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import Array, Value
+from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.operations import arithmetic, indexing
 from lanewise.compiler.frontend.scalars import atomic_access, memory, operands
 from lanewise.compiler.frontend.scalars.conversion import stored

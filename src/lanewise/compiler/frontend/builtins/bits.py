@@ -9,16 +9,13 @@ import numpy as np
 from lanewise import language
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.builtins import elementary
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method
 from lanewise.compiler.frontend.core.dtypes import INT, memory_type, strong
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, integer
-from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.values import Value
-from lanewise.compiler.frontend.flow.path_types import on_each_path
-from lanewise.compiler.frontend.scalars import ints, operands, precision
+from lanewise.compiler.frontend.flow.number_joins import on_each_path
+from lanewise.compiler.frontend.scalars import ints, memory, operands, precision
 from lanewise.compiler.frontend.scalars.constants import dtype_of
-from lanewise.compiler.frontend.scalars.conversion import cast, from_stored, to_stored
+from lanewise.compiler.frontend.scalars.conversion import cast
 from lanewise.compiler.ir import ops
 
 
@@ -39,9 +36,8 @@ def _count(name: str, cx: Context, value: Value) -> Value:
     def count(x: Number) -> Number:
         return integer(cx.b.cast(cx.b.unary(ops.TABLE[name], _integer(cx, x, name).value), ir.I64))
 
-    return on_each_path(
-        cx, name, count, operands.whole_number(cx, value, f"the argument of {name}()")
-    )
+    number = operands.whole_number(cx, value, f"the argument of {name}()")
+    return on_each_path(cx, name, count, number)
 
 
 for _name in ("popcount", "leading_zeros", "trailing_zeros"):
@@ -86,13 +82,11 @@ def _bitcast(cx: Context, value: Value, dtype: Value) -> Value:
         )
     precision.require(cx, target, "a bit cast to")
     stored = memory_type(target)
-    parts = [to_stored(b, part, x.dtype) for part in cast(cx, x, strong(x.dtype)).parts]
+    parts = [b.cast(part, memory_type(x.dtype)) for part in cast(cx, x, strong(x.dtype)).parts]
     if parts[0].type.bits < stored.bits:
         low, high = (b.cast(b.bitcast(part, ir.U32), ir.U64) for part in parts)
         parts = [b.or_(low, b.shl(high, 32))]
     elif parts[0].type.bits > stored.bits:
         whole = b.bitcast(parts[0], ir.U64)
         parts = [b.cast(whole, ir.U32), b.cast(b.shr(whole, 32), ir.U32)]
-    return Number(
-        strong(target), tuple(from_stored(b, b.bitcast(p, stored), target) for p in parts)
-    )
+    return memory.from_memory(b, target, *[b.bitcast(part, stored) for part in parts])

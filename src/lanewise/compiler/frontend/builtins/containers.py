@@ -11,23 +11,9 @@ import numpy as np
 
 from lanewise import language
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method, values
 from lanewise.compiler.frontend.core.numbers import integer
-from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.values import (
-    NONE,
-    Array,
-    Iterator,
-    Method,
-    OneShot,
-    Range,
-    Slice,
-    Static,
-    Tuple,
-    Value,
-    within,
-)
+from lanewise.compiler.frontend.core.values import NONE, Array, Iterator, OneShot, Slice, Tuple
 from lanewise.compiler.frontend.flow.joins import Variables
 from lanewise.compiler.frontend.kinds import ranges
 from lanewise.compiler.frontend.operations import array_assignment, iteration, operators
@@ -48,7 +34,7 @@ def _range(
     given = (first, stop, step or integer(1)) if stop else (integer(0), first, integer(1))
     start, end, stride = (operands.int64(cx, value, "an argument of range()") for value in given)
     cx.check(cx.b.ne(stride, 0), ValueError, "range() arg 3 must not be zero")
-    return Range(start, end, stride)
+    return values.Range(start, end, stride)
 
 
 @builtin(slice)
@@ -83,11 +69,9 @@ def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Valu
 @builtin(reversed)
 def _reversed(cx: Context, sequence: Value, /) -> Value:
     items = sequence.iterate(cx)
-    length = ranges.count_of(cx, sequence) if isinstance(sequence, Range) else items.length
-    last = cx.b.sub(length, 1)
-    return Iterator(
-        items.length, lambda index: items.item(cx.b.sub(last, index)), items.unrolled, held=(items,)
-    )
+    length = ranges.count_of(cx, sequence) if isinstance(sequence, values.Range) else items.length
+    b, last, held = cx.b, cx.b.sub(length, 1), (items,)
+    return Iterator(items.length, lambda k: items.item(b.sub(last, k)), items.unrolled, held=held)
 
 
 @builtin(zip)
@@ -97,37 +81,25 @@ def _zip(cx: Context, *iterables: Value, strict: Value = NONE) -> Value:
     for other in sources[1:]:
         if python_value(strict, "`strict`"):
             problem = "zip() arguments have different lengths: {} and {}"
-            cx.check(
-                b.eq(length, other.length),
-                ValueError,
-                problem,
-                integer(length),
-                integer(other.length),
-                always=True,
-            )
+            lengths = integer(length), integer(other.length)
+            cx.check(b.eq(length, other.length), ValueError, problem, *lengths, always=True)
             length = other.length if isinstance(other.length, ir.Const) else length
         else:
             length = b.binary(ops.MIN, length, other.length)
     unrolled = isinstance(length, ir.Const) and any(source.unrolled for source in sources)
-    return Iterator(
-        length,
-        lambda k: Tuple(tuple(source.item(k) for source in sources)),
-        unrolled,
-        held=iterables,
-    )
+
+    def item(index: ir.Value) -> Value:
+        return Tuple(tuple(source.item(index) for source in sources))
+
+    return Iterator(length, item, unrolled, held=iterables)
 
 
 @builtin(map)
 def _map(cx: Context, function: Value, first: Value, /, *others: Value) -> Value:
-    rows = _zip(cx, first, *others) if others else first
+    def apply(row: Value) -> Value:
+        return cx.call(function, *(iteration.listed(cx, row) if others else [row]))
 
-    def each(variables: Variables, consume: Consume) -> None:
-        def body(row: Value) -> None:
-            consume(cx.call(function, *(iteration.listed(cx, row) if others else [row])))
-
-        iteration.each(cx, rows, variables, body)
-
-    return Generator(each, held=(rows,))
+    return iteration.mapped(cx, apply, _zip(cx, first, *others) if others else first)
 
 
 def _collect(kind: type, cx: Context, iterable: Value = _EMPTY, /) -> Value:
@@ -167,9 +139,8 @@ def _product(cx: Context, *iterables: Value, repeat: Value | None = None) -> Val
         if len(chosen) == len(factors):
             consume(Tuple(chosen))
         else:
-            iteration.each(
-                cx, factors[len(chosen)], variables, partial(each, variables, consume, *chosen)
-            )
+            rest = partial(each, variables, consume, *chosen)
+            iteration.each(cx, factors[len(chosen)], variables, rest)
 
     def watched(variables: Variables, consume: Consume) -> None:
         try:
@@ -186,7 +157,7 @@ def _product(cx: Context, *iterables: Value, repeat: Value | None = None) -> Val
 
 def _vectors_in(factor: Value) -> list[Array]:
     """The arrays whose numbers going through it may load. A tuple or a matrix gives views."""
-    held = within(factor) if isinstance(factor, OneShot) else [factor]
+    held = values.within(factor) if isinstance(factor, OneShot) else [factor]
     arrays = [item for item in held if isinstance(item, Array)]
     is_lazy = isinstance(factor, Generator)
     return [a for a in arrays if is_lazy or (len(a.shape) == 1 and not a.dtype.names)]
@@ -202,7 +173,7 @@ def _kept(cx: Context, factor: Value) -> Value:
         "and this has {}. Loop over the indices of a copy"
     )
     cx.check(cx.b.le(length.value, most), ValueError, problem, length, always=True)
-    room = cx.call(language.private, integer(most), Static(factor.dtype))
+    room = cx.call(language.private, integer(most), values.Static(factor.dtype))
     kept = operands.array(operators.get_item(cx, room, Slice(NONE, length, NONE)), "it")
     array_assignment.assign(cx, kept, factor)
     return kept
@@ -216,4 +187,4 @@ def _ndindex(cx: Context, *shape: Value) -> Value:
 
 @builtin(partial)
 def _partial(cx: Context, function: Value, /, *arguments: Value, **keywords: Value) -> Value:
-    return Method(function, arguments, keywords)
+    return values.Method(function, arguments, keywords)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import dtypes
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, dtypes
 from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.scalars import ints
 from lanewise.compiler.frontend.scalars.conversion import cast, python_int
@@ -71,13 +71,9 @@ def classify(cx: Context, name: str, x: Number) -> ir.Value:
     if name == "isnan":
         tests = [b.ne(p, p) for p in x.parts]
     else:
-        tests = [
-            b.binary(ops.EQ if name == "isinf" else ops.LT, b.unary(ops.ABS, p), math.inf)
-            for p in x.parts
-        ]
-    return (
-        b.binary(ops.AND if name == "isfinite" else ops.OR, *tests) if x.kind == "c" else tests[0]
-    )
+        compare = b.eq if name == "isinf" else b.lt
+        tests = [compare(b.unary(ops.ABS, p), math.inf) for p in x.parts]
+    return reduce(b.and_ if name == "isfinite" else b.or_, tests)
 
 
 def select(cx: Context, condition: ir.Value, x: Number, y: Number) -> Number:

@@ -7,11 +7,9 @@ from functools import reduce
 from lanewise import language
 from lanewise.compiler import areas
 from lanewise.compiler.code import Area, Setting, Source
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.numbers import integer
-from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import Array, Static, Tuple, Value
+from lanewise.compiler.frontend.core.values import Array, Static, Tuple
 from lanewise.compiler.frontend.operations import iteration
 from lanewise.compiler.frontend.operations.operators import truth
 from lanewise.compiler.frontend.scalars import operands
@@ -47,9 +45,8 @@ def _malloc(cx: Context, shape: Value, dtype: Value) -> Value:
     offset = operands.int64(cx, run(cx, malloc.allocate, integer(total)), "it")
     pages = cx.b.parameter(Source.SETTING, axis=Setting.HEAP_PAGES.value)
     capacity = integer(b.mul(pages, areas.PAGE_BYTES))
-    cx.check(
-        b.le(0, offset), OutOfMemoryError, _NO_ROOM, asked, Static(element), capacity, always=True
-    )
+    shown = asked, Static(element), capacity
+    cx.check(b.le(0, offset), OutOfMemoryError, _NO_ROOM, *shown, always=True)
     pointer = pointer_to(cx, Area.HEAP)
     handle = operands.int64(cx, run(cx, malloc.handle_for, integer(offset)), "it")
     layout = tuple(sizes), tuple(reversed(strides)), element.alignment

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from lanewise.compiler.frontend.core import dtypes
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, dtypes, method
 from lanewise.compiler.frontend.core.numbers import Number, boolean
-from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.values import Array, HostObject, Static, Value
+from lanewise.compiler.frontend.core.values import Array, HostObject, Static
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars.constants import as_text, at_compile_time, python_value
 
@@ -55,11 +51,6 @@ def _hasattr(cx: Context, owner: Value, name: Value, /) -> Value:
     return boolean(_getattr(cx, owner, name, missing) is not missing)
 
 
-@builtin(typing.cast)
-def _cast(cx: Context, kind: Value, value: Value) -> Value:
-    return value
-
-
 def _of_types(function: object, cx: Context, *values: Value, **named: Value) -> Value:
     """A function that looks only at its arguments' types."""
 
@@ -72,19 +63,16 @@ def _of_types(function: object, cx: Context, *values: Value, **named: Value) -> 
     return at_compile_time(cx, function, *map(stand_in, values), **named)
 
 
-def _as_text(function: Callable[..., object], cx: Context, *values: Value) -> Value:
-    return as_text(cx, function, *values)
-
-
 def _of_text(name: str, cx: Context, text: Value, /, *values: Value, **named: Value) -> Value:
     return as_text(cx, getattr(str, name), text, *values, **named)
 
 
+builtin(typing.cast)(lambda cx, kind, value: value)
 for _function in (np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast):
     builtin(_function)(partial(_of_types, _function))
 for _other in (np.dtype, np.issubdtype, issubclass, ord, sorted, frozenset):
     builtin(_other)(lambda cx, *values, f=_other, **named: at_compile_time(cx, f, *values, **named))
 for _maker in (str, repr, format, chr, hex, bin, oct):
-    builtin(_maker)(partial(_as_text, _maker))
+    builtin(_maker)(partial(lambda f, cx, *values: as_text(cx, f, *values), _maker))
 for _name in _TEXT_METHODS:
     method(HostObject, _name)(partial(_of_text, _name))

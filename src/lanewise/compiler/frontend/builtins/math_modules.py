@@ -14,12 +14,10 @@ from lanewise import language
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.elementary import real
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, is_half, part_of, strong
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, boolean
-from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import Tuple, Value, is_none
+from lanewise.compiler.frontend.core.values import Tuple, is_none
 from lanewise.compiler.frontend.operations import arithmetic, iteration
 from lanewise.compiler.frontend.prelude import complex_math
 from lanewise.compiler.frontend.scalars import operands, precision
@@ -89,9 +87,8 @@ def _of_integers(name: str, count: int, cx: Context, *values: Value) -> Value:
     """A function of Python ints. `count` is 0 for one that folds over any number of them."""
     if all(map(is_constant, values)) or not values:
         return at_compile_time(cx, getattr(math, name), *values)
-    numbers = [
-        python_int(cx, operands.whole_number(cx, x, f"an argument of {name}")) for x in values
-    ]
+    role = f"an argument of {name}"
+    numbers = [python_int(cx, operands.whole_number(cx, x, role)) for x in values]
     if not count:
         first: Value = elementary.absolute(cx, numbers[0])
         return reduce(partial(cx.call, getattr(prelude, name)), numbers[1:], first)

@@ -5,11 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from lanewise import language
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.numbers import Number, integer
-from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import Tuple, Value
+from lanewise.compiler.frontend.core.values import Tuple
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.ir import ops
 
@@ -30,11 +28,9 @@ def require_groups(cx: Context, function: str) -> None:
 def _index(cx: Context) -> Value:
     name, rank = cx.options.name, cx.kernel.rank
     if rank is None:
-        raise SourceError(
-            TypeError,
-            f"lw.index() needs .over(), but {name} was launched in groups",
-            f"Launch it as {name}.over(shape)(...), or use lw.global_id() for lw.index().",
-        )
+        problem = f"lw.index() needs .over(), but {name} was launched in groups"
+        fix = f"Launch it as {name}.over(shape)(...), or use lw.global_id() for lw.index()."
+        raise SourceError(TypeError, problem, fix)
     indices = tuple(integer(cx.b.index(axis)) for axis in range(rank))
     return indices[0] if rank == 1 else Tuple(indices)
 
@@ -42,9 +38,7 @@ def _index(cx: Context) -> Value:
 def _along(cx: Context, query: str, axis: int) -> Number:
     b, size = cx.b, cx.b.input(ops.GROUP_SIZE, axis)
     if query == "global_id":
-        return integer(
-            b.add(b.mul(cx.b.input(ops.GROUP_ID, axis), size), cx.b.input(ops.LOCAL_ID, axis))
-        )
+        return integer(b.add(b.mul(b.input(ops.GROUP_ID, axis), size), b.input(ops.LOCAL_ID, axis)))
     if query == "global_size":
         return integer(b.mul(cx.b.input(ops.NUM_GROUPS, axis), size))
     return integer(cx.b.input(ops.TABLE[query], axis))
@@ -55,9 +49,8 @@ def _query_axis(query: str, cx: Context, axis: Value | None = None) -> Value:
     axis = axis or integer(0)
     if isinstance(axis, Number) and axis.known is not None:
         if axis.known not in (0, 1, 2) or axis.kind not in "iu":
-            raise SourceError(
-                ValueError, f"the axis of lw.{query}() is 0, 1 or 2, not {axis.known}"
-            )
+            problem = f"the axis of lw.{query}() is 0, 1 or 2, not {axis.known}"
+            raise SourceError(ValueError, problem)
         return _along(cx, query, axis.known)
     return operators.get_item(cx, Tuple(tuple(_along(cx, query, k) for k in range(3))), axis)
 

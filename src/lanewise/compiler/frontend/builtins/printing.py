@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from lanewise.compiler.frontend.core import messages
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError
-from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import NONE, Static, Value, is_none, is_text
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, messages
+from lanewise.compiler.frontend.core.values import NONE, Static, is_none, is_text
 from lanewise.compiler.frontend.scalars.constants import python_value
-from lanewise.compiler.frontend.services import encoding, hostcall
+from lanewise.compiler.frontend.services import host_calls, hostcall
+from lanewise.compiler.frontend.services.host_calls import register, words_of
 from lanewise.compiler.frontend.services.primitives import run
 from lanewise.compiler.hostcall_requests import PrintRequest, joined
 
@@ -27,16 +25,13 @@ def _print(
     text = messages.applied(joined, *map(_shown, (*pieces, last)))
     stream = python_value(file, "print()'s file")
     if stream is not None and not hasattr(stream, "write"):
-        raise SourceError(
-            AttributeError, f"print()'s file is a {file.describe()}, which has no write"
-        )
+        problem = f"print()'s file is a {file.describe()}, which has no write"
+        raise SourceError(AttributeError, problem)
     assert cx.b.location
-    layout = encoding.layout([value.type for value in text.values], "what is printed")
+    layout = host_calls.layout([value.type for value in text.values], "what is printed")
     flushes = bool(python_value(flush, "print()'s flush"))
-    request = encoding.register(
-        cx, PrintRequest(cx.b.location, text.expression, layout, stream, flushes)
-    )
-    run(cx, hostcall.print_line, request, encoding.words_of(cx, text.values))
+    request = PrintRequest(cx.b.location, text.expression, layout, stream, flushes)
+    run(cx, hostcall.print_line, register(cx, request), words_of(cx, text.values))
 
 
 def _shown(value: Value) -> Value:

@@ -9,17 +9,14 @@ from functools import partial, reduce
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
-from lanewise.compiler.frontend.core import messages
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, Value, builtin, messages
 from lanewise.compiler.frontend.core.dtypes import FLOAT, PYTHON_INTS
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
-from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Tuple, Value, is_none
+from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Tuple, is_none
 from lanewise.compiler.frontend.flow import number_joins
 from lanewise.compiler.frontend.flow.joins import NO_VARIABLES, JoinPoint, Variables
 from lanewise.compiler.frontend.flow.merging import Conflict, MaybeUnbound
-from lanewise.compiler.frontend.operations import iteration, operators
-from lanewise.compiler.frontend.scalars import fusing
+from lanewise.compiler.frontend.operations import arithmetic, iteration, operators
 from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.signature import ScalarType
 
@@ -54,7 +51,7 @@ def fold(
 @builtin(sum)
 def _sum(cx: Context, iterable: Value, /, start: Value | None = None) -> Value:
     def add(total: Value, item: Value) -> Value:
-        fusing.mark(cx, item, ir.Flag.TERM)
+        arithmetic.mark_term(cx, item, ir.Flag.TERM)
         return operators.binary(cx, "add", total, item)
 
     if sys.version_info < (3, 12):

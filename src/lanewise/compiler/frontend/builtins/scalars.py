@@ -10,15 +10,12 @@ from functools import partial
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.ufuncs import power_of_ten, round_to
-from lanewise.compiler.frontend.core import dtypes
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, strong
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method, symbols
+from lanewise.compiler.frontend.core.dtypes import BOOL, COMPLEX, FLOAT, WEAK, strong
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
-from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.symbols import MIRRORED, SYMBOLS, python_operator
-from lanewise.compiler.frontend.core.values import NONE, Static, Tuple, Value, is_none, is_string
-from lanewise.compiler.frontend.flow.path_types import on_each_path
+from lanewise.compiler.frontend.core.registry import Handler
+from lanewise.compiler.frontend.core.values import NONE, Static, Tuple, is_none, is_string
+from lanewise.compiler.frontend.flow.number_joins import on_each_path
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.operations.operators import special_method
 from lanewise.compiler.frontend.scalars import ints, operands, precision
@@ -53,7 +50,7 @@ def _to_python_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
     if own := special_method(cx, value, kind.__name__):
         return cx.call(own)
     number = operands.number(cx, value, f"the argument of {kind.__name__}()")
-    return python_int(cx, number) if kind is int else cast(cx, number, dtypes.WEAK[kind])
+    return python_int(cx, number) if kind is int else cast(cx, number, WEAK[kind])
 
 
 def _folds_to_int(x: Number) -> bool:
@@ -76,18 +73,15 @@ def _complex(cx: Context, real: Value = _ZERO, imag: Value | None = None) -> Val
         return _to_python_type(complex, cx, real)
     x, y = (operands.number(cx, value, "an argument of complex()") for value in (real, imag))
     (p, q), (r, s) = cast(cx, x, COMPLEX).parts, cast(cx, y, COMPLEX).parts
-    b = cx.b
-    return Number(
-        COMPLEX, (b.sub(p, s) if y.kind == "c" else p, b.add(q, r) if x.kind == "c" else r)
-    )
+    parts = cx.b.sub(p, s) if y.kind == "c" else p, cx.b.add(q, r) if x.kind == "c" else r
+    return Number(COMPLEX, parts)
 
 
 @builtin(prelude.make_complex)
 def _make_complex(cx: Context, real: Number, imag: Number) -> Value:
     part = cx.rules.promote(real.type, imag.type)
-    return Number(
-        cx.rules.promote(part, COMPLEX), (cast(cx, real, part).value, cast(cx, imag, part).value)
-    )
+    parts = cast(cx, real, part).value, cast(cx, imag, part).value
+    return Number(cx.rules.promote(part, COMPLEX), parts)
 
 
 @builtin(prelude.library_power)
@@ -138,17 +132,16 @@ def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
     return cx.call(prelude.modular_power, *whole)
 
 
-def _unary(name: str, cx: Context, x: Value, /) -> Value:
-    return operators.unary(cx, name, x)
+def _operator(name: str) -> Handler:
+    if name in symbols.UNARY:
+        return lambda cx, x, /: operators.unary(cx, name, x)
+    apply = operators.compare if name in symbols.MIRRORED else operators.binary
+    return lambda cx, x, y, /: apply(cx, name, x, y)
 
 
-def _binary(name: str, cx: Context, x: Value, y: Value, /) -> Value:
-    return (operators.compare if name in MIRRORED else operators.binary)(cx, name, x, y)
-
-
-for _name in SYMBOLS:
-    _handler = _unary if _name in ("neg", "pos", "invert") else _binary
-    builtin(python_operator(_name))(partial(_handler, _name))
+for _name in symbols.SYMBOLS:
+    builtin(symbols.python_operator(_name))(_operator(_name))
+method(Number, "conjugate", "conj")(elementary.conjugate)
 
 
 @builtin(operator.not_)
@@ -163,13 +156,8 @@ def _index(cx: Context, value: Value, /) -> Value:
 
 @method(Number, "item", "tolist")
 def _item(cx: Context, x: Number) -> Value:
-    type = {"b": dtypes.BOOL, "f": FLOAT, "c": COMPLEX}.get(x.kind)
+    type = {"b": BOOL, "f": FLOAT, "c": COMPLEX}.get(x.kind)
     return cast(cx, x, type) if type else python_int(cx, x)
-
-
-@method(Number, "conjugate", "conj")
-def _conjugate(cx: Context, x: Number) -> Value:
-    return elementary.conjugate(cx, x)
 
 
 @method(Number, "is_integer")

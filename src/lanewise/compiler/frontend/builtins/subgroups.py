@@ -7,13 +7,11 @@ from functools import partial, reduce
 from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins.position import require_groups
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.dtypes import INT, strong
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.int_ranges import IntRange
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
-from lanewise.compiler.frontend.core.registry import builtin
-from lanewise.compiler.frontend.core.values import Static, Tuple, Value
+from lanewise.compiler.frontend.core.values import Static, Tuple, within
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars import operands
@@ -64,39 +62,12 @@ def _shuffle(cx: Context, name: str, value: Value, given: Value) -> Value:
         wide = b.cast(part, ir.U8) if part.type is ir.BOOL else part
         return b.cast(b.op(ops.SUBGROUP_SHUFFLE, wide.type, wide, source), part.type)
 
-    _check_numbers(value, name)
+    for item in within(value):
+        if not isinstance(item, Number | Tuple):
+            problem = f"{name} takes numbers or tuples of them, not {item.describe()}"
+            raise SourceError(TypeError, problem)
     joined = merging.join(cx, value, value)
     return joined.rebuild(map(moved, joined.coerce(cx, value)))
-
-
-def _check_numbers(value: Value, name: str) -> None:
-    if isinstance(value, Tuple):
-        for item in value.items:
-            _check_numbers(item, name)
-    elif not isinstance(value, Number):
-        raise SourceError(
-            TypeError, f"{name} takes numbers or tuples of them, not {value.describe()}"
-        )
-
-
-@builtin(subgroup.shuffle)
-def _shuffle_from(cx: Context, value: Value, lane: Value) -> Value:
-    return _shuffle(cx, "shuffle", value, lane)
-
-
-@builtin(subgroup.shuffle_up)
-def _shuffle_up(cx: Context, value: Value, delta: Value) -> Value:
-    return _shuffle(cx, "shuffle_up", value, delta)
-
-
-@builtin(subgroup.shuffle_down)
-def _shuffle_down(cx: Context, value: Value, delta: Value) -> Value:
-    return _shuffle(cx, "shuffle_down", value, delta)
-
-
-@builtin(subgroup.shuffle_xor)
-def _shuffle_xor(cx: Context, value: Value, mask: Value) -> Value:
-    return _shuffle(cx, "shuffle_xor", value, mask)
 
 
 def _vote(name: str, cx: Context, condition: Value) -> Value:
@@ -123,6 +94,10 @@ def _combine(name: str, cx: Context, value: Value) -> Value:
     return cast(cx, result, x.type) if is_extreme and x.kind == "b" else result
 
 
+builtin(subgroup.shuffle)(lambda cx, value, lane: _shuffle(cx, "shuffle", value, lane))
+builtin(subgroup.shuffle_up)(lambda cx, value, delta: _shuffle(cx, "shuffle_up", value, delta))
+builtin(subgroup.shuffle_down)(lambda cx, value, delta: _shuffle(cx, "shuffle_down", value, delta))
+builtin(subgroup.shuffle_xor)(lambda cx, value, mask: _shuffle(cx, "shuffle_xor", value, mask))
 for _name in ("any", "all", "ballot"):
     builtin(getattr(subgroup, _name))(partial(_vote, _name))
 for _name in ("sum", "min", "max", "cumsum"):

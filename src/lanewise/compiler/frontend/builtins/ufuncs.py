@@ -13,45 +13,18 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary, math_modules
 from lanewise.compiler.frontend.builtins.elementary import real, select
-from lanewise.compiler.frontend.core import dtypes
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, strong
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method, symbols
+from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, is_half, strong
 from lanewise.compiler.frontend.core.numbers import Number, boolean
-from lanewise.compiler.frontend.core.registry import builtin, method
-from lanewise.compiler.frontend.core.values import NONE, Static, Tuple, Value, is_none
-from lanewise.compiler.frontend.flow.path_types import on_each_path
-from lanewise.compiler.frontend.operations import arithmetic, comparison, operators
+from lanewise.compiler.frontend.core.values import NONE, Tuple, is_none
+from lanewise.compiler.frontend.flow.number_joins import on_each_path
+from lanewise.compiler.frontend.operations import arithmetic, operators
 from lanewise.compiler.frontend.operations.arithmetic import call_prelude
 from lanewise.compiler.frontend.prelude import complex_math
 from lanewise.compiler.frontend.scalars import operands, precision
 from lanewise.compiler.frontend.scalars.constants import python_value
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, literal
 from lanewise.compiler.ir import ops
-
-_OPERATORS = {
-    "add": "add",
-    "subtract": "sub",
-    "multiply": "mul",
-    "divide": "truediv",
-    "power": "pow",
-    "floor_divide": "floordiv",
-    "remainder": "mod",
-    "float_power": "pow",
-    "bitwise_and": "and",
-    "bitwise_or": "or",
-    "bitwise_xor": "xor",
-    "left_shift": "lshift",
-    "right_shift": "rshift",
-}
-_COMPARISONS = {
-    "equal": "eq",
-    "not_equal": "ne",
-    "less": "lt",
-    "less_equal": "le",
-    "greater": "gt",
-    "greater_equal": "ge",
-}
 
 
 def _ufunc(name: str, compute: Callable[..., Value], converts: bool = True) -> None:
@@ -68,7 +41,7 @@ def _ufunc(name: str, compute: Callable[..., Value], converts: bool = True) -> N
     def apply(cx: Context, *numbers: Number) -> Value:
         if converts:
             types = cx.rules.ufunc_types(function, *[x.type for x in numbers])
-            if name in _OPERATORS and name not in ("divide", "float_power"):
+            if name in symbols.UFUNCS.values() and function.nin == 2 and name != "divide":
                 cx.rules.promote(numbers[0].type, numbers[1].type)  # rejects int64 with uint64
             numbers = tuple(convert(cx, x, type) for x, type in zip(numbers, types, strict=True))
         return compute(cx, *numbers)
@@ -88,7 +61,7 @@ def _elementary(cx: Context, name: str, x: Number) -> Value:
 
 
 def _compare(cx: Context, name: str, x: Number, y: Number) -> Value:
-    return boolean(comparison.compare(cx, name, x, y).value, weak=False)
+    return boolean(arithmetic.compare(cx, name, x, y).value, weak=False)
 
 
 def _logical(cx: Context, name: str, x: Number, y: Number | None = None) -> Value:
@@ -105,11 +78,8 @@ def _extreme(cx: Context, name: str, x: Number, y: Number) -> Value:
         raise SourceError(TypeError, f"np.{name} doesn't take complex numbers in a kernel")
     if x.kind == "f":
         return Number(x.type, (cx.b.math(ops.TABLE[name], x.value, y.value),))
-    operation = "min" if "min" in name else "max"
-    logic = "and" if operation == "min" else "or"
-    return Number(
-        x.type, (cx.b.binary(ops.TABLE[logic if x.kind == "b" else operation], x.value, y.value),)
-    )
+    lower, upper = (ops.AND, ops.OR) if x.kind == "b" else (ops.MIN, ops.MAX)
+    return Number(x.type, (cx.b.binary(lower if "min" in name else upper, x.value, y.value),))
 
 
 def _scale(cx: Context, factor: float, x: Number) -> Value:
@@ -146,7 +116,7 @@ def _fmod(cx: Context, x: Number, y: Number) -> Value:
 
 
 def _nextafter(cx: Context, x: Number, y: Number) -> Value:
-    if not dtypes.is_half(x.dtype):
+    if not is_half(x.dtype):
         return real(cx, "nextafter", x, y)
     b = cx.b
     bits, rises = b.bitcast(x.value, ir.U16), b.lt(x.value, y.value)
@@ -178,14 +148,14 @@ def _bitwise_count(cx: Context, x: Number) -> Value:
 
 for _name in (*elementary.UNARY, "floor", "ceil", "trunc", "rint"):
     _ufunc(f"arc{_name[1:]}" if _name[0] == "a" else _name, _given(_elementary, _name))
-for _name, _operator in _OPERATORS.items():
-    _ufunc(_name, _given(arithmetic.binary, _operator))
-for _name, _operator in _COMPARISONS.items():
-    _ufunc(_name, _given(_compare, _operator), converts=False)
+for _operator, _name in symbols.UFUNCS.items():
+    if _operator in symbols.MIRRORED:
+        _ufunc(_name, _given(_compare, _operator), converts=False)
+    elif _operator != "matmul":
+        _apply = arithmetic.unary if _operator in symbols.UNARY else arithmetic.binary
+        _ufunc(_name, _given(_apply, _operator))
 for _name, _operator in {"and": "and", "or": "or", "xor": "xor", "not": "xor"}.items():
     _ufunc(f"logical_{_name}", _given(_logical, _operator), converts=False)
-for _name, _operator in {"negative": "neg", "positive": "pos", "invert": "invert"}.items():
-    _ufunc(_name, _given(arithmetic.unary, _operator))
 for _name in ("isnan", "isinf", "isfinite"):
     _ufunc(_name, _given(_classify, _name))
 for _name in ("minimum", "maximum", "fmin", "fmax"):
@@ -197,6 +167,7 @@ for _name in ("logaddexp", "logaddexp2", "heaviside", "gcd", "lcm"):
 for _name in ("degrees", "rad2deg", "radians", "deg2rad"):
     _to_degrees = _name in ("degrees", "rad2deg")
     _ufunc(_name, _given(_scale, 180 / math.pi if _to_degrees else math.pi / 180))
+_ufunc("float_power", _given(arithmetic.binary, "pow"))
 _ufunc("absolute", elementary.absolute)
 _ufunc("fabs", elementary.absolute)
 _ufunc("conjugate", elementary.conjugate)
@@ -282,25 +253,15 @@ def power_of_ten(cx: Context, digits: Number) -> Number:
     return arithmetic.binary(cx, "pow", literal(FLOAT, 10), size)
 
 
-@builtin(np.real)
-def _real(cx: Context, val: Value) -> Value:
-    return cx.call(getattr, val, Static("real"))
-
-
-@builtin(np.imag)
-def _imag(cx: Context, val: Value) -> Value:
-    return cx.call(getattr, val, Static("imag"))
+builtin(np.real)(lambda cx, val: operators.get_attribute(cx, val, "real"))
+builtin(np.imag)(lambda cx, val: operators.get_attribute(cx, val, "imag"))
+builtin(np.fix)(lambda cx, x: cx.call(np.trunc, x))
 
 
 @builtin(np.angle)
 def _angle(cx: Context, z: Value, deg: Value = NONE) -> Value:
-    angle = cx.call(np.arctan2, _imag(cx, z), _real(cx, z))
+    angle = cx.call(np.arctan2, cx.call(np.imag, z), cx.call(np.real, z))
     return cx.call(np.degrees, angle) if python_value(deg, "`deg`") else angle
-
-
-@builtin(np.fix)
-def _fix(cx: Context, x: Value) -> Value:
-    return cx.call(np.trunc, x)
 
 
 @builtin(np.sinc)

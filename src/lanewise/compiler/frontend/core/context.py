@@ -19,8 +19,9 @@ from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.demanded_bits import DemandedBits
 from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
 from lanewise.compiler.frontend.core.int_ranges import IntRange, IntRanges
+from lanewise.compiler.frontend.core.protocol import Value
 from lanewise.compiler.frontend.core.rules import Rules
-from lanewise.compiler.frontend.core.values import Array, HostObject, Static, Value
+from lanewise.compiler.frontend.core.values import Array, HostObject, Static
 from lanewise.compiler.guards import Guard
 from lanewise.compiler.ir.builder import FALSE, TRUE
 from lanewise.compiler.signature import Options, Signature, Variant

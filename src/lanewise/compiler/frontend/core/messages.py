@@ -8,16 +8,15 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.failures import Apply, Word
-from lanewise.compiler.frontend.core.values import HostObject, Value
+from lanewise.compiler.frontend.core.protocol import Value
+from lanewise.compiler.frontend.core.values import HostObject
 
 
 def applied(function: Callable[..., object], *arguments: Value) -> HostObject:
     """What `function(*arguments)` gives on the host."""
     texts = [argument.to_host() for argument in arguments]
-    return HostObject(
-        Apply(function, tuple(text.expression for text in texts)),
-        tuple(value for text in texts for value in text.values),
-    )
+    values = tuple(value for text in texts for value in text.values)
+    return HostObject(Apply(function, tuple(text.expression for text in texts)), values)
 
 
 def error(kind: type[Exception], template: str, *arguments: Value) -> HostObject:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
-from lanewise.compiler.frontend.core.values import Value
+from lanewise.compiler.frontend.core.protocol import Value
 
 Handler: TypeAlias = Callable[..., Value | None]
 H = TypeVar("H", bound=Handler)

@@ -11,18 +11,8 @@ from functools import cache
 
 import numpy as np
 
-from lanewise.compiler.frontend.core.dtypes import (
-    BOOL,
-    FLOAT,
-    INT,
-    PYTHON_TYPES,
-    WIDE,
-    DType,
-    is_half,
-    kind_of,
-    name_of,
-    strong,
-)
+from lanewise.compiler.frontend.core import dtypes
+from lanewise.compiler.frontend.core.dtypes import BOOL, FLOAT, INT, PYTHON_TYPES, WIDE, DType
 from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.symbols import SYMBOLS, mismatch
 from lanewise.compiler.signature import Options, ScalarType
@@ -49,7 +39,7 @@ class Rules:
 
     def operand_type(self, name: str, a: ScalarType, b: ScalarType) -> ScalarType:
         """The type in which a binary operator computes."""
-        kinds = kind_of(a.dtype) + kind_of(b.dtype)
+        kinds = dtypes.kind_of(a.dtype) + dtypes.kind_of(b.dtype)
         if name == "truediv" and kinds[0] in "biu" and kinds[1] in "biu":
             return ScalarType(FLOAT.dtype, a.weak and b.weak)
         type = self.promote(a, b)
@@ -61,11 +51,11 @@ class Rules:
                 fix = "Write int(a) + int(b) to count, or use | and ^ for logic."
                 raise SourceError(TypeError, f"bool {SYMBOLS[name]} bool {outcome} in NumPy", fix)
             elif name != "mul":
-                type = strong(np.int8)
+                type = dtypes.strong(np.int8)
         integers_only = name in (*_BITWISE, "lshift", "rshift")
         invalid = "fc" if integers_only else "c" if name in ("floordiv", "mod") else ""
         if name == "matmul" or any(kind in invalid for kind in kinds):
-            raise mismatch(name, name_of(a), name_of(b))
+            raise mismatch(name, dtypes.name_of(a), dtypes.name_of(b))
         return type
 
     def ufunc_types(self, ufunc: np.ufunc, *types: ScalarType) -> tuple[ScalarType, ...]:
@@ -95,10 +85,10 @@ def _promote(a: ScalarType, b: ScalarType) -> ScalarType:
         weak, other = (a, b) if a.weak else (b, a)
         if _rank(weak) <= _rank(other):
             return other
-        narrow = kind_of(other.dtype) == "f" and other.dtype.itemsize <= 4
-        return strong(np.complex64 if narrow else weak.dtype)
-    if is_half(a.dtype) and is_half(b.dtype):
-        return strong(np.float32)
+        narrow = dtypes.kind_of(other.dtype) == "f" and other.dtype.itemsize <= 4
+        return dtypes.strong(np.complex64 if narrow else weak.dtype)
+    if dtypes.is_half(a.dtype) and dtypes.is_half(b.dtype):
+        return dtypes.strong(np.float32)
     result = np.promote_types(_without_bfloat16(a.dtype), _without_bfloat16(b.dtype))
     if _rank(a) == _rank(b) == 1 and result.kind == "f":
         raise SourceError(
@@ -111,28 +101,28 @@ def _promote(a: ScalarType, b: ScalarType) -> ScalarType:
 
 @cache
 def _ufunc_types(ufunc: np.ufunc, types: tuple[ScalarType, ...]) -> tuple[ScalarType, ...]:
-    if len({type.dtype for type in types if is_half(type.dtype)}) > 1:
-        types = tuple(strong(np.float32) if is_half(type.dtype) else type for type in types)
+    if len({type.dtype for type in types if dtypes.is_half(type.dtype)}) > 1:
+        types = tuple(dtypes.strong(np.float32) if dtypes.is_half(t.dtype) else t for t in types)
     given = [PYTHON_TYPES[t] if t.weak and t != BOOL else _without_bfloat16(t.dtype) for t in types]
     try:
         resolved = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
     except TypeError:
         resolved = (np.dtype(object),)
-    if not all(map(kind_of, resolved)):
-        names = " and ".join(map(name_of, types))
+    if not all(map(dtypes.kind_of, resolved)):
+        names = " and ".join(map(dtypes.name_of, types))
         raise SourceError(TypeError, f"np.{ufunc.__name__} doesn't take {names}")
     return tuple(_with_bfloat16(dtype, types) for dtype in resolved[: ufunc.nin])
 
 
 def _rank(type: ScalarType) -> int:
-    return {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}[kind_of(type.dtype)]
+    return {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}[dtypes.kind_of(type.dtype)]
 
 
 def _without_bfloat16(dtype: DType) -> DType:
     """NumPy doesn't know bfloat16, so float16 stands in for it."""
-    return np.dtype(np.float16) if is_half(dtype) else dtype
+    return np.dtype(np.float16) if dtypes.is_half(dtype) else dtype
 
 
 def _with_bfloat16(result: DType, operands: tuple[ScalarType, ...]) -> ScalarType:
-    halves = [type.dtype for type in operands if is_half(type.dtype)]
-    return strong(halves[0] if halves and result == np.float16 else result)
+    halves = [type.dtype for type in operands if dtypes.is_half(type.dtype)]
+    return dtypes.strong(halves[0] if halves and result == np.float16 else result)

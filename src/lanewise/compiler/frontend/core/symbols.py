@@ -9,32 +9,34 @@ from typing import Any
 
 from lanewise.compiler.frontend.core.errors import SourceError
 
-_OPERATORS: dict[type[ast.AST], tuple[str, str]] = {
-    ast.Add: ("add", "+"),
-    ast.Sub: ("sub", "-"),
-    ast.Mult: ("mul", "*"),
-    ast.Div: ("truediv", "/"),
-    ast.FloorDiv: ("floordiv", "//"),
-    ast.Mod: ("mod", "%"),
-    ast.Pow: ("pow", "**"),
-    ast.LShift: ("lshift", "<<"),
-    ast.RShift: ("rshift", ">>"),
-    ast.BitAnd: ("and", "&"),
-    ast.BitOr: ("or", "|"),
-    ast.BitXor: ("xor", "^"),
-    ast.MatMult: ("matmul", "@"),
-    ast.USub: ("neg", "-"),
-    ast.UAdd: ("pos", "+"),
-    ast.Invert: ("invert", "~"),
-    ast.Eq: ("eq", "=="),
-    ast.NotEq: ("ne", "!="),
-    ast.Lt: ("lt", "<"),
-    ast.LtE: ("le", "<="),
-    ast.Gt: ("gt", ">"),
-    ast.GtE: ("ge", ">="),
+_OPERATORS: dict[type[ast.AST], tuple[str, str, str]] = {
+    ast.Add: ("add", "+", "add"),
+    ast.Sub: ("sub", "-", "subtract"),
+    ast.Mult: ("mul", "*", "multiply"),
+    ast.Div: ("truediv", "/", "divide"),
+    ast.FloorDiv: ("floordiv", "//", "floor_divide"),
+    ast.Mod: ("mod", "%", "remainder"),
+    ast.Pow: ("pow", "**", "power"),
+    ast.LShift: ("lshift", "<<", "left_shift"),
+    ast.RShift: ("rshift", ">>", "right_shift"),
+    ast.BitAnd: ("and", "&", "bitwise_and"),
+    ast.BitOr: ("or", "|", "bitwise_or"),
+    ast.BitXor: ("xor", "^", "bitwise_xor"),
+    ast.MatMult: ("matmul", "@", "matmul"),
+    ast.USub: ("neg", "-", "negative"),
+    ast.UAdd: ("pos", "+", "positive"),
+    ast.Invert: ("invert", "~", "invert"),
+    ast.Eq: ("eq", "==", "equal"),
+    ast.NotEq: ("ne", "!=", "not_equal"),
+    ast.Lt: ("lt", "<", "less"),
+    ast.LtE: ("le", "<=", "less_equal"),
+    ast.Gt: ("gt", ">", "greater"),
+    ast.GtE: ("ge", ">=", "greater_equal"),
 }
-NAMES = {node: name for node, (name, _) in _OPERATORS.items()}
-SYMBOLS = dict(_OPERATORS.values())
+NAMES = {node: name for node, (name, _, _) in _OPERATORS.items()}
+SYMBOLS = {name: symbol for name, symbol, _ in _OPERATORS.values()}
+UFUNCS = {name: ufunc for name, _, ufunc in _OPERATORS.values()}
+UNARY = "neg", "pos", "invert"
 MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 """Each comparison, with its operands swapped."""
 

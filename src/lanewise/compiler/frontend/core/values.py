@@ -13,8 +13,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.failures import HostExpression
 from lanewise.compiler.frontend.core.dtypes import DType
 from lanewise.compiler.frontend.core.errors import unsupported
-from lanewise.compiler.frontend.core.protocol import Atom
-from lanewise.compiler.frontend.core.protocol import Value as Value
+from lanewise.compiler.frontend.core.protocol import Atom, Value
 from lanewise.compiler.ir.builder import TRUE
 
 if TYPE_CHECKING:

@@ -7,19 +7,10 @@ from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import int_ranges
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
+from lanewise.compiler.frontend.core import Context, SourceError, Value, int_ranges, values
+from lanewise.compiler.frontend.core.errors import Unreachable
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import (
-    NONE,
-    UNASSIGNED,
-    Opaque,
-    Tuple,
-    Value,
-    has_private_array,
-    within,
-)
+from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Opaque, Tuple, within
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.flow.merging import Conflict
 from lanewise.compiler.ir import ops
@@ -246,7 +237,7 @@ class LoopCarried:
 
     def _without_own_arrays(self, value: Value) -> Value:
         """The next iteration uses the memory of this one's private arrays again."""
-        if not has_private_array(value, self._private_bytes):
+        if not values.has_private_array(value, self._private_bytes):
             return value
         problem = "is a private array from an earlier turn of a loop, whose memory each turn reuses"
         fix = "Make the array before the loop, and copy into it: kept[:] = new."

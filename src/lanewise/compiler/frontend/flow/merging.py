@@ -8,11 +8,10 @@ from functools import partial, reduce
 from itertools import starmap
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.protocol import Atom, unify
-from lanewise.compiler.frontend.core.values import UNASSIGNED, Value
+from lanewise.compiler.frontend.core.values import UNASSIGNED
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.ir.builder import FALSE, TRUE
 from lanewise.compiler.ir.folding import constant

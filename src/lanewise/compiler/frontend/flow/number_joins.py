@@ -6,35 +6,27 @@ paths Python has a number of another type, as that computes otherwise: see `path
 
 from __future__ import annotations
 
-from functools import reduce
+import itertools
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import (
-    BOOL,
-    FLOAT,
-    INT,
-    WIDE,
-    kind_of,
-    name_of,
-    part_of,
-    strong,
-)
+from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes, messages
+from lanewise.compiler.frontend.core.dtypes import BOOL, FLOAT, INT, WIDE, kind_of, name_of, strong
 from lanewise.compiler.frontend.core.int_ranges import INT64, IntRange
 from lanewise.compiler.frontend.core.numbers import Number, PathType
-from lanewise.compiler.frontend.core.values import Value
+from lanewise.compiler.frontend.core.values import Static
+from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.scalars import ints, precision
 from lanewise.compiler.frontend.scalars.conversion import cast, fits, is_convertible, literal
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE
 from lanewise.compiler.signature import ScalarType
 
-_CHANGED = (
-    "the {source} {{}} would change as {target}, which it is joined with where paths meet. {fix}"
-)
+_CHANGED = "the {} {{}} would change as {}, which it is joined with where paths meet. {}"
 _FOR_FLOATS = (
     "Give all paths an integer, such as np.iinfo(...).max in place of math.inf, "
     "or convert this one with float() if it may be rounded"
@@ -46,6 +38,16 @@ _CONSTANTS = 4
 """How many a float remembers as its path_types, as for the ends of a few clamps."""
 
 _Key: TypeAlias = tuple[ScalarType, int | None]
+
+Case: TypeAlias = tuple[PathType | None, ...]
+"""For each operand, the origin that holds, if any."""
+
+_SUMS = "add", "sub", "neg", "pos", "abs"
+_MASK = strong(np.bool_)
+"""Its sum with a Python int has 64 bits, which would widen a float on the other paths too."""
+
+_SMALL = 2**8
+"""Every float type has the integers up to here."""
 
 
 def join(cx: Context, a: Number, b: Number) -> Number:
@@ -65,9 +67,7 @@ def _is_sentinel(number: Number, type: ScalarType) -> bool:
     if number.type != INT or number.known is None or type.dtype.kind not in "iu":
         return False
     bounds, info = IntRange(number.known, number.known), np.iinfo(type.dtype)
-    return (
-        info.bits < 64 and bounds.within(INT64) and not bounds.within(IntRange(info.min, info.max))
-    )
+    return info.bits < 64 and bounds.within(INT64) and not info.min <= number.known <= info.max
 
 
 def _merged(path_types: list[_Key]) -> list[_Key]:
@@ -87,20 +87,16 @@ def flags(cx: Context, number: Number, joined: Number) -> list[ir.Value]:
     found = list(number.path_types)
     if own := _path_type(number, joined.type):
         found.append(PathType(*own, is_plain(cx, number)))
-    return [
-        reduce(
-            cx.b.or_, [x.holds for x in found if x.type == type and known in (None, x.known)], FALSE
-        )
+    matching = [
+        [x.holds for x in found if x.type == type and known in (None, x.known)]
         for type, known, _ in joined.path_types
     ]
+    return [reduce(cx.b.or_, each, FALSE) for each in matching]
 
 
 def is_plain(cx: Context, number: Number) -> ir.Value:
     """Whether none of its path_types holds."""
-    result = TRUE
-    for path in number.path_types:
-        result = cx.b.and_(result, cx.b.invert(path.holds))
-    return result
+    return reduce(cx.b.and_, (cx.b.invert(path.holds) for path in number.path_types), TRUE)
 
 
 def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "") -> Value:
@@ -127,11 +123,8 @@ def converted(cx: Context, number: Number, type: ScalarType) -> tuple[ir.Value, 
     """The number's parts in a type that it is joined to."""
     if number.kind in "iu" and (number.type != type or ints.is_wide(number)):
         is_float = kind_of(type.dtype) in "fc"
-        problem = _CHANGED.format(
-            source=name_of(number.type),
-            target=name_of(type),
-            fix=_FOR_FLOATS if is_float else _FOR_INTEGERS,
-        )
+        fix = _FOR_FLOATS if is_float else _FOR_INTEGERS
+        problem = _CHANGED.format(name_of(number.type), name_of(type), fix)
         ok = is_exact(cx, number, type) if is_float else fits(cx, number, type)
         cx.check(ok, OverflowError, problem, number)
     result = cast(cx, number, type)
@@ -159,7 +152,7 @@ def _path_types(number: Number, type: ScalarType) -> list[_Key]:
 
 def is_exact(cx: Context, number: Number, type: ScalarType) -> ir.Value:
     """Whether a float or a complex type has the integer."""
-    b, real = cx.b, ScalarType(part_of(type.dtype), type.weak)
+    b, real = cx.b, ScalarType(dtypes.part_of(type.dtype), type.weak)
     size = precision.computed_as(cx, real.dtype).dtype.itemsize
     digits = {4: 24, 8: 53}.get(size) or (11 if real.dtype.kind == "f" else 8)
     bounds = cx.ranges.of(number)
@@ -177,3 +170,63 @@ def is_exact(cx: Context, number: Number, type: ScalarType) -> ir.Value:
         value = number.value
     returns = b.and_(is_convertible(b, rough, value.type), b.eq(b.cast(rough, value.type), value))
     return b.or_(b.within(value, -(2**digits), 2**digits), returns)
+
+
+def on_each_path(cx: Context, name: str, compute: Callable[..., Value], *numbers: Number) -> Value:
+    """`name` is the operation's, or "compare", "ufunc", or "elementary" for a ufunc of floats."""
+    if not any(number.path_types for number in numbers):
+        return compute(*numbers)
+
+    def in_case(case: Case) -> Value:
+        try:
+            return compute(*map(partial(_as_path_type, cx), numbers, case))
+        except SourceError as error:  # which is no reason to refuse the other paths
+            cx.fail(messages.applied(error.builtin, Static(error.message)))
+
+    def first_of(cases: list[Case]) -> Value:
+        if not cases:
+            return compute(*[_as_path_type(cx, number, None) for number in numbers])
+        holds: ir.Value = TRUE
+        for path, number in zip(cases[0], numbers, strict=True):
+            holds = cx.b.and_(holds, path.holds if path else is_plain(cx, number))
+        sides = partial(in_case, cases[0]), partial(first_of, cases[1:])
+        return JoinPoint(cx).branch(holds, *sides)
+
+    cases = itertools.product(*[[*number.path_types, None] for number in numbers])
+    return first_of([case for case in cases if _differs(cx, name, numbers, case)])
+
+
+def _as_path_type(cx: Context, number: Number, path: PathType | None) -> Number:
+    if path is None:
+        return Number(number.type, number.parts)
+    return cast(cx, number, path.type) if path.known is None else literal(path.type, path.known)
+
+
+def _differs(cx: Context, name: str, numbers: tuple[Number, ...], case: Case) -> bool:
+    """Whether computing in the joined types could give another answer."""
+    operands = [path or number for path, number in zip(case, numbers, strict=True)]
+    types = [operand.type for operand in operands]
+    if _common(cx, types) in (_common(cx, [number.type for number in numbers]), None):
+        return False
+    if any(path and kind_of(path.type.dtype) == "f" for path in case):
+        return True
+    are_integers = all(kind_of(type.dtype) in "biu" for type in types)
+    if are_integers and name == "truediv":
+        return False
+    in_floats = [path for path, n in zip(case, numbers, strict=True) if path and n.kind == "f"]
+    if not in_floats:
+        return not (are_integers and name == "compare")
+    if name == "elementary" or not are_integers:
+        return not any(path.type.weak for path in in_floats)
+    if name == "compare":
+        return not any(x.known is not None and abs(x.known) <= _SMALL for x in operands)
+    # A clamp's end stands for a float. But a total that starts at a constant may go on counting.
+    is_constant = any(path.known is not None for path in in_floats)
+    return not is_constant or (name in _SUMS and _MASK not in types)
+
+
+def _common(cx: Context, types: list[ScalarType]) -> ScalarType | None:
+    try:
+        return reduce(cx.rules.promote, types)
+    except SourceError:
+        return None

@@ -9,13 +9,11 @@ from functools import partial, reduce
 import numpy as np
 
 from lanewise.compiler import ir, limits
-from lanewise.compiler.frontend.core import messages
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value, messages
 from lanewise.compiler.frontend.core.dtypes import DType
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.protocol import implement
-from lanewise.compiler.frontend.core.values import Array, Iterator, Static, Tuple, Value
+from lanewise.compiler.frontend.core.values import Array, Iterator, Static, Tuple
 from lanewise.compiler.frontend.operations import array_assignment, indexing, iteration, updates
 from lanewise.compiler.frontend.scalars import memory, operands
 from lanewise.compiler.frontend.scalars.constants import lift
@@ -31,9 +29,8 @@ class _Array(Array):
         if self.is_record:
             return "record"
         space = "" if self.pointer.type is ir.GLOBAL else f"{self.pointer.type} "
-        return (
-            f"{len(self.shape)}-D {space}array of {'records' if self.dtype.names else self.dtype}"
-        )
+        element = "records" if self.dtype.names else self.dtype
+        return f"{len(self.shape)}-D {space}array of {element}"
 
     def python_type(self) -> type:
         return np.void if self.is_record else np.ndarray

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import messages
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, Value, messages
 from lanewise.compiler.frontend.core.dtypes import INT
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
-from lanewise.compiler.frontend.core.values import HostObject, Static, Value
+from lanewise.compiler.frontend.core.values import HostObject, Static
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars import operands

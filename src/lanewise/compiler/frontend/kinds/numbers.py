@@ -9,11 +9,10 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.failures import Apply, Fixed
-from lanewise.compiler.frontend.core import dtypes, messages
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, Value, dtypes, messages
 from lanewise.compiler.frontend.core.numbers import Number, wide_integer
 from lanewise.compiler.frontend.core.protocol import Parts, implement
-from lanewise.compiler.frontend.core.values import HostObject, Value
+from lanewise.compiler.frontend.core.values import HostObject
 from lanewise.compiler.frontend.flow import number_joins
 from lanewise.compiler.frontend.kinds import enums
 from lanewise.compiler.frontend.scalars import operands

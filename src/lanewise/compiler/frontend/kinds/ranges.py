@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import messages
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, Value, messages
 from lanewise.compiler.frontend.core.dtypes import INT
 from lanewise.compiler.frontend.core.int_ranges import INT64
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.protocol import implement
-from lanewise.compiler.frontend.core.values import HostObject, Iterator, Range, Value
+from lanewise.compiler.frontend.core.values import HostObject, Iterator, Range
 from lanewise.compiler.frontend.operations import indexing, iteration
 from lanewise.compiler.frontend.scalars import conversion
 from lanewise.compiler.ir import ops

@@ -12,34 +12,17 @@ import numpy as np
 from lanewise.compiler import ir
 from lanewise.compiler.constant_keys import constant_key
 from lanewise.compiler.failures import Fixed
-from lanewise.compiler.frontend.core import hints
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value, hints, values
 from lanewise.compiler.frontend.core.dtypes import FLOAT, INT
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.protocol import implement
 from lanewise.compiler.frontend.core.registry import primitive
 from lanewise.compiler.frontend.core.symbols import python_operator
-from lanewise.compiler.frontend.core.values import (
-    NONE,
-    HostObject,
-    Iterator,
-    Method,
-    Static,
-    Value,
-    is_string,
-)
+from lanewise.compiler.frontend.core.values import NONE, HostObject, Iterator, Method, Static
 from lanewise.compiler.frontend.kinds import enums, text
 from lanewise.compiler.frontend.operations import operators
-from lanewise.compiler.frontend.scalars import guarding
-from lanewise.compiler.frontend.scalars.constants import (
-    as_text,
-    at_compile_time,
-    check_frozen,
-    is_constant,
-    lift,
-    python_value,
-)
+from lanewise.compiler.frontend.scalars import constants, guarding
+from lanewise.compiler.frontend.scalars.constants import at_compile_time, lift, python_value
 from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.ir.builder import FALSE, TRUE
@@ -78,18 +61,18 @@ class _Static(Static):
         return at_compile_time(cx, python_operator(name), self) if is_flag else None
 
     def binary(self, cx: Context, name: str, x: Value, y: Value) -> Value | None:
-        if is_string(self) or (isinstance(x, Static) and isinstance(y, Static)):
-            return as_text(cx, python_operator(name), x, y)
+        if values.is_string(self) or (isinstance(x, Static) and isinstance(y, Static)):
+            return constants.as_text(cx, python_operator(name), x, y)
         return None
 
     def contains(self, cx: Context, item: Value) -> ir.Value | None:
         if isinstance(self.object, dict):
             return FALSE if _look_up(cx, self, item) is MISSING else TRUE
-        check_frozen(self)
+        constants.check_frozen(self)
         is_in = partial(at_compile_time, cx, python_operator("contains"), self)
         if isinstance(item, text.StringChoice) and item.is_among_constants:
             return operators.truth(cx, item.for_each(cx, is_in))
-        return operators.truth(cx, is_in(item)) if is_constant(item) else None
+        return operators.truth(cx, is_in(item)) if constants.is_constant(item) else None
 
     def get_attribute(self, cx: Context, name: str) -> Value | None:
         thing, kind = self.object, type(self.object)

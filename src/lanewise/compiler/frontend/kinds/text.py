@@ -9,12 +9,10 @@ from itertools import accumulate, islice
 
 from lanewise.compiler import ir
 from lanewise.compiler.failures import Apply
-from lanewise.compiler.frontend.core import messages
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value, messages
 from lanewise.compiler.frontend.core.protocol import Parts, implement
 from lanewise.compiler.frontend.core.symbols import python_operator
-from lanewise.compiler.frontend.core.values import HostObject, Static, Value
+from lanewise.compiler.frontend.core.values import HostObject, Static
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars import operands

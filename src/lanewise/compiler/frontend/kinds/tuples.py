@@ -10,24 +10,13 @@ from types import FunctionType
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import messages
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError, unsupported
+from lanewise.compiler.frontend.core import Context, SourceError, Value, messages, values
+from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.protocol import implement, unify
 from lanewise.compiler.frontend.core.registry import METHODS
 from lanewise.compiler.frontend.core.symbols import mismatch, python_operator
-from lanewise.compiler.frontend.core.values import (
-    HostObject,
-    Iterator,
-    Keywords,
-    Slice,
-    Static,
-    Tuple,
-    Value,
-    is_mutable,
-    is_sequence,
-)
+from lanewise.compiler.frontend.core.values import Iterator, Keywords, Slice, Static, Tuple
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.kinds.text import StringChoice
 from lanewise.compiler.frontend.operations import indexing, operators
@@ -69,15 +58,16 @@ class _Tuple(Tuple):
         return Tuple(items, self.kind, self.names, sites)
 
     def truth(self, cx: Context) -> ir.Value:
-        has_length = is_sequence(self) or self.kind is Keywords
+        has_length = values.is_sequence(self) or self.kind is Keywords
         return ir.Const(ir.BOOL, bool(self.items) or not has_length)
 
     def binary(self, cx: Context, name: str, x: Value, y: Value) -> Value | None:
-        if name == "add" and is_sequence(x) and is_sequence(y):
+        if name == "add" and values.is_sequence(x) and values.is_sequence(y):
             cx.spend(len(x.items) + len(y.items))
             return _like(x, x.items + y.items)
         count = y if x is self else x
-        if name == "mul" and is_sequence(self) and isinstance(count, Number) and count.kind in "iu":
+        is_integer = isinstance(count, Number) and count.kind in "iu"
+        if name == "mul" and is_integer and values.is_sequence(self):
             copies = max(int(python_value(count, "the number of repeats")), 0) if self.items else 0
             cx.spend(len(self.items) * copies)
             return _like(self, self.items * copies)
@@ -95,7 +85,7 @@ class _Tuple(Tuple):
         return False
 
     def contains(self, cx: Context, item: Value) -> ir.Value | None:
-        if not is_sequence(self):
+        if not values.is_sequence(self):
             return None
         if isinstance(item, StringChoice) and item.is_among_constants:
             return truth(cx, item.for_each(cx, lambda s: boolean(operators.contains(cx, self, s))))
@@ -115,13 +105,12 @@ class _Tuple(Tuple):
         is_tuple = issubclass(self.kind, tuple)
         call = f"x._replace({name}=...)" if is_tuple else f"dataclasses.replace(x, {name}=...)"
         fix = f"Make a changed copy, with {call}." if self.names else ""
-        raise SourceError(
-            AttributeError, f"a kernel can't assign '{name}' of {self.describe()}", fix
-        )
+        problem = f"a kernel can't assign '{name}' of {self.describe()}"
+        raise SourceError(AttributeError, problem, fix)
 
     def get_item(self, cx: Context, key: Value) -> Value:
         items, names = self.items, self.names or ()
-        if not is_sequence(self):
+        if not values.is_sequence(self):
             return Value.get_item(self, cx, key)
         if isinstance(key, Slice):
             bounds = [python_value(v, "a tuple's slice") for v in key.children()]
@@ -144,7 +133,7 @@ class _Tuple(Tuple):
     def iterate(self, cx: Context) -> Iterator:
         if isinstance(own := class_member(cx, self.kind, "__iter__"), FunctionType):
             return cx.call(own, self).iterate(cx)
-        if not is_sequence(self):
+        if not values.is_sequence(self):
             return Value.iterate(self, cx)
         items = self.items
         types = {item.type if isinstance(item, Number) else None for item in items}
@@ -152,7 +141,7 @@ class _Tuple(Tuple):
         item = partial(merging.pick, cx, options=items, role="the item")
         return Iterator(integer(len(items)).value, item, unrolled, held=items)
 
-    def to_host(self) -> HostObject:
+    def to_host(self) -> values.HostObject:
         return messages.applied(partial(assemble, self.kind, self.names), *self.items)
 
 
@@ -195,18 +184,17 @@ def _check_shared(cx: Context, value: Tuple, name: str) -> None:
         return
     shared = class_member(cx, value.kind, name)
     is_cached = isinstance(shared, cached_property)
-    if is_cached and not is_mutable(value):
+    if is_cached and not values.is_mutable(value):
         return  # its fields can't have changed since, so it is computed again
     instances = cx.state(Instances)
     alike = [each for each in instances.constants.values() if type(each) is value.kind]
     owned = [own_attribute(cx, each, name) for each in alike]
     is_owned = any(each is not MISSING and each is not shared for each in owned)
     if is_owned or (value.kind, name) in instances.extra_attributes:
+        fix = f"Annotate {name} in the class to make it a field."
         raise SourceError(
             TypeError,
             f"a {value.describe()} has its own '{name}', which isn't a field, and only fields are "
             "known of one that is an argument or is picked at run time",
-            "Use @property, or make the class frozen."
-            if is_cached
-            else f"Annotate {name} in the class to make it a field.",
+            "Use @property, or make the class frozen." if is_cached else fix,
         )

@@ -10,20 +10,11 @@ import numpy as np
 
 from lanewise.compiler import ir, limits
 from lanewise.compiler.frontend import prelude
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import (
-    BOOL,
-    FLOAT,
-    INT,
-    PYTHON_INTS,
-    WIDE,
-    is_half,
-    strong,
-)
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes
+from lanewise.compiler.frontend.core.dtypes import BOOL, FLOAT, INT, PYTHON_INTS, WIDE, strong
 from lanewise.compiler.frontend.core.int_ranges import ANY
-from lanewise.compiler.frontend.core.numbers import Number, integer
-from lanewise.compiler.frontend.core.symbols import SYMBOLS, mismatch, python_operator
+from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
+from lanewise.compiler.frontend.core.symbols import MIRRORED, SYMBOLS, mismatch, python_operator
 from lanewise.compiler.frontend.flow import number_joins
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.scalars import ints, precision
@@ -70,10 +61,18 @@ def unary(cx: Context, name: str, x: Number) -> Number:
     return x if name == "pos" else Number(x.type, tuple(cx.b.unary(ops.NEG, p) for p in x.parts))
 
 
+def mark_term(cx: Context, value: Value, flag: ir.Flag) -> None:
+    """Flag a float multiply that was just built as a sum's term. By default only those fuse."""
+    if cx.options.fuse is None and not cx.options.fast_math and isinstance(value, Number):
+        op, may_fuse = value.value, value.kind == "f" and value.dtype.itemsize > 2
+        if isinstance(op, ir.Op) and op.code is ops.MUL and may_fuse and cx.b.body[-1:] == [op]:
+            op.attr = op.attr or flag
+
+
 def call_prelude(cx: Context, function: Callable[..., Any], *operands: Number) -> Number:
     """Call one of our own helpers, whose result has the type of its first operand."""
-    type = operands[0].type
-    wide = strong(np.float32) if is_half(type.dtype) else precision.computed_as(cx, type.dtype)
+    type, dtype = operands[0].type, operands[0].dtype
+    wide = strong(np.float32) if dtypes.is_half(dtype) else precision.computed_as(cx, dtype)
     result = cx.call(function, *[cast(cx, x, wide) if x.type == type else x for x in operands])
     assert isinstance(result, Number)
     return cast(cx, result, type)
@@ -85,9 +84,8 @@ def _fold(name: str, x: Any, y: Any) -> Number | None:
         return None
     growth = {"pow": (x.bit_length() - 1) * y, "lshift": y if x else 0}.get(name, 0)
     if max(growth, x.bit_length(), y.bit_length()) > limits.CONSTANT_BITS:
-        raise SourceError(
-            OverflowError, f"the constant is above the limit of {limits.CONSTANT_BITS} bits"
-        )
+        problem = f"the constant is above the limit of {limits.CONSTANT_BITS} bits"
+        raise SourceError(OverflowError, problem)
     try:
         result = python_operator(name)(x, y)
     except (ArithmeticError, ValueError):
@@ -142,9 +140,8 @@ def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
                 known = python_operator(name)(x.dtype.type(x.known), x.dtype.type(y.known))
             return literal(x.type, known)
         return call_prelude(cx, prelude.floor_divide if name == "floordiv" else prelude.mod, x, y)
-    return Number(
-        x.type, (cx.b.binary(ops.DIV if name == "truediv" else ops.TABLE[name], x.value, y.value),)
-    )
+    opcode = ops.DIV if name == "truediv" else ops.TABLE[name]
+    return Number(x.type, (cx.b.binary(opcode, x.value, y.value),))
 
 
 def _complex(cx: Context, name: str, x: Number, y: Number) -> Number:
@@ -185,7 +182,7 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
             fix = "Convert the base to a float."
             raise SourceError(ValueError, problem.format(x.describe(), exponent), fix)
         return _multiply_out(cx, x, exponent)
-    wide = cast(cx, x, strong(np.float32)) if is_half(x.dtype) else x
+    wide = cast(cx, x, strong(np.float32)) if dtypes.is_half(x.dtype) else x
     most = 100 if x.kind == "c" or cx.options.fast_math else _MULTIPLIED_OUT
     if exponent is not None and exponent in range(most + 1) and x.known is None:
         return cast(cx, _multiply_out(cx, wide, int(exponent.real)), type)
@@ -234,3 +231,76 @@ def _multiply_out(cx: Context, x: Number, exponent: int) -> Number:
     half = _multiply_out(cx, x, exponent // 2)
     square = binary(cx, "mul", half, half)
     return binary(cx, "mul", square, x) if exponent % 2 else square
+
+
+def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
+    weak = x.type.weak and y.type.weak
+    if "c" in (x.kind, y.kind) and name not in ("eq", "ne"):
+        raise mismatch(name, x.describe(), y.describe(), fix="Compare their abs() or their .real.")
+    if weak and x.known is not None and y.known is not None:
+        return boolean(python_operator(name)(x.known, y.known))
+    if name in ("gt", "ge"):
+        name, x, y = MIRRORED[name], y, x
+    if x.kind in "biu" and y.kind in "biu":
+        return boolean(_integers(cx, name, x, y), weak)
+    if weak and {x.kind, y.kind} == {"i", "f"}:
+        return boolean(_exactly(cx, name, x, y))
+    type = cx.rules.promote(x.type, y.type)
+    pairs = zip(cast(cx, x, type).parts, cast(cx, y, type).parts, strict=True)
+    result, *imaginary = (cx.b.binary(ops.TABLE[name], p, q) for p, q in pairs)
+    if imaginary:
+        result = cx.b.binary(ops.AND if name == "eq" else ops.OR, result, imaginary[0])
+    return boolean(result, weak)
+
+
+def _exactly(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
+    """Python compares its int with its float as they are, though the int may round to the float."""
+    b, (p, q) = cx.b, (cast(cx, n, FLOAT).value for n in (x, y))
+    rounded, holds = b.binary(ops.TABLE[name], p, q), python_operator(name)
+    whole = x if x.is_python_int else y
+    exact_below = 2**53 if cx.has_float64 else 2**24
+    if any(n.known is not None and not abs(n.known) >= exact_below for n in (x, y)):
+        return rounded
+    if whole.known is not None and cx.has_float64:
+        pair = whole.known, float(whole.known)
+        return b.select(b.eq(p, q), holds(*(pair if whole is x else pair[::-1])), rounded)
+    type, limit = (WIDE, 2.0**64) if ints.is_wide(whole) else (INT, 2.0**63)
+    exact = _integers(cx, name, *[n if n is whole else cast(cx, n, type) for n in (x, y)])
+    beyond = holds(*((0, 1) if whole is x else (1, 0)))
+    return b.select(b.eq(p, q), b.select(b.eq(p, limit), beyond, exact), rounded)
+
+
+def _wide_integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
+    """Those above every int64 are in the order of their low bits, as the others are."""
+    b = cx.b
+    if not all(cx.ranges.of(n).within(ANY) for n in (x, y)):
+        return ir.Const(ir.BOOL, python_operator(name)(x.known or 0, y.known or 0))
+    first, second = (b.cast(ints.is_large(cx, n), ir.U8) for n in (x, y))
+    alike = b.binary(ops.TABLE[name], ints.low_bits(x), ints.low_bits(y))
+    return b.select(b.eq(first, second), alike, b.binary(ops.TABLE[name], first, second))
+
+
+def _integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
+    b, holds = cx.b, python_operator(name)
+    if x.known is not None and y.known is not None:
+        return ir.Const(ir.BOOL, holds(x.known, y.known))
+    cx.demanded.use((*x.parts, *y.parts))
+    if WIDE in (x.type, y.type):
+        return _wide_integers(cx, name, python_int(cx, x), python_int(cx, y))
+    p, q = (b.cast(n.value, ir.U8) if n.kind == "b" else n.value for n in (x, y))
+    for known, other, flipped in ((x.known, q, False), (y.known, p, True)):
+        if known is not None:
+            least, greatest = other.type.bounds
+            if not least <= known <= greatest:
+                return ir.Const(ir.BOOL, holds(0, known) if flipped else holds(known, 0))
+            first, second = (other, known) if flipped else (known, other)
+            return b.binary(ops.TABLE[name], first, second)
+    least = min(p.type.bounds[0], q.type.bounds[0])
+    greatest = max(p.type.bounds[1], q.type.bounds[1])
+    for type in ir.NUMBERS.values():
+        if type.is_integer and type.bounds[0] <= least and greatest <= type.bounds[1]:
+            return b.binary(ops.TABLE[name], b.cast(p, type), b.cast(q, type))
+    # One is a uint64 and the other is signed.
+    signed, if_negative = (p, holds(-1, 0)) if p.type.kind == "i" else (q, holds(0, -1))
+    unsigned = b.binary(ops.TABLE[name], b.cast(p, ir.U64), b.cast(q, ir.U64))
+    return b.select(b.lt(signed, 0), if_negative, unsigned)

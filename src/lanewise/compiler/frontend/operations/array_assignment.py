@@ -10,12 +10,11 @@ from typing import TypeAlias
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value
 from lanewise.compiler.frontend.core.dtypes import strong
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.numbers import integer as python_int
-from lanewise.compiler.frontend.core.values import Array, Tuple, Value
+from lanewise.compiler.frontend.core.values import Array, Tuple
 from lanewise.compiler.frontend.operations import indexing, updates
 from lanewise.compiler.frontend.operations.indexing import row, shape_of
 from lanewise.compiler.frontend.scalars import memory, operands
@@ -92,9 +91,8 @@ def _assign_record(cx: Context, target: Array, source: Value) -> None:
     else:
         items = list(source.items) if isinstance(source, Tuple) else [source] * len(names)
     if len(items) != len(names):
-        raise SourceError(
-            ValueError, f"a record of {len(names)} fields can't take {len(items)} values"
-        )
+        problem = f"a record of {len(names)} fields can't take {len(items)} values"
+        raise SourceError(ValueError, problem)
     for name, item in zip(names, items, strict=True):
         field = indexing.field(cx, target, name)
         if isinstance(source, Array) or (isinstance(source, Tuple) and source.kind is np.void):

@@ -6,13 +6,11 @@ import math
 from dataclasses import replace
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import dtypes
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes
 from lanewise.compiler.frontend.core.dtypes import WIDE
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.int_ranges import INT64
 from lanewise.compiler.frontend.core.numbers import Number, integer
-from lanewise.compiler.frontend.core.values import NONE, Array, Slice, Static, Tuple, Value, is_none
+from lanewise.compiler.frontend.core.values import NONE, Array, Slice, Static, Tuple, is_none
 from lanewise.compiler.frontend.scalars import ints, memory, operands
 from lanewise.compiler.frontend.scalars.constants import contiguous, element_type
 from lanewise.compiler.ir import ops
@@ -49,14 +47,9 @@ def field(cx: Context, array: Array, name: str) -> Array:
     dtype, start = array.dtype.fields[name][:2]
     element = element_type(dtype.base)
     shape, strides = contiguous(dtype.shape, element.itemsize)
-    return replace(
-        array,
-        dtype=element,
-        offset=cx.b.add(array.offset, start),
-        shape=array.shape + shape,
-        strides=array.strides + strides,
-        alignment=math.gcd(array.alignment, start, element.itemsize if shape else 0),
-    )
+    alignment = math.gcd(array.alignment, start, element.itemsize if shape else 0)
+    first = replace(array, dtype=element, offset=cx.b.add(array.offset, start), alignment=alignment)
+    return replace(first, shape=array.shape + shape, strides=array.strides + strides)
 
 
 def attribute_view(cx: Context, owner: Value, name: str) -> Array | None:
@@ -78,9 +71,8 @@ def view(cx: Context, array: Array, key: Value) -> Array:
     if array.is_record and isinstance(key, Number) and isinstance(key.known, int):
         names = array.dtype.names or ()
         if not -len(names) <= key.known < len(names):
-            raise SourceError(
-                IndexError, f"the record has {len(names)} fields, so none at {key.known}"
-            )
+            problem = f"the record has {len(names)} fields, so none at {key.known}"
+            raise SourceError(IndexError, problem)
         return field(cx, array, names[key.known])
     b = cx.b
     starts: list[ir.Value] = []

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from lanewise.compiler import ir, limits
-from lanewise.compiler.frontend.core import int_ranges
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
+from lanewise.compiler.frontend.core import Context, SourceError, Value, int_ranges
+from lanewise.compiler.frontend.core.errors import Unreachable
 from lanewise.compiler.frontend.core.numbers import integer
-from lanewise.compiler.frontend.core.values import Iterator, OneShot, Range, Tuple, Value
+from lanewise.compiler.frontend.core.values import Iterator, OneShot, Range, Tuple
 from lanewise.compiler.frontend.flow.joins import JoinPoint, LoopCarried, Variables
 from lanewise.compiler.frontend.scalars import memory
 from lanewise.compiler.ir import ops
@@ -98,8 +97,15 @@ def each(cx: Context, value: Value, variables: Variables, consume: Consume) -> N
         for position in range(source.length.value):
             consume(source.item(integer(position).value))
     else:
-        places = Range(integer(0).value, source.length, integer(1).value)
-        _count(cx, places, variables, lambda position: consume(source.item(position)))
+        indices = Range(integer(0).value, source.length, integer(1).value)
+        _count(cx, indices, variables, lambda position: consume(source.item(position)))
+
+
+def mapped(cx: Context, function: Callable[[Value], Value], items: Value) -> Generator:
+    def each_result(variables: Variables, consume: Consume) -> None:
+        each(cx, items, variables, lambda item: consume(function(item)))
+
+    return Generator(each_result, held=(items,))
 
 
 def only_if(
@@ -143,9 +149,8 @@ def _loop_body(cx: Context, carried: LoopCarried, build: Callable[[], None]) -> 
     def whole() -> None:
         cx.loop_depth += 1
         if cx.loop_depth > limits.LOOP_NESTING:
-            raise SourceError(
-                RecursionError, f"loops are nested deeper than the limit of {limits.LOOP_NESTING}"
-            )
+            problem = f"loops are nested deeper than the limit of {limits.LOOP_NESTING}"
+            raise SourceError(RecursionError, problem)
         carried.load()
         build()
         carried.store()

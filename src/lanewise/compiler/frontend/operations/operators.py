@@ -11,16 +11,13 @@ from types import FunctionType
 from typing import NoReturn
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.registry import METHODS
 from lanewise.compiler.frontend.core.symbols import MIRRORED, mismatch, python_operator
-from lanewise.compiler.frontend.core.values import Method, Static, Tuple, Value, is_text
-from lanewise.compiler.frontend.flow.joins import Variables
-from lanewise.compiler.frontend.flow.path_types import on_each_path
-from lanewise.compiler.frontend.operations import arithmetic, comparison, iteration
-from lanewise.compiler.frontend.operations.iteration import Consume, Generator
+from lanewise.compiler.frontend.core.values import Method, Static, Tuple, is_text
+from lanewise.compiler.frontend.flow.number_joins import on_each_path
+from lanewise.compiler.frontend.operations import arithmetic, iteration
 from lanewise.compiler.frontend.scalars import conversion
 from lanewise.compiler.frontend.scalars.constants import at_compile_time, is_constant, lift
 from lanewise.compiler.frontend.scalars.guarding import class_member
@@ -86,7 +83,7 @@ def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
 
 def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
     if (p := x.as_number(cx)) and (q := y.as_number(cx)):
-        return on_each_path(cx, "compare", partial(comparison.compare, cx, name), p, q)
+        return on_each_path(cx, "compare", partial(arithmetic.compare, cx, name), p, q)
     if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, MIRRORED[name], x):
         return result
     if name == "ne" and (result := _overloaded(cx, x, "eq", y)):
@@ -96,9 +93,9 @@ def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
     if is_constant(x) and is_constant(y):
         return at_compile_time(cx, python_operator(name), x, y)
     may_be_equal = x.strict_equality or y.strict_equality or x.python_type() is y.python_type()
-    return (
-        _mismatch(name, x, y) if may_be_equal or name not in ("eq", "ne") else boolean(name == "ne")
-    )
+    if may_be_equal or name not in ("eq", "ne"):
+        _mismatch(name, x, y)
+    return boolean(name == "ne")
 
 
 def identical(cx: Context, x: Value, y: Value) -> ir.Value:
@@ -117,11 +114,8 @@ def identical(cx: Context, x: Value, y: Value) -> ir.Value:
 def contains(cx: Context, container: Value, item: Value) -> ir.Value:
     if method := special_method(cx, container, "contains"):
         return truth(cx, cx.call(method, item))
-
-    def matches(variables: Variables, consume: Consume) -> None:
-        iteration.each(cx, container, variables, lambda x: consume(compare(cx, "eq", x, item)))
-
-    return container.contains(cx, item) or truth(cx, cx.call(any, Generator(matches)))
+    matches = iteration.mapped(cx, lambda x: compare(cx, "eq", x, item), container)
+    return container.contains(cx, item) or truth(cx, cx.call(any, matches))
 
 
 def get_attribute(cx: Context, owner: Value, name: str) -> Value:
@@ -130,9 +124,8 @@ def get_attribute(cx: Context, owner: Value, name: str) -> Value:
     for kind in type(owner).__mro__:
         if handler := METHODS.get((kind, name)):
             return Method(Static(handler), (owner,))
-    what = getattr(
-        owner.object if isinstance(owner, Static) else None, "__name__", owner.describe()
-    )
+    thing = owner.object if isinstance(owner, Static) else None
+    what = getattr(thing, "__name__", owner.describe())
     raise SourceError(AttributeError, f"{what} has no attribute '{name}' in a kernel")
 
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, Value
 from lanewise.compiler.frontend.core.dtypes import is_half, kind_of, memory_type, strong
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import Array, Value
+from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.operations import arithmetic, operators
 from lanewise.compiler.frontend.scalars import atomic_access, memory, operands
@@ -117,9 +117,8 @@ def _atomically(cx: Context, element: Array, operator: Operator, operand: Value)
     elif element.dtype.kind == "c" and isinstance(operand, Number):
         _by_parts(cx, element, operator, operand)
     else:
-        atomic_access.compare_and_swap(
-            cx, element, change, partial(_add, cx, element, operator, operand)
-        )
+        add = partial(_add, cx, element, operator, operand)
+        atomic_access.compare_and_swap(cx, element, change, on_contention=add)
 
 
 def _is_locked(cx: Context, element: Array, needs_lock: bool) -> bool:

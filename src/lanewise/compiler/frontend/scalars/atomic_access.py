@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context
 from lanewise.compiler.frontend.core.dtypes import memory_type, strong
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.scalars import memory
-from lanewise.compiler.frontend.scalars.conversion import from_stored, literal
+from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.ir import U32, U64, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer, rewrite
 from lanewise.compiler.ir.folding import constant
@@ -33,7 +33,7 @@ def apply(
         _atomic(b, part, operation, *values, is_update=is_update)
         for part, *values in zip(memory.parts_of(cx, element), *given, strict=True)
     ]
-    return Number(strong(dtype), tuple(from_stored(b, part, dtype) for part in old))
+    return memory.from_memory(b, dtype, *old)
 
 
 def _atomic(
@@ -65,7 +65,7 @@ def compare_and_swap(
     seen, attempts = b.variable(constant(memory_type(dtype), 0)), b.variable(integer(0))
     with b.block() as done, b.looping():
         b.set(seen, expected := _atomic(b, element, ops.LOAD))
-        new = change(Number(strong(dtype), (from_stored(b, expected, dtype),)))
+        new = change(memory.from_memory(b, dtype, expected))
         given = expected, *memory.stored_parts(cx, element, new)
         found = _atomic(b, element, ops.COMPARE_EXCHANGE, *given)
         with b.when(b.eq(b.bitcast(found, bits), b.bitcast(expected, bits))):
@@ -73,7 +73,7 @@ def compare_and_swap(
         if on_contention:
             on_contention(found, done)
         _back_off(b, attempts)
-    return Number(strong(dtype), (from_stored(b, b.get(seen), dtype),))
+    return memory.from_memory(b, dtype, b.get(seen))
 
 
 def under_lock(cx: Context, element: Array, change: Change) -> None:
@@ -90,15 +90,10 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
 
     def on_lock(operation: ops.Opcode, offset: ir.Value, *values: int) -> ir.Value:
         access = ir.Access(frozenset(), 4, operation)
-        return b.op(
-            ops.ATOMIC, U32, locks, offset, *[constant(U32, n) for n in values], attr=access
-        )
+        operands = [constant(U32, n) for n in values]
+        return b.op(ops.ATOMIC, U32, locks, offset, *operands, attr=access)
 
-    attempts, visits, is_stored = (
-        b.variable(integer(0)),
-        b.variable(constant(U32, 0)),
-        b.variable(FALSE),
-    )
+    attempts, visits, is_stored = map(b.variable, (integer(0), constant(U32, 0), FALSE))
     seen = [b.variable(part) for part in literal(strong(element.dtype), 0).parts]
     with b.block() as done, b.looping():
         zero = on_lock(ops.LOAD, integer(4 << _LOCK_BITS))
@@ -110,7 +105,8 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
             with b.block() as section:
                 memory.store(cx, element, change(old))
                 b.set(is_stored, TRUE)
-            may_fail = _leave_on_failure(section)
+            may_fail = any(ir.operations([section], ops.CHECK))
+            replace_checks(section.bodies[0], lambda b, _: b.exit(section))
             b.effect(ops.FENCE)
             on_lock(ops.STORE, own, 0)
             b.set(visits, constant(U32, 1))
@@ -122,19 +118,17 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
             memory.stored_parts(cx, element, change(Number(old.type, tuple(map(b.get, seen)))))
 
 
-def _leave_on_failure(section: ir.Block) -> bool:
-    """Make each check in a block an exit from it. Says whether there was one."""
-    checks = set(ir.operations([section], ops.CHECK))
+def replace_checks(body: ir.Body, on_failure: Callable[[Builder, ir.Statement], None]) -> None:
+    """Turn each check into a branch to the code that `on_failure` builds."""
 
-    def leave(b: Builder, statement: ir.Statement) -> None:
-        if statement in checks:
+    def each(b: Builder, statement: ir.Statement) -> None:
+        if statement.code is ops.CHECK:
             with b.when(b.invert(statement.args[0])):
-                b.exit(section)
+                on_failure(b, statement)
         else:
             b.body.append(statement)
 
-    rewrite(section.bodies[0], leave)
-    return bool(checks)
+    rewrite(body, each)
 
 
 def _back_off(b: Builder, attempts: ir.Variable) -> None:

@@ -13,12 +13,10 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import guards, ir, limits
-from lanewise.compiler.frontend.core import dtypes, messages
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes, messages
 from lanewise.compiler.frontend.core.dtypes import DType
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import Array, Method, Slice, Static, Tuple, Value
+from lanewise.compiler.frontend.core.values import Array, Method, Slice, Static, Tuple
 from lanewise.compiler.frontend.scalars import precision
 from lanewise.compiler.frontend.scalars.conversion import literal, python_scalar
 from lanewise.compiler.frontend.scalars.guarding import guard_class, guarded_attribute, guarded_call
@@ -27,7 +25,6 @@ from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import integer
 from lanewise.compiler.subclasses import overridden
 
-_PASS_IT = "Pass it to the kernel as an argument."
 _BARE = np.ndarray, tuple, list, int, float, complex, functools.partial
 
 
@@ -216,8 +213,5 @@ def _table(cx: Context, thing: Any) -> Array:
 
 def _check_size(size: int) -> None:
     if size > limits.TABLE_BYTES:
-        raise SourceError(
-            ValueError,
-            f"a constant table of {size:,} bytes is above the limit of {limits.TABLE_BYTES:,}",
-            _PASS_IT,
-        )
+        problem = f"a constant table of {size:,} bytes is above the limit of {limits.TABLE_BYTES:,}"
+        raise SourceError(ValueError, problem, "Pass it to the kernel as an argument.")

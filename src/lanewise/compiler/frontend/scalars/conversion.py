@@ -9,18 +9,8 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import Source
-from lanewise.compiler.frontend.core import dtypes
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import (
-    FLOAT,
-    INT,
-    PYTHON_INTS,
-    WIDE,
-    DType,
-    kind_of,
-    register_type,
-)
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, dtypes
+from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, PYTHON_INTS, WIDE, DType
 from lanewise.compiler.frontend.core.int_ranges import ANY, IntRange
 from lanewise.compiler.frontend.core.numbers import Number, integer, wide_integer
 from lanewise.compiler.frontend.core.values import Static
@@ -37,7 +27,7 @@ def literal(type: ScalarType, value: Any) -> Number:
     """A constant, from a number that `type` holds exactly."""
     if type in PYTHON_INTS:
         return integer(int(value))
-    kind, held = kind_of(type.dtype), register_type(type.dtype)
+    kind, held = dtypes.kind_of(type.dtype), dtypes.register_type(type.dtype)
     parts = (value.real, value.imag) if kind == "c" else (value,)
     return Number(type, tuple(constant(held, float(p) if kind in "fc" else int(p)) for p in parts))
 
@@ -55,13 +45,9 @@ def convert(cx: Context, number: Number, type: ScalarType) -> Number:
     are_integers = number.kind in "iu" and type.dtype.kind in "iu"
     if are_integers and (ok := fits(cx, number, type)) is not TRUE:
         if number.type == INT and number.known is not None and ok is FALSE:
-            raise SourceError(
-                OverflowError,
-                _OVERFLOW.format(number.known, type.dtype),
-                "A Python int has 64 bits here."
-                if type.weak
-                else "Use a wider type, or mask it to the bits that the type has.",
-            )
+            fix = "Use a wider type, or mask it to the bits that the type has."
+            fix = "A Python int has 64 bits here." if type.weak else fix
+            raise SourceError(OverflowError, _OVERFLOW.format(number.known, type.dtype), fix)
         cx.check(ok, OverflowError, _OVERFLOW.format("{}", type.dtype), number)
     return number if number.type == type else cast(cx, number, type)
 
@@ -69,7 +55,7 @@ def convert(cx: Context, number: Number, type: ScalarType) -> Number:
 def fits(cx: Context, number: Number, type: ScalarType) -> ir.Value:
     """Whether an integer is one that the type has."""
     b, bounds = cx.b, cx.ranges.of(number)
-    limits = ANY if type == WIDE else IntRange(*register_type(type.dtype).bounds)
+    limits = ANY if type == WIDE else IntRange(*dtypes.register_type(type.dtype).bounds)
     if type != WIDE and type != number.type:
         cx.demanded.use(number.parts)
     if bounds.within(limits) or number.known is not None:
@@ -130,10 +116,8 @@ def is_convertible(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
 def _truncated(cx: Context, number: Number, type: ScalarType) -> Number:
     if number.kind == "c" or not cx.rules.checks(OverflowError):
         return cast(cx, number, type)
-    held, shown = (
-        register_type(type.dtype),
-        "a Python int's 64 bits" if type.weak else str(type.dtype),
-    )
+    held = dtypes.register_type(type.dtype)
+    shown = "a Python int's 64 bits" if type.weak else str(type.dtype)
     ok = is_convertible(cx.b, number.value, held)
     cx.check(ok, OverflowError, _unconvertible, number, Static(shown))
     return Number(type, (cx.b.op(ops.CAST, held, number.value, attr=ir.Flag.IN_RANGE),))
@@ -149,15 +133,12 @@ def _unconvertible(value: float, target: str) -> Exception:
 
 def cast(cx: Context, number: Number, type: ScalarType) -> Number:
     """As `astype` converts: nothing is checked."""
-    b, kind = cx.b, kind_of(type.dtype)
+    b, kind = cx.b, dtypes.kind_of(type.dtype)
     if kind == "b":
         return Number(type, (truth(b, number),))
     if number.kind == "c" and kind != "c":
-        raise SourceError(
-            TypeError,
-            f"a complex number can't become {dtypes.name_of(type)}",
-            "Take its .real, its .imag or its abs().",
-        )
+        problem = f"a complex number can't become {dtypes.name_of(type)}"
+        raise SourceError(TypeError, problem, "Take its .real, its .imag or its abs().")
     if type == WIDE:
         if number.dtype == np.uint64:
             return wide_integer(b.cast(number.value, ir.I64), FALSE)
@@ -167,7 +148,7 @@ def cast(cx: Context, number: Number, type: ScalarType) -> Number:
         whole = number if number.is_python_int else cast(cx, number, INT)
         return wide_integer(*ints.widened(cx, whole))
     if number.is_python_int and kind in "iu":
-        return Number(type, (b.cast(ints.low_bits(number), register_type(type.dtype)),))
+        return Number(type, (b.cast(ints.low_bits(number), dtypes.register_type(type.dtype)),))
     if number.is_python_int:
         number = _python_float(cx, number)
     if number.dtype == type.dtype:
@@ -197,9 +178,8 @@ def _wrapped(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
     if type.kind == "u" and type.bits < 64:  # the wider type's ends wrap to this one's
         return b.cast(b.cast(value, wider), type)
     whole = b.cast(b.op(ops.CAST, wider, value, attr=ir.Flag.IN_RANGE), type)
-    return b.select(
-        b.lt(b.unary(ops.ABS, value), 2 ** (wider.bits - 1)), whole, b.cast(value, type)
-    )
+    is_in_range = b.lt(b.unary(ops.ABS, value), 2 ** (wider.bits - 1))
+    return b.select(is_in_range, whole, b.cast(value, type))
 
 
 def truth(b: Builder, number: Number) -> ir.Value:
@@ -210,7 +190,7 @@ def truth(b: Builder, number: Number) -> ir.Value:
 
 
 def _cast_part(cx: Context, value: ir.Value, dtype: DType) -> ir.Value:
-    b, held = cx.b, register_type(dtype)
+    b, held = cx.b, dtypes.register_type(dtype)
     if value.type.kind == "f" and held.is_integer and held not in (ir.I32, ir.I64):
         return _wrapped(b, b.widened(value), held)
     if held in (F32, ir.BF16) and value.type is F64 and value.code is ops.PARAMETER:
@@ -218,11 +198,3 @@ def _cast_part(cx: Context, value: ir.Value, dtype: DType) -> ir.Value:
         if source is Source.VALUE and leaf in cx.python_scalars:
             value = cx.b.parameter(Source.NARROWED, leaf, axis, F32)
     return b.cast(value, held)
-
-
-def from_stored(b: Builder, part: ir.Value, dtype: DType) -> ir.Value:
-    return b.cast(part, register_type(dtype))
-
-
-def to_stored(b: Builder, part: ir.Value, dtype: DType) -> ir.Value:
-    return b.cast(part, dtypes.memory_type(dtype))

@@ -6,27 +6,25 @@ import dataclasses
 import enum
 import gc
 import threading
+import types
 from collections.abc import Callable
 from functools import partial
-from types import (
-    BuiltinMethodType,
-    ClassMethodDescriptorType,
-    FunctionType,
-    MethodDescriptorType,
-    MethodType,
-    ModuleType,
-)
 from typing import Any
 
 import numpy as np
 
 from lanewise.compiler import guards
 from lanewise.compiler.constant_keys import Identity, constant_key, identities
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError
 
 _IMMUTABLE_TYPE = 1 << 8
-_METHODS = FunctionType, classmethod, MethodDescriptorType, ClassMethodDescriptorType
+_METHODS = (
+    types.FunctionType,
+    classmethod,
+    types.MethodDescriptorType,
+    types.ClassMethodDescriptorType,
+)
+_BOUND = types.MethodType, types.BuiltinMethodType
 _UNCHANGING = str, bytes, frozenset, np.dtype, np.finfo, np.iinfo, np.ufunc
 
 
@@ -36,7 +34,7 @@ def guarded_lookup(cx: Context, namespace: dict[Any, Any], key: object) -> Any:
     return found
 
 
-def guard_code(cx: Context, function: FunctionType) -> None:
+def guard_code(cx: Context, function: types.FunctionType) -> None:
     cx.guard((id(function), "__code__"), guards.Attribute(function, "__code__", function.__code__))
 
 
@@ -81,9 +79,8 @@ def guarded_attribute(cx: Context, owner: object, name: str) -> Any:
             cx.guard((id(owner), name), guards.Attribute(owner, name, guards.MISSING))
         raise
     own = own_attribute(cx, owner, name)  # only now has a `cached_property` stored its value
-    if isinstance(owner, threading.local) or found is not (
-        shared if own is guards.MISSING else own
-    ):
+    stored = shared if own is guards.MISSING else own
+    if isinstance(owner, threading.local) or found is not stored:
         _guard_computed(cx, owner, name, found, shared)
     return found
 
@@ -91,7 +88,7 @@ def guarded_attribute(cx: Context, owner: object, name: str) -> Any:
 def guarded_call(cx: Context, function: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
     """Call a function that has no effects, and may look inside its arguments."""
     result = function(*given, **named)
-    has_callback = any(isinstance(each, FunctionType) for each in named.values())  # as `key=`
+    has_callback = any(isinstance(each, types.FunctionType) for each in named.values())  # as `key=`
     if has_callback or not all(map(_is_immutable, identities((*given, *named.values())))):
         call = partial(function, **named) if named else function
         _guard_result(cx, call, given, result, f"{getattr(function, '__name__', 'the call')}()")
@@ -99,7 +96,7 @@ def guarded_call(cx: Context, function: Callable[..., Any], /, *given: Any, **na
 
 
 def _guard_computed(cx: Context, owner: object, name: str, found: object, shared: object) -> None:
-    if isinstance(found, MethodType | BuiltinMethodType) and isinstance(shared, _METHODS):
+    if isinstance(found, _BOUND) and isinstance(shared, _METHODS):
         return  # it is guarded by what it is made from
     if getattr(owner, name) is found:
         cx.guard((id(owner), name), guards.Attribute(owner, name, found))
@@ -124,4 +121,5 @@ def _is_immutable(value: object) -> bool:
     """Whether its truth, its comparisons and its text never change."""
     # Lists and dataclasses come here as copies, made from values that have guards already.
     is_copy = isinstance(value, list) or dataclasses.is_dataclass(value)
-    return is_copy or isinstance(value, (*_UNCHANGING, type, enum.Enum, FunctionType, ModuleType))
+    by_identity = type, enum.Enum, types.FunctionType, types.ModuleType
+    return is_copy or isinstance(value, (*_UNCHANGING, *by_identity))

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError
 from lanewise.compiler.frontend.core.demanded_bits import Step
 from lanewise.compiler.frontend.core.dtypes import WIDE
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.int_ranges import ANY, INT64, IntRange, exact_range
 from lanewise.compiler.frontend.core.numbers import Number, integer, wide_integer
 from lanewise.compiler.frontend.core.symbols import SYMBOLS
@@ -89,9 +88,8 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
     name = SHIFTS.get(name, name)
     step = _step(cx, name, x, y)
     if step.operands and name in ("floordiv", "mod") and (is_wide(x) or is_wide(y)):
-        name, y = (
-            ("shr", integer(step.shift)) if name == "floordiv" else ("and", integer(y.known - 1))
-        )
+        y = integer(step.shift if name == "floordiv" else y.known - 1)
+        name = "shr" if name == "floordiv" else "and"
     bounds, start = _range_of_result(cx, name, x, y), len(b.body)
     grows = bounds.low >= 0 and bounds.is_bits and not bounds.within(INT64)
     limits = ANY if grows or is_wide(x) or is_wide(y) else INT64
@@ -109,18 +107,16 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
 
     if cx.rules.checks(OverflowError) and not (isinstance(is_exact, ir.Const) and is_exact.value):
         step.test = b.copy(is_exact)
-        cx.check(
-            step.test, OverflowError, _OVERFLOW.format(symbol), *[_copied(b, n) for n in shown]
-        )
+        copies = [_copied(b, n) for n in shown]
+        cx.check(step.test, OverflowError, _OVERFLOW.format(symbol), *copies)
         if limits is INT64 and isinstance(low, ir.Op) and low in b.body[start:]:
             # Behind the check, the passes know that it doesn't wrap.
             b.body.append(b.body.pop(b.body.index(low, start)))
     if sign is None or bounds.within(INT64):
         number = integer(*_recorded(cx, step, (low,), start))
     else:
-        number = wide_integer(
-            *_recorded(cx, step, (low, FALSE if bounds.low >= 0 else sign), start)
-        )
+        parts = low, FALSE if bounds.low >= 0 else sign
+        number = wide_integer(*_recorded(cx, step, parts, start))
     if number.value is not x.value and number.value is not y.value:
         cx.ranges.note(number, bounds.clamped(limits))
     if name == "shl" and x.known == 1 and not bounds.within(ANY):
@@ -224,9 +220,8 @@ def _sum(cx: Context, name: str, x: Number, y: Number) -> _Result:
 
 def _signed(b: Builder, low: ir.Value, fits: ir.Value, sign: ir.Value) -> _Result:
     """`fits` says whether the result's magnitude is a uint64."""
-    return _Result(
-        low, b.and_(fits, b.or_(b.invert(sign), b.le(low, 0))), b.and_(sign, b.ne(low, 0))
-    )
+    is_exact = b.and_(fits, b.or_(b.invert(sign), b.le(low, 0)))
+    return _Result(low, is_exact, b.and_(sign, b.ne(low, 0)))
 
 
 def _divided(cx: Context, name: str, x: Number, y: Number) -> _Result:
@@ -237,10 +232,8 @@ def _divided(cx: Context, name: str, x: Number, y: Number) -> _Result:
     if name == "mod":
         result, sign = b.select(rounds_down, b.sub(divisor, rest), rest), is_negative(cx, y)
     else:
-        result, sign = (
-            b.add(b.binary(ops.FLOORDIV, size, divisor), b.cast(rounds_down, U64)),
-            differ,
-        )
+        quotient = b.binary(ops.FLOORDIV, size, divisor)
+        result, sign = b.add(quotient, b.cast(rounds_down, U64)), differ
     low = b.cast(result, I64)
     return _signed(b, b.select(sign, b.unary(ops.NEG, low), low), TRUE, sign)
 

@@ -6,22 +6,26 @@ from collections.abc import Iterable, Set
 from dataclasses import replace
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.dtypes import memory_type, part_of, strong
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, dtypes
+from lanewise.compiler.frontend.core.dtypes import DType, memory_type, register_type, strong
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.scalars import precision
-from lanewise.compiler.frontend.scalars.conversion import from_stored, stored, to_stored
+from lanewise.compiler.frontend.scalars.conversion import stored
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import displaced
 
 
+def from_memory(b: Builder, dtype: DType, *parts: ir.Value) -> Number:
+    """The number whose parts have these representations in memory."""
+    return Number(strong(dtype), tuple(b.cast(part, register_type(dtype)) for part in parts))
+
+
 def load(cx: Context, element: Array) -> Number:
     b, dtype = cx.b, element.dtype
     parts = [access(b, ops.ARRAY_LOAD, memory_type(dtype), part) for part in parts_of(cx, element)]
-    return Number(strong(dtype), tuple(from_stored(b, part, dtype) for part in parts))
+    return from_memory(b, dtype, *parts)
 
 
 def store(cx: Context, element: Array, number: Number) -> None:
@@ -54,7 +58,7 @@ def access(
 def stored_parts(cx: Context, element: Array, number: Number) -> list[ir.Value]:
     cx.written.append(element)
     parts = stored(cx, number, strong(element.dtype)).parts
-    return [to_stored(cx.b, part, element.dtype) for part in parts]
+    return [cx.b.cast(part, memory_type(element.dtype)) for part in parts]
 
 
 def is_written_since(cx: Context, count: int, read: Iterable[tuple[ir.Type, Set[int]]]) -> bool:
@@ -71,15 +75,12 @@ def parts_of(cx: Context, element: Array) -> list[Array]:
     precision.require(cx, element.dtype, "an element of")
     if element.dtype.kind != "c":
         return [element]
-    part = part_of(element.dtype)
+    part = dtypes.part_of(element.dtype)
     offsets = element.offset, cx.b.add(element.offset, part.itemsize)
     return [replace(element, dtype=part, offset=offset) for offset in offsets]
 
 
 def check_writable(array: Array) -> None:
     if not array.writable:
-        raise SourceError(
-            ValueError,
-            "a global or captured array is a constant, which a kernel can't write",
-            "Pass it to the kernel as an argument.",
-        )
+        problem = "a global or captured array is a constant, which a kernel can't write"
+        raise SourceError(ValueError, problem, "Pass it to the kernel as an argument.")

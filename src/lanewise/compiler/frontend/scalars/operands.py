@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError, Value
 from lanewise.compiler.frontend.core.dtypes import INT
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import Array, Value
+from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.scalars.conversion import convert
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import same
@@ -53,9 +52,8 @@ def pick(cx: Context, index: ir.Value, options: Sequence[ir.Value]) -> ir.Value:
     known = [option.value for option in options if isinstance(option, ir.Const)]
     if len(known) == len(options) > _SELECTS:
         stored = ir.U8 if type is ir.BOOL else ir.F32 if type in ir.HALVES else type
-        table = cx.b.input(
-            ops.CONSTANT_TABLE, np.array(known, f"{stored.kind}{stored.size}").tobytes(), ir.GLOBAL
-        )
+        contents = np.array(known, f"{stored.kind}{stored.size}").tobytes()
+        table = b.input(ops.CONSTANT_TABLE, contents, ir.GLOBAL)
         access = ir.Access(frozenset(), stored.size)
         return b.cast(b.op(ops.LOAD, stored, table, b.mul(index, stored.size), attr=access), type)
     result = options[0]

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, SourceError
 from lanewise.compiler.frontend.core.dtypes import DType, strong
-from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.signature import ScalarType
 
 _NARROWER: dict[DType, DType] = {
@@ -26,8 +25,6 @@ def computed_as(cx: Context, dtype: DType) -> ScalarType:
 
 def require(cx: Context, dtype: DType, what: str) -> None:
     if not cx.has_float64 and dtype in _NARROWER:
-        raise SourceError(
-            TypeError,
-            f"this device has no float64, so a kernel can't use {what} {dtype}",
-            f"Use np.{_NARROWER[dtype]}. Python's own numbers work too, with 32 bits.",
-        )
+        problem = f"this device has no float64, so a kernel can't use {what} {dtype}"
+        fix = f"Use np.{_NARROWER[dtype]}. Python's own numbers work too, with 32 bits."
+        raise SourceError(TypeError, problem, fix)

@@ -5,23 +5,23 @@ from __future__ import annotations
 import enum
 import inspect
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lanewise.compiler import ir
+from lanewise.compiler import ir, limits
+from lanewise.compiler.code import Setting, Source
 from lanewise.compiler.failures import Apply, Word
-from lanewise.compiler.frontend.core import dtypes, messages
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes, messages
 from lanewise.compiler.frontend.core.numbers import Number, integer
-from lanewise.compiler.frontend.core.values import NONE, HostObject, Static, Tuple, Value, is_none
+from lanewise.compiler.frontend.core.values import NONE, HostObject, Static, Tuple, is_none
 from lanewise.compiler.frontend.kinds.enums import EnumMember
-from lanewise.compiler.frontend.services import encoding, hostcall
+from lanewise.compiler.frontend.scalars import operands
+from lanewise.compiler.frontend.services import hostcall
 from lanewise.compiler.frontend.services.primitives import run
-from lanewise.compiler.hostcall_requests import CallRequest
+from lanewise.compiler.hostcall_requests import CallRequest, Request
 from lanewise.compiler.marshalling import Choice, Items, MarshalledType, Nothing, Scalar, accepts
 from lanewise.compiler.signature import ScalarType
 
@@ -51,21 +51,16 @@ def call(
 
     result = declared.get("return", Nothing())
     types = [ir.U32, *_part_types(result)]  # the first is 0, or else the number of an exception
-    request = CallRequest(
-        function,
-        name,
-        [argument.expression for argument in arguments],
-        tuple(bound.kwargs),
-        encoding.layout([value.type for value in values], f"the call of {name}()"),
-        result,
-        "<I" + encoding.layout(types[1:], f"the result of {name}()")[1:],
-    )
+    sends = layout([value.type for value in values], f"the call of {name}()")
+    receives = "<I" + layout(types[1:], f"the result of {name}()")[1:]
+    expressions = [argument.expression for argument in arguments]
+    request = CallRequest(function, name, expressions, tuple(bound.kwargs), sends, result, receives)
     blank = Tuple((integer(0),) * sum(1 + (type.bits == 64) for type in types))
-    given = encoding.register(cx, request), encoding.words_of(cx, values), blank
+    given = register(cx, request), words_of(cx, values), blank
     reply = run(cx, hostcall.call_host, *given)
     assert isinstance(reply, Tuple)
     words = iter(reply.items)
-    status, *parts = [encoding.from_words(cx, type, words) for type in types]
+    status, *parts = [from_words(cx, type, words) for type in types]
     raised = HostObject(Apply(request.errors.take, (Word(np.dtype(np.uint32)),)), (status,))
     cx.fail_unless(cx.b.eq(status, 0), raised)
     return _received(result, iter(parts))
@@ -89,9 +84,8 @@ def _annotations(
         part = "result" if key == "return" else f"parameter {key}"
         what = f"the host function {name}'s {part}"
         if annotation is signature.empty:
-            raise SourceError(
-                TypeError, f"{what} has no annotation", f"{_TYPES} A result may be None."
-            )
+            problem = f"{what} has no annotation"
+            raise SourceError(TypeError, problem, f"{_TYPES} A result may be None.")
         declared[key] = _marshalled_type(annotation, what, _DEEPEST)
     return signature, declared
 
@@ -115,9 +109,8 @@ def _marshalled_type(annotation: Any, what: str, depth: int) -> MarshalledType:
         elif scalar := _scalar_type(annotation):
             return Scalar(annotation, scalar, dtypes.kind_of(scalar.dtype))
     shown = inspect.formatannotation(annotation)
-    raise SourceError(
-        TypeError, f"{what} is annotated {shown}, which can't cross to the host", _TYPES
-    )
+    problem = f"{what} is annotated {shown}, which can't cross to the host"
+    raise SourceError(TypeError, problem, _TYPES)
 
 
 def _scalar_type(kind: type) -> ScalarType | None:
@@ -172,3 +165,46 @@ def _received(marshalled: MarshalledType, parts: Iterator[ir.Value]) -> Value:
             items = tuple([_received(item, parts) for item in marshalled.items])
             return Tuple(items, marshalled.kind, marshalled.names)
     return NONE
+
+
+def register(cx: Context, request: Request) -> Value:
+    """The host's number for it. As that is no constant, many requests can share one function."""
+    cx.sites.requests.append(request)
+    first = cx.b.parameter(Source.SETTING, axis=Setting.FIRST_REQUEST.value)
+    return integer(cx.b.add(first, len(cx.sites.requests)))
+
+
+def layout(types: Sequence[ir.Type], what: str) -> str:
+    """The format in which `struct` reads and writes the words of these values."""
+    if len(types) > limits.MESSAGE_VALUES:
+        count = f"{len(types)} run-time numbers, and the limit is {limits.MESSAGE_VALUES}"
+        raise SourceError(ValueError, f"{what} has {count}")
+    return "<" + "".join(map(_code, types))
+
+
+def _code(type: ir.Type) -> str:
+    if type.kind == "f":
+        return "d" if type is ir.F64 else "f"
+    letter = "q" if type.bits == 64 else "i"
+    return letter if type.kind == "i" else letter.upper()
+
+
+def words_of(cx: Context, values: Sequence[ir.Value]) -> Tuple:
+    b, words = cx.b, []
+    for value in map(b.widened, values):
+        if value.type.kind == "f":
+            value = b.bitcast(value, ir.NUMBERS["u", value.type.bits])
+        bits = b.cast(value, ir.I64)
+        halves = (bits, b.shr(bits, 32)) if value.type.bits == 64 else (bits,)
+        words += [integer(b.and_(half, 2**32 - 1)) for half in halves]
+    return Tuple(tuple(words))
+
+
+def from_words(cx: Context, type: ir.Type, words: Iterator[Value]) -> ir.Value:
+    b, bits = cx.b, operands.int64(cx, next(words), "a word")
+    if type.bits == 64:
+        bits = b.or_(bits, b.shl(operands.int64(cx, next(words), "a word"), 32))
+    if type.kind == "f":
+        sent = ir.F64 if type is ir.F64 else ir.F32
+        return b.cast(b.bitcast(b.cast(bits, ir.NUMBERS["u", sent.bits]), sent), type)
+    return b.cast(bits, type)

@@ -11,10 +11,10 @@ import numpy as np
 from lanewise.compiler import ir
 from lanewise.compiler.code import MAX_EXTENT, Area, Setting, Source
 from lanewise.compiler.failures import LATE_SITE
-from lanewise.compiler.frontend.core.context import Context
+from lanewise.compiler.frontend.core import Context, Value
 from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.registry import primitive
-from lanewise.compiler.frontend.core.values import Array, Value
+from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import contiguous, python_value
 from lanewise.compiler.ir import ops

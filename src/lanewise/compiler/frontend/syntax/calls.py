@@ -14,30 +14,15 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler.frontend import builtins
-from lanewise.compiler.frontend.core import hints, messages
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError, unsupported
+from lanewise.compiler.frontend.core import Context, SourceError, Value, hints, messages, values
+from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.rules import Rules
-from lanewise.compiler.frontend.core.values import (
-    NONE,
-    UNASSIGNED,
-    Keywords,
-    Static,
-    Tuple,
-    Value,
-    is_mutable,
-    is_none,
-)
+from lanewise.compiler.frontend.core.values import NONE, Keywords, Static, Tuple, is_mutable
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.kinds import enums
 from lanewise.compiler.frontend.operations import operators
+from lanewise.compiler.frontend.scalars import guarding
 from lanewise.compiler.frontend.scalars.constants import as_text, lift
-from lanewise.compiler.frontend.scalars.guarding import (
-    class_member,
-    guard_code,
-    guarded_attribute,
-    guarded_lookup,
-)
 from lanewise.compiler.frontend.services import host_calls
 from lanewise.compiler.frontend.syntax import outlining, statements
 from lanewise.compiler.frontend.syntax.expressions import evaluate
@@ -89,18 +74,17 @@ def definition(cx: Context, function: FunctionType) -> ast.FunctionDef | ast.Lam
         raise SourceError(OSError, str(error)) from None
     if isinstance(node, ast.AsyncFunctionDef) or inspect.isgeneratorfunction(function):
         pauses = (inner for inner in ast.walk(node) if isinstance(inner, ast.Yield | ast.YieldFrom))
-        cx.b.location = locate(
-            next(pauses, node), function.__code__.co_filename, function.__name__, cx.b.location
-        )
+        filename = function.__code__.co_filename
+        cx.b.location = locate(next(pauses, node), filename, function.__name__, cx.b.location)
         raise unsupported(f"{function.__name__}, which is a coroutine or a generator")
     if not _is_ours(function):
-        guard_code(cx, function)
+        guarding.guard_code(cx, function)
     return node
 
 
 def enter(frame: Frame, node: ast.FunctionDef | ast.Lambda, given: dict[str, Value]) -> None:
     """Bind a frame's parameters and run its body, up to where it falls off the end."""
-    frame.variables.update(dict.fromkeys(frame.liveness.locals, UNASSIGNED))
+    frame.variables.update(dict.fromkeys(frame.liveness.locals, values.UNASSIGNED))
     for name, value in given.items():
         frame.write(name, value)
     if isinstance(node, ast.Lambda):
@@ -139,11 +123,9 @@ def _inline(
     identity = node, _identity(nested) if nested else function, tuple(functions)
     if identity in cx.calls:
         cycle = [*list(cx.calls.values())[list(cx.calls).index(identity) :], name]
-        raise SourceError(
-            RecursionError,
-            f"recursion is not supported in a kernel: {' calls '.join(cycle)}",
-            "Use a loop, with a stack in lw.private(...) if need be.",
-        )
+        problem = f"recursion is not supported in a kernel: {' calls '.join(cycle)}"
+        fix = "Use a loop, with a stack in lw.private(...) if need be."
+        raise SourceError(RecursionError, problem, fix)
 
     key = cx.stable_id(node)
 
@@ -154,7 +136,7 @@ def _inline(
 
         def body() -> None:
             enter(frame, node, arguments)
-            if any(not is_none(arrival.values[-1]) for arrival in result.arrivals):
+            if any(not values.is_none(arrival.values[-1]) for arrival in result.arrivals):
                 problem = f"{name} reached its end, and returned None in place of a value"
                 cx.fail(messages.applied(TypeError, Static(problem)))
 
@@ -195,10 +177,10 @@ def _default(
     code = function.__code__
     names = code.co_varnames[: code.co_argcount]
     if name not in names:
-        defaults = guarded_attribute(cx, function, "__kwdefaults__") or {}
-        guarded_lookup(cx, defaults, name)
+        defaults = guarding.guarded_attribute(cx, function, "__kwdefaults__") or {}
+        guarding.guarded_lookup(cx, defaults, name)
     else:
-        values = guarded_attribute(cx, function, "__defaults__") or ()
+        values = guarding.guarded_attribute(cx, function, "__defaults__") or ()
         defaults = dict(zip(reversed(names), reversed(values), strict=False))
     return lift(cx, defaults[name]) if name in defaults else None
 
@@ -252,8 +234,8 @@ def _missing(name: str, parameter: str) -> Value:
 
 def _is_plain_dataclass(cx: Context, kind: type) -> bool:
     """Whether it has the generated `__init__`. IPython's autoreload replaces a class's fields."""
-    has_fields = class_member(cx, kind, "__dataclass_fields__") is not MISSING
-    return has_fields and trees.is_generated(class_member(cx, kind, "__init__"))
+    has_fields = guarding.class_member(cx, kind, "__dataclass_fields__") is not MISSING
+    return has_fields and trees.is_generated(guarding.class_member(cx, kind, "__init__"))
 
 
 def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str, Value]) -> Value:
@@ -265,7 +247,7 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
         if not f"{kind.__new__.__module__}".startswith("namedtuple_"):
             raise unsupported(f"{_name(kind)}'s own __new__", "Make it in a helper.")
         names = ordered = list(kind._fields)
-        values = guarded_attribute(cx, kind.__new__, "__defaults__") or ()
+        values = guarding.guarded_attribute(cx, kind.__new__, "__defaults__") or ()
         defaults = dict(zip(reversed(names), reversed(values), strict=False))
     elif _is_plain_dataclass(cx, kind):
         fields = dataclasses.fields(kind)

@@ -7,25 +7,14 @@ from collections.abc import Callable
 from functools import partial
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import dtypes, symbols
-from lanewise.compiler.frontend.core.errors import SourceError, unsupported
+from lanewise.compiler.frontend.core import SourceError, Value, dtypes, symbols, values
+from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.numbers import Number, boolean
-from lanewise.compiler.frontend.core.values import (
-    NONE,
-    UNASSIGNED,
-    Keywords,
-    Slice,
-    Static,
-    Tuple,
-    Value,
-    is_mutable,
-)
+from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Keywords, Slice, Static, Tuple
 from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
-from lanewise.compiler.frontend.operations import iteration, operators
+from lanewise.compiler.frontend.operations import arithmetic, iteration, operators
 from lanewise.compiler.frontend.operations.iteration import Consume, Generator
-from lanewise.compiler.frontend.scalars import fusing
 from lanewise.compiler.frontend.scalars.constants import as_text, lift
-from lanewise.compiler.frontend.syntax import ownership
 from lanewise.compiler.frontend.syntax.frame import Closure, Frame
 from lanewise.compiler.hostcall_requests import joined
 from lanewise.compiler.ir.builder import FALSE, TRUE
@@ -64,20 +53,18 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
             left, right = evaluate(frame, node.left), evaluate(frame, node.right)
             result = operators.binary(cx, symbols.NAMES[type(node.op)], left, right)
             if node is frame.term:
-                fusing.mark(cx, result, ir.Flag.TERM_IF_CARRIED)
+                arithmetic.mark_term(cx, result, ir.Flag.TERM_IF_CARRIED)
             return result
         case ast.Subscript():
             return operators.get_item(cx, evaluate(frame, node.value), evaluate(frame, node.slice))
         case ast.Attribute():
-            return operators.get_attribute(
-                cx, evaluate(frame, node.value), frame.mangled(node.attr)
-            )
+            owner = evaluate(frame, node.value)
+            return operators.get_attribute(cx, owner, frame.mangled(node.attr))
         case ast.Call():
             return cx.apply(cx, evaluate(frame, node.func), *arguments(frame, node))
         case ast.Tuple() | ast.List():
-            return Tuple(
-                tuple(_items(frame, node.elts)), tuple if type(node) is ast.Tuple else list
-            )
+            kind = tuple if type(node) is ast.Tuple else list
+            return Tuple(tuple(_items(frame, node.elts)), kind)
         case ast.UnaryOp(op=ast.Not()):
             return boolean(cx.b.invert(condition(frame, node.operand)))
         case ast.UnaryOp():
@@ -171,8 +158,8 @@ def assign(frame: Frame, target: ast.expr, value: Value) -> None:
 
 
 def set_attribute(frame: Frame, target: ast.Attribute, owner: Value, value: Value) -> None:
-    if isinstance(target.value, ast.Name) and is_mutable(owner):
-        ownership.assign_field(frame, target.value.id, target.attr, value)
+    if isinstance(target.value, ast.Name) and values.is_mutable(owner):
+        frame.assign_field(target.value.id, target.attr, value)
     else:
         owner.set_attribute(frame.cx, target.attr, value)
 

@@ -6,14 +6,13 @@ import ast
 import builtins
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 
 from lanewise.compiler import guards, ir
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.frontend.core import Context, SourceError, Value
 from lanewise.compiler.frontend.core.numbers import Number, boolean
-from lanewise.compiler.frontend.core.values import UNASSIGNED, OneShot, Opaque, Value, within
+from lanewise.compiler.frontend.core.values import UNASSIGNED, OneShot, Opaque, Tuple, within
 from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
 from lanewise.compiler.frontend.flow.merging import Conflict, MaybeUnbound
 from lanewise.compiler.frontend.scalars.constants import lift
@@ -66,7 +65,7 @@ class Frame:
         self.liveness = liveness
         self.parent = parent
         self.caller = cx.b.location
-        self.made_before = len(cx.allocation_sites)
+        self._earlier_sites = len(cx.allocation_sites)
         self.variables: dict[str, Value] = {}
         self.result: JoinPoint | None = None
         """Where `return` goes. In the kernel itself it ends the work-item."""
@@ -83,9 +82,8 @@ class Frame:
         return locate(node, self._filename, self.name, self.caller)
 
     def variables_of(self, node: ast.AST) -> Variables:
-        return Variables(
-            self.variables, self.liveness.assigned(node), self.liveness.live_after(node)
-        )
+        liveness = self.liveness
+        return Variables(self.variables, liveness.assigned(node), liveness.live_after(node))
 
     def mangled(self, name: str) -> str:
         """An attribute's name as Python spells it inside a class."""
@@ -133,6 +131,29 @@ class Frame:
             self._warn_if_narrowed(name, value)
         self.variables[name] = value
 
+    def assign_field(self, name: str, field: str, value: Value) -> None:
+        """Dataclasses are held by value, so assigning a field rebinds the variable.
+
+        Python would show the change through any other reference too, so there must be none.
+        """
+        owner = self.read(name)
+        assert isinstance(owner, Tuple) and owner.names is not None
+        if field not in owner.names:
+            raise SourceError(AttributeError, f"{owner.describe()} has no field '{field}'")
+        others = [held for other, held in self.variables.items() if other != name]
+        tuples = [item for held in others for item in within(held) if isinstance(item, Tuple)]
+        is_own = name in self.variables and self.liveness.may_own(name)
+        sites, earlier = owner.allocation_sites, self.cx.allocation_sites[: self._earlier_sites]
+        is_new = set(map(abs, sites)).isdisjoint((0, *earlier))
+        if not (is_own and is_new) or any(sites & other.allocation_sites for other in tuples):
+            raise SourceError(
+                AttributeError,
+                f"a kernel can't assign '{field}' of a {owner.describe()} that others may refer to",
+                f"Make a changed copy, with dataclasses.replace({name}, {field}=...).",
+            )
+        fields = dict(zip(owner.names, owner.items, strict=True)) | {field: value}
+        self.write(name, replace(owner, items=tuple(fields.values())))
+
     def _warn_if_narrowed(self, name: str, new: Number) -> None:
         """A total that starts as one of Python's numbers takes the type of its terms."""
         old, warnings = self.variables.get(name), self.cx.inferred.warnings
@@ -156,9 +177,8 @@ class Frame:
             try:
                 found = cell.cell_contents
             except ValueError:
-                raise SourceError(
-                    NameError, f"the captured variable '{name}' has no value"
-                ) from None
+                problem = f"the captured variable '{name}' has no value"
+                raise SourceError(NameError, problem) from None
             cx.guard(id(cell), guards.Attribute(cell, "cell_contents", found))
             return found
         if self._is_hidden and name in function.__globals__:

@@ -6,29 +6,23 @@ import itertools
 from collections.abc import Iterator
 from types import FunctionType
 
-from lanewise.compiler import limits
+from lanewise.compiler import limits, signature
 from lanewise.compiler.building import Translation
 from lanewise.compiler.code import Source
-from lanewise.compiler.frontend.core.context import Context, Device, Inferred
+from lanewise.compiler.frontend.core import Context, SourceError, Value
+from lanewise.compiler.frontend.core.context import Device, Inferred
 from lanewise.compiler.frontend.core.dtypes import memory_type
-from lanewise.compiler.frontend.core.errors import SourceError, unsupported
+from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import Array, Tuple, Value
+from lanewise.compiler.frontend.core.values import Array, Tuple
 from lanewise.compiler.frontend.flow.joins import JoinPoint
-from lanewise.compiler.frontend.scalars import precision
+from lanewise.compiler.frontend.scalars import memory, precision
 from lanewise.compiler.frontend.scalars.constants import Instances, element_type, lift
-from lanewise.compiler.frontend.scalars.conversion import from_stored, python_scalar
+from lanewise.compiler.frontend.scalars.conversion import python_scalar
 from lanewise.compiler.frontend.syntax import calls
 from lanewise.compiler.frontend.syntax.frame import Frame
 from lanewise.compiler.frontend.syntax.liveness import liveness
-from lanewise.compiler.signature import (
-    ArgumentType,
-    CompoundType,
-    ConstantType,
-    Options,
-    ScalarType,
-    Signature,
-)
+from lanewise.compiler.signature import CompoundType, ConstantType, Options, ScalarType, Signature
 from lanewise.compiler.source.locations import compile_error
 from lanewise.errors import CompileError
 
@@ -46,10 +40,8 @@ def translate(
                 cx.deferred = None  # the round may have ended before the variable's assignment
             cx.deferred = cx.deferred or (error, cx.b.location)
         except RecursionError:
-            cx.deferred = (
-                SourceError(RecursionError, "the kernel is nested too deeply"),
-                cx.b.location,
-            )
+            problem = "the kernel is nested too deeply"
+            cx.deferred = SourceError(RecursionError, problem), cx.b.location
         except Exception as error:  # from a constant's own methods, or else a fault of ours
             problem = f"this could not be compiled ({type(error).__name__}: {error})"
             cx.deferred = cx.deferred or (SourceError(RuntimeError, problem), cx.b.location)
@@ -93,7 +85,7 @@ def _attempt(cx: Context, function: FunctionType, signature: Signature) -> None:
     cx.b.body += JoinPoint(cx).path(lambda: calls.enter(frame, node, arguments))
 
 
-def _argument(cx: Context, type: ArgumentType, leaves: Iterator[int]) -> Value:
+def _argument(cx: Context, type: signature.ArgumentType, leaves: Iterator[int]) -> Value:
     if isinstance(type, ConstantType):
         return lift(cx, type.value)
     if isinstance(type, CompoundType):
@@ -108,7 +100,7 @@ def _argument(cx: Context, type: ArgumentType, leaves: Iterator[int]) -> Value:
             precision.require(cx, dtype, "an argument of")
         axes = range(2 if dtype.kind == "c" else 1)
         words = [cx.b.parameter(Source.VALUE, leaf, axis, memory_type(dtype)) for axis in axes]
-        number = Number(type, tuple(from_stored(cx.b, word, dtype) for word in words))
+        number = Number(type, memory.from_memory(cx.b, dtype, *words).parts)
         return python_scalar(cx, number) if type.weak else number
     alignment = dtype.alignment if type.aligned else 1
     return Array(dtype, *cx.b.array_argument(leaf, type), alignment, frozenset({leaf}))

@@ -6,8 +6,9 @@ Only variables that are both need merging where paths meet. Sets of names are th
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp)
@@ -145,9 +146,7 @@ class Liveness:
     def _bound(self, target: ast.expr) -> int:
         """The names that assigning to `target` is sure to bind."""
         if isinstance(target, ast.Tuple | ast.List):
-            return sum(
-                {1 << index for inner in target.elts for index in _bit_indices(self._bound(inner))}
-            )
+            return reduce(operator.or_, map(self._bound, target.elts), 0)
         return self._assigned[target] if isinstance(target, ast.Name | ast.Starred) else 0
 
 

@@ -14,18 +14,11 @@ from typing import NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.failures import InCallee
-from lanewise.compiler.frontend.core.context import Context
-from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
+from lanewise.compiler.frontend.core import Context, SourceError, Value, values
+from lanewise.compiler.frontend.core.errors import Unreachable
 from lanewise.compiler.frontend.core.int_ranges import IntRange
-from lanewise.compiler.frontend.core.values import (
-    HostObject,
-    Opaque,
-    Static,
-    Tuple,
-    Value,
-    has_private_array,
-    within,
-)
+from lanewise.compiler.frontend.core.values import HostObject, Opaque, Static, Tuple, within
+from lanewise.compiler.frontend.scalars.atomic_access import replace_checks
 from lanewise.compiler.frontend.syntax.frame import Closure
 from lanewise.compiler.ir import U64, ops
 from lanewise.compiler.ir.builder import Builder
@@ -145,17 +138,13 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Ou
     # All calls share its private arrays, so none of those may outlive a call.
     if (
         not (result and _is_plain(result, ()))
-        or has_private_array(result, private)
+        or values.has_private_array(result, private)
         or shared != kernel.shared_bytes
         or any(ir.operations(body, *ops.COLLECTIVES))
     ):
         return None
-    checks = list(ir.operations(body, ops.CHECK))
-    calls = [
-        c.failure.site
-        for c in checks
-        if isinstance(cx.sites.table[c.failure.site].exception, InCallee)
-    ]
+    sites = [check.failure.site for check in ir.operations(body, ops.CHECK)]
+    calls = [site for site in sites if isinstance(cx.sites.table[site].exception, InCallee)]
     assert b.location
     failure = InCallee(len(b.location.chain()), tuple(calls))
     returned = result.split()
@@ -172,7 +161,7 @@ def _complete(
     outputs = [b.variable(constant(result.type, 0)) for result in results]
     report: list[ir.Variable] = []
 
-    def hand_back(check: ir.Statement) -> None:
+    def return_failure(b: Builder, check: ir.Statement) -> None:
         site, values = check.failure.site, list(check.args[1 + len(cx.b.leading_indices) :])
         if site in failure.calls:
             digit = failure.calls.index(site) + 1
@@ -185,21 +174,10 @@ def _complete(
             b.set(variable, _word(b, value))
         b.exit(done)
 
-    def rewrite(statements: ir.Body) -> None:
-        for statement in statements:
-            if statement.code is ops.CHECK:
-                with b.when(b.invert(statement.args[0])):
-                    hand_back(statement)
-                continue
-            b.body.append(statement)
-            for inner in statement.bodies:
-                old, inner[:] = inner[:], []
-                with b.inside(inner):
-                    rewrite(old)
-
     start: ir.Body = []
     with b.block() as done:
-        rewrite(body)
+        replace_checks(body, return_failure)
+        b.body += body
         for variable, result in zip(outputs, results, strict=True):
             b.set(variable, result)
     function.body[:0] = start
@@ -232,9 +210,7 @@ def _call(cx: Context, outlined: _Outlined, arguments: Value) -> Value:
     b, function = cx.b, outlined.function
     given = *_variable(arguments.split()), *outlined.inputs
     call = b.op(ops.CALL, ir.U8, *given, attr=function)
-    results = iter(
-        [b.op(ops.RESULT, type, call, attr=k) for k, type in enumerate(function.results)]
-    )
+    results = iter([b.op(ops.RESULT, t, call, attr=k) for k, t in enumerate(function.results)])
     parts = [part if isinstance(part, ir.Const) else next(results) for part in outlined.parts]
     _pass_ranges(cx, outlined.parts, parts)
     if words := tuple(results):

@@ -8,36 +8,18 @@ from collections.abc import Callable
 from functools import partial
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import messages, symbols
-from lanewise.compiler.frontend.core.errors import SourceError, Unreachable, unsupported
+from lanewise.compiler.frontend.core import SourceError, Value, messages, symbols, values
+from lanewise.compiler.frontend.core.errors import Unreachable, unsupported
 from lanewise.compiler.frontend.core.numbers import Number, boolean
-from lanewise.compiler.frontend.core.values import (
-    NONE,
-    UNASSIGNED,
-    Array,
-    HostObject,
-    Static,
-    Value,
-    is_none,
-)
-from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
-from lanewise.compiler.frontend.operations import (
-    array_assignment,
-    indexing,
-    iteration,
-    operators,
-    updates,
-)
-from lanewise.compiler.frontend.scalars import fusing, memory
-from lanewise.compiler.frontend.syntax.expressions import (
-    arguments,
-    assign,
-    condition,
-    define,
-    evaluate,
-    set_attribute,
-)
+from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Array, HostObject, Static
+from lanewise.compiler.frontend.flow.joins import JoinPoint
+from lanewise.compiler.frontend.operations import array_assignment, indexing, operators, updates
+from lanewise.compiler.frontend.operations.iteration import each, repeat
+from lanewise.compiler.frontend.scalars import memory
+from lanewise.compiler.frontend.syntax import expressions
+from lanewise.compiler.frontend.syntax.expressions import assign, condition, evaluate, set_attribute
 from lanewise.compiler.frontend.syntax.frame import Frame
+from lanewise.compiler.hostcall_requests import by_keywords
 from lanewise.compiler.ir.builder import FALSE, TRUE
 
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
@@ -56,10 +38,23 @@ def run(frame: Frame, body: list[ast.stmt]) -> None:
     for node in body:
         cx.b.location = frame.locate(node)
         cx.descend()
-        frame.term = fusing.term_of(node) if cx.loop_depth else None
+        frame.term = _term_of(node) if cx.loop_depth else None
         _statement(frame, node)
         cx.depth -= 1
     cx.b.location = outer
+
+
+def _term_of(statement: ast.stmt) -> ast.expr | None:
+    """The product in `t += a * b`, `t = t - a * b` and their like."""
+    match statement:
+        case ast.AugAssign(op=ast.Add() | ast.Sub(), value=ast.BinOp(op=ast.Mult())):
+            return statement.value
+        case ast.Assign([target], ast.BinOp(left, ast.Add() | ast.Sub() as sign, right)):
+            for total, term in [(left, right), (right, left)][: 1 + isinstance(sign, ast.Add)]:
+                is_product = isinstance(term, ast.BinOp) and isinstance(term.op, ast.Mult)
+                if is_product and ast.unparse(total) == ast.unparse(target):
+                    return term
+    return None
 
 
 def _statement(frame: Frame, node: ast.stmt) -> None:
@@ -94,7 +89,7 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
             cx.fail(_exception(frame, node))
         case ast.FunctionDef():
             decorators = [evaluate(frame, decorator) for decorator in node.decorator_list]
-            function: Value = define(frame, node)
+            function: Value = expressions.define(frame, node)
             for decorator in reversed(decorators):
                 function = cx.call(decorator, function)
             frame.write(node.name, function)
@@ -114,12 +109,10 @@ def finish(frame: Frame, result: Value) -> None:
     """Return from the frame."""
     if frame.result:
         frame.result.leave(result)
-    if not is_none(result):
-        raise SourceError(
-            TypeError,
-            f"a kernel can't return {result.describe()}",
-            "Write the result to an array that is one of its arguments.",
-        )
+    if not values.is_none(result):
+        problem = f"a kernel can't return {result.describe()}"
+        fix = "Write the result to an array that is one of its arguments."
+        raise SourceError(TypeError, problem, fix)
     frame.cx.b.exit(frame.cx.kernel.root)
     raise Unreachable
 
@@ -163,9 +156,7 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
 def _loop(frame: Frame, node: ast.For | ast.While) -> None:
     cx = frame.cx
     items = evaluate(frame, node.iter) if isinstance(node, ast.For) else NONE
-    variables = Variables(
-        frame.variables, frame.liveness.assigned(node), frame.liveness.live_at_top(node)
-    )
+    variables = frame.variables_of(node)._replace(live=frame.liveness.live_at_top(node))
     after = JoinPoint(cx, frame.variables_of(node))
 
     def body() -> None:
@@ -189,9 +180,9 @@ def _loop(frame: Frame, node: ast.For | ast.While) -> None:
     def whole() -> None:
         if isinstance(node, ast.For):
             with frame.holding(items):
-                iteration.each(cx, items, variables, for_body)
+                each(cx, items, variables, for_body)
         else:
-            iteration.repeat(cx, variables, while_body)
+            repeat(cx, variables, while_body)
         run(frame, node.orelse)
 
     after.block(whole)
@@ -209,14 +200,15 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
 
 def _exception(frame: Frame, node: ast.Raise) -> HostObject:
     """What a `raise` raises. Whatever is called to make it runs on the host."""
-    if node.exc is None or not (node.cause is None or is_none(evaluate(frame, node.cause))):
+    if node.exc is None or not (node.cause is None or values.is_none(evaluate(frame, node.cause))):
         raise unsupported("a bare `raise` or `raise ... from`", "Write raise SomeError(...).")
     if isinstance(node.exc, ast.Call):
         maker = evaluate(frame, node.exc.func)
         if isinstance(maker, Static) and callable(maker.object):
-            positional, named = arguments(frame, node.exc)
-            make = partial(_make_exception, maker.object, tuple(named))
-            return messages.applied(make, *positional, *named.values())
+            positional, named = expressions.arguments(frame, node.exc)
+            make = partial(by_keywords, maker.object, tuple(named)) if named else maker.object
+            made = messages.applied(make, *positional, *named.values())
+            return messages.applied(_require_exception, made)
     value = evaluate(frame, node.exc)
     kind = value.object if isinstance(value, Static) else None
     if isinstance(kind, type) and issubclass(kind, BaseException):
@@ -224,17 +216,12 @@ def _exception(frame: Frame, node: ast.Raise) -> HostObject:
     if isinstance(kind, BaseException):
         return messages.applied(type(kind), *map(Static, kind.args))
     if isinstance(value, HostObject):
-        return messages.applied(_make_exception, Static(lambda made: made), Static(()), value)
-    raise SourceError(
-        TypeError, f"exceptions must derive from BaseException, not {value.describe()}"
-    )
+        return messages.applied(_require_exception, value)
+    problem = f"exceptions must derive from BaseException, not {value.describe()}"
+    raise SourceError(TypeError, problem)
 
 
-def _make_exception(
-    maker: Callable[..., object], names: tuple[str, ...], *values: object
-) -> BaseException:
-    split = len(values) - len(names)
-    made = maker(*values[:split], **dict(zip(names, values[split:], strict=True)))
+def _require_exception(made: object) -> BaseException:
     if isinstance(made, BaseException):
         return made
     return TypeError("exceptions must derive from BaseException")
@@ -287,9 +274,8 @@ def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
     for alias in node.names:
         if isinstance(node, ast.ImportFrom):
             module = load("." * node.level + (node.module or ""))
-            frame.write(
-                alias.asname or alias.name, operators.get_attribute(frame.cx, module, alias.name)
-            )
+            value = operators.get_attribute(frame.cx, module, alias.name)
+            frame.write(alias.asname or alias.name, value)
         else:
             module, top = load(alias.name), alias.name.partition(".")[0]
             frame.write(alias.asname or top, module if alias.asname else load(top))
