@@ -97,7 +97,7 @@ SPECIALISE = (
 
 
 def unrolling(most: int, most_if_private: int) -> Stage:
-    """The limits are the statements of an unrolled loop, without and with a private array in it."""
+    """The most statements after unrolling: of any loop, and of one that uses a private array."""
 
     def run(unit: ir.Kernel) -> None:
         if unroll(unit, most, most_if_private):
@@ -115,7 +115,7 @@ def lowering(expansions: Mapping[ops.Opcode, loops_and_division.Expansion]) -> S
 
 
 def fusing(leaves_rest: bool) -> Stage:
-    """With `leaves_rest`, the vendor's compiler picks what else `fuse=True` fuses."""
+    """With `leaves_rest`, contraction under `fuse=True` is left to the vendor's compiler."""
 
     def run(job: Compilation) -> None:
         everywhere = job.options.fuses_all and not leaves_rest

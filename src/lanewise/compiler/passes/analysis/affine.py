@@ -8,7 +8,7 @@ _FACTORS = {ops.ADD: (1, 1), ops.SUB: (1, -1), ops.NEG: (-1,)}
 
 
 def factors_of(op: Op) -> tuple[int, ...] | None:
-    """The constants whose products with the operands add up to the result, modulo its width."""
+    """The coefficients of the operands, if the result is linear in them modulo its width."""
     if not op.type.is_integer or not op.args:
         return None
     first, last = op.args[0], op.args[-1]

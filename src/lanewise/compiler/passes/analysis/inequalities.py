@@ -54,7 +54,7 @@ class _Bound(NamedTuple):
 
 
 class _Rule(NamedTuple):
-    """If none of `needs` is negative, then one of `cases` holds."""
+    """A case split: if none of `needs` is negative, then one of `cases` holds."""
 
     cases: tuple[_Bound, ...]
     needs: tuple[Polynomial, ...] = ()

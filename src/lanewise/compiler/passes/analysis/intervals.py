@@ -35,7 +35,7 @@ _CORNERS: dict[Opcode, Callable[[int, int], int]] = {
 }
 
 SMALL = 2**30
-"""Two integers that are at most this, and not both as much, have a sum of 32 bits."""
+"""The assumed limit on sizes, so that an index plus a size fits in an int32."""
 
 _THRESHOLDS = 0, SMALL, 2**31 - 1
 

@@ -16,7 +16,7 @@ STEPS = 24
 _COMPARISONS = {ops.BELOW, ops.LT, ops.LE, ops.NE, ops.ADD_FITS, ops.SUB_FITS, ops.MUL_FITS}
 
 SAFE_MAGNITUDE = 2**61
-"""An overflow test holds if its result is within this, which leaves room to compute a condition."""
+"""An overflow test is first proved by this bound, so that testing a condition can't overflow."""
 
 
 def is_provable(op: Op) -> bool:

@@ -14,7 +14,7 @@ from lanewise.compiler.passes.analysis.intervals import Interval
 
 Monomial: TypeAlias = tuple[int, ...]
 Polynomial: TypeAlias = dict[Monomial, int]
-"""It has no coefficient of 0, and is never changed."""
+"""A polynomial has no coefficient of 0, and is immutable."""
 
 
 def number(value: int) -> Polynomial:

@@ -29,7 +29,7 @@ from lanewise.compiler.signature import Words
 _GEOMETRY = {ops.NUM_GROUPS: Source.GROUPS, ops.GROUP_SIZE: Source.GROUP_SIZE}
 _HOST_VISIBLE = {Source.SHAPE, Source.STRIDE, Source.VALUE, Source.EXTENT, Source.SHARED_BYTES}
 _SIZE_USERS = {ops.FOR, ops.WRAP, ops.BELOW, ops.LT, ops.LE, ops.FLOORDIV, ops.MOD, *ops.FITS}
-"""The operations that gain by small operands."""
+"""The operations that are cheaper, or need no check, if their operands are small."""
 _SIGNS = ops.NEG, ops.ABS
 _PROPAGATING = {ops.ADD, ops.SUB, ops.MUL, ops.MIN, ops.MAX, ops.SELECT, ops.CAST, ops.SHL, *_SIGNS}
 
@@ -119,7 +119,7 @@ class Assumptions:
 
 
 def word_of(value: Value) -> Parameter | None:
-    """The word of a launch that an input is."""
+    """The word of the launch's arguments that holds an input, if any does."""
     if value.code is not ops.PARAMETER and value.code not in _GEOMETRY:
         return None
     source = _GEOMETRY.get(value.code)
@@ -138,7 +138,7 @@ def _at_most(limit: int, *factors: Parameter) -> Assumption:
 
 
 def _size_inputs(kernel: ir.Kernel) -> set[Value | Variable]:
-    """All that goes into an index, a loop's bounds or a comparison. A seed, say, is left out."""
+    """The backward slice of indices, loops' bounds and comparisons. A seed, say, isn't in it."""
     assigned: defaultdict[Variable, list[Value]] = defaultdict(list)
     pending: list[Value | Variable] = []
     for statement in ir.walk(kernel.body):

@@ -20,7 +20,7 @@ from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
 from lanewise.compiler.passes.cleanup.simplify import simplify
 
 _MOST_ITERATIONS = 2**54
-"""More would take one work-item months at the least."""
+"""A bound on any trip count: more iterations would take one work-item months."""
 
 _BOUNDED = 2**61
 _SEARCHED = 200

@@ -66,7 +66,7 @@ class _Narrower:
         self._b = Builder([])
         self._new: dict[Value, Value] = {}
         self._old: dict[Value, tuple[Value, ...]] = {}
-        """Each operation's operands, as they were."""
+        """Each operation's operands before narrowing."""
         self._variables: dict[Variable, Variable] = {}
 
     def body(self, body: Body) -> None:
@@ -134,7 +134,7 @@ class _Narrower:
         if op.type is BOOL:
             return b.op(op.code, BOOL, *args)
         if op.code is ops.WRAP:
-            # As an unsigned number, a negative index is above its sum with a size that it fits.
+            # Unsigned, `index + size` is the lesser just when the index is negative and in range.
             index, size = (b.cast(arg, U32) for arg in args)
             wrapped = b.binary(ops.MIN, index, b.add(index, size))
             return self._extended(b.cast(wrapped, I32), op.type)
@@ -153,7 +153,7 @@ class _Narrower:
         return None
 
     def _address(self, offset: Value) -> Value:
-        """The offset, from its operands as they were before they were narrowed."""
+        """Rebuild an offset from its original, 64-bit operands."""
         b = self._b
         total: list[Value] = [integer(0)]
         constant, pending = 0, [offset]

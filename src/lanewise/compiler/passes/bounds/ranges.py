@@ -62,7 +62,7 @@ class CheckElimination(RangeAnalysis):
                 self._try_to_prove(op)
 
     def _skip_float64(self, op: Op, source: ir.Value) -> None:
-        """An integer that a float64 holds exactly is rounded once either way."""
+        """Cast an integer straight to float32 if it is exact in float64, so isn't rounded twice."""
         if source.code is ops.CAST and source.args[0].type.is_integer:
             magnitude = max(map(abs, self.interval(source.args[0])))
             is_exact = source.type is ir.F64 and magnitude <= 2**53

@@ -66,7 +66,7 @@ def _innermost(body: Body) -> Iterator[Statement]:
 
 
 def _tests(loop: Statement) -> set[Op]:
-    """Work-items may take different copies, so a loop that they must run together has none."""
+    """The tests to hoist. None in a convergent loop, as work-items may take different copies."""
     inside = list(ir.walk([loop]))
     if len(inside) > _LARGEST or any(each.code.is_convergent for each in inside):
         return set()

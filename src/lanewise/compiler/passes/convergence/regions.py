@@ -62,14 +62,14 @@ class Regions:
         return tuple(self._reload(arg, self._builder, {}) for arg in statement.args)
 
     def new_variable(self, initial: Value) -> Variable:
-        """A variable of each work-item's that is set as the kernel starts."""
+        """A per-work-item variable that is initialised as the kernel starts."""
         variable = Variable(initial.type)
         self._first.live_out.append(variable)
         self._first.bodies[0].append(Op(ops.DEFINE, VOID, (initial,), variable))
         return variable
 
     def new_mask(self, initial: Value) -> Variable:
-        """A variable of each work-item's that is set here."""
+        """A per-work-item variable that is initialised here, in inactive work-items too."""
         variable = self.new_variable(initial)
         with self.unpredicated() as b:
             b.set(variable, initial)

@@ -61,7 +61,7 @@ def coarsen(kernel: ir.Kernel) -> ir.Coarsened | None:
 
 
 def _width_and_skew(trial: Vectoriser) -> tuple[int, int]:
-    """As many lanes as fill one access, and where they must start for aligned stores."""
+    """The coarsening factor that fills one vector access, and the skew that aligns stores."""
     loads, stores = trial.accesses.loads, trial.accesses.stores
     affines = [*stores, *loads]
     if not stores or trial.gathers > len(affines):

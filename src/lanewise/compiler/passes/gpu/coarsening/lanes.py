@@ -21,7 +21,7 @@ class Lanes:
     def __init__(self, width: int) -> None:
         self.width = width
         self.count = max(width, 2)
-        """The length of a list whose values vary. A single lane is there twice, to show that."""
+        """The length of a varying list. At a width of 1 it is 2, to tell it from a uniform one."""
         self.prologue, self.body = Builder([]), Builder([])
         self.values: dict[Value, list[Value]] = {}
         self.affines: dict[Value, Affine] = {}
