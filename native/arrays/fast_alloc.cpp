@@ -1,6 +1,6 @@
 // The fast path of allocation: makes an array in a recently freed block of the same size, as loops
 // ask for. `lanewise.runtime.memory.allocator` does all other allocation.
-#include "stream/scope.h"
+#include "stream/stream.h"
 
 #include <algorithm>
 

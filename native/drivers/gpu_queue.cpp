@@ -1,7 +1,7 @@
 // A stream of CUDA or HIP, reached through the addresses that ctypes found.
 #include "drivers/call.h"
-#include "drivers/cooperative.h"
 #include "drivers/grid.h"
+#include "queue/external_kernel.h"
 
 #include <thread>
 
@@ -15,6 +15,26 @@ constexpr Word buffer_pointer = 1, buffer_size = 2; // the keys in a launch's `e
 constexpr int any_direction = 4; // of a copy, in HIP
 constexpr int relaxed = 2;       // a thread's mode, in which it doesn't disturb a capture
 constexpr Word legacy_stream = 0, per_thread_stream = 2;
+
+using Sizes = std::array<unsigned, 3>;
+
+Sizes narrow(const Axes& a) { return {unsigned(a[0]), unsigned(a[1]), unsigned(a[2])}; }
+
+struct LaunchAttribute { // CUlaunchAttribute
+    static constexpr int cooperative = 2, cluster_dimension = 4;
+
+    int id;
+    alignas(8) Sizes value;
+    char rest[52]{};
+};
+
+struct LaunchConfig { // CUlaunchConfig
+    Sizes groups, group;
+    unsigned shared_bytes;
+    Word stream;
+    LaunchAttribute* attributes = nullptr;
+    unsigned attribute_count = 0;
+};
 
 class GpuQueue : public Queue {
 public:
@@ -121,7 +141,7 @@ private:
 
     int launch(Command& command) {
         if (command.function->together) [[unlikely]]
-            return cooperative_.launch(command, stream_);
+            return launch_cooperative(command);
         auto grid = [&](const Axes& groups, const Axes& group) {
             return launch(command, groups, group);
         };
@@ -146,6 +166,27 @@ private:
         return configured_launch_(&config, handle, nullptr, extra);
     }
 
+    // A launch whose groups run in clusters, or all at once.
+    int launch_cooperative(Command& command) try {
+        auto& function = static_cast<const ForeignFunction&>(*command.function);
+        std::vector<void*> arguments;
+        for (auto [offset, size] : function.parameters)
+            arguments.push_back(reinterpret_cast<char*>(command.words.data()) + offset);
+        Sizes groups = narrow(command.extent), group = narrow(command.group);
+        unsigned shared_bytes = command.shared_bytes;
+        if (!function.cluster[0])
+            return cooperative_launch_(function.handle, groups[0], groups[1], groups[2], group[0],
+                                       group[1], group[2], shared_bytes, stream_, arguments.data());
+        LaunchAttribute attributes[] = {
+            {LaunchAttribute::cluster_dimension, narrow(function.cluster)},
+            {LaunchAttribute::cooperative, {1}}};
+        unsigned count = 1 + function.cooperative;
+        LaunchConfig config{groups, group, shared_bytes, stream_, attributes, count};
+        return configured_launch_(&config, function.handle, arguments.data(), nullptr);
+    } catch (const std::bad_alloc&) {
+        return Exhausted;
+    }
+
     nb::dict calls_;
     Word context_, stream_;
     // Takes the records, the waits and the queries. One handle stands for every thread's own
@@ -155,7 +196,6 @@ private:
     Word last_key_; // in a launch's `extra`
     std::atomic<bool> needs_context_ = false, is_closed_ = false;
     std::atomic<int> pollers_ = 0;
-    CooperativeLauncher cooperative_{calls_};
     Call<Word*> get_context_{calls_, "get_context"}, pop_context_{calls_, "pop_context"};
     Call<Word> push_context_{calls_, "push_context"};
     Call<int*> get_device_{calls_, "get_device"}, exchange_mode_{calls_, "exchange_mode"};
@@ -163,7 +203,9 @@ private:
     Call<Word, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Word, void**,
          void**>
         launch_{calls_, "launch"};
-    ConfiguredLaunch configured_launch_{calls_, "launch_configured"};
+    Call<Word, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Word, void**>
+        cooperative_launch_{calls_, "launch_cooperatively"};
+    Call<const LaunchConfig*, Word, void**, void**> configured_launch_{calls_, "launch_configured"};
     Call<Word, Word, size_t, Word> copy_{calls_, "copy"};
     Call<Word, Word, size_t, int, Word> directed_copy_{calls_, "directed_copy"};
     Call<Word, uint8_t, size_t, Word> fill8_{calls_, "fill8"};

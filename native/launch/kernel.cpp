@@ -5,7 +5,7 @@
 // `_over`, `_launch` and `_compile`.
 #include "launch/plan.h"
 #include "launch/sizes.h"
-#include "stream/scope.h"
+#include "stream/stream.h"
 
 #include <algorithm>
 #include <map>

@@ -221,7 +221,6 @@ void bind_hostcall(nb::module_& m) {
             "make", [] { return new HostcallBuffer; }, nb::rv_policy::reference)
         .def("open", open_buffer)
         .def("close", close_buffer)
-        .def("watch", [](HostcallBuffer& self) { self.watched = true; })
         .def("add_print_errors", [](HostcallBuffer& self, int64_t count) {
             Word* errors = self.memory + PRINT_ERRORS_AT;
             __atomic_store_n(errors, *errors + count, __ATOMIC_RELEASE);

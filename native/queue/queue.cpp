@@ -110,6 +110,12 @@ void bind_queue(nb::module_& m) {
                  command.opening = opening, command.closing = closing;
                  return command;
              })
+        // For a launch that another library will repeat without telling us.
+        .def("watch_hostcalls",
+             [](Command& self) {
+                 auto* buffer = self.has_epilogue() ? self.function->epilogue->buffer : nullptr;
+                 if (buffer) buffer->watched = true;
+             })
         .def_ro("words", &Command::words)
         .def_prop_ro("has_epilogue", &Command::has_epilogue)
         .def_ro("kind", &Command::kind);

@@ -12,6 +12,18 @@ namespace {
 
 using Lock = Monitor::Lock;
 
+void add_callback(Backlog& self, nb::object callback, HeldRecordRef* after) {
+    Word position = 2 * self.stream.submitted + 1;
+    self.add({{Kind::Sequence, {}}, position, {}, after ? after->record : nullptr, callback, true});
+}
+
+bool needs_others(Backlog& self) {
+    auto waits = [](HeldCommand& held) { return held.after && !held.after->sent; };
+    Lock lock(monitor->mutex);
+    return self.has_thread || (self.suspended && !self.items.empty()) ||
+           std::ranges::any_of(self.items, waits);
+}
+
 // Ends the previous callback, and sends commands up to the next. Returns that, or else None.
 nb::object next_callback(Backlog& self) {
     PyObject* callback = without_gil([&]() -> PyObject* {
@@ -209,32 +221,11 @@ void bind_backlog(nb::module_& m) {
         .def_prop_ro("holds", &Backlog::holds)
         .def_ro("has_thread", &Backlog::has_thread)
         .def_prop_ro("finished",
-                     [](Backlog& self) {
-                         Lock lock(monitor->mutex);
-                         return self.finished;
-                     })
-        .def_prop_ro("needs_others",
-                     [](Backlog& self) {
-                         auto waits = [](HeldCommand& held) {
-                             return held.after && !held.after->sent;
-                         };
-                         Lock lock(monitor->mutex);
-                         return self.has_thread || (self.suspended && !self.items.empty()) ||
-                                std::ranges::any_of(self.items, waits);
-                     })
+                     [](Backlog& self) { return Lock(monitor->mutex), Word(self.finished); })
+        .def_prop_ro("needs_others", needs_others)
         .def_prop_rw(
             "suspended", [](Backlog& self) { return self.suspended; }, set_suspended)
-        .def(
-            "add_callback",
-            [](Backlog& self, nb::object callback, HeldRecordRef* after) {
-                self.add({{Kind::Sequence, {}},
-                          2 * self.stream.submitted + 1,
-                          nullptr,
-                          after ? after->record : nullptr,
-                          callback,
-                          true});
-            },
-            "callback"_a, "after"_a.none())
+        .def("add_callback", add_callback, "callback"_a, "after"_a.none())
         .def("next_callback", next_callback)
         .def("set_has_thread", set_has_thread)
         .def("drop_garbage", &Backlog::drop_garbage)

@@ -1,4 +1,4 @@
-#include "stream/scope.h"
+#include "stream/stream.h"
 
 namespace {
 

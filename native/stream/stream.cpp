@@ -1,5 +1,4 @@
 #include "stream/stream.h"
-#include "stream/scope.h"
 
 #include <nanobind/stl/optional.h>
 

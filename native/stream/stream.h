@@ -79,3 +79,11 @@ private:
     void occupy(Word entries);
     bool hold(const Command& command);
 };
+
+// What `lanewise.runtime.base.scope` makes current for a thread or a task.
+// The device context for work with no arrays, or null if Python hasn't resolved it yet.
+nb::handle current_devctx();
+// Null if it is the thread's default stream, and that hasn't been made yet.
+Stream* current_stream(nb::handle devctx);
+bool has_current_streams();
+bool is_intercepted();

@@ -137,13 +137,7 @@ void bind_view(nb::module_& m) {
              [](Block& self, Stream& stream, Word number) {
                  self.add({&stream, number, self.address, self.address + self.size, true, true});
              })
-        .def("users", [](const Block& self) {
-            nb::list users;
-            for (const Use& use : std::vector(self.uses))
-                if (use.number > use.stream->retired)
-                    users.append(nb::make_tuple(use.stream->self, use.number));
-            return users;
-        });
+        .def("users", [](const Block& self) { return conflicts(self, 0, UINT64_MAX, true); });
 
     nb::class_<Storage>(m, "Storage")
         .def(nb::init<nb::object, nb::object, nb::object, bool, nb::object, nb::object, bool>(),

@@ -13,7 +13,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.runtime.memory.allocator import Allocator
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 from runtime.delays import mix
 
 SIZE = 64

@@ -19,12 +19,11 @@ from lanewise.arrays.arithmetic import refuse_updates
 from lanewise.errors import Error, OutOfMemoryError, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.base.layout import Shape
-from lanewise.runtime.contexts.context import current_context_impl
-from lanewise.runtime.contexts.context_core import ContextImpl
+from lanewise.runtime.contexts.context import current_context
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.contexts.device_context import ContextImpl, DeviceContext
 from lanewise.runtime.memory import host_access, transfer
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 
 @refuse_updates
@@ -48,14 +47,14 @@ class Buffer(BufferBase):
             importing.order_producer(given, array)
         else:
             values = copies.on_host(array, None)
-            self._start(values.shape, creation.dtype_like(values, None), current_context_impl())
+            self._start(values.shape, creation.dtype_like(values, None), current_context()._impl)
             self._initial = np.array(values, self._dtype, order="C")
 
     @classmethod
     def empty(cls, shape: Sizes, dtype: DTypeLike | None = np.float64) -> Self:
         """A buffer that has no values, and no memory, until a kernel uses it."""
         buffer = object.__new__(cls)
-        buffer._start(sizes(shape, "the shape"), dtypes.supported(dtype), current_context_impl())
+        buffer._start(sizes(shape, "the shape"), dtypes.supported(dtype), current_context()._impl)
         return buffer
 
     def _start(self, shape: Shape, dtype: dtypes.DType, context: ContextImpl) -> None:

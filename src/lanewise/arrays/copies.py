@@ -19,7 +19,7 @@ from lanewise.runtime.base import layout, scope
 from lanewise.runtime.base.layout import Shape
 from lanewise.runtime.handles.stream import wrap_stream
 from lanewise.runtime.memory import host_access, pinned_staging, transfer
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 from lanewise.runtime.trace import recording
 
 MAX_FILLS = 4

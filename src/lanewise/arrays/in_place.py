@@ -18,7 +18,7 @@ from lanewise.runtime.base import layout
 from lanewise.runtime.base.layout import Shape
 from lanewise.runtime.handles.stream import wrap_stream
 from lanewise.runtime.memory import transfer
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 _ON_BOOLS: dict[np.ufunc, np.ufunc] = {np.add: np.bitwise_or, np.multiply: np.bitwise_and}
 _POWERS: dict[complex, np.ufunc] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}

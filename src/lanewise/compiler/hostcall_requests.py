@@ -142,7 +142,7 @@ class CallRequest:
         reply_layout: str,
     ) -> None:
         self._function = partial(by_keywords, function, keywords) if keywords else function
-        self._name, self._result = name, result
+        self.name, self._result = name, result
         self._unpack, self._pack = struct.Struct(layout).unpack, struct.Struct(reply_layout).pack
         self._numbers: deque[Any] = deque()
         numbers = iter(self._numbers.popleft, None)
@@ -158,7 +158,7 @@ class CallRequest:
             try:
                 return self._pack(0, *self._result.numbers(result))
             except (TypeError, OverflowError) as error:
-                message = f"the host function {self._name} returned {error}"
+                message = f"the host function {self.name} returned {error}"
                 raise error_of(Error, type(error), message) from None
         except BaseException as error:
             self._numbers.clear()

@@ -5,10 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 from mmap import PAGESIZE
-from types import SimpleNamespace
-
-import numpy as np
-from numpy.typing import NDArray
 
 from lanewise.errors import Error, error_of
 
@@ -39,8 +35,3 @@ def read_up_to(address: int, size: int) -> bytes:
     while end < address + size and is_readable(end):
         end += PAGESIZE - end % PAGESIZE
     return ctypes.string_at(address, min(size, end - address))
-
-
-def in_place(address: int, size: int) -> NDArray[np.uint8]:
-    interface = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface))

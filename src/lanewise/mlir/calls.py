@@ -15,10 +15,12 @@ from lanewise.mlir import (
     memory,
     modules,
     registered,
-    shim,
     streams,
     transfers,
 )
+
+_is_hosted = True
+"""Whether the interpreter is the program's own."""
 
 mgpuModuleLoad = modules.load
 mgpuModuleLoadJIT = modules.load_unsized
@@ -55,15 +57,16 @@ def mgpuSetDefaultDevice(index: int) -> bool:
 
 
 def attach(hosted: int, thread_device: int, watch_exit: int) -> None:
-    shim.hosted = bool(hosted)
-    shim.thread_device = ctypes.PYFUNCTYPE(ctypes.c_int32)(thread_device)
-    shim.watch_exit = ctypes.PYFUNCTYPE(None)(watch_exit)
+    global _is_hosted
+    _is_hosted = bool(hosted)
+    choice.thread_device = ctypes.PYFUNCTYPE(ctypes.c_int32)(thread_device)
+    choice.watch_exit = ctypes.PYFUNCTYPE(None)(watch_exit)
     atexit.register(_print_unchecked)
 
 
 def fail(call: str, error: BaseException) -> None:
     """In a program with no Python of its own, the library ends the process after this."""
-    if not shim.hosted:
+    if not _is_hosted:
         failures.tell(failures.named(call, error))
     elif not failures.kept or not isinstance(error, Exception):
         failures.kept.append(failures.named(call, error))

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 from lanewise.errors import Error, error_of
-from lanewise.mlir import shim
 from lanewise.runtime.base import scope
 from lanewise.runtime.contexts import discovery
 from lanewise.runtime.contexts.context import DEFAULT
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import DeviceContext
+
+thread_device: Callable[[], int] = int
+"""From C++: the index that this thread gave to `mgpuSetDefaultDevice`, or -1."""
+watch_exit: Callable[[], object] = int
+"""From C++: puts our exit handler before those that a driver has just registered."""
 
 _backends: dict[str, None] = {}
 """The back ends that the program's modules are for, the latest last."""
@@ -26,14 +31,14 @@ def prefer(backend: str) -> None:
 
 def current_devctx(index: int | None = None) -> DeviceContext:
     """`index` names the thread's default device, where the caller has it at hand."""
-    key = scope.get().device, shim.thread_device() if index is None else index
+    key = scope.get().device, thread_device() if index is None else index
     return _chosen.get(key) or _chosen.setdefault(key, _start(*key))
 
 
 def _start(current: Device | None, index: int) -> DeviceContext:
     device = current or _default() if index < 0 else numbered(index)
     device._impl.driver.start()
-    shim.watch_exit()
+    watch_exit()
     return DEFAULT._impl.devctx(device)
 
 

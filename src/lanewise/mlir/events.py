@@ -6,8 +6,8 @@ from collections import OrderedDict
 from contextlib import suppress
 
 from lanewise.mlir import failures, handles, streams
+from lanewise.runtime.streams.stream_impl import StreamImpl
 from lanewise.runtime.streams.sync_points import SyncPoint
-from lanewise.runtime.streams.timeline import StreamImpl
 
 _events: dict[int, SyncPoint | None] = {}
 _destroyed: OrderedDict[int, SyncPoint] = OrderedDict()

@@ -20,9 +20,8 @@ starts: defaultdict[DeviceContext, Addresses] = defaultdict(Addresses)
 def allocate(size: int, stream: int, shared: int) -> int:
     devctx = streams.run(stream, lambda own: own.devctx) if stream else choice.current_devctx()
     # Any stream may use it next, and a launch doesn't say that it does.
-    storage = devctx.allocators["shared" if shared else "device"].allocate_for_host(
-        devctx, size % (1 << 64)
-    )
+    allocator = devctx.allocators["shared" if shared else "device"]
+    storage = allocator.allocate_for_host(devctx, size % (1 << 64))
     allocations[storage.block.address] = storage
     starts[devctx].add(storage.block.address)
     return storage.block.address
@@ -40,7 +39,7 @@ def free(address: int) -> None:
 
 
 def view(devctx: DeviceContext, address: int, size: int, what: str) -> View | None:
-    """The bytes, if a stream at `devctx` reaches them with no help from the host."""
+    """The bytes, if a stream of `devctx` reaches them with no help from the host."""
     if found := block_at(address):
         block = found[1]
         if (room := block.address + block.requested - address) < size:

@@ -10,7 +10,7 @@ from lanewise._native import ForeignFunction, Relaunch
 from lanewise.drivers import formats
 from lanewise.drivers.protocol import Axes
 from lanewise.errors import DriverError, Error, LaunchError, error_of
-from lanewise.mlir import addresses, choice, handles, shim
+from lanewise.mlir import addresses, choice, handles
 from lanewise.runtime.base import process
 from lanewise.runtime.code.modules import RECENT, Module
 from lanewise.runtime.contexts import discovery
@@ -45,7 +45,7 @@ class Code:
             if devctx not in self._modules:
                 devctx.driver.trial_load(self.binary)
                 self._modules[devctx] = devctx.modules.load(self.binary)
-                shim.watch_exit()
+                choice.watch_exit()
         return self._modules[devctx]
 
     def prepare(self, devctx: DeviceContext) -> None:
@@ -62,14 +62,14 @@ class Kernel:
 
     def __init__(self, code: Code, name: str) -> None:
         self.code, self.name, self.handle = code, name, handles.new()
-        self.built: dict[DeviceContext, LoadedKernel] = {}
+        self.loaded: dict[DeviceContext, LoadedKernel] = {}
         self.last: tuple[tuple[int, ...], DeviceContext, Relaunch, LoadedKernel] | None = None
         """Its last launch, after the sizes and the count of arguments that it had."""
         self.asked = 0
         """A handle from the program's last request for it. A synchronous launch's is newer."""
 
     def loaded_in(self, devctx: DeviceContext) -> LoadedKernel:
-        return self.built.get(devctx) or self.built.setdefault(devctx, LoadedKernel(self, devctx))
+        return self.loaded.get(devctx) or self.loaded.setdefault(devctx, LoadedKernel(self, devctx))
 
 
 class LoadedKernel:
@@ -87,7 +87,7 @@ class LoadedKernel:
             raise DriverError(
                 f"{devctx}'s driver doesn't tell the parameters in {code.format.name}"
             )
-        self.loaded, self.parameters = loaded, list(parameters)
+        self.entry, self.parameters = loaded, list(parameters)
         self.counts = range(len(parameters), len(parameters) + 1 + code.format.shared_parameter)
         """How many arguments a launch may have."""
         self.pointers = [at // 8 for at, size in parameters if size == 8 and at % 8 == 0]
@@ -98,7 +98,7 @@ class LoadedKernel:
         self.plain = self.variant(NO_CLUSTER, False)
 
     def variant(self, cluster: Axes, cooperative: bool) -> ForeignFunction:
-        made = ForeignFunction(self.loaded.handle, self.parameters, cluster, cooperative)
+        made = ForeignFunction(self.entry.handle, self.parameters, cluster, cooperative)
         return self._variants.setdefault((cluster, cooperative), made)
 
 

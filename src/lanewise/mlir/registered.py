@@ -18,9 +18,10 @@ from lanewise._native import Lock
 from lanewise.drivers.protocol import Driver
 from lanewise.errors import Error, error_of
 from lanewise.mlir import addresses, choice, streams
+from lanewise.runtime.base.layout import bytes_at
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.memory.allocator import segment_at
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 MAX_RANK = 64
 MAX_REPEATS = 16
@@ -37,12 +38,9 @@ class Registration(NamedTuple):
 class Range:
     """Registrations that overlap, which a driver is given as one."""
 
-    def __init__(self, registrations: list[Registration]) -> None:
-        self.registrations = registrations
-        self.begin, self.end = (
-            min(registrations).begin,
-            max(registration.end for registration in registrations),
-        )
+    def __init__(self, entries: list[Registration]) -> None:
+        self.entries = entries
+        self.begin, self.end = min(entries).begin, max(entry.end for entry in entries)
         self._shifts: dict[Driver, int | None] = {}
         self._pinners: list[Driver] = []
 
@@ -80,8 +78,8 @@ class Copy:
         stream.record().wait()
         self._storage = devctx.allocators["shared"].allocate_for_host(devctx, size + skew)
         self.shift = self._storage.block.address + skew - span.begin
-        self._original = addresses.in_place(span.begin, size)
-        self._copy = addresses.in_place(span.begin + self.shift, size)
+        self._original = bytes_at(span.begin, size)
+        self._copy = bytes_at(span.begin + self.shift, size)
         self._copy[:] = self._before = self._original.copy()
 
     def write_back(self) -> None:
@@ -138,27 +136,25 @@ def _read(rank: int, descriptor: int, element_bytes: int) -> Registration:
     reaches = [(axes[n] - 1) * axes[rank + n] * element_bytes for n in range(rank)]
     begin = first + sum(reach for reach in reaches if reach < 0)
     end = first + sum(reach for reach in reaches if reach > 0) + element_bytes
-    return Registration(
-        min(begin, base), end, first
-    )  # a kernel is given the base, and adds the offset
+    return Registration(min(begin, base), end, first)  # a kernel gets the base, adds the offset
 
 
-def _add(registration: Registration) -> None:
-    if registration.begin == registration.end or segment_at(registration.begin):
+def _add(entry: Registration) -> None:
+    if entry.begin == entry.end or segment_at(entry.begin):
         return
-    addresses.require(registration.begin, registration.end - registration.begin, "the range")
+    addresses.require(entry.begin, entry.end - entry.begin, "the range")
     devctx = choice.current_devctx()
     with _lock:
-        _regroup(overlapping(registration.begin, registration.end), registration)
-        overlapping(registration.begin, registration.end)[0].shift(devctx)
+        _regroup(overlapping(entry.begin, entry.end), entry)
+        overlapping(entry.begin, entry.end)[0].shift(devctx)
 
 
-def _remove(registration: Registration) -> None:
+def _remove(entry: Registration) -> None:
     """Unregistering twice is as harmless as destroying twice."""
     with _lock:
-        for found in overlapping(registration.key, registration.key + 1):
-            if matches := [each for each in found.registrations if each.key == registration.key]:
-                found.registrations.remove(registration if registration in matches else matches[-1])
+        for found in overlapping(entry.key, entry.key + 1):
+            if matches := [each for each in found.entries if each.key == entry.key]:
+                found.entries.remove(entry if entry in matches else matches[-1])
                 _regroup([found])
 
 
@@ -172,15 +168,13 @@ def _regroup(old: list[Range], *added: Registration) -> None:
         each.release()
     groups: list[list[Registration]] = []
     end = 0
-    for registration in sorted(
-        [*(registration for each in old for registration in each.registrations), *added]
-    ):
-        if not addresses.is_readable(registration.begin, registration.end - registration.begin):
+    for entry in sorted([*(entry for each in old for entry in each.entries), *added]):
+        if not addresses.is_readable(entry.begin, entry.end - entry.begin):
             continue
-        if registration.begin >= end:
+        if entry.begin >= end:
             groups.append([])
-        if groups[-1][-MAX_REPEATS:] != [registration] * MAX_REPEATS:
-            groups[-1].append(registration)
-        end = max(end, registration.end)
-    for registrations in groups:
-        insort(ranges, Range(registrations), key=_begin)
+        if groups[-1][-MAX_REPEATS:] != [entry] * MAX_REPEATS:
+            groups[-1].append(entry)
+        end = max(end, entry.end)
+    for entries in groups:
+        insort(ranges, Range(entries), key=_begin)

@@ -16,7 +16,7 @@ from lanewise.mlir import choice, handles
 from lanewise.runtime.base import scope
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.streams import registry
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -143,9 +143,7 @@ def _take_binding(devctx: DeviceContext) -> Binding:
             except IndexError:
                 pass
             is_full = len(bindings.all) >= MAX_STREAMS
-            for binding in sorted(
-                bindings.all, key=lambda binding: binding.handle not in _destroyed
-            ):
+            for binding in sorted(bindings.all, key=lambda each: each.handle not in _destroyed):
                 if (is_full or binding.handle in _destroyed) and _unbind(binding, bindings):
                     bindings.all.remove(binding)
                     bindings.all.append(binding)

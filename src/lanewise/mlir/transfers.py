@@ -9,9 +9,10 @@ import numpy as np
 from lanewise._native import View
 from lanewise.errors import Error, error_of
 from lanewise.mlir import addresses, failures, memory, registered, streams
+from lanewise.runtime.base.layout import bytes_at
 from lanewise.runtime.memory import pinned_staging, transfer
+from lanewise.runtime.streams.stream_impl import StreamImpl
 from lanewise.runtime.streams.sync_points import SyncPoint
-from lanewise.runtime.streams.timeline import StreamImpl
 
 pending: dict[SyncPoint, None] = {}
 """The sync point after each stream's latest transfer, until that is known to be reached."""
@@ -68,7 +69,7 @@ def _fill(stream: StreamImpl, destination: int, pattern: bytes, count: int) -> N
         _note(stream)
     else:
         stream.synchronize()
-        elements = addresses.in_place(destination, size).view(f"u{len(pattern)}")
+        elements = bytes_at(destination, size).view(f"u{len(pattern)}")
         elements[:] = np.frombuffer(pattern, elements.dtype)
 
 

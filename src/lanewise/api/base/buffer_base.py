@@ -7,9 +7,8 @@ from abc import ABC, abstractmethod
 from lanewise._native import Lock, View
 from lanewise.api.base.dtypes import DType
 from lanewise.runtime.base.layout import Shape
-from lanewise.runtime.contexts.context_core import ContextImpl
-from lanewise.runtime.contexts.device_context import DeviceContext
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.contexts.device_context import ContextImpl, DeviceContext
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 
 class BufferBase(ABC):

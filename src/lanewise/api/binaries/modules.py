@@ -24,10 +24,11 @@ from lanewise.api.launch.placement import named_device, place
 from lanewise.drivers.protocol import Loaded
 from lanewise.errors import Error, LaunchError, error_of, private_constructor
 from lanewise.runtime.base import layout
+from lanewise.runtime.base.finalisers import Uncopyable
 from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import DeviceContext
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 
 def load_module(
@@ -53,7 +54,7 @@ def load_module(
 
 
 @private_constructor("a Module comes from lw.load_module(bytes_or_path)")
-class Module:
+class Module(Uncopyable):
     """A binary that is loaded on a device."""
 
     def __init__(self, binary: bytes, devctx: DeviceContext) -> None:
@@ -67,9 +68,6 @@ class Module:
 
     def __repr__(self) -> str:
         return f"<lanewise.Module on {self.device}>"
-
-    def __reduce__(self) -> NoReturn:
-        raise error_of(Error, TypeError, "a Module can't be copied or pickled")
 
     @property
     def device(self) -> Device:

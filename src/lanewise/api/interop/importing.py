@@ -18,12 +18,12 @@ from lanewise.api.interop import pytorch
 from lanewise.api.interop.dlpack import CPU, NAMES, NO_STREAM, READ_ONLY, streams_are_opaque
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import layout, scope
-from lanewise.runtime.contexts.context import current_context_impl
+from lanewise.runtime.contexts.context import current_context
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles import borrowed_memory
 from lanewise.runtime.memory import host_access
 from lanewise.runtime.memory.allocator import block_at
-from lanewise.runtime.streams.timeline import NOTHING
+from lanewise.runtime.streams.stream_impl import NOTHING
 
 
 def is_foreign(value: object) -> bool:
@@ -172,7 +172,7 @@ def _is_dlpack_device(kind: int, number: int, devctx: DeviceContext) -> bool:
 
 
 def _devctx(has_it: Callable[[DeviceContext], bool]) -> DeviceContext:
-    context, current = current_context_impl(), scope.get().device
+    context, current = current_context()._impl, scope.get().device
     for device in ([current] if current else []) + context.devices:
         if (devctx := context.find_devctx(device)) and has_it(devctx):
             devctx.require_open()

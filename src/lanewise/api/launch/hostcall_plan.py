@@ -18,7 +18,7 @@ from lanewise.runtime.base import scope
 from lanewise.runtime.code.hostcall_server import Client
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.streams import launch_states, notebooks
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 HEAP_BYTES = 1 << 30
 """The default, unless an eighth of the device's memory is less."""

@@ -21,12 +21,11 @@ from lanewise.api.launch.plans import LaunchPlan
 from lanewise.compiler.code import Code, Source
 from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant, Words
 from lanewise.errors import CompileError, LaunchError, error_of
-from lanewise.runtime.base.process import exclusive
-from lanewise.runtime.base.warning import warn
+from lanewise.runtime.base.process import exclusive, warn
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles import graph
 from lanewise.runtime.memory import host_access
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 MAX_PLANS = 1024
 """A kernel drops its plans at this many, as each new closure that it is passed makes one."""

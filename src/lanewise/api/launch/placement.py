@@ -7,10 +7,9 @@ from lanewise.api.base.buffer_base import BufferBase
 from lanewise.api.launch.arguments import Arguments
 from lanewise.errors import Error, LaunchError, error_of
 from lanewise.runtime.contexts import discovery
-from lanewise.runtime.contexts.context import current_context_impl, devctx_of
-from lanewise.runtime.contexts.context_core import ContextImpl
+from lanewise.runtime.contexts.context import current_context, devctx_of
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.contexts.device_context import ContextImpl, DeviceContext
 from lanewise.runtime.handles.stream import Stream
 from lanewise.runtime.memory import host_access
 
@@ -78,7 +77,7 @@ def _devctx(stream: Stream | None, named: Device | None, arguments: Arguments) -
             )
             raise error_of(LaunchError, ValueError, message)
     device = device or nearest
-    if context is None or context is current_context_impl():
+    if context is None or context is current_context()._impl:
         return devctx_of(device)
     if device is None:
         return context.find_devctx(discovery.device()) or context.devctx(context.devices[0])

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from lanewise._native import View
 from lanewise.runtime.base import layout
 from lanewise.runtime.memory import pinned_staging, transfer
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 Run: TypeAlias = Callable[[StreamImpl, tuple[Any, ...]], None]
 """Queues a launch with these leaves."""

@@ -10,7 +10,7 @@ from lanewise._native import Launch
 from lanewise.api.base.pickle_version import VERSION, require_known
 from lanewise.api.kernels import Kernel
 from lanewise.errors import Error, error_of
-from lanewise.runtime.base.warning import warn
+from lanewise.runtime.base.process import warn
 
 
 def _reduce_kernel(kernel: Kernel) -> str | tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""Arithmetic on shapes and strides. Strides are in bytes."""
+"""Arithmetic on addresses, shapes and strides. Strides are in bytes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -19,6 +20,18 @@ class Strided(Protocol):
     def strides(self) -> Shape: ...
     @property
     def dtype(self) -> np.dtype[Any]: ...
+
+
+class RawBytes:
+    """Shows NumPy a range of addresses, and keeps alive the view that it belongs to, if any."""
+
+    def __init__(self, interface: dict[str, Any], view: Any) -> None:
+        self.__array_interface__, self.view = interface, view
+
+
+def bytes_at(address: int, size: int, view: Any = None, writable: bool = True) -> NDArray[np.uint8]:
+    interface = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, not writable)}
+    return np.asarray(RawBytes(interface, view))
 
 
 def byte_count(array: Strided) -> int:

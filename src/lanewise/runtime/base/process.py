@@ -1,10 +1,11 @@
-"""Process-wide state: the runtime's locks, its pending releases and its threads."""
+"""Process-wide state: the runtime's locks, pending releases, threads and warnings."""
 
 from __future__ import annotations
 
 import sys
 import threading
 import traceback
+import warnings
 from collections import deque
 from collections.abc import Callable
 
@@ -24,6 +25,7 @@ pending_releases: deque[Callable[[bool], bool]] = deque()
 """What finalisers leave for later. Each is told whether it may wait, and says if it is done."""
 
 THREAD_NAME = "lanewise"
+_PASSED_OVER = "lanewise", "contextlib"
 
 
 def start_thread(target: Callable[..., object], *args: object) -> threading.Thread:
@@ -46,3 +48,11 @@ def report(what: str, error: BaseException) -> None:
     """Print an error that has no caller to be raised to."""
     print(f"lanewise: {what}:", file=sys.stderr)
     traceback.print_exception(error)
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however deep in Lanewise the caller is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _PASSED_OVER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, level)

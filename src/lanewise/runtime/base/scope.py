@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from lanewise import _native
 from lanewise.errors import Error, error_of
@@ -23,23 +23,17 @@ class Submission(NamedTuple):
     """The owner of a launch's code, which explains the launch's failure."""
 
 
-class Interceptor(Protocol):
-    """Takes commands in place of the streams, as a graph capture does. It forbids waits."""
+@dataclass(eq=False)
+class Interceptor:
+    """Takes commands in place of the streams, as a graph capture does, and forbids waits.
+
+    This base class rejects them. It is current in host callbacks, for which a stream is waiting.
+    """
 
     where: str
     """Ends the message that something isn't allowed."""
-    holds_device: bool
-    """Whether a kernel is waiting for the thread."""
-
-    def take(self, stream: Any, submission: Submission) -> None: ...
-
-
-@dataclass
-class Rejector:
-    """The interceptor inside a host callback, which may submit nothing as a stream waits for it."""
-
-    where: str
     holds_device: bool = False
+    """Whether a kernel is waiting for the thread."""
 
     def take(self, stream: Any, submission: Submission) -> None:
         forbid("queueing work")

@@ -10,9 +10,8 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import chain, groupby, repeat
-from typing import Any, Protocol, runtime_checkable
+from itertools import groupby, repeat
+from typing import Any, Protocol
 from weakref import ref
 
 from lanewise._native import HostcallBuffer
@@ -21,7 +20,6 @@ from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.trace import recording
 
 
-@runtime_checkable
 class Line(Protocol):
     """A place where a kernel prints."""
 
@@ -38,7 +36,7 @@ class Line(Protocol):
 class Call(Protocol):
     """A place where a kernel calls a host function."""
 
-    _name: str
+    name: str
 
     def answer(self, data: bytes) -> bytes: ...
 
@@ -62,35 +60,31 @@ class Client:
         self.first = Client._next if Client._next + len(requests) < 2**31 else 0
         Client._next = self.first + 1 + len(requests)
         numbers = range(self.first, Client._next)
-        _answers[self.first] = partial(_hand_over_print_error, ref(self))
-        for number, request in zip(numbers[1:], requests, strict=True):
-            if isinstance(request, Line):
-                _lines[number] = request, ref(self)
-            else:
-                _answers[number], _names[number] = request.answer, request._name
-        removals = [map(each.pop, numbers, repeat(None)) for each in (_lines, _answers, _names)]
-        self._finaliser = Finaliser(list, chain(*removals))
+        _requests.update(zip(numbers, zip((None, *requests), repeat(ref(self))), strict=True))
+        self._finaliser = Finaliser(list, map(_requests.pop, numbers, repeat(None)))
 
 
-_lines: dict[int, tuple[Line, ref[Client]]] = {}
-_answers: dict[int, Callable[[bytes], bytes]] = {}
-_names: dict[int, str] = {}
+_requests: dict[int, tuple[Any, ref[Client]]] = {}
+"""By number, a `Line`, a `Call` or `None` for a client's `first`."""
 
 
 def start_thread() -> None:
     where = "in a host function, as a kernel is waiting for it"
-    scope.change(interceptor=scope.Rejector(where, holds_device=True))
+    scope.change(interceptor=scope.Interceptor(where, holds_device=True))
     recording.name_thread("host functions")
 
 
 def answer(number: int, data: bytes) -> bytes:
-    if not recording.recording or not (name := _names.get(number)):
-        return _answers[number](data)
+    call: Call | None = _requests[number][0]
+    if call is None:
+        return _hand_over_print_error(_requests[number][1])
+    if not recording.recording:
+        return call.answer(data)
     start = time.monotonic()
     try:
-        return _answers[number](data)
+        return call.answer(data)
     finally:
-        recording.note("call", name, start)
+        recording.note("call", call.name, start)
 
 
 def write_lines(order: list[int], data: dict[int, bytes]) -> None:
@@ -109,7 +103,7 @@ def _write_in_order(order: list[int], data: dict[int, bytes]) -> None:
         number: iter(_texts(number, data[number], count))
         for number, count in Counter(order).items()
     }
-    files = {number: id(_lines[number][0].file) for number in data}
+    files = {number: id(_requests[number][0].file) for number in data}
     is_mixed = len(set(files.values())) > 1
     for run in (list(g) for _, g in groupby(order, files.get)) if is_mixed else [order]:
         _write(run, list(map(next, map(texts.__getitem__, run))))
@@ -117,7 +111,7 @@ def _write_in_order(order: list[int], data: dict[int, bytes]) -> None:
 
 def _texts(number: int, data: bytes, count: int) -> list[str]:
     """Only the lines whose own text can't be made are left out."""
-    line = _lines[number][0]
+    line: Line = _requests[number][0]
     try:
         return line.texts(data, count)
     except BaseException as error:
@@ -130,7 +124,7 @@ def _texts(number: int, data: bytes, count: int) -> list[str]:
 
 def _write(numbers: list[int], texts: list[str]) -> None:
     """Write lines that all go to one file."""
-    lines = [_lines[number][0] for number in set(numbers)]
+    lines = [_requests[number][0] for number in set(numbers)]
     if (file := sys.stdout if lines[0].file is None else lines[0].file) is None:
         return
     try:
@@ -147,13 +141,13 @@ def _write(numbers: list[int], texts: list[str]) -> None:
 
 
 def _note_print_error(number: int, error: BaseException) -> None:
-    line, client = _lines[number][0], _lines[number][1]()
+    line, client = _requests[number][0], _requests[number][1]()
     if client is not None and client._print_error is None:
         client._print_error = line.blame(error)
         client._buffer.add_print_errors(1)
 
 
-def _hand_over_print_error(reference: ref[Client], data: bytes) -> bytes:
+def _hand_over_print_error(reference: ref[Client]) -> bytes:
     if (client := reference()) is None or (error := client._print_error) is None:
         return b""
     client._print_error = None

@@ -47,10 +47,6 @@ class Services:
             self._buffer.open(address)
         return self._buffer, address, counters
 
-    def watch(self) -> None:
-        if self._buffer is not None:
-            self._buffer.watch()
-
     def releases(self) -> Iterator[Callable[[], None]]:
         if self._buffer is not None:
             buffer, self._buffer = self._buffer, None

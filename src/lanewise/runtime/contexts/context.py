@@ -8,12 +8,11 @@ from typing import Self, TypeVar
 from lanewise import _native
 from lanewise.drivers.protocol import Driver
 from lanewise.errors import Error, error_of, take_first
-from lanewise.runtime.base import callbacks, process, scope
+from lanewise.runtime.base import checks, process, scope
 from lanewise.runtime.base.finalisers import Finaliser, Uncopyable
 from lanewise.runtime.contexts import discovery
-from lanewise.runtime.contexts.context_core import ContextImpl, KeepAlive
 from lanewise.runtime.contexts.device import Device
-from lanewise.runtime.contexts.device_context import DeviceContext
+from lanewise.runtime.contexts.device_context import DeviceContext, KeepAlive
 
 F = TypeVar("F", bound=Callable[[], object])
 
@@ -88,7 +87,7 @@ class Context(Uncopyable):
 
     def on_close(self, function: F) -> F:
         """Call `function()` when the context goes, before anything is released."""
-        callback = callbacks.plain(function, "on_close")
+        callback = checks.callback(function, "on_close")
         if self._impl.is_released:
             raise error_of(Error, RuntimeError, f"{self!r} is gone, and its callbacks have run")
         self._impl.callbacks.append(callback)
@@ -121,9 +120,8 @@ DEFAULT._start(None)
 
 
 def _find_devctx(current: scope.Scope) -> object:
-    return current.device and (
-        (current.context or DEFAULT)._impl.find_devctx(current.device) or False
-    )
+    context = (current.context or DEFAULT)._impl
+    return current.device and (context.find_devctx(current.device) or False)
 
 
 scope.find_devctx = _find_devctx
@@ -132,10 +130,6 @@ scope.find_devctx = _find_devctx
 def current_context() -> Context:
     """The context of the innermost `with context:`, or else the default one, of all devices."""
     return scope.get().context or DEFAULT
-
-
-def current_context_impl() -> ContextImpl:
-    return current_context()._impl
 
 
 def devctx_of(spec: Device | str | None) -> DeviceContext:

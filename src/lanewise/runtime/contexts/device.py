@@ -12,7 +12,7 @@ from lanewise.errors import private_constructor
 from lanewise.runtime.base import deadlines, process, scope
 from lanewise.runtime.code.modules import Modules
 from lanewise.runtime.streams import registry
-from lanewise.runtime.streams.timeline import synchronize_all
+from lanewise.runtime.streams.stream_impl import synchronize_all
 
 
 @dataclass(frozen=True)

@@ -1,37 +1,45 @@
-"""A device context: one device as one context has it, with its streams, events, code and pools."""
+"""What a context owns, on each of its devices, and how that is released.
+
+Streams and pools are known to the whole process, and refer to these objects. They don't refer to
+the user's `Context`, so dropping that is noticed.
+"""
 
 from __future__ import annotations
 
+import os
+import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from lanewise import _native
-from lanewise._native import Block, Storage, Usage, critical_section
+from lanewise._native import Block, Storage, Usage, critical_section, interruptible
 from lanewise.drivers.protocol import Driver, Memory
-from lanewise.errors import OutOfMemoryError
+from lanewise.errors import Error, OutOfMemoryError, error_of
 from lanewise.runtime.base import process, scope
-from lanewise.runtime.base.finalisers import WeakSet
+from lanewise.runtime.base.finalisers import Finaliser, WeakSet
 from lanewise.runtime.code.modules import Modules
 from lanewise.runtime.code.services import Services
+from lanewise.runtime.contexts import discovery
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.memory.allocator import Allocator, reclaim, segment_at
+from lanewise.runtime.streams import foreign_capture
 from lanewise.runtime.streams.owner import StreamOwner
-from lanewise.runtime.streams.timeline import StreamImpl
-
-if TYPE_CHECKING:
-    from lanewise.runtime.contexts.context_core import ContextImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 fast_pools: dict[DeviceContext, tuple[list[Block], object, Usage]] = {}
 """For C++: each open device context's returned blocks, weak keep-alive and usage."""
+live_contexts: WeakSet[ContextImpl] = WeakSet()
 
 MAX_POLLS = 4
 """The most dropped streams that are polled for reuse, before a new one is made."""
 
 
 class DeviceContext(StreamOwner):
+    """One device as one context has it, with its streams, events, code and pools."""
+
     context: ContextImpl
     device: Device
 
@@ -98,28 +106,32 @@ class DeviceContext(StreamOwner):
         return stream
 
     def take_stream(self, priority: int) -> StreamImpl:
-        """A dropped stream that has finished its work and has no failure, or else a new one."""
+        """A dropped stream that has finished its work and has no failure, or else a new one.
+
+        The caller is in a critical section, until it has arranged for the stream's return.
+        """
         idle = self.idle_streams[priority]
-        with critical_section:
-            with suppress(IndexError):  # other threads take them too
-                for _ in range(min(len(idle), MAX_POLLS)):
-                    stream, is_reusable = idle.popleft(), False
-                    try:
-                        if is_reusable := stream.is_reusable():
-                            return stream
-                    finally:
-                        if not is_reusable:
-                            idle.append(stream)
-            return self._create_stream(priority)
+        with suppress(IndexError):  # other threads take them too
+            for _ in range(min(len(idle), MAX_POLLS)):
+                stream, is_reusable = idle.popleft(), False
+                try:
+                    if is_reusable := stream.is_reusable():
+                        return stream
+                finally:
+                    if not is_reusable:
+                        idle.append(stream)
+        return self._create_stream(priority)
 
     @contextmanager
     def spare_stream(self) -> Iterator[StreamImpl]:
         """An idle stream, for a copy that must not queue behind any."""
-        stream = self.take_stream(0)
+        taken: list[StreamImpl] = []
         try:
-            yield stream
+            with critical_section:
+                taken.append(self.take_stream(0))
+            yield taken[0]
         finally:
-            self.idle_streams[0].appendleft(stream)
+            self.idle_streams[0].extendleft(taken)
 
     def borrow_stream(self, handle: int) -> StreamImpl:
         if handle not in self.streams:
@@ -156,9 +168,6 @@ class DeviceContext(StreamOwner):
         allocator = self.host_allocator if is_pinned else self.allocators["device"]
         return allocator.allocate_for_host(self, size)
 
-    def keep_serving_hostcalls(self) -> None:
-        self.services.watch()
-
     def stop(self) -> None:
         """Turn the fast paths off, so that Python rejects new work, and resume all streams."""
         fast_pools.pop(self, None)
@@ -186,3 +195,132 @@ class DeviceContext(StreamOwner):
         for each in (*self.allocators.values(), *self.user_allocators):
             yield from each.releases()
         yield from (self.streams.clear, self.idle_streams.clear)
+
+
+class KeepAlive:
+    """Each of a context's objects holds this, as does the `Context` until it is closed."""
+
+    def __init__(self, devices: tuple[Device, ...] | None) -> None:
+        self.context = ContextImpl(devices, self)
+        self._finaliser = Finaliser(process.pending_releases.append, self.context._release)
+
+
+class ContextImpl:
+    """A context's device contexts and pinned memory, released once its `KeepAlive` is gone."""
+
+    def __init__(self, devices: tuple[Device, ...] | None, keep_alive: KeepAlive) -> None:
+        self.chosen, self.keep_alive = devices, weakref.ref(keep_alive)
+        """`chosen` is `None` in the default context, which has all devices."""
+        self._process = os.getpid()
+        self.devctxs: dict[Device, DeviceContext] = {}
+        self._host: list[Allocator] = []
+        self.callbacks: list[Callable[[], object]] = []
+        self.closed = self.is_released = False
+        live_contexts.add(self)
+
+    def __repr__(self) -> str:
+        if self.chosen is None:
+            return "<the default lanewise.Context>"
+        state = "closed " if self.closed else ""
+        return f"<{state}lanewise.Context on {', '.join(map(str, self.chosen))}>"
+
+    @property
+    def devices(self) -> list[Device]:
+        return list(self._each_device())
+
+    def _each_device(self) -> Iterator[Device]:
+        return discovery.each_device() if self.chosen is None else iter(self.chosen)
+
+    def stop(self) -> None:
+        self.closed = True
+        for devctx in list(self.devctxs.values()):
+            devctx.stop()
+
+    def require_open(self) -> None:
+        if self.closed:
+            message = f"{self!r} takes no new work, though its arrays can still be read"
+            raise error_of(Error, RuntimeError, message)
+
+    def find_devctx(self, device: Device) -> DeviceContext | None:
+        if device not in self.devctxs and (self.chosen is None or device in self.chosen):
+            self.devctxs.setdefault(device, DeviceContext(self, device, device._impl.driver))
+        return self.devctxs.get(device)
+
+    def devctx(self, device: Device) -> DeviceContext:
+        if (devctx := self.find_devctx(device)) is None:
+            raise error_of(Error, ValueError, f"{device} isn't among the devices of {self!r}")
+        return devctx
+
+    def host_allocator(self) -> Allocator:
+        """The context's pinned memory, from the first of its devices that can pin any."""
+        if not self._host:
+            every = map(self.devctx, self._each_device())
+            pinning = (each for each in every if each.driver.pins_memory and each.driver.usable)
+            devctx = next(pinning, None) or self.devctx(self.devices[0])
+            self._host.append(Allocator(devctx, "host"))
+        return self._host[0]
+
+    def streams(self) -> list[StreamImpl]:
+        devctxs = list(self.devctxs.values())
+        streams = [stream for devctx in devctxs for stream in list(devctx.streams.values())]
+        return [stream for stream in streams if not stream.lost]
+
+    def poll(self, may_wait: bool) -> bool:
+        """A pending release: streams keep objects alive until their work is seen to finish."""
+        return self.is_released or all(
+            stream.is_idle() or (stream.has_failure and stream.finished == stream.submitted)
+            for stream in self.streams()
+        )
+
+    def _release(self, may_wait: bool) -> bool:
+        """The pending release, once the keep-alive is gone."""
+        if not may_wait and (foreign_capture.under_way() or not self.poll(False)):
+            return False
+        for error in self.tear_down():
+            process.report(f"a step in releasing {self!r} failed", error)
+        return True
+
+    def tear_down(self) -> list[BaseException]:
+        """Take every step of the release, and give the errors of those that fail."""
+        if self.is_released:
+            return []
+        errors = _attempt(stream.synchronize for stream in self.streams())
+        with critical_section:
+            with process.bookkeeping:
+                if self.is_released:
+                    return errors
+                self.is_released = True
+            self.stop()
+            errors += self.run_callbacks()
+            return errors + _attempt(self._releases() if self._process == os.getpid() else ())
+
+    def _releases(self) -> Iterator[Callable[[], None]]:
+        usable = [each for each in self.devctxs.values() if each.driver.usable]
+        yield from (step for each in usable for step in each.stream_releases())
+        yield from (step for each in usable for step in each.module_releases())
+        yield from (step for each in usable for step in each.pool_releases())
+        for allocator in self._host:
+            if allocator.devctx.driver.usable:
+                yield from allocator.releases()
+
+    def run_callbacks(self) -> list[BaseException]:
+        callbacks, self.callbacks = self.callbacks, []
+        steps = (partial(interruptible, each) for each in callbacks)
+        return _attempt(steps, BaseException)  # even sys.exit() must not stop the rest
+
+    def after_fork(self) -> None:
+        self.callbacks = []  # they are the parent's to run
+        for devctx in list(self.devctxs.values()):
+            devctx.services.after_fork()
+
+
+def _attempt(
+    steps: Iterable[Callable[[], object]], caught: type[BaseException] = Exception
+) -> list[BaseException]:
+    errors = []
+    for step in steps:
+        try:
+            step()
+        except caught as error:
+            errors.append(error)
+    return errors

@@ -14,8 +14,7 @@ from lanewise.drivers import BACKENDS as BACKENDS
 from lanewise.drivers.protocol import Discovery
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import scope
-from lanewise.runtime.base.process import exclusive
-from lanewise.runtime.base.warning import warn
+from lanewise.runtime.base.process import exclusive, warn
 from lanewise.runtime.contexts.device import Device
 
 

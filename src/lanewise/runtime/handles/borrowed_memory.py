@@ -13,7 +13,7 @@ from lanewise.errors import Error, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.memory.allocator import block_at
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 OwnerStream: TypeAlias = Callable[[], int | None]
 """Gives the handle of the owning library's current stream. If that has none, it waits for it."""

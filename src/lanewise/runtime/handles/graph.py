@@ -20,7 +20,7 @@ from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles import borrowed_memory
 from lanewise.runtime.handles.stream import Stream
 from lanewise.runtime.streams import notebooks
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 Relaunch: TypeAlias = Callable[[StreamImpl, tuple[Any, ...]], None]
 """Submits a kernel's launch with some leaves, compiled for the globals' present values."""
@@ -46,13 +46,11 @@ class Step(NamedTuple):
         return step
 
 
-class Recording:
+class Recording(scope.Interceptor):
     """The interceptor inside `with lw.capture():`."""
 
-    where = "inside lw.capture()"
-    holds_device = False
-
     def __init__(self, devctx: DeviceContext | None) -> None:
+        super().__init__("inside lw.capture()")
         self.devctx = devctx
         self.steps: list[Step] = []
         self.has_ended = False
@@ -107,10 +105,8 @@ class Version:
         self.plans: list[Guards] = list({step.plan: None for step in steps if step.launch})
         self.writes = _distinct(view for each in self.submissions for view in each.writes)
         self.reads = _distinct(view for each in self.submissions for view in each.reads)
-        views = *self.reads, *self.writes
-        self.external = [
-            view for view in views if isinstance(view._storage.keep, borrowed_memory.ExternalOwner)
-        ]
+        self.external = list(filter(borrowed_memory.owner_stream, (*self.reads, *self.writes)))
+        """The views whose owning libraries' streams each launch must be ordered against."""
         self.replays: dict[tuple[StreamImpl, bool], Replay] = {}
         """By the stream, and by whether it may be one graph of the driver's."""
 
@@ -142,19 +138,17 @@ class Graph(Uncopyable):
         if devctx is None or not version.steps:
             return
         devctx.require_open()
-        if stream is not None and stream._impl.devctx is not devctx:
-            where = stream._impl.devctx.unlike(devctx)
-            raise error_of(
-                Error, ValueError, f"the graph is on {devctx}, but the stream is {where}"
-            )
+        if (named := stream._impl if stream else None) and named.devctx is not devctx:
+            message = f"the graph is on {devctx}, but the stream is {named.devctx.unlike(devctx)}"
+            raise error_of(Error, ValueError, message)
         for plan in version.plans:
             if not plan.hold():
                 version = self._renew(version, devctx)
                 break
         if not version.external:
-            return self._submit(version, stream._impl if stream else devctx.current_stream())
+            return self._submit(version, named or devctx.current_stream())
         owners = borrowed_memory.owner_streams(devctx, version.external)
-        with borrowed_memory.in_order(devctx, stream._impl if stream else None, owners) as impl:
+        with borrowed_memory.in_order(devctx, named, owners) as impl:
             self._submit(version, impl)
 
     def _renew(self, old: Version, devctx: DeviceContext) -> Version:
@@ -218,7 +212,7 @@ def recording() -> Recording | None:
 
 
 def _record_launch(stream: StreamImpl, relaunch: Relaunch, leaves: tuple[Any, ...]) -> list[Step]:
-    """Its one step, or none for a launch of size 0."""
+    """The launch's one step, or none for a launch of size 0."""
     own = Recording(stream.devctx)
 
     def record() -> None:

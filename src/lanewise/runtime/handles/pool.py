@@ -7,7 +7,7 @@ from typing import NamedTuple, SupportsIndex
 
 from lanewise.drivers.protocol import Memory
 from lanewise.errors import Error, error_of
-from lanewise.runtime.base import process, user_numbers
+from lanewise.runtime.base import checks, process
 from lanewise.runtime.base.finalisers import Finaliser, Uncopyable
 from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.contexts.device import Device
@@ -18,7 +18,7 @@ class Pool(Uncopyable):
     """A device's memory, kept for reuse. It never has more than `limit` bytes from the driver."""
 
     def __init__(self, device: Device | str | None = None, limit: int | None = None) -> None:
-        if limit is not None and (limit := user_numbers.integer(limit, "a pool's limit")) < 0:
+        if limit is not None and (limit := checks.integer(limit, "a pool's limit")) < 0:
             raise error_of(Error, ValueError, f"a pool's limit can't be negative, as {limit} is")
         devctx = devctx_of(device)
         devctx.require_open()
@@ -77,7 +77,7 @@ def default_pool(device: Device | str | None = None) -> Pool:
 
 def allocation_info(address: SupportsIndex) -> AllocationInfo:
     """The `base`, `size`, `memory`, `device` and `pool` of the allocation around an address."""
-    address = user_numbers.integer(address, "an address")
+    address = checks.integer(address, "an address")
     if (found := block_at(address)) is None:
         raise error_of(Error, LookupError, f"no array of Lanewise's has the address {address:#x}")
     allocator, block = found

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 from lanewise._native import critical_section
 from lanewise.errors import Error, error_of
-from lanewise.runtime.base import callbacks, deadlines, process, scope, user_numbers
+from lanewise.runtime.base import checks, deadlines, process, scope
 from lanewise.runtime.base.finalisers import Finaliser, Uncopyable
 from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.streams import awaiting, registry
+from lanewise.runtime.streams.stream_impl import NOTHING, StreamImpl
 from lanewise.runtime.streams.sync_points import SyncPoint
-from lanewise.runtime.streams.timeline import NOTHING, StreamImpl
 
 MAX_PRIORITY = 100
 """Drivers have far fewer levels, so priorities beyond this, either way, share drivers' streams."""
@@ -99,7 +99,7 @@ class Stream(Uncopyable):
     def _open(self, devctx: DeviceContext, priority: int, name: str | None) -> None:
         if name is not None and not isinstance(name, str):
             raise error_of(Error, TypeError, f"a stream's name is a str, not {name!r}")
-        priority = user_numbers.priority(priority)
+        priority = checks.priority(priority)
         level = max(-MAX_PRIORITY, min(priority, MAX_PRIORITY))
         devctx.require_open()
         with critical_section:
@@ -118,7 +118,7 @@ class Stream(Uncopyable):
         owner = handle
         if protocol := getattr(handle, "__cuda_stream__", None):
             handle = protocol()[1]
-        if not 0 <= (handle := user_numbers.integer(handle, "a native stream")) < 2**64:
+        if not 0 <= (handle := checks.integer(handle, "a native stream")) < 2**64:
             raise error_of(Error, ValueError, f"{handle} is no native stream's handle")
         devctx = devctx_of(device)
         devctx.require_open()
@@ -209,9 +209,9 @@ class Stream(Uncopyable):
 
         It may neither queue work nor wait. If it raises, so does the stream's next wait.
         """
-        callback = callbacks.plain(function, "stream.call")
+        callback = checks.callback(function, "stream.call")
         self._prepare("stream.call")
-        self._impl.call(callback, callbacks.name(function))
+        self._impl.call(callback, checks.name_of(function))
 
     def _prepare(self, what: str) -> None:
         scope.forbid(what)

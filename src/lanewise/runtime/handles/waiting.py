@@ -12,7 +12,7 @@ from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.handles.borrowed_memory import visited
 from lanewise.runtime.handles.stream import current_stream
 from lanewise.runtime.streams import registry
-from lanewise.runtime.streams.timeline import open_streams, synchronize_all
+from lanewise.runtime.streams.stream_impl import open_streams, synchronize_all
 
 
 def synchronize(timeout: float | None = None) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from lanewise import _native
 from lanewise.runtime.base import process
-from lanewise.runtime.contexts.context_core import live_contexts
+from lanewise.runtime.contexts.device_context import live_contexts
 from lanewise.runtime.handles import tracing
 from lanewise.runtime.streams import registry
 from lanewise.runtime.trace import recording

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from lanewise.errors import Error
 from lanewise.runtime.base import process
-from lanewise.runtime.contexts.context_core import live_contexts
+from lanewise.runtime.contexts.device_context import live_contexts
 from lanewise.runtime.lifecycle import exits
 from lanewise.runtime.scheduling.dispatching import dispatchers
 from lanewise.runtime.streams import registry

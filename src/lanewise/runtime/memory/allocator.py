@@ -28,7 +28,7 @@ from lanewise.runtime.base.process import bookkeeping
 from lanewise.runtime.memory.free_list import FreeList, FreeRange, Segment
 from lanewise.runtime.streams import foreign_capture, registry
 from lanewise.runtime.streams.owner import StreamOwner
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 PAGE = 2 << 20
 """Segments are multiples of this, where the limit allows."""
@@ -98,18 +98,17 @@ class Allocator:
         def suits(any_users: bool, free: FreeRange) -> bool:
             return any_users or (free.busy().keys() <= {stream} and not self._pins(free, rounded))
 
-        def carve(any_users: bool = False, spared: int = 0) -> Block | None:
+        def carve(any_users: bool = False, spared: int = 0) -> Storage | None:
             with bookkeeping:
                 self._absorb(stream, spared)
                 free = free_list.take(rounded, alignment, partial(suits, any_users))
                 return self._occupy(devctx, free, size) if free else None
 
         is_in_loop = reusable and rounded in self._absorbed
-        block = (is_in_loop and carve(spared=REUSE_DEPTH)) or carve()
-        while block is None:
-            block = self._find_room(carve, free_list, rounded + alignment - GRANULE, stream, size)
-        keep = self.user(), devctx.keep_alive()
-        return Storage(block, self.returned, keep, pinned=self.is_pinned)
+        storage = (is_in_loop and carve(spared=REUSE_DEPTH)) or carve()
+        while storage is None:
+            storage = self._find_room(carve, free_list, rounded + alignment - GRANULE, stream, size)
+        return storage
 
     @property
     def is_pinned(self) -> bool:
@@ -171,13 +170,13 @@ class Allocator:
 
     def _find_room(
         self,
-        carve: Callable[..., Block | None],
+        carve: Callable[..., Storage | None],
         free_list: FreeList,
         size: int,
         stream: StreamImpl | None,
         requested: int,
-    ) -> Block | None:
-        """Try ever more costly ways to get a block. `None` says that the pool has grown."""
+    ) -> Storage | None:
+        """Try ever more costly ways to get memory. `None` says that the pool has grown."""
         if sum(block.size for block in self._exported) >= max(size, EXPORTED_SLACK):
             self._reclaim_exported()
         self._poll()
@@ -186,8 +185,8 @@ class Allocator:
             busy = sum(free.size for free in free_list.with_users if free.busy().keys() - {stream})
             idle = sum(segment.size for segment in self._segments if not segment.blocks)
         may_wait = busy > max(SLACK, self.usage.peak) and not registry.is_any_suspended()
-        if block := carve(any_users=False) or (may_wait and carve(True)):
-            return block
+        if storage := carve(any_users=False) or (may_wait and carve(True)):
+            return storage
         if idle > max(SLACK // 4, self.usage.peak // 4):  # none of it fits
             self.trim(wait=False)
         step = min(self._reserved // 8, LARGEST_STEP) if free_list is self._large else PAGE
@@ -201,11 +200,11 @@ class Allocator:
 
         gc.collect()
         self._reclaim_exported()
-        if block := carve(any_users=True):
-            return block
+        if storage := carve(any_users=True):
+            return storage
         reclaim(self.devctx.device, self.memory, only=self if self._is_limited(size) else None)
-        if block := carve(any_users=True):
-            return block
+        if storage := carve(any_users=True):
+            return storage
         if self._grow(size, size, free_list):
             return None
         raise self._exhausted(size, requested)
@@ -281,7 +280,7 @@ class Allocator:
                 self._add(segment)
             raise
 
-    def _occupy(self, devctx: StreamOwner, free: FreeRange, requested: int) -> Block:
+    def _occupy(self, devctx: StreamOwner, free: FreeRange, requested: int) -> Storage:
         """Make a block of a free range. Its work will follow the work that still uses the bytes."""
         block = Block(devctx, free.address, free.size)
         block.requested = requested
@@ -290,7 +289,8 @@ class Allocator:
         insort(free.segment.blocks, block, key=_address)
         self.usage.held += block.size
         self.usage.note_peak(self.returned)
-        return block
+        keep = self.user(), devctx.keep_alive()
+        return Storage(block, self.returned, keep, pinned=self.is_pinned)
 
     def _absorb(self, stream: StreamImpl | None, spared: int = 0) -> None:
         """Turn the returned blocks into free ranges, all but the last `spared`."""

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from lanewise._native import HOST_EXTERNAL, View
 from lanewise.drivers.protocol import Memory
 from lanewise.runtime.base import scope
+from lanewise.runtime.base.layout import RawBytes, bytes_at
 from lanewise.runtime.memory.allocator import block_at, segment_at
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 _NESTS = list, tuple, deque
 _HOLDERS = *_NESTS, memoryview
@@ -33,35 +34,21 @@ def host_reaches(view: View) -> bool:
     return view._devctx.on_host or memory_of(view) != "device"
 
 
-class _Bytes:
-    """Shows NumPy a view's bounds, and keeps the view alive."""
-
-    def __init__(self, view: View) -> None:
-        begin, end = view._bounds
-        self._view = view
-        data = begin, not view._storage.writable
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": (end - begin,),
-            "typestr": "|u1",
-            "data": data,
-        }
-
-
 def in_place(view: View) -> NDArray[Any]:
     """A NumPy array on the view's own memory, which the host reaches. This doesn't wait."""
     if 0 in view.shape:
         return np.empty(view.shape, view.dtype)
-    offset = view.ptr - view._bounds[0]
-    return np.ndarray(view.shape, view.dtype, np.asarray(_Bytes(view)), offset, view.strides)
+    begin, end = view._bounds
+    memory = bytes_at(begin, end - begin, view, view._storage.writable)
+    return np.ndarray(view.shape, view.dtype, memory, view.ptr - begin, view.strides)
 
 
 def note_write(array: object) -> None:
     """If the array is from `in_place` of another library's memory, tell that library."""
     while isinstance(array, np.ndarray):
         array = array.base
-    if isinstance(array, _Bytes):
-        array._view._note_write()
+    if isinstance(array, RawBytes) and array.view is not None:
+        array.view._note_write()
 
 
 def await_users(view: View, write: bool) -> None:

@@ -18,8 +18,8 @@ from lanewise._native import Command, Kind, View, blocking
 from lanewise.drivers import host
 from lanewise.errors import take_first
 from lanewise.runtime.base import process
+from lanewise.runtime.streams.stream_impl import StreamImpl
 from lanewise.runtime.streams.sync_points import SyncPoint
-from lanewise.runtime.streams.timeline import StreamImpl
 
 BYTE = np.dtype(np.uint8)
 CHUNK = 4 << 20

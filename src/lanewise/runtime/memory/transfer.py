@@ -15,7 +15,7 @@ from lanewise.runtime.memory import pinned_staging
 from lanewise.runtime.memory.allocator import Allocator
 from lanewise.runtime.memory.host_access import await_users, memory_of
 from lanewise.runtime.memory.pinned_staging import BYTE
-from lanewise.runtime.streams.timeline import StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 
 
 def allocate(stream: StreamImpl, shape: Shape, dtype: np.dtype[Any]) -> View:

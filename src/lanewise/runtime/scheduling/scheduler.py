@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lanewise import _native
 from lanewise.errors import Error, error_of
-from lanewise.runtime.base import user_numbers
+from lanewise.runtime.base import checks
 from lanewise.runtime.base.finalisers import Finaliser, Uncopyable
 from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.contexts.device import Device
@@ -107,16 +107,12 @@ class Scheduler(Uncopyable):
     ) -> ScheduledStream:
         """A new stream. A higher `priority` is more urgent, and a larger `share` gets more time."""
         stream = object.__new__(ScheduledStream)
-        stream._scheduler, stream._share = self, user_numbers.positive(share, "a stream's share")
+        stream._scheduler, stream._share = self, checks.positive(share, "a stream's share")
         stream._open(self._devctx, priority, name)
         with self._changing:
             stream._scheduled = stream._impl.schedule(self._dispatcher, self._dispatcher.window)
             stream._leaving = Finaliser(stream._scheduled.leave, 0)
-            try:
-                self._dispatcher.start()
-            except BaseException:
-                stream._scheduled.leave(0)
-                raise
+            self._dispatcher.start()
             streams = [*self.streams, stream]
             self._apply(streams)
             self._streams = [weakref.ref(each) for each in streams]
@@ -133,8 +129,8 @@ class Scheduler(Uncopyable):
         with self._changing:
             before = stream._priority, stream._share
             stream._priority, stream._share = (
-                before[0] if priority is None else user_numbers.priority(priority),
-                before[1] if share is None else user_numbers.positive(share, "a stream's share"),
+                before[0] if priority is None else checks.priority(priority),
+                before[1] if share is None else checks.positive(share, "a stream's share"),
             )
             try:
                 self._apply(self.streams)
@@ -169,5 +165,5 @@ class Scheduler(Uncopyable):
         rank = max(-MAX_RANK, min(int(rank), MAX_RANK))
         if weight is None:
             return rank, 0.0
-        weight = user_numbers.positive(weight, f"a weight from {self._policy!r}")
+        weight = checks.positive(weight, f"a weight from {self._policy!r}")
         return rank, max(WEIGHTS[0], min(weight, WEIGHTS[1]))

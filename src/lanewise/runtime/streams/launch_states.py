@@ -7,16 +7,15 @@ before it or copied after it.
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lanewise._contract import REPORT_WORDS, STATE_BYTES, STATE_COUNT, STATE_REPORT
 from lanewise._native import SLOTS
+from lanewise.runtime.base.layout import bytes_at
 from lanewise.runtime.streams.owner import StreamOwner
 
 REPORT_BYTES = 8 * REPORT_WORDS
@@ -31,7 +30,7 @@ class States:
     def __init__(self, devctx: StreamOwner, count: int, address: int, mirror: int, report: int):
         self._devctx, self._shift = devctx, mirror - address
         self.states = range(address, address + count * STATE_BYTES, STATE_BYTES)
-        self._words = _words(mirror, count * STATE_BYTES).reshape(count, -1)
+        self._words = bytes_at(mirror, count * STATE_BYTES).view(np.uint64).reshape(count, -1)
         self._words[:, STATE_COUNT], self._words[:, STATE_REPORT] = 0, report
         self._copy(address, mirror, self._words.nbytes)
 
@@ -60,7 +59,7 @@ class Ring(States):
             undo.callback(devctx.driver.free, address, "device")
             self.report_address = report = devctx.allocate_unpooled(REPORT_BYTES + size, "host")
             undo.callback(devctx.driver.free, report, "host")
-            self.report = _words(report, REPORT_BYTES)
+            self.report = bytes_at(report, REPORT_BYTES).view(np.uint64)
             self.report[:] = 0
             super().__init__(devctx, SLOTS, address, report + REPORT_BYTES, report)
             self.close = undo.pop_all().close
@@ -79,9 +78,3 @@ class Table(States):
             self._storage = devctx.allocate_idle(size, staging=False)
         address, mirror = self._storage.block.address, self._mirror.block.address
         super().__init__(devctx, len(owners), address, mirror, report)
-
-
-def _words(address: int, size: int) -> NDArray[np.uint64]:
-    # One type for every size, as ctypes keeps each that it makes.
-    memory = ctypes.cast(address, ctypes.POINTER(ctypes.c_char * (1 << 40))).contents
-    return np.ndarray(size // 8, np.uint64, memoryview(memory))

@@ -10,7 +10,7 @@ from typing import Any
 from lanewise import _ipython
 from lanewise.errors import Error
 from lanewise.runtime.streams import registry
-from lanewise.runtime.streams.timeline import StreamImpl, open_streams
+from lanewise.runtime.streams.stream_impl import StreamImpl, open_streams
 
 _printing: dict[StreamImpl, int] = {}
 """For each stream, the last printing command that the running cell has queued."""

@@ -37,10 +37,6 @@ class StreamOwner:
     def allocate_idle(self, size: int, staging: bool) -> Storage:
         """Pooled memory that no work uses: the device's, or `staging` that the host reaches too."""
 
-    @abstractmethod
-    def keep_serving_hostcalls(self) -> None:
-        """From now on another library may run our kernels, and won't tell us when."""
-
     def internal_queue(self) -> Queue:
         """The queue for the runtime's own short commands, which must wait for no user's work."""
         if not self._internal_streams:

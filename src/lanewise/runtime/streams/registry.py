@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from lanewise import _native
 from lanewise.runtime.base import process, scope
-from lanewise.runtime.streams.timeline import StreamImpl, open_streams
+from lanewise.runtime.streams.stream_impl import StreamImpl, open_streams
 
 
 def streams() -> list[StreamImpl]:

@@ -19,7 +19,7 @@ from lanewise._native import FAULTED, Command, HeldRecord, Kind, ScheduledStream
 from lanewise.runtime.base import deadlines, process, scope
 from lanewise.runtime.base.deadlines import NEVER, NOW, Deadline
 from lanewise.runtime.base.finalisers import Finaliser
-from lanewise.runtime.base.warning import warn
+from lanewise.runtime.base.process import warn
 from lanewise.runtime.streams.events import EventPool
 from lanewise.runtime.streams.failures import ReportingStream
 from lanewise.runtime.streams.owner import StreamOwner

@@ -57,7 +57,7 @@ class Span:
     def timed(self, command: Command) -> Command:
         """The same command, between two events."""
         take = self._tracer.devctx.timing_events.take
-        self.calibration = self._tracer.clock.calibration()
+        self.calibration = self._tracer.devctx.clock.calibration()
         self.events = opening, closing = take(), take()
         self.queued = time.monotonic()
         return command.timed(opening.handle, closing.handle)
@@ -88,9 +88,7 @@ class StreamTracer:
     def __init__(self, stream: WaitableStream) -> None:
         self.devctx = devctx = stream.devctx
         self._stream, self._device = stream, str(stream.device)
-        devctx.clock = self.clock = devctx.clock or Clock(
-            devctx.timing_events, devctx.internal_queue
-        )
+        devctx.clock = devctx.clock or Clock(devctx.timing_events, devctx.internal_queue)
         self._new: deque[tuple[float, int, Span]] = deque()
         """With each span's position: a command's number, or 0.5 more for what comes behind it."""
         self._pending: list[tuple[float, int, Span]] = []
@@ -177,10 +175,8 @@ class StreamTracer:
         Returns false if the context is due for release, which waits for them instead.
         """
         keep_alive = self.devctx.keep_alive()  # or another thread could destroy the stream
-        stream, positions = (
-            self._stream,
-            [at for at, span in self._unwritten() if file in span.files],
-        )
+        stream = self._stream
+        positions = [at for at, span in self._unwritten() if file in span.files]
         try:
             if positions and keep_alive and not stream.is_abandoned():
                 self._wait_for(min(math.ceil(max(positions)), stream.submitted))

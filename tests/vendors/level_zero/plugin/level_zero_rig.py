@@ -7,7 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.runtime.contexts import context
-from lanewise.runtime.contexts.context_core import live_contexts
+from lanewise.runtime.contexts.device_context import live_contexts
 from lanewise.runtime.streams import registry
 
 LOG = Path(os.environ["RIG_LOG"])

@@ -47,7 +47,7 @@ NOTHING = Command.sequence([])
 open_streams: dict[StreamImpl, None] = {}
 """The oldest first."""
 
-_IN_CALL = scope.Rejector(
+_IN_CALL = scope.Interceptor(
     "in a function that was given to stream.call, as the stream is waiting for it"
 )
 
@@ -257,8 +257,7 @@ class StreamImpl(WaitableStream):
             table = self.make_states([owner])
         for view in writes:  # at the capture and not at each replay, as with PyTorch's operators
             view._note_write()
-        if command.has_epilogue:
-            self.devctx.keep_serving_hostcalls()
+        command.watch_hostcalls()
         self._queue.enqueue(command.with_state(table.states[0]))
         ours = [view for view in (*reads, *writes) if view._storage.block.devctx is not None]
         self._captured.append((table, ours))
