@@ -54,9 +54,8 @@ class Amdgcn:
         module = Module(TRIPLE, POINTER_TYPES)
         function = Emitter(module, kernel, options, self.chip)
         function.run()
-        header = (
-            f"protected amdgpu_kernel void @{entry}({', '.join(function.declared_parameters())})"
-        )
+        parameters = ", ".join(function.declared_parameters())
+        header = f"protected amdgpu_kernel void @{entry}({parameters})"
         function.finish(entry, f"{header} {_ATTRIBUTES}")
         module.items["controls of ocml"] = ocml.controls(self.chip)
         module.items["version of the code object"] = _VERSION
@@ -82,7 +81,7 @@ class Amdgcn:
         features = [setting[-1] + setting[:-1] for setting in sorted(self.chip.settings)]
         # LLVM would move private arrays to shared memory, past the size that launches count on.
         features.append("-promote-alloca")
-        features.append("-real-true16")  # 16-bit registers are new in LLVM 22, and gain little
+        features.append("-real-true16")  # these registers gain little, and LLVM's support is new
         return ",".join(features)
 
 

@@ -138,9 +138,8 @@ class Emitter(simt.SimtEmitter[Chip]):
 
     def math(self, opcode: Opcode, *args: Operand) -> Operand:
         if opcode is ops.SQRT and not self.fast_math:
-            return self.intrinsic(
-                "sqrt", *args
-            )  # no flags, or `1 / sqrt(x)` becomes an inexact rsq
+            # With no flags, or LLVM 22 contracts `1 / sqrt(x)`, which rounds differently.
+            return self.intrinsic("sqrt", *args)
         return super().math(opcode, *args)
 
     def library(self, name: str, *args: Operand) -> Operand:

@@ -89,8 +89,8 @@ class InstructionWriter(FunctionWriter):
         """`fuses` lets LLVM and the vendor's compiler contract any multiply and add."""
         super().__init__(module)
         self.fast_math = fast_math
-        exact = "contract" if fuses else ""
-        self.float_flags = "reassoc nsz arcp contract afn" if fast_math else exact
+        strict = "contract" if fuses else ""
+        self.float_flags = "reassoc nsz arcp contract afn" if fast_math else strict
 
     def constant(self, type: Type, value: float) -> Operand:
         return self.module.constant(type, value)
@@ -100,9 +100,9 @@ class InstructionWriter(FunctionWriter):
             return value
         if value.text[0] not in "%@":
             return self.module.operand(value.type, f"splat ({value})", lanes)
-        wide = self.module.type(value.type, lanes)
-        one = self.emit(value.type, lanes, f"insertelement {wide} poison, {value}, i32 0")
-        instruction = f"shufflevector {one}, {wide} poison, <{lanes} x i32> zeroinitializer"
+        vector = self.module.type(value.type, lanes)
+        one = self.emit(value.type, lanes, f"insertelement {vector} poison, {value}, i32 0")
+        instruction = f"shufflevector {one}, {vector} poison, <{lanes} x i32> zeroinitializer"
         return self.emit(value.type, lanes, instruction)
 
     def shuffle(self, first: Operand, second: Operand, indices: list[int]) -> Operand:

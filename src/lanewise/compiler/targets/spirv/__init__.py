@@ -51,7 +51,7 @@ class Spirv:
 
     @property
     def stages(self) -> tuple[Stage, ...]:
-        last = [] if self.has_atomic64 else [stages.on_units("no_atomic64", _refuse_wide_atomics)]
+        last = [] if self.has_atomic64 else [stages.on_units("no_atomic64", _reject_atomic64)]
         return *stages.for_gpu(self.subgroup_size, {}, has_float64=self.has_float64), *last
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
@@ -91,7 +91,7 @@ def _may_fuse(kernel: ir.Kernel) -> bool:
     return all(op.flag is not ir.Flag.EXACT for op in arithmetic)
 
 
-def _refuse_wide_atomics(kernel: ir.Kernel) -> None:
+def _reject_atomic64(kernel: ir.Kernel) -> None:
     for op in ir.operations(kernel.body, ops.ATOMIC):
         if op.type.bits == 64 and op.args[0].type is not ir.PRIVATE:
             raise compile_error(

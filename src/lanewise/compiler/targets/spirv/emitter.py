@@ -40,9 +40,8 @@ class Emitter(atomics.Atomics):
             return size
         local_id = self.cast(self._builtin(opcode, 0), U32)
         for lower in range(axis):
-            local_id = self.op(
-                ops.QUOT, local_id, self.cast(self.position(ops.GROUP_SIZE, lower), U32)
-            )
+            extent = self.cast(self.position(ops.GROUP_SIZE, lower), U32)
+            local_id = self.op(ops.QUOT, local_id, extent)
         return self.cast(self.op(ops.REM, local_id, self.cast(size, U32)), I64)
 
     def linear_local_id(self) -> Operand:
