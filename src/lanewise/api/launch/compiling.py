@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
 from importlib import import_module
-from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from lanewise.compiler.code import Code
@@ -44,10 +43,10 @@ def _lock() -> AbstractContextManager[None]:
 
 
 def compile_kernel(
-    function: FunctionType, signature: Signature, options: Options, target: str
+    program: pipeline.Program, signature: Signature, options: Options, target: str
 ) -> Code:
     with _lock(), recording.span("compile", f"compile {options.name}", target=target):
-        return pipeline.compile_kernel(function, signature, options, target)
+        return pipeline.compile_kernel(program, signature, options, target)
 
 
 @cache
