@@ -202,7 +202,7 @@ def test_a_file_may_be_deleted_before_the_first_launch(load, tmp_path):
     assert result(module.put) == 2
 
 
-def test_a_helper_whose_text_was_never_seen_is_refused(tmp_path, monkeypatch):
+def test_a_helper_whose_text_was_never_seen_is_an_error(tmp_path, monkeypatch):
     path = tmp_path / "unseen.py"
     path.write_text("def helper():\n    return 1\n")
     names = {}
@@ -243,7 +243,7 @@ def test_lambdas_with_no_columns_are_told_apart(tmp_path):
     assert subprocess.check_output(command, text=True) == "1 1.0 1 20\n"
 
 
-def test_a_function_that_was_sent_is_checked_against_a_file_of_any_age(tmp_path):
+def test_a_cloudpickled_function_is_checked_against_a_file_of_any_age(tmp_path):
     """As cloudpickle up to 3.1.2 sends it: with its file's name, and globals of no module."""
     text = "def put(x):\n    x[0] = 1\n"
 

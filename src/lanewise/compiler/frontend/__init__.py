@@ -1,4 +1,4 @@
-"""Turns a Python function into the typed IR, by running it on values that stand for its arguments.
+"""Translates a Python function to the typed IR, by abstract interpretation on `Value`s.
 
-Helpers are inlined, and all that is known while compiling is worked out on the way.
+Helpers are inlined, and whatever is known at compile time is evaluated on the way.
 """

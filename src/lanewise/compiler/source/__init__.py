@@ -1,1 +1,1 @@
-"""Finds a function's source, and names places in it."""
+"""Finds a function's source text, and describes locations in it."""

@@ -24,7 +24,7 @@ _KIND_FLAGS = (
     | inspect.CO_COROUTINE
     | inspect.CO_ASYNC_GENERATOR
 )
-"""The other flags tell only of a function's surroundings."""
+"""The other flags depend only on a function's surroundings."""
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -35,7 +35,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def fingerprint(code: CodeType) -> object:
-    """All that decides what the code does, and nothing of where its text was."""
+    """Everything that decides what the code does, with no line numbers or file name."""
     constants = tuple(
         fingerprint(each) if isinstance(each, CodeType) else constant_key(each)
         for each in code.co_consts
@@ -49,15 +49,15 @@ def fingerprint(code: CodeType) -> object:
 def recompiled(
     code: CodeType, text: str, tree: ast.Module, statements: Sequence[ast.stmt], loader: Any
 ) -> CodeType | None:
-    """The same code, at its place in one of these top-level statements of the text, if it is there.
+    """Compile these top-level statements of the text, and find the code object that equals `code`.
 
-    `loader` is that of its module.
+    `loader` is the loader of the code's module.
     """
-    wanted, places = fingerprint(code), list(code.co_positions())
+    wanted, positions = fingerprint(code), list(code.co_positions())
     for module in _compilations(code, text, tree, statements, loader):
         namesakes = (each for each in nested(module) if each.co_name == code.co_name)
         if found := [each for each in namesakes if fingerprint(each) == wanted]:
-            return min(found, key=lambda each: list(each.co_positions()) != places)
+            return min(found, key=lambda each: list(each.co_positions()) != positions)
     return None
 
 
@@ -65,7 +65,7 @@ def _compilations(
     code: CodeType, text: str, tree: ast.Module, statements: Sequence[ast.stmt], loader: Any
 ) -> Iterator[CodeType]:
     """Each way in which the statements may have been compiled, the likeliest first."""
-    # `a.f()` compiles otherwise where the same unit imports `a`. A notebook's unit is a statement.
+    # `a.f()` compiles differently if the same unit imports `a`. A notebook's unit is a statement.
     for imports in (_imports(tree), ()):
         unit = ast.Module([*imports, *statements], [])
         if any("@pytest_ar" in each.co_names for each in nested(code)):
@@ -102,7 +102,7 @@ def _as_pytest_rewrites(unit: ast.Module, text: str, filename: str, loader: Any)
 
 @lru_cache(maxsize=64)
 def _imports(tree: ast.Module) -> tuple[ast.stmt, ...]:
-    """Those that bind a global. `__future__` comes as a flag."""
+    """The imports that bind a global. `__future__` is passed as a flag instead."""
 
     def within(node: ast.AST) -> Iterator[ast.stmt]:
         if isinstance(node, ast.Import | ast.ImportFrom):

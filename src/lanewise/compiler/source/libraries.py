@@ -1,4 +1,4 @@
-"""Tells the functions that a kernel may inline from those of the libraries around it."""
+"""Tells helpers, which a kernel inlines, from the functions of libraries."""
 
 from __future__ import annotations
 

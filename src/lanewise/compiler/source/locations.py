@@ -1,4 +1,4 @@
-"""Places in the user's source, and how errors show them."""
+"""Locations in the user's source, and how errors show them."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Location(NamedTuple):
     caller: Location | None = None
 
     def chain(self) -> list[Location]:
-        """From the kernel down to here."""
+        """The call stack, from the kernel to this location."""
         chain = [self]
         while chain[-1].caller is not None:
             chain.append(chain[-1].caller)

@@ -9,14 +9,14 @@ from contextlib import suppress
 from types import FunctionType
 
 COMMAND, PROMPT = "<string>", "<stdin>"
-"""Many texts go by each of these file names, those of `exec` too."""
+"""File names that many texts share, including those given to `exec`."""
 
 _HISTORY_LINES = 2000
 _CONTINUING = " ", "\t", "#", ")", "]", "}", "else", "elif", "except", "finally"
 
 
 def texts(function: FunctionType) -> Iterator[str]:
-    """Those in which it may have been defined, the likeliest first."""
+    """The texts that may define the function, the likeliest first."""
     filename = function.__code__.co_filename
     if filename.startswith(("<stdin", "<python-input", COMMAND)):
         with suppress(OSError):  # Python keeps them from 3.13 on
@@ -28,7 +28,7 @@ def texts(function: FunctionType) -> Iterator[str]:
 
 
 def _history() -> list[str]:
-    """The prompt has imported readline if it uses that."""
+    """The prompt's history. If the prompt uses readline, it has imported it already."""
     if (readline := sys.modules.get("readline")) is None:
         return []
     last = readline.get_current_history_length()
@@ -37,7 +37,7 @@ def _history() -> list[str]:
 
 
 def _statements(lines: list[str]) -> Iterator[str]:
-    """The latest first. The prompt counts lines from the start of each."""
+    """The history's top-level statements, the latest first. Line numbers restart in each."""
     end = len(lines)
     for start in reversed(range(end)):
         is_decorated = start > 0 and lines[start - 1].startswith("@")

@@ -16,10 +16,10 @@ from lanewise.compiler.source.bytecode import nested
 from lanewise.compiler.source.libraries import is_library
 
 _SEARCHED_ITEMS = 64
-"""Of a container. A longer one is a table of numbers, not of helpers."""
+"""The longest container that is searched for helpers. A longer one is a table of numbers."""
 
 _texts: dict[str, dict[str, str]] = {}
-"""For each file, the texts that it was seen to have. Each is under itself, to be stored once."""
+"""For each file, the texts that it has had. Each is its own key, so that it is stored once."""
 _first: weakref.WeakKeyDictionary[FunctionType, str] = weakref.WeakKeyDictionary()
 """The text that a function's file had when a kernel was first seen to need it."""
 
@@ -39,14 +39,14 @@ def take(kernel: FunctionType) -> None:
     # A helper that will come as an argument is likely to be among the module's imports.
     for value in list(kernel.__globals__.values()):
         if type(value) is FunctionType or type(value) is ModuleType:
-            home = value.__globals__ if isinstance(value, FunctionType) else vars(value)
-            filename = str(home.get("__file__"))
-            if filename not in _texts and filename.endswith(".py") and _is_users(home):
-                _read(filename, home)
+            namespace = value.__globals__ if isinstance(value, FunctionType) else vars(value)
+            filename = str(namespace.get("__file__"))
+            if filename not in _texts and filename.endswith(".py") and _is_users(namespace):
+                _read(filename, namespace)
 
 
 def texts(function: FunctionType) -> Iterator[str]:
-    """Those that its file has had, the likeliest first."""
+    """The texts that the function's file has had, the likeliest first."""
     filename = function.__code__.co_filename
     yield _first.get(function, "")
     yield _read(filename, function.__globals__)
@@ -59,17 +59,17 @@ def all_texts() -> list[str]:
     return [text for seen in list(_texts.values()) for text in list(seen)]
 
 
-def _read(filename: str, home: dict[str, Any]) -> str:
+def _read(filename: str, namespace: dict[str, Any]) -> str:
     try:
         with tokenize.open(filename) as file:
             text = file.read()
     except (OSError, SyntaxError, ValueError):  # a notebook's cell, or a module in an archive
-        text = "".join(linecache.getlines(filename, home))
+        text = "".join(linecache.getlines(filename, namespace))
     return _texts.setdefault(filename, {}).setdefault(text, text)
 
 
-def _is_users(home: dict[str, Any]) -> bool:
-    name = str(home.get("__name__"))
+def _is_users(namespace: dict[str, Any]) -> bool:
+    name = str(namespace.get("__name__"))
     package = name.partition(".")[0]
     return not (package == "lanewise" or package in sys.stdlib_module_names or is_library(name))
 

@@ -25,7 +25,7 @@ _found = weakref.WeakKeyDictionary()
 
 
 class NoSourceError(Exception):
-    """The function's text can't be had. The message says why."""
+    """The function's source is unavailable. The message says why."""
 
 
 class _Index(NamedTuple):
@@ -38,10 +38,10 @@ class _Index(NamedTuple):
 
 
 def declare(filename: str, text: str) -> None:
-    """Give the text of code that we have compiled, under a file name that no other text has."""
+    """Register the text of generated code, under a file name that no other text has."""
     _declared[filename] = text
     lines = [f"{each}\n" for each in text.split("\n")]
-    linecache.cache[filename] = len(text), None, lines, filename  # with no time, an entry stays
+    linecache.cache[filename] = len(text), None, lines, filename  # with no mtime, it stays
 
 
 def definition(function: FunctionType) -> Definition:
@@ -54,7 +54,7 @@ def located(function: FunctionType) -> tuple[str, Definition]:
     known = _found.get(function)
     if known is None or known[0] is not code:
         if (found := _find(function)) is None:
-            raise NoSourceError(_why_not(function))
+            raise NoSourceError(_why_no_source(function))
         known = _found[function] = code, *found
     if not code.co_filename.startswith("<"):  # a name that many texts may share
         _compiled[code.co_filename] = known[1]
@@ -80,7 +80,7 @@ def is_generated(function: object) -> bool:
 def _find(function: FunctionType) -> tuple[str, Definition] | None:
     code, loader = function.__code__, function.__globals__.get("__loader__")
     if text := _declared.get(code.co_filename):
-        return text, _at_place_of(code, text)
+        return text, _definition_of(code, text)
     for text, line in _candidates(function):
         if code.co_name.strip("<>") not in text:
             continue
@@ -88,9 +88,9 @@ def _find(function: FunctionType) -> tuple[str, Definition] | None:
         by_line = index.definitions.get(code.co_name, {})
         nodes = (node for at in by_line if line in (at, None) for node in by_line[at])
         statements = list(dict.fromkeys(index.statements[node] for node in nodes))
-        twin = statements and bytecode.recompiled(code, text, index.tree, statements, loader)
-        if twin and twin.co_firstlineno in by_line:
-            return text, _at_place_of(twin, text)
+        same = statements and bytecode.recompiled(code, text, index.tree, statements, loader)
+        if same and same.co_firstlineno in by_line:
+            return text, _definition_of(same, text)
     return None
 
 
@@ -101,16 +101,16 @@ def _candidates(function: FunctionType) -> Iterator[tuple[str, int | None]]:
     yield from ((text, line) for text in snapshots.texts(function))
     if code.co_filename == _ipython.TIMED:
         yield from ((text, line) for text in _ipython.timed_cells())
-    if _is_sent(function):
-        yield from ((text, line) for text in _homes(function))
+    if _is_cloudpickled(function):
+        yield from ((text, line) for text in _texts_of_sender(function))
     yield from ((text, line) for text in prompts.texts(function))
     # An edit elsewhere in the file may have moved it.
     yield from ((text, None) for text in snapshots.texts(function))
 
 
-def _why_not(function: FunctionType) -> str:
+def _why_no_source(function: FunctionType) -> str:
     name, filename = function.__name__, function.__code__.co_filename
-    if _is_sent(function):
+    if _is_cloudpickled(function):
         return (
             f"{name} has no source, as cloudpickle has sent only its bytecode. Name it in "
             "a kernel that is made before it is sent, or define it in a module that can be imported"
@@ -127,18 +127,18 @@ def _why_not(function: FunctionType) -> str:
     )
 
 
-def _is_sent(function: FunctionType) -> bool:
-    """Whether cloudpickle brought it.
+def _is_cloudpickled(function: FunctionType) -> bool:
+    """Whether cloudpickle made it.
 
-    Up to 3.1.2 that keeps the file's name, and only globals that no module owns give it away.
+    Up to 3.1.2 cloudpickle keeps the file's name, so the only sign is globals that no module owns.
     """
-    filename, home = function.__code__.co_filename, function.__globals__
-    is_stray = home.get("__file__") == filename and "__spec__" not in home
+    filename, namespace = function.__code__.co_filename, function.__globals__
+    is_stray = namespace.get("__file__") == filename and "__spec__" not in namespace
     return is_stray or filename == _CLOUDPICKLED
 
 
-def _homes(function: FunctionType) -> list[str]:
-    """The text of a function that was sent may be in the script, or among those we have."""
+def _texts_of_sender(function: FunctionType) -> list[str]:
+    """The texts that may define a cloudpickled function: its script, and all that we have seen."""
     script = function.__globals__.get("__file__")
     texts = ["".join(linecache.getlines(script))] if isinstance(script, str) else []
     cells = (entry for entry in list(linecache.cache.values()) if entry[1:2] == (None,))
@@ -165,7 +165,7 @@ def _index(text: str) -> _Index:
     return index
 
 
-def _at_place_of(code: CodeType, text: str) -> Definition:
+def _definition_of(code: CodeType, text: str) -> Definition:
     return _innermost(_index(text).definitions[code.co_name][code.co_firstlineno], code)
 
 

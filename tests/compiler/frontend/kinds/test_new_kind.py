@@ -168,11 +168,8 @@ def test_it_passes_through_outlined_helpers(device):
             f"        return level{k - 1}(-v, n)\n"
             f"    return level{k - 1}(v + Vector({k}.0, 1.0), n)\n"
         )
-    module = define(
-        source + "def top(a, b):\n    return level24(Vector(a / 1, b / 1), range(a))[1]"
-    )
-    module.top.__globals__["Vector"] = Vector
-    agrees(module.top)
+    source += "def top(a, b):\n    return level24(Vector(a / 1, b / 1), range(a))[1]"
+    agrees(define(source, Vector=Vector).top)
 
 
 def test_it_is_printed_and_shown_in_errors(device, capsys):
@@ -211,8 +208,7 @@ def _get(cx, value):
 
 
 def launch(body):
-    module = define(f"def kernel(x):\n    v = bare(x[0])\n    {body}\n")
-    module.kernel.__globals__.update(bare=bare, Vector=Vector)
+    module = define(f"def kernel(x):\n    v = bare(x[0])\n    {body}\n", bare=bare, Vector=Vector)
     lw.kernel(module.kernel).over(1)(x := np.array([0, 5]))
     return x
 

@@ -128,7 +128,7 @@ def test_past_a_limit_the_error_names_it(source, limit):
     assert not any("lanewise/compiler/frontend" in name for name in files)
 
 
-def test_too_many_argument_bytes_are_refused():
+def test_too_many_argument_bytes_are_an_error():
     @lw.kernel
     def total(x, values):
         x[0] = sum(values)

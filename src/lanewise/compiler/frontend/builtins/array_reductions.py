@@ -23,11 +23,11 @@ from lanewise.compiler.ir import ops
 from lanewise.compiler.signature import ScalarType
 
 _BLOCK = 16
-"""So many floats are added one after another, as in NumPy. Those sums are added with no loss."""
+"""Floats are summed in blocks of this size, as in NumPy. The blocks' sums are compensated."""
 
 
 def _type_of(cx: Context, value: Value) -> ScalarType:
-    """That of the array which NumPy would make of it."""
+    """The element type of the array that NumPy would make of the value."""
     if isinstance(value, Tuple):
         types = [_type_of(cx, item) for item in value.items]
         return reduce(cx.rules.promote, types) if types else strong(FLOAT.dtype)
@@ -59,7 +59,7 @@ def _vector(cx: Context, row: Value, type: ScalarType) -> Iterator:
 
 
 def _rows(cx: Context, value: Value, type: ScalarType) -> Generator:
-    """The runs along the last axis of an array or of nested tuples, in NumPy's order."""
+    """The 1-D slices along the last axis of an array or of nested tuples, in C order."""
 
     def each(part: Value, variables: Variables, consume: Consume) -> None:
         is_nested = isinstance(part, Tuple) and any(map(_has_axes, part.items))

@@ -1,4 +1,4 @@
-"""Arrays that a kernel makes, the methods of arrays, and the calls that order memory."""
+"""Private and shared arrays, barriers and fences, and the methods of arrays."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def _fill(cx: Context, array: Array, value: Value) -> None:
 
 @method(Array, "copy")
 def _copy(cx: Context, array: Array) -> Value:
-    """A record's fields as they are now, which can be assigned to another record."""
+    """Load a record's fields, so that they can be assigned to another record later."""
     if not array.is_record:
         fix = "Assign it to an array from lw.private(shape, dtype)."
         raise SourceError(TypeError, f"a kernel can't copy a {array.describe()}", fix)
@@ -135,7 +135,7 @@ def _reshape(cx: Context, array: Array, *shape: Value) -> Array:
     fits = b.and_(fits, b.eq(reduce(b.mul, sizes, integer(1).value), total))
     problem = "cannot reshape an array of shape {} into shape {}"
     cx.check(fits, ValueError, problem, indexing.shape_of(array), asked)
-    step = _even_step(cx, array)
+    step = _flat_stride(cx, array)
     strides = []
     for size in reversed(sizes):
         strides.append(step)
@@ -148,8 +148,8 @@ def _ravel(cx: Context, array: Array) -> Value:
     return _reshape(cx, array, integer(-1))
 
 
-def _even_step(cx: Context, array: Array) -> ir.Value:
-    """The distance from each element to the next, in C order, which must not change."""
+def _flat_stride(cx: Context, array: Array) -> ir.Value:
+    """The one stride between consecutive elements in C order. The kernel fails if there is none."""
     b = cx.b
     step = integer(array.dtype.itemsize).value
     even: ir.Value = TRUE

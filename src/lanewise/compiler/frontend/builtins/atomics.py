@@ -9,8 +9,8 @@ import numpy as np
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.dtypes import is_half, kind_of, memory_type, strong
 from lanewise.compiler.frontend.core.values import Array
-from lanewise.compiler.frontend.operations import arithmetic, indexing
-from lanewise.compiler.frontend.scalars import atomic_access, memory, operands
+from lanewise.compiler.frontend.operations import arithmetic, atomic_access, indexing
+from lanewise.compiler.frontend.scalars import memory, operands
 from lanewise.compiler.frontend.scalars.conversion import stored
 from lanewise.compiler.ir import ops
 from lanewise.language import atomic
@@ -25,10 +25,10 @@ _KINDS = {
     "xor": "biu",
     **dict.fromkeys(("exchange", "compare_exchange", "load", "store"), "biuf"),
 }
-"""The kinds of element that each takes."""
+"""The dtype kinds that each atomic takes."""
 
 _ON_HALVES: dict[str, np.ufunc] = {"add": np.add, "min": np.fmin, "max": np.fmax}
-"""What a loop of swaps computes, in place of the atomics that halves lack."""
+"""Halves have no such atomics, so a compare-and-swap loop applies these ufuncs."""
 
 
 def _element(cx: Context, name: str, array: Value, index: Value) -> Array:

@@ -24,7 +24,7 @@ from lanewise.compiler.frontend.scalars.conversion import python_int
 from lanewise.compiler.ir import ops
 
 _EMPTY = Tuple(())
-_KEPT_BYTES = 8192
+_COPIED_BYTES = 8192
 
 
 @builtin(range)
@@ -132,7 +132,9 @@ def _product(cx: Context, *iterables: Value, repeat: Value | None = None) -> Val
     copies = python_value(integer(count), "`repeat`")
     cx.spend(len(iterables) * copies)
     key, writes = cx.stable_id(itertools.product), len(cx.written)
-    lazy = [_kept(cx, x) if (key, k) in cx.inferred.copied else x for k, x in enumerate(iterables)]
+    lazy = [
+        _copied(cx, x) if (key, k) in cx.inferred.copied else x for k, x in enumerate(iterables)
+    ]
     factors = lazy * copies
 
     def each(variables: Variables, consume: Consume, *chosen: Value) -> None:
@@ -142,32 +144,32 @@ def _product(cx: Context, *iterables: Value, repeat: Value | None = None) -> Val
             rest = partial(each, variables, consume, *chosen)
             iteration.each(cx, factors[len(chosen)], variables, rest)
 
-    def watched(variables: Variables, consume: Consume) -> None:
+    def each_unless_written(variables: Variables, consume: Consume) -> None:
         try:
             each(variables, consume)
-        finally:  # Python takes all the items first, which shows only if they are written
+        finally:  # Python copies its inputs first, which matters only if the loop writes them
             for k, factor in enumerate(iterables):
                 read = [(array.pointer.type, array.leaves) for array in _vectors_in(factor)]
                 if (key, k) not in cx.inferred.copied and memory.is_written_since(cx, writes, read):
                     cx.inferred.copied.add((key, k))
                     cx.needs_retry = True
 
-    return Generator(watched, held=iterables)
+    return Generator(each_unless_written, held=iterables)
 
 
 def _vectors_in(factor: Value) -> list[Array]:
-    """The arrays whose numbers going through it may load. A tuple or a matrix gives views."""
+    """The arrays that iterating over `factor` may load from. A tuple or a matrix yields views."""
     held = values.within(factor) if isinstance(factor, OneShot) else [factor]
     arrays = [item for item in held if isinstance(item, Array)]
     is_lazy = isinstance(factor, Generator)
     return [a for a in arrays if is_lazy or (len(a.shape) == 1 and not a.dtype.names)]
 
 
-def _kept(cx: Context, factor: Value) -> Value:
-    """The items as they are now."""
+def _copied(cx: Context, factor: Value) -> Value:
+    """A copy of the items, which later writes don't change."""
     if not isinstance(factor, Array) or isinstance(factor.shape[0], ir.Const):
         return Tuple(tuple(iteration.listed(cx, factor)))
-    length, most = integer(factor.shape[0]), _KEPT_BYTES // factor.dtype.itemsize
+    length, most = integer(factor.shape[0]), _COPIED_BYTES // factor.dtype.itemsize
     problem = (
         f"itertools.product keeps at most {most} items of an array that is written in the loop, "
         "and this has {}. Loop over the indices of a copy"

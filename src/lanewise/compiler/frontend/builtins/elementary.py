@@ -21,7 +21,7 @@ UNARY = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
     *("atanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt"),
 )
-"""By their names in C, which `math` uses too."""
+"""Functions of one argument, by their names in C and in `math`."""
 
 _FOLDED: dict[str, Callable[..., Any]] = {
     **{name: getattr(math, name) for name in (*UNARY, "atan2", "hypot", "pow", "fmod", "erf")},
@@ -34,7 +34,7 @@ _FOLDED: dict[str, Callable[..., Any]] = {
 
 
 def real(cx: Context, name: str, *operands: Number) -> Number:
-    """A function of C's, on floats of one type."""
+    """Call a function of C's math library, on floats of one type."""
     type, held = operands[0].type, operands[0].value.type
     result: ir.Value | None = None
     if name in _FOLDED and all(x.known is not None for x in operands):

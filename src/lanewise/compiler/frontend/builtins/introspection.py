@@ -17,7 +17,7 @@ _TEXT_METHODS = (
     *("capitalize", "lower", "swapcase", "title", "upper", "center", "ljust", "rjust", "zfill"),
     *("lstrip", "rstrip", "strip", "removeprefix", "removesuffix", "replace", "format", "join"),
 )
-"""Those of `str` that give a string again."""
+"""The methods of `str` that return a string."""
 
 
 @builtin(type)
@@ -52,7 +52,7 @@ def _hasattr(cx: Context, owner: Value, name: Value, /) -> Value:
 
 
 def _of_types(function: object, cx: Context, *values: Value, **named: Value) -> Value:
-    """A function that looks only at its arguments' types."""
+    """Call a function that looks only at its arguments' types."""
 
     def stand_in(value: Value) -> Value:
         if isinstance(value, Number) and value.type.weak and value.known is None:

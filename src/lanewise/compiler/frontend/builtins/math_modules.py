@@ -42,7 +42,7 @@ def _floats(cx: Context, *values: Value) -> list[Number]:
 
 
 def _complexes(cx: Context, *values: Value) -> list[Number]:
-    """In one type, so that a narrow argument beside a wide one costs no digits."""
+    """Convert all to one type, so that a narrow argument doesn't cost a wide one digits."""
     numbers = [operands.number(cx, value, "an argument of a cmath function") for value in values]
     type = strong(np.complex64) if _is_single(cx, numbers) else COMPLEX
     return [cast(cx, x, type) for x in numbers]
@@ -84,7 +84,7 @@ def _of_complex(function: Callable[..., Any], cx: Context, z: Value, /) -> Numbe
 
 
 def _of_integers(name: str, count: int, cx: Context, *values: Value) -> Value:
-    """A function of Python ints. `count` is 0 for one that folds over any number of them."""
+    """A function of `count` Python ints, or of any number of them if `count` is 0."""
     if all(map(is_constant, values)) or not values:
         return at_compile_time(cx, getattr(math, name), *values)
     role = f"an argument of {name}"

@@ -1,4 +1,4 @@
-"""Where a work-item is, and which kind of launch each query needs."""
+"""A work-item's indices and the launch's sizes. Each query needs one kind of launch."""
 
 from __future__ import annotations
 

@@ -57,7 +57,7 @@ def _sum(cx: Context, iterable: Value, /, start: Value | None = None) -> Value:
     if sys.version_info < (3, 12):
         return fold(cx, iterable, start or integer(0), add)
 
-    # From 3.12 on, a sum of Python's own floats makes up for its roundings.
+    # From 3.12 on, `sum` uses compensated summation for Python's own floats.
     def so_far(pair: Value) -> Value:
         total, lost = iteration.listed(cx, pair)
         return cx.call(prelude.corrected, total, lost) if _has_type(total, FLOAT) else total
@@ -103,7 +103,7 @@ def search(wanted: bool, cx: Context, iterable: Value, /) -> Value:
 def or_else(
     cx: Context, result: Value, default: Value | None, kind: type[Exception], problem: str
 ) -> Value:
-    """The result of a fold that had no start."""
+    """Unwrap the result of a fold with no start. With no items it is `default`, or an error."""
     if isinstance(result, MaybeUnbound):
         if default:
             sides = (lambda: result.value), (lambda: default)
@@ -128,7 +128,7 @@ def _extreme(
         ranks = [x if is_none(key) else cx.call(key, x) for x in (item, best)]
         wins = operators.truth(cx, operators.compare(cx, "lt" if name == "min" else "gt", *ranks))
         if isinstance(best, Number) and isinstance(item, Number):
-            return number_joins.chosen(cx, wins, item, best, name if is_none(key) else "")
+            return number_joins.select(cx, wins, item, best, name if is_none(key) else "")
         return JoinPoint(cx).branch(wins, lambda: item, lambda: best)
 
     result = fold(cx, Tuple((first, *others)) if others else first, UNASSIGNED, better)

@@ -1,4 +1,4 @@
-"""NumPy's functions, on scalars. NumPy itself says which types each works in."""
+"""NumPy's ufuncs and other functions, on scalars."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from lanewise.compiler.ir import ops
 
 
 def _ufunc(name: str, compute: Callable[..., Value], converts: bool = True) -> None:
-    """`compute` gets the context, and the operands in the types of NumPy's loop."""
+    """Register a ufunc. `compute` gets the context, and the operands in the ufunc's types."""
     function = getattr(np, name)
     kind = "ufunc" if any(loop[0] == "l" for loop in function.types) else "elementary"
 

@@ -1,4 +1,4 @@
-"""Drops the overflow tests of ints whose high bits are never used.
+"""Demanded-bits analysis: drops the overflow tests of ints whose high bits are never used.
 
     s = s * 31 + k; out[i] = s & 0xFFFF     16 bits of s are demanded: no test
     s = s * 31 + k; out[i] = s % 1000003    all of s is demanded: both tests stay
@@ -28,12 +28,12 @@ class Step:
     """One operation on Python's ints."""
 
     operands: tuple[Iterable[ir.Value], ...] = ()
-    """The parts of each operand that it takes modulo a power of 2."""
+    """The parts of each operand of which it needs only the low bits."""
     test: ir.Op | None = None
-    """A copy of whether the result is exact."""
+    """The overflow check's condition. It is a copy, so that it can be replaced."""
     mask_bits: int | None = None
     shift: int = 0
-    """How far right it moves the bits."""
+    """How far the operation shifts right."""
     flags: tuple[ir.Op, ...] = ()
     """For a run-time mask, the placeholders for whether each operand has overflowed."""
 
@@ -41,7 +41,7 @@ class Step:
 class _Demand(NamedTuple):
     bits: int = 0
     flags: frozenset[ir.Op] = frozenset()
-    """Those that must be set if it overflows."""
+    """The flags to set if the value overflows."""
 
 
 _WHOLE = _Demand(_ALL_BITS)
@@ -55,7 +55,7 @@ class DemandedBits:
         self._sources: defaultdict[_Node, list[_Node]] = defaultdict(list)
 
     def add(self, step: Step, results: Iterable[ir.Value], body: ir.Body) -> None:
-        """`body` is all that computes and tests it, and `results` are copies of their own."""
+        """`body` computes and tests the step. `results` are copies that no other step shares."""
         self._steps.update(dict.fromkeys(results, step))
         self._inside.update(body)
 
@@ -87,7 +87,7 @@ class DemandedBits:
             _set_flags(unit, flagging)
 
     def _whole_uses(self, statements: Iterable[ir.Statement]) -> Iterator[ir.Value]:
-        """Also notes where each value comes from that is only passed on."""
+        """The values of which all bits are used. Also records the sources of each copied value."""
         yield from self._used
         for op in statements:
             if op in self._inside:
@@ -140,7 +140,7 @@ def _passed_on(step: Step, index: int, demand: _Demand) -> _Demand:
 
 
 def _set_flags(unit: ir.Kernel, flagging: dict[ir.Statement, frozenset[ir.Op]]) -> None:
-    """Let these tests set flags in place of failing."""
+    """Make these overflow tests set flags, and not fail."""
     start = Builder([])
     wanted = {flag for flags in flagging.values() for flag in flags}
     variables = {op: start.variable(FALSE) for op in ir.walk(unit.body) if op in wanted}

@@ -1,4 +1,4 @@
-"""The types of numbers, and NumPy's rules for mixing them."""
+"""The types of numbers. Python's are weak, and NumPy's are strong, as in NEP 50."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ WEAK: dict[type, ScalarType] = {bool: BOOL, int: INT, float: FLOAT, complex: COM
 
 
 class _Wide(ScalarType):
-    """It equals no other type, though it promotes as `INT` does."""
+    """Unequal to `INT`, though it has the same fields and promotes alike."""
 
 
 WIDE = _Wide(INT.dtype, weak=True)
@@ -35,7 +35,7 @@ def strong(dtype: Any) -> ScalarType:
 
 @cache
 def kind_of(dtype: DType) -> str:
-    """NumPy's letter, with bfloat16 as a float; empty if a kernel has no such number."""
+    """`dtype.kind`, with bfloat16 as a float. It is empty for an unsupported dtype."""
     if dtype.name == "bfloat16":
         return "f"
     largest = 16 if dtype.kind == "c" else 8
@@ -54,7 +54,7 @@ def part_of(dtype: DType) -> DType:
 
 @cache
 def register_type(dtype: DType) -> ir.Type:
-    """The type of each of a number's parts, while it is computed with."""
+    """The IR type of each of a number's parts in registers."""
     if dtype.kind == "b":
         return ir.BOOL
     part = part_of(dtype)
@@ -64,7 +64,7 @@ def register_type(dtype: DType) -> ir.Type:
 
 
 def memory_type(dtype: DType) -> ir.Type:
-    """The type of each of a number's parts in memory."""
+    """The IR type of each of a number's parts in memory."""
     return ir.U8 if dtype.kind == "b" else register_type(dtype)
 
 

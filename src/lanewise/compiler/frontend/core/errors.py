@@ -1,4 +1,4 @@
-"""The two ways in which translating a piece of source stops short."""
+"""The exceptions that end the translation of a piece of source."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ class SourceError(Exception):
 
 
 class Unreachable(Exception):
-    """No work-item gets past the code that was just built."""
+    """The code after what was just built is unreachable."""
 
 
 def unsupported(what: str, fix: str = "") -> SourceError:

@@ -1,4 +1,4 @@
-"""What to write instead, for the calls and names that newcomers bring from other libraries."""
+"""Hints for errors: what to write in place of other libraries' calls and names."""
 
 from __future__ import annotations
 
@@ -34,19 +34,19 @@ _NUMBA_CUDA = {
 
 
 def check_name(owner: object, name: str) -> None:
-    """Numba's placeholders are Python that compiles, and that would fail only as it ran."""
+    """Reject `numba.cuda`'s stubs, which would otherwise compile and then fail at run time."""
     if isinstance(owner, ModuleType) and owner.__name__ == "numba.cuda" and name in _NUMBA_CUDA:
         problem = f"a kernel can't use Numba's cuda.{name}"
         raise SourceError(AttributeError, problem, f"Use {_NUMBA_CUDA[name]}.")
 
 
 def is_jitted(thing: object) -> bool:
-    """Whether it is what one of Numba's decorators made of a function."""
+    """Whether it is a Numba dispatcher."""
     return type(thing).__module__.startswith("numba.") and hasattr(thing, "py_func")
 
 
 def for_call(thing: object, name: str) -> str:
-    """For a function of that name, which a kernel can't call."""
+    """The hint for a function that a kernel can't call."""
     home = getattr(thing, "__module__", None) or type(getattr(thing, "__self__", None)).__module__
     if is_jitted(thing):
         return "A helper is a plain function: leave out Numba's decorator."

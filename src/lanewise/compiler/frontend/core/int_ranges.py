@@ -1,6 +1,6 @@
-"""Bounds on Python's ints, as far as they show while the source is translated.
+"""Interval analysis of Python's ints, during translation.
 
-They pick an int's type, and spare most overflow tests before the passes see them.
+The ranges choose between `INT` and `WIDE`, and remove most overflow tests before the passes run.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ class IntRange(NamedTuple):
     low: int
     high: int
     is_bits: bool = False
-    """Whether it comes of masks, unsigned integers and constants alone, and so is no index or size.
+    """Whether it derives only from masks, unsigned integers and constants, as a hash does.
 
-    Only such an int grows into a uint64: the others are quicker as int64.
+    Only such an int may grow into a uint64. Indices and sizes are faster as int64.
     """
 
     def within(self, other: IntRange) -> bool:
@@ -35,7 +35,7 @@ class IntRange(NamedTuple):
         return IntRange(low, high, self.is_bits)
 
     def coarse(self) -> IntRange | None:
-        """What is worth knowing of it in a loop's next iteration, or inside a function."""
+        """The range, widened to one of a few, for a loop's next iteration or a function."""
         if self.low < 0 or self.high > ANY.high or not self.is_bits:
             return None
         return IntRange(0, min(end for end in (0, 2**32 - 1, 2**64 - 1) if end >= self.high), True)
@@ -43,7 +43,7 @@ class IntRange(NamedTuple):
 
 INT64 = IntRange(*ir.I64.bounds)
 ANY = IntRange(INT64.low, 2**64 - 1)
-"""All that a Python int may be."""
+"""The range of a Python int in a kernel."""
 
 
 def union(ranges: Iterable[IntRange]) -> IntRange:
@@ -52,7 +52,7 @@ def union(ranges: Iterable[IntRange]) -> IntRange:
 
 
 def exact_range(name: str, x: IntRange, y: IntRange) -> IntRange:
-    """That of an operation's result, with no limit on its bits."""
+    """The range of an operation's result in unbounded arithmetic."""
     is_bits = x.is_bits and (y.is_bits or name in ("shl", "shr"))
     if name in ("shl", "shr"):
         y = y.clamped(IntRange(0, 65))
@@ -73,9 +73,9 @@ class IntRanges:
     def __init__(self) -> None:
         self.known: dict[ir.Value | ir.Variable, IntRange] = {}
         self._wide: dict[Hashable, IntRange] = {}
-        """By both parts: the low bits have another span as an int64."""
+        """The ranges of `WIDE` ints, keyed by both parts, as the low bits alone have another."""
         self.exponents: dict[ir.Value, ir.Value] = {}
-        """Of the powers of 2 that may be too large."""
+        """The exponent of each `1 << n` that may overflow."""
 
     def note(self, number: Number, bounds: IntRange) -> None:
         if number.type == WIDE:

@@ -1,4 +1,4 @@
-"""Describes objects so that the host can make them from the numbers that a work-item sends."""
+"""Builds `HostObject`s, which the host makes from the numbers that a work-item sends."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def applied(function: Callable[..., object], *arguments: Value) -> HostObject:
 
 
 def error(kind: type[Exception], template: str, *arguments: Value) -> HostObject:
-    """An exception of ours, with the arguments in place of the template's braces."""
+    """An exception whose message is `template.format(*arguments)`."""
     return applied(kind, applied(template.format, *arguments))
 
 

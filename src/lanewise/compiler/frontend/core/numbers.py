@@ -13,17 +13,17 @@ from lanewise.compiler.signature import ScalarType
 
 
 class PathType(NamedTuple):
-    """A type that a number has in Python on some of the paths that met to make it."""
+    """The type that a joined number has in Python on some paths. `holds` is true on those."""
 
     type: ScalarType
     known: int | None
-    """The constant that it is there, as a sum's 0 is. Computing with that costs nothing."""
+    """Its value on those paths, if that is a constant, such as a sum's initial 0."""
     holds: ir.Value
 
 
 @dataclass(eq=False)
 class Number(Value):
-    """A constant Python int may hold more than 64 bits, until it meets a run-time value."""
+    """A scalar. A constant Python int may exceed 64 bits, until it meets a run-time value."""
 
     type: ScalarType
     parts: tuple[ir.Value, ...]
@@ -47,7 +47,7 @@ class Number(Value):
 
     @property
     def known(self) -> Any:
-        """The Python number that it equals, if it is a constant, or else None."""
+        """Its value if it is a constant, or else None."""
         known = [part.value for part in self.parts if isinstance(part, ir.Const)]
         if len(known) < len(self.parts):
             return None

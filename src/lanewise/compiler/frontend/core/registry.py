@@ -1,4 +1,4 @@
-"""Which objects are built-ins, and what translates a call of each.
+"""The built-in functions and methods, and the handlers that translate calls of them.
 
 A handler takes the context and then the call's arguments, as values.
 """

@@ -1,1 +1,1 @@
-"""Merges values where paths of control join."""
+"""Joins values where control flow merges."""

@@ -1,4 +1,4 @@
-"""The places where paths meet: after a branch or a block, and at the top of a loop."""
+"""Builds control flow's join points: after a branch or a block, and at the top of a loop."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Opaque, Tup
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.flow.merging import Conflict
 from lanewise.compiler.ir import ops
+from lanewise.compiler.ir.builder import Builder, rewrite
 from lanewise.compiler.ir.folding import same
 from lanewise.compiler.source.locations import Location
 
 
 class Variables(NamedTuple):
-    """The variables that some code may assign, and those of them that are read after it."""
+    """A frame's variables, the names that some code may assign, and those live after it."""
 
     variables: dict[str, Value]
     assigned: tuple[str, ...] = ()
@@ -57,7 +58,7 @@ class JoinPoint:
         self.arrivals: list[_Arrival] = []
 
     def leave(self, result: Value | None = None) -> NoReturn:
-        """Go to the junction. Nothing more may be appended to the current body."""
+        """Jump to the join point. Nothing more may be appended to the current body."""
         b, state = self._cx.b, self._state
         values = [*state.snapshot(state.live), result or NONE]
         self.arrivals.append(_Arrival(b.body, b.location, values))
@@ -79,7 +80,7 @@ class JoinPoint:
         return self.close(self.path(build))
 
     def close(self, body: ir.Body) -> Value:
-        """Put the junction after a body that `path` has built."""
+        """Put the join point after a body that `path` has built."""
         if self._is_straight(body):
             return self._splice(body)
         block = ir.Block(body)
@@ -135,7 +136,7 @@ class JoinPoint:
         return self._resume(values)
 
     def _gather(self, values: tuple[Value, ...]) -> tuple[Value, list[ir.Value | ir.Variable]]:
-        """The values' form, and for each part, the value or the variable that has it afterwards."""
+        """The values' join type, and for each part, the value or the variable that holds it."""
         cx, b = self._cx, self._cx.b
         joined = _unless_escaping(merging.join_all(cx, values), self._serial)
         rows, location = [], b.location
@@ -187,7 +188,9 @@ class LoopCarried:
         cx, state = self._cx, self._state
         values = state.snapshot(state.live)
         for name, value, (joined, variables) in zip(state.live, values, self._held, strict=True):
-            wider = merging.join(cx, joined, self._aged(self._without_own_arrays(value)))
+            wider = merging.join(
+                cx, joined, self._with_earlier_sites(self._without_own_arrays(value))
+            )
             if wider is joined:
                 for index, part in enumerate(joined.coerce(cx, value)):
                     cx.b.set(variables[index], part)
@@ -204,7 +207,7 @@ class LoopCarried:
             cx.needs_retry = True
 
     def _assume_range(self, key: Hashable, variable: ir.Variable) -> None:
-        """An int that comes masked is taken to stay so, until the loop's end shows otherwise."""
+        """Assume that an int which enters the loop masked stays so, unless `store` disproves it."""
         cx, first = self._cx, self._first[variable]
         if variable.type in _INT_PARTS:
             bounds = cx.ranges.of_part(first)
@@ -214,7 +217,7 @@ class LoopCarried:
                 cx.ranges.known[variable] = assumed
 
     def _infer_range(self, key: Hashable, variable: ir.Variable, part: ir.Value) -> None:
-        """An int that every iteration masks is known not to be negative in the next."""
+        """Learn that an int which every iteration masks is not negative in the next."""
         cx, inferred = self._cx, self._cx.inferred.ranges
         if variable.type not in _INT_PARTS:
             return
@@ -226,9 +229,9 @@ class LoopCarried:
         elif key not in inferred and matters and (coarse := bounds.coarse()):
             inferred[key], cx.needs_retry = coarse, True
 
-    def _aged(self, value: Value) -> Value:
+    def _with_earlier_sites(self, value: Value) -> Value:
         """Mark the dataclasses that this iteration made, as the next one makes other objects."""
-        value = value.map_children(self._aged)
+        value = value.map_children(self._with_earlier_sites)
         if not isinstance(value, Tuple):
             return value
         new = self._cx.allocation_sites[self._earlier_sites :]
@@ -236,7 +239,7 @@ class LoopCarried:
         return replace(value, allocation_sites=sites)
 
     def _without_own_arrays(self, value: Value) -> Value:
-        """The next iteration uses the memory of this one's private arrays again."""
+        """A private array made in the loop can't be carried, as the next iteration reuses it."""
         if not values.has_private_array(value, self._private_bytes):
             return value
         problem = "is a private array from an earlier turn of a loop, whose memory each turn reuses"
@@ -244,8 +247,21 @@ class LoopCarried:
         return Conflict(SourceError(ValueError, problem, fix))
 
 
+def replace_checks(body: ir.Body, on_failure: Callable[[Builder, ir.Statement], None]) -> None:
+    """Turn each check into a branch to the code that `on_failure` builds."""
+
+    def each(b: Builder, statement: ir.Statement) -> None:
+        if statement.code is ops.CHECK:
+            with b.when(b.invert(statement.args[0])):
+                on_failure(b, statement)
+        else:
+            b.body.append(statement)
+
+    rewrite(body, each)
+
+
 def _unless_escaping(joined: Value, serial: int) -> Value:
-    """The form, unless it holds something that was made since `serial` and can't be merged."""
+    """The type, or a `Conflict` if it holds an `Opaque` value that was made since `serial`."""
     for item in within(joined):
         if isinstance(item, Opaque) and item.escapes(serial):
             problem = f"is the {item.describe()} that a branch or a loop made, and can't leave it"

@@ -1,7 +1,8 @@
-"""Joins numbers of different types, where paths meet.
+"""Joins numbers of different types, and computes with the results as Python would.
 
-The result has their common type, which must hold an integer's value. It also remembers on which
-paths Python has a number of another type, as that computes otherwise: see `path_types.py`.
+The join has their common type, which must hold an integer exactly, and a `PathType` for each other
+type. After `j = 50000 if c else int32s[0]`, `j` is held as an int32. But `j * 100000` wraps only if
+`c` is false. If it is true, the product is a Python int, and joining that with an int32 raises.
 """
 
 from __future__ import annotations
@@ -35,24 +36,24 @@ _FOR_INTEGERS = "Convert the other path's value with int(), or this one with a N
 
 
 _CONSTANTS = 4
-"""How many a float remembers as its path_types, as for the ends of a few clamps."""
+"""The most constants that a float keeps as path types. It is enough for a few clamps' bounds."""
 
 _Key: TypeAlias = tuple[ScalarType, int | None]
 
 Case: TypeAlias = tuple[PathType | None, ...]
-"""For each operand, the origin that holds, if any."""
+"""For each operand, the path type that holds, if any."""
 
 _SUMS = "add", "sub", "neg", "pos", "abs"
 _MASK = strong(np.bool_)
-"""Its sum with a Python int has 64 bits, which would widen a float on the other paths too."""
+"""A bool plus a Python int is an int64, which would widen a float on the other paths too."""
 
 _SMALL = 2**8
-"""Every float type has the integers up to here."""
+"""Every float type represents the integers up to this."""
 
 
 def join(cx: Context, a: Number, b: Number) -> Number:
-    """The form that holds both. It is `a` itself if that will do, even if `a` is a constant."""
-    type = cx.rules.promote(_held(a), _held(b))
+    """The type that holds both. It is `a` itself if that will do, even if `a` is a constant."""
+    type = cx.rules.promote(_exact_type(a), _exact_type(b))
     if any(_is_sentinel(number, type) for number in (a, b)):
         type = strong(np.int64)
     path_types = _merged([*_path_types(a, type), *_path_types(b, type)])
@@ -63,7 +64,7 @@ def join(cx: Context, a: Number, b: Number) -> Number:
 
 
 def _is_sentinel(number: Number, type: ScalarType) -> bool:
-    """A constant that lies outside a narrow integer on purpose, as -1 before a maximum of bytes."""
+    """Whether it is a constant outside a narrow integer type, as -1 before a maximum of bytes."""
     if number.type != INT or number.known is None or type.dtype.kind not in "iu":
         return False
     bounds, info = IntRange(number.known, number.known), np.iinfo(type.dtype)
@@ -79,14 +80,14 @@ def _merged(path_types: list[_Key]) -> list[_Key]:
 
 
 def coerce(cx: Context, number: Number, joined: Number) -> list[ir.Value]:
-    return [*converted(cx, number, joined.type), *flags(cx, number, joined)]
+    return [*converted(cx, number, joined.type), *_path_flags(cx, number, joined)]
 
 
-def flags(cx: Context, number: Number, joined: Number) -> list[ir.Value]:
-    """For each of the form's path_types, whether the number has that type."""
+def _path_flags(cx: Context, number: Number, joined: Number) -> list[ir.Value]:
+    """For each path type of `joined`, whether it holds for the number."""
     found = list(number.path_types)
     if own := _path_type(number, joined.type):
-        found.append(PathType(*own, is_plain(cx, number)))
+        found.append(PathType(*own, has_joined_type(cx, number)))
     matching = [
         [x.holds for x in found if x.type == type and known in (None, x.known)]
         for type, known, _ in joined.path_types
@@ -94,13 +95,13 @@ def flags(cx: Context, number: Number, joined: Number) -> list[ir.Value]:
     return [reduce(cx.b.or_, each, FALSE) for each in matching]
 
 
-def is_plain(cx: Context, number: Number) -> ir.Value:
-    """Whether none of its path_types holds."""
+def has_joined_type(cx: Context, number: Number) -> ir.Value:
+    """Whether none of its path types holds."""
     return reduce(cx.b.and_, (cx.b.invert(path.holds) for path in number.path_types), TRUE)
 
 
-def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "") -> Value:
-    """`x` if it wins, else `y`, with no branch. `extreme` says if that is their `min` or `max`."""
+def select(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "") -> Value:
+    """Select `x` if `wins`, else `y`. `extreme` is "min" or "max" if the result is that."""
     if isinstance(wins, ir.Const):
         return x if wins.value else y
     b, joined = cx.b, join(cx, x, y)
@@ -110,7 +111,7 @@ def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "")
         type = joined.type if all(fits(cx, n, joined.type) is TRUE for n in (x, y)) else INT
         best = b.binary(ops.TABLE[extreme], cast(cx, x, type).value, cast(cx, y, type).value)
         value = converted(cx, Number(type, (best,)), joined.type)
-        rows = [[*value, *flags(cx, number, joined)] for number in (x, y)]
+        rows = [[*value, *_path_flags(cx, number, joined)] for number in (x, y)]
     else:
         with cx.checking_if(wins):
             rows = [coerce(cx, x, joined)]
@@ -120,7 +121,7 @@ def chosen(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "")
 
 
 def converted(cx: Context, number: Number, type: ScalarType) -> tuple[ir.Value, ...]:
-    """The number's parts in a type that it is joined to."""
+    """The number's parts in the join's type. An integer that would change is an error."""
     if number.kind in "iu" and (number.type != type or ints.is_wide(number)):
         is_float = kind_of(type.dtype) in "fc"
         fix = _FOR_FLOATS if is_float else _FOR_INTEGERS
@@ -131,13 +132,13 @@ def converted(cx: Context, number: Number, type: ScalarType) -> tuple[ir.Value, 
     return ints.widened(cx, result) if type == WIDE else result.parts
 
 
-def _held(number: Number) -> ScalarType:
+def _exact_type(number: Number) -> ScalarType:
     return WIDE if ints.is_wide(number) else number.type
 
 
 def _path_type(number: Number, type: ScalarType) -> _Key | None:
-    """Its own type, where that is worth remembering once it has the other."""
-    own = INT if number.type == BOOL else _held(number)
+    """The path type that the number adds to a join of `type`, if it could affect a result."""
+    own = INT if number.type == BOOL else _exact_type(number)
     kind = kind_of(type.dtype)
     if own in (type, FLOAT) or kind in "bc" or (type.weak and kind != "f"):
         return None
@@ -151,7 +152,7 @@ def _path_types(number: Number, type: ScalarType) -> list[_Key]:
 
 
 def is_exact(cx: Context, number: Number, type: ScalarType) -> ir.Value:
-    """Whether a float or a complex type has the integer."""
+    """Whether a float or a complex type represents the integer exactly."""
     b, real = cx.b, ScalarType(dtypes.part_of(type.dtype), type.weak)
     size = precision.computed_as(cx, real.dtype).dtype.itemsize
     digits = {4: 24, 8: 53}.get(size) or (11 if real.dtype.kind == "f" else 8)
@@ -173,14 +174,17 @@ def is_exact(cx: Context, number: Number, type: ScalarType) -> ir.Value:
 
 
 def on_each_path(cx: Context, name: str, compute: Callable[..., Value], *numbers: Number) -> Value:
-    """`name` is the operation's, or "compare", "ufunc", or "elementary" for a ufunc of floats."""
+    """Call `compute` in a branch for each combination of path types that gives another result.
+
+    `name` is the operator's, or "compare", "ufunc", or "elementary" for a ufunc of floats.
+    """
     if not any(number.path_types for number in numbers):
         return compute(*numbers)
 
     def in_case(case: Case) -> Value:
         try:
             return compute(*map(partial(_as_path_type, cx), numbers, case))
-        except SourceError as error:  # which is no reason to refuse the other paths
+        except SourceError as error:  # raised at run time, as the other paths may be valid
             cx.fail(messages.applied(error.builtin, Static(error.message)))
 
     def first_of(cases: list[Case]) -> Value:
@@ -188,7 +192,7 @@ def on_each_path(cx: Context, name: str, compute: Callable[..., Value], *numbers
             return compute(*[_as_path_type(cx, number, None) for number in numbers])
         holds: ir.Value = TRUE
         for path, number in zip(cases[0], numbers, strict=True):
-            holds = cx.b.and_(holds, path.holds if path else is_plain(cx, number))
+            holds = cx.b.and_(holds, path.holds if path else has_joined_type(cx, number))
         sides = partial(in_case, cases[0]), partial(first_of, cases[1:])
         return JoinPoint(cx).branch(holds, *sides)
 
@@ -220,7 +224,7 @@ def _differs(cx: Context, name: str, numbers: tuple[Number, ...], case: Case) ->
         return not any(path.type.weak for path in in_floats)
     if name == "compare":
         return not any(x.known is not None and abs(x.known) <= _SMALL for x in operands)
-    # A clamp's end stands for a float. But a total that starts at a constant may go on counting.
+    # A clamp's bound counts as a float. But a total that starts at a constant may stay an integer.
     is_constant = any(path.known is not None for path in in_floats)
     return not is_constant or (name in _SUMS and _MASK not in types)
 

@@ -67,7 +67,7 @@ class _Range(Range):
 
 
 def count_of(cx: Context, span: Range) -> ir.Value:
-    """The low 64 bits of its length."""
+    """The low 64 bits of a range's length."""
     b, down = cx.b, cx.b.lt(span.step, 0)
     low, high = b.select(down, span.stop, span.start), b.select(down, span.start, span.stop)
     return indexing.steps_in(b, b.select(b.lt(low, high), b.sub(high, low), 0), span.step)

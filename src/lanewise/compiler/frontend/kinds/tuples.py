@@ -98,7 +98,7 @@ class _Tuple(Tuple):
             return None
         if self.source is not None:
             return Static(self.source).get_attribute(cx, name)
-        _check_shared(cx, self, name)
+        _check_not_shadowed(cx, self, name)
         return operators.class_attribute(cx, self, self.kind, name)
 
     def set_attribute(self, cx: Context, name: str, value: Value) -> None:
@@ -178,8 +178,8 @@ def _compare_items(cx: Context, name: str, x: Tuple, y: Tuple) -> ir.Value:
     return result
 
 
-def _check_shared(cx: Context, value: Tuple, name: str) -> None:
-    """Only the fields of this value are known, so no instance that it may be can own the name."""
+def _check_not_shadowed(cx: Context, value: Tuple, name: str) -> None:
+    """Only its fields are known, so no instance that it may be can shadow the class attribute."""
     if 0 not in value.allocation_sites:
         return
     shared = class_member(cx, value.kind, name)

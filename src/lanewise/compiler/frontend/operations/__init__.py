@@ -1,1 +1,1 @@
-"""Operators, indexing and iteration."""
+"""Operators, indexing, assignment and loops, which the kinds of value share."""

@@ -1,4 +1,4 @@
-"""Python's operators on numbers, with NumPy's types."""
+"""Python's operators on numbers. Integers of any two types compare by their values."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def mark_term(cx: Context, value: Value, flag: ir.Flag) -> None:
 
 
 def call_prelude(cx: Context, function: Callable[..., Any], *operands: Number) -> Number:
-    """Call one of our own helpers, whose result has the type of its first operand."""
+    """Call a function of the prelude. The result has the type of the first operand."""
     type, dtype = operands[0].type, operands[0].dtype
     wide = strong(np.float32) if dtypes.is_half(dtype) else precision.computed_as(cx, dtype)
     result = cx.call(function, *[cast(cx, x, wide) if x.type == type else x for x in operands])
@@ -202,7 +202,7 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
 
 
 def _by_root(cx: Context, x: Number, exponent: float) -> Number:
-    """For an odd number of halves. As in C, a zero and minus infinity lose their sign."""
+    """`x ** exponent` for an exponent that ends in .5. As in C, -0.0 and -inf lose their sign."""
     b = cx.b
     root = b.select(b.eq(x.value, -math.inf), math.inf, b.unary(ops.ABS, b.math(ops.SQRT, x.value)))
     size, half = Number(x.type, (b.unary(ops.ABS, x.value),)), Number(x.type, (root,))
@@ -254,7 +254,7 @@ def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
 
 
 def _exactly(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
-    """Python compares its int with its float as they are, though the int may round to the float."""
+    """Python compares an int with a float exactly, though the int may round to that float."""
     b, (p, q) = cx.b, (cast(cx, n, FLOAT).value for n in (x, y))
     rounded, holds = b.binary(ops.TABLE[name], p, q), python_operator(name)
     whole = x if x.is_python_int else y
@@ -271,7 +271,7 @@ def _exactly(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
 
 
 def _wide_integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
-    """Those above every int64 are in the order of their low bits, as the others are."""
+    """Ints above the int64 range are ordered by their low bits, as those within it are."""
     b = cx.b
     if not all(cx.ranges.of(n).within(ANY) for n in (x, y)):
         return ir.Const(ir.BOOL, python_operator(name)(x.known or 0, y.known or 0))

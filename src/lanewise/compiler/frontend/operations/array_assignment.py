@@ -23,10 +23,10 @@ from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer
 
 Combine: TypeAlias = updates.Operator | None
-"""That of an augmented assignment."""
+"""The operator of an augmented assignment, or None for a plain one."""
 
 _IN_REGISTERS = 16
-"""A source of at most so many elements is read whole, so that any overlap is harmless."""
+"""A source of at most this many elements is loaded first, so that any overlap is harmless."""
 
 _BROADCAST = "could not broadcast input array from shape {} into shape {}"
 
@@ -54,7 +54,7 @@ def assign(cx: Context, target: Array, source: Value, combine: Combine = None) -
 
 
 def _read(cx: Context, source: Array, target: Array, combine: Combine) -> Value:
-    """One array's element for another's. NumPy wraps that, where it would refuse the scalar."""
+    """Load an element for an array copy. NumPy wraps it, where a scalar's store would raise."""
     return indexing.read(cx, source) if combine else _wrapped(cx, indexing.read(cx, source), target)
 
 
@@ -65,7 +65,7 @@ def _wrapped(cx: Context, value: Value, target: Array) -> Value:
 
 
 def _depth(source: Value, target: Array) -> int:
-    """The number of axes that nested tuples stand for. In an array of records, a tuple is one."""
+    """The number of axes that nested tuples represent. Among records, a tuple is a record."""
     if isinstance(source, Array):
         return len(source.shape)
     if not isinstance(source, Tuple) or (target.dtype.names and source.kind is not list):
@@ -155,7 +155,7 @@ def _copy_in_order(
 
 
 def _direction(cx: Context, target: Array, source: Array) -> ir.Value:
-    """Whether to copy from high addresses to low. Overlaps that no order can serve are an error."""
+    """Whether to copy from high addresses to low. It fails if neither order is safe."""
     b = cx.b
     (to, to_low, to_high), (start, low, high) = _extent(b, target), _extent(b, source)
     disjoint = b.or_(b.le(to_high, low), b.le(high, to_low))

@@ -20,7 +20,7 @@ _WHOLE = Slice(NONE, NONE, NONE)
 
 
 def read(cx: Context, view: Array) -> Value:
-    """What indexing gives for a view: a number is loaded, and all else stays a view."""
+    """The result of indexing: a scalar element is loaded, and anything else stays a view."""
     return view if view.shape or view.is_record else memory.load(cx, view)
 
 
@@ -29,7 +29,7 @@ def shape_of(array: Array) -> Tuple:
 
 
 def row(cx: Context, array: Array, index: ir.Value) -> Array:
-    """`array[place]`, where the place is known to be in range."""
+    """`array[index]`, for an index that is known to be in range."""
     offset = _offset(cx.b, array, index, *[integer(0).value] * (len(array.shape) - 1))
     return replace(array, offset=offset, shape=array.shape[1:], strides=array.strides[1:])
 
@@ -53,7 +53,7 @@ def field(cx: Context, array: Array, name: str) -> Array:
 
 
 def attribute_view(cx: Context, owner: Value, name: str) -> Array | None:
-    """The memory that an attribute stands for, if it is a record's field or an array's part."""
+    """The view that an attribute gives: a record's field, or an array's real or imaginary part."""
     if not isinstance(owner, Array):
         return None
     if name in (owner.dtype.names or ()) and (owner.is_record or name not in ("shape", "size")):
@@ -80,7 +80,7 @@ def view(cx: Context, array: Array, key: Value) -> Array:
     strides: list[ir.Value] = []
     axes = iter(range(len(array.shape)))
     indices: list[Value] = []
-    fine: ir.Value = TRUE
+    in_bounds: ir.Value = TRUE
     for item in _expand_key(array, key):
         if is_none(item):
             shape.append(integer(1).value)
@@ -96,13 +96,13 @@ def view(cx: Context, array: Array, key: Value) -> Array:
         else:
             index = _index(cx, item)
             start = normalized(cx, index, size)
-            fine = b.and_(fine, b.binary(ops.BELOW, start, size))
+            in_bounds = b.and_(in_bounds, b.binary(ops.BELOW, start, size))
             indices.append(index)
         starts.append(start)
     is_unmoved = shape and all(isinstance(start, ir.Const) and not start.value for start in starts)
     offset = array.offset if is_unmoved else _offset(b, array, *starts)
     wraps = Static(cx.rules.wraparound)
-    cx.check(fine, IndexError, _bad_index, Tuple(tuple(indices)), shape_of(array), wraps)
+    cx.check(in_bounds, IndexError, _bad_index, Tuple(tuple(indices)), shape_of(array), wraps)
     return replace(array, offset=offset, shape=tuple(shape), strides=tuple(strides))
 
 
@@ -161,7 +161,7 @@ def resolve_slice(cx: Context, key: Slice, size: ir.Value) -> tuple[ir.Value, ir
 
 
 def steps_in(b: Builder, span: ir.Value, step: ir.Value) -> ir.Value:
-    """How many steps start within a span, which is taken as unsigned."""
+    """`ceil(span / abs(step))`, with `span` taken as unsigned."""
     if isinstance(step, ir.Const) and abs(step.value) == 1:
         return span
     unsigned, stride = b.cast(span, ir.U64), b.cast(b.unary(ops.ABS, step), ir.U64)
@@ -170,7 +170,7 @@ def steps_in(b: Builder, span: ir.Value, step: ir.Value) -> ir.Value:
 
 
 def _expand_key(array: Array, key: Value) -> list[Value]:
-    """The key with one item for each axis, and None for each new one."""
+    """The key with `...` expanded: one item for each axis, and None for each new axis."""
     is_tuple = isinstance(key, Tuple) and issubclass(key.kind, tuple)
     items = list(key.items) if isinstance(key, Tuple) and is_tuple else [key]
     dots = [k for k, item in enumerate(items) if isinstance(item, Static) and item.object is ...]

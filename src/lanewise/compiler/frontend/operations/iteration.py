@@ -1,4 +1,4 @@
-"""Goes through the items of anything that a kernel can iterate over."""
+"""Builds loops, over iterables of every kind."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def bounds_of(cx: Context, span: Range) -> int_ranges.IntRange:
 
 
 def listed(cx: Context, value: Value, expected: int | None = None) -> list[Value]:
-    """All the items. Their number must be a constant, or else is checked to be `expected`."""
+    """All the items, as a list. Their number must be a constant, or is checked to be `expected`."""
     if isinstance(value, Generator):
         items: list[Value] = []
         value.use_up(cx).each(_LISTING, items.append)
@@ -84,7 +84,7 @@ def _unknown_length() -> SourceError:
 
 
 def each(cx: Context, value: Value, variables: Variables, consume: Consume) -> None:
-    """Build the code that consumes each item. `state` has the variables that the consumer keeps."""
+    """Build the loop that gives each item to `consume`, which may assign `variables`."""
     if isinstance(value, Generator):
         value.use_up(cx).each(variables, consume)
     elif variables is _LISTING:
@@ -118,7 +118,7 @@ def only_if(
 
 
 def repeat(cx: Context, variables: Variables, body: Callable[[JoinPoint], None]) -> None:
-    """Build a loop that goes on until its iteration leaves by the junction that it is given."""
+    """Build a loop that runs until its body leaves by the join point that it is given."""
     finished = JoinPoint(cx, variables)
 
     def build() -> None:

@@ -1,6 +1,6 @@
 """Augmented assignments to elements that other work-items may update too.
 
-Each is built in a plain form and in an atomic one, and `passes/updates/` keeps one of them.
+Each is built both as a plain update and as an atomic one, and `passes/updates/` keeps one of them.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from lanewise.compiler.frontend.core.dtypes import is_half, kind_of, memory_type
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.flow.joins import JoinPoint
-from lanewise.compiler.frontend.operations import arithmetic, operators
-from lanewise.compiler.frontend.scalars import atomic_access, memory, operands
+from lanewise.compiler.frontend.operations import arithmetic, atomic_access, operators
+from lanewise.compiler.frontend.scalars import memory, operands
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, fits
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, Builder, integer, rewrite
@@ -28,7 +28,7 @@ _NATIVE = {"add": "iufc", "sub": "iufc", "and": "biu", "or": "biu", "xor": "biu"
 """The kinds of element that the hardware has an atomic for, by operator."""
 
 _SMALL_TERM, _FAR_FROM_ENDS = 2**10, 2**30
-"""An int32 within the second can take such a term from each of a million work-items at once."""
+"""An int32 within the second bound can take such a term from a million work-items at once."""
 
 
 class Operator(NamedTuple):
@@ -45,7 +45,7 @@ def update(
     operand: Value,
     start: int | None = None,
 ) -> None:
-    """As in Python, `old` was read before the operand, whose code begins at `start`."""
+    """As in Python, `old` was loaded before the operand, whose statements begin at `start`."""
     is_built = False
 
     def plainly() -> None:
@@ -86,17 +86,19 @@ def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
     del cx.b.body[start:]
     flag, size = cx.b.variable(FALSE), element.dtype.itemsize
 
-    def watch(b: Builder, op: ir.Statement) -> None:
+    def flag_writes(b: Builder, op: ir.Statement) -> None:
         b.body.append(op)
         if op in writes:
             at = b.op(ops.OFFSET, ir.I64, *op.args[: 1 + ir.rank_of(op.args[0])])
             written = ir.pointer_of(op), b.add(at, op.access.displacement)
-            places = written, (element.pointer, element.offset)
-            distance = b.sub(*[b.add(b.op(ops.ADDRESS, ir.I64, p), offset) for p, offset in places])
+            addresses = written, (element.pointer, element.offset)
+            distance = b.sub(
+                *[b.add(b.op(ops.ADDRESS, ir.I64, p), offset) for p, offset in addresses]
+            )
             hits = b.within(distance, 1 - op.args[-1].type.size, size - 1)
             b.set(flag, b.or_(b.get(flag), hits))
 
-    rewrite(operand, watch)
+    rewrite(operand, flag_writes)
     cx.b.body += operand
     return cx.b.get(flag)
 
@@ -122,7 +124,7 @@ def _atomically(cx: Context, element: Array, operator: Operator, operand: Value)
 
 
 def _is_locked(cx: Context, element: Array, needs_lock: bool) -> bool:
-    """Where one update of an array needs the lock, all take it, as an atomic wouldn't heed it."""
+    """If one update of an array needs the lock, all take it, as an atomic would bypass it."""
     arrays, locked = element.leaves or {element.pointer.type}, cx.inferred.locked
     if needs_lock and not arrays <= locked:
         locked.update(arrays)
@@ -143,7 +145,7 @@ def _by_parts(cx: Context, element: Array, operator: Operator, operand: Number) 
 def _native(
     cx: Context, element: Array, operator: Operator, operand: Number
 ) -> tuple[ops.Opcode, Number]:
-    """The hardware's operation, and its operand."""
+    """The native atomic's opcode, and its operand."""
     type = strong(element.dtype)
     common = cx.rules.operand_type(operator.name, type, operand.type)
     term = cast(cx, convert(cx, operand, common), type)
@@ -155,9 +157,10 @@ def _native(
 def _add(
     cx: Context, element: Array, operator: Operator, operand: Value, seen: ir.Value, done: ir.Block
 ) -> None:
-    """Add a wider operand with the hardware's atomic, once work-items are seen to meet.
+    """After a failed compare-and-swap, add a wider operand with a native atomic.
 
-    Swaps let only one through at a time. Their order is open, and so is a float sum's rounding.
+    Compare-and-swap loops serialise under contention. The order of updates is unspecified, and so
+    is a float sum's rounding.
     """
     b, kind = cx.b, element.dtype.kind
     if operator.name not in ("add", "sub") or not isinstance(operand, Number):
@@ -172,14 +175,14 @@ def _add(
             new = operator.apply(atomic_access.apply(cx, element, ops.ADD, term), operand)
             is_checked = cx.rules.checks(OverflowError)
             with b.when(b.invert(fits(cx, new, term.type)) if is_checked else FALSE):
-                # A large term has come between. Take ours back, and fail.
+                # Another work-item has added a large term. Undo this one, and fail.
                 atomic_access.apply(cx, element, ops.ADD, arithmetic.unary(cx, "neg", term))
             memory.stored_parts(cx, element, new)
             b.exit(done)
 
 
 def _is_native(cx: Context, element: Array, name: str, operand: Value) -> bool:
-    """Whether the hardware's atomic gives the plain update's value, which then can't fail."""
+    """Whether a native atomic gives the same value as the plain update, which can't fail."""
     kind, type = kind_of(element.dtype), strong(element.dtype)
     if not isinstance(operand, Number) or kind not in _NATIVE.get(name, ""):
         return False

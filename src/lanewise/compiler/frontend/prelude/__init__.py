@@ -1,8 +1,6 @@
-"""Code in the kernel language itself, which handlers call. Tracebacks leave its frames out.
+"""Arithmetic that is written in the kernel language. Tracebacks leave its frames out.
 
-This module has the operations on numbers. The front end gives them NumPy floats of 32 or 64 bits,
-and converts what they return. The others have the complex functions, and the device's side of the
-services.
+The front end passes these functions NumPy floats of 32 or 64 bits, and converts their results.
 """
 
 import math
@@ -14,17 +12,17 @@ from lanewise.language import bitcast, fma, subgroup, trailing_zeros
 
 
 def make_complex(real: Any, imag: Any) -> Any:
-    """As `complex`, but two float32 give a complex64. The front end knows this one by itself."""
+    """As `complex`, but two float32 give a complex64. It is a built-in in a kernel."""
     return np.result_type(real, imag, 1j).type(complex(real, imag))
 
 
 def library_power(x: Any, y: Any) -> Any:
-    """The device's own `pow`. The front end knows this one by itself."""
+    """The device library's `pow`. It is a built-in in a kernel."""
     return x**y
 
 
 def integer_power(base: Any, exponent: Any) -> Any:
-    """For an exponent that isn't negative, with no square that the result doesn't need."""
+    """Square-and-multiply, for a non-negative exponent. No unused square can overflow."""
     result = base if exponent & 1 else type(base)(1)
     while exponent := exponent >> 1:
         base *= base
@@ -34,12 +32,12 @@ def integer_power(base: Any, exponent: Any) -> Any:
 
 
 def may_be_exact(exponent: Any) -> Any:
-    """Whether some float but 1 has a power that is exactly a float, by the range of a float64."""
+    """Whether some float64 other than 1, raised to this exponent, is exactly a float."""
     return abs(exponent) < 2048 and exponent * 1024 == np.rint(exponent * 1024)
 
 
 def power(x: Any, y: Any) -> Any:
-    """A library's `pow` may miss a result that is a float. Square roots and products don't."""
+    """A library's `pow` may be inexact where the result is a float. Roots and products aren't."""
     if may_be_exact(y) and x != 0:
         root, count = x, y
         while count != np.rint(count) and (lower := np.sqrt(root)) * lower == root:
@@ -54,7 +52,7 @@ def power(x: Any, y: Any) -> Any:
 
 
 def quotient(a: Any, b: Any) -> float:
-    """Of two uint64, by long division until only the last rounding is left."""
+    """The correctly rounded `a / b` of two uint64, by long division."""
     whole, rest, places = a // b, a % b, np.uint64(0)
     while whole < 2**54 and a:
         carries = rest >= b - rest
@@ -64,7 +62,7 @@ def quotient(a: Any, b: Any) -> float:
 
 
 def round_float(x: float, digits: int, scale: float) -> float:
-    """Python's `round`. What scaling has rounded away decides what only looks like a tie."""
+    """Python's `round`. The error of the scaling breaks what only looks like a tie."""
     scaled = x * scale if digits >= 0 else x / scale
     if not abs(scaled) < 2**53:
         return x
@@ -84,20 +82,20 @@ def round_int(x: int, digits: int) -> int:
 
 
 def two_sum(a: Any, b: Any) -> Any:
-    """Knuth's: the rounded sum, and what rounding took from it."""
+    """Knuth's TwoSum: the rounded sum, and its rounding error."""
     total = a + b
     taken = total - a
     return total, (a - (total - taken)) + (b - taken)
 
 
 def add_compensated(so_far: Any, term: Any) -> Any:
-    """Kahan's summation. A total stands beside what it still lacks."""
+    """A step of Kahan's summation. `so_far` is the total and its compensation."""
     total, lost = two_sum(so_far[0], term + so_far[1])
     return total, lost if np.isfinite(lost) else 0
 
 
 def add_as_python(total: float, lost: float, term: float) -> tuple[float, float]:
-    """A step of `sum` from Python 3.12 on, which adds up all the roundings beside the total."""
+    """A step of `sum` from Python 3.12 on, which accumulates the rounding errors separately."""
     total, more = two_sum(total, term)
     return total, lost + more
 
@@ -107,7 +105,7 @@ def corrected(total: float, lost: float) -> float:
 
 
 def fma_to_odd(x: Any, y: Any, z: Any) -> Any:
-    """For halves as float32: a result that rounds to a half as the exact one does."""
+    """`fma` of halves in float32, rounded to odd, so that rounding it to a half is correct."""
     total, lost = two_sum(x * y, z)
     bits = bitcast(total, np.int32)
     if abs(lost) > 0 and not bits & 1:
@@ -116,7 +114,7 @@ def fma_to_odd(x: Any, y: Any, z: Any) -> Any:
 
 
 def subgroup_total(add_up: Any, value: int) -> int:
-    """Only large ints can overflow, and a sum of their high bits tells."""
+    """A subgroup sum with an overflow check. The sum of the high bits reveals an overflow."""
     total = int(add_up(np.int64(value)))
     if subgroup.any(not -(2**56) <= value < 2**56):  # noqa: SIM102 (the sum is a collective)
         if abs(int(add_up(np.int64(value >> 8))) - (total >> 8)) > 64:
@@ -168,7 +166,7 @@ def isqrt(n: int, is_rough: bool) -> int:
     if n < 0:
         raise ValueError("isqrt() argument must be nonnegative")
     root = int(math.sqrt(n))
-    if is_rough:  # a step of Newton's doubles the 24 bits of a float32
+    if is_rough:  # a Newton step doubles the 24 bits of a float32
         root = (root + n // max(root, 1)) // 2
     low = np.uint64(min(root, 2**32 - 2))
     return int(np.int64(low - 1 if low * low > n else low + 1 if (low + 1) ** 2 <= n else low))
@@ -248,7 +246,7 @@ def is_close_numpy(
 
 
 def _smith(x: Any, y: Any) -> Any:
-    """A quotient's two numerators and its denominator, by a method that doesn't overflow early."""
+    """Smith's complex division, which doesn't overflow early: two numerators and a denominator."""
     if y == 0:
         return x.real, x.imag, abs(y.real)
     if abs(y.real) >= abs(y.imag):

@@ -48,7 +48,7 @@ def _times_large_exp(z: Any, x: Any, weight: float) -> Any:
     """`z * exp(x) * weight`, which a small part of `z` can keep finite where `exp(x)` isn't."""
     limit = _exp_limit(x)
     w, rest = _scaled(z, math.exp(limit) * weight), x - limit
-    if rest > limit:  # a subnormal part can stand this too
+    if rest > limit:  # a subnormal part stays finite after a second scaling
         w, rest = _scaled(w, math.exp(limit)), rest - limit
     w = _scaled(w, np.exp(rest))
     real = x if np.isinf(x) and np.isnan(z.real) else w.real
@@ -137,7 +137,7 @@ def log1p(z: Any) -> Any:
 
 
 def _sinh_and_cosh(x: Any) -> Any:
-    """A root costs less than a second function. From 20 on, the two are equal."""
+    """A square root costs less than `cosh`. From 20 on, the two are equal."""
     s = np.sinh(x)
     return s, abs(s) if abs(x) > 20 else np.sqrt(1 + s * s)
 

@@ -1,4 +1,4 @@
-"""Brings Python objects into a kernel as constants, with guards on all that could change."""
+"""Brings Python objects into a kernel as constants, and evaluates calls at compile time."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ def assemble(kind: Any, names: tuple[str, ...] | None, *items: object) -> object
 def at_compile_time(
     cx: Context, function: object, /, *arguments: Value, **keywords: Value
 ) -> Value:
-    """Call a function that has no effects, while compiling."""
+    """Call a pure function on constants, at compile time."""
     assert callable(function)
     role = f"an argument of {getattr(function, '__name__', 'the function')}"
     for argument in (*arguments, *keywords.values()):
@@ -124,7 +124,7 @@ def at_compile_time(
 
 
 def as_text(cx: Context, function: Callable[..., Any], /, *values: Value, **named: Value) -> Value:
-    """Call a function that makes text: now if its arguments are known, and else when it is read."""
+    """Call a function that makes text: at compile time if possible, and else on the host."""
     if all(map(is_constant, (*values, *named.values()))):
         return at_compile_time(cx, function, *values, **named)
     if named:
@@ -149,7 +149,7 @@ def dtype_of(value: Value) -> DType:
 
 
 def element_type(dtype: DType) -> DType:
-    """`dtype`, if a kernel can work with it. A record's fields are judged as they are used."""
+    """`dtype`, if a kernel supports it. A record's fields are checked when they are used."""
     if dtype.names is None and not dtypes.kind_of(dtype):
         raise SourceError(TypeError, f"a kernel can't use the dtype {dtype}")
     return dtype
@@ -185,7 +185,7 @@ def _instance(cx: Context, thing: Any, items: tuple[Value, ...], names: tuple[st
 
 
 def _check_subclass(thing: object) -> None:
-    """A kernel takes these by their bare values. A named tuple keeps its methods."""
+    """Reject a subclass whose overrides a kernel would ignore. A named tuple keeps its methods."""
     kind: type = type(thing)
     base = next((base for base in _BARE if issubclass(kind, base)), kind)
     if base is kind or (base is tuple and hasattr(kind, "_fields")):

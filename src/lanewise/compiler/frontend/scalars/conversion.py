@@ -1,4 +1,4 @@
-"""Converts numbers from one type to another, and to and from their form in memory."""
+"""Converts numbers from one type to another."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def python_scalar(cx: Context, number: Number) -> Number:
 
 
 def convert(cx: Context, number: Number, type: ScalarType) -> Number:
-    """As arithmetic converts: an integer that doesn't fit is an error."""
+    """The conversion of an operand: an integer that doesn't fit is an error."""
     if number.type == type and not number.is_python_int:
         return number
     are_integers = number.kind in "iu" and type.dtype.kind in "iu"
@@ -53,7 +53,7 @@ def convert(cx: Context, number: Number, type: ScalarType) -> Number:
 
 
 def fits(cx: Context, number: Number, type: ScalarType) -> ir.Value:
-    """Whether an integer is one that the type has."""
+    """Whether an integer is in the type's range."""
     b, bounds = cx.b, cx.ranges.of(number)
     limits = ANY if type == WIDE else IntRange(*dtypes.register_type(type.dtype).bounds)
     if type != WIDE and type != number.type:
@@ -68,7 +68,7 @@ def fits(cx: Context, number: Number, type: ScalarType) -> ir.Value:
 
 
 def python_int(cx: Context, number: Number) -> Number:
-    """As `int` converts."""
+    """The conversion that `int()` makes."""
     if number.is_python_int:
         return number
     if number.kind in "fc":
@@ -77,14 +77,14 @@ def python_int(cx: Context, number: Number) -> Number:
 
 
 def checked(cx: Context, number: Number, type: ScalarType) -> Number:
-    """As NumPy converts one of Python's numbers: an integer type must have its whole part."""
+    """NumPy's conversion of a Python number: a float's integer part must fit an integer type."""
     if type.dtype.kind in "iu" and number.kind in "fc":
         return _truncated(cx, number, type)
     return convert(cx, number, type)
 
 
 def constructed(cx: Context, number: Number, type: ScalarType) -> Number:
-    """As calling one of NumPy's types converts: it checks Python's numbers, and wraps its own."""
+    """The conversion of `np.int32(x)` and its like: Python's numbers are checked, NumPy's wrap."""
     if number.type.weak:
         return checked(cx, number, type)
     for path in number.path_types if type.dtype.kind in "iu" else ():
@@ -96,12 +96,12 @@ def constructed(cx: Context, number: Number, type: ScalarType) -> Number:
 
 
 def stored(cx: Context, number: Number, type: ScalarType) -> Number:
-    """As NumPy converts what is stored in an element. For a signed one it checks its own too."""
+    """The conversion of a store. For a signed element, NumPy's numbers are checked too."""
     return (checked if type.dtype.kind == "i" else constructed)(cx, number, type)
 
 
 def is_convertible(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
-    """Whether a float's whole part is one that an integer type has."""
+    """Whether a float's integer part is in an integer type's range."""
     (least, greatest), value = type.bounds, b.widened(value)
     # On a device with no float64, the bound must be exact with 32 bits too.
     if type.bits < 32 or not least:
@@ -132,7 +132,7 @@ def _unconvertible(value: float, target: str) -> Exception:
 
 
 def cast(cx: Context, number: Number, type: ScalarType) -> Number:
-    """As `astype` converts: nothing is checked."""
+    """The conversion of `astype`: nothing is checked."""
     b, kind = cx.b, dtypes.kind_of(type.dtype)
     if kind == "b":
         return Number(type, (truth(b, number),))
@@ -160,7 +160,7 @@ def cast(cx: Context, number: Number, type: ScalarType) -> Number:
 
 
 def _python_float(cx: Context, number: Number) -> Number:
-    """NumPy takes a Python int to any float by way of this."""
+    """NumPy converts a Python int to any float type by way of a Python float."""
     b = cx.b
     if number.known is not None:
         if abs(number.known) >= 2**1024 - 2**970:
@@ -173,7 +173,7 @@ def _python_float(cx: Context, number: Number) -> Number:
 
 
 def _wrapped(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
-    """NumPy takes a float to a wider integer, and wraps that. Beyond it, the result is ours."""
+    """NumPy converts a float to a wider integer, and wraps that. Beyond that range, we saturate."""
     wider = ir.I32 if type.bits < 32 else ir.I64
     if type.kind == "u" and type.bits < 64:  # the wider type's ends wrap to this one's
         return b.cast(b.cast(value, wider), type)

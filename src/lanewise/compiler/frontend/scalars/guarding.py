@@ -1,4 +1,4 @@
-"""Reads from Python's objects, and leaves guards that fail once a read would give another."""
+"""Reads Python objects at compile time, with guards that fail once a read would differ."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def own_attribute(cx: Context, owner: object, name: str) -> Any:
 
 def guarded_attribute(cx: Context, owner: object, name: str) -> Any:
     """`getattr`. If the attribute is missing, that is guarded too."""
-    # Even with an attribute of its own, an instance yields to a property that its class gains.
+    # A property that the class gains later would take precedence over the instance's attribute.
     shared = class_member(cx, owner if isinstance(owner, type) else type(owner), name)
     try:
         found = getattr(owner, name)
@@ -86,7 +86,7 @@ def guarded_attribute(cx: Context, owner: object, name: str) -> Any:
 
 
 def guarded_call(cx: Context, function: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
-    """Call a function that has no effects, and may look inside its arguments."""
+    """Call a pure function, and guard its result if its arguments are mutable."""
     result = function(*given, **named)
     has_callback = any(isinstance(each, types.FunctionType) for each in named.values())  # as `key=`
     if has_callback or not all(map(_is_immutable, identities((*given, *named.values())))):
@@ -97,7 +97,7 @@ def guarded_call(cx: Context, function: Callable[..., Any], /, *given: Any, **na
 
 def _guard_computed(cx: Context, owner: object, name: str, found: object, shared: object) -> None:
     if isinstance(found, _BOUND) and isinstance(shared, _METHODS):
-        return  # it is guarded by what it is made from
+        return  # the class's function has a guard already
     if getattr(owner, name) is found:
         cx.guard((id(owner), name), guards.Attribute(owner, name, found))
     elif not isinstance(owner, _UNCHANGING):
@@ -119,7 +119,7 @@ def _guard_result(
 
 def _is_immutable(value: object) -> bool:
     """Whether its truth, its comparisons and its text never change."""
-    # Lists and dataclasses come here as copies, made from values that have guards already.
+    # Lists and dataclasses are copies here, made from values that have guards already.
     is_copy = isinstance(value, list) or dataclasses.is_dataclass(value)
     by_identity = type, enum.Enum, types.FunctionType, types.ModuleType
     return is_copy or isinstance(value, (*_UNCHANGING, *by_identity))

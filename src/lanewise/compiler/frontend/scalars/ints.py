@@ -1,4 +1,8 @@
-"""Arithmetic on Python's ints. Each result has the right low 64 bits, and a test of the rest."""
+"""Arithmetic on Python's ints, which have 64 bits in a kernel but never wrap silently.
+
+Each result has the right low 64 bits, and an overflow test. `core/int_ranges.py` proves most tests
+needless, and `core/demanded_bits.py` drops those of results whose high bits are never used.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ class _Result(NamedTuple):
     low: ir.Value
     is_exact: ir.Value = TRUE
     is_negative: ir.Value | None = None
-    """Of a result that may be beyond an int64."""
+    """The sign, for a result that may be outside the int64 range."""
 
 
 def low_bits(x: Number) -> ir.Value:
@@ -47,14 +51,14 @@ def is_negative(cx: Context, x: Number) -> ir.Value:
 
 
 def is_large(cx: Context, x: Number) -> ir.Value:
-    """Whether it is above every int64."""
+    """Whether it is above the int64 range."""
     if not is_wide(x):
         return FALSE
     return cx.b.and_(cx.b.lt(low_bits(x), 0), cx.b.invert(is_negative(cx, x)))
 
 
 def magnitude(cx: Context, x: Number) -> ir.Value:
-    """As a uint64."""
+    """The absolute value, as a uint64."""
     b, low = cx.b, low_bits(x)
     return b.cast(b.select(is_negative(cx, x), b.unary(ops.NEG, low), low), U64)
 
@@ -83,7 +87,7 @@ def inverted(cx: Context, x: Number) -> Number:
 
 
 def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
-    """A divisor isn't 0, and a shift's count is an int64 that isn't negative."""
+    """The caller has checked that a divisor isn't 0, and that a shift count is a natural int64."""
     b, symbol, shown = cx.b, SYMBOLS[name], (x, y)
     name = SHIFTS.get(name, name)
     step = _step(cx, name, x, y)
@@ -110,7 +114,7 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
         copies = [_copied(b, n) for n in shown]
         cx.check(step.test, OverflowError, _OVERFLOW.format(symbol), *copies)
         if limits is INT64 and isinstance(low, ir.Op) and low in b.body[start:]:
-            # Behind the check, the passes know that it doesn't wrap.
+            # After the check, the passes know that the operation doesn't wrap.
             b.body.append(b.body.pop(b.body.index(low, start)))
     if sign is None or bounds.within(INT64):
         number = integer(*_recorded(cx, step, (low,), start))
@@ -147,7 +151,7 @@ def _range_of_result(cx: Context, name: str, x: Number, y: Number) -> IntRange:
     ranges = cx.ranges.of(x), cx.ranges.of(y)
     bounds = exact_range(name, *ranges)
     if name == "and" and bounds.low >= 0 and _may_have_wrapped(cx, x, y):
-        # What a mask lets overflow is beyond its own span.
+        # An operand that was allowed to wrap may be outside its range, so only a mask's counts.
         masks = [n.known for n in (x, y) if n.known is not None and n.known >= 0]
         return IntRange(0, max(masks or [each.high for each in ranges]), True)
     return bounds
@@ -202,7 +206,7 @@ def _wide(cx: Context, name: str, x: Number, y: Number, is_tested: bool) -> _Res
 
 
 def _sum(cx: Context, name: str, x: Number, y: Number) -> _Result:
-    """By a second word, in which a constant may have more bits, as in `h - 2**64`."""
+    """Add or subtract in 128 bits, as a constant may have more than 64, as in `h - 2**64`."""
     b, (p, q) = cx.b, map(low_bits, (x, y))
     low = b.binary(ops.TABLE[name], p, q)
     fits = b.binary(ops.TABLE[f"{name}_fits"], b.cast(p, U64), b.cast(q, U64))
@@ -259,7 +263,7 @@ def _copied(b: Builder, x: Number) -> Number:
 def _recorded(
     cx: Context, step: Step, parts: tuple[ir.Value, ...], start: int
 ) -> tuple[ir.Value, ...]:
-    """Tell `demand` of the step that was built from `start` on, unless nothing can have wrapped."""
+    """Record the step that was built from `start` on, unless nothing can have wrapped."""
     b, sources = cx.b, [part for operand in step.operands for part in operand]
     if not (step.test or any(map(cx.demanded.may_have_wrapped, sources))):
         return parts

@@ -1,4 +1,4 @@
-"""Loads and stores the number that a view with no axes stands for."""
+"""Loads and stores elements. An element is an `Array` with no axes."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def access(
     atomic: ops.Opcode | None = None,
     is_update: bool = False,
 ) -> ir.Value:
-    """An operation on an element, which names the array and the indices that it was taken with."""
+    """An operation on an element. It keeps the array and the indices as operands, if known."""
     offset, displacement = displaced(element.offset)
     if offset.code is ops.OFFSET and ir.pointer_of(offset) is element.pointer:
         index = offset.args
@@ -62,7 +62,7 @@ def stored_parts(cx: Context, element: Array, number: Number) -> list[ir.Value]:
 
 
 def is_written_since(cx: Context, count: int, read: Iterable[tuple[ir.Type, Set[int]]]) -> bool:
-    """Whether an array in one of these spaces, with these leaves, has had a later write."""
+    """Whether a write after the first `count` may touch these address spaces and leaves."""
     return any(
         element.pointer.type is space and (space is ir.SHARED or element.leaves & leaves)
         for space, leaves in read
@@ -71,7 +71,7 @@ def is_written_since(cx: Context, count: int, read: Iterable[tuple[ir.Type, Set[
 
 
 def parts_of(cx: Context, element: Array) -> list[Array]:
-    """The element, or else its real and its imaginary part."""
+    """The element itself, or the real and the imaginary part of a complex one."""
     precision.require(cx, element.dtype, "an element of")
     if element.dtype.kind != "c":
         return [element]

@@ -1,4 +1,4 @@
-"""Takes a value as the kind of operand that is needed, or says why it isn't one."""
+"""Converts a value to the kind of operand that is needed, or raises an error that names it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import same
 
 _SELECTS = 4
-"""Above so many constants, a table is cheaper than a chain of selects."""
+"""Above this many constants, a lookup table is cheaper than a chain of selects."""
 
 
 def number(cx: Context, value: Value, role: str) -> Number:
@@ -45,7 +45,7 @@ def array(value: Value, role: str) -> Array:
 
 
 def pick(cx: Context, index: ir.Value, options: Sequence[ir.Value]) -> ir.Value:
-    """`options[place]`, where the place is known to be in range."""
+    """`options[index]`, for an index that is known to be in range."""
     b, type = cx.b, options[0].type
     if all(same(option, options[0]) for option in options):
         return options[0]

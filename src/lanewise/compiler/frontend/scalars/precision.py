@@ -1,7 +1,7 @@
 """What the front end does for a device with no float64.
 
-It refuses a float64 that the user names or passes. Python's floats, and NumPy's own choices such as
-int32 / int32, keep their types here, and `passes/no_float64.py` gives them 32 bits afterwards.
+A float64 that the user names or passes is an error. Python's floats, and NumPy's own choices such
+as int32 / int32, keep their types here, and `passes/lowering/no_float64.py` narrows them later.
 """
 
 from __future__ import annotations

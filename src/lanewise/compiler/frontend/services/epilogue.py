@@ -1,6 +1,6 @@
-"""The kernel that follows each launch that uses the services, with that launch's state.
+"""The epilogue kernel, which follows each launch that uses the services, with that launch's state.
 
-So whoever waits for a launch, in any way, waits for its lines and for its blocks to be reclaimed.
+So any wait for a launch also waits for its printed lines, and for its heap blocks to be reclaimed.
 """
 
 from lanewise.compiler.frontend.services.hostcall import post_end

@@ -1,4 +1,4 @@
-"""Calls of host functions."""
+"""Translates calls of host functions, and encodes numbers as the 32-bit words of a hostcall."""
 
 from __future__ import annotations
 
@@ -168,7 +168,7 @@ def _received(marshalled: MarshalledType, parts: Iterator[ir.Value]) -> Value:
 
 
 def register(cx: Context, request: Request) -> Value:
-    """The host's number for it. As that is no constant, many requests can share one function."""
+    """The request's id. It isn't a constant, so many requests can share one outlined function."""
     cx.sites.requests.append(request)
     first = cx.b.parameter(Source.SETTING, axis=Setting.FIRST_REQUEST.value)
     return integer(cx.b.add(first, len(cx.sites.requests)))

@@ -1,15 +1,15 @@
 """How a kernel sends messages to the host. `native/queue/hostcall.cpp` is the other end.
 
 The hostcall buffer is pinned memory. Each of its words has one writer at a time, and is only loaded
-and stored. It holds the host's progress, slots for replies, and a ring of messages. A word of a
-message or a reply carries a stamp beside its data, so it needs no flag, no fence and no clearing.
-Places in the ring and reply slots are handed out in order, by atomics on `Area.COUNTERS`.
+and stored. It holds the host's read position, slots for replies, and a ring of messages. Each word
+of a message or a reply carries its lap's stamp, so it needs no flag, no fence and no clearing.
+Ring positions and reply slots are allocated in order, by atomics on `Area.COUNTERS`.
 
-Lanes that run in lockstep leave a loop together. So each wait is one loop, inside which a lane both
-takes and gives up what others wait for, and the test that ends it is against a word that it has
-just loaded: or LLVM would move a lane's last steps behind the loop, where it would never get.
-So is the test before it takes anything: or LLVM would merge that step of two branches' waits, and
-lanes that stand idle in one would hold what the other waits for.
+Lanes in lockstep leave a loop together. So each wait is one loop, inside which a lane both acquires
+and releases whatever other lanes wait for. Two of its tests compare with a zero that was just
+loaded. In the exit test, that stops LLVM from sinking the release below the loop, which the lane
+would never reach. In the test before the acquire, it stops LLVM from hoisting that step out of two
+branches' waits, where the inactive lanes of one would hold what the other waits for.
 """
 
 from typing import Any
@@ -38,7 +38,7 @@ def print_line(request: int, words: tuple[int, ...]) -> None:
 
 
 def call_host(request: int, words: tuple[int, ...], blank: tuple[int, ...]) -> tuple[int, ...]:
-    """The reply has as many words as `blank`. Each side sees what the other wrote before."""
+    """The reply has as many words as `blank`. Each side sees the other's earlier writes."""
     counters = area(Area.COUNTERS)
     system_fence()
     header = _header(Message.CALL, request, len(words) + 1, len(blank))
@@ -86,7 +86,7 @@ def _header(kind: Message, request: int, length: int, reply_length: int) -> int:
 
 
 def _post(message: tuple[int, ...]) -> int:
-    """Send a message that has no reply. Gives its end in the ring."""
+    """Send a message that has no reply. Gives the position of its end in the ring."""
     counters = area(Area.COUNTERS)
     position, tries = -1, 0
     while True:
@@ -100,7 +100,7 @@ def _post(message: tuple[int, ...]) -> int:
 
 
 def _send(position: int, message: tuple[Any, ...]) -> bool:
-    """Write a message, if the ring has room. Only the first that doesn't fit asks the host."""
+    """Write a message, if the ring has room. Only the first that doesn't fit polls the host."""
     counters = area(Area.COUNTERS)
     end, room = position + len(message), atomic.load(counters, KNOWN_READ) + layout.RING_WORDS
     if position <= room < end:

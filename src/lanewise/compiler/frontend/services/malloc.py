@@ -1,17 +1,17 @@
-"""`lw.malloc` and `lw.free`, as the device does them. No work-item ever waits for another.
+"""The device's allocator, behind `lw.malloc` and `lw.free`. No work-item ever waits for another.
 
 `Area.HEAP` is cut into pages, and `Area.PAGES` has a word for each, which is 0 while it is free:
 
     bits 20 to 63   the launch that owns it
     bits 16 to 19   its kind: slots of one size, or the head or a further page of a larger block
-    bits  0 to 15   the slots that are taken; or the block's pages, as far as they can be counted
+    bits  0 to 15   a bitmap of the slots that are taken; or the block's pages, saturated
 
-Large blocks fill the heap from one side, and slots from the other. A search starts at the page that
-its side's live bytes point to, which is the first free one where nothing has been freed. It goes on
-at random, further and further away, and last through all.
+Large blocks fill the heap from one end, and slots from the other. A search starts at the page that
+its end's count of live bytes points to, which is the first free one if nothing has been freed. It
+then probes at random, further and further away, and at last scans all pages.
 
-Behind the heap's pages, each place where a block can start counts how often one was freed there,
-from any value. A block's handle has its place and that count, so it is good for one `free`.
+After the heap's pages comes a generation counter for each possible start of a block. It begins at
+any value, and `free` increments it. A handle has the start and the generation, so it is valid once.
 """
 
 from typing import Any
@@ -114,14 +114,14 @@ def release(offset: int, handle: int) -> bool:
         span, left = seen & LOW, setting(Setting.HEAP_PAGES) - page
         while LOW <= span < left and _kind(atomic.load(pages, page + span)) == TAIL:
             span += 1
-        _give_back(page, span)
+        _free_pages(page, span)
         size = span << PAGE_BITS
     atomic.sub(area(Area.PAGES), LIVE + int(kind < HEAD), size >> SLOT_BITS)
     return True
 
 
 def reclaim() -> None:
-    """Free what a launch has left. This runs after it, in groups, with the same state."""
+    """Free the blocks that a launch has left. The epilogue kernel runs this."""
     words, pages = area(Area.PAGES), _pages()
     if global_id() == 0:
         atomic.compare_exchange(words, REFUSED, _owner(), 0)
@@ -161,7 +161,7 @@ def _kind(word: int) -> int:
 
 
 def _take_slot(page: int, bits: int, serial: int) -> int:
-    """A slot's offset in the page, or -1. `serial` spreads those who ask at once."""
+    """A slot's offset in the page, or -1. `serial` spreads concurrent callers over the slots."""
     pages, slots = _pages(), 1 << PAGE_BITS - bits
     key = _owner() | bits - SLOT_BITS + 1 << 16
     seen = int(atomic.load(pages, page))
@@ -186,11 +186,11 @@ def _take_pages(page: int, span: int) -> int:
     for k in range(span):
         word = _owner() | (TAIL << 16 if k else HEAD << 16 | min(span, LOW))
         if atomic.compare_exchange(pages, page + k, 0, word):
-            _give_back(page, k)
+            _free_pages(page, k)
             return -1 - k
     return 0
 
 
-def _give_back(page: int, span: int) -> None:
+def _free_pages(page: int, span: int) -> None:
     for k in range(span):
         atomic.store(_pages(), page + k, 0)

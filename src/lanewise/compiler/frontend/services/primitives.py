@@ -1,4 +1,4 @@
-"""What the services' preludes need beside the kernel language. Only the compiler calls these."""
+"""Built-ins for the services' device code. Users' kernels can't call them."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def setting(cx: Context, which: Value) -> Value:
 
 @primitive
 def state_address(cx: Context) -> Value:
-    """No two launches that run at once have the same. It is a multiple of 16."""
+    """The address of the launch's state: unique among running launches, and a multiple of 16."""
     return integer(cx.b.op(ops.ADDRESS, ir.I64, cx.b.parameter(Source.STATE, type=ir.GLOBAL)))
 
 
@@ -63,7 +63,7 @@ def write_buffer(cx: Context, index: Value, word: Value) -> None:
 
 
 def _in_buffer(cx: Context, operation: ops.Opcode, index: Value, *word: ir.Value) -> ir.Value:
-    offset = cx.b.mul(operands.int64(cx, index, "a place"), 8)
+    offset = cx.b.mul(operands.int64(cx, index, "an index"), 8)
     access = _SHARED_WITH_HOST._replace(operation=operation)
     return cx.b.op(ops.ATOMIC, ir.U64, pointer_to(cx, Area.HOSTCALL), offset, *word, attr=access)
 
@@ -80,6 +80,6 @@ def pause(cx: Context, attempts: Value) -> None:
 
 @primitive
 def fail_late(cx: Context, number: Value) -> None:
-    """Unless the number is 0, report it as a failure of the launch whose state this one has."""
+    """Unless the number is 0, report it as a failure of the launch before this epilogue."""
     value = operands.int64(cx, number, "a number")
     cx.b.effect(ops.CHECK, cx.b.eq(value, 0), value, attr=ir.Failure(LATE_SITE, cx.kernel.root))

@@ -1,1 +1,1 @@
-"""The walk over the syntax tree."""
+"""The walk over the syntax tree, and the entry point: `kernel.translate`."""

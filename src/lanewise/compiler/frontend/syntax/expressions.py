@@ -204,7 +204,7 @@ def _short_circuit(
 def _decide(
     frame: Frame, node: ast.expr, value: Value, decisive: bool, rest: Callable[[], Value]
 ) -> Value:
-    """`value` if its truth is `decisive`, and else the rest of the expression."""
+    """Short-circuit: `value` if its truth is `decisive`, and else the rest of the expression."""
     cx = frame.cx
     cx.descend()
     test = operators.truth(cx, value)

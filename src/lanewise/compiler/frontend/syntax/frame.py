@@ -94,7 +94,7 @@ class Frame:
 
     @contextmanager
     def holding(self, value: Value) -> Iterator[None]:
-        """Count a value that a statement is still working on as a variable's."""
+        """Treat a temporary as a variable, so that `assign_field` sees it as another reference."""
         name = f"<{ir.next_serial()}>"
         self.variables[name] = value
         try:
@@ -102,15 +102,15 @@ class Frame:
         finally:
             del self.variables[name]
 
-    def home(self, name: str) -> Frame | None:
-        """This frame, or the one around it, that has the variable."""
+    def owner_of(self, name: str) -> Frame | None:
+        """The frame that has the variable: this one, or an enclosing one."""
         frame: Frame | None = self
         while frame and name not in frame.variables:
             frame = frame.parent
         return frame
 
     def read(self, name: str) -> Value:
-        if (frame := self.home(name)) is None:
+        if (frame := self.owner_of(name)) is None:
             return lift(self.cx, self._outer(name))
         value = frame.variables[name]
         problem = f"cannot access local variable '{name}' where it is not associated with a value"

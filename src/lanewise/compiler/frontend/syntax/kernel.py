@@ -1,4 +1,4 @@
-"""Translates a whole kernel, in as many rounds as its variables' types need."""
+"""Translates a whole kernel, in as many attempts as its variables' types need to settle."""
 
 from __future__ import annotations
 
@@ -37,12 +37,12 @@ def translate(
             _attempt(cx, function, signature)
         except SourceError as error:
             if cx.deferred and cx.deferred[0].builtin is UnboundLocalError:
-                cx.deferred = None  # the round may have ended before the variable's assignment
+                cx.deferred = None  # the attempt may have ended before the variable's assignment
             cx.deferred = cx.deferred or (error, cx.b.location)
         except RecursionError:
             problem = "the kernel is nested too deeply"
             cx.deferred = SourceError(RecursionError, problem), cx.b.location
-        except Exception as error:  # from a constant's own methods, or else a fault of ours
+        except Exception as error:  # from a constant's own methods, or else a bug in the compiler
             problem = f"this could not be compiled ({type(error).__name__}: {error})"
             cx.deferred = cx.deferred or (SourceError(RuntimeError, problem), cx.b.location)
             cx.deferred[0].__cause__ = error
@@ -60,7 +60,7 @@ def translate(
 
 
 def _take_error(cx: Context) -> CompileError:
-    """No round keeps its error: the traceback's frames hold the round, and the user's arrays."""
+    """Take the error out of the context. Its traceback would make a cycle that holds arrays."""
     assert cx.deferred
     (cause, location), cx.deferred = cx.deferred, None
     error = compile_error(cause.builtin, cause.message, location, cause.fix)

@@ -48,14 +48,14 @@ class Liveness:
         return self._names_in(self._assigned.get(node, 0) & self._locals)
 
     def live_after(self, node: ast.AST) -> tuple[str, ...]:
-        """Of the names that `node` assigns. After an expression, all of them count."""
+        """The live names that `node` assigns. After an expression, all of them count as live."""
         return self._live(node, self._after.get(node, -1))
 
     def live_at_top(self, loop: ast.AST) -> tuple[str, ...]:
         return self._live(loop, self._top[loop])
 
     def may_own(self, name: str) -> bool:
-        """Whether every other reference to the variable's object would be in a variable too."""
+        """Whether the variable is a local that no nested scope captures."""
         return not self._bits[name] & (self._captured | ~self._locals)
 
     def _live(self, node: ast.AST, live: int) -> tuple[str, ...]:

@@ -1,8 +1,8 @@
-"""Makes a real function of a helper that is large and is called again and again.
+"""Outlining: makes a real function of a large helper that is called many times.
 
-Inlining alone costs a copy for each path of calls, and helpers that each call the next one twice
-have exponentially many. A function is made for each set of argument forms and constants. It hands a
-failure back to its caller as results: the site's number, the path to it, and the site's values.
+Inlining alone costs a copy for each call path, and helpers that each call the next one twice have
+exponentially many. A function is specialised on its arguments' types and constants. It returns a
+failure to its caller as extra results: the site's number, the call path, and the site's values.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value, values
 from lanewise.compiler.frontend.core.errors import Unreachable
 from lanewise.compiler.frontend.core.int_ranges import IntRange
 from lanewise.compiler.frontend.core.values import HostObject, Opaque, Static, Tuple, within
-from lanewise.compiler.frontend.scalars.atomic_access import replace_checks
+from lanewise.compiler.frontend.flow.joins import replace_checks
 from lanewise.compiler.frontend.syntax.frame import Closure
 from lanewise.compiler.ir import U64, ops
 from lanewise.compiler.ir.builder import Builder
@@ -37,7 +37,7 @@ Inline = Callable[[dict[str, Value]], Value]
 class _Outlined(NamedTuple):
     function: ir.Function
     inputs: list[ir.Input]
-    """What it uses of the launch, which follows its arguments."""
+    """The launch's inputs that it uses, which are passed after its arguments."""
     result: Value
     parts: list[ir.Value]
     """The result's parts. The constants among them aren't returned."""
@@ -83,14 +83,14 @@ def call(cx: Context, callee: Closure | Static, given: dict[str, Value], inline:
 
 
 def _captured(values: list[Value]) -> list[Cell]:
-    """The variables around them that nested functions among the values may read."""
+    """The enclosing variables that the closures among these values may read."""
     cells: dict[tuple[int, str], Cell] = {}
     pending = list(values)
     while pending:
         for function in [item for item in within(pending.pop()) if isinstance(item, Closure)]:
             names = [node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)]
             homes = [(function.defaults, name) for name in function.defaults]
-            homes += [(frame.variables, n) for n in names if (frame := function.parent.home(n))]
+            homes += [(frame.variables, n) for n in names if (frame := function.parent.owner_of(n))]
             for variables, name in homes:
                 if (id(variables), name) not in cells:
                     cells[id(variables), name] = variables, name
@@ -107,13 +107,13 @@ def _range(cx: Context, part: ir.Value) -> IntRange | None:
     return cx.ranges.of_part(part).coarse() if part.type in (ir.I64, ir.BOOL) else None
 
 
-def _pass_ranges(cx: Context, givers: list[ir.Value], takers: Sequence[ir.Value]) -> None:
-    for giver, taker in zip(givers, takers, strict=True):
-        if bounds := _range(cx, giver):
-            cx.ranges.known[taker] = bounds
+def _pass_ranges(cx: Context, sources: list[ir.Value], targets: Sequence[ir.Value]) -> None:
+    for source, target in zip(sources, targets, strict=True):
+        if bounds := _range(cx, source):
+            cx.ranges.known[target] = bounds
 
 
-def _variable(parts: list[ir.Value]) -> list[ir.Value]:
+def _non_constant(parts: list[ir.Value]) -> list[ir.Value]:
     return [part for part in parts if not isinstance(part, ir.Const)]
 
 
@@ -148,7 +148,7 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Ou
     assert b.location
     failure = InCallee(len(b.location.chain()), tuple(calls))
     returned = result.split()
-    _complete(cx, function, body, _variable(returned), failure)
+    _complete(cx, function, body, _non_constant(returned), failure)
     kernel.functions.append(function)
     return _Outlined(function, _pass_inputs(function), result, returned, failure)
 
@@ -156,7 +156,7 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Ou
 def _complete(
     cx: Context, function: ir.Function, body: ir.Body, results: list[ir.Value], failure: InCallee
 ) -> None:
-    """Give the function its body, in which each check has become a way to return."""
+    """Give the function its body, in which a failed check returns."""
     b = Builder(function.body)
     outputs = [b.variable(constant(result.type, 0)) for result in results]
     report: list[ir.Variable] = []
@@ -208,7 +208,7 @@ def _pass_inputs(function: ir.Function) -> list[ir.Input]:
 
 def _call(cx: Context, outlined: _Outlined, arguments: Value) -> Value:
     b, function = cx.b, outlined.function
-    given = *_variable(arguments.split()), *outlined.inputs
+    given = *_non_constant(arguments.split()), *outlined.inputs
     call = b.op(ops.CALL, ir.U8, *given, attr=function)
     results = iter([b.op(ops.RESULT, t, call, attr=k) for k, t in enumerate(function.results)])
     parts = [part if isinstance(part, ir.Const) else next(results) for part in outlined.parts]

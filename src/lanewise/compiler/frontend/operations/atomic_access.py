@@ -1,4 +1,4 @@
-"""Atomic accesses to an element: by the hardware's own, by compare-and-swap, or under a lock."""
+"""Atomic accesses to an element: native, by compare-and-swap, or under a lock."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from lanewise.compiler.frontend.core import Context
 from lanewise.compiler.frontend.core.dtypes import memory_type, strong
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array
+from lanewise.compiler.frontend.flow.joins import replace_checks
 from lanewise.compiler.frontend.scalars import memory
 from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.ir import U32, U64, ops
-from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer, rewrite
+from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer
 from lanewise.compiler.ir.folding import constant
 
 Change: TypeAlias = Callable[[Number], Number]
@@ -55,10 +56,10 @@ def compare_and_swap(
     change: Change,
     on_contention: Callable[[ir.Value, ir.Block], None] | None = None,
 ) -> Number:
-    """Try again and again, until no other work-item has come between. Gives the old value.
+    """Update the element in a compare-and-swap loop, and give the old value.
 
-    `on_contention` may make the update in another way once one has, given what that left, and then
-    leave the block.
+    `on_contention` gets the value that a failed swap found. It may make the update in another way,
+    and then exit the block that it is given.
     """
     b, dtype = cx.b, element.dtype
     bits = ir.NUMBERS["u", memory_type(dtype).bits]
@@ -77,12 +78,12 @@ def compare_and_swap(
 
 
 def under_lock(cx: Context, element: Array, change: Change) -> None:
-    """For an element that no atomic covers. Its address picks one of the kernel's own locks.
+    """Update an element that no atomic covers. Its address hashes to one of the kernel's locks.
 
-    One covers 16 bytes, and so both parts of a complex number.
+    A lock covers 16 bytes, and so both parts of a complex number.
 
-    Lanes in lockstep leave a loop together, so a lane takes and gives up the lock in one iteration.
-    It leaves by a test against a word that it has loaded, or LLVM would move those steps behind it.
+    Lanes in lockstep leave a loop together, so a lane acquires and releases in one iteration. The
+    exit tests a word that was loaded there, or LLVM would sink the critical section after the loop.
     """
     b, locks = cx.b, cx.b.input(ops.LOCKS, 2**_LOCK_BITS + 1, ir.GLOBAL)
     address = b.cast(b.add(b.op(ops.ADDRESS, ir.I64, element.pointer), element.offset), U64)
@@ -116,19 +117,6 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
     if may_fail:  # the same value fails again, now that no lock is held
         with b.when(b.invert(b.get(is_stored))):
             memory.stored_parts(cx, element, change(Number(old.type, tuple(map(b.get, seen)))))
-
-
-def replace_checks(body: ir.Body, on_failure: Callable[[Builder, ir.Statement], None]) -> None:
-    """Turn each check into a branch to the code that `on_failure` builds."""
-
-    def each(b: Builder, statement: ir.Statement) -> None:
-        if statement.code is ops.CHECK:
-            with b.when(b.invert(statement.args[0])):
-                on_failure(b, statement)
-        else:
-            b.body.append(statement)
-
-    rewrite(body, each)
 
 
 def _back_off(b: Builder, attempts: ir.Variable) -> None:
