@@ -40,7 +40,7 @@ def python_scalar(cx: Context, number: Number) -> Number:
 
 def convert(cx: Context, number: Number, type: ScalarType) -> Number:
     """The conversion of an operand: an integer that doesn't fit is an error."""
-    if number.type == type and not number.is_python_int:
+    if number.type == type and not (isinstance(number.value, ir.Const) and number.is_python_int):
         return number
     are_integers = number.kind in "iu" and type.dtype.kind in "iu"
     if are_integers and (ok := fits(cx, number, type)) is not TRUE:
