@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ LEVELS = ["base", "queue", "drivers stream", "scheduler arrays launch"]
 
 
 def classes(module):
-    return [node for node in ast.walk(TREES[module]) if isinstance(node, ast.ClassDef)]
+    return [node for node in TREES[module].body if isinstance(node, ast.ClassDef)]
 
 
 RUNTIME = {
@@ -37,6 +38,7 @@ RUNTIME = {
 RUNTIME["_native.Stream"] = next(each for each in classes("_native.pyi") if each.name == "Stream")
 
 
+@cache
 def members(kind):
     """The names that a class defines, or inherits from a class of the runtime."""
     names = set()
