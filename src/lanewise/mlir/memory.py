@@ -14,7 +14,7 @@ from lanewise.runtime.memory.pinned_staging import BYTE
 
 allocations: dict[int, Storage] = {}
 starts: defaultdict[DeviceContext, Addresses] = defaultdict(Addresses)
-"""The same addresses, for C++."""
+"""The keys of `allocations` by device context, for C++."""
 
 
 def allocate(size: int, stream: int, shared: int) -> int:

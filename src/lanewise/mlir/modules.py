@@ -64,7 +64,7 @@ class Kernel:
         self.code, self.name, self.handle = code, name, handles.new()
         self.loaded: dict[DeviceContext, LoadedKernel] = {}
         self.last: tuple[tuple[int, ...], DeviceContext, Relaunch, LoadedKernel] | None = None
-        """Its last launch, after the sizes and the count of arguments that it had."""
+        """The last launch's sizes and count of arguments, and what is needed to repeat it."""
         self.asked = 0
         """A handle from the program's last request for it. A synchronous launch's is newer."""
 

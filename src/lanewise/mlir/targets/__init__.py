@@ -14,7 +14,7 @@ from lanewise.mlir.targets import amdgcn, nvptx, spirv
 
 
 def choose(program: str, target: str, folder: Path) -> Pipeline | None:
-    """It is to run in `folder`, so that no option needs a user's path."""
+    """The pipeline is to run in `folder`, so that no option needs a user's path."""
     kind = targets.find(target)
     if not re.search(r"^ *gpu\.module ", program, re.MULTILINE):
         return Pipeline("", "")

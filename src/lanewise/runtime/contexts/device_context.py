@@ -113,13 +113,9 @@ class DeviceContext(StreamOwner):
         idle = self.idle_streams[priority]
         with suppress(IndexError):  # other threads take them too
             for _ in range(min(len(idle), MAX_POLLS)):
-                stream, is_reusable = idle.popleft(), False
-                try:
-                    if is_reusable := stream.is_reusable():
-                        return stream
-                finally:
-                    if not is_reusable:
-                        idle.append(stream)
+                if (stream := idle.popleft()).is_reusable():
+                    return stream
+                idle.append(stream)
         return self._create_stream(priority)
 
     @contextmanager

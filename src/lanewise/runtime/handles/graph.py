@@ -31,7 +31,7 @@ class Step(NamedTuple):
 
     submission: Submission
     launch: tuple[Relaunch, tuple[Any, ...]] | None = None
-    """For a kernel of ours, how to record it again. Its plan is the submission's owner."""
+    """For a Python kernel, how to record it again. Its plan is the submission's owner."""
 
     @property
     def plan(self) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
@@ -26,6 +26,9 @@ CHUNK = 4 << 20
 LARGE = 2 * CHUNK
 MAX_THREADS = 8
 
+Step = Callable[[View, int, int], object]
+"""Takes a chunk, and the offset and the size of the piece that goes through it."""
+
 
 def upload(stream: StreamImpl, destination: View, address: int, owner: object) -> None:
     """Fill the view's bounds from `owner`'s memory, which is free again when this returns."""
@@ -36,72 +39,62 @@ def upload(stream: StreamImpl, destination: View, address: int, owner: object) -
         command = Command(Kind.COPY, [begin + offset, chunk.ptr, size])
         stream.submit(command, [chunk], [_piece(destination, offset, size)])
 
-    def work(pieces: Iterator[tuple[int, int]]) -> None:
-        sent: deque[tuple[View, SyncPoint]] = deque()
-        for offset, size in pieces:
-            if len(sent) < 2:
-                chunk = _chunk(stream, CHUNK)
-            else:
-                chunk, point = sent.popleft()
-                point.wait()
-            send(chunk, offset, size)
-            sent.append((chunk, stream.record()))
-
     if end - begin < LARGE:
         send(_chunk(stream, end - begin), 0, end - begin)
     else:
-        _share(work, end - begin, owner)
+        _pipeline(stream, end - begin, owner, send, None)
 
 
 def download(stream: StreamImpl, address: int, source: View, owner: object) -> None:
     """Fill `owner`'s memory from the view's bounds."""
     begin, end = source._bounds
 
-    def work(pieces: Iterator[tuple[int, int]]) -> None:
-        asked: deque[tuple[View, SyncPoint, int, int]] = deque()
+    def request(chunk: View, offset: int, size: int) -> None:
+        command = Command(Kind.COPY, [chunk.ptr, begin + offset, size])
+        stream.submit(command, [_piece(source, offset, size)], [chunk])
 
-        def receive() -> View:
-            chunk, point, offset, size = asked.popleft()
-            point.wait()
-            ctypes.memmove(address + offset, chunk.ptr, size)
-            return chunk
+    def receive(chunk: View, offset: int, size: int) -> None:
+        ctypes.memmove(address + offset, chunk.ptr, size)
 
-        for offset, size in pieces:
-            chunk = _chunk(stream, CHUNK) if len(asked) < 2 else receive()
-            command = Command(Kind.COPY, [chunk.ptr, begin + offset, size])
-            stream.submit(command, [_piece(source, offset, size)], [chunk])
-            asked.append((chunk, stream.record(), offset, size))
-        while asked:
-            receive()
-
-    _share(work, end - begin, owner)
+    _pipeline(stream, end - begin, owner, request, receive)
 
 
-def _share(work: Callable[[Iterator[tuple[int, int]]], None], size: int, owner: object) -> None:
-    """Run `work` on this thread and on others, which take the pieces from one list."""
-    offsets = deque(range(0, size, CHUNK))
+def _pipeline(stream: StreamImpl, size: int, owner: object, start: Step, end: Step | None) -> None:
+    """Call `start` for each piece, and `end` once the device has copied it, on several threads."""
+    offsets = list(range(0, size, CHUNK))  # emptying it stops the threads
+    untaken = iter(offsets)
     errors: list[BaseException] = []
 
-    def pieces() -> Iterator[tuple[int, int]]:
-        while not errors:
-            try:
-                offset = offsets.popleft()
-            except IndexError:
-                return
-            yield offset, min(CHUNK, size - offset)
+    def work() -> None:
+        in_flight: deque[tuple[SyncPoint, tuple[View, int, int]]] = deque()
+
+        def finish_oldest() -> View:
+            point, piece = in_flight.popleft()
+            point.wait()
+            if end:
+                end(*piece)
+            return piece[0]
+
+        for offset in untaken:
+            chunk = _chunk(stream, CHUNK) if len(in_flight) < 2 else finish_oldest()
+            start(*(piece := (chunk, offset, min(CHUNK, size - offset))))
+            in_flight.append((stream.record(), piece))
+        while end and in_flight:
+            finish_oldest()
 
     def run(_owner: object) -> None:  # after an exception, the thread may outlive its caller
         try:
-            work(pieces())
+            work()
         except BaseException as error:
             errors.append(error)
+            offsets.clear()
 
     threads = []
     try:
         with suppress(RuntimeError):  # no more threads can start
             for _ in range(min(_threads(), size // LARGE) - 1):
                 threads.append(process.start_thread(run, owner))
-        blocking(work, pieces())
+        blocking(work)
         for thread in threads:
             blocking(thread.join)
     finally:

@@ -99,7 +99,7 @@ class Scheduler(Uncopyable):
 
     @property
     def streams(self) -> list[ScheduledStream]:
-        """Those that haven't been dropped, the oldest first."""
+        """The streams that haven't been dropped, the oldest first."""
         return [stream for reference in self._streams if (stream := reference()) is not None]
 
     def stream(

@@ -122,7 +122,7 @@ class StreamImpl(WaitableStream):
         return self.scheduled
 
     def close(self) -> None:
-        """Its work must have finished. A borrowed handle is left alone."""
+        """Destroy a stream whose work has finished. A borrowed handle is left alone."""
         while self.scheduled and not self.scheduled.leave(POLL_SECONDS):
             pass
         if self.tracer:

@@ -117,7 +117,7 @@ class WaitableStream(ReportingStream):
         self.is_users_own = False
         """Whether the user created that `Stream`, as opposed to asking for an existing one."""
         self.scheduled: ScheduledStream | None = None
-        """Its latest entry in a scheduler."""
+        """The scheduler's side of the stream, from when it was last scheduled."""
         self.abandoned = -1
         """Its last command when Ctrl-C last interrupted a wait."""
         self._points: deque[SyncPoint] = deque()

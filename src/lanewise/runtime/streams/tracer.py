@@ -55,7 +55,7 @@ class Span:
         self.queued = time.monotonic()
 
     def timed(self, command: Command) -> Command:
-        """The same command, between two events."""
+        """The command, between two timed events."""
         take = self._tracer.devctx.timing_events.take
         self.calibration = self._tracer.devctx.clock.calibration()
         self.events = opening, closing = take(), take()
@@ -63,7 +63,7 @@ class Span:
         return command.timed(opening.handle, closing.handle)
 
     def timing(self, callback: Callable[[SyncPoint], object]) -> Callable[[SyncPoint], None]:
-        """The same callback, on the host's clock. A wait began when it was queued."""
+        """The callback, timed by the host's clock. A wait's span starts when it was queued."""
 
         def timed(before: SyncPoint) -> None:
             start = self.queued
