@@ -13,7 +13,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from lanewise.compiler import ir, stages
-from lanewise.compiler.passes.cpu.barrier_liveness import shorten_live_ranges
 from lanewise.compiler.passes.cpu.licm import hoist_invariants
 from lanewise.compiler.passes.cpu.privatised_atomics import find_privatisable
 from lanewise.compiler.passes.lowering.soft_halves import SOFT_HALVES
@@ -58,7 +57,6 @@ class Cpu:
             Stage("privatised_atomics", _privatise_atomics),
             stages.unrolling(40, 40),
             stages.on_units("narrowing", narrow_lanes),
-            stages.on_units("barrier_liveness", shorten_live_ranges),
             stages.lowering({} if self.instructions.converts_halves else SOFT_HALVES),
             *([stages.fusing(leaves_rest=False)] if self.instructions.fuses else []),
             stages.barriers(checks=True),
