@@ -66,7 +66,7 @@ class KernelBuilder(Builder):
 
     def check(self, ok: Value, exception: HostExpression, *values: Value) -> None:
         """Unless `ok`, the work-item stops, and the host raises `exception` at `location`."""
-        assert self.location
+        assert self.location, "set the builder's `location` before a check"
         failure = ir.Failure(self.sites.add(Site(self.location, exception)), self.kernel.root)
         self.effect(ops.CHECK, ok, *self.leading_indices, *map(self.widened, values), attr=failure)
 

@@ -12,10 +12,12 @@ from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.verifier import InvalidIr, verify
 from lanewise.compiler.signature import Options, Signature
 
-TYPES, SCOPE = "which its row of the table doesn't allow", "outside its scope"
+TYPES, SCOPE = "` doesn't allow", "outside its scope"
 LOAD = "load {leaves=0 alignment=4} pointer.0.0:global 0"
 ATOMIC = "%x: i32 = atomic {leaves=0 alignment=4 operation=add} pointer.0.0:global 0 1:i32"
-ARRAY = "%a: array = array pointer.0.0:global 0 8 4|%x: f32 = array_load {alignment=4} %a 0"
+ARRAY = (
+    "%a: array = array pointer.0.0:global 0 8 4|%x: f32 = array_load {leaves=0 alignment=4} %a 0"
+)
 CALL = "%c: u8 = call {@f} 1|<function ^f @f i64 -> f32|return 1.0:f32"
 
 # The valid lines, the text to replace in them and its replacement, and the complaint.
@@ -27,6 +29,7 @@ MISTAKES = {
     "the wrong result": ("%x: bool = lt 1 2", "bool", "i64", TYPES),
     "a condition that is no bool": ("if True", "True", "1", TYPES),
     "no attribute": (f"%x: f32 = {LOAD}", " {leaves=0 alignment=4}", "", "has None as a access"),
+    "another leaf": (f"%x: f32 = {LOAD}", "leaves=0", "leaves=1", "doesn't name the leaf"),
     "an input with no axis": ("%x: i64 = neg index.0", ".0", "", "has None as a axis"),
     "a value from a branch": ("if True|  %x: i64 = neg 1|  %y: i64 = neg %x", "  %y", "%y", SCOPE),
     "a variable from a block": ("block ^b|  declare {$v:i64}|  set {$v} 1", "  set", "set", SCOPE),

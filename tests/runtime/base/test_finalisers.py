@@ -38,6 +38,7 @@ MAKERS = {
 
 @pytest.mark.parametrize("name", MAKERS)
 def test_dropping_an_object_runs_no_bytecode(device, name):
+    others, gc.callbacks[:] = gc.callbacks[:], []  # Hypothesis and JAX each have one
     gc.collect()
     made, calls = MAKERS[name](), []
     device.synchronize()
@@ -47,7 +48,8 @@ def test_dropping_an_object_runs_no_bytecode(device, name):
         gc.collect()
     finally:
         sys.setprofile(None)
-    assert [code for code in calls if "hypothesis" not in code.co_filename] == []
+        gc.callbacks[:] = others
+    assert calls == []
 
 
 def test_a_weak_set_may_change_while_it_is_read():

@@ -164,7 +164,7 @@ class Builder:
         return self.binary(ops.XOR, value, -1)
 
     def unary(self, opcode: Opcode, value: Value) -> Value:
-        return self.op(opcode, value.type, value)
+        return self.op(opcode, BOOL if opcode.result == "bool" else value.type, value)
 
     def math(self, opcode: Opcode, *args: Value) -> Value:
         return self.op(opcode, args[0].type, *args)

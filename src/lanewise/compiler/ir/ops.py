@@ -45,11 +45,13 @@ class Opcode:
         is_convergent: bool = False,
         cost: int = 1,
     ) -> None:
+        self.signature = signature
         operands, _, result = signature.partition("->")
         self.name, self.operands, self.result = name, operands.split(), result.strip() or "void"
         self.effect, self.is_pure = effect, effect is Effect.NONE
         self.attribute, self.is_convergent, self.cost = attribute, is_convergent, cost
-        TABLE[name] = self
+        if TABLE.setdefault(name, self) is not self:
+            raise ValueError(f"the table already has an operation called {name!r}")
 
     def __repr__(self) -> str:
         return self.name

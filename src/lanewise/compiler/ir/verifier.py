@@ -7,6 +7,7 @@ from functools import cache
 from typing import get_type_hints
 
 from lanewise.compiler import ir
+from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.ir import ops
 
 _CLASSES = {
@@ -64,7 +65,7 @@ def _problem(
     if op.code in lowered or result in lowered or not lowered.isdisjoint(types):
         return f"should have been lowered: {types} -> {result}"
     if not _has_signature(op.code, types, result):
-        return f"has the types {types} -> {result}, which its row of the table doesn't allow"
+        return f"has the types {types} -> {result}, which `{op.code.signature}` doesn't allow"
     for node in (op, *[arg for arg in op.args if isinstance(arg, ir.Input)]):
         if not isinstance(node.attr, _ATTRIBUTES[node.code.attribute]):
             return f"has {node.attr!r} as a {node.code.attribute}"
@@ -84,6 +85,10 @@ def _problem(
         if indices != (ir.I64,) * ir.rank_of(op.args[0]):
             return "lacks an i64 index for an axis of its array"
     if op.code.attribute == "access":
+        word = ir.pointer_of(op).attr
+        is_argument = isinstance(word, Parameter) and word.source is Source.POINTER
+        if is_argument and ir.pointer_of(op).parameter.leaf not in op.access.leaves:
+            return "doesn't name the leaf that it accesses"
         kinds = ops.ATOMIC_KINDS if ops.LOWERED.get(op.code, op.code) is ops.ATOMIC else (None,)
         return None if op.access.operation in kinds else f"can't be a {op.access.operation}"
     return None

@@ -241,3 +241,11 @@ def test_the_defaults_carry_a_kind_through_control_flow(device):
 def test_what_a_kind_leaves_out_is_a_compile_error(body, message):
     with pytest.raises(lw.CompileError, match=message):
         launch(body)
+
+
+def test_a_kind_with_slots_is_refused_as_its_parts_would_be_lost():
+    with pytest.raises(TypeError, match="Slotted can't have slots"):
+
+        @dataclass(eq=False, slots=True)
+        class Slotted(Value):
+            item: Value

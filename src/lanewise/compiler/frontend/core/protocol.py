@@ -39,6 +39,10 @@ class Value:
     strict_equality: ClassVar[bool] = False
     """Whether `==` with another type is an error, not `False`, if `compare` declines."""
 
+    def __init_subclass__(cls) -> None:
+        if "__slots__" in vars(cls):
+            raise TypeError(f"{cls.__name__} can't have slots: its parts are found in its __dict__")
+
     def describe(self) -> str:
         """Its type, for an error message."""
         return type(self).__name__.lower()

@@ -22,7 +22,7 @@ def reads_and_writes(kernel: ir.Kernel) -> tuple[frozenset[int], frozenset[int]]
             reads |= op.access.leaves if action is not ops.STORE else set()
             writes |= op.access.leaves if action is not ops.LOAD else set()
         elif not op.code.is_pure and op.code not in _MODELLED:
-            raise NotImplementedError(f"the passes don't know `{op.code}`, and no stage lowered it")
+            raise NotImplementedError(f"the passes don't know `{op.code}`: see `_MODELLED`")
     return frozenset(n for n in reads if n >= 0), frozenset(n for n in writes if n >= 0)
 
 

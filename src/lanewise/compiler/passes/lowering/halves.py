@@ -16,9 +16,13 @@ from lanewise.compiler.ir import F16, F32, F64, HALVES, U16, U32, Op, Value, Var
 from lanewise.compiler.ir.builder import Builder, expand
 
 _ARITHMETIC = ops.ADD, ops.SUB, ops.MUL, ops.DIV
-_EXACT = "floor ceil trunc rint copysign minimum maximum fmin fmax logb fmod"
-_ROUNDED = {*_ARITHMETIC, ops.SUBGROUP_SUM, ops.SUBGROUP_CUMSUM, *ops.MATH}
-_ROUNDED -= {ops.TABLE[name] for name in _EXACT.split()}
+_EXACT = {
+    *(ops.NEG, ops.ABS, ops.SELECT, ops.GET, ops.RESULT),
+    *(ops.SUBGROUP_SHUFFLE, ops.SUBGROUP_MIN, ops.SUBGROUP_MAX),
+    *(ops.MINIMUM, ops.MAXIMUM, ops.FMIN, ops.FMAX, ops.LOGB),
+    *(ops.TABLE[name] for name in ("floor", "ceil", "trunc", "rint", "copysign", "fmod")),
+}
+"""Of halves, these give a half's value. The result of any other operation is rounded."""
 
 
 def lower_halves(kernel: ir.Kernel) -> None:
@@ -79,7 +83,7 @@ def _lower(b: Builder, op: Op, source: ir.Type | None) -> Value | None:
         op.attr = ir.Flag.EXACT
     if op.code is ops.LOAD:
         return _decode(b, op, half)
-    return _rounded(b, op, half) if op.code in _ROUNDED else None
+    return None if op.code in _EXACT else _rounded(b, op, half)
 
 
 def _round_to_odd(b: Builder, value: Value) -> Value:

@@ -167,7 +167,7 @@ class InstructionWriter(FunctionWriter):
         if opcode in FORMS and len(args) == 2:
             return self.op(opcode, *args)
         if opcode not in FORMS and opcode not in ops.MATH:
-            raise NotImplementedError(f"no stage lowered `{opcode}`, and the target can't emit it")
+            raise NotImplementedError(f"no stage lowered `{opcode}`, and `FORMS` lacks it")
         lanes = max(arg.lanes for arg in args)
         args = [self.splat(arg, lanes) for arg in args]
         return self.math(opcode, *args) if opcode in ops.MATH else FORMS[opcode](self, *args)
