@@ -288,13 +288,14 @@ def test_ctrl_c_as_a_stream_is_made_frees_nothing_that_is_being_cleared(on_rig):
             signal.raise_signal(signal.SIGINT)
             return wait(*arguments, **named)
 
-        wait, interrupts = Queue.wait, 0
+        wait, interrupts, kept = Queue.wait, 0, []
         for _ in range(40):
             Queue.wait = ctrl_c_once
             try:
                 lw.Stream()
             except KeyboardInterrupt:
                 interrupts += 1
+            kept.append(lw.Stream())  # the interrupted one, which the next try would reuse
         print(interrupts)
     """
     assert on_rig(program, delay=20_000).strip() == "40"
