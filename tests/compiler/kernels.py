@@ -32,8 +32,8 @@ def together(x, totals, small):
     a, b = lw.local_id(0), lw.local_id(1)
     if lw.global_id(0) >= x.shape[1]:
         return
-    for turn in range(a % 3, 4):
-        tile[b, a] = x[b, lw.global_id(0)] + turn
+    for iteration in range(a % 3, 4):
+        tile[b, a] = x[b, lw.global_id(0)] + iteration
     lw.barrier()
     total = lw.subgroup.sum(tile[b, 0]) + lw.subgroup.shuffle_xor(tile[b, a], 1)
     if lw.subgroup.any(total > 3):

@@ -72,3 +72,14 @@ def test_its_binary_is_cached(target, monkeypatch):
     monkeypatch.setattr(type(targets.find(target)), "generate", lambda *_: pytest.fail("a miss"))
     assert pipeline.compile_kernel(*request).binary == first.binary
     assert (first.reads, first.writes) == ({0}, {1})
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_an_atomic_on_a_half_is_an_error_and_no_wider_access(dtype):
+    def write(b, signature):
+        array = b.array(*b.array_argument(1, signature.arguments[1]))
+        access, one = ir.Access(frozenset({1}), 2, ops.ADD), ir.Const(TYPES[dtype], 1.0)
+        b.op(ops.ARRAY_ATOMIC, one.type, array, b.index(0), one, attr=access)
+
+    with pytest.raises(lw.CompileError, match=r"there is no atomic on b?f16"):
+        squares(write).over(4)(np.zeros(8, dtype), np.zeros(8, dtype))

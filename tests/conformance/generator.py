@@ -40,9 +40,9 @@ def exact(text, kind):
 
 
 class Writer:
-    """Writes `generated(inputs, turns, integers, reals)`, for `over` or for groups.
+    """Writes `generated(inputs, iterations, integers, reals)`, for `over` or for groups.
 
-    `inputs` holds an array of each of `kinds`. `turns` is a small number for all work-items. The
+    `inputs` holds an array of each of `kinds`. `iterations` is small and uniform. The
     outputs have a row for each work-item, and some more to collide in. `shape` is that of a group.
     """
 
@@ -60,7 +60,7 @@ class Writer:
         for _ in range(self.random.randint(0, 2)):
             self.helper()
         self.begin({f"v{k}": kind for k, kind in enumerate(self.kinds)}, result=None)
-        self.lines.append("def generated(inputs, turns, integers, reals):")
+        self.lines.append("def generated(inputs, iterations, integers, reals):")
         self.position()
         self.emit("own = lw.private(4, np.int32)")
         self.emit("own[:] = i")
@@ -68,7 +68,7 @@ class Writer:
             self.emit("tile = lw.shared(128, np.int64)")
             self.emit("tile[me] = 0")
         for k, kind in enumerate(self.kinds):
-            start = self.random.choice([f"inputs[{k}][i]"] * 4 + [f"inputs[{k}][turns]", "i"])
+            start = self.random.choice([f"inputs[{k}][i]"] * 4 + [f"inputs[{k}][iterations]", "i"])
             source = int if start == "i" else np.dtype(kind).type
             self.emit(
                 f"v{k} = {spelled(kind)}({start})"
@@ -101,13 +101,13 @@ class Writer:
 
     def begin(self, variables, result):
         self.variables, self.result = variables, result
-        self.counters = [] if result else ["i", "turns"]
+        self.counters = [] if result else ["i", "iterations"]
         self.depth, self.loops = 1, []
 
     def emit(self, line):
         self.lines.append("    " * self.depth + line)
 
-    # Statements. Where `together` holds, all of the group that hasn't left runs the same turns.
+    # Statements. Where `together` holds, all that remain of the group run the same iterations.
 
     def block(self, count, together):
         choices = [self.assign] * 4 + [self.update] * 2 + [self.leave]
@@ -191,14 +191,14 @@ class Writer:
 
     def branch(self, together):
         uniform = together and self.random.random() < 0.4
-        condition = f"turns > {self.random.randint(1, 3)}" if uniform else self.condition()
+        condition = f"iterations > {self.random.randint(1, 3)}" if uniform else self.condition()
         self.nested(f"if {condition}:", uniform)
         if self.random.random() < 0.5:
             self.nested("else:", uniform)
 
     def for_loop(self, together):
         uniform = not self.result and self.random.random() < 0.4
-        stop = self.random.choice(["turns", "3"]) if uniform else self.small(5)
+        stop = self.random.choice(["iterations", "3"]) if uniform else self.small(5)
         forms = ["{}", "1, {}", "{}, -1, -1", "-2, {}, 2", "8, {}, -3"]
         bounds = self.random.choice(forms).format(stop)
         counter = self.fresh("k")
@@ -340,13 +340,18 @@ class Writer:
     def load(self, _):
         number = self.random.randrange(len(self.kinds))
         counter = self.random.choice(self.counters)
-        sums = [f"i + {counter}", f"{counter} * 3 - i", f"turns * {counter} - 9", f"{counter} - 2"]
+        sums = [
+            f"i + {counter}",
+            f"{counter} * 3 - i",
+            f"iterations * {counter} - 9",
+            f"{counter} - 2",
+        ]
         forms = [
             *sums,
             "i - 3",
             "-1 - i",
             "i + 1",
-            "turns",
+            "iterations",
             f"{counter} // 2",
             f"{self.small(9)} - 4",
         ]

@@ -79,7 +79,7 @@ class Indexer:
         self.names.append(name)
 
     def carry(self):
-        """A variable that a loop changes, perhaps only in some turns."""
+        """A variable that a loop changes, perhaps only in some iterations."""
         name, start = self.fresh(), self.pick(self.low, self.high, self.term)()
         self.emit(f"{name} = {start}")
         self.names += [name] * 2

@@ -1,7 +1,7 @@
 """Runs a generated kernel in plain Python, with barriers and subgroups.
 
 Each work-item is a Python generator, which yields at a collective operation. It says where it is by
-the lines and turns of the loops around it, so the least such place is the earliest in the program.
+the lines and iterations of the loops around it, so the least such place comes first.
 Those who are there run next, which is how lanes meet again after they have diverged.
 """
 
@@ -24,12 +24,12 @@ class Yielding(ast.NodeTransformer):
         self.place = []
 
     def visit_For(self, node):
-        turn = f"turn{node.lineno}"
-        self.place += [str(node.lineno), turn]
-        body = [*ast.parse(f"{turn} += 1").body, *self.statements(node.body)]
+        iteration = f"iteration{node.lineno}"
+        self.place += [str(node.lineno), iteration]
+        body = [*ast.parse(f"{iteration} += 1").body, *self.statements(node.body)]
         del self.place[-2:]
         node.body, node.orelse = body, self.statements(node.orelse)
-        return [*ast.parse(f"{turn} = 0").body, node]
+        return [*ast.parse(f"{iteration} = 0").body, node]
 
     visit_While = visit_For
 

@@ -190,10 +190,10 @@ def test_arguments_that_share_memory_see_each_other_s_writes():
 
 
 def test_a_variable_may_hold_one_array_or_another():
-    def choose(a, b, turns):
+    def choose(a, b, iterations):
         i = lw.index()
         source, target = a[i], b[i]
-        for _ in range(turns[i]):
+        for _ in range(iterations[i]):
             target[0] = source[0] + source[1]
             source, target = target, source
         (a if i % 3 else b)[i, 1] = -1

@@ -1,4 +1,4 @@
-"""Launches whose threads take several indices on a GPU, and those that break what it presumes."""
+"""Launches whose threads take several indices on a GPU, and those that break what it assumes."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ LARGE = 2**18
 
 @pytest.fixture
 def all_wide(monkeypatch):
-    """Small launches are wide too, so that plain Python can be the oracle."""
+    """Small launches are coarsened too, so that plain Python can be the oracle."""
     monkeypatch.setattr(variants, "COARSENED_THREADS", 1)
 
 
@@ -41,8 +41,8 @@ def twice(x, first, second):
 def test_views_of_every_offset_and_odd_lengths():
     x, y = numbers(LARGE + 16), numbers(LARGE + 16, seed=1)
     ours_x, ours_y = lw.asarray(x), lw.asarray(y)
-    for turn, (a, b) in enumerate(np.ndindex(5, 5)):
-        size = LARGE + turn % 7
+    for iteration, (a, b) in enumerate(np.ndindex(5, 5)):
+        size = LARGE + iteration % 7
         saxpy.over(size)(2.0, ours_x[a : a + size], ours_y[b : b + size])
         y[b : b + size] += 2 * x[a : a + size]
         assert_array_equal(ours_y.numpy(), y)
@@ -70,7 +70,7 @@ def test_shifted_views_see_each_other_s_stores(step):
         for k in range(len(source)):
             target[k] = source[k] + 1
 
-    for shift in (40, 39, 4, 1, 40):  # from apart, through one element in common
+    for shift in (40, 39, 4, 1, 40):  # from disjoint, through one element in common
         expected, ours = np.zeros(80, np.int32), lw.zeros(80, np.int32)
         relay.over(1)(ours[::step][:40], ours[::step][shift : shift + 40])
         for k in range(40):
@@ -79,8 +79,8 @@ def test_shifted_views_see_each_other_s_stores(step):
 
 
 def test_a_compiled_kernel_and_its_binary_take_any_arguments():
-    apart = [lw.zeros(LARGE + 4, np.float32) for _ in range(3)]
-    compiled = twice.over(LARGE).compile(*apart)
+    disjoint = [lw.zeros(LARGE + 4, np.float32) for _ in range(3)]
+    compiled = twice.over(LARGE).compile(*disjoint)
     for kernel in compiled, lw.load_module(compiled.binary).kernel("twice"):
         for size, offset in (LARGE, 0), (LARGE + 1, 1), (5, 0):
             x = numbers(LARGE + 4)
@@ -90,7 +90,7 @@ def test_a_compiled_kernel_and_its_binary_take_any_arguments():
             kernel.over(size)(ours, ours, second)
             assert_array_equal(second.numpy()[:size], 3 * x[offset:][:size] + 3)
         with pytest.raises((IndexError, RuntimeError), match=r"\b3 (in all|work-items)"):
-            kernel.over(LARGE + 7)(*apart)
+            kernel.over(LARGE + 7)(*disjoint)
             lw.synchronize()
 
 
@@ -107,8 +107,8 @@ def test_a_scheduler_s_slices_take_each_index_once():
     size = 16 * LARGE + 3
     x, y = lw.ones(size, np.float32), lw.zeros(size, np.float32)
     with lw.Scheduler(lw.policies.Priority()).stream():
-        for turn in range(3):
-            saxpy.over(size)(float(turn + 1), x, y)
+        for iteration in range(3):
+            saxpy.over(size)(float(iteration + 1), x, y)
         assert_array_equal(y.numpy(), 6)
 
 

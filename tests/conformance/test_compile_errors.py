@@ -1,4 +1,4 @@
-"""What the language refuses. Each refusal is a `CompileError` that shows the user's line."""
+"""What the language rejects. Each error is a `CompileError` that shows the user's line."""
 
 import functools
 import re
@@ -181,7 +181,7 @@ OTHERWISE_WRONG = [
     (
         "old = lw.private(1, float)\nfor _ in x:\n    new = lw.private(1, float)\n"
         "    new[0] = old[0]  # here\n    old = new",
-        "earlier turn",
+        "earlier iteration",
     ),
 ]
 
@@ -225,7 +225,7 @@ def test_refused_in_groups(body, pattern):
         ("x[i] = factorial(i)", RecursionError),
     ],
 )
-def test_a_refusal_is_also_python_s_own_error(body, builtin):
+def test_a_compile_error_is_also_python_s_own_error(body, builtin):
     assert isinstance(refusal_of(body), builtin)
 
 

@@ -64,10 +64,10 @@ def test_ranges_with_any_bounds_and_step():
 
 def test_a_range_ends_at_the_limits_of_an_int():
     def count(start, stop, step):
-        turns = 0
+        iterations = 0
         for _ in range(start, stop, step):
-            turns += 1
-        return turns
+            iterations += 1
+        return iterations
 
     top = 2**63 - 1
     cases = [
@@ -119,19 +119,19 @@ def test_break_continue_and_else():
 
 def test_leaving_nested_loops():
     def factor(n, limit):
-        turns = 0
+        iterations = 0
         for p in range(2, n):
             for q in range(p, n):
-                turns += 1
+                iterations += 1
                 if p * q == n:
-                    return p, q, turns
+                    return p, q, iterations
                 if p * q > n:
                     break
             else:
                 continue
             if p > limit:
                 break
-        return 0, 0, turns
+        return 0, 0, iterations
 
     check_function(factor, np.arange(203), A)
 
@@ -250,7 +250,7 @@ def test_a_loop_over_the_rows_of_a_matrix():
     check_function(trace, A[:198].reshape(22, 3, 3))
 
 
-def test_a_loop_reads_what_its_earlier_turns_wrote():
+def test_a_loop_reads_what_its_earlier_iterations_wrote():
     def sort(rows):
         row = rows[lw.index()]
         for end in range(1, len(row)):

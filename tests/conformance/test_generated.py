@@ -37,19 +37,19 @@ def check_generated(random, in_groups, device, show=note):
     count = groups * width * height
     rng = np.random.default_rng(random.randrange(1000))
     inputs = tuple(column(kind, count, rng) for kind in writer.kinds)
-    turns = random.randint(2, 3)
+    iterations = random.randint(2, 3)
     expected = [np.zeros((count + 3, SLOTS), dtype) for dtype in (np.int64, computed_as(float))]
     expected[0][-1 - COLLIDING.index("*")] = 1
     outputs = [lw.asarray(array.copy()) for array in expected]
     lanes = device.limits.subgroup_size
-    failures = lockstep.run(source, groups, writer.shape, lanes, (inputs, turns, *expected))
+    failures = lockstep.run(source, groups, writer.shape, lanes, (inputs, iterations, *expected))
 
     kernel = lw.kernel(define(source).generated, fuse=False)
     shape = (groups * height, width) if height > 1 else count
     launch = kernel[groups, writer.shape] if in_groups else kernel.over(shape)
     raised = None
     try:
-        launch(tuple(map(lw.asarray, inputs)), turns, *outputs)
+        launch(tuple(map(lw.asarray, inputs)), iterations, *outputs)
         lw.synchronize()
     except lw.CompileError as error:
         if isinstance(error, OverflowError):  # such as `x ^ x` and more, folded to a constant

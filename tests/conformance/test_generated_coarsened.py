@@ -1,4 +1,4 @@
-"""Random light kernels, whose threads take several indices on a GPU, compared with plain Python.
+"""Random elementwise kernels, which a GPU coarsens, compared with plain Python.
 
 LANEWISE_TEST_KERNELS sets how many run, and LANEWISE_TEST_SEED which ones.
 """
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from conformance import light
+from conformance import elementwise
 from conformance.oracle import failure_count
 from lanewise.api.launch import variants
 
@@ -19,9 +19,9 @@ SEED = int(os.environ.get("LANEWISE_TEST_SEED", "0"))
 
 
 @pytest.mark.parametrize("number", range(COUNT))
-def test_light_kernels(device, monkeypatch, number):
+def test_elementwise_kernels(device, monkeypatch, number):
     monkeypatch.setattr(variants, "COARSENED_THREADS", 1)
-    case = light.Case(Random(f"{SEED} {number}"), columns=256)
+    case = elementwise.Case(Random(f"{SEED} {number}"), columns=256)
     print(case.source)
     kernel = lw.kernel(case.function)
     for shape, (*arrays, n), expected, failures in case.launches():
@@ -29,7 +29,7 @@ def test_light_kernels(device, monkeypatch, number):
         try:
             kernel.over(shape)(*ours, n)
             lw.synchronize()
-        except light.FAILURES as error:
+        except elementwise.FAILURES as error:
             failed = failure_count(error)
         assert failed == len(failures)
         np.testing.assert_equal((*(array.numpy() for array in ours), n), expected)

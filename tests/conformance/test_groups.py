@@ -118,17 +118,17 @@ def test_private_arrays_and_views_outlive_a_barrier():
 
 def test_a_barrier_orders_global_memory_in_the_group():
     @lw.kernel
-    def rotate(x, turns):
+    def rotate(x, iterations):
         row, me = x[lw.group_id()], lw.local_id()
-        for _ in range(turns[lw.group_id()]):
+        for _ in range(iterations[lw.group_id()]):
             value = row[me - 1]
             lw.barrier()
             row[me] = value
             lw.barrier()
 
-    x, turns = RNG.integers(0, 99, (4, 90)), np.array([0, 1, 7, 3])
-    expected = [np.roll(row, turn) for row, turn in zip(x, turns, strict=True)]
-    rotate[4, 90](x, turns)
+    x, iterations = RNG.integers(0, 99, (4, 90)), np.array([0, 1, 7, 3])
+    expected = [np.roll(row, iteration) for row, iteration in zip(x, iterations, strict=True)]
+    rotate[4, 90](x, iterations)
     np.testing.assert_array_equal(x, expected)
 
 
@@ -167,7 +167,7 @@ def test_barriers_in_branches_that_the_whole_group_takes():
             row[me] = tile[(me + 1) % 45]
 
     x, directions = RNG.integers(0, 99, (3, 45)), np.repeat([[1], [0], [-1]], 45, axis=1)
-    expected = [np.roll(row, turn) for row, turn in zip(x, directions[:, 0], strict=True)]
+    expected = [np.roll(row, iteration) for row, iteration in zip(x, directions[:, 0], strict=True)]
     shift[3, 45](x, directions)
     np.testing.assert_array_equal(x, expected)
 
@@ -195,20 +195,20 @@ def test_a_loop_with_barriers_ends_by_what_the_group_found():
     np.testing.assert_array_equal(x, expected)
 
 
-def take_turns(lifetimes, fail, out):
-    """In each turn those who are left count themselves. Each leaves when its lifetime is over."""
+def take_iterations(lifetimes, fail, out):
+    """In each iteration the remaining work-items count themselves. Each has its own lifetime."""
     present, i = lw.shared(6, np.int32), lw.global_id()
     if lw.local_id() == 0:
         present[:] = 0
-    for turn in range(6):
+    for iteration in range(6):
         lw.barrier()
-        if turn == lifetimes[i]:
+        if iteration == lifetimes[i]:
             if fail:
                 raise ValueError("time is up")
             return
-        lw.atomic.add(present, turn, 1)
+        lw.atomic.add(present, iteration, 1)
         lw.barrier()
-        out[i, turn] = present[turn]
+        out[i, iteration] = present[iteration]
 
 
 def leave_by_the_loop_s_condition(lifetimes, fail, out):
@@ -216,15 +216,15 @@ def leave_by_the_loop_s_condition(lifetimes, fail, out):
     if lw.local_id() == 0:
         present[:] = 0
     lw.barrier()
-    for turn in range(min(lifetimes[i], 6)):
-        lw.atomic.add(present, turn, 1)
+    for iteration in range(min(lifetimes[i], 6)):
+        lw.atomic.add(present, iteration, 1)
         lw.barrier()
-        out[i, turn] = present[turn]
+        out[i, iteration] = present[iteration]
 
 
 @pytest.mark.parametrize(
     ("function", "fail"),
-    [(take_turns, False), (take_turns, True), (leave_by_the_loop_s_condition, False)],
+    [(take_iterations, False), (take_iterations, True), (leave_by_the_loop_s_condition, False)],
     ids=["return", "raise", "run out"],
 )
 def test_work_items_that_have_left_do_not_count_at_a_barrier(function, fail):

@@ -102,7 +102,7 @@ def test_a_million_work_items_call_at_once():
     assert_array_equal(out, 3 * x)
 
 
-def test_lanes_call_together_and_apart_around_barriers():
+def test_lanes_call_together_and_alone_around_barriers():
     @lw.kernel
     def kernel(out):
         i, total = lw.global_id(), 0

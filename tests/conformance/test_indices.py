@@ -1,4 +1,4 @@
-"""Checks that are proved, presumed or tested ahead never change a result, nor a failure."""
+"""Checks that are proved, assumed or tested ahead never change a result, nor a failure."""
 
 import os
 import random
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("device")
 
 @lw.kernel
 def walk(x, bounds, out):
-    """Each turn leaves a trace, so `out` shows how far the loop came."""
+    """Each iteration leaves a trace, so `out` shows how far the loop came."""
     start, stop, shift = bounds[0], bounds[1], bounds[2]
     for k in range(start, stop):
         out[0] = out[0] * 3 + x[k + shift]
@@ -47,7 +47,7 @@ def same_as_python(kernel, *arguments):
 
 
 @pytest.mark.parametrize("step", [1, -2], ids=["adjacent", "reversed"])
-def test_a_loop_fails_at_the_turn_and_the_index_where_python_s_does(step):
+def test_a_loop_fails_at_the_iteration_and_the_index_where_python_s_does(step):
     x = (np.arange(11 * abs(step)) % 7)[::step]
     for bounds, bad in [
         ((1, 11, 0), None),
@@ -76,7 +76,7 @@ def sparse_row(bounds, columns, x, out):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
-def test_an_index_from_memory_fails_in_its_own_turn_of_a_batch(dtype):
+def test_an_index_from_memory_fails_in_its_own_iteration_of_a_batch(dtype):
     x, bounds = np.arange(6), np.array([1, 12], dtype)
     for place in range(13):
         columns = np.arange(13, dtype=dtype) % 12 - 6
@@ -100,7 +100,7 @@ def test_a_loop_may_leave_or_skip_before_its_bad_index():
             same_as_python(until, np.array(x), np.array([stop]), np.zeros(1, np.int64))
 
 
-def test_a_loop_reads_what_its_earlier_turn_wrote():
+def test_a_loop_reads_what_its_earlier_iteration_wrote():
     @lw.kernel
     def running(source, x):
         for k in range(1, len(x)):
@@ -131,7 +131,7 @@ def test_each_launch_is_judged_by_its_own_sizes_and_numbers():
         assert out.tolist() == [x[i + shift] if i in good else -1 for i in range(count)]
 
 
-def test_launches_that_keep_breaking_premises_compile_four_times(monkeypatch):
+def test_launches_that_keep_breaking_assumptions_compile_four_times(monkeypatch):
     @lw.kernel
     def count_small(out, numbers):
         for number in numbers:
@@ -163,7 +163,7 @@ def test_larger_groups_than_the_first_launch_s_are_checked():
         assert failure_count(caught.value) == count
 
 
-def test_a_premise_that_the_host_could_not_compute_is_not_made():
+def test_an_assumption_that_the_host_could_not_compute_is_not_made():
     @lw.kernel
     def sparse(x):
         x[(lw.local_id(0) + lw.local_id(1) + lw.local_id(2)) * 2**62 + 1] = 7

@@ -1,4 +1,4 @@
-"""What goes wrong when neighbouring work-items are presumed to fare alike, and one doesn't."""
+"""What goes wrong when neighbouring work-items are assumed to fare alike, and one doesn't."""
 
 import numpy as np
 import pytest
@@ -111,10 +111,10 @@ def test_a_loop_that_fails_on_its_last_step(steps, stores):
     assert seen.tolist() == [steps * stores] * 63 + [(steps - 1) * stores]
 
 
-def test_a_loop_of_no_turns_makes_no_check_and_no_division():
-    def run(x, out, turns, zero):
+def test_a_loop_of_no_iterations_makes_no_check_and_no_division():
+    def run(x, out, iterations, zero):
         i, total = lw.index(), 1
-        for _ in range(turns):
+        for _ in range(iterations):
             total += x[i + 1000] + i // zero + 7 % zero
         out[i] = total
 
@@ -148,11 +148,11 @@ def test_small_indices_reach_beyond_four_gibibytes():
 
 def test_variables_that_trade_places_across_barriers():
     @lw.kernel
-    def trade(out, turns):
+    def trade(out, iterations):
         me = lw.local_id()
         tile = lw.shared(40, np.int64)
         a, b = me, 1
-        for _ in range(turns):
+        for _ in range(iterations):
             tile[me] = b
             lw.barrier()
             a, b = b, a + tile[39 - me]

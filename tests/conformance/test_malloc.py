@@ -207,8 +207,8 @@ def test_an_array_that_grows_in_a_loop_is_freed_through_a_helper_and_a_view():
 
     def kernel(x, out):
         items = x
-        for turn in range(lw.index()):
-            items = grown(items, turn > 0)
+        for iteration in range(lw.index()):
+            items = grown(items, iteration > 0)
         out[lw.index()] = sum(items)
 
     check_kernel(kernel, 9, np.arange(3), np.zeros(9, np.int64))

@@ -114,7 +114,7 @@ def test_classes_compare_and_iterate_as_they_say():
     check_function(probe, X)
 
 
-def test_a_dataclass_made_in_each_turn_can_be_changed_and_kept():
+def test_a_dataclass_made_in_each_iteration_can_be_changed_and_kept():
     def nearest(x, out):
         best = Hit(100.0)
         for place, value in enumerate(x):
@@ -185,8 +185,8 @@ def test_each_call_of_a_helper_has_its_own_types_when_a_path_is_settled_late():
 
     def late(x, wide, out):
         i = lw.index()
-        for turn in range(2):
-            if turn:
+        for iteration in range(2):
+            if iteration:
                 out[i, 0] = third(earlier)  # noqa: F821
             out[i, 1] = third(wide[i])
             earlier = x[i]  # noqa: F841

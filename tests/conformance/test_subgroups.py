@@ -149,34 +149,34 @@ def test_shuffles_give_the_caller_s_own_value_for_a_lane_that_is_not_there(dtype
     assert_same(out, expected)
 
 
-def test_both_sides_of_a_branch_and_each_turn_of_a_loop_have_their_own_lanes(lanes):
+def test_both_sides_of_a_branch_and_each_iteration_of_a_loop_have_their_own_lanes(lanes):
     @lw.kernel
-    def diverge(turns, out):
+    def diverge(iterations, out):
         at = place()
-        if turns[at] == 0:
+        if iterations[at] == 0:
             return
-        if turns[at] % 2:
+        if iterations[at] % 2:
             out[at][0] = subgroup.sum(1)
         else:
             out[at][0] = -subgroup.sum(1)
-        for turn in range(turns[at]):
-            if turn == 1 and turns[at] == 3:
+        for iteration in range(iterations[at]):
+            if iteration == 1 and iterations[at] == 3:
                 continue
-            out[at][2 + turn] = subgroup.sum(1)
+            out[at][2 + iteration] = subgroup.sum(1)
         out[at][1] = subgroup.sum(1)
 
-    turns = RNG.integers(0, 5, (GROUPS, 75))
-    out = np.zeros((*turns.shape, 6), np.int64)
+    iterations = RNG.integers(0, 5, (GROUPS, 75))
+    out = np.zeros((*iterations.shape, 6), np.int64)
     expected = out.copy()
-    diverge[GROUPS, 75](turns, out)
-    for group, places, _ in subgroups(turns > 0, lanes):
-        mine = turns[group, places]
+    diverge[GROUPS, 75](iterations, out)
+    for group, places, _ in subgroups(iterations > 0, lanes):
+        mine = iterations[group, places]
         odd = mine % 2 == 1
         expected[group, places, 0] = np.where(odd, odd.sum(), -(~odd).sum())
         expected[group, places, 1] = len(mine)
-        for turn in range(4):
-            here = (mine > turn) & ((turn != 1) | (mine != 3))
-            expected[group, places, 2 + turn] = here * here.sum()
+        for iteration in range(4):
+            here = (mine > iteration) & ((iteration != 1) | (mine != 3))
+            expected[group, places, 2 + iteration] = here * here.sum()
     np.testing.assert_array_equal(out, expected)
 
 
@@ -201,11 +201,11 @@ def test_a_reduction_of_subgroups_through_shared_memory():
 def test_a_loop_that_runs_until_no_lane_has_work(lanes):
     @lw.kernel
     def halve(x, out):
-        value, turns = x[place()], 0
+        value, iterations = x[place()], 0
         while subgroup.any(value > 0):
             value //= 2
-            turns += 1
-        out[place()] = turns
+            iterations += 1
+        out[place()] = iterations
 
     x = 2 ** RNG.integers(0, 60, (GROUPS, 75))
     out = np.zeros_like(x)

@@ -124,7 +124,7 @@ def test_shared_arrays_lose_no_update():
     np.testing.assert_array_equal(out, np.bincount(x))
 
 
-def test_one_kernel_is_right_for_each_launch_whatever_it_presumed_for_the_last():
+def test_one_kernel_is_right_for_each_launch_whatever_it_assumed_for_the_last():
     update = kernel("i, j = lw.index()\na[i * n + j] += 1\nb[i, j] += 1", "a, b, n")
     for n, strides, shift in [
         (64, 256, 9000),
@@ -281,7 +281,7 @@ def test_updates_that_may_meet_are_atomic(lines, size, array):
     assert atomics(sized(lines, size), array, 64)
 
 
-def test_columns_of_one_matrix_are_arrays_apart():
+def test_columns_of_one_matrix_are_disjoint_arrays():
     update = kernel("a[lw.index()] += 1; x[lw.index()] += 2")
     for a, x in [(0, 1), (0, 0)]:
         matrix = np.zeros((100, 2), np.float32)

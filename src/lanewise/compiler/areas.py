@@ -13,7 +13,7 @@ BYTES_WITH_COUNTS = PAGE_BYTES + (4 << PAGE_BITS - SLOT_BITS)
 MAX_HEAP_BYTES = 1 << 36
 """So that the sum of all requests at one moment fits in `LIVE`."""
 
-LIVE, REACH, REFUSED, ROVERS_AT, HEADER_WORDS = range(0, 80, 16)
+LIVE, REACH, EXHAUSTED, ROVERS_AT, HEADER_WORDS = range(0, 80, 16)
 """The header of `Area.PAGES`. Each side of the heap has its live bytes, in units of the least slot
 and under a serial number, and how many pages it has ever reached. Then come a launch that has
 searched all pages in vain, and for each size the place at which the last full search succeeded."""

@@ -57,12 +57,8 @@ class KernelBuilder(Builder):
         if type.unit_axis is not None:
             strides[type.unit_axis] = integer(type.dtype.itemsize)
         shape = tuple(self.parameter(Source.SHAPE, leaf, axis) for axis in axes)
-        return (
-            self.parameter(Source.POINTER, leaf, type=ir.GLOBAL),
-            integer(0),
-            shape,
-            tuple(strides),
-        )
+        pointer = self.parameter(Source.POINTER, leaf, type=ir.GLOBAL)
+        return pointer, integer(0), shape, tuple(strides)
 
     def check(self, ok: Value, exception: HostExpression, *values: Value) -> None:
         """Unless `ok`, the work-item stops, and the host raises `exception` at `location`."""

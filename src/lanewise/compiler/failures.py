@@ -121,9 +121,7 @@ class Sites:
             while len(position) > 1 and not position[-1]:
                 position.pop()
             return position[0] if len(position) == 1 else tuple(position)
-        if (
-            self.rank > 3
-        ):  # the position folds the leading axes into one, so they are sent as values
+        if self.rank > 3:  # the position folds the leading axes, so they are sent as values
             return (*[next(values) for _ in range(self.rank - 2)], position[1], position[0])
         return position[0] if self.rank == 1 else tuple(position[: self.rank][::-1])
 

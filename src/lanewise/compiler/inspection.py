@@ -19,7 +19,7 @@ class Inspector:
         self._name = name
         self._verifies = _environment.number("LANEWISE_VERIFY", 0, 1)
         self._parent = os.environ.get("LANEWISE_DUMP")
-        self._files: list[Path] = []
+        self._folder, self._count = "", 0
         self._lowered: set[ir.ops.Opcode | ir.Type] = set()
 
     def after(
@@ -40,11 +40,8 @@ class Inspector:
             return
         try:
             os.makedirs(self._parent, exist_ok=True)
-            files = self._files
-            folder = (
-                files[0].parent if files else tempfile.mkdtemp("", f"{self._name}.", self._parent)
-            )
-            files.append(Path(folder, f"{len(files):02}-{name}"))
-            files[-1].write_text(text, encoding="utf-8")
+            self._folder = self._folder or tempfile.mkdtemp("", f"{self._name}.", self._parent)
+            Path(self._folder, f"{self._count:02}-{name}").write_text(text, encoding="utf-8")
+            self._count += 1
         except OSError as error:
             raise compile_error(OSError, f"LANEWISE_DUMP can't be written to: {error}") from None

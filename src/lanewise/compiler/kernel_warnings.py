@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
-from lanewise.compiler.signature import ArgumentType, ArrayType, CompoundType, Signature
+from lanewise.compiler.signature import ArrayType, Signature, flatten
 from lanewise.compiler.source.locations import Location
 
 KernelWarning: TypeAlias = tuple[Location | None, str]
@@ -33,7 +33,8 @@ def warn_once(found: Iterable[KernelWarning]) -> None:
 
 
 def float64_in_loops(kernel: ir.Kernel, signature: Signature) -> list[KernelWarning]:
-    if not any(map(_has_float64_array, signature.arguments)):
+    arrays = [leaf for leaf in flatten(signature.arguments) if isinstance(leaf, ArrayType)]
+    if not any(_holds_float64(array.dtype) for array in arrays):
         for loop in ir.walk(kernel.body):
             if isinstance(loop, ir.For | ir.Loop) and not _is_ours(loop):
                 for op in ir.operations(loop.bodies[0], *_ARITHMETIC):
@@ -46,12 +47,6 @@ def _is_ours(loop: ir.Statement) -> bool:
     """Whether the loop is in a Lanewise function, where all operations get the call's location."""
     found = [op for op in ir.walk(loop.bodies[0]) if isinstance(op, ir.Op) and op.location]
     return len({op.location for op in found}) <= 1
-
-
-def _has_float64_array(type: ArgumentType) -> bool:
-    if isinstance(type, CompoundType):
-        return any(map(_has_float64_array, type.items))
-    return isinstance(type, ArrayType) and _holds_float64(type.dtype)
 
 
 def _holds_float64(dtype: np.dtype[np.generic]) -> bool:

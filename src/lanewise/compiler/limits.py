@@ -27,5 +27,5 @@ MESSAGE_VALUES = 160
 CONSTANT_BITS = 4096
 """The width of a compile-time integer."""
 
-ROUNDS = 200
-"""Rounds of type inference. Each can settle one more variable in a chain of dependent ones."""
+ATTEMPTS = 200
+"""Attempts at type inference. Each can settle one more variable in a chain of dependent ones."""

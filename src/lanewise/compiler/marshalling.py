@@ -91,7 +91,7 @@ class Choice:
 
 
 @dataclass
-class Items:
+class Compound:
     """A tuple or a named tuple."""
 
     kind: type
@@ -108,4 +108,4 @@ class Items:
         return tuple([number for item, value in pairs for number in item.numbers(value)])
 
 
-MarshalledType: TypeAlias = Nothing | Scalar | Choice | Items
+MarshalledType: TypeAlias = Nothing | Scalar | Choice | Compound

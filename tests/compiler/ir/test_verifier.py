@@ -19,6 +19,7 @@ ARRAY = (
     "%a: array = array pointer.0.0:global 0 8 4|%x: f32 = array_load {leaves=0 alignment=4} %a 0"
 )
 CALL = "%c: u8 = call {@f} 1|<function ^f @f i64 -> f32|return 1.0:f32"
+RESULT = CALL.replace("|<", "|%r: f32 = result {0} %c|<")
 
 # The valid lines, the text to replace in them and its replacement, and the complaint.
 MISTAKES = {
@@ -43,6 +44,9 @@ MISTAKES = {
     "a return of other results": (CALL, "1.0:f32", "1", "aren't its function's results"),
     "a return from the kernel": ("fence", "fence", "return", "aren't its function's results"),
     "too few indices": (ARRAY, "8 4", "8 8 32 4", "lacks an i64 index"),
+    "a result of another type": (RESULT, "%r: f32", "%r: i32", "its function's result"),
+    "an atomic with a value of another type": (ATOMIC, "1:i32", "1", "don't suit a add of i32"),
+    "an atomic with too few values": (ATOMIC, "add", "compare_exchange", "don't suit"),
     "an atomic of no known kind": (ATOMIC, "add", "mul", "can't be a mul"),
     "a load with a kind": (f"%x: f32 = {LOAD}", "4}", "4 operation=add}", "can't be a add"),
 }

@@ -80,14 +80,14 @@ class Case:
         verify(kernel, set(stages[self.stage].lowers), "after the stage")
         found = "".join(f"{line}\n" for line in findings(job) if line not in known)
         after = "unchanged\n" if text_of(kernel, names) == text else text_of(kernel, names)
-        return after.replace(f"lane.{targets.subgroup_size(target)}", "lane.SIZE") + found
+        return after.replace(f"lane.{targets.find(target).subgroup_size}", "lane.SIZE") + found
 
 
 def findings(job):
     for name in ("reads", "writes", "atomics"):
         if leaves := getattr(job, name):
             yield f"{name}: {' '.join(map(str, sorted(leaves)))}"
-    for assumption in job.assumptions or ():
+    for assumption in job.assumptions.made if job.assumptions else ():
         terms = (
             " * ".join([str(n), *(f"{w.source.name.lower()}.{w.leaf}.{w.axis}" for w in words)])
             for n, words in assumption

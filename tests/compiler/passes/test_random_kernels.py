@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from compiler.passes.interpreter import Launch
-from conformance import indexer, light, reckoner
+from conformance import elementwise, indexer, reckoner
 from conformance.sources import define
 from lanewise.api.launch.arguments import Arguments
 from lanewise.compiler import ir, pipeline
@@ -104,7 +104,9 @@ def coarsened_threads_of(case, compiler, variant):
     for shape, given, expected, failures in case.launches():
         print(case.source, shape, given)
         launch = Launch(given, shape)
-        compiler.prepare(case.function, Options("light"), 2, Variant.COARSENED | variant, launch)
+        compiler.prepare(
+            case.function, Options("elementwise"), 2, Variant.COARSENED | variant, launch
+        )
         launch.run(compiler.final)
         assert compiler.failed_lines(launch) == failures
         np.testing.assert_equal(given, expected)
@@ -115,7 +117,9 @@ def coarsened_threads_of(case, compiler, variant):
 def test_a_random_elementwise_kernel_does_what_python_does_when_coarsened(monkeypatch):
     compiler, count = Compiler(monkeypatch), 0
     for seed in SEEDS:
-        count += coarsened_threads_of(light.Case(Random(seed), 16), compiler, variant_for(seed))
+        count += coarsened_threads_of(
+            elementwise.Case(Random(seed), 16), compiler, variant_for(seed)
+        )
     assert count > KERNELS
 
 
@@ -130,4 +134,6 @@ def test_a_random_elementwise_kernel_does_what_python_does_when_coarsened(monkey
     ids=["late failure", "guarded load", "load after a side's store", "failure after one"],
 )
 def test_lanes_do_not_go_in_step_where_that_would_show(lines, monkeypatch):
-    coarsened_threads_of(light.Case(Random(0), 16, lines), Compiler(monkeypatch), Variant.USUAL)
+    coarsened_threads_of(
+        elementwise.Case(Random(0), 16, lines), Compiler(monkeypatch), Variant.USUAL
+    )

@@ -34,7 +34,7 @@ def usual_path(compiled):
 
 
 def has_masks(code):
-    return bool(re.search(r"x i1>|masked|@aside|icmp (eq|ne) i\d+ %\S+, -1\b", code))
+    return bool(re.search(r"x i1>|masked|@outlined|icmp (eq|ne) i\d+ %\S+, -1\b", code))
 
 
 def test_a_divergent_loop_runs_in_vectors_with_one_scalar_counter():
@@ -139,9 +139,9 @@ def test_a_histogram_is_summed_in_private_unless_a_fence_may_show_it(is_watched)
 )
 def test_a_chain_of_arithmetic_has_two_registers_in_flight(target, fused):
     @lw.kernel(fuse=True)
-    def iterate(x, turns):
+    def iterate(x, iterations):
         value = x[lw.index()]
-        for _ in range(turns):
+        for _ in range(iterations):
             value = value * value + 0.25
         x[lw.index()] = value
 

@@ -65,9 +65,9 @@ def runs_on(target: str, device: Device) -> bool:
 
 
 def _subgroup_size(target: str) -> int:
-    from lanewise.compiler.targets import subgroup_size  # with no lock, so a host function may ask
+    from lanewise.compiler.targets import find  # with no lock, so a host function may ask
 
-    return subgroup_size(target)
+    return find(target).subgroup_size
 
 
 DeviceImpl.subgroup_size_of = _subgroup_size

@@ -7,19 +7,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from lanewise.compiler import ir
-from lanewise.compiler.ir import (
-    BOOL,
-    VOID,
-    Body,
-    Const,
-    Node,
-    Op,
-    Statement,
-    Type,
-    Value,
-    Variable,
-    ops,
-)
+from lanewise.compiler.ir import BOOL, VOID, Body, Const, Op, Type, Value, Variable, ops
 from lanewise.compiler.ir.folding import constant, fold
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.source.locations import Location
@@ -166,9 +154,6 @@ class Builder:
     def unary(self, opcode: Opcode, value: Value) -> Value:
         return self.op(opcode, BOOL if opcode.result == "bool" else value.type, value)
 
-    def math(self, opcode: Opcode, *args: Value) -> Value:
-        return self.op(opcode, args[0].type, *args)
-
     def select(self, condition: Value, chosen: Operand, other: Operand) -> Value:
         a, b = _values(chosen, other)
         # As `and` and `or`, conditions tell the range analysis more.
@@ -192,39 +177,34 @@ class Builder:
         """A half as a float32, and any other value as it is."""
         return self.cast(value, ir.F32) if value.type in ir.HALVES else value
 
+    def address(self, pointer: Value, offset: Value) -> Value:
+        return self.add(self.op(ops.ADDRESS, ir.I64, pointer), offset)
+
     def array(
         self, pointer: Value, offset: Value, shape: Iterable[Value], strides: Iterable[Value]
     ) -> Value:
         return self.op(ops.ARRAY, ir.ARRAY, pointer, offset, *shape, *strides)
 
 
-def rewrite(body: Body, rule: Callable[[Builder, Statement], None]) -> None:
-    """Put what `rule` builds in place of each statement, inner ones first."""
-    b = Builder([])
+def rewrite(
+    body: Body,
+    rule: Callable[[Builder, ir.Statement], Value | None],
+    replacements: dict[ir.Node, Value] | None = None,
+) -> None:
+    """Put what `rule` builds in place of each statement, inner ones first.
+
+    A value that `rule` gives replaces the statement in all its uses.
+    """
+    b, new = Builder([]), {} if replacements is None else replacements
     for statement in body:
+        if new and not new.keys().isdisjoint(statement.args):
+            statement.args = tuple([new.get(arg, arg) for arg in statement.args])
         for inner in statement.bodies:
-            rewrite(inner, rule)
-        rule(b, statement)
+            rewrite(inner, rule, new)
+        b.location = statement.location
+        if value := rule(b, statement):
+            new[statement] = value
     body[:] = b.body
-
-
-def expand(body: Body, rule: Callable[[Builder, Statement], Value | None]) -> None:
-    """As `rewrite`, and a value that `rule` gives replaces the statement in all its uses."""
-    replacements: dict[Node, Value] = {}
-
-    def visit(body: Body) -> None:
-        b = Builder([])
-        for statement in body:
-            if replacements and not replacements.keys().isdisjoint(statement.args):
-                statement.args = tuple([replacements.get(arg, arg) for arg in statement.args])
-            for inner in statement.bodies:
-                visit(inner)
-            b.location = statement.location
-            if value := rule(b, statement):
-                replacements[statement] = value
-        body[:] = b.body
-
-    visit(body)
 
 
 def _values(a: Operand, b: Operand) -> tuple[Value, Value]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.compiler import ir
 from lanewise.compiler.ir import BF16, BOOL, F64, Const, Op, Type, Value, ops
 from lanewise.compiler.ir.ops import Opcode
 
@@ -33,6 +34,8 @@ _EXACT: dict[Opcode, Callable[..., Any]] = {
     ops.BELOW: lambda i, n: 0 <= i < n,
     ops.WRAP: lambda i, n: i + n if i < 0 else i,
 }
+_RIGHT_IDENTITIES = dict.fromkeys((ops.ADD, ops.SUB, ops.OR, ops.XOR, ops.SHL, ops.SHR), 0)
+_RIGHT_IDENTITIES |= {ops.MUL: 1, ops.FLOORDIV: 1}
 
 
 def constant(type: Type, value: Any) -> Const:
@@ -57,10 +60,8 @@ def fold(opcode: Opcode, type: Type, args: tuple[Value, ...]) -> Value | None:
         return _fold_select(*args)
     if opcode in (ops.CAST, ops.BITCAST):
         return _fold_cast(opcode, type, args[0])
-    if (
-        opcode is ops.ABS and type.kind == "u"
-    ):  # the targets' own `abs` takes the top bit for a sign
-        return args[0]
+    if opcode is ops.ABS and type.kind == "u":
+        return args[0]  # the targets' own `abs` takes the top bit for a sign
     if len(args) == 2 and args[0].type.kind in "biu":
         return _fold_integers(opcode, type, *args)
     return None
@@ -107,8 +108,9 @@ def _dtype(type: Type) -> np.dtype[Any]:
 def _fold_select(condition: Value, chosen: Value, other: Value) -> Value | None:
     if isinstance(condition, Const):
         return chosen if condition.value else other
-    if chosen.type is BOOL and _is(chosen, True) and _is(other, False):
-        return condition
+    match chosen, other:
+        case Const(type=ir.BOOL, value=1), Const(value=0):
+            return condition
     return chosen if same(chosen, other) else None
 
 
@@ -131,9 +133,7 @@ def _fold_integers(opcode: Opcode, type: Type, a: Value, b: Value) -> Value | No
     if not isinstance(b, Const):
         return None
     ones = a.type.wrap(-1)
-    if b.value == {ops.MUL: 1, ops.FLOORDIV: 1, ops.AND: ones}.get(opcode):
-        return a
-    if b.value == 0 and opcode in (ops.ADD, ops.SUB, ops.OR, ops.XOR, ops.SHL, ops.SHR):
+    if b.value == (ones if opcode is ops.AND else _RIGHT_IDENTITIES.get(opcode)):
         return a
     if b.value == {ops.MUL: 0, ops.AND: 0, ops.OR: ones}.get(opcode):
         return b
@@ -159,7 +159,3 @@ def identity(value: Value) -> Hashable:
 
 def same(a: Value, b: Value) -> bool:
     return identity(a) == identity(b)
-
-
-def _is(value: Value, number: int) -> bool:
-    return isinstance(value, Const) and value.value == number

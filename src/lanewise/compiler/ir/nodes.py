@@ -15,12 +15,8 @@ from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.ir.types import I64, Type
 from lanewise.compiler.source.locations import Location
 
-_serials = itertools.count(1)
-
-
-def next_serial() -> int:
-    """A number above that of every value made so far."""
-    return next(_serials)
+next_serial = itertools.count(1).__next__
+"""Gives a number above that of every value made so far."""
 
 
 class Flag(Enum):
@@ -80,6 +76,7 @@ class Variable:
 Attribute: TypeAlias = Union[
     Flag, Variable, "Block", Failure, Access, "Function", Parameter, Allocation, bytes, int
 ]
+InputKey: TypeAlias = tuple[Opcode, Attribute | None]
 _ATTR: Any = property(attrgetter("attr"))
 
 
@@ -147,7 +144,7 @@ class Op(Statement, Value):
         self.args = args
         self.attr = attr
         self.location = location
-        self.serial = next(_serials)
+        self.serial = next_serial()
 
 
 class If(Statement):
@@ -222,9 +219,7 @@ class Kernel:
     shared_bytes: int = 0
     private_bytes: int = 0
     functions: list[Function] = field(default_factory=list)
-    assumed_ranges: dict[tuple[Opcode | str, Attribute | None], tuple[int, int]] = field(
-        default_factory=dict
-    )
+    assumed_ranges: dict[InputKey, tuple[int, int]] = field(default_factory=dict)
     """The intervals of inputs, which the host checks before each launch."""
     no_alias: dict[int, bool] = field(default_factory=dict)
     """The arguments that no other pointer writes through, each with whether it is written."""

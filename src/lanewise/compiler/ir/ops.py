@@ -68,6 +68,7 @@ LOCAL_ID = Opcode("local_id", "-> i64", PURE, "axis")
 GROUP_ID = Opcode("group_id", "-> i64", PURE, "axis")
 GROUP_SIZE = Opcode("group_size", "-> i64", PURE, "axis")
 NUM_GROUPS = Opcode("num_groups", "-> i64", PURE, "axis")
+GLOBAL_SIZE = Opcode("global_size", "-> i64", PURE, "axis")  # only a key of `assumed_ranges`
 LANE = Opcode("lane", "-> i64", PURE, "number")  # in subgroups of that size
 SUBGROUP_ID = Opcode("subgroup_id", "-> i64", PURE, "number")
 SHARED = Opcode("shared", "-> shared", PURE, "allocation")
@@ -198,4 +199,4 @@ BALLOT = Opcode("ballot", "bool -> u64", READS, is_convergent=True)
 SHUFFLE = Opcode("shuffle", "u32 i32 -> u32", READS, is_convergent=True)
 
 COLLECTIVES = frozenset(code for code in TABLE.values() if code.is_convergent)
-SUBGROUP = frozenset(code for code in COLLECTIVES if code.name.startswith("subgroup_"))
+SUBGROUP = COLLECTIVES - {BARRIER, VOTE, BALLOT, SHUFFLE}

@@ -112,7 +112,7 @@ def _fact(fact: object) -> str:
     return str(fact).replace(" ", "")
 
 
-def _input(code: ops.Opcode | str, attr: object) -> str:
+def _input(code: ops.Opcode, attr: object) -> str:
     if isinstance(attr, Parameter):
         return f"{attr.source.name.lower()}.{attr.leaf}.{attr.axis}"
     attr = len(attr) if isinstance(attr, bytes) else attr

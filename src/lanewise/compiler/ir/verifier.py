@@ -19,6 +19,8 @@ _CLASSES = {
     "pointer": "p",
     "any": "biufp",
 }
+_VALUES: dict[object, int] = {ops.LOAD: 0, ops.COMPARE_EXCHANGE: 2}
+"""The atomics that don't take just one value."""
 _ATTRIBUTES = get_type_hints(ir.Node)
 
 
@@ -84,6 +86,10 @@ def _problem(
         indices = types[1 : 1 + ir.rank_of(op.args[0])]
         if indices != (ir.I64,) * ir.rank_of(op.args[0]):
             return "lacks an i64 index for an axis of its array"
+    if op.code is ops.RESULT and op.args[0].callee.results[op.number] is not result:
+        return "has another type than its function's result"
+    if op.code is ops.ATOMIC and types[2:] != (result,) * _VALUES.get(op.access.operation, 1):
+        return f"has the values {types[2:]}, which don't suit a {op.access.operation} of {result}"
     if op.code.attribute == "access":
         word = ir.pointer_of(op).attr
         is_argument = isinstance(word, Parameter) and word.source is Source.POINTER

@@ -39,10 +39,6 @@ def _gpu(name: str) -> Target | None:
     return None
 
 
-def subgroup_size(target: str) -> int:
-    return find(target).subgroup_size
-
-
 def with_note(binary: bytes, note: bytes) -> bytes:
     """The binary with a line of text embedded where loaders ignore it."""
     from lanewise.compiler.targets.spirv import notes

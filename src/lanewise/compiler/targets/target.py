@@ -22,14 +22,9 @@ class Emitted(NamedTuple):
 
 
 class Target(Protocol):
-    @property
-    def subgroup_size(self) -> int: ...
-
-    @property
-    def has_float64(self) -> bool: ...
-
-    @property
-    def has_atomic64(self) -> bool: ...
+    subgroup_size: int
+    has_float64: bool = True
+    has_atomic64: bool = True
 
     @property
     def stages(self) -> tuple[Stage, ...]:

@@ -19,9 +19,9 @@ def choose(program: str, target: str, folder: Path) -> Pipeline | None:
     if not re.search(r"^ *gpu\.module ", program, re.MULTILINE):
         return Pipeline("", "")
     match kind:
-        case Nvptx(capability):
+        case Nvptx(capability=capability):
             return nvptx.pipeline(capability, folder)
-        case Amdgcn(chip):
+        case Amdgcn(chip=chip):
             return amdgcn.pipeline(chip.name, chip.lanes, folder)
         case Spirv():
             return spirv.pipeline(program)

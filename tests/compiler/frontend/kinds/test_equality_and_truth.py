@@ -1,6 +1,7 @@
 """`==` and truth on the kinds that aren't numbers, against plain Python."""
 
 import enum
+import functools
 import itertools
 
 import numpy as np
@@ -48,3 +49,16 @@ def test_a_nested_function_equals_only_itself(device):
 
     lw.kernel(compare).over(1)(out := np.zeros(3, bool))
     assert out.tolist() == [True, False, False]
+
+
+def test_a_partial_equals_itself_and_no_plain_function(device):
+    def add(x, y):
+        return x + y
+
+    def compare(out):
+        step = functools.partial(add, out[0])
+        same = step
+        out[0], out[1], out[2] = step == add, add != step, same == step
+
+    lw.kernel(compare).over(1)(out := np.zeros(3, bool))
+    assert out.tolist() == [False, True, True]

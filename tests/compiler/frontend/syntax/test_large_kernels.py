@@ -158,10 +158,10 @@ def test_nested_functions_and_private_arrays_do_not_multiply_the_code(device, le
 
 
 def test_a_hundred_barriers_in_a_row(device):
-    turn = "tile[i] = v", "lw.barrier()", "v += tile[(i + 1) % 8] % 5", "lw.barrier()"
+    iteration = "tile[i] = v", "lw.barrier()", "v += tile[(i + 1) % 8] % 5", "lw.barrier()"
     start = "i = lw.local_id(); tile = lw.shared(8, np.int64); v = x[i]"
     x = expected = np.arange(8)
     for _ in range(60):
         expected = expected + np.roll(expected, -1) % 5
-    lw.kernel(define(kernel_of(start, *turn * 60, "x[i] = v")).kernel)[1, 8](x)
+    lw.kernel(define(kernel_of(start, *iteration * 60, "x[i] = v")).kernel)[1, 8](x)
     assert x.tolist() == expected.tolist()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import reduce
+from itertools import accumulate
 
 import numpy as np
 
@@ -136,11 +137,8 @@ def _reshape(cx: Context, array: Array, *shape: Value) -> Array:
     problem = "cannot reshape an array of shape {} into shape {}"
     cx.check(fits, ValueError, problem, indexing.shape_of(array), asked)
     step = _flat_stride(cx, array)
-    strides = []
-    for size in reversed(sizes):
-        strides.append(step)
-        step = b.mul(step, size)
-    return replace(array, shape=tuple(sizes), strides=tuple(reversed(strides)))
+    strides = list(accumulate(reversed(sizes), b.mul, initial=step))[-2::-1]
+    return replace(array, shape=tuple(sizes), strides=tuple(strides))
 
 
 @method(Array, "ravel")

@@ -121,9 +121,7 @@ def _replace(cx: Context, value: Value, /, **changes: Value) -> Value:
 
 @builtin(iter)
 def _iter(cx: Context, iterable: Value, /) -> Value:
-    if isinstance(iterable, OneShot):
-        return iterable
-    return iterable.iterate(cx)
+    return iterable if isinstance(iterable, OneShot) else iterable.iterate(cx)
 
 
 @builtin(itertools.product)

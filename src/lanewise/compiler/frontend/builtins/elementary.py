@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -36,15 +37,12 @@ _FOLDED: dict[str, Callable[..., Any]] = {
 def real(cx: Context, name: str, *operands: Number) -> Number:
     """Call a function of C's math library, on floats of one type."""
     type, held = operands[0].type, operands[0].value.type
-    result: ir.Value | None = None
     if name in _FOLDED and all(x.known is not None for x in operands):
-        try:
+        with suppress(ValueError, OverflowError):
             known = float(_FOLDED[name](*[x.known for x in operands]))
-            result = cx.b.cast(constant(ir.F32 if held in ir.HALVES else held, known), held)
-        except (ValueError, OverflowError):
-            result = None
-    result = result or cx.b.math(ops.TABLE[name], *[x.value for x in operands])
-    return Number(type, (result,))
+            exact = constant(ir.F32 if held in ir.HALVES else held, known)
+            return Number(type, (cx.b.cast(exact, held),))
+    return Number(type, (cx.b.op(ops.TABLE[name], held, *[x.value for x in operands]),))
 
 
 def absolute(cx: Context, x: Number) -> Number:
@@ -88,12 +86,12 @@ def scaled(cx: Context, x: Number, exponent: Number) -> Number:
     whole = python_int(cx, exponent)
     wide = b.select(ints.is_large(cx, whole), 2**20, ints.low_bits(whole))
     power = b.cast(b.binary(ops.MAX, b.binary(ops.MIN, wide, 2**20), -(2**20)), ir.I32)
-    return Number(x.type, (b.math(ops.LDEXP, x.value, power),))
+    return Number(x.type, (b.binary(ops.LDEXP, x.value, power),))
 
 
 def split(cx: Context, x: Number) -> tuple[Number, Number]:
     """`frexp`."""
     b = cx.b
     ordinary = b.and_(classify(cx, "isfinite", x), b.ne(x.value, 0))
-    exponent = b.select(ordinary, b.add(b.cast(b.math(ops.LOGB, x.value), ir.I64), 1), 0)
+    exponent = b.select(ordinary, b.add(b.cast(b.unary(ops.LOGB, x.value), ir.I64), 1), 0)
     return scaled(cx, x, integer(b.unary(ops.NEG, exponent))), integer(exponent)

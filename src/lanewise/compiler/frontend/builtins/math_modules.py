@@ -67,12 +67,8 @@ def _to_integer(name: str, cx: Context, x: Value, /) -> Value:
     return cx.call(int, real(cx, name, *_floats(cx, number)))
 
 
-def _classify(name: str, cx: Context, x: Value, /) -> Value:
-    return boolean(elementary.classify(cx, name, *_floats(cx, x)))
-
-
-def _classify_complex(name: str, cx: Context, z: Value, /) -> Value:
-    return boolean(elementary.classify(cx, name, _complex(cx, z)))
+def _classify(convert: Callable[..., list[Number]], name: str, cx: Context, x: Value, /) -> Value:
+    return boolean(elementary.classify(cx, name, *convert(cx, x)))
 
 
 def _scale(factor: float, cx: Context, x: Value, /) -> Value:
@@ -108,8 +104,8 @@ for _name in ("atan2", "fmod", "copysign", "remainder", "nextafter"):
 for _name in ("floor", "ceil", "trunc"):
     builtin(getattr(math, _name))(partial(_to_integer, _name))
 for _name in ("isnan", "isinf", "isfinite"):
-    builtin(getattr(math, _name))(partial(_classify, _name))
-    builtin(getattr(cmath, _name))(partial(_classify_complex, _name))
+    builtin(getattr(math, _name))(partial(_classify, _floats, _name))
+    builtin(getattr(cmath, _name))(partial(_classify, _complexes, _name))
 for _name, _count in {"gcd": 0, "lcm": 0, "isqrt": 1, "factorial": 1, "comb": 2, "perm": 2}.items():
     builtin(getattr(math, _name))(partial(_of_integers, _name, _count))
 builtin(math.gamma)(partial(_unary, "tgamma"))

@@ -77,7 +77,7 @@ def _extreme(cx: Context, name: str, x: Number, y: Number) -> Value:
     if x.kind == "c":
         raise SourceError(TypeError, f"np.{name} doesn't take complex numbers in a kernel")
     if x.kind == "f":
-        return Number(x.type, (cx.b.math(ops.TABLE[name], x.value, y.value),))
+        return Number(x.type, (cx.b.binary(ops.TABLE[name], x.value, y.value),))
     lower, upper = (ops.AND, ops.OR) if x.kind == "b" else (ops.MIN, ops.MAX)
     return Number(x.type, (cx.b.binary(lower if "min" in name else upper, x.value, y.value),))
 
@@ -127,10 +127,6 @@ def _nextafter(cx: Context, x: Number, y: Number) -> Value:
     return Number(x.type, (b.select(b.or_(rises, b.lt(y.value, x.value)), moved, stays),))
 
 
-def _divmod(cx: Context, x: Number, y: Number) -> Value:
-    return Tuple(tuple(arithmetic.binary(cx, name, x, y) for name in ("floordiv", "mod")))
-
-
 def _frexp(cx: Context, x: Number) -> Value:
     fraction, exponent = elementary.split(cx, x)
     return Tuple((fraction, cast(cx, exponent, strong(np.int32))))
@@ -178,7 +174,7 @@ _ufunc("signbit", _signbit)
 _ufunc("reciprocal", _reciprocal)
 _ufunc("fmod", _fmod)
 _ufunc("nextafter", _nextafter)
-_ufunc("divmod", _divmod)
+_ufunc("divmod", lambda cx, x, y: cx.call(divmod, x, y))
 _ufunc("frexp", _frexp)
 _ufunc("modf", _modf)
 _ufunc("bitwise_count", _bitwise_count)

@@ -138,22 +138,15 @@ class Context:
 
         The values fill the message's braces, or are passed to it if it is a function.
         """
-        ok = self.b.or_(self._skips_checks, ok)
         if ok is not TRUE and (always or self.rules.checks(exception)):
             if isinstance(message, str):
-                self._emit_check(ok, messages.error(exception, message, *values))
+                self.fail_unless(ok, messages.error(exception, message, *values))
             else:
-                self._emit_check(ok, messages.applied(message, *values))
+                self.fail_unless(ok, messages.applied(message, *values))
 
     def fail_unless(self, ok: ir.Value, error: HostObject) -> None:
         """Stop the work-item unless `ok`, whatever the rules are. The host raises `error`."""
-        self._emit_check(self.b.or_(self._skips_checks, ok), error)
-
-    def fail(self, error: HostObject) -> NoReturn:
-        self.fail_unless(FALSE, error)
-        raise Unreachable
-
-    def _emit_check(self, ok: ir.Value, error: HostObject) -> None:
+        ok = self.b.or_(self._skips_checks, ok)
         if isinstance(ok, ir.Const) and ok.value:
             return
         count, limit = len(self.b.leading_indices) + len(error.values), limits.MESSAGE_VALUES
@@ -161,6 +154,10 @@ class Context:
             problem = f"the exception has {count} run-time numbers, and the limit is {limit}"
             raise SourceError(ValueError, problem)
         self.b.check(ok, error.expression, *error.values)
+
+    def fail(self, error: HostObject) -> NoReturn:
+        self.fail_unless(FALSE, error)
+        raise Unreachable
 
     @contextmanager
     def checking_if(self, condition: ir.Value) -> Iterator[None]:

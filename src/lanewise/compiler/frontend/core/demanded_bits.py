@@ -24,7 +24,7 @@ _ALL_BITS = 65
 
 
 @dataclass(eq=False)
-class Step:
+class IntStep:
     """One operation on Python's ints."""
 
     operands: tuple[Iterable[ir.Value], ...] = ()
@@ -49,12 +49,12 @@ _WHOLE = _Demand(_ALL_BITS)
 
 class DemandedBits:
     def __init__(self) -> None:
-        self._steps: dict[_Node, Step] = {}
+        self._steps: dict[_Node, IntStep] = {}
         self._inside: set[ir.Statement] = set()
         self._used: list[ir.Value] = []
         self._sources: defaultdict[_Node, list[_Node]] = defaultdict(list)
 
-    def add(self, step: Step, results: Iterable[ir.Value], body: ir.Body) -> None:
+    def add(self, step: IntStep, results: Iterable[ir.Value], body: ir.Body) -> None:
         """`body` computes and tests the step. `results` are copies that no other step shares."""
         self._steps.update(dict.fromkeys(results, step))
         self._inside.update(body)
@@ -70,8 +70,7 @@ class DemandedBits:
         tested = dict.fromkeys(step for step in self._steps.values() if step.test)
         if not tested:
             return
-        units = kernel, *kernel.functions
-        homes = {statement: unit for unit in units for statement in ir.walk(unit.body)}
+        homes = {statement: unit for unit in kernel.units for statement in ir.walk(unit.body)}
         demands = self._spread(list(self._whole_uses(homes)))
         flagging: dict[ir.Statement, frozenset[ir.Op]] = {}
         for step in tested:
@@ -83,7 +82,7 @@ class DemandedBits:
                 step.test.args = (TRUE,)
             elif bits < _ALL_BITS and all(homes[flag] is homes[step.test] for flag in flags):
                 flagging[step.test] = flags
-        for unit in units if flagging else ():
+        for unit in kernel.units if flagging else ():
             _set_flags(unit, flagging)
 
     def _whole_uses(self, statements: Iterable[ir.Statement]) -> Iterator[ir.Value]:
@@ -110,8 +109,8 @@ class DemandedBits:
                 case _:
                     yield from op.args
 
-    def _spread(self, uses: list[ir.Value]) -> defaultdict[_Node | Step, _Demand]:
-        demands: defaultdict[_Node | Step, _Demand] = defaultdict(_Demand)
+    def _spread(self, uses: list[ir.Value]) -> defaultdict[_Node | IntStep, _Demand]:
+        demands: defaultdict[_Node | IntStep, _Demand] = defaultdict(_Demand)
         pending: list[tuple[_Node, _Demand]] = [(value, _WHOLE) for value in uses]
         while pending:
             node, demand = pending.pop()
@@ -129,7 +128,7 @@ class DemandedBits:
         return demands
 
 
-def _passed_on(step: Step, index: int, demand: _Demand) -> _Demand:
+def _passed_on(step: IntStep, index: int, demand: _Demand) -> _Demand:
     """What is demanded of an operand."""
     bits, flags = demand
     if step.mask_bits is not None:

@@ -51,21 +51,21 @@ def union(ranges: Iterable[IntRange]) -> IntRange:
     return IntRange(min(lows), max(highs), all(are_bits))
 
 
-def exact_range(name: str, x: IntRange, y: IntRange) -> IntRange:
+def exact_range(code: ops.Opcode, x: IntRange, y: IntRange) -> IntRange:
     """The range of an operation's result in unbounded arithmetic."""
-    is_bits = x.is_bits and (y.is_bits or name in ("shl", "shr"))
-    if name in ("shl", "shr"):
+    is_bits = x.is_bits and (y.is_bits or code in (ops.SHL, ops.SHR))
+    if code in (ops.SHL, ops.SHR):
         y = y.clamped(IntRange(0, 65))
-    if name == "mod":
+    if code is ops.MOD:
         return IntRange(min(y.low + 1, 0), max(y.high - 1, 0), y.is_bits)
-    if found := intervals.unwrapped(ops.TABLE[name], 128, [x[:2], y[:2]]):
-        return IntRange(*found, is_bits or name == "and")
-    if name == "floordiv":
+    if found := intervals.unwrapped(code, 128, [x[:2], y[:2]]):
+        return IntRange(*found, is_bits or code is ops.AND)
+    if code is ops.FLOORDIV:
         most = max(x.high, -x.low)
         return IntRange(-most, most if y.low < 0 else max(x.high, 0))
     # The bits from here up are copies of the sign.
     bits = max(max(end, ~end).bit_length() for end in (*x[:2], *y[:2]))
-    sign_bits = bits if name == "xor" else (~min(x.low, y.low)).bit_length()
+    sign_bits = bits if code is ops.XOR else (~min(x.low, y.low)).bit_length()
     return IntRange(-(2**sign_bits), 2**bits - 1)
 
 

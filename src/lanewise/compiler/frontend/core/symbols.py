@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lanewise.compiler.frontend.core.errors import SourceError
+from lanewise.compiler.ir import ops
 
 _OPERATORS: dict[type[ast.AST], tuple[str, str, str]] = {
     ast.Add: ("add", "+", "add"),
@@ -36,6 +37,8 @@ _OPERATORS: dict[type[ast.AST], tuple[str, str, str]] = {
 NAMES = {node: name for node, (name, _, _) in _OPERATORS.items()}
 SYMBOLS = {name: symbol for name, symbol, _ in _OPERATORS.values()}
 UFUNCS = {name: ufunc for name, _, ufunc in _OPERATORS.values()}
+OPCODES = {name: ops.TABLE[name] for name in SYMBOLS if name in ops.TABLE}
+OPCODES |= {"truediv": ops.DIV, "lshift": ops.SHL, "rshift": ops.SHR}
 UNARY = "neg", "pos", "invert"
 MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 """Each comparison, with its operands swapped."""

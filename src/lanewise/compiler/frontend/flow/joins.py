@@ -196,13 +196,10 @@ class LoopCarried:
                     cx.b.set(variables[index], part)
                     self._infer_range((self._id, name, index, part.type), variables[index], part)
                 continue
-            if (
-                isinstance(wider, Number)
-                and isinstance(joined, Number)
-                and joined.type != wider.type
-            ):
-                # Its path types refer to the old type, so the next attempt finds them again.
-                wider = merging.join(cx, joined, replace(wider, path_types=()))
+            match joined, wider:
+                case Number(type=old), Number(type=new) as number if old != new:
+                    # Its path types refer to the old type, so the next attempt finds them again.
+                    wider = merging.join(cx, joined, replace(number, path_types=()))
             cx.inferred.types[self._id, name] = _unless_escaping(wider, 0)
             cx.needs_retry = True
 
@@ -242,7 +239,7 @@ class LoopCarried:
         """A private array made in the loop can't be carried, as the next iteration reuses it."""
         if not values.has_private_array(value, self._private_bytes):
             return value
-        problem = "is a private array from an earlier turn of a loop, whose memory each turn reuses"
+        problem = "is a private array from an earlier iteration, whose memory the loop reuses"
         fix = "Make the array before the loop, and copy into it: kept[:] = new."
         return Conflict(SourceError(ValueError, problem, fix))
 

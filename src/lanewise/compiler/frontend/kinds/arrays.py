@@ -105,7 +105,8 @@ class _Array(Array):
 
     def iterate(self, cx: Context) -> Iterator:
         if self.shape:
-            return Iterator(self.shape[0], partial(_row, cx, self), held=(self,))
+            row = partial(indexing.row, cx, self)
+            return Iterator(self.shape[0], lambda k: indexing.read(cx, row(k)), held=(self,))
         if not self.dtype.names:
             return Value.iterate(self, cx)
         fields = [indexing.field(cx, self, name) for name in self.dtype.names]
@@ -129,10 +130,6 @@ def elements(cx: Context, value: Value) -> Value:
         return number
     items = tuple(elements(cx, item) for item in iteration.listed(cx, value))
     return Tuple(items, list) if value.shape else Tuple(items, np.void, value.dtype.names)
-
-
-def _row(cx: Context, array: Array, index: ir.Value) -> Value:
-    return indexing.read(cx, indexing.row(cx, array, index))
 
 
 def _layout(array: Array) -> Hashable:

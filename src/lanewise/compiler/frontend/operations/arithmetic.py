@@ -14,11 +14,18 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes
 from lanewise.compiler.frontend.core.dtypes import BOOL, FLOAT, INT, PYTHON_INTS, WIDE, strong
 from lanewise.compiler.frontend.core.int_ranges import ANY
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
-from lanewise.compiler.frontend.core.symbols import MIRRORED, SYMBOLS, mismatch, python_operator
+from lanewise.compiler.frontend.core.symbols import (
+    MIRRORED,
+    OPCODES,
+    SYMBOLS,
+    mismatch,
+    python_operator,
+)
 from lanewise.compiler.frontend.flow import number_joins
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.scalars import ints, precision
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, literal, python_int
+from lanewise.compiler.frontend.scalars.operands import number
 from lanewise.compiler.ir import ops
 from lanewise.compiler.signature import ScalarType
 
@@ -39,11 +46,11 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
         return _complex(cx, name, x, y)
     if x.kind == "f":
         return _floating(cx, name, x, y)
-    if name in ints.SHIFTS:
+    if name in ("lshift", "rshift"):
         return _shift(cx, name, x, y)
     _check_divisor(cx, name, x, y)
-    operation = "and" if x.kind == "b" and name == "mul" else name
-    return Number(type, (cx.b.binary(ops.TABLE[operation], x.value, y.value),))
+    opcode = ops.AND if x.kind == "b" and name == "mul" else OPCODES[name]
+    return Number(type, (cx.b.binary(opcode, x.value, y.value),))
 
 
 def unary(cx: Context, name: str, x: Number) -> Number:
@@ -52,7 +59,9 @@ def unary(cx: Context, name: str, x: Number) -> Number:
     if x.type == INT and x.known is not None:
         return integer(python_operator(name)(x.known))
     if x.is_python_int and name != "pos":
-        return ints.binary(cx, "sub", integer(0), x) if name == "neg" else ints.inverted(cx, x)
+        if name == "invert" and not ints.is_wide(x):
+            return ints.binary(cx, "xor", x, integer(-1))
+        return ints.binary(cx, "sub", integer(0 if name == "neg" else -1), x)
     if x.kind in ("fc" if name == "invert" else "b"):
         fix = "Use `not`, or convert it with int()." if x.kind == "b" else ""
         raise mismatch(name, x.describe(), fix=fix)
@@ -74,8 +83,7 @@ def call_prelude(cx: Context, function: Callable[..., Any], *operands: Number) -
     type, dtype = operands[0].type, operands[0].dtype
     wide = strong(np.float32) if dtypes.is_half(dtype) else precision.computed_as(cx, dtype)
     result = cx.call(function, *[cast(cx, x, wide) if x.type == type else x for x in operands])
-    assert isinstance(result, Number)
-    return cast(cx, result, type)
+    return cast(cx, number(cx, result, "it"), type)
 
 
 def _fold(name: str, x: Any, y: Any) -> Number | None:
@@ -105,7 +113,7 @@ def _python_ints(cx: Context, name: str, x: Number, y: Number) -> Number:
     _check_divisor(cx, name, x, y)
     if name == "truediv":
         return _quotient(cx, x, y)
-    if name in ints.SHIFTS:
+    if name in ("lshift", "rshift"):
         y = convert(cx, y, INT)
         cx.check(cx.b.le(0, y.value), ValueError, "negative shift count: {}", y)
     return ints.binary(cx, name, x, y)
@@ -120,17 +128,14 @@ def _quotient(cx: Context, x: Number, y: Number) -> Number:
 
     def exactly() -> Number:
         sizes = [Number(strong(np.uint64), (ints.magnitude(cx, n),)) for n in (x, y)]
-        size = cx.call(prelude.quotient, *sizes)
-        assert isinstance(size, Number)
+        size = number(cx, cx.call(prelude.quotient, *sizes), "it")
         differ = b.binary(ops.XOR, ints.is_negative(cx, x), ints.is_negative(cx, y))
         return Number(FLOAT, (b.select(differ, b.unary(ops.NEG, size.value), size.value),))
 
     if not cx.has_float64 or not all(cx.ranges.of(n).within(ANY) for n in (x, y)):
         return of_floats()
     are_exact = b.and_(*[number_joins.is_exact(cx, n, FLOAT) for n in (x, y)])
-    result = JoinPoint(cx).branch(are_exact, of_floats, exactly)
-    assert isinstance(result, Number)
-    return result
+    return number(cx, JoinPoint(cx).branch(are_exact, of_floats, exactly), "it")
 
 
 def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
@@ -140,8 +145,7 @@ def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
                 known = python_operator(name)(x.dtype.type(x.known), x.dtype.type(y.known))
             return literal(x.type, known)
         return call_prelude(cx, prelude.floor_divide if name == "floordiv" else prelude.mod, x, y)
-    opcode = ops.DIV if name == "truediv" else ops.TABLE[name]
-    return Number(x.type, (cx.b.binary(opcode, x.value, y.value),))
+    return Number(x.type, (cx.b.binary(OPCODES[name], x.value, y.value),))
 
 
 def _complex(cx: Context, name: str, x: Number, y: Number) -> Number:
@@ -152,7 +156,7 @@ def _complex(cx: Context, name: str, x: Number, y: Number) -> Number:
     (p, q), (r, s) = x.parts, y.parts
     if name == "mul":
         return Number(x.type, (b.sub(b.mul(p, r), b.mul(q, s)), b.add(b.mul(p, s), b.mul(q, r))))
-    return Number(x.type, (b.binary(ops.TABLE[name], p, r), b.binary(ops.TABLE[name], q, s)))
+    return Number(x.type, (b.binary(OPCODES[name], p, r), b.binary(OPCODES[name], q, s)))
 
 
 def _shift(cx: Context, name: str, x: Number, y: Number) -> Number:
@@ -197,14 +201,16 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
     if exponent is not None and abs(exponent) < _MULTIPLIED_OUT - 1 and exponent % 1 == 0.5:
         return cast(cx, _by_root(cx, wide, exponent), type)
     if cx.options.fast_math or (exponent is not None and not prelude.may_be_exact(exponent)):
-        return Number(type, (b.math(ops.POW, x.value, y.value),))
+        return Number(type, (b.binary(ops.POW, x.value, y.value),))
     return call_prelude(cx, prelude.power, x, y)
 
 
 def _by_root(cx: Context, x: Number, exponent: float) -> Number:
     """`x ** exponent` for an exponent that ends in .5. As in C, -0.0 and -inf lose their sign."""
     b = cx.b
-    root = b.select(b.eq(x.value, -math.inf), math.inf, b.unary(ops.ABS, b.math(ops.SQRT, x.value)))
+    root = b.select(
+        b.eq(x.value, -math.inf), math.inf, b.unary(ops.ABS, b.unary(ops.SQRT, x.value))
+    )
     size, half = Number(x.type, (b.unary(ops.ABS, x.value),)), Number(x.type, (root,))
     if exponent == 0.5:
         return half
@@ -220,9 +226,7 @@ def _integer_power(cx: Context, x: Number, y: Number) -> Number:
         return ints.binary(cx, "lshift", integer(1), y)
     if cx.ranges.of(x).coarse():  # its powers may grow into a uint64
         x = Number(WIDE, tuple(map(cx.b.copy, ints.widened(cx, x))))
-    result = cx.call(prelude.integer_power, x, y)
-    assert isinstance(result, Number)
-    return result
+    return number(cx, cx.call(prelude.integer_power, x, y), "it")
 
 
 def _multiply_out(cx: Context, x: Number, exponent: int) -> Number:
@@ -247,7 +251,7 @@ def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
         return boolean(_exactly(cx, name, x, y))
     type = cx.rules.promote(x.type, y.type)
     pairs = zip(cast(cx, x, type).parts, cast(cx, y, type).parts, strict=True)
-    result, *imaginary = (cx.b.binary(ops.TABLE[name], p, q) for p, q in pairs)
+    result, *imaginary = (cx.b.binary(OPCODES[name], p, q) for p, q in pairs)
     if imaginary:
         result = cx.b.binary(ops.AND if name == "eq" else ops.OR, result, imaginary[0])
     return boolean(result, weak)
@@ -256,7 +260,7 @@ def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
 def _exactly(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     """Python compares an int with a float exactly, though the int may round to that float."""
     b, (p, q) = cx.b, (cast(cx, n, FLOAT).value for n in (x, y))
-    rounded, holds = b.binary(ops.TABLE[name], p, q), python_operator(name)
+    rounded, holds = b.binary(OPCODES[name], p, q), python_operator(name)
     whole = x if x.is_python_int else y
     exact_below = 2**53 if cx.has_float64 else 2**24
     if any(n.known is not None and not abs(n.known) >= exact_below for n in (x, y)):
@@ -276,8 +280,8 @@ def _wide_integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     if not all(cx.ranges.of(n).within(ANY) for n in (x, y)):
         return ir.Const(ir.BOOL, python_operator(name)(x.known or 0, y.known or 0))
     first, second = (b.cast(ints.is_large(cx, n), ir.U8) for n in (x, y))
-    alike = b.binary(ops.TABLE[name], ints.low_bits(x), ints.low_bits(y))
-    return b.select(b.eq(first, second), alike, b.binary(ops.TABLE[name], first, second))
+    alike = b.binary(OPCODES[name], ints.low_bits(x), ints.low_bits(y))
+    return b.select(b.eq(first, second), alike, b.binary(OPCODES[name], first, second))
 
 
 def _integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
@@ -294,13 +298,13 @@ def _integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
             if not least <= known <= greatest:
                 return ir.Const(ir.BOOL, holds(0, known) if flipped else holds(known, 0))
             first, second = (other, known) if flipped else (known, other)
-            return b.binary(ops.TABLE[name], first, second)
+            return b.binary(OPCODES[name], first, second)
     least = min(p.type.bounds[0], q.type.bounds[0])
     greatest = max(p.type.bounds[1], q.type.bounds[1])
     for type in ir.NUMBERS.values():
         if type.is_integer and type.bounds[0] <= least and greatest <= type.bounds[1]:
-            return b.binary(ops.TABLE[name], b.cast(p, type), b.cast(q, type))
+            return b.binary(OPCODES[name], b.cast(p, type), b.cast(q, type))
     # One is a uint64 and the other is signed.
     signed, if_negative = (p, holds(-1, 0)) if p.type.kind == "i" else (q, holds(0, -1))
-    unsigned = b.binary(ops.TABLE[name], b.cast(p, ir.U64), b.cast(q, ir.U64))
+    unsigned = b.binary(OPCODES[name], b.cast(p, ir.U64), b.cast(q, ir.U64))
     return b.select(b.lt(signed, 0), if_negative, unsigned)

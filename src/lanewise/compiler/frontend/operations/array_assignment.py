@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import replace
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -135,9 +136,7 @@ def _copy(cx: Context, target: Array, source: Array, combine: Combine) -> None:
 
 
 def _element(cx: Context, array: Array, index: tuple[int, ...]) -> Array:
-    for position in index:
-        array = row(cx, array, integer(position))
-    return array
+    return reduce(partial(row, cx), map(integer, index), array)
 
 
 def _copy_in_order(
@@ -177,7 +176,7 @@ def _direction(cx: Context, target: Array, source: Array) -> ir.Value:
 
 def _extent(b: Builder, array: Array) -> tuple[ir.Value, ir.Value, ir.Value]:
     """The first element's address, and the bounds of all the bytes."""
-    low = high = first = b.add(b.op(ops.ADDRESS, ir.I64, array.pointer), array.offset)
+    low = high = first = b.address(array.pointer, array.offset)
     for size, stride in zip(array.shape, array.strides, strict=True):
         span = b.mul(b.sub(size, 1), stride)
         low, high = b.add(low, b.binary(ops.MIN, span, 0)), b.add(high, b.binary(ops.MAX, span, 0))

@@ -86,7 +86,7 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
     exit tests a word that was loaded there, or LLVM would sink the critical section after the loop.
     """
     b, locks = cx.b, cx.b.input(ops.LOCKS, 2**_LOCK_BITS + 1, ir.GLOBAL)
-    address = b.cast(b.add(b.op(ops.ADDRESS, ir.I64, element.pointer), element.offset), U64)
+    address = b.cast(b.address(element.pointer, element.offset), U64)
     own = b.cast(b.mul(b.shr(b.mul(b.shr(address, 4), _GOLDEN), 64 - _LOCK_BITS), 4), ir.I64)
 
     def on_lock(operation: ops.Opcode, offset: ir.Value, *values: int) -> ir.Value:

@@ -92,10 +92,13 @@ def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
         return result
     if is_constant(x) and is_constant(y):
         return at_compile_time(cx, python_operator(name), x, y)
-    may_be_equal = x.strict_equality or y.strict_equality or x.python_type() is y.python_type()
+    kinds = {x.python_type(), y.python_type()}
+    # Functions compare by identity, but two bound methods may be equal as separate objects.
+    by_identity = kinds == {FunctionType} and (x is y or {type(x), type(y)} != {Method})
+    may_be_equal = x.strict_equality or y.strict_equality or (len(kinds) == 1 and not by_identity)
     if may_be_equal or name not in ("eq", "ne"):
         _mismatch(name, x, y)
-    return boolean(name == "ne")
+    return boolean((x is y) == (name == "eq"))
 
 
 def identical(cx: Context, x: Value, y: Value) -> ir.Value:

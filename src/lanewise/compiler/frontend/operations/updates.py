@@ -91,10 +91,7 @@ def _is_written(cx: Context, element: Array, start: int) -> ir.Value:
         if op in writes:
             at = b.op(ops.OFFSET, ir.I64, *op.args[: 1 + ir.rank_of(op.args[0])])
             written = ir.pointer_of(op), b.add(at, op.access.displacement)
-            addresses = written, (element.pointer, element.offset)
-            distance = b.sub(
-                *[b.add(b.op(ops.ADDRESS, ir.I64, p), offset) for p, offset in addresses]
-            )
+            distance = b.sub(b.address(*written), b.address(element.pointer, element.offset))
             hits = b.within(distance, 1 - op.args[-1].type.size, size - 1)
             b.set(flag, b.or_(b.get(flag), hits))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import math
 from collections.abc import Callable
 from functools import partial
 from types import MethodType
@@ -157,11 +158,8 @@ def element_type(dtype: DType) -> DType:
 
 def contiguous(shape: tuple[int, ...], itemsize: int) -> tuple[tuple[ir.Value, ...], ...]:
     """The shape and the strides of an array in C order."""
-    strides = []
-    for size in reversed(shape):
-        strides.append(integer(itemsize))
-        itemsize *= size
-    return tuple(map(integer, shape)), tuple(reversed(strides))
+    strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return tuple(map(integer, shape)), tuple(map(integer, strides))
 
 
 def _sequence(cx: Context, thing: tuple[Any, ...] | list[Any]) -> Tuple:

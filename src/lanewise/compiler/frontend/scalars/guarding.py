@@ -34,10 +34,6 @@ def guarded_lookup(cx: Context, namespace: dict[Any, Any], key: object) -> Any:
     return found
 
 
-def guard_code(cx: Context, function: types.FunctionType) -> None:
-    cx.guard((id(function), "__code__"), guards.Attribute(function, "__code__", function.__code__))
-
-
 def class_member(cx: Context, kind: type, name: str) -> Any:
     """What a class or one of its bases defines under a name, unbound, or else `MISSING`."""
     for base in kind.__mro__:

@@ -10,17 +10,16 @@ from typing import NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError
-from lanewise.compiler.frontend.core.demanded_bits import Step
+from lanewise.compiler.frontend.core.demanded_bits import IntStep
 from lanewise.compiler.frontend.core.dtypes import WIDE
 from lanewise.compiler.frontend.core.int_ranges import ANY, INT64, IntRange, exact_range
 from lanewise.compiler.frontend.core.numbers import Number, integer, wide_integer
-from lanewise.compiler.frontend.core.symbols import SYMBOLS
+from lanewise.compiler.frontend.core.symbols import OPCODES, SYMBOLS
 from lanewise.compiler.ir import I64, U64, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
 from lanewise.compiler.ir.folding import constant
 
-SHIFTS = {"lshift": "shl", "rshift": "shr"}
-"""The operators whose names differ in the IR."""
+_TESTS = {opcode: test for test, opcode in ops.FITS.items()}
 _OVERFLOW = (
     "{{}} {} {{}} is too large for a Python int, which has 64 bits in a kernel. If only the low "
     "bits matter, mask the result, as in `& 0xFFFFFFFFFFFFFFFF`. Else divide sooner, or compute "
@@ -69,7 +68,7 @@ def widened(cx: Context, x: Number) -> tuple[ir.Value, ...]:
         return x.parts
     start = len(cx.b.body)
     parts = low_bits(x), is_negative(cx, x)
-    return _recorded(cx, Step((x.parts,)), parts, start)
+    return _recorded(cx, IntStep((x.parts,)), parts, start)
 
 
 def absolute(cx: Context, x: Number) -> Number:
@@ -82,31 +81,26 @@ def absolute(cx: Context, x: Number) -> Number:
     return integer(b.unary(ops.ABS, x.value))
 
 
-def inverted(cx: Context, x: Number) -> Number:
-    return binary(cx, "sub", integer(-1), x) if is_wide(x) else binary(cx, "xor", x, integer(-1))
-
-
 def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
     """The caller has checked that a divisor isn't 0, and that a shift count is a natural int64."""
-    b, symbol, shown = cx.b, SYMBOLS[name], (x, y)
-    name = SHIFTS.get(name, name)
-    step = _step(cx, name, x, y)
-    if step.operands and name in ("floordiv", "mod") and (is_wide(x) or is_wide(y)):
-        y = integer(step.shift if name == "floordiv" else y.known - 1)
-        name = "shr" if name == "floordiv" else "and"
-    bounds, start = _range_of_result(cx, name, x, y), len(b.body)
+    b, code, symbol, shown = cx.b, OPCODES[name], SYMBOLS[name], (x, y)
+    step = _step(cx, code, x, y)
+    if step.operands and code in (ops.FLOORDIV, ops.MOD) and (is_wide(x) or is_wide(y)):
+        y = integer(step.shift if code is ops.FLOORDIV else y.known - 1)
+        code = ops.SHR if code is ops.FLOORDIV else ops.AND
+    bounds, start = _range_of_result(cx, code, x, y), len(b.body)
     grows = bounds.low >= 0 and bounds.is_bits and not bounds.within(INT64)
     limits = ANY if grows or is_wide(x) or is_wide(y) else INT64
-    if name == "sub" and y.known == 1 and (count := cx.ranges.exponents.get(x.value)):
+    if code is ops.SUB and y.known == 1 and (count := cx.ranges.exponents.get(x.value)):
         # A mask of 64 bits fits, though the power of 2 above it doesn't.
         symbol, shown = "<<", (integer(1), integer(count))
         step.mask_bits, bounds, limits = 64, IntRange(0, ANY.high, True), ANY
         low, is_exact, sign = _Result(b.sub(x.value, 1), b.le(count, 64), FALSE)
     elif limits is ANY:
-        low, is_exact, sign = _wide(cx, name, x, y, is_tested=not bounds.within(ANY))
+        low, is_exact, sign = _wide(cx, code, x, y, is_tested=not bounds.within(ANY))
     else:
-        low, is_exact, sign = _narrow(b, name, x.value, y.value, is_tested=not bounds.within(INT64))
-    if name == "and" and x.known is None and y.known is None and _may_have_wrapped(cx, x, y):
+        low, is_exact, sign = _narrow(b, code, x.value, y.value, is_tested=not bounds.within(INT64))
+    if code is ops.AND and x.known is None and y.known is None and _may_have_wrapped(cx, x, y):
         is_exact = _is_masked(cx, step, x, y)
 
     if cx.rules.checks(OverflowError) and not (isinstance(is_exact, ir.Const) and is_exact.value):
@@ -123,34 +117,38 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
         number = wide_integer(*_recorded(cx, step, parts, start))
     if number.value is not x.value and number.value is not y.value:
         cx.ranges.note(number, bounds.clamped(limits))
-    if name == "shl" and x.known == 1 and not bounds.within(ANY):
+    if code is ops.SHL and x.known == 1 and not bounds.within(ANY):
         cx.ranges.exponents[number.value] = y.value
     return number
 
 
-def _step(cx: Context, name: str, x: Number, y: Number) -> Step:
+def _step(cx: Context, code: ops.Opcode, x: Number, y: Number) -> IntStep:
     """How the operation passes on a demand for its low bits."""
-    if name in ("floordiv", "mod") and (y.known or 0) > 0 and y.known.bit_count() == 1:
+    if code in (ops.FLOORDIV, ops.MOD) and (y.known or 0) > 0 and y.known.bit_count() == 1:
         bits = y.known.bit_length() - 1
-        return Step((x.parts,), mask_bits=bits) if name == "mod" else Step((x.parts,), shift=bits)
-    for value, mask in ((x, y), (y, x)) if name == "and" else ():
+        return (
+            IntStep((x.parts,), mask_bits=bits)
+            if code is ops.MOD
+            else IntStep((x.parts,), shift=bits)
+        )
+    for value, mask in ((x, y), (y, x)) if code is ops.AND else ():
         if mask.known is not None and mask.known >= 0:
-            return Step((value.parts,), mask_bits=mask.known.bit_length())
-    if name in ("floordiv", "mod", "shr"):
+            return IntStep((value.parts,), mask_bits=mask.known.bit_length())
+    if code in (ops.FLOORDIV, ops.MOD, ops.SHR):
         require_64_bits(cx, x, y)
-    if name == "shl" or (name == "shr" and y.known is not None):
+    if code is ops.SHL or (code is ops.SHR and y.known is not None):
         cx.demanded.use(y.parts)
-        return Step((x.parts,), shift=y.known if name == "shr" else 0)
-    if name in ("floordiv", "mod", "shr"):
+        return IntStep((x.parts,), shift=y.known if code is ops.SHR else 0)
+    if code in (ops.FLOORDIV, ops.MOD, ops.SHR):
         cx.demanded.use((*x.parts, *y.parts))
-        return Step()
-    return Step((x.parts, y.parts))
+        return IntStep()
+    return IntStep((x.parts, y.parts))
 
 
-def _range_of_result(cx: Context, name: str, x: Number, y: Number) -> IntRange:
+def _range_of_result(cx: Context, code: ops.Opcode, x: Number, y: Number) -> IntRange:
     ranges = cx.ranges.of(x), cx.ranges.of(y)
-    bounds = exact_range(name, *ranges)
-    if name == "and" and bounds.low >= 0 and _may_have_wrapped(cx, x, y):
+    bounds = exact_range(code, *ranges)
+    if code is ops.AND and bounds.low >= 0 and _may_have_wrapped(cx, x, y):
         # An operand that was allowed to wrap may be outside its range, so only a mask's counts.
         masks = [n.known for n in (x, y) if n.known is not None and n.known >= 0]
         return IntRange(0, max(masks or [each.high for each in ranges]), True)
@@ -164,61 +162,61 @@ def require_64_bits(cx: Context, *numbers: Number) -> None:
             raise SourceError(OverflowError, problem)
 
 
-def _narrow(b: Builder, name: str, x: ir.Value, y: ir.Value, is_tested: bool) -> _Result:
-    if name == "shr":
+def _narrow(b: Builder, code: ops.Opcode, x: ir.Value, y: ir.Value, is_tested: bool) -> _Result:
+    if code is ops.SHR:
         return _Result(b.shr(x, b.binary(ops.MIN, y, 63)))
-    if name == "shl":
+    if code is ops.SHL:
         is_short = b.lt(y, 64)
         fits = b.select(is_short, b.binary(ops.SHL_FITS, x, y), b.eq(x, 0)) if is_tested else TRUE
         return _Result(b.select(is_short, b.shl(x, y), 0), fits)
     fits = TRUE
-    if is_tested and name == "floordiv":
+    if is_tested and code is ops.FLOORDIV:
         fits = b.or_(b.lt(INT64.low, x), b.ne(y, -1))
     elif is_tested:
-        fits = b.binary(ops.TABLE[f"{name}_fits"], x, y)
-    return _Result(b.binary(ops.TABLE[name], x, y), fits)
+        fits = b.binary(_TESTS[code], x, y)
+    return _Result(b.binary(code, x, y), fits)
 
 
-def _wide(cx: Context, name: str, x: Number, y: Number, is_tested: bool) -> _Result:
+def _wide(cx: Context, code: ops.Opcode, x: Number, y: Number, is_tested: bool) -> _Result:
     b, (p, q) = cx.b, map(low_bits, (x, y))
     sign, other_sign = is_negative(cx, x), is_negative(cx, y)
-    if name in ("add", "sub"):
-        result = _sum(cx, name, x, y)
-    elif name in ("and", "or", "xor"):
-        low, negative = b.binary(ops.TABLE[name], p, q), b.binary(ops.TABLE[name], sign, other_sign)
+    if code in (ops.ADD, ops.SUB):
+        result = _sum(cx, code, x, y)
+    elif code in (ops.AND, ops.OR, ops.XOR):
+        low, negative = b.binary(code, p, q), b.binary(code, sign, other_sign)
         result = _Result(low, b.or_(b.invert(negative), b.lt(low, 0)), negative)
-    elif name == "shr":
+    elif code is ops.SHR:
         natural = b.select(b.lt(q, 64), b.cast(b.shr(b.cast(p, U64), b.cast(q, U64)), I64), 0)
-        result = _Result(b.select(sign, _narrow(b, name, p, q, False).low, natural), TRUE, sign)
-    elif name == "shl":
+        result = _Result(b.select(sign, _narrow(b, code, p, q, False).low, natural), TRUE, sign)
+    elif code is ops.SHL:
         size = magnitude(cx, x)
         fits = b.select(b.lt(q, 64), b.binary(ops.SHL_FITS, size, b.cast(q, U64)), b.eq(size, 0))
-        result = _signed(b, _narrow(b, name, p, q, False).low, fits, sign)
-    elif name == "mul":
+        result = _signed(b, _narrow(b, code, p, q, False).low, fits, sign)
+    elif code is ops.MUL:
         fits = b.binary(ops.MUL_FITS, magnitude(cx, x), magnitude(cx, y))
         result = _signed(b, b.mul(p, q), fits, b.binary(ops.XOR, sign, other_sign))
     else:
-        result = _divided(cx, name, x, y)
+        result = _divided(cx, code, x, y)
     if not is_tested:
         return result._replace(is_exact=TRUE)
     are_64_bits = all(cx.ranges.of(n).within(ANY) for n in (x, y))
-    return result if are_64_bits or name in ("add", "sub") else result._replace(is_exact=FALSE)
+    return result if are_64_bits or code in (ops.ADD, ops.SUB) else result._replace(is_exact=FALSE)
 
 
-def _sum(cx: Context, name: str, x: Number, y: Number) -> _Result:
+def _sum(cx: Context, code: ops.Opcode, x: Number, y: Number) -> _Result:
     """Add or subtract in 128 bits, as a constant may have more than 64, as in `h - 2**64`."""
     b, (p, q) = cx.b, map(low_bits, (x, y))
-    low = b.binary(ops.TABLE[name], p, q)
-    fits = b.binary(ops.TABLE[f"{name}_fits"], b.cast(p, U64), b.cast(q, U64))
+    low = b.binary(code, p, q)
+    fits = b.binary(_TESTS[code], b.cast(p, U64), b.cast(q, U64))
     words = [
         b.unary(ops.NEG, b.cast(is_negative(cx, n), I64))
         if n.known is None
         else constant(I64, max(-4, min(n.known >> 64, 4)))
         for n in (x, y)
     ]
-    if name == "add" and all(isinstance(word, ir.Const) and not word.value for word in words):
+    if code is ops.ADD and all(isinstance(word, ir.Const) and not word.value for word in words):
         return _Result(low, fits, FALSE)
-    high = b.binary(ops.TABLE[name], b.binary(ops.TABLE[name], *words), b.cast(b.invert(fits), I64))
+    high = b.binary(code, b.binary(code, *words), b.cast(b.invert(fits), I64))
     return _Result(low, b.or_(b.eq(high, 0), b.and_(b.eq(high, -1), b.lt(low, 0))), b.lt(high, 0))
 
 
@@ -228,12 +226,12 @@ def _signed(b: Builder, low: ir.Value, fits: ir.Value, sign: ir.Value) -> _Resul
     return _Result(low, is_exact, b.and_(sign, b.ne(low, 0)))
 
 
-def _divided(cx: Context, name: str, x: Number, y: Number) -> _Result:
+def _divided(cx: Context, code: ops.Opcode, x: Number, y: Number) -> _Result:
     b, size, divisor = cx.b, magnitude(cx, x), magnitude(cx, y)
     differ = b.binary(ops.XOR, is_negative(cx, x), is_negative(cx, y))
     rest = b.binary(ops.MOD, size, divisor)
     rounds_down = b.and_(differ, b.ne(rest, 0))
-    if name == "mod":
+    if code is ops.MOD:
         result, sign = b.select(rounds_down, b.sub(divisor, rest), rest), is_negative(cx, y)
     else:
         quotient = b.binary(ops.FLOORDIV, size, divisor)
@@ -246,7 +244,7 @@ def _may_have_wrapped(cx: Context, *numbers: Number) -> bool:
     return any(cx.demanded.may_have_wrapped(number.value) for number in numbers)
 
 
-def _is_masked(cx: Context, step: Step, x: Number, y: Number) -> ir.Value:
+def _is_masked(cx: Context, step: IntStep, x: Number, y: Number) -> ir.Value:
     """Whether `x & y` is exact, where an overflow on the way to either only sets a flag."""
     b = cx.b
     step.flags = b.copy(FALSE), b.copy(FALSE)
@@ -261,7 +259,7 @@ def _copied(b: Builder, x: Number) -> Number:
 
 
 def _recorded(
-    cx: Context, step: Step, parts: tuple[ir.Value, ...], start: int
+    cx: Context, step: IntStep, parts: tuple[ir.Value, ...], start: int
 ) -> tuple[ir.Value, ...]:
     """Record the step that was built from `start` on, unless nothing can have wrapped."""
     b, sources = cx.b, [part for operand in step.operands for part in operand]

@@ -15,14 +15,15 @@ from lanewise.compiler import ir, limits
 from lanewise.compiler.code import Setting, Source
 from lanewise.compiler.failures import Apply, Word
 from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes, messages
-from lanewise.compiler.frontend.core.numbers import Number, integer
+from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.values import NONE, HostObject, Static, Tuple, is_none
 from lanewise.compiler.frontend.kinds.enums import EnumMember
 from lanewise.compiler.frontend.scalars import operands
+from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.frontend.services import hostcall
 from lanewise.compiler.frontend.services.primitives import run
 from lanewise.compiler.hostcall_requests import CallRequest, Request
-from lanewise.compiler.marshalling import Choice, Items, MarshalledType, Nothing, Scalar, accepts
+from lanewise.compiler.marshalling import Choice, Compound, MarshalledType, Nothing, Scalar, accepts
 from lanewise.compiler.signature import ScalarType
 
 _TYPES = "Use bool, int, float, complex, a NumPy number type, an enum, or a tuple[...] of those."
@@ -50,7 +51,8 @@ def call(
     values = [value for argument in arguments for value in argument.values]
 
     result = declared.get("return", Nothing())
-    types = [ir.U32, *_part_types(result)]  # the first is 0, or else the number of an exception
+    received = _value_type(result)
+    types = [ir.U32, *[part.type for part in received.split()]]  # first, 0 or an exception's number
     sends = layout([value.type for value in values], f"the call of {name}()")
     receives = "<I" + layout(types[1:], f"the result of {name}()")[1:]
     expressions = [argument.expression for argument in arguments]
@@ -63,7 +65,7 @@ def call(
     status, *parts = [from_words(cx, type, words) for type in types]
     raised = HostObject(Apply(request.errors.take, (Word(np.dtype(np.uint32)),)), (status,))
     cx.fail_unless(cx.b.eq(status, 0), raised)
-    return _received(result, iter(parts))
+    return received.rebuild(iter(parts))
 
 
 def _annotations(
@@ -97,7 +99,9 @@ def _marshalled_type(annotation: Any, what: str, depth: int) -> MarshalledType:
     if annotation is None or annotation is type(None):
         return Nothing()
     if origin is tuple and ... not in given and depth:
-        return Items(tuple, None, tuple(_marshalled_type(item, what, depth - 1) for item in given))
+        return Compound(
+            tuple, None, tuple(_marshalled_type(item, what, depth - 1) for item in given)
+        )
     if isinstance(annotation, type):
         if issubclass(annotation, enum.Enum) and not issubclass(annotation, enum.Flag):
             return Choice(annotation, tuple(annotation))
@@ -105,7 +109,7 @@ def _marshalled_type(annotation: Any, what: str, depth: int) -> MarshalledType:
             hints = typing.get_type_hints(annotation)
             if depth and all(name in hints for name in names):
                 items = tuple(_marshalled_type(hints[name], what, depth - 1) for name in names)
-                return Items(annotation, names, items)
+                return Compound(annotation, names, items)
         elif scalar := _scalar_type(annotation):
             return Scalar(annotation, scalar, dtypes.kind_of(scalar.dtype))
     shown = inspect.formatannotation(annotation)
@@ -137,32 +141,22 @@ def _sent(cx: Context, marshalled: MarshalledType, what: str, value: Value) -> V
             return value
         case Choice() if isinstance(value, Static) and isinstance(value.object, marshalled.kind):
             return value
-        case Items() if isinstance(value, Tuple) and len(value.items) == len(marshalled.items):
+        case Compound() if isinstance(value, Tuple) and len(value.items) == len(marshalled.items):
             pairs = zip(marshalled.items, value.items, strict=True)
             items = tuple(_sent(cx, inner, f"an item of {what}", item) for inner, item in pairs)
             return Tuple(items, marshalled.kind, marshalled.names)
     raise SourceError(TypeError, f"{what} must be {marshalled}, not {value.describe()}")
 
 
-def _part_types(marshalled: MarshalledType) -> list[ir.Type]:
+def _value_type(marshalled: MarshalledType) -> Value:
+    """A value that stands for the type."""
     match marshalled:
         case Scalar():
-            return [dtypes.register_type(marshalled.type.dtype)] * (1 + (marshalled.letter == "c"))
+            return literal(marshalled.type, 0)
         case Choice():
-            return [ir.I64]
-        case Items():
-            return [type for item in marshalled.items for type in _part_types(item)]
-    return []
-
-
-def _received(marshalled: MarshalledType, parts: Iterator[ir.Value]) -> Value:
-    match marshalled:
-        case Scalar():
-            return Number(marshalled.type, tuple(next(parts) for _ in _part_types(marshalled)))
-        case Choice():
-            return EnumMember(marshalled.members, next(parts))
-        case Items():
-            items = tuple([_received(item, parts) for item in marshalled.items])
+            return EnumMember(marshalled.members, integer(0).value)
+        case Compound():
+            items = tuple(map(_value_type, marshalled.items))
             return Tuple(items, marshalled.kind, marshalled.names)
     return NONE
 

@@ -17,12 +17,12 @@ any value, and `free` increments it. A handle has the start and the generation, 
 from typing import Any
 
 from lanewise.compiler.areas import (
+    EXHAUSTED,
     HEADER_WORDS,
     LIVE,
     PAGE_BITS,
     PAGE_BYTES,
     REACH,
-    REFUSED,
     ROVERS_AT,
     SLOT_BITS,
 )
@@ -60,7 +60,7 @@ def allocate(size: int) -> int:
             away = (chance >> 32) & (1 << min(guesses, 30)) - 1
             position = min((home + away * span) % (whole * span), starts - 1)
             guesses += 1
-        elif unseen > 0 and may_fit and atomic.load(words, REFUSED) != _owner():
+        elif unseen > 0 and may_fit and atomic.load(words, EXHAUSTED) != _owner():
             if unseen == starts:
                 position, step = min(int(atomic.load(words, rover)), starts) - 1, 1
             step = min(step, starts - position)
@@ -77,7 +77,7 @@ def allocate(size: int) -> int:
             fence()
             return (page << PAGE_BITS) + start
         step = -start
-    atomic.store(words, REFUSED, _owner())
+    atomic.store(words, EXHAUSTED, _owner())
     atomic.sub(words, LIVE + side, units)
     return -1
 
@@ -124,7 +124,7 @@ def reclaim() -> None:
     """Free the blocks that a launch has left. The epilogue kernel runs this."""
     words, pages = area(Area.PAGES), _pages()
     if global_id() == 0:
-        atomic.compare_exchange(words, REFUSED, _owner(), 0)
+        atomic.compare_exchange(words, EXHAUSTED, _owner(), 0)
     for side in range(2):
         if not atomic.load(words, LIVE + side) % (1 << SERIAL_AT):
             continue

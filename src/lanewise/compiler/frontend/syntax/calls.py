@@ -16,7 +16,6 @@ import numpy as np
 from lanewise.compiler.frontend import builtins
 from lanewise.compiler.frontend.core import Context, SourceError, Value, hints, messages, values
 from lanewise.compiler.frontend.core.errors import unsupported
-from lanewise.compiler.frontend.core.rules import Rules
 from lanewise.compiler.frontend.core.values import NONE, Keywords, Static, Tuple, is_mutable
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.kinds import enums
@@ -28,11 +27,13 @@ from lanewise.compiler.frontend.syntax import outlining, statements
 from lanewise.compiler.frontend.syntax.expressions import evaluate
 from lanewise.compiler.frontend.syntax.frame import Closure, Frame
 from lanewise.compiler.frontend.syntax.liveness import liveness
-from lanewise.compiler.guards import MISSING
+from lanewise.compiler.guards import MISSING, Attribute
 from lanewise.compiler.source import trees
 from lanewise.compiler.source.libraries import is_helper
 from lanewise.compiler.source.locations import locate
 from lanewise.language.host import ORIGINALS
+
+_signature = cache(inspect.signature)
 
 
 def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, Value]) -> Value:
@@ -78,7 +79,7 @@ def definition(cx: Context, function: FunctionType) -> ast.FunctionDef | ast.Lam
         cx.b.location = locate(next(pauses, node), filename, function.__name__, cx.b.location)
         raise unsupported(f"{function.__name__}, which is a coroutine or a generator")
     if not _is_ours(function):
-        guarding.guard_code(cx, function)
+        cx.guard((id(function), "__code__"), Attribute(function, "__code__", function.__code__))
     return node
 
 
@@ -92,11 +93,6 @@ def enter(frame: Frame, node: ast.FunctionDef | ast.Lambda, given: dict[str, Val
         statements.finish(frame, result if frame.result else NONE)
     else:
         statements.run(frame, node.body)
-
-
-@cache
-def _signature(handler: Callable[..., Any]) -> inspect.Signature:
-    return inspect.signature(handler)
 
 
 def _name(thing: object) -> str:
@@ -119,7 +115,7 @@ def _inline(
     name = node.name if isinstance(node, ast.FunctionDef) else "<lambda>"
     given = _bind(name, node.args, positional, named, lambda n: _default(cx, function, nested, n))
     # A helper may be active twice, as `apply` is in apply(f, x) with an f that calls apply(g, x).
-    functions = [_identity(value) for value in given.values() if _is_function(value)]
+    functions = filter(None, map(_identity, given.values()))
     identity = node, _identity(nested) if nested else function, tuple(functions)
     if identity in cx.calls:
         cycle = [*list(cx.calls.values())[list(cx.calls).index(identity) :], name]
@@ -147,26 +143,19 @@ def _inline(
         cx.scope = outer
         return result.close(built)
 
-    callee = nested or Static(function)
-    if type(cx.rules) is Rules or not _is_ours(function):
-        return outlining.call(cx, callee, given, inline)
-    with cx.under(cx.rules.with_numpy_types()):
-        return outlining.call(cx, callee, given, inline)
+    with cx.under(cx.rules.with_numpy_types() if _is_ours(function) else cx.rules):
+        return outlining.call(cx, nested or Static(function), given, inline)
 
 
 def _is_ours(function: FunctionType) -> bool:
     return (function.__module__ or "").startswith("lanewise.")
 
 
-def _is_function(value: Value) -> bool:
-    return isinstance(value, Closure) or (isinstance(value, Static) and callable(value.object))
-
-
 def _identity(value: Value) -> object:
+    """What tells one function from another. It is None for any other value."""
     if isinstance(value, Closure):
         return value.node, value.parent.key
-    assert isinstance(value, Static)
-    return id(value.object)
+    return id(value.object) if isinstance(value, Static) and callable(value.object) else None
 
 
 def _default(

@@ -11,7 +11,7 @@ from types import FunctionType
 
 from lanewise.compiler import guards, ir
 from lanewise.compiler.frontend.core import Context, SourceError, Value
-from lanewise.compiler.frontend.core.numbers import Number, boolean
+from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import UNASSIGNED, OneShot, Opaque, Tuple, within
 from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
 from lanewise.compiler.frontend.flow.merging import Conflict, MaybeUnbound
@@ -41,31 +41,21 @@ class Closure(Opaque):
     def type_key(self) -> Hashable:
         return self.node, self.parent.key, self.serial if self.defaults else 0
 
-    def compare(self, cx: Context, name: str, x: Value, y: Value) -> Value | None:
-        is_valid = name in ("eq", "ne") and x.python_type() is y.python_type()
-        return boolean((x is y) == (name == "eq")) if is_valid else None
 
-
+@dataclass(eq=False)
 class Frame:
     """`function` supplies the globals and the closure. `parent` is an enclosing kernel scope."""
 
-    def __init__(
-        self,
-        cx: Context,
-        key: int,
-        name: str,
-        function: FunctionType,
-        liveness: Liveness,
-        parent: Frame | None = None,
-    ) -> None:
-        self.cx = cx
-        self.key = key
-        self.name = name
-        self.function = function
-        self.liveness = liveness
-        self.parent = parent
-        self.caller = cx.b.location
-        self._earlier_sites = len(cx.allocation_sites)
+    cx: Context
+    key: int
+    name: str
+    function: FunctionType
+    liveness: Liveness
+    parent: Frame | None = None
+
+    def __post_init__(self) -> None:
+        self.caller = self.cx.b.location
+        self._earlier_sites = len(self.cx.allocation_sites)
         self.variables: dict[str, Value] = {}
         self.result: JoinPoint | None = None
         """Where `return` goes. In the kernel itself it ends the work-item."""
@@ -73,8 +63,8 @@ class Frame:
         """Where `break` and `continue` go."""
         self.term: ast.expr | None = None
         """The product that the current statement adds to its own target."""
-        self._filename = function.__code__.co_filename
-        self._is_hidden = str(function.__globals__.get("__name__")).startswith(_OURS)
+        self._filename = self.function.__code__.co_filename
+        self._is_hidden = str(self.function.__globals__.get("__name__")).startswith(_OURS)
 
     def locate(self, node: ast.stmt | ast.expr | ast.pattern) -> Location | None:
         if self._is_hidden:
@@ -160,7 +150,7 @@ class Frame:
         if new.dtype.itemsize > 2 and not new.type.weak:
             warnings.pop((self.key, name), None)
         elif isinstance(old, Number) and old.type.weak and new.dtype.itemsize <= 2:
-            is_carried = isinstance(old.value, ir.Op) and old.value.code is ops.GET
+            is_carried = old.value.code is ops.GET
             if is_carried and new.kind != "b":
                 wider = "int32" if new.kind in "iu" else "float32"
                 advice = (

@@ -31,7 +31,7 @@ def translate(
     function: FunctionType, signature: Signature, options: Options, *device: *Device
 ) -> Translation:
     inferred = Inferred()
-    for _ in range(limits.ROUNDS):
+    for _ in range(limits.ATTEMPTS):
         cx = Context(signature, options, device, inferred, calls.call)
         try:
             _attempt(cx, function, signature)
@@ -50,7 +50,7 @@ def translate(
             break
         cx.deferred = None
     else:
-        problem = f"the variables' types haven't settled after the limit of {limits.ROUNDS} rounds"
+        problem = f"the variables' types haven't settled in the limit of {limits.ATTEMPTS} attempts"
         cx.deferred = SourceError(TypeError, problem, "Start each in the type that it needs."), None
     if cx.deferred:
         raise _take_error(cx) from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import importlib
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import SourceError, Value, messages, symbols, values
@@ -20,7 +20,7 @@ from lanewise.compiler.frontend.syntax import expressions
 from lanewise.compiler.frontend.syntax.expressions import assign, condition, evaluate, set_attribute
 from lanewise.compiler.frontend.syntax.frame import Frame
 from lanewise.compiler.hostcall_requests import by_keywords
-from lanewise.compiler.ir.builder import FALSE, TRUE
+from lanewise.compiler.ir.builder import TRUE
 
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.Try: ("`try`", "Test for the case first. A failure is raised on the host."),
@@ -249,10 +249,7 @@ def _matches(frame: Frame, pattern: ast.pattern, subject: Value) -> ir.Value:
             other = NONE if pattern.value is None else boolean(pattern.value)
             return operators.identical(cx, subject, other)
         case ast.MatchOr():
-            result: ir.Value = FALSE
-            for option in pattern.patterns:
-                result = cx.b.or_(result, _matches(frame, option, subject))
-            return result
+            return reduce(cx.b.or_, (_matches(frame, each, subject) for each in pattern.patterns))
         case ast.MatchAs(pattern=None):
             if pattern.name:
                 frame.write(pattern.name, subject)

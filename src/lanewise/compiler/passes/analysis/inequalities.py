@@ -35,10 +35,10 @@ _ONE = number(1)
 _COUNTS = {ops.LOCAL_ID: ops.GROUP_SIZE, ops.GROUP_ID: ops.NUM_GROUPS}
 
 
-class Context(Protocol):
+class ProgramPoint(Protocol):
     """What holds at the program point of a proof."""
 
-    rank: int | None
+    kernel: ir.Kernel
     symbols: Symbols
 
     def interval(self, value: Value) -> Interval: ...
@@ -61,7 +61,7 @@ class _Rule(NamedTuple):
 
 
 class Inequalities:
-    def __init__(self, analysis: Context) -> None:
+    def __init__(self, analysis: ProgramPoint) -> None:
         self._analysis = analysis
         self._facts = defaultdict[tuple[polynomials.Monomial, bool], list[Polynomial]](list)
         """By the leading term, and whether they bound it from below."""
@@ -169,7 +169,7 @@ class Inequalities:
 
     def _count(self, position: ir.Input) -> Polynomial | None:
         """The number of values that a position takes in the launch."""
-        exact, rank = self._analysis.symbols.exact, self._analysis.rank
+        exact, rank = self._analysis.symbols.exact, self._analysis.kernel.rank
         if position.code in _COUNTS:
             return exact(ir.Input(_COUNTS[position.code], I64, position.axis))
         if position.code is not ops.INDEX or not rank:

@@ -12,8 +12,7 @@ from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.ops import Opcode
 
 Interval: TypeAlias = tuple[int, int]
-InputKey: TypeAlias = tuple[Opcode | str, ir.Attribute | None]
-AssumedRanges: TypeAlias = Mapping[InputKey, Interval]
+AssumedRanges: TypeAlias = Mapping[ir.InputKey, Interval]
 
 _INPUTS: dict[Opcode | Source, Interval] = {
     ops.INDEX: (0, code.MAX_EXTENT - 1),
@@ -54,7 +53,7 @@ def of_global_size(op: ir.Op, assumed_ranges: AssumedRanges) -> int | None:
     count, size = op.args
     if not (isinstance(count, ir.Input) and isinstance(size, ir.Input) and count.attr == size.attr):
         return None
-    known = assumed_ranges.get(("global_size", size.axis)) if size.code is ops.GROUP_SIZE else None
+    known = size.code is ops.GROUP_SIZE and assumed_ranges.get((ops.GLOBAL_SIZE, size.axis))
     return known[1] if known and count.code in (ops.GROUP_ID, ops.NUM_GROUPS) else None
 
 

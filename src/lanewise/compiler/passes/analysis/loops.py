@@ -31,7 +31,7 @@ def arrays_of(access: ir.Node) -> frozenset[Hashable]:
     """The arrays that an access may be to. `None` stands for any in its address space."""
     pointer = ir.pointer_of(access)
     if access.access.leaves:
-        return frozenset(access.access.leaves)
+        return access.access.leaves
     if isinstance(pointer, ir.Input) and pointer.code is not ops.ARGUMENT:
         return frozenset({(pointer.code, pointer.attr)})
     return frozenset({None})

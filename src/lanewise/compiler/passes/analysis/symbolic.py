@@ -51,7 +51,8 @@ class Symbols:
         return self.values[self.id_of(value)]
 
     def is_compound(self, value: Value) -> bool:
-        return value in self._exact
+        """Whether it is more than a constant or a symbol, whose interval would tell all."""
+        return self._resolve(value) in self._exact
 
     def exact(self, value: Value) -> Polynomial:
         value = self._resolve(value)

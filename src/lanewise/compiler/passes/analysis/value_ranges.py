@@ -30,8 +30,7 @@ _STEPS = 8
 
 class RangeAnalysis:
     def __init__(self, kernel: ir.Kernel) -> None:
-        self.rank = kernel.rank
-        self._assumed_ranges = kernel.assumed_ranges
+        self.kernel = kernel
         self.facts: dict[Value, Interval] = {}
         self._undo: list[tuple[Value, Interval | None]] = []
         self.symbols = Symbols(self.resolve)
@@ -56,7 +55,7 @@ class RangeAnalysis:
             return int(value.value), int(value.value)
         assert isinstance(value, ir.Input)
         known = self.facts.get(self.symbols.canonical(value))
-        return known or intervals.of_input(value, self._assumed_ranges)
+        return known or intervals.of_input(value, self.kernel.assumed_ranges)
 
     def _learn(self, value: Value, interval: Interval) -> None:
         self._undo.append((value, self.facts.get(value)))
@@ -86,15 +85,11 @@ class RangeAnalysis:
     def assume_order(self, a: Value, b: Value, gap: int) -> None:
         """Learn that `a + gap <= b`."""
         fact = minus(self.symbols.exact(b), self.symbols.exact(a), gap)
-        if len(fact) - (() in fact) > 1 or not self._are_plain(a, b):
+        if len(fact) - (() in fact) > 1 or any(map(self.symbols.is_compound, (a, b))):
             self.inequalities.learn(fact)
         a_low, b_high = self.interval(a)[0], self.interval(b)[1]
         self.refine(a, a_low, b_high - gap)
         self.refine(b, a_low + gap, b_high)
-
-    def _are_plain(self, *values: Value) -> bool:
-        """Whether each is a constant or a symbol, so that its interval tells all."""
-        return not any(self.symbols.is_compound(self.resolve(value)) for value in values)
 
     @contextmanager
     def assuming(self, condition: Value, holds: bool) -> Iterator[None]:
@@ -262,7 +257,7 @@ class RangeAnalysis:
         if op.type is BOOL and len(args) == 2:
             return intervals.of_predicate(op.code, *args)
         known = intervals.of_operation(op, args) or self._if_tested(op, args)
-        most = op.code is ops.MUL and intervals.of_global_size(op, self._assumed_ranges)
+        most = op.code is ops.MUL and intervals.of_global_size(op, self.kernel.assumed_ranges)
         return (min(known[0], most), min(known[1], most)) if known and most else known
 
     def _if_tested(self, op: Op, args: list[Interval]) -> Interval | None:

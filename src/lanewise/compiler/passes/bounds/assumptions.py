@@ -11,15 +11,15 @@ code, so a failure is always reported by a check that was left in its place.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 
 from lanewise.compiler import ir
 from lanewise.compiler.code import MAX_GROUP_SIZE, Assumption, Parameter, Source
 from lanewise.compiler.ir import I64, Value, Variable, ops
+from lanewise.compiler.passes.analysis import loops
 from lanewise.compiler.passes.analysis.inequalities import axes_of_index
-from lanewise.compiler.passes.analysis.intervals import SMALL, InputKey, Interval, fits
+from lanewise.compiler.passes.analysis.intervals import SMALL, Interval, fits
 from lanewise.compiler.passes.analysis.polynomials import Polynomial, strongest
 from lanewise.compiler.passes.analysis.symbolic import FIRST_POSITION, Symbols
 from lanewise.compiler.passes.bounds.ranges import CheckElimination
@@ -40,10 +40,7 @@ class Assumptions:
     def __init__(self, kernel: ir.Kernel, words: Words) -> None:
         self._kernel = kernel
         self._words = words
-        self._assumptions: dict[Assumption, None] = {}
-
-    def __iter__(self) -> Iterator[Assumption]:
-        return iter(self._assumptions)
+        self.made: dict[Assumption, None] = {}
 
     def drop_checks(self) -> None:
         sizes = _size_inputs(self._kernel)
@@ -58,7 +55,7 @@ class Assumptions:
     def add(self, symbols: Symbols, conditions: Iterable[Polynomial]) -> None:
         """Assume that these aren't negative. `accepts` has taken each."""
         for condition in strongest(conditions):
-            self._assumptions[_assumption(symbols, condition)] = None
+            self.made[_assumption(symbols, condition)] = None
 
     def _bound(self, value: ir.Input, is_size: bool) -> None:
         """Assume that an input is small."""
@@ -74,7 +71,7 @@ class Assumptions:
             groups, size = (Parameter(source, axis=axis) for source in _GEOMETRY.values())
             less, most = int(opcode is ops.GROUP_ID), SMALL // MAX_GROUP_SIZE
             if not self._try(key, (1 - less, most - less), _at_most(most, groups)):
-                self._try(("global_size", axis), (1, SMALL), _at_most(SMALL, groups, size))
+                self._try((ops.GLOBAL_SIZE, axis), (1, SMALL), _at_most(SMALL, groups, size))
         elif opcode is not ops.PARAMETER:
             return
         elif word.source in (Source.SHAPE, Source.EXTENT, Source.SHARED_BYTES):
@@ -85,10 +82,10 @@ class Assumptions:
             if not is_non_negative and value.type is I64:
                 self._try(key, (-SMALL, SMALL), _at_most(SMALL**2, word, word))
 
-    def _try(self, key: InputKey, interval: Interval, *assumptions: Assumption) -> bool:
+    def _try(self, key: ir.InputKey, interval: Interval, *assumptions: Assumption) -> bool:
         if holds := all(map(self._holds, assumptions)):
             self._kernel.assumed_ranges[key] = interval
-            self._assumptions.update(dict.fromkeys(assumptions))
+            self.made.update(dict.fromkeys(assumptions))
         return holds
 
     def _holds(self, assumption: Assumption) -> bool:
@@ -139,12 +136,10 @@ def _at_most(limit: int, *factors: Parameter) -> Assumption:
 
 def _size_inputs(kernel: ir.Kernel) -> set[Value | Variable]:
     """The backward slice of indices, loops' bounds and comparisons. A seed, say, isn't in it."""
-    assigned: defaultdict[Variable, list[Value]] = defaultdict(list)
+    assigned = loops.assignments(kernel.body)
     pending: list[Value | Variable] = []
     for statement in ir.walk(kernel.body):
-        if statement.code is ops.SET:
-            assigned[statement.variable].append(statement.args[0])
-        elif statement.code in _SIZE_USERS:
+        if statement.code in _SIZE_USERS:
             pending += statement.args
         elif statement.code in ops.ACCESSES:
             pending.append(statement.args[1])
@@ -154,7 +149,7 @@ def _size_inputs(kernel: ir.Kernel) -> set[Value | Variable]:
             continue
         found.add(value)
         if isinstance(value, Variable):
-            pending += assigned[value]
+            pending += [setter.args[0] for setter in assigned[value]]
         elif value.code is ops.GET:
             pending.append(value.variable)
         elif value.code in _PROPAGATING and value.type.is_integer:

@@ -30,7 +30,6 @@ def eliminate_checks(kernel: ir.Kernel) -> None:
 class CheckElimination(RangeAnalysis):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__(kernel)
-        self._kernel = kernel
         self._accepts: Accepts | None = None
         self._tests = obligations.checked_in(kernel.body)
         self._non_negative: dict[Op, bool] = {}
@@ -41,13 +40,13 @@ class CheckElimination(RangeAnalysis):
     def apply(self, accepts: Accepts | None = None) -> list[Polynomial]:
         """Rewrite the kernel. Gives the conditions that it now relies on, which `accepts` took."""
         self._accepts = accepts
-        self.visit_body(self._kernel.body)
+        self.visit_body(self.kernel.body)
         for op, holds in self._non_negative.items():
             if holds:
                 op.attr = ir.Flag.NON_NEGATIVE
         for op, source in self._cast_sources.items():
             op.args = (source,)
-        simplify(self._kernel, self.replacements)
+        simplify(self.kernel, self.replacements)
         return [condition for found in self._conditions.values() for condition in found]
 
     def visit_operation(self, op: Op) -> None:

@@ -54,8 +54,7 @@ class Regions:
         self._builder.body.append(statement)
 
     def rename(self, op: Op, value: Value) -> None:
-        if value is not op:
-            self._renamed[op] = value
+        self._renamed[op] = value
 
     def operands(self, statement: Statement) -> tuple[Value, ...]:
         """The operands of a statement, as convergent code can use them."""
@@ -85,9 +84,9 @@ class Regions:
 
     def deactivate(self, condition: Value, mask: Variable, when: bool) -> None:
         """Make the work-items whose `condition` equals `when` inactive, and set their `mask`."""
-        aside = ir.Block([])
-        self.waiting[aside] = mask
-        leave: Body = [Op(ops.EXIT, VOID, (), aside)]
+        wait = ir.Block([])
+        self.waiting[wait] = mask
+        leave: Body = [Op(ops.EXIT, VOID, (), wait)]
         self.add(ir.If(condition, leave, []) if when else ir.If(condition, [], leave))
         self.close()
 
@@ -123,8 +122,7 @@ class Regions:
     def _guard(self, b: Builder, body: Body) -> None:
         """Emit `body` so that a work-item that leaves it early becomes inactive."""
         inner = {s for s in ir.walk(body) if isinstance(s, ir.Block)}
-        jumps = ir.operations(body, ops.EXIT, ops.CHECK)
-        leaving = [op for op in jumps if ir.target_of(op) not in inner]
+        leaving = {op: to for op in ir.walk(body) if (to := ir.target_of(op)) and to not in inner}
         if not leaving:
             b.body.append(ir.Block(body))
             return
@@ -132,9 +130,7 @@ class Regions:
         b.set(self.active, FALSE)
         # One block for each reconvergence point, nested, with the mask set as each is left.
         landing_pads: dict[ir.Block, ir.Block] = {self._root: ir.Block([])}
-        for op in leaving:
-            target = ir.target_of(op)
-            assert target
+        for op, target in leaving.items():
             pad = landing_pads.setdefault(target, ir.Block([]))
             op.attr = pad if op.code is ops.EXIT else op.failure._replace(block=pad)
         done = landing_pads.pop(self._root)

@@ -9,6 +9,7 @@ A reduction is an inclusive scan, whose result is then read from the last lane.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import I32, U32, U64, Op, Value, Variable, ops
@@ -57,12 +58,11 @@ def neutral(opcode: Opcode, type: ir.Type) -> ir.Const:
     return constant(type, {ops.SUBGROUP_MIN: greatest, ops.SUBGROUP_MAX: least}.get(opcode, -0.0))
 
 
-class _Lanes:
-    def __init__(self, b: Builder, lane: Value, size: int, active: Value) -> None:
-        self.b = b
-        self.lane = lane
-        self.size = size
-        self.active = active
+class _Lanes(NamedTuple):
+    b: Builder
+    lane: Value
+    size: int
+    active: Value
 
     def operation(self, opcode: Opcode, value: Value, source: Value | None = None) -> Value:
         b = self.b
@@ -71,7 +71,8 @@ class _Lanes:
         if source is not None:
             here = b.op(ops.BALLOT, U64, self.active)
             lane = b.cast(source, I32)
-            return b.select(self.has(here, lane), self.shuffle(value, lane), value)
+            is_active = b.ne(b.and_(b.shr(here, b.cast(lane, U64)), 1), 0)
+            return b.select(is_active, self.shuffle(value, lane), value)
         # A group's last subgroup may lack its upper lanes, so all of this reads from lower ones.
         value = b.select(self.active, value, neutral(opcode, value.type))
         for power in range(self.size.bit_length() - 1):
@@ -82,9 +83,6 @@ class _Lanes:
             return value
         count = b.cast(b.unary(ops.POPCOUNT, b.op(ops.BALLOT, U64, TRUE)), I32)
         return self.shuffle(value, b.sub(count, 1))
-
-    def has(self, lanes: Value, lane: Value) -> Value:
-        return self.b.ne(self.b.and_(self.b.shr(lanes, self.b.cast(lane, U64)), 1), 0)
 
     def shuffle(self, value: Value, lane: Value) -> Value:
         b, type = self.b, value.type

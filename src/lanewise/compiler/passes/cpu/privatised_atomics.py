@@ -21,11 +21,10 @@ _COMMUTING = frozenset({ops.ADD, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR})
 
 def find_privatisable(kernel: ir.Kernel) -> None:
     atomics = list(ir.operations(kernel.roots, ops.ATOMIC))
-    if not atomics or any(ir.operations(kernel.roots, ops.FENCE, ops.PAUSE)):
+    waits = any(op.access.is_system or op.access.operation is ops.LOAD for op in atomics)
+    if not atomics or waits or any(ir.operations(kernel.roots, ops.FENCE, ops.PAUSE)):
         return
     used = {arg for statement in ir.walk(kernel.roots) for arg in statement.args}
-    if any(op.access.is_system or op.access.operation is ops.LOAD for op in atomics):
-        return
     kinds: defaultdict[int, set[tuple[Opcode | None, ir.Type] | None]] = defaultdict(set)
     for op in ir.operations(kernel.roots, *ops.ACCESSES):
         may_defer = op.access.operation in _COMMUTING and op not in used

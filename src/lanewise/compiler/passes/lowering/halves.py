@@ -13,7 +13,7 @@ from collections.abc import Container
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import F16, F32, F64, HALVES, U16, U32, Op, Value, Variable, ops
-from lanewise.compiler.ir.builder import Builder, expand
+from lanewise.compiler.ir.builder import Builder, rewrite
 
 _ARITHMETIC = ops.ADD, ops.SUB, ops.MUL, ops.DIV
 _EXACT = {
@@ -48,7 +48,7 @@ def lower_halves(kernel: ir.Kernel) -> None:
         return None
 
     declare_as_float32(kernel, HALVES)
-    expand(kernel.body, rule)
+    rewrite(kernel.body, rule)
 
 
 def declare_as_float32(kernel: ir.Kernel, types: Container[ir.Type]) -> None:
@@ -64,6 +64,8 @@ def declare_as_float32(kernel: ir.Kernel, types: Container[ir.Type]) -> None:
 def _lower(b: Builder, op: Op, source: ir.Type | None) -> Value | None:
     """`source` is the half type that the last operand had. It is a float32 by now."""
     half = op.type if op.type in HALVES else None
+    if op.code is ops.ATOMIC:
+        raise NotImplementedError(f"there is no atomic on {op.type}: use one on its bits")
     if source and op.code in (ops.STORE, ops.BITCAST):
         op.args = *op.args[:-1], _encode(b, op.args[-1], source)
     if op.code is ops.BITCAST:

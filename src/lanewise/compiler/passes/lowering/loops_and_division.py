@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import F32, I64, U64, Const, Op, Value, ops
-from lanewise.compiler.ir.builder import Builder, expand
+from lanewise.compiler.ir.builder import Builder, rewrite
 from lanewise.compiler.ir.ops import Opcode
 
 Expansion = Callable[[Builder, Op], Value]
@@ -34,7 +34,7 @@ def lower(kernel: ir.Kernel, expansions: Mapping[Opcode, Expansion]) -> None:
             b.body.append(statement)
         return None
 
-    expand(kernel.body, rule)
+    rewrite(kernel.body, rule)
 
 
 def _loop(b: Builder, loop: ir.For) -> None:

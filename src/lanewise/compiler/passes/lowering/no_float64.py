@@ -11,7 +11,7 @@ from __future__ import annotations
 from lanewise.compiler import ir
 from lanewise.compiler.code import Source
 from lanewise.compiler.ir import F32, F64, I64, U32, U64, Op, Value, ops
-from lanewise.compiler.ir.builder import Builder, expand
+from lanewise.compiler.ir.builder import Builder, rewrite
 from lanewise.compiler.ir.folding import constant
 from lanewise.compiler.passes.lowering.halves import declare_as_float32
 
@@ -50,7 +50,7 @@ def remove_float64(kernel: ir.Kernel) -> None:
         return None
 
     declare_as_float32(kernel, [F64])
-    expand(kernel.body, rule)
+    rewrite(kernel.body, rule)
 
 
 def _to_float64_bits(b: Builder, value: Value) -> Value:

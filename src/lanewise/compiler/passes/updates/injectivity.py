@@ -85,7 +85,7 @@ class Prover:
         return _Offset(write, polynomial, size or last.type.size)
 
     def _positions(self, equal: set[Value]) -> Iterator[ir.Input]:
-        if rank := self._analysis.rank:
+        if rank := self._analysis.kernel.rank:
             yield from (ir.Input(ops.INDEX, I64, axis) for axis in range(min(rank, 3)))
             return
         names = {value.code for value in equal if isinstance(value, ir.Input)}

@@ -30,7 +30,6 @@ class _Phase(NamedTuple):
 class Writes(RangeAnalysis):
     def __init__(self, kernel: ir.Kernel, updates: list[Op]) -> None:
         super().__init__(kernel)
-        self._kernel = kernel
         self._kinds = list({_kind(update): update for update in updates}.values())
         self._facts_at: dict[Op, tuple[dict[Value, Interval], list[Polynomial]]] = {}
         self._counters: dict[Value, ir.For] = {}
@@ -77,9 +76,9 @@ class Writes(RangeAnalysis):
     @cached_property
     def _opaque(self) -> list[Op]:
         """The writes whose offsets aren't known here: in functions, and in updates' operators."""
-        roots = [unit.root for unit in self._kernel.functions]
+        roots = [unit.root for unit in self.kernel.functions]
         found = list(ir.operations(roots, *_WRITES))
-        for branch in ir.walk(self._kernel.body):
+        for branch in ir.walk(self.kernel.body):
             if isinstance(branch, ir.If) and _is_update(branch):
                 inside = list(ir.operations(branch.bodies[0], *_WRITES))
                 found += [op for op in inside if not _is_part_of(op, branch.args[0])]
@@ -118,7 +117,7 @@ class Writes(RangeAnalysis):
     def _launch_invariant(self) -> set[Value]:
         """The values that are computed from the launch's arguments alone."""
         found: set[Value] = set()
-        for op in ir.walk(self._kernel.body):
+        for op in ir.walk(self.kernel.body):
             if isinstance(op, Op) and op.code.is_pure:
                 others = (arg for arg in op.args if arg.code not in (ops.CONST, *LAUNCH_INPUTS))
                 found.update([op] if found.issuperset(others) else ())
@@ -129,12 +128,12 @@ class Writes(RangeAnalysis):
         def is_varying(value: Value) -> bool:
             return isinstance(value, Op) or value.code in LOCAL_INPUTS
 
-        return Uniformity(self._kernel, lambda value, _: None if is_varying(value) else 0)
+        return Uniformity(self.kernel, lambda value, _: None if is_varying(value) else 0)
 
     @cached_property
     def _loops(self) -> dict[Value, Statement | None]:
         """The innermost loop that repeats each value."""
-        found = loops.with_loops(self._kernel.body)
+        found = loops.with_loops(self.kernel.body)
         return {op: around[-1] if around else None for op, around in found} | dict(self._counters)
 
     @cached_property
@@ -162,9 +161,9 @@ class Writes(RangeAnalysis):
                     last = frozenset({statement}) if statement.code is ops.BARRIER else last
             return last
 
-        visit(self._kernel.body, frozenset({None}))
+        visit(self.kernel.body, frozenset({None}))
         phases, count = {}, 0
-        for op in ir.operations(self._kernel.body, ops.BARRIER, *_WRITES):
+        for op in ir.operations(self.kernel.body, ops.BARRIER, *_WRITES):
             count += op.code is ops.BARRIER
             phases[op] = _Phase(lasts[op], count)
         return phases

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from lanewise.compiler import ir, stages
@@ -11,7 +10,7 @@ from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.stages import Stage
 from lanewise.compiler.targets.amdgcn import chips, linking, ocml
-from lanewise.compiler.targets.amdgcn.emitter import POINTER_TYPES, Emitter
+from lanewise.compiler.targets.amdgcn.emitter import POINTER_TYPES, AmdgcnEmitter
 from lanewise.compiler.targets.emitters.writer import Module
 from lanewise.compiler.targets.target import Emitted, Output, Target
 from lanewise.compiler.targets.toolchain import llvm, worker
@@ -29,15 +28,9 @@ _ATTRIBUTES = (
 """From `norecurse` LLVM infers that no helper recurses, and so that the stack has a fixed size."""
 
 
-@dataclass(frozen=True)
-class Amdgcn:
-    chip: chips.Chip
-    has_float64 = True
-    has_atomic64 = True
-
-    @property
-    def subgroup_size(self) -> int:
-        return self.chip.lanes
+class Amdgcn(Target):
+    def __init__(self, chip: chips.Chip) -> None:
+        self.chip, self.subgroup_size = chip, chip.lanes
 
     def runs(self, other: Target) -> bool:
         return (
@@ -52,7 +45,7 @@ class Amdgcn:
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
         module = Module(TRIPLE, POINTER_TYPES)
-        function = Emitter(module, kernel, options, self.chip)
+        function = AmdgcnEmitter(module, kernel, options, self.chip)
         function.run()
         parameters = ", ".join(function.declared_parameters())
         header = f"protected amdgpu_kernel void @{entry}({parameters})"

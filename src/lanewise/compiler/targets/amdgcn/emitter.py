@@ -25,7 +25,7 @@ _VOTE_FLAGS = 3
 _VOTE_BYTES = 16
 
 
-class Emitter(simt.SimtEmitter[Chip]):
+class AmdgcnEmitter(simt.SimtEmitter[Chip]):
     global_scope, shared_scope = 'syncscope("agent")', 'syncscope("workgroup")'
     shared_linkage = "protected"
     """LLVM may split an internal array, which would misalign the dynamic shared memory."""

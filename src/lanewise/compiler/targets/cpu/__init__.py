@@ -10,8 +10,6 @@ of them, `f` is the `VectorWriter` of the function that is being emitted.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from lanewise.compiler import ir, stages
 from lanewise.compiler.passes.cpu.licm import hoist_invariants
 from lanewise.compiler.passes.cpu.privatised_atomics import find_privatisable
@@ -36,15 +34,9 @@ NewGVN is left out: on a hundred loops in a row, LLVM 22's fails an assertion an
 """
 
 
-@dataclass(frozen=True)
-class Cpu:
-    instructions: InstructionSet
-    has_float64 = True
-    has_atomic64 = True
-
-    @property
-    def subgroup_size(self) -> int:
-        return self.instructions.subgroup_size
+class Cpu(Target):
+    def __init__(self, instructions: InstructionSet) -> None:
+        self.instructions, self.subgroup_size = instructions, instructions.subgroup_size
 
     def runs(self, other: Target) -> bool:
         return isinstance(other, Cpu) and other.instructions.runs_here

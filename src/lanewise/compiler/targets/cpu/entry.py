@@ -11,7 +11,7 @@ from lanewise.compiler.targets.cpu.instruction_sets import InstructionSet
 from lanewise.compiler.targets.cpu.lanes.affine import Affine, step_of
 from lanewise.compiler.targets.cpu.lanes.values import Values
 from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
-from lanewise.compiler.targets.cpu.launch.parameters import Parameters
+from lanewise.compiler.targets.cpu.launch.parameters import LaunchWords
 from lanewise.compiler.targets.cpu.launch.reports import Reports
 from lanewise.compiler.targets.cpu.launch.scratch import ScratchLayout
 from lanewise.compiler.targets.cpu.launch.work_item_loops import WorkItemLoops
@@ -42,7 +42,7 @@ class _Launch:
     def __init__(self, f: VectorWriter, kernel: ir.Kernel, words: Operand, memory: Operand) -> None:
         self._f = f
         self.kernel = kernel
-        self.words = Parameters(f, words)
+        self.words = LaunchWords(f, words)
         self._layout = ScratchLayout(f, kernel, memory)
         self.privatised = self._layout.privatised
         self._loops = WorkItemLoops(f, kernel, self.words, self._layout)

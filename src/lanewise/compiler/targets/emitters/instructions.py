@@ -20,7 +20,7 @@ OperandLike: TypeAlias = Operand | int | float
 
 PURE = "nounwind willreturn memory(none)"
 
-_NATIVE_MATH = ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")
+_NATIVE_MATH = {ops.TABLE[n] for n in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")}
 
 Form: TypeAlias = Callable[..., Operand]
 """Takes the writer and an operation's operands, which all have the same number of lanes."""
@@ -88,12 +88,9 @@ class InstructionWriter(FunctionWriter):
     def __init__(self, module: Module, fast_math: bool = False, fuses: bool = False) -> None:
         """`fuses` lets LLVM and the vendor's compiler contract any multiply and add."""
         super().__init__(module)
-        self.fast_math = fast_math
+        self.fast_math, self.constant = fast_math, module.constant
         strict = "contract" if fuses else ""
         self.float_flags = "reassoc nsz arcp contract afn" if fast_math else strict
-
-    def constant(self, type: Type, value: float) -> Operand:
-        return self.module.constant(type, value)
 
     def splat(self, value: Operand, lanes: int) -> Operand:
         if value.lanes == lanes:
@@ -173,7 +170,7 @@ class InstructionWriter(FunctionWriter):
         return self.math(opcode, *args) if opcode in ops.MATH else FORMS[opcode](self, *args)
 
     def math(self, opcode: Opcode, *args: Operand) -> Operand:
-        if opcode.name in _NATIVE_MATH:
+        if opcode in _NATIVE_MATH:
             flags = self.float_flags if opcode is ops.SQRT else ""
             return self.intrinsic(opcode.name, *args, flags=flags)
         if opcode not in (ops.MINIMUM, ops.MAXIMUM, ops.FMIN, ops.FMAX):
@@ -268,9 +265,9 @@ class InstructionWriter(FunctionWriter):
 
     def _alike(self, a: OperandLike, b: OperandLike) -> tuple[Operand, Operand]:
         type = a.type if isinstance(a, Operand) else b.type if isinstance(b, Operand) else ir.I64
-        x, y = (v if isinstance(v, Operand) else self.constant(type, v) for v in (a, b))
-        lanes = max(x.lanes, y.lanes)
-        return self.splat(x, lanes), self.splat(y, lanes)
+        x = a if isinstance(a, Operand) else self.constant(type, a)
+        y = b if isinstance(b, Operand) else self.constant(type, b)
+        return (x, self.splat(y, x.lanes)) if x.lanes else (self.splat(x, y.lanes), y)
 
 
 def suffix(type: Type, lanes: int = 0) -> str:

@@ -41,7 +41,7 @@ class Module:
 
     def __init__(self, triple: str, pointers: Mapping[ir.Type, str]) -> None:
         self._triple = triple
-        self._pointers = pointers
+        self._names = {ir.F32: "float", ir.F64: "double", ir.VOID: "void", **pointers}
         self._linkage = "internal" + pointers[ir.GLOBAL].removeprefix("ptr")
         self._tables: dict[bytes, str] = {}
         self._functions: dict[tuple[str, str], str] = {}
@@ -49,10 +49,7 @@ class Module:
         """The text of each global and function, by its name."""
 
     def type(self, type: ir.Type, lanes: int = 0) -> str:
-        if type.kind == "f":
-            name = "float" if type is ir.F32 else "double"
-        else:
-            name = self._pointers.get(type) or ("void" if type is ir.VOID else f"i{type.bits}")
+        name = self._names.get(type) or f"i{type.bits}"
         return f"<{lanes} x {name}>" if lanes else name
 
     def operand(self, type: ir.Type, text: str, lanes: int = 0) -> Operand:
@@ -89,7 +86,7 @@ class Module:
 
     def intern_function(self, result: str, rest: str) -> str:
         """Define an internal function, unless one with this text exists, and give its name."""
-        name = self._functions.setdefault((result, rest), f"@aside.{len(self._functions)}")
+        name = self._functions.setdefault((result, rest), f"@outlined.{len(self._functions)}")
         self.items[name] = f"define internal {result} {name}{rest}"
         return name
 
@@ -126,7 +123,9 @@ class FunctionWriter:
         self._lines[-1] += metadata
 
     def emit(self, type: ir.Type, lanes: int, instruction: str) -> Operand:
-        return self.emit_like(self.module.operand(type, "", lanes), instruction)
+        value = self.module.operand(type, self.named(instruction), lanes)
+        self._types[value.text] = value.llvm_type
+        return value
 
     def emit_like(self, model: Operand, instruction: str = "") -> Operand:
         """A new value of the model's type: an instruction's result, or else a parameter."""

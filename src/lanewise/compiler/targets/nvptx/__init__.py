@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from lanewise.compiler import ir, stages
 from lanewise.compiler.signature import Options
@@ -12,7 +11,7 @@ from lanewise.compiler.stages import Stage
 from lanewise.compiler.targets.emitters.simt import POINTER_TYPES
 from lanewise.compiler.targets.emitters.writer import Module
 from lanewise.compiler.targets.nvptx import workarounds
-from lanewise.compiler.targets.nvptx.emitter import Emitter
+from lanewise.compiler.targets.nvptx.emitter import NvptxEmitter
 from lanewise.compiler.targets.nvptx.libdevice import LIBDEVICE
 from lanewise.compiler.targets.target import Emitted, Output, Target
 from lanewise.compiler.targets.toolchain import llvm
@@ -34,33 +33,25 @@ _OLD_PARAMETER_WORDS = 512
 """More parameters than this need PTX 8.1 and sm_70."""
 
 
-@dataclass(frozen=True)
-class Nvptx:
-    capability: int
+class Nvptx(Target):
     subgroup_size = 32
-    has_float64 = True
-    has_atomic64 = True
 
-    def __post_init__(self) -> None:
-        if self.capability < min(_CHIPS):
-            raise compile_error(
-                ValueError,
-                f"sm_{self.capability} is too old: the oldest target is sm_{min(_CHIPS)}",
-            )
-
-    @property
-    def _chip(self) -> int:
-        return max(chip for chip in _CHIPS if chip <= self.capability)
+    def __init__(self, capability: int) -> None:
+        if capability < min(_CHIPS):
+            problem = f"sm_{capability} is too old: the oldest target is sm_{min(_CHIPS)}"
+            raise compile_error(ValueError, problem)
+        self.capability = capability
+        self._chip = max(chip for chip in _CHIPS if chip <= capability)
 
     def runs(self, other: Target) -> bool:
-        return isinstance(other, Nvptx) and other._chip <= self.capability
+        return isinstance(other, Nvptx) and other._chip <= self._chip
 
     @property
     def stages(self) -> tuple[Stage, ...]:
         return stages.for_gpu(self.subgroup_size, workarounds.EXPANSIONS, batches_loads=True)
 
     def emit(self, kernel: ir.Kernel, entry: str, options: Options) -> Emitted:
-        function = Emitter(Module(TRIPLE, POINTER_TYPES), kernel, options, self._chip)
+        function = NvptxEmitter(Module(TRIPLE, POINTER_TYPES), kernel, options, self._chip)
         function.run()
         words = function.parameters
         if len(words) > _OLD_PARAMETER_WORDS and self._chip < 70:

@@ -19,7 +19,7 @@ _FAST = ("sin", "cos", "tan", "exp", "log", "log2", "log10")
 """The float32 functions that libdevice has a fast, approximate form of."""
 
 
-class Emitter(SimtEmitter[int]):
+class NvptxEmitter(SimtEmitter[int]):
     """`chip` is the compute capability, such as 90."""
 
     global_scope, shared_scope = 'syncscope("device")', 'syncscope("block")'

@@ -12,7 +12,7 @@ from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.stages import Stage
 from lanewise.compiler.targets.emitters.simt import POINTER_TYPES
 from lanewise.compiler.targets.spirv.calls import Features
-from lanewise.compiler.targets.spirv.emitter import Emitter, SpirvModule
+from lanewise.compiler.targets.spirv.emitter import SpirvEmitter, SpirvModule
 from lanewise.compiler.targets.target import Emitted, Output, Target
 from lanewise.compiler.targets.toolchain import worker
 from lanewise.compiler.targets.toolchain.worker_program import Job
@@ -35,7 +35,7 @@ def named(name: str) -> Spirv | None:
     return Spirv(not found[1], not found[2], int(found[3] or 16)) if found else None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Spirv:
     has_float64: bool
     has_atomic64: bool
@@ -59,7 +59,7 @@ class Spirv:
         has_subgroups = any(ir.operations(kernel.body, ops.BALLOT, ops.SHUFFLE))
         module = SpirvModule(TRIPLE, POINTER_TYPES)
         features = Features(self.subgroup_size, self.has_atomic64, flat_groups=has_subgroups)
-        function = Emitter(module, kernel, options, features)
+        function = SpirvEmitter(module, kernel, options, features)
         function.run()
         parameters = *function.declared_parameters(), *function.extra_parameters
         if len(parameters) > _PARAMETERS:

@@ -13,7 +13,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import I32, I64, U32, Type, ops
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.targets.emitters.writer import Operand
-from lanewise.compiler.targets.spirv.calls import Calls
+from lanewise.compiler.targets.spirv.calls import CallEmitter
 
 SYSTEM, DEVICE, GROUP = "", "device", "group"
 
@@ -34,7 +34,7 @@ _INSTRUCTIONS = {
 }
 
 
-class Atomics(Calls):
+class AtomicEmitter(CallEmitter):
     global_scope, shared_scope = DEVICE, GROUP
 
     def fence(self, scope: str = SYSTEM, order: str = "") -> None:
@@ -99,9 +99,8 @@ class Atomics(Calls):
             new = self.updated(kind, self.convert("bitcast", bits, value.type), [value])
             return self.convert("bitcast", new, unsigned)
 
-        return self.convert(
-            "bitcast", self._cas_loop(unsigned, pointer, replaced, scope), value.type
-        )
+        old = self._cas_loop(unsigned, pointer, replaced, scope)
+        return self.convert("bitcast", old, value.type)
 
     def _cas_loop(
         self, type: Type, pointer: Operand, replaced: Callable[[Operand], Operand], scope: str

@@ -24,7 +24,7 @@ class Features(NamedTuple):
     flat_groups: bool
 
 
-class Calls(SimtEmitter[Features]):
+class CallEmitter(SimtEmitter[Features]):
     def instruction(
         self,
         name: str,

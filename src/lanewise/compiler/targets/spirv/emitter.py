@@ -28,7 +28,7 @@ class SpirvModule(Module):
         return f"[{len(words)} x i64] [{', '.join(f'i64 {word}' for word in words)}]"
 
 
-class Emitter(atomics.Atomics):
+class SpirvEmitter(atomics.AtomicEmitter):
     extra_parameters: tuple[str, ...] = ()
     """The entry's parameters after the words: a pointer to dynamic shared memory, if it is used."""
 

@@ -66,7 +66,7 @@ def _width_and_skew(trial: Vectoriser) -> tuple[int, int]:
     affines = [*stores, *loads]
     if not stores or trial.gathers > len(affines):
         raise Unvectorisable
-    if trial.cost > _COST_PER_BYTE * trial.accesses.bytes_moved:
+    if trial.cost > _COST_PER_BYTE * sum(trial.accesses.rows.values()):
         raise Unvectorisable
     width = ACCESS_BYTES // max(math.gcd(affine.step, ACCESS_BYTES) for affine in affines)
     while width > 1 and width * trial.cost > _THREAD_COST:

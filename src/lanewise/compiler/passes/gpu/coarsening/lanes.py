@@ -12,7 +12,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import BOOL, I64, Const, Value, Variable, ops
 from lanewise.compiler.ir.builder import TRUE, Builder
 from lanewise.compiler.ir.ops import Opcode
-from lanewise.compiler.passes.gpu.coarsening.offsets import Affine
+from lanewise.compiler.passes.gpu.coarsening.offsets import AffineOffset
 
 
 class Lanes:
@@ -24,7 +24,7 @@ class Lanes:
         """The length of a varying list. At a width of 1 it is 2, to tell it from a uniform one."""
         self.prologue, self.body = Builder([]), Builder([])
         self.values: dict[Value, list[Value]] = {}
-        self.affines: dict[Value, Affine] = {}
+        self.affines: dict[Value, AffineOffset] = {}
         self.in_body: set[Value] = set()
         self._variables: dict[Variable, list[Variable]] = {}
         self._varying: set[Variable] = set()
@@ -33,7 +33,7 @@ class Lanes:
         if isinstance(value, ir.Input) and value not in self.values:
             self.values[value] = [value]
             if (value.code, value.attr) == (ops.INDEX, 0):
-                self.affines[value] = Affine(1, 0, {})
+                self.affines[value] = AffineOffset(1, 0, {})
                 lanes = range(self.count)
                 self.values[value] = [self.prologue.add(value, k % self.width) for k in lanes]
         return [value] if isinstance(value, Const) else self.values[value]
@@ -41,9 +41,9 @@ class Lanes:
     def varies(self, value: Value) -> bool:
         return len(self.of(value)) > 1
 
-    def affine(self, value: Value) -> Affine | None:
+    def affine(self, value: Value) -> AffineOffset | None:
         if value.type is I64 and not self.varies(value) and value not in self.affines:
-            return Affine.of(self.of(value)[0])
+            return AffineOffset.of(self.of(value)[0])
         return self.affines.get(value)
 
     def builder_for(self, *operands: Value) -> Builder:

@@ -16,7 +16,7 @@ from lanewise.compiler.passes.analysis.affine import factors_of
 _TERMS = 12
 
 
-class Affine:
+class AffineOffset:
     """`step * index + constant + sum(coefficient * term)`, modulo 2**64.
 
     `index` is along the launch's axis 0, and no term depends on it.
@@ -27,27 +27,31 @@ class Affine:
         self.terms = {term: wrapped for term, n in terms.items() if (wrapped := I64.wrap(n))}
 
     @staticmethod
-    def of(value: Value) -> Affine:
+    def of(value: Value) -> AffineOffset:
         """A value that doesn't depend on the index, as an opaque term."""
-        return Affine(0, value.value, {}) if isinstance(value, Const) else Affine(0, 0, {value: 1})
+        return (
+            AffineOffset(0, value.value, {})
+            if isinstance(value, Const)
+            else AffineOffset(0, 0, {value: 1})
+        )
 
     @property
     def base(self) -> tuple[int, frozenset[tuple[Value, int]]]:
         """A key that is equal for offsets that differ by a constant."""
         return self.step, frozenset(self.terms.items())
 
-    def times(self, factor: int) -> Affine:
+    def times(self, factor: int) -> AffineOffset:
         terms = {term: factor * n for term, n in self.terms.items()}
-        return Affine(factor * self.step, factor * self.constant, terms)
+        return AffineOffset(factor * self.step, factor * self.constant, terms)
 
-    def plus(self, other: Affine) -> Affine:
+    def plus(self, other: AffineOffset) -> AffineOffset:
         terms = self.terms | {term: self.terms.get(term, 0) + n for term, n in other.terms.items()}
-        return Affine(self.step + other.step, self.constant + other.constant, terms)
+        return AffineOffset(self.step + other.step, self.constant + other.constant, terms)
 
 
-def combined(op: Op, affines: list[Affine]) -> Affine | None:
+def combined(op: Op, affines: list[AffineOffset]) -> AffineOffset | None:
     """An int64 operation's result, if it is linear in its affine operands."""
     if not (factors := factors_of(op)):
         return None
-    affine = reduce(Affine.plus, map(Affine.times, affines, factors))
+    affine = reduce(AffineOffset.plus, map(AffineOffset.times, affines, factors))
     return affine if len(affine.terms) <= _TERMS else None

@@ -18,7 +18,7 @@ from lanewise.compiler.passes.gpu.coarsening.alignment import (
     parameter_of,
 )
 from lanewise.compiler.passes.gpu.coarsening.lanes import Lanes
-from lanewise.compiler.passes.gpu.coarsening.offsets import Affine
+from lanewise.compiler.passes.gpu.coarsening.offsets import AffineOffset
 
 ACCESS_BYTES = 16
 
@@ -30,25 +30,23 @@ class VectorAccesses:
         self._lanes, self._skew = lanes, skew
         self._index = ir.Input(ops.INDEX, I64, 0)
         self._bases: dict[Hashable, Value] = {}
-        self._rows: dict[Hashable, int] = {}
+        self.rows: dict[Hashable, int] = {}
         """The bytes that a lane moves along each row that it reads or writes."""
-        self.loads: list[Affine] = []
-        self.stores: list[Affine] = []
+        self.loads: list[AffineOffset] = []
+        self.stores: list[AffineOffset] = []
         self.multiples: Multiples = {}
         self.has_vectors = False
         """Whether any access has become a vector access."""
 
-    @property
-    def bytes_moved(self) -> int:
-        return sum(self._rows.values())
-
-    def affine_offset(self, access: Op) -> Affine | None:
+    def affine_offset(self, access: Op) -> AffineOffset | None:
         """The offset of an access to an argument, if its lanes' elements are close together."""
         affine = self._lanes.affine(access.args[1])
         is_near = affine and 0 < abs(affine.step) <= _LONGEST_STEP
         return affine if is_near and parameter_of(access.args[0]) else None
 
-    def lane_offsets(self, access: Op, affine: Affine) -> list[tuple[Value, ir.Access]] | None:
+    def lane_offsets(
+        self, access: Op, affine: AffineOffset
+    ) -> list[tuple[Value, ir.Access]] | None:
         """Each lane's offset with its alignment, unless no launch could promise that."""
         is_store, pointer, width = access.code is ops.STORE, access.args[0], self._lanes.width
         size = (access.args[2] if is_store else access).type.size
@@ -59,7 +57,7 @@ class VectorAccesses:
             return None
         self.multiples = multiples
         self.has_vectors |= alignment > size
-        self._rows[is_store, pointer, affine.base] = abs(affine.step)
+        self.rows[is_store, pointer, affine.base] = abs(affine.step)
         (self.stores if is_store else self.loads).append(affine)
 
         base, offsets = self._base(affine), []
@@ -70,7 +68,7 @@ class VectorAccesses:
             offsets.append((offset, access.access._replace(alignment=known)))
         return offsets
 
-    def _base(self, affine: Affine) -> Value:
+    def _base(self, affine: AffineOffset) -> Value:
         if base := self._bases.get(affine.base):
             return base
         b = self._lanes.builder_for(*affine.terms)
@@ -81,7 +79,7 @@ class VectorAccesses:
         return base
 
 
-def element_of(access: Op, affine: Affine) -> Hashable:
+def element_of(access: Op, affine: AffineOffset) -> Hashable:
     """A key that is equal for two accesses only if each lane's element is."""
     pointer = parameter_of(access.args[0])
     return pointer, affine.base, affine.constant, access.type, access.args[-1].type

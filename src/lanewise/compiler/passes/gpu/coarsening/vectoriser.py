@@ -17,7 +17,7 @@ from lanewise.compiler.ir import BOOL, I64, Body, Const, Op, Value, Variable, op
 from lanewise.compiler.ir.builder import TRUE, integer
 from lanewise.compiler.passes.gpu.coarsening.alignment import parameter_of
 from lanewise.compiler.passes.gpu.coarsening.lanes import Lanes
-from lanewise.compiler.passes.gpu.coarsening.offsets import Affine, combined
+from lanewise.compiler.passes.gpu.coarsening.offsets import AffineOffset, combined
 from lanewise.compiler.passes.gpu.coarsening.vector_accesses import VectorAccesses, element_of
 
 
@@ -208,7 +208,7 @@ class Vectoriser:
             self._b.effect(ops.STORE, op.args[0], at, values[k % len(values)], attr=access)
 
 
-def _rarely_negative(index: Affine) -> bool:
+def _rarely_negative(index: AffineOffset) -> bool:
     return index.step > 0 and index.constant > -64 and all(n > 0 for n in index.terms.values())
 
 

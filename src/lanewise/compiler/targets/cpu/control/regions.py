@@ -30,7 +30,7 @@ class RegionEmitter(StatementEmitter):
         loops: WorkItemLoops,
         layout: ScratchLayout,
     ) -> None:
-        super().__init__(f, launch.kernel, uniformity, values, launch)
+        super().__init__(f, launch.kernel.root, uniformity, values, launch)
         self._loops = loops
         self._layout = layout
         regions = (s for s in ir.walk(launch.kernel.body) if isinstance(s, ir.Region))

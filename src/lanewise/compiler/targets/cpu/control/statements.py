@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
@@ -13,9 +14,9 @@ from lanewise.compiler.targets.cpu.control.masking import Masking
 from lanewise.compiler.targets.cpu.lanes import fake_uses, subgroups
 from lanewise.compiler.targets.cpu.lanes.affine import Affine, step_of
 from lanewise.compiler.targets.cpu.lanes.values import Values
-from lanewise.compiler.targets.cpu.lanes.variables import Variables
+from lanewise.compiler.targets.cpu.lanes.variables import VariableSlots
 from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
-from lanewise.compiler.targets.cpu.memory.accesses import AccessContext, VectorAccess
+from lanewise.compiler.targets.cpu.memory.accesses import VectorAccess
 from lanewise.compiler.targets.cpu.memory.privatised_atomics import PrivatisedAtomics
 from lanewise.compiler.targets.emitters.writer import TRUE, Operand, struct_type
 
@@ -33,25 +34,20 @@ class Launch(Protocol):
         """Record that the active lanes failed. Gives the address for the first's `count` values."""
 
 
+@dataclass(eq=False)
 class StatementEmitter:
     """Emits a helper's body. `RegionEmitter` adds what a kernel's body needs."""
 
-    def __init__(
-        self,
-        f: VectorWriter,
-        unit: ir.Kernel,
-        uniformity: Uniformity,
-        values: Values,
-        launch: Launch,
-    ) -> None:
-        self.f = f
-        self.root = unit.root
-        self.uniformity = uniformity
-        self.values = values
-        self.launch = launch
-        statements = list(ir.walk(unit.body))
-        self.masking = Masking(f, uniformity, values, self.body)
-        self.variables = Variables(f, uniformity, values)
+    f: VectorWriter
+    root: ir.Block
+    uniformity: Uniformity
+    values: Values
+    launch: Launch
+
+    def __post_init__(self) -> None:
+        statements = list(ir.walk(self.root.bodies[0]))
+        self.masking = Masking(self.f, self.uniformity, self.values, self.body)
+        self.variables = VariableSlots(self.f, self.uniformity, self.values)
         self._used = {arg for statement in statements for arg in statement.args}
         self._fake_uses = fake_uses.needed(statements)
         self._results: dict[ir.Value, list[Operand]] = {}
@@ -153,12 +149,11 @@ class StatementEmitter:
             return (None, operand) if step is None else (Affine(operand, step), None)
 
         uniformity, values = Uniformity(callee, step), Values(g, argument)
-        StatementEmitter(g, callee, uniformity, values, self.launch).run()
+        StatementEmitter(g, callee.root, uniformity, values, self.launch).run()
 
     def _access(self, op: Op) -> VectorAccess:
-        in_loop, in_fast_path = self.loop_depth > 0, self.fast_path is not None
-        context = AccessContext(self.masking.is_divergent, in_loop, in_fast_path)
-        return VectorAccess(self.f, self.values, op, context)
+        where = self.masking.is_divergent, self.loop_depth > 0, self.fast_path is not None
+        return VectorAccess(self.f, self.values, op, *where)
 
     def operation(self, op: Op) -> None:
         f, values, fast_path = self.f, self.values, self.fast_path

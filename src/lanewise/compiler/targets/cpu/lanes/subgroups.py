@@ -21,9 +21,8 @@ def operation(f: VectorWriter, values: Values, op: ir.Op) -> Operand:
     if opcode is ops.SUBGROUP_SHUFFLE:
         source = f.op(ops.AND, f.cast(values.scalar_or_vector(op.args[1]), ir.U32), f.lanes - 1)
         if source.lanes:
-            moved = f.build_vector(
-                [f.extract(vector, f.extract(source, k)) for k in range(f.lanes)]
-            )
+            sources = (f.extract(source, k) for k in range(f.lanes))
+            moved = f.build_vector([f.extract(vector, lane) for lane in sources])
         else:
             moved = f.extract(vector, source)
         is_here = f.op(ops.AND, f.op(ops.SHR, f.cast(f.mask, ir.U32), source), 1)

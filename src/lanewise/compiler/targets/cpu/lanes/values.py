@@ -100,10 +100,10 @@ class Values:
     def mask(self, condition: ir.Value) -> Operand:
         """The mask of the lanes in which a condition is true, including inactive ones."""
         match condition:
-            case ir.Op(code=ops.AND | ops.OR as name, args=(a, b)) if not self.affine(condition):
+            case ir.Op(code=ops.AND | ops.OR as code, args=(a, b)) if not self.affine(condition):
                 # Combining masks avoids broadcasting a scalar test, as in `i < n and x < 4`.
                 if self.affine(a) or self.affine(b):
-                    return self._f.op(name, self._plain_mask(a), self._plain_mask(b))
+                    return self._f.op(code, self._plain_mask(a), self._plain_mask(b))
         return self._plain_mask(condition)
 
     def _plain_mask(self, condition: ir.Value) -> Operand:

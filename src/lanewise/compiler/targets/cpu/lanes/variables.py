@@ -11,7 +11,7 @@ from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import Operand
 
 
-class Variables:
+class VariableSlots:
     def __init__(self, f: VectorWriter, uniformity: Uniformity, values: Values) -> None:
         self._f = f
         self._uniformity = uniformity

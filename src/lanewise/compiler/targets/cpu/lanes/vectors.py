@@ -119,26 +119,20 @@ class VectorWriter(InstructionWriter):
         def element(slot: Operand, lane: Operand, type: Type) -> Operand:
             return self.offset(slot, self.op(ops.MUL, lane, type.size))
 
-        with self._each_lane() as lane:
-            pairs = zip(vectors, slots, strict=True)
-            result = build(*[self.load(v.type, element(slot, lane, v.type)) for v, slot in pairs])
-            if result is not None:
-                self.store(result, element(results, lane, result.type))
-        if result is None:
-            return result
-        return typing.cast(Result, self.load(result.type, results, self.lanes))
-
-    @contextmanager
-    def _each_lane(self) -> Iterator[Operand]:
         left, top, end = self.alloca(f"i{self.lanes}"), self.label(), self.label()
         self.store(self.mask, left)
         self.start(top)
         lanes = self.load(self.mask_type, left)
-        yield self.first_lane(lanes)
-        rest = self.op(ops.AND, lanes, self.op(ops.SUB, lanes, 1))
-        self.store(rest, left)
+        lane, pairs = self.first_lane(lanes), zip(vectors, slots, strict=True)
+        result = build(*[self.load(v.type, element(slot, lane, v.type)) for v, slot in pairs])
+        if result is not None:
+            self.store(result, element(results, lane, result.type))
+        self.store(rest := self.op(ops.AND, lanes, self.op(ops.SUB, lanes, 1)), left)
         self.branch(self.op(ops.NE, rest, 0), top, end)
         self.start(end)
+        if result is None:
+            return result
+        return typing.cast(Result, self.load(result.type, results, self.lanes))
 
     @contextmanager
     def counted_loop(self, start: Operand, stop: Operand, step: int) -> Iterator[Operand]:

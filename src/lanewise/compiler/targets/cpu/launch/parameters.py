@@ -8,7 +8,7 @@ from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import Operand
 
 
-class Parameters:
+class LaunchWords:
     def __init__(self, f: VectorWriter, start: Operand) -> None:
         self._f = f
         self._start = start

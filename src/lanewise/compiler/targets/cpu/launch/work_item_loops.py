@@ -17,14 +17,14 @@ from lanewise.compiler.ir import I64, ops
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.targets.cpu.lanes.affine import Affine, at
 from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
-from lanewise.compiler.targets.cpu.launch.parameters import Parameters
+from lanewise.compiler.targets.cpu.launch.parameters import LaunchWords
 from lanewise.compiler.targets.cpu.launch.scratch import ScratchLayout
 from lanewise.compiler.targets.emitters.writer import Operand
 
 
 class WorkItemLoops:
     def __init__(
-        self, f: VectorWriter, kernel: ir.Kernel, words: Parameters, layout: ScratchLayout
+        self, f: VectorWriter, kernel: ir.Kernel, words: LaunchWords, layout: ScratchLayout
     ) -> None:
         self._f = f
         self._rank = kernel.rank

@@ -8,7 +8,7 @@ one is contiguous.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import VOID, ops
@@ -22,25 +22,21 @@ from lanewise.compiler.targets.emitters.instructions import suffix
 from lanewise.compiler.targets.emitters.writer import FALSE, Operand, Result
 
 
-class AccessContext(NamedTuple):
-    """Where an access is in the control flow."""
+@dataclass
+class VectorAccess:
+    """One load, store or atomic."""
 
+    f: VectorWriter
+    values: Values
+    op: ir.Op
     is_divergent: bool
     """Whether some lanes are usually inactive there."""
     in_loop: bool
     in_fast_path: bool
 
-
-class VectorAccess:
-    """One load, store or atomic."""
-
-    def __init__(self, f: VectorWriter, values: Values, op: ir.Op, context: AccessContext) -> None:
-        self.context = context
-        self.f = f
-        self.values = values
-        self.op = op
-        self.type = op.args[2].type if op.code is ops.STORE else op.type
-        self.is_private = op.args[0].type is ir.PRIVATE
+    def __post_init__(self) -> None:
+        self.type = self.op.args[2].type if self.op.code is ops.STORE else self.op.type
+        self.is_private = self.op.args[0].type is ir.PRIVATE
 
     def lane_addresses(self) -> LaneAddresses:
         return LaneAddresses.of(self.f, self.values, self.op, self.type)
@@ -64,7 +60,7 @@ class VectorAccess:
             return self.lane_addresses().load_by_call()
 
         if affine is None:
-            is_hot = self.context.in_loop or self.context.in_fast_path
+            is_hot = self.in_loop or self.in_fast_path
             return self.lane_addresses().load() if is_hot else f.outline(scattered)
         if affine.is_uniform:
             return f.load(type, affine.base, alignment=1)
@@ -114,7 +110,7 @@ class VectorAccess:
 
     def _outline_if_large(self, build: Callable[[], Result]) -> Result:
         """Hot but bulky code. It stays inline in the fast path, which only small kernels have."""
-        return build() if self.context.in_fast_path else self.f.outline(build)
+        return build() if self.in_fast_path else self.f.outline(build)
 
     def _choose(
         self,
@@ -141,14 +137,14 @@ class VectorAccess:
             return f.if_else(FALSE if is_known else all_lanes(), lambda: full(step), scattered)
 
         def cold() -> Result:
-            if self.context.is_divergent:
+            if self.is_divergent:
                 return f.if_else(can_mask, masked, lambda: f.outline(strided))
             return f.outline(lambda: f.if_else(can_mask, masked, strided))
 
         def contiguous_or_strided() -> Result:
             return f.if_else(contiguous, lambda: full(size), lambda: full(step))
 
-        if self.context.in_fast_path and not is_known:
+        if self.in_fast_path and not is_known:
             return f.if_else(all_lanes(), contiguous_or_strided, cold, likely=True)
         usual = all_lanes() if is_known else f.all(all_lanes(), contiguous)
         return f.if_else(usual, lambda: full(step if is_known else size), cold, likely=True)
@@ -166,7 +162,7 @@ class VectorAccess:
             return old if is_used else None
 
         if affine and affine.is_uniform and not is_used:
-            if self.context.in_loop:
+            if self.in_loop:
                 accumulators = None  # the host may be watching it as a long loop's progress
             if operation is ops.ADD or (operation in (ops.MIN, ops.MAX) and self.type.is_integer):
                 address = affine.base

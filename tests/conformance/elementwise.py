@@ -1,4 +1,4 @@
-"""Writes random light kernels, whose threads take several indices on a GPU, and their launches."""
+"""Writes random elementwise kernels, which a GPU coarsens, and their launches."""
 
 import traceback
 from unittest import mock
@@ -77,8 +77,10 @@ class Case:
     def __init__(self, random, columns, lines=None):
         self.random, self.columns = random, columns
         lines = lines or LightWriter(random, columns).lines()
-        self.source = "\n    ".join(["def light(x, w, y, z, n):", "i, j = lw.index()", *lines])
-        self.function = define(self.source).light
+        self.source = "\n    ".join(
+            ["def elementwise(x, w, y, z, n):", "i, j = lw.index()", *lines]
+        )
+        self.function = define(self.source).elementwise
 
     def launches(self):
         """Each one's shape, its arguments, what they end as, and each failure's line."""
