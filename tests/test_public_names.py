@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import typing
 from types import ModuleType
 
 import pytest
@@ -29,6 +30,11 @@ def test_all_lists_exactly_the_public_names():
     assert sorted(lw.__all__) == sorted(PUBLIC.split())
     assert lw.mlir.__all__ == ["check", "library_path"]
     assert lw.policies.__all__ == ["Policy", "Priority", "Share"]
+
+
+def test_the_type_hints_of_classes_resolve():
+    for kind in lw.Array, lw.Buffer, lw.Context, lw.Event, lw.Graph, lw.ScheduledStream:
+        assert typing.get_type_hints(kind).keys() >= kind.__annotations__.keys()
 
 
 def test_each_name_exists_and_is_documented():

@@ -10,14 +10,14 @@ namespace {
 
 thread_local int depth = 0;          // of nested critical sections
 std::atomic<bool> deferring = false; // whether the main thread is in one
-std::atomic<unsigned> deferred = 0;  // a bit for each signal
+std::atomic<uint64_t> deferred = 0;  // a bit for each signal, from 1 to 64
 std::atomic<int> handling = 0;       // the threads that are in `on_signal`
 void (*python_handler)(int) = nullptr;
 nb::handle get_handler, set_handler, on_interrupted_wait;
 
 void on_signal(int number) {
     ++handling;
-    deferring ? void(deferred |= 1u << number) : python_handler(number);
+    deferring ? void(deferred |= 1ull << (number - 1)) : python_handler(number);
     --handling;
 }
 
@@ -28,7 +28,7 @@ void install() try {
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     int64_t milliseconds = now.tv_sec * 1000 + now.tv_nsec / 1000'000;
     if (std::exchange(checked, milliseconds) == milliseconds) return;
-    for (int number = 1; number < 32; ++number) {
+    for (int number = 1; number <= 64; ++number) {
         struct sigaction action, pythons;
         nb::object handler = get_handler(number);
         if (!PyCallable_Check(handler.ptr()) || sigaction(number, nullptr, &action)) continue;
@@ -51,8 +51,8 @@ void set_depth(int value) {
     if (!changes || pthread_self() != ReentrantLock::main_thread) return;
     deferring = value;
     while (handling) continue; // another thread may have read the old value
-    for (unsigned bits = value || !deferred ? 0 : deferred.exchange(0); bits; bits &= bits - 1)
-        python_handler(__builtin_ctz(bits));
+    for (uint64_t bits = value || !deferred ? 0 : deferred.exchange(0); bits; bits &= bits - 1)
+        python_handler(__builtin_ctzll(bits) + 1);
 }
 
 struct NoLock {
@@ -118,13 +118,13 @@ void check_signals() {
 bool ReentrantLock::after_fork() {
     if (std::exchange(forks_, forks) == forks || owner_ == main_thread) return false;
     bool was_held = count_;
-    new (this) ReentrantLock;
+    new (this) ReentrantLock(is_brief_);
     return was_held;
 }
 
 void ReentrantLock::wait() {
     while (!without_gil([&] { return mutex_.try_lock_for(std::chrono::milliseconds(20)); }))
-        check_signals();
+        if (!is_brief_) check_signals();
 }
 
 void bind_interrupts(nb::module_& m) {
@@ -141,7 +141,7 @@ void bind_interrupts(nb::module_& m) {
     bind_section<NoLock>(m, "CriticalSection");
     m.attr("critical_section") = NoLock();
     bind_section<ReentrantLock>(m, "Lock")
-        .def(nb::init<>())
+        .def(nb::init<bool>(), "is_brief"_a = false)
         .def("acquire", &ReentrantLock::lock)
         .def("release", &ReentrantLock::unlock)
         .def("locked", &ReentrantLock::locked);

@@ -4,8 +4,7 @@
 // handler may raise. So code that must not stop halfway runs in a critical section, which defers
 // signals to its end: `with lock:` on a `Lock`, or `with critical_section:` where no lock is
 // needed. Whatever may take long inside one reopens it: `blocking(wait, ...)` for a wait for a
-// device, and `interruptible(function, ...)` for other work, such as a compile or a user's
-// function.
+// device, and `interruptible(function, ...)` for other work, such as a compile.
 #pragma once
 
 #include "base/binding.h"
@@ -16,8 +15,10 @@
 void check_signals();
 
 // A reentrant lock. It is taken and released with the GIL held, and a wait for it answers Ctrl-C.
+// A wait for one that `is_brief` doesn't, so it can be taken halfway through a critical section.
 class ReentrantLock {
 public:
+    explicit ReentrantLock(bool is_brief) : is_brief_(is_brief) {}
     void lock() {
         if (forks_ != forks) [[unlikely]]
             after_fork();
@@ -40,6 +41,7 @@ public:
 private:
     void wait();
 
+    bool is_brief_;
     std::timed_mutex mutex_;
     pthread_t owner_{};
     int count_ = 0, forks_ = forks;

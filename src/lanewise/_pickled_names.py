@@ -6,7 +6,7 @@ Older pickles name the module that defined it at the time, which this keeps impo
 
 import sys
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, ForwardRef
 
 import lanewise
 from lanewise.api.launch.adapters import Adapters
@@ -70,6 +70,9 @@ def _set_module(things: dict[str, Any], module: str) -> None:
             for method in vars(thing).values() if isinstance(thing, type) else ():
                 if isinstance(method, FunctionType) and method.__module__ == thing.__module__:
                     method.__module__ = module
+            for name, hint in (hints := vars(thing).get("__annotations__", {})).items():
+                if name.startswith("_"):  # `get_type_hints` would look in the new module
+                    hints[name] = ForwardRef(hint, module=thing.__module__)
             thing.__module__ = module
 
 

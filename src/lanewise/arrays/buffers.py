@@ -66,7 +66,7 @@ class Buffer(BufferBase):
         self._lock = Lock()
         self._copies: dict[DeviceContext, View] = {}
         self._valid: list[DeviceContext] = []
-        """Where the valid copies are. The last writer comes initial."""
+        """Where the valid copies are. The last writer comes first."""
 
     @property
     def shape(self) -> Shape:

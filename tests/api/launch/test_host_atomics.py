@@ -9,7 +9,9 @@ import pytest
 import lanewise as lw
 from conformance.sources import define
 
-REFUSAL = r"argument counts atomically.* pinned host memory.*memory=\"device\".*updates=False"
+MESSAGE = (
+    r"argument counts atomically.* pinned host memory.*memory=\"device\".*updates=False.* plain"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +43,7 @@ def test_atomics_on_host_memory_are_refused_at_a_first_launch_and_at_a_repeated_
     launch, places, counts = kernel(line).over(8), zeros("host"), zeros("host", dtype)
     for _ in range(2):
         for array in counts, counts[:]:
-            with pytest.raises(lw.LaunchError, match=REFUSAL):
+            with pytest.raises(lw.LaunchError, match=MESSAGE):
                 launch(places, array)
         launch(places, zeros("device", dtype))
     assert not counts.numpy().any()
@@ -87,14 +89,14 @@ def test_only_the_variant_that_has_atomics_is_refused():
     counts = zeros("host")
     for _ in range(2):
         count.over((2, 4))(counts, 4)
-        with pytest.raises(lw.LaunchError, match=REFUSAL):
+        with pytest.raises(lw.LaunchError, match=MESSAGE):
             count.over((2, 4))(counts, 1)
     assert counts.numpy().tolist() == [2] * 8
 
 
 def test_a_graph_refuses_at_its_capture_and_when_a_global_brings_atomics():
     places, counts, shift = zeros("device"), zeros("host"), 0
-    with pytest.raises(lw.LaunchError, match=REFUSAL), lw.capture():
+    with pytest.raises(lw.LaunchError, match=MESSAGE), lw.capture():
         kernel().over(8)(places, counts)
 
     @lw.kernel
@@ -105,7 +107,7 @@ def test_a_graph_refuses_at_its_capture_and_when_a_global_brings_atomics():
         count.over(8)(counts)
     graph.launch()
     shift = 1
-    with pytest.raises(lw.LaunchError, match=REFUSAL):
+    with pytest.raises(lw.LaunchError, match=MESSAGE):
         graph.launch()
     assert counts.numpy().tolist() == [1] * 8
 

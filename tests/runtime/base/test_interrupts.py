@@ -16,6 +16,7 @@ import pytest
 import lanewise as lw
 from lanewise._native import Lock, critical_section
 from lanewise.api.launch.launcher import Launcher
+from lanewise.runtime.base.process import bookkeeping
 from lanewise.runtime.memory.allocator import segment_at
 from runtime.failing import count_below
 from runtime.moments import before
@@ -367,7 +368,7 @@ def from_another_thread(number):
 
 
 @pytest.mark.parametrize("send", [signal.raise_signal, from_another_thread])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGRTMAX])
 def test_a_user_s_handler_runs_once_as_the_outermost_section_ends(handle, number, send):
     steps = []
     for name in "first", "second":
@@ -401,6 +402,46 @@ def test_a_wait_for_a_lock_answers_ctrl_c_inside_a_section():
                 steps.append("locked")
         other.submit(lock.release).result()
     assert steps == ["deferred"]
+
+
+def test_a_pool_that_waits_for_another_thread_as_ctrl_c_comes_loses_nothing(device, monkeypatch):
+    pool, allocate = lw.Pool(limit=1 << 20), device._impl.driver.allocate
+    lw.zeros(1).numpy()
+
+    def contended(*arguments):
+        other.submit(bookkeeping.acquire).result()
+        other.submit(time.sleep, 0.2)
+        other.submit(bookkeeping.release)
+        ctrl_c()
+        return allocate(*arguments)
+
+    with ThreadPoolExecutor(1) as other, monkeypatch.context() as patch:
+        patch.setattr(device._impl.driver, "allocate", contended)
+        with pytest.raises(KeyboardInterrupt):
+            lw.empty(1 << 20, np.uint8, pool=pool)
+    assert lw.empty(1 << 20, np.uint8, pool=pool).size == 1 << 20
+
+
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_a_handler_s_error_in_a_context_s_last_wait_frees_nothing(device, handle, hold, is_dropped):
+    def time_out(*_):
+        raise TimeoutError("the alarm")
+
+    context = lw.Context([device]).__enter__()
+    address, kept = lw.empty(4).ptr, [lw.Stream()]
+    go_on = hold(kept[0])
+    handle(signal.SIGUSR1, time_out)
+    if not is_dropped:
+        kept.clear()
+    alarm = before("SyncPoint.wait", lambda: signal.raise_signal(signal.SIGUSR1))
+    with pytest.raises(TimeoutError, match="the alarm"), alarm:
+        context.__exit__(None)
+        kept.clear()
+        lw.synchronize()
+    assert segment_at(address)
+    go_on()
+    lw.synchronize()
+    assert not segment_at(address)
 
 
 def test_a_launch_that_waits_under_its_buffer_s_lock_answers_ctrl_c(device, hold):

@@ -135,7 +135,7 @@ class Launcher(_native.Kernel):
         if self._program.options.atomic_updates:
             message += (
                 " If the atomic comes from `a[k] += v` or its like, and work-items never update "
-                "the same element, @lw.kernel(atomic_updates=False) makes it a cacheable update."
+                "the same element, @lw.kernel(atomic_updates=False) makes it a plain update."
             )
         return error_of(LaunchError, ValueError, message)
 

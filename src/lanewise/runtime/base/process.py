@@ -15,7 +15,7 @@ from lanewise.drivers.protocol import Driver, Library
 exclusive = Lock()
 """Held to start a driver, compile or load. A fork waits for it, so no child inherits half."""
 
-bookkeeping = Lock()
+bookkeeping = Lock(is_brief=True)
 """Held briefly to change the pools' lists, and never across a call to a driver or a wait."""
 
 printing: dict[Library, Driver] = {}

@@ -280,7 +280,9 @@ class ContextImpl:
         """Take every step of the release, and give the errors of those that fail."""
         if self.is_released:
             return []
-        errors = _attempt(stream.synchronize for stream in self.streams())
+        # Whatever a signal's handler raises must end the release, as the work is still running.
+        errors = _attempt((stream.drain for stream in self.streams()), Error)
+        errors += _attempt(stream.raise_failure for stream in self.streams())
         with critical_section:
             with process.bookkeeping:
                 if self.is_released:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from lanewise import _native
+from lanewise.errors import Error
 from lanewise.runtime.base import process, scope
 from lanewise.runtime.streams.stream_impl import StreamImpl, open_streams
 
@@ -37,7 +38,7 @@ def run_pending_releases(may_wait: bool) -> None:
                 try:
                     if not release(may_wait):
                         continue
-                except Exception as error:
+                except Error as error:  # any other may be from a signal's handler
                     process.report("a release failed", error)
                 unfinished.pop()
         finally:
