@@ -21,7 +21,6 @@ public:
             grow();
         new (data_ + size_++) T(parts...);
     }
-    void push_back(const T& value) { emplace_back(value); }
     const T& operator[](size_t place) const { return data_[place]; }
     const T* data() const { return data_; }
     std::span<T> span() { return {data_, size_}; }

@@ -1,4 +1,4 @@
-// The CPU device: queues of jobs, and the workers that all of them chunk.
+// The CPU device: queues of jobs, and the workers that all of them share.
 //
 // Only workers run kernels. A thread that waits never helps, so it can always answer Ctrl-C.
 #include "drivers/failures.h"

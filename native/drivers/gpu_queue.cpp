@@ -129,6 +129,7 @@ private:
     }
 
     // HIP has a current device in place of a stack of contexts.
+    // Its own stack is deprecated, and popping that doesn't restore the device.
     template <class Work> int on_device(Work work) {
         int current = 0, ours = context_;
         if (int status = get_device_(&current)) return status;
@@ -140,7 +141,7 @@ private:
     }
 
     int launch(Command& command) {
-        if (command.function->together) [[unlikely]]
+        if (command.function->co_scheduled) [[unlikely]]
             return launch_cooperative(command);
         auto grid = [&](const Axes& groups, const Axes& group) {
             return launch(command, groups, group);
@@ -196,25 +197,27 @@ private:
     Word last_key_; // in a launch's `extra`
     std::atomic<bool> needs_context_ = false, is_closed_ = false;
     std::atomic<int> pollers_ = 0;
-    Call<Word*> get_context_{calls_, "get_context"}, pop_context_{calls_, "pop_context"};
-    Call<Word> push_context_{calls_, "push_context"};
-    Call<int*> get_device_{calls_, "get_device"}, exchange_mode_{calls_, "exchange_mode"};
-    Call<int> set_device_{calls_, "set_device"};
+    // CUDA's names stand for HIP's functions too, where those differ in nothing else.
+    Call<Word*> get_context_{calls_, "cuCtxGetCurrent"}, pop_context_{calls_, "cuCtxPopCurrent_v2"};
+    Call<Word> push_context_{calls_, "cuCtxPushCurrent_v2"};
+    Call<int*> get_device_{calls_, "hipGetDevice"};
+    Call<int*> exchange_mode_{calls_, "cuThreadExchangeStreamCaptureMode"};
+    Call<int> set_device_{calls_, "hipSetDevice"};
     Call<Word, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Word, void**,
          void**>
-        launch_{calls_, "launch"};
+        launch_{calls_, "hipModuleLaunchKernel"};
     Call<Word, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Word, void**>
-        cooperative_launch_{calls_, "launch_cooperatively"};
-    Call<const LaunchConfig*, Word, void**, void**> configured_launch_{calls_, "launch_configured"};
-    Call<Word, Word, size_t, Word> copy_{calls_, "copy"};
-    Call<Word, Word, size_t, int, Word> directed_copy_{calls_, "directed_copy"};
-    Call<Word, uint8_t, size_t, Word> fill8_{calls_, "fill8"};
-    Call<Word, uint16_t, size_t, Word> fill16_{calls_, "fill16"};
-    Call<Word, uint32_t, size_t, Word> fill32_{calls_, "fill32"};
-    Call<Word, Word> record_{calls_, "record"}, launch_graph_{calls_, "launch_graph"};
-    Call<Word, Word, unsigned> wait_event_{calls_, "wait_event"};
-    Call<Word> query_event_{calls_, "query_event"}, query_stream_{calls_, "query_stream"};
-    Call<float*, Word, Word> time_between_{calls_, "time_between"};
+        cooperative_launch_{calls_, "cuLaunchCooperativeKernel"};
+    Call<const LaunchConfig*, Word, void**, void**> configured_launch_{calls_, "cuLaunchKernelEx"};
+    Call<Word, Word, size_t, Word> copy_{calls_, "cuMemcpyAsync"};
+    Call<Word, Word, size_t, int, Word> directed_copy_{calls_, "hipMemcpyAsync"};
+    Call<Word, uint8_t, size_t, Word> fill8_{calls_, "cuMemsetD8Async"};
+    Call<Word, uint16_t, size_t, Word> fill16_{calls_, "cuMemsetD16Async"};
+    Call<Word, uint32_t, size_t, Word> fill32_{calls_, "cuMemsetD32Async"};
+    Call<Word, Word> record_{calls_, "cuEventRecord"}, launch_graph_{calls_, "cuGraphLaunch"};
+    Call<Word, Word, unsigned> wait_event_{calls_, "cuStreamWaitEvent"};
+    Call<Word> query_event_{calls_, "cuEventQuery"}, query_stream_{calls_, "cuStreamQuery"};
+    Call<float*, Word, Word> time_between_{calls_, "hipEventElapsedTime"};
 };
 
 } // namespace

@@ -86,7 +86,7 @@ int Kernel::append(const Api& api, Word list, const Command& command, const Axes
         group_ = group;
     }
     uint32_t counts[] = {uint32_t(groups[0]), uint32_t(groups[1]), uint32_t(groups[2])};
-    auto& launch = command.function->together ? api.launch_together : api.launch;
+    auto& launch = command.function->co_scheduled ? api.launch_cooperative : api.launch;
     return launch(list, handle_, counts, 0, 0, nullptr);
 }
 

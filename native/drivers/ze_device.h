@@ -22,8 +22,8 @@ struct Api {
     template <class... Middle> using Append = Call<Word, Middle..., Word, uint32_t, Word*>;
     Append<> barrier{all, "zeCommandListAppendBarrier"};
     Append<Word, const uint32_t*> launch{all, "zeCommandListAppendLaunchKernel"};
-    Append<Word, const uint32_t*> launch_together{all,
-                                                  "zeCommandListAppendLaunchCooperativeKernel"};
+    Append<Word, const uint32_t*> launch_cooperative{
+        all, "zeCommandListAppendLaunchCooperativeKernel"};
     Append<Word, Word, size_t> copy{all, "zeCommandListAppendMemoryCopy"};
     Append<Word, const void*, size_t, size_t> fill{all, "zeCommandListAppendMemoryFill"};
     Append<Word*> stamp{all, "zeCommandListAppendWriteGlobalTimestamp"};

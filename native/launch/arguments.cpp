@@ -56,8 +56,6 @@ bool read_scalar(PyObject* value, Word (&bits)[2]) {
 
 } // namespace
 
-bool is_numpy_array(nb::handle object) { return Py_TYPE(object.ptr()) == ndarray_type; }
-
 inline void Arguments::add_identity(void* object) {
     add_word(reinterpret_cast<Word>(object));
     if (keep_alive) [[unlikely]]
@@ -126,7 +124,7 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
                   PyArray_FLAGS(reinterpret_cast<PyArrayObject*>(value)) & NPY_ARRAY_WRITEABLE);
         auto* dtype = reinterpret_cast<const _PyArray_LegacyDescr*>(layout.dtype);
         if (dtype->type_num == NPY_VOID && dtype->names)
-            add_identity(dtype->names); // which can be set in index
+            add_identity(dtype->names); // which can be set in place
     } else if (PyTuple_Check(value)) {
         if (depth >= contract::MAX_DEPTH || key_.size() > max_key_words) return false;
         add_identity(type);
@@ -160,8 +158,8 @@ void bind_arguments(nb::module_& m) {
         numpy_scalars.push_back({(PyTypeObject*)type.release().ptr(), parts, part_bytes});
     });
     m.def("traits", [](nb::handle array) {
-        Traits traits = is_numpy_array(array) ? Traits(numpy_layout(array.ptr()))
-                                              : nb::cast<const View&>(array).traits;
+        Traits traits = Py_IS_TYPE(array.ptr(), ndarray_type) ? Traits(numpy_layout(array.ptr()))
+                                                              : nb::cast<const View&>(array).traits;
         return std::tuple(traits.unit_axis, traits.alignment);
     });
 }

@@ -30,7 +30,7 @@ public:
     // Adds one argument, or returns false if it isn't for the fast path. An object of an unknown
     // type enters the key by its identity, so it hits only if Python has taken it as a constant.
     bool read(PyObject* value, bool constant, int depth = 0);
-    void add_word(Word word) { key_.push_back(word); }
+    void add_word(Word word) { key_.emplace_back(word); }
     std::string_view key() const { return {(const char*)key_.data(), key_.size() * sizeof(Word)}; }
     // Word by word: memcmp would stall on reading in wide words what was just written in these.
     bool has_key(std::string_view other) const {
@@ -61,5 +61,3 @@ private:
     std::vector<nb::object> held_; // fields, which another thread could replace
     SmallVector<Word, 128> key_;
 };
-
-bool is_numpy_array(nb::handle object);

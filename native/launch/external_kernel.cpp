@@ -12,7 +12,7 @@ void initialise(ForeignFunction* self, Word handle, std::vector<std::array<Word,
                 Axes cluster, bool cooperative) {
     new (self) ForeignFunction{{}, parameters, cluster, cooperative};
     self->handle = handle;
-    self->together = cooperative || cluster[0];
+    self->co_scheduled = cooperative || cluster[0];
     self->argument_bytes = 0;
     for (auto [offset, size] : parameters)
         self->argument_bytes = std::max<int64_t>(self->argument_bytes, offset + size);

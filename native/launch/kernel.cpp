@@ -1,8 +1,7 @@
 // `kernel[...]`, `kernel.over(...)` and the call that follows, for launches that are cached.
 //
 // Everything else goes to these methods of the Python subclass, which define the behaviour:
-// `_in_groups`,
-// `_over`, `_launch` and `_compile`.
+// `_in_groups`, `_over`, `_launch` and `_compile`.
 #include "launch/plan.h"
 #include "launch/sizes.h"
 #include "stream/stream.h"

@@ -36,11 +36,7 @@ using contract::Variant;
     return 0;
 }
 
-int64_t size_of(const Geometry& geometry) {
-    return geometry.extent[0] * geometry.extent[1] * geometry.extent[2];
-}
-
-// Whether two arrays are interleaved in memory, as two columns of one matrix do.
+// Whether two arrays are interleaved in memory, as two columns of one matrix are.
 bool interleave(const Leaf& a, const Leaf& b) {
     int64_t period = 0;
     for (const Leaf* leaf : {&a, &b})
@@ -72,7 +68,7 @@ bool are_disjoint(const LaunchPlan& plan, const Leaf* leaves) {
 
 bool runs_coarsened(const LaunchPlan::Coarsening& rules, const Geometry& geometry,
                     const Leaf* leaves) {
-    return geometry.extent[0] >= rules.least_row && size_of(geometry) >= rules.least_size &&
+    return geometry.extent[0] >= rules.least_row && volume(geometry.extent) >= rules.least_size &&
            std::ranges::none_of(rules.masks, [&](const auto& mask) {
                return pack(mask.first, geometry, leaves) & mask.second;
            });
@@ -155,7 +151,7 @@ inline bool LaunchPlan::Assumptions::hold(const Geometry& geometry, const Leaf* 
 
 int LaunchPlan::variant_needed(const Geometry& geometry, const Arguments& arguments) {
     const Leaf* leaves = arguments.leaves.data();
-    int64_t size = size_of(geometry);
+    int64_t size = volume(geometry.extent);
     if (!size) return 0;
     return (assumptions.hold(geometry, leaves) ? 0 : int(Variant::GENERAL)) |
            (no_alias && !are_disjoint(*this, leaves) ? int(Variant::OVERLAPPING) : 0) |
@@ -173,8 +169,7 @@ bool LaunchPlan::accepts(const Geometry& geometry, const Arguments& arguments) c
         if (groups > max_groups[axis] || group[axis] > max_group[axis]) return false;
         if (groups * group[axis] > max_global_size) return false;
     }
-    return group[0] * group[1] * group[2] <= function.max_group_size &&
-           geometry.shared_bytes <= max_shared_bytes;
+    return volume(group) <= function.max_group_size && geometry.shared_bytes <= max_shared_bytes;
 }
 
 void LaunchPlan::run(Stream& stream, const Geometry& geometry, Arguments& arguments,
@@ -188,7 +183,7 @@ void LaunchPlan::run(Stream& stream, const Geometry& geometry, Arguments& argume
                     &function,
                     geometry.rank >= 0,
                     geometry.extent,
-                    flat_groups ? Axes{group[0] * group[1] * group[2], 1, 1} : group,
+                    flat_groups ? Axes{volume(group), 1, 1} : group,
                     geometry.shared_bytes,
                     scratch_fixed + scratch_per_vector * vectors + geometry.shared_bytes};
     for (size_t i = 0; i < parameters.size(); ++i)

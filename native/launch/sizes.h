@@ -45,8 +45,7 @@ inline bool read_shape(nb::handle shape, Geometry& geometry) {
 }
 
 inline bool read_groups(nb::handle groups, nb::handle group, Geometry& geometry) {
-    auto count = [](const Axes& axes) { return axes[0] * axes[1] * axes[2]; };
     return read_axes(groups.ptr(), 3, false, geometry.extent) > 0 &&
-           read_axes(group.ptr(), 3, false, geometry.group) > 0 && count(geometry.group) > 0 &&
-           count(geometry.extent) <= MAX_EXTENT / count(geometry.group);
+           read_axes(group.ptr(), 3, false, geometry.group) > 0 && volume(geometry.group) > 0 &&
+           volume(geometry.extent) <= MAX_EXTENT / volume(geometry.group);
 }

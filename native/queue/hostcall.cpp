@@ -19,8 +19,7 @@ using Lock = std::unique_lock<std::mutex>;
 
 constexpr Word data_mask = (Word(1) << MESSAGE_DATA_BITS) - 1;
 constexpr std::string_view no_answer = "\xff\xff\xff\xff";
-constexpr auto linger_time =
-    20us; // the next call may be on its way, and the GIL is costly to retake
+constexpr auto linger_time = 20us; // the next call may be near, and the GIL is costly to retake
 constexpr Clock::duration greedy_time = 10us, spin_time = 2ms, longest_sleep = 5ms;
 
 nb::handle on_start, on_lines, on_call;

@@ -13,6 +13,7 @@ using Axes = std::array<int64_t, 3>;
 using Clock = std::chrono::steady_clock;
 
 inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+inline int64_t volume(const Axes& axes) { return axes[0] * axes[1] * axes[2]; }
 
 struct Epilogue;
 
@@ -21,7 +22,7 @@ struct Function {
     Word handle = 0;
     int64_t max_group_size = 1;
     int64_t argument_bytes = -1; // where the parameters aren't whole words
-    bool together = false;       // whether it is a `ForeignFunction` whose groups run together
+    bool co_scheduled = false;   // whether it is a cooperative or clustered `ForeignFunction`
     int state_word = -1;
     std::array<int, 3> start_word{-1, -1, -1}, stop_word{-1, -1, -1};
     std::atomic<int64_t> brief_units = 0; // CPU: the last launch's size, if it took next to no time

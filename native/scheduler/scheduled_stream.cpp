@@ -176,12 +176,11 @@ bool ScheduledStream::add_command(Lock& lock, Batch& batch) {
     double rate = speed.covers(arguments) ? speed.rate : INFINITY, units = units_of(command);
 
     std::optional<Command> part;
-    auto count = [](const Command& box) { return box.extent[0] * box.extent[1] * box.extent[2]; };
     if (command.over) {
-        int64_t left = count(command) - held.done;
+        int64_t left = volume(command.extent) - held.done;
         double fit = slice_size(rate);
         part = slice_of(command, held.done, left <= 1.25 * fit ? left : int64_t(fit));
-        units = count(*part);
+        units = volume(part->extent);
     }
     units = std::max(units, dispatcher.min_slice); // fewer take just as long
     if (!batch.parts.empty() && batch.estimate + rate * units > dispatcher.slice) return false;
@@ -190,7 +189,7 @@ bool ScheduledStream::add_command(Lock& lock, Batch& batch) {
     batch.may_stall |= command.has_epilogue();
     batch.estimate += rate * units;
     batch.parts.push_back({key, units, rate * units});
-    if (part && (held.done += count(*part)) < count(command)) {
+    if (part && (held.done += volume(part->extent)) < volume(command.extent)) {
         part->closing = held.command.opening = 0;
         backlog.push(lock, *part);
     } else {
@@ -201,7 +200,7 @@ bool ScheduledStream::add_command(Lock& lock, Batch& batch) {
 }
 
 void ScheduledStream::note_hold(Clock::time_point from, Clock::time_point to) {
-    auto read = [](Clock::time_point record) { return Seconds(record.time_since_epoch()).count(); };
+    auto read = [](Clock::time_point point) { return Seconds(point.time_since_epoch()).count(); };
     if (!holds.empty() && holds.back()[1] == read(from))
         holds.back()[1] = read(to);
     else if (holds.size() < max_holds)

@@ -21,31 +21,21 @@ from lanewise.arrays.creation import (
     zeros_like,
 )
 from lanewise.errors import CompileError, DriverError, Error, LaunchError, OutOfMemoryError
-from lanewise.language import (
-    Const,
-    barrier,
-    bitcast,
-    dynamic_shared,
-    fence,
-    fma,
-    free,
+from lanewise.language.arithmetic import fma
+from lanewise.language.bits import bitcast, leading_zeros, popcount, reverse_bits, trailing_zeros
+from lanewise.language.const import Const
+from lanewise.language.host import host_function
+from lanewise.language.memory import barrier, dynamic_shared, fence, free, malloc, private, shared
+from lanewise.language.position import (
     global_id,
     global_size,
     group_id,
     group_size,
-    host_function,
     index,
-    leading_zeros,
     local_id,
-    malloc,
     num_groups,
-    popcount,
-    private,
-    reverse_bits,
-    shared,
-    trailing_zeros,
 )
-from lanewise.library import cumsum, max, min, sum
+from lanewise.library.whole_arrays import cumsum, max, min, sum
 from lanewise.runtime.contexts.context import Context, current_context
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.discovery import device, devices, set_device

@@ -40,7 +40,7 @@ def error_of(kind: type[E], builtin: type[Exception], message: str) -> E:
 def private_constructor(advice: str) -> Callable[[C], C]:
     """Decorate a public class that users don't call. A call with wrong arguments gets `advice`."""
 
-    def mark(kind: Any) -> Any:
+    def decorate(kind: Any) -> Any:
         construct = kind.__init__
 
         @wraps(construct)
@@ -55,7 +55,7 @@ def private_constructor(advice: str) -> Callable[[C], C]:
         kind.__init__ = checked
         return kind
 
-    return mark
+    return decorate
 
 
 def take_first(errors: MutableSequence[BaseException]) -> BaseException:

@@ -7,6 +7,7 @@ import pytest
 
 from drivers.headers import ask, spell
 from lanewise.drivers import cuda_binding as binding
+from lanewise.drivers import hip_binding
 
 PREFIXES = {
     binding.Result: "CUDA_ERROR_",
@@ -48,3 +49,9 @@ def test_the_header_calls_each_of_our_fatal_results_so(cuda_include):
         if re.search(r"relaunched|context cannot be used", " ".join(re.findall(r"\w+", words)))
     }
     assert {each.name for each in binding.FATAL} <= fatal and "OUT_OF_MEMORY" not in fatal
+
+
+def test_the_queue_calls_only_functions_of_the_bindings():
+    source = (Path(__file__).parents[2] / "native/drivers/gpu_queue.cpp").read_text()
+    called = set(re.findall(r'calls_, "(\w+)"', source))
+    assert len(called) > 15 and called <= {*binding.SIGNATURES, *hip_binding.SIGNATURES}

@@ -95,7 +95,7 @@ class Program:
         chance = self._chance
         position = "lw.global_id()" if self.in_groups else "lw.index()"
         result = self._part("any", 2) if chance.random() < self._wildness else "a * 2"
-        if chance.random() < 0.7:  # so that no earlier refusal hides it
+        if chance.random() < 0.7:  # so that no earlier error hides it
             first = self._part(chance.choice(["operand", "call", "call"]), 4)
             last = self._block(4, [chance.choice(["use", "use", "any_statement"])])
             body = f"\n    a = b = c = d = {first}{last}"

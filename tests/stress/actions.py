@@ -175,7 +175,7 @@ def compile_anew(chance):
 
 @action(4)
 def need_other_variants(chance):
-    """Some of these break a premise of the code so far, or pass arrays that overlap."""
+    """Some of these break an assumption of the code so far, or pass arrays that overlap."""
     values, step = chance.values(256), chance.choice([1, 1, 2, 3])
     x, shift = lw.asarray(values), chance.choice([0, 0, 5, -3])
     source = x[1::2] if chance.random() < 0.5 else lw.asarray(values)[1::2]

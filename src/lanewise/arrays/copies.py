@@ -169,20 +169,14 @@ def _copy_between(stream: StreamImpl, destination: View, source: View) -> None:
     """From another device of the context, with no wait."""
     if 0 in destination.shape:
         return
-    if host_access.memory_of(source) != "host" or not stream.devctx.reaches(source._storage.block):
+    is_pinned = host_access.memory_of(source) == "host"
+    if not (is_pinned and stream.devctx.reaches(source._storage.block)):
         there = source._devctx.current_stream()
         if not layout.is_dense(source):
-            source = _contiguous_copy(there, source)
-        if (
-            not stream.driver.is_compatible(there.driver)
-            and host_access.memory_of(source) != "host"
-        ):
-            pinned = (
-                stream.devctx.host_allocator
-                if there.devctx.on_host
-                else there.devctx.host_allocator
-            )
-            source = transfer.duplicate(there, source, pinned)
+            source, is_pinned = _contiguous_copy(there, source), False
+        if not (is_pinned or stream.driver.is_compatible(there.driver)):
+            pinner = stream.devctx if there.devctx.on_host else there.devctx
+            source = transfer.duplicate(there, source, pinner.host_allocator)
         if not _same_range(destination, source):
             source = transfer.duplicate(stream, source, stream.devctx.allocators["device"])
     copy_within(stream, destination, source)
@@ -222,9 +216,7 @@ def _fill(stream: StreamImpl, destination: View, element: bytes) -> None:
             return transfer.fill_range(stream, destination, element[:width])
         if end - begin == size and size <= MAX_FILLS * width:
             for offset in range(0, size, width):
-                word = View(
-                    destination._storage, begin + offset, (width,), (1,), pinned_staging.BYTE
-                )
+                word = pinned_staging.byte_view(destination._storage, begin + offset, width)
                 transfer.fill_range(stream, word, element[offset : offset + width])
             return None
     one = transfer.allocate(stream, (), destination.dtype)

@@ -88,7 +88,7 @@ def look_at(step: str) -> BackendFacts | str | list[str]:
         return str(discovery.device())
     if step == _SETTINGS:
         return list(_wrong_settings())
-    backend = discovery._backend(step)
+    backend = discovery.find_backend(step)
     devices, problems = [], list(backend.found.problems)
     for device in backend.devices:
         try:

@@ -73,9 +73,6 @@ class CpuDriver(Driver):
         message = f"the CPU has no native contexts, so {context:#x} is none"
         raise error_of(Error, ValueError, message)
 
-    def is_compatible(self, other: Driver) -> bool:
-        return type(other) is type(self)
-
     def memory_info(self) -> MemoryInfo:
         return host.memory_info()
 

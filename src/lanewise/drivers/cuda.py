@@ -56,7 +56,7 @@ class CudaDriver(GpuDriver):
 
     def borrow(self, context: int) -> Driver:
         borrowed = copy.copy(self)
-        borrowed._context, borrowed._queues = context, {}
+        borrowed._context, borrowed.queues = context, {}
         with borrowed._current():
             if borrowed._get("cuCtxGetDevice") != self._device:
                 message = f"the context {context:#x} is another GPU's, and not {self.name}'s"

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_ushort, c_void_p
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 LIBRARY = "libcuda.so.1"
@@ -80,25 +81,6 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuLaunchKernelEx": (c_void_p, Handle, POINTER(c_void_p), POINTER(c_void_p)),
 }
 """Each function's parameters. All give a `CUresult`."""
-
-QUEUE_CALLS = {
-    "get_context": "cuCtxGetCurrent",
-    "push_context": "cuCtxPushCurrent_v2",
-    "pop_context": "cuCtxPopCurrent_v2",
-    "exchange_mode": "cuThreadExchangeStreamCaptureMode",
-    "launch_cooperatively": "cuLaunchCooperativeKernel",
-    "launch_configured": "cuLaunchKernelEx",
-    "launch_graph": "cuGraphLaunch",
-    "copy": "cuMemcpyAsync",
-    "fill8": "cuMemsetD8Async",
-    "fill16": "cuMemsetD16Async",
-    "fill32": "cuMemsetD32Async",
-    "record": "cuEventRecord",
-    "wait_event": "cuStreamWaitEvent",
-    "query_event": "cuEventQuery",
-    "query_stream": "cuStreamQuery",
-}
-"""The functions that the queue calls from C++, under its names for them."""
 
 
 class Result(IntEnum):
@@ -181,7 +163,6 @@ class Dialect:
     names: Mapping[str, str]
     """Its functions' names by CUDA's, where they differ."""
     signatures: Mapping[str, tuple[Any, ...]]
-    queue_calls: Mapping[str, str]
     device_attributes: type[IntEnum]
     host_flags: int
     """The flags for pinned memory, which any GPU and the host may use at the same time."""
@@ -196,7 +177,6 @@ CUDA = Dialect(
     driver="NVIDIA's driver",
     names={},
     signatures=SIGNATURES,
-    queue_calls=QUEUE_CALLS,
     device_attributes=DeviceAttribute,
     host_flags=Flag.MEMHOSTALLOC_PORTABLE | Flag.MEMHOSTALLOC_DEVICEMAP,
     last_key=0,
@@ -219,8 +199,12 @@ class Binding:
             function.argtypes = self.dialect.signatures[name]
         return function
 
-    def address(self, name: str) -> int | None:
-        return ctypes.cast(self[name], c_void_p).value
+    @cached_property
+    def addresses(self) -> dict[str, int | None]:
+        """For C++: each function that the library has, by its own name and by CUDA's."""
+        names = {name: name for name in self.dialect.signatures} | {**self.dialect.names}
+        present = (name for name, own in names.items() if hasattr(self._library, own))
+        return {name: ctypes.cast(self[name], c_void_p).value for name in present}
 
     def describe(self, status: int) -> str:
         name, text = c_char_p(), c_char_p()

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Container
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from lanewise import _native
 from lanewise.drivers.protocol import forked_error
@@ -25,13 +24,15 @@ class Statuses(NamedTuple):
     """Appended to the message of the first fatal error."""
 
 
-class CheckedApi(ABC):
+class CheckedApi:
     """Calls a vendor's library, until a fork or a fault. `name` is what its errors say failed."""
 
     def __init__(self, name: str, statuses: Statuses) -> None:
         self.name, self._statuses = name, statuses
         self._process = os.getpid()
         self._fault: str | None = None
+        self.queues: dict[int, Any] = {}
+        """The open C++ queues, which reject all commands after a fault."""
 
     @property
     def usable(self) -> bool:
@@ -50,11 +51,8 @@ class CheckedApi(ABC):
         message = f"{action} failed on {self.name}: {statuses.describe(status)}"
         if status in statuses.fatal and self._fault is None:
             self._fault = message
-            self._stop_queues()
+            for queue in list(self.queues.values()):
+                queue.lost = _native.FAULTED
         if self._fault is not None:
             raise DriverError(f"{self._fault}. {statuses.advice}")
         raise (OutOfMemoryError if status in statuses.no_room else DriverError)(message)
-
-    @abstractmethod
-    def _stop_queues(self) -> None:
-        """Make the C++ queues reject all further commands."""

@@ -65,13 +65,13 @@ class GpuDriver(CheckedApi, Driver):
     pins_memory = True
     features = frozenset({"float64", "atomic64", "host_atomics"})
     fill_widths: tuple[int, ...] = 1, 2, 4
+    queues: dict[int, _native.GpuQueue]
 
     def __init__(self, api: Binding, ordinal: int) -> None:
         no_room = (Result.OUT_OF_MEMORY,)
         statuses = Statuses(api.dialect.driver, api.describe, no_room, FATAL, ADVICE)
         super().__init__(f"GPU {ordinal}", statuses)
         self._api = api
-        self._queues: dict[int, _native.GpuQueue] = {}
         self.dlpack_types = api.dialect.dlpack_types
         self.dlpack_device = self.dlpack_types[0], ordinal
         self.dlpack_stream = api.dialect.dlpack_stream
@@ -109,9 +109,6 @@ class GpuDriver(CheckedApi, Driver):
     def start(self) -> None:
         with self._current():
             pass
-
-    def is_compatible(self, other: Driver) -> bool:
-        return isinstance(other, type(self))
 
     def synchronize(self) -> None:
         with self._current(), _capture:
@@ -173,31 +170,28 @@ class GpuDriver(CheckedApi, Driver):
         return answer.value if known else None
 
     def create_stream(self, priority: int) -> int:
-        with (
-            self._current()
-        ):  # the driver's priorities are negated, and clamps to the range that it has
+        with self._current():  # to the driver, lower is more urgent; it clamps to its range
             return self._get("cuStreamCreateWithPriority", Flag.STREAM_NON_BLOCKING, -priority)
 
     def destroy_stream(self, stream: int) -> None:
-        if queue := self._queues.pop(stream, None):
+        if queue := self.queues.pop(stream, None):
             queue.close()
         with self._current():
             self._call("cuStreamDestroy_v2", stream)
 
     def queue(self, stream: int) -> _native.Queue:
         self.check()
-        if stream not in self._queues:
-            dialect, limits = self._api.dialect, self.limits
-            self._queues[stream] = _native.GpuQueue(
+        if stream not in self.queues:
+            self.queues[stream] = _native.GpuQueue(
                 partial(self.raise_status, "queued work"),
-                {role: self._api.address(name) for role, name in dialect.queue_calls.items()},
+                self._api.addresses,
                 self._context,
                 stream,
-                limits.max_groups,
-                limits.max_global_size,
-                dialect.last_key,
+                self.limits.max_groups,
+                self.limits.max_global_size,
+                self._api.dialect.last_key,
             )
-        return self._queues[stream]
+        return self.queues[stream]
 
     def is_capturing(self, stream: int) -> bool:
         if stream in (0, 1):  # the legacy stream, which can't be captured
@@ -288,10 +282,6 @@ class GpuDriver(CheckedApi, Driver):
         if status not in (0, negative):
             self.raise_status(self._api[name].__name__, status)
         return not status
-
-    def _stop_queues(self) -> None:
-        for queue in list(self._queues.values()):
-            queue.lost = _native.FAULTED
 
 
 class GpuLibrary(ABC):

@@ -12,19 +12,11 @@ from typing import Any
 from lanewise.drivers import cuda_binding as cuda
 from lanewise.drivers.cuda_binding import Address, Dialect, Handle
 
-NAMES = {
-    "cuInit": "hipInit",
+_RENAMED = {
     "cuGetErrorName": "hipDrvGetErrorName",
     "cuGetErrorString": "hipDrvGetErrorString",
     "cuDeviceGetCount": "hipGetDeviceCount",
-    "cuDeviceGet": "hipDeviceGet",
-    "cuDeviceGetName": "hipDeviceGetName",
-    "cuDeviceGetAttribute": "hipDeviceGetAttribute",
-    "cuDevicePrimaryCtxRetain": "hipDevicePrimaryCtxRetain",
     "cuCtxSynchronize": "hipDeviceSynchronize",
-    "cuThreadExchangeStreamCaptureMode": "hipThreadExchangeStreamCaptureMode",
-    "cuPointerGetAttribute": "hipPointerGetAttribute",
-    "cuMemGetInfo_v2": "hipMemGetInfo",
     "cuMemAlloc_v2": "hipMalloc",
     "cuMemFree_v2": "hipFree",
     "cuMemHostAlloc": "hipHostMalloc",
@@ -33,30 +25,18 @@ NAMES = {
     "cuMemHostUnregister": "hipHostUnregister",
     "cuMemHostGetDevicePointer_v2": "hipHostGetDevicePointer",
     "cuMemAllocManaged": "hipMallocManaged",
-    "cuMemsetD8Async": "hipMemsetD8Async",
-    "cuMemsetD16Async": "hipMemsetD16Async",
-    "cuMemsetD32Async": "hipMemsetD32Async",
-    "cuStreamCreateWithPriority": "hipStreamCreateWithPriority",
-    "cuStreamDestroy_v2": "hipStreamDestroy",
-    "cuStreamIsCapturing": "hipStreamIsCapturing",
-    "cuStreamBeginCapture_v2": "hipStreamBeginCapture",
-    "cuStreamEndCapture": "hipStreamEndCapture",
-    "cuGraphInstantiateWithFlags": "hipGraphInstantiateWithFlags",
-    "cuGraphDestroy": "hipGraphDestroy",
-    "cuGraphExecDestroy": "hipGraphExecDestroy",
-    "cuGraphLaunch": "hipGraphLaunch",
-    "cuStreamQuery": "hipStreamQuery",
-    "cuStreamWaitEvent": "hipStreamWaitEvent",
     "cuEventCreate": "hipEventCreateWithFlags",
-    "cuEventDestroy_v2": "hipEventDestroy",
-    "cuEventRecord": "hipEventRecord",
-    "cuEventSynchronize": "hipEventSynchronize",
-    "cuEventElapsedTime": "hipEventElapsedTime",
-    "cuModuleUnload": "hipModuleUnload",
-    "cuModuleGetFunction": "hipModuleGetFunction",
-    "cuFuncGetAttribute": "hipFuncGetAttribute",
     "cuLaunchKernel": "hipModuleLaunchKernel",
     "cuLaunchCooperativeKernel": "hipModuleLaunchCooperativeKernel",
+}
+_UNSHARED = """
+    cuCtxGetCurrent cuCtxGetDevice cuCtxPopCurrent_v2 cuCtxPushCurrent_v2 cuDriverGetVersion
+    cuEventQuery cuFuncGetParamInfo cuFuncSetAttribute cuLaunchKernelEx cuMemcpyAsync
+    cuModuleLoadDataEx cuOccupancyMaxPotentialBlockSize
+"""
+NAMES = {
+    name: _RENAMED.get(name, "hip" + name.removeprefix("cu").removesuffix("_v2"))
+    for name in cuda.SIGNATURES.keys() - _UNSHARED.split()
 }
 """The functions that differ in nothing but the name."""
 
@@ -81,16 +61,6 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "hipMemcpyAsync": (Address, Address, c_size_t, c_int, Handle),
     "hipModuleLoadData": (POINTER(Handle), c_void_p),
     "hipModuleOccupancyMaxPotentialBlockSize": (*[POINTER(c_int)] * 2, Handle, c_size_t, c_int),
-}
-
-QUEUE_CALLS = {
-    **{role: name for role, name in cuda.QUEUE_CALLS.items() if name in NAMES},
-    # HIP's stack of contexts is deprecated, and popping it doesn't restore the device.
-    "get_device": "hipGetDevice",
-    "set_device": "hipSetDevice",
-    "launch": "hipModuleLaunchKernel",
-    "directed_copy": "hipMemcpyAsync",
-    "time_between": "hipEventElapsedTime",
 }
 
 
@@ -120,7 +90,6 @@ HIP = Dialect(
     driver="AMD's HIP runtime",
     names=NAMES,
     signatures=SIGNATURES,
-    queue_calls=QUEUE_CALLS,
     device_attributes=DeviceAttribute,
     host_flags=cuda.CUDA.host_flags | HOST_MALLOC_COHERENT,
     last_key=3,

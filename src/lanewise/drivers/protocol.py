@@ -129,6 +129,7 @@ class Driver(Protocol):
 
     def is_compatible(self, other: Driver) -> bool:
         """Whether its streams can wait for the other's events, and copy from the other's memory."""
+        return type(other) is type(self)
 
     def synchronize(self) -> None:
         """Wait for the work that other libraries have queued."""

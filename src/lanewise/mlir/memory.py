@@ -10,7 +10,7 @@ from lanewise.mlir import choice, registered, streams
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.memory import host_access
 from lanewise.runtime.memory.allocator import block_at, segment_at
-from lanewise.runtime.memory.pinned_staging import BYTE
+from lanewise.runtime.memory.pinned_staging import byte_view
 
 allocations: dict[int, Storage] = {}
 starts: defaultdict[DeviceContext, Addresses] = defaultdict(Addresses)
@@ -64,7 +64,7 @@ def view(devctx: DeviceContext, address: int, size: int, what: str) -> View | No
 
 
 def bytes_of(devctx: DeviceContext, block: Block, address: int, size: int) -> View:
-    return View(Storage(block, None, None, True, devctx), address, (size,), (1,), BYTE)
+    return byte_view(Storage(block, None, None, True, devctx), address, size)
 
 
 def require_reach(devctx: DeviceContext, block: Block, what: str) -> None:

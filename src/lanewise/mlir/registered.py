@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise._contract import GRANULE
+from lanewise._contract import GRANULE, MAX_RANK
 from lanewise._native import Lock
 from lanewise.drivers.protocol import Driver
 from lanewise.errors import Error, error_of
@@ -23,7 +23,6 @@ from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.memory.allocator import segment_at
 from lanewise.runtime.streams.stream_impl import StreamImpl
 
-MAX_RANK = 64
 MAX_REPEATS = 16
 """How often one range counts. A loop may register it, and never unregister it."""
 

@@ -74,8 +74,10 @@ def test_symbols_and_signatures(header):
 
 
 def test_the_runtime_has_each_function_that_the_shared_code_calls():
-    called = {*re.findall(r'"((?:cu|hip)[A-Z]\w+)"', SOURCE), *HIP.queue_calls.values()}
+    called = {*re.findall(r'"((?:cu|hip)[A-Z]\w+)"', SOURCE)}
+    queue = Path(__file__).parents[3] / "native/drivers/gpu_queue.cpp"
+    called |= {*re.findall(r'"(hip[A-Z]\w+)"', queue.read_text())}
     assert len(called) > 40
     api = cuda_binding.Binding(f"{os.environ['ROCM_PATH']}/lib/libamdhip64.so.6", HIP)
     for name in called | set(hip_binding.NAMES):
-        assert api.address(name), name
+        assert api.addresses[name], name

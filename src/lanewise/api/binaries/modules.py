@@ -140,7 +140,7 @@ class ModuleKernel:
         arrays = {str(n): value for n, value in enumerate(args) if scalars[n] is None}
         arguments = Arguments(self.name, [*arrays], [False] * len(arrays), (*arrays.values(),))
         for leaf, path in zip(arguments.leaves, arguments.paths, strict=True):
-            if not isinstance(leaf, BufferBase) and not layout.is_contiguous(leaf):
+            if not isinstance(leaf, BufferBase) and not any(layout.orders(leaf)):
                 problem = (
                     f"isn't contiguous: it has the shape {leaf.shape} and strides {leaf.strides}"
                 )

@@ -48,7 +48,7 @@ def import_array(value: Any, for_launch: bool) -> View:
         if interceptor := scope.get().interceptor:  # a graph would go on reading today's copy
             message = f"a tensor {interceptor.where} {pytorch.LAZY}. {pytorch.RESOLVE}"
             raise error_of(Error, RuntimeError, message)
-        value, writable = pytorch.resolved(value), False
+        value, writable = value.resolve_conj().resolve_neg(), False
     try:
         if hasattr(value, "__dlpack__"):
             view = _from_dlpack(value, for_launch, writable)
@@ -114,9 +114,8 @@ def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     # DLPack has only one CPU, and we may have several.
     if devctx.on_host and (ours := block_at(address)) and ours[1].devctx.on_host:
         devctx = devctx.context.find_devctx(ours[1].devctx.device) or devctx
-    get_stream = (
-        get_stream if for_launch or scope.get().interceptor else None
-    )  # a graph's launches need it too
+    if not (for_launch or scope.get().interceptor):  # a graph's launches need it too
+        get_stream = None
     on_write = pytorch.version_bumper(value) if pytorch.is_tensor(value) else None
     writable = writable and not flags & READ_ONLY
     storage = borrowed_memory.borrow(devctx, address, owner, get_stream, writable, on_write)

@@ -30,11 +30,6 @@ def is_lazy(value: Any) -> bool:
     return is_tensor(value) and bool(value.is_conj() or value.is_neg())
 
 
-def resolved(tensor: Any) -> Any:
-    """A copy whose memory holds a lazy tensor's elements."""
-    return tensor.resolve_conj().resolve_neg()
-
-
 def storage_bounds(tensor: Any) -> tuple[int, int]:
     storage = tensor.untyped_storage()
     return storage.data_ptr(), storage.data_ptr() + storage.nbytes()

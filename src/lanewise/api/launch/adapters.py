@@ -13,13 +13,11 @@ F = TypeVar("F", bound=Callable[[Any], object])
 
 kernels: WeakSet[_native.Kernel] = WeakSet()
 """All kernels. Their launch caches assume that the cached types have no adapter."""
+_functions: dict[type, Callable[[Any], object]] = {}
 
 
 class Adapters:
     """The functions that turn users' types into arguments of kernels."""
-
-    def __init__(self) -> None:
-        self._functions: dict[type, Callable[[Any], object]] = {}
 
     def register(self, kind: type) -> Callable[[F], F]:
         """Decorate a function that turns a `kind`, or a subclass, into a kernel's argument.
@@ -35,19 +33,19 @@ class Adapters:
             raise error_of(Error, TypeError, message)
 
         def decorate(function: F) -> F:
-            self._functions[kind] = function
+            _functions[kind] = function
             for kernel in list(kernels):
                 kernel._clear_cache()
             return function
 
         return decorate
 
-    def _find(self, kind: type) -> Callable[[Any], object] | None:
-        if self._functions:
-            for base in kind.__mro__:
-                if base in self._functions:
-                    return self._functions[base]
-        return None
-
 
 adapt = Adapters()
+
+
+def adapter_of(kind: type) -> Callable[[Any], object] | None:
+    for base in kind.__mro__ if _functions else ():
+        if base in _functions:
+            return _functions[base]
+    return None

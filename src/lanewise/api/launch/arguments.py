@@ -20,7 +20,7 @@ from lanewise._contract import MAX_DEPTH
 from lanewise.api.base import dtypes, subclasses
 from lanewise.api.base.buffer_base import BufferBase
 from lanewise.api.interop import importing, pytorch
-from lanewise.api.launch.adapters import adapt
+from lanewise.api.launch.adapters import adapter_of
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.signature import (
     ArgumentType,
@@ -68,10 +68,10 @@ class Arguments:
             raise self._error(ValueError, path, f"is nested more than {MAX_DEPTH} deep")
         if self._values > MAX_VALUES:
             raise self._error(ValueError, path, f"is past the limit of {MAX_VALUES} values")
-        if adapter := adapt._find(type(value)):
+        if adapter := adapter_of(type(value)):
             self.cacheable = False
             value = adapter(value)
-            if adapt._find(type(value)) is not adapter:
+            if adapter_of(type(value)) is not adapter:
                 return self._describe(value, path, depth + 1)
 
         if type(value) in _WEAK:
@@ -145,11 +145,9 @@ class Arguments:
         self.cacheable = False
         shape, dtype = buffer._shape, buffer._dtype
         long_axes = [axis for axis, size in enumerate(shape) if size > 1]
-        unit_axis = long_axes[-1] if long_axes else len(shape) - 1
+        unit_axis = max(long_axes or range(len(shape)), default=None)
         self._add(buffer, path)
-        return ArrayType(
-            dtypes.canonical(dtype), len(shape), None if unit_axis < 0 else unit_axis, True
-        )
+        return ArrayType(dtypes.canonical(dtype), len(shape), unit_axis, True)
 
     def _dataclass(self, value: Any, path: str, depth: int) -> CompoundType:
         names = tuple(field.name for field in dataclasses.fields(value))
@@ -208,7 +206,7 @@ def with_imports(values: tuple[Any, ...], constant: Sequence[bool]) -> tuple[Any
     result = None
     for number, value in enumerate(values):
         kind = type(value)
-        if kind in _WEAK or constant[number] or adapt._find(kind):
+        if kind in _WEAK or constant[number] or adapter_of(kind):
             continue
         view = pytorch.view_of(value)
         if view is not None or (importing.is_foreign(value) and not pytorch.is_lazy(value)):

@@ -52,9 +52,6 @@ class LaunchPlan(_native.LaunchPlan):
     def is_current(self) -> bool:
         return self.hold() or all(guard.holds() for guard in self.code.guards)
 
-    def has_code_of(self, other: LaunchPlan) -> bool:
-        return self.code.binary == other.code.binary
-
     def explain(self, report: Sequence[int], count: int) -> BaseException:
         return self.code.sites.exception(report, count)
 

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from lanewise._native import View
 from lanewise.runtime.base import layout
-from lanewise.runtime.memory import pinned_staging, transfer
+from lanewise.runtime.memory import transfer
+from lanewise.runtime.memory.pinned_staging import BYTE, byte_view, upload
 from lanewise.runtime.streams.stream_impl import StreamImpl
 
 Run: TypeAlias = Callable[[StreamImpl, tuple[Any, ...]], None]
@@ -36,13 +37,8 @@ def run_staged(
         for number, view in zip(group, _copy_in(stream, [arrays[n] for n in group]), strict=True):
             staged[number] = view
     for number in arrays.keys() - touched.keys():  # only their sizes and strides matter
-        array, storage = (
-            arrays[number],
-            transfer.allocate(stream, (0,), pinned_staging.BYTE)._storage,
-        )
-        staged[number] = View(
-            storage, storage.block.address, array.shape, array.strides, array.dtype
-        )
+        array, empty = arrays[number], transfer.allocate(stream, (0,), BYTE)
+        staged[number] = View(empty._storage, empty.ptr, array.shape, array.strides, array.dtype)
 
     run(stream, tuple(staged))
     for number in sorted(writes & touched.keys()):
@@ -64,26 +60,16 @@ def _overlapping(arrays: dict[int, NDArray[Any]]) -> list[list[int]]:
 
 def _copy_in(stream: StreamImpl, arrays: list[NDArray[Any]]) -> list[View]:
     if len(arrays) == 1 and not layout.is_dense(arrays[0]) and layout.is_one_to_one(arrays[0]):
-        arrays = [_without_gaps(arrays[0])]
+        arrays = [arrays[0].copy("K")]  # no gaps, and the axes in the same order in memory
     begin = min(byte_bounds(array)[0] for array in arrays)
     end = max(byte_bounds(array)[1] for array in arrays)
-    storage = transfer.allocate(
-        stream, (begin % ALIGNMENT + end - begin,), pinned_staging.BYTE
-    )._storage
+    storage = transfer.allocate(stream, (begin % ALIGNMENT + end - begin,), BYTE)._storage
     start = storage.block.address + begin % ALIGNMENT
-    whole = View(storage, start, (end - begin,), (1,), pinned_staging.BYTE)
-    pinned_staging.upload(stream, whole, begin, arrays)
+    upload(stream, byte_view(storage, start, end - begin), begin, arrays)
     return [
         View(storage, start + array.ctypes.data - begin, array.shape, array.strides, array.dtype)
         for array in arrays
     ]
-
-
-def _without_gaps(array: NDArray[Any]) -> NDArray[Any]:
-    memory = np.empty(array.nbytes, pinned_staging.BYTE)
-    packed = np.ndarray(array.shape, array.dtype, memory, 0, layout.packed_strides(array))
-    packed[...] = array
-    return packed
 
 
 def _copy_back(stream: StreamImpl, array: NDArray[Any], view: View) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from ctypes import c_uint32
 from typing import Any
 
@@ -36,7 +35,6 @@ class Calls(CheckedApi):
     def __init__(self, api: Binding, name: str, version: tuple[int, int] = (1, 0)) -> None:
         super().__init__(name, STATUSES)
         self.api, self.version = api, version
-        self.on_fault: list[Callable[[], None]] = []
 
     def __call__(self, name: str, *arguments: Any) -> None:
         self.require(name, self.status(name, *arguments))
@@ -75,7 +73,3 @@ class Calls(CheckedApi):
                 item.stype = kind.TYPE
         self(name, *arguments, count, items, *after)
         return list(items[: count.value])
-
-    def _stop_queues(self) -> None:
-        for stop in list(self.on_fault):
-            stop()

@@ -92,13 +92,12 @@ class Hardware:
     def _engines(self, calls: Calls) -> tuple[Engine, Engine | None]:
         computes = Flag.COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE
         copies = Flag.COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY
-        together = Flag.COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS
+        cooperative = Flag.COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS
         first: dict[int, Engine] = {}
-        for at, group in enumerate(
-            calls.each("zeDeviceGetCommandQueueGroupProperties", self.handle)
-        ):
+        groups = calls.each("zeDeviceGetCommandQueueGroupProperties", self.handle)
+        for at, group in enumerate(groups):
             if group.numQueues:
-                engine = Engine(at, group.maxMemoryFillPatternSize, bool(group.flags & together))
+                engine = Engine(at, group.maxMemoryFillPatternSize, bool(group.flags & cooperative))
                 first.setdefault(group.flags & (computes | copies), engine)
         if computes | copies not in first:
             raise DriverError(f"{self.name} has no queue group that both computes and copies")

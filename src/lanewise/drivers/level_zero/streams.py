@@ -134,7 +134,6 @@ class Streams:
         events = [addressof(each) for each in _EVENTS]
         self._device = _native.ZeDevice(addresses, self._context.handle, [handle, *peers], events)
         self._context.at_end(self._drop_streams, self._drop_events)
-        calls.on_fault.append(self._lose)
 
     def _connect(self, compute: int, copy: int, in_order: bool, priority: int) -> _native.ZeQueue:
         assert self._device is not None
@@ -142,9 +141,10 @@ class Streams:
         pattern_bytes = hardware.copy.pattern_bytes if hardware.copy else 0
         lists = compute, copy, pattern_bytes, in_order, addressof(self._for_graphs[priority])
         raise_status = partial(self._calls.raise_status, "queued work")
-        return _native.ZeQueue(
-            raise_status, self._device, lists, hardware.limits.max_groups, GRID_SIZE
-        )
+        max_groups = hardware.limits.max_groups
+        queue = _native.ZeQueue(raise_status, self._device, lists, max_groups, GRID_SIZE)
+        self._calls.queues[id(queue)] = queue
+        return queue
 
     def _queue_desc(self, engine: Engine, priority: int, flags: int = 0) -> binding.Tagged:
         return binding.CommandQueueDesc(
@@ -173,11 +173,8 @@ class Streams:
             self._calls("zeCommandListDestroy", each)
 
     def _close(self, queue: _native.ZeQueue) -> None:
+        self._calls.queues.pop(id(queue), None)
         self._calls.require("closing a stream", queue.close())
-
-    def _lose(self) -> None:
-        for queue in list(self._queues.values()):
-            queue.lost = _native.FAULTED
 
     def _drop_streams(self) -> None:
         while self._queues:
@@ -189,5 +186,4 @@ class Streams:
     def _drop_events(self) -> None:
         device, self._device = self._device, None
         assert device is not None
-        self._calls.on_fault.remove(self._lose)
         self._calls.require("destroying events", device.close())

@@ -46,15 +46,6 @@ def c_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(reversed(strides))
 
 
-def packed_strides(array: Strided) -> Shape:
-    """Strides that leave no gaps, with the axes in the same order in memory as the array's."""
-    strides, step = [0] * len(array.shape), array.dtype.itemsize
-    for axis in sorted(range(len(strides)), key=lambda axis: abs(array.strides[axis])):
-        strides[axis] = step
-        step *= array.shape[axis] or 1
-    return tuple(strides)
-
-
 def steps(array: Strided) -> list[tuple[int, int]]:
     """The absolute stride and the size of each axis longer than 1, innermost first."""
     pairs = zip(array.strides, array.shape, strict=True)
@@ -78,10 +69,6 @@ def orders(array: Strided) -> tuple[bool, bool]:
     axes = [pair for pair in zip(array.strides, array.shape, strict=True) if pair[1] > 1]
     dense, ascending = is_dense(array), steps(array)
     return dense and ascending == axes[::-1], dense and ascending == axes
-
-
-def is_contiguous(array: Strided) -> bool:
-    return any(orders(array))
 
 
 def is_one_to_one(array: Strided) -> bool:

@@ -20,7 +20,7 @@ from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.trace import recording
 
 
-class Line(Protocol):
+class PrintSite(Protocol):
     """A place where a kernel prints."""
 
     file: Any
@@ -33,7 +33,7 @@ class Line(Protocol):
     def blame(self, error: BaseException) -> BaseException: ...
 
 
-class Call(Protocol):
+class CallSite(Protocol):
     """A place where a kernel calls a host function."""
 
     name: str
@@ -52,7 +52,7 @@ class Client:
     def __init__(
         self,
         buffer: HostcallBuffer,
-        requests: Sequence[Line | Call],
+        requests: Sequence[PrintSite | CallSite],
         keep: Callable[[BaseException], int],
     ) -> None:
         self._buffer, self._keep = buffer, keep
@@ -65,7 +65,7 @@ class Client:
 
 
 _requests: dict[int, tuple[Any, ref[Client]]] = {}
-"""By number, a `Line`, a `Call` or `None` for a client's `first`."""
+"""By number, a `PrintSite`, a `CallSite` or `None` for a client's `first`."""
 
 
 def start_thread() -> None:
@@ -75,7 +75,7 @@ def start_thread() -> None:
 
 
 def answer(number: int, data: bytes) -> bytes:
-    call: Call | None = _requests[number][0]
+    call: CallSite | None = _requests[number][0]
     if call is None:
         return _hand_over_print_error(_requests[number][1])
     if not recording.recording:
@@ -111,7 +111,7 @@ def _write_in_order(order: list[int], data: dict[int, bytes]) -> None:
 
 def _texts(number: int, data: bytes, count: int) -> list[str]:
     """Only the lines whose own text can't be made are left out."""
-    line: Line = _requests[number][0]
+    line: PrintSite = _requests[number][0]
     try:
         return line.texts(data, count)
     except BaseException as error:

@@ -34,13 +34,13 @@ def devices(backend: str | None = None) -> list[Device]:
     if not isinstance(backend, str) or backend not in BACKENDS:
         message = f"there is no back end {backend!r}; there are {', '.join(BACKENDS)}"
         raise error_of(Error, ValueError, message)
-    return list(_backend(backend).devices)
+    return list(find_backend(backend).devices)
 
 
 def each_device() -> Iterator[Device]:
-    """As `devices()`, but a back end doesn't start until its turn comes."""
+    """As `devices()`, but a back end doesn't start until it is reached."""
     for name in BACKENDS:
-        yield from _backend(name).devices
+        yield from find_backend(name).devices
 
 
 def device(spec: Device | str | None = None) -> Device:
@@ -63,7 +63,7 @@ def set_device(spec: Device | str) -> None:
 
 def _named(spec: str, complaint: str) -> Device:
     name = spec.partition(":")[0]
-    backend = _backend(name) if name in BACKENDS else Backend([], Discovery([], []))
+    backend = find_backend(name) if name in BACKENDS else Backend([], Discovery([], []))
     for found in backend.devices:
         if spec in (name, str(found)):
             return found
@@ -76,10 +76,8 @@ def _named(spec: str, complaint: str) -> Device:
 @cache
 def _default() -> Device:
     if spec := os.environ.get("LANEWISE_DEVICE", "").strip():
-        found = _named(spec, f"LANEWISE_DEVICE is {spec!r}, but there is no such device")
-    else:
-        found = next(each for each in each_device() if _starts(each))
-    return found
+        return _named(spec, f"LANEWISE_DEVICE is {spec!r}, but there is no such device")
+    return next(each for each in each_device() if _starts(each))
 
 
 def _starts(candidate: Device) -> bool:
@@ -93,7 +91,7 @@ def _starts(candidate: Device) -> bool:
     return True
 
 
-def _backend(name: str) -> Backend:
+def find_backend(name: str) -> Backend:
     if name not in _started:
         with exclusive:
             if name not in _started:

@@ -59,7 +59,7 @@ def borrow(
 
 
 def hand_back(view: View, ask: OwnerStream) -> None:
-    """Make the owner's stream follow our work on the view. If it has no handle, the host waits."""
+    """Order the producer's stream after our work on the view. With no handle, the host waits."""
     (owner,) = streams_from(view._devctx, [ask])
     for stream, number in dict(sorted(view._conflicts(True), key=itemgetter(1))).items():
         if owner is None:
@@ -84,7 +84,7 @@ def owner_streams(devctx: DeviceContext, views: Iterable[object]) -> list[Stream
 
 
 def streams_from(devctx: DeviceContext, asks: Iterable[OwnerStream]) -> list[StreamImpl | None]:
-    """Each owner's current stream once, with `None` for those that have no handle."""
+    """Each producer's current stream once, with `None` for those that have no handle."""
     streams = []
     for ask in asks:
         stream = None if (handle := ask()) is None else devctx.borrow_stream(handle)
@@ -105,9 +105,9 @@ def sole_stream(devctx: DeviceContext, streams: list[StreamImpl | None]) -> Stre
 def in_order(
     devctx: DeviceContext, named: StreamImpl | None, streams: list[StreamImpl | None]
 ) -> Iterator[StreamImpl]:
-    """The stream for work on the owners' arrays. It follows theirs, and then theirs follow it.
+    """The stream for work on imported arrays. It waits for their producers', and those for it.
 
-    An owner whose stream has no handle can't follow, so the host waits for the work instead.
+    A producer's stream that has no handle can't be made to wait, so the host waits instead.
     """
     owners = [each for each in streams if each is not None]
     if named is None and (not owners or devctx in scope.get().streams):

@@ -45,7 +45,7 @@ def _at_exit() -> None:
 
 
 class _ExitHandler:
-    """Runs in its turn, and again for the work of handlers that were registered before it.
+    """Runs as any handler does, and again for the work of handlers that were registered before it.
 
     `atexit` has no way to go last, but it drops its handlers only when all of them have run.
     """

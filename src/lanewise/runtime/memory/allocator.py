@@ -70,9 +70,7 @@ class Allocator:
         self.user: Callable[[], Any] = lambda: None
         """Gives the `Pool` that stands for it, if there is one."""
         self._small = FreeList()
-        self._large = (
-            FreeList() if limit is None else self._small
-        )  # so that all the limit is of use
+        self._large = FreeList() if limit is None else self._small  # so all of a limit is usable
         self._segments: set[Segment] = set()
         self._exported: set[Block] = set()
         """Dropped blocks on which another library may still have work queued."""

@@ -14,7 +14,7 @@ from functools import cache
 
 import numpy as np
 
-from lanewise._native import Command, Kind, View, blocking
+from lanewise._native import Command, Kind, Storage, View, blocking
 from lanewise.drivers import host
 from lanewise.errors import take_first
 from lanewise.runtime.base import process
@@ -37,7 +37,7 @@ def upload(stream: StreamImpl, destination: View, address: int, owner: object) -
     def send(chunk: View, offset: int, size: int) -> None:
         ctypes.memmove(chunk.ptr, address + offset, size)
         command = Command(Kind.COPY, [begin + offset, chunk.ptr, size])
-        stream.submit(command, [chunk], [_piece(destination, offset, size)])
+        stream.submit(command, [chunk], [byte_view(destination._storage, begin + offset, size)])
 
     if end - begin < LARGE:
         send(_chunk(stream, end - begin), 0, end - begin)
@@ -51,7 +51,7 @@ def download(stream: StreamImpl, address: int, source: View, owner: object) -> N
 
     def request(chunk: View, offset: int, size: int) -> None:
         command = Command(Kind.COPY, [chunk.ptr, begin + offset, size])
-        stream.submit(command, [_piece(source, offset, size)], [chunk])
+        stream.submit(command, [byte_view(source._storage, begin + offset, size)], [chunk])
 
     def receive(chunk: View, offset: int, size: int) -> None:
         ctypes.memmove(address + offset, chunk.ptr, size)
@@ -108,10 +108,10 @@ def _threads() -> int:
     return min(MAX_THREADS, host.usable_cores())
 
 
+def byte_view(storage: Storage, address: int, size: int) -> View:
+    return View(storage, address, (size,), (1,), BYTE)
+
+
 def _chunk(stream: StreamImpl, size: int) -> View:
     storage = stream.devctx.allocate_idle(size, staging=True)
-    return View(storage, storage.block.address, (size,), (1,), BYTE)
-
-
-def _piece(view: View, offset: int, size: int) -> View:
-    return View(view._storage, view._bounds[0] + offset, (size,), (1,), BYTE)
+    return byte_view(storage, storage.block.address, size)

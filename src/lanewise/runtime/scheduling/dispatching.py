@@ -44,9 +44,9 @@ dispatchers: WeakSet[Dispatcher] = WeakSet()
 class Dispatcher(_native.Dispatcher):
     def __init__(self, devctx: DeviceContext) -> None:
         tuning, units = TUNINGS[devctx.on_host], devctx.driver.limits.compute_units
-        times = *tuning[:3], tuning.callback_grace, tuning.hostcall_timeout
-        super().__init__(*times, tuning.wave * units, tuning.min_slice * units)
-        self.window, self._driver = tuning.window, devctx.driver
+        fields = tuning._asdict() | {n: getattr(tuning, n) * units for n in ("wave", "min_slice")}
+        self.window, self._driver = fields.pop("window"), devctx.driver
+        super().__init__(**fields)
         dispatchers.add(self)
 
     def start(self) -> None:

@@ -190,7 +190,7 @@ class StreamImpl(WaitableStream):
 
     def _start_thread(self) -> bool:
         """Have a thread serve the backlog, if that can be done. The caller holds the lock."""
-        if self.borrowed:  # its owner's commands would overtake the held ones
+        if self.borrowed:  # the other library's commands would overtake the held ones
             return False
         if not self._backlog.has_thread:
             try:
