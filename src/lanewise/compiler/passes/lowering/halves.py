@@ -34,14 +34,15 @@ def lower_halves(kernel: ir.Kernel) -> None:
         return
     sources = {s: halves.get(s.args[-1]) for s in statements if s.args}
 
-    def operand(b: Builder, value: Value) -> Value:
-        is_half = value in halves
-        if value.code is ops.PARAMETER and is_half:
-            return _decode(b, ir.Input(value.code, U16, value.attr), halves[value])
-        return ir.Const(F32, value.value) if isinstance(value, ir.Const) and is_half else value
+    start, widened = Builder([]), dict[Value, Value]()
+    for value, half in halves.items():
+        if value.code is ops.PARAMETER:
+            widened[value] = _decode(start, ir.Input(value.code, U16, value.attr), half)
+        elif isinstance(value, ir.Const):
+            widened[value] = ir.Const(F32, value.value)
 
     def rule(b: Builder, op: ir.Statement) -> Value | None:
-        op.args = tuple([operand(b, arg) for arg in op.args])
+        op.args = tuple([widened.get(arg, arg) for arg in op.args])
         if isinstance(op, Op) and (op in halves or sources.get(op)):
             return _lower(b, op, sources.get(op))
         b.body.append(op)
@@ -49,6 +50,7 @@ def lower_halves(kernel: ir.Kernel) -> None:
 
     declare_as_float32(kernel, HALVES)
     rewrite(kernel.body, rule)
+    kernel.body[:0] = start.body
 
 
 def declare_as_float32(kernel: ir.Kernel, types: Container[ir.Type]) -> None:
