@@ -43,6 +43,13 @@ def test_a_mean_is_judged_against_its_target(target, verdict):
     assert line.split()[-3:] == ["2.00x", f"{target}x", verdict]
 
 
+def test_the_ablation_names_the_stages_that_change_a_kernel():
+    run = benchmarks("--quick", "--idioms", "cpu", module="benchmarks.ablation")
+    assert run.returncode == 0, run.stderr
+    lines = dict(line.split(maxsplit=1) for line in run.stdout.splitlines())
+    assert "bincount" in lines["privatised_atomics"] and "counts_above" in lines["counters"]
+
+
 def test_an_unknown_row_is_refused_with_the_known_ones():
     run = benchmarks("warp-drive")
     assert run.returncode == 2

@@ -145,7 +145,7 @@ def odd(k):
     return k != 0 and even(k - 1)
 
 
-def refusal_of(body, groups=False, **more):
+def compile_error_of(body, groups=False, **more):
     source = f"def bad(x, n, records):\n    i = lw.{'global_id' if groups else 'index'}()\n"
     source += textwrap.indent(body, "    ")
     names = {"TABLE": np.arange(4), "THING": object(), "Settings": Settings, **more}
@@ -188,7 +188,7 @@ OTHERWISE_WRONG = [
 
 @pytest.mark.parametrize(("body", "pattern"), [*SYNTAX, *NAMES, *TYPES, *CALLS, *OTHERWISE_WRONG])
 def test_refused(body, pattern):
-    assert re.search(pattern, explanation(refusal_of(body)))
+    assert re.search(pattern, explanation(compile_error_of(body)))
 
 
 @pytest.mark.parametrize(
@@ -205,12 +205,12 @@ def test_refused(body, pattern):
 def test_what_is_left_of_numba_is_refused_with_its_equivalent(body, advice):
     numba, cuda = pytest.importorskip("numba"), pytest.importorskip("numba.cuda")
     helpers = {"on_cpu": numba.njit(helper), "on_gpu": cuda.jit(device=True)(helper)}
-    assert advice in explanation(refusal_of(body, numba=numba, cuda=cuda, **helpers))
+    assert advice in explanation(compile_error_of(body, numba=numba, cuda=cuda, **helpers))
 
 
 @pytest.mark.parametrize(("body", "pattern"), IN_GROUPS)
 def test_refused_in_groups(body, pattern):
-    assert re.search(pattern, explanation(refusal_of(body, groups=True)))
+    assert re.search(pattern, explanation(compile_error_of(body, groups=True)))
 
 
 @pytest.mark.parametrize(
@@ -226,7 +226,7 @@ def test_refused_in_groups(body, pattern):
     ],
 )
 def test_a_compile_error_is_also_python_s_own_error(body, builtin):
-    assert isinstance(refusal_of(body), builtin)
+    assert isinstance(compile_error_of(body), builtin)
 
 
 def test_an_error_in_a_helper_shows_the_calls_and_spoils_nothing():

@@ -107,7 +107,7 @@ def ze_info(data):
 
 @cache
 def _own_binary():
-    """The code, and its manifest's fields as they would be if it presumed nothing."""
+    """The code, and its manifest's fields as they would be if it assumed nothing."""
     body, text = re.split(rb"\n// lanewise manifest \d: ", samples.ours("cpu"))
     return body, json.loads(text) | {"premises": [], "apart": False, "general": None}
 
@@ -119,12 +119,12 @@ def manifest_with(**changes):
 def _manifests():
     packed = base64.b32encode(zlib.compress(_own_binary()[0])).decode()
     size = [1, 0, 0]
-    presuming = manifest_with(
+    assuming = manifest_with(
         premises=[[[1, [size]], [-1, []]]],
         widening=[4, 1, [[size, 4]]],
         general=json.loads(manifest_with(binary=packed)),
     )
-    return [manifest_with(), presuming]
+    return [manifest_with(), assuming]
 
 
 @reader(_manifests)

@@ -133,7 +133,7 @@ def test_without_host_atomics_their_pinned_memory_takes_no_atomics(hip, new, que
     assert hip("hipFree", device) == hip("hipHostFree", host) == 0
 
 
-def test_a_launch_goes_on_the_owner_s_current_stream_which_can_capture_it(
+def test_a_launch_goes_on_the_library_s_current_stream_which_can_capture_it(
     library, hip, new, queued
 ):
     (tensor, asked, current), graph = library, ctypes.c_void_p()
@@ -161,7 +161,7 @@ def keep_it(tensor, result):
 
 @pytest.mark.parametrize("read", [copy_it, keep_it])
 @pytest.mark.parametrize("named", ["by the library", "by its interface", "not at all"])
-def test_an_owner_s_later_write_waits_for_our_copy(library, hip, new, read, named):
+def test_a_library_s_later_write_waits_for_our_copy(library, hip, new, read, named):
     tensor, _, current = library
     theirs = current.cuda_stream = current.ptr = new("hipStreamCreateWithFlags", 1)
     array, big, result = tensor.array, lw.zeros(1 << 24, "i4"), lw.zeros(4, "i4")

@@ -29,7 +29,7 @@ class Theirs:
         self.value = None
 
 
-def test_an_import_follows_its_owner_s_queue_and_shares_the_memory(gpu):
+def test_an_import_follows_its_producer_s_queue_and_shares_the_memory(gpu):
     x = lw.zeros(4, "i4")
     twin = lw.from_dlpack(Theirs(x, 5))
     assert (x.__dlpack_device__(), twin.ptr, twin.device) == ((14, 0), x.ptr, gpu)
