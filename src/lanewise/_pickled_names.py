@@ -66,13 +66,14 @@ def _set_module(things: dict[str, Any], module: str) -> None:
     for thing in things.values():
         if isinstance(thing, ModuleType):
             _set_module(_public(thing), thing.__name__)
-        elif isinstance(thing, type | FunctionType) or thing is T:
-            for method in vars(thing).values() if isinstance(thing, type) else ():
+        elif isinstance(thing, type):
+            for method in vars(thing).values():
                 if isinstance(method, FunctionType) and method.__module__ == thing.__module__:
                     method.__module__ = module
             for name, hint in (hints := vars(thing).get("__annotations__", {})).items():
                 if name.startswith("_"):  # `get_type_hints` would look in the new module
                     hints[name] = ForwardRef(hint, module=thing.__module__)
+        if isinstance(thing, type | FunctionType) or thing is T:
             thing.__module__ = module
 
 
