@@ -65,3 +65,12 @@ def test_a_folder_that_cannot_be_read_is_named(folder):
     folder.touch()
     result = CliRunner().invoke(main, "cache clear")
     assert result.exit_code == 1 and f"Not a directory: '{folder}" in result.output
+
+
+@pytest.mark.parametrize("line", ["cache", "cache --json", "cache clear"])
+@pytest.mark.parametrize(
+    ("name", "value"), [("LANEWISE_CACHE_BYTES", "1G"), ("LANEWISE_CACHE_DIR", __file__)]
+)
+def test_a_wrong_setting_is_named(folder, lanewise, line, name, value):
+    done = lanewise(line, **{name: value})
+    assert done.returncode == 1 and f"{name} is {value!r}, but" in done.stderr

@@ -75,6 +75,25 @@ def test_nothing_to_test_is_no_pass(lanewise, line, settings, words):
     assert done.returncode == 1 and words in done.stdout
 
 
+def test_a_misspelt_default_device_is_no_pass(lanewise):
+    done = lanewise("check", LANEWISE_DEVICE="cdua")
+    assert done.returncode == 1 and "LANEWISE_DEVICE is 'cdua', but there is no" in done.stdout
+    assert done.stdout.splitlines()[-1] == "FAILED: LANEWISE_DEVICE is wrong"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"LANEWISE_DEVICE": "cpu:70", "LANEWISE_CACHE_BYTES": "1G", "LANEWISE_VERIFY": "yes"},
+        {"LANEWISE_CACHE_DIR": __file__, "LANEWISE_CPU_DEVICES": "0", "LANEWISE_HEAP_BYTES": "1"},
+    ],
+)
+def test_wrong_settings_are_named_whichever_devices_are_tested(lanewise, settings):
+    done = lanewise("check hip", HIP_VISIBLE_DEVICES="-1", **settings)
+    assert done.returncode == 1
+    assert all(f"{name} is {value!r}, but" in done.stdout for name, value in settings.items())
+
+
 def test_ctrl_c_ends_it_and_leaves_no_process():
     command = [sys.executable, "-m", "lanewise", "check", "cpu"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -45,6 +45,9 @@ def test_settings_that_no_driver_reads_are_checked_too(lanewise, tmp_path):
         "LANEWISE_TRACE": str(tmp_path / "absent" / "trace.json"),
         "LANEWISE_CACHE_BYTES": "1G",
         "LANEWISE_HEAP_BYTES": "-1",
+        "LANEWISE_CPU_TARGET": "z80",
+        "LANEWISE_DUMP": f"{__file__}/dump",
+        "LANEWISE_PYTHON": str(tmp_path / "python"),
     }
     done = lanewise("info --json", **wrong)
     assert done.returncode == 1

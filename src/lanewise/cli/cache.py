@@ -18,6 +18,7 @@ from lanewise.compiler import cache as store
 @click.pass_context
 def cache(context: click.Context, as_json: bool) -> None:
     """Show the cache of compiled kernels, or clear it."""
+    store.check_environment()
     if context.invoked_subcommand:
         if as_json:
             raise click.UsageError(f"--json doesn't go with {context.invoked_subcommand}")

@@ -31,8 +31,8 @@ def check(devices: tuple[str, ...], named: tuple[str, ...], timeout: int) -> Non
     """Run a short self-test, and print a report to paste into a bug.
 
     It runs on every device, or on DEVICES: each is a back end, such as hip, or one device, such as
-    cuda:1. The status is 1 if a test fails, if a GPU is there but can't be used, or if one of
-    DEVICES is missing.
+    cuda:1. The status is 1 if a test fails, if a GPU is there but can't be used, if a setting is
+    wrong, or if one of DEVICES is missing.
     """
     specs = dict.fromkeys(devices + named)
     backends = dict.fromkeys(spec.partition(":")[0] for spec in specs) or discovery.BACKENDS
@@ -45,7 +45,7 @@ def check(devices: tuple[str, ...], named: tuple[str, ...], timeout: int) -> Non
     faults += [
         f"{name} has a problem" for name, each in found["backends"].items() if each["problems"]
     ]
-    faults += ["a driver didn't end well"] if found["problems"] else []
+    faults += map(_fault, found["problems"])
     for device in chosen:
         results = _test(device, timeout)
         report.show(_table(device, results))
@@ -54,6 +54,12 @@ def check(devices: tuple[str, ...], named: tuple[str, ...], timeout: int) -> Non
     verdict = f"FAILED: {'; '.join(faults)}" if faults else f"Passed on {', '.join(chosen)}"
     report.show(["", verdict])
     sys.exit(int(bool(faults)))
+
+
+def _fault(problem: str) -> str:
+    """The short form of a problem that the report has shown."""
+    setting = re.search(r"LANEWISE_\w+", problem.partition("\n")[0])
+    return f"{setting[0]} is wrong" if setting else problem[0].lower() + problem[1:].split(":")[0]
 
 
 def _names(spec: str, device: str) -> bool:

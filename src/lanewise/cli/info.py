@@ -20,6 +20,6 @@ def info(as_json: bool, timeout: int) -> None:
     For each back end with no device, say why. The status is 1 if a GPU is there but can't be used,
     or a setting is wrong.
     """
-    found = survey.take(discovery.BACKENDS, timeout, with_settings=True)
+    found = survey.take(discovery.BACKENDS, timeout)
     report.show([json.dumps(found, indent=2)] if as_json else report.machine(found))
     sys.exit(int(survey.has_problems(found)))

@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import os
 import platform
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from importlib import metadata
 from typing import Any, TypedDict
 
@@ -56,7 +58,7 @@ class Survey(TypedDict):
     problems: list[str]
 
 
-def take(backends: Iterable[str], seconds: float, with_settings: bool = False) -> Survey:
+def take(backends: Collection[str], seconds: float) -> Survey:
     survey = Survey(
         versions=_versions(),
         system=_system(),
@@ -65,7 +67,9 @@ def take(backends: Iterable[str], seconds: float, with_settings: bool = False) -
         backends={},
         problems=[],
     )
-    steps = [*backends, _DEFAULT, _SETTINGS] if with_settings else list(backends)
+    # The CPU's driver reads variables too. Finding the default could start the other drivers.
+    needs_default = os.environ.get("LANEWISE_DEVICE") or len(backends) == len(discovery.BACKENDS)
+    steps = [*dict.fromkeys([*backends, "cpu"]), *[_DEFAULT] * bool(needs_default), _SETTINGS]
     for step, state, value in subprocesses.run(f"{__name__}:look_at", steps, seconds):
         if step in discovery.BACKENDS:
             survey["backends"][step] = value if state == "ok" else _facts(None, [], [value], "")
@@ -75,6 +79,8 @@ def take(backends: Iterable[str], seconds: float, with_settings: bool = False) -
             survey["default"] = value
         else:
             survey["problems"] += value
+    if "cpu" not in backends:
+        survey["problems"] += survey["backends"].pop("cpu")["problems"]
     return survey
 
 
@@ -101,16 +107,22 @@ def look_at(step: str) -> BackendFacts | str | list[str]:
 def _wrong_settings() -> Iterator[str]:
     """Checks the variables that no driver reads, which a program would trip over only later."""
     from lanewise.api.launch import hostcall_plan
+    from lanewise.compiler import inspection
+    from lanewise.compiler.targets.cpu.instruction_sets import instruction_set
 
     for check in (
         recording.check_environment,
         cache.check_environment,
         hostcall_plan.check_environment,
+        inspection.check_environment,
+        partial(instruction_set, "cpu"),
     ):
         try:
             check()
         except Error as error:
             yield str(error)
+    if (python := os.environ.get("LANEWISE_PYTHON")) and not shutil.which(python):
+        yield f"LANEWISE_PYTHON is {python!r}, but there is no such program"
 
 
 def _facts(

@@ -67,10 +67,16 @@ def bound() -> int:
 
 
 def check_environment() -> None:
-    """Raise if `LANEWISE_CACHE_BYTES` is wrong. Compiles don't call this: they use the default."""
+    """Raise if a variable of the cache is wrong. Compiles don't call this: they only miss."""
     if (chosen := os.environ.get("LANEWISE_CACHE_BYTES")) and not chosen.isdecimal():
         message = f"LANEWISE_CACHE_BYTES is {chosen!r}, but must be a number of bytes"
         raise error_of(Error, ValueError, message)
+    if chosen := os.environ.get("LANEWISE_CACHE_DIR"):
+        path = Path(chosen).absolute()
+        nearest = next(filter(os.path.lexists, (path, *path.parents)))
+        if not os.path.isdir(nearest):
+            problem = f"LANEWISE_CACHE_DIR is {chosen!r}, but can't be a folder"
+            raise error_of(Error, ValueError, f"{problem}. Not a directory: {str(nearest)!r}")
 
 
 def entries() -> list[os.DirEntry[str]]:

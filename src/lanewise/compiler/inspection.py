@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from lanewise import _environment
@@ -38,10 +39,23 @@ class Inspector:
     def write(self, name: str, text: str) -> None:
         if not self._parent:
             return
-        try:
-            os.makedirs(self._parent, exist_ok=True)
+        with _in_dump(self._parent):
             self._folder = self._folder or tempfile.mkdtemp("", f"{self._name}.", self._parent)
             Path(self._folder, f"{self._count:02}-{name}").write_text(text, encoding="utf-8")
             self._count += 1
-        except OSError as error:
-            raise compile_error(OSError, f"LANEWISE_DUMP can't be written to: {error}") from None
+
+
+def check_environment() -> None:
+    """Raise if `LANEWISE_VERIFY` or `LANEWISE_DUMP` is wrong, as the first compile would."""
+    if parent := Inspector("")._parent:
+        with _in_dump(parent):
+            tempfile.TemporaryFile(dir=parent).close()
+
+
+@contextmanager
+def _in_dump(parent: str) -> Iterator[None]:
+    try:
+        os.makedirs(parent, exist_ok=True)
+        yield
+    except OSError as error:
+        raise compile_error(OSError, f"LANEWISE_DUMP can't be written to: {error}") from None
