@@ -29,7 +29,9 @@ using contract::Variant;
     case Source::SHARED_BYTES: return geometry.shared_bytes;
     case Source::AREA:
     case Source::SETTING: return fixed;
-    case Source::STATE: // the stream fills it in
+    case Source::STATE: // the stream fills these three in
+    case Source::CANCEL:
+    case Source::NUMBER:
     case Source::IS_COARSENED:
     case Source::START: break;
     }
@@ -104,6 +106,8 @@ LaunchPlan::LaunchPlan(nb::handle self, nb::handle code, nb::handle missing)
         int word = parameters.size();
         auto [source, leaf, axis, fixed] = parameters.emplace_back(parameter_of(each));
         if (source == Source::STATE) function.state_word = word;
+        if (source == Source::CANCEL) function.cancel_word = word;
+        if (source == Source::NUMBER) function.number_word = word;
         if (source == Source::START) function.start_word.at(axis) = word;
         if (source == Source::STOP) function.stop_word.at(axis) = word;
         if (source == Source::IS_COARSENED) coarsening.word = word;

@@ -101,8 +101,8 @@ void bind_queue(nb::module_& m) {
                         return sequence;
                     })
         .def("with_state",
-             [](Command command, Word state) {
-                 command.set_state(state);
+             [](Command command, Word state, Word cancel, Word number) {
+                 command.set_state({state, cancel, number});
                  return command;
              })
         .def("timed",

@@ -23,7 +23,7 @@ struct Function {
     int64_t max_group_size = 1;
     int64_t argument_bytes = -1; // where the parameters aren't whole words
     bool co_scheduled = false;   // whether it is a cooperative or clustered `ForeignFunction`
-    int state_word = -1;
+    int state_word = -1, cancel_word = -1, number_word = -1;
     std::array<int, 3> start_word{-1, -1, -1}, stop_word{-1, -1, -1};
     std::atomic<int64_t> brief_units = 0; // CPU: the last launch's size, if it took next to no time
     std::atomic<int64_t> long_units = 0;  // CPU: the same, if it took longer
@@ -41,6 +41,11 @@ struct Function {
 //   Sequence      none: it stands for its `parts`, if it has any
 enum class Kind { Launch, Copy, Fill, Record, Wait, Graph, Sequence };
 
+// What a stream gives each command. `lanewise/_contract.py` has the layouts.
+struct LaunchState {
+    Word address = 0, cancel = 0, number = 0; // the hidden words of a kernel
+};
+
 struct Command {
     // As an aggregate it would first be cleared as a whole, by an instruction that starts slowly.
     Command(Kind kind, std::pmr::vector<Word> words, Function* function = nullptr,
@@ -56,7 +61,7 @@ struct Command {
     Axes extent, group;
     int64_t shared_bytes, scratch_bytes;
     std::shared_ptr<std::vector<Command>> parts{};
-    Word state = 0;
+    LaunchState state{};
     Axes origin{};                 // under `over`, where a slice starts
     Word opening = 0, closing = 0; // in a trace, the events to record right before and after it
 
@@ -67,9 +72,12 @@ struct Command {
     }
     bool is_timed() const { return opening | closing; }
     bool has_epilogue() const { return function && function->epilogue; }
-    void set_state(Word address) {
-        state = address;
-        if (function && function->state_word >= 0) words[function->state_word] = address;
+    void set_state(const LaunchState& given) {
+        state = given;
+        if (!function) return;
+        if (function->state_word >= 0) words[function->state_word] = state.address;
+        if (function->cancel_word >= 0) words[function->cancel_word] = state.cancel;
+        if (function->number_word >= 0) words[function->number_word] = state.number;
     }
 };
 

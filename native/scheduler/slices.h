@@ -25,7 +25,7 @@ struct Speed {
     static Word digest_of(const Command& command) {
         Word digest = 0;
         for (Word word : command.words)
-            digest = (digest + (word == command.state ? 0 : word)) * 0x9e3779b97f4a7c15;
+            digest = (digest + (word == command.state.address || word == command.state.number ? 0 : word)) * 0x9e3779b97f4a7c15;
         return digest;
     }
     bool covers(Word arguments) const { return rate && (arguments == digest || !remeasures); }

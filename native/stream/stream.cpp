@@ -180,7 +180,7 @@ void Stream::submit(Command& command, std::span<Access> accesses, nb::handle own
             if (access.write) access.view->block->cover(access.by(this, number));
     for (Access& access : accesses) access.view->block->note(access.by(this, number));
     evicted = std::exchange(kept[slot], {nb::borrow(owner), std::move(held)});
-    command.set_state(states + slot * contract::STATE_BYTES);
+    command.set_state({states + slot * contract::STATE_BYTES, states + slots * contract::STATE_BYTES, number});
     if (!uses_backlog || !hold(command)) [[likely]]
         queue->enqueue(command);
     guard.unlock();

@@ -51,6 +51,10 @@ class Source(IntEnum):
     """A number that the services fix when the code is loaded. `axis` is a `Setting`."""
     IS_COARSENED = 14
     """Under `over`, 1 if each thread takes several indices, and else 0."""
+    CANCEL = 15
+    """The address of the stream's cancel words."""
+    NUMBER = 16
+    """The launch's number on its stream, from 1."""
 
 
 class Variant(IntFlag):
@@ -81,6 +85,13 @@ class Passing(IntEnum):
 # launches can share one. It sets word 0 last, to the address of the state.
 STATE_COUNT, STATE_REPORT, STATE_BYTES = 0, 1, 16
 REPORT_WORDS = 256
+
+# A stream's cancel words are in device memory. The first is the number of its last cancelled
+# command, and never falls. The second is the address of the host's own copy of that number, which
+# may be ahead. A launch that stops early counts in its state as a failed work-item does, and sets
+# its report's word 0 to `STOPPED`.
+CANCELLED_UP_TO, CANCEL_HOST, CANCEL_BYTES = 0, 1, 16
+STOPPED = 1
 
 # The hostcall buffer, in words: the host's progress, a slot for each reply, and a ring of messages.
 REPLY_SLOTS, REPLY_WORDS, RING_BITS = 128, 328, 18

@@ -28,6 +28,7 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from lanewise._contract import MAX_EXTENT as MAX_EXTENT
+from lanewise._contract import REPORT_WORDS
 from lanewise._contract import Source as Source
 from lanewise.compiler.failures import Sites
 from lanewise.compiler.guards import Guard
@@ -39,7 +40,7 @@ MAX_GROUPS = 2**31 - 1
 """The most groups along one axis on any device. The compiler relies on it."""
 
 
-POINTERS = frozenset({Source.POINTER, Source.STATE, Source.AREA})
+POINTERS = frozenset({Source.POINTER, Source.STATE, Source.AREA, Source.CANCEL})
 """The sources of the words that are addresses."""
 
 
@@ -129,6 +130,8 @@ class Code:
     coarsening: Coarsening | None = None
     atomics: frozenset[int] = frozenset()
     """The leaves that may get read-modify-write atomics. These differ between variants."""
+    report_words: int = REPORT_WORDS
+    """The most words of a failure report that it writes."""
 
     @property
     def has_assumptions(self) -> bool:

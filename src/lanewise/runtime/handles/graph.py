@@ -85,7 +85,8 @@ class Replay:
         self.submissions = submissions
         self.table = stream.make_states([each.owner for each in submissions])
         pairs = zip(submissions, self.table.states, strict=True)
-        self.command = Command.sequence([each.command.with_state(state) for each, state in pairs])
+        parts = [each.command.with_state(state, stream.cancel_words, 1) for each, state in pairs]
+        self.command = Command.sequence(parts)
         # The service thread would not hear of the launches in a native graph.
         self.has_epilogue = any(each.command.has_epilogue for each in submissions)
         self.prints = any(getattr(each.owner, "prints", False) for each in submissions)

@@ -24,6 +24,7 @@ class ReportingStream(_native.Stream):
         queue, self._lock, self._ring = devctx.driver.queue(handle), _native.Lock(), Ring(devctx)
         states, report = self._ring.states.start, self._ring.report_address
         super().__init__(devctx, queue, self._lock, states, report)
+        self.cancel_words = self._ring.states.stop
         self._tables: WeakSet[Table] = WeakSet()
         self._errors: deque[tuple[int, BaseException]] = deque()
 

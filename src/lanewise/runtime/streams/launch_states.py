@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._contract import REPORT_WORDS, STATE_BYTES, STATE_COUNT, STATE_REPORT
+from lanewise._contract import CANCEL_BYTES, REPORT_WORDS, STATE_BYTES, STATE_COUNT, STATE_REPORT
 from lanewise._native import SLOTS
 from lanewise.runtime.base.layout import bytes_at
 from lanewise.runtime.streams.owner import StreamOwner
@@ -55,13 +55,16 @@ class Ring(States):
 
     def __init__(self, devctx: StreamOwner) -> None:
         with ExitStack() as undo:
-            address = devctx.allocate_unpooled(size := SLOTS * STATE_BYTES, "device")
+            address = devctx.allocate_unpooled(size := (SLOTS + 1) * STATE_BYTES, "device")
             undo.callback(devctx.driver.free, address, "device")
             self.report_address = report = devctx.allocate_unpooled(REPORT_BYTES + size, "host")
             undo.callback(devctx.driver.free, report, "host")
             self.report = bytes_at(report, REPORT_BYTES).view(np.uint64)
             self.report[:] = 0
             super().__init__(devctx, SLOTS, address, report + REPORT_BYTES, report)
+            words = report + REPORT_BYTES + SLOTS * STATE_BYTES
+            bytes_at(words, CANCEL_BYTES).view(np.uint64)[:] = 0, words
+            self._copy(self.states.stop, words, CANCEL_BYTES)
             self.close = undo.pop_all().close
 
 

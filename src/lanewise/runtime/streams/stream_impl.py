@@ -258,7 +258,7 @@ class StreamImpl(WaitableStream):
         for view in writes:  # at the capture and not at each replay, as with PyTorch's operators
             view._note_write()
         command.watch_hostcalls()
-        self._queue.enqueue(command.with_state(table.states[0]))
+        self._queue.enqueue(command.with_state(table.states[0], self.cancel_words, 2**63 - 1))
         ours = [view for view in (*reads, *writes) if view._storage.block.devctx is not None]
         self._captured.append((table, ours))
 
