@@ -1,4 +1,4 @@
-"""Where ROCm is. The compiler needs its math library and linker, and the driver its runtime."""
+"""What the compiler and the driver both know of ROCm: its chips, and where its files are."""
 
 from __future__ import annotations
 
@@ -7,7 +7,22 @@ import os
 import re
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
+
+CHIPS: dict[str, tuple[str, ...]] = {
+    f"gfx{number}": features
+    for numbers, features in (
+        ("900 902 904 909 90c", ("xnack",)),
+        ("906 908 90a 942 950", ("sramecc", "xnack")),
+        ("1010 1011 1012 1013", ("xnack",)),
+        ("1030 1031 1032 1033 1034 1035 1036", ()),
+        ("1100 1101 1102 1103 1150 1151 1152 1153 1200 1201", ()),
+        ("1250", ("sramecc", "xnack")),
+    )
+    for number in numbers.split()
+}
+"""Each chip that we compile for, with the features that a device may have on or off."""
 
 _VARIABLES = "ROCM_PATH", "ROCM_HOME"
 
@@ -17,16 +32,26 @@ def roots() -> list[Path]:
     for variable in _VARIABLES:
         if chosen := os.environ.get(variable):
             return [Path(chosen)]
-    wheel = importlib.util.find_spec("_rocm_sdk_core")  # AMD's own, `rocm-sdk-core`
     places = [
-        *((wheel and wheel.submodule_search_locations) or ()),
+        *package_folders("_rocm_sdk_core"),  # AMD's own wheel, `rocm-sdk-core`
         sys.prefix,
         os.environ.get("CONDA_PREFIX"),
         "/opt/rocm",
         *newest_first(Path("/opt"), "rocm-[0-9]*"),
         "/usr",
+        # PyTorch's ROCm wheel has HIP and comgr, and Triton's, which it requires, has ocml.
+        *package_folders("torch"),
+        *(folder / "backends/amd" for folder in package_folders("triton")),
     ]
     return list(dict.fromkeys(Path(place) for place in places if place))
+
+
+def package_folders(name: str) -> list[Path]:
+    """Where a package is installed. It isn't imported."""
+    with suppress(ImportError, ValueError):  # `sys.modules` may hold something with no spec
+        if package := importlib.util.find_spec(name):
+            return list(map(Path, package.submodule_search_locations or ()))
+    return []
 
 
 def files(*patterns: str) -> list[Path]:

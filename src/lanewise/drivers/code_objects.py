@@ -69,7 +69,7 @@ def _unbundled(bundle: bytes) -> Iterator[bytes]:
         name, at = bundle[at + 24 : at + 24 + name_size], at + 24 + name_size
         require(bundle, max(at, offset + size))
         limit_overlap(bundle, total := total + size)
-        if b"amdgcn-amd-amdhsa" in name and b"spirv" not in name:
+        if b"-amd-amdhsa" in name and b"spirv" not in name:
             yield bundle[offset : offset + size]
 
 
@@ -84,7 +84,8 @@ def _described(image: bytes) -> tuple[str, CodeObject]:
         raise bad(f"is a code object of version {version}. Build it with -mcode-object-version=5")
     try:
         metadata = msgpack.unpackb(dict(elf.notes())[_METADATA])
-        target = metadata["amdhsa.target"].partition("--")[2]
+        # It follows a triple: `amdgcn-amd-amdhsa-`, whose last part newer LLVMs call `unknown`.
+        target = metadata["amdhsa.target"].split("-", 4)[4]
         kernels = {str(each[".name"]): _parameters(each) for each in metadata["amdhsa.kernels"]}
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise bad("is damaged: the metadata of its kernels can't be read") from None

@@ -49,10 +49,13 @@ class CheckedApi:
         if status == _native.EXHAUSTED:
             status = statuses.no_room[0]
         message = f"{action} failed on {self.name}: {statuses.describe(status)}"
-        if status in statuses.fatal and self._fault is None:
+        if self._fault is None and self._is_fatal(status):
             self._fault = message
             for queue in list(self.queues.values()):
                 queue.lost = _native.FAULTED
         if self._fault is not None:
             raise DriverError(f"{self._fault}. {statuses.advice}")
         raise (OutOfMemoryError if status in statuses.no_room else DriverError)(message)
+
+    def _is_fatal(self, status: int) -> bool:
+        return status in self._statuses.fatal

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from ctypes import c_int, c_void_p
 from pathlib import Path
 from typing import Any, NoReturn
@@ -83,10 +82,8 @@ def _load() -> Binding:
 def _candidates() -> Iterator[str]:
     """A second HIP in one process wouldn't know the first one's streams and memory."""
     yield from host.loaded_libraries("libamdhip64")[:1]
-    with suppress(ImportError, ValueError):  # PyTorch's wheel will load its own, if imported later
-        torch = importlib.util.find_spec("torch")
-        for folder in (torch and torch.submodule_search_locations) or ():
-            yield from map(str, Path(folder).glob("lib/libamdhip64.so*"))
+    for folder in _rocm.package_folders("torch"):  # which will load its own, if imported later
+        yield from map(str, folder.glob("lib/libamdhip64.so*"))
     yield from (str(path.absolute()) for path in _rocm.libraries("amdhip64"))
     if len(_rocm.roots()) > 1:  # the user has named none, so the loader may know of one
         yield from ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6")
@@ -99,6 +96,10 @@ class HipDriver(GpuDriver):
         properties = Properties()
         self._call("hipGetDevicePropertiesR0600", properties, ordinal)
         self.target: str = properties.gcnArchName.decode()
+        if (chip := self.target.partition(":")[0]) not in _rocm.CHIPS:
+            raise DriverError(
+                f"{self.name} is {chip}, a chip that this version of Lanewise can't compile for"
+            )
         self.limits = self._read_limits(argument_bytes=4096, max_global_size=2**32 - 1)
         self._parameters: dict[int, list[tuple[int, int]]] = {}
         """The parameters of each loaded kernel, by its handle."""
@@ -180,6 +181,11 @@ class HipDriver(GpuDriver):
             yield
         finally:
             self._api["hipSetDevice"](theirs)
+
+    def _is_fatal(self, status: int) -> bool:
+        # From ROCm 7.0 a GPU's fault makes every call fail, some with a code as mild as
+        # `hipErrorInvalidValue`. Nothing else makes this one fail.
+        return super()._is_fatal(status) or bool(self._api["hipGetDevice"](c_int()))
 
     # From ROCm 7.0 a thread keeps its last error, which PyTorch would take for one of its own.
 

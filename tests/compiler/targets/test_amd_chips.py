@@ -10,7 +10,7 @@ from lanewise.compiler.targets.amdgcn import linking
 @pytest.mark.parametrize(
     ("target", "reason"),
     [
-        ("gfx", "the AMD chips are gfx900, .*gfx942, .*gfx1201$"),
+        ("gfx", "the AMD chips are gfx900, .*gfx942, .*gfx1250$"),
         ("gfx803", "the AMD chips are"),
         ("gfx9999", "the AMD chips are"),
         ("gfx90A", "the AMD chips are"),

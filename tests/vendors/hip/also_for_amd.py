@@ -17,6 +17,7 @@ from vendors.hip import code_objects
 
 CHIPS = "gfx90a:sramecc+:xnack-", "gfx1100"
 OTHERS = "gfx942", "gfx1030", "gfx950", "gfx1201", "gfx906", "gfx1151", "gfx908", "gfx1010:xnack-"
+OTHERS += ("gfx1250",)
 THIRD_EVERY = 4
 
 _thirds = itertools.cycle(turn for chip in OTHERS for turn in [(chip,), *[()] * (THIRD_EVERY - 1)])

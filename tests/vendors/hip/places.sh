@@ -5,4 +5,4 @@ LANEWISE_VENDORS=$(readlink -m "${LANEWISE_VENDORS:-$project/.vendors}")
 export LANEWISE_VENDORS HIP_RIG_ROCM=${HIP_RIG_ROCM:-6.3.3}
 rig=$LANEWISE_VENDORS/hip
 rocm=$rig/rocm-$HIP_RIG_ROCM
-headers=$rig/include
+wheels=$rig/wheels

@@ -13,7 +13,7 @@ from lanewise.drivers import cuda_binding, gpu, hip, hip_binding
 from lanewise.drivers.cuda_binding import Address, Flag, FunctionAttribute, Result
 from lanewise.drivers.hip_binding import HIP, SIGNATURES, Properties
 
-INCLUDE = Path(os.environ["HIP_RIG_HEADERS"])
+INCLUDE = Path(os.environ["HIP_RIG_WHEELS"], "triton/backends/amd/include")
 SOURCE = inspect.getsource(gpu) + inspect.getsource(hip)
 RESPELLED = {
     "hipDeviceAttributeMaxSharedMemoryPerBlockOptin": "hipDeviceAttributeSharedMemPerBlockOptin",

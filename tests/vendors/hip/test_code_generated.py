@@ -11,7 +11,7 @@ from compiler.kernels import compile_all
 from compiler.targets.test_services import calls, check_waiting_loop, prints
 from conformance.sources import define
 from conformance.test_helpers import LEVEL
-from lanewise.compiler.targets.amdgcn.chips import FEATURES
+from lanewise._rocm import CHIPS
 from vendors.hip import code_objects
 from vendors.hip.code_objects import kernel_of
 
@@ -50,15 +50,15 @@ def rotate(x):
     x[me + 1] = x[me + 1] + tile[me + 1]  # `+=` would be an atomic, which has no load
 
 
-@pytest.mark.parametrize("chip", FEATURES)
+@pytest.mark.parametrize("chip", CHIPS)
 def test_each_chip_with_each_feature_links_in_silence(chip, capfd):
-    for sign in "+-" if FEATURES[chip] else "+":
-        target = chip + "".join(f":{feature}{sign}" for feature in FEATURES[chip])
+    for sign in "+-" if CHIPS[chip] else "+":
+        target = chip + "".join(f":{feature}{sign}" for feature in CHIPS[chip])
         code_objects.check(rotate.compile(X, target=target)._compiled)
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("chip", ["gfx942:xnack+", "gfx950", "gfx1030", "gfx1201"])
+@pytest.mark.parametrize("chip", ["gfx942:xnack+", "gfx950", "gfx1030", "gfx1201", "gfx1250"])
 def test_every_kind_of_operation_links_in_silence(chip, capfd):
     for compiled in compile_all(chip):
         code_objects.check(compiled._compiled)

@@ -85,6 +85,32 @@ def test_lld_takes_over_from_a_comgr_that_does_not_load(outcomes, root):
     assert outcomes(root) == ["linked", "linked"]
 
 
+def test_with_only_pytorch_its_wheel_links_and_triton_s_has_the_math(program, tmp_path):
+    for package in ("torch", "triton"):
+        (tmp_path / package).mkdir()
+        (tmp_path / package / "__init__.py").write_text("raise SystemExit('imported')")
+    (tmp_path / "torch/lib").mkdir()
+    for library in ROCM.glob("lib/*.so*"):
+        (tmp_path / "torch/lib" / library.name).symlink_to(library)
+    (tmp_path / "triton/backends").symlink_to(f"{os.environ['HIP_RIG_WHEELS']}/triton/backends")
+    text = """
+        from lanewise.compiler.targets.amdgcn.ocml import OCML
+        os.environ["PATH"] = ""
+
+        @lw.kernel
+        def grow(x):
+            x[0] = np.exp(x[0])
+
+        grow.compile(np.zeros(1), target="gfx942").binary
+        grow.over(1)(x := lw.zeros(1))
+        print(x.device, OCML.locate())
+    """
+    if os.path.exists("/opt/rocm"):
+        pytest.skip("this machine has a ROCm, which comes first")
+    outcome = program(text, "ROCM_PATH=", "CONDA_PREFIX=", f"LANEWISE_CACHE_DIR={tmp_path}/cache")
+    assert outcome == (f"hip:0 {tmp_path}/triton/backends/amd/lib/ocml.bc\n", "")
+
+
 def test_a_linker_s_own_complaint_is_passed_on(outcomes, root):
     (root / "bin/ld.lld").write_text("#!/bin/sh\necho out of order >&2\nexit 1\n")
     (root / "bin/ld.lld").chmod(0o755)
@@ -105,6 +131,10 @@ def test_a_damaged_ocml_is_named(outcomes, root, size):
     [
         ("double other;", "it has no __ocml_sin_f64"),
         ("extern int __oclc_new; double __ocml_sin_f64(double x) { return __oclc_new; }", "needs"),
+        (
+            'double f(double) __asm("llvm.new"); double __ocml_sin_f64(double x) { return f(x); }',
+            "needs llvm.new",
+        ),
     ],
 )
 def test_an_ocml_that_we_do_not_fit_is_refused(outcomes, root, source, problem):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.drivers import hip_binding
 from vendors.hip import launches
 
 ROCM = Path(os.environ["ROCM_PATH"])
@@ -57,6 +58,13 @@ def test_no_permission(program, path):
 
 def test_a_chip_that_rocm_does_not_know(program):
     assert_explained(program(ASK_FOR_IT, HIP_RIG_GPUS="gfx1999"), "hipErrorNoDevice", "newer ROCm")
+
+
+def test_a_chip_that_rocm_knows_and_we_do_not_is_passed_over(program):
+    assert_explained(program(ASK_FOR_IT, HIP_RIG_GPUS="gfx941"), "is gfx941", "can't compile for")
+    text = "x = lw.ones(1, 'f4'); print(*lw.devices(), x.device, x.__dlpack_device__(), x[0])"
+    output, errors = program(text, HIP_RIG_GPUS="gfx941 gfx1100")
+    assert output == "hip:0 cpu:0 hip:0 (10, 1) 1.0\n" and errors.count("is gfx941") == 1
 
 
 @pytest.mark.parametrize("rocm", [ROCM, "/nowhere"], ids=["with ROCm", "without"])
@@ -111,6 +119,78 @@ def test_two_gpus_get_their_own_code_and_the_caller_s_device_is_left_alone(progr
     assert (output, errors) == ("[7 7 7 7] (10, 1) 64 0\n[7 7 7 7] (10, 0) 32 1\n", "")
     first, second = launches.read(tmp_path / "log")
     assert (first.gpu, second.gpu) == (1, 0) and first.code != second.code
+
+
+@pytest.mark.parametrize("linked", ["1", ""], ids=["linked", "apart"])
+def test_a_copy_between_peers_maps_its_own_arrays_and_no_others(program, linked):
+    """HIP does that itself. `hipDeviceEnablePeerAccess` would map `rest` as well."""
+    output, errors = program(
+        """
+        def show():
+            mapped_by = ctypes.CDLL(None).hip_rig_mapped_by
+            print(*(mapped_by(ctypes.c_uint64(each.ptr)) for each in (x, y, rest)))
+
+        values = np.arange(1 << 20, dtype="i4")
+        x, y = lw.asarray(values, device="hip:0"), lw.zeros(1 << 20, "i4", device="hip:1")
+        rest = lw.empty(1 << 26, "i4", device="hip:0")
+        show()
+        for _ in range(2):
+            y[...] = x
+            assert np.array_equal(y.numpy(), values)
+            show()
+        """,
+        HIP_RIG_GPUS="gfx90a gfx90a",
+        HIP_RIG_LINKED=linked,
+    )
+    after = "3 3 1" if linked else "1 2 1"
+    assert (output.splitlines(), errors) == (["1 2 1", after, after], "")
+
+
+@pytest.fixture(scope="module")
+def hip_7(tmp_path_factory):
+    """A ROCm whose HIP is the rig's, until `fault` is set. Each call then gives that, as in 7.0."""
+    root = tmp_path_factory.mktemp("hip-7")
+    names = [name for name in hip_binding.SIGNATURES if not name.startswith("hipDrvGetError")]
+    declared, passed = (", ".join(f"{type} a{n}" for n in range(11)) for type in ("long", ""))
+    source = "#include <dlfcn.h>\nint fault;\n" + "".join(
+        f"int {name}({declared}) {{ return fault ? fault : "
+        f'((int (*)())dlsym(RTLD_NEXT, "{name}"))({passed}); }}\n'
+        for name in names
+    )
+    (root / "lib").mkdir()
+    real = f"-Wl,--no-as-needed,{ROCM}/lib/libamdhip64.so.6,-rpath={ROCM}/lib"
+    command = ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-xc", "-", real]
+    subprocess.run(
+        [*command, "-o", root / "lib/libamdhip64.so.7"], input=source.encode(), check=True
+    )
+    return root
+
+
+@pytest.mark.parametrize(
+    ("status", "name"),
+    [(700, "IllegalAddress"), (719, "LaunchFailure"), (1, "InvalidValue"), (999, "Unknown")],
+)
+def test_whatever_hip_7_calls_a_fault_it_is_raised_by_every_later_use(program, hip_7, status, name):
+    output, errors = program(
+        f"""
+        @lw.kernel(checks=False)
+        def wild(x, n):
+            x[n] = 1
+
+        x = lw.zeros(4)
+        wild[1, 1](x, 1 << 40)
+        ctypes.c_int.in_dll(ctypes.CDLL("{hip_7}/lib/libamdhip64.so.7"), "fault").value = {status}
+        for use in (x.numpy, lw.synchronize, lambda: wild[1, 1](x, 0), lambda: lw.zeros(1 << 24)):
+            attempt(use)
+        print(lw.ones(1, device="cpu")[0])
+        """,
+        f"ROCM_PATH={hip_7}",
+    )
+    first, *later, last = output.splitlines()
+    assert (
+        first.startswith("DriverError") and f"hipError{name}" in first and "checks=False" in first
+    )
+    assert (later, last, errors) == ([first] * 3, "1.0", "")
 
 
 def test_a_forked_child_needs_none_of_its_parent_s_pinned_memory(program):

@@ -88,6 +88,29 @@ def test_a_bundle_gives_the_code_for_this_chip(build, bundle, queued, hip):
             lw.load_module(whole[:size])
 
 
+@pytest.mark.parametrize("triple", ["amdgcn-amd-amdhsa-unknown", "amdgpu11.00-amd-amdhsa-unknown"])
+def test_the_chip_is_found_after_the_triples_of_newer_llvms(build, tmp_path, queued, triple):
+    def respelled(chip):
+        """Only the metadata changes, as LLVM 22 takes no other spelling in a directive."""
+        assembly = build(chip, "-S").decode()
+        old = "amdhsa.target:   amdgcn-amd-amdhsa-"
+        assert old in assembly
+        command = ["clang-22", "--target=amdgcn-amd-amdhsa", f"-mcpu={chip}", "-xassembler", "-"]
+        changed = assembly.replace(old, f"amdhsa.target: {triple}").encode()
+        subprocess.run([*command, "-o", tmp_path / "new"], input=changed, check=True)
+        image, name = (tmp_path / "new").read_bytes(), f"hipv4-{triple}-{chip}".encode()
+        assert f"{triple}-{chip}".encode() in image
+        table = b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<4Q", 1, 4096, len(image), len(name))
+        return image, (table + name).ljust(4096, b"\0") + image
+
+    for binary in respelled("gfx1100"):
+        lw.load_module(binary).kernel("idle")[1, 1]()
+        assert [launch.name for launch in queued()] == ["idle"]
+    for binary in respelled("gfx1030"):
+        with pytest.raises(ValueError, match="is for gfx1030, and can't run on gfx1100"):
+            lw.load_module(binary)
+
+
 def test_our_own_binary_loads(queued):
     @lw.kernel
     def scale(x, by):

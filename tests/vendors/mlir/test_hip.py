@@ -1,12 +1,14 @@
 """On AMD's runtime the programs load, and their launches reach the GPU's queue. None runs."""
 
+import os
 import struct
 
 import pytest
 
 import lanewise as lw
+from lanewise.mlir import lowering
 from vendors.hip import launches
-from vendors.mlir.expected import EXPECTED, build, numbers, sample
+from vendors.mlir.expected import EXPECTED, FOLDER, build, numbers, sample
 
 ONE, ROW = (1, 1, 1), (8, 1, 1)
 
@@ -41,3 +43,12 @@ def test_a_program_loads_and_launches(name, tmp_path):
         assert list(values) == EXPECTED[name]
     if name == "two_modules":
         assert ours[0].code != ours[1].code
+
+
+def test_math_comes_from_a_rocm_whose_llvm_is_newer_than_mlir_s(monkeypatch, tmp_path):
+    monkeypatch.setenv("ROCM_PATH", f"{os.environ['HIP_RIG_WHEELS']}/rocm-10")
+    text = (FOLDER / "dynamic_shapes.mlir").read_text()
+    assert "math.exp2" in text
+    (tmp_path / "sine.mlir").write_text(text.replace("math.exp2", "math.sin"))
+    lowered = lowering.lower(tmp_path / "sine.mlir", "gfx942")
+    assert b"amdhsa--gfx942" in lowered and b"__ocml_sin" not in lowered  # so it was inlined

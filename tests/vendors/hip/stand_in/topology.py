@@ -6,7 +6,7 @@ from pathlib import Path
 
 FIRST_ID, FIRST_MINOR, MEMORY = 4000, 128, 2 << 30
 """As in machine.h."""
-SYSTEM_MEMORY, HIDDEN_FROM_HOST, PCIE = 0, 2, 2
+SYSTEM_MEMORY, HIDDEN_FROM_HOST, PCIE, XGMI = 0, 2, 2, 11
 
 
 def write(path, text="", **fields):
@@ -22,7 +22,7 @@ def host(node):
     write(node / "mem_banks/0/properties", heap_type=SYSTEM_MEMORY, size_in_bytes=16 << 30)
 
 
-def gpu(node, number, chip):
+def gpu(node, number, chip, peers):
     major, minor, step = int(chip[3:-2]), int(chip[-2], 16), int(chip[-1], 16)
     wide, first_simd = major == 9, (1 << 31) + 4096 * (number + 1)
     write(node / "gpu_id", f"{FIRST_ID + number}\n")
@@ -32,7 +32,7 @@ def gpu(node, number, chip):
         simd_count=16,
         mem_banks_count=1,
         caches_count=1,
-        io_links_count=1,
+        io_links_count=1 + len(peers),
         p2p_links_count=0,
         simd_id_base=first_simd,
         max_waves_per_simd=8 if wide else 16,
@@ -58,6 +58,7 @@ def gpu(node, number, chip):
         capability=0x2280,
         unique_id=number + 1,
         num_xcc=1,
+        hive_id=int(bool(peers)),
     )
     bank = {"size_in_bytes": MEMORY, "width": 384, "mem_clk_max": 1200}
     write(node / "mem_banks/0/properties", heap_type=HIDDEN_FROM_HOST, **bank)
@@ -65,6 +66,8 @@ def gpu(node, number, chip):
     write(node / "caches/0/properties", processor_id_low=first_simd, **cache)
     link = {"node_from": number + 1, "node_to": 0, "weight": 20, "max_bandwidth": 32000, "flags": 1}
     write(node / "io_links/0/properties", type=PCIE, **link)
+    for place, peer in enumerate(peers, 1):
+        write(node / f"io_links/{place}/properties", type=XGMI, **link | {"node_to": peer + 1})
 
 
 if __name__ == "__main__":
@@ -73,4 +76,5 @@ if __name__ == "__main__":
     write(root / "system_properties", platform_oem=0, platform_id=0, platform_rev=0)
     host(root / "nodes/0")
     for number, chip in enumerate(chips):
-        gpu(root / f"nodes/{number + 1}", number, chip)
+        peers = set(range(len(chips))) - {number} if os.environ.get("HIP_RIG_LINKED") else ()
+        gpu(root / f"nodes/{number + 1}", number, chip, peers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from lanewise.compiler import ir, stages
@@ -9,7 +10,7 @@ from lanewise.compiler.code import MAX_GROUP_SIZE
 from lanewise.compiler.signature import Options
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.stages import Stage
-from lanewise.compiler.targets.amdgcn import chips, linking, ocml
+from lanewise.compiler.targets.amdgcn import chips, gfx1250, linking, ocml
 from lanewise.compiler.targets.amdgcn.emitter import POINTER_TYPES, AmdgcnEmitter
 from lanewise.compiler.targets.emitters.writer import Module
 from lanewise.compiler.targets.target import Emitted, Output, Target
@@ -31,6 +32,7 @@ _ATTRIBUTES = (
 class Amdgcn(Target):
     def __init__(self, chip: chips.Chip) -> None:
         self.chip, self.subgroup_size = chip, chip.lanes
+        self._is_gfx1250 = chip.name == "gfx1250"
 
     def runs(self, other: Target) -> bool:
         return (
@@ -49,7 +51,8 @@ class Amdgcn(Target):
         function.run()
         parameters = ", ".join(function.declared_parameters())
         header = f"protected amdgpu_kernel void @{entry}({parameters})"
-        function.finish(entry, f"{header} {_ATTRIBUTES}")
+        prologue = gfx1250.PROLOGUE if self._is_gfx1250 else ""
+        function.finish(entry, f"{header} {_ATTRIBUTES}{prologue}")
         module.items["controls of ocml"] = ocml.controls(self.chip)
         module.items["version of the code object"] = _VERSION
         words, extra = tuple(function.parameters), function.extra_shared_bytes
@@ -66,8 +69,15 @@ class Amdgcn(Target):
             if output == "optimized":
                 return str(optimized).encode()
             bitcode = bytes(optimized.as_bitcode())
-        made = worker.make(Job(output, bitcode, TRIPLE, llvm.settings(*settings)))
-        return linking.link(made, f"{TRIPLE}--{self.chip}") if output == "binary" else made
+        options = (gfx1250.NO_DUAL_ISSUE,) if self._is_gfx1250 else ()
+        job = Job(output, bitcode, TRIPLE, llvm.settings(*settings), options=options)
+        made = worker.make(job)
+        if output != "binary":
+            return made
+        if self._is_gfx1250:
+            assembly = partial(worker.make, job._replace(output="assembly"))
+            gfx1250.require_short_branches(made, assembly)
+        return linking.link(made, f"{TRIPLE}--{self.chip}")
 
     @property
     def _features(self) -> str:
@@ -81,7 +91,9 @@ class Amdgcn(Target):
 def _require_no_undefined_symbols(module: Any) -> None:
     """comgr would link an undefined symbol without an error, and the kernel would fault."""
     for value in (*module.functions, *module.global_variables):
-        if value.is_declaration and value.name.startswith("__"):
+        if not value.is_declaration:
+            continue
+        if value.name.startswith("__") or "; Unknown intrinsic" in str(value):
             raise compile_error(
                 OSError,
                 f"this ROCm's ocml.bc needs {value.name}, which Lanewise doesn't provide",

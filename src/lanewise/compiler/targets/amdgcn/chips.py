@@ -4,21 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from lanewise._rocm import CHIPS
 from lanewise.compiler.source.locations import compile_error
 from lanewise.errors import CompileError
-
-FEATURES: dict[str, tuple[str, ...]] = {
-    f"gfx{number}": features
-    for numbers, features in (
-        ("900 902 904 909 90c", ("xnack",)),
-        ("906 908 90a 942 950", ("sramecc", "xnack")),
-        ("1010 1011 1012 1013", ("xnack",)),
-        ("1030 1031 1032 1033 1034 1035 1036", ()),
-        ("1100 1101 1102 1103 1150 1151 1152 1153 1200 1201", ()),
-    )
-    for number in numbers.split()
-}
-"""Each chip, with the features that a device may have on or off."""
 
 
 class Chip(NamedTuple):
@@ -40,9 +28,9 @@ class Chip(NamedTuple):
 
 def read_chip(target: str) -> Chip:
     name, *settings = target.split(":")
-    if name not in FEATURES:
-        raise _no_such_target(target, f"the AMD chips are {', '.join(sorted(FEATURES, key=len))}")
-    features = FEATURES[name]
+    if name not in CHIPS:
+        raise _no_such_target(target, f"the AMD chips are {', '.join(sorted(CHIPS, key=len))}")
+    features = CHIPS[name]
     allowed = [feature + sign for feature in features for sign in "+-"]
     for setting in settings:
         if setting not in allowed:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lanewise import _rocm
 from lanewise.compiler.source.locations import compile_error
+from lanewise.compiler.targets.amdgcn.bitcode import without_new_attributes
 from lanewise.compiler.targets.amdgcn.chips import Chip
 from lanewise.compiler.targets.toolchain.math_library import MathLibrary
 
@@ -17,8 +18,9 @@ _FOLDERS = (
     "lib/*/amdgcn/bitcode",
     "lib/llvm-*/lib/clang/*/amdgcn/bitcode",
     "lib64/rocm/llvm/lib/clang/*/amdgcn/bitcode",
+    "lib",
 )
-"""Where AMD, conda-forge and the Linux distributions put it."""
+"""Where AMD, conda-forge, the Linux distributions and Triton put it."""
 
 
 def _locate() -> Path:
@@ -31,7 +33,7 @@ def _locate() -> Path:
     )
 
 
-OCML = MathLibrary("__ocml_", _locate)
+OCML = MathLibrary("__ocml_", _locate, repair=without_new_attributes)
 
 
 def controls(chip: Chip) -> str:

@@ -17,12 +17,19 @@ from lanewise.compiler.targets.toolchain import llvm
 
 
 class MathLibrary:
-    def __init__(self, prefix: str, locate: Callable[[], Path], preoptimize: bool = False) -> None:
+    def __init__(
+        self,
+        prefix: str,
+        locate: Callable[[], Path],
+        preoptimize: bool = False,
+        repair: Callable[[bytes], bytes] = bytes,
+    ) -> None:
         """`preoptimize` caches functions optimised, which saves a third of LLVM's time per kernel.
 
         It suits only a library whose code depends on no control constants in the kernel's module.
+        `repair` turns the file's contents into bitcode that llvmlite can read.
         """
-        self._preoptimize = preoptimize
+        self._preoptimize, self._repair = preoptimize, repair
         self._declared = re.compile(rf"^declare \w+ @({prefix}\w+)\(", re.MULTILINE)
         self.locate = locate
 
@@ -72,7 +79,7 @@ class MathLibrary:
 
     def _read(self, parse: Callable[[str | bytes], Any], name: str) -> Any:
         try:
-            library = parse(self._path.read_bytes())
+            library = parse(self._repair(self._path.read_bytes()))
             library.get_function(name)
         except (OSError, RuntimeError, NameError) as error:
             reason = f"it has no {name}" if isinstance(error, NameError) else str(error)
