@@ -12,6 +12,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from lanewise.drivers import outline_atomics
 from lanewise.drivers.objects import Object, Table
 from lanewise.drivers.protocol import Loaded
 from lanewise.errors import DriverError, Error, error_of
@@ -40,8 +41,9 @@ class Linked:
         self._max_group_size = max_group_size
         _start()
         elf, process = Object(binary), ctypes.CDLL(None)
-        missing = [name for name in elf.needs() if not _has(process, name)]
-        if missing:
+        absent = [name for name in elf.needs() if not _has(process, name)]
+        supplied = {name: text for name in absent if (text := outline_atomics.definition(name))}
+        if missing := [name for name in absent if name not in supplied]:
             message = (
                 f"the binary uses {', '.join(missing)}, which neither it nor this process defines. "
                 "Join the objects with `ld -r`, or first load the library that has it with "
@@ -49,6 +51,8 @@ class Linked:
             )
             raise error_of(Error, ValueError, message)
         builder = llvm.JITLibraryBuilder().add_object_img(elf.binary).add_current_process()
+        if supplied:
+            builder.add_ir("\n".join(supplied.values()))
         for name in (*names, *(each.symbol for each in elf.constructors + elf.destructors)):
             builder.export_symbol(name)
         self._has_statics = HANDLE in elf.needs()

@@ -1,5 +1,6 @@
 """Kernels from other compilers, and from our own binaries."""
 
+import platform
 import shutil
 import subprocess
 
@@ -214,6 +215,47 @@ def test_an_undefined_symbol_is_named(tmp_path, capfd):
     with pytest.raises(lw.Error, match="uses elsewhere, which"):
         lw.load_module(path, "cpu")
     assert capfd.readouterr().err == ""
+
+
+ATOMICS = """
+#include <stdint.h>
+template <class T> void update(T* x) {
+    T by = T(0xF0F0F0F0F0F0F0F5), expected = x[6], wrong = 1;
+    x[8] = __atomic_fetch_add(x, by, __ATOMIC_RELAXED);
+    x[9] = __atomic_fetch_sub(x + 1, by, __ATOMIC_ACQUIRE);
+    x[10] = __atomic_fetch_and(x + 2, by, __ATOMIC_RELEASE);
+    x[11] = __atomic_fetch_or(x + 3, by, __ATOMIC_SEQ_CST);
+    x[12] = __sync_fetch_and_xor(x + 4, by);
+    x[13] = __atomic_exchange_n(x + 5, by, __ATOMIC_ACQ_REL);
+    x[14] = __sync_bool_compare_and_swap(x + 6, expected, by);
+    __atomic_compare_exchange_n(x + 7, &wrong, by, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    x[15] = wrong;
+}
+extern "C" {
+void update1(uint8_t** words) { update(words[0]); }
+void update2(uint16_t** words) { update(words[0]); }
+void update4(uint32_t** words) { update(words[0]); }
+void update8(uint64_t** words) { update(words[0]); }
+#ifdef __aarch64__
+void swap16(__int128** x) { x[0][1] = __sync_val_compare_and_swap(x[0], x[0][0], x[0][1]); }
+#endif
+}
+"""
+
+
+def test_a_foreign_kernel_may_use_atomics(tmp_path):
+    """On aarch64 the compiler makes each a call of a function that no shared library has."""
+    module = lw.load_module(compiled(ATOMICS, tmp_path), "cpu")
+    for size in 1, 2, 4, 8:
+        old, by = np.array([[0x9C9C9C9C9C9C9C9C], [0xF0F0F0F0F0F0F0F5]], "u8").astype(f"u{size}")
+        module.kernel(f"update{size}")[1, 1](x := old.repeat(16))
+        assert_array_equal(
+            x[:8, None], [old + by, old - by, old & by, old | by, old ^ by, by, by, old]
+        )
+        assert x[8:].tolist() == [*old.repeat(6), 1, *old]
+    if platform.machine() == "aarch64":
+        module.kernel("swap16")[1, 1](x := np.arange(4))
+        assert x.tolist() == [2, 3, 0, 1]
 
 
 @pytest.mark.parametrize("close", [False, True])
