@@ -46,9 +46,9 @@ test-clients: $(VENV)/.with-clients
 	$(VENV)/bin/python -c "import torch"
 	$(VENV)/bin/python -m pytest tests/clients
 
-# Each folder of tests/vendors is a rig: a vendor's real software, with no GPU. ALL=1 runs all of a
-# rig's tests, and not a sample.
-RIGS ?= level_zero hip mlir
+# Each folder of tests/vendors is a rig: a vendor's real software, without the hardware. ALL=1 runs
+# all of a rig's tests, and not a sample.
+RIGS ?= level_zero aarch64 hip mlir
 
 install-vendors: install
 	set -e; for rig in $(RIGS); do $(IN_VENV) tests/vendors/$$rig/install; done

@@ -7,13 +7,14 @@ import itertools
 import os
 import traceback
 import warnings
-import zlib
 from collections import Counter
 
 import pytest
 
 from lanewise.compiler import pipeline
 from vendors.hip import code_objects
+
+pytest_plugins = ["vendors.sample"]
 
 CHIPS = "gfx90a:sramecc+:xnack-", "gfx1100"
 OTHERS = "gfx942", "gfx1030", "gfx950", "gfx1201", "gfx906", "gfx1151", "gfx908", "gfx1010:xnack-"
@@ -24,22 +25,8 @@ _thirds = itertools.cycle(turn for chip in OTHERS for turn in [(chip,), *[()] * 
 _compiled = Counter()
 
 
-def pytest_addoption(parser):
-    parser.addoption("--one-in", type=int, default=1, help="run a fixed sample of the tests")
-
-
 def pytest_configure():
     os.environ["LANEWISE_DEVICE"] = "cpu"
-
-
-def pytest_collection_modifyitems(config, items):
-    def is_wanted(item):
-        device = getattr(item, "callspec", None) and item.callspec.params.get("device")
-        in_sample = zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0
-        return in_sample and device in (None, "cpu:0")
-
-    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(autouse=True)
