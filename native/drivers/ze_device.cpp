@@ -68,6 +68,20 @@ int Device::close() {
     return first;
 }
 
+int Device::note_reason(int status) {
+    const char* text = nullptr;
+    if (status > not_ready && api.last_error && !api.last_error(api.driver, &text) && text) {
+        std::lock_guard lock(noting_);
+        reason_ = text;
+    }
+    return status;
+}
+
+std::string Device::take_reason() {
+    std::lock_guard lock(noting_);
+    return std::exchange(reason_, {});
+}
+
 Kernel::Kernel(Word handle, std::vector<Parameter> parameters, Axes required_group)
     : handle_(handle), parameters_(parameters), required_group_(required_group) {
     for (auto [passing, bytes] : parameters) words_.resize(words_.size() + ceil_div(bytes, 8));
@@ -128,6 +142,12 @@ void bind_ze_device(nb::module_& m) {
 
     nb::class_<Device>(m, "ZeDevice")
         .def(nb::init<nb::dict, Word, std::vector<Word>, std::vector<Word>>())
+        .def("set_urgent", [](Device& self, bool exists) { self.has_urgent = exists; })
+        .def("take_reason",
+             [](Device& self) {
+                 std::string reason = self.take_reason();
+                 return nb::bytes(reason.data(), reason.size());
+             })
         .def("close", [](Device& self) { return without_gil([&] { return self.close(); }); });
 
     nb::class_<Event>(m, "ZeEvent")

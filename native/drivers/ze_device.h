@@ -6,6 +6,7 @@
 
 #include <deque>
 #include <mutex>
+#include <string>
 
 namespace ze {
 
@@ -30,6 +31,7 @@ struct Api {
     Call<Word, uint32_t, Word*> wait{all, "zeCommandListAppendWaitOnEvents"};
     Call<Word, Word> await_list{all, "zeCommandListHostSynchronize"}; // old drivers lack it
     Call<Word, Word, Word, Word*> create_list{all, "zeCommandListCreate"};
+    Call<Word, Word, Word, Word*> create_immediate{all, "zeCommandListCreateImmediate"};
     Call<Word> close_list{all, "zeCommandListClose"}, reset_list{all, "zeCommandListReset"};
     Call<Word> destroy_list{all, "zeCommandListDestroy"};
     Call<Word, Word, Word, Word*> create_queue{all, "zeCommandQueueCreate"};
@@ -48,6 +50,8 @@ struct Api {
     Call<Word, uint32_t, size_t, const void*> set_argument{all, "zeKernelSetArgumentValue"};
     Call<Word, uint32_t, uint32_t, uint32_t> set_group{all, "zeKernelSetGroupSize"};
     Call<Word> device_status{all, "zeDeviceGetStatus"};
+    Call<Word, const char**> last_error{all, "zeDriverGetLastErrorDescription"}; // as await_list
+    Word driver = address("driver"), low_description = address("low");
     Word pool_description = address("pool"), host_description = address("host");
     Word list_description = address("list"), fence_description = address("fence");
 };
@@ -74,9 +78,13 @@ public:
     // Gives `Pending` if the signal hasn't come within that time.
     int await(Signal& signal, Clock::duration timeout = {}) const;
     int close();
+    // The driver describes a failure only to its thread, and another may raise the error.
+    int note_reason(int status);
+    std::string take_reason();
 
     const Api api;
     const Word context, handle;
+    std::atomic<bool> has_urgent = false; // whether a stream of a priority above 0 exists
 
 private:
     int grow();
@@ -92,7 +100,8 @@ private:
         Word* ticks = nullptr;
     };
     std::vector<Word> peers_, events_;
-    std::mutex growing_;
+    std::mutex growing_, noting_;
+    std::string reason_;
     std::vector<Pool> pools_;
     std::shared_ptr<FreeSignals> signals_ = std::make_shared<FreeSignals>();
 };

@@ -2,7 +2,8 @@
 //
 // The stream's latest command is in one of them, the tail. Work for the other first waits for a
 // signal from the tail. Waits are deferred until it is known which engine needs them, since an
-// engine that waits also holds up the other streams on it.
+// engine that waits also holds up the other streams on it. A stream that yields to urgent ones
+// gets a third list, for its kernels at low priority.
 #include "drivers/grid.h"
 #include "drivers/ze_device.h"
 
@@ -31,6 +32,8 @@ struct Lists {
     Word copy_pattern;  // the widest that the copy engine fills with, in bytes
     bool in_order;      // whether they need no barriers
     Word for_graphs;    // the descriptor of a command queue like `compute`
+    bool yields;        // whether its kernels go to `low` while the device has an urgent stream
+    Word low = 0;       // made at first need
 };
 
 class ZeQueue : public Queue {
@@ -61,6 +64,7 @@ private:
     int await(Word event, Clock::duration timeout, bool may_spin) noexcept override;
     int share() noexcept override;
 
+    bool is_yielding() const { return lists_.yields && !shared_ && device_.has_urgent; }
     int route(Command& command);
     int append(Word list, Command& command);
     int move_to(Word list);
@@ -108,7 +112,7 @@ int ZeQueue::push(Command& command) noexcept try {
         }
     }
     if (shared_) last_ = nullptr;
-    if (int status = route(command)) return status;
+    if (int status = route(command)) return device_.note_reason(status);
     if (deferred_waits_.size() + waited_.size() < (shared_ ? 1 : max_waits)) return 0;
     if (int status = move_to(tail_)) return status;
     return signal_tail();
@@ -117,13 +121,18 @@ int ZeQueue::push(Command& command) noexcept try {
 }
 
 int ZeQueue::route(Command& command) {
-    Word list = lists_.compute;
+    bool yielding = is_yielding();
+    if (yielding && !lists_.low)
+        if (int status = api_.create_immediate(device_.context, device_.handle,
+                                               api_.low_description, &lists_.low))
+            return status;
+    Word list = yielding ? lists_.low : lists_.compute;
     switch (command.kind) {
     case Kind::Record: {
         auto& event = *reinterpret_cast<Event*>(command.words[0]);
         event.signal = nullptr;
         // The engines' clocks may differ.
-        if (int status = move_to(event.timed ? lists_.compute : tail_)) return status;
+        if (int status = move_to(event.timed ? list : tail_)) return status;
         if (int status = signal_tail(event.timed)) return status;
         event.signal = last_;
         if (event.timed) event.recorded = Clock::now();
@@ -135,7 +144,10 @@ int ZeQueue::route(Command& command) {
             deferred_waits_.push_back(signal);
         return 0;
     }
-    case Kind::Graph: return replay(*reinterpret_cast<Graph*>(command.words[0]));
+    case Kind::Graph: {
+        auto& graph = *reinterpret_cast<Graph*>(command.words[0]);
+        return yielding ? route(graph.commands) : replay(graph); // `graph_queue_` doesn't yield
+    }
     case Kind::Sequence:
         for (Command& part : *command.parts)
             if (int status = route(part)) return status;
@@ -221,8 +233,9 @@ int ZeQueue::retire() {
 // Whether the lists are idle. Only this call makes Intel's driver let go of fills' patterns.
 int ZeQueue::poll() {
     if (int status = api_.await_list(tail_, 0)) return status == not_ready ? Pending : status;
-    if (filled_.exchange(false) && lists_.copy)
-        api_.await_list(tail_ == lists_.copy ? lists_.compute : lists_.copy, 0);
+    if (filled_.exchange(false))
+        for (Word other : {lists_.compute, lists_.copy, lists_.low})
+            if (other && other != tail_) api_.await_list(other, 0);
     return 0;
 }
 
@@ -357,7 +370,7 @@ int ZeQueue::forget(const Graph& graph) {
     return 0;
 }
 
-// It touches no immediate list, as one that is borrowed may be gone.
+// It touches no immediate list but `low`, as one that is borrowed may be gone.
 int ZeQueue::close() {
     std::lock_guard lock(mutex_);
     closed_ = true;
@@ -373,6 +386,8 @@ int ZeQueue::close() {
     last_ = nullptr;
     deferred_waits_.clear();
     waited_.clear();
+    if (lists_.low)
+        if (int status = api_.destroy_list(std::exchange(lists_.low, 0))) return status;
     return graph_queue_ ? api_.destroy_queue(std::exchange(graph_queue_, 0)) : 0;
 }
 
@@ -387,11 +402,11 @@ void bind_ze_queue(nb::module_& m) {
         .def(
             "__init__",
             [](ZeQueue* self, nb::object raise_status, Device& device,
-               std::tuple<Word, Word, Word, bool, Word> lists, Axes max_groups,
+               std::tuple<Word, Word, Word, bool, Word, bool> lists, Axes max_groups,
                int64_t max_global_size) {
-                auto [compute, copy, copy_pattern, in_order, for_graphs] = lists;
+                auto [compute, copy, copy_pattern, in_order, for_graphs, yields] = lists;
                 new (self) ZeQueue(raise_status, device,
-                                   {compute, copy, copy_pattern, in_order, for_graphs},
+                                   {compute, copy, copy_pattern, in_order, for_graphs, yields},
                                    {max_groups, max_global_size});
             },
             nb::keep_alive<1, 3>())

@@ -344,6 +344,8 @@ class ZeDevice:
     def __init__(
         self, addresses: dict[str, int], context: int, peers: list[int], events: list[int], /
     ) -> None: ...
+    def set_urgent(self, exists: bool, /) -> None: ...
+    def take_reason(self) -> bytes: ...
     def close(self) -> int: ...
 
 class ZeEvent:
@@ -370,7 +372,7 @@ class ZeQueue(Queue):
         self,
         raise_status: Callable[[int], NoReturn],
         device: ZeDevice,
-        lists: tuple[int, int, int, bool, int],
+        lists: tuple[int, int, int, bool, int, bool],
         max_groups: _Axes,
         max_global_size: int,
         /,

@@ -143,6 +143,10 @@ class Driver(Protocol):
         Kernels and the host reach host and shared memory at the same address.
         """
 
+    def allocate_polled(self, size: int) -> int | None:
+        """Host memory that a running kernel and the host both poll. It is freed as `"host"`."""
+        return self.allocate(size, "host")
+
     def free(self, address: int, memory: Memory) -> None: ...
 
     def register_host(self, address: int, size: int) -> int | None:

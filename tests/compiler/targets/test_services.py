@@ -11,7 +11,7 @@ from cuda.pathfinder import find_nvidia_binary_utility
 
 import lanewise as lw
 
-ORDERED_STORE = "store atomic|store volatile|AtomicStore"
+ORDERED_STORE = r"store atomic|store volatile.*\n.*MemoryBarrier|AtomicStore"
 
 
 @lw.host_function

@@ -1,8 +1,10 @@
 import ctypes
+import operator
 import os
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,16 @@ def driver_calls():
     count = ctypes.CDLL(LIBRARY).rig_calls
     count.restype = ctypes.c_uint64
     return {name: count(name.encode()) for name in SIGNATURES}
+
+
+def launches_in(function):
+    """A function's launches at each priority, and those with an argument that is uncached."""
+    driver = ctypes.CDLL(os.environ["ZE_ENABLE_ALT_DRIVERS"])
+    counts = (ctypes.c_uint64 * 4).in_dll(driver, "rig_launches")
+    before = list(counts)
+    function()
+    names = "normal", "low", "high", "uncached"
+    return +Counter(dict(zip(names, map(operator.sub, counts, before), strict=True)))
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def _start(calls: Calls) -> list[int]:
 
 def _add_devices(platform: Platform, found: Discovery) -> None:
     for handle in platform.devices:
-        calls = Calls(platform.calls.api, "a Level Zero device", platform.calls.version)
+        calls = Calls(platform.calls.api, "a Level Zero device", platform.handle)
         try:
             if calls.struct("zeDeviceGetProperties", handle).type != Flag.DEVICE_TYPE_GPU:
                 continue

@@ -64,6 +64,7 @@ class Flag(IntEnum):
     MEMORY_ACCESS_CAP_FLAG_CONCURRENT = 4
     MEMORY_TYPE_UNKNOWN = 0
     MEMORY_TYPE_HOST = 1
+    HOST_MEM_ALLOC_FLAG_BIAS_UNCACHED = 2
     COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE = 1
     COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY = 2
     COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS = 4
@@ -202,6 +203,7 @@ QUEUE_SIGNATURES: dict[str, tuple[Any, ...]] = {
     "zeCommandListAppendWaitOnEvents": (Handle, c_uint32, Out),
     "zeCommandListHostSynchronize": (Handle, c_uint64),
     "zeCommandListCreate": (Handle, Handle, POINTER(CommandListDesc), Out),
+    "zeCommandListCreateImmediate": (Handle, Handle, POINTER(CommandQueueDesc), Out),
     "zeCommandListClose": (Handle,),
     "zeCommandListReset": (Handle,),
     "zeCommandListDestroy": (Handle,),
@@ -223,6 +225,7 @@ QUEUE_SIGNATURES: dict[str, tuple[Any, ...]] = {
     "zeKernelSetArgumentValue": (Handle, c_uint32, c_size_t, c_void_p),
     "zeKernelSetGroupSize": (Handle, c_uint32, c_uint32, c_uint32),
     "zeDeviceGetStatus": (Handle,),
+    "zeDriverGetLastErrorDescription": (Handle, POINTER(c_char_p)),
 }
 """The functions that the queue calls from C++."""
 
@@ -244,7 +247,6 @@ SIGNATURES: dict[str, tuple[Any, ...]] = QUEUE_SIGNATURES | {
     "zeContextCreate": (Handle, POINTER(ContextDesc), Out),
     "zeContextGetStatus": (Handle,),
     "zeContextDestroy": (Handle,),
-    "zeCommandListCreateImmediate": (Handle, Handle, POINTER(CommandQueueDesc), Out),
     "zeCommandListGetContextHandle": (Handle, Out),
     "zeCommandListGetDeviceHandle": (Handle, Out),
     "zeCommandListIsImmediate": (Handle, POINTER(c_ubyte)),
@@ -268,6 +270,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = QUEUE_SIGNATURES | {
 
 SINCE = {
     "zeCommandListHostSynchronize": (1, 6),
+    "zeDriverGetLastErrorDescription": (1, 6),
     "zeCommandListGetContextHandle": (1, 9),
     "zeCommandListGetDeviceHandle": (1, 9),
     "zeCommandListIsImmediate": (1, 9),

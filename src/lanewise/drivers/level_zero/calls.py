@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctypes import c_uint32
+from ctypes import c_char_p, c_uint32
 from typing import Any
 
 from lanewise.drivers.faults import CheckedApi, Statuses
@@ -13,6 +13,7 @@ from lanewise.drivers.level_zero.binding import (
     Result,
     Tagged,
     describe,
+    version_of,
 )
 
 NO_ROOM = Result.OUT_OF_HOST_MEMORY, Result.OUT_OF_DEVICE_MEMORY
@@ -28,13 +29,20 @@ STATUSES = Statuses(
     ),
 )
 
+_reasons: dict[int, str] = {}
+"""The description that last came with each status."""
+
 
 class Calls(CheckedApi):
-    """`version` is the API version that the driver reports."""
+    """`driver` is a `ze_driver_handle_t`, or 0 for the loader's own calls."""
 
-    def __init__(self, api: Binding, name: str, version: tuple[int, int] = (1, 0)) -> None:
-        super().__init__(name, STATUSES)
-        self.api, self.version = api, version
+    def __init__(self, api: Binding, name: str, driver: int = 0) -> None:
+        super().__init__(name, STATUSES._replace(describe=self._describe))
+        self.api, self.driver, self.version = api, driver, (1, 0)
+        self.reason = ""
+        """The driver's description of the latest failure, for the error that is raised next."""
+        if driver:
+            self.version = version_of(self.get("zeDriverGetApiVersion", driver))
 
     def __call__(self, name: str, *arguments: Any) -> None:
         self.require(name, self.status(name, *arguments))
@@ -45,7 +53,28 @@ class Calls(CheckedApi):
 
     def status(self, name: str, *arguments: Any) -> int:
         self.check()
-        return int(self.api[name](*arguments))
+        if status := int(self.api[name](*arguments)):
+            self.note_reason(status)
+        return status
+
+    def note_reason(self, status: int, noted: bytes = b"") -> None:
+        """Take the description of this thread's failure, or one that a queue has `noted`.
+
+        Most failures of Intel's driver set none, and leave an earlier one in place. So a
+        description that came with another status is stale.
+        """
+        text = c_char_p(noted)
+        if not noted and self.usable and self.has("zeDriverGetLastErrorDescription"):
+            self.api["zeDriverGetLastErrorDescription"](self.driver, text)
+        reason = " ".join((text.value or b"").decode(errors="replace").split())
+        if reason and reason not in _reasons.copy().values():
+            _reasons[status] = reason
+        self.reason = reason
+
+    def _describe(self, status: int) -> str:
+        reason, self.reason = self.reason, ""
+        is_its_own = reason and _reasons.get(status) == reason
+        return f"{describe(status)} ({reason})" if is_its_own else describe(status)
 
     def require(self, action: str, status: int) -> None:
         if status:

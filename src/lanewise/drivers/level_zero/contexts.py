@@ -9,12 +9,7 @@ from functools import cache
 from weakref import WeakValueDictionary
 
 from lanewise._native import Lock
-from lanewise.drivers.level_zero.binding import (
-    RELAXED_LIMITS,
-    Binding,
-    ContextDesc,
-    version_of,
-)
+from lanewise.drivers.level_zero.binding import RELAXED_LIMITS, Binding, ContextDesc
 from lanewise.drivers.level_zero.calls import Calls
 
 
@@ -23,8 +18,7 @@ class Platform:
 
     def __init__(self, api: Binding, handle: int) -> None:
         self.handle = handle
-        self.calls = calls = Calls(api, "a Level Zero driver")
-        calls.version = version_of(calls.get("zeDriverGetApiVersion", handle))
+        self.calls = calls = Calls(api, "a Level Zero driver", handle)
         self.devices: list[int] = calls.each("zeDeviceGet", handle)
         extensions = calls.each("zeDriverGetExtensionProperties", handle)
         self.relaxes_limits = any(each.name == RELAXED_LIMITS for each in extensions)

@@ -85,7 +85,14 @@ class LevelZeroDriver(Driver):
             free = min(free, host.memory_info().free)
         return MemoryInfo(free, total)
 
-    def allocate(self, size: int, memory: Memory) -> int | None:
+    def allocate_polled(self, size: int) -> int | None:
+        """Intel's driver turns the L3 cache off for all of a kernel that gets this as an argument.
+
+        That is why other host memory isn't allocated so.
+        """
+        return self.allocate(size, "host", Flag.HOST_MEM_ALLOC_FLAG_BIAS_UNCACHED)
+
+    def allocate(self, size: int, memory: Memory, host_flags: int = 0) -> int | None:
         # The driver would move a whole shared allocation, which holds many arrays, to the host
         # while a kernel uses a part. The host's memory is slower for the GPU, but is right.
         if memory == "shared" and not self.migrates_memory:
@@ -94,13 +101,13 @@ class LevelZeroDriver(Driver):
         if size > (host.memory_info() if memory == "host" else self.memory_info()).free:
             return None
         with self._context.held():
-            if address := self._allocate(size, memory):
+            if address := self._allocate(size, memory, host_flags):
                 self._context.retain()
                 if memory != "host":
                     self._allocated[address] = size
         return address
 
-    def _allocate(self, size: int, memory: Memory) -> int | None:
+    def _allocate(self, size: int, memory: Memory, host_flags: int) -> int | None:
         platform, device, address = self._context.platform, self._hardware.handle, Handle()
         limit = platform.max_allocation if memory == "host" else self._hardware.max_allocation
         relaxed = binding.RelaxedAllocationLimitsExpDesc(
@@ -108,7 +115,9 @@ class LevelZeroDriver(Driver):
         )
         more = addressof(relaxed) if size > limit and platform.relaxes_limits else None
         on_device, context = binding.DeviceMemAllocDesc(pNext=more), self._context.handle
-        on_host = binding.HostMemAllocDesc(pNext=more if memory == "host" else None)
+        on_host = binding.HostMemAllocDesc(
+            pNext=more if memory == "host" else None, flags=host_flags
+        )
         name, *request = {
             "device": ("zeMemAllocDevice", on_device, size, GRANULE, device),
             "host": ("zeMemAllocHost", on_host, size, GRANULE),

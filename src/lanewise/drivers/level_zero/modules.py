@@ -116,6 +116,8 @@ class Module:
         where = self._context.handle, self._hardware.handle
         status = calls.status("zeModuleCreate", *where, description, module, log)
         text = _take_log(calls, log) if log else ""
+        if status and text.strip():
+            calls.reason = ""  # Intel's description only repeats the log
         try:
             calls.require("building a module", status)
         except DriverError as error:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from contextlib import ExitStack
 from ctypes import addressof
 from functools import partial
+from typing import NoReturn
 
 from lanewise import _native
 from lanewise.drivers.level_zero import binding
@@ -25,6 +26,9 @@ PRIORITIES = {
     0: Flag.COMMAND_QUEUE_PRIORITY_NORMAL,
     1: Flag.COMMAND_QUEUE_PRIORITY_PRIORITY_HIGH,
 }
+"""Before Xe3P, Intel's driver gives the high and the normal priority one hardware queue, and only
+the low one its own. So while a stream above 0 exists, the kernels of those at 0 go to low-priority
+lists. They don't always, as each submission there is a system call."""
 _ELSEWHERE = "is in another context: borrow that with lw.Context.from_native"
 
 # A signal flushes, and a wait invalidates, the caches that the host and the copy engine don't see.
@@ -40,6 +44,7 @@ class Streams:
     def __init__(self, calls: Calls, hardware: Hardware, context: NativeContext) -> None:
         self._calls, self._hardware, self._context = calls, hardware, context
         self._in_order = calls.version >= IN_ORDER_SINCE
+        self._list_flags = Flag.COMMAND_QUEUE_FLAG_IN_ORDER if self._in_order else 0
         self._device: _native.ZeDevice | None = None
         self._queues: dict[int, _native.ZeQueue] = {}
         self._owned: dict[int, tuple[int, int]] = {}
@@ -54,6 +59,7 @@ class Streams:
             "host": binding.HostMemAllocDesc(),
             "list": binding.CommandListDesc(commandQueueGroupOrdinal=hardware.compute.ordinal),
             "fence": binding.FenceDesc(),
+            "low": self._queue_desc(hardware.compute, -1, self._list_flags),
         }
 
     def create(self, priority: int) -> int:
@@ -68,6 +74,7 @@ class Streams:
                 stale = self._queues.get(compute)  # a borrowed one, which its owner has destroyed
                 self._owned[compute] = priority, copy
                 self._queues[compute] = self._connect(compute, copy, self._in_order, priority)
+                self._note_priorities()
             undo.pop_all()
         if stale is not None:
             self._close(stale)
@@ -80,6 +87,7 @@ class Streams:
         with self._context.lock:
             del self._queues[compute]
             priority, copy = self._owned.pop(compute)
+            self._note_priorities()
             try:
                 if len(self._idle[priority]) < IDLE_STREAMS:
                     self._idle[priority].append((compute, copy))
@@ -105,6 +113,10 @@ class Streams:
         for queue in list(self._queues.values()):
             self._calls.require("releasing a graph", queue.forget(graph))
 
+    def _note_priorities(self) -> None:
+        assert self._device is not None
+        self._device.set_urgent(any(priority > 0 for priority, _ in self._owned.values()))
+
     def _check_borrowed(self, stream: int) -> None:
         calls, problem = self._calls, None
         idle = any(stream in pair for pairs in self._idle.values() for pair in pairs)
@@ -128,6 +140,7 @@ class Streams:
         calls, platform, handle = self._calls, self._context.platform, self._hardware.handle
         addresses = {name: calls.api.address(name) for name in QUEUE_SIGNATURES if calls.has(name)}
         addresses |= {name: addressof(each) for name, each in self._descriptions.items()}
+        addresses["driver"] = platform.handle
         peers = [
             each for each in platform.devices if each != handle and platform.are_peers(handle, each)
         ]
@@ -139,8 +152,9 @@ class Streams:
         assert self._device is not None
         hardware = self._hardware
         pattern_bytes = hardware.copy.pattern_bytes if hardware.copy else 0
-        lists = compute, copy, pattern_bytes, in_order, addressof(self._for_graphs[priority])
-        raise_status = partial(self._calls.raise_status, "queued work")
+        for_graphs = addressof(self._for_graphs[priority])
+        lists = compute, copy, pattern_bytes, in_order, for_graphs, priority == 0
+        raise_status = partial(_raise_status, self._calls, self._device)
         max_groups = hardware.limits.max_groups
         queue = _native.ZeQueue(raise_status, self._device, lists, max_groups, GRID_SIZE)
         self._calls.queues[id(queue)] = queue
@@ -156,9 +170,8 @@ class Streams:
 
     def _create_lists(self, priority: int) -> tuple[int, int]:
         def create(engine: Engine, priority: int) -> int:
-            flags = Flag.COMMAND_QUEUE_FLAG_IN_ORDER if self._in_order else 0
             where = self._context.handle, self._hardware.handle
-            description = self._queue_desc(engine, priority, flags)
+            description = self._queue_desc(engine, priority, self._list_flags)
             return self._calls.get("zeCommandListCreateImmediate", *where, description)
 
         compute = create(self._hardware.compute, priority)
@@ -187,3 +200,8 @@ class Streams:
         device, self._device = self._device, None
         assert device is not None
         self._calls.require("destroying events", device.close())
+
+
+def _raise_status(calls: Calls, device: _native.ZeDevice, status: int) -> NoReturn:
+    calls.note_reason(status, device.take_reason())
+    calls.raise_status("queued work", status)

@@ -24,9 +24,12 @@ class Services:
         self._buffer: HostcallBuffer | None = None
 
     def area(self, key: Hashable, size: int, memory: Memory = "device", clear: bool = True) -> int:
-        """The address of the memory for `key`. The caller holds `process.exclusive`."""
+        """The address of the memory for `key`. The caller holds `process.exclusive`.
+
+        An area is in host memory only so that the host and kernels can poll it.
+        """
         if key not in self._areas:
-            address = self._devctx.allocate_unpooled(size, memory)
+            address = self._devctx.allocate_unpooled(size, memory, polled=memory == "host")
             with ExitStack() as undo:
                 undo.callback(self._devctx.driver.free, address, memory)
                 if clear:

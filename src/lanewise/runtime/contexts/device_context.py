@@ -151,10 +151,14 @@ class DeviceContext(StreamOwner):
             fast_pools[self] = own.returned, self.keep_alive, own.usage
         return stream
 
-    def allocate_unpooled(self, size: int, memory: Memory) -> int:
-        if (address := self.driver.allocate(size, memory)) is None:
+    def allocate_unpooled(self, size: int, memory: Memory, polled: bool = False) -> int:
+        def allocate() -> int | None:
+            driver = self.driver
+            return driver.allocate_polled(size) if polled else driver.allocate(size, memory)
+
+        if (address := allocate()) is None:
             reclaim(self.device, memory)
-            address = self.driver.allocate(size, memory)
+            address = allocate()
         if address is None:
             raise OutOfMemoryError(f"{self} has no room for {size:,} bytes of {memory} memory")
         return address

@@ -30,8 +30,8 @@ class StreamOwner:
         return str(self.device)
 
     @abstractmethod
-    def allocate_unpooled(self, size: int, memory: Memory) -> int:
-        """Memory straight from the driver."""
+    def allocate_unpooled(self, size: int, memory: Memory, polled: bool = False) -> int:
+        """Memory straight from the driver. Only host memory can be `polled`."""
 
     @abstractmethod
     def allocate_idle(self, size: int, staging: bool) -> Storage:

@@ -73,6 +73,10 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
         """Back off after a failed compare-and-swap or lock, to reduce contention."""
         self.pause(attempts)
 
+    def store_for_host(self, value: Operand, pointer: Operand) -> None:
+        """A store that the host must see once a system-scope fence has followed it."""
+        self.store(value, pointer)
+
     def shared(self, allocation: ir.Allocation) -> Operand:
         name = f"@shared.{allocation.offset}"
         array = f"addrspace(3) global [{allocation.size} x i8] undef, align 16"
@@ -333,6 +337,6 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
                     index = self.index(axis) if has_axis else self.constant(I64, 0)
                     words[failures.POSITION_WORD + axis] = index
                 for k, word in words.items():
-                    self.store(word, self.offset(report, 8 * k))
+                    self.store_for_host(word, self.offset(report, 8 * k))
                 self.fence()
                 self.atomic(ops.STORE, I64, report, [self.convert("ptrtoint", state, I64)])

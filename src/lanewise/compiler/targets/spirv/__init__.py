@@ -58,7 +58,9 @@ class Spirv:
         # A driver may assign a multi-axis group to subgroups in any order, so launch it flat.
         has_subgroups = any(ir.operations(kernel.body, ops.BALLOT, ops.SHUFFLE))
         module = SpirvModule(TRIPLE, POINTER_TYPES)
-        features = Features(self.subgroup_size, self.has_atomic64, flat_groups=has_subgroups)
+        fences = ir.operations(kernel.roots, ops.FENCE)
+        calls_host = any(fence.flag is ir.Flag.SYSTEM for fence in fences)
+        features = Features(self.subgroup_size, self.has_atomic64, has_subgroups, calls_host)
         function = SpirvEmitter(module, kernel, options, features)
         function.run()
         parameters = *function.declared_parameters(), *function.extra_parameters

@@ -3,6 +3,11 @@
 LLVM 22's back end turns atomic loads and stores into plain ones, and its fences order no memory.
 SPIR-V has no atomics below 32 bits, and its extension for float minimum and maximum leaves NaN
 unclear, so those are compare-and-swap loops on a whole word.
+
+No fence reaches the host: Intel's compiler gives `CrossDevice` the scope of the GPU, which leaves
+the L3 cache as it is. So accesses that the host must see, or that must see the host's writes, are
+`Nontemporal`, which that compiler takes as uncached in L1 and L3. Chips before Arc have no such
+controls, and rely on the uncached hostcall buffer of `drivers/level_zero/`.
 """
 
 from __future__ import annotations
@@ -21,6 +26,7 @@ _SCOPES = {SYSTEM: 0, DEVICE: 1, GROUP: 2}
 _RELAXED = 0
 ORDERS_ALL = 0x10 | 0x100 | 0x200
 """Sequentially consistent, for shared and global memory."""
+_UNCACHED = "!nontemporal !{i32 1}"
 
 _INSTRUCTIONS = {
     ops.LOAD: "Load",
@@ -39,6 +45,31 @@ class AtomicEmitter(CallEmitter):
 
     def fence(self, scope: str = SYSTEM, order: str = "") -> None:
         self.instruction("MemoryBarrier", ir.VOID, _SCOPES[scope], ORDERS_ALL)
+
+    def load(self, type: Type, pointer: Operand, lanes: int = 0, alignment: int = 0) -> Operand:
+        # The host changes arrays, but no address that a kernel loads.
+        if self.chip.calls_host and pointer.type is ir.GLOBAL and type is not ir.GLOBAL:
+            return self._load_uncached(type, pointer, alignment)
+        return super().load(type, pointer, lanes, alignment)
+
+    def store(self, value: Operand, pointer: Operand, alignment: int = 0) -> None:
+        if self.chip.calls_host and pointer.type is ir.GLOBAL:
+            self.store_for_host(value, pointer, alignment)
+        else:
+            super().store(value, pointer, alignment)
+
+    def _load_uncached(self, type: Type, pointer: Operand, alignment: int = 0) -> Operand:
+        source = f"{pointer}, align {alignment or type.size}, {_UNCACHED}"
+        if type.size < 8:
+            return self.emit(type, 0, f"load volatile {self.module.type(type)}, {source}")
+        # For Arc A, Intel's driver 22.43 makes this of a 64-bit load too, but drops `Nontemporal`.
+        halves = self.emit(U32, 2, f"load volatile <2 x i32>, {source}")
+        return self.emit(type, 0, f"bitcast {halves} to {self.module.type(type)}")
+
+    def store_for_host(self, value: Operand, pointer: Operand, alignment: int = 0) -> None:
+        """Volatile, or Intel's compiler may merge it with another store and drop `Nontemporal`."""
+        stored = f"{value}, {pointer}, align {alignment or value.type.size}"
+        self.append(f"store volatile {stored}, {_UNCACHED}")
 
     def atomic(
         self, kind: Opcode, type: Type, pointer: Operand, values: list[Operand], scope: str = ""
@@ -64,13 +95,12 @@ class AtomicEmitter(CallEmitter):
     ) -> Operand:
         """A GPU may lack atomics on host memory, but an aligned access doesn't tear."""
         if kind is ops.STORE:
-            self.append(f"store volatile {values[0]}, {pointer}, align {type.size}")
+            self.store_for_host(values[0], pointer)
             self.fence(SYSTEM)
             return values[0]
         assert kind is ops.LOAD
         self.fence(SYSTEM)
-        loaded = f"load volatile {self.module.type(type)}, {pointer}, align {type.size}"
-        return self.emit(type, 0, loaded)
+        return self._load_uncached(type, pointer)
 
     def _subword(
         self, kind: Opcode, type: Type, pointer: Operand, values: list[Operand], scope: str

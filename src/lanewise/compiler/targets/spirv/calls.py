@@ -22,6 +22,8 @@ class Features(NamedTuple):
     subgroup_size: int
     has_atomic64: bool
     flat_groups: bool
+    calls_host: bool
+    """Whether the host may read and write the kernel's arrays while the kernel runs."""
 
 
 class CallEmitter(SimtEmitter[Features]):
