@@ -1,4 +1,5 @@
-// Stands in for NVIDIA's driver: one GPU whose memory is the host's, and which runs no kernel.
+// Stands in for NVIDIA's driver: a GPU whose memory is the host's, and which runs no kernel.
+// FAKE_GPUS=2 adds another, and with FAKE_PEERS=1 they can reach each other's memory.
 // FAKE_VERSION, FAKE_CHIP and FAKE_CONCURRENT describe it. FAKE_CAPTURING=1 has every stream
 // captured, and FAKE_CAPTURE_ELSEWHERE=1 some other one. FAKE_FAIL="name status" makes one function
 // fail, and fake_fail_call(n) makes the nth call from now fail. fake_objects() counts what is yet
@@ -23,6 +24,7 @@ size_t allocated = 0;
 std::atomic<long> countdown = 0, objects = 0, handles = 4096;
 const char* failed = "";
 constexpr size_t capacity = 64 << 20;
+const auto second_gpu = CUcontext(64);
 
 int setting(const char* name, int otherwise) {
     return getenv(name) ? atoi(getenv(name)) : otherwise;
@@ -120,12 +122,18 @@ CUresult cuInit(unsigned) CALL(false)
 CUresult cuDriverGetVersion(int* version) CALL(false, *version = setting("FAKE_VERSION", 12000))
 CUresult cuGetErrorName(CUresult, const char** name) CALL(false, *name = "FAKE_ERROR")
 CUresult cuGetErrorString(CUresult, const char** text) CALL(false, *text = "as asked")
-CUresult cuDeviceGetCount(int* count) CALL(false, *count = 1)
-CUresult cuDeviceGet(CUdevice* device, int) CALL(false, *device = 0)
+CUresult cuDeviceGetCount(int* count) CALL(false, *count = setting("FAKE_GPUS", 1))
+CUresult cuDeviceGet(CUdevice* device, int ordinal) CALL(false, *device = ordinal)
 CUresult cuDeviceGetName(char* name, int, CUdevice) CALL(false, strcpy(name, "Fake GPU"))
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice)
     CALL(false, *value = attribute(which))
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) CALL(false, *context = CUcontext(8))
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device)
+    CALL(false, *context = device ? second_gpu : CUcontext(8))
+CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer)
+    CALL(false, *can = device != peer && setting("FAKE_PEERS", 0))
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned)
+    CALL(true, printf("%d maps %d\n", contexts.back() == second_gpu, peer == second_gpu),
+         fflush(stdout))
 CUresult cuCtxGetCurrent(CUcontext* context)
     CALL(false, *context = contexts.empty() ? nullptr : contexts.back())
 CUresult cuCtxPushCurrent(CUcontext context) CALL(false, contexts.push_back(context))
@@ -142,7 +150,7 @@ CUresult cuMemHostRegister(void*, size_t size, unsigned)
 CUresult cuMemHostUnregister(void*) CALL(true, puts("unregistered"), fflush(stdout), --objects)
 CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* host, unsigned)
     CALL(true, *address = CUdeviceptr(host))
-CUresult cuCtxGetDevice(CUdevice* device) CALL(true, *device = contexts.back() == CUcontext(64))
+CUresult cuCtxGetDevice(CUdevice* device) CALL(true, *device = contexts.back() == second_gpu)
 CUresult cuCtxSynchronize() CALL(true, puts("synchronized"), fflush(stdout))
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* other)
     CALL(false, std::swap(*other, mode))

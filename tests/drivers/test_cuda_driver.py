@@ -93,6 +93,71 @@ def test_a_driver_with_no_gpu_gives_no_warning(run):
     assert run("print(*lw.devices())", FAKE_FAIL="cuInit 100") == ("cpu:0\n", "")
 
 
+@pytest.mark.parametrize(
+    ("settings", "maps"),
+    [
+        ({"FAKE_PEERS": "1"}, True),
+        ({}, False),
+        ({"FAKE_PEERS": "1", "FAKE_FAIL": "cuCtxEnablePeerAccess 704"}, False),
+        ({"FAKE_PEERS": "1", "FAKE_FAIL": "cuCtxEnablePeerAccess 711"}, False),
+    ],
+    ids=["peers", "no peers", "enabled by another library", "too many peers"],
+)
+def test_peer_access_is_enabled_once_by_the_first_copy_that_gains_by_it(run, settings, maps):
+    program = """
+        x = lw.asarray(np.arange(4, dtype="i4"), device="cuda:0")
+        y = lw.zeros(4, "i4", device="cuda:1")
+        y[...] = lw.ones(4, "i4", device="cuda:0", memory="host")
+        print(x.copy().to("cpu").to("cuda:1").numpy(), y.numpy())
+        for _ in range(2):
+            y[...] = x
+            print(y.numpy())
+        print(y.to("cuda:0").numpy())
+    """
+    there, back = ("1 maps 0\n", "0 maps 1\n") if maps else ("", "")
+    expected = f"[0 1 2 3] [1 1 1 1]\n{there}[0 1 2 3]\n[0 1 2 3]\n{back}[0 1 2 3]\n"
+    assert run(program, FAKE_GPUS="2", **settings) == (expected, "")
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_an_array_is_exported_with_its_own_gpu_as_its_library_s_current_one(run, library):
+    program = f"""
+        import contextlib, sys
+        from types import SimpleNamespace as Names
+
+        current = [0]
+
+        @contextlib.contextmanager
+        def on(number):
+            current.append(number)
+            yield
+            current.pop()
+
+        class Theirs:
+            is_cuda, device = True, property(lambda _: on(1))
+            is_conj = is_neg = lambda _: False
+            get_device, __dlpack_device__ = lambda _: 1, lambda _: (2, 1)
+
+            def __dlpack__(self, **request):
+                if current[-1] != 1:
+                    raise BufferError("it isn't on the current device")
+                return ours.__dlpack__(stream=-1)
+
+        stream = lambda *_: Names(cuda_stream=0, ptr=0, is_capturing=bool)
+        cuda = Names(device=on, current_stream=stream, get_current_stream=stream)
+        cuda.is_initialized = bool
+        autograd = Names(graph=Names(increment_version=id))
+        module = Names(Tensor=Theirs, ndarray=Theirs, cuda=cuda, autograd=autograd, _C=None)
+        sys.modules["{library}"] = module
+        ours = lw.full(2, 7, "i4", device="cuda:1")
+        imported = lw.from_dlpack(Theirs())
+        print(imported.device, imported.numpy(), current)
+        with lw.device("cuda:1"):
+            in_groups[1, 2](Theirs())
+    """
+    assert run(program, FAKE_GPUS="2") == ("cuda:1 [7 7] [0]\n1x1x1/2x1x1\n", "")
+
+
 def test_an_index_space_is_covered_by_grids_that_fit(run):
     output, _ = run("over.over((13, 200))(lw.empty((13, 200)))")
     assert output.split() == [f"{grid}x1/64x4x1" for grid in ("3x3", "1x3", "3x1", "1x1")]

@@ -6,7 +6,7 @@ import copy
 import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import c_int, c_size_t, c_void_p
 from functools import cached_property, partial
 
@@ -14,7 +14,7 @@ from lanewise.drivers import binaries, host
 from lanewise.drivers.cuda_binding import CUDA, LIBRARY, Binding, Flag, FunctionAttribute, Result
 from lanewise.drivers.gpu import GpuDriver, GpuLibrary, discover_gpus, no_driver
 from lanewise.drivers.protocol import Discovery, Driver, Loaded
-from lanewise.errors import DriverError, Error, error_of
+from lanewise.errors import DriverError, Error, OutOfMemoryError, error_of
 
 OLDEST_DRIVER = 12_000
 OLDEST_CHIP = 60
@@ -44,6 +44,8 @@ class CudaDriver(GpuDriver):
     def __init__(self, api: Binding, ordinal: int, version: int) -> None:
         super().__init__(api, ordinal)
         self._version = version
+        self._peers: set[int] = set()
+        """The other GPUs' contexts that `enable_peer_access` has seen."""
         major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
         chip = 10 * major + self._attribute("COMPUTE_CAPABILITY_MINOR")
         if chip < OLDEST_CHIP:
@@ -56,12 +58,23 @@ class CudaDriver(GpuDriver):
 
     def borrow(self, context: int) -> Driver:
         borrowed = copy.copy(self)
-        borrowed._context, borrowed.queues = context, {}
+        borrowed._context, borrowed.queues, borrowed._peers = context, {}, set()
         with borrowed._current():
             if borrowed._get("cuCtxGetDevice") != self._device:
                 message = f"the context {context:#x} is another GPU's, and not {self.name}'s"
                 raise error_of(Error, ValueError, message)
         return borrowed
+
+    def enable_peer_access(self, other: Driver) -> None:
+        if not isinstance(other, CudaDriver) or other._context in self._peers:
+            return
+        devices = self._device, other._device
+        if self._device != other._device and self._get("cuDeviceCanAccessPeer", *devices):
+            # It may be enabled already, or a GPU may have too many peers. A copy works either way.
+            with self._current(), suppress(DriverError, OutOfMemoryError):
+                self._call("cuCtxEnablePeerAccess", other._context, 0)
+            self.check()
+        self._peers.add(other._context)
 
     def load(self, binary: bytes) -> CudaLibrary:
         names = binaries.check_for_cuda(binary)

@@ -30,9 +30,9 @@ _RENAMED = {
     "cuLaunchCooperativeKernel": "hipModuleLaunchCooperativeKernel",
 }
 _UNSHARED = """
-    cuCtxGetCurrent cuCtxGetDevice cuCtxPopCurrent_v2 cuCtxPushCurrent_v2 cuDriverGetVersion
-    cuEventQuery cuFuncGetParamInfo cuFuncSetAttribute cuLaunchKernelEx cuMemcpyAsync
-    cuModuleLoadDataEx cuOccupancyMaxPotentialBlockSize
+    cuCtxEnablePeerAccess cuCtxGetCurrent cuCtxGetDevice cuCtxPopCurrent_v2 cuCtxPushCurrent_v2
+    cuDeviceCanAccessPeer cuDriverGetVersion cuEventQuery cuFuncGetParamInfo cuFuncSetAttribute
+    cuLaunchKernelEx cuMemcpyAsync cuModuleLoadDataEx cuOccupancyMaxPotentialBlockSize
 """
 NAMES = {
     name: _RENAMED.get(name, "hip" + name.removeprefix("cu").removesuffix("_v2"))

@@ -131,6 +131,14 @@ class Driver(Protocol):
         """Whether its streams can wait for the other's events, and copy from the other's memory."""
         return type(other) is type(self)
 
+    def enable_peer_access(self, other: Driver) -> None:
+        """Let its copies reach the other's memory directly, if the two devices can do that.
+
+        That makes each later allocation on the other slower, so it waits until a copy needs it.
+        HIP needs no such step, as it maps just the two allocations of a copy by itself.
+        """
+        return None
+
     def synchronize(self) -> None:
         """Wait for the work that other libraries have queued."""
         return None

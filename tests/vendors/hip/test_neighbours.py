@@ -5,6 +5,7 @@ objects that make HIP's calls as they do.
 import ctypes
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,6 +25,8 @@ def double(x):
 
 class Tensor:
     """Lends one of our arrays, and notes the streams that it is asked to hand it to."""
+
+    device = nullcontext()
 
     def __init__(self, array, device=(ROCM, 0)):
         self.array, self.streams = array, []
@@ -73,6 +76,7 @@ def library(request, monkeypatch, hip):
     stream = SimpleNamespace(cuda_stream=0, ptr=0, is_capturing=is_capturing)
     cuda = SimpleNamespace(current_stream=lambda _: stream, get_current_stream=lambda *_: stream)
     cuda.is_initialized, cuda.is_current_stream_capturing = lambda: True, is_capturing
+    cuda.device = nullcontext
     module = SimpleNamespace(cuda=cuda, ndarray=Tensor, Tensor=TorchTensor, strided="strided")
     module.nn = module.version = module._C = SimpleNamespace(Parameter=None, hip="6.3")
     module.autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version))

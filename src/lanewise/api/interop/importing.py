@@ -6,6 +6,7 @@ import ctypes
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, cast
 
@@ -98,10 +99,11 @@ def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     elif not devctx.on_host:
         null = devctx.driver.dlpack_stream
         request["stream"] = NO_STREAM if launch_follows else devctx.current_stream().handle or null
-    try:
-        capsule = value.__dlpack__(max_version=(1, 0), **request)
-    except TypeError:  # from before DLPack 1.0
-        capsule = value.__dlpack__(**request)
+    with _producer_device(value):
+        try:
+            capsule = value.__dlpack__(max_version=(1, 0), **request)
+        except TypeError:  # from before DLPack 1.0
+            capsule = value.__dlpack__(**request)
     if (parts := _native.from_capsule(capsule)) is None:
         raise BufferError(f"its __dlpack__ gave {capsule!r}, and no unused capsule of DLPack 1")
     owner, address, (code, bits, lanes), shape, steps, flags = parts
@@ -183,6 +185,20 @@ def _is_immutable(value: object) -> bool:
     return type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
 
 
+def _producer_device(value: Any) -> Any:
+    """Makes an array's GPU its producer's current one.
+
+    PyTorch exports from no other, and CuPy would have us wait for a stream of the wrong GPU.
+    """
+    if pytorch.is_tensor(value) and value.is_cuda:
+        return sys.modules["torch"].cuda.device(value.get_device())
+    return value.device if _is_cupy(value) else nullcontext()
+
+
+def _is_cupy(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 def _producer_stream(value: Any, devctx: DeviceContext) -> borrowed_memory.OwnerStream | None:
     """Gets the stream on which a GPU array's producer may use it next, unless it is immutable."""
     if not hasattr(value, "__dlpack__"):
@@ -197,8 +213,8 @@ def _producer_stream(value: Any, devctx: DeviceContext) -> borrowed_memory.Owner
             return cast("borrowed_memory.OwnerStream", wait)
     elif pytorch.is_tensor(value):
         return pytorch.current_stream(devctx.driver.dlpack_device[1])
-    elif (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
-        number = devctx.driver.dlpack_device[1]
+    elif _is_cupy(value):
+        cupy, number = sys.modules["cupy"], devctx.driver.dlpack_device[1]
         return lambda: cupy.cuda.get_current_stream(number).ptr
     return None if _is_immutable(value) else _unknown_stream
 

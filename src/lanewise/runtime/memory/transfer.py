@@ -39,6 +39,9 @@ def duplicate(stream: StreamImpl, source: View, allocator: Allocator) -> View:
 def copy_range(stream: StreamImpl, destination: View, source: View) -> None:
     """Copy all bytes within the source's bounds to the destination's, which are as far apart."""
     (target, _), (begin, end) = destination._bounds, source._bounds
+    for view in (source, destination):
+        if view._devctx is not stream.devctx and memory_of(view) == "device":
+            stream.driver.enable_peer_access(view._devctx.driver)
     stream.submit(Command(Kind.COPY, [target, begin, end - begin]), [source], [destination])
 
 
