@@ -86,6 +86,20 @@ MemRef1d<int32_t> mgpuMemGetDeviceMemRef1dInt32(Pointer, Pointer aligned, int64_
     return {(int32_t*)result, (int32_t*)result, offset, size, stride};
 }
 
+// The enums are CUDA's. MLIR passes them as 64 bits, and C as 32.
+void mgpuTensorMapEncodeTiled(Pointer map, int32_t type, uint32_t rank, Pointer address,
+                              Pointer sizes, Pointer strides, Pointer box, Pointer element_strides,
+                              int32_t interleave, int32_t swizzle, int32_t l2, int32_t fill) {
+    FORWARD(map, type, rank, address, sizes, strides, box, element_strides, interleave, swizzle, l2,
+            fill);
+}
+Pointer mgpuTensorMapEncodeTiledMemref(int64_t rank, Pointer descriptor, int32_t type,
+                                       int32_t interleave, int32_t swizzle, int32_t l2,
+                                       int32_t fill, Pointer box) {
+    FORWARD(rank, descriptor, type, box, interleave, swizzle, l2, fill);
+    return result;
+}
+
 void mgpuSetDefaultDevice(int32_t index) {
     FORWARD(index);
     if (result) thread_device = index;

@@ -198,6 +198,16 @@ CUresult cuOccupancyMaxPotentialBlockSize(int* groups, int* size, CUfunction, CU
 CUresult cuLaunchCooperativeKernel(CUfunction, unsigned gx, unsigned, unsigned, unsigned x, unsigned,
                                    unsigned, unsigned, CUstream, void** parameters)
     CALL(true, printf("together %u/%u: %d\n", gx, x, *(int*)parameters[1]), fflush(stdout))
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void*,
+                                const cuuint64_t* sizes, const cuuint64_t* strides,
+                                const cuuint32_t* box, const cuuint32_t* steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion l2, CUtensorMapFloatOOBfill fill)
+    CALL(true, if (size_t(map) % alignof(CUtensorMap)) return CUDA_ERROR_INVALID_VALUE;
+         memset(map, 7, sizeof *map), printf("map %d %d%d%d%d", type, interleave, swizzle, l2, fill);
+         for (unsigned k = 0; k < rank; ++k)
+             printf(", %u/%u of %lu by %lu", box[k], steps[k], sizes[k], k ? strides[k - 1] : 0);
+         puts(""), fflush(stdout))
 CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction, void** parameters, void** extra)
     CALL(true, if (!parameters) return print_plain(*launch, extra);
          print(*launch), printf(": %d\n", *(int*)parameters[1]), fflush(stdout))

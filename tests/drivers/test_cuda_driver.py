@@ -492,3 +492,35 @@ def test_an_event_is_done_once_its_stream_has_been_waited_for(run):
         event.synchronize(timeout=0)
     """
     assert run(program, FAKE_FAIL="cuEventQuery 600") == ("True\n", "")  # that is, not ready
+
+
+TENSOR_MAP = f"""
+    import sys
+    sys.path.append({str(Path(__file__).parents[1])!r})
+    from mgpu.abi import download, mgpu
+    from mgpu.test_tensor_maps import memref_map
+
+    x, layout = mgpu.MemAlloc(1 << 16, None, 0), dict(swizzle=3, l2=2, fill=1)
+    for _ in range(2):
+        if found := memref_map(x, (5, 40, 72), (3200, 80, 1), (2, 16, 32), **layout):
+            print(download(found, 128, None, np.uint8) == [7] * 128)
+    attempt(lw.mlir.check)
+"""
+
+
+def test_a_memref_s_tensor_map_is_encoded_once_and_put_on_the_gpu(run):
+    assert run(TENSOR_MAP, FAKE_CHIP="90")[0].splitlines() == [
+        "map 7 0321, 32/1 of 72 by 0, 16/1 of 40 by 320, 2/1 of 5 by 12800",
+        *["True"] * 2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"FAKE_CHIP": "89"}, "need an NVIDIA GPU from sm_90, and cuda:0 is Fake GPU"),
+        ({"FAKE_CHIP": "90", "FAKE_FAIL": "cuTensorMapEncodeTiled 1"}, "Tiled failed on Fake GPU"),
+    ],
+)
+def test_a_tensor_map_that_can_t_be_made_is_an_error(run, settings, cause):
+    assert cause in run(TENSOR_MAP, **settings)[0]

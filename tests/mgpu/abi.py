@@ -42,6 +42,8 @@ SIGNATURES = {
     "MemHostUnregisterMemRef": (None, i64, p, i64),
     "MemGetDeviceMemRef1dFloat": (MemRef, p, p, i64, i64, i64),
     "MemGetDeviceMemRef1dInt32": (MemRef, p, p, i64, i64, i64),
+    "TensorMapEncodeTiled": (None, p, c_int32, c_int32, *[p] * 5, *[c_int32] * 4),
+    "TensorMapEncodeTiledMemref": (p, i64, p, *[i64] * 5, p),
     "SetDefaultDevice": (None, c_int32),
 }
 

@@ -1,4 +1,5 @@
 import ctypes
+import struct
 import subprocess
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ class StandIn(CpuDriver):
         super().__init__(threads=2)
         self.features -= {"host_memory"}
         self._kernels, self._registers, self.loads = kernels, registers, []
+        self.has_tensor_maps = registers
 
     def load(self, binary):
         self.loads.append(binary)
@@ -30,9 +32,12 @@ class StandIn(CpuDriver):
     def register_host(self, address, size):
         return address if self._registers else None
 
+    def encode_tensor_map(self, tensor):
+        return struct.pack("4Q96x", tensor.address, *tensor.shape, *tensor.strides)
+
 
 class Kernels:
-    names = "add", "keep", "meet"
+    names = "add", "keep", "meet", "transpose_kernel"
 
     def __init__(self, library):
         self._library = library
@@ -76,7 +81,7 @@ def ptx():
 def kernels(gpu, ptx):
     module = mgpu.ModuleLoadJIT(ptx, 2)
     find = partial(mgpu.ModuleGetFunction, module)
-    yield SimpleNamespace(**{name: find(name.encode()) for name in Kernels.names})
+    yield SimpleNamespace(**{name: find(name.encode()) for name in Kernels.names[:3]})
     mgpu.ModuleUnload(module)
 
 

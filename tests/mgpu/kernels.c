@@ -23,3 +23,23 @@ void meet(struct Meet* p) {
     for (time_t end = time(0) + 20; !*p->other && time(0) < end;) sched_yield();
     *p->mine = *p->other ? 2 : 1;
 }
+
+// The stand-in's tensor map of rank 2, and the kernel of tensor_map.mlir. One group does it all.
+struct Map { char* address; uint64_t columns, rows, stride; };
+struct Transpose {
+    int64_t constants[3];
+    struct Map* map;
+    int64_t patience;
+    float *allocated, *out;
+    int64_t offset, columns, rows, stride, one;
+};
+
+void transpose_kernel(struct Transpose* p, int64_t begin) {
+    struct Map map = *p->map;
+    for (int64_t row = 0; !begin && row < p->rows; ++row)
+        for (int64_t column = 0; column < p->columns; ++column) {
+            int is_inside = row < map.rows && column < map.columns;
+            float* line = (float*)(map.address + row * map.stride);
+            p->out[column * p->stride + row] = is_inside ? line[column] : 0;
+        }
+}

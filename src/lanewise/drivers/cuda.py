@@ -7,13 +7,13 @@ import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from ctypes import c_int, c_size_t, c_void_p
+from ctypes import c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cached_property, partial
 
 from lanewise.drivers import binaries, host
 from lanewise.drivers.cuda_binding import CUDA, LIBRARY, Binding, Flag, FunctionAttribute, Result
 from lanewise.drivers.gpu import GpuDriver, GpuLibrary, discover_gpus, no_driver
-from lanewise.drivers.protocol import Discovery, Driver, Loaded
+from lanewise.drivers.protocol import TENSOR_MAP_BYTES, Discovery, Driver, Loaded, TiledTensor
 from lanewise.errors import DriverError, Error, OutOfMemoryError, error_of
 
 OLDEST_DRIVER = 12_000
@@ -51,7 +51,7 @@ class CudaDriver(GpuDriver):
         if chip < OLDEST_CHIP:
             raise DriverError(f"{self.name} is sm_{chip}, and sm_{OLDEST_CHIP} or later is needed")
         self.target = f"sm_{chip}"
-        self.launches_clusters = chip >= 90
+        self.launches_clusters = self.has_tensor_maps = chip >= 90
         self.limits = self._read_limits(
             argument_bytes=32_000 if version >= 12_010 and chip >= 70 else 4096
         )
@@ -105,6 +105,17 @@ class CudaDriver(GpuDriver):
             request = kernel.handle, None, shared_bytes, max_group_size
             self._call("cuOccupancyMaxPotentialBlockSize", groups, size, *request)
         return groups.value, size.value
+
+    def encode_tensor_map(self, tensor: TiledTensor) -> bytes:
+        data_type, address, shape, strides, box, steps, *layout = tensor
+        rank, room = len(shape), ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
+        aligned = ctypes.addressof(room) + -ctypes.addressof(room) % TENSOR_MAP_BYTES
+        wide = [(c_uint64 * rank)(*each) for each in (shape, strides)]
+        narrow = [(c_uint * rank)(*each) for each in (box, steps)]
+        with self._current():
+            request = data_type, rank, address, *wide, *narrow, *layout
+            self._call("cuTensorMapEncodeTiled", aligned, *request)
+        return ctypes.string_at(aligned, TENSOR_MAP_BYTES)
 
     @cached_property
     def _context(self) -> int:

@@ -78,6 +78,10 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuFuncSetAttribute": (Handle, c_int, c_int),
     "cuFuncGetParamInfo": (Handle, c_size_t, POINTER(c_size_t), POINTER(c_size_t)),  # from 12.4
     "cuOccupancyMaxPotentialBlockSize": (*[POINTER(c_int)] * 2, Handle, c_void_p, c_size_t, c_int),
+    "cuTensorMapEncodeTiled": (
+        *(c_void_p, c_int, c_uint, c_void_p),
+        *(*[POINTER(ctypes.c_uint64)] * 2, *[POINTER(c_uint)] * 2, *[c_int] * 4),
+    ),
     "cuLaunchKernel": (Handle, *[c_uint] * 7, Handle, POINTER(c_void_p), POINTER(c_void_p)),
     "cuLaunchCooperativeKernel": (Handle, *[c_uint] * 7, Handle, POINTER(c_void_p)),
     "cuLaunchKernelEx": (c_void_p, Handle, POINTER(c_void_p), POINTER(c_void_p)),

@@ -33,6 +33,7 @@ _UNSHARED = """
     cuCtxEnablePeerAccess cuCtxGetCurrent cuCtxGetDevice cuCtxPopCurrent_v2 cuCtxPushCurrent_v2
     cuDeviceCanAccessPeer cuDriverGetVersion cuEventQuery cuFuncGetParamInfo cuFuncSetAttribute
     cuLaunchKernelEx cuMemcpyAsync cuModuleLoadDataEx cuOccupancyMaxPotentialBlockSize
+    cuTensorMapEncodeTiled
 """
 NAMES = {
     name: _RENAMED.get(name, "hip" + name.removeprefix("cu").removesuffix("_v2"))

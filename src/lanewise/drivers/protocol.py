@@ -14,6 +14,9 @@ from lanewise.errors import DriverError
 Axes: TypeAlias = tuple[int, int, int]
 Memory: TypeAlias = Literal["device", "host", "shared"]
 
+TENSOR_MAP_BYTES = 128
+"""A tensor map's size, and its alignment."""
+
 
 @dataclass(frozen=True)
 class HardwareLimits:
@@ -83,6 +86,22 @@ class Discovery(NamedTuple):
     """The vendor's driver and its version, for a bug report."""
 
 
+class TiledTensor(NamedTuple):
+    """What a tensor map describes. The innermost axis is first, and the enums are CUDA's."""
+
+    data_type: int
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes, of each axis but the first."""
+    box: tuple[int, ...]
+    element_strides: tuple[int, ...]
+    interleave: int
+    swizzle: int
+    l2_promotion: int
+    oob_fill: int
+
+
 class Driver(Protocol):
     """One device. Its calls may come from any thread, and raise `DriverError` when they fail.
 
@@ -110,6 +129,8 @@ class Driver(Protocol):
     """Whether a launch's groups can be put in clusters, which run side by side."""
     launches_cooperatively: bool = False
     """Whether a launch can have all its groups run at once."""
+    has_tensor_maps: bool = False
+    """Whether kernels can copy boxes of a tensor through a descriptor, as NVIDIA's TMA does."""
 
     @property
     def usable(self) -> bool:
@@ -217,6 +238,9 @@ class Driver(Protocol):
 
     def occupancy(self, kernel: Loaded, shared_bytes: int, max_group_size: int) -> tuple[int, int]:
         """The fewest groups that fill the device, and their size."""
+
+    def encode_tensor_map(self, tensor: TiledTensor) -> bytes:
+        raise DriverError(f"{self.name} has no tensor maps")
 
     def create_graph(self, commands: _native.Command) -> NativeGraph | None:
         """`None` if the driver has no graphs."""

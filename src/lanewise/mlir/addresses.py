@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import struct
 from mmap import PAGESIZE
 
 from lanewise.errors import Error, error_of
@@ -27,6 +28,19 @@ def require(address: int, size: int, what: str) -> None:
     if not is_readable(address, max(size, 1)):
         message = f"{what}, {size:,} bytes at {address:#x}, isn't memory that the host can read"
         raise error_of(Error, ValueError, message)
+
+
+def read_numbers(address: int, count: int, code: str, what: str) -> tuple[int, ...]:
+    """An array of the type that `code` has in `struct`. An empty one may be anywhere."""
+    if size := count * struct.calcsize(code):
+        require(address, size, what)
+    return struct.unpack(f"{count}{code}", ctypes.string_at(address, size))
+
+
+def read_memref(rank: int, descriptor: int) -> tuple[int, int, tuple[int, ...], tuple[int, ...]]:
+    """A memref's aligned pointer, offset, sizes and strides."""
+    _, base, offset, *axes = read_numbers(descriptor, 3 + 2 * rank, "q", "the memref's descriptor")
+    return base, offset, tuple(axes[:rank]), tuple(axes[rank:])
 
 
 def read_up_to(address: int, size: int) -> bytes:

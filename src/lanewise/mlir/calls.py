@@ -16,6 +16,7 @@ from lanewise.mlir import (
     modules,
     registered,
     streams,
+    tensor_maps,
     transfers,
 )
 
@@ -50,6 +51,9 @@ mgpuMemHostUnregister = registered.unregister
 mgpuMemHostRegisterMemRef = registered.register_memref
 mgpuMemHostUnregisterMemRef = registered.unregister_memref
 mgpuMemGetDeviceMemRef1dFloat = mgpuMemGetDeviceMemRef1dInt32 = registered.device_address
+
+mgpuTensorMapEncodeTiled = tensor_maps.encode
+mgpuTensorMapEncodeTiledMemref = tensor_maps.encode_memref
 
 
 def mgpuSetDefaultDevice(index: int) -> bool:

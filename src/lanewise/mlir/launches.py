@@ -8,7 +8,16 @@ from lanewise._native import Command, ForeignFunction, Relaunch, View
 from lanewise.api.launch.geometry import exceeded_limit
 from lanewise.drivers.protocol import Axes
 from lanewise.errors import LaunchError, error_of
-from lanewise.mlir import failures, handles, memory, modules, registered, streams, transfers
+from lanewise.mlir import (
+    failures,
+    handles,
+    memory,
+    modules,
+    registered,
+    streams,
+    tensor_maps,
+    transfers,
+)
 from lanewise.mlir.modules import NO_CLUSTER, Kernel, LoadedKernel
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.memory.allocator import block_at
@@ -104,6 +113,7 @@ def _submit(
     for place in loaded.pointers:
         if (word := words[place]) < LOWEST_ADDRESS:
             continue
+        word = tensor_maps.tensors.get(word, word)  # a map stands for its tensor
         if (own := memory.allocations.get(word)) and own.block.devctx is devctx:
             continue
         if found := block_at(word):
@@ -112,6 +122,8 @@ def _submit(
                 memory.require_reach(devctx, block, f"an argument of {loaded.name}")
             if block.address not in memory.allocations:
                 arrays.append(memory.bytes_of(devctx, block, block.address, block.requested))
+        elif word != words[place]:
+            continue  # the map has the device's address already
         elif ranges := registered.overlapping(word, word + 1):
             span = ranges[0]
             if (shift := span.shift(devctx)) is None:

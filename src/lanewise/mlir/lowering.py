@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from lanewise.errors import CompileError, error_of
-from lanewise.mlir import library_path, pipelines, targets, tools
+from lanewise.mlir import library_path, targets, tools
 
 _BLOCKING = re.compile(
     r"^ *(?:(%[\w$.-]+) = )?gpu\.(alloc|dealloc|memcpy|memset) +(?!async|host_shared| )(.*)$",
@@ -24,7 +24,7 @@ def lower(source: Path, target: str) -> bytes:
 
 
 def to_llvm_dialect(source: Path, target: str) -> str:
-    program = _passes(pipelines.PREPARE, "", source.absolute())
+    program = _passes(targets.first_passes(source.read_bytes(), target), "", source.absolute())
     has_threads = bool(re.search(r"\basync\.(execute|func)\b", program))
     if has_threads and " host_shared " not in program:
         program = _passes("func.func(gpu-async-region)", program)

@@ -9,10 +9,8 @@ from typing import NamedTuple
 
 from lanewise.errors import Error
 
-PREPARE = (
-    "convert-linalg-to-loops,expand-strided-metadata,lower-affine,"
-    "gpu-launch-sink-index-computations,gpu-kernel-outlining"
-)
+PREPARE = "convert-linalg-to-loops,expand-strided-metadata,lower-affine"
+OUTLINE = "gpu-launch-sink-index-computations,gpu-kernel-outlining"
 
 LOOPS = "convert-vector-to-scf,lower-affine,convert-scf-to-cf"
 _THREADS = "async-to-async-runtime,async-runtime-ref-counting,convert-async-to-llvm"

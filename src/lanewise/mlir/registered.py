@@ -6,7 +6,6 @@ driver can't map a range, a launch works on a copy.
 
 from __future__ import annotations
 
-import ctypes
 from bisect import bisect_left, bisect_right, insort
 from operator import attrgetter
 from typing import NamedTuple
@@ -123,16 +122,15 @@ def device_address(address: int) -> int:
 
 
 def _read(rank: int, descriptor: int, element_bytes: int) -> Registration:
-    """The bytes of a memref, from its descriptor: two pointers, an offset, sizes and strides."""
+    """The bytes of a memref."""
     if not 0 <= rank <= MAX_RANK or element_bytes <= 0:
         message = f"a memref can't have the rank {rank} and elements of {element_bytes} bytes"
         raise error_of(Error, ValueError, message)
-    addresses.require(descriptor, size := 24 + 16 * rank, "the memref's descriptor")
-    _, base, offset, *axes = memoryview(ctypes.string_at(descriptor, size)).cast("q")
+    base, offset, shape, strides = addresses.read_memref(rank, descriptor)
     first = base + offset * element_bytes
-    if any(size <= 0 for size in axes[:rank]):
+    if any(size <= 0 for size in shape):
         return Registration(first, first, first)
-    reaches = [(axes[n] - 1) * axes[rank + n] * element_bytes for n in range(rank)]
+    reaches = [(shape[n] - 1) * strides[n] * element_bytes for n in range(rank)]
     begin = first + sum(reach for reach in reaches if reach < 0)
     end = first + sum(reach for reach in reaches if reach > 0) + element_bytes
     return Registration(min(begin, base), end, first)  # a kernel gets the base, adds the offset
