@@ -61,15 +61,25 @@ void write_lines(HostcallBuffer& buffer) {
     attempt(on_lines, order, bytes);
 }
 
-// After Python has shut down, a call fails and a line is dropped.
+// A call's words are its ticket, the address of its stream's cancel word or 0, its launch's number,
+// and then its arguments.
+enum { TICKET = 1, CANCEL_WORD, NUMBER, ARGUMENTS };
+
+bool is_cancelled_call(const HostcallBuffer& buffer) {
+    if (!buffer.header().is(Message::CALL)) return false;
+    auto* up_to = reinterpret_cast<Word*>(buffer.word(CANCEL_WORD) & data_mask);
+    return up_to && __atomic_load_n(up_to, __ATOMIC_ACQUIRE) >= (buffer.word(NUMBER) & data_mask);
+}
+
+// Without Python, which may have shut down, a call fails and a line is dropped.
 void handle(HostcallBuffer& buffer, bool has_python) {
     HostcallBuffer::Header header = buffer.header();
     if (header.is(Message::LINE) && has_python) {
         write_lines(buffer);
     } else {
-        Word ticket = buffer.word(1) & data_mask;
+        Word ticket = buffer.word(TICKET) & data_mask;
         std::string data;
-        buffer.take(2, data);
+        buffer.take(ARGUMENTS, data);
         nb::object answer;
         std::string_view reply = no_answer;
         if (has_python) {
@@ -86,7 +96,8 @@ void handle(HostcallBuffer& buffer, bool has_python) {
 HostcallBuffer* Server::look() {
     for (auto each = buffers.begin(); each != buffers.end(); ++each) {
         HostcallBuffer* buffer = *each;
-        while (stopped && buffer->has_message()) handle(*buffer, false);
+        while (buffer->has_message() && (stopped || is_cancelled_call(*buffer)))
+            handle(*buffer, false);
         if (!stopped && buffer->has_message()) {
             std::rotate(buffers.begin(), each + 1, buffers.end()); // round robin
             return buffer;
@@ -136,7 +147,8 @@ void Server::serve() {
         HostcallBuffer* buffer = await_message();
         or_park([&] { state ? PyEval_RestoreThread(state) : void(PyGILState_Ensure()); });
         if (!state) attempt(on_start);
-        for (; buffer && buffer->memory; buffer = linger()) handle(*buffer, true);
+        for (; buffer && buffer->memory; buffer = linger())
+            handle(*buffer, !is_cancelled_call(*buffer));
     }
 }
 

@@ -12,8 +12,8 @@ MAX_RANK = 64
 """The most axes of an array or an index space, as in NumPy."""
 MAX_DEPTH = 32
 """The deepest nesting of tuples and dataclasses in an argument."""
-MAX_CPU_WORDS = 4000
-"""The most parameter words of a kernel on the CPU."""
+MAX_CPU_WORDS = 4003
+"""The most parameter words of a kernel on the CPU, with its state, cancel words and number."""
 GRANULE = 256
 """The address and the size of each block from a pool are multiples of this."""
 
@@ -88,9 +88,10 @@ REPORT_WORDS = 256
 
 # A stream's cancel words are in device memory. The first is the number of its last cancelled
 # command, and never falls. The second is the address of the host's own copy of that number, which
-# may be ahead. A launch that stops early counts in its state as a failed work-item does, and sets
-# its report's word 0 to `STOPPED`.
-CANCELLED_UP_TO, CANCEL_HOST, CANCEL_BYTES = 0, 1, 16
+# may be ahead. The third starts at 0, and is a lock for the work-item that reads the host's copy.
+# A launch that stops early counts in its state as a failed work-item does, and sets its report's
+# word 0 to `STOPPED`.
+CANCELLED_UP_TO, CANCEL_HOST, CANCEL_LOCK, CANCEL_BYTES = 0, 1, 2, 32
 STOPPED = 1
 
 # The hostcall buffer, in words: the host's progress, a slot for each reply, and a ring of messages.

@@ -18,7 +18,8 @@ On the CPU the entry is `void entry(const uint64_t *words, int64_t begin, int64_
 launch in groups, or else the work-items of the box. The range isn't empty. `scratch` is the calling
 thread's own, aligned to 64 bytes, of the size that `Scratch` gives; it needn't be cleared.
 
-`STATE` points to the launch's state, whose layout is in `_contract.py`.
+`STATE` points to the launch's state, and `CANCEL` to its stream's cancel words. Their layouts are
+in `_contract.py`. The launch is cancelled once the first cancel word reaches its `NUMBER`.
 """
 
 from __future__ import annotations
@@ -42,6 +43,9 @@ MAX_GROUPS = 2**31 - 1
 
 POINTERS = frozenset({Source.POINTER, Source.STATE, Source.AREA, Source.CANCEL})
 """The sources of the words that are addresses."""
+
+HIDDEN = frozenset({Source.STATE, Source.CANCEL, Source.NUMBER})
+"""The sources of the words that the stream fills in. They don't count as arguments."""
 
 
 class Area(IntEnum):
@@ -132,6 +136,8 @@ class Code:
     """The leaves that may get read-modify-write atomics. These differ between variants."""
     report_words: int = REPORT_WORDS
     """The most words of a failure report that it writes."""
+    is_stoppable: bool = True
+    """Whether it ends early if its launch is cancelled. Code stored before format 3 doesn't."""
 
     @property
     def has_assumptions(self) -> bool:

@@ -24,6 +24,9 @@ VALUES_WORD = 5
 LATE_SITE = 2**31 - 1
 """A site number that means that a `print` raised. The report's value is the exception's number."""
 
+STOP_SITE = -1
+"""The site of a check that stops a cancelled work-item as a failure would, but reports nothing."""
+
 
 class Fixed(NamedTuple):
     """A compile-time constant."""

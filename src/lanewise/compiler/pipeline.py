@@ -15,11 +15,13 @@ from types import FunctionType
 from typing import TypeAlias, TypeVar
 
 from lanewise._native import Lock, critical_section, interruptible
-from lanewise.compiler import cache, kernel_warnings, limits, targets
+from lanewise.compiler import cache, ir, kernel_warnings, limits, targets
 from lanewise.compiler.building import Build
-from lanewise.compiler.code import Code
+from lanewise.compiler.code import HIDDEN, Code
+from lanewise.compiler.failures import VALUES_WORD
 from lanewise.compiler.frontend.syntax.kernel import translate
 from lanewise.compiler.inspection import Inspector
+from lanewise.compiler.ir import ops
 from lanewise.compiler.signature import Options, Signature
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.stages import Compilation
@@ -117,10 +119,11 @@ def _draft(
         inspector.after(stage.name, kernel, stage.lowers)
     module, parameters, scratch, flat_groups, extra_shared = target.emit(kernel, entry, options)
     inspector.write("emitted.ll", module)
-    if 8 * len(parameters) > limits.ARGUMENT_BYTES:
+    argument_bytes = 8 * sum(word.source not in HIDDEN for word in parameters)
+    if argument_bytes > limits.ARGUMENT_BYTES:
         raise compile_error(
             ValueError,
-            f"the arguments of {options.name} take {8 * len(parameters):,} bytes, "
+            f"the arguments of {options.name} take {argument_bytes:,} bytes, "
             f"above the limit of {limits.ARGUMENT_BYTES:,}",
             fix="Put them in an array.",
         )
@@ -142,8 +145,16 @@ def _draft(
         may_coarsen=job.may_coarsen,
         coarsening=kernel.coarsened.coarsening if kernel.coarsened else None,
         atomics=job.atomics,
+        report_words=_report_words(kernel),
+        is_stoppable=not kernel.is_critical,
     )
     return code, job.warnings
+
+
+def _report_words(kernel: ir.Kernel) -> int:
+    """An epilogue kernel, which may follow it, reports one value."""
+    values = [len(check.args) - 1 for check in ir.operations(kernel.body, ops.CHECK)]
+    return VALUES_WORD + max([1, *values])
 
 
 def _with_binary(draft: Code) -> Code:

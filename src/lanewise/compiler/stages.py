@@ -19,7 +19,7 @@ from lanewise.compiler.passes.convergence.barriers import split_at_barriers
 from lanewise.compiler.passes.convergence.regions import inline_regions
 from lanewise.compiler.passes.convergence.subgroups import expand_subgroups
 from lanewise.compiler.passes.fma import fuse_multiplies, mark_sums
-from lanewise.compiler.passes.gpu import aliasing, coarsening, load_batching
+from lanewise.compiler.passes.gpu import aliasing, coarsening, load_batching, stopping
 from lanewise.compiler.passes.lowering import arrays, halves, loops_and_division, no_float64
 from lanewise.compiler.passes.updates import resolve_updates
 from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant
@@ -152,6 +152,7 @@ def for_gpu(
         on_units("narrowing", narrowing.narrow_integers),
         lowering(expansions),
         fusing(leaves_rest=True),
+        Stage("stopping", lambda job: stopping.make_stoppable(job.kernel), [ops.SAFEPOINT]),
         barriers(checks=False),
         Stage("regions", lambda job: inline_regions(job.kernel.body), [ops.REGION]),
         Stage("subgroups", lambda job: expand_subgroups(job.kernel, subgroup_size), ops.SUBGROUP),

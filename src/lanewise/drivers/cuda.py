@@ -52,8 +52,8 @@ class CudaDriver(GpuDriver):
             raise DriverError(f"{self.name} is sm_{chip}, and sm_{OLDEST_CHIP} or later is needed")
         self.target = f"sm_{chip}"
         self.launches_clusters = self.has_tensor_maps = chip >= 90
-        self.limits = self._read_limits(
-            argument_bytes=32_000 if version >= 12_010 and chip >= 70 else 4096
+        self.limits = self._read_limits(  # the compiler's limit, and three hidden words
+            argument_bytes=32_024 if version >= 12_010 and chip >= 70 else 4096
         )
 
     def borrow(self, context: int) -> Driver:

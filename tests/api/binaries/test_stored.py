@@ -1,6 +1,7 @@
-"""What `.binary` gave in an earlier release opens and runs. `stored/make.py` has the kernels."""
+"""What `.binary` gave in an earlier release opens and runs. `stored/make*.py` has the kernels."""
 
 import platform
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from api.binaries.stored.make import first
 from lanewise.api.binaries import manifests
 
 STORED = Path(__file__).with_name("stored")
-FORMATS = {"first": 1, "number": 2, "saxpy": 2, "scratch": 2}
+FORMATS = {"first": 1, "number": 2, "saxpy": 2, "scratch": 2, "steps": 3}
 
 
 def stored(name):
@@ -32,7 +33,10 @@ def test_each_target_s_manifest_is_read(path):
     assert f"// lanewise manifest {FORMATS[path.stem]}: ".encode() in binary
     manifest = manifests.read(binary)
     assert (manifest.name, manifest.code.target) == (path.stem, path.suffix[1:])
-    assert manifest.code.has_assumptions == (FORMATS[path.stem] == 2)
+    assert manifest.code.has_assumptions == (FORMATS[path.stem] >= 2)
+    for code in manifest.code, manifest.general:
+        assert code.is_stoppable == (FORMATS[path.stem] >= 3)
+        assert (code.report_words <= 8) if code.is_stoppable else (code.report_words == 256)
     assert not manifest.general.has_assumptions
 
 
@@ -64,7 +68,15 @@ def test_a_stored_kernel_allocates_from_today_s_heap(device):
     assert_array_equal(out.numpy(), np.arange(1, 9))
 
 
-def test_only_format_2_is_written():
+def test_format_3_runs(device):
+    steps, out = stored("steps"), lw.zeros(3, np.int64)
+    steps.over(3)(out, 10_000)
+    assert_array_equal(out.numpy(), [sum(k ^ i for k in range(10_000)) for i in range(3)])
+    with pytest.raises(RuntimeError, match="2 work-items"), lw.synchronized():
+        steps.over(5)(out, 1)
+
+
+def test_only_format_3_is_written():
     for target in "x86-64", "sm_75", "spirv":
         binary = first.compile(np.zeros(8, np.int64), np.int16(1), target=target).binary
-        assert b"manifest 2: " in binary and b"manifest 1: " not in binary
+        assert re.findall(rb"manifest (\d): ", binary) == [b"3"]

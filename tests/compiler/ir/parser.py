@@ -123,7 +123,8 @@ class Parser:
             new = ir.Region([])
             new.live_out = list(map(self.thing, words))
         elif code is ops.LOOP:
-            new = ir.Loop([], **facts_of(attr))
+            new = ir.Loop([])
+            vars(new).update(facts_of(attr))
         elif code is ops.IF:
             new = ir.If(*map(self.value, words), [], [])
         elif code is ops.FOR:

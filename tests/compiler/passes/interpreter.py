@@ -10,7 +10,7 @@ import operator
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.code import Source
+from lanewise.compiler.code import HIDDEN, Source
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import constant, fold
 
@@ -102,7 +102,11 @@ class Thread:
             return self.values[value]
         if value.code is not ops.PARAMETER:
             sizes = {ops.LOCAL_ID: 0, ops.GROUP_SIZE: 1, ops.NUM_GROUPS: self.launch.shape[0]}
+            if value.code is ops.GROUP_ID and value.axis:
+                return 0
             return sizes.get(value.code, self.index[-1 - value.axis])
+        if value.parameter.source in HIDDEN:
+            return None
         if value.type is ir.GLOBAL:
             return self.launch.memories[value.parameter.leaf]
         return self.launch.word(value.attr)
@@ -151,6 +155,8 @@ class Thread:
                 memory, offset, value = args
                 memory.array[memory.place(offset, op.access.alignment)] = value
                 self.has_stored = True
+            case ops.IS_CANCELLED | ops.POLL:
+                return False
             case ops.ATOMIC:
                 return self.atomic(op, *args)
         return compute(op, args) if op.code.is_pure else None
@@ -170,6 +176,8 @@ def compute(op, args):
     if op.code in (ops.QUOT, ops.REM):
         quotient = abs(args[0]) // abs(args[1]) * (-1 if args[0] * args[1] < 0 else 1)
         return op.type.wrap(quotient if op.code is ops.QUOT else args[0] - quotient * args[1])
+    if op.code is ops.LEADING_ZEROS:
+        return op.type.bits - (args[0] % 2**op.type.bits).bit_length()
     if op.code is ops.CAST:
         return constant(op.type, args[0]).value
     assert op.attr is not ir.Flag.NON_NEGATIVE or min(args) >= 0

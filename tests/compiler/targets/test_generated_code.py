@@ -9,6 +9,8 @@ import pytest
 import lanewise as lw
 
 X = np.zeros(64, np.float32)
+REPORTS = "fence.sc.sys"
+"""In PTX, only the code that reports a failure has this."""
 
 
 @pytest.mark.parametrize("target", ["cpu", "sm_90"])
@@ -32,8 +34,8 @@ def test_an_index_that_is_proved_has_no_check():
         if len(out) > 0:
             out[0] = own[0] + own[-1]
 
-    assert "atom." not in total.compile(X, X, target="sm_90").assembly
-    assert "atom." in lw.kernel(lambda x: x[5:6].item()).compile(X, target="sm_90").assembly
+    assert REPORTS not in total.compile(X, X, target="sm_90").assembly
+    assert REPORTS in lw.kernel(lambda x: x[5:6].item()).compile(X, target="sm_90").assembly
 
 
 def test_the_naive_product_has_no_check_in_its_loop():
@@ -47,7 +49,7 @@ def test_the_naive_product_has_no_check_in_its_loop():
 
     def counts_failures(b):
         grid = X.reshape(8, 8)
-        return "atom." in product.over((8, 8)).compile(grid, b, grid, target="sm_90").assembly
+        return REPORTS in product.over((8, 8)).compile(grid, b, grid, target="sm_90").assembly
 
     assert not counts_failures(X.reshape(8, 8))
     assert counts_failures(X.reshape(8, 8)[:7])
@@ -92,4 +94,4 @@ def test_a_unit_stride_is_no_parameter():
         x[lw.global_id()] = 0
 
     counts = [clear.compile(x, target="sm_90").assembly.count("\t.param") for x in (X, X[::2])]
-    assert counts == [1, 2]
+    assert counts == [4, 5]  # three are hidden

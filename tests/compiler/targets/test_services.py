@@ -67,7 +67,8 @@ def check_waiting_loop(kernel, target):
     edges = {name: re.findall(r"label %([\w.]+)", text) for name, text in blocks.items()}
     loop = {name for name in blocks if name in reached(edges, name)}
     stores = {name for name, text in blocks.items() if re.search(ORDERED_STORE, text)}
-    assert stores & loop and len(stores - loop) == (kernel is calls)  # that of a failure's report
+    # The others unlock the host's cancel word, mark a stopped launch, and report a failure.
+    assert stores & loop and len(stores - loop) == 2 + (kernel is calls)
 
     (top,) = {after for name in blocks.keys() - loop for after in edges[name] if after in loop}
     (bottom,) = [name for name in loop if top in edges[name]]

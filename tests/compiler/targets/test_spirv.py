@@ -96,10 +96,11 @@ def test_without_64_bit_atomics_failures_are_counted_and_the_user_s_are_refused(
 
 
 def test_a_function_has_at_most_255_parameters():
+    """Three of them are hidden."""
     total = lw.kernel(lambda x, values: x.fill(sum(values)), checks=False)
-    assert total.compile(X[0, ...], (1,) * 254, target="spirv").binary
+    assert total.compile(X[0, ...], (1,) * 251, target="spirv").binary
     with pytest.raises(ValueError, match=r"take 2,048 bytes, above SPIR-V's limit of 2,040"):
-        total.compile(X[0, ...], (1,) * 255, target="spirv")
+        total.compile(X[0, ...], (1,) * 252, target="spirv")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from lanewise._contract import REPORT_WORDS
 from lanewise.compiler.code import Area, Code, Parameter, Setting, Source
+from lanewise.compiler.failures import VALUES_WORD
 
 _HOSTCALL_ONLY = {(Source.AREA, Area.COUNTERS), (Source.SETTING, Setting.FIRST_REQUEST)}
 
@@ -21,7 +23,8 @@ def is_below(number: object, end: int, start: int = 0) -> bool:
 def _tests(code: Code, rank: int | None, ranks: Sequence[int | None]) -> Iterator[bool]:
     yield isinstance(code.target, str) and isinstance(code.entry, str)
     yield code.entry.isascii() and code.entry.isidentifier()
-    yield isinstance(code.flat_groups, bool) and isinstance(code.no_alias, bool)
+    yield all(isinstance(x, bool) for x in (code.flat_groups, code.no_alias, code.is_stoppable))
+    yield is_below(code.report_words, REPORT_WORDS + 1, VALUES_WORD + 1)
     yield all(is_below(size, 2**31) for size in (code.shared_bytes, *code.scratch))
     yield code.scratch.lanes > 0
     for leaf in code.reads | code.writes | code.atomics:

@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
+from lanewise._contract import REPORT_WORDS
 from lanewise.api.binaries import manifest_checks
 from lanewise.api.launch import compiling
 from lanewise.api.launch.geometry import full_occupancy
@@ -34,9 +35,9 @@ from lanewise.compiler.signature import (
 from lanewise.errors import Error, error_of
 from lanewise.runtime.contexts.device_context import DeviceContext
 
-MARKER = b"\n// lanewise manifest 2: "
-_FORMAT_1 = b"\n// lanewise manifest 1: "
-"""Format 1 has the same fields, but never assumptions or coarsening. It is only read."""
+*_EARLIER, MARKER = (b"\n// lanewise manifest %d: " % number for number in (1, 2, 3))
+"""Formats 1 and 2 are only read. Their code can't be stopped, and doesn't say how long its reports
+are. Format 1 never has assumptions or coarsening either."""
 
 _MAX_BYTES = 200_000
 """The longest manifest: it must fit in one SPIR-V instruction."""
@@ -84,11 +85,13 @@ def _fields(code: Code) -> dict[str, Any]:
         "apart": code.no_alias,
         "widening": code.coarsening,
         "rmw": sorted(code.atomics),  # as a search of the assembly for "atom" must not find this
+        "report_words": code.report_words,
+        "stoppable": code.is_stoppable,
     }
 
 
 def read(binary: bytes) -> Manifest | None:
-    body, marker, text = binary.rpartition(max(MARKER, _FORMAT_1, key=binary.rfind))
+    body, marker, text = binary.rpartition(max(MARKER, *_EARLIER, key=binary.rfind))
     if not marker:
         return None
     text, _, rest = text.partition(b"\n")
@@ -145,6 +148,8 @@ def _code(name: str, fields: dict[str, Any], binary: bytes) -> Code:
         no_alias=fields.get("apart", False),
         coarsening=coarsening,
         atomics=frozenset(fields.get("rmw", ())),
+        report_words=fields.get("report_words", REPORT_WORDS),
+        is_stoppable=fields.get("stoppable", False),
     )
 
 

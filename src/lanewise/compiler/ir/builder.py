@@ -52,11 +52,11 @@ class Builder:
             yield block
 
     @contextmanager
-    def looping(self) -> Iterator[None]:
+    def looping(self) -> Iterator[ir.Loop]:
         """Build the body of a loop that only an exit ends."""
         self.body.append(loop := ir.Loop([]))
         with self.inside(loop.bodies[0]):
-            yield
+            yield loop
 
     @contextmanager
     def counting(self, count: Value) -> Iterator[Value]:

@@ -164,20 +164,32 @@ class Block(Statement):
         self.bodies = (body,)
 
 
-class Loop(Statement):
+class Repetition(Statement):
+    """What is known of a loop of either kind."""
+
+    is_cold = False
+    """Whether another version of the loop does most of the work, so this isn't unrolled."""
+    is_critical = False
+    """Whether a cancel must not stop a work-item inside it. See `make_critical`."""
+    direction = 0
+    """The sign of the step, where it is known. A `Loop` has one only if its counter can't wrap."""
+    is_non_negative = False
+    """Whether the counter is known never to be negative."""
+    most_trips: int | None = None
+
+
+class Loop(Repetition):
     """Runs its body until an `exit` leaves a block around it."""
 
     code = ops.LOOP
 
-    def __init__(self, body: Body, indices: range | None = None, is_cold: bool = False) -> None:
+    def __init__(self, body: Body, indices: range | None = None) -> None:
         self.bodies = (body,)
-        self.is_cold = is_cold
-        """Whether another version of the loop does most of the work, so this isn't unrolled."""
         self.indices = indices
         """The indices of the `For` that it was, if they are constants."""
 
 
-class For(Statement):
+class For(Repetition):
     """Runs `body` for each `index` of `range(start, stop, step)`, then `done`, which exits."""
 
     code = ops.FOR
@@ -186,9 +198,8 @@ class For(Statement):
         self.args = (start, stop, step)
         self.bodies = (body, done)
         self.index = Op(ops.COUNTER, I64)
-        self.is_cold = False
-        self.direction = 0
-        """The sign of the step, where it is known."""
+        self.most_left: int | None = None
+        """The most iterations that another loop leaves to this one."""
         self.may_overflow = True
         """Whether the step after the last might wrap around."""
 
@@ -226,6 +237,8 @@ class Kernel:
     assumes_no_alias: bool = False
     """Whether an update relies on the arrays that are written overlapping no others."""
     coarsened: Coarsened | None = None
+    is_critical: bool = False
+    """Whether it runs to its end even if the launch is cancelled."""
 
     @property
     def body(self) -> Body:
@@ -285,6 +298,16 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
 def operations(body: Iterable[Statement], *codes: Opcode) -> Iterator[Op]:
     """All operations with one of these opcodes."""
     return (s for s in walk(body) if s.code in codes and isinstance(s, Op))
+
+
+def make_critical(body: Iterable[Statement]) -> None:
+    """Keep a cancel from stopping a work-item in this code, which holds what others wait for."""
+    for statement in walk(body):
+        if isinstance(statement, Repetition):
+            statement.is_critical = True
+        elif statement.code is ops.CALL and not statement.callee.is_critical:
+            statement.callee.is_critical = True
+            make_critical(statement.callee.body)
 
 
 def pointer_of(access: Node) -> Value:

@@ -186,9 +186,21 @@ RETURN = Opcode("return", "any...", WRITES)
 PAUSE = Opcode("pause", "i64", WRITES)  # a hint: a loop has polled the host so many times
 BACK_OFF = Opcode("back_off", "i64", WRITES)  # a hint: a loop has lost a race so many times
 
+# Stopping a launch that is cancelled. The first two operands are its `CANCEL` and `NUMBER` words.
+SAFEPOINT = Opcode("safepoint", "", WRITES)  # stop here if the host has cancelled the launch
+IS_CANCELLED = Opcode("is_cancelled", "global i64 -> bool", READS)  # as far as a cache knows
+POLL = Opcode("poll", "global i64 bool -> bool", WRITES)  # afresh; if true, it may ask the host
+ASK_HOST = Opcode("ask_host", "global i64 -> bool", WRITES)
+HOLD = Opcode("hold", "global i64 any...", WRITES)  # a use that keeps loads from sinking past it
+MARK_STOPPED = Opcode("mark_stopped", "", WRITES)  # tell the host, as the thread ends
+RETURN_IF_CANCELLED = Opcode("return_if_cancelled", "global i64", WRITES)  # the CPU's, in all lanes
+
 # Collectives. Any lanes may take part in a `subgroup_` operation, and all must in the hardware's.
 BARRIER = Opcode("barrier", "", WRITES, is_convergent=True)
-VOTE = Opcode("vote", "-> bool", READS, "variable", is_convergent=True)  # is it true in any item?
+# A vote is a barrier that says whether a variable is true in any work-item, active or not.
+VOTE = Opcode("vote", "-> bool", READS, "variable", is_convergent=True)
+STOPPING_BARRIER = Opcode("stopping_barrier", "", WRITES, "variable", is_convergent=True)  # if so
+SUBGROUP_VOTE = Opcode("subgroup_vote", "-> bool", READS, "variable", is_convergent=True)
 SUBGROUP_BALLOT = Opcode("subgroup_ballot", "bool -> u64", READS, is_convergent=True)
 SUBGROUP_SHUFFLE = Opcode("subgroup_shuffle", "number i64 -> number", READS, is_convergent=True)
 SUBGROUP_SUM = Opcode("subgroup_sum", "number -> number", READS, is_convergent=True)
@@ -199,4 +211,4 @@ BALLOT = Opcode("ballot", "bool -> u64", READS, is_convergent=True)
 SHUFFLE = Opcode("shuffle", "u32 i32 -> u32", READS, is_convergent=True)
 
 COLLECTIVES = frozenset(code for code in TABLE.values() if code.is_convergent)
-SUBGROUP = COLLECTIVES - {BARRIER, VOTE, BALLOT, SHUFFLE}
+SUBGROUP = COLLECTIVES - {BARRIER, VOTE, STOPPING_BARRIER, BALLOT, SHUFFLE}

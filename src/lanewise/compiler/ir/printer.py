@@ -22,6 +22,7 @@ def text_of(kernel: ir.Kernel, names: Mapping[object, str] = {}) -> str:
     """Values, variables, blocks and functions are numbered, unless they are in `names`."""
     printer = _Printer(names)
     facts = _facts(kernel, "rank", "shared_bytes", "private_bytes", "no_alias", "assumes_no_alias")
+    facts += _facts(kernel, "is_critical")
     ranges = [f"range[{_input(*key)}]={_fact(ends)}" for key, ends in kernel.assumed_ranges.items()]
     printer.unit("kernel", kernel, *facts, *ranges)
     for function in kernel.functions:
@@ -68,8 +69,10 @@ class _Printer:
         elif isinstance(statement, ir.Block):
             words.append(self.name(statement))
         elif isinstance(statement, ir.For | ir.Loop):
-            own = ["direction", "may_overflow"] if isinstance(statement, ir.For) else ["indices"]
-            facts = " ".join(_facts(statement, *own, "is_cold"))
+            is_for = isinstance(statement, ir.For)
+            own = ["may_overflow", "most_left"] if is_for else ["indices", "most_trips"]
+            own += [] if is_for else ["is_non_negative"]
+            facts = " ".join(_facts(statement, "direction", *own, "is_cold", "is_critical"))
             words += [f"{{{facts}}}"] if facts else []
         return words + list(map(self.name, statement.args))
 

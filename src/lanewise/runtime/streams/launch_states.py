@@ -55,7 +55,7 @@ class Ring(States):
 
     def __init__(self, devctx: StreamOwner) -> None:
         with ExitStack() as undo:
-            address = devctx.allocate_unpooled(size := (SLOTS + 1) * STATE_BYTES, "device")
+            address = devctx.allocate_unpooled(size := SLOTS * STATE_BYTES + CANCEL_BYTES, "device")
             undo.callback(devctx.driver.free, address, "device")
             self.report_address = report = devctx.allocate_unpooled(REPORT_BYTES + size, "host")
             undo.callback(devctx.driver.free, report, "host")
@@ -63,7 +63,7 @@ class Ring(States):
             self.report[:] = 0
             super().__init__(devctx, SLOTS, address, report + REPORT_BYTES, report)
             words = report + REPORT_BYTES + SLOTS * STATE_BYTES
-            bytes_at(words, CANCEL_BYTES).view(np.uint64)[:] = 0, words
+            bytes_at(words, CANCEL_BYTES).view(np.uint64)[:] = 0, words, 0, 0
             self._copy(self.states.stop, words, CANCEL_BYTES)
             self.close = undo.pop_all().close
 

@@ -106,6 +106,7 @@ def under_lock(cx: Context, element: Array, change: Change) -> None:
             with b.block() as section:
                 memory.store(cx, element, change(old))
                 b.set(is_stored, TRUE)
+            ir.make_critical([section])
             may_fail = any(ir.operations([section], ops.CHECK))
             replace_checks(section.bodies[0], lambda b, _: b.exit(section))
             b.effect(ops.FENCE)

@@ -23,6 +23,7 @@ from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.frontend.services import hostcall
 from lanewise.compiler.frontend.services.primitives import run
 from lanewise.compiler.hostcall_requests import CallRequest, Request
+from lanewise.compiler.ir import ops
 from lanewise.compiler.marshalling import Choice, Compound, MarshalledType, Nothing, Scalar, accepts
 from lanewise.compiler.signature import ScalarType
 
@@ -64,6 +65,8 @@ def call(
     words = iter(reply.items)
     status, *parts = [from_words(cx, type, words) for type in types]
     raised = HostObject(Apply(request.errors.take, (Word(np.dtype(np.uint32)),)), (status,))
+    with cx.b.when(cx.b.ne(status, 0)):
+        cx.b.effect(ops.SAFEPOINT)  # the host refuses the calls of a cancelled launch
     cx.fail_unless(cx.b.eq(status, 0), raised)
     return received.rebuild(iter(parts))
 

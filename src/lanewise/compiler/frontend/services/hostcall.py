@@ -20,6 +20,7 @@ from lanewise.compiler.areas import CLAIMED, KNOWN_READ, LAPS_AT, LAST_LINE, TIC
 from lanewise.compiler.code import Area, Setting
 from lanewise.compiler.frontend.services.primitives import (
     area,
+    cancel_words,
     fail_late,
     pause,
     read_buffer,
@@ -39,6 +40,12 @@ def print_line(request: int, words: tuple[int, ...]) -> None:
 
 def call_host(request: int, words: tuple[int, ...], blank: tuple[int, ...]) -> tuple[int, ...]:
     """The reply has as many words as `blank`. Each side sees the other's earlier writes."""
+    address, number = cancel_words()
+    return _call(request, (address, min(number, 2**layout.MESSAGE_DATA_BITS - 1), *words), blank)
+
+
+def _call(request: int, words: tuple[int, ...], blank: tuple[int, ...]) -> tuple[int, ...]:
+    """The first two words tell the host whether the launch is cancelled, unless they are 0."""
     counters = area(Area.COUNTERS)
     system_fence()
     header = _header(Message.CALL, request, len(words) + 1, len(blank))
@@ -75,7 +82,7 @@ def post_end(prints: bool) -> None:
         is_behind = read_buffer(layout.READ_AT) < atomic.load(area(Area.COUNTERS), LAST_LINE)
         system_fence()
         if is_behind or read_buffer(layout.PRINT_ERRORS_AT):
-            error = call_host(setting(Setting.FIRST_REQUEST), (), (0,))[0]
+            error = _call(setting(Setting.FIRST_REQUEST), (0, 0), (0,))[0]
     _post((_header(Message.END, 0, 0, 0),))
     fail_late(error)
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._contract import CANCEL_HOST
 from lanewise.compiler import ir
 from lanewise.compiler.code import MAX_EXTENT, Area, Setting, Source
 from lanewise.compiler.failures import LATE_SITE
 from lanewise.compiler.frontend.core import Context, Value
 from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.registry import primitive
-from lanewise.compiler.frontend.core.values import Array
+from lanewise.compiler.frontend.core.values import Array, Tuple
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import contiguous, python_value
 from lanewise.compiler.ir import ops
@@ -24,8 +25,11 @@ _SHARED_WITH_HOST = ir.Access(frozenset(), 8, is_system=True)
 
 def run(cx: Context, function: Callable[..., Any], *arguments: Value) -> Value:
     """Call the device's side of a service. Its indices are in range, so it gets no checks."""
+    body, start = cx.b.body, len(cx.b.body)
     with cx.under(replace(cx.rules, unchecked=(Exception,), wraparound=False)):
-        return cx.call(function, *arguments)
+        result = cx.call(function, *arguments)
+    ir.make_critical(body[start:])
+    return result
 
 
 def pointer_to(cx: Context, which: Area) -> ir.Value:
@@ -50,6 +54,21 @@ def setting(cx: Context, which: Value) -> Value:
 def state_address(cx: Context) -> Value:
     """The address of the launch's state: unique among running launches, and a multiple of 16."""
     return integer(cx.b.op(ops.ADDRESS, ir.I64, cx.b.parameter(Source.STATE, type=ir.GLOBAL)))
+
+
+@primitive
+def never_stop(cx: Context) -> None:
+    """Make this kernel run to its end even if its launch is cancelled."""
+    cx.kernel.is_critical = True
+
+
+@primitive
+def cancel_words(cx: Context) -> Value:
+    """The address of the host's own cancel word, and the launch's number."""
+    b, access = cx.b, ir.Access(frozenset(), 8)
+    words = b.parameter(Source.CANCEL, type=ir.GLOBAL)
+    address = b.op(ops.LOAD, ir.I64, words, integer(8 * CANCEL_HOST).value, attr=access)
+    return Tuple((integer(address), integer(b.parameter(Source.NUMBER))))
 
 
 @primitive

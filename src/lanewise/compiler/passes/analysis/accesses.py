@@ -6,7 +6,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
 
 _CONTROL = ops.IF, ops.BLOCK, ops.LOOP, ops.FOR, ops.EXIT, ops.CHECK, ops.CALL, ops.RETURN
-_MEMORY = *ops.ACCESSES, ops.IS_EXCLUSIVE, ops.FENCE, ops.PAUSE, ops.BACK_OFF
+_MEMORY = *ops.ACCESSES, ops.IS_EXCLUSIVE, ops.FENCE, ops.PAUSE, ops.BACK_OFF, ops.SAFEPOINT
 _MODELLED = {*_CONTROL, *_MEMORY, *ops.COLLECTIVES, ops.DECLARE, ops.GET, ops.SET}
 """The impure operations that the passes know. Those that move or drop accesses look for these by
 name, and would take any other for one that touches no memory."""

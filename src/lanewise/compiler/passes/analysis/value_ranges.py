@@ -188,6 +188,11 @@ class RangeAnalysis:
         loop.direction = 1 if step[0] >= 0 else -1 if step[1] <= 0 else 0
         may_rise_over = step[1] > 1 and stop[1] - 1 + step[1] > greatest
         loop.may_overflow = may_rise_over or (step[0] < -1 and stop[0] + 1 + step[0] < least)
+        distance, stride = (stop[1] - start[0], step[0])
+        if loop.direction < 0:
+            distance, stride = start[1] - stop[0], -step[1]
+        loop.is_non_negative = loop.direction > 0 and start[0] >= 0
+        loop.most_trips = max(-(-distance // stride), 0) if stride > 0 else None
         self.symbols.id_of(loop.index)
         self.refine(loop.index, min(start[0], stop[0]), max(start[1], stop[1]))
         if indices := loop.indices:

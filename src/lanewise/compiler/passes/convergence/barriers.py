@@ -3,7 +3,8 @@
     if c: barrier A                 active = c; barrier; passed = A in the inactive work-items
     barrier B                 ->    active = True; check (eq passed 0); barrier
 
-`predication` does the splitting. Only the CPU's code has the check.
+`predication` does the splitting. Only the CPU's code has the check. A GPU's may have a
+`stopping_barrier`, which becomes a vote, after which the whole group may end.
 """
 
 from __future__ import annotations
@@ -41,6 +42,12 @@ def split_at_barriers(kernel: ir.Kernel, sites: Sites, checks: bool) -> None:
             for statement in b.body:
                 regions.add(statement)
         regions.close()
+        if barrier.code is ops.STOPPING_BARRIER:
+            regions.make_live_out(barrier.variable)
+            with outer.when(_vote(outer, barrier.variable)):
+                outer.effect(ops.MARK_STOPPED)
+                outer.exit(kernel.root)
+            return barrier
         outer.body.append(barrier)
         if passed and waiting:
             with outer.when(_vote(outer, regions.active)), regions.unpredicated() as b:
@@ -49,7 +56,8 @@ def split_at_barriers(kernel: ir.Kernel, sites: Sites, checks: bool) -> None:
                 b.set(passed, b.select(first, barriers.index(barrier) + 1, missed))
         return barrier
 
-    predicate(kernel, ExecutionScope(frozenset({ops.BARRIER}), LOCAL_INPUTS, _vote, emit))
+    collectives = frozenset({ops.BARRIER, ops.STOPPING_BARRIER})
+    predicate(kernel, ExecutionScope(collectives, LOCAL_INPUTS, _vote, emit))
 
 
 def _vote(b: Builder, active: Variable) -> Value:

@@ -45,7 +45,8 @@ class ExecutionScope:
     def step(self, value: Op | ir.Input, steps: list[Step]) -> Step:
         # A load is never uniform here, as a work-item that isn't active must not make it.
         if isinstance(value, Op):
-            return 0 if value.code is ops.VOTE else None
+            is_own_vote = value.code is ops.SUBGROUP_VOTE and value.code in self.collectives
+            return 0 if value.code is ops.VOTE or is_own_vote else None
         return None if value.code in self.varying else 0
 
 
@@ -113,7 +114,8 @@ class Predicator:
         """`waiting` says whether work-items that are inactive here may become active again."""
         regions = self.regions
         for statement in body:
-            if self.is_uniform(statement):
+            is_poll = statement.code is ops.RETURN_IF_CANCELLED
+            if self.is_uniform(statement) or (is_poll and not regions.is_open):
                 regions.hoist(statement)
             elif statement.code is ops.EXIT:
                 if statement in self.uniformity.partial:

@@ -42,6 +42,10 @@ class Regions:
         """Whether a work-item may have become inactive in the regions so far."""
         self.active = self.new_variable(TRUE)
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self._open)
+
     def add(self, statement: Statement) -> None:
         self._open.append(statement)
         self._read.update(op.variable for op in ir.operations([statement], ops.GET))
@@ -105,7 +109,7 @@ class Regions:
         reloaded: dict[Value, Value] = {}
         for statement in ir.walk(body):
             statement.args = tuple(self._reload(arg, reloads, reloaded) for arg in statement.args)
-            if statement.code in (ops.GET, ops.SET, ops.DEFINE, ops.VOTE):
+            if statement.code.attribute == "variable" and statement.code is not ops.DECLARE:
                 self.make_live_out(statement.variable)
         body[:0] = reloads.body
         for statement in body:

@@ -29,9 +29,11 @@ def expand_subgroups(kernel: ir.Kernel, size: int) -> None:
     def emit(predicator: Predicator, op: Op, waiting: bool) -> Value:
         b, regions = predicator.builder, predicator.regions
         regions.close()
+        if op.code in (ops.VOTE, ops.SUBGROUP_VOTE):
+            regions.make_live_out(op.variable)
+        if op.code is ops.SUBGROUP_VOTE:
+            return _vote(b, op.variable)
         if op.code not in ops.SUBGROUP:
-            if op.code is ops.VOTE:
-                regions.make_live_out(op.variable)
             b.body.append(op)
             return op
         lanes = _Lanes(b, b.cast(lane, I32), size, b.get(regions.active))

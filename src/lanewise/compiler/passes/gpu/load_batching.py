@@ -122,7 +122,10 @@ def _batch(b: Builder, loop: ir.For, phases: list[list[Op]], bounds: list[Interv
     moved = {op for phase in phases for op in phase}
     limit = b.sub(b.binary(ops.MAX if is_up else ops.MIN, stop, ends[0]), b.mul(step, _FACTOR - 1))
     counter = b.variable(start)
-    with b.block() as batches, b.looping():
+    with b.block() as batches, b.looping() as batched:
+        batched.direction, batched.is_critical = loop.direction, loop.is_critical
+        batched.is_non_negative = loop.is_non_negative
+        batched.most_trips = loop.most_trips and loop.most_trips // _FACTOR
         first = b.get(counter)
         with b.when(b.le(limit, first) if is_up else b.le(first, limit)):
             b.exit(batches)
@@ -140,4 +143,4 @@ def _batch(b: Builder, loop: ir.For, phases: list[list[Op]], bounds: list[Interv
             b.body += clone([each for each in loop.bodies[0] if each not in moved], copies)
         b.set(counter, b.add(first, b.mul(step, _FACTOR)))
     loop.args = b.get(counter), stop, step
-    loop.is_cold = True
+    loop.is_cold, loop.most_left = True, _FACTOR

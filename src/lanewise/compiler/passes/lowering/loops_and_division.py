@@ -56,7 +56,11 @@ def _loop(b: Builder, loop: ir.For) -> None:
                 left = b.select(up, b.sub(stop, index), b.sub(index, stop))
                 stride = b.select(up, step, b.unary(ops.NEG, step))
                 b.set(more, b.lt(b.cast(stride, U64), b.cast(left, U64)))
-    b.body.append(ir.Loop(inner, loop.indices, loop.is_cold))
+    b.body.append(lowered := ir.Loop(inner, loop.indices))
+    lowered.is_cold, lowered.is_critical = loop.is_cold, loop.is_critical
+    if not more:
+        lowered.direction, lowered.is_non_negative = loop.direction, loop.is_non_negative
+    lowered.most_trips = loop.most_left or loop.most_trips
 
 
 def _divide(b: Builder, op: Op) -> Value:

@@ -11,8 +11,10 @@ of them, `f` is the `VectorWriter` of the function that is being emitted.
 from __future__ import annotations
 
 from lanewise.compiler import ir, stages
+from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.cpu.licm import hoist_invariants
 from lanewise.compiler.passes.cpu.privatised_atomics import find_privatisable
+from lanewise.compiler.passes.cpu.stopping import make_stoppable
 from lanewise.compiler.passes.lowering.soft_halves import SOFT_HALVES
 from lanewise.compiler.signature import Options
 from lanewise.compiler.stages import Stage
@@ -51,6 +53,7 @@ class Cpu(Target):
             stages.on_units("narrowing", narrow_lanes),
             stages.lowering({} if self.instructions.converts_halves else SOFT_HALVES),
             *([stages.fusing(leaves_rest=False)] if self.instructions.fuses else []),
+            Stage("stopping", lambda job: make_stoppable(job.kernel), [ops.SAFEPOINT]),
             stages.barriers(checks=True),
             stages.on_units("licm", hoist_invariants),
         )

@@ -52,7 +52,10 @@ class _Launch:
         f, loops = self._f, self._loops
         uniformity, values = Uniformity(self.kernel, self._step), Values(f, self._input)
         with loops.chunk(begin, end):
-            RegionEmitter(f, uniformity, values, self, loops, self._layout).run()
+            emitter = RegionEmitter(f, uniformity, values, self, loops, self._layout)
+            emitter.run()
+        if emitter.on_cancel:
+            f.start(emitter.on_cancel)
         self.privatised.flush()
         self._reports.publish(lambda: self.words.get(Source.STATE, type=GLOBAL), loops.position)
         f.terminate("ret void")

@@ -15,7 +15,7 @@ from lanewise.compiler.code import POINTERS, Parameter, Source
 from lanewise.compiler.ir import I64, Body, Op, ops
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.signature import Options
-from lanewise.compiler.targets.emitters.instructions import InstructionWriter
+from lanewise.compiler.targets.emitters.stopping import StoppingWriter
 from lanewise.compiler.targets.emitters.writer import Module, Operand, struct_type
 
 Chip = TypeVar("Chip")
@@ -28,12 +28,9 @@ _USES = 32
 _NO_UNROLL = '!90 = distinct !{!90, !91}\n!91 = !{!"llvm.loop.unroll.disable"}'
 
 
-class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
+class SimtEmitter(StoppingWriter, ABC, Generic[Chip]):
     """`chip` is whatever the subclass needs to know of the hardware."""
 
-    global_scope: str
-    shared_scope: str
-    """The synchronisation scopes of atomics in global and in shared memory."""
     shared_linkage = "internal"
 
     def __init__(self, module: Module, kernel: ir.Kernel, options: Options, chip: Chip) -> None:
@@ -94,6 +91,8 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
         else:
             self.statement(self.kernel.root)
         self.start(done)
+        if self.may_stop:
+            self.mark_if_stopped(self.parameter(Parameter(Source.STATE)))
         self.terminate("ret void")
 
     def _run_coarsened(self, coarsened: ir.Coarsened, done: str) -> None:
@@ -218,7 +217,8 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
         elif isinstance(statement, ir.If):
             then, otherwise = statement.bodies
             condition = self.value(statement.args[0])
-            self.if_else(condition, lambda: self.body(then), lambda: self.body(otherwise))
+            likely = False if any(s.code is ops.MARK_STOPPED for s in then) else None
+            self.if_else(condition, lambda: self.body(then), lambda: self.body(otherwise), likely)
         elif isinstance(statement, ir.Block):
             end = self._ends[statement] = self.label()
             self.body(statement.bodies[0])
@@ -278,6 +278,18 @@ class SimtEmitter(InstructionWriter, ABC, Generic[Chip]):
                 self.back_off(args[0])
             case ops.EXIT:
                 self.jump(self._ends[op.block])
+            case ops.IS_CANCELLED:
+                return self.is_cancelled(*args)
+            case ops.POLL:
+                return self.poll(*args)
+            case ops.ASK_HOST:
+                return self.ask_host(*args)
+            case ops.HOLD:
+                self.hold(*args)
+            case ops.MARK_STOPPED:
+                self.note_stop()
+            case ops.CHECK if op.failure.site == failures.STOP_SITE:
+                self.jump_unless(args[0], self._ends[op.failure.block])
             case ops.CHECK:
                 self._check(op.failure, args[0], args[1:])
             case ops.CALL:

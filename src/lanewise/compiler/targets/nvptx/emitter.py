@@ -37,6 +37,10 @@ class NvptxEmitter(SimtEmitter[int]):
             delay = self.op(ops.MUL, self.op(ops.MUL, count, count), fraction)
             self.call("llvm.nvvm.nanosleep", ir.VOID, self.op(ops.SHR, delay, 10))
 
+    def end_thread(self) -> None:
+        self.call("llvm.nvvm.exit", ir.VOID)
+        self.terminate("unreachable")
+
     def opaque(self, word: Operand, number: int) -> Operand:
         copy = f'asm "mov.b64 $0, $1; // {number}", "=l,l"({word})'
         return self.emit_like(word, f"call {word.llvm_type} {copy} {PURE}")

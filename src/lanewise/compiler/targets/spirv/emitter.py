@@ -61,6 +61,27 @@ class SpirvEmitter(atomics.AtomicEmitter):
     def opaque(self, word: Operand, number: int) -> Operand:
         return word
 
+    def load_cached(self, word: Operand) -> Operand:
+        """A plain load, as a driver may send an atomic one of any scope to the shared cache."""
+        return self.load(I64, word)
+
+    def load_fresh(self, word: Operand) -> Operand:
+        """In halves, which all devices have atomics for. If they tear, the result is too low."""
+        high = self._half(ops.LOAD, self.offset(word, 4))
+        self.fence(self.global_scope)
+        return self.op(ops.OR, self.op(ops.SHL, high, 32), self._half(ops.LOAD, word))
+
+    def raise_to(self, word: Operand, value: Operand) -> None:
+        if self.chip.has_atomic64:
+            super().raise_to(word, value)
+            return
+        high = self._half(ops.LOAD, self.offset(word, 4))
+        with self.if_then(self.op(ops.EQ, high, self.op(ops.SHR, value, 32))):
+            self._half(ops.MAX, word, self.cast(value, U32))
+
+    def _half(self, kind: Opcode, pointer: Operand, *values: Operand) -> Operand:
+        return self.cast(self.atomic(kind, U32, pointer, list(values), self.global_scope), I64)
+
     def dynamic_shared(self) -> Operand:
         pointer = self.module.operand(ir.SHARED, "%dynamic_shared")
         self.extra_parameters = (str(pointer),)
@@ -70,6 +91,7 @@ class SpirvEmitter(atomics.AtomicEmitter):
         if opcode is ops.BARRIER:
             return self.instruction("ControlBarrier", ir.VOID, _GROUP, _GROUP, atomics.ORDERS_ALL)
         if opcode is ops.VOTE:
+            self.collective(ops.BARRIER)  # OpGroupAny orders no memory
             return self.instruction("GroupAny", ir.BOOL, _GROUP, *args)
         last_lane = self.chip.subgroup_size - 1
         if opcode is ops.BALLOT:

@@ -17,7 +17,7 @@ _MAX_WASTED_COST = 64
 """The most vector work that a restart for an invalid `Affine` may waste. Such a restart is no
 failure, and is common in some kernels."""
 
-_REPEATABLE = frozenset({ops.EXIT, ops.CHECK})
+_REPEATABLE = frozenset({ops.EXIT, ops.CHECK, ops.RETURN_IF_CANCELLED})
 
 
 class FastPath:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
+from lanewise._contract import CANCEL_HOST
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, ops
 from lanewise.compiler.passes.analysis.uniformity import Step, Uniformity
@@ -53,6 +54,9 @@ class StatementEmitter:
         self._results: dict[ir.Value, list[Operand]] = {}
         self.loop_depth = 0
         self.fast_path: FastPath | None = None
+        self.on_cancel = ""
+        """The label to which a poll jumps, if there is one. The function must return from there."""
+        self._cancel_word: Operand | None = None
 
     def run(self) -> None:
         self.masking.run(self.root)
@@ -149,7 +153,21 @@ class StatementEmitter:
             return (None, operand) if step is None else (Affine(operand, step), None)
 
         uniformity, values = Uniformity(callee, step), Values(g, argument)
-        StatementEmitter(g, callee.root, uniformity, values, self.launch).run()
+        emitter = StatementEmitter(g, callee.root, uniformity, values, self.launch)
+        emitter.run()
+        if emitter.on_cancel:
+            g.start(emitter.on_cancel)
+            g.return_struct([g.module.operand(type, "undef", g.lanes) for type in callee.results])
+
+    def _return_if_cancelled(self, words: Operand, number: Operand) -> None:
+        f = self.f
+        if not self._cancel_word:
+            with f.in_prologue():  # the host's own copy is never behind
+                self._cancel_word = f.load(ir.GLOBAL, f.offset(words, 8 * CANCEL_HOST))
+            self.on_cancel = f.label()
+        # LLVM folds a volatile load into the comparison, but not an atomic one.
+        up_to = f.emit(ir.I64, 0, f"load volatile i64, {self._cancel_word}, align 8")
+        f.jump_unless(f.op(ops.LT, up_to, number), self.on_cancel, likely=True)
 
     def _access(self, op: Op) -> VectorAccess:
         where = self.masking.is_divergent, self.loop_depth > 0, self.fast_path is not None
@@ -186,6 +204,8 @@ class StatementEmitter:
                 f.return_struct(list(map(values.vector, op.args)))
             case opcode if opcode in ops.SUBGROUP:
                 values.define(op, subgroups.operation(f, values, op))
+            case ops.RETURN_IF_CANCELLED:
+                self._return_if_cancelled(*map(values.base, op.args))
             case ops.FENCE:
                 f.append("fence seq_cst")
             case ops.PAUSE:
