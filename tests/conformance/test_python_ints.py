@@ -255,7 +255,7 @@ def test_a_counter_and_an_index_need_no_overflow_check():
     compiled = count.over((4, 4)).compile(
         np.ones(16), 4, np.zeros((4, 4), np.int64), target="sm_90"
     )
-    assert "atom" not in compiled.assembly  # which counting a failure takes
+    assert "fence.sc.sys" not in compiled.assembly  # which reporting a failure takes
 
 
 @lw.kernel
@@ -269,7 +269,8 @@ def total(x, start, out):
 @pytest.mark.parametrize(("dtype", "is_checked"), [(np.int32, False), (np.int64, True)])
 def test_a_total_is_checked_only_if_its_terms_can_take_it_far_enough(dtype, is_checked):
     arguments = np.ones(9, dtype), np.int32(0), np.zeros(1, np.int64)
-    assert ("atom" in total.over(1).compile(*arguments, target="sm_90").assembly) == is_checked
+    assembly = total.over(1).compile(*arguments, target="sm_90").assembly
+    assert ("fence.sc.sys" in assembly) == is_checked
 
 
 def test_a_total_of_small_terms_overflows_from_a_large_start():

@@ -170,7 +170,8 @@ def test_a_barrier_at_a_loop_s_head():
     x, out = np.arange(128, dtype=np.float32), np.zeros(2, np.float32)
     total[2, 64, None, 256](x, out)
     np.testing.assert_array_equal(out, x.reshape(2, 64).sum(axis=1))
-    assert total.compile(x, out, target="spirv").assembly.count("OpControlBarrier") == 2
+    # The third is the vote after a poll.
+    assert total.compile(x, out, target="spirv").assembly.count("OpControlBarrier") == 3
 
 
 def test_atomic_loads_and_stores_stay_atomic_and_a_fence_orders_memory():

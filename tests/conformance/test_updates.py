@@ -357,7 +357,9 @@ def test_a_private_complex_product_puts_no_other_update_under_a_lock():
     arguments = np.zeros(1, np.float32), np.ones(2**16, np.complex64)
     update.over(2**16)(*arguments)
     assert arguments[0][0] == 2**16
-    assert "exch" not in update.over(2**16).compile(*arguments, target="sm_90").assembly
+    assert "@locks" not in update.over(2**16).compile(*arguments, target="sm_90").llvm
+    locked = kernel("a[0] *= 1j").over(2**16)
+    assert "@locks" in locked.compile(np.ones(1, np.complex128), ROW, target="sm_90").llvm
 
 
 def test_an_update_sees_a_wider_store_through_a_chosen_array():
