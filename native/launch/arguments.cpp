@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstring>
+#include <utility>
 
 namespace {
 
@@ -54,7 +55,33 @@ bool read_scalar(PyObject* value, Word (&bits)[2]) {
     return false;
 }
 
+// See `compiler/identity.py`. The collector calls this before and after each collection.
+void empty_boxes(nb::dict boxes, nb::handle, nb::dict info) {
+    if (nb::cast<int>(info["generation"]) < 2) return;
+    for (bool again = true; std::exchange(again, false);) { // one object may hold another
+        for (nb::handle item : boxes.items()) {
+            nb::object box = item[1]();
+            if (!box.is_none() && Py_SIZE(box.ptr())) {
+                if (Py_REFCNT(PyList_GET_ITEM(box.ptr(), 0)) > 1) continue;
+                // This frees the last item first, so the token's watchers run before the object's
+                // finaliser does.
+                if (PyList_SetSlice(box.ptr(), 0, 2, nullptr)) throw nb::python_error();
+                again = true;
+            }
+            if (PyDict_GetItem(boxes.ptr(), item[0].ptr()) == item[1].ptr()) nb::del(boxes[item[0]]);
+        }
+    }
+}
+
 } // namespace
+
+bool is_same_number(PyObject* a, PyObject* b) {
+    if (Py_TYPE(a) != Py_TYPE(b)) return false;
+    if (PyLong_CheckExact(a)) return PyObject_RichCompareBool(a, b, Py_EQ) == 1;
+    Word first[2] = {}, second[2] = {};
+    return read_scalar(a, first) && read_scalar(b, second) && first[0] == second[0] &&
+           first[1] == second[1];
+}
 
 inline void Arguments::add_identity(void* object) {
     add_word(reinterpret_cast<Word>(object));
@@ -142,6 +169,11 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
             held_.push_back(nb::getattr(value, name, nb::handle()));
             if (!held_.back() || !read(held_.back().ptr(), false, depth + 1)) return false;
         }
+    } else if (PyMethod_Check(value)) { // which is a new object at each `thing.method`
+        if (depth >= contract::MAX_DEPTH) return false;
+        add_identity(type);
+        return read(PyMethod_GET_FUNCTION(value), true, depth + 1) &&
+               read(PyMethod_GET_SELF(value), true, depth + 1);
     } else {
         add_word(0);
         add_identity(value);
@@ -157,6 +189,7 @@ void bind_arguments(nb::module_& m) {
     m.def("add_scalar_class", [](nb::type_object type, int parts, int part_bytes) {
         numpy_scalars.push_back({(PyTypeObject*)type.release().ptr(), parts, part_bytes});
     });
+    m.def("empty_boxes", empty_boxes);
     m.def("traits", [](nb::handle array) {
         Traits traits = Py_IS_TYPE(array.ptr(), ndarray_type) ? Traits(numpy_layout(array.ptr()))
                                                               : nb::cast<const View&>(array).traits;

@@ -22,6 +22,9 @@ struct Leaf {
     bool writable = true;
 };
 
+// Whether two numbers have the same type and bits. It is false for a type that is unknown here.
+bool is_same_number(PyObject* a, PyObject* b);
+
 class Arguments {
 public:
     // `fields` maps the dataclasses that Python has seen to their fields' names.

@@ -18,18 +18,19 @@ const Block* host_external; // all host memory that is imported from other libra
 
 struct Entry {
     LaunchPlan* plan;
+    nb::handle versions;  // a list of plans to try next, each for other values of the globals
     nb::handle constants; // guards on the constants that are in the key by identity, if any
 };
 
 struct Kernel {
     // Each borrows from the Python subclass, where the garbage collector can see it.
     nb::handle function, fields;
-    nb::handle keep_alive;      // for each key, its entry and the objects whose addresses it has
+    nb::handle keep_alive;      // for each key, its entry and what watches the objects in it
     std::vector<char> constant; // for each parameter
     bool positional;            // whether all parameters are, so that a call needs no binding
     std::map<std::string, Entry, std::less<>> plans{};
     decltype(plans)::value_type* last_plan{};
-    nb::handle last_launch{}; // `keep_alive` holds it, under None
+    nb::object spare{}; // the last launch that was dropped, with no reference to the kernel
 };
 
 using Values = std::span<PyObject* const>;
@@ -52,18 +53,35 @@ struct Launch {
     nb::object stream = nb::none(), device = nb::none();
     nb::object impl = nb::none(); // the implementation of `stream`
     nb::object key{};             // what `kernel[...]` last gave this launch for
+    bool is_reusable = false;
     vectorcallfunc entry = call;
 };
 
-// Most loops ask for the same sizes again and again, and a launch never changes.
+// Most loops ask for the same sizes again and again.
+nb::object reuse(nb::handle self, Kernel& kernel) {
+    nb::inst_ptr<Launch>(kernel.spare)->kernel = nb::borrow(self);
+    return std::move(kernel.spare);
+}
+
 nb::object sized(nb::handle self, Geometry& geometry) {
     Kernel& kernel = *nb::inst_ptr<Kernel>(self);
-    if (kernel.last_launch && nb::inst_ptr<Launch>(kernel.last_launch)->geometry.is_like(geometry))
-        return nb::borrow(kernel.last_launch);
+    if (kernel.spare && nb::inst_ptr<Launch>(kernel.spare)->geometry.is_like(geometry))
+        return reuse(self, kernel);
     nb::object launch = nb::cast(Launch{nb::borrow(self), std::move(geometry)});
-    if (PyDict_SetItem(kernel.keep_alive.ptr(), Py_None, launch.ptr())) throw nb::python_error();
-    kernel.last_launch = launch;
+    nb::inst_ptr<Launch>(launch)->is_reusable = true;
     return launch;
+}
+
+destructor destroy_launch;
+
+// A kernel that held a whole launch would be in a cycle, and so would outlive its last reference,
+// along with all that its closure holds.
+void drop_launch(PyObject* self) {
+    Launch& launch = *nb::inst_ptr<Launch>(self);
+    if (!nb::inst_ready(self) || !launch.is_reusable || !launch.kernel) return destroy_launch(self);
+    Py_SET_REFCNT(self, 1);
+    nb::object kernel = std::move(launch.kernel);
+    nb::inst_ptr<Kernel>(kernel)->spare = nb::steal(self);
 }
 
 int traverse_launch(PyObject* self, visitproc visit, void* arg) {
@@ -92,9 +110,9 @@ bool is_same_key(PyObject* key, PyObject* earlier) {
 PyObject* in_groups(PyObject* self, PyObject* key) {
     return slot([&]() -> nb::object {
         if (!nb::inst_ready(self)) throw std::logic_error("the kernel was never initialised");
-        nb::handle last = nb::inst_ptr<Kernel>(self)->last_launch;
-        if (last && is_same_key(key, nb::inst_ptr<Launch>(last)->key.ptr()))
-            return nb::borrow(last);
+        Kernel& kernel = *nb::inst_ptr<Kernel>(self);
+        if (kernel.spare && is_same_key(key, nb::inst_ptr<Launch>(kernel.spare)->key.ptr()))
+            return reuse(self, kernel);
         Geometry geometry;
         Py_ssize_t count = PyTuple_CheckExact(key) ? PyTuple_GET_SIZE(key) : 0;
         auto item = [&](int i) { return PyTuple_GET_ITEM(key, i); };
@@ -143,6 +161,15 @@ bool may_be_in_use(const Arguments& arguments) {
     return arguments.may_be_ours || std::ranges::any_of(host_external->uses, pending);
 }
 
+[[gnu::cold, gnu::noinline]] nb::object select_other(nb::handle versions, const Geometry& geometry,
+                                                     Arguments& arguments) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(versions.ptr()); ++i) {
+        auto* plan = nb::inst_ptr<LaunchPlan>(PyList_GET_ITEM(versions.ptr(), i));
+        if (nb::object selected = plan->select(geometry, arguments)) return selected;
+    }
+    return {};
+}
+
 // Launches from the cache, or returns false. A given `stream` replaces the current one.
 bool launch_cached(const Launch& launch, Kernel& kernel, Values args, Stream* stream = nullptr) {
     // A graph needs from Python the way to compile the launch again.
@@ -157,19 +184,21 @@ bool launch_cached(const Launch& launch, Kernel& kernel, Values args, Stream* st
         if (found == kernel.plans.end()) return false;
         kernel.last_plan = &*found;
     }
-    auto [first, constants] = kernel.last_plan->second;
-    LaunchPlan* selected = first->select(launch.geometry, arguments);
-    if (!selected) return false;
-    LaunchPlan& plan = *selected;
-    nb::object alive = nb::borrow(plan.self);
+    // A guard may run Python code, and that may evict the entry.
+    Entry entry = kernel.last_plan->second;
+    nb::object versions = nb::borrow(entry.versions), constants = nb::borrow(entry.constants);
+    nb::object selected = entry.plan->select(launch.geometry, arguments);
+    if (!selected) [[unlikely]]
+        if (!(selected = select_other(versions, launch.geometry, arguments))) return false;
+    LaunchPlan& plan = *nb::inst_ptr<LaunchPlan>(selected);
     if (constants) [[unlikely]]
-        if (!nb::inst_ptr<Guards>(nb::borrow(constants))->hold()) return false;
+        if (!nb::inst_ptr<Guards>(constants)->hold()) return false;
     if (!launch.impl.is_none()) stream = nb::inst_ptr<Stream>(launch.impl);
     if (!stream) stream = current_stream(devctx);
     if (arguments.on_host) [[unlikely]]
         if (may_be_in_use(arguments)) return false;
     if (!stream || !stream->devctx.is(devctx) || !plan.accepts(launch.geometry, arguments) ||
-        plan.unsupported_atomics(arguments) >= 0 || !plan.hold())
+        plan.unsupported_atomics(arguments) >= 0)
         return false;
     plan.run(*stream, launch.geometry, arguments,
              arguments.on_host ? tuple_of(args) : nb::object());
@@ -202,16 +231,18 @@ PyObject* call_with_tuple(PyObject* self, PyObject* args, PyObject* keywords) {
     return PyErr_Format(PyExc_RuntimeError, "the launch was never initialised");
 }
 
-// Spares a call its argument tuple. Python finds the function at this offset in each object.
-void allow_vectorcall() {
+// Vectorcall spares a call its argument tuple. Python finds
+// the function at this offset in each object.
+void adjust_launch_type() {
     nb::object sample = nb::cast(Launch{});
     PyTypeObject* type = Py_TYPE(sample.ptr());
     type->tp_vectorcall_offset = (char*)&nb::inst_ptr<Launch>(sample)->entry - (char*)sample.ptr();
+    destroy_launch = std::exchange(type->tp_dealloc, drop_launch);
     type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
 }
 
 // The cache key of a call in which Python found `leaves` leaves, and the objects whose addresses
-// are in the key, which must outlive it.
+// are in the key, which it must not outlive.
 nb::object key_of(const Launch& launch, nb::tuple values, size_t leaves) {
     nb::list keep_alive;
     const Kernel& kernel = *nb::inst_ptr<Kernel>(launch.kernel);
@@ -226,19 +257,41 @@ nb::object key_of(const Launch& launch, nb::tuple values, size_t leaves) {
 void clear_cache(Kernel& kernel) {
     kernel.plans.clear();
     kernel.last_plan = nullptr;
-    kernel.last_launch = {};
     PyDict_Clear(kernel.keep_alive.ptr());
 }
 
 void add_to_cache(Kernel& kernel, nb::bytes key, nb::list keep_alive, LaunchPlan& plan,
-                  Guards* guards) {
+                  nb::list versions, Guards* guards) {
     if (kernel.plans.size() >= max_keys) clear_cache(kernel);
     keep_alive.append(plan.self);
+    keep_alive.append(versions);
     nb::object constants = guards ? nb::find(guards) : nb::object();
     if (constants) keep_alive.append(constants);
     nb::object old = nb::borrow(PyDict_GetItem(kernel.keep_alive.ptr(), key.ptr()));
     kernel.keep_alive[key] = keep_alive;
-    kernel.plans[std::string(key.c_str(), key.size())] = {&plan, constants};
+    kernel.plans[std::string(key.c_str(), key.size())] = {&plan, versions, constants};
+}
+
+// Drops one key, or all that have a list of versions. Weak references call this.
+void evict(nb::handle weak_kernel, nb::handle which, nb::handle) {
+    nb::object self = weak_kernel();
+    if (self.is_none() || !nb::inst_ready(self)) return;
+    Kernel& kernel = *nb::inst_ptr<Kernel>(self);
+    std::vector<nb::object> dropped; // until the map is consistent, as freeing may evict more
+    auto erase = [&](auto entry) {
+        nb::bytes key(entry->first.data(), entry->first.size());
+        dropped.push_back(kernel.keep_alive[key]);
+        nb::del(kernel.keep_alive[key]);
+        kernel.last_plan = nullptr;
+        return kernel.plans.erase(entry);
+    };
+    if (PyBytes_Check(which.ptr())) {
+        std::string_view key(PyBytes_AS_STRING(which.ptr()), PyBytes_GET_SIZE(which.ptr()));
+        if (auto entry = kernel.plans.find(key); entry != kernel.plans.end()) erase(entry);
+    } else {
+        for (auto entry = kernel.plans.begin(); entry != kernel.plans.end();)
+            entry = entry->second.versions.is(which) ? erase(entry) : std::next(entry);
+    }
 }
 
 // Runs the plan and returns 0. Or else returns the variant that is needed, or `~` of a leaf
@@ -289,8 +342,11 @@ void bind_kernel(nb::module_& m) {
              })
         .def("over", over, "shape"_a.none(), "stream"_a = nb::none(), "device"_a = nb::none(),
              "Prepare a launch with one work-item for each index of `shape`.")
-        .def("_add_to_cache", add_to_cache, "key"_a, "keep_alive"_a, "plan"_a, "guards"_a.none())
+        .def("_add_to_cache", add_to_cache, "key"_a, "keep_alive"_a, "plan"_a, "versions"_a,
+             "guards"_a.none())
         .def("_clear_cache", clear_cache);
+
+    m.def("evict", evict, "kernel"_a, "which"_a, "reference"_a = nb::none());
 
     static PyType_Slot launch_slots[] = {
         {Py_tp_call, (void*)call_with_tuple}, {Py_tp_traverse, (void*)traverse_launch}, {}};
@@ -326,5 +382,5 @@ void bind_kernel(nb::module_& m) {
                 return call_python(self.kernel.attr("_compile"), nb::find(self), args, kwargs);
             },
             "Compile for these arguments' types and this kind of launch, for `target=` if given.");
-    allow_vectorcall();
+    adjust_launch_type();
 }

@@ -59,13 +59,14 @@ struct LaunchPlan : Guards {
 
     // The `Variant` flags that the launch needs beyond this plan's, or 0 if this is its code.
     int variant_needed(const Geometry& geometry, const Arguments& arguments);
-    // This plan or one of its variants, or none if Python has yet to compile that.
-    LaunchPlan* select(const Geometry& geometry, const Arguments& arguments) {
+    // This plan or one of its variants, or none if that is out of date or has yet to be compiled.
+    nb::object select(const Geometry& geometry, Arguments& arguments) {
+        nb::object alive = nb::borrow(self);
         int needed = variant_needed(geometry, arguments);
         if (!needed) [[likely]]
-            return this;
+            return hold() ? std::move(alive) : nb::object();
         PyObject* next = PyDict_GetItem(variants.ptr(), nb::int_(needed).ptr());
-        return next ? nb::inst_ptr<LaunchPlan>(next)->select(geometry, arguments) : nullptr;
+        return next ? nb::inst_ptr<LaunchPlan>(next)->select(geometry, arguments) : nb::object();
     }
     // Whether Python would neither raise for the launch nor have to copy its arrays.
     bool accepts(const Geometry& geometry, const Arguments& arguments) const;

@@ -21,25 +21,19 @@ from types import (
 
 import numpy as np
 
+from lanewise.compiler.identity import Identity
+
 _EQUALITY_IS_EXACT = {
     *(NoneType, bool, int, str, bytes),
     *(BuiltinFunctionType, MethodWrapperType, GenericAlias, UnionType),
 }
+_NUMBERS = {bool, int, float, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdFD")}
 
 
-class Identity:
-    """A key that compares by identity. It keeps its object alive, so the address isn't reused."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Identity) and other.value is self.value
-
-    def __hash__(self) -> int:
-        return id(self.value)
+def is_number(value: object) -> bool:
+    """Whether it is a number of Python's or NumPy's that kernels take, and of no subclass."""
+    kind = type(value)
+    return kind in _NUMBERS or (kind.__name__ == "bfloat16" and isinstance(value, np.generic))
 
 
 def constant_key(value: object, outer: tuple[int, ...] = ()) -> object:

@@ -2,117 +2,152 @@
 
 Each guard is plain data, so that `native/launch/guards.h` can evaluate it without running Python.
 That finds the classes and their fields by name.
+
+A guard keeps none of the user's objects alive. It holds for good once its subject is freed, as
+nothing can change that any more, and another guard notices if something has taken its place.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from types import FunctionType
+from typing import Any
 
 import numpy as np
 
-from lanewise.compiler.constant_keys import constant_key
+from lanewise.compiler.constant_keys import constant_key, is_number
+from lanewise.compiler.identity import Identity
 
 MISSING = object()
 """What a guard expects of a name that wasn't there."""
 
 
-class Lookup(NamedTuple):
-    """A dictionary, such as a module's, still holds the same object under a key."""
-
-    subject: dict[Any, Any]
-    key: object
-    expected: object
-
-    def holds(self) -> bool:
-        return self.subject.get(self.key, MISSING) is self.expected
-
-
-class Attribute(NamedTuple):
-    """An object, such as a closure's cell, still has the same object as an attribute."""
-
-    subject: object
-    key: str
-    expected: object
+class Guard:
+    def __init__(self, subject: object, key: Any = None, expected: Iterable[object] = ()) -> None:
+        self.subject, self.key = Identity(subject), key
+        self.expected = tuple(x if x is MISSING or is_number(x) else Identity(x) for x in expected)
+        """An equal number will do, but any other object must be the same."""
 
     def holds(self) -> bool:
         try:
-            return getattr(self.subject, self.key, MISSING) is self.expected
+            return (subject := self.subject.get()) is None or self._holds_for(subject)
         except Exception:  # an emptied cell raises ValueError, and a property may raise anything
             return False
 
+    def is_lost(self) -> bool:
+        """Whether it can never hold again, as what it expects has been freed."""
+        expected = (each for each in self.expected if isinstance(each, Identity))
+        return self.subject.is_alive and not all(each.is_alive for each in expected)
 
-class Class(NamedTuple):
+    def _holds_for(self, subject: Any) -> bool:
+        found = self._read(subject)
+        return len(found) == len(self.expected) and all(map(_matches, found, self.expected))
+
+    def _read(self, subject: Any) -> Collection[object]:
+        raise NotImplementedError
+
+
+class _OneObject(Guard):
+    def __init__(self, subject: object, key: object, expected: object) -> None:
+        super().__init__(subject, key, [expected])
+
+
+class Lookup(_OneObject):
+    """A dictionary, such as a module's, still holds the same object under a key."""
+
+    def _read(self, subject: dict[Any, Any]) -> Collection[object]:
+        return [dict.get(subject, self.key, MISSING)]
+
+
+class Own(_OneObject):
+    """As `Lookup`, in an instance's `__dict__`. A guard on that would keep the attributes alive."""
+
+    def _read(self, subject: object) -> Collection[object]:
+        return [dict.get(vars(subject), self.key, MISSING)]
+
+
+class Attribute(_OneObject):
+    """An object still has the same object as an attribute."""
+
+    def _read(self, subject: object) -> Collection[object]:
+        return [getattr(subject, self.key, MISSING)]
+
+
+class Cell(_OneObject):
+    """A function's closure still has the same object at an index."""
+
+    def _read(self, subject: FunctionType) -> Collection[object]:
+        assert subject.__closure__
+        return [subject.__closure__[self.key].cell_contents]
+
+
+class Class(Guard):
     """An object's `__class__` hasn't been assigned."""
 
-    subject: object
-    expected: type
+    def __init__(self, subject: object) -> None:
+        super().__init__(subject, expected=self._read(subject))
 
-    def holds(self) -> bool:
-        return type(self.subject) is self.expected
-
-
-class Items(NamedTuple):
-    """A list still holds the same objects."""
-
-    subject: list[Any]
-    expected: tuple[object, ...]
-
-    def holds(self) -> bool:
-        return _are_same(tuple(self.subject), self.expected)
+    def _read(self, subject: object) -> Collection[object]:
+        return [type(subject)]
 
 
-class Entries(NamedTuple):
+class Items(Guard):
+    """A list still holds the same objects. Those at the indices in `ignored` may change."""
+
+    def __init__(self, subject: list[Any], ignored: Collection[int] = ()) -> None:
+        self.key = ignored
+        super().__init__(subject, ignored, self._read(subject))
+
+    def _read(self, subject: list[Any]) -> Collection[object]:
+        return [MISSING if index in self.key else item for index, item in enumerate(subject)]
+
+
+class Entries(Guard):
     """A dictionary still holds the same objects under the same keys, and no others."""
 
-    subject: dict[Any, Any]
-    expected: tuple[object, ...]
-    """Each key, and then its value."""
+    def __init__(self, subject: dict[Any, Any]) -> None:
+        super().__init__(subject, expected=self._read(subject))
 
-    @classmethod
-    def of(cls, namespace: dict[Any, Any]) -> Entries:
-        return cls(namespace, tuple(chain.from_iterable(namespace.items())))
-
-    def holds(self) -> bool:
-        return _are_same(self.of(self.subject).expected, self.expected)
+    def _read(self, subject: dict[Any, Any]) -> Collection[object]:
+        return list(chain.from_iterable(subject.items()))
 
 
-class Contents(NamedTuple):
+class Contents(Guard):
     """A NumPy array still has the same dtype and shape, and the same bytes in C order."""
 
-    subject: np.ndarray[Any, Any]
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    expected: bytes
+    def __init__(self, subject: np.ndarray[Any, Any], is_own: bool = False) -> None:
+        super().__init__(subject, subject.dtype)
+        self._kept = subject if is_own else None  # our view of a record, which nothing else holds
+        self.shape, self.contents = subject.shape, subject.tobytes()
 
-    def holds(self) -> bool:
-        table = self.subject
-        is_alike = table.dtype is self.dtype and table.shape == self.shape
-        return is_alike and table.tobytes() == self.expected
+    def _holds_for(self, subject: np.ndarray[Any, Any]) -> bool:
+        is_alike = subject.dtype is self.key and subject.shape == self.shape
+        return is_alike and subject.tobytes() == self.contents
 
 
-class Result(NamedTuple):
-    """A call with no effects still gives the same constant, even if as a new object."""
+class Result(Guard):
+    """`function(subject, *rest)` has no effects, and still gives the same constant.
 
-    subject: Callable[..., object]
-    arguments: tuple[object, ...]
-    key: object
-    """The `result_key` of what it gave."""
-    expected: object
+    That may be a new object. `kept` stays alive, for a subject that nothing else holds.
+    """
 
-    def holds(self) -> bool:
-        try:
-            return self.matches(self.subject(*self.arguments))
-        except Exception:
-            return False
+    def __init__(
+        self,
+        function: Callable[..., object],
+        arguments: tuple[object, ...],
+        result: object,
+        kept: object = None,
+    ) -> None:
+        super().__init__(arguments[0], arguments[1:], [result] if type(result) is bool else [])
+        self.function, self._result, self._kept = function, result_key(result), kept
 
     def matches(self, result: object) -> bool:
-        return result_key(result) == self.key
+        return result_key(result) == self._result
 
-
-Guard: TypeAlias = Lookup | Attribute | Class | Items | Entries | Contents | Result
+    def _holds_for(self, subject: object) -> bool:
+        return self.matches(self.function(subject, *self.key))
 
 
 def result_key(result: object) -> object:
@@ -128,5 +163,9 @@ def result_key(result: object) -> object:
     return constant_key(result)
 
 
-def _are_same(now: tuple[object, ...], then: tuple[object, ...]) -> bool:
-    return len(now) == len(then) and all(a is b for a, b in zip(now, then, strict=True))
+def _matches(found: object, expected: object) -> bool:
+    if isinstance(expected, Identity):
+        return id(found) == expected.address and expected.is_alive
+    if found is expected or type(found) is not type(expected):
+        return found is expected
+    return expected is not MISSING and constant_key(found) == constant_key(expected)

@@ -57,10 +57,11 @@ class ConstantType:
     """A value to specialise on: `None`, an enum's member, a function, a dtype or any `Const`."""
 
     value: object = field(compare=False)
-    _key: object = field(init=False, repr=False)
+    key: object = field(init=False, repr=False)
+    """Unlike `value`, it keeps no object alive."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_key", constant_key(self.value))
+        object.__setattr__(self, "key", constant_key(self.value))
 
 
 ArgumentType: TypeAlias = ScalarType | ArrayType | CompoundType | ConstantType

@@ -26,20 +26,6 @@ def chance(request):
     return random.Random(request.param)
 
 
-@pytest.fixture
-def slow(monkeypatch):
-    """The names of the Python methods that C++ has fallen back on."""
-    calls = []
-    for name in ("_launch", "_over", "_in_groups"):
-
-        def spy(*args, name=name, method=getattr(Launcher, name)):  # noqa: B008
-            calls.append(name)
-            return method(*args)
-
-        monkeypatch.setattr(Launcher, name, spy)
-    return calls
-
-
 def outcome(act, *args):
     try:
         return act(*args)
@@ -254,23 +240,27 @@ def guarded_things():
     space, items, table = {"a": one, "b": two}, [one, two], np.arange(6)
     thing, cell.cell_contents = Box(one), one
     function, strided = (lambda: 1), table[::2]
+    closure = types.FunctionType((lambda: one).__code__, {}, closure=(cell,))
     code, other_class = function.__code__, type("Other", (Box,), {})
     read = lambda key: [len(space), key in space]  # noqa: E731
     every = [
         guards.Lookup(space, "a", one),
         guards.Lookup(space, "c", guards.MISSING),
         guards.Lookup(vars(thing), "item", one),
-        guards.Entries.of(space),
+        guards.Own(thing, "item", one),
+        guards.Own(thing, "note", guards.MISSING),
+        guards.Entries(space),
         guards.Attribute(thing, "item", one),
         guards.Attribute(thing, "note", guards.MISSING),
-        guards.Attribute(cell, "cell_contents", one),
+        guards.Cell(closure, 0, one),
         guards.Attribute(function, "__code__", code),
-        guards.Class(thing, Box),
-        guards.Items(items, (one, two)),
-        guards.Contents(table, table.dtype, table.shape, table.tobytes()),
-        guards.Contents(strided, strided.dtype, strided.shape, strided.tobytes()),
-        guards.Result(read, ("a",), guards.result_key(read("a")), read("a")),
-        guards.Result(space.__contains__, ("b",), guards.result_key(True), True),
+        guards.Class(thing),
+        guards.Items(items),
+        guards.Items(items, [1]),
+        guards.Contents(table),
+        guards.Contents(strided),
+        guards.Result(read, ("a",), read("a")),
+        guards.Result(space.__contains__, ("b",), True),
     ]
 
     def change(chance):
@@ -299,12 +289,15 @@ def guarded_things():
                 table[...] = np.arange(6)
                 table[chance.randrange(6)] += not is_restored
 
-    return every, change
+    return every, change, (closure, strided)
 
 
 def test_guards_hold_alike(chance):
-    every, change = guarded_things()
-    assert {type(guard) for guard in every} == set(guards.Guard.__args__)
+    every, change, _subjects = guarded_things()
+    kinds = {
+        kind for name, kind in vars(guards).items() if isinstance(kind, type) and name[0] != "_"
+    }
+    assert {guards.Guard, *map(type, every)} == {k for k in kinds if issubclass(k, guards.Guard)}
     natives, seen = [_native.Guards([guard], guards.MISSING) for guard in every], set()
     for _ in range(1000):
         for number, (guard, native) in enumerate(zip(every, natives, strict=True)):
@@ -359,7 +352,7 @@ def test_assumptions_are_evaluated_on_the_words_that_the_compiler_saw(device, ch
         )
         launcher, asked = with_code(kernel, assumptions=(assumption,))
         launcher.over((0, 0))(x, 0, np.int8(0))  # an empty launch needs no variant
-        [plan] = launcher._plans.values()
+        [plan] = launcher._plans.plans()
         for _ in range(20):
             n = chance.choice([-(2**63), -4, 0, 3, 2**23, 2**62])
             values = x[chance.randrange(5) :: chance.choice([1, -2])], n, np.int8(n % 5 - 2)
@@ -377,7 +370,7 @@ def test_arrays_count_as_disjoint_only_if_numpy_finds_no_overlap(device, chance)
     launcher, _ = with_code(kernel, no_alias=True, reads=frozenset([1]), writes=frozenset([0]))
     memory = lw.empty((6, 8), np.int16, memory="host")
     launcher.over(0)(memory, memory)
-    [plan] = launcher._plans.values()
+    [plan] = launcher._plans.plans()
 
     def some_key():
         return tuple(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 from enum import Enum
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ MAX_VALUES = 16_384
 _WEAK: dict[type, ScalarType] = {
     kind: ScalarType(np.dtype(kind), weak=True) for kind in (bool, int, float, complex)
 }
+_registered: set[type] = set()
 
 
 class Arguments:
@@ -123,7 +124,7 @@ class Arguments:
         if type(value) is not dtype.type:
             self.cacheable = False
             value = np.asarray(value)[()]
-        _register_scalar_class(value.__class__)
+        register_scalar_class(value.__class__)
         self._add(value, path)
         return ScalarType(dtypes.canonical(dtype))
 
@@ -221,12 +222,13 @@ def borrowed(value: object) -> _native.View | NDArray[Any]:
     return host_access.in_place(view) if view._devctx.on_host else view
 
 
-@cache
-def _register_scalar_class(kind: type[np.generic]) -> None:
-    """Let C++ read this class of scalars."""
-    dtype = np.dtype(kind)
-    parts = 2 if dtype.kind == "c" else 1
-    _native.add_scalar_class(kind, parts, dtype.itemsize // parts)
+def register_scalar_class(kind: type) -> None:
+    """Let C++ read the scalars of this class, if it is one of NumPy's."""
+    if issubclass(kind, np.generic) and kind not in _registered:
+        dtype = np.dtype(kind)
+        parts = 2 if dtype.kind == "c" else 1
+        _native.add_scalar_class(kind, parts, dtype.itemsize // parts)
+        _registered.add(kind)
 
 
 def _name(value: object) -> str:

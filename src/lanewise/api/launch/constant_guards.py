@@ -26,7 +26,7 @@ def constant_guards(arguments: Iterable[ArgumentType]) -> ConstantGuards | None:
     constants = (each.value for each in flatten(arguments) if isinstance(each, ConstantType))
     for each in filter(has_value_attributes, objects_in(*constants)):
         if hasattr(each, "__dict__"):
-            owned.append(guards.Entries.of(vars(each)))
+            owned.append(guards.Entries(vars(each)))
         for name in slot_names(type(each)):
             owned.append(guards.Attribute(each, name, getattr(each, name, guards.MISSING)))
     return ConstantGuards(owned) if owned else None

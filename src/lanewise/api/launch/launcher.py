@@ -10,25 +10,23 @@ from typing import Any, NamedTuple
 from lanewise import _native
 from lanewise._native import Launch, View
 from lanewise.api.base.sizes import sizes
-from lanewise.api.launch import adapters, recompiles, variants
+from lanewise.api.launch import adapters, variants
 from lanewise.api.launch.arguments import Arguments, with_imports
-from lanewise.api.launch.constant_guards import constant_guards
 from lanewise.api.launch.dispatch import check_writable, dispatch, launch_cached
 from lanewise.api.launch.geometry import read_groups
 from lanewise.api.launch.parameters import Parameters
 from lanewise.api.launch.placement import named_device, named_stream, place
+from lanewise.api.launch.plan_cache import MAX_PLANS, PlanCache
 from lanewise.api.launch.plans import LaunchPlan
+from lanewise.api.launch.recompiles import Recompiles
 from lanewise.compiler.code import Code, Source
 from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant, Words
 from lanewise.errors import CompileError, LaunchError, error_of
-from lanewise.runtime.base.process import exclusive, warn
+from lanewise.runtime.base.process import exclusive
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles import graph
 from lanewise.runtime.memory import host_access
 from lanewise.runtime.streams.stream_impl import StreamImpl
-
-MAX_PLANS = 1024
-"""A kernel drops its plans at this many, as each new closure that it is passed makes one."""
 
 
 class Program(NamedTuple):
@@ -45,10 +43,10 @@ class Launcher(_native.Kernel):
 
     def __init__(self, program: Program) -> None:
         self._program, self._name, parameters = program, program.options.name, program.parameters
-        self._plans: dict[tuple[Signature, DeviceContext], LaunchPlan] = {}
+        self._plans = PlanCache(self)
         self._dataclasses: dict[type, tuple[str, ...]] = {}
         self._cache_refs: dict[object, object] = {}
-        self._warned = False
+        self._recompiles = Recompiles(self._name, parameters.names)
         super().__init__(parameters, self._dataclasses, self._cache_refs)
         adapters.kernels.add(self)
 
@@ -76,6 +74,8 @@ class Launcher(_native.Kernel):
         devctx = place(launch._stream, launch._device, arguments)
         devctx.require_open()
         is_cached = arguments.cacheable and (devctx.on_host or not arguments.has_numpy)
+        if len(self._dataclasses) > MAX_PLANS:  # as when a loop makes classes
+            self._dataclasses.clear()
         self._dataclasses.update(arguments.dataclasses)
         key = launch._key(values, len(arguments.leaves)) if is_cached else None
 
@@ -87,8 +87,8 @@ class Launcher(_native.Kernel):
             raise
         check_writable(arguments, plan.code.writes)
         plan = self._checked(plan, signature, launch)
-        if key is not None and not devctx.context.closed:
-            self._add_to_cache(*key, plan, constant_guards(signature.arguments))
+        if key and not devctx.context.closed and (entry := self._plans.find(signature, devctx)):
+            self._plans.add_key(*key, plan, entry, signature)
         run = partial(self._run, plan, signature, launch, arguments)
         if recording := graph.recording():
             run = partial(recording.take_launch, partial(self._rerun, signature, launch, arguments))
@@ -183,39 +183,24 @@ class Launcher(_native.Kernel):
         leaves: Sequence[Any] = (),
     ) -> LaunchPlan:
         """The first plan for these types. Their other variants hang from it."""
-        plan = self._plans.get((signature, devctx))
-        if plan is not None and plan.is_current():
+        entry = self._plans.find(signature, devctx)
+        if entry and (plan := entry.current()):
             return plan
         with exclusive:
-            plan = self._plans.get((signature, devctx))  # another thread may have made it by now
-            if plan is None or not plan.is_current():
+            entry = self._plans.entry(signature, devctx)
+            if not (plan := entry.current()):  # another thread may have made it by now
                 plan = self._load(variants.first(signature, launch, leaves), devctx)
-                if len(self._plans) >= MAX_PLANS:
-                    self._plans.clear()
-                    self._clear_cache()
-                self._plans[signature, devctx] = plan
+                is_new = not entry.versions
+                self._plans.add(entry, plan)
                 devctx.launchers.add(self)
-                self._warn_of_recompiles(signature)
+                if is_new:
+                    self._recompiles.note(signature)
             return plan
 
     def _leave(self, devctx: DeviceContext) -> None:
         """Drop the plans for a device context that is being closed."""
         self._clear_cache()
-        for key in list(self._plans):
-            if key[1] is devctx:
-                self._plans.pop(key, None)
-
-    def _warn_of_recompiles(self, latest: Signature) -> None:
-        if self._warned:
-            return
-        compiled = [signature for signature, _ in self._plans]
-        if name := recompiles.churning_parameter(self._program.parameters.names, latest, compiled):
-            self._warned = True
-            warn(
-                f"{self._name} has been compiled {len(compiled)} times, as its argument "
-                f"{name} keeps being a new object. Make that object once and reuse it, or pass "
-                "what varies as numbers, tuples or arrays."
-            )
+        self._plans.leave(devctx)
 
 
 def signature_of(launch: Launch | None, arguments: Arguments) -> Signature:

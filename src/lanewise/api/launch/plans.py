@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from lanewise import _native
 from lanewise.api.launch import variants
+from lanewise.api.launch.arguments import register_scalar_class
 from lanewise.api.launch.geometry import exceeded_limit
 from lanewise.compiler.code import MAX_EXTENT, Code
 from lanewise.compiler.guards import MISSING
@@ -47,6 +48,8 @@ class LaunchPlan(_native.LaunchPlan):
         self.coarsens_from = variants.large_size() if may_coarsen else 2 * MAX_EXTENT
         width = code.coarsening.width if code.coarsening else 0
         self.least_coarsened_size = width * variants.COARSENED_THREADS
+        for kind in {type(each) for guard in code.guards for each in guard.expected}:
+            register_scalar_class(kind)
         super().__init__(code, MISSING)
 
     def is_current(self) -> bool:

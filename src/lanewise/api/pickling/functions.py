@@ -66,10 +66,10 @@ def make(
 ) -> FunctionType:
     """All that a kernel is made from, as one that refers to itself is made before `fill`."""
     code = _compile(Excerpt(filename, line, text, qualname), tuple(cells))
-    trees.declare(code.co_filename, _in_place(line, text))
     namespace.setdefault("__builtins__", vars(builtins))
     closure = tuple(cells.get(name, CellType()) for name in code.co_freevars)
     function = FunctionType(code, namespace, None, None, closure)
+    trees.declare(function, _in_place(line, text))
     function.__annotations__ = dict.fromkeys(constants, Const)
     return function
 

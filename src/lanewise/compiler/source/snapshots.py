@@ -10,16 +10,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from lanewise.compiler.source.bytecode import nested
 from lanewise.compiler.source.libraries import is_library
 
+T = TypeVar("T")
+
 _SEARCHED_ITEMS = 64
 """The longest container that is searched for helpers. A longer one is a table of numbers."""
 
+MAX_FILES, _MAX_TEXTS = 1024, 16
+
 _texts: dict[str, dict[str, str]] = {}
-"""For each file, the texts that it has had. Each is its own key, so that it is stored once."""
+"""For each file, the latest texts that it has had. Each is its own key, to be stored once."""
 _first: weakref.WeakKeyDictionary[FunctionType, str] = weakref.WeakKeyDictionary()
 """The text that a function's file had when a kernel was first seen to need it."""
 
@@ -65,7 +69,18 @@ def _read(filename: str, namespace: dict[str, Any]) -> str:
             text = file.read()
     except (OSError, SyntaxError, ValueError):  # a notebook's cell, or a module in an archive
         text = "".join(linecache.getlines(filename, namespace))
-    return _texts.setdefault(filename, {}).setdefault(text, text)
+    seen = _texts.get(filename, {})
+    remember(seen, text := seen.get(text, text), text, _MAX_TEXTS)
+    remember(_texts, filename, seen, MAX_FILES)
+    return text
+
+
+def remember(table: dict[str, T], key: str, value: T, most: int) -> None:
+    """Store the value as the newest, and drop the oldest above `most`."""
+    table.pop(key, None)
+    table[key] = value
+    for old in list(table)[:-most] if len(table) > most else ():
+        table.pop(old, None)
 
 
 def _is_users(namespace: dict[str, Any]) -> bool:

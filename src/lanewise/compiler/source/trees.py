@@ -17,7 +17,8 @@ from lanewise.compiler.source import bytecode, prompts, snapshots
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _CLOUDPICKLED = "<dynamic-code>"
-_declared: dict[str, str] = {}
+_declared: weakref.WeakValueDictionary[str, _Declared] = weakref.WeakValueDictionary()
+_declarers: weakref.WeakKeyDictionary[FunctionType, _Declared] = weakref.WeakKeyDictionary()
 _compiled: dict[str, str] = {}
 """For each file, the text in which a function was last found."""
 _found: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, str, Definition]]
@@ -37,11 +38,21 @@ class _Index(NamedTuple):
     """The top-level statement that holds each."""
 
 
-def declare(filename: str, text: str) -> None:
-    """Register the text of generated code, under a file name that no other text has."""
-    _declared[filename] = text
-    lines = [f"{each}\n" for each in text.split("\n")]
-    linecache.cache[filename] = len(text), None, lines, filename  # with no mtime, it stays
+class _Declared:
+    """A generated text, which is in `linecache` for as long as a function of it lives."""
+
+    def __init__(self, filename: str, text: str) -> None:
+        self.text = text
+        lines = [f"{each}\n" for each in text.split("\n")]
+        linecache.cache[filename] = len(text), None, lines, filename  # with no mtime, it stays
+        weakref.finalize(self, linecache.cache.pop, filename, None).atexit = False
+
+
+def declare(function: FunctionType, text: str) -> None:
+    """Register the text of generated code, whose file name no other text has."""
+    filename = function.__code__.co_filename
+    declared = _declared.get(filename) or _Declared(filename, text)
+    _declared[filename] = _declarers[function] = declared
 
 
 def definition(function: FunctionType) -> Definition:
@@ -57,7 +68,7 @@ def located(function: FunctionType) -> tuple[str, Definition]:
             raise NoSourceError(_why_no_source(function))
         known = _found[function] = code, *found
     if not code.co_filename.startswith("<"):  # a name that many texts may share
-        _compiled[code.co_filename] = known[1]
+        snapshots.remember(_compiled, code.co_filename, known[1], snapshots.MAX_FILES)
     return known[1:]
 
 
@@ -79,8 +90,9 @@ def is_generated(function: object) -> bool:
 
 def _find(function: FunctionType) -> tuple[str, Definition] | None:
     code, loader = function.__code__, function.__globals__.get("__loader__")
-    if text := _declared.get(code.co_filename):
-        return text, _definition_of(code, text)
+    if declared := _declared.get(code.co_filename):
+        _declarers[function] = declared  # which an unpickled function may have made
+        return declared.text, _definition_of(code, declared.text)
     for text, line in _candidates(function):
         if code.co_name.strip("<>") not in text:
             continue

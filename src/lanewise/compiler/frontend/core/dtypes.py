@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,7 +33,7 @@ def strong(dtype: Any) -> ScalarType:
     return ScalarType(np.dtype(dtype))
 
 
-@cache
+@lru_cache(1024)  # there is no end of record dtypes
 def kind_of(dtype: DType) -> str:
     """`dtype.kind`, with bfloat16 as a float. It is empty for an unsupported dtype."""
     if dtype.name == "bfloat16":

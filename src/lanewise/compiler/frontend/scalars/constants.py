@@ -62,7 +62,7 @@ def lift(cx: Context, thing: Any) -> Value:
     if isinstance(thing, MethodType):
         return Method(Static(thing.__func__), (lift(cx, thing.__self__),))
     if isinstance(thing, functools.partial):
-        cx.guard(id(thing), guards.Entries.of(thing.keywords))
+        cx.guard(id(thing), guards.Entries(thing.keywords))
         keywords = {name: lift(cx, value) for name, value in thing.keywords.items()}
         return Method(lift(cx, thing.func), tuple(lift(cx, a) for a in thing.args), keywords)
     if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
@@ -167,7 +167,7 @@ def _sequence(cx: Context, thing: tuple[Any, ...] | list[Any]) -> Tuple:
     depth = cx.depth
     cx.descend()
     if isinstance(thing, list):
-        cx.guard(id(thing), guards.Items(thing, tuple(thing)))
+        cx.guard(id(thing), guards.Items(thing))
     items = tuple([lift(cx, item) for item in thing])
     cx.depth = depth
     if isinstance(thing, tuple) and hasattr(thing, "_fields"):
@@ -200,12 +200,12 @@ def _check_subclass(thing: object) -> None:
 def _table(cx: Context, thing: Any) -> Array:
     array = thing if isinstance(thing, np.ndarray) else np.asarray(thing)
     _check_size(array.nbytes)
-    dtype, contents = element_type(array.dtype), array.tobytes()
-    cx.guard(id(array), guards.Contents(array, dtype, array.shape, contents))
+    dtype, guard = element_type(array.dtype), guards.Contents(array, is_own=array is not thing)
+    cx.guard(id(array), guard)
     if dtype.names:
         guarded_attribute(cx, dtype, "names")
     shape, strides = contiguous(array.shape, dtype.itemsize)
-    pointer = cx.b.input(ops.CONSTANT_TABLE, contents, ir.GLOBAL)
+    pointer = cx.b.input(ops.CONSTANT_TABLE, guard.contents, ir.GLOBAL)
     return Array(dtype, pointer, integer(0), shape, strides, dtype.alignment, writable=False)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import gc
+import operator
 import threading
 import types
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import guards
-from lanewise.compiler.constant_keys import Identity, constant_key, identities
+from lanewise.compiler.constant_keys import constant_key, identities
 from lanewise.compiler.frontend.core import Context, SourceError
 
 _IMMUTABLE_TYPE = 1 << 8
@@ -49,7 +50,7 @@ def class_member(cx: Context, kind: type, name: str) -> Any:
 def guard_class(cx: Context, instance: object) -> None:
     kind = type(instance)
     if not kind.__flags__ & _IMMUTABLE_TYPE and not isinstance(instance, type | enum.Enum):
-        cx.guard((id(instance), "type"), guards.Class(instance, kind))
+        cx.guard((id(instance), "type"), guards.Class(instance))
 
 
 def own_attribute(cx: Context, owner: object, name: str) -> Any:
@@ -57,6 +58,10 @@ def own_attribute(cx: Context, owner: object, name: str) -> Any:
     own = None if isinstance(owner, type) else getattr(owner, "__dict__", None)
     if not isinstance(own, dict):
         return guards.MISSING
+    if _has_plain_dict(type(owner)):
+        found = dict.get(own, name, guards.MISSING)
+        cx.guard((id(owner), "own", name), guards.Own(owner, name, found))
+        return found
     if not type(owner).__flags__ & _IMMUTABLE_TYPE:
         cx.guard((id(owner), "__dict__"), guards.Attribute(owner, "__dict__", own))
     return guarded_lookup(cx, own, name)
@@ -86,9 +91,18 @@ def guarded_call(cx: Context, function: Callable[..., Any], /, *given: Any, **na
     result = function(*given, **named)
     has_callback = any(isinstance(each, types.FunctionType) for each in named.values())  # as `key=`
     if has_callback or not all(map(_is_immutable, identities((*given, *named.values())))):
-        call = partial(function, **named) if named else function
-        _guard_result(cx, call, given, result, f"{getattr(function, '__name__', 'the call')}()")
+        what = f"{getattr(function, '__name__', 'the call')}()"
+        if named:
+            function, given = operator.call, (partial(function, **named), *given)
+        _guard_result(cx, function, given, result, what)
     return result
+
+
+def _has_plain_dict(kind: Any) -> bool:
+    """Whether C++ finds an instance's `__dict__` as Python does."""
+    own = next((vars(base)["__dict__"] for base in kind.__mro__ if "__dict__" in vars(base)), None)
+    is_generic = kind.__getattribute__ is object.__getattribute__
+    return is_generic and isinstance(own, types.GetSetDescriptorType)
 
 
 def _guard_computed(cx: Context, owner: object, name: str, found: object, shared: object) -> None:
@@ -103,14 +117,19 @@ def _guard_computed(cx: Context, owner: object, name: str, found: object, shared
 def _guard_result(
     cx: Context, function: Callable[..., Any], given: tuple[Any, ...], result: object, what: str
 ) -> None:
-    guard = guards.Result(function, given, guards.result_key(result), result)
+    # Only a mutable object of the user's may be freed: any other is a copy that was just made.
+    first, mutable = given[0], [each for each in identities(given) if not _is_immutable(each)]
+    is_users = len(mutable) == 1 and mutable[0] is first and function is not operator.call
+    if first is None:
+        function, given = operator.call, (function, *given)
+    guard = guards.Result(function, given, result, None if is_users else given)
     if cx.rules.guards_globals and not guard.holds():
         raise SourceError(
             TypeError,
             f"{what} gives another object each time, so a kernel can't tell when it has changed",
             "Compute it outside the kernel, and keep it in a variable or pass it as an argument.",
         )
-    cx.guard((Identity(function), constant_key(given)), guard)
+    cx.guard(constant_key((function, *given)), guard)
 
 
 def _is_immutable(value: object) -> bool:

@@ -163,13 +163,13 @@ class Frame:
         function, cx = self.function, self.cx
         free = function.__code__.co_freevars
         if function.__closure__ and name in free:
-            cell = function.__closure__[free.index(name)]
+            cell = function.__closure__[index := free.index(name)]
             try:
                 found = cell.cell_contents
             except ValueError:
                 problem = f"the captured variable '{name}' has no value"
                 raise SourceError(NameError, problem) from None
-            cx.guard(id(cell), guards.Attribute(cell, "cell_contents", found))
+            cx.guard((id(function), "cell", index), guards.Cell(function, index, found))
             return found
         if self._is_hidden and name in function.__globals__:
             return function.__globals__[name]
