@@ -24,6 +24,7 @@ public:
     const T& operator[](size_t place) const { return data_[place]; }
     const T* data() const { return data_; }
     std::span<T> span() { return {data_, size_}; }
+    void truncate(size_t size) { size_ = size < size_ ? size : size_; }
     size_t size() const { return size_; }
 
 private:

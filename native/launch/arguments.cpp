@@ -83,6 +83,11 @@ bool is_same_number(PyObject* a, PyObject* b) {
            first[1] == second[1];
 }
 
+bool Arguments::add_scalar(PyObject* value) {
+    Word bits[2] = {};
+    return read_scalar(value, bits) && (leaves.emplace_back(bits[0], bits[1]), true);
+}
+
 inline void Arguments::add_identity(void* object) {
     add_word(reinterpret_cast<Word>(object));
     if (keep_alive) [[unlikely]]

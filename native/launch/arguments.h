@@ -33,6 +33,8 @@ public:
     // Adds one argument, or returns false if it isn't for the fast path. An object of an unknown
     // type enters the key by its identity, so it hits only if Python has taken it as a constant.
     bool read(PyObject* value, bool constant, int depth = 0);
+    // Adds a leaf that is no argument, and so not in the key.
+    bool add_scalar(PyObject* value);
     void add_word(Word word) { key_.emplace_back(word); }
     std::string_view key() const { return {(const char*)key_.data(), key_.size() * sizeof(Word)}; }
     // Word by word: memcmp would stall on reading in wide words what was just written in these.

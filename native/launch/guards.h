@@ -58,6 +58,7 @@ public:
     bool holds() const {
         if (!subject_.is_alive()) [[unlikely]]
             return true;
+        if (test_ == Code) return expected_.matches(PyFunction_GET_CODE(subject_.object));
         Word seen = version();
         if (seen && seen == version_) return true;
         bool same = compare(subject_.object);
@@ -82,10 +83,10 @@ private:
     }
 
     // What may run Python code holds the subject meanwhile.
-    bool compare(PyObject* subject) const {
+    [[gnu::noinline]] bool compare(PyObject* subject) const {
         switch (test_) {
         case Lookup: return expected_.matches(look_up(nb::borrow(subject).ptr()));
-        case Code: return expected_.matches(PyFunction_GET_CODE(subject));
+        case Code: break;
         case Class: return expected_.matches((PyObject*)Py_TYPE(subject));
         case Cell:
             return expected_.matches(

@@ -91,7 +91,9 @@ LaunchPlan::Parameter parameter_of(nb::handle parameter) {
 } // namespace
 
 LaunchPlan::LaunchPlan(nb::handle self, nb::handle code, nb::handle missing)
-    : Guards(code.attr("guards"), missing), self(self), variants(self.attr("variants")) {
+    : Guards(code.attr("guards"), missing), self(self), variants(self.attr("variants")),
+      prologue(code.attr("prologue")) {
+    has_prologue = !prologue.is_empty();
     nb::object loaded = self.attr("loaded"), limits = self.attr("limits");
     nb::object scratch = code.attr("scratch"), coarsened = code.attr("coarsening");
     read(loaded, "handle", function.handle, "max_group_size", function.max_group_size);
@@ -217,6 +219,11 @@ void bind_plan(nb::module_& m) {
         .def("__init__", [](nb::pointer_and_handle<LaunchPlan> self, nb::handle code,
                             nb::handle missing) { new (self.p) LaunchPlan(self.h, code, missing); })
         .def_ro("function", &LaunchPlan::function)
+        .def("outputs", [](const LaunchPlan& self) { return self.prologue.outputs(); })
+        .def("hold",
+             [](const LaunchPlan& self) {
+                 return self.hold() && (!self.has_prologue || !self.prologue.outputs().is_none());
+             })
         .def("set_word",
              [](LaunchPlan& self, int index, Word word) { self.parameters.at(index).fixed = word; })
         .def(

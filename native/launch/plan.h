@@ -1,7 +1,7 @@
 // A launch plan: a kernel loaded on a device, and how to make a command of it and its arguments.
 #pragma once
 
-#include "launch/guards.h"
+#include "launch/prologue.h"
 #include "stream/stream.h"
 
 using contract::Source;
@@ -62,6 +62,8 @@ struct LaunchPlan : Guards {
     // This plan or one of its variants, or none if that is out of date or has yet to be compiled.
     nb::object select(const Geometry& geometry, Arguments& arguments) {
         nb::object alive = nb::borrow(self);
+        if (has_prologue) [[unlikely]]
+            if (!prologue.add_leaves(arguments)) return {};
         int needed = variant_needed(geometry, arguments);
         if (!needed) [[likely]]
             return hold() ? std::move(alive) : nb::object();
@@ -90,7 +92,8 @@ struct LaunchPlan : Guards {
     Axes max_groups, max_group;
     int64_t max_global_size, max_shared_bytes;
     int64_t coarsens_from; // the size of a launch that is worth a coarsened variant
-    bool reaches_host, flat_groups, no_alias;
+    bool reaches_host, flat_groups, no_alias, has_prologue;
     Assumptions assumptions;
     Coarsening coarsening;
+    Prologue prologue;
 };

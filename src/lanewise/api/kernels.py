@@ -159,9 +159,8 @@ class Compiled(Launcher):
         candidates = [devctx_of(self._device).device, *current_context().devices]
         devctx = devctx_of(next((d for d in candidates if compiling.runs_on(self.target, d)), None))
         devctx.require_open()
-        loaded = self._plan(
-            dataclasses.replace(self._signature, variant=Variant.USUAL), devctx
-        ).loaded
+        usual = dataclasses.replace(self._signature, variant=Variant.USUAL)
+        loaded = self._plan(usual, devctx).plan.loaded
         return full_occupancy(self._name, devctx, loaded, shared_bytes, max_group_size)
 
     def _compile(self, *request: object) -> NoReturn:

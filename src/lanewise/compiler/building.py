@@ -13,6 +13,7 @@ from lanewise.compiler.guards import Guard
 from lanewise.compiler.ir import Value, ops
 from lanewise.compiler.ir.builder import Builder, integer
 from lanewise.compiler.kernel_warnings import KernelWarning
+from lanewise.compiler.prologue import Prologue
 from lanewise.compiler.signature import ArrayType, Signature
 
 
@@ -74,6 +75,7 @@ class Translation(NamedTuple):
     sites: Sites
     guards: tuple[Guard, ...] = ()
     warnings: tuple[KernelWarning, ...] = ()
+    prologue: Prologue = Prologue()
 
 
 @dataclass(frozen=True)

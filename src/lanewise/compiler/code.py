@@ -28,11 +28,14 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from lanewise._contract import MAX_EXTENT as MAX_EXTENT
 from lanewise._contract import REPORT_WORDS
 from lanewise._contract import Source as Source
 from lanewise.compiler.failures import Sites
 from lanewise.compiler.guards import Guard
+from lanewise.compiler.prologue import Prologue
 
 MAX_GROUP_SIZE = 1024
 """The most work-items in a group on any device. The compiler relies on it."""
@@ -69,6 +72,14 @@ class Parameter(NamedTuple):
     source: Source
     leaf: int = 0
     axis: int = 0
+
+
+def word_of_scalar(scalar: object) -> int | None:
+    """The word of an integer or a bool. No assumption speaks of any other."""
+    if not isinstance(scalar, int | np.integer | np.bool_):
+        return None
+    bits = np.asarray(scalar)
+    return int(bits.view("i8" if bits.itemsize == 8 else f"u{bits.itemsize}"))
 
 
 Assumption: TypeAlias = tuple[tuple[int, tuple[Parameter, ...]], ...]
@@ -138,6 +149,8 @@ class Code:
     """The most words of a failure report that it writes."""
     is_stoppable: bool = True
     """Whether it ends early if its launch is cancelled. Code stored before format 3 doesn't."""
+    prologue: Prologue = Prologue()  # noqa: RUF009
+    """What the host computes for each launch from the globals that keep changing."""
 
     @property
     def has_assumptions(self) -> bool:

@@ -17,12 +17,13 @@ from typing import TypeAlias, TypeVar
 from lanewise._native import Lock, critical_section, interruptible
 from lanewise.compiler import cache, ir, kernel_warnings, limits, targets
 from lanewise.compiler.building import Build
-from lanewise.compiler.code import HIDDEN, Code
+from lanewise.compiler.code import HIDDEN, Code, Parameter, Source, word_of_scalar
 from lanewise.compiler.failures import VALUES_WORD
 from lanewise.compiler.frontend.syntax.kernel import translate
 from lanewise.compiler.inspection import Inspector
 from lanewise.compiler.ir import ops
-from lanewise.compiler.signature import Options, Signature
+from lanewise.compiler.prologue import Prologue
+from lanewise.compiler.signature import Options, Signature, Words
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.stages import Compilation
 from lanewise.errors import CompileError
@@ -42,7 +43,15 @@ _lock = Lock()
 
 def compile_kernel(program: Program, signature: Signature, options: Options, target: str) -> Code:
     def whole() -> Code:
-        draft, warnings = interruptible(_draft, program, signature, options, target)
+        try:
+            draft, warnings = interruptible(_draft, program, signature, options, target)
+        except CompileError:
+            if not (signature.history and signature.history.has_changes):
+                raise
+            draft = None
+        if draft is None:  # the constants may compile, or else give the user's own error
+            constant = replace(signature, history=None)
+            draft, warnings = interruptible(_draft, program, constant, options, target)
         code = _with_binary(draft)
         kernel_warnings.warn_once(warnings)
         return code
@@ -110,6 +119,7 @@ def _draft(
     else:
         traits = target.subgroup_size, target.has_float64, target.has_atomic64
         start = translate(program, signature, options, *traits)
+    signature = replace(signature, words=_with_outputs(signature.words, start.prologue))
     job, kernel = Compilation(start, signature, options), start.kernel
     entry = "lw_" + re.sub(r"\W", "_", options.name[:200], flags=re.ASCII)
     inspector = Inspector(f"{entry}.{name}")
@@ -147,6 +157,7 @@ def _draft(
         atomics=job.atomics,
         report_words=_report_words(kernel),
         is_stoppable=not kernel.is_critical,
+        prologue=start.prologue,
     )
     return code, job.warnings
 
@@ -155,6 +166,19 @@ def _report_words(kernel: ir.Kernel) -> int:
     """An epilogue kernel, which may follow it, reports one value."""
     values = [len(check.args) - 1 for check in ir.operations(kernel.body, ops.CHECK)]
     return VALUES_WORD + max([1, *values])
+
+
+def _with_outputs(words: Words | None, prologue: Prologue) -> Words | None:
+    """The code's assumptions must allow the varying numbers' present values too."""
+    if words is None or not prologue.outputs:
+        return words
+
+    def word(parameter: Parameter) -> int | None:
+        if parameter.source is Source.VALUE and parameter.leaf >= prologue.first_leaf:
+            return word_of_scalar(prologue.values[parameter.leaf - prologue.first_leaf])
+        return words(parameter)
+
+    return word
 
 
 def _with_binary(draft: Code) -> Code:

@@ -15,6 +15,7 @@ import numpy as np
 
 from lanewise._contract import Variant as Variant
 from lanewise.compiler.constant_keys import constant_key
+from lanewise.compiler.prologue import History
 
 if TYPE_CHECKING:
     from lanewise.compiler.code import Parameter
@@ -89,6 +90,8 @@ class Signature:
     variant: Variant = Variant.USUAL
     words: Words | None = field(default=None, compare=False)
     """The words of the launch that asks for the code, which its assumptions should allow."""
+    history: History | None = field(default=None, compare=False)
+    """What tells the globals that keep changing. Without it, all are constants."""
 
 
 @dataclass(frozen=True)

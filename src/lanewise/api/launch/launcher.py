@@ -17,7 +17,7 @@ from lanewise.api.launch.geometry import read_groups
 from lanewise.api.launch.parameters import Parameters
 from lanewise.api.launch.placement import named_device, named_stream, place
 from lanewise.api.launch.plan_cache import MAX_PLANS, PlanCache
-from lanewise.api.launch.plans import LaunchPlan
+from lanewise.api.launch.plans import Bound, LaunchPlan
 from lanewise.api.launch.recompiles import Recompiles
 from lanewise.compiler.code import Code, Source
 from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant, Words
@@ -81,22 +81,22 @@ class Launcher(_native.Kernel):
 
         signature = signature_of(launch, arguments)
         try:
-            plan = self._plan(signature, devctx, launch, arguments.leaves)
+            bound = self._plan(signature, devctx, launch, arguments.leaves)
         except CompileError as error:  # the compiler's frames would bury the user's line
             error.__traceback__ = None
             raise
-        check_writable(arguments, plan.code.writes)
-        plan = self._checked(plan, signature, launch)
+        check_writable(arguments, bound.plan.code.writes)
+        plan, _ = bound = self._checked(bound, signature, launch)
         if key and not devctx.context.closed and (entry := self._plans.find(signature, devctx)):
             self._plans.add_key(*key, plan, entry, signature)
-        run = partial(self._run, plan, signature, launch, arguments)
+        run = partial(self._run, bound, signature, launch, arguments)
         if recording := graph.recording():
             run = partial(recording.take_launch, partial(self._rerun, signature, launch, arguments))
         dispatch(run, devctx, launch._stream, arguments, plan.code.reads, plan.code.writes)
 
     def _run(
         self,
-        plan: LaunchPlan,
+        bound: Bound,
         signature: Signature,
         launch: Launch,
         arguments: Arguments,
@@ -104,11 +104,14 @@ class Launcher(_native.Kernel):
         leaves: tuple[Any, ...],
     ) -> None:
         """Pick the variant and submit. That needs the leaves' addresses after any staging."""
-        while needed := launch._run(plan, stream, leaves):
+        while True:
+            plan = bound.recorded() if graph.recording() else bound.plan
+            if not (needed := launch._run(plan, stream, leaves + bound.outputs)):
+                return
             if needed < 0:
                 raise self._no_host_atomics(arguments.paths[~needed], leaves[~needed], plan)
-            plan = self._variant(plan, signature, needed, variants.words_of(launch, leaves))
-            plan = self._checked(plan, signature, launch)
+            bound = self._variant(bound.plan, signature, needed, variants.words_of(launch, leaves))
+            bound = self._checked(bound, signature, launch)
 
     def _rerun(
         self,
@@ -119,10 +122,10 @@ class Launcher(_native.Kernel):
         leaves: tuple[Any, ...],
     ) -> None:
         """A graph's launch, with its recorded arguments and the globals' present values."""
-        plan = self._plan(signature, stream.devctx, launch, leaves)
-        check_writable(arguments, plan.code.writes)
-        plan = self._checked(plan, signature, launch)
-        self._run(plan, signature, launch, arguments, stream, leaves)
+        bound = self._plan(signature, stream.devctx, launch, leaves)
+        check_writable(arguments, bound.plan.code.writes)
+        bound = self._checked(bound, signature, launch)
+        self._run(bound, signature, launch, arguments, stream, leaves)
 
     def _no_host_atomics(self, path: str, array: View, plan: LaunchPlan) -> LaunchError:
         is_shared = host_access.memory_of(array) == "shared"
@@ -139,41 +142,44 @@ class Launcher(_native.Kernel):
             )
         return error_of(LaunchError, ValueError, message)
 
-    def _checked(self, plan: LaunchPlan, signature: Signature, launch: Launch) -> LaunchPlan:
+    def _checked(self, bound: Bound, signature: Signature, launch: Launch) -> Bound:
         """Falls back to general code if this needs too many registers for the group size."""
-        if plan.code.has_assumptions and not plan.fits(launch):
-            plan = self._variant(plan, signature, ANY_LAUNCH, None)
-        plan.check(launch)
-        return plan
+        if bound.plan.code.has_assumptions and not bound.plan.fits(launch):
+            bound = self._variant(bound.plan, signature, ANY_LAUNCH, None)
+        bound.plan.check(launch)
+        return bound
 
     def _variant(
         self, plan: LaunchPlan, signature: Signature, needed: int, words: Words | None
-    ) -> LaunchPlan:
+    ) -> Bound:
         """The plan with the `needed` flags added. Without `words`, it has no assumptions."""
         key = needed if words else 0  # a key that C++ never looks up
-        found = plan.variants.get(key)
-        if found is not None and found.is_current():
-            return found
-        with exclusive:
-            if plan.variants.get(key) is found:
-                misses = plan.misses + bool(needed & Variant.GENERAL)
-                retries = words and misses <= variants.MISSES
-                added = needed & ~Variant.GENERAL.value if retries else needed
-                is_last = needed & plan.variant & Variant.GENERAL
-                variant = plan.variant | added | (ANY_LAUNCH if is_last else 0)
-                other = self._load(replace(signature, variant=variant, words=words), plan.devctx)
-                other.misses = misses
-                plan.variants[key] = other
-            return plan.variants[key]
+        if (found := plan.variants.get(key)) and (bound := found.bound()):
+            return bound
+        with exclusive:  # another thread may have made it by now
+            if (found := plan.variants.get(key)) and (bound := found.bound()):
+                return bound
+            misses = plan.misses + bool(needed & Variant.GENERAL)
+            retries = words and misses <= variants.MISSES
+            added = needed & ~Variant.GENERAL.value if retries else needed
+            is_last = needed & plan.variant & Variant.GENERAL
+            variant = plan.variant | added | (ANY_LAUNCH if is_last else 0)
+            entry = self._plans.find(signature, plan.devctx)
+            history = entry.history if entry else None
+            signature = replace(signature, variant=variant, words=words, history=history)
+            bound = self._load(signature, plan.devctx)
+            bound.plan.misses = misses
+            plan.variants[key] = bound.plan
+            return bound
 
-    def _load(self, signature: Signature, devctx: DeviceContext) -> LaunchPlan:
+    def _load(self, signature: Signature, devctx: DeviceContext) -> Bound:
         code = self._code(signature, devctx)
         kind: type[LaunchPlan] = LaunchPlan
         if any(parameter.source is Source.AREA for parameter in code.parameters):
             from lanewise.api.launch.hostcall_plan import HostcallPlan  # few programs need it
 
             kind = HostcallPlan
-        return kind(self._name, code, devctx, signature.variant)
+        return Bound(kind(self._name, code, devctx, signature.variant), code.prologue.values)
 
     def _plan(
         self,
@@ -181,21 +187,22 @@ class Launcher(_native.Kernel):
         devctx: DeviceContext,
         launch: Launch | None = None,
         leaves: Sequence[Any] = (),
-    ) -> LaunchPlan:
+    ) -> Bound:
         """The first plan for these types. Their other variants hang from it."""
         entry = self._plans.find(signature, devctx)
-        if entry and (plan := entry.current()):
-            return plan
+        if entry and (bound := entry.current()):
+            return bound
         with exclusive:
             entry = self._plans.entry(signature, devctx)
-            if not (plan := entry.current()):  # another thread may have made it by now
-                plan = self._load(variants.first(signature, launch, leaves), devctx)
+            if not (bound := entry.current()):  # another thread may have made it by now
+                first = variants.first(signature, launch, leaves)
+                bound = self._load(replace(first, history=entry.history), devctx)
                 is_new = not entry.versions
-                self._plans.add(entry, plan)
+                self._plans.add(entry, bound.plan)
                 devctx.launchers.add(self)
                 if is_new:
                     self._recompiles.note(signature)
-            return plan
+            return bound
 
     def _leave(self, devctx: DeviceContext) -> None:
         """Drop the plans for a device context that is being closed."""

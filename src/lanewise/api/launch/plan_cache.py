@@ -15,9 +15,10 @@ import numpy as np
 
 from lanewise import _native
 from lanewise.api.launch.constant_guards import constant_guards
-from lanewise.api.launch.plans import LaunchPlan
+from lanewise.api.launch.plans import Bound, LaunchPlan
 from lanewise.compiler.constant_keys import identities
 from lanewise.compiler.identity import Identity, boxes
+from lanewise.compiler.prologue import History
 from lanewise.compiler.signature import ArgumentType, CompoundType, ConstantType, Signature, flatten
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.contexts.device_context import DeviceContext
@@ -28,7 +29,7 @@ MAX_PLANS = 1024
 MAX_VERSIONS = 64
 """The most for one signature, each for other values of the globals."""
 
-_empty_boxes = partial(_native.empty_boxes, boxes)
+_empty_boxes = partial(_native.empty_boxes, boxes)  # type: ignore[attr-defined]
 gc.callbacks.append(_empty_boxes)
 
 
@@ -39,11 +40,12 @@ class Entry:
         self.devctx = devctx
         self.versions: list[LaunchPlan] = []
         """The newest first. C++ tries them if the guards of a key's own plan fail."""
+        self.history = History()
         self.watchers: list[object] = []
-        self._finaliser = Finaliser(_native.evict, kernel, self.versions)
+        self._finaliser = Finaliser(_native.evict, kernel, self.versions)  # type: ignore[attr-defined]
 
-    def current(self) -> LaunchPlan | None:
-        return next(filter(LaunchPlan.is_current, self.versions.copy()), None)
+    def current(self) -> Bound | None:
+        return next(filter(None, map(LaunchPlan.bound, self.versions.copy())), None)
 
 
 class PlanCache:
@@ -71,7 +73,7 @@ class PlanCache:
     def add(self, entry: Entry, plan: LaunchPlan) -> None:
         useful = [old for old in entry.versions if not any(g.is_lost() for g in old.code.guards)]
         entry.versions[:] = [plan, *useful][:MAX_VERSIONS]
-        _native.evict(self._kernel, entry.versions)
+        _native.evict(self._kernel, entry.versions)  # type: ignore[attr-defined]
         self._trim()
 
     def add_key(
@@ -83,7 +85,7 @@ class PlanCache:
         signature: Signature,
     ) -> None:
         """Let C++ find the plan by a key, until an object whose address is in that is freed."""
-        evict = partial(_native.evict, self._kernel, key)
+        evict = partial(_native.evict, self._kernel, key)  # type: ignore[attr-defined]
         kept: list[object] = []
         for each in objects:
             if isinstance(each, type | str | np.dtype):  # these describe types, and are small
@@ -92,7 +94,8 @@ class PlanCache:
                 kept += [identity := Identity(each), identity.watch(evict)]
         kernel = self._kernel()
         assert kernel is not None
-        kernel._add_to_cache(key, kept, plan, entry.versions, constant_guards(signature.arguments))
+        guards = constant_guards(signature.arguments)
+        kernel._add_to_cache(key, kept, plan, entry.versions, guards)  # type: ignore[call-arg, arg-type]
 
     def plans(self) -> list[LaunchPlan]:
         return [plan for entry in self._entries.copy().values() for plan in entry.versions]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from lanewise import _native
 from lanewise.api.launch import variants
@@ -14,6 +16,21 @@ from lanewise.compiler.guards import MISSING
 from lanewise.compiler.signature import Variant
 from lanewise.errors import DriverError, LaunchError, error_of
 from lanewise.runtime.contexts.device_context import DeviceContext
+
+
+class Bound(NamedTuple):
+    """A plan, and its prologue's outputs for one launch. Another thread may change the globals."""
+
+    plan: LaunchPlan
+    outputs: tuple[object, ...]
+
+    def recorded(self) -> LaunchPlan:
+        """The plan for a graph's command, which is out of date once the outputs change."""
+        plan, code = self.plan, self.plan.code
+        if not self.outputs:
+            return plan
+        code = replace(code, prologue=code.prologue.pinned_to(self.outputs))
+        return type(plan)(plan.name, code, plan.devctx, plan.variant)
 
 
 class LaunchPlan(_native.LaunchPlan):
@@ -48,12 +65,19 @@ class LaunchPlan(_native.LaunchPlan):
         self.coarsens_from = variants.large_size() if may_coarsen else 2 * MAX_EXTENT
         width = code.coarsening.width if code.coarsening else 0
         self.least_coarsened_size = width * variants.COARSENED_THREADS
-        for kind in {type(each) for guard in code.guards for each in guard.expected}:
+        expected = {type(each) for guard in code.guards for each in guard.expected}
+        for kind in expected | {step.type for step in code.prologue.steps}:
             register_scalar_class(kind)
         super().__init__(code, MISSING)
 
     def is_current(self) -> bool:
-        return self.hold() or all(guard.holds() for guard in self.code.guards)
+        return self.bound() is not None
+
+    def bound(self) -> Bound | None:
+        """With the globals' present values, or `None` if it is out of date."""
+        holds = _native.Guards.hold(self) or all(guard.holds() for guard in self.code.guards)
+        outputs = self.outputs() if holds else None  # type: ignore[attr-defined]
+        return None if outputs is None else Bound(self, outputs)
 
     def explain(self, report: Sequence[int], count: int) -> BaseException:
         return self.code.sites.exception(report, count)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise._native import Launch
-from lanewise.compiler.code import Parameter, Source
+from lanewise.compiler.code import Parameter, Source, word_of_scalar
 from lanewise.compiler.signature import Signature, Variant, Words
 
 COARSENED_THREADS = 2**16
@@ -21,7 +21,6 @@ MISSES = 2
 
 _USUAL_WIDTH = 4
 _WIDE_ROW = 64
-_WHOLE = int, np.integer, np.bool_
 
 
 def large_size() -> int:
@@ -48,7 +47,7 @@ def words_of(launch: Launch | None, leaves: Sequence[Any]) -> Words:
     """The values that C++ will pack. It holds no array, as a compile's garbage keeps it alive."""
     shapes = [getattr(leaf, "shape", None) for leaf in leaves]
     strides = [getattr(leaf, "strides", None) for leaf in leaves]
-    scalars = [leaf if isinstance(leaf, _WHOLE) else None for leaf in leaves]
+    scalars = list(map(word_of_scalar, leaves))
     sizes = launch._sizes if launch else None
     extent = launch._shape if launch and launch._rank >= 0 else ()
 
@@ -57,9 +56,8 @@ def words_of(launch: Launch | None, leaves: Sequence[Any]) -> Words:
         if source in (Source.SHAPE, Source.STRIDE) and leaf < len(shapes):
             axes = (shapes if source is Source.SHAPE else strides)[leaf]
             return None if axes is None else int(axes[axis])
-        if source is Source.VALUE and leaf < len(scalars) and scalars[leaf] is not None:
-            bits = np.asarray(scalars[leaf])
-            return int(bits.view("i8" if bits.itemsize == 8 else f"u{bits.itemsize}"))
+        if source is Source.VALUE and leaf < len(scalars):
+            return scalars[leaf]
         if sizes is None:
             return None
         if source is Source.EXTENT:

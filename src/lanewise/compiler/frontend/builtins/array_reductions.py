@@ -14,6 +14,7 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.dtypes import FLOAT, is_half, kind_of, strong
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.values import UNASSIGNED, Array, Iterator, Range, Tuple
+from lanewise.compiler.frontend.core.varying import is_static, pinned
 from lanewise.compiler.frontend.flow.joins import Variables
 from lanewise.compiler.frontend.operations import arithmetic, iteration, operators
 from lanewise.compiler.frontend.operations.iteration import Consume, Generator
@@ -80,8 +81,8 @@ def _elements(cx: Context, rows: Value) -> Generator:
 
 def _is_short(value: Value) -> bool:
     if isinstance(value, Array):
-        sizes = [size.value if isinstance(size, ir.Const) else math.inf for size in value.shape]
-        return math.prod(sizes) <= _BLOCK
+        shape = map(pinned, value.shape) if all(map(is_static, value.shape)) else value.shape
+        return math.prod(n.value if isinstance(n, ir.Const) else math.inf for n in shape) <= _BLOCK
     items = value.items if isinstance(value, Tuple) else ()
     return len(items) <= _BLOCK and not any(map(_has_axes, items))
 

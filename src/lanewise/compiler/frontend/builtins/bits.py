@@ -11,6 +11,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method
 from lanewise.compiler.frontend.core.dtypes import INT, memory_type, strong
+from lanewise.compiler.frontend.core.host_numbers import on_host
 from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.flow.number_joins import on_each_path
 from lanewise.compiler.frontend.scalars import ints, memory, operands, precision
@@ -56,6 +57,8 @@ def _reverse_bits(cx: Context, value: Value) -> Value:
 
 @method(Number, "bit_count")
 def _bit_count(cx: Context, x: Number) -> Value:
+    if x.type == INT and x.varies:
+        return on_host(int.bit_count, x)
     if x.type.weak and isinstance(x.known, int):
         return integer(x.known.bit_count())
     return _count("popcount", cx, _magnitude(cx, x, "bit_count"))
@@ -63,6 +66,8 @@ def _bit_count(cx: Context, x: Number) -> Value:
 
 @method(Number, "bit_length")
 def _bit_length(cx: Context, x: Number) -> Value:
+    if x.type == INT and x.varies:
+        return on_host(int.bit_length, x)
     if x.type.weak and isinstance(x.known, int):
         return integer(x.known.bit_length())
     size = _magnitude(cx, x, "bit_length")

@@ -14,6 +14,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method, values
 from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.values import NONE, Array, Iterator, OneShot, Slice, Tuple
+from lanewise.compiler.frontend.core.varying import is_static, pinned
 from lanewise.compiler.frontend.flow.joins import Variables
 from lanewise.compiler.frontend.kinds import ranges
 from lanewise.compiler.frontend.operations import array_assignment, iteration, operators
@@ -83,10 +84,11 @@ def _zip(cx: Context, *iterables: Value, strict: Value = NONE) -> Value:
             problem = "zip() arguments have different lengths: {} and {}"
             lengths = integer(length), integer(other.length)
             cx.check(b.eq(length, other.length), ValueError, problem, *lengths, always=True)
-            length = other.length if isinstance(other.length, ir.Const) else length
+            length = other.length if is_static(other.length) else length
         else:
             length = b.binary(ops.MIN, length, other.length)
-    unrolled = isinstance(length, ir.Const) and any(source.unrolled for source in sources)
+    unrolled = is_static(length) and any(source.unrolled for source in sources)
+    length = pinned(length) if unrolled else length
 
     def item(index: ir.Value) -> Value:
         return Tuple(tuple(source.item(index) for source in sources))
@@ -165,7 +167,7 @@ def _vectors_in(factor: Value) -> list[Array]:
 
 def _copied(cx: Context, factor: Value) -> Value:
     """A copy of the items, which later writes don't change."""
-    if not isinstance(factor, Array) or isinstance(factor.shape[0], ir.Const):
+    if not isinstance(factor, Array) or is_static(factor.shape[0]):
         return Tuple(tuple(iteration.listed(cx, factor)))
     length, most = integer(factor.shape[0]), _COPIED_BYTES // factor.dtype.itemsize
     problem = (

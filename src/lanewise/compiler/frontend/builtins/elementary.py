@@ -12,6 +12,7 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, dtypes
+from lanewise.compiler.frontend.core.host_numbers import on_host, vary
 from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.scalars import ints
 from lanewise.compiler.frontend.scalars.conversion import cast, python_int
@@ -37,7 +38,11 @@ _FOLDED: dict[str, Callable[..., Any]] = {
 def real(cx: Context, name: str, *operands: Number) -> Number:
     """Call a function of C's math library, on floats of one type."""
     type, held = operands[0].type, operands[0].value.type
-    if name in _FOLDED and all(x.known is not None for x in operands):
+    if name in _FOLDED and vary(*operands):
+        result = on_host(_FOLDED[name], *[cast(cx, x, dtypes.FLOAT) for x in operands]).value
+        result = cx.b.cast(result, ir.F32) if held in ir.HALVES else result
+        return Number(type, (cx.b.cast(result, held),))
+    if name in _FOLDED and all(x.fixed is not None for x in operands):
         with suppress(ValueError, OverflowError):
             known = float(_FOLDED[name](*[x.known for x in operands]))
             exact = constant(ir.F32 if held in ir.HALVES else held, known)
@@ -48,8 +53,10 @@ def real(cx: Context, name: str, *operands: Number) -> Number:
 def absolute(cx: Context, x: Number) -> Number:
     if x.kind == "c":
         return real(cx, "hypot", x.part(0), x.part(1))
-    if x.type.weak and isinstance(x.known, int):
-        return integer(abs(int(x.known)))
+    if x.type.weak and x.kind != "f" and x.varies:
+        return on_host(abs, x)
+    if x.type.weak and isinstance(x.fixed, int):
+        return integer(abs(int(x.fixed)))
     if x.type == dtypes.BOOL:
         return cast(cx, x, dtypes.INT)
     if x.is_python_int:

@@ -55,7 +55,7 @@ def _of_types(function: object, cx: Context, *values: Value, **named: Value) -> 
     """Call a function that looks only at its arguments' types."""
 
     def stand_in(value: Value) -> Value:
-        if isinstance(value, Number) and value.type.weak and value.known is None:
+        if isinstance(value, Number) and value.type.weak and value.fixed is None:
             return Static(dtypes.PYTHON_TYPES[value.type](0))
         is_typed = isinstance(value, Array) or (isinstance(value, Number) and not value.type.weak)
         return Static(value.dtype) if isinstance(value, Number | Array) and is_typed else value

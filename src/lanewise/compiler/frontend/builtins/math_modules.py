@@ -16,6 +16,7 @@ from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.elementary import real
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, is_half, part_of, strong
+from lanewise.compiler.frontend.core.host_numbers import on_host, vary
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import Tuple, is_none
 from lanewise.compiler.frontend.operations import arithmetic, iteration
@@ -81,7 +82,9 @@ def _of_complex(function: Callable[..., Any], cx: Context, z: Value, /) -> Numbe
 
 def _of_integers(name: str, count: int, cx: Context, *values: Value) -> Value:
     """A function of `count` Python ints, or of any number of them if `count` is 0."""
-    if all(map(is_constant, values)) or not values:
+    if name in ("gcd", "lcm", "isqrt") and vary(*values):  # the others could take any time
+        return on_host(getattr(math, name), *values)
+    if (vary(*values) or not any(map(vary, values))) and all(map(is_constant, values)):
         return at_compile_time(cx, getattr(math, name), *values)
     role = f"an argument of {name}"
     numbers = [python_int(cx, operands.whole_number(cx, x, role)) for x in values]

@@ -12,6 +12,7 @@ from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.ufuncs import power_of_ten, round_to
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method, symbols
 from lanewise.compiler.frontend.core.dtypes import BOOL, COMPLEX, FLOAT, WEAK, strong
+from lanewise.compiler.frontend.core.host_numbers import on_host, vary
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import Handler
 from lanewise.compiler.frontend.core.values import NONE, Static, Tuple, is_none, is_string
@@ -45,6 +46,8 @@ def _converted(conversion: Callable[..., Number], cx: Context, value: Value, dty
 
 
 def _to_python_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
+    if kind is int and isinstance(value, Number) and value.kind != "c" and value.varies:
+        return on_host(int, value)
     if is_string(value) or (kind is int and isinstance(value, Number) and _folds_to_int(value)):
         return at_compile_time(cx, kind, value)
     if own := special_method(cx, value, kind.__name__):
@@ -105,7 +108,9 @@ def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
     if is_none(ndigits):
         whole = elementary.real(cx, "rint", x) if x.kind == "f" else x
         return _to_python_type(int, cx, whole)
-    if is_constant(x) and is_constant(ndigits):
+    if vary(x, ndigits):
+        return on_host(round, x, ndigits)
+    if x.fixed is not None and is_constant(ndigits):
         return at_compile_time(cx, round, x, ndigits)
     digits = operands.whole_number(cx, ndigits, "the number of decimals")
     if not x.type.weak or (x.kind == "f" and not cx.has_float64):
@@ -126,7 +131,9 @@ def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
         return operators.binary(cx, "pow", base, exp)
     numbers = [operands.whole_number(cx, x, "an argument of pow()") for x in (base, exp, mod)]
     whole = [python_int(cx, x) for x in numbers]
-    if all(map(is_constant, whole)):
+    if vary(*whole):
+        return on_host(pow, *whole)
+    if all(x.fixed is not None for x in whole):
         return at_compile_time(cx, pow, *whole)
     ints.require_64_bits(cx, *whole)
     return cx.call(prelude.modular_power, *whole)

@@ -22,6 +22,7 @@ from lanewise.compiler.frontend.core.int_ranges import IntRange, IntRanges
 from lanewise.compiler.frontend.core.protocol import Value
 from lanewise.compiler.frontend.core.rules import Rules
 from lanewise.compiler.frontend.core.values import Array, HostObject, Static
+from lanewise.compiler.frontend.core.varying import Tracker, TrackingBuilder
 from lanewise.compiler.guards import Guard
 from lanewise.compiler.ir.builder import FALSE, TRUE
 from lanewise.compiler.signature import Options, Signature, Variant
@@ -60,6 +61,7 @@ class Context:
         options: Options,
         device: Device,
         inferred: Inferred,
+        varying: Tracker,
         call: Callable[[Context, Value, list[Value], dict[str, Value]], Value],
     ) -> None:
         self.options = options
@@ -67,7 +69,8 @@ class Context:
         self.subgroup_size, self.has_float64, self.has_atomic64 = device
         self.no_alias = Variant.OVERLAPPING not in signature.variant
         """Whether the code may assume that no written argument overlaps another."""
-        self.b = KernelBuilder(options.name, signature.rank)
+        self.varying = varying
+        self.b: KernelBuilder = TrackingBuilder(options.name, signature.rank, varying)
         self.kernel, self.sites = self.b.kernel, self.b.sites
         self.inferred = inferred
         self.needs_retry = False

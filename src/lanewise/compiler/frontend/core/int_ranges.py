@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core.dtypes import WIDE
-from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core.host_numbers import is_within, needs_constant
+from lanewise.compiler.frontend.core.numbers import Number, integer
+from lanewise.compiler.frontend.core.varying import expression_of
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.folding import identity
 from lanewise.compiler.passes.analysis import intervals
@@ -44,6 +46,17 @@ class IntRange(NamedTuple):
 INT64 = IntRange(*ir.I64.bounds)
 ANY = IntRange(INT64.low, 2**64 - 1)
 """The range of a Python int in a kernel."""
+
+
+_CLASSES = (0, 2**32 - 1), (INT64.low, -1), (2**32, INT64.high), (2**63, ANY.high)
+"""A varying int has other code in each of these, as a constant's range selects its arithmetic."""
+
+
+def _of_varying(number: Number) -> IntRange:
+    for ends in _CLASSES:
+        if is_within(number, *ends):
+            return IntRange(*ends, True)
+    needs_constant(number)
 
 
 def union(ranges: Iterable[IntRange]) -> IntRange:
@@ -93,6 +106,8 @@ class IntRanges:
     def of_part(self, value: ir.Value, depth: int = _DEPTH) -> IntRange:
         if isinstance(value, ir.Const):
             return IntRange(int(value.value), int(value.value), True)
+        if value.type is ir.I64 and expression_of(value):
+            return _of_varying(integer(value))
         whole = IntRange(*value.type.bounds, is_bits=value.type.kind in "bu")
         if known := self.known.get(value):
             return known.clamped(whole)

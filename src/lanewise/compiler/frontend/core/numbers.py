@@ -9,6 +9,12 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import dtypes
 from lanewise.compiler.frontend.core.dtypes import DType
 from lanewise.compiler.frontend.core.protocol import Value
+from lanewise.compiler.frontend.core.varying import (
+    Expression,
+    NeedsConstant,
+    expression_of,
+    is_static,
+)
 from lanewise.compiler.signature import ScalarType
 
 
@@ -16,8 +22,8 @@ class PathType(NamedTuple):
     """The type that a joined number has in Python on some paths. `holds` is true on those."""
 
     type: ScalarType
-    known: int | None
-    """Its value on those paths, if that is a constant, such as a sum's initial 0."""
+    known: int | Expression | None
+    """Its value on those paths, if that is a constant, such as a sum's initial 0, or would be."""
     holds: ir.Value
 
 
@@ -46,8 +52,21 @@ class Number(Value):
         return self.parts[0]
 
     @property
+    def varies(self) -> bool:
+        """Whether it would be a constant, but for a global that keeps changing."""
+        is_single = self.type != dtypes.WIDE
+        return any(map(expression_of, self.parts)) and all(map(is_static, self.parts)) and is_single
+
+    @property
     def known(self) -> Any:
-        """Its value if it is a constant, or else None."""
+        """Its value if it is a constant, or else None. One that varies is made a constant."""
+        if (fixed := self.fixed) is None and all(map(is_static, self.parts)):
+            raise NeedsConstant(filter(None, map(expression_of, self.parts)))
+        return fixed
+
+    @property
+    def fixed(self) -> Any:
+        """As `known`, but None if it varies: for code that then gives the same result."""
         known = [part.value for part in self.parts if isinstance(part, ir.Const)]
         if len(known) < len(self.parts):
             return None

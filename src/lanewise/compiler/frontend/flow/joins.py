@@ -11,11 +11,11 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value, int_ran
 from lanewise.compiler.frontend.core.errors import Unreachable
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Opaque, Tuple, within
+from lanewise.compiler.frontend.core.varying import are_same, hoisted, is_static, pinned
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.flow.merging import Conflict
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import Builder, rewrite
-from lanewise.compiler.ir.folding import same
 from lanewise.compiler.source.locations import Location
 
 
@@ -95,7 +95,7 @@ class JoinPoint:
         then: Callable[[], Value | None],
         otherwise: Callable[[], Value | None],
     ) -> Value:
-        if isinstance(condition, ir.Const):
+        if isinstance(condition := pinned(condition), ir.Const):
             return (then() if condition.value else otherwise()) or NONE
         state = self._state
         before = state.snapshot(state.assigned)
@@ -147,8 +147,9 @@ class JoinPoint:
         b.location = location
         sources: list[ir.Value | ir.Variable] = []
         for parts in zip(*rows, strict=True):
-            if parts[0].serial < self._serial and all(same(part, parts[0]) for part in parts):
-                sources.append(parts[0])
+            first = hoisted(parts[0])
+            if first.serial < self._serial and all(are_same(b, first, part) for part in parts):
+                sources.append(first)
                 continue
             variable = ir.Variable(parts[0].type)
             b.effect(ops.DECLARE, attr=variable)
@@ -208,7 +209,7 @@ class LoopCarried:
         cx, first = self._cx, self._first[variable]
         if variable.type in _INT_PARTS:
             bounds = cx.ranges.of_part(first)
-            is_masked = bounds.high >= _WORTH_A_RETRY and not isinstance(first, ir.Const)
+            is_masked = bounds.high >= _WORTH_A_RETRY and not is_static(first)
             assumed = cx.inferred.ranges.get(key, bounds.coarse() if is_masked else None)
             if assumed and bounds.within(assumed):
                 cx.ranges.known[variable] = assumed

@@ -12,6 +12,7 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.protocol import Atom, unify
 from lanewise.compiler.frontend.core.values import UNASSIGNED
+from lanewise.compiler.frontend.core.varying import pinned
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.ir.builder import FALSE, TRUE
 from lanewise.compiler.ir.folding import constant
@@ -67,7 +68,7 @@ def join_all(cx: Context, values: Sequence[Value]) -> Value:
 
 def pick(cx: Context, index: ir.Value, options: Sequence[Value], role: str) -> Value:
     """`options[index]`, for an index that is in range. `role` names the result in an error."""
-    if isinstance(index, ir.Const):
+    if isinstance(index := pinned(index), ir.Const):
         return options[int(index.value)]
     joined = join_all(cx, [options[0], *options])
     if isinstance(joined, Conflict):

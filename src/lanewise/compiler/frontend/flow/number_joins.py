@@ -17,9 +17,11 @@ import numpy as np
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes, messages
 from lanewise.compiler.frontend.core.dtypes import BOOL, FLOAT, INT, WIDE, kind_of, name_of, strong
-from lanewise.compiler.frontend.core.int_ranges import INT64, IntRange
+from lanewise.compiler.frontend.core.host_numbers import call, is_within, number_of
+from lanewise.compiler.frontend.core.int_ranges import IntRange
 from lanewise.compiler.frontend.core.numbers import Number, PathType
 from lanewise.compiler.frontend.core.values import Static
+from lanewise.compiler.frontend.core.varying import Expression, is_static, pinned
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.scalars import ints, precision
 from lanewise.compiler.frontend.scalars.conversion import cast, fits, is_convertible, literal
@@ -38,7 +40,7 @@ _FOR_INTEGERS = "Convert the other path's value with int(), or this one with a N
 _CONSTANTS = 4
 """The most constants that a float keeps as path types. It is enough for a few clamps' bounds."""
 
-_Key: TypeAlias = tuple[ScalarType, int | None]
+_Key: TypeAlias = tuple[ScalarType, int | Expression | None]
 
 Case: TypeAlias = tuple[PathType | None, ...]
 """For each operand, the path type that holds, if any."""
@@ -65,14 +67,14 @@ def join(cx: Context, a: Number, b: Number) -> Number:
 
 def _is_sentinel(number: Number, type: ScalarType) -> bool:
     """Whether it is a constant outside a narrow integer type, as -1 before a maximum of bytes."""
-    if number.type != INT or number.known is None or type.dtype.kind not in "iu":
+    if number.type != INT or not is_static(number.value) or type.dtype.kind not in "iu":
         return False
-    bounds, info = IntRange(number.known, number.known), np.iinfo(type.dtype)
-    return info.bits < 64 and bounds.within(INT64) and not info.min <= number.known <= info.max
+    info = np.iinfo(type.dtype)
+    return info.bits < 64 and not (ints.is_wide(number) or is_within(number, info.min, info.max))
 
 
 def _merged(path_types: list[_Key]) -> list[_Key]:
-    def key(type: ScalarType, known: int | None) -> _Key:
+    def key(type: ScalarType, known: int | Expression | None) -> _Key:
         values = {value for other, value in path_types if other == type}
         return type, None if None in values or len(values) > _CONSTANTS else known
 
@@ -102,7 +104,7 @@ def has_joined_type(cx: Context, number: Number) -> ir.Value:
 
 def select(cx: Context, wins: ir.Value, x: Number, y: Number, extreme: str = "") -> Value:
     """Select `x` if `wins`, else `y`. `extreme` is "min" or "max" if the result is that."""
-    if isinstance(wins, ir.Const):
+    if isinstance(wins := pinned(wins), ir.Const):
         return x if wins.value else y
     b, joined = cx.b, join(cx, x, y)
     are_int64 = joined.kind in "iu" and not any(map(ints.is_wide, (x, y)))
@@ -142,8 +144,11 @@ def _path_type(number: Number, type: ScalarType) -> _Key | None:
     kind = kind_of(type.dtype)
     if own in (type, FLOAT) or kind in "bc" or (type.weak and kind != "f"):
         return None
-    is_known = kind == "f" and number.kind != "f" and number.known is not None
-    return own, int(number.known) if is_known and not number.path_types else None
+    if kind != "f" or number.kind == "f" or number.path_types:
+        return own, None
+    if number.varies:
+        return own, call(int, number)
+    return own, None if number.known is None else int(number.known)
 
 
 def _path_types(number: Number, type: ScalarType) -> list[_Key]:
@@ -160,6 +165,7 @@ def is_exact(cx: Context, number: Number, type: ScalarType) -> ir.Value:
     cx.demanded.use(number.parts)
     if bounds.within(IntRange(-(2**digits), 2**digits)):
         return TRUE
+    number = ints.at_run_time(cx, number)
     rough = cast(cx, number, real).value
     if number.known is not None and isinstance(rough, ir.Const):
         bits = abs(number.known)
@@ -203,6 +209,8 @@ def on_each_path(cx: Context, name: str, compute: Callable[..., Value], *numbers
 def _as_path_type(cx: Context, number: Number, path: PathType | None) -> Number:
     if path is None:
         return Number(number.type, number.parts)
+    if isinstance(path.known, Expression):
+        return cast(cx, number_of(path.known), path.type)
     return cast(cx, number, path.type) if path.known is None else literal(path.type, path.known)
 
 
@@ -223,7 +231,8 @@ def _differs(cx: Context, name: str, numbers: tuple[Number, ...], case: Case) ->
     if name == "elementary" or not are_integers:
         return not any(path.type.weak for path in in_floats)
     if name == "compare":
-        return not any(x.known is not None and abs(x.known) <= _SMALL for x in operands)
+        known = [x.fixed if isinstance(x, Number) else x.known for x in operands]
+        return not any(isinstance(x, int) and abs(x) <= _SMALL for x in known)
     # A clamp's bound counts as a float. But a total that starts at a constant may stay an integer.
     is_constant = any(path.known is not None for path in in_floats)
     return not is_constant or (name in _SUMS and _MASK not in types)

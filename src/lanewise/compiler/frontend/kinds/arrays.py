@@ -14,6 +14,7 @@ from lanewise.compiler.frontend.core.dtypes import DType
 from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.protocol import implement
 from lanewise.compiler.frontend.core.values import Array, Iterator, Static, Tuple
+from lanewise.compiler.frontend.core.varying import pinned
 from lanewise.compiler.frontend.operations import array_assignment, indexing, iteration, updates
 from lanewise.compiler.frontend.scalars import memory, operands
 from lanewise.compiler.frontend.scalars.constants import lift
@@ -114,7 +115,7 @@ class _Array(Array):
 
     def snapshot(self, cx: Context) -> Value:
         """The host can't read the array, so the work-item sends its elements."""
-        shape = tuple(size.value for size in self.shape if isinstance(size, ir.Const))
+        shape = tuple(size.value for size in map(pinned, self.shape) if isinstance(size, ir.Const))
         if len(shape) < len(self.shape) or np.prod(shape) > limits.MESSAGE_VALUES:
             problem = "text can show an array only if its shape is a small constant, unlike that"
             fix = "Show its elements or its shape."

@@ -70,8 +70,8 @@ class _Number(Number):
 
     def to_host(self) -> HostObject:
         kind = self.python_type()
-        if self.known is not None:
-            return HostObject(Fixed(kind(self.known)))
+        if self.fixed is not None:
+            return HostObject(Fixed(kind(self.fixed)))
         words = tuple(map(messages.word, self.parts))
         if self.type == dtypes.WIDE:
             return HostObject(Apply(_wide_int, words), self.parts)

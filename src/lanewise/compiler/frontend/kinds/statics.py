@@ -67,6 +67,8 @@ class _Static(Static):
 
     def contains(self, cx: Context, item: Value) -> ir.Value | None:
         if isinstance(self.object, dict):
+            if _varying_item(cx, self, item):
+                return TRUE
             return FALSE if _look_up(cx, self, item) is MISSING else TRUE
         constants.check_frozen(self)
         is_in = partial(at_compile_time, cx, python_operator("contains"), self)
@@ -87,6 +89,8 @@ class _Static(Static):
             guarding.own_attribute(cx, thing, name)
             guarding.class_member(cx, kind, name)
             return cx.call(guarding.class_member(cx, kind, "__getattr__"), self, Static(name))
+        if number := constants.varying(cx, getattr, thing, name):
+            return number
         try:
             found = guarding.guarded_attribute(cx, thing, name)
         except AttributeError:
@@ -95,6 +99,8 @@ class _Static(Static):
 
     def get_item(self, cx: Context, key: Value) -> Value:
         if isinstance(self.object, dict):
+            if number := _varying_item(cx, self, key):
+                return number
             if (found := _look_up(cx, self, key)) is MISSING:
                 problem = f"the dictionary has no key {python_value(key, 'it')!r}"
                 raise SourceError(LookupError, problem)
@@ -121,6 +127,10 @@ class _Static(Static):
 def _get(cx: Context, table: Static, key: Value, default: Value = NONE, /) -> Value:
     is_there = operators.contains(cx, table, key) is TRUE
     return operators.get_item(cx, table, key) if is_there else default
+
+
+def _varying_item(cx: Context, table: Static, key: Value) -> Number | None:
+    return constants.varying(cx, dict.get, table.object, python_value(key, "a dictionary's key"))
 
 
 def _look_up(cx: Context, table: Static, key: Value) -> object:

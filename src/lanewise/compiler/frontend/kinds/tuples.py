@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Hashable, Sequence
 from functools import cached_property, partial, reduce
 from types import FunctionType
@@ -12,11 +13,13 @@ import numpy as np
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError, Value, messages, values
 from lanewise.compiler.frontend.core.errors import unsupported
+from lanewise.compiler.frontend.core.host_numbers import call, is_within, on_host
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.protocol import implement, unify
 from lanewise.compiler.frontend.core.registry import METHODS
 from lanewise.compiler.frontend.core.symbols import mismatch, python_operator
 from lanewise.compiler.frontend.core.values import Iterator, Keywords, Slice, Static, Tuple
+from lanewise.compiler.frontend.core.varying import is_static
 from lanewise.compiler.frontend.flow import merging
 from lanewise.compiler.frontend.kinds.text import StringChoice
 from lanewise.compiler.frontend.operations import indexing, operators
@@ -120,6 +123,8 @@ class _Tuple(Tuple):
         if self.kind is np.void and isinstance(key, Static) and key.object in names:
             return items[names.index(key.object)]
         index = operands.whole_number(cx, key, "an index")
+        if index.varies and (item := _at_varying_index(cx, items, index)):
+            return item
         if not items or (index.known is not None and not -len(items) <= index.known < len(items)):
             shown = "any index" if index.known is None else f"index {index.known}"
             raise SourceError(IndexError, f"{shown} is out of range for a {self.describe()}")
@@ -176,6 +181,21 @@ def _compare_items(cx: Context, name: str, x: Tuple, y: Tuple) -> ir.Value:
         else:
             result = b.select(equal, result, truth(cx, compare(cx, name, p, q)))
     return result
+
+
+def _at_varying_index(cx: Context, items: tuple[Value, ...], index: Number) -> Value | None:
+    """None if the index is needed as a constant, as the items differ in more than their values."""
+    numbers = [item for item in items if isinstance(item, Number) and not item.path_types]
+    are_alike = len(numbers) == len(items) and len({item.type for item in numbers}) == 1
+    if not (are_alike and is_within(index, -len(items), len(items) - 1)):
+        return None
+    if all(item.fixed is not None for item in numbers):
+        table = tuple(python_value(item, "an item") for item in numbers)
+        return on_host(operator.getitem, table, call(int, index))
+    if any(is_static(item.value) for item in numbers):
+        return None
+    position = indexing.normalized(cx, index, integer(len(items)).value)
+    return merging.pick(cx, cx.b.copy(position), items, "the item")
 
 
 def _check_not_shadowed(cx: Context, value: Tuple, name: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,14 @@ from lanewise.compiler import ir, limits
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes
 from lanewise.compiler.frontend.core.dtypes import BOOL, FLOAT, INT, PYTHON_INTS, WIDE, strong
+from lanewise.compiler.frontend.core.host_numbers import (
+    call,
+    holds,
+    is_within,
+    needs_constant,
+    on_host,
+    vary,
+)
 from lanewise.compiler.frontend.core.int_ranges import ANY
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.symbols import (
@@ -21,6 +30,7 @@ from lanewise.compiler.frontend.core.symbols import (
     mismatch,
     python_operator,
 )
+from lanewise.compiler.frontend.core.varying import quietly
 from lanewise.compiler.frontend.flow import number_joins
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.scalars import ints, precision
@@ -32,10 +42,22 @@ from lanewise.compiler.signature import ScalarType
 _MULTIPLIED_OUT = 4
 """The highest constant power of a float that is as accurate by multiplying as by `pow`."""
 
+_HOST_EXPONENT = 1024
+"""The host raises a varying int to no higher power, as that could take any time and memory."""
+
+_EXPONENTS = frozenset([-1, *range(_MULTIPLIED_OUT + 1), -2.5, -1.5, -0.5, 0.5, 1.5, 2.5])
+_FAST_EXPONENTS = _EXPONENTS | frozenset(range(101))
+_BASES = frozenset([10, *(2.0**k for k in range(-64, 65))])
+"""A power has its own formula for such a constant exponent, and in LLVM for such a base."""
+
 
 def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
-    if x.type.weak and y.type.weak and (known := _fold(name, x.known, y.known)) is not None:
+    if x.type.weak and y.type.weak and (known := _fold(name, x.fixed, y.fixed)) is not None:
         return known
+    if vary(x, y) and {x.type, y.type} <= {BOOL, INT}:
+        if name in ("pow", "lshift") and y.varies and holds(operator.gt, y, _HOST_EXPONENT):
+            needs_constant(y)
+        return on_host(python_operator(name), x, y)
     type = cx.rules.operand_type(name, x.type, y.type)
     if name == "pow":
         return _power(cx, x, y, type)
@@ -56,6 +78,8 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
 def unary(cx: Context, name: str, x: Number) -> Number:
     if x.type == BOOL:
         x = cast(cx, x, INT)
+    if x.type == INT and x.varies:
+        return on_host(python_operator(name), x)
     if x.type == INT and x.known is not None:
         return integer(python_operator(name)(x.known))
     if x.is_python_int and name != "pos":
@@ -105,16 +129,18 @@ def _check_divisor(cx: Context, name: str, x: Number, y: Number) -> None:
     if name in ("truediv", "floordiv", "mod"):
         kind = "" if name == "truediv" else "integer "
         problem = f"{kind}division by zero: {{}} {SYMBOLS[name]} 0"
-        is_zero = ir.Const(ir.BOOL, not y.known) if y.known is not None else cx.b.eq(y.value, 0)
+        is_zero = ir.Const(ir.BOOL, not y.fixed) if y.fixed is not None else cx.b.eq(y.value, 0)
         cx.check(cx.b.invert(is_zero), ZeroDivisionError, problem, x)
 
 
 def _python_ints(cx: Context, name: str, x: Number, y: Number) -> Number:
+    if name in ("lshift", "rshift"):
+        y = convert(cx, y, INT)
+    x, y = ints.as_operands(cx, name, x, y)
     _check_divisor(cx, name, x, y)
     if name == "truediv":
         return _quotient(cx, x, y)
     if name in ("lshift", "rshift"):
-        y = convert(cx, y, INT)
         cx.check(cx.b.le(0, y.value), ValueError, "negative shift count: {}", y)
     return ints.binary(cx, name, x, y)
 
@@ -140,12 +166,21 @@ def _quotient(cx: Context, x: Number, y: Number) -> Number:
 
 def _floating(cx: Context, name: str, x: Number, y: Number) -> Number:
     if name in ("floordiv", "mod"):
+        if vary(x, y):
+            return _by_numpy(cx, name, x, y)
+        x, y = ints.at_run_time(cx, x), ints.at_run_time(cx, y)
         if x.known is not None and y.known is not None:
             with np.errstate(all="ignore"):
                 known = python_operator(name)(x.dtype.type(x.known), x.dtype.type(y.known))
             return literal(x.type, known)
         return call_prelude(cx, prelude.floor_divide if name == "floordiv" else prelude.mod, x, y)
     return Number(x.type, (cx.b.binary(OPCODES[name], x.value, y.value),))
+
+
+def _by_numpy(cx: Context, name: str, x: Number, y: Number) -> Number:
+    """On the host, for varying floats."""
+    typed = [cast(cx, number, strong(x.dtype)) for number in (x, y)]
+    return cast(cx, on_host(quietly(python_operator(name)), *typed), x.type)
 
 
 def _complex(cx: Context, name: str, x: Number, y: Number) -> Number:
@@ -176,6 +211,19 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
         x, y = python_int(cx, x), convert(cx, y, INT)
     else:
         x, y = convert(cx, x, type), convert(cx, y, type)
+    if x.kind == "f" and vary(x, y):
+        is_inverse = holds(operator.eq, y, -1) if y.varies else y.fixed == -1
+        if not is_inverse:
+            return _by_numpy(cx, "pow", x, y)
+        return binary(cx, "truediv", literal(type, 1), x)
+    if x.kind == "f" and y.varies:
+        if holds(operator.contains, _FAST_EXPONENTS if cx.options.fast_math else _EXPONENTS, y):
+            needs_constant(y)
+        y = ints.at_run_time(cx, y)
+    if x.kind != "c" and x.varies and y.known is None:
+        if holds(operator.contains, _BASES, x):
+            needs_constant(x)
+        x = ints.at_run_time(cx, x)
     exponent = y.known
     if x.kind in "iu":
         problem = "integers to negative integer powers are not allowed: {} ** {}"
@@ -188,7 +236,7 @@ def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
         return _multiply_out(cx, x, exponent)
     wide = cast(cx, x, strong(np.float32)) if dtypes.is_half(x.dtype) else x
     most = 100 if x.kind == "c" or cx.options.fast_math else _MULTIPLIED_OUT
-    if exponent is not None and exponent in range(most + 1) and x.known is None:
+    if exponent is not None and exponent in range(most + 1) and not x.varies and x.known is None:
         return cast(cx, _multiply_out(cx, wide, int(exponent.real)), type)
     if x.kind == "c":
         return call_prelude(cx, prelude.complex_power, x, y)
@@ -241,14 +289,16 @@ def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
     weak = x.type.weak and y.type.weak
     if "c" in (x.kind, y.kind) and name not in ("eq", "ne"):
         raise mismatch(name, x.describe(), y.describe(), fix="Compare their abs() or their .real.")
-    if weak and x.known is not None and y.known is not None:
-        return boolean(python_operator(name)(x.known, y.known))
+    if weak and vary(x, y):
+        return on_host(python_operator(name), x, y)
+    if weak and x.fixed is not None and y.fixed is not None:
+        return boolean(python_operator(name)(x.fixed, y.fixed))
     if name in ("gt", "ge"):
         name, x, y = MIRRORED[name], y, x
     if x.kind in "biu" and y.kind in "biu":
         return boolean(_integers(cx, name, x, y), weak)
     if weak and {x.kind, y.kind} == {"i", "f"}:
-        return boolean(_exactly(cx, name, x, y))
+        return boolean(_exactly(cx, name, ints.at_run_time(cx, x), ints.at_run_time(cx, y)))
     type = cx.rules.promote(x.type, y.type)
     pairs = zip(cast(cx, x, type).parts, cast(cx, y, type).parts, strict=True)
     result, *imaginary = (cx.b.binary(OPCODES[name], p, q) for p, q in pairs)
@@ -284,8 +334,22 @@ def _wide_integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     return b.select(b.eq(first, second), alike, b.binary(OPCODES[name], first, second))
 
 
+def _comparable(cx: Context, number: Number, other: Number) -> Number:
+    """A varying integer in the other's type, or else a constant on the same side of that type."""
+    if not number.varies:
+        return number
+    type = strong(np.uint8) if other.kind == "b" else other.type
+    least, greatest = ANY[:2] if type == WIDE else dtypes.register_type(type.dtype).bounds
+    if is_within(number, least, greatest):
+        return ints.at_run_time(cx, cast(cx, number, type))
+    return integer(least - 1 if holds(operator.lt, call(int, number), 0) else greatest + 1)
+
+
 def _integers(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     b, holds = cx.b, python_operator(name)
+    if vary(x, y):
+        return on_host(holds, *[python_int(cx, number) for number in (x, y)]).value
+    x, y = _comparable(cx, x, y), _comparable(cx, y, x)
     if x.known is not None and y.known is not None:
         return ir.Const(ir.BOOL, holds(x.known, y.known))
     cx.demanded.use((*x.parts, *y.parts))

@@ -8,7 +8,8 @@ from dataclasses import replace
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes
 from lanewise.compiler.frontend.core.dtypes import WIDE
-from lanewise.compiler.frontend.core.int_ranges import INT64
+from lanewise.compiler.frontend.core.host_numbers import is_within
+from lanewise.compiler.frontend.core.int_ranges import ANY, INT64
 from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.values import NONE, Array, Slice, Static, Tuple, is_none
 from lanewise.compiler.frontend.scalars import ints, memory, operands
@@ -114,10 +115,11 @@ def normalized(cx: Context, index: Number, size: ir.Value) -> ir.Value:
         value = cx.b.cast(index.value, ir.I64)
     else:
         value = operands.int64(cx, index, "an index")
-    if index.kind != "i" or not (cx.rules.wraparound or index.known is not None):
+    is_static = index.varies or index.known is not None
+    if index.kind != "i" or not (cx.rules.wraparound or is_static):
         return value
-    if index.known is not None:
-        return cx.b.add(size, value) if index.known < 0 else value
+    if is_static:
+        return value if is_within(index, 0, ANY.high) else cx.b.add(size, value)
     return cx.b.binary(ops.WRAP, value, size)
 
 
@@ -142,7 +144,8 @@ def resolve_slice(cx: Context, key: Slice, size: ir.Value) -> tuple[ir.Value, ir
         if is_none(given):
             return default
         number = operands.whole_number(cx, given, "a slice's bound")
-        if number.known is not None:
+        is_moderate = number.varies and is_within(number, -(2**62), 2**62)
+        if not is_moderate and number.known is not None:
             number = integer(max(-(2**62), min(int(number.known), 2**62)))
         value = number.value if number.kind != "u" else b.cast(number.value, ir.U64)
         if number.type == WIDE:

@@ -11,6 +11,7 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value, int_ran
 from lanewise.compiler.frontend.core.errors import Unreachable
 from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.values import Iterator, OneShot, Range, Tuple
+from lanewise.compiler.frontend.core.varying import is_static, pinned
 from lanewise.compiler.frontend.flow.joins import JoinPoint, LoopCarried, Variables
 from lanewise.compiler.frontend.scalars import memory
 from lanewise.compiler.ir import ops
@@ -64,8 +65,8 @@ def listed(cx: Context, value: Value, expected: int | None = None) -> list[Value
         value.use_up(cx).each(_LISTING, items.append)
         return items
     source = value.iterate(cx)
-    if isinstance(source.length, ir.Const):
-        expected = source.length.value
+    if isinstance(length := pinned(source.length), ir.Const):
+        expected = length.value
     elif expected is not None:
         problem = f"expected {expected} values to unpack, but there are {{}}"
         cx.check(cx.b.eq(source.length, expected), ValueError, problem, integer(source.length))
@@ -112,7 +113,7 @@ def only_if(
     cx: Context, condition: ir.Value, variables: Variables, build: Callable[[], None]
 ) -> None:
     """Build a generator's `if`."""
-    if variables is _LISTING and not isinstance(condition, ir.Const):
+    if variables is _LISTING and not is_static(condition):
         raise _unknown_length()
     JoinPoint(cx, variables).branch(condition, build, lambda: None)
 

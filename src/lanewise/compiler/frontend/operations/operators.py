@@ -19,7 +19,7 @@ from lanewise.compiler.frontend.core.values import Method, Static, Tuple, is_tex
 from lanewise.compiler.frontend.flow.number_joins import on_each_path
 from lanewise.compiler.frontend.operations import arithmetic, iteration
 from lanewise.compiler.frontend.scalars import conversion
-from lanewise.compiler.frontend.scalars.constants import at_compile_time, is_constant, lift
+from lanewise.compiler.frontend.scalars.constants import at_compile_time, is_constant, lift, varying
 from lanewise.compiler.frontend.scalars.guarding import class_member
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.ir.builder import TRUE
@@ -45,6 +45,8 @@ def class_attribute(cx: Context, instance: Value, kind: type, name: str) -> Valu
     """What an instance gets from its class: a method, a property or a constant."""
     if name == "__class__":
         return Static(kind)
+    if number := varying(cx, getattr, kind, name):
+        return number
     member = class_member(cx, kind, name)
     if isinstance(member, property | cached_property):
         getter = member.fget if isinstance(member, property) else member.func

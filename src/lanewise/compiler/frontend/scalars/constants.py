@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import functools
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from types import MethodType
@@ -16,8 +17,9 @@ import numpy as np
 from lanewise.compiler import guards, ir, limits
 from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes, messages
 from lanewise.compiler.frontend.core.dtypes import DType
+from lanewise.compiler.frontend.core.host_numbers import number_of
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import Array, Method, Slice, Static, Tuple
+from lanewise.compiler.frontend.core.values import Array, Method, Slice, Static, Tuple, within
 from lanewise.compiler.frontend.scalars import precision
 from lanewise.compiler.frontend.scalars.conversion import literal, python_scalar
 from lanewise.compiler.frontend.scalars.guarding import guard_class, guarded_attribute, guarded_call
@@ -27,6 +29,9 @@ from lanewise.compiler.ir.builder import integer
 from lanewise.compiler.subclasses import overridden
 
 _BARE = np.ndarray, tuple, list, int, float, complex, functools.partial
+
+_SETTINGS = 64
+"""The longest list whose numbers may vary. A longer one is a table."""
 
 
 class Instances:
@@ -67,9 +72,20 @@ def lift(cx: Context, thing: Any) -> Value:
         return Method(lift(cx, thing.func), tuple(lift(cx, a) for a in thing.args), keywords)
     if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
         names = tuple(field.name for field in dataclasses.fields(thing))
-        fields = [guarded_attribute(cx, thing, name) for name in names]
-        return _instance(cx, thing, tuple(lift(cx, field) for field in fields), names)
+        return _instance(cx, thing, tuple(attribute(cx, thing, name) for name in names), names)
     return Static(thing)
+
+
+def varying(cx: Context, reader: Callable[..., Any], owner: object, key: object) -> Number | None:
+    """`reader(owner, key)`, if it is a number that keeps changing. It then needs no guard."""
+    if expression := cx.varying.read(reader, owner, key):
+        lift(cx, expression.value)  # for its errors
+        return number_of(expression)
+    return None
+
+
+def attribute(cx: Context, owner: object, name: str) -> Value:
+    return varying(cx, getattr, owner, name) or lift(cx, guarded_attribute(cx, owner, name))
 
 
 def is_constant(value: Value) -> bool:
@@ -126,11 +142,13 @@ def at_compile_time(
 
 def as_text(cx: Context, function: Callable[..., Any], /, *values: Value, **named: Value) -> Value:
     """Call a function that makes text: at compile time if possible, and else on the host."""
-    if all(map(is_constant, (*values, *named.values()))):
+    given = *values, *named.values()
+    varies = any(isinstance(x, Number) and x.varies for each in given for x in within(each))
+    if not varies and all(map(is_constant, given)):
         return at_compile_time(cx, function, *values, **named)
     if named:
         function = partial(by_keywords, function, tuple(named))
-    return messages.applied(function, *[v.snapshot(cx) for v in (*values, *named.values())])
+    return messages.applied(function, *[v.snapshot(cx) for v in given])
 
 
 def check_frozen(value: Value) -> None:
@@ -166,9 +184,13 @@ def _sequence(cx: Context, thing: tuple[Any, ...] | list[Any]) -> Tuple:
     _check_size(8 * len(thing))
     depth = cx.depth
     cx.descend()
+    changing = {}
     if isinstance(thing, list):
-        cx.guard(id(thing), guards.Items(thing))
-    items = tuple([lift(cx, item) for item in thing])
+        for index in range(len(thing)) if len(thing) <= _SETTINGS else ():
+            if number := varying(cx, operator.getitem, thing, index):
+                changing[index] = number
+        cx.guard(id(thing), guards.Items(thing, set(changing)))
+    items = tuple([changing.get(index) or lift(cx, item) for index, item in enumerate(thing)])
     cx.depth = depth
     if isinstance(thing, tuple) and hasattr(thing, "_fields"):
         if hasattr(thing, "__dict__"):

@@ -11,9 +11,11 @@ from lanewise.compiler import ir
 from lanewise.compiler.code import Source
 from lanewise.compiler.frontend.core import Context, SourceError, dtypes
 from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, PYTHON_INTS, WIDE, DType
+from lanewise.compiler.frontend.core.host_numbers import holds, is_within, on_host
 from lanewise.compiler.frontend.core.int_ranges import ANY, IntRange
 from lanewise.compiler.frontend.core.numbers import Number, integer, wide_integer
 from lanewise.compiler.frontend.core.values import Static
+from lanewise.compiler.frontend.core.varying import is_static
 from lanewise.compiler.frontend.scalars import ints
 from lanewise.compiler.ir import F32, F64, ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
@@ -40,11 +42,11 @@ def python_scalar(cx: Context, number: Number) -> Number:
 
 def convert(cx: Context, number: Number, type: ScalarType) -> Number:
     """The conversion of an operand: an integer that doesn't fit is an error."""
-    if number.type == type and not (isinstance(number.value, ir.Const) and number.is_python_int):
+    if number.type == type and not (is_static(number.value) and number.is_python_int):
         return number
     are_integers = number.kind in "iu" and type.dtype.kind in "iu"
     if are_integers and (ok := fits(cx, number, type)) is not TRUE:
-        if number.type == INT and number.known is not None and ok is FALSE:
+        if ok is FALSE and number.type == INT and number.known is not None:
             fix = "Use a wider type, or mask it to the bits that the type has."
             fix = "A Python int has 64 bits here." if type.weak else fix
             raise SourceError(OverflowError, _OVERFLOW.format(number.known, type.dtype), fix)
@@ -58,8 +60,10 @@ def fits(cx: Context, number: Number, type: ScalarType) -> ir.Value:
     limits = ANY if type == WIDE else IntRange(*dtypes.register_type(type.dtype).bounds)
     if type != WIDE and type != number.type:
         cx.demanded.use(number.parts)
-    if bounds.within(limits) or number.known is not None:
-        return TRUE if bounds.within(limits) else FALSE
+    if bounds.within(limits):
+        return TRUE
+    if number.varies or number.known is not None:
+        return TRUE if is_within(number, limits.low, limits.high) else FALSE
     if number.type != WIDE:
         return b.within(number.value, limits.low, limits.high)
     if limits.high == ANY.high:
@@ -88,7 +92,7 @@ def constructed(cx: Context, number: Number, type: ScalarType) -> Number:
     if number.type.weak:
         return checked(cx, number, type)
     for path in number.path_types if type.dtype.kind in "iu" else ():
-        is_harmless = path.known is not None and fits(cx, integer(path.known), type) is TRUE
+        is_harmless = isinstance(path.known, int) and fits(cx, integer(path.known), type) is TRUE
         if path.type.weak and not is_harmless:
             with cx.checking_if(path.holds):
                 checked(cx, number, type)
@@ -140,6 +144,8 @@ def cast(cx: Context, number: Number, type: ScalarType) -> Number:
         problem = f"a complex number can't become {dtypes.name_of(type)}"
         raise SourceError(TypeError, problem, "Take its .real, its .imag or its abs().")
     if type == WIDE:
+        if number.varies and number.kind != "f":
+            return on_host(int, number)
         if number.dtype == np.uint64:
             return wide_integer(b.cast(number.value, ir.I64), FALSE)
         if number.kind == "f":
@@ -162,6 +168,8 @@ def cast(cx: Context, number: Number, type: ScalarType) -> Number:
 def _python_float(cx: Context, number: Number) -> Number:
     """NumPy converts a Python int to any float type by way of a Python float."""
     b = cx.b
+    if number.varies:
+        return on_host(float, number)
     if number.known is not None:
         if abs(number.known) >= 2**1024 - 2**970:
             raise SourceError(OverflowError, "int too large to convert to float")
@@ -183,6 +191,8 @@ def _wrapped(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
 
 
 def truth(b: Builder, number: Number) -> ir.Value:
+    if number.varies:
+        return ir.Const(ir.BOOL, holds(bool, number))
     if number.known is not None:
         return ir.Const(ir.BOOL, bool(number.known))
     real, *imaginary = (b.cast(part, ir.BOOL) for part in number.parts)

@@ -6,12 +6,22 @@ needless, and `core/demanded_bits.py` drops those of results whose high bits are
 
 from __future__ import annotations
 
+from operator import contains
 from typing import NamedTuple
+
+import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError
 from lanewise.compiler.frontend.core.demanded_bits import IntStep
 from lanewise.compiler.frontend.core.dtypes import WIDE
+from lanewise.compiler.frontend.core.host_numbers import (
+    call,
+    holds,
+    is_within,
+    needs_constant,
+    on_host,
+)
 from lanewise.compiler.frontend.core.int_ranges import ANY, INT64, IntRange, exact_range
 from lanewise.compiler.frontend.core.numbers import Number, integer, wide_integer
 from lanewise.compiler.frontend.core.symbols import OPCODES, SYMBOLS
@@ -20,6 +30,7 @@ from lanewise.compiler.ir.builder import FALSE, TRUE, Builder
 from lanewise.compiler.ir.folding import constant
 
 _TESTS = {opcode: test for test, opcode in ops.FITS.items()}
+_POWERS_OF_2 = frozenset(2**k for k in range(64))
 _OVERFLOW = (
     "{{}} {} {{}} is too large for a Python int, which has 64 bits in a kernel. If only the low "
     "bits matter, mask the result, as in `& 0xFFFFFFFFFFFFFFFF`. Else divide sooner, or compute "
@@ -35,11 +46,26 @@ class _Result(NamedTuple):
 
 
 def low_bits(x: Number) -> ir.Value:
-    return x.value if x.known is None else constant(I64, x.known)
+    if x.varies and is_wide(x):
+        return on_host(np.int64, call(np.uint64, x)).value
+    return x.value if x.fixed is None else constant(I64, x.fixed)
 
 
 def is_wide(x: Number) -> bool:
-    return x.type == WIDE or (x.is_python_int and not INT64.low <= (x.known or 0) <= INT64.high)
+    is_static = x.is_python_int and (x.varies or x.fixed is not None)
+    return x.type == WIDE or (is_static and not is_within(x, INT64.low, INT64.high))
+
+
+def at_run_time(cx: Context, x: Number) -> Number:
+    """A varying number as an ordinary run-time one, where the constant would give the same."""
+    if not x.varies:
+        return x
+    if not x.is_python_int:
+        return Number(x.type, tuple(map(cx.b.copy, x.parts)))
+    bounds, low = cx.ranges.of(x), cx.b.copy(low_bits(x))
+    number = integer(low) if bounds.within(INT64) else wide_integer(low, FALSE)
+    cx.ranges.note(number, bounds)
+    return number
 
 
 def is_negative(cx: Context, x: Number) -> ir.Value:
@@ -79,6 +105,20 @@ def absolute(cx: Context, x: Number) -> Number:
     if bounds.low == INT64.low:
         cx.check(b.lt(INT64.low, x.value), OverflowError, _OVERFLOW.format("-"), integer(0), x)
     return integer(b.unary(ops.ABS, x.value))
+
+
+def as_operands(cx: Context, name: str, x: Number, y: Number) -> tuple[Number, Number]:
+    """A varying int beside a run-time one stays a constant if that spares an overflow."""
+    if x.varies and name == "lshift" and is_within(x, 1, 1):
+        needs_constant(x)
+    if y.varies and name == "sub" and x.value in cx.ranges.exponents:
+        needs_constant(y)
+    for value, mask in ((x, y), (y, x))[: 1 + (name == "and")]:
+        if mask.varies and _may_have_wrapped(cx, value):
+            is_divisor = name in ("floordiv", "mod")
+            if name in ("and", "rshift") or (is_divisor and holds(contains, _POWERS_OF_2, mask)):
+                needs_constant(mask)
+    return at_run_time(cx, x), at_run_time(cx, y)
 
 
 def binary(cx: Context, name: str, x: Number, y: Number) -> Number:

@@ -15,7 +15,7 @@ from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import UNASSIGNED, OneShot, Opaque, Tuple, within
 from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
 from lanewise.compiler.frontend.flow.merging import Conflict, MaybeUnbound
-from lanewise.compiler.frontend.scalars.constants import lift
+from lanewise.compiler.frontend.scalars.constants import lift, varying
 from lanewise.compiler.frontend.scalars.guarding import guarded_lookup
 from lanewise.compiler.frontend.syntax.liveness import Liveness
 from lanewise.compiler.ir import ops
@@ -101,7 +101,7 @@ class Frame:
 
     def read(self, name: str) -> Value:
         if (frame := self.owner_of(name)) is None:
-            return lift(self.cx, self._outer(name))
+            return self._outer(name)
         value = frame.variables[name]
         problem = f"cannot access local variable '{name}' where it is not associated with a value"
         if value is UNASSIGNED:
@@ -159,21 +159,25 @@ class Frame:
                 )
                 warnings[self.key, name] = self.cx.b.location, advice
 
-    def _outer(self, name: str) -> object:
+    def _outer(self, name: str) -> Value:
         function, cx = self.function, self.cx
         free = function.__code__.co_freevars
         if function.__closure__ and name in free:
             cell = function.__closure__[index := free.index(name)]
+            if number := varying(cx, getattr, cell, "cell_contents"):
+                return number
             try:
                 found = cell.cell_contents
             except ValueError:
                 problem = f"the captured variable '{name}' has no value"
                 raise SourceError(NameError, problem) from None
             cx.guard((id(function), "cell", index), guards.Cell(function, index, found))
-            return found
+            return lift(cx, found)
         if self._is_hidden and name in function.__globals__:
-            return function.__globals__[name]
+            return lift(cx, function.__globals__[name])
+        if number := varying(cx, dict.get, function.__globals__, name):
+            return number
         for namespace in (function.__globals__, vars(builtins)):
             if (found := guarded_lookup(cx, namespace, name)) is not guards.MISSING:
-                return found
+                return lift(cx, found)
         raise SourceError(NameError, f"name '{name}' is not defined")

@@ -15,6 +15,7 @@ from lanewise.compiler.frontend.core.dtypes import memory_type
 from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array, Tuple
+from lanewise.compiler.frontend.core.varying import NeedsConstant, Tracker
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.scalars import memory, precision
 from lanewise.compiler.frontend.scalars.constants import Instances, element_type, lift
@@ -22,23 +23,51 @@ from lanewise.compiler.frontend.scalars.conversion import python_scalar
 from lanewise.compiler.frontend.syntax import calls
 from lanewise.compiler.frontend.syntax.frame import Frame
 from lanewise.compiler.frontend.syntax.liveness import liveness
-from lanewise.compiler.signature import CompoundType, ConstantType, Options, ScalarType, Signature
+from lanewise.compiler.signature import (
+    CompoundType,
+    ConstantType,
+    Options,
+    ScalarType,
+    Signature,
+    flatten,
+)
 from lanewise.compiler.source.locations import compile_error
 from lanewise.errors import CompileError
+
+_RESTARTS = 64
+"""After this many varying numbers have turned out to be needed as constants, all are."""
 
 
 def translate(
     function: FunctionType, signature: Signature, options: Options, *device: *Device
 ) -> Translation:
+    has_dialect = options.rules is not None  # whose constants may fold by other rules
+    varying = Tracker(None if has_dialect else signature.history)
+    try:
+        for _ in range(_RESTARTS):
+            try:
+                return _translate(function, signature, options, device, varying)
+            except NeedsConstant as request:
+                varying.restart(request)
+        return _translate(function, signature, options, device, Tracker(None))
+    finally:
+        varying.release()
+
+
+def _translate(
+    function: FunctionType, signature: Signature, options: Options, device: Device, varying: Tracker
+) -> Translation:
     inferred = Inferred()
     for _ in range(limits.ATTEMPTS):
-        cx = Context(signature, options, device, inferred, calls.call)
+        cx = Context(signature, options, device, inferred, varying, calls.call)
         try:
             _attempt(cx, function, signature)
         except SourceError as error:
             if cx.deferred and cx.deferred[0].builtin is UnboundLocalError:
                 cx.deferred = None  # the attempt may have ended before the variable's assignment
             cx.deferred = cx.deferred or (error, cx.b.location)
+        except NeedsConstant:
+            raise
         except RecursionError:
             problem = "the kernel is nested too deeply"
             cx.deferred = SourceError(RecursionError, problem), cx.b.location
@@ -56,7 +85,9 @@ def translate(
         raise _take_error(cx) from None
     cx.demanded.settle(cx.kernel)
     warnings = tuple(inferred.warnings.values())
-    return Translation(cx.kernel, cx.sites, tuple(cx.guards.values()), warnings)
+    leaves = sum(not isinstance(each, ConstantType) for each in flatten(signature.arguments))
+    prologue = varying.finish(cx.b, leaves)
+    return Translation(cx.kernel, cx.sites, tuple(cx.guards.values()), warnings, prologue)
 
 
 def _take_error(cx: Context) -> CompileError:

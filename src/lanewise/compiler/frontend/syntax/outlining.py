@@ -18,11 +18,12 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value, values
 from lanewise.compiler.frontend.core.errors import Unreachable
 from lanewise.compiler.frontend.core.int_ranges import IntRange
 from lanewise.compiler.frontend.core.values import HostObject, Opaque, Static, Tuple, within
+from lanewise.compiler.frontend.core.varying import hoisted, is_static
 from lanewise.compiler.frontend.flow.joins import replace_checks
 from lanewise.compiler.frontend.syntax.frame import Closure
 from lanewise.compiler.ir import U64, ops
 from lanewise.compiler.ir.builder import Builder
-from lanewise.compiler.ir.folding import constant
+from lanewise.compiler.ir.folding import constant, identity
 
 _LARGE = 80
 """A helper of fewer statements and expressions, with all that it calls, is always inlined."""
@@ -63,8 +64,7 @@ def call(cx: Context, callee: Closure | Static, given: dict[str, Value], inline:
         cells = [(given, name) for name in given] + _captured([callee, *given.values()])
         arguments = Tuple(tuple(variables[name] for variables, name in cells))
         if _is_plain(arguments):
-            parts = arguments.split()
-            facts = [repr(p.value) if isinstance(p, ir.Const) else _range(cx, p) for p in parts]
+            facts = [identity(p) if is_static(p) else _range(cx, p) for p in _parts(arguments)]
             key = helper, tuple(given), arguments.type_key(), *facts
             if key not in state.functions:
                 state.functions[key] = _outline(cx, cells, lambda: inline(given))
@@ -113,8 +113,13 @@ def _pass_ranges(cx: Context, sources: list[ir.Value], targets: Sequence[ir.Valu
             cx.ranges.known[target] = bounds
 
 
+def _parts(value: Value) -> list[ir.Value]:
+    """What would be a constant isn't passed, as a constant isn't."""
+    return list(map(hoisted, value.split()))
+
+
 def _non_constant(parts: list[ir.Value]) -> list[ir.Value]:
-    return [part for part in parts if not isinstance(part, ir.Const)]
+    return [part for part in parts if not is_static(part)]
 
 
 def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Outlined | None:
@@ -123,8 +128,8 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Ou
     function = ir.Function()
     outer = [variables[name] for variables, name in cells]
     for (variables, name), value in zip(cells, outer, strict=True):
-        parts = value.split()
-        inner = [p if isinstance(p, ir.Const) else function.argument(p.type) for p in parts]
+        parts = _parts(value)
+        inner = [p if is_static(p) else function.argument(p.type) for p in parts]
         variables[name] = value.rebuild(iter(inner))
         _pass_ranges(cx, parts, inner)
     shared, private = kernel.shared_bytes, kernel.private_bytes
@@ -147,7 +152,7 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Ou
     calls = [site for site in sites if isinstance(cx.sites.table[site].exception, InCallee)]
     assert b.location
     failure = InCallee(len(b.location.chain()), tuple(calls))
-    returned = result.split()
+    returned = _parts(result)
     _complete(cx, function, body, _non_constant(returned), failure)
     kernel.functions.append(function)
     return _Outlined(function, _pass_inputs(function), result, returned, failure)
@@ -211,7 +216,7 @@ def _call(cx: Context, outlined: _Outlined, arguments: Value) -> Value:
     given = *_non_constant(arguments.split()), *outlined.inputs
     call = b.op(ops.CALL, ir.U8, *given, attr=function)
     results = iter([b.op(ops.RESULT, t, call, attr=k) for k, t in enumerate(function.results)])
-    parts = [part if isinstance(part, ir.Const) else next(results) for part in outlined.parts]
+    parts = [part if is_static(part) else next(results) for part in outlined.parts]
     _pass_ranges(cx, outlined.parts, parts)
     if words := tuple(results):
         cx.fail_unless(b.eq(words[0], -1), HostObject(outlined.failure, words))
