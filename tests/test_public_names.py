@@ -10,7 +10,7 @@ import pytest
 import lanewise as lw
 
 PUBLIC = """
-    Error CompileError LaunchError DriverError OutOfMemoryError
+    Error CompileError LaunchError DriverError CancelledError OutOfMemoryError
     Device device devices set_device default_stream synchronize synchronized elapsed
     Array asarray copy empty zeros ones full empty_like zeros_like ones_like full_like
     Context current_context Stream Event current_stream Graph capture trace

@@ -23,7 +23,7 @@ struct Usage {
 
 bool is_free_for(const Block& block, const Stream* stream) {
     return !block.exported && std::ranges::all_of(block.uses, [&](const Use& use) {
-        return use.stream == stream || use.number <= use.stream->retired;
+        return use.stream == stream || use.number <= use.stream->finished;
     });
 }
 

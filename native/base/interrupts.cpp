@@ -13,7 +13,7 @@ std::atomic<bool> deferring = false; // whether the main thread is in one
 std::atomic<uint64_t> deferred = 0;  // a bit for each signal, from 1 to 64
 std::atomic<int> handling = 0;       // the threads that are in `on_signal`
 void (*python_handler)(int) = nullptr;
-nb::handle get_handler, set_handler, on_interrupted_wait;
+nb::handle get_handler, set_handler;
 
 void on_signal(int number) {
     ++handling;
@@ -91,7 +91,6 @@ template <class Lock> auto bind_section(nb::module_& m, const char* name) {
 }
 
 // Calls `arguments[0]` with the rest, if there are any, as if outside all critical sections.
-template <bool is_wait>
 PyObject* reopened(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
     return slot([&] {
         int outer = depth;
@@ -101,18 +100,15 @@ PyObject* reopened(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
         }));
         bool failed = !result || or_park(PyErr_CheckSignals);
         set_depth(outer);
-        if (!failed) return result;
-        nb::python_error error;
-        if (is_wait && (error.matches(PyExc_KeyboardInterrupt) || error.matches(PyExc_SystemExit)))
-            call_python(on_interrupted_wait);
-        throw error;
+        if (failed) throw nb::python_error();
+        return result;
     });
 }
 
 } // namespace
 
 void check_signals() {
-    if (!nb::steal(reopened<true>(nullptr, nullptr, 0))) throw nb::python_error();
+    if (!nb::steal(reopened(nullptr, nullptr, 0))) throw nb::python_error();
 }
 
 bool ReentrantLock::after_fork() {
@@ -146,9 +142,6 @@ void bind_interrupts(nb::module_& m) {
         .def("release", &ReentrantLock::unlock)
         .def("locked", &ReentrantLock::locked);
     static PyMethodDef functions[] = {
-        {"blocking", PyCFunction((void*)reopened<true>), METH_FASTCALL, nullptr},
-        {"interruptible", PyCFunction((void*)reopened<false>), METH_FASTCALL, nullptr},
-        {}};
+        {"interruptible", PyCFunction((void*)reopened), METH_FASTCALL, nullptr}, {}};
     if (PyModule_AddFunctions(m.ptr(), functions)) throw nb::python_error();
-    m.def("set_interrupt_hook", [](nb::object hook) { on_interrupted_wait = hook.release(); });
 }

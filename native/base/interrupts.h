@@ -3,8 +3,8 @@
 // Python runs a signal's handler on the main thread between almost any two bytecodes, and the
 // handler may raise. So code that must not stop halfway runs in a critical section, which defers
 // signals to its end: `with lock:` on a `Lock`, or `with critical_section:` where no lock is
-// needed. Whatever may take long inside one reopens it: `blocking(wait, ...)` for a wait for a
-// device, and `interruptible(function, ...)` for other work, such as a compile.
+// needed. Whatever may take long inside one reopens it with `interruptible(function, ...)`, as a
+// wait for a device and a compile do.
 #pragma once
 
 #include "base/binding.h"

@@ -15,6 +15,7 @@
 #include <thread>
 
 #include <pthread.h>
+#include <sys/resource.h>
 
 namespace {
 
@@ -24,8 +25,10 @@ using Lock = std::unique_lock<std::mutex>;
 
 constexpr auto spin_time = 50us;  // about what it costs to sleep and be woken
 constexpr auto brief_time = 10us; // a job this short isn't worth waking a second worker for
+constexpr auto starving_time = 10ms, relief_linger_time = 100ms;
 constexpr int64_t chunks_per_check = 16;
-constexpr size_t max_recycled = 64;
+constexpr int64_t largest_chunk = 1 << 20; // in work-items; a cancel is noticed between chunks
+constexpr size_t max_recycled = 64, max_relieved = 256;
 
 struct CpuQueue;
 
@@ -43,24 +46,32 @@ struct Job {
     Chunks chunks;
     int64_t scratch_bytes = 0;
     Function* function = nullptr;
-    Word state = 0; // the launch's state, if each worker has a private one
+    LaunchState state;
+    bool has_private_states = false; // one for each worker
+    std::atomic<bool> stopped = false;
+    bool was_waiting = false; // whether the watchdog has seen it ready, and with no worker
     CpuEvent after;
     CpuEvent* recorded = nullptr;
     int workers = 0;
     Clock::time_point started, first_left; // the latter: when the first worker ran out of chunks
+
+    bool is_ready() const { return chunks.any_left() && after.reached(); }
 };
 
 // The mutex guards everything here and in the queues and jobs, other than the atomics.
 struct Workers {
     std::mutex mutex;
-    std::condition_variable work, progress;
-    std::vector<CpuQueue*> busy;
+    std::condition_variable work, progress, crowded, relief;
+    std::vector<CpuQueue*> busy, relieved; // each of the latter has a thread of its own
+    bool has_watchdog = false, is_watching = false;
     std::atomic<Word> wakeups = 0; // changes whenever a spinning worker should check again
     int count = 0, spinning = 0;
 
     void serve(int number);
     CpuQueue* find_work() const;
     void run(CpuQueue& queue, int number, Lock& lock);
+    void watch();
+    void relieve(CpuQueue* queue, bool yields);
 };
 
 // Never destroyed, as the workers outlive `main`.
@@ -69,6 +80,14 @@ Workers* workers = new Workers;
 struct CpuQueue : Queue {
     CpuQueue(nb::object raise_status, int threads)
         : Queue(std::move(raise_status)), threads(threads) {}
+    ~CpuQueue() override {
+        Lock lock(workers->mutex);
+        std::erase(workers->relieved, this);
+    }
+    Word running() const override {
+        Lock lock(workers->mutex);
+        return !jobs.empty() && jobs.front()->workers ? jobs.front()->state.number : 0;
+    }
     bool survives_fork() const override { return finished == pushed; }
     Word depth() const override { return UINT32_MAX; }
     int push(Command& command) noexcept override;
@@ -108,7 +127,8 @@ std::unique_ptr<Job> CpuQueue::make_job(const Command& command) const {
     auto job = std::make_unique<Job>();
     const auto& words = command.words;
     job->words.assign(words.begin(), words.end());
-    int64_t units = 1, row = 0, grain = 1 << 18;
+    job->state = command.state;
+    int64_t units = 1, row = 0, grain = 1 << 18, largest = 16 * grain;
     switch (command.kind) {
     case Kind::Launch:
         job->function = command.function;
@@ -117,6 +137,7 @@ std::unique_ptr<Job> CpuQueue::make_job(const Command& command) const {
         units = row * command.extent[1] * command.extent[2];
         job->scratch_bytes = command.scratch_bytes;
         grain = command.over ? 64 : 1; // whole vectors and whole cache lines
+        largest = command.over ? largest_chunk : ceil_div(largest_chunk, volume(command.group));
         break;
     case Kind::Copy:
         job->entry = copy;
@@ -140,11 +161,10 @@ std::unique_ptr<Job> CpuQueue::make_job(const Command& command) const {
     // Workers that have one state report whichever failure comes first, so they go in order.
     bool any_order = function && !function->needs_one_state;
     bool repeats = any_order && units == function->long_units;
-    job->chunks.plan(units, row, grain, threads, function ? function->fineness.load() : 1,
+    job->chunks.plan(units, row, grain, largest, threads, function ? function->fineness.load() : 1,
                      function && units > function->brief_units, repeats);
-    if (any_order && function->state_word >= 0 && !job->chunks.is_one() &&
-        words.size() <= contract::MAX_CPU_WORDS)
-        job->state = words[function->state_word];
+    job->has_private_states = any_order && function->state_word >= 0 && !job->chunks.is_one() &&
+                              words.size() <= contract::MAX_CPU_WORDS;
     return job;
 }
 
@@ -154,12 +174,19 @@ int CpuQueue::push(Command& command) noexcept try {
     if (recycled_count) old = std::move(recycled[--recycled_count]);
     for (; workers->count < threads; ++workers->count)
         std::thread([number = workers->count] { workers->serve(number); }).detach();
+    if (!workers->has_watchdog && workers->busy.size() > !jobs.empty()) {
+        std::thread([] { workers->watch(); }).detach();
+        workers->has_watchdog = true;
+    }
     workers->busy.reserve(workers->busy.size() + 1);
     jobs.push_back(std::move(job));
     ++pushed;
     if (CpuEvent* event = jobs.back()->recorded) *event = {this, pushed};
     if (jobs.size() > 1) return 0;
     workers->busy.push_back(this);
+    if (workers->busy.size() > 1 && !std::exchange(workers->is_watching, true))
+        workers->crowded.notify_one();
+    if (!workers->relieved.empty()) workers->relief.notify_all();
     bool all_asleep = !workers->spinning;
     lock.unlock();
     ++workers->wakeups;
@@ -188,9 +215,7 @@ int CpuQueue::await(Word event, Clock::duration timeout, bool may_spin) noexcept
 CpuQueue* Workers::find_work() const {
     CpuQueue* best = nullptr;
     for (CpuQueue* queue : busy) {
-        const Job& job = *queue->jobs.front();
-        if (job.chunks.any_left() && job.after.reached() &&
-            (!best || queue->priority > best->priority))
+        if (queue->jobs.front()->is_ready() && (!best || queue->priority > best->priority))
             best = queue;
     }
     return best;
@@ -213,6 +238,48 @@ void Workers::serve(int number) {
             --spinning;
         } else {
             work.wait(lock);
+        }
+    }
+}
+
+// The watchdog. A chunk can't be preempted, so a queue that no worker comes to gets an extra
+// thread, and the system shares the cores.
+void Workers::watch() {
+    pthread_setname_np(pthread_self(), "lanewise-watch");
+    for (Lock lock(mutex);;) {
+        is_watching = busy.size() > 1;
+        crowded.wait(lock, [&] { return is_watching; });
+        crowded.wait_for(lock, starving_time, [] { return false; });
+        for (CpuQueue* queue : busy) {
+            Job& job = *queue->jobs.front();
+            if (job.workers || !job.is_ready() || !std::exchange(job.was_waiting, true)) continue;
+            if (relieved.size() >= max_relieved || std::ranges::count(relieved, queue)) continue;
+            bool yields = std::ranges::any_of(
+                busy, [&](CpuQueue* other) { return other->priority > queue->priority; });
+            try {
+                std::thread([=, this] { relieve(queue, yields); }).detach();
+                relieved.push_back(queue);
+            } catch (const std::exception&) { // the next round tries again
+            }
+        }
+    }
+}
+
+// Runs the jobs of one queue that no worker takes, until there has been none for a while.
+void Workers::relieve(CpuQueue* queue, bool yields) {
+    pthread_setname_np(pthread_self(), "lanewise");
+    if (yields) setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, gettid()) + 10);
+    Lock lock(mutex);
+    for (auto since = Clock::now(); std::ranges::count(relieved, queue);) {
+        const Job* job = queue->jobs.empty() ? nullptr : queue->jobs.front().get();
+        if (job && !job->workers && job->is_ready()) {
+            run(*queue, 0, lock);
+            since = Clock::now();
+            if (find_work()) ++wakeups, work.notify_all(); // a job may have waited for this one
+        } else if (Clock::now() - since > relief_linger_time) {
+            std::erase(relieved, queue);
+        } else {
+            relief.wait_for(lock, 1ms);
         }
     }
 }
@@ -241,14 +308,18 @@ void Workers::run(CpuQueue& queue, int number, Lock& lock) {
         capacity = scratch ? job.scratch_bytes : 0;
     }
     WorkerState own;
-    const Word* words =
-        job.state ? own.redirect(job.words, job.function->state_word) : job.words.data();
+    const Word* words = job.has_private_states ? own.redirect(job.words, job.function->state_word)
+                                               : job.words.data();
     size_t partition = number;
     for (int64_t begin, end; chunks.take(partition, begin, end);) {
         if (job.scratch_bytes > capacity)
             queue.fault = Exhausted;
-        else
+        else if (!job.state.is_cancelled())
             job.entry(words, begin, end, scratch.get());
+        if (job.state.is_cancelled()) [[unlikely]] {
+            job.stopped = true;
+            chunks.drop_rest();
+        }
         if (own.failed()) {
             std::lock_guard guard(mutex);
             queue.failures.add(begin, own);
@@ -267,8 +338,10 @@ void Workers::run(CpuQueue& queue, int number, Lock& lock) {
         if (!first_left) job.first_left = Clock::now();
         return;
     }
-    queue.failures.publish(job.state);
-    if (Function* function = job.function) {
+    if (job.function) queue.failures.publish(job.state.address, job.function->report_words);
+    if (job.stopped) {
+        job.state.mark(contract::STOPPED);
+    } else if (Function* function = job.function) {
         auto now = Clock::now();
         bool was_brief = now - job.started < brief_time;
         function->brief_units = was_brief ? chunks.total() : 0;

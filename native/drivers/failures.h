@@ -40,14 +40,14 @@ public:
     }
 
     // Does to the launch's state what a kernel would have done.
-    void publish(Word address) {
+    void publish(Word address, int report_words) {
         if (!count) return;
         auto* state = reinterpret_cast<Word*>(address);
         auto* wanted = reinterpret_cast<Word*>(state[contract::STATE_REPORT]);
         Word* failed = state + contract::STATE_COUNT;
         if (__atomic_fetch_add(failed, std::exchange(count, 0), __ATOMIC_SEQ_CST)) return;
         if (__atomic_load_n(wanted, __ATOMIC_SEQ_CST)) return;
-        std::copy(report.begin() + 1, report.end(), wanted + 1);
+        std::copy(report.begin() + 1, report.begin() + report_words, wanted + 1);
         __atomic_store_n(wanted, address, __ATOMIC_RELEASE);
     }
 

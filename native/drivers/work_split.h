@@ -16,10 +16,11 @@
 class Chunks {
 public:
     // Chunks are whole grains, counted from the start of a row.
-    void plan(int64_t units, int64_t row, int64_t grain, int workers, double fineness, bool tapers,
-              bool cuts) {
+    void plan(int64_t units, int64_t row, int64_t grain, int64_t largest, int workers,
+              double fineness, bool tapers, bool cuts) {
         this->units = units, this->row = row, this->grain = grain, this->workers = workers;
         most = grain * ceil_div(units, int64_t(grain * workers * per_worker * fineness));
+        most = std::min(most, largest);
         least = tapers && workers > 1 ? grain * ceil_div(most, grain * taper) : most;
 
         int64_t count = cuts && units >= grain * workers ? workers : 1;
@@ -33,6 +34,9 @@ public:
     int64_t total() const { return units; }
     bool is_one() const { return units <= most; }
     bool any_left() const { return std::ranges::any_of(partitions, &Partition::any_left); }
+    void drop_rest() {
+        for (Partition& partition : partitions) partition.next = partition.end;
+    }
 
     // `place` starts as the worker's number, and moves on to the partition that it is stealing
     // from.

@@ -157,8 +157,9 @@ nb::handle read_call(const Launch& launch, const Kernel& kernel, Values args,
 
 // A NumPy array doesn't track pending work, so Python must look its memory up.
 bool may_be_in_use(const Arguments& arguments) {
-    auto pending = [](const Use& use) { return use.number > use.stream->retired; };
-    return arguments.may_be_ours || std::ranges::any_of(host_external->uses, pending);
+    auto pending = [](const Use& use) { return use.number > use.stream->finished; };
+    return arguments.may_be_ours || host_external->failures ||
+           std::ranges::any_of(host_external->uses, pending);
 }
 
 [[gnu::cold, gnu::noinline]] nb::object select_other(nb::handle versions, const Geometry& geometry,

@@ -103,6 +103,7 @@ LaunchPlan::LaunchPlan(nb::handle self, nb::handle code, nb::handle missing)
     read(self, "max_shared_bytes", max_shared_bytes, "reaches_host", reaches_host);
     read(self, "coarsens_from", coarsens_from, "least_coarsened_size", coarsening.least_size);
     read(code, "flat_groups", flat_groups, "no_alias", no_alias);
+    read(code, "report_words", function.report_words);
     read(scratch, "fixed", scratch_fixed, "per_vector", scratch_per_vector, "lanes", lanes);
     for (nb::handle each : code.attr("parameters")) {
         int word = parameters.size();
@@ -206,8 +207,8 @@ void LaunchPlan::run(Stream& stream, const Geometry& geometry, Arguments& argume
 
     if (function.epilogue) [[unlikely]]
         call_python(self.attr("prepare"), stream.self);
-    stream.submit(command, accesses.span(), self, arguments.on_host ? keep : nb::handle());
-    if (arguments.on_host) call_python(stream.self.attr("synchronize"));
+    stream.submit(command, accesses.span(), self, arguments.on_host ? keep : nb::handle(),
+                  arguments.on_host);
 }
 
 void bind_plan(nb::module_& m) {

@@ -19,6 +19,7 @@ int Queue::push_timed(Command& command) noexcept {
 int Queue::push_with_epilogue(Command& command) noexcept {
     auto [epilogue, buffer] = *command.function->epilogue;
     epilogue.set_state(command.state);
+    epilogue.state.cancelled = nullptr; // it cleans up after a cancelled launch too
     if (buffer && !buffer->expect(1)) return Exhausted;
     int status = push(command);
     if (status && buffer) buffer->expect(-1);
@@ -100,9 +101,9 @@ void bind_queue(nb::module_& m) {
                         sequence.parts = std::make_shared<std::vector<Command>>(std::move(parts));
                         return sequence;
                     })
-        .def("with_state",
-             [](Command command, Word state, Word cancel, Word number) {
-                 command.set_state({state, cancel, number});
+        .def("with_part_reports",
+             [](Command command, Word address, size_t words) {
+                 command.part_reports = {reinterpret_cast<Word*>(address), words};
                  return command;
              })
         .def("timed",
@@ -117,13 +118,16 @@ void bind_queue(nb::module_& m) {
                  if (buffer) buffer->watched = true;
              })
         .def_ro("words", &Command::words)
+        .def_prop_ro("slots", &Command::slots)
         .def_prop_ro("has_epilogue", &Command::has_epilogue)
         .def_ro("kind", &Command::kind);
 
     nb::class_<Queue>(m, "Queue")
         .def_rw("lost", &Queue::lost)
         .def_prop_ro("depth", &Queue::depth)
+        .def_prop_ro("running", &Queue::running)
         .def("expose", &Queue::expose)
+        .def("check", &Queue::check)
         .def("enqueue", &Queue::enqueue)
         .def("wait", &Queue::wait, "event"_a = 0, "seconds"_a = -1.0);
 }

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <memory>
 #include <memory_resource>
+#include <span>
 
 using Word = uint64_t;
 using Axes = std::array<int64_t, 3>;
@@ -24,6 +25,7 @@ struct Function {
     int64_t argument_bytes = -1; // where the parameters aren't whole words
     bool co_scheduled = false;   // whether it is a cooperative or clustered `ForeignFunction`
     int state_word = -1, cancel_word = -1, number_word = -1;
+    int report_words = 1;
     std::array<int, 3> start_word{-1, -1, -1}, stop_word{-1, -1, -1};
     std::atomic<int64_t> brief_units = 0; // CPU: the last launch's size, if it took next to no time
     std::atomic<int64_t> long_units = 0;  // CPU: the same, if it took longer
@@ -43,7 +45,17 @@ enum class Kind { Launch, Copy, Fill, Record, Wait, Graph, Sequence };
 
 // What a stream gives each command. `lanewise/_contract.py` has the layouts.
 struct LaunchState {
+    bool is_cancelled() const {
+        return cancelled && __atomic_load_n(cancelled, __ATOMIC_ACQUIRE) >= number;
+    }
+    // Tells the host that the command didn't finish, unless its kernel has failed already.
+    void mark(Word outcome) const {
+        if (!report[0]) __atomic_store_n(report, outcome, __ATOMIC_RELEASE);
+    }
+
     Word address = 0, cancel = 0, number = 0; // the hidden words of a kernel
+    Word* report = nullptr;
+    const Word* cancelled = nullptr; // the host's copy of the stream's last cancelled number
 };
 
 struct Command {
@@ -62,7 +74,8 @@ struct Command {
     int64_t shared_bytes, scratch_bytes;
     std::shared_ptr<std::vector<Command>> parts{};
     LaunchState state{};
-    Axes origin{};                 // under `over`, where a slice starts
+    std::span<const Word> part_reports{}; // those of a graph's commands
+    Axes origin{};                        // under `over`, where a slice starts
     Word opening = 0, closing = 0; // in a trace, the events to record right before and after it
 
     // Under `over`, tells the kernel which indices to take, counted from the origin.
@@ -72,6 +85,9 @@ struct Command {
     }
     bool is_timed() const { return opening | closing; }
     bool has_epilogue() const { return function && function->epilogue; }
+    Word slots() const {
+        return function ? ceil_div(function->report_words, contract::SLOT_WORDS) : 1;
+    }
     void set_state(const LaunchState& given) {
         state = given;
         if (!function) return;
@@ -107,6 +123,8 @@ public:
 
     // Whether the queue is still of use in a forked child.
     virtual bool survives_fork() const { return false; }
+    // The number of the command that threads of the host are running, or else 0.
+    virtual Word running() const { return 0; }
     // The most commands in flight. A driver whose own queue is full blocks uninterruptibly,
     // and NVIDIA's has about 1,024 places.
     virtual Word depth() const { return 896; }

@@ -24,8 +24,10 @@ struct Speed {
     }
     static Word digest_of(const Command& command) {
         Word digest = 0;
-        for (Word word : command.words)
-            digest = (digest + (word == command.state.address || word == command.state.number ? 0 : word)) * 0x9e3779b97f4a7c15;
+        const Function* function = command.function;
+        for (int k = 0; k < std::ssize(command.words); ++k)
+            if (!function || (k != function->state_word && k != function->number_word))
+                digest = (digest + command.words[k]) * 0x9e3779b97f4a7c15;
         return digest;
     }
     bool covers(Word arguments) const { return rate && (arguments == digest || !remeasures); }

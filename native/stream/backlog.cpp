@@ -64,6 +64,17 @@ void set_suspended(Backlog& self, bool suspended) {
     monitor->wake_all();
 }
 
+// All that is left of a cancelled command is its number, and the events that time it in a trace.
+void drop(HeldCommand& held) {
+    held.command.state.mark(contract::STOPPED);
+    auto records = std::make_shared<std::vector<Command>>();
+    for (Word event : {held.command.opening, held.command.closing})
+        if (event) records->push_back({Kind::Record, {event}});
+    held.command = {Kind::Sequence, {}};
+    held.command.parts = std::move(records);
+    held.done = 0;
+}
+
 // The suspended stream that keeps a record from being sent, if one does.
 Stream* stalled_by(const HeldRecord* record) {
     while (record && record->backlog) {
@@ -72,7 +83,7 @@ Stream* stalled_by(const HeldRecord* record) {
             return held.command.kind != Kind::Record || held.record.get() == record;
         });
         if (first == backlog->items.end() || first->command.kind == Kind::Record) break;
-        if (backlog->suspended) return &backlog->stream;
+        if (backlog->suspends(*first)) return &backlog->stream;
         record = first->after.get();
     }
     return nullptr;
@@ -153,11 +164,16 @@ void Backlog::after_fork() {
     stream.uses_backlog = scheduled;
 }
 
+bool Backlog::suspends(const HeldCommand& held) const {
+    return suspended && held.command.kind != Kind::Record && held.position > 2 * stream.cancelled;
+}
+
 HeldCommand* Backlog::next() {
     if (in_callback || items.empty()) return nullptr;
     // A sequence is sent part by part. Its empty remainder then carries the command's number.
     for (;;) {
         HeldCommand& first = items.front();
+        if (first.command.state.is_cancelled()) drop(first);
         if (first.command.parts && first.done < std::ssize(*first.command.parts)) {
             Command part = (*first.command.parts)[first.done++];
             std::swap(part.opening, first.command.opening);
@@ -167,7 +183,7 @@ HeldCommand* Backlog::next() {
         } else if (first.after && !first.after->sent) {
             return nullptr;
         } else {
-            return !suspended || first.command.kind == Kind::Record ? &first : nullptr;
+            return suspends(first) ? nullptr : &first;
         }
     }
 }
@@ -186,15 +202,22 @@ void Backlog::send_first(Lock& lock) {
 
 void Backlog::push(Lock& lock, Command& command) {
     pushing = true;
-    if (command.kind != Kind::Sequence)
-        note(monitor->call(lock, [&] { return stream.queue->send(command); }));
+    int status = command.kind == Kind::Sequence
+                     ? 0
+                     : monitor->call(lock, [&] { return stream.queue->send(command); });
+    if (status && command.state.report && !command.state.report[0]) {
+        command.state.report[1] = status;
+        command.state.mark(contract::REFUSED);
+    } else {
+        note(status);
+    }
     pushing = false;
     if (scheduled && callbacks && items.front().is_callback) monitor->progress.notify_all();
 }
 
 void Backlog::note(int status) {
     if (int none = 0; status && error.compare_exchange_strong(none, status))
-        stream.has_error = true;
+        stream.has_failure = true;
 }
 
 Backlog* Backlog::blocker() const {
@@ -229,6 +252,6 @@ void bind_backlog(nb::module_& m) {
         .def("next_callback", next_callback)
         .def("set_has_thread", set_has_thread)
         .def("drop_garbage", &Backlog::drop_garbage)
-        .def("raise_error",
-             [](Backlog& self) { self.stream.queue->check(self.error.exchange(0)); });
+        .def("take_error", [](Backlog& self) { return self.error.exchange(0); })
+        .def_prop_ro("has_error", [](Backlog& self) { return self.error != 0; });
 }

@@ -84,6 +84,7 @@ struct Backlog {
 
     // These are called with the lock.
     HeldCommand* next(); // the first command, if it may be sent now
+    bool suspends(const HeldCommand& held) const;
     void send_first(Lock& lock);
     void push(Lock& lock, Command& command);
     void note(int status);

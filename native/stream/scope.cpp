@@ -2,7 +2,7 @@
 
 namespace {
 
-nb::handle variable, default_devctx;
+nb::handle variable, default_devctx, caller_variable, find_caller;
 
 int devctx_at, streams_at, interceptor_at; // the indices of these fields in a `Scope`
 
@@ -32,7 +32,30 @@ bool has_current_streams() { return PyDict_GET_SIZE(read(streams_at)); }
 
 bool is_intercepted() { return read(interceptor_at) != Py_None; }
 
+// The variable holds a caller, and a weak reference to the context that it was found for. A new
+// task starts with a copy of its creator's context.
+nb::handle current_caller() {
+    PyObject* found;
+    if (PyContextVar_Get(caller_variable.ptr(), Py_None, &found)) throw nb::python_error();
+    nb::object entry = nb::steal(found);
+    PyThreadState* thread = PyThreadState_Get();
+    if (found != Py_None) [[likely]] {
+        auto* context = reinterpret_cast<PyWeakReference*>(PyTuple_GET_ITEM(found, 1));
+        if (context->wr_object == thread->context) [[likely]]
+            return PyTuple_GET_ITEM(found, 0);
+    }
+    nb::object caller =
+        call_python(find_caller, found == Py_None ? found : PyTuple_GET_ITEM(found, 0));
+    if (!thread->context) caller_variable.attr("set")(nb::none()); // which makes one
+    caller_variable.attr("set")(nb::make_tuple(caller, nb::weakref(nb::handle(thread->context))));
+    return caller;
+}
+
 void bind_scope(nb::module_& m) {
+    m.def("set_caller_finder", [](nb::object variable, nb::object find) {
+        caller_variable = variable.release(), find_caller = find.release();
+    });
+    m.def("current_caller", [] { return nb::borrow(current_caller()); });
     m.def("set_scope_variable", [](nb::object value, nb::tuple fields) {
         auto at = [&](const char* name) { return nb::cast<int>(fields.attr("index")(name)); };
         devctx_at = at("devctx"), streams_at = at("streams"), interceptor_at = at("interceptor");

@@ -21,7 +21,7 @@ nb::list conflicts(const Block& block, Word begin, Word end, bool write) {
     nb::list found;
     for (const Use& use : std::vector(block.uses)) // a copy, as the collector may run
         if ((write || (use.write && !use.inherited)) && use.begin < end && begin < use.end &&
-            use.number > use.stream->retired)
+            use.number > use.stream->finished)
             found.append(nb::make_tuple(use.stream->self, use.number));
     return found;
 }
@@ -57,7 +57,7 @@ void Block::note(const Use& latest) {
 [[gnu::noinline]] void Block::fold_in(Use use) {
     bool fold = uses.size() >= max_uses;
     std::erase_if(uses, [&](const Use& old) {
-        if (old.number <= old.stream->retired) return true;
+        if (old.number <= old.stream->finished) return true;
         if (old.stream != use.stream || old.write > use.write) return false;
         if (fold && old.write == use.write) {
             use.begin = std::min(use.begin, old.begin);
@@ -74,7 +74,11 @@ void Block::add(Use use) {
 }
 
 Storage::~Storage() {
-    if (!home.is_none() && PyList_Append(home.ptr(), block.ptr())) PyErr_Clear();
+    if (home.is_none()) return;
+    Block& freed = *nb::inst_ptr<Block>(block);
+    ++freed.serial;
+    std::exchange(freed.failures, {});
+    if (PyList_Append(home.ptr(), block.ptr())) PyErr_Clear();
 }
 
 Traits::Traits(const Layout& layout) {
@@ -132,6 +136,13 @@ void bind_view(nb::module_& m) {
         .def_ro("size", &Block::size)
         .def_rw("requested", &Block::requested)
         .def_rw("exported", &Block::exported)
+        .def_ro("serial", &Block::serial)
+        .def_prop_rw(
+            "failures", [](Block& self) { return self.failures ? self.failures : nb::none(); },
+            [](Block& self, nb::object value) {
+                std::exchange(self.failures, value.is_none() ? nb::object() : value);
+            },
+            "value"_a.none())
         .def("conflicts", conflicts)
         .def("inherit",
              [](Block& self, Stream& stream, Word number) {
@@ -139,7 +150,7 @@ void bind_view(nb::module_& m) {
              })
         .def("users", [](const Block& self) { return conflicts(self, 0, UINT64_MAX, true); });
 
-    nb::class_<Storage>(m, "Storage")
+    nb::class_<Storage>(m, "Storage", nb::is_weak_referenceable())
         .def(nb::init<nb::object, nb::object, nb::object, bool, nb::object, nb::object, bool>(),
              "block"_a, "home"_a.none(), "keep"_a.none(), "writable"_a = true,
              "borrower"_a = nb::none(), "on_write"_a = nb::none(), "pinned"_a = false)

@@ -22,6 +22,8 @@ struct Block {
     Word requested = size;
     bool exported = false; // if so, work that we don't know of may be using it
     std::vector<Use> uses{};
+    Word serial = 0;       // how many arrays have had it before
+    nb::object failures{}; // null, or the ranges that failures have reached: see `taints.py`
 
     // An earlier use that `use` has to wait for, if there is one.
     const Use* hazard(const Use& use) const;

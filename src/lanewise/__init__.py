@@ -20,7 +20,14 @@ from lanewise.arrays.creation import (
     zeros,
     zeros_like,
 )
-from lanewise.errors import CompileError, DriverError, Error, LaunchError, OutOfMemoryError
+from lanewise.errors import (
+    CancelledError,
+    CompileError,
+    DriverError,
+    Error,
+    LaunchError,
+    OutOfMemoryError,
+)
 from lanewise.language.arithmetic import fma
 from lanewise.language.bits import bitcast, leading_zeros, popcount, reverse_bits, trailing_zeros
 from lanewise.language.const import Const
@@ -51,6 +58,7 @@ __version__ = _VERSION
 __all__ = [
     "Array",
     "Buffer",
+    "CancelledError",
     "CompileError",
     "Compiled",
     "Const",

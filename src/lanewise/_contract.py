@@ -80,11 +80,16 @@ class Passing(IntEnum):
 
 
 # A launch's state is two words in device memory: the number of work-items that have failed, which
-# starts at 0, and the address of a failure report in memory that the host can read.
-# The first work-item to fail fills the report, unless its word 0 is set already, so consecutive
-# launches can share one. It sets word 0 last, to the address of the state.
+# starts at 0, and the address of the launch's failure report, in memory that the host can read.
+# The first work-item to fail fills the report, unless its word 0 is set already. It sets word 0
+# last, to the address of the state.
 STATE_COUNT, STATE_REPORT, STATE_BYTES = 0, 1, 16
 REPORT_WORDS = 256
+"""The most words in a report."""
+SLOT_WORDS, SLOTS = 8, 4096 + 32
+"""A stream's commands take their states and reports from a ring. A long report takes more slots."""
+REFUSED = 2
+"""A report's word 0, if the driver refused a held command. Word 1 is then its status."""
 
 # A stream's cancel words are in device memory. The first is the number of its last cancelled
 # command, and never falls. The second is the address of the host's own copy of that number, which

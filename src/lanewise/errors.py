@@ -23,6 +23,10 @@ class DriverError(Error, RuntimeError):
     """A vendor's driver is missing, or one of its calls failed."""
 
 
+class CancelledError(Error, RuntimeError):
+    """The work was cancelled, by `stream.cancel()` or by Ctrl-C, so its results are missing."""
+
+
 class OutOfMemoryError(Error, MemoryError):
     """A device or the host has too little memory left."""
 

@@ -17,11 +17,12 @@ TREES = {str(path.relative_to(PACKAGE)): ast.parse(path.read_text()) for path in
 STREAM = """
     submit call
     record point_after follow
-    wait_for drain synchronize raise_failure add_error make_states
+    wait_for drain synchronize complete raise_failure add_error review with_state
+    cancel await_cancelled interrupt raise_if_cancelled note_timeout pending
     poll is_idle is_done is_held is_capturing is_abandoned is_reusable may_finish_alone
     claim expose schedule close after_fork
     devctx device driver handle borrowed exposed user is_users_own is_vacant tracer
-    submitted finished retired lost has_failure abandoned scheduled suspended
+    submitted finished cancelled timed_out lost has_failure scheduled suspended
 """
 
 LEVELS = ["base", "queue", "drivers stream", "scheduler arrays launch"]

@@ -19,7 +19,8 @@ from lanewise.runtime.base import layout, scope
 from lanewise.runtime.base.layout import Shape
 from lanewise.runtime.handles.stream import wrap_stream
 from lanewise.runtime.memory import host_access, pinned_staging, transfer
-from lanewise.runtime.streams.stream_impl import StreamImpl
+from lanewise.runtime.streams import taints
+from lanewise.runtime.streams.stream_impl import NOTHING, StreamImpl
 from lanewise.runtime.trace import recording
 
 MAX_FILLS = 4
@@ -118,7 +119,7 @@ def read_into(destination: NDArray[Any], source: View, stream: StreamImpl | None
 
 def _download(stream: StreamImpl, destination: NDArray[Any], source: View) -> None:
     if transfer.is_sparse(source) and not source._devctx.context.closed:
-        source = _contiguous_copy(stream, source)
+        host_access.await_writers(source := _contiguous_copy(stream, source))
     # In a view of some of a record's fields, the gaps are the other fields.
     whole = destination.dtype.names is None or destination.flags.owndata
     if whole and _same_range(destination, source):
@@ -149,6 +150,10 @@ def copy_within(stream: StreamImpl, destination: View, source: View) -> None:
     source = View(source._storage, source.ptr, destination.shape, strides, source.dtype)
     if _same_range(destination, source):
         return transfer.copy_range(stream, destination, source)
+    is_tracked = destination._storage.block.failures or destination._conflicts(False)
+    if is_tracked and layout.is_dense(destination) and not scope.get().interceptor:
+        # A kernel isn't known to replace every element, so it would keep their failures.
+        stream.submit(NOTHING, [], [destination])
     if destination.dtype == source.dtype:
         destination, source = _as_words(destination, source)
     destination, source = simplified(destination, source)
@@ -198,6 +203,8 @@ def _upload(stream: StreamImpl, destination: View, values: NDArray[Any]) -> None
         ):
             host_access.await_users(destination, write=True)
             destination._note_write()
+            if layout.is_dense(destination):
+                taints.forget(destination)
             return _directly(np.copyto, host_access.in_place(destination), values)
     if not _same_range(destination, values):
         values = np.asarray(values, order="C")

@@ -8,7 +8,7 @@ has a `HostExpression`, a tree that the host evaluates on those values to build 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple, TypeAlias
@@ -107,6 +107,15 @@ class Sites:
             where += f"; {count - 1} more failed, {count} in all"
         _append(error, where)
         return error.with_traceback(traceback_of(chain, error.__traceback__))
+
+    def place_of(self, report: Sequence[int]) -> Hashable:
+        """The same for all failures at one place in the source, whichever variant they were in."""
+        if report[SITE_WORD] == LATE_SITE:
+            return None
+        site, *in_callee = self.table[report[SITE_WORD]], *report[VALUES_WORD:][:1]
+        if isinstance(site.exception, InCallee):
+            return id(self), report[SITE_WORD], *in_callee
+        return tuple((each.filename, each.line, each.column) for each in site.location.chain())
 
     def _frames_in_callee(self, callee: InCallee, path: int, site: Site) -> list[Location]:
         """The frames from a callee to a site. If the path overflowed its word, some are missing."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import platform
@@ -75,3 +76,8 @@ def _text(path: Path) -> str:
         return os.fsdecode(path.read_bytes())
     except OSError:
         return ""
+
+
+def trim_heap() -> None:
+    """Give the C library's free memory back to the system. It does so itself only at the end."""
+    ctypes.CDLL(None).malloc_trim(0)

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
-from lanewise._native import Lock, blocking
+from lanewise._native import Lock, interruptible
 from lanewise.mlir import choice, handles
 from lanewise.runtime.base import scope
 from lanewise.runtime.contexts.device_context import DeviceContext
@@ -73,7 +73,7 @@ def destroy(handle: int) -> None:
     if binding := bound.get(handle):
         with binding.lock:
             if bound.pop(handle, None):
-                if binding.stream.retired == binding.stream.submitted:
+                if binding.stream.finished == binding.stream.submitted:
                     binding.handle = 0
                     binding.vacancies.append(binding)
                 else:
@@ -154,7 +154,7 @@ def _take_binding(devctx: DeviceContext) -> Binding:
                 return binding
             scope.forbid("waiting")
             devctx.driver.check()
-            blocking(time.sleep, 1e-4)
+            interruptible(time.sleep, 1e-4)
 
 
 def _unbind(binding: Binding, bindings: Bindings) -> bool:

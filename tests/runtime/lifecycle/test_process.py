@@ -78,7 +78,7 @@ def test_exit_with_queued_work_is_silent(program):
 
 def test_exit_reports_a_failure_that_nobody_saw(program):
     run = program("increment.over(5)(lw.zeros(4))")
-    assert "nobody waited" in run.stderr
+    assert run.returncode == 1 and "nobody waited" in run.stderr
     assert "x[lw.index()] += 1" in run.stderr
     assert run.stderr.count("IndexError") == 1
 
@@ -142,6 +142,7 @@ def test_exit_finishes_work_that_was_queued_after_ctrl_c(program):
                 spin.over(1)(x, 5_000_000)
                 lw.synchronize()
         except KeyboardInterrupt:
+            x.fill(0)
             spin.over(1)(x, 5_000_000)
             increment.over(2)(x)
     """)
@@ -172,18 +173,120 @@ def test_an_exit_handler_that_waits_for_a_suspended_stream_resumes_it(program):
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
-def test_a_child_of_multiprocessing_reports_a_failure_that_nobody_saw(python, method):
+@pytest.mark.parametrize(("ending", "status"), [("pass", 1), ("sys.exit()", 1), ("sys.exit(3)", 3)])
+def test_a_child_of_multiprocessing_reports_a_failure_that_nobody_saw(
+    python, method, ending, status
+):
     text = f"""
-        import multiprocessing
+        import multiprocessing, sys
 
         def fail():
             increment.over(5)(lw.zeros(4))
+            {ending}
 
         if __name__ == "__main__":
-            multiprocessing.get_context("{method}").Process(target=fail).start()
+            (child := multiprocessing.get_context("{method}").Process(target=fail)).start()
+            child.join()
+            print(child.exitcode)
     """
     run = python(KERNELS + textwrap.dedent(text), LANEWISE_DEVICE="cpu")
     assert run.stderr.count("nobody waited") == run.stderr.count("IndexError") == 1
+    assert (run.returncode, run.stdout) == (0, f"{status}\n")
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_pool_s_worker_reports_a_failure_as_it_is_terminated(python, method):
+    text = f"""
+        import multiprocessing, time
+
+        def fail(keeps_busy):
+            global x
+            increment.over(5)(x := lw.zeros(4))
+            if keeps_busy:
+                print(flush=True)
+                time.sleep(60)
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("{method}").Pool(1) as pool:
+                pool.apply(fail, [False])
+                pool.apply_async(fail, [True]).wait(0.5)
+    """
+    run = python(KERNELS + textwrap.dedent(text), LANEWISE_DEVICE="cpu")
+    assert "nobody waited" in run.stderr and "x[lw.index()] += 1" in run.stderr
+
+
+def test_a_worker_that_keeps_the_gil_is_still_terminated(python):
+    text = """
+        import itertools, multiprocessing
+
+        def work(started):
+            increment.over(4)(lw.zeros(4))
+            started.send(1)
+            sum(itertools.repeat(0))
+
+        ours, theirs = multiprocessing.Pipe()
+        child = multiprocessing.get_context("fork").Process(target=work, args=[theirs], daemon=True)
+        child.start()
+        ours.recv()
+        child.terminate()
+        child.join(30)
+        print(child.exitcode)
+        child.kill()
+    """
+    run = python(KERNELS + textwrap.dedent(text), LANEWISE_DEVICE="cpu")
+    assert (run.stdout, run.stderr) == (f"{-signal.SIGTERM}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("sys.exit()", 1), ("sys.exit(3)", 3), ("1 / 0", 1)]
+)
+def test_a_failure_that_nobody_saw_changes_only_a_status_of_0(program, ending, status):
+    run = program(f"import sys; increment.over(5)(lw.zeros(4)); print('out'); {ending}")
+    assert (run.returncode, run.stdout, run.stderr.count("IndexError")) == (status, "out\n", 1)
+
+
+def test_a_failure_that_nobody_can_see_any_more_is_printed_before_exit(program):
+    run = program("""
+        import sys, threading
+        (thread := threading.Thread(target=lambda: increment.over(5)(lw.zeros(4)))).start()
+        thread.join()
+        lw.device().synchronize()
+        print("the end", file=sys.stderr)
+    """)
+    assert run.returncode == 1 and run.stderr.count("IndexError") == 1
+    assert run.stderr.endswith("the end\n")
+
+
+TIMED_OUT = """
+        try:
+            {}
+        except TimeoutError:
+            sys.exit(3)"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("1 / 0", 1),
+        (TIMED_OUT.format("lw.synchronize(timeout=0.01)"), 3),
+        (TIMED_OUT.format("asyncio.run(asyncio.wait_for(wait(), 0.01))"), 3),
+        (TIMED_OUT.format("s = lw.Stream(); increment.over(1, s)(x); s.synchronize(0.01)"), 3),
+    ],
+)
+def test_exit_cancels_an_endless_kernel(program, ending, status):
+    run = program(f"""
+        import asyncio, sys
+
+        async def wait():
+            await lw.current_stream()
+
+        spin.over(1)(x := lw.zeros(1), 2**60)
+        lw.current_stream().call(lambda: print("too late"))
+        increment.over(1)(x)
+        {ending}
+    """)
+    assert (run.returncode, run.stdout) == (status, "")
+    assert "CancelledError" not in run.stderr
 
 
 def test_a_failure_from_before_a_fork_is_raised_in_the_parent_alone(python):
@@ -266,6 +369,7 @@ def test_the_runtime_works_after_ctrl_c(program):
                 spin.over(1)(x, 5_000_000)
                 x.numpy()
         except KeyboardInterrupt:
+            x.fill(0)
             spin.over(1)(x, 100)
             increment.over(1)(x)
             print(x[0])

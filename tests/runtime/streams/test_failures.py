@@ -1,6 +1,8 @@
 """When, where and how often a kernel's failure is raised."""
 
+import asyncio
 import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,7 +14,6 @@ import lanewise as lw
 from lanewise._contract import REPORT_WORDS
 from lanewise.compiler.failures import VALUES_WORD
 from lanewise.compiler.limits import MESSAGE_VALUES
-from lanewise.runtime.streams.launch_states import REPORT_BYTES
 from runtime.failing import count_below
 
 
@@ -34,8 +35,6 @@ WAITS = {
     "numpy": lambda x: x.numpy(),
     "element": lambda x: x[0],
     "copy": lambda x: x[::2].copy().numpy(),
-    "read in another thread": lambda x: in_a_thread(x.numpy),
-    "device in another thread": lambda x: in_a_thread(x.device.synchronize),
 }
 
 
@@ -70,19 +69,256 @@ def test_a_known_failure_stops_the_next_launch(any_device):
     assert_array_equal(x.numpy(), [1, 1, 1, 0])
 
 
-def test_the_first_of_several_is_raised_with_its_own_count(any_device, hold):
+def test_no_failure_hides_another(any_device, hold):
     x = lw.zeros(10)
     count_below.over(0)(x, 0)
-    stream = lw.default_stream()
-    go_on = hold(stream)  # so that all three are queued before any fails
-    for limit in (7, 10, 2):
+    go_on = hold(lw.default_stream())  # so that all are queued before any fails
+    for limit in (7, 10, 2, 7):
         count_below.over(10)(x, limit)
-    assert not stream.done
     go_on()
     with pytest.raises(ValueError, match=r"past 7 .*3 in all") as caught:
         lw.synchronize()
-    assert caught.value.__notes__ == ["1 of the launches after it failed too."]
-    assert_array_equal(x.numpy(), [3] * 2 + [2] * 5 + [1] * 3)
+    assert caught.value.__notes__ == [
+        "1 of the launches after it failed at the same line.",
+        "1 more failed, for the next wait to raise.",
+    ]
+    with pytest.raises(ValueError, match=r"past 2 .*8 in all"):
+        lw.synchronize()
+    assert_array_equal(x.numpy(), [4] * 2 + [3] * 5 + [1] * 3)
+
+
+@pytest.mark.parametrize("count", [2, 500])
+def test_each_output_raises_its_own_failure_after_a_wait_has_raised_the_first(device, hold, count):
+    arrays = [lw.zeros(600) for _ in range(count)]
+    count_below.over(0)(arrays[0], 0)
+    go_on = hold(lw.default_stream())
+    for limit, x in enumerate(arrays):
+        count_below.over(600)(x, limit)
+    go_on()
+    with pytest.raises(ValueError, match="past 0 "):
+        lw.synchronize()
+    for limit, x in enumerate(arrays):
+        if limit:
+            with pytest.raises(ValueError, match=f"past {limit} .*{600 - limit} in all"):
+                x.numpy()
+        assert x.numpy().sum() == limit
+
+
+def test_a_loop_of_failing_launches_raises_once(device, hold):
+    x = lw.zeros(4)
+    count_below.over(0)(x, 0)
+    go_on = hold(lw.default_stream())
+    for step in range(2000):
+        count_below.over(4)(x, -step)
+    go_on()
+    with pytest.raises(ValueError, match="past 0") as caught:
+        lw.synchronize()
+    assert caught.value.__notes__ == ["1999 of the launches after it failed at the same line."]
+    assert not x.numpy().any()
+
+
+@lw.kernel
+def add(destination, source):
+    destination[lw.index()] += source[lw.index()]
+
+
+@lw.kernel
+def long_winded(x):
+    if x[0]:
+        raise ValueError(tuple([x[k] for k in range(40)]))
+
+
+def test_long_reports_keep_their_values_and_spare_their_neighbours(device):
+    fine, bad = lw.zeros(40, np.int64), [lw.asarray(np.arange(40) + k) for k in (1, 2)]
+    for _ in range(40):  # more than a lap of the ring, with the reports at ever other places
+        for x in (*[fine] * 20, bad[0], fine, bad[1], fine):
+            long_winded.over(1)(x)
+        for k in (1, 2):
+            with pytest.raises(ValueError) as caught:
+                lw.synchronize()
+            assert caught.value.args == (tuple(range(k, 40 + k)),)
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_a_failure_follows_its_data_through_streams_devices_and_temporaries(
+    device, other_device, hold, is_known
+):
+    x, y, beside = lw.zeros(8), lw.zeros(4), lw.ones(4)
+    add.over(0)(y, x), count_below.over(0)(x, 0)
+    go_on = hold(lw.default_stream())
+    count_below.over(4)(x[:4], 3)
+    while is_known and not (go_on() or lw.default_stream().done):
+        pass
+    with lw.Stream():
+        far = x[:4].to(other_device)
+        lw.copy(y, far.to(device))
+        add.over(4)(beside, x[4:])
+    go_on()
+    assert in_a_thread(lambda: (beside[0], x[4])) == (1, 0)
+    for array in (x, y, far):
+        with pytest.raises(ValueError, match="past 3"):
+            in_a_thread(array.numpy)
+    with pytest.raises(ValueError, match="past 3"):
+        y.numpy()
+    assert x[0] == far[0] == 1
+
+
+def test_a_launch_passes_on_a_failure_that_is_not_known_yet(any_device, hold):
+    x, y, z, host = lw.zeros(4), lw.zeros(4), lw.zeros(4), np.zeros(4)
+    add.over(0)(y, x), count_below.over(0)(x, 0), add.over(4)(host, x)
+    go_on = hold(lw.default_stream())
+    count_below.over(4)(x, 3)
+    in_a_thread(lambda: (add.over(4)(y, x), add.over(4)(z, y)))
+    threading.Timer(0.05, go_on).start()
+    for use in (lambda: add.over(4)(host, z), z.numpy, lambda: add.over(4)(z, lw.ones_like(z))):
+        with pytest.raises(ValueError, match="past 3"):
+            in_a_thread(use)
+    with pytest.raises(ValueError, match="past 3"):
+        lw.synchronize()
+
+
+OVERWRITES = {
+    "fill": lambda x: x.fill(1.0),
+    "upload": lambda x: x.__setitem__(..., np.ones(x.size)),
+    "copy": lambda x: lw.copy(x, lw.ones_like(x)),
+    "conversion": lambda x: x.__setitem__(..., lw.ones(x.size, np.int8, device=x.device)),
+    "halves": lambda x: (x[:2].fill(1.0), x[2:].fill(1.0)),
+}
+
+
+@pytest.mark.parametrize("size", [4, 1 << 21])
+@pytest.mark.parametrize("is_known", [False, True])
+@pytest.mark.parametrize("overwrite", OVERWRITES.values(), ids=OVERWRITES)
+def test_an_array_that_is_overwritten_has_no_failure(any_device, overwrite, is_known, size):
+    x = lw.zeros(size)
+    count_below.over(4)(x, 3)
+    while is_known and not lw.default_stream().done:
+        pass
+    assert in_a_thread(lambda: (overwrite(x), x.numpy().min())[1]) == 1
+    with pytest.raises(ValueError, match="past 3"):
+        lw.synchronize()
+
+
+def test_what_a_caller_computes_after_catching_a_failure_is_clean(any_device):
+    x, y = lw.zeros(4), lw.zeros(4)
+    count_below.over(4)(x, 3)
+    with pytest.raises(ValueError, match="past 3"):
+        x.numpy()
+    add.over(4)(y, x)
+    assert in_a_thread(y.numpy).tolist() == [1, 1, 1, 0]
+    with pytest.raises(ValueError, match="past 3"):
+        in_a_thread(x.numpy)
+
+
+def test_only_a_graph_s_own_data_carries_its_failure(any_device):
+    x, y, beside = lw.zeros(4), lw.zeros(4), lw.zeros(4)
+    with lw.capture() as graph:
+        count_below.over(4)(x, 3)
+        count_below.over(4)(beside, 4)
+        add.over(4)(y, x)
+    graph.launch()
+    assert beside[0] == 1
+    with pytest.raises(ValueError, match="past 3"):
+        y.numpy()
+
+
+def test_a_failure_follows_another_library_s_memory_for_as_long_as_we_have_it():
+    memory = np.zeros(4)
+    with lw.device("cpu"):
+        x = lw.from_dlpack(memory)
+        count_below.over(4)(x, 3)
+        for read in (x.numpy, lambda: lw.asarray(memory), lambda: add.over(4)(np.zeros(4), memory)):
+            with pytest.raises(ValueError, match="past 3"):
+                in_a_thread(lambda read=read: (lw.set_device("cpu"), read()))
+        with pytest.raises(ValueError, match="past 3"):
+            lw.synchronize()
+        del x, read
+        assert in_a_thread(lambda: lw.asarray(memory)[0]) == 1
+
+
+def own_result(wait):
+    mine, host = lw.zeros(4), np.zeros(4)
+    count_below.over(4)(mine, 4)
+    count_below.over(4)(host, 4)
+    wait()
+    return mine.numpy().sum() + host.sum()
+
+
+@pytest.mark.parametrize("finds_by", ["read", "wait"])
+def test_each_task_of_a_loop_gets_its_own_failure(any_device, finds_by):
+    async def a(turn):
+        count_below.over(4)(x := lw.zeros(4), 3)
+        await turn
+        with pytest.raises(ValueError, match="past 3"):
+            x.numpy() if finds_by == "read" else await lw.current_stream()
+        return x.numpy().sum()
+
+    async def b():
+        await lw.current_stream()
+        return own_result(lw.synchronize)
+
+    async def main():
+        first = asyncio.create_task(a(turn := asyncio.Future()))
+        second = await asyncio.create_task(b())
+        turn.set_result(None)
+        return await first, second
+
+    assert asyncio.run(main()) == (3, 8)
+
+
+def test_a_pool_s_next_job_gets_no_failure_from_its_own_arrays(any_device):
+    x = lw.zeros(4)
+    with ThreadPoolExecutor(1, initializer=lw.set_device, initargs=[any_device]) as pool:
+        pool.submit(count_below.over(4), x, 3).result()
+        assert pool.submit(own_result, int).result() == 8
+        with pytest.raises(ValueError, match="past 3"):
+            pool.submit(x.numpy).result()
+
+
+def test_a_thread_and_its_tasks_wait_for_each_other_s_failures(device):
+    async def launch():
+        count_below.over(4)(lw.zeros(4), 3)
+
+    async def wait():
+        await lw.current_stream()
+
+    asyncio.run(launch())
+    with pytest.raises(ValueError, match="past 3"):
+        lw.synchronize()
+    count_below.over(4)(x := lw.zeros(4), 2)
+    with pytest.raises(ValueError, match="past 2"):
+        asyncio.run(wait())
+    with pytest.raises(ValueError, match="past 2"):
+        x.numpy()
+
+
+class Refusal(OSError):
+    def __init__(self, *, key):
+        super().__init__(13, f"no {key}")
+        self.key = key
+
+
+@lw.host_function
+def look_up(key: int) -> int:
+    raise Refusal(key=key)
+
+
+def test_each_thread_gets_an_exception_of_its_own(device):
+    x = lw.zeros(1, np.int64)
+    lw.kernel(store_looked_up).over(1)(x)
+
+    def caught():
+        with pytest.raises(Refusal, match="no 7") as raised:
+            x.numpy()
+        return raised.value, [entry.name for entry in raised.traceback][-2:]
+
+    (first, frames), (second, same_frames) = caught(), in_a_thread(caught)
+    assert first is not second and frames == same_frames == ["store_looked_up", "look_up"]
+    assert (second.errno, second.key, second.__notes__) == (13, 7, first.__notes__)
+
+
+def store_looked_up(x):
+    x[0] = look_up(7)
 
 
 def test_a_launch_with_numpy_arguments_raises_at_once_and_keeps_the_others_results(any_device):
@@ -106,10 +342,10 @@ def test_counts_stay_right_as_the_states_are_reused(device):
 def test_a_failure_is_not_lost_behind_more_work_than_the_queue_holds(device):
     x, other = lw.zeros(4), lw.zeros(4, np.int32)
     count_below.over(4)(x, 2)
+    for _ in range(20_000):
+        other.fill(1)
     with pytest.raises(ValueError, match=r"past 2 .*2 in all"):
-        for _ in range(20_000):
-            other.fill(1)
-    lw.synchronize()
+        lw.synchronize()
 
 
 def test_a_new_thread_inherits_no_failure_from_a_dead_one(device):
@@ -129,7 +365,7 @@ def test_a_reused_block_brings_no_failure_to_its_next_array(any_device):
 
 
 def test_the_runtime_has_room_for_the_compiler_s_reports():
-    assert REPORT_BYTES >= 8 * REPORT_WORDS >= 8 * (VALUES_WORD + MESSAGE_VALUES)
+    assert REPORT_WORDS >= VALUES_WORD + MESSAGE_VALUES
 
 
 @lw.host_function

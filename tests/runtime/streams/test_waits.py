@@ -83,7 +83,7 @@ def test_a_bad_timeout_is_refused(name, timeout, kind):
 
 
 @pytest.mark.parametrize("name", ["stream", "event"])
-def test_await_leaves_the_loop_free_and_raises_the_failure(x, block, name):
+def test_await_leaves_the_loop_free_and_raises_the_failure_to_its_task(x, block, name):
     async def main():
         go_on = block()
         count_below.over(4)(x, 3)
@@ -91,15 +91,16 @@ def test_await_leaves_the_loop_free_and_raises_the_failure(x, block, name):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(waiter, 0.01)
         asyncio.get_running_loop().call_later(0.01, go_on)
-        outcomes = await asyncio.gather(*map(wait, [waiter] * 20), return_exceptions=True)
-        assert waiter.done
+        others = asyncio.gather(*map(wait, [waiter] * 20))
+        outcomes = await asyncio.gather(waiter, return_exceptions=True)
+        assert waiter.done and await others == [None] * 20
+        assert x.numpy().tolist() == [1, 1, 1, 0]
         return [type(outcome) for outcome in outcomes if outcome is not None]
 
     async def wait(waiter):
         return await waiter
 
     assert asyncio.run(main()) == [ValueError]
-    assert x.numpy().tolist() == [1, 1, 1, 0]
 
 
 def test_await_covers_only_the_work_so_far(x, hold):
@@ -123,10 +124,7 @@ def test_a_wait_does_not_wait_for_later_work_even_after_a_failure(x, block, limi
     stream, later = lw.current_stream(), lw.zeros(4, np.int32)
     count_below.over(4)(x, limit)
     event = stream.record()
-    try:
-        go_on, raised = block(), []
-    except ValueError as error:  # a launch raises a failure that is known by then
-        go_on, raised = block(), [error]
+    go_on, raised = block(), []
     for _ in range(2):
         try:
             x.numpy() if read else event.synchronize()
@@ -199,22 +197,17 @@ def test_a_wait_for_finished_work_needs_no_time(x, name):
 
 
 @pytest.mark.parametrize("room", range(4))
-def test_a_call_that_finds_the_queue_full_either_raises_or_runs(x, room):
+def test_a_call_that_finds_the_queue_full_runs(x, room):
     with lw.Stream() as stream:
         inner, outcomes = stream._impl, []
         count_below.over(4)(x, 3)
         while not stream.done:
             pass
         inner._limit = inner.submitted + room
-        try:
-            stream.call(lambda: outcomes.append("ran"))
-        except ValueError:
-            stream.record().synchronize()
-            assert not outcomes
-        else:
-            with pytest.raises(ValueError, match="past 3"):
-                stream.synchronize()
-            assert outcomes == ["ran"]
+        stream.call(lambda: outcomes.append("ran"))
+        with pytest.raises(ValueError, match="past 3"):
+            stream.synchronize()
+        assert outcomes == ["ran"]
 
 
 def test_a_dropped_pool_makes_no_wait_cover_another_stream(any_device, hold):

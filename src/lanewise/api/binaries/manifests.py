@@ -11,7 +11,7 @@ import base64
 import json
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 from lanewise._contract import REPORT_WORDS
@@ -196,6 +196,9 @@ class StoredKernel(Launcher):
 class _NoSource(NamedTuple):
     name: str
     requests: tuple[()] = ()
+
+    def place_of(self, report: Sequence[int]) -> Hashable:
+        return self.name
 
     def exception(self, report: Sequence[int], count: int) -> BaseException:
         return RuntimeError(

@@ -161,9 +161,7 @@ class ModuleKernel:
             command = self._command(values, sizes)
             if 0 not in sizes.groups:
                 on_host = len(views) < len(leaves)
-                stream.submit(command, [], views, leaves if on_host else None, self)
-                if on_host:
-                    stream.synchronize()
+                stream.submit(command, [], views, leaves if on_host else None, self, on_host)
 
         dispatch(run, devctx, sizes.stream, arguments, set(), everything)
 

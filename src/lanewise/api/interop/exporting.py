@@ -12,6 +12,7 @@ from lanewise.api.interop.dlpack import CPU, NO_STREAM
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import layout, scope
 from lanewise.runtime.memory import host_access
+from lanewise.runtime.streams import taints
 
 
 def device_of(view: View) -> tuple[int, int]:
@@ -74,8 +75,9 @@ def await_idle(view: View) -> None:
 def _order_consumer(view: View, handle: int) -> None:
     """Make another library's stream wait for all our work on the view."""
     driver = view._devctx.driver
-    for stream, number in view._conflicts(False):
-        stream.raise_failure(up_to=number)
+    for stream, _ in view._conflicts(False):
+        stream.poll()
+    taints.raise_within(view._storage.block, *view._bounds)
     for stream, number in view._conflicts(True):
         if (point := stream.point_after(number)) is None:
             continue

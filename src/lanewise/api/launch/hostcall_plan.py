@@ -17,7 +17,7 @@ from lanewise.errors import LaunchError, OutOfMemoryError, error_of
 from lanewise.runtime.base import scope
 from lanewise.runtime.code.hostcall_server import Client
 from lanewise.runtime.contexts.device_context import DeviceContext
-from lanewise.runtime.streams import launch_states, notebooks
+from lanewise.runtime.streams import failures, notebooks
 from lanewise.runtime.streams.stream_impl import StreamImpl
 
 HEAP_BYTES = 1 << 30
@@ -86,9 +86,8 @@ class HostcallPlan(LaunchPlan):
             error = super().explain(report, count)
         # Other threads may cause more exceptions while we look, and may have taken their reports.
         earlier = [(call.errors, call.errors.numbers()) for call in self._calls]
-        streams = list(self.devctx.streams.values())
-        is_quiet = all(each.is_idle() and not each.has_failure for each in streams)
-        if is_quiet and len(launch_states.explaining) <= 1:
+        is_idle = all(each.is_idle() for each in list(self.devctx.streams.values()))
+        if is_idle and failures.count_unexplained(self) <= 1:
             for errors, numbers in earlier:  # no report is left that could name one
                 errors.drop(numbers)
         return error

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
+from collections.abc import Hashable, Sequence
 
 from lanewise import _native
 from lanewise.api.launch import variants
 from lanewise.api.launch.arguments import register_scalar_class
 from lanewise.api.launch.geometry import exceeded_limit
 from lanewise.compiler.code import MAX_EXTENT, Code
+from lanewise.compiler.failures import VALUES_WORD
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.signature import Variant
 from lanewise.errors import DriverError, LaunchError, error_of
@@ -60,6 +61,7 @@ class LaunchPlan(_native.LaunchPlan):
         self.reads, self.writes = sorted(code.reads - code.writes), sorted(code.writes)
         self.device_only = [] if "host_atomics" in devctx.device.features else sorted(code.atomics)
         self.max_shared_bytes = limits.shared_bytes - code.shared_bytes
+        self.report_words, self.is_stoppable = code.report_words, code.is_stoppable
         self.reaches_host = devctx.on_host
         may_coarsen = code.may_coarsen and Variant.COARSENED not in variant
         self.coarsens_from = variants.large_size() if may_coarsen else 2 * MAX_EXTENT
@@ -81,6 +83,10 @@ class LaunchPlan(_native.LaunchPlan):
 
     def explain(self, report: Sequence[int], count: int) -> BaseException:
         return self.code.sites.exception(report, count)
+
+    def identify(self, report: Sequence[int]) -> tuple[Hashable, Hashable]:
+        """Where in the kernel a failure was, and with which values."""
+        return self.code.sites.place_of(report), tuple(report[VALUES_WORD:])
 
     def fits(self, launch: _native.Launch) -> bool:
         """Whether its use of registers allows the launch's group size."""

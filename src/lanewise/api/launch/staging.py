@@ -31,7 +31,7 @@ def run_staged(
 ) -> None:
     arrays = {number: leaf for number, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)}
     used = reads | writes
-    staged = list(leaves)
+    staged, since = list(leaves), stream.submitted + 1
     touched = {number: array for number, array in arrays.items() if number in used and array.size}
     for group in _overlapping(touched):
         for number, view in zip(group, _copy_in(stream, [arrays[n] for n in group]), strict=True):
@@ -41,9 +41,11 @@ def run_staged(
         staged[number] = View(empty._storage, empty.ptr, array.shape, array.strides, array.dtype)
 
     run(stream, tuple(staged))
+    stream.wait_for(last := stream.submitted)
+    stream.raise_if_cancelled(since)  # the copies may not even have got their values
     for number in sorted(writes & touched.keys()):
         _copy_back(stream, arrays[number], staged[number])
-    stream.synchronize()
+    stream.complete(last, since)
 
 
 def _overlapping(arrays: dict[int, NDArray[Any]]) -> list[list[int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import traceback
@@ -9,20 +10,23 @@ import warnings
 from collections import deque
 from collections.abc import Callable
 
-from lanewise._native import Lock, critical_section
+from lanewise._native import Lock, critical_section, set_failure_status
 from lanewise.drivers.protocol import Driver, Library
 
 exclusive = Lock()
 """Held to start a driver, compile or load. A fork waits for it, so no child inherits half."""
 
 bookkeeping = Lock(is_brief=True)
-"""Held briefly to change the pools' lists, and never across a call to a driver or a wait."""
+"""Held briefly to change pools' lists or failures, never across a driver's call or a wait."""
 
 printing: dict[Library, Driver] = {}
 """The loaded code that may call the vendor's printf, whose output our waits must flush."""
 
 pending_releases: deque[Callable[[bool], bool]] = deque()
 """What finalisers leave for later. Each is told whether it may wait, and says if it is done."""
+
+failed = 0
+"""The id of this process, once it has printed a failure that nobody saw."""
 
 THREAD_NAME = "lanewise"
 _PASSED_OVER = "lanewise", "contextlib"
@@ -48,6 +52,13 @@ def report(what: str, error: BaseException) -> None:
     """Print an error that has no caller to be raised to."""
     print(f"lanewise: {what}:", file=sys.stderr)
     traceback.print_exception(error)
+
+
+def fail_at_exit() -> None:
+    """Have the process exit with 1, if it would have with 0."""
+    global failed
+    failed = os.getpid()
+    set_failure_status()
 
 
 def warn(message: str) -> None:

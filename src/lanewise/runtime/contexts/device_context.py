@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, get_args
 
@@ -24,6 +23,7 @@ from lanewise.runtime.code.modules import Modules
 from lanewise.runtime.code.services import Services
 from lanewise.runtime.contexts import discovery
 from lanewise.runtime.contexts.device import Device
+from lanewise.runtime.contexts.idle_streams import IdleStreams
 from lanewise.runtime.memory.allocator import Allocator, reclaim, segment_at
 from lanewise.runtime.streams import foreign_capture
 from lanewise.runtime.streams.owner import StreamOwner
@@ -32,9 +32,6 @@ from lanewise.runtime.streams.stream_impl import StreamImpl
 fast_pools: dict[DeviceContext, tuple[list[Block], object, Usage]] = {}
 """For C++: each open device context's returned blocks, weak keep-alive and usage."""
 live_contexts: WeakSet[ContextImpl] = WeakSet()
-
-MAX_POLLS = 4
-"""The most dropped streams that are polled for reuse, before a new one is made."""
 
 
 class DeviceContext(StreamOwner):
@@ -59,8 +56,7 @@ class DeviceContext(StreamOwner):
         """The kernels that have plans for this device context."""
         self.streams: dict[int, StreamImpl] = {}
         """By their handles."""
-        self.idle_streams: defaultdict[int, deque[StreamImpl]] = defaultdict(deque)
-        """By priority, the streams whose `Stream` was dropped. They may still have work."""
+        self.idle_streams = IdleStreams(self.streams)
 
     def unlike(self, other: DeviceContext) -> str:
         """For a message: what sets it apart from the device context that was wanted."""
@@ -110,13 +106,7 @@ class DeviceContext(StreamOwner):
 
         The caller is in a critical section, until it has arranged for the stream's return.
         """
-        idle = self.idle_streams[priority]
-        with suppress(IndexError):  # other threads take them too
-            for _ in range(min(len(idle), MAX_POLLS)):
-                if (stream := idle.popleft()).is_reusable():
-                    return stream
-                idle.append(stream)
-        return self._create_stream(priority)
+        return self.idle_streams.take(priority) or self._create_stream(priority)
 
     @contextmanager
     def spare_stream(self) -> Iterator[StreamImpl]:
@@ -127,7 +117,7 @@ class DeviceContext(StreamOwner):
                 taken.append(self.take_stream(0))
             yield taken[0]
         finally:
-            self.idle_streams[0].extendleft(taken)
+            self.idle_streams.by_priority[0].extendleft(taken)
 
     def borrow_stream(self, handle: int) -> StreamImpl:
         if handle not in self.streams:
@@ -194,7 +184,7 @@ class DeviceContext(StreamOwner):
         yield from self.services.releases()
         for each in (*self.allocators.values(), *self.user_allocators):
             yield from each.releases()
-        yield from (self.streams.clear, self.idle_streams.clear)
+        yield from (self.streams.clear, self.idle_streams.by_priority.clear)
 
 
 class KeepAlive:
@@ -267,10 +257,7 @@ class ContextImpl:
 
     def poll(self, may_wait: bool) -> bool:
         """A pending release: streams keep objects alive until their work is seen to finish."""
-        return self.is_released or all(
-            stream.is_idle() or (stream.has_failure and stream.finished == stream.submitted)
-            for stream in self.streams()
-        )
+        return self.is_released or all(map(StreamImpl.is_idle, self.streams()))
 
     def _release(self, may_wait: bool) -> bool:
         """The pending release, once the keep-alive is gone."""

@@ -20,6 +20,7 @@ from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.handles import borrowed_memory
 from lanewise.runtime.handles.stream import Stream
 from lanewise.runtime.streams import notebooks
+from lanewise.runtime.streams.launch_states import Table
 from lanewise.runtime.streams.stream_impl import StreamImpl
 
 Relaunch: TypeAlias = Callable[[StreamImpl, tuple[Any, ...]], None]
@@ -79,14 +80,17 @@ class Recording(scope.Interceptor):
 
 
 class Replay:
-    """A graph as one stream runs it, since a launch's state names its stream's report."""
+    """A graph as one stream runs it, since a launch names its stream's cancel words."""
 
     def __init__(self, stream: StreamImpl, submissions: list[Submission], whole: bool) -> None:
         self.submissions = submissions
-        self.table = stream.make_states([each.owner for each in submissions])
-        pairs = zip(submissions, self.table.states, strict=True)
-        parts = [each.command.with_state(state, stream.cancel_words, 1) for each, state in pairs]
-        self.command = Command.sequence(parts)
+        self.table = table = Table(stream.devctx, submissions)
+        table.submissions, self.number = submissions, stream.cancelled + 1
+        """The stream's next cancel reaches this number, and stops the replay for good."""
+        parts = (
+            stream.with_state(s.command, table, k, self.number) for k, s in enumerate(submissions)
+        )
+        self.command = Command.sequence(list(parts))
         # The service thread would not hear of the launches in a native graph.
         self.has_epilogue = any(each.command.has_epilogue for each in submissions)
         self.prints = any(getattr(each.owner, "prints", False) for each in submissions)
@@ -95,6 +99,7 @@ class Replay:
             stream.devctx.graphs.add(native.destroy)
             destroy = partial(_destroy, stream.devctx, native.destroy)
             self._finaliser = Finaliser(process.pending_releases.append, destroy)
+        self.command = self.command.with_part_reports(table.reports_address, len(table.reports))
 
 
 class Version:
@@ -170,9 +175,13 @@ class Graph(Uncopyable):
                     stream.submit(*step.submission)
             return
         whole = not (stream.scheduled and stream.scheduled.is_active)  # a scheduler needs the parts
-        replay = version.replays.get((stream, whole)) or version.replays.setdefault(
-            (stream, whole), Replay(stream, version.submissions, whole)
-        )
+        replay = version.replays.get((stream, whole))
+        if replay is None or replay.number <= stream.cancelled:
+            for key in [key for key in list(version.replays) if key[0].devctx is None]:
+                version.replays.pop(key, None)  # its stream was dropped
+            replay = version.replays[stream, whole] = Replay(stream, version.submissions, whole)
+        elif replay.table.dirty:
+            replay.table.settle()
         if replay.has_epilogue:  # it may wait for the host, which may wait for earlier work
             stream.point_after(stream.submitted)
             if replay.prints:

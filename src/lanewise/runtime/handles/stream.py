@@ -9,11 +9,12 @@ from typing import Any, Self
 from lanewise._native import critical_section
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import checks, deadlines, process, scope
-from lanewise.runtime.base.finalisers import Finaliser, Uncopyable
+from lanewise.runtime.base.finalisers import Uncopyable
 from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import DeviceContext
 from lanewise.runtime.streams import awaiting, registry
+from lanewise.runtime.streams.cancelling import PATIENCE
 from lanewise.runtime.streams.stream_impl import NOTHING, StreamImpl
 from lanewise.runtime.streams.sync_points import SyncPoint
 
@@ -104,7 +105,9 @@ class Stream(Uncopyable):
         devctx.require_open()
         with critical_section:
             self._adopt(devctx.take_stream(level), priority, name, is_users_own=True)
-            self._finaliser = Finaliser(devctx.idle_streams[level].append, self._impl)
+            self._finalisers = devctx.idle_streams.finalisers(self._impl, level)
+        if process.pending_releases:
+            registry.run_pending_releases(may_wait=False)
 
     def _adopt(self, impl: StreamImpl, priority: int, name: str | None, is_users_own: bool) -> None:
         self._impl, self._priority, self._name = impl, priority, name
@@ -207,11 +210,22 @@ class Stream(Uncopyable):
     def call(self, function: Callable[[], object]) -> None:
         """Call `function()` on another thread, after the work so far and before any later work.
 
-        It may neither queue work nor wait. If it raises, so does the stream's next wait.
+        It may neither queue work nor wait. If it raises, so does the caller's next wait.
         """
         callback = checks.callback(function, "stream.call")
         self._prepare("stream.call")
         self._impl.call(callback, checks.name_of(function))
+
+    def cancel(self) -> None:
+        """Drop the queued work, and stop the running kernel. The stream then takes new work.
+
+        What that work would have written raises `CancelledError`, as after a failure.
+        """
+        if (
+            self._impl.cancel(self._impl.submitted, "stream.cancel()")
+            and not scope.get().interceptor
+        ):
+            self._impl.await_cancelled(deadlines.after(PATIENCE))
 
     def _prepare(self, what: str) -> None:
         scope.forbid(what)

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lanewise._native import blocking, finish_thread, thread_streams
+from lanewise._native import finish_thread, interruptible, thread_streams
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import deadlines, process, scope
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.handles.borrowed_memory import visited
 from lanewise.runtime.handles.stream import current_stream
 from lanewise.runtime.streams import registry
+from lanewise.runtime.streams.cancelling import interrupt
 from lanewise.runtime.streams.stream_impl import open_streams, synchronize_all
+from lanewise.runtime.streams.sync_points import INTERRUPTS
 
 
 def synchronize(timeout: float | None = None) -> None:
@@ -22,7 +24,12 @@ def synchronize(timeout: float | None = None) -> None:
     After `timeout` seconds this raises `TimeoutError`, and the work goes on.
     """
     is_usual = timeout is None and not visited.streams and not process.printing
-    if not (is_usual and blocking(finish_thread)):
+    try:
+        is_over = is_usual and interruptible(finish_thread)
+    except INTERRUPTS:
+        interrupt((stream, stream.submitted) for stream in thread_streams())
+        raise
+    if not is_over:
         chosen = scope.get().streams
         streams = [stream for stream in thread_streams() if stream.devctx not in chosen]
         streams += [stream for stream, _ in chosen.values()]

@@ -5,43 +5,112 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import traceback
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from lanewise import _native
-from lanewise.runtime.base import process
+from lanewise.errors import Error
+from lanewise.runtime.base import callers, deadlines, process
 from lanewise.runtime.contexts.device_context import live_contexts
 from lanewise.runtime.handles import tracing
-from lanewise.runtime.streams import registry
+from lanewise.runtime.streams import cancelling, failures, registry
+from lanewise.runtime.streams.stream_impl import StreamImpl
 from lanewise.runtime.trace import recording
+
+GRACE = 0.1
+"""The seconds that work gets to finish by itself, before exit cancels it."""
 
 
 def _at_exit() -> None:
-    """Finish the queued work, and report the failures that nobody saw."""
-    if isinstance(sys.exception() or getattr(sys, "last_value", None), KeyboardInterrupt):
-        return
+    """Finish the queued work, or else cancel it, and print the failures that nobody saw."""
     with suppress(KeyboardInterrupt):
-        is_any_abandoned = False
-        for stream in registry.streams():
+        streams = _usable_streams()
+        for stream in streams:
             stream.suspended = False
-        for stream in registry.streams():
-            if stream.lost or not stream.driver.usable:
-                continue
+        if _is_failing():
+            _give_up({stream: stream.submitted for stream in streams})
+        elif _give_up(cancelling.with_dependencies((each, each.timed_out) for each in streams)):
+            print("lanewise: exit has cancelled work for which a wait timed out", file=sys.stderr)
+        is_any_abandoned = False
+        for stream in streams:
             try:
-                if stream.is_abandoned():
+                if any(
+                    map(
+                        StreamImpl.is_abandoned,
+                        cancelling.with_dependencies([(stream, stream.submitted)]),
+                    )
+                ):
                     is_any_abandoned = True
                 else:
-                    stream.synchronize()
-            except KeyboardInterrupt:
-                raise
-            except BaseException as failure:
-                process.report(f"work on {stream.device} failed, and nobody waited", failure)
+                    stream.drain()
+                stream.review()
+            except Error as error:
+                process.report(f"work on {stream.device} failed, and nobody waited", error)
+                process.fail_at_exit()
             if stream.tracer:  # a child of multiprocessing's never comes to end its traces
                 stream.tracer.save()
+        failures.print_unseen()
         if not is_any_abandoned:  # a driver's releases may wait for every kernel
             registry.run_pending_releases(may_wait=False)
         for context in live_contexts:
-            for error in context.run_callbacks():
-                process.report("a context's callback failed", error)
+            for failure in context.run_callbacks():
+                process.report("a context's callback failed", failure)
+
+
+def _usable_streams() -> list[StreamImpl]:
+    return [each for each in registry.streams() if not each.lost and each.driver.usable]
+
+
+def _is_failing() -> bool:
+    """Whether an exception is ending the program. A handler of `atexit` sees no `SystemExit`."""
+    error = sys.exception() or (None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+    return bool(error.code) if isinstance(error, SystemExit) else error is not None
+
+
+def _give_up(ends: Mapping[Any, int], grace: float = GRACE) -> bool:
+    """Cancel each stream's work up to a number, unless it ends soon. Says if any was cancelled."""
+    deadline = deadlines.after(grace)
+    for stream, number in ends.items():
+        with suppress(Error):
+            stream.wait_for(number, deadline)
+    cancelled = [stream for stream, number in ends.items() if stream.cancel(number, "exit")]
+    deadline = deadlines.after(cancelling.PATIENCE)
+    for stream in cancelled:
+        with suppress(Error):
+            stream.await_cancelled(deadline)
+    return bool(cancelled)
+
+
+def _before_termination() -> None:
+    """A pool ends its workers with SIGTERM, perhaps right after their last launches."""
+    try:
+        _give_up({stream: stream.submitted for stream in _usable_streams()}, 4 * GRACE)
+        failures.print_unseen()
+    finally:
+        sys.stderr.flush()
+
+
+def _watch_termination() -> None:
+    if (package := sys.modules.get("multiprocessing")) and package.current_process().daemon:
+        _native.before_termination(_before_termination)
+
+
+def _at_exit_of_child() -> None:
+    """A forked child of multiprocessing's ends with `os._exit`, whose status only it can choose."""
+    _at_exit()
+    if process.failed != os.getpid() or not sys.modules["multiprocessing"].parent_process():
+        return
+    frames = {frame.f_code.co_name: frame for frame, _ in traceback.walk_stack(None)}
+    if "_bootstrap" in frames:
+        if not _is_failing():
+            sys.exit(1)
+    elif (
+        launcher := frames.get("_launch") or frames.get("_serve_one")
+    ) and not launcher.f_locals.get("code"):
+        sys.stdout.flush(), sys.stderr.flush()  # newer Pythons run this when they have the status
+        os._exit(1)
 
 
 class _ExitHandler:
@@ -71,13 +140,14 @@ class _ExitHandler:
 
 def watch_multiprocessing() -> None:
     """A child of multiprocessing's ends with `os._exit`, and runs only that package's handlers."""
+    callers.on_first_call[:] = [_watch_termination]
     if util := sys.modules.get("multiprocessing.util"):
 
         def register(handler: object) -> None:
-            util.Finalize(None, handler, exitpriority=-100)
+            util.Finalize(None, handler, exitpriority=-1000)
 
-        register(_at_exit)
-        util.register_after_fork(_at_exit, register)  # a child that is starting drops them all
+        register(_at_exit_of_child)
+        util.register_after_fork(_at_exit_of_child, register)  # a child drops them all as it starts
 
 
 atexit.register(_ExitHandler())

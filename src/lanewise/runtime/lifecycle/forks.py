@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 
 from lanewise.errors import Error
-from lanewise.runtime.base import process
+from lanewise.runtime.base import callers, process
 from lanewise.runtime.contexts.device_context import live_contexts
 from lanewise.runtime.lifecycle import exits
 from lanewise.runtime.scheduling.dispatching import dispatchers
@@ -32,6 +32,7 @@ def _in_child() -> None:
     for context in live_contexts:
         context.after_fork()
     process.pending_releases.clear()
+    callers.after_fork()
     recording.after_fork()
     exits.watch_multiprocessing()
     for dispatcher in dispatchers:

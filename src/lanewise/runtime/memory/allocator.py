@@ -138,7 +138,7 @@ class Allocator:
             empty = [segment for segment in self._segments if not segment.blocks]
             ranges = [free for each in empty for free in each.free_list.within(each) if wait]
             awaited = {use for free in ranges for use in free.busy().items()}
-        for stream, number in awaited:  # after a failure these still count as busy
+        for stream, number in awaited:
             if not stream.lost:
                 stream.wait_for(number)
         for segment in empty:

@@ -39,7 +39,7 @@ class FreeRange:
     def busy(self) -> Users:
         """The streams whose work on the range may not have finished."""
         if self.users:
-            self.users = {each: n for each, n in self.users.items() if n > each.retired}
+            self.users = {each: n for each, n in self.users.items() if n > each.finished}
         return self.users
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from lanewise._native import HOST_EXTERNAL, View
+from lanewise._native import HOST_EXTERNAL, Block, View
 from lanewise.drivers.protocol import Memory
 from lanewise.runtime.base import scope
 from lanewise.runtime.base.layout import RawBytes, bytes_at
 from lanewise.runtime.memory.allocator import block_at, segment_at
-from lanewise.runtime.streams.stream_impl import StreamImpl
+from lanewise.runtime.streams import taints
 
 _NESTS = list, tuple, deque
 _HOLDERS = *_NESTS, memoryview
@@ -58,21 +58,21 @@ def await_users(view: View, write: bool) -> None:
 
 
 def await_writers(view: View) -> None:
-    """Wait until the view is written. Raise the failure of a writer, or of a launch before it."""
+    """Wait until the view is written. Raise a failure that has reached it."""
     scope.forbid("reading an array, which waits,")
     view._devctx.driver.check()
-    _await_writes(view._conflicts(False))
+    _await_writes(view._storage.block, *view._bounds)
 
 
 def await_numpy(array: object, write: bool) -> None:
     """As `await_users` and `await_writers`, for a NumPy array that may share memory with ours."""
     if not isinstance(array, np.ndarray) or not array.size:
         return
-    if array.flags.owndata and not HOST_EXTERNAL.users():
+    if array.flags.owndata and not HOST_EXTERNAL.users() and not HOST_EXTERNAL.failures:
         return
     begin, end = byte_bounds(array)
     block = ours[1] if (ours := block_at(begin)) else HOST_EXTERNAL
-    _await_writes(block.conflicts(begin, end, False))
+    _await_writes(block, begin, end)
     for stream, number in block.conflicts(begin, end, True) if write else ():
         stream.wait_for(number)
 
@@ -98,8 +98,8 @@ def _arrays_in(items: Sequence[object]) -> Iterator[NDArray[Any]]:
         items = list(chain.from_iterable(each for each in items if isinstance(each, _NESTS)))
 
 
-def _await_writes(writes: list[tuple[StreamImpl, int]]) -> None:
-    for stream, number in writes:
+def _await_writes(block: Block, begin: int, end: int) -> None:
+    for stream, number in block.conflicts(begin, end, False):
         scope.forbid("reading an array, which waits,")
         stream.wait_for(number)
-        stream.raise_failure(up_to=number)
+    taints.raise_within(block, begin, end)

@@ -14,7 +14,7 @@ from functools import cache
 
 import numpy as np
 
-from lanewise._native import Command, Kind, Storage, View, blocking
+from lanewise._native import Command, Kind, Lock, Storage, View, interruptible
 from lanewise.drivers import host
 from lanewise.errors import take_first
 from lanewise.runtime.base import process
@@ -54,8 +54,10 @@ def download(stream: StreamImpl, address: int, source: View, owner: object) -> N
         stream.submit(command, [byte_view(source._storage, begin + offset, size)], [chunk])
 
     def receive(chunk: View, offset: int, size: int) -> None:
+        stream.raise_if_cancelled(since)
         ctypes.memmove(address + offset, chunk.ptr, size)
 
+    since = stream.submitted + 1
     _pipeline(stream, end - begin, owner, request, receive)
 
 
@@ -64,15 +66,19 @@ def _pipeline(stream: StreamImpl, size: int, owner: object, start: Step, end: St
     offsets = list(range(0, size, CHUNK))  # emptying it stops the threads
     untaken = iter(offsets)
     errors: list[BaseException] = []
+    ending: list[Lock] = []  # each thread holds its own while it calls `end`
 
     def work() -> None:
         in_flight: deque[tuple[SyncPoint, tuple[View, int, int]]] = deque()
+        ending.append(lock := Lock(is_brief=True))
 
         def finish_oldest() -> View:
             point, piece = in_flight.popleft()
             point.wait()
             if end:
-                end(*piece)
+                with lock:
+                    if offsets:
+                        end(*piece)
             return piece[0]
 
         for offset in untaken:
@@ -94,11 +100,14 @@ def _pipeline(stream: StreamImpl, size: int, owner: object, start: Step, end: St
         with suppress(RuntimeError):  # no more threads can start
             for _ in range(min(_threads(), size // LARGE) - 1):
                 threads.append(process.start_thread(run, owner))
-        blocking(work)
+        interruptible(work)
         for thread in threads:
-            blocking(thread.join)
+            interruptible(thread.join)
     finally:
         offsets.clear()
+        for lock in ending if end else ():  # so that no thread writes the owner's memory later
+            with lock:
+                pass
     if errors:
         raise take_first(errors)
 

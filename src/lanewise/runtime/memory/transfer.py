@@ -67,8 +67,7 @@ def download_range(stream: StreamImpl, destination: NDArray[Any], source: View) 
     if memory != "device":  # ROCm 6.0 can crash in a copy from pinned to pageable memory
         ctypes.memmove(*words)
         return
-    stream.submit(Command(Kind.COPY, words), [source], [], destination)
-    stream.drain()
+    stream.submit(Command(Kind.COPY, words), [source], [], destination, completes=True)
 
 
 def download(stream: StreamImpl, source: View) -> NDArray[Any]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import signal
 import time
+from inspect import getclosurevars, isfunction
 
-from lanewise.runtime.streams import registry
-from lanewise.runtime.streams.sync_points import SyncPoint
+from lanewise.runtime.streams.sync_points import INTERRUPTS, SyncPoint
 
 EAGER = 0.001
 """An event loop's shortest sleep. For this long, a task only yields to the others."""
@@ -26,11 +26,21 @@ async def reach(point: SyncPoint) -> None:
             await asyncio.sleep(0 if waited < EAGER else min(waited * LATENESS, LONGEST_SLEEP))
     except asyncio.CancelledError:
         if _has_seen_ctrl_c():
-            registry.on_interrupted_wait()
+            point.stream.interrupt(point.number)
+        else:  # as by `asyncio.timeout`
+            point.stream.note_timeout(point.number)
+        raise
+    except INTERRUPTS:
+        point.stream.interrupt(point.number)
         raise
 
 
 def _has_seen_ctrl_c() -> bool:
-    """`asyncio.run` answers Ctrl-C by cancelling its task. Only its handler knows the reason."""
-    method = getattr(signal.getsignal(signal.SIGINT), "func", None)
-    return bool(getattr(getattr(method, "__self__", None), "_interrupt_count", 0))
+    """`asyncio.run` and Jupyter answer Ctrl-C by cancelling a task. Only their handlers know."""
+    handler = signal.getsignal(signal.SIGINT)
+    if getattr(handler, "__module__", None) == "ipykernel.ipkernel" and isfunction(handler):
+        return bool(
+            (seen := getclosurevars(handler).nonlocals.get("sigint_future")) and seen.done()
+        )
+    runner = getattr(getattr(handler, "func", None), "__self__", None)
+    return bool(getattr(runner, "_interrupt_count", 0))

@@ -1,115 +1,180 @@
-"""The failures of a stream's kernels, host callbacks and held commands. Each is raised once."""
+"""A `Failure`: an error of queued work, which each thread or task that meets it gets once.
+
+Arrays and streams hold the failures that concern them. One that nobody saw is printed when the
+last of those lets go of it, or at exit.
+"""
 
 from __future__ import annotations
 
-import threading
-from abc import abstractmethod
-from collections import deque
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from operator import attrgetter
+from types import BuiltinFunctionType
 from typing import Any
 
 from lanewise import _native
-from lanewise._native import SLOTS
-from lanewise.errors import Error, take_first
-from lanewise.runtime.base.finalisers import WeakSet
-from lanewise.runtime.streams.launch_states import Ring, Table, explaining
-from lanewise.runtime.streams.owner import StreamOwner
+from lanewise.errors import take_first
+from lanewise.runtime.base import callers, process
+from lanewise.runtime.base.callers import Caller
+from lanewise.runtime.base.finalisers import Finaliser, WeakSet
+
+MOST_APART = 8
+"""More failures than this at one line of a kernel are raised as one, with a note."""
+MOST_UNSEEN = 10_000
+"""When so many have piled up, they are printed."""
+
+CANCELLED = object()
+"""The site of every cancel, so that one exception stands for all that are met together."""
+
+_serials = count()
+_serial = attrgetter("serial")
+_explaining = _native.Lock()
 
 
-class ReportingStream(_native.Stream):
-    """The layer of `StreamImpl` that keeps its failures."""
+@dataclass(eq=False)
+class Cause:
+    """What went wrong. It outlives its `Failure`, to be printed."""
 
-    def __init__(self, devctx: StreamOwner, handle: int) -> None:
-        self.device, self.driver, self.handle = devctx.device, devctx.driver, handle
-        queue, self._lock, self._ring = devctx.driver.queue(handle), _native.Lock(), Ring(devctx)
-        states, report = self._ring.states.start, self._ring.report_address
-        super().__init__(devctx, queue, self._lock, states, report)
-        self.cancel_words = self._ring.states.stop
-        self._tables: WeakSet[Table] = WeakSet()
-        self._errors: deque[tuple[int, BaseException]] = deque()
+    device: object
+    explain: Callable[[], BaseException] | None
+    """Makes the exception. It is called once."""
+    site: Hashable = None
+    """For a kernel, the place in its source."""
+    values: Hashable = None
+    """The values in the kernel's message."""
+    outputs: Hashable = None
+    owner: object = None
+    """A kernel's launch plan, until the exception is made."""
+    _model: BaseException | None = None
 
-    @abstractmethod
-    def poll(self) -> None:
-        """Bring `finished` up to date, and drop what finished work was keeping alive."""
+    def __post_init__(self) -> None:
+        self.serial, self.process = next(_serials), os.getpid()
+        _causes.add(self)
 
-    def make_states(self, owners: Sequence[Any]) -> Table:
-        """States for the launches of a graph, which report their failures to this stream."""
-        self._tables.add(table := Table(self.devctx, owners, self._ring.report_address))
-        return table
+    def exception(self) -> BaseException:
+        """A new one at each call, as a raised one holds its catcher's frames and their arrays."""
+        with _explaining:
+            if self._model is not None:
+                return _copy(self._model)
+            assert self.explain
+            made = [self.explain()]
+            self._model, self.explain, self.owner = _copy(made[0]), None, None
+            return take_first(made)
 
-    def add_error(self, after: int, error: BaseException) -> None:
-        """Have a wait for any command later than `after` raise an error."""
-        self._errors.append((after + 1, error))
-        self._has_error = True
+    def repeats(self, others: Iterable[Cause]) -> list[Cause]:
+        """Those that needn't be raised apart from this, as after a loop of launches."""
+        alike = [each for each in others if self.site and each.site == self.site]
+        if len(alike) >= MOST_APART:
+            return alike
+        return [
+            each for each in alike if (each.values, each.outputs) == (self.values, self.outputs)
+        ]
 
-    def raise_failure(self, up_to: int | None = None) -> None:
-        """Raise the first failure, if its command has finished and is no later than `up_to`.
 
-        This never waits for the stream.
-        """
-        if not self.has_failure:
-            return
-        last = self.submitted if up_to is None else up_to
-        if self._ring.report[0] and self.finished < last:
-            self.poll()
-        me = threading.get_ident()
-        try:
-            explaining.add(me)
-            with self._lock:
-                explain = self._take_report(min(last, self.finished))
-            if explain:
-                raise explain()
-        finally:
-            explaining.discard(me)
-        with self._lock:
-            errors = self._take_errors(up_to)
-        if len(errors) > 1:
-            errors[0].add_note(f"{len(errors) - 1} of the calls after it failed too.")
-        if errors:
-            raise take_first(errors)
+def count_unexplained(owner: object) -> int:
+    """The failures of one kernel's code whose exceptions have yet to be made."""
+    return sum(each.owner is owner for each in _causes)
 
-    def _take_errors(self, up_to: int | None) -> list[BaseException]:
-        self._has_error = False
-        taken: list[BaseException] = []
-        try:
-            self._backlog.raise_error()
-        except Error as error:
-            taken.append(error)
-        while self._errors and (up_to is None or self._errors[0][0] <= up_to):
-            taken.append(self._errors.popleft()[1])
-        if self._errors:
-            self._has_error = True
-        return taken
 
-    def _take_report(self, up_to: int) -> Callable[[], BaseException] | None:
-        """Clear a launch's failure, and give a function that makes its exception."""
-        ring, tables = self._ring, list(self._tables)
-        if not (state := int(ring.report[0])):
-            return None
-        if state in ring.states:
-            slot = ring.states.index(state)
-            number, owner = self.submitted - (self.submitted - slot) % SLOTS, self._owner(slot)
-        else:  # a graph's state doesn't tell which of its replays failed, so the first is blamed
-            table = next(table for table in tables if state in table.states)
-            pending = range(self.retired + 1, self.submitted + 1)
-            number = next((n for n in pending if self._owner(n % SLOTS) is table), 0)
-            owner = table.owners[table.states.index(state)]
-        if number > up_to:
-            return None
+_causes: WeakSet[Cause] = WeakSet()
 
-        # Launches may be running. The report is freed first, so that a failure whose count comes
-        # too late to be taken here fills the report anew. That failure keeps its count.
-        report, ring.report[0] = ring.report.tolist(), 0
-        counts = {each: n for states in (ring, *tables) for each, n in states.counts().items()}
-        counts.pop(int(ring.report[0]), None)
-        for states in (ring, *tables):
-            states.clear(counts)
-        self._retire(self.finished)
+unseen: dict[Cause, None] = {}
+"""The causes that have been neither raised nor printed, the oldest first. No cancel is."""
 
-        def explain() -> BaseException:
-            error: BaseException = owner.explain(report, counts.pop(state, 1))
-            if counts:
-                error.add_note(f"{len(counts)} of the launches after it failed too.")
-            return error
 
-        return explain
+class Failure:
+    def __init__(self, cause: Cause, informed: Caller | None = None) -> None:
+        self.cause, self.serial, self.is_cancel = cause, cause.serial, cause.site is CANCELLED
+        self._informed = informed
+        """Whoever has had a `KeyboardInterrupt` for a cancel, and so needs no wait to raise it."""
+        self.was_raised = False
+        self._receivers: WeakSet[Caller] = WeakSet()
+        if not self.is_cancel:
+            unseen[cause] = None
+            self._finaliser = Finaliser(process.pending_releases.append, partial(_abandon, cause))
+            if len(unseen) > MOST_UNSEEN:
+                process.pending_releases.append(_print_if_too_many)
+
+    def is_new_to(self, caller: Caller) -> bool:
+        """A failure from before a fork is the parent's alone."""
+        return caller not in self._receivers and self.cause.process == os.getpid()
+
+    def has_interrupted(self, caller: Caller) -> bool:
+        informed = self._informed
+        return informed is not None and (informed is caller or informed.is_related(caller))
+
+    def give_to(self, caller: Caller) -> None:
+        self._receivers.add(caller)
+        self.was_raised = True
+        unseen.pop(self.cause, None)
+
+
+def next_error(
+    met: Collection[Failure], is_wait: bool = False
+) -> tuple[BaseException, set[Failure]]:
+    """Give the caller the oldest of some failures. Also gives all that its exception stands for."""
+    first, *others = sorted(met, key=_serial)
+    caller, by_cause = callers.current(), {each.cause: each for each in others}
+    repeats, made = first.cause.repeats(by_cause), [first.cause.exception()]
+    _note_repeats(made[0], () if first.is_cancel else repeats)
+    if left := len(others) - len(repeats):
+        where = "wait" if is_wait else "use of these arrays"
+        made[0].add_note(f"{left} more failed, for the next {where} to raise.")
+    first.give_to(caller)
+    for cause in repeats:  # a read of other outputs must still raise
+        unseen.pop(cause, None)
+        if not is_wait or cause.outputs == first.cause.outputs:
+            by_cause[cause].give_to(caller)
+    return take_first(made), {first, *map(by_cause.__getitem__, repeats)}
+
+
+def print_unseen(causes: Iterable[Cause] | None = None) -> None:
+    """Print failures that nobody has seen, and have the process exit with 1 in place of 0."""
+    left = dict.fromkeys(list(unseen) if causes is None else causes)
+    while left:
+        del left[cause := next(iter(left))]
+        if unseen.pop(cause, True) or cause.process != os.getpid():
+            continue
+        repeats = cause.repeats(left)
+        for each in repeats:
+            del left[each]
+            unseen.pop(each, None)
+        _note_repeats(error := cause.exception(), repeats)
+        process.report(f"work on {cause.device} failed, and nobody waited", error)
+        process.fail_at_exit()
+
+
+def _abandon(cause: Cause, may_wait: bool) -> bool:
+    if cause in unseen:
+        print_unseen([cause])
+    return True
+
+
+def _print_if_too_many(may_wait: bool) -> bool:
+    if len(unseen) > MOST_UNSEEN:
+        print_unseen()
+    return True
+
+
+def _note_repeats(error: BaseException, repeats: Collection[Cause]) -> None:
+    if repeats:
+        error.add_note(f"{len(repeats)} of the launches after it failed at the same line.")
+
+
+def _copy(error: BaseException) -> BaseException:
+    """Unlike `copy.copy`, this calls no constructor of the user's, whose parameters may differ."""
+    builtin: Any = type(error)
+    while not isinstance(vars(builtin).get("__new__"), BuiltinFunctionType):
+        builtin = builtin.__base__
+    arguments = builtin.__reduce__(error)[1]
+    copy: BaseException = builtin.__new__(type(error), *arguments)
+    builtin.__init__(copy, *arguments)
+    vars(copy).update(vars(error))
+    if hasattr(error, "__notes__"):
+        copy.__notes__ = list(error.__notes__)
+    copy.__cause__, copy.__context__ = error.__cause__, error.__context__
+    copy.__suppress_context__ = error.__suppress_context__
+    return copy.with_traceback(error.__traceback__)

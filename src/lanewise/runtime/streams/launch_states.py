@@ -1,49 +1,103 @@
-"""Launch states: what the one hidden argument of a kernel points to.
+"""Launch states and reports: where a kernel says that it has failed, or has stopped early.
 
-A state is a count of failed work-items, and the address of its stream's one failure report, which
-is in host memory. A launch that doesn't fail writes to neither, so neither needs to be prepared
-before it or copied after it.
+A state is a count of failed work-items, and the address of the launch's report, which is in host
+memory. A launch that doesn't fail writes to neither, so neither needs to be prepared before it or
+copied after it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lanewise._contract import CANCEL_BYTES, REPORT_WORDS, STATE_BYTES, STATE_COUNT, STATE_REPORT
-from lanewise._native import SLOTS
+from lanewise._contract import (
+    CANCEL_BYTES,
+    CANCEL_HOST,
+    REPORT_WORDS,
+    SLOT_WORDS,
+    SLOTS,
+    STATE_BYTES,
+    STATE_COUNT,
+    STATE_REPORT,
+)
+from lanewise._native import Command, Kind, Lock
 from lanewise.runtime.base.layout import bytes_at
+from lanewise.runtime.base.process import bookkeeping
+from lanewise.runtime.base.scope import Submission
 from lanewise.runtime.streams.owner import StreamOwner
 
-REPORT_BYTES = 8 * REPORT_WORDS
+_HEADER_BYTES = 256
+"""The cancel words have a cache line to themselves, as every kernel reads them."""
 
-explaining: set[int] = set()
-"""The threads that may have taken a report, and have yet to make its exception."""
+
+@dataclass(eq=False)
+class Report:
+    """A report that has been taken from its place."""
+
+    words: list[int]
+    count: int | None = None
+    """The work-items that failed. `States.settle` fetches it."""
 
 
 class States:
-    """Consecutive states at `address`. The host uses them through `mirror`, which may be equal."""
+    """Consecutive states, which the host reaches through `mirror`, each with a report."""
 
-    def __init__(self, devctx: StreamOwner, count: int, address: int, mirror: int, report: int):
-        self._devctx, self._shift = devctx, mirror - address
-        self.states = range(address, address + count * STATE_BYTES, STATE_BYTES)
-        self._words = bytes_at(mirror, count * STATE_BYTES).view(np.uint64).reshape(count, -1)
-        self._words[:, STATE_COUNT], self._words[:, STATE_REPORT] = 0, report
-        self._copy(address, mirror, self._words.nbytes)
+    def __init__(
+        self, devctx: StreamOwner, address: int, mirror: int, reports: int, starts: Sequence[int]
+    ) -> None:
+        """`starts` has each report's first word, and then the end of the last."""
+        self._devctx, self._shift, self._starts = devctx, mirror - address, starts
+        self.address, self.reports_address, count = address, reports, len(starts) - 1
+        self.reports = _words(reports, 8 * starts[-1])
+        self.reports[:] = 0
+        self._states = _words(mirror, count * STATE_BYTES).reshape(count, -1)
+        self._states[:, STATE_COUNT] = 0
+        first_words = (
+            np.arange(0, starts[-1], starts.step) if isinstance(starts, range) else starts[:-1]
+        )
+        self._states[:, STATE_REPORT] = reports + 8 * np.asarray(first_words)
+        self.dirty: dict[int, Report] = {}
+        """By their places, the taken reports whose states are still set."""
+        self._settling = Lock()
 
-    def counts(self) -> dict[int, int]:
-        """The counts that aren't 0, by their states."""
-        self._copy(self.states.start + self._shift, self.states.start, self._words.nbytes)
-        counts = self._words[:, STATE_COUNT]
-        return {self.states[slot]: int(counts[slot]) for slot in counts.nonzero()[0].tolist()}
+    def state(self, place: int) -> tuple[int, int]:
+        """The addresses of a state and of its report."""
+        return self.address + place * STATE_BYTES, self.reports_address + 8 * self._starts[place]
 
-    def clear(self, states: Iterable[int]) -> None:
-        for state in filter(self.states.__contains__, states):
-            self._words[self.states.index(state), STATE_COUNT] = 0
-            self._copy(state, state + self._shift, self._words.itemsize)
+    def outcome(self, place: int) -> int:
+        """A report's word 0."""
+        return int(self.reports[self._starts[place]])
+
+    def take(self, place: int, words: int) -> Report | None:
+        """Empty a report, if it is filled. This calls no driver. The caller holds `bookkeeping`."""
+        report = self.reports[self._starts[place] :][:words]
+        if not report[0]:
+            return None
+        taken = self.dirty[place] = Report(report.tolist())
+        report[:] = 0
+        return taken
+
+    def settle(self) -> None:
+        """Fetch the counts of the taken reports, and reset their states."""
+        with self._settling:
+            with bookkeeping:
+                places = sorted(self.dirty)
+            for _, group in groupby(enumerate(places), lambda pair: pair[1] - pair[0]):
+                run = [place for _, place in group]
+                address, size = self.state(run[0])[0], len(run) * STATE_BYTES
+                self._copy(address + self._shift, address, size)
+                counts = self._states[run, STATE_COUNT].tolist()
+                self._states[run, STATE_COUNT] = 0
+                with bookkeeping:  # from the reset on, a graph's replay may fill the report anew
+                    for place, count in zip(run, counts, strict=True):
+                        self.dirty.pop(place).count = count
+                self._copy(address, address + self._shift, size)
 
     def _copy(self, destination: int, source: int, size: int) -> None:
         if self._shift:
@@ -51,33 +105,69 @@ class States:
 
 
 class Ring(States):
-    """A stream's report, and its states in device memory. Command `n` has state `n % SLOTS`."""
+    """A stream's cancel words, and the states that its commands take in turn."""
 
     def __init__(self, devctx: StreamOwner) -> None:
+        count = SLOTS + REPORT_WORDS // SLOT_WORDS  # a long report may go past the last slot
+        size, starts = (
+            _HEADER_BYTES + count * STATE_BYTES,
+            range(0, (count + 1) * SLOT_WORDS, SLOT_WORDS),
+        )
         with ExitStack() as undo:
-            address = devctx.allocate_unpooled(size := SLOTS * STATE_BYTES + CANCEL_BYTES, "device")
-            undo.callback(devctx.driver.free, address, "device")
-            self.report_address = report = devctx.allocate_unpooled(REPORT_BYTES + size, "host")
-            undo.callback(devctx.driver.free, report, "host")
-            self.report = bytes_at(report, REPORT_BYTES).view(np.uint64)
-            self.report[:] = 0
-            super().__init__(devctx, SLOTS, address, report + REPORT_BYTES, report)
-            words = report + REPORT_BYTES + SLOTS * STATE_BYTES
-            bytes_at(words, CANCEL_BYTES).view(np.uint64)[:] = 0, words, 0, 0
-            self._copy(self.states.stop, words, CANCEL_BYTES)
-            self.close = undo.pop_all().close
+            self._words = devctx.allocate_unpooled(size, "device")
+            undo.callback(devctx.driver.free, self._words, "device")
+            self._host = devctx.allocate_unpooled(size + 8 * starts[-1], "host", polled=True)
+            undo.callback(devctx.driver.free, self._host, "host")
+            address, mirror = self._words + _HEADER_BYTES, self._host + _HEADER_BYTES
+            super().__init__(devctx, address, mirror, self._host + size, starts)
+            (words := _words(self._host, CANCEL_BYTES))[:] = 0
+            words[CANCEL_HOST] = self._host
+            self._copy(self._words, self._host, size)
+            self._free = undo.pop_all().close
+        self.addresses = address, self.reports_address, self._words, self._host
+        self._is_sending = False
+
+    def send_cancel(self) -> None:
+        """Start a copy of the host's cancel word to the device, where kernels look first."""
+        if self._devctx.on_host:
+            return self._copy(self._words, self._host, 8)
+        self._is_sending = True
+        with self._devctx.driver.relaxed_capture():
+            self._devctx.internal_queue().enqueue(Command(Kind.COPY, [self._words, self._host, 8]))
+
+    def close(self) -> None:
+        try:
+            self.settle()
+            if self._is_sending:
+                self._devctx.internal_queue().wait()
+        finally:
+            self._free()
 
 
 class Table(States):
-    """The states of the launches that a graph repeats on a stream, with each launch's owner.
+    """The states of the commands that a graph repeats on a stream.
 
     They are in host memory, unless the device has no atomics there.
     """
 
-    def __init__(self, devctx: StreamOwner, owners: Sequence[Any], report: int) -> None:
-        self.owners, size = owners, len(owners) * STATE_BYTES
-        self._mirror = self._storage = devctx.allocate_idle(size, staging=True)
+    def __init__(self, devctx: StreamOwner, submissions: Sequence[Submission]) -> None:
+        self.owners: list[Any] = [each.owner for each in submissions]
+        starts = [0, *accumulate(each.command.slots * SLOT_WORDS for each in submissions)]
+        size = len(submissions) * STATE_BYTES
+        self._mirror = self._storage = devctx.allocate_idle(size + 8 * starts[-1], staging=True)
         if "host_atomics" not in devctx.device.features:
             self._storage = devctx.allocate_idle(size, staging=False)
         address, mirror = self._storage.block.address, self._mirror.block.address
-        super().__init__(devctx, len(owners), address, mirror, report)
+        super().__init__(devctx, address, mirror, mirror + size, starts)
+        self._copy(address, mirror, size)
+        self.submissions: Sequence[Submission] = ()
+        """Set for a graph of our own."""
+
+    def take_all(self) -> dict[int, Report]:
+        places = np.flatnonzero(self.reports[self._starts[:-1]]).tolist()
+        sizes = ((k, self._starts[k + 1] - self._starts[k]) for k in places)
+        return {k: report for k, size in sizes if (report := self.take(k, size))}
+
+
+def _words(address: int, size: int) -> NDArray[np.uint64]:
+    return bytes_at(address, size).view(np.uint64)

@@ -40,6 +40,6 @@ def _await_lines(result: Any) -> None:
             undo.callback(signal.signal, signal.SIGINT, handler)
             signal.signal(signal.SIGINT, signal.default_int_handler)
         for stream, number in printing:
-            if stream in open_streams and stream.abandoned < number:
+            if stream in open_streams and stream.cancelled < number:
                 with suppress(Error):
                     stream.wait_for(min(number, stream.submitted))

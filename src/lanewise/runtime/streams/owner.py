@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from lanewise._native import Command, Kind, Queue, Storage, blocking, critical_section
+from lanewise._native import Command, Kind, Queue, Storage, critical_section, interruptible
 from lanewise.drivers.protocol import Driver, Memory
 from lanewise.runtime.streams.events import Clock, EventPool
 
@@ -56,4 +56,4 @@ class StreamOwner:
             (queue := self.internal_queue()).enqueue(command)
             # An exception would have the caller free the memory, so only a stuck device allows one.
             if not queue.wait(seconds=1):
-                blocking(queue.wait)
+                interruptible(queue.wait)

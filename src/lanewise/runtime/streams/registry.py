@@ -14,12 +14,6 @@ def streams() -> list[StreamImpl]:
     return list(open_streams)
 
 
-def on_interrupted_wait() -> None:
-    """Ctrl-C has ended a wait. The work goes on, but exit and releases no longer wait for it."""
-    for stream in streams():
-        stream.abandoned = stream.submitted
-
-
 def is_any_suspended() -> bool:
     """If so, nobody should be made to wait for work that they didn't ask about."""
     return any(stream.scheduled and stream.suspended for stream in streams())
@@ -29,7 +23,7 @@ def run_pending_releases(may_wait: bool) -> None:
     pending, unfinished = process.pending_releases, []
     if not pending or scope.get().interceptor is not None:
         return
-    # Suspended or abandoned work may never end.
+    # Suspended or cancelled work may never end.
     may_wait = may_wait and not (is_any_suspended() or any(map(StreamImpl.is_abandoned, streams())))
     with _native.critical_section, suppress(IndexError):  # other threads take releases too
         try:
@@ -43,6 +37,3 @@ def run_pending_releases(may_wait: bool) -> None:
                 unfinished.pop()
         finally:
             pending.extend(unfinished)
-
-
-_native.set_interrupt_hook(on_interrupted_wait)

@@ -2,13 +2,14 @@
 
     to queue work      submit, call
     to order streams   record, point_after, follow
-    to wait            wait_for, drain, synchronize, raise_failure
+    to wait            wait_for, drain, synchronize, complete, raise_failure
+    to stop work       cancel, await_cancelled, interrupt
     to ask             poll, is_idle, is_done, is_held, is_capturing
 
 `submit` is in C++. It takes every launch, copy and fill with the views that it reads and writes,
 orders it after conflicting work on other streams, and gives it the stream's next number.
 `submitted` is the latest number, and `finished` the latest that the device is known to have passed.
-`retired` follows `finished`, but stops at a kernel's failure until that has been raised.
+The failures of all commands up to `finished` have reached their data.
 
 Commands behind a host callback, or behind a wait for another stream's held record, are held in the
 stream's backlog. So are all commands of a scheduled stream. Never wait for a stream under its lock.
@@ -22,7 +23,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lanewise._native import (
-    SLOTS,
     Command,
     Dispatcher,
     Kind,
@@ -31,11 +31,15 @@ from lanewise._native import (
     interruptible,
 )
 from lanewise.errors import Error, error_of
-from lanewise.runtime.base import process, scope
+from lanewise.runtime.base import callers, process, scope
 from lanewise.runtime.base.deadlines import NEVER, Deadline
 from lanewise.runtime.base.scope import Submission
+from lanewise.runtime.streams.cancelling import CancellableStream, interrupt
+from lanewise.runtime.streams.launch_states import Table
 from lanewise.runtime.streams.owner import StreamOwner
-from lanewise.runtime.streams.sync_points import POLL_SECONDS, SyncPoint, WaitableStream
+from lanewise.runtime.streams.reports import open_streams as open_streams
+from lanewise.runtime.streams.reports import raise_due
+from lanewise.runtime.streams.sync_points import INTERRUPTS, POLL_SECONDS, SyncPoint
 from lanewise.runtime.trace import recording
 
 if TYPE_CHECKING:
@@ -44,23 +48,21 @@ if TYPE_CHECKING:
 NOTHING = Command.sequence([])
 """A command that only takes a number, so that waits cover what was queued without one."""
 
-open_streams: dict[StreamImpl, None] = {}
-"""The oldest first."""
+NEVER_CANCELLED = 2**63 - 1
+"""The number of the launches in another library's graph, which can't be given a new one."""
 
 _IN_CALL = scope.Interceptor(
     "in a function that was given to stream.call, as the stream is waiting for it"
 )
 
 
-class StreamImpl(WaitableStream):
+class StreamImpl(CancellableStream):
     """A default, a borrowed or a pooled stream. It may serve one `Stream` after another."""
 
     def __init__(self, devctx: StreamOwner, handle: int, borrowed: bool) -> None:
         recording.check_environment()
         super().__init__(devctx, handle, borrowed)
         self.tracer: StreamTracer | None = None
-        self._captured: list[object] = []
-        """What other libraries' graphs use. Nobody tells us when those graphs are gone."""
         self._checkpoint: SyncPoint | None = None
         self._batch_events: list[int] = []
         open_streams[self] = None
@@ -75,7 +77,11 @@ class StreamImpl(WaitableStream):
 
     def is_reusable(self) -> bool:
         """Whether another user may have it: it is ordinary and idle, and has no failure."""
-        return not (self.lost or self._uses_backlog) and self.is_idle() and not self.has_failure
+        if self.lost or self._uses_backlog or not self.is_idle():
+            return False
+        if self.has_failure:
+            self.review(drops_cancels=True)
+        return not self.has_failure
 
     def follow(self, point: SyncPoint, numbered: bool = False) -> None:
         """Make later work wait for a sync point. If `numbered`, waits for this stream do too."""
@@ -93,13 +99,15 @@ class StreamImpl(WaitableStream):
             before.wait()
             scope.change(interceptor=_IN_CALL)
             try:
-                function()
+                if self.cancelled <= before.number:
+                    function()
             except BaseException as error:
-                self.add_error(before.number, error)
+                self.add_error(before.number + 1, error, caller)
 
         # A full queue may raise, which is too late once the callback is queued. It takes 2 entries.
-        while self._limit - self.submitted < 2:
+        while min(self._limit - self.submitted, self._ring_room) < 2:
             self.submit(NOTHING)
+        caller = callers.current()
         span = self._tracer().span("call", name) if recording.recording else None
         with critical_section:
             self._hold(callback, None, span)
@@ -110,9 +118,17 @@ class StreamImpl(WaitableStream):
         self.exposed = True
         if self._uses_backlog:
             scope.forbid("waiting")
-            self.record().await_sent()
+            try:
+                self.record().await_sent()
+            except INTERRUPTS:
+                self.interrupt(self.submitted)
+                raise
         self._queue.expose()
         return self.handle
+
+    def with_state(self, command: Command, table: Table, place: int, number: int) -> Command:
+        """A graph's command, with its state in a table. A cancel that reaches `number` stops it."""
+        return self._with_state(command, *table.state(place), number)
 
     def schedule(self, dispatcher: Dispatcher, window: int) -> ScheduledStream:
         """Hand an idle stream to a dispatcher, which may have `window` batches of it in flight."""
@@ -134,7 +150,8 @@ class StreamImpl(WaitableStream):
         self._points.clear()
         self._captured.clear()
         self._checkpoint = self._unnumbered = self.tracer = None
-        del self._ring, self._tables
+        self._due.clear()
+        del self._ring
         try:
             ring.close()
         finally:
@@ -148,9 +165,8 @@ class StreamImpl(WaitableStream):
     def after_fork(self) -> None:
         self._after_fork()
         self.tracer = None
-        if not self.lost and self.has_failure:  # it is the parent's to raise
-            self._take_report(self.submitted)
-            self._take_errors(None)
+        self._backlog.take_error()
+        self._due.clear()  # they are the parent's to raise
 
     def _enqueue_wait(self, point: SyncPoint, keep_alive: object) -> None:
         """The device waits, or else, between vendors, a host callback does."""
@@ -209,7 +225,7 @@ class StreamImpl(WaitableStream):
                 try:
                     contextvars.Context().run(callback)
                 except BaseException as error:
-                    self.add_error(self.finished - 1, error)
+                    self.add_error(self.finished, error)
                 del callback
             with self._lock:
                 has_stopped = self._backlog.set_has_thread(False)
@@ -249,18 +265,19 @@ class StreamImpl(WaitableStream):
         return True
 
     def _add_to_foreign_graph(self, submission: Submission) -> None:
-        command, reads, writes, _, owner = submission
+        command, reads, writes, _, _ = submission
         with self.driver.relaxed_capture():
             for view in (*reads, *writes):  # the graph can't wait for what is outside it
                 for other, number in view._conflicts(True):
                     other.wait_for(number)
-            table = self.make_states([owner])
+            table = Table(self.devctx, [submission])
         for view in writes:  # at the capture and not at each replay, as with PyTorch's operators
             view._note_write()
         command.watch_hostcalls()
-        self._queue.enqueue(command.with_state(table.states[0], self.cancel_words, 2**63 - 1))
+        self._queue.enqueue(self.with_state(command, table, 0, NEVER_CANCELLED))
         ours = [view for view in (*reads, *writes) if view._storage.block.devctx is not None]
         self._captured.append((table, ours))
+        self.has_failure = True
 
     def _track_borrowed(self) -> None:
         """The owner may destroy a borrowed stream at any time, so only its events are queried."""
@@ -269,22 +286,27 @@ class StreamImpl(WaitableStream):
             self._drop_reached_points()
 
     def _make_room(self) -> None:
-        """At `_limit`, wait for the older half of the commands, while the newer half runs.
+        """Wait for the older half of the commands, while the newer half runs.
 
-        Held commands don't fill the driver's queue, only the ring of launch states.
+        Held commands don't fill the driver's queue, which `_limit` guards, only the ring of states.
         """
         if self.devctx is None:
             raise error_of(Error, RuntimeError, "the stream's context has been closed")
         checkpoint = self._checkpoint
-        if self._uses_backlog:
-            self.wait_for(self.submitted + self._stride - SLOTS)
-        elif checkpoint:
-            checkpoint.wait()
+        if self._ring_room <= 0:
+            self._settle_ring()
+        if self._ring_room <= 0:
+            point = self.point_after((self.finished + self.submitted + 1) // 2)
+        else:
+            point = None if self._uses_backlog else checkpoint
+        if point:
+            point.wait(
+                is_for_all=True
+            )  # whoever stops a loop of launches wants all of them stopped
         with self._lock:
             if self._checkpoint is checkpoint and self.submitted >= self._limit:
                 self._checkpoint = self.record(behind=self.submitted)
-                self._limit = min(self.retired + SLOTS, self.submitted + self._stride)
-        self.raise_failure()
+                self._limit = self.submitted + self._stride
 
 
 def synchronize_all(streams: Sequence[StreamImpl], deadline: Deadline) -> None:
@@ -294,9 +316,17 @@ def synchronize_all(streams: Sequence[StreamImpl], deadline: Deadline) -> None:
     if deadline is not NEVER:
         for stream in streams:
             stream.poll()
-    for stream, number in ends[1:]:
-        stream.point_after(number)  # now, as it may be given more work while we wait for the first
-    for stream, number in ends:
-        stream.wait_for(number, deadline)
-    for stream, number in ends:
-        stream.raise_failure(up_to=number)
+    try:
+        for stream, number in ends[1:]:  # now, as it may be given more work during the first wait
+            stream.point_after(number)
+        for stream, number in ends:
+            stream.wait_for(number, deadline)
+    except INTERRUPTS:
+        interrupt(ends)
+        raise
+    except TimeoutError:
+        for stream, number in ends:
+            stream.note_timeout(number)
+        raise
+    if failing := [(stream, number) for stream, number in ends if stream.has_failure]:
+        raise_due(failing)

@@ -15,18 +15,21 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from lanewise._native import FAULTED, Command, HeldRecord, Kind, ScheduledStream, blocking
+from lanewise._native import FAULTED, Command, HeldRecord, Kind, ScheduledStream, interruptible
 from lanewise.runtime.base import deadlines, process, scope
 from lanewise.runtime.base.deadlines import NEVER, NOW, Deadline
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.base.process import warn
 from lanewise.runtime.streams.events import EventPool
-from lanewise.runtime.streams.failures import ReportingStream
 from lanewise.runtime.streams.owner import StreamOwner
+from lanewise.runtime.streams.reports import ReportingStream
 from lanewise.runtime.trace import recording
 
 POLL_SECONDS = 0.05
 """The longest sleep in a wait for a held command, between two checks for signals and stalls."""
+
+INTERRUPTS = KeyboardInterrupt, SystemExit
+"""What a signal's handler raises to stop the program. It cancels the work of a wait."""
 
 _number = attrgetter("number")
 
@@ -52,16 +55,23 @@ class SyncPoint:
         """Whether the point is reached. This doesn't wait."""
         return self.reached or self._wait(NOW)
 
-    def wait(self, deadline: Deadline = NEVER) -> None:
+    def wait(self, deadline: Deadline = NEVER, is_for_all: bool = False) -> None:
+        """Ctrl-C cancels the work before the point, and if `is_for_all` the stream's rest too."""
         scope.forbid("waiting")
-        if not self._try_wait(deadline):
+        try:
+            is_reached = self._try_wait(deadline)
+        except INTERRUPTS:
+            self.stream.interrupt(self.stream.submitted if is_for_all else self.number)
+            raise
+        if not is_reached:
+            self.stream.note_timeout(self.number)
             raise deadline.missed(self.stream.device)
 
     def await_sent(self, deadline: Deadline = NEVER) -> None:
         while self.held is not None and not self.stream.lost and deadline is not NOW:
             self.check_for_stall()
             left = deadline.left()
-            if not left or blocking(
+            if not left or interruptible(
                 self.held.wait, left if 0 < left < POLL_SECONDS else POLL_SECONDS
             ):
                 return
@@ -93,7 +103,9 @@ class SyncPoint:
             if not (self.held.is_sent or stream.lost):
                 return False
         wait = stream._queue.wait
-        if not (wait(handle, 0) if deadline is NOW else blocking(wait, handle, deadline.left())):
+        if not (
+            wait(handle, 0) if deadline is NOW else interruptible(wait, handle, deadline.left())
+        ):
             return False
         if process.printing and stream.driver in process.printing.values():
             stream.driver.flush_output(self.event)
@@ -118,8 +130,8 @@ class WaitableStream(ReportingStream):
         """Whether the user created that `Stream`, as opposed to asking for an existing one."""
         self.scheduled: ScheduledStream | None = None
         """The scheduler's side of the stream, from when it was last scheduled."""
-        self.abandoned = -1
-        """Its last command when Ctrl-C last interrupted a wait."""
+        self.timed_out = 0
+        """The last command for which a wait has timed out."""
         self._points: deque[SyncPoint] = deque()
         """The first sync point after each command, for the commands that may be unfinished."""
         self._recorded = 0
@@ -133,6 +145,13 @@ class WaitableStream(ReportingStream):
     @abstractmethod
     def _trace_wait(self, wait: Callable[[Deadline], bool], deadline: Deadline) -> bool:
         """Call `wait`, and show that in the trace."""
+
+    @abstractmethod
+    def interrupt(self, number: int) -> None:
+        """Ctrl-C has ended a wait for a command."""
+
+    def note_timeout(self, number: int) -> None:
+        self.timed_out = max(self.timed_out, number)
 
     @property
     def suspended(self) -> bool:
@@ -190,16 +209,12 @@ class WaitableStream(ReportingStream):
             self.point_after(self.submitted)  # for the next poll
 
     def is_idle(self) -> bool:
-        """Poll, and say whether all numbered work has finished with no kernel's failure left."""
+        """Poll, and say whether all numbered work has finished."""
         self.poll()
-        return self.retired == self.submitted and not self._backlog.has_thread
-
-    def is_abandoned(self) -> bool:
-        """Whether it is still busy, and with nothing but the work of a wait that Ctrl-C ended."""
-        return self.abandoned == self.submitted and not self.is_idle()
+        return self.finished == self.submitted and not self._backlog.has_thread
 
     def is_done(self) -> bool:
-        """`Stream.done`. Unlike `is_idle`, it covers unnumbered work and ignores failures."""
+        """`Stream.done`. Unlike `is_idle`, it covers unnumbered work."""
         if self._backlog.holds:
             return self.finished == self.submitted
         # It takes no lock until it knows, as the lock's holder may be waiting for the device.
@@ -211,11 +226,21 @@ class WaitableStream(ReportingStream):
         """Wait for a command. A short wait for the whole queue, with no event, comes first."""
         if self.lost == FAULTED:
             self.driver.check()
-        is_over = number <= self.finished or (
-            number > self._recorded and blocking(self._finish, deadline.left())
-        )
-        if not is_over and (point := self.point_after(number)):
-            point.wait(deadline)
+        if number > self.finished:
+            scope.forbid("waiting")
+        try:
+            is_over = number <= self.finished or (
+                number > self._recorded and interruptible(self._finish, deadline.left())
+            )
+            is_over = (
+                is_over or not (point := self.point_after(number)) or point._try_wait(deadline)
+            )
+        except INTERRUPTS:
+            self.interrupt(number)
+            raise
+        if not is_over:
+            self.note_timeout(number)
+            raise deadline.missed(self.device)
         if process.printing:
             self._flush_output()
 
@@ -237,6 +262,12 @@ class WaitableStream(ReportingStream):
         number = self.drain(deadline, unnumbered)
         if self.has_failure:
             self.raise_failure(up_to=number)
+
+    def complete(self, number: int, since: int | None = None) -> None:
+        """Wait for a command, and raise only a failure that concerns it, or those `since`."""
+        self.wait_for(number)
+        if self.has_failure:
+            self.raise_failure(number, since or number)
 
     def _number_if_finished(self) -> int | None:
         return self.submitted if not self._backlog.holds and self._queue.wait(seconds=0) else None

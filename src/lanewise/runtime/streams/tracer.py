@@ -17,14 +17,15 @@ from contextlib import suppress
 from typing import Any
 
 from lanewise import _native
-from lanewise._native import Command, Kind, ScheduledStream, blocking
+from lanewise._native import Command, Kind, ScheduledStream, interruptible
 from lanewise.drivers.protocol import Event
 from lanewise.errors import Error
 from lanewise.runtime.base import process
 from lanewise.runtime.base.deadlines import Deadline
 from lanewise.runtime.base.scope import Submission
+from lanewise.runtime.streams.cancelling import CancellableStream
 from lanewise.runtime.streams.events import Calibration, Clock
-from lanewise.runtime.streams.sync_points import POLL_SECONDS, SyncPoint, WaitableStream
+from lanewise.runtime.streams.sync_points import POLL_SECONDS, SyncPoint
 from lanewise.runtime.trace import recording
 from lanewise.runtime.trace.file import TraceFile, Track
 
@@ -85,7 +86,7 @@ class Span:
 class StreamTracer:
     """The spans of one stream, until they are written. Any thread may add or collect."""
 
-    def __init__(self, stream: WaitableStream) -> None:
+    def __init__(self, stream: CancellableStream) -> None:
         self.devctx = devctx = stream.devctx
         self._stream, self._device = stream, str(stream.device)
         devctx.clock = devctx.clock or Clock(devctx.timing_events, devctx.internal_queue)
@@ -170,7 +171,7 @@ class StreamTracer:
             self._write_holds()
 
     def wait_for_spans(self, file: TraceFile) -> bool:
-        """Wait for a trace's spans, unless they are abandoned or need a suspended stream.
+        """Wait for a trace's spans, unless they are cancelled or need a suspended stream.
 
         Returns false if the context is due for release, which waits for them instead.
         """
@@ -182,13 +183,15 @@ class StreamTracer:
                 self._wait_for(min(math.ceil(max(positions)), stream.submitted))
         except Error as error:
             if not stream.lost:  # or else every later call raises it anyway
-                stream.add_error(stream.finished - 1, error)
+                stream.add_error(stream.finished, error)
         return keep_alive is not None or not positions
 
     def _wait_for(self, number: int) -> None:
         if (point := self._stream.point_after(number)) is None:
             return
-        while point.held and not (self._stream.lost or blocking(point.held.wait, POLL_SECONDS)):
+        while point.held and not (
+            self._stream.lost or interruptible(point.held.wait, POLL_SECONDS)
+        ):
             if point.held.stalled_by():
                 return self._stream.poll()
         point.wait()

@@ -1,0 +1,332 @@
+"""`stream.cancel()` and Ctrl-C. The compiler's tests have the kinds of loop that must stop."""
+
+import asyncio
+import json
+import signal
+import sys
+import threading
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from runtime.failing import count_below
+from time_limits import time_limit  # noqa: F401
+
+STEPS = 2_000_000_000
+"""Some seconds' worth, so that a fault can't hang a GPU."""
+
+
+@lw.kernel
+def spin(x, started, steps):
+    lw.atomic.store(started, 0, 1)
+    value = x[0]
+    for _ in range(steps):
+        value = value * 0.5 + 1
+    x[0] = value
+
+
+@pytest.fixture
+def start(any_device):
+    """Launches a long kernel on the current stream, and gives its output once it is running."""
+    flag = lw.zeros(1, np.int32, memory="host")
+
+    def start(size=1, waits=True):
+        x, seen = lw.zeros(1), flag.host_view()
+        seen[0] = 0
+        spin.over(size)(x, flag, STEPS)
+        while waits and not seen[0]:
+            pass
+        return x
+
+    spin.over(0)(lw.zeros(1), flag, 0)
+    count_below.over(0)(lw.zeros(1), 0)
+    return start
+
+
+def scheduled():
+    return lw.Scheduler(lw.policies.Priority()).stream()
+
+
+@pytest.mark.parametrize("make", [lw.Stream, lw.default_stream, scheduled])
+def test_cancel_stops_the_kernel_drops_the_rest_and_leaves_the_stream_usable(start, make):
+    calls = []
+    with make() as stream:
+        before, queued, filled = lw.zeros(4), lw.zeros(4), lw.zeros(4)
+        count_below.over(4)(before, 4)
+        x = start()
+        count_below.over(4)(queued, 4)
+        stream.call(lambda: calls.append("dropped"))
+        filled.fill(0)
+        stream.cancel()
+        after = lw.zeros(4)
+        count_below.over(4)(after, 4)
+        stream.call(lambda: calls.append("later"))
+        assert before.numpy().sum() == after.numpy().sum() == 4
+        for array in (x, queued, filled):
+            with ThreadPoolExecutor(1) as other, pytest.raises(lw.CancelledError, match="cancel"):
+                other.submit(array.numpy).result()
+        with pytest.raises(lw.CancelledError):
+            stream.synchronize()
+        stream.synchronize()
+    assert (x[0], queued.numpy().sum(), calls) == (0, 0, ["later"])
+
+
+def test_cancel_touches_no_other_stream_but_through_its_data(start, hold):
+    own, other = lw.Stream(), lw.Stream()
+    with own:
+        x = start()
+    with other:
+        go_on, beside = hold(other), lw.zeros(4)
+        count_below.over(4)(beside, 4)
+        copy = x.copy()
+    own.cancel()
+    go_on()
+    assert beside.numpy().sum() == 4
+    with pytest.raises(lw.CancelledError):
+        copy.numpy()
+
+
+def test_cancel_does_nothing_to_work_that_has_ended(any_device):
+    x = lw.zeros(4)
+    with lw.Stream() as stream:
+        stream.cancel()
+        count_below.over(4)(x, 4)
+        count_below.over(4)(failed := lw.zeros(4), 3)
+        assert stream._impl._queue.wait()  # which the runtime doesn't hear of
+        stream.cancel()
+        assert x.numpy().sum() == 4
+        with pytest.raises(ValueError, match="past 3"):
+            failed.numpy()
+        stream.synchronize()
+
+
+def test_a_thread_that_waits_for_its_work_learns_of_a_cancel(start):
+    with lw.Stream() as stream:
+        start()
+        threading.Timer(0.05, stream.cancel).start()
+        with pytest.raises(lw.CancelledError):
+            stream.synchronize()
+
+
+def test_a_cancelled_launch_with_numpy_arguments_raises_and_spoils_nothing(start):
+    x = np.arange(4.0)
+    count_below.over(0)(x, 0)
+    with lw.Stream() as stream:
+        start()
+        threading.Timer(0.05, stream.cancel).start()
+        with pytest.raises(lw.CancelledError):
+            count_below.over(4)(x, 4)
+        stream.synchronize()
+    assert x.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("size", [4, 1 << 21])
+def test_a_cancelled_copy_to_the_host_raises(start, size):
+    source, destination = lw.ones(size), np.zeros(size)
+    source.numpy()
+    with lw.Stream() as stream:
+        start()
+        threading.Timer(0.05, stream.cancel).start()
+        try:
+            lw.copy(destination, source)
+        except lw.CancelledError:
+            assert set(np.unique(destination)) <= {0, 1}
+        else:
+            assert destination.all()
+        with suppress(lw.CancelledError):
+            stream.synchronize()
+
+
+def test_a_suspended_stream_drops_its_work(any_device):
+    x, stream = lw.zeros(4), scheduled()
+    stream.suspend()
+    count_below.over(4, stream)(x, 4)
+    stream.cancel()
+    with pytest.raises(lw.CancelledError):
+        x.numpy()
+    count_below.over(4, stream)(x, 4)
+    assert not stream.done
+    stream.resume()
+    assert x.numpy().sum() == 4
+
+
+def test_a_graph_is_cancelled_and_launches_again(start):
+    x = lw.zeros(4)
+    with lw.capture() as graph:
+        count_below.over(4)(x, 4)
+    with lw.Stream() as stream:
+        for done in (1, 2, 3):
+            graph.launch()
+            start()
+            graph.launch()
+            stream.cancel()
+            with pytest.raises(lw.CancelledError):
+                x.numpy()
+            assert x[0] == done
+
+
+def test_cancelled_work_shows_in_a_trace(start, hold, tmp_path):
+    with lw.trace(tmp_path / "trace.json"), lw.Stream() as stream:
+        start()
+        stream.call(int)
+        count_below.over(4)(x := lw.zeros(4), 4)
+        stream.cancel()
+        with pytest.raises(lw.CancelledError):
+            x.numpy()
+    assert "count_below" in json.dumps(json.loads((tmp_path / "trace.json").read_text()))
+
+
+def test_a_timeout_cancels_nothing(any_device, hold):
+    async def wait(stream):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(stream, 0.01)
+
+    with lw.Stream() as stream:
+        go_on = hold(stream)
+        count_below.over(4)(x := lw.zeros(4), 4)
+        with pytest.raises(TimeoutError):
+            stream.synchronize(timeout=0.01)
+        asyncio.run(wait(stream))
+        go_on()
+    assert x.numpy().sum() == 4
+
+
+@pytest.fixture
+def ctrl_c():
+    """Sends it once this thread is in a wait."""
+    main = threading.get_ident()
+
+    def send():
+        while True:
+            frames = traceback.walk_stack(sys._current_frames()[main])
+            if any(frame.f_code.co_name in ("_wait", "select") for frame, _ in frames):
+                time.sleep(0.05)
+                return signal.pthread_kill(main, signal.SIGINT)
+            time.sleep(0.01)
+
+    return threading.Thread(target=send, daemon=True).start
+
+
+async def wait_for(waiter):
+    await waiter
+
+
+WAITS = {
+    "read": lambda x: x.numpy(),
+    "thread": lambda x: lw.synchronize(),
+    "stream": lambda x: lw.current_stream().synchronize(),
+    "event": lambda x: lw.current_stream().record().synchronize(),
+    "device": lambda x: x.device.synchronize(),
+    "await": lambda x: asyncio.run(wait_for(lw.current_stream())),
+    "another stream": lambda x: (lw.copy(lw.empty(1), x, s := lw.Stream()), s.synchronize()),
+    "room": lambda x: [x.fill(0) for _ in range(10_000)],
+}
+
+
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
+def test_ctrl_c_cancels_the_work_that_it_waited_for(start, ctrl_c, wait):
+    x = start()
+    with pytest.raises(KeyboardInterrupt):
+        ctrl_c()
+        wait(x)
+    lw.synchronize()
+    with pytest.raises(lw.CancelledError, match="Ctrl-C"):
+        x.numpy()
+    assert x[0] == 0
+
+
+def test_ctrl_c_cancels_no_work_that_it_did_not_wait_for(start, ctrl_c, hold):
+    with lw.Stream() as other:
+        go_on = hold(other)
+        count_below.over(4)(beside := lw.zeros(4), 4)
+    x, later = start(), lw.zeros(4)
+    count_below.over(4)(later, 4)
+    with pytest.raises(KeyboardInterrupt):
+        ctrl_c()
+        x.numpy()
+    go_on()
+    assert beside.numpy().sum() == later.numpy().sum() == 4
+
+
+@lw.kernel
+def keep_writing(x, steps):
+    for _ in range(steps):
+        lw.atomic.add(x, lw.index(), 1)
+
+
+def test_after_ctrl_c_no_kernel_writes_a_numpy_array(any_device, ctrl_c):
+    x = np.zeros(1000, np.int64)
+    keep_writing.over(x.size)(x, 0)
+    with pytest.raises(KeyboardInterrupt):
+        ctrl_c()
+        keep_writing.over(x.size)(x, STEPS // 20)
+    x[:] = 0
+    any_device.synchronize()
+    assert not x.any()
+
+
+def test_ctrl_c_waits_for_a_work_item_that_is_in_a_host_function(ctrl_c):
+    returned = threading.Event()
+
+    @lw.host_function
+    def slow() -> int:
+        returned.wait(0.6)
+        returned.set()
+        return 1
+
+    @lw.kernel
+    def store(x):
+        x[0] = slow()
+
+    store.over(0, device="cpu")(x := np.zeros(1))
+    with pytest.raises(KeyboardInterrupt):
+        ctrl_c()
+        store.over(1, device="cpu")(x)
+    assert returned.is_set()
+
+
+def test_on_the_cpu_long_launches_starve_no_other_stream():
+    with lw.device("cpu"):
+        flag, streams = lw.zeros(1, np.int32), [lw.Stream(priority=k) for k in (0, 0, 1)]
+        for stream in streams:
+            spin.over(1 << 16, stream)(lw.zeros(1), lw.zeros_like(flag), STEPS)
+        x = lw.zeros(4)
+        for _ in range(20):
+            count_below.over(4)(x, 4)
+            lw.synchronize(timeout=30)
+        assert x[0] == 20 and not any(stream.done for stream in streams)
+        for stream in streams:
+            stream.cancel()
+
+
+def test_dropped_streams_give_their_memory_back(python, device):
+    run = python(
+        """
+        import os
+
+        def resident():
+            with open("/proc/self/statm") as statm:
+                return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+        def use(count):
+            streams = [lw.Stream() for _ in range(count)]
+            for stream in streams:
+                lw.copy(x, y, stream)
+                stream.synchronize()
+            return resident()
+
+        x, y = lw.zeros(4), lw.ones(4)
+        use(100)
+        lw.synchronize()
+        before, peak = resident(), use(1000)
+        lw.synchronize()
+        print(resident() - before < (peak - before) / 5, use(10) and x[0])
+        """,
+        LANEWISE_DEVICE=str(device),
+    )
+    assert (run.stdout, run.stderr) == ("True 1.0\n", "")
