@@ -6,8 +6,9 @@ import itertools
 import json
 import random
 import tempfile
+import time
 from collections import deque
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import numpy as np
 
@@ -31,12 +32,16 @@ class Common:
         self.counter = lw.zeros(512, np.int32)
         self.begun, self.queued = itertools.count(), itertools.count()
         """The increments of the counter. Ctrl-C may come before or after one is queued."""
+        self.is_spoilt = False
+        """Whether an increment may have been cancelled halfway, and a thread has accepted that."""
         self.pool = lw.Pool(limit=LIMIT)
         self.handed = deque(maxlen=8)
         self.streams = [lw.Stream(priority=priority) for priority in (0, 0, 1)]
         self.schedulers = [lw.Scheduler(lw.policies.Priority()), lw.Scheduler(lw.policies.Share())]
 
     def check(self):
+        if self.is_spoilt:
+            return
         counts = self.counter.numpy()
         same(counts, counts[0])
         assert next(self.queued) <= counts[0] <= next(self.begun), counts[0]
@@ -121,11 +126,16 @@ def launch_in_groups(chance):
 @action(10)
 def write_the_common_array(chance):
     common = chance.common
-    next(common.begun)
-    increment.over(common.counter.size, chance.stream())(common.counter, chance.steps())
-    next(common.queued)
-    counts = common.counter.copy().numpy()
-    same(counts, counts[0])
+    try:
+        next(common.begun)
+        increment.over(common.counter.size, chance.stream())(common.counter, chance.steps())
+        next(common.queued)
+        counts = common.counter.copy().numpy()
+    except (lw.CancelledError, KeyboardInterrupt):
+        common.is_spoilt = True
+        raise
+    if not common.is_spoilt:
+        same(counts, counts[0])
 
 
 @action(10)
@@ -133,10 +143,12 @@ def hand_to_another_thread(chance):
     values = chance.values()
     x = lw.asarray(values)
     increment.over(x.size, chance.stream())(x, chance.steps())
-    chance.common.handed.append((x, values + 1))
+    chance.common.handed.append((x, values + 1, chance))
     with suppress(IndexError):
         if chance.random() < 0.8:
-            same(*chance.common.handed.popleft())
+            x, values, giver = chance.common.handed.popleft()
+            if not (giver is chance and chance.common.interrupts):  # a wait may have had its cancel
+                same(x, values)
 
 
 @action(15)
@@ -204,7 +216,7 @@ def trace_everyone(chance):
 
 @action(8)
 def fail(chance):
-    values, tag, stream = chance.values(), next(_tags), chance.own_stream()
+    values, tag, stream = chance.values(), next(_tags), chance.stream()
     x, limit = lw.asarray(values), chance.randrange(values.size)
     kernels.fail_from.over(x.size, stream)(x, limit, tag)
     with raises(PlannedError, f"tag {tag}"):
@@ -212,6 +224,47 @@ def fail(chance):
     increment.over(x.size, stream)(x, 0)
     values[:limit] += 1
     same(x, values + 1)
+
+
+@action(4)
+def fail_in_tasks(chance):
+    """Tasks share their thread's stream, and some of their launches fail."""
+
+    async def serve(tag, limit, by_wait):
+        x, y = lw.zeros(8, np.int32), lw.zeros(8, np.int32)
+        kernels.fail_from.over(8)(x, limit, tag)
+        await asyncio.sleep(0)
+        with raises(PlannedError, f"tag {tag}") if limit < 8 else nullcontext():
+            lw.copy(y, x, chance.stream())
+            await lw.current_stream() if by_wait else y.numpy()
+        same(y, np.arange(8) < limit)
+
+    async def serve_all():
+        requests = [(next(_tags), chance.choice([3, 8]), chance.random() < 0.5) for _ in range(4)]
+        await asyncio.gather(*itertools.starmap(serve, requests))
+
+    if not chance.common.interrupts:  # which would leave failures that no task is there to get
+        _run(serve_all)
+
+
+@action(2)
+def cancel(chance):
+    values, stream = chance.values(), chance.own_stream()
+    with stream:
+        before, x, copy = (lw.asarray(values) for _ in range(3))
+        # Loading code and freeing memory may wait for a running kernel, so none comes between.
+        kernels.run_long.over(0)(x), increment.over(0)(x, 0), stream.synchronize()
+        try:
+            kernels.run_long.over(chance.choice([1, 64]))(x)
+            increment.over(x.size)(x, 0)
+            lw.copy(copy, x)
+            time.sleep(chance.choice([0, 1e-3]))
+        finally:
+            stream.cancel()
+    with raises(lw.CancelledError):
+        chance.choice([x.numpy, copy.numpy, stream.synchronize])()
+    increment.over(x.size, stream)(before, 0)
+    same(before, values + 1)
 
 
 @action(1)

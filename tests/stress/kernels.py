@@ -32,6 +32,13 @@ def fail_from(x, limit, tag):
 
 
 @lw.kernel
+def run_long(x):
+    """For about ten seconds, unless it is cancelled."""
+    if delay(lw.index(), 2_000_000_000):
+        x[0] = 1
+
+
+@lw.kernel
 def reverse_groups(x):
     kept, me = lw.shared(32, np.int32), lw.local_id()
     kept[me] = x[lw.global_id()]

@@ -11,6 +11,7 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Coroutine, Generator
+from contextlib import suppress
 
 import lanewise as lw
 from stress.actions import WEIGHTS, Chance, Common
@@ -40,7 +41,8 @@ class Round:
         for worker in workers:
             worker.join()
         self._finish()
-        common.check()
+        with suppress(*[lw.CancelledError] * self.interrupts):
+            common.check()
         del common, workers
         self._rest()
 
@@ -53,8 +55,14 @@ class Round:
                 self.counts[action.__name__] += 1
             except KeyboardInterrupt:
                 self.counts["interrupted"] += 1
-            except BaseException:
-                self.errors.append(traceback.format_exc())
+            except BaseException as error:
+                # Ctrl-C cancels work on streams that other threads share. It can also leave a
+                # failure, which comes to the same thread at a later wait.
+                if self.interrupts and isinstance(error, lw.CancelledError | PlannedError):
+                    self.counts["cancelled by Ctrl-C"] += 1
+                else:
+                    self.errors.append(traceback.format_exc())
+        self._finish()
 
     def _act(self, action, chance, interrupts):
         if not interrupts:
@@ -94,6 +102,8 @@ class Round:
                 try:
                     device.synchronize()
                     break
+                except lw.CancelledError:
+                    pass
                 except PlannedError:
                     if not self.interrupts:
                         raise

@@ -33,17 +33,16 @@ def spin(x, started, steps):
 @pytest.fixture
 def start(any_device):
     """Launches a long kernel on the current stream, and gives its output once it is running."""
-    flag = lw.zeros(1, np.int32, memory="host")
 
-    def start(size=1, waits=True):
-        x, seen = lw.zeros(1), flag.host_view()
-        seen[0] = 0
-        spin.over(size)(x, flag, STEPS)
-        while waits and not seen[0]:
+    def start():
+        x, flag = lw.zeros(1), lw.zeros(1, np.int32, memory="host")
+        seen = flag.host_view()
+        spin.over(1)(x, flag, STEPS)
+        while not seen[0]:
             pass
         return x
 
-    spin.over(0)(lw.zeros(1), flag, 0)
+    spin.over(0)(lw.zeros(1), lw.zeros(1, np.int32, memory="host"), 0)
     count_below.over(0)(lw.zeros(1), 0)
     return start
 
@@ -73,6 +72,9 @@ def test_cancel_stops_the_kernel_drops_the_rest_and_leaves_the_stream_usable(sta
         with pytest.raises(lw.CancelledError):
             stream.synchronize()
         stream.synchronize()
+        for array in (queued, filled):
+            with pytest.raises(lw.CancelledError):
+                array.numpy()
     assert (x[0], queued.numpy().sum(), calls) == (0, 0, ["later"])
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
-from collections.abc import Hashable, Sequence
 
 from lanewise import _native
 from lanewise.api.launch import variants

@@ -15,6 +15,7 @@ from lanewise.errors import Error
 from lanewise.runtime.base import callers, deadlines, process, scope
 from lanewise.runtime.base.callers import Caller
 from lanewise.runtime.base.deadlines import Deadline
+from lanewise.runtime.base.finalisers import WeakSet
 from lanewise.runtime.base.process import bookkeeping
 from lanewise.runtime.streams.launch_states import Table
 from lanewise.runtime.streams.reports import Cancel, cancelled
@@ -37,7 +38,9 @@ class CancellableStream(WaitableStream):
                 pending = self.pending()
                 up_to = max([up_to, *(c.number for c in pending if isinstance(c.owner, Table))])
                 failed = self._filled_reports([each for each in pending if each.number <= up_to])
-                self._cancels.append(Cancel(up_to, reason, informed, failed))
+                self._cancels.append(cancel := Cancel(up_to, reason, WeakSet(), failed))
+                if informed:
+                    cancel.informed.add(informed)
                 self._cancel(up_to)
             interceptor = scope.get().interceptor
             if not (interceptor and interceptor.holds_device):  # where a driver's call may block

@@ -67,7 +67,7 @@ class Cause:
     def repeats(self, others: Iterable[Cause]) -> list[Cause]:
         """Those that needn't be raised apart from this, as after a loop of launches."""
         alike = [each for each in others if self.site and each.site == self.site]
-        if len(alike) >= MOST_APART:
+        if len(alike) >= MOST_APART or self.site is CANCELLED:
             return alike
         return [
             each for each in alike if (each.values, each.outputs) == (self.values, self.outputs)
@@ -86,10 +86,10 @@ unseen: dict[Cause, None] = {}
 
 
 class Failure:
-    def __init__(self, cause: Cause, informed: Caller | None = None) -> None:
+    def __init__(self, cause: Cause, informed: WeakSet[Caller] | None = None) -> None:
         self.cause, self.serial, self.is_cancel = cause, cause.serial, cause.site is CANCELLED
         self._informed = informed
-        """Whoever has had a `KeyboardInterrupt` for a cancel, and so needs no wait to raise it."""
+        """Shared by all that one cancel stopped: those who know of it, so that no wait need say."""
         self.was_raised = False
         self._receivers: WeakSet[Caller] = WeakSet()
         if not self.is_cancel:
@@ -102,13 +102,14 @@ class Failure:
         """A failure from before a fork is the parent's alone."""
         return caller not in self._receivers and self.cause.process == os.getpid()
 
-    def has_interrupted(self, caller: Caller) -> bool:
-        informed = self._informed
-        return informed is not None and (informed is caller or informed.is_related(caller))
+    def is_known_to(self, caller: Caller) -> bool:
+        return any(each is caller or each.is_related(caller) for each in self._informed or ())
 
     def give_to(self, caller: Caller) -> None:
         self._receivers.add(caller)
         self.was_raised = True
+        if self._informed is not None:
+            self._informed.add(caller)
         unseen.pop(self.cause, None)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +16,7 @@ from lanewise._native import Kind, View
 from lanewise.errors import CancelledError, Error
 from lanewise.runtime.base import callers
 from lanewise.runtime.base.callers import Caller
+from lanewise.runtime.base.finalisers import WeakSet
 from lanewise.runtime.base.process import bookkeeping
 from lanewise.runtime.streams import taints
 from lanewise.runtime.streams.failures import CANCELLED, Cause, Failure, next_error
@@ -41,6 +42,10 @@ class Pending(NamedTuple):
     keep: object
     accesses: list[Any]
 
+    @property
+    def used(self) -> list[Access]:
+        return list(map(Access._make, self.accesses))
+
 
 class Due(NamedTuple):
     """A failure that a caller's wait for a command is to raise. With no caller, anybody's is."""
@@ -52,7 +57,7 @@ class Due(NamedTuple):
     """The command's external memory, whose taints last only as long as that does."""
 
     def is_for(self, caller: Caller) -> bool:
-        if self.failure.has_interrupted(caller):
+        if self.failure.is_known_to(caller):
             return False
         if self.caller is caller:
             return self.failure.is_new_to(caller)
@@ -61,9 +66,7 @@ class Due(NamedTuple):
     def is_open(self) -> bool:
         if self.caller is None:
             return not self.failure.was_raised
-        is_told = self.failure.has_interrupted(self.caller) or not self.failure.is_new_to(
-            self.caller
-        )
+        is_told = self.failure.is_known_to(self.caller) or not self.failure.is_new_to(self.caller)
         return not (is_told or self.caller.has_ended)
 
 
@@ -73,10 +76,10 @@ class Cancel:
 
     up_to: int
     reason: str
-    informed: Caller | None
+    informed: WeakSet[Caller]
     failed: set[tuple[States, int]]
     """The reports that were filled before. A later one may be a result of the cancel."""
-    failure: Failure | None = None
+    has_begun: bool = False
 
 
 class ReportingStream(_native.Stream):
@@ -157,10 +160,7 @@ class ReportingStream(_native.Stream):
             return error
 
         site, values = owner.identify(words)
-        outputs = [
-            (id(each.block), each.serial, each.begin, each.end) for each in used if each.write
-        ]
-        return Failure(Cause(self.device, explain, site, values, tuple(outputs), owner))
+        return Failure(Cause(self.device, explain, site, values, _outputs(used), owner))
 
     def _filled_reports(self, pending: Sequence[Pending]) -> set[tuple[States, int]]:
         places: set[tuple[States, int]] = {(self._ring, each.slot % SLOTS) for each in pending}
@@ -210,23 +210,22 @@ class ReportingStream(_native.Stream):
         found: dict[int, Failure] = {}
         for states, place, report in reports:
             if report.words[0] == STOPPED or (cancel and (states, place) not in cancel.failed):
-                if cancel and not cancel.failure:
-                    cancel.failure = Failure(
-                        Cause(
-                            self.device, partial(cancelled, self.device, cancel.reason), CANCELLED
-                        ),
-                        cancel.informed,
-                    )
+                if cancel:
+                    cancel.has_begun = True
             elif table and states is table:
-                found[place] = self._failure(
-                    table, report, table.owners[place], _accesses(table, place)
-                )
+                steps = _accesses(table, place)
+                found[place] = self._failure(table, report, table.owners[place], steps)
             else:
-                used = list(map(Access._make, command.accesses))
-                found[OWN] = self._failure(states, report, command.owner, used)
-        if cancel and cancel.failure:
-            found[CANCEL] = cancel.failure
+                found[OWN] = self._failure(states, report, command.owner, command.used)
+        if cancel and cancel.has_begun:
+            explain = partial(cancelled, self.device, cancel.reason)
+            cause = Cause(self.device, explain, CANCELLED, outputs=_outputs(command.used))
+            found[CANCEL] = Failure(cause, cancel.informed)
         return found
+
+
+def _outputs(accesses: Sequence[Access]) -> Hashable:
+    return tuple((id(x.block), x.serial, x.begin, x.end) for x in accesses if x.write)
 
 
 def cancelled(device: object, reason: str) -> CancelledError:
@@ -298,8 +297,7 @@ def _spread(found: dict[int, dict[int, Failure]]) -> None:
 def _steps(command: Pending, own: dict[int, Failure]) -> Iterator[Step]:
     whole = [own[key] for key in (OWN, CANCEL) if key in own]
     if not isinstance(table := command.owner, Table):
-        accesses = list(map(Access._make, command.accesses))
-        yield Step(accesses, command.kind != Kind.LAUNCH and not whole, whole)
+        yield Step(command.used, command.kind != Kind.LAUNCH and not whole, whole)
         return
     for place, each in enumerate(table.submissions):
         failures = [*whole, own[place]] if place in own else whole
