@@ -266,7 +266,6 @@ def test_a_graph_reads_it_at_each_launch(compiles):
     assert len(compiles) == FEW
 
 
-@pytest.mark.xfail(strict=True, reason="the end of a capture compares only the binaries")
 def test_it_still_may_not_change_inside_a_capture():
     read, change = by_closure()
     kernel, out = reader(read), lw.ones(1, np.float32)

@@ -29,7 +29,7 @@ MAX_PLANS = 1024
 MAX_VERSIONS = 64
 """The most for one signature, each for other values of the globals."""
 
-_empty_boxes = partial(_native.empty_boxes, boxes)  # type: ignore[attr-defined]
+_empty_boxes = partial(_native.empty_boxes, boxes)
 gc.callbacks.append(_empty_boxes)
 
 
@@ -42,7 +42,7 @@ class Entry:
         """The newest first. C++ tries them if the guards of a key's own plan fail."""
         self.history = History()
         self.watchers: list[object] = []
-        self._finaliser = Finaliser(_native.evict, kernel, self.versions)  # type: ignore[attr-defined]
+        self._finaliser = Finaliser(_native.evict, kernel, self.versions)
 
     def current(self) -> Bound | None:
         return next(filter(None, map(LaunchPlan.bound, self.versions.copy())), None)
@@ -73,7 +73,7 @@ class PlanCache:
     def add(self, entry: Entry, plan: LaunchPlan) -> None:
         useful = [old for old in entry.versions if not any(g.is_lost() for g in old.code.guards)]
         entry.versions[:] = [plan, *useful][:MAX_VERSIONS]
-        _native.evict(self._kernel, entry.versions)  # type: ignore[attr-defined]
+        _native.evict(self._kernel, entry.versions)
         self._trim()
 
     def add_key(
@@ -85,7 +85,7 @@ class PlanCache:
         signature: Signature,
     ) -> None:
         """Let C++ find the plan by a key, until an object whose address is in that is freed."""
-        evict = partial(_native.evict, self._kernel, key)  # type: ignore[attr-defined]
+        evict = partial(_native.evict, self._kernel, key)
         kept: list[object] = []
         for each in objects:
             if isinstance(each, type | str | np.dtype):  # these describe types, and are small
@@ -95,7 +95,7 @@ class PlanCache:
         kernel = self._kernel()
         assert kernel is not None
         guards = constant_guards(signature.arguments)
-        kernel._add_to_cache(key, kept, plan, entry.versions, guards)  # type: ignore[call-arg, arg-type]
+        kernel._add_to_cache(key, kept, plan, entry.versions, guards)
 
     def plans(self) -> list[LaunchPlan]:
         return [plan for entry in self._entries.copy().values() for plan in entry.versions]

@@ -12,6 +12,7 @@ from lanewise.api.launch import variants
 from lanewise.api.launch.arguments import register_scalar_class
 from lanewise.api.launch.geometry import exceeded_limit
 from lanewise.compiler.code import MAX_EXTENT, Code
+from lanewise.compiler.constant_keys import constant_key
 from lanewise.compiler.failures import VALUES_WORD
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.signature import Variant
@@ -78,8 +79,13 @@ class LaunchPlan(_native.LaunchPlan):
     def bound(self) -> Bound | None:
         """With the globals' present values, or `None` if it is out of date."""
         holds = _native.Guards.hold(self) or all(guard.holds() for guard in self.code.guards)
-        outputs = self.outputs() if holds else None  # type: ignore[attr-defined]
+        outputs = self.outputs() if holds else None
         return None if outputs is None else Bound(self, outputs)
+
+    def computes_as(self, other: LaunchPlan) -> bool:
+        """For a graph's plans: whether they have the same code and the same varying numbers."""
+        values = {constant_key(plan.code.prologue.values) for plan in (self, other)}
+        return self.code.binary == other.code.binary and len(values) == 1
 
     def explain(self, report: Sequence[int], count: int) -> BaseException:
         return self.code.sites.exception(report, count)

@@ -24,17 +24,17 @@ _found: ContextVar[Any] = ContextVar("lanewise.caller")
 class Caller:
     def __init__(self, subject: object, thread: Caller | None = None) -> None:
         self._subject: Callable[[], Any] = ref(subject)
-        self._thread = thread
+        self.thread = thread
         """A task's thread."""
 
     @property
     def has_ended(self) -> bool:
         subject = self._subject()
-        return subject is None or (self._thread is not None and subject.done())
+        return subject is None or (self.thread is not None and subject.done())
 
     def is_related(self, other: Caller) -> bool:
         """Whether one is a task of the other."""
-        return self._thread is other or other._thread is self
+        return self.thread is other or other.thread is self
 
 
 class _Life:

@@ -238,7 +238,7 @@ def _at_end_of_capture(step: Step, devctx: DeviceContext) -> Step:
     if not step.is_stale():
         return step
     renewed = step.renewed(devctx)
-    if renewed.plan.code.binary != step.plan.code.binary:
+    if not renewed.plan.computes_as(step.plan):
         message = (
             f"a global that {step.plan.name} reads was changed inside lw.capture(), after its "
             "launch, but a graph reads globals when it is launched. Pass that value as an argument"

@@ -39,8 +39,8 @@ class CancellableStream(WaitableStream):
                 up_to = max([up_to, *(c.number for c in pending if isinstance(c.owner, Table))])
                 failed = self._filled_reports([each for each in pending if each.number <= up_to])
                 self._cancels.append(cancel := Cancel(up_to, reason, WeakSet(), failed))
-                if informed:
-                    cancel.informed.add(informed)
+                for caller in filter(None, (informed, informed and informed.thread)):
+                    cancel.informed.add(caller)
                 self._cancel(up_to)
             interceptor = scope.get().interceptor
             if not (interceptor and interceptor.holds_device):  # where a driver's call may block

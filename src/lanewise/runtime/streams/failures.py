@@ -103,7 +103,7 @@ class Failure:
         return caller not in self._receivers and self.cause.process == os.getpid()
 
     def is_known_to(self, caller: Caller) -> bool:
-        return any(each is caller or each.is_related(caller) for each in self._informed or ())
+        return self._informed is not None and caller in self._informed
 
     def give_to(self, caller: Caller) -> None:
         self._receivers.add(caller)
