@@ -1,11 +1,13 @@
 """Kernels that between them use every operation that a target emits, with arguments for each."""
 
 import math
+from unittest.mock import patch
 
 import numpy as np
 from ml_dtypes import bfloat16
 
 import lanewise as lw
+from lanewise.compiler.passes.gpu import stopping
 
 RECORD = np.dtype([("tag", "u1"), ("value", "f8"), ("half", "f2")])
 TABLE = np.arange(16, dtype=np.int16)
@@ -42,6 +44,11 @@ def together(x, totals, small):
     lw.fence()
     lw.atomic.compare_exchange(small, a, 0, 1)
     lw.atomic.min(totals, 1, total)
+
+
+def without_polls():
+    """In this context, code for a GPU has only the kernel's own accesses."""
+    return patch.object(stopping, "make_stoppable", lambda kernel: None)
 
 
 def compile_all(target):

@@ -159,9 +159,9 @@ def test_the_user_may_vouch_for_the_updates():
 
 
 def atomics(launch, *arguments):
-    """Those on floats, as failures are counted in an integer."""
+    """Those on floats, as failures are counted in an integer, which a stop swaps from 0 to 1."""
     assembly = launch.compile(*arguments, target="sm_90").assembly
-    return re.findall(r"(?:atom|red)\S*\.(?:f32|cas\.b32)", assembly)
+    return re.findall(r"(?:atom|red)\S*\.(?:f32|cas\.b32(?!.*, 0, 1;))", assembly)
 
 
 ROW, GRID = np.zeros(4096, np.float32), np.zeros((64, 64), np.float32)

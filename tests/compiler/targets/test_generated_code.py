@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from compiler.kernels import without_polls
 
 X = np.zeros(64, np.float32)
 REPORTS = "fence.sc.sys"
@@ -70,6 +71,26 @@ def test_a_loop_with_bounds_from_memory_is_tested_once_and_counts_in_32_bits():
     assert any(body.count("load float") >= 4 and "phi i32" in body for body in loops)
 
 
+@pytest.mark.parametrize("step", [1, 3])
+def test_the_polls_for_a_cancel_stay_out_of_a_counted_loop(step):
+    def total(x, out):
+        result = 0.0
+        for k in range(0, len(x), step):
+            result += x[k]
+        out[0] = result
+
+    def innermost_loops():
+        code = lw.kernel(total).over(1).compile(X, X.copy(), target="sm_90").llvm
+        blocks = re.findall(r"^(\S+):.*\n((?:  .*\n)+)", code, re.MULTILINE)
+        loops = [body for label, body in blocks if re.search(rf"label %{re.escape(label)}\b", body)]
+        return "load atomic" in code, [body.count("\n") for body in loops]
+
+    with without_polls():
+        has_polls, sizes = innermost_loops()
+    assert sizes and not has_polls
+    assert innermost_loops() == (True, sizes)
+
+
 def test_a_private_array_with_constant_loops_is_in_registers():
     @lw.kernel
     def smooth(x):
@@ -84,7 +105,8 @@ def test_a_private_array_with_constant_loops_is_in_registers():
 
 
 def test_a_float_atomic_is_one_instruction():
-    assembly = lw.kernel(lambda x: lw.atomic.add(x, 0, 1)).compile(X, target="sm_90").assembly
+    with without_polls():
+        assembly = lw.kernel(lambda x: lw.atomic.add(x, 0, 1)).compile(X, target="sm_90").assembly
     assert re.search(r"(atom|red)\.\S*add\.f32", assembly) and ".cas" not in assembly
 
 

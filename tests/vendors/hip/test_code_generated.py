@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from compiler.kernels import compile_all
+from compiler.kernels import compile_all, without_polls
 from compiler.targets.test_services import calls, check_waiting_loop, prints
 from conformance.sources import define
 from conformance.test_helpers import LEVEL
@@ -67,7 +67,8 @@ def test_every_kind_of_operation_links_in_silence(chip, capfd):
 
 @each_chip
 def test_a_barrier_waits_for_earlier_writes_and_hides_no_later_ones(chip):
-    compiled = rotate.compile(X, target=chip)
+    with without_polls():
+        compiled = lw.kernel(rotate.__wrapped__, checks=False).compile(X, target=chip)
     assert re.search(
         r'fence syncscope\("workgroup"\) release\n.*llvm.amdgcn.s.barrier.*\n'
         r' *fence syncscope\("workgroup"\) acquire',
@@ -188,7 +189,8 @@ def test_only_unsafe_atomics_take_what_fails_in_the_host_s_memory(chip, is_unsaf
         lw.atomic.add(counts, lw.local_id(), 1)
         lw.atomic.max(counts, lw.local_id(), 1)
 
-    assembly = update.compile(X, X.astype(np.int32), target=chip).assembly
+    with without_polls():
+        assembly = update.compile(X, X.astype(np.int32), target=chip).assembly
     found = re.findall(r"global_atomic_(\w+?)(?:_[bu]32)? ", assembly)
     assert sorted(found) == sorted(["add_f32" if is_unsafe else "cmpswap", "add", "cmpswap"])
 

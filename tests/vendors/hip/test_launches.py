@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.compiler.code import Area
+from lanewise.compiler.code import HIDDEN, Area
 
 
 @lw.kernel(checks=False, atomic_updates=False)  # so that every grid gets the same code
@@ -69,8 +69,10 @@ def test_a_first_launch_and_a_cached_one_bring_the_code_the_grid_and_the_argumen
             ("POINTER", 1, 0): reads.ptr,
             ("POINTER", 2, 0): writes.ptr,
         }
-        assert named(compiled, launch) == expected
-        assert struct.unpack_from("<3I3H", launch.arguments, 24) == (*launch.groups, *launch.group)
+        words = named(compiled, launch)
+        hidden = [words.pop((source.name, 0, 0)) for source in HIDDEN]
+        assert words == expected and all(hidden)
+        assert struct.unpack_from("<3I3H", launch.arguments, 48) == (*launch.groups, *launch.group)
         assert (launch.shared_bytes, launch.private_bytes) == (0, 0)
 
 
@@ -172,16 +174,27 @@ def test_the_largest_grids_arrive_whole_and_larger_ones_are_refused(queued):
 def test_a_graph_repeats_its_launches_copies_and_fills_in_order(queued):
     x, y = lw.asarray(np.arange(6, dtype="f4")), lw.zeros(6, "f4")
     pinned, counts = lw.zeros(6, "f4", memory="host"), lw.zeros(1, "i8")
+    shape = 1, 1, 2**32 + 1
 
     def work():
         saxpy[2, 3](np.float32(4), x, y)
         lw.copy(y, x)
         y[4:] = 9
         lw.copy(pinned, y)
-        mark.over((1, 1, 2**32 + 1))(counts)
+        mark.over(shape)(counts)
+
+    def launches():
+        """With those arguments that are the same on any stream."""
+        found = queued()
+        codes = [saxpy.compile(np.float32(4), x, y), *[mark.over(shape).compile(counts)] * 2]
+        hidden = {(source.name, 0, 0) for source in HIDDEN}
+        return [
+            each._replace(queue=0, arguments={k: v for k, v in words.items() if k not in hidden})
+            for each, words in zip(found, map(named, codes, found), strict=True)
+        ]
 
     work()
-    direct = [launch._replace(queue=0, arguments=launch.arguments[:24]) for launch in queued()]
+    direct = launches()
     with lw.capture() as graph:
         work()
     assert queued() == [] and len(direct) == 3
@@ -189,9 +202,7 @@ def test_a_graph_repeats_its_launches_copies_and_fills_in_order(queued):
         x[0] = x[0] + 1
         graph.launch(stream)
         assert pinned.numpy().tolist() == [x[0], 1, 2, 3, 9, 9]
-        assert [
-            each._replace(queue=0, arguments=each.arguments[:24]) for each in queued()
-        ] == direct
+        assert launches() == direct
 
 
 def test_a_graph_that_is_gone_gives_its_memory_back(queued):

@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias, Union
 
 from lanewise.compiler.code import Coarsening, Parameter
+from lanewise.compiler.failures import STOP_SITE
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.ir.types import I64, Type
@@ -239,6 +240,8 @@ class Kernel:
     coarsened: Coarsened | None = None
     is_critical: bool = False
     """Whether it runs to its end even if the launch is cancelled."""
+    stop_flag: Variable | None = None
+    """If a `vote` on this variable is true, the group ends."""
 
     @property
     def body(self) -> Body:
@@ -325,6 +328,11 @@ def target_of(statement: Statement) -> Block | None:
     if statement.code is ops.CHECK:
         return statement.failure.block
     return statement.block if statement.code is ops.EXIT else None
+
+
+def is_stop(statement: Statement) -> bool:
+    """Whether it is a `check` at which a cancelled work-item goes inactive, until the next vote."""
+    return statement.code is ops.CHECK and statement.failure.site == STOP_SITE
 
 
 def jumps(statement: Statement) -> bool:

@@ -10,7 +10,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Statement, ops
 from lanewise.compiler.passes.analysis.counted_loops import most_trips
 
-BUDGET = 2**15
+BUDGET = 2**16
 """What a work-item may spend between two polls."""
 
 _ACCESS, _ATOMIC_ACCESS, _GLOBAL_UPDATE = 16, 64, 1024

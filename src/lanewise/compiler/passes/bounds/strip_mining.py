@@ -4,7 +4,7 @@
       i = get v                           end = the lesser of n and (get v) + 1024
       if not (lt i n): done               block strip: loop
       body; set v (add i 1)       ->        i = get v
-                                            if not (lt i end): (if i = end < n: exit strip); done
+                                            if not (lt i end): (if lt i n: exit strip); done
                                             body; set v (add i 1)
                                           between two strips
 
@@ -32,14 +32,18 @@ class Strip(NamedTuple):
     trips: Trips
 
 
-def strip_mine(loop: ir.Loop, power: int) -> Strip:
-    """Make `loop` one over strips of `2**power` iterations. Its body then ends with the strip."""
+def strip_mine(loop: ir.Loop, power: int, joins_test: bool = True) -> Strip:
+    """Make `loop` one over strips of `2**power` iterations. Its body then ends with the strip.
+
+    Without `joins_test` its own test stays as it is, so all work-items end a strip together.
+    """
     b, inner = Builder([]), ir.Loop(loop.bodies[0])
     strip, inner.is_cold = ir.Block([inner]), loop.is_cold
-    if counted := counting(loop):
+    if joins_test and (counted := counting(loop)):
         trips = _by_own_counter(b, loop, strip, counted, power)
     else:
-        trips = _by_new_counter(b, inner, strip, power)
+        test = first_test(loop) if joins_test else None
+        trips = _by_new_counter(b, inner.bodies[0], test, strip, power)
     loop.bodies, loop.indices = ([*b.body, strip],), None
     return Strip(strip, trips)
 
@@ -63,10 +67,10 @@ def _by_own_counter(
     first, stop, step = (_recomputed(b, body, value) for value in (counter, bound, step))
     step = b.cast(b.cast(step, ir.NUMBERS["u" if is_up else "i", step.type.bits]), type)
     stride = b.cast(step if is_up else b.unary(ops.NEG, step), unsigned)
-    greatest = type.bounds[1]
-    if is_up and isinstance(stride, ir.Const) and stride.value << power <= greatest:
-        span = stride.value << power
-        end = b.binary(ops.MIN, b.add(b.binary(ops.MIN, first, greatest - span), span), stop)
+    if isinstance(stride, ir.Const) and stride.value << power <= type.bounds[1]:
+        span, nearer = stride.value << power, ops.MIN if is_up else ops.MAX
+        span, limit = span if is_up else -span, type.bounds[is_up]
+        end = b.binary(nearer, b.add(b.binary(nearer, first, limit - span), span), stop)
     else:
         # In unsigned numbers, and with the shift on this side, nothing overflows.
         is_long = b.le(stride, b.shr(b.sub(distance(b, stop), 1), power))
@@ -77,14 +81,18 @@ def _by_own_counter(
     for op in reversed(path):
         old, new = op, head.op(op.code, op.type, *[new if arg is old else arg for arg in op.args])
     leaving = Builder([])
-    with leaving.when(leaving.and_(leaving.eq(counter, end), is_before(leaving, counter, stop))):
+    is_over = is_before(leaving, counter, stop)
+    if any(op.code in (ops.AND, ops.OR) for op in path):  # the test may fail for another reason
+        is_over = leaving.and_(is_over, leaving.eq(counter, end))
+    with leaving.when(is_over):
         leaving.exit(strip)
     _change(body, test, head, new, leaving)
     return trips
 
 
-def _by_new_counter(b: Builder, loop: ir.Loop, strip: ir.Block, power: int) -> Trips:
-    body, test = loop.bodies[0], first_test(loop)
+def _by_new_counter(
+    b: Builder, body: Body, test: ir.If | None, strip: ir.Block, power: int
+) -> Trips:
     counter, head, leaving = b.variable(ir.Const(ir.I32, 1 << power)), Builder([]), Builder([])
     body.insert(0, left := ir.Op(ops.GET, ir.I32, (), counter))
     with leaving.when(is_over := head.eq(left, 0)):

@@ -43,6 +43,7 @@ def split_at_barriers(kernel: ir.Kernel, sites: Sites, checks: bool) -> None:
                 regions.add(statement)
         regions.close()
         if barrier.code is ops.STOPPING_BARRIER:
+            kernel.stop_flag = barrier.variable
             regions.make_live_out(barrier.variable)
             with outer.when(_vote(outer, barrier.variable)):
                 outer.effect(ops.MARK_STOPPED)

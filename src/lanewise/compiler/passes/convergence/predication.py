@@ -194,7 +194,8 @@ class Predicator:
         self.regions.close()
         exits = self.uniformity.partial.intersection(ir.operations(body, ops.EXIT))
         returns = any(op.block is self.kernel.root for op in exits)
-        may_be_inactive = self.regions.may_be_inactive or any(ir.operations(body, ops.CHECK))
+        checks = ir.operations(body, ops.CHECK)
+        may_be_inactive = self.regions.may_be_inactive or not all(map(ir.is_stop, checks))
         with b.block() as over:
             iterations = b.variable(ir.Const(ir.U32, 0))
             with b.inside([]) as out:

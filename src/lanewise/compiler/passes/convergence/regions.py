@@ -39,7 +39,7 @@ class Regions:
         self.waiting: dict[ir.Block, Variable] = {}
         """For each convergent block, the mask of those that have left it and wait at its end."""
         self.may_be_inactive = False
-        """Whether a work-item may have become inactive in the regions so far."""
+        """Whether a work-item may have become inactive so far, other than by a cancel."""
         self.active = self.new_variable(TRUE)
 
     @property
@@ -130,7 +130,7 @@ class Regions:
         if not leaving:
             b.body.append(ir.Block(body))
             return
-        self.may_be_inactive = True
+        self.may_be_inactive |= not all(map(ir.is_stop, leaving))
         b.set(self.active, FALSE)
         # One block for each reconvergence point, nested, with the mask set as each is left.
         landing_pads: dict[ir.Block, ir.Block] = {self._root: ir.Block([])}

@@ -1,12 +1,11 @@
 """Makes the CPU's kernel leave its chunk soon after its launch is cancelled.
 
     loop                            loop
-      ...                     ->      ...
+      ...                     ->      loop, for a strip of its iterations: ...
                                       return_if_cancelled
 
-A poll is a load from the cache and a branch. Each iteration of a long loop has one, unless all
-lanes count alike, so that it can be strip-mined for nothing. The whole group ends with the chunk,
-so nothing waits at a barrier, and the queue marks the launch.
+A poll is a load from the cache and a branch, so an outer loop has one in each iteration. The whole
+group ends with the chunk, so nothing waits at a barrier, and the queue marks the launch.
 """
 
 from __future__ import annotations
@@ -49,8 +48,8 @@ def _insert_polls(unit: ir.Kernel, costs: Costs, *words: ir.Value) -> None:
             if any(ir.operations([statement], ops.BARRIER)):
                 statement.bodies[0].insert(0, poll())  # where it is in no work-item loop
                 return
-            if statement in uniform:
-                strip_mine(statement, costs.strip_power(statement))
+            if statement not in costs.outer:
+                strip_mine(statement, costs.strip_power(statement), statement in uniform)
             statement.bodies[0].append(poll())
         elif statement.code is ops.CALL and statement.callee in costs.long:
             statement.args += words
@@ -62,7 +61,7 @@ def _insert_polls(unit: ir.Kernel, costs: Costs, *words: ir.Value) -> None:
 
 
 def _uniformly_counted(unit: ir.Kernel, costs: Costs) -> set[ir.Loop]:
-    """The innermost long loops whose first test is of a counter, and the same in all lanes."""
+    """The long loops whose first test is of a counter, and the same in all lanes."""
 
     def step(value: Op | ir.Input, steps: list[Step]) -> Step:
         return 0 if value.code in (*LAUNCH_INPUTS, ops.GROUP_ID) else None
@@ -72,4 +71,4 @@ def _uniformly_counted(unit: ir.Kernel, costs: Costs) -> set[ir.Loop]:
     if not tests:
         return set()
     uniformity = Uniformity(unit, step)
-    return {loop for loop in tests.keys() - costs.outer if uniformity.step(*tests[loop].args) == 0}
+    return {loop for loop in tests if uniformity.step(*tests[loop].args) == 0}

@@ -94,6 +94,17 @@ class AmdgcnEmitter(simt.SimtEmitter[Chip]):
         # The flag is uniform. Once LLVM knows that, it uses a scalar branch.
         return self.op(ops.NE, self.call("llvm.amdgcn.readfirstlane.i32", U32, flag), 0)
 
+    def can_lend(self, value: ir.Value) -> bool:
+        return value.code is ops.DYNAMIC_SHARED or super().can_lend(value)
+
+    def vote_to_stop(self, condition: Operand) -> Operand:
+        """If the dynamic shared memory is empty, the hardware drops the store and reads 0.
+
+        Then each subgroup stops by its own lanes, and barriers don't wait for one that has ended.
+        """
+        stops = self.op(ops.OR, super().vote_to_stop(condition), condition)
+        return self.op(ops.NE, self.collective(ops.BALLOT, stops), 0)
+
     def _prepare_votes(self) -> tuple[Operand, Operand]:
         flags = self.shared(ir.Allocation(self.kernel.shared_bytes, _VOTE_BYTES))
         self.extra_shared_bytes = _VOTE_BYTES

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from lanewise._contract import STATE_REPORT
@@ -74,6 +75,36 @@ class SimtEmitter(StoppingWriter, ABC, Generic[Chip]):
         """A store that the host must see once a system-scope fence has followed it."""
         self.store(value, pointer)
 
+    def vote_to_stop(self, condition: Operand) -> Operand:
+        """A vote that may ruin the shared memory if it is true, so it can borrow a byte of that.
+
+        With no instruction for votes, one would else take shared memory of its own. Beside an array
+        whose size is a power of 2, that could halve the groups that run at once.
+        """
+        used = (arg for statement in ir.walk(self.kernel.body) for arg in statement.args)
+        if not (array := next(filter(self.can_lend, used), None)):
+            return self.collective(ops.VOTE, condition)
+        byte = self.value(array)
+
+        def read_between_barriers() -> Operand:
+            self.collective(ops.BARRIER)
+            found = self.emit(ir.U8, 0, f"load volatile i8, {byte}, align 1")
+            self.collective(ops.BARRIER)
+            return found
+
+        before = read_between_barriers()
+        with self.if_then(condition, likely=False):
+            self.store(self.op(ops.ADD, before, 1), byte)
+        return self.op(ops.NE, read_between_barriers(), before)
+
+    def can_lend(self, value: ir.Value) -> bool:
+        """Whether it is a shared array whose first byte `vote_to_stop` may use."""
+        return value.code is ops.SHARED and value.allocation.size > 0
+
+    @cached_property
+    def _has_collectives(self) -> bool:
+        return any(ir.operations(self.kernel.body, *ops.COLLECTIVES))
+
     def shared(self, allocation: ir.Allocation) -> Operand:
         name = f"@shared.{allocation.offset}"
         array = f"addrspace(3) global [{allocation.size} x i8] undef, align 16"
@@ -84,16 +115,14 @@ class SimtEmitter(StoppingWriter, ABC, Generic[Chip]):
         done = self.label()
         coarsened = self.kernel.coarsened
         for axis in range(1 if coarsened else 0, min(self.kernel.rank or 0, 3)):
-            stop = self.parameter(Parameter(Source.STOP, axis=axis))
+            stop = self._in_range_of(axis, self.parameter(Parameter(Source.STOP, axis=axis)))
             self.jump_unless(self.op(ops.LT, self.index(axis), stop), done)
         if coarsened:
             self._run_coarsened(coarsened, done)
         else:
             self.statement(self.kernel.root)
         self.start(done)
-        if self.may_stop:
-            self.mark_if_stopped(self.parameter(Parameter(Source.STATE)))
-        self.terminate("ret void")
+        self.end_kernel(lambda: self.parameter(Parameter(Source.STATE)))
 
     def _run_coarsened(self, coarsened: ir.Coarsened, done: str) -> None:
         """Run the coarsened body where it applies, and else loop over the thread's indices."""
@@ -154,7 +183,13 @@ class SimtEmitter(StoppingWriter, ABC, Generic[Chip]):
         global_id = self._global_id(axis)
         if self.kernel.rank is None:
             return global_id
-        return self.op(ops.ADD, global_id, self.parameter(Parameter(Source.START, axis=axis)))
+        start = self.parameter(Parameter(Source.START, axis=axis))
+        return self._in_range_of(axis, self.op(ops.ADD, global_id, start))
+
+    def _in_range_of(self, axis: int, index: Operand) -> Operand:
+        """Where an axis is assumed to be small, let LLVM compute its indices in 32 bits."""
+        is_small = (ops.INDEX, axis) in self.kernel.assumed_ranges
+        return self.cast(self.cast(index, ir.U32), I64) if is_small else index
 
     def value(self, value: ir.Value) -> Operand:
         if isinstance(value, ir.Const):
@@ -287,8 +322,8 @@ class SimtEmitter(StoppingWriter, ABC, Generic[Chip]):
             case ops.HOLD:
                 self.hold(*args)
             case ops.MARK_STOPPED:
-                self.note_stop()
-            case ops.CHECK if op.failure.site == failures.STOP_SITE:
+                self.note_stop(ends_now=not self._has_collectives)
+            case ops.CHECK if ir.is_stop(op):
                 self.jump_unless(args[0], self._ends[op.failure.block])
             case ops.CHECK:
                 self._check(op.failure, args[0], args[1:])
@@ -300,7 +335,10 @@ class SimtEmitter(StoppingWriter, ABC, Generic[Chip]):
             case ops.RETURN:
                 self.return_struct(args)
             case ops.VOTE:
-                return self.collective(ops.VOTE, self.load(ir.BOOL, self._slot(op.variable)))
+                flag = self.load(ir.BOOL, self._slot(op.variable))
+                if op.variable is self.kernel.stop_flag:
+                    return self.vote_to_stop(flag)
+                return self.collective(ops.VOTE, flag)
             case opcode if opcode.is_convergent:
                 return self.collective(opcode, *args)
             case _:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from lanewise._contract import CANCEL_HOST, CANCEL_LOCK, CANCELLED_UP_TO, STATE_REPORT, STOPPED
 from lanewise.compiler import ir
 from lanewise.compiler.ir import I64, ops
@@ -13,7 +15,10 @@ class StoppingWriter(InstructionWriter):
     global_scope: str
     shared_scope: str
     """The synchronisation scopes of atomics in global and in shared memory."""
+    _marking = ""
+    """The label of the code that marks the launch as stopped."""
     _has_stopped: Operand | None = None
+    _cached_up_to: Operand | None = None
 
     def load_cached(self, word: Operand) -> Operand:
         """Read a word that all threads read, from the nearest cache. It may be out of date."""
@@ -25,14 +30,18 @@ class StoppingWriter(InstructionWriter):
     def raise_to(self, word: Operand, value: Operand) -> None:
         self.atomic(ops.MAX, I64, word, [value], self.global_scope)
 
-    def end_thread(self) -> None:
-        """End the thread in another way than the kernel's return, if the target has one.
+    def end_stopped_thread(self) -> None:
+        """A target that can should end it in another way than by a return.
 
-        LLVM merges the like stores on a kernel's ways out only if all ways to its return have one.
+        LLVM merges the like stores on a kernel's ways out only if all ways to a return have one.
         """
+        self.terminate("ret void")
 
     def is_cancelled(self, words: Operand, number: Operand) -> Operand:
-        return self.op(ops.LE, number, self.load_cached(self.offset(words, 8 * CANCELLED_UP_TO)))
+        if not self._cached_up_to:
+            with self.in_prologue():  # once for all of a thread's indices, and as early as can be
+                self._cached_up_to = self.load_cached(self.offset(words, 8 * CANCELLED_UP_TO))
+        return self.op(ops.LE, number, self._cached_up_to)
 
     def poll(self, words: Operand, number: Operand, may_ask_host: Operand) -> Operand:
         """Read past the caches. The host's copy to the device may be held up behind this kernel.
@@ -46,13 +55,18 @@ class StoppingWriter(InstructionWriter):
         for attempt, values in (ops.LOAD, []), (ops.EXCHANGE, [one]):
             is_held = self.atomic(attempt, ir.U32, lock, values, self.global_scope)
             self.jump_unless(self.op(ops.EQ, is_held, 0), done)
-        self.ask_host(words, number)
+        self._from_host(words, number)
         self.atomic(ops.STORE, ir.U32, lock, [zero], self.global_scope)
         self.start(done)
         up_to = self.load_fresh(self.offset(words, 8 * CANCELLED_UP_TO))
         return self._pass_on(words, number, up_to)
 
     def ask_host(self, words: Operand, number: Operand) -> Operand:
+        """The host's own answer, unless the device has it already."""
+        is_known = self.op(ops.LE, number, self.load_fresh(self.offset(words, 8 * CANCELLED_UP_TO)))
+        return self.if_else(is_known, lambda: TRUE, lambda: self._from_host(words, number))
+
+    def _from_host(self, words: Operand, number: Operand) -> Operand:
         address = self.load(ir.GLOBAL, self.offset(words, 8 * CANCEL_HOST))
         return self._pass_on(words, number, self.atomic(ops.LOAD, I64, address, []))
 
@@ -72,27 +86,34 @@ class StoppingWriter(InstructionWriter):
                 if value.type.kind in "iuf":
                     self.append(f"store volatile {value}, {words}, align {value.type.size}")
 
-    def note_stop(self) -> None:
+    def note_stop(self, ends_now: bool) -> None:
+        """A thread that others may wait for goes on, inactive, and marks the launch as it ends."""
+        self._marking = self._marking or self.label()
+        if ends_now:
+            self.jump(self._marking)
+            return
         if not self._has_stopped:
             self._has_stopped = self.alloca("i1")
             with self.in_prologue():
                 self.store(FALSE, self._has_stopped)
         self.store(TRUE, self._has_stopped)
 
-    @property
-    def may_stop(self) -> bool:
-        return self._has_stopped is not None
-
-    def mark_if_stopped(self, state: Operand) -> None:
-        """As the thread ends, tell the host that the launch didn't finish."""
-        assert self._has_stopped
-        done, finished, one = self.label(), self.label(), self.constant(I64, 1)
-        self.jump_unless(self.load(ir.BOOL, self._has_stopped), finished, likely=False)
+    def end_kernel(self, state_of: Callable[[], Operand]) -> None:
+        """Return. The first thread to stop tells the host that the launch didn't finish."""
+        if self._has_stopped:
+            goes_on = self.op(ops.XOR, self.load(ir.BOOL, self._has_stopped), TRUE)
+            self.jump_unless(goes_on, self._marking, likely=True)
+        self.terminate("ret void")
+        if not self._marking:
+            return
+        self.start(self._marking)
+        state, done = state_of(), self.label()
         self.jump_unless(self.op(ops.EQ, self.load_cached(state), 0), done)
-        earlier = self.atomic(ops.ADD, I64, state, [one], self.global_scope)
+        # On the count's low half, as any device can. An addition would be several times the code.
+        change = [self.constant(ir.U32, count) for count in (0, 1)]
+        earlier = self.atomic(ops.COMPARE_EXCHANGE, ir.U32, state, change, self.global_scope)
         self.jump_unless(self.op(ops.EQ, earlier, 0), done)
         report = self.load(ir.GLOBAL, self.offset(state, 8 * STATE_REPORT))
         self.atomic(ops.STORE, I64, report, [self.constant(I64, STOPPED)])
         self.start(done)
-        self.end_thread()
-        self.start(finished)
+        self.end_stopped_thread()

@@ -37,7 +37,10 @@ class NvptxEmitter(SimtEmitter[int]):
             delay = self.op(ops.MUL, self.op(ops.MUL, count, count), fraction)
             self.call("llvm.nvvm.nanosleep", ir.VOID, self.op(ops.SHR, delay, 10))
 
-    def end_thread(self) -> None:
+    def can_lend(self, value: ir.Value) -> bool:
+        return False  # a barrier can vote
+
+    def end_stopped_thread(self) -> None:
         self.call("llvm.nvvm.exit", ir.VOID)
         self.terminate("unreachable")
 

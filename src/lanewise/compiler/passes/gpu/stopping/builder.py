@@ -29,6 +29,8 @@ class StopBuilder(Builder):
         self.collectives = {op.code for op in ir.operations(unit.body, *ops.COLLECTIVES)}
         self.prologue: Body = []
         """Declares the variables. It goes ahead of the unit's body."""
+        self.work = ir.Block([])
+        """In a function, all but its one `return`: LLVM's SPIR-V back end aborts on several."""
         self._fuel_given: Value = constant(I32, BUDGET * _TURNS)
         if isinstance(unit, ir.Function):
             self.words = unit.argument(ir.GLOBAL), unit.argument(ir.I64)
@@ -46,7 +48,7 @@ class StopBuilder(Builder):
 
     @cached_property
     def stopped(self) -> Variable:
-        """Whether this work-item has seen the cancel, for the votes."""
+        """Whether this work-item has seen the cancel, for the votes or for its caller."""
         with self.inside(self.prologue):
             return self.variable(FALSE)
 
@@ -73,8 +75,8 @@ class StopBuilder(Builder):
         unit = self.unit
         with self.when(is_cancelled):
             if isinstance(unit, ir.Function):
-                nothing = [ir.Const(type, 0) for type in unit.results[:-1]]
-                self.effect(ops.RETURN, *nothing, TRUE)
+                self.set(self.stopped, TRUE)
+                self.exit(self.work)
                 return
             if held:
                 self.effect(ops.HOLD, *self.words, *held)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Body, Op, Statement, ops
-from lanewise.compiler.ir.builder import FALSE, Builder, rewrite
+from lanewise.compiler.ir.builder import Builder, rewrite
 from lanewise.compiler.passes.analysis.costs import Costs
 from lanewise.compiler.passes.analysis.counted_loops import counting
 from lanewise.compiler.passes.bounds.strip_mining import Strip, strip_mine
@@ -19,9 +19,22 @@ def insert_polls(b: StopBuilder, costs: Costs) -> None:
     unit = b.unit
     _body(b, costs, unit.body, is_repeated=isinstance(unit, ir.Function))
     if isinstance(unit, ir.Function):
-        with b.inside([]) as start:
-            b.pay(costs.long[unit])
-        unit.body[:0] = b.prologue + start
+        _function(b, unit, costs.long[unit])
+
+
+def _function(b: StopBuilder, function: ir.Function, cost: int) -> None:
+    body = function.body
+    returned = body.pop().args if body[-1].code is ops.RETURN else ()  # or it never returns
+    with b.inside(b.prologue):
+        results = [b.variable(ir.Const(type, 0)) for type in function.results[:-2]]
+    with b.inside(b.work.bodies[0]):
+        b.pay(cost)
+        b.body += body
+        for variable, value in zip(results, returned, strict=False):
+            b.set(variable, value)
+    with b.inside([b.work]) as whole:
+        b.effect(ops.RETURN, *map(b.get, (*results, b.fuel, b.stopped)))
+    function.body[:] = b.prologue + whole
 
 
 def _body(b: StopBuilder, costs: Costs, body: Body, is_repeated: bool) -> None:
@@ -33,8 +46,6 @@ def _body(b: StopBuilder, costs: Costs, body: Body, is_repeated: bool) -> None:
                 b.stop_if(b.op(ops.ASK_HOST, ir.BOOL, *b.words))
             elif statement.code is ops.CALL and statement.callee in costs.long:
                 _call(b, statement)
-            elif statement.code is ops.RETURN:
-                b.effect(ops.RETURN, *statement.args, b.get(b.fuel), FALSE)
             else:
                 if isinstance(statement, ir.Loop) and statement in costs.long:
                     _loop(b, costs, statement, is_repeated)

@@ -8,8 +8,7 @@ group, and a vote that stops the subgroup goes before the next subgroup operatio
 from __future__ import annotations
 
 from lanewise.compiler import ir
-from lanewise.compiler.failures import STOP_SITE
-from lanewise.compiler.ir import Body, Statement, ops
+from lanewise.compiler.ir import Body, ops
 from lanewise.compiler.passes.gpu.stopping.builder import StopBuilder
 
 _NOBODY, _GROUP, _SUBGROUP = range(3)
@@ -33,14 +32,10 @@ def _body(b: StopBuilder, body: Body, unaware: int) -> None:
             elif unaware == _SUBGROUP and not codes.isdisjoint(ops.SUBGROUP):
                 b.vote_in_subgroup()
                 unaware = _GROUP if ops.BARRIER in b.collectives else _NOBODY
-            if any(map(_stops_alone, inside)):
+            if any(map(ir.is_stop, inside)):
                 if not codes.isdisjoint(ops.COLLECTIVES):
                     for inner in statement.bodies:
                         _body(b, inner, _SUBGROUP if statement.code is ops.LOOP else unaware)
                 unaware = _SUBGROUP
             out.append(statement)
     body[:] = out
-
-
-def _stops_alone(statement: Statement) -> bool:
-    return statement.code is ops.CHECK and statement.failure.site == STOP_SITE
