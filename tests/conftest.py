@@ -95,9 +95,11 @@ def hold():
     """Stops a stream, and gives the function that lets it go on."""
     gates = []
 
-    def hold(stream):
+    def hold(stream, until_held=False):
         gates.append(gate := threading.Event())
-        stream.call(lambda: gate.wait(30) or 1 / 0)
+        is_held = threading.Event()
+        stream.call(lambda: is_held.set() or gate.wait(30) or 1 / 0)
+        assert not until_held or is_held.wait(30)
         return gate.set
 
     yield hold

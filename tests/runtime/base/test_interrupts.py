@@ -27,25 +27,29 @@ def ctrl_c():
     signal.raise_signal(signal.SIGINT)
 
 
-def test_ctrl_c_as_a_failure_is_taken_leaves_nothing_for_the_next(any_device):
+def test_ctrl_c_as_a_failure_is_explained_does_not_lose_it(any_device):
     x = lw.zeros(4, np.int32)
     count_below.over(4)(x, 1)
-    with pytest.raises(KeyboardInterrupt), before("States.counts", ctrl_c):
+    with pytest.raises(KeyboardInterrupt), before("States.settle", ctrl_c):
         lw.synchronize()
+    with pytest.raises(ValueError, match=r"past 1 .*3 in all"):
+        x.numpy()
     count_below.over(4)(x, 2)
     with pytest.raises(ValueError, match="past 2") as caught:
         lw.synchronize()
     assert not hasattr(caught.value, "__notes__")
 
 
-def test_streams_whose_failures_ctrl_c_took_are_used_again(any_device):
+def test_streams_whose_failures_ctrl_c_met_are_used_again(any_device):
     with lw.Context([lw.device()]):
         x, streams = lw.zeros(4, np.int32), [lw.Stream() for _ in range(8)]
         handles = {stream._impl.handle for stream in streams}
         for stream in streams:
             count_below.over(4, stream)(x, 1)
-            with pytest.raises(KeyboardInterrupt), before("States.counts", ctrl_c):
+            with pytest.raises(KeyboardInterrupt), before("States.settle", ctrl_c):
                 stream.synchronize()
+            with pytest.raises(ValueError, match="past 1"):
+                x.numpy()
         del stream, streams
         gc.collect()
         assert {lw.Stream()._impl.handle for _ in range(100)} <= handles
@@ -433,7 +437,7 @@ def test_a_handler_s_error_in_a_context_s_last_wait_frees_nothing(device, handle
     handle(signal.SIGUSR1, time_out)
     if not is_dropped:
         kept.clear()
-    alarm = before("SyncPoint.wait", lambda: signal.raise_signal(signal.SIGUSR1))
+    alarm = before("SyncPoint._try_wait", lambda: signal.raise_signal(signal.SIGUSR1))
     with pytest.raises(TimeoutError, match="the alarm"), alarm:
         context.__exit__(None)
         kept.clear()
@@ -447,7 +451,7 @@ def test_a_handler_s_error_in_a_context_s_last_wait_frees_nothing(device, handle
 def test_a_launch_that_waits_under_its_buffer_s_lock_answers_ctrl_c(device, hold):
     buffer, x = lw.Buffer(np.arange(8)), np.zeros(4, np.int64)
     gather.over(4)(x, buffer, 1, 0)
-    go_on = hold(lw.current_stream())
+    go_on = hold(lw.current_stream(), until_held=True)
     with pytest.raises(KeyboardInterrupt), before("WaitableStream.wait_for", ctrl_c):
         gather.over(4)(np.zeros(4, np.int64), buffer, 1, 0)
     assert not lw.current_stream().done
