@@ -53,16 +53,15 @@ class Round:
             try:  # Ctrl-C may leave a `with` block half entered
                 contextvars.copy_context().run(self._act, action, chance, interrupts)
                 self.counts[action.__name__] += 1
+                continue
             except KeyboardInterrupt:
                 self.counts["interrupted"] += 1
             except BaseException as error:
-                # Ctrl-C cancels work on streams that other threads share. It can also leave a
-                # failure, which comes to the same thread at a later wait.
-                if self.interrupts and isinstance(error, lw.CancelledError | PlannedError):
+                if self.interrupts and isinstance(error, lw.CancelledError):  # on a shared stream
                     self.counts["cancelled by Ctrl-C"] += 1
                 else:
                     self.errors.append(traceback.format_exc())
-        self._finish()
+            self._finish()
 
     def _act(self, action, chance, interrupts):
         if not interrupts:
