@@ -26,7 +26,7 @@ def quietly():
         yield
 
 
-def check_kernel(function, shape, *arguments, rtol=0):
+def check_kernel(function, shape, *arguments, rtol=0, atol=0, **options):
     """Launch `function` over `shape`. Every array among the arguments must end as in Python."""
     before, expected = copy.deepcopy(arguments), copy.deepcopy(arguments)
     for at in np.ndindex(shape):
@@ -36,9 +36,9 @@ def check_kernel(function, shape, *arguments, rtol=0):
     changes = zip(arrays_in(before), arrays_in(expected), strict=True)
     assert any(old.tobytes() != new.tobytes() for old, new in changes), "the kernel does nothing"
 
-    lw.kernel(function).over(shape)(*arguments)
+    lw.kernel(function, **options).over(shape)(*arguments)
     for actual, wanted in zip(arrays_in(arguments), arrays_in(expected), strict=True):
-        assert_same(actual, wanted, rtol)
+        assert_same(actual, wanted, rtol, atol)
 
 
 def arrays_in(value):
@@ -51,13 +51,14 @@ def arrays_in(value):
         yield from arrays_in(tuple(vars(value).values()))
 
 
-def assert_same(actual, expected, rtol=0):
+def assert_same(actual, expected, rtol=0, atol=0):
     if actual.dtype.names:
         for field in actual.dtype.names:
-            assert_same(actual[field], expected[field], rtol)
+            assert_same(actual[field], expected[field], rtol, atol)
     elif letter(actual.dtype.type) in "fc":
         wide = np.complex128 if actual.dtype.kind == "c" else np.float64
-        np.testing.assert_allclose(actual.astype(wide), np.asarray(expected).astype(wide), rtol)
+        expected = np.asarray(expected).astype(wide)
+        np.testing.assert_allclose(actual.astype(wide), expected, rtol, atol)
     else:
         np.testing.assert_array_equal(actual, expected)
 

@@ -8,7 +8,11 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NoReturn, TypedDict, Unpack, overload
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from lanewise._native import Launch
+from lanewise.api.base import dtypes
 from lanewise.api.launch import compiling, variants
 from lanewise.api.launch.compiling import pipeline
 from lanewise.api.launch.geometry import full_occupancy
@@ -193,6 +197,7 @@ class _Options(TypedDict, total=False):
     wraparound: bool
     fuse: bool | None
     fast_math: bool
+    floats: DTypeLike | None
     atomic_updates: bool
     unsafe_fp_atomics: bool
     name: str | None
@@ -210,6 +215,7 @@ def kernel(
     wraparound: bool = True,
     fuse: bool | None = None,
     fast_math: bool = False,
+    floats: DTypeLike | None = None,
     atomic_updates: bool = True,
     unsafe_fp_atomics: bool = False,
     name: str | None = None,
@@ -219,9 +225,10 @@ def kernel(
     `checks=False` drops the checks of indices, divisors, conversions and overflow.
     `wraparound=False` makes a negative index a bad one. `fuse=True` lets any multiply fuse with an
     add, and `fuse=False` none; by default only those in sums of products may. `fast_math` lets
-    float arithmetic be fused, reordered and approximated. `atomic_updates=False` promises that no
-    two work-items update the same element with `a[k] += v`. `unsafe_fp_atomics` allows float
-    atomics that a device can only do inexactly. `name` is what errors call the kernel.
+    float arithmetic be fused, reordered and approximated. `floats=np.float32` gives 32 bits to
+    Python's floats, and to the default dtype of arrays made in the kernel. `atomic_updates=False`
+    promises that no two work-items update the same element with `a[k] += v`. `unsafe_fp_atomics`
+    allows float atomics that a device can only do inexactly. `name` is what errors call the kernel.
     """
     if name is not None and not isinstance(name, str):
         raise error_of(Error, TypeError, f"a kernel's name is a str, not {name!r}")
@@ -233,6 +240,7 @@ def kernel(
         wraparound=bool(wraparound),
         fuse=None if fuse is None else bool(fuse),
         fast_math=bool(fast_math),
+        floats=None if floats is None else _float_type(floats),
         atomic_updates=bool(atomic_updates),
         unsafe_fp_atomics=bool(unsafe_fp_atomics),
     )
@@ -251,6 +259,14 @@ def kernel(
         return Kernel(function, options(name or function.__name__))
 
     return decorate if function is None else decorate(function)
+
+
+def _float_type(floats: DTypeLike) -> type[np.float32 | np.float64]:
+    with dtypes.converting("`floats` is np.float32 or np.float64"):
+        kind = np.dtype(floats).type
+    if kind is not np.float32 and kind is not np.float64:
+        raise error_of(Error, ValueError, f"`floats` is np.float32 or np.float64, not {floats!r}")
+    return kind
 
 
 def _unsized(name: str) -> LaunchError:

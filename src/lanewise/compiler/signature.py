@@ -106,6 +106,8 @@ class Options:
     fuse: bool | None = None
     """By default, only the multiplies in sums of products fuse with their adds."""
     atomic_updates: bool = True
+    floats: type[np.float32 | np.float64] | None = None
+    """The precision of Python's floats. `None` is float64 too, with a warning where it is slow."""
     rules: object = None
     """The front end's `Rules`, for a dialect. `@kernel` has no such argument."""
 

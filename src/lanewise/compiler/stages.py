@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from lanewise.compiler import ir, kernel_warnings
 from lanewise.compiler.building import Translation
 from lanewise.compiler.ir import ops
@@ -160,7 +162,8 @@ def for_gpu(
 
 
 def _find_warnings(job: Compilation) -> None:
-    job.warnings += kernel_warnings.float64_in_loops(job.kernel, job.signature)
+    if job.options.floats is not np.float64:
+        job.warnings += kernel_warnings.slow_float64(job.kernel, job.signature)
 
 
 def _assume_no_alias(job: Compilation) -> None:

@@ -242,6 +242,8 @@ class Kernel:
     """Whether it runs to its end even if the launch is cancelled."""
     stop_flag: Variable | None = None
     """If a `vote` on this variable is true, the group ends."""
+    asks_for_float64: bool = False
+    """Whether its source has a cast to float64, so that its cost is no surprise."""
 
     @property
     def body(self) -> Body:

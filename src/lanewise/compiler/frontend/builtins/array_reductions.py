@@ -18,7 +18,7 @@ from lanewise.compiler.frontend.core.varying import is_static, pinned
 from lanewise.compiler.frontend.flow.joins import Variables
 from lanewise.compiler.frontend.operations import arithmetic, iteration, operators
 from lanewise.compiler.frontend.operations.iteration import Consume, Generator
-from lanewise.compiler.frontend.scalars import operands
+from lanewise.compiler.frontend.scalars import operands, precision
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, literal
 from lanewise.compiler.ir import ops
 from lanewise.compiler.signature import ScalarType
@@ -38,7 +38,7 @@ def _type_of(cx: Context, value: Value) -> ScalarType:
     may_be_python_int = number.kind == "i" or (number.kind == "u" and number.dtype != np.uint64)
     if may_be_python_int and any(path.type.weak for path in number.path_types):
         return strong(np.int64)
-    return strong(number.dtype)
+    return precision.as_numpy(cx, number.type)
 
 
 def _summed_as(type: ScalarType) -> ScalarType:

@@ -8,14 +8,19 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
-
 from lanewise import language
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.elementary import real
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
-from lanewise.compiler.frontend.core.dtypes import COMPLEX, FLOAT, is_half, part_of, strong
+from lanewise.compiler.frontend.core.dtypes import (
+    COMPLEX,
+    FLOAT,
+    NARROWER,
+    is_half,
+    part_of,
+    strong,
+)
 from lanewise.compiler.frontend.core.host_numbers import on_host, vary
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import Tuple, is_none
@@ -24,29 +29,31 @@ from lanewise.compiler.frontend.prelude import complex_math
 from lanewise.compiler.frontend.scalars import operands, precision
 from lanewise.compiler.frontend.scalars.constants import at_compile_time, is_constant
 from lanewise.compiler.frontend.scalars.conversion import cast, literal, python_int
+from lanewise.compiler.signature import ScalarType
 
 
-def _is_single(cx: Context, numbers: list[Number]) -> bool:
-    floats = [x.type for x in numbers if x.kind in "fc"]
-    if not floats:
-        return False
-    type = reduce(cx.rules.promote, [*floats, *[x.type for x in numbers]])
-    return part_of(type.dtype).itemsize <= 4
+def _converted(cx: Context, numbers: list[Number], usual: ScalarType) -> list[Number]:
+    """Convert all to one type, so that a narrow argument doesn't cost a wide one digits."""
+    type = precision.result_type(cx, usual, *numbers)
+    if floats := [x.type for x in numbers if x.kind in "fc"]:
+        common = reduce(cx.rules.promote, [*floats, *[x.type for x in numbers]])
+        if not common.weak and part_of(common.dtype).itemsize <= 4:
+            type = strong(NARROWER[usual.dtype])
+        elif not common.weak and cx.rules.narrows_floats:  # a Python float would lose its digits
+            type = strong(usual.dtype)
+    return [cast(cx, x, type) for x in numbers]
 
 
 def _floats(cx: Context, *values: Value) -> list[Number]:
     numbers = [operands.number(cx, value, "an argument of a math function") for value in values]
     if any(x.kind == "c" for x in numbers):
         raise SourceError(TypeError, "math's functions don't take complex numbers", "Use cmath.")
-    type = strong(np.float32) if _is_single(cx, numbers) else FLOAT
-    return [cast(cx, x, type) for x in numbers]
+    return _converted(cx, numbers, FLOAT)
 
 
 def _complexes(cx: Context, *values: Value) -> list[Number]:
-    """Convert all to one type, so that a narrow argument doesn't cost a wide one digits."""
     numbers = [operands.number(cx, value, "an argument of a cmath function") for value in values]
-    type = strong(np.complex64) if _is_single(cx, numbers) else COMPLEX
-    return [cast(cx, x, type) for x in numbers]
+    return _converted(cx, numbers, COMPLEX)
 
 
 def _complex(cx: Context, value: Value) -> Number:
@@ -163,6 +170,7 @@ def _fused(cx: Context, a: Value, b: Value, c: Value) -> Value:
     if any(x.kind == "c" for x in numbers):
         raise SourceError(TypeError, "lw.fma doesn't take complex numbers")
     type = reduce(cx.rules.promote, [x.type for x in numbers if x.kind == "f"], FLOAT)
+    type = cx.rules.float_type(type, type)
     numbers = [cast(cx, x, type) for x in numbers]
     if is_half(type.dtype):
         return arithmetic.call_prelude(cx, prelude.fma_to_odd, *numbers)

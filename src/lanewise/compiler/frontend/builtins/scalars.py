@@ -11,7 +11,7 @@ from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.ufuncs import power_of_ten, round_to
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method, symbols
-from lanewise.compiler.frontend.core.dtypes import BOOL, COMPLEX, FLOAT, WEAK, strong
+from lanewise.compiler.frontend.core.dtypes import BOOL, COMPLEX, FLOAT, NARROWER, WEAK, strong
 from lanewise.compiler.frontend.core.host_numbers import on_host, vary
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import Handler
@@ -22,6 +22,7 @@ from lanewise.compiler.frontend.operations.operators import special_method
 from lanewise.compiler.frontend.scalars import ints, operands, precision
 from lanewise.compiler.frontend.scalars.constants import at_compile_time, dtype_of, is_constant
 from lanewise.compiler.frontend.scalars.conversion import cast, constructed, python_int
+from lanewise.compiler.signature import ScalarType
 
 _ZERO = integer(0)
 
@@ -42,6 +43,7 @@ def _converted(conversion: Callable[..., Number], cx: Context, value: Value, dty
     if type.names is not None:
         raise SourceError(TypeError, "a number can't become a record")
     precision.require(cx, type, "a cast to")
+    cx.kernel.asks_for_float64 |= type in NARROWER
     return conversion(cx, operands.number(cx, value, f"what becomes {type}"), strong(type))
 
 
@@ -53,7 +55,12 @@ def _to_python_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
     if own := special_method(cx, value, kind.__name__):
         return cx.call(own)
     number = operands.number(cx, value, f"the argument of {kind.__name__}()")
-    return python_int(cx, number) if kind is int else cast(cx, number, WEAK[kind])
+    return python_int(cx, number) if kind is int else _python_number(cx, number, WEAK[kind])
+
+
+def _python_number(cx: Context, x: Number, type: ScalarType) -> Number:
+    is_kept = x.type == type or precision.are_constants(x)
+    return cast(cx, x, type if is_kept else cx.rules.float_type(type))
 
 
 def _folds_to_int(x: Number) -> bool:
@@ -75,9 +82,10 @@ def _complex(cx: Context, real: Value = _ZERO, imag: Value | None = None) -> Val
     if imag is None:
         return _to_python_type(complex, cx, real)
     x, y = (operands.number(cx, value, "an argument of complex()") for value in (real, imag))
-    (p, q), (r, s) = cast(cx, x, COMPLEX).parts, cast(cx, y, COMPLEX).parts
+    type = COMPLEX if precision.are_constants(x, y) else cx.rules.float_type(COMPLEX)
+    (p, q), (r, s) = cast(cx, x, type).parts, cast(cx, y, type).parts
     parts = cx.b.sub(p, s) if y.kind == "c" else p, cx.b.add(q, r) if x.kind == "c" else r
-    return Number(COMPLEX, parts)
+    return Number(type, parts)
 
 
 @builtin(prelude.make_complex)
@@ -113,7 +121,7 @@ def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
     if x.fixed is not None and is_constant(ndigits):
         return at_compile_time(cx, round, x, ndigits)
     digits = operands.whole_number(cx, ndigits, "the number of decimals")
-    if not x.type.weak or (x.kind == "f" and not cx.has_float64):
+    if not x.type.weak or (x.kind == "f" and not precision.has_doubles(cx)):
         return round_to(cx, x, digits)
     if x.kind == "f":
         return cx.call(prelude.round_float, x, digits, power_of_ten(cx, digits))
@@ -164,7 +172,7 @@ def _index(cx: Context, value: Value, /) -> Value:
 @method(Number, "item", "tolist")
 def _item(cx: Context, x: Number) -> Value:
     type = {"b": BOOL, "f": FLOAT, "c": COMPLEX}.get(x.kind)
-    return cast(cx, x, type) if type else python_int(cx, x)
+    return _python_number(cx, x, type) if type else python_int(cx, x)
 
 
 @method(Number, "is_integer")

@@ -182,7 +182,7 @@ _ufunc("bitwise_count", _bitwise_count)
 
 def _as_numpy(cx: Context, value: Value, function: str) -> Number:
     x = operands.number(cx, value, f"an argument of np.{function}")
-    return convert(cx, x, strong(x.dtype))
+    return convert(cx, x, precision.as_numpy(cx, x.type))
 
 
 @builtin(np.where)

@@ -25,8 +25,14 @@ class _Wide(ScalarType):
 WIDE = _Wide(INT.dtype, weak=True)
 """A Python int that may be any int64 or uint64. Its parts are its low 64 bits, and its sign."""
 
+FLOAT32, COMPLEX64 = (ScalarType(np.dtype(kind), weak=True) for kind in (np.float32, np.complex64))
+"""Python's float and complex, as computed at run time under `floats=np.float32`."""
+
 PYTHON_INTS = INT, WIDE
-PYTHON_TYPES: dict[ScalarType, type] = {type: kind for kind, type in WEAK.items()} | {WIDE: int}
+PYTHON_TYPES: dict[ScalarType, type] = {type: kind for kind, type in WEAK.items()}
+PYTHON_TYPES |= {WIDE: int, FLOAT32: float, COMPLEX64: complex}
+
+NARROWER: dict[DType, DType] = {FLOAT.dtype: FLOAT32.dtype, COMPLEX.dtype: COMPLEX64.dtype}
 
 
 def strong(dtype: Any) -> ScalarType:
@@ -41,6 +47,11 @@ def kind_of(dtype: DType) -> str:
     largest = 16 if dtype.kind == "c" else 8
     is_supported = dtype.kind in "biufc" and dtype.isnative and dtype.itemsize <= largest
     return dtype.kind if is_supported else ""
+
+
+def is_double(type: ScalarType) -> bool:
+    """Whether it is NumPy's float64 or complex128."""
+    return not type.weak and type.dtype in NARROWER
 
 
 def is_half(dtype: DType) -> bool:

@@ -28,6 +28,8 @@ class Rules:
     """Whether a negative index that isn't a constant counts from the end."""
     guards_globals: bool = True
     """Whether a changed global, closure or helper causes a recompile. If not, they are frozen."""
+    narrows_floats: bool = False
+    """Whether a float has 32 bits, unless it comes from one of NumPy's with 64."""
 
     def scalar_type(self, weak: ScalarType) -> ScalarType:
         """The type of a Python number that is a literal, a global or an argument."""
@@ -35,13 +37,20 @@ class Rules:
 
     def promote(self, a: ScalarType, b: ScalarType) -> ScalarType:
         """The common type of two numbers: in an operation, and where control flow joins."""
-        return _promote(a, b)
+        return self.float_type(_promote(a, b), a, b)
+
+    def float_type(self, type: ScalarType, *operands: ScalarType) -> ScalarType:
+        """The type in which to compute, where Python or NumPy picks `type` for these operands."""
+        if not self.narrows_floats or any(map(dtypes.is_double, operands)):
+            return type
+        narrower = dtypes.NARROWER.get(type.dtype)
+        return type if narrower is None else ScalarType(narrower, type.weak)
 
     def operand_type(self, name: str, a: ScalarType, b: ScalarType) -> ScalarType:
         """The type in which a binary operator computes."""
         kinds = dtypes.kind_of(a.dtype) + dtypes.kind_of(b.dtype)
         if name == "truediv" and kinds[0] in "biu" and kinds[1] in "biu":
-            return ScalarType(FLOAT.dtype, a.weak and b.weak)
+            return self.float_type(ScalarType(FLOAT.dtype, a.weak and b.weak))
         type = self.promote(a, b)
         if kinds == "bb" and name not in _BITWISE:
             if type.weak:
@@ -60,15 +69,17 @@ class Rules:
 
     def ufunc_types(self, ufunc: np.ufunc, *types: ScalarType) -> tuple[ScalarType, ...]:
         """The types to which a ufunc converts its operands."""
-        return _ufunc_types(ufunc, types)
+        return tuple(self.float_type(type, *types) for type in _ufunc_types(ufunc, types))
 
     def checks(self, exception: type[Exception]) -> bool:
         return not issubclass(exception, self.unchecked)
 
     def with_options(self, options: Options) -> Rules:
-        """A kernel's options can only turn checks and wraparound off."""
+        """A kernel's options can turn checks and wraparound off, but not on."""
         unchecked = self.unchecked if options.checks else (Exception,)
-        return replace(self, unchecked=unchecked, wraparound=self.wraparound and options.wraparound)
+        wraparound = self.wraparound and options.wraparound
+        narrows = self.narrows_floats or options.floats is np.float32
+        return replace(self, unchecked=unchecked, wraparound=wraparound, narrows_floats=narrows)
 
     def with_numpy_types(self) -> Rules:
         """For Lanewise's own helpers, such as `lw.random`, which rely on NumPy's promotion."""

@@ -142,7 +142,7 @@ def _path_type(number: Number, type: ScalarType) -> _Key | None:
     """The path type that the number adds to a join of `type`, if it could affect a result."""
     own = INT if number.type == BOOL else _exact_type(number)
     kind = kind_of(type.dtype)
-    if own in (type, FLOAT) or kind in "bc" or (type.weak and kind != "f"):
+    if own in (type, FLOAT, dtypes.FLOAT32) or kind in "bc" or (type.weak and kind != "f"):
         return None
     if kind != "f" or number.kind == "f" or number.path_types:
         return own, None

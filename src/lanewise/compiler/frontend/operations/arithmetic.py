@@ -58,7 +58,8 @@ def binary(cx: Context, name: str, x: Number, y: Number) -> Number:
         if name in ("pow", "lshift") and y.varies and holds(operator.gt, y, _HOST_EXPONENT):
             needs_constant(y)
         return on_host(python_operator(name), x, y)
-    type = cx.rules.operand_type(name, x.type, y.type)
+    folds = cx.rules.narrows_floats and precision.are_constants(x, y)
+    type = (cx.rules.with_numpy_types() if folds else cx.rules).operand_type(name, x.type, y.type)
     if name == "pow":
         return _power(cx, x, y, type)
     if type.weak and type != BOOL and x.kind in "bi" and y.kind in "bi":
@@ -106,7 +107,9 @@ def call_prelude(cx: Context, function: Callable[..., Any], *operands: Number) -
     """Call a function of the prelude. The result has the type of the first operand."""
     type, dtype = operands[0].type, operands[0].dtype
     wide = strong(np.float32) if dtypes.is_half(dtype) else precision.computed_as(cx, dtype)
+    asked = cx.kernel.asks_for_float64  # the prelude's casts aren't the user's
     result = cx.call(function, *[cast(cx, x, wide) if x.type == type else x for x in operands])
+    cx.kernel.asks_for_float64 = asked
     return cast(cx, number(cx, result, "it"), type)
 
 
@@ -147,10 +150,10 @@ def _python_ints(cx: Context, name: str, x: Number, y: Number) -> Number:
 
 def _quotient(cx: Context, x: Number, y: Number) -> Number:
     """Python rounds the exact quotient, also of ints that no float holds."""
-    b = cx.b
+    b, type = cx.b, cx.rules.float_type(FLOAT)
 
     def of_floats() -> Number:
-        return _floating(cx, "truediv", cast(cx, x, FLOAT), cast(cx, y, FLOAT))
+        return _floating(cx, "truediv", cast(cx, x, type), cast(cx, y, type))
 
     def exactly() -> Number:
         sizes = [Number(strong(np.uint64), (ints.magnitude(cx, n),)) for n in (x, y)]
@@ -158,7 +161,7 @@ def _quotient(cx: Context, x: Number, y: Number) -> Number:
         differ = b.binary(ops.XOR, ints.is_negative(cx, x), ints.is_negative(cx, y))
         return Number(FLOAT, (b.select(differ, b.unary(ops.NEG, size.value), size.value),))
 
-    if not cx.has_float64 or not all(cx.ranges.of(n).within(ANY) for n in (x, y)):
+    if not precision.has_doubles(cx) or not all(cx.ranges.of(n).within(ANY) for n in (x, y)):
         return of_floats()
     are_exact = b.and_(*[number_joins.is_exact(cx, n, FLOAT) for n in (x, y)])
     return number(cx, JoinPoint(cx).branch(are_exact, of_floats, exactly), "it")
@@ -206,7 +209,7 @@ def _shift(cx: Context, name: str, x: Number, y: Number) -> Number:
 
 def _power(cx: Context, x: Number, y: Number, type: ScalarType) -> Number:
     if type in PYTHON_INTS and y.known is not None and y.known < 0:
-        type = FLOAT
+        type = precision.result_type(cx, FLOAT, x, y)
     if type in PYTHON_INTS:
         x, y = python_int(cx, x), convert(cx, y, INT)
     else:
@@ -309,13 +312,13 @@ def compare(cx: Context, name: str, x: Number, y: Number) -> Number:
 
 def _exactly(cx: Context, name: str, x: Number, y: Number) -> ir.Value:
     """Python compares an int with a float exactly, though the int may round to that float."""
-    b, (p, q) = cx.b, (cast(cx, n, FLOAT).value for n in (x, y))
+    b, (p, q) = cx.b, (cast(cx, n, cx.rules.float_type(FLOAT)).value for n in (x, y))
     rounded, holds = b.binary(OPCODES[name], p, q), python_operator(name)
     whole = x if x.is_python_int else y
-    exact_below = 2**53 if cx.has_float64 else 2**24
+    exact_below = 2**53 if precision.has_doubles(cx) else 2**24
     if any(n.known is not None and not abs(n.known) >= exact_below for n in (x, y)):
         return rounded
-    if whole.known is not None and cx.has_float64:
+    if whole.known is not None and precision.has_doubles(cx):
         pair = whole.known, float(whole.known)
         return b.select(b.eq(p, q), holds(*(pair if whole is x else pair[::-1])), rounded)
     type, limit = (WIDE, 2.0**64) if ints.is_wide(whole) else (INT, 2.0**63)

@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.compiler import ir
 from lanewise.compiler.code import Source
 from lanewise.compiler.frontend.core import Context, SourceError, dtypes
-from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, PYTHON_INTS, WIDE, DType
+from lanewise.compiler.frontend.core.dtypes import FLOAT, INT, PYTHON_INTS, WIDE, DType, strong
 from lanewise.compiler.frontend.core.host_numbers import holds, is_within, on_host
 from lanewise.compiler.frontend.core.int_ranges import ANY, IntRange
 from lanewise.compiler.frontend.core.numbers import Number, integer, wide_integer
@@ -156,7 +156,7 @@ def cast(cx: Context, number: Number, type: ScalarType) -> Number:
     if number.is_python_int and kind in "iu":
         return Number(type, (b.cast(ints.low_bits(number), dtypes.register_type(type.dtype)),))
     if number.is_python_int:
-        number = _python_float(cx, number)
+        number = _python_float(cx, number, cx.rules.float_type(FLOAT, strong(type.dtype)))
     if number.dtype == type.dtype:
         return Number(type, number.parts)
     parts = [_cast_part(cx, part, type.dtype) for part in number.parts]
@@ -165,7 +165,7 @@ def cast(cx: Context, number: Number, type: ScalarType) -> Number:
     return Number(type, tuple(parts))
 
 
-def _python_float(cx: Context, number: Number) -> Number:
+def _python_float(cx: Context, number: Number, type: ScalarType) -> Number:
     """NumPy converts a Python int to any float type by way of a Python float."""
     b = cx.b
     if number.varies:
@@ -174,10 +174,11 @@ def _python_float(cx: Context, number: Number) -> Number:
         if abs(number.known) >= 2**1024 - 2**970:
             raise SourceError(OverflowError, "int too large to convert to float")
         return literal(FLOAT, number.known)
+    held = dtypes.register_type(type.dtype)
     if number.type == INT:
-        return Number(FLOAT, (b.cast(number.value, F64),))
-    size = b.cast(ints.magnitude(cx, number), F64)
-    return Number(FLOAT, (b.select(ints.is_negative(cx, number), b.unary(ops.NEG, size), size),))
+        return Number(type, (b.cast(number.value, held),))
+    size = b.cast(ints.magnitude(cx, number), held)
+    return Number(type, (b.select(ints.is_negative(cx, number), b.unary(ops.NEG, size), size),))
 
 
 def _wrapped(b: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
