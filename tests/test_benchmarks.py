@@ -50,6 +50,13 @@ def test_the_ablation_names_the_stages_that_change_a_kernel():
     assert "bincount" in lines["privatised_atomics"] and "counts_above" in lines["counters"]
 
 
+def test_the_ablation_of_one_stage_names_only_that():
+    run = benchmarks("--quick", "--idioms", "--stage=stopping", "cpu", module="benchmarks.ablation")
+    assert run.returncode == 0, run.stderr
+    (line,) = run.stdout.splitlines()
+    assert line.startswith("stopping") and "windows" in line and "losses" not in line
+
+
 def test_an_unknown_row_is_refused_with_the_known_ones():
     run = benchmarks("warp-drive")
     assert run.returncode == 2
