@@ -13,6 +13,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.api.interop import pytorch
+from lanewise.compiler.code import Source
 
 ROCM, ROCM_HOST = 10, 11
 PER_THREAD_STREAM = 2
@@ -21,6 +22,12 @@ PER_THREAD_STREAM = 2
 @lw.kernel(checks=False)
 def double(x):
     x[lw.global_id()] *= 2
+
+
+def doubled(launch):
+    """The address of the array that a launch of `double` was given."""
+    sources = [word.source for word in double.compile(np.zeros(1, "f4"))._compiled.parameters]
+    return launch.words[sources.index(Source.POINTER)]
 
 
 class Tensor:
@@ -132,7 +139,7 @@ def test_without_host_atomics_their_pinned_memory_takes_no_atomics(hip, new, que
     for array in lent(host), lent(ordinary.ctypes.data), ours, lent(ours.ptr):
         with pytest.raises(lw.LaunchError, match="pinned host memory, where hip:0 has no atomics"):
             count[1, 4](array)
-    assert [launch.words[0] for launch in queued()] == [device]
+    assert [doubled(launch) for launch in queued()] == [device]
     assert hip("hipHostUnregister", ordinary.ctypes.data) == 0
     assert hip("hipFree", device) == hip("hipHostFree", host) == 0
 
@@ -142,7 +149,7 @@ def test_a_launch_goes_on_the_library_s_current_stream_which_can_capture_it(
 ):
     (tensor, asked, current), graph = library, ctypes.c_void_p()
     double[1, 4](tensor)
-    assert [launch.words[0] for launch in queued()] == [tensor.array.ptr]
+    assert [doubled(launch) for launch in queued()] == [tensor.array.ptr]
 
     side = current.cuda_stream = current.ptr = new("hipStreamCreateWithFlags", 1)
     assert hip("hipStreamBeginCapture", side, 0) == 0
@@ -152,7 +159,7 @@ def test_a_launch_goes_on_the_library_s_current_stream_which_can_capture_it(
     assert queued() == [] and tensor.streams == asked
     assert hip("hipGraphLaunch", new("hipGraphInstantiateWithFlags", graph, 0), side) == 0
     assert hip("hipStreamSynchronize", side) == 0
-    assert [(each.groups[0], each.words[0]) for each in queued()] == [(2, tensor.array.ptr)]
+    assert [(each.groups[0], doubled(each)) for each in queued()] == [(2, tensor.array.ptr)]
 
 
 def copy_it(tensor, result):
@@ -317,7 +324,7 @@ def test_an_address_from_the_array_interface_must_be_this_gpu_s(new, queued):
     double[1, 4](lent(address))
     with pytest.raises(BufferError, match="none of the devices"):
         double[1, 4](lent(ordinary.ctypes.data))
-    assert [launch.words[0] for launch in queued()] == [address]
+    assert [doubled(launch) for launch in queued()] == [address]
 
 
 def test_a_call_that_hip_refuses_leaves_no_error_for_others_to_find(hip):
