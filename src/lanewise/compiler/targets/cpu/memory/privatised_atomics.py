@@ -22,6 +22,8 @@ from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.emitters.writer import FALSE, Operand
 
 _ENTRIES = 1 << 13
+_SKEW = 421
+"""Keeps apart the buckets of a stencil's planes, where their stride is a large power of two."""
 _ENTRY_BYTES = 16
 _TABLE_AT = 64
 _LIST_AT = _TABLE_AT + _ENTRIES * U16.size
@@ -43,6 +45,8 @@ class Accumulators:
         self._start = start
         self._operation = operation
         self._type = type
+        self.is_shared = False
+        """Whether several atomics use it, as a stencil's do. The skew would slow a histogram."""
 
     def clear(self) -> None:
         f = self._f
@@ -118,7 +122,11 @@ class Accumulators:
     def _bucket(self, address: Operand) -> Operand:
         """An address's bucket in the hash table."""
         f = self._f
-        return f.op(ops.AND, f.op(ops.SHR, address, self._type.size.bit_length() - 1), _ENTRIES - 1)
+        element = f.op(ops.SHR, address, self._type.size.bit_length() - 1)
+        if self.is_shared:
+            laps = f.op(ops.SHR, element, _ENTRIES.bit_length() - 1)
+            element = f.op(ops.ADD, element, f.op(ops.MUL, laps, _SKEW))
+        return f.op(ops.AND, element, _ENTRIES - 1)
 
     def _entry(self, index: Operand) -> Operand:
         f = self._f
@@ -137,7 +145,9 @@ class PrivatisedAtomics:
             kind, leaves = (op.access.operation, op.type), op.access.leaves
             if not leaves or not leaves <= kernel.no_alias.keys():
                 continue
-            if kind not in self._by_kind and len(self._by_kind) < _MAX_SETS:
+            if kind in self._by_kind:
+                self._by_kind[kind].is_shared = True
+            elif len(self._by_kind) < _MAX_SETS:
                 with f.in_prologue():
                     self._by_kind[kind] = Accumulators(f, f.offset(scratch, at + self.size), *kind)
                     self._by_kind[kind].clear()
