@@ -1,5 +1,7 @@
 #include "launch/arguments.h"
 
+#include <numpy/arrayscalars.h>
+
 #include <bit>
 #include <cstring>
 #include <utility>
@@ -13,7 +15,7 @@ struct ScalarClass {
     int parts, part_bytes;
 };
 
-PyTypeObject *view_type, *ndarray_type;
+PyTypeObject *view_type, *ndarray_type, *datetime_type, *timedelta_type;
 std::vector<ScalarClass> numpy_scalars;
 
 Layout numpy_layout(PyObject* object) {
@@ -86,6 +88,23 @@ bool is_same_number(PyObject* a, PyObject* b) {
 bool Arguments::add_scalar(PyObject* value) {
     Word bits[2] = {};
     return read_scalar(value, bits) && (leaves.emplace_back(bits[0], bits[1]), true);
+}
+
+bool Arguments::add_global(PyObject* value, const ArrayType& type) {
+    size_t count = leaves.size();
+    if (!read(value, false) || leaves.size() != count + 1 || !leaves[count].dtype) return false;
+    held_.push_back(nb::borrow(value));
+    const Leaf& leaf = leaves[count];
+    Traits traits = leaf.view ? leaf.view->traits : Traits(leaf.layout());
+    return leaf.ndim == type.ndim && traits.unit_axis == type.unit_axis &&
+           (traits.alignment >= type.dtype->alignment) == type.aligned &&
+           PyObject_RichCompareBool((PyObject*)leaf.dtype, (PyObject*)type.dtype, Py_EQ) == 1;
+}
+
+nb::object Arguments::with_held(nb::handle args) const {
+    nb::list all(args);
+    for (const nb::object& each : held_) all.append(each);
+    return all;
 }
 
 inline void Arguments::add_identity(void* object) {
@@ -164,6 +183,10 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
         if (!read_attributes(value, constant)) return false;
         for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(value); ++i)
             if (!read(PyTuple_GET_ITEM(value, i), constant, depth + 1)) return false;
+    } else if (!constant && type == &PyList_Type) {
+        held_.push_back(nb::steal(PyList_AsTuple(value)));
+        add_identity(type);
+        return held_.back() && read(held_.back().ptr(), false, depth);
     } else if (PyObject* names = constant || !fields_ || !PyDict_GET_SIZE(fields_.ptr())
                                      ? nullptr
                                      : PyDict_GetItem(fields_.ptr(), (PyObject*)type)) {
@@ -174,6 +197,11 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
             held_.push_back(nb::getattr(value, name, nb::handle()));
             if (!held_.back() || !read(held_.back().ptr(), false, depth + 1)) return false;
         }
+    } else if (!constant && (type == datetime_type || type == timedelta_type)) {
+        auto* time = reinterpret_cast<PyDatetimeScalarObject*>(value);
+        add_identity(type);
+        add_word(Word(time->obmeta.base) << 32 | uint32_t(time->obmeta.num));
+        leaves.emplace_back(Word(time->obval), Word(0));
     } else if (PyMethod_Check(value)) { // which is a new object at each `thing.method`
         if (depth >= contract::MAX_DEPTH) return false;
         add_identity(type);
@@ -187,8 +215,12 @@ bool Arguments::read(PyObject* value, bool constant, int depth) {
 }
 
 void bind_arguments(nb::module_& m) {
-    nb::object ndarray = nb::module_::import_("numpy").attr("ndarray");
-    ndarray_type = reinterpret_cast<PyTypeObject*>(ndarray.release().ptr());
+    auto numpy = [](const char* name) {
+        nb::object type = nb::module_::import_("numpy").attr(name);
+        return reinterpret_cast<PyTypeObject*>(type.release().ptr());
+    };
+    ndarray_type = numpy("ndarray");
+    datetime_type = numpy("datetime64"), timedelta_type = numpy("timedelta64");
     view_type = reinterpret_cast<PyTypeObject*>(nb::type<View>().ptr());
 
     m.def("add_scalar_class", [](nb::type_object type, int parts, int part_bytes) {

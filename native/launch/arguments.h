@@ -25,6 +25,12 @@ struct Leaf {
 // Whether two numbers have the same type and bits. It is false for a type that is unknown here.
 bool is_same_number(PyObject* a, PyObject* b);
 
+struct ArrayType {
+    PyArray_Descr* dtype;
+    int ndim, unit_axis;
+    bool aligned;
+};
+
 class Arguments {
 public:
     // `fields` maps the dataclasses that Python has seen to their fields' names.
@@ -35,6 +41,10 @@ public:
     bool read(PyObject* value, bool constant, int depth = 0);
     // Adds a leaf that is no argument, and so not in the key.
     bool add_scalar(PyObject* value);
+    // The same for a global array, if it has the type that the code was compiled for.
+    bool add_global(PyObject* value, const ArrayType& type);
+    // The arguments, and all that was read from lists, fields and globals.
+    nb::object with_held(nb::handle args) const;
     void add_word(Word word) { key_.emplace_back(word); }
     std::string_view key() const { return {(const char*)key_.data(), key_.size() * sizeof(Word)}; }
     // Word by word: memcmp would stall on reading in wide words what was just written in these.
@@ -63,6 +73,6 @@ public:
 
 private:
     nb::handle fields_;
-    std::vector<nb::object> held_; // fields, which another thread could replace
+    std::vector<nb::object> held_; // fields and items, which another thread could replace
     SmallVector<Word, 128> key_;
 };

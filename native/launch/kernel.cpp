@@ -192,6 +192,8 @@ bool launch_cached(const Launch& launch, Kernel& kernel, Values args, Stream* st
     if (!selected) [[unlikely]]
         if (!(selected = select_other(versions, launch.geometry, arguments))) return false;
     LaunchPlan& plan = *nb::inst_ptr<LaunchPlan>(selected);
+    if (plan.has_prologue) [[unlikely]] // a global array may be on another device
+        if (arguments.mixed || (arguments.devctx && !arguments.devctx.is(devctx))) return false;
     if (constants) [[unlikely]]
         if (!nb::inst_ptr<Guards>(constants)->hold()) return false;
     if (!launch.impl.is_none()) stream = nb::inst_ptr<Stream>(launch.impl);
@@ -202,7 +204,7 @@ bool launch_cached(const Launch& launch, Kernel& kernel, Values args, Stream* st
         plan.unsupported_atomics(arguments) >= 0)
         return false;
     plan.run(*stream, launch.geometry, arguments,
-             arguments.on_host ? tuple_of(args) : nb::object());
+             arguments.on_host ? arguments.with_held(tuple_of(args)) : nb::object());
     return true;
 }
 

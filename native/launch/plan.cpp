@@ -212,6 +212,7 @@ void LaunchPlan::run(Stream& stream, const Geometry& geometry, Arguments& argume
 }
 
 void bind_plan(nb::module_& m) {
+    m.def("run_prologue", [](nb::handle prologue) { return Prologue(prologue).outputs(); });
     nb::class_<Guards>(m, "Guards")
         .def(nb::init<nb::handle, nb::handle>())
         .def("hold", &Guards::hold);

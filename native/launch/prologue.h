@@ -10,6 +10,11 @@ public:
         : outputs_(nb::cast<std::vector<size_t>>(prologue.attr("outputs"))),
           first_leaf_(nb::cast<size_t>(prologue.attr("first_leaf"))) {
         for (nb::handle each : prologue.attr("constants")) constants_.push_back(each.ptr());
+        for (nb::handle each : prologue.attr("arrays"))
+            arrays_.push_back({(PyArray_Descr*)each.attr("dtype").ptr(),
+                               nb::cast<int>(each.attr("ndim")),
+                               nb::cast<int>(each.attr("unit_axis")),
+                               nb::cast<bool>(each.attr("aligned"))});
         for (nb::handle each : prologue.attr("steps"))
             steps_.push_back({each.attr("function").ptr(), each.attr("type").ptr(),
                               each.attr("pinned").ptr(),
@@ -21,15 +26,15 @@ public:
     // Puts the outputs after the arguments' own leaves. It is false if the code is out of date.
     [[gnu::noinline]] bool add_leaves(Arguments& arguments) const {
         arguments.leaves.truncate(first_leaf_);
-        return run([&](PyObject* output) { return arguments.add_scalar(output); });
+        return run([&](size_t n, PyObject* output) { return add(arguments, n, output); });
     }
 
     // The outputs, or None if the code is out of date.
     nb::object outputs() const {
         nb::list found;
-        bool is_current = run([&](PyObject* output) {
+        bool is_current = run([&](size_t n, PyObject* output) {
             Arguments unused;
-            return found.append(nb::handle(output)), unused.add_scalar(output);
+            return found.append(nb::handle(output)), add(unused, n, output);
         });
         return is_current ? nb::object(nb::tuple(found)) : nb::object(nb::none());
     }
@@ -47,6 +52,11 @@ private:
         }
     };
 
+    bool add(Arguments& arguments, size_t number, PyObject* output) const {
+        return number < arrays_.size() ? arguments.add_global(output, arrays_[number])
+                                       : arguments.add_scalar(output);
+    }
+
     template <class Take> bool run(Take take) const {
         Results results;
         auto at = [&](size_t slot) {
@@ -61,12 +71,16 @@ private:
             if (!result) return clear_error(), false;
             results.emplace_back(result);
             if ((PyObject*)Py_TYPE(result) != step.type) return false;
-            if (step.pinned != Py_None && !is_same_number(result, step.pinned)) return false;
+            bool is_free = step.pinned == Py_None || step.pinned == result;
+            if (!is_free && !is_same_number(result, step.pinned)) return false;
         }
-        return std::ranges::all_of(outputs_, [&](size_t slot) { return take(at(slot)); });
+        for (size_t number = 0; number < outputs_.size(); ++number)
+            if (!take(number, at(outputs_[number]))) return false;
+        return true;
     }
 
     std::vector<Step> steps_;
+    std::vector<ArrayType> arrays_;
     std::vector<PyObject*> constants_;
     std::vector<size_t> outputs_;
     size_t first_leaf_;

@@ -82,7 +82,7 @@ TYPES = [
     ("Settings(1.0).scale = 2", "scale"),
     ("a = b = Counter(i); a.count = 2; x[i] = b.count", "count"),
     ("increment(Counter(i))", "count"),
-    ("TABLE[i] = 1", "constant|read-only|table"),
+    ("TABLES[0][i] = 1", "constant table"),
     ("raise 5", "xception"),
     ("lw.atomic.or_(x, i, 1)", "float32"),
     ("lw.atomic.add(x[i], 0, 1)", "array"),
@@ -148,7 +148,13 @@ def odd(k):
 def compile_error_of(body, groups=False, **more):
     source = f"def bad(x, n, records):\n    i = lw.{'global_id' if groups else 'index'}()\n"
     source += textwrap.indent(body, "    ")
-    names = {"TABLE": np.arange(4), "THING": object(), "Settings": Settings, **more}
+    names = {
+        "TABLE": np.arange(4),
+        "TABLES": (np.arange(4),),
+        "THING": object(),
+        "Settings": Settings,
+        **more,
+    }
     names["cached"] = functools.cache(helper)
     names |= {thing.__name__: thing for thing in (Counter, increment, helper, factorial, even)}
     bad = define(source, **names).bad
@@ -254,19 +260,11 @@ def test_the_traceback_has_one_frame_of_ours():
     assert len(caught.traceback) <= 2
 
 
-def test_a_signature_a_second_decorator_and_a_method_are_explained():
+def test_a_signature_and_a_second_decorator_are_explained():
     with pytest.raises(lw.CompileError, match="needs no signature"):
         lw.kernel("void(float32[:])")
     with pytest.raises(lw.CompileError, match="other decorator"):
         lw.kernel(functools.cache(helper))
-
-    class Simulation:
-        @lw.kernel
-        def step(self, x):
-            x[0] = 1
-
-    with pytest.raises(lw.LaunchError, match="no method"):
-        Simulation().step.over(1)(np.zeros(1))
 
 
 def test_a_kernel_made_by_exec_has_no_source():

@@ -6,17 +6,18 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, NoReturn, TypedDict, Unpack, overload
+from typing import Any, NoReturn, TypedDict, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lanewise._native import Launch
+from lanewise._native import Launch, run_prologue
 from lanewise.api.base import dtypes
 from lanewise.api.launch import compiling, variants
 from lanewise.api.launch.compiling import pipeline
 from lanewise.api.launch.geometry import full_occupancy
 from lanewise.api.launch.launcher import Launcher, Program, signature_of
+from lanewise.api.launch.methods import BoundKernel
 from lanewise.api.launch.parameters import Parameters
 from lanewise.api.launch.placement import place
 from lanewise.compiler.code import Code
@@ -60,6 +61,12 @@ class Kernel(Launcher):
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise _unsized(self._name)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Kernel:
+        """As a class's attribute, it is a method if its first parameter is `self`."""
+        if instance is None or self._program.parameters.names[:1] != ("self",):
+            return self
+        return cast(Kernel, BoundKernel(self, instance))
+
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """Compile for a launch in groups with arguments like these.
 
@@ -78,6 +85,7 @@ class Kernel(Launcher):
         self, launch: Launch | None, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Compiled:
         parameters = self._program.parameters
+        given, kwargs = kwargs, dict(kwargs)
         own = parameters.takes_keyword("target", kwargs.get("target"), args)
         target = None if own else kwargs.pop("target", None)
         arguments = parameters.describe(parameters.bind(args, kwargs))
@@ -90,7 +98,12 @@ class Kernel(Launcher):
             message = f'a target is a name such as "sm_90" or "cpu", not {target!r}'
             raise error_of(CompileError, TypeError, message)
         signature = variants.ahead(signature_of(launch, arguments), launch, arguments.leaves)
-        return Compiled(self, signature, target, launch, device)
+        try:
+            return Compiled(self, signature, target, launch, device)
+        except CompileError:
+            if not parameters.view_records(arguments):
+                raise
+        return self._compile(launch, args, given)
 
 
 @private_constructor("compiled code comes from kernel.compile(*args)")
@@ -145,13 +158,20 @@ class Compiled(Launcher):
     def assembly(self) -> str:
         """PTX, SPIR-V as text, or the processor's assembly language."""
         text = pipeline.assembly(self._compiled)
-        return self.binary.decode() if text.encode() == self._compiled.binary else text
+        return (
+            self.binary.decode()
+            if text.encode() == self._compiled.binary and not self._compiled.prologue.arrays
+            else text
+        )
 
     @property
     def binary(self) -> bytes:
         """PTX, SPIR-V or an ELF object. `load_module` takes it."""
         from lanewise.api.binaries import manifests  # few programs need it, or its imports
 
+        for array in self._compiled.prologue.arrays:
+            message = f"a binary can't hold {array.name}: pass it to {self._name} as an argument"
+            raise error_of(Error, TypeError, message)
         general = self._general and pipeline.with_binary(self._general)
         return manifests.attached(self._name, self._signature, self._compiled, general)
 
@@ -186,8 +206,10 @@ class Compiled(Launcher):
         may_coarsen = self._compiled.may_coarsen
         variant = signature.variant if may_coarsen else signature.variant & ANY_LAUNCH
         signature = dataclasses.replace(signature, variant=variant | self._signature.variant)
-        if signature == self._signature and all(guard.holds() for guard in self._compiled.guards):
-            return self._compiled
+        code = self._compiled
+        is_current = all(g.holds() for g in code.guards) and run_prologue(code.prologue) is not None
+        if signature == self._signature and is_current:
+            return code
         # Other strides, another variant, or a global that was rebound need other code.
         return self._program.compile(signature, self.target)
 

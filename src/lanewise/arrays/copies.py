@@ -26,6 +26,8 @@ from lanewise.runtime.trace import recording
 MAX_FILLS = 4
 """An element of at most this many words is set by fills, which need no wait as an upload does."""
 
+_FLOATS = "float8_", "bfloat16"
+
 
 @kernel(checks=False, wraparound=False, name="lanewise.copy")
 def _copy_elements(destination: Any, source: Any) -> None:
@@ -244,9 +246,14 @@ def _host_array(source: Any, dtype: dtypes.DType) -> NDArray[Any]:
 
 def _converts_there(destination: dtypes.DType, source: dtypes.DType) -> bool:
     """Whether a kernel's `astype` converts as NumPy's assignment does."""
-    if destination.names is not None or source.names is not None:
-        return destination == source
-    return source.kind != "c" or destination.kind == "c"
+    if dtypes.is_number(destination) and dtypes.is_number(source):
+        return source.kind != "c" or destination.kind == "c"
+    if dtypes.is_float8(source) or dtypes.is_float8(destination):
+        is_signed = not destination.name.endswith("fnu")
+        are_floats = all(x.kind == "f" or x.name.startswith(_FLOATS) for x in (source, destination))
+        return destination == source or (are_floats and is_signed)
+    is_alike = destination.kind == source.kind and dtypes.is_time(source)
+    return destination == source or (is_alike and np.can_cast(source, destination, "same_kind"))
 
 
 def broadcast(source: layout.Strided, shape: Shape) -> Shape:

@@ -31,6 +31,17 @@ Where: TypeAlias = Device | str | None
 
 MAX_ALIGNMENT = 1 << 30
 
+_FLEXIBLE = (
+    "S",
+    "M8",
+    "m8",
+    "datetime64",
+    "timedelta64",
+    bytes,
+    np.bytes_,
+    np.datetime64,
+    np.timedelta64,
+)
 _SPELLINGS = type, str
 _NUMBERS: dict[Any, dtypes.DType] = {
     spelling: dtype
@@ -125,6 +136,8 @@ def asarray(values: Any, dtype: DTypeLike | None = None, **where: Unpack[Placeme
     `empty` say otherwise, and isn't copied if nothing changes.
     """
     where = _known(where)
+    if _is_flexible(dtype):
+        values, dtype = copies.on_host(values, np.dtype(dtype)), None
     wanted = None if dtype is None else dtypes.supported(dtype)
     source = _as_array(values, wanted)
     wanted = dtype_like(source, wanted)
@@ -201,6 +214,11 @@ def copy(
         host_access.await_numpy(dst, write=True)
         host_access.note_write(dst)
         dst[...] = src
+
+
+def _is_flexible(dtype: DTypeLike | None) -> bool:
+    """Whether NumPy takes its length or its unit from the values."""
+    return isinstance(dtype, str | type) and dtype in _FLEXIBLE
 
 
 def _known(where: Placement) -> Placement:

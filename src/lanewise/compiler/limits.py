@@ -15,6 +15,8 @@ SHARED_BYTES = 48 * 1024
 PRIVATE_BYTES = 64 * 1024
 """All of a work-item's `lw.private` arrays together."""
 
+ELEMENT_BYTES = 1024
+"""Of a byte string, or another scalar that is held a byte to a register."""
 TABLE_BYTES = 64 * 1024
 """One constant table."""
 

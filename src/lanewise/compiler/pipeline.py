@@ -22,7 +22,7 @@ from lanewise.compiler.failures import VALUES_WORD
 from lanewise.compiler.frontend.syntax.kernel import translate
 from lanewise.compiler.inspection import Inspector
 from lanewise.compiler.ir import ops
-from lanewise.compiler.prologue import Prologue
+from lanewise.compiler.prologue import Layout, Prologue
 from lanewise.compiler.signature import Options, Signature, Words
 from lanewise.compiler.source.locations import compile_error
 from lanewise.compiler.stages import Compilation
@@ -169,14 +169,18 @@ def _report_words(kernel: ir.Kernel) -> int:
 
 
 def _with_outputs(words: Words | None, prologue: Prologue) -> Words | None:
-    """The code's assumptions must allow the varying numbers' present values too."""
+    """The code's assumptions must allow the globals' present values too."""
     if words is None or not prologue.outputs:
         return words
 
     def word(parameter: Parameter) -> int | None:
-        if parameter.source is Source.VALUE and parameter.leaf >= prologue.first_leaf:
-            return word_of_scalar(prologue.values[parameter.leaf - prologue.first_leaf])
-        return words(parameter)
+        source, leaf, axis = parameter
+        if leaf < prologue.first_leaf or source not in (Source.VALUE, Source.SHAPE, Source.STRIDE):
+            return words(parameter)
+        value = prologue.values[leaf - prologue.first_leaf]
+        if isinstance(value, Layout):
+            return (value.shape if source is Source.SHAPE else value.strides)[axis]
+        return word_of_scalar(value)
 
     return word
 

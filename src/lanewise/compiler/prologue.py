@@ -2,13 +2,16 @@
 
 A number that a kernel reads from outside is a constant until it has had a few values. Then it
 becomes a *varying* number. What the front end would have folded, such as `0.5 * DT`, the host
-computes before each launch, and the kernel gets the results as parameters.
+computes before each launch, and the kernel gets the results as parameters. A global array that
+isn't compiled in as a table is read before each launch too, and passed as an argument is.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lanewise.compiler.constant_keys import constant_key
 from lanewise.compiler.identity import Identity
@@ -45,7 +48,23 @@ class Step(NamedTuple):
     """Slots, which number the prologue's constants and then its steps."""
     type: type
     pinned: object
-    """The number that it must give, or `None` for any."""
+    """The number or the array that it must give, or `None` for any."""
+
+
+class GlobalArray(NamedTuple):
+    """What errors call an array among the outputs, and the type that it must have."""
+
+    name: str
+    dtype: np.dtype[Any]
+    ndim: int
+    unit_axis: int
+    """-1 if there is none."""
+    aligned: bool
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
 
 
 class Prologue(NamedTuple):
@@ -54,10 +73,11 @@ class Prologue(NamedTuple):
     constants: tuple[object, ...] = ()
     steps: tuple[Step, ...] = ()
     outputs: tuple[int, ...] = ()
-    """The slots that the kernel gets, as scalars that follow the arguments' leaves."""
+    """The slots that the kernel gets after the arguments' leaves: the arrays, then scalars."""
     first_leaf: int = 0
     values: tuple[object, ...] = ()
-    """Those of the outputs when the kernel was compiled."""
+    """Those of the outputs when the kernel was compiled. An array has only its `Layout` here."""
+    arrays: tuple[GlobalArray, ...] = ()
 
     def pinned_to(self, values: Sequence[object]) -> Prologue:
         """One that is out of date as soon as an output differs from these."""

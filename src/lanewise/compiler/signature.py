@@ -43,7 +43,7 @@ class ArrayType:
 
 @dataclass(frozen=True)
 class CompoundType:
-    """A tuple, a named tuple, a dataclass or a record scalar (whose `kind` is `np.void`)."""
+    """A tuple, a list, a named tuple, a dataclass or a record scalar (of the kind `np.void`)."""
 
     kind: type
     names: tuple[str, ...] | None
@@ -53,9 +53,13 @@ class CompoundType:
     """The instance's attributes that aren't fields."""
 
 
+class BufferType(CompoundType):
+    """`bytes`, a `memoryview` or its like. Its one item is the array, read as Python's numbers."""
+
+
 @dataclass(frozen=True)
 class ConstantType:
-    """A value to specialise on: `None`, an enum's member, a function, a dtype or any `Const`."""
+    """A value to specialise on: `None`, a str, an enum's member, a function or any `Const`."""
 
     value: object = field(compare=False)
     key: object = field(init=False, repr=False)
@@ -63,6 +67,15 @@ class ConstantType:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "key", constant_key(self.value))
+
+
+def is_float8(dtype: np.dtype[Any]) -> bool:
+    """By name, so that other programs needn't import ml_dtypes."""
+    return dtype.itemsize == 1 and dtype.name.startswith("float8_")
+
+
+def is_time(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "Mm" and dtype.isnative
 
 
 ArgumentType: TypeAlias = ScalarType | ArrayType | CompoundType | ConstantType

@@ -294,12 +294,12 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("value", "kind", "words"),
     [
-        ([1.0], TypeError, "list.*lw.asarray"),
-        ("text", TypeError, r"Const\[str\]"),
+        ([1.0] * 300, TypeError, "list.*lw.asarray"),
+        (np.array(["text"]), TypeError, "<U4"),
         ({"a": 1}, TypeError, "dict"),
         (2**63, OverflowError, f"{2**63}.*np.uint64"),
         (-(10**5000), OverflowError, "bits"),
-        (np.datetime64(1, "s"), TypeError, "datetime64"),
+        (np.longdouble(1), TypeError, "float128"),
         (np.zeros(2, object), TypeError, "object"),
         (np.zeros(2, ">f4"), TypeError, "byte order"),
         (np.ma.zeros(2), TypeError, "masked"),

@@ -22,8 +22,9 @@ def device_of(view: View) -> tuple[int, int]:
 def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object:
     """The consumer's stream waits for our work on the view. With no such stream, the host waits."""
     dtype, writable = view.dtype, view._storage.writable
-    if dtype.names is not None:
-        raise error_of(Error, BufferError, f"DLPack has no records, such as {dtype}")
+    if (code := dlpack.code_of(dtype)) is None:
+        what = f"records, such as {dtype}" if dtype.names else f"{dtype}: share a .view of integers"
+        raise error_of(Error, BufferError, f"DLPack has no {what}")
     if any(stride % dtype.itemsize for stride in view.strides):
         message = f"DLPack can't tell the strides {view.strides} of elements of {dtype}"
         raise error_of(Error, BufferError, message)
@@ -44,7 +45,7 @@ def capsule_of(view: View, stream: Any, versioned: bool, copied: bool) -> object
     make = _native.to_capsule if versioned else _native.to_legacy_capsule
     steps = [stride // dtype.itemsize for stride in view.strides]
     flags = dlpack.READ_ONLY * (not writable) | dlpack.IS_COPY * copied
-    element = dlpack.CODES[dtype.kind], 8 * dtype.itemsize
+    element = code, 8 * dtype.itemsize
     return make(view, view.ptr, device, element, view.shape, steps, flags)
 
 

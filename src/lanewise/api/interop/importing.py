@@ -16,7 +16,7 @@ from lanewise import _native
 from lanewise._native import View
 from lanewise.api.base import dtypes, subclasses
 from lanewise.api.interop import pytorch
-from lanewise.api.interop.dlpack import CPU, NAMES, NO_STREAM, READ_ONLY, streams_are_opaque
+from lanewise.api.interop.dlpack import CPU, FLOAT8, NAMES, NO_STREAM, READ_ONLY, streams_are_opaque
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base import layout, scope
 from lanewise.runtime.contexts.context import current_context
@@ -110,6 +110,7 @@ def _from_dlpack(value: Any, for_launch: bool, writable: bool) -> View:
     if streams_are_opaque(devctx) and 0 not in shape and not devctx.driver.owns(address):
         raise BufferError(f"{devctx} doesn't know its memory: use lw.Context.from_native")
     name = "bool" if (code, bits) == (6, 8) else f"{NAMES.get(code, f'code{code}x')}{bits}"
+    name = FLOAT8.get(code, name) if bits == 8 else name
     dtype = dtypes.supported(name if lanes == 1 else f"{name}x{lanes}")
     # CuPy 14 divides a negative stride as if it had no sign, which this undoes.
     strides = steps and [ctypes.c_int64(step * dtype.itemsize).value for step in steps]

@@ -7,7 +7,8 @@ launches, and only needs to tell whether their types are the same as before.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import datetime
+from collections.abc import Container, Iterable, Sequence
 from enum import Enum
 from functools import cached_property
 from typing import Any
@@ -19,12 +20,14 @@ from lanewise import _native
 from lanewise._contract import MAX_DEPTH
 from lanewise.api.base import dtypes, subclasses
 from lanewise.api.base.buffer_base import BufferBase
-from lanewise.api.interop import importing, pytorch
+from lanewise.api.interop import importing, pandas, pytorch
 from lanewise.api.launch.adapters import adapter_of
+from lanewise.compiler.constant_keys import is_number
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.signature import (
     ArgumentType,
     ArrayType,
+    BufferType,
     CompoundType,
     ConstantType,
     ScalarType,
@@ -35,6 +38,9 @@ from lanewise.runtime.memory import host_access
 
 MAX_VALUES = 16_384
 
+MAX_LISTED_NUMBERS = 256
+"""Each number in a list is a parameter, and each length a compile. A longer list is data."""
+
 _WEAK: dict[type, ScalarType] = {
     kind: ScalarType(np.dtype(kind), weak=True) for kind in (bool, int, float, complex)
 }
@@ -43,7 +49,12 @@ _registered: set[type] = set()
 
 class Arguments:
     def __init__(
-        self, kernel: str, names: Sequence[str], constant: Sequence[bool], values: tuple[Any, ...]
+        self,
+        kernel: str,
+        names: Sequence[str],
+        constant: Sequence[bool],
+        values: tuple[Any, ...],
+        viewed_records: Container[dtypes.DType] = (),
     ) -> None:
         self.kernel = kernel
         self.leaves: list[Any] = []
@@ -57,6 +68,11 @@ class Arguments:
         self.lazy: dict[int, tuple[int, int]] = {}
         """For each leaf that is a copy of a lazy tensor, the bounds of that tensor's memory."""
         self.dataclasses: dict[type, tuple[str, ...]] = {}
+        self.records: set[dtypes.DType] = set()
+        """The dtypes of the record scalars that are passed by value."""
+        self.why_read_only: dict[int, str] = {}
+        """For some leaves, the end of the error for a write to them."""
+        self._viewed_records = viewed_records
         self._values = 0
         self.types = tuple(
             ConstantType(value) if is_constant else self._describe(value, name, 0)
@@ -79,16 +95,18 @@ class Arguments:
             return self._python_number(value, path)
         if isinstance(value, _native.View | np.ndarray):
             return self._array(value, path)
-        if value is None or isinstance(value, Enum | np.dtype | type):
+        if value is None or isinstance(value, str | Enum | np.dtype | type):
             self.cacheable &= not isinstance(value, tuple)
             return ConstantType(value)
-        if isinstance(value, np.generic):
+        if isinstance(value, np.generic) and not isinstance(value, bytes):
             return self._numpy_scalar(value, path, depth)
         if isinstance(value, tuple):
             names = getattr(value, "_fields", None)
             if names is None:
                 return self._compound(tuple, None, value, path, depth)
             return self._instance(value, names, value, path, depth)
+        if type(value) is list:
+            return self._list(value, path, depth)
         if isinstance(value, BufferBase):
             return self._buffer(value, path)
         if importing.is_foreign(value):
@@ -104,7 +122,36 @@ class Arguments:
             if isinstance(value, kind):
                 self.cacheable = False
                 return self._python_number(kind(value), path)
+        if pandas.is_column(value):
+            self.cacheable = False
+            self.why_read_only[len(self.leaves)] = pandas.READ_ONLY
+            return self._array(pandas.elements_of(value), path)
+        if (buffer := _memory_of(value)) is not None:
+            return self._python_buffer(type(value), buffer, path)
+        if path == "self":
+            return ConstantType(value)
         raise self._error(TypeError, path, f"has the type {_name(value)}. {_advice(value)}")
+
+    def _list(self, items: list[Any], path: str, depth: int) -> CompoundType:
+        if len(items) > MAX_LISTED_NUMBERS and all(map(is_number, items)):
+            problem = (
+                f"is a list of {len(items):,} numbers, above the limit of {MAX_LISTED_NUMBERS}. "
+                "Make an array of it with lw.asarray."
+            )
+            raise self._error(TypeError, path, problem)
+        return self._compound(list, None, tuple(items), path, depth)
+
+    def _python_buffer(self, kind: type, buffer: memoryview, path: str) -> BufferType:
+        self.cacheable = False
+        try:
+            array = np.asarray(buffer)
+        except (ValueError, NotImplementedError):
+            problem = f"is a buffer of the format {buffer.format!r}, which NumPy doesn't know"
+            raise self._error(TypeError, path, problem) from None
+        if not dtypes.is_number(array.dtype):
+            problem = f"is a buffer of {array.dtype}, and not of numbers. Pass np.asarray of it."
+            raise self._error(TypeError, path, problem)
+        return BufferType(kind, None, (self._array(array, path),))
 
     def _python_number(self, value: complex, path: str) -> ScalarType:
         if type(value) is int and not -(2**63) <= value < 2**63:
@@ -118,13 +165,17 @@ class Arguments:
         dtype = self._supported(value.dtype, path)
         if dtype.names is not None:
             self.cacheable = False
+            if dtype in self._viewed_records or not dtypes.has_only_numbers(dtype):
+                return self._array(np.asarray(value), path)  # a view of the record's own array
+            self.records.add(dtype)
             return self._compound(
                 np.void, dtype.names, map(value.__getitem__, dtype.names), path, depth
             )
         if type(value) is not dtype.type:
             self.cacheable = False
             value = np.asarray(value)[()]
-        register_scalar_class(value.__class__)
+        if not dtypes.is_time(dtype):  # C++ knows those, whose units aren't in their classes
+            register_scalar_class(value.__class__)
         self._add(value, path)
         return ScalarType(dtypes.canonical(dtype))
 
@@ -231,17 +282,27 @@ def register_scalar_class(kind: type) -> None:
         _registered.add(kind)
 
 
+def _memory_of(value: Any) -> memoryview | None:
+    try:
+        return memoryview(value)
+    except (TypeError, ValueError):  # it is no buffer, or has been released
+        return None
+
+
 def _name(value: object) -> str:
     return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
 
 
 def _advice(value: object) -> str:
     if isinstance(value, list):
-        return "Pass a tuple, or make an array of it with lw.asarray."
-    if isinstance(value, str | bytes):
-        return f"Annotate the parameter as lw.Const[{_name(value)}] to compile for each value."
+        return "Pass a plain list or a tuple."
+    if isinstance(value, datetime.date | datetime.timedelta):
+        kind = "datetime64" if isinstance(value, datetime.date) else "timedelta64"
+        return f"Convert it with np.{kind}(...)."
+    if hasattr(value, "__array__"):
+        return "Pass np.asarray of it."
     return (
-        "A kernel takes arrays, numbers, None, enums, functions, dtypes, and tuples and "
-        f"dataclasses of those. "
+        "A kernel takes arrays, buffers, numbers, strings, None, enums, functions, dtypes, and "
+        "tuples, lists and dataclasses of those. "
         f"@lw.adapt.register({type(value).__name__}) can turn it into one of these."
     )

@@ -23,18 +23,21 @@ from lanewise.runtime.memory import host_access
 
 
 def check_writable(arguments: Arguments, writes: Set[int]) -> None:
-    for number in sorted(writes):
-        leaf = arguments.leaves[number]
+    for number in sorted(writes & {*range(len(arguments.leaves))}):  # the rest are globals
         if arguments.lazy:
             _check_lazy(arguments, number)
-        if (isinstance(leaf, np.ndarray) and not leaf.flags.writeable) or (
-            isinstance(leaf, View) and not leaf._storage.writable
-        ):
+        if is_read_only(arguments.leaves[number]):
             message = (
                 f"{arguments.kernel} writes to its argument {arguments.paths[number]}, but that "
-                "array is read-only"
+                f"array is read-only{arguments.why_read_only.get(number, '')}"
             )
             raise error_of(LaunchError, ValueError, message)
+
+
+def is_read_only(leaf: object) -> bool:
+    if isinstance(leaf, np.ndarray):
+        return not leaf.flags.writeable
+    return isinstance(leaf, View) and not leaf._storage.writable
 
 
 def _check_lazy(arguments: Arguments, written: int) -> None:

@@ -14,6 +14,7 @@ from lanewise.api.launch import adapters, variants
 from lanewise.api.launch.arguments import Arguments, with_imports
 from lanewise.api.launch.dispatch import check_writable, dispatch, launch_cached
 from lanewise.api.launch.geometry import read_groups
+from lanewise.api.launch.global_arrays import with_globals
 from lanewise.api.launch.parameters import Parameters
 from lanewise.api.launch.placement import named_device, named_stream, place
 from lanewise.api.launch.plan_cache import MAX_PLANS, PlanCache
@@ -83,16 +84,19 @@ class Launcher(_native.Kernel):
         try:
             bound = self._plan(signature, devctx, launch, arguments.leaves)
         except CompileError as error:  # the compiler's frames would bury the user's line
+            if parameters.view_records(arguments):
+                return self._launch(launch, args, kwargs)
             error.__traceback__ = None
             raise
         check_writable(arguments, bound.plan.code.writes)
         plan, _ = bound = self._checked(bound, signature, launch)
         if key and not devctx.context.closed and (entry := self._plans.find(signature, devctx)):
             self._plans.add_key(*key, plan, entry, signature)
-        run = partial(self._run, bound, signature, launch, arguments)
+        everything = with_globals(arguments, bound)
+        run = partial(self._run, bound, signature, launch, everything)
         if recording := graph.recording():
-            run = partial(recording.take_launch, partial(self._rerun, signature, launch, arguments))
-        dispatch(run, devctx, launch._stream, arguments, plan.code.reads, plan.code.writes)
+            run = partial(self._record, recording, signature, launch, arguments)
+        dispatch(run, devctx, launch._stream, everything, plan.code.reads, plan.code.writes)
 
     def _run(
         self,
@@ -104,14 +108,29 @@ class Launcher(_native.Kernel):
         leaves: tuple[Any, ...],
     ) -> None:
         """Pick the variant and submit. That needs the leaves' addresses after any staging."""
+        arrays = bound.plan.code.prologue.arrays
         while True:
+            if bound.plan.code.prologue.arrays != arrays:
+                raise self._globals_changed()
             plan = bound.recorded() if graph.recording() else bound.plan
-            if not (needed := launch._run(plan, stream, leaves + bound.outputs)):
+            if not (needed := launch._run(plan, stream, leaves + bound.numbers)):
                 return
             if needed < 0:
                 raise self._no_host_atomics(arguments.paths[~needed], leaves[~needed], plan)
             bound = self._variant(bound.plan, signature, needed, variants.words_of(launch, leaves))
             bound = self._checked(bound, signature, launch)
+
+    def _record(
+        self,
+        recording: graph.Recording,
+        signature: Signature,
+        launch: Launch,
+        arguments: Arguments,
+        stream: StreamImpl,
+        leaves: tuple[Any, ...],
+    ) -> None:
+        relaunch = partial(self._rerun, signature, launch, arguments)
+        recording.take_launch(relaunch, stream, leaves[: len(arguments.leaves)])
 
     def _rerun(
         self,
@@ -125,7 +144,12 @@ class Launcher(_native.Kernel):
         bound = self._plan(signature, stream.devctx, launch, leaves)
         check_writable(arguments, bound.plan.code.writes)
         bound = self._checked(bound, signature, launch)
-        self._run(bound, signature, launch, arguments, stream, leaves)
+        everything = with_globals(arguments, bound)
+        self._run(bound, signature, launch, everything, stream, leaves + bound.arrays)
+
+    def _globals_changed(self) -> LaunchError:
+        message = f"a global array of {self._name} changed its type during the launch"
+        return error_of(LaunchError, RuntimeError, message)
 
     def _no_host_atomics(self, path: str, array: View, plan: LaunchPlan) -> LaunchError:
         is_shared = host_access.memory_of(array) == "shared"
@@ -179,7 +203,10 @@ class Launcher(_native.Kernel):
             from lanewise.api.launch.hostcall_plan import HostcallPlan  # few programs need it
 
             kind = HostcallPlan
-        return Bound(kind(self._name, code, devctx, signature.variant), code.prologue.values)
+        plan = kind(self._name, code, devctx, signature.variant)
+        if (outputs := plan.outputs() if code.prologue.arrays else code.prologue.values) is None:
+            raise self._globals_changed()
+        return Bound(plan, outputs)
 
     def _plan(
         self,

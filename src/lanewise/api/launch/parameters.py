@@ -7,6 +7,7 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any
 
+from lanewise.api.base.dtypes import DType
 from lanewise.api.launch.arguments import Arguments
 from lanewise.compiler.source.annotations import constant_parameters
 from lanewise.errors import CompileError, LaunchError, error_of
@@ -31,6 +32,7 @@ class Parameters:
         self.positional = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in declared)
         constants = constant_parameters(function)
         self.constant = tuple(name in constants for name in self.names)
+        self._viewed_records: set[DType] = set()
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """One value for each parameter. The value of `*rest` is a tuple."""
@@ -47,16 +49,22 @@ class Parameters:
                 f"{error}. {self._kernel}{self._bare} takes {len(self.names)}, "
                 f"and the call has {count} argument{'s' * (count != 1)}"
             )
-            if self.names[:1] == ("self",):
-                message += ". A kernel is no method: pass it what it needs of `self`"
             raise error_of(LaunchError, TypeError, message) from None
         return values
 
     def describe(self, values: tuple[Any, ...]) -> Arguments:
-        arguments = Arguments(self._kernel, self.names, self.constant, values)
+        arguments = Arguments(self._kernel, self.names, self.constant, values, self._viewed_records)
         if classes := self.function.__globals__.get(PICKLED_CLASSES):
             classes.substitute(arguments)
         return arguments
+
+    def view_records(self, arguments: Arguments) -> bool:
+        """Pass its record scalars as views from now on, or return False if none were by value.
+
+        By value, a launch needn't wait or copy. So that is tried first, until it doesn't compile.
+        """
+        self._viewed_records |= arguments.records
+        return bool(arguments.records)
 
     def takes_keyword(self, name: str, value: object, args: tuple[Any, ...]) -> bool:
         """Whether a call with `args` could go on to pass `name=value`."""

@@ -26,6 +26,14 @@ class Bound(NamedTuple):
     plan: LaunchPlan
     outputs: tuple[object, ...]
 
+    @property
+    def arrays(self) -> tuple[object, ...]:
+        return self.outputs[: len(self.plan.code.prologue.arrays)]
+
+    @property
+    def numbers(self) -> tuple[object, ...]:
+        return self.outputs[len(self.plan.code.prologue.arrays) :]
+
     def recorded(self) -> LaunchPlan:
         """The plan for a graph's command, which is out of date once the outputs change."""
         plan, code = self.plan, self.plan.code
@@ -83,7 +91,7 @@ class LaunchPlan(_native.LaunchPlan):
         return None if outputs is None else Bound(self, outputs)
 
     def computes_as(self, other: LaunchPlan) -> bool:
-        """For a graph's plans: whether they have the same code and the same varying numbers."""
+        """For a graph's plans: whether they have the same code and the same outputs."""
         values = {constant_key(plan.code.prologue.values) for plan in (self, other)}
         return self.code.binary == other.code.binary and len(values) == 1
 

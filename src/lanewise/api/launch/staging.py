@@ -7,6 +7,7 @@ share one, so the kernel sees the same aliasing as it would in place.
 from __future__ import annotations
 
 from collections.abc import Callable, Set
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from lanewise._native import View
+from lanewise.api.base import dtypes
 from lanewise.runtime.base import layout
 from lanewise.runtime.memory import transfer
 from lanewise.runtime.memory.pinned_staging import BYTE, byte_view, upload
@@ -29,7 +31,7 @@ ALIGNMENT = 16
 def run_staged(
     run: Run, stream: StreamImpl, leaves: list[Any], reads: Set[int], writes: Set[int]
 ) -> None:
-    arrays = {number: leaf for number, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)}
+    arrays = {n: _bare(leaf) for n, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)}
     used = reads | writes
     staged, since = list(leaves), stream.submitted + 1
     touched = {number: array for number, array in arrays.items() if number in used and array.size}
@@ -46,6 +48,16 @@ def run_staged(
     for number in sorted(writes & touched.keys()):
         _copy_back(stream, arrays[number], staged[number])
     stream.complete(last, since)
+
+
+def _bare(array: NDArray[Any]) -> NDArray[Any]:
+    """The same memory, with gaps for a record's Python objects, which mustn't be copied back."""
+    if not array.dtype.hasobject:
+        return array
+    raw = f"|V{array.itemsize}"  # NumPy refuses any view of such an array
+    interface = array.__array_interface__ | {"typestr": raw, "descr": [("", raw)]}
+    memory = np.asarray(SimpleNamespace(__array_interface__=interface, base=array))
+    return memory.view(dtypes.without_objects(array.dtype))
 
 
 def _overlapping(arrays: dict[int, NDArray[Any]]) -> list[list[int]]:

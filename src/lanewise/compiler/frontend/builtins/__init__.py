@@ -13,6 +13,7 @@ from lanewise.compiler.frontend.builtins import (  # noqa: F401 (each registers 
     atomics,
     bits,
     containers,
+    encoded,
     heap,
     introspection,
     math_modules,
@@ -34,4 +35,6 @@ def find(thing: object) -> Handler | None:
 
 @cache
 def _converter(kind: Any) -> Handler:
-    return partial(scalars.to_numpy_type, kind)
+    is_encoded = kind is np.bytes_ or kind in (np.datetime64, np.timedelta64)
+    is_encoded = is_encoded or kind.__name__.startswith("float8_")
+    return partial(encoded.construct if is_encoded else scalars.to_numpy_type, kind)

@@ -164,6 +164,8 @@ def _flat_stride(cx: Context, array: Array) -> ir.Value:
 @method(Array, "view")
 def _view(cx: Context, array: Array, dtype: Value) -> Value:
     b, old, new = cx.b, array.dtype, dtype_of(dtype)
+    if old.hasobject:
+        raise SourceError(TypeError, "records that hold Python's objects have no other view")
     alike = not (old.names or new.names) and part_of(old).itemsize == part_of(new).itemsize
     if array.pointer.type is ir.PRIVATE and not alike:
         raise SourceError(TypeError, f"a private array of {old} can't be viewed as {new}")

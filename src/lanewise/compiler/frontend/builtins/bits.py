@@ -10,11 +10,13 @@ from lanewise import language
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method
-from lanewise.compiler.frontend.core.dtypes import INT, memory_type, strong
+from lanewise.compiler.frontend.core.dtypes import INT, is_float8, is_time, memory_type, strong
 from lanewise.compiler.frontend.core.host_numbers import on_host
 from lanewise.compiler.frontend.core.numbers import Number, integer
+from lanewise.compiler.frontend.core.values import Static
 from lanewise.compiler.frontend.flow.number_joins import on_each_path
-from lanewise.compiler.frontend.scalars import ints, memory, operands, precision
+from lanewise.compiler.frontend.kinds.ufunc_scalars import UfuncScalar
+from lanewise.compiler.frontend.scalars import encoded, ints, memory, operands, precision
 from lanewise.compiler.frontend.scalars.constants import dtype_of
 from lanewise.compiler.frontend.scalars.conversion import cast
 from lanewise.compiler.ir import ops
@@ -78,6 +80,7 @@ def _bit_length(cx: Context, x: Number) -> Value:
 @builtin(language.bitcast)
 @method(Number, "view")
 def _bitcast(cx: Context, value: Value, dtype: Value) -> Value:
+    value = value.raw if isinstance(value, UfuncScalar) else value
     b, x, target = cx.b, operands.number(cx, value, "what is bit-cast"), dtype_of(dtype)
     if target.names is not None or target.itemsize != x.dtype.itemsize:
         raise SourceError(
@@ -85,7 +88,9 @@ def _bitcast(cx: Context, value: Value, dtype: Value) -> Value:
             f"a bit cast must keep the size, but {x.describe()} has {x.dtype.itemsize} bytes "
             f"and {target} has {target.itemsize}",
         )
-    precision.require(cx, target, "a bit cast to")
+    if is_time(target) or is_float8(target):
+        return encoded.make(cx, target, *_bitcast(cx, x, Static(encoded.word_of(target))).split())
+    precision.require(cx, strong(target).dtype, "a bit cast to")
     stored = memory_type(target)
     parts = [b.cast(part, memory_type(x.dtype)) for part in cast(cx, x, strong(x.dtype)).parts]
     if parts[0].type.bits < stored.bits:

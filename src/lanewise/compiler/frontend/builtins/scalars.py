@@ -11,7 +11,15 @@ from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.ufuncs import power_of_ten, round_to
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method, symbols
-from lanewise.compiler.frontend.core.dtypes import BOOL, COMPLEX, FLOAT, NARROWER, WEAK, strong
+from lanewise.compiler.frontend.core.dtypes import (
+    BOOL,
+    COMPLEX,
+    FLOAT,
+    NARROWER,
+    WEAK,
+    is_encoded,
+    strong,
+)
 from lanewise.compiler.frontend.core.host_numbers import on_host, vary
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.registry import Handler
@@ -19,7 +27,7 @@ from lanewise.compiler.frontend.core.values import NONE, Static, Tuple, is_none,
 from lanewise.compiler.frontend.flow.number_joins import on_each_path
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.operations.operators import special_method
-from lanewise.compiler.frontend.scalars import ints, operands, precision
+from lanewise.compiler.frontend.scalars import encoded, ints, operands, precision
 from lanewise.compiler.frontend.scalars.constants import at_compile_time, dtype_of, is_constant
 from lanewise.compiler.frontend.scalars.conversion import cast, constructed, python_int
 from lanewise.compiler.signature import ScalarType
@@ -42,6 +50,8 @@ def _converted(conversion: Callable[..., Number], cx: Context, value: Value, dty
     type = dtype_of(dtype)
     if type.names is not None:
         raise SourceError(TypeError, "a number can't become a record")
+    if is_encoded(type):
+        return encoded.convert(cx, value, type, is_cast=True)
     precision.require(cx, type, "a cast to")
     cx.kernel.asks_for_float64 |= type in NARROWER
     return conversion(cx, operands.number(cx, value, f"what becomes {type}"), strong(type))

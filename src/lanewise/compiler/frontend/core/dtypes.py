@@ -8,7 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.compiler import ir
+from lanewise.compiler.frontend.core.errors import SourceError
 from lanewise.compiler.signature import ScalarType
+from lanewise.compiler.signature import is_float8 as is_float8
+from lanewise.compiler.signature import is_time as is_time
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -36,17 +39,25 @@ NARROWER: dict[DType, DType] = {FLOAT.dtype: FLOAT32.dtype, COMPLEX.dtype: COMPL
 
 
 def strong(dtype: Any) -> ScalarType:
-    return ScalarType(np.dtype(dtype))
+    if is_encoded(dtype := np.dtype(dtype)):
+        problem = f"a kernel can't do this with {dtype}, which it takes one element at a time"
+        raise SourceError(TypeError, problem, "Index the array, in a loop if need be.")
+    return ScalarType(dtype)
 
 
 @lru_cache(1024)  # there is no end of record dtypes
 def kind_of(dtype: DType) -> str:
-    """`dtype.kind`, with bfloat16 as a float. It is empty for an unsupported dtype."""
+    """`dtype.kind`, with bfloat16 as a float. It is empty unless the IR has such numbers."""
     if dtype.name == "bfloat16":
         return "f"
     largest = 16 if dtype.kind == "c" else 8
     is_supported = dtype.kind in "biufc" and dtype.isnative and dtype.itemsize <= largest
-    return dtype.kind if is_supported else ""
+    return dtype.kind if is_supported and not is_float8(dtype) else ""
+
+
+def is_encoded(dtype: DType) -> bool:
+    """Whether its scalars are those of `scalars/encoded.py`."""
+    return not kind_of(dtype) and dtype.names is None
 
 
 def is_double(type: ScalarType) -> bool:

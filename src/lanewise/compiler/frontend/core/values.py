@@ -62,6 +62,19 @@ class Array(Value):
 
 
 @dataclass(eq=False)
+class PythonBuffer(Value):
+    """`bytes`, a `memoryview`, a long tuple or their like. Its items are Python's numbers."""
+
+    array: Array
+    kind: type
+
+    @property
+    def holds_bytes(self) -> bool:
+        is_string = issubclass(self.kind, bytes | bytearray | memoryview)
+        return is_string and self.array.dtype == np.uint8 and len(self.array.shape) == 1
+
+
+@dataclass(eq=False)
 class Static(Atom):
     """A Python object that exists only at compile time, such as None, a function or a dtype."""
 

@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.compiler import ir
+from lanewise._native import View, traits
+from lanewise.compiler import ir, limits
 from lanewise.compiler.building import KernelBuilder
 from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.constant_keys import constant_key, has_value_attributes, is_number
@@ -25,7 +26,8 @@ from lanewise.compiler.identity import Identity
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import constant, fold, same
-from lanewise.compiler.prologue import History, Prologue, Step
+from lanewise.compiler.prologue import GlobalArray, History, Layout, Prologue, Step
+from lanewise.compiler.signature import ArrayType
 
 _OPERATORS: dict[ops.Opcode, Callable[..., Any]] = {
     ops.TABLE[name]: getattr(operator, f"__{name}__")
@@ -72,6 +74,12 @@ class HostInput(ir.Input):
         self.expression = expression
 
 
+def is_passed(thing: object) -> bool:
+    """Whether it is an array that can't be compiled in as a table."""
+    is_large = isinstance(thing, np.ndarray) and thing.nbytes > limits.TABLE_BYTES
+    return is_large or isinstance(thing, View)
+
+
 def expression_of(value: ir.Value) -> Expression | None:
     return getattr(value, "expression", None)
 
@@ -107,8 +115,11 @@ def are_same(b: Builder, x: ir.Value, y: ir.Value) -> bool:
 class Tracker:
     """The expressions of all attempts at one kernel. With no `history`, no global varies."""
 
-    def __init__(self, history: History | None) -> None:
-        self._history = history
+    def __init__(self, history: History | None, first_leaf: int) -> None:
+        self._history, self._first_leaf = history, first_leaf
+        self._arrays: dict[Expression, GlobalArray] = {}
+        self.passes_tables = False
+        """Whether small NumPy arrays are passed at run time too, as the kernel writes one."""
         self._expressions: dict[Hashable, Expression] = {}
         self._inputs: dict[tuple[Expression, ir.Type], HostInput] = {}
         self._constants: set[Expression] = set()
@@ -125,23 +136,52 @@ class Tracker:
         self._required.clear()
 
     def read(self, reader: Callable[..., Any], owner: object, key: object) -> Expression | None:
-        """`reader(owner, key)`, if that is a number that keeps changing."""
-        if self._history is None or has_value_attributes(owner):
+        """`reader(owner, key)`, if that is a number that keeps changing, or an array to pass."""
+        if has_value_attributes(owner):
             return None
         try:
-            number = reader(owner, key)
+            value = reader(owner, key)
         except Exception:  # the read that follows will report it
+            return None
+        is_array = is_passed(value) or (
+            self.passes_tables and isinstance(value, np.ndarray | np.void)
+        )
+        if not (is_array or (self._history and is_number(value))):
             return None
         place = Identity(owner), constant_key(key)
         if not (found := self._expressions.get(place)):
-            if not (is_number(number) and self._history.keeps_changing(owner, key, number)):
+            if (
+                not is_array
+                and self._history
+                and not self._history.keeps_changing(owner, key, value)
+            ):
                 return None
-            subject = self._expressions.setdefault(
-                place[0], Expression(self, place[0].getter, (), owner)
-            )
-            found = self._expressions[place] = Expression(self, reader, (subject, key), number)
+            operands = self.reference(owner), key
+            found = self._expressions[place] = Expression(self, reader, operands, value)
             found.sources = frozenset([found])
         return None if found in self._constants else self.require(found)
+
+    def reference(self, thing: object) -> Expression:
+        """Gives the object, and doesn't keep it alive."""
+        identity = Identity(thing)
+        return self._expressions.setdefault(identity, Expression(self, identity.getter, (), thing))
+
+    def constant(self, array: np.ndarray[Any, Any]) -> Expression:
+        """Gives an array that the code keeps. Copies that the attempts have made count as one."""
+        key = array.dtype, array.shape, array.tobytes()
+        return self._expressions.setdefault(key, Expression(self, np.asarray, (array,), array))
+
+    def array_leaf(self, expression: Expression, name: str) -> tuple[int, ArrayType]:
+        """Pass an array at each launch."""
+        self.require(expression)
+        if not isinstance(expression.value, View) and type(expression.value) is not np.ndarray:
+            expression = self.apply(np.asarray, expression)
+        dtype, ndim = expression.value.dtype, len(expression.value.shape)
+        unit_axis, alignment = traits(expression.value)
+        aligned = alignment >= dtype.alignment
+        self._arrays.setdefault(expression, GlobalArray(name, dtype, ndim, unit_axis, aligned))
+        leaf = self._first_leaf + list(self._arrays).index(expression)
+        return leaf, ArrayType(dtype, ndim, None if unit_axis < 0 else unit_axis, aligned)
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Expression:
         """If the call raises, the constants are compiled instead, and so decide what happens."""
@@ -190,11 +230,11 @@ class Tracker:
         is_one = type(expression.value) is kind
         return expression if is_one else self.apply(quietly(kind) if may_warn else kind, expression)
 
-    def finish(self, b: KernelBuilder, first_leaf: int) -> Prologue:
+    def finish(self, b: KernelBuilder) -> Prologue:
         """Make parameters of the inputs that the kernel uses."""
         if not self.is_used:
             return Prologue()
-        start, outputs = Builder([]), list[Expression]()
+        start, outputs = Builder([]), list(self._arrays)
 
         @cache
         def parameter(value: HostInput) -> ir.Value:
@@ -206,16 +246,16 @@ class Tracker:
                 output = output if type(output.value) is _PYTHON_TYPES.get(value.type) else typed
             outputs.append(output)
             held = ir.U8 if value.type is ir.BOOL else value.type
-            word = b.parameter(source, first_leaf + len(outputs) - 1, 0, held)
+            word = b.parameter(source, self._first_leaf + len(outputs) - 1, 0, held)
             return start.cast(word, value.type)
 
         for statement in ir.walk(b.kernel.body):
             args = statement.args
             statement.args = tuple(parameter(x) if isinstance(x, HostInput) else x for x in args)
         b.kernel.body[:0] = start.body
-        return self._prologue(outputs, first_leaf)
+        return self._prologue(outputs)
 
-    def _prologue(self, outputs: list[Expression], first_leaf: int) -> Prologue:
+    def _prologue(self, outputs: list[Expression]) -> Prologue:
         needed = {*outputs, *self._required}
         for each in reversed(self._expressions.values()):  # an operand is made before its users
             if each in needed:
@@ -232,13 +272,23 @@ class Tracker:
             )
             for each in calls
         ]
-        places, values = [slots[id(x)] for x in outputs], [x.value for x in outputs]
-        return Prologue((*constants.values(),), (*steps,), (*places,), first_leaf, (*values,))
+        return Prologue(
+            constants=tuple(constants.values()),
+            steps=tuple(steps),
+            outputs=tuple(slots[id(x)] for x in outputs),
+            first_leaf=self._first_leaf,
+            values=tuple(
+                Layout(x.value.shape, x.value.strides) if x in self._arrays else x.value
+                for x in outputs
+            ),
+            arrays=tuple(self._arrays.values()),
+        )
 
     def release(self) -> None:
         """Break the cycles, which hold the globals' owners."""
         self._expressions.clear()
         self._inputs.clear()
+        self._arrays.clear()
         self._constants.clear()
         self._required.clear()
 

@@ -16,7 +16,7 @@ from lanewise.compiler.frontend.core.protocol import implement
 from lanewise.compiler.frontend.core.values import Array, Iterator, Static, Tuple
 from lanewise.compiler.frontend.core.varying import pinned
 from lanewise.compiler.frontend.operations import array_assignment, indexing, iteration, updates
-from lanewise.compiler.frontend.scalars import memory, operands
+from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import lift
 from lanewise.compiler.frontend.scalars.conversion import cast
 
@@ -54,7 +54,7 @@ class _Array(Array):
         return value.split() + ([integer(-1).value] if self.handle and not value.handle else [])
 
     def as_number(self, cx: Context) -> Number | None:
-        return None if self.shape or self.is_record else memory.load(cx, self)
+        return None if self.shape or self.is_record else indexing.read(cx, self).as_number(cx)
 
     def truth(self, cx: Context) -> ir.Value:
         raise SourceError(ValueError, "the truth of a whole array is ambiguous", self.hint)
@@ -127,8 +127,8 @@ def elements(cx: Context, value: Value) -> Value:
     """Load a whole array, as nested lists of numbers or of record scalars."""
     if not isinstance(value, Array):
         return value
-    if number := value.as_number(cx):
-        return number
+    if not value.shape and not value.is_record:
+        return indexing.read(cx, value)
     items = tuple(elements(cx, item) for item in iteration.listed(cx, value))
     return Tuple(items, list) if value.shape else Tuple(items, np.void, value.dtype.names)
 

@@ -19,7 +19,7 @@ from lanewise.compiler.frontend.core.protocol import implement
 from lanewise.compiler.frontend.core.registry import primitive
 from lanewise.compiler.frontend.core.symbols import python_operator
 from lanewise.compiler.frontend.core.values import NONE, HostObject, Iterator, Method, Static
-from lanewise.compiler.frontend.kinds import enums, text
+from lanewise.compiler.frontend.kinds import buffers, byte_strings, enums, text
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars import constants, guarding
 from lanewise.compiler.frontend.scalars.constants import at_compile_time, lift, python_value
@@ -46,7 +46,11 @@ class _Static(Static):
     def join(self, cx: Context, other: Value) -> Value | None:
         if isinstance(other, Static) and self.type_key() == other.type_key():
             return self
-        return enums.join(cx, self, other) or text.join(self, other)
+        return (
+            enums.join(cx, self, other)
+            or text.join(self, other)
+            or byte_strings.join(cx, self, other)
+        )
 
     def as_number(self, cx: Context) -> Number | None:
         if not isinstance(self.object, int | float):
@@ -70,6 +74,8 @@ class _Static(Static):
             if _varying_item(cx, self, item):
                 return TRUE
             return FALSE if _look_up(cx, self, item) is MISSING else TRUE
+        if not constants.is_constant(item) and (table := buffers.of_bytes(cx, self)):
+            return table.contains(cx, item)
         constants.check_frozen(self)
         is_in = partial(at_compile_time, cx, python_operator("contains"), self)
         if isinstance(item, text.StringChoice) and item.is_among_constants:
@@ -105,6 +111,8 @@ class _Static(Static):
                 problem = f"the dictionary has no key {python_value(key, 'it')!r}"
                 raise SourceError(LookupError, problem)
             return lift(cx, found)
+        if not constants.is_constant(key) and (table := buffers.of_bytes(cx, self)):
+            return table.get_item(cx, key)
         if isinstance(self.object, str | bytes | type | np.dtype):
             return at_compile_time(cx, python_operator("getitem"), self, key)
         raise _not_indexable(self)
@@ -129,7 +137,7 @@ def _get(cx: Context, table: Static, key: Value, default: Value = NONE, /) -> Va
     return operators.get_item(cx, table, key) if is_there else default
 
 
-def _varying_item(cx: Context, table: Static, key: Value) -> Number | None:
+def _varying_item(cx: Context, table: Static, key: Value) -> Value | None:
     return constants.varying(cx, dict.get, table.object, python_value(key, "a dictionary's key"))
 
 
@@ -147,6 +155,6 @@ def _is_made_by_getattr(thing: object, name: str) -> bool:
 
 def _not_indexable(container: Static) -> SourceError:
     is_array = hasattr(container.object, "shape")
-    fix = "Pass the array to the kernel as an argument." if is_array else ""
+    fix = "Pass the array to the kernel as an argument, or use an lw.Array." if is_array else ""
     what = f"a global {container.describe()}" if is_array else container.describe()
     return SourceError(TypeError, f"{what} can't be indexed in a kernel", fix)

@@ -12,13 +12,13 @@ import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError, Value
-from lanewise.compiler.frontend.core.dtypes import strong
+from lanewise.compiler.frontend.core.dtypes import is_encoded, strong
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.numbers import integer as python_int
 from lanewise.compiler.frontend.core.values import Array, Tuple
 from lanewise.compiler.frontend.operations import indexing, updates
 from lanewise.compiler.frontend.operations.indexing import row, shape_of
-from lanewise.compiler.frontend.scalars import memory, operands
+from lanewise.compiler.frontend.scalars import encoded, memory, operands
 from lanewise.compiler.frontend.scalars.conversion import cast, checked
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer
@@ -45,6 +45,11 @@ def assign(cx: Context, target: Array, source: Value, combine: Combine = None) -
             assign(cx, row(cx, target, index), source, combine)
     elif target.is_record:
         _assign_record(cx, target, source)
+    elif is_encoded(target.dtype):
+        if combine and isinstance(old := encoded.read(cx, target), encoded.Encoded):
+            updates.update_encoded(cx, target, old, combine.name, source)
+        else:
+            encoded.store(cx, target, source)
     else:
         source = _read(cx, source, target, combine) if isinstance(source, Array) else source
         number = operands.number(cx, source, f"what is stored in an array of {target.dtype}")

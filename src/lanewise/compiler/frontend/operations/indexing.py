@@ -12,8 +12,8 @@ from lanewise.compiler.frontend.core.host_numbers import is_within
 from lanewise.compiler.frontend.core.int_ranges import ANY, INT64
 from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.values import NONE, Array, Slice, Static, Tuple, is_none
-from lanewise.compiler.frontend.scalars import ints, memory, operands
-from lanewise.compiler.frontend.scalars.constants import contiguous, element_type
+from lanewise.compiler.frontend.scalars import encoded, ints, operands
+from lanewise.compiler.frontend.scalars.constants import contiguous
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import TRUE, Builder
 
@@ -22,7 +22,7 @@ _WHOLE = Slice(NONE, NONE, NONE)
 
 def read(cx: Context, view: Array) -> Value:
     """The result of indexing: a scalar element is loaded, and anything else stays a view."""
-    return view if view.shape or view.is_record else memory.load(cx, view)
+    return view if view.shape or view.is_record else encoded.read(cx, view)
 
 
 def shape_of(array: Array) -> Tuple:
@@ -46,7 +46,8 @@ def field(cx: Context, array: Array, name: str) -> Array:
         raise SourceError(ValueError, f"there is no field {name!r}; the fields are: {known}")
     assert array.dtype.fields
     dtype, start = array.dtype.fields[name][:2]
-    element = element_type(dtype.base)
+    if (element := dtype.base).kind == "O":
+        raise SourceError(TypeError, f"a kernel can't use the field {name!r}, of Python's objects")
     shape, strides = contiguous(dtype.shape, element.itemsize)
     alignment = math.gcd(array.alignment, start, element.itemsize if shape else 0)
     first = replace(array, dtype=element, offset=cx.b.add(array.offset, start), alignment=alignment)

@@ -20,6 +20,7 @@ from lanewise.compiler.frontend.flow.number_joins import on_each_path
 from lanewise.compiler.frontend.operations import arithmetic, iteration
 from lanewise.compiler.frontend.scalars import conversion
 from lanewise.compiler.frontend.scalars.constants import at_compile_time, is_constant, lift, varying
+from lanewise.compiler.frontend.scalars.encoded import Encoded
 from lanewise.compiler.frontend.scalars.guarding import class_member
 from lanewise.compiler.guards import MISSING
 from lanewise.compiler.ir.builder import TRUE
@@ -68,7 +69,7 @@ def truth(cx: Context, value: Value) -> ir.Value:
 
 
 def unary(cx: Context, name: str, x: Value) -> Value:
-    if not _are_flags(x) and (number := x.as_number(cx)):
+    if not _have_own_operators(x) and (number := x.as_number(cx)):
         return on_each_path(cx, name, partial(arithmetic.unary, cx, name), number)
     if method := special_method(cx, x, name):
         return cx.call(method)
@@ -76,7 +77,7 @@ def unary(cx: Context, name: str, x: Value) -> Value:
 
 
 def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
-    if not _are_flags(x, y) and (p := x.as_number(cx)) and (q := y.as_number(cx)):
+    if not _have_own_operators(x, y) and (p := x.as_number(cx)) and (q := y.as_number(cx)):
         return on_each_path(cx, name, partial(arithmetic.binary, cx, name), p, q)
     if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, f"r{name}", x):
         return result
@@ -84,7 +85,7 @@ def binary(cx: Context, name: str, x: Value, y: Value) -> Value:
 
 
 def compare(cx: Context, name: str, x: Value, y: Value) -> Value:
-    if (p := x.as_number(cx)) and (q := y.as_number(cx)):
+    if not _are_encoded(x, y) and (p := x.as_number(cx)) and (q := y.as_number(cx)):
         return on_each_path(cx, "compare", partial(arithmetic.compare, cx, name), p, q)
     if result := _overloaded(cx, x, name, y) or _overloaded(cx, y, MIRRORED[name], x):
         return result
@@ -146,8 +147,14 @@ def set_item(cx: Context, container: Value, key: Value, value: Value) -> None:
         container.set_item(cx, key, value)
 
 
-def _are_flags(*values: Value) -> bool:
-    return all(isinstance(x, Static) and isinstance(x.object, enum.Flag) for x in values)
+def _have_own_operators(*values: Value) -> bool:
+    """Whether they aren't just the numbers that stand for them elsewhere."""
+    are_flags = all(isinstance(x, Static) and isinstance(x.object, enum.Flag) for x in values)
+    return are_flags or _are_encoded(*values)
+
+
+def _are_encoded(*values: Value) -> bool:
+    return any(isinstance(x, Encoded) for x in values)
 
 
 def _overloaded(cx: Context, x: Value, name: str, y: Value) -> Value | None:

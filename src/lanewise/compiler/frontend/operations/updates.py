@@ -6,6 +6,7 @@ Each is built both as a plain update and as an atomic one, and `passes/updates/`
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,11 +16,13 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, Value
 from lanewise.compiler.frontend.core.dtypes import is_half, kind_of, memory_type, strong
 from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core.symbols import mismatch
 from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.operations import arithmetic, atomic_access, operators
-from lanewise.compiler.frontend.scalars import memory, operands
+from lanewise.compiler.frontend.scalars import encoded, memory, operands
 from lanewise.compiler.frontend.scalars.conversion import cast, convert, fits
+from lanewise.compiler.frontend.scalars.encoded import Encoded
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import FALSE, Builder, integer, rewrite
 from lanewise.compiler.passes.analysis.loops import may_alias
@@ -33,6 +36,7 @@ _SMALL_TERM, _FAR_FROM_ENDS = 2**10, 2**30
 
 class Operator(NamedTuple):
     name: str
+    """It is empty if no atomic of the hardware's could do the update."""
     apply: Callable[[Number, Value], Number]
     """Gives what is stored, from the element's old value and the operand."""
 
@@ -68,6 +72,21 @@ def update(
     size = integer(element.dtype.itemsize)
     is_exclusive = memory.access(cx.b, ops.ARRAY_IS_EXCLUSIVE, ir.BOOL, element, size)
     JoinPoint(cx).branch(is_exclusive, plainly, atomically)
+
+
+def update_encoded(
+    cx: Context, element: Array, old: Encoded, name: str, operand: Value, start: int | None = None
+) -> None:
+    """As `update`, on the word that holds a time or a float8."""
+
+    def apply(word: Number, term: Value) -> Number:
+        new = operators.binary(cx, name, replace(old, words=word.parts), term)
+        return encoded.convert(cx, new, element.dtype).raw
+
+    if len(words := encoded.words_in(cx, element)) > 1:
+        raise mismatch(name, old.describe(), operand.describe(), fix=old.hint)
+    memory.check_writable(element)
+    update(cx, words[0], old.raw, Operator("", apply), operand, start)
 
 
 def updated(cx: Context, name: str, element: Number, operand: Value) -> Number:

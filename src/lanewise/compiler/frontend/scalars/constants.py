@@ -8,6 +8,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -15,17 +16,28 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import guards, ir, limits
+from lanewise.compiler.constant_keys import is_number
 from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes, messages
 from lanewise.compiler.frontend.core.dtypes import DType
 from lanewise.compiler.frontend.core.host_numbers import number_of
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import Array, Method, Slice, Static, Tuple, within
-from lanewise.compiler.frontend.scalars import precision
+from lanewise.compiler.frontend.core.values import (
+    Array,
+    Method,
+    PythonBuffer,
+    Slice,
+    Static,
+    Tuple,
+    within,
+)
+from lanewise.compiler.frontend.core.varying import Expression, is_passed
+from lanewise.compiler.frontend.scalars import encoded, precision
 from lanewise.compiler.frontend.scalars.conversion import literal, python_scalar
 from lanewise.compiler.frontend.scalars.guarding import guard_class, guarded_attribute, guarded_call
 from lanewise.compiler.hostcall_requests import by_keywords
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import integer
+from lanewise.compiler.signature import ArrayType
 from lanewise.compiler.subclasses import overridden
 
 _BARE = np.ndarray, tuple, list, int, float, complex, functools.partial
@@ -46,15 +58,21 @@ class Instances:
 def lift(cx: Context, thing: Any) -> Value:
     if weak := dtypes.WEAK.get(type(thing)):
         return python_scalar(cx, literal(weak, thing))
-    if isinstance(thing, enum.Enum | str):
+    if isinstance(thing, enum.Enum | str | bytes):
         return Static(thing)
     guard_class(cx, thing)
     _check_subclass(thing)
+    if is_passed(thing):
+        return _global_array(cx, cx.varying.reference(thing), "an array in a constant")
+    if isinstance(thing, np.void) and is_passed(view := np.asarray(thing)):
+        return own_table(cx, view)
     if isinstance(thing, np.ndarray | np.void):
         return _table(cx, thing)
     if isinstance(thing, np.generic):
+        if dtypes.is_encoded(element_type(thing.dtype)):
+            return encoded.literal(cx, thing)
         precision.require(cx, thing.dtype, "a constant of")
-        return literal(dtypes.strong(element_type(thing.dtype)), thing)
+        return literal(dtypes.strong(thing.dtype), thing)
     for kind in dtypes.WEAK:
         if isinstance(thing, kind):
             return lift(cx, kind(thing))
@@ -76,12 +94,27 @@ def lift(cx: Context, thing: Any) -> Value:
     return Static(thing)
 
 
-def varying(cx: Context, reader: Callable[..., Any], owner: object, key: object) -> Number | None:
-    """`reader(owner, key)`, if it is a number that keeps changing. It then needs no guard."""
-    if expression := cx.varying.read(reader, owner, key):
+def varying(
+    cx: Context, reader: Callable[..., Any], owner: object, key: object, name: str = ""
+) -> Value | None:
+    """`reader(owner, key)`, if the host reads it before each launch. It then needs no guard."""
+    if not (expression := cx.varying.read(reader, owner, key)):
+        return None
+    if is_number(expression.value):
         lift(cx, expression.value)  # for its errors
         return number_of(expression)
-    return None
+    _check_subclass(expression.value)
+    return _global_array(cx, expression, f"the array {name or key!r}")
+
+
+def passed_array(cx: Context, leaf: int, type: ArrayType) -> Array:
+    dtype = element_type(type.dtype)
+    alignment = dtype.alignment if type.aligned else 1
+    return Array(dtype, *cx.b.array_argument(leaf, type), alignment, frozenset({leaf}))
+
+
+def _global_array(cx: Context, expression: Expression, name: str) -> Array:
+    return passed_array(cx, *cx.varying.array_leaf(expression, name))
 
 
 def attribute(cx: Context, owner: object, name: str) -> Value:
@@ -137,7 +170,7 @@ def at_compile_time(
     except Exception as error:
         builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
         raise SourceError(builtin, str(error)) from None
-    return lift(cx, result)
+    return own_table(cx, result) if is_passed(result) else lift(cx, result)
 
 
 def as_text(cx: Context, function: Callable[..., Any], /, *values: Value, **named: Value) -> Value:
@@ -169,7 +202,8 @@ def dtype_of(value: Value) -> DType:
 
 def element_type(dtype: DType) -> DType:
     """`dtype`, if a kernel supports it. A record's fields are checked when they are used."""
-    if dtype.names is None and not dtypes.kind_of(dtype):
+    is_known = dtypes.is_time(dtype) or dtypes.is_float8(dtype) or dtype.char == "S"
+    if dtypes.is_encoded(dtype) and not (is_known and dtype.itemsize):
         raise SourceError(TypeError, f"a kernel can't use the dtype {dtype}")
     return dtype
 
@@ -180,8 +214,33 @@ def contiguous(shape: tuple[int, ...], itemsize: int) -> tuple[tuple[ir.Value, .
     return tuple(map(integer, shape)), tuple(map(integer, strides))
 
 
-def _sequence(cx: Context, thing: tuple[Any, ...] | list[Any]) -> Tuple:
-    _check_size(8 * len(thing))
+def own_table(cx: Context, array: np.ndarray[Any, Any]) -> Array:
+    """A read-only array that the compiler has made, and so never changes."""
+    if is_passed(array):
+        name = f"a constant of {array.nbytes:,} bytes"
+        return replace(_global_array(cx, cx.varying.constant(array), name), writable=False)
+    return _compiled_in(cx, array, array.tobytes())
+
+
+def _long_sequence(cx: Context, thing: tuple[Any, ...] | list[Any]) -> PythonBuffer:
+    """One that is too long to hold item by item."""
+    kinds = set(map(type, thing))
+    array = np.array(thing) if len(kinds) == 1 and kinds <= dtypes.WEAK.keys() else None
+    if array is None or array.dtype != dtypes.WEAK[kinds.pop()].dtype:
+        problem = (
+            f"a constant {type(thing).__name__} of {len(thing):,} items is above the limit of "
+            f"{limits.TABLE_BYTES // 8:,}, unless they are Python's numbers of one type"
+        )
+        raise SourceError(ValueError, problem, "Make a NumPy array or an lw.Array of it.")
+    if isinstance(thing, list):
+        cx.guard(id(thing), guards.Items(thing))
+    table = own_table(cx, array.astype(precision.computed_as(cx, array.dtype).dtype))
+    return PythonBuffer(table, list if isinstance(thing, list) else tuple)
+
+
+def _sequence(cx: Context, thing: tuple[Any, ...] | list[Any]) -> Value:
+    if 8 * len(thing) > limits.TABLE_BYTES:
+        return _long_sequence(cx, thing)
     depth = cx.depth
     cx.descend()
     changing = {}
@@ -221,17 +280,14 @@ def _check_subclass(thing: object) -> None:
 
 def _table(cx: Context, thing: Any) -> Array:
     array = thing if isinstance(thing, np.ndarray) else np.asarray(thing)
-    _check_size(array.nbytes)
     dtype, guard = element_type(array.dtype), guards.Contents(array, is_own=array is not thing)
     cx.guard(id(array), guard)
     if dtype.names:
         guarded_attribute(cx, dtype, "names")
-    shape, strides = contiguous(array.shape, dtype.itemsize)
-    pointer = cx.b.input(ops.CONSTANT_TABLE, guard.contents, ir.GLOBAL)
+    return _compiled_in(cx, array, guard.contents)
+
+
+def _compiled_in(cx: Context, array: np.ndarray[Any, Any], contents: bytes) -> Array:
+    dtype, (shape, strides) = array.dtype, contiguous(array.shape, array.itemsize)
+    pointer = cx.b.input(ops.CONSTANT_TABLE, contents, ir.GLOBAL)
     return Array(dtype, pointer, integer(0), shape, strides, dtype.alignment, writable=False)
-
-
-def _check_size(size: int) -> None:
-    if size > limits.TABLE_BYTES:
-        problem = f"a constant table of {size:,} bytes is above the limit of {limits.TABLE_BYTES:,}"
-        raise SourceError(ValueError, problem, "Pass it to the kernel as an argument.")

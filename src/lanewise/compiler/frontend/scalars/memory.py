@@ -17,13 +17,17 @@ from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import displaced
 
 
+class WriteToTable(SourceError):
+    """The kernel is translated again with its global NumPy arrays passed at run time."""
+
+
 def from_memory(b: Builder, dtype: DType, *parts: ir.Value) -> Number:
     """The number whose parts have these representations in memory."""
     return Number(strong(dtype), tuple(b.cast(part, register_type(dtype)) for part in parts))
 
 
 def load(cx: Context, element: Array) -> Number:
-    b, dtype = cx.b, element.dtype
+    b, dtype = cx.b, strong(element.dtype).dtype
     parts = [access(b, ops.ARRAY_LOAD, memory_type(dtype), part) for part in parts_of(cx, element)]
     return from_memory(b, dtype, *parts)
 
@@ -82,5 +86,5 @@ def parts_of(cx: Context, element: Array) -> list[Array]:
 
 def check_writable(array: Array) -> None:
     if not array.writable:
-        problem = "a global or captured array is a constant, which a kernel can't write"
-        raise SourceError(ValueError, problem, "Pass it to the kernel as an argument.")
+        problem = "this array is a constant table, which a kernel can't write"
+        raise WriteToTable(ValueError, problem, "Pass it to the kernel as an argument.")

@@ -164,7 +164,7 @@ class Frame:
         free = function.__code__.co_freevars
         if function.__closure__ and name in free:
             cell = function.__closure__[index := free.index(name)]
-            if number := varying(cx, getattr, cell, "cell_contents"):
+            if number := varying(cx, getattr, cell, "cell_contents", name):
                 return number
             try:
                 found = cell.cell_contents

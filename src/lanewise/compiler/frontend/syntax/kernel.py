@@ -11,19 +11,20 @@ from lanewise.compiler.building import Translation
 from lanewise.compiler.code import Source
 from lanewise.compiler.frontend.core import Context, SourceError, Value
 from lanewise.compiler.frontend.core.context import Device, Inferred
-from lanewise.compiler.frontend.core.dtypes import memory_type
+from lanewise.compiler.frontend.core.dtypes import is_encoded, memory_type
 from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import Array, Tuple
+from lanewise.compiler.frontend.core.values import PythonBuffer, Tuple
 from lanewise.compiler.frontend.core.varying import NeedsConstant, Tracker
 from lanewise.compiler.frontend.flow.joins import JoinPoint
-from lanewise.compiler.frontend.scalars import memory, precision
-from lanewise.compiler.frontend.scalars.constants import Instances, element_type, lift
+from lanewise.compiler.frontend.scalars import encoded, memory, operands, precision
+from lanewise.compiler.frontend.scalars.constants import Instances, element_type, lift, passed_array
 from lanewise.compiler.frontend.scalars.conversion import python_scalar
 from lanewise.compiler.frontend.syntax import calls
 from lanewise.compiler.frontend.syntax.frame import Frame
 from lanewise.compiler.frontend.syntax.liveness import liveness
 from lanewise.compiler.signature import (
+    BufferType,
     CompoundType,
     ConstantType,
     Options,
@@ -42,14 +43,15 @@ def translate(
     function: FunctionType, signature: Signature, options: Options, *device: *Device
 ) -> Translation:
     has_dialect = options.rules is not None  # whose constants may fold by other rules
-    varying = Tracker(None if has_dialect else signature.history)
+    leaves = sum(not isinstance(each, ConstantType) for each in flatten(signature.arguments))
+    varying = Tracker(None if has_dialect else signature.history, leaves)
     try:
         for _ in range(_RESTARTS):
             try:
                 return _translate(function, signature, options, device, varying)
             except NeedsConstant as request:
                 varying.restart(request)
-        return _translate(function, signature, options, device, Tracker(None))
+        return _translate(function, signature, options, device, Tracker(None, leaves))
     finally:
         varying.release()
 
@@ -63,6 +65,8 @@ def _translate(
         try:
             _attempt(cx, function, signature)
         except SourceError as error:
+            if isinstance(error, memory.WriteToTable) and not varying.passes_tables:
+                varying.passes_tables = cx.needs_retry = True
             if cx.deferred and cx.deferred[0].builtin is UnboundLocalError:
                 cx.deferred = None  # the attempt may have ended before the variable's assignment
             cx.deferred = cx.deferred or (error, cx.b.location)
@@ -85,8 +89,7 @@ def _translate(
         raise _take_error(cx) from None
     cx.demanded.settle(cx.kernel)
     warnings = tuple(inferred.warnings.values())
-    leaves = sum(not isinstance(each, ConstantType) for each in flatten(signature.arguments))
-    prologue = varying.finish(cx.b, leaves)
+    prologue = varying.finish(cx.b)
     return Translation(cx.kernel, cx.sites, tuple(cx.guards.values()), warnings, prologue)
 
 
@@ -121,9 +124,14 @@ def _argument(cx: Context, type: signature.ArgumentType, leaves: Iterator[int]) 
         return lift(cx, type.value)
     if isinstance(type, CompoundType):
         items = [_argument(cx, item, leaves) for item in type.items]
+        if isinstance(type, BufferType):
+            return PythonBuffer(operands.array(items[0], "it"), type.kind)
         cx.state(Instances).extra_attributes |= {(type.kind, name) for name in type.unpassed}
         return Tuple(tuple(items), type.kind, type.names)
     leaf, dtype = next(leaves), element_type(type.dtype)
+    if isinstance(type, ScalarType) and is_encoded(dtype):
+        word = memory_type(encoded.word_of(dtype))
+        return encoded.make(cx, dtype, cx.b.parameter(Source.VALUE, leaf, 0, word))
     if isinstance(type, ScalarType):
         if type.weak:
             cx.python_scalars.add(leaf)
@@ -133,5 +141,4 @@ def _argument(cx: Context, type: signature.ArgumentType, leaves: Iterator[int]) 
         words = [cx.b.parameter(Source.VALUE, leaf, axis, memory_type(dtype)) for axis in axes]
         number = Number(type, memory.from_memory(cx.b, dtype, *words).parts)
         return python_scalar(cx, number) if type.weak else number
-    alignment = dtype.alignment if type.aligned else 1
-    return Array(dtype, *cx.b.array_argument(leaf, type), alignment, frozenset({leaf}))
+    return passed_array(cx, leaf, type)

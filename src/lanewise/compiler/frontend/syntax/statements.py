@@ -13,9 +13,11 @@ from lanewise.compiler.frontend.core.errors import Unreachable, unsupported
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Array, HostObject, Static
 from lanewise.compiler.frontend.flow.joins import JoinPoint
+from lanewise.compiler.frontend.kinds import buffers
 from lanewise.compiler.frontend.operations import array_assignment, indexing, operators, updates
 from lanewise.compiler.frontend.operations.iteration import each, repeat
 from lanewise.compiler.frontend.scalars import memory
+from lanewise.compiler.frontend.scalars.encoded import Encoded
 from lanewise.compiler.frontend.syntax import expressions
 from lanewise.compiler.frontend.syntax.expressions import assign, condition, evaluate, set_attribute
 from lanewise.compiler.frontend.syntax.frame import Frame
@@ -134,6 +136,10 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
             read = partial(operators.get_item, cx, owner, key)
             store = partial(operators.set_item, cx, owner, key)
             cx.b.location = frame.locate(target)
+            if isinstance(owner, values.PythonBuffer):
+                return buffers.update_item(
+                    cx, owner, key, name, partial(evaluate, frame, node.value)
+                )
             view = indexing.view(cx, owner, key) if isinstance(owner, Array) else None
             cx.b.location = frame.locate(node)
     if view:
@@ -147,6 +153,8 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
         memory.check_writable(view)
         operator = updates.Operator(name, partial(updates.updated, cx, name))
         updates.update(cx, view, old, operator, operand, start)
+    elif view and isinstance(old, Encoded):
+        updates.update_encoded(cx, view, old, name, operand, start)
     elif method := operators.special_method(cx, old, f"i{name}"):
         store(cx.call(method, operand))
     else:
