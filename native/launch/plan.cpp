@@ -116,6 +116,8 @@ LaunchPlan::LaunchPlan(nb::handle self, nb::handle code, nb::handle missing)
         if (source == Source::IS_COARSENED) coarsening.word = word;
     }
     for (nb::handle each : code.attr("assumptions")) assumptions.add(each);
+    for (nb::handle pair : code.attr("sizes"))
+        sizes.emplace_back(parameter_of(pair[0]), nb::cast<Word>(pair[1]));
     if (coarsened.is_none()) return;
     read(coarsened, "width", coarsening.width, "least_row", coarsening.least_row);
     for (nb::handle pair : coarsened.attr("multiples"))
@@ -160,6 +162,8 @@ int LaunchPlan::variant_needed(const Geometry& geometry, const Arguments& argume
     const Leaf* leaves = arguments.leaves.data();
     int64_t size = volume(geometry.extent);
     if (!size) return 0;
+    for (const auto& [word, constant] : sizes)
+        if (Word(leaves[word.leaf].shape[word.axis]) != constant) return int(Variant::RESIZED);
     return (assumptions.hold(geometry, leaves) ? 0 : int(Variant::GENERAL)) |
            (no_alias && !are_disjoint(*this, leaves) ? int(Variant::OVERLAPPING) : 0) |
            (size >= coarsens_from ? int(Variant::COARSENED) : 0);

@@ -94,6 +94,7 @@ struct LaunchPlan : Guards {
     int64_t coarsens_from; // the size of a launch that is worth a coarsened variant
     bool reaches_host, flat_groups, no_alias, has_prologue;
     Assumptions assumptions;
+    std::vector<std::pair<Parameter, Word>> sizes; // those that the code has as constants
     Coarsening coarsening;
     Prologue prologue;
 };

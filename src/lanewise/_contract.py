@@ -67,6 +67,8 @@ class Variant(IntFlag):
     """An array that it writes may overlap another."""
     COARSENED = 4
     """A thread may take several neighbouring indices."""
+    RESIZED = 8
+    """Only a launch asks for it: the same variant, specialised on other sizes of the arguments."""
 
 
 class Passing(IntEnum):

@@ -28,7 +28,7 @@ SYNTAX = [
     ("values = []; values.append(x[i])", "list|append"),
     ("yield 1", "yield|generator"),
     ("return x[i]", "return"),
-    ("x[i] = x @ x", "@|array"),
+    ("x[i] = x @ 2", "two arrays"),
     ("raise", "raise"),
 ]
 
@@ -40,7 +40,7 @@ NAMES = [
     ("x[i] = records[i]['weight']", "weight"),
     ("x[i] = later; later = 1", "later"),
     ("x[i] = np.linalg.norm(x)", "norm"),
-    ("x[i] = np.zeros(3)[0]", "zeros"),
+    ("x[i] = np.zeros(i)[0]", "known while compiling"),
     ("x[i] = open('file')", "open"),
     ("x[i] = THING", "object"),
     ("x[i] = np.random.rand()", "lw.random.uniform"),

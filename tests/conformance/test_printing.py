@@ -242,7 +242,7 @@ def test_a_file_that_fails_raises_at_the_next_wait():
 @pytest.mark.parametrize(
     ("kernel", "problem"),
     [
-        (lambda x: print(x), "small constant"),
+        (lambda x: print(x[: int(x[0])]), "small constant"),
         (lambda x: print(1, sep=x[0]), "sep must be None or a string"),
         (growing, "can't leave"),
         (lambda x: print("-" * int(x[0]) or "none"), "only the host knows"),

@@ -127,7 +127,8 @@ class Compiled(Launcher):
         self._device = device
         self._compiled = self._program.compile(signature, target)
         self._general: Code | None = None
-        if self._compiled.has_assumptions:  # `binary` needs it as of the globals' present values
+        if self._compiled.has_assumptions or self._compiled.sizes:
+            # `binary` needs it as of the globals' present values.
             general = dataclasses.replace(signature, variant=signature.variant | ANY_LAUNCH)
             options = self._program.options
             self._general = pipeline.draft_kernel(kernel._function, general, options, target)
@@ -206,10 +207,12 @@ class Compiled(Launcher):
         may_coarsen = self._compiled.may_coarsen
         variant = signature.variant if may_coarsen else signature.variant & ANY_LAUNCH
         signature = dataclasses.replace(signature, variant=variant | self._signature.variant)
-        code = self._compiled
+        code, words = self._compiled, signature.words or (lambda _: None)
         is_current = all(g.holds() for g in code.guards) and run_prologue(code.prologue) is not None
-        if signature == self._signature and is_current:
+        if signature == self._signature and is_current and code.has_sizes(words):
             return code
+        sizes = {word: size for word, size in code.sizes if words(word) is None}  # with no launch
+        signature = dataclasses.replace(signature, words=lambda word: sizes.get(word, words(word)))
         # Other strides, another variant, or a global that was rebound need other code.
         return self._program.compile(signature, self.target)
 

@@ -25,6 +25,8 @@ class KernelBuilder(Builder):
         super().__init__(self.kernel.body)
         self.sites = Sites(name, rank)
         self._inputs: dict[Hashable, ir.Input] = {}
+        self.sizes: dict[Parameter, int] = {}
+        """The arguments' sizes that are constants. A launch with others needs other code."""
         self.leading_indices = tuple(map(self.index, range(rank - 2) if rank and rank > 3 else ()))
         """The indices that a failure report's position can't hold, which each check sends."""
 
@@ -57,7 +59,10 @@ class KernelBuilder(Builder):
         strides = [self.parameter(Source.STRIDE, leaf, axis) for axis in axes]
         if type.unit_axis is not None:
             strides[type.unit_axis] = integer(type.dtype.itemsize)
-        shape = tuple(self.parameter(Source.SHAPE, leaf, axis) for axis in axes)
+        words = [Parameter(Source.SHAPE, leaf, axis) for axis in axes]
+        shape = tuple(
+            integer(self.sizes[w]) if w in self.sizes else self.parameter(*w) for w in words
+        )
         pointer = self.parameter(Source.POINTER, leaf, type=ir.GLOBAL)
         return pointer, integer(0), shape, tuple(strides)
 
@@ -76,6 +81,7 @@ class Translation(NamedTuple):
     guards: tuple[Guard, ...] = ()
     warnings: tuple[KernelWarning, ...] = ()
     prologue: Prologue = Prologue()
+    sizes: tuple[tuple[Parameter, int], ...] = ()
 
 
 @dataclass(frozen=True)

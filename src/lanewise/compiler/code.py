@@ -24,6 +24,7 @@ in `_contract.py`. The launch is cancelled once the first cancel word reaches it
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
@@ -151,6 +152,13 @@ class Code:
     """Whether it ends early if its launch is cancelled. Code stored before format 3 doesn't."""
     prologue: Prologue = Prologue()  # noqa: RUF009
     """What the host computes for each launch from the globals that keep changing."""
+
+    sizes: tuple[tuple[Parameter, int], ...] = ()
+    """The arguments' sizes that it has as constants. Any other needs `Variant.RESIZED`."""
+
+    def has_sizes(self, words: Callable[[Parameter], int | None] | None) -> bool:
+        """Whether it suits a launch's sizes, as far as they are known."""
+        return not words or all(words(word) in (size, None) for word, size in self.sizes)
 
     @property
     def has_assumptions(self) -> bool:

@@ -13,7 +13,13 @@ SHARED_BYTES = 48 * 1024
 """All of a kernel's `lw.shared` arrays together. `lw.dynamic_shared` can give more."""
 
 PRIVATE_BYTES = 64 * 1024
-"""All of a work-item's `lw.private` arrays together."""
+"""All of a work-item's `lw.private` arrays together, and the larger ones that it makes."""
+
+ARRAY_ELEMENTS = 1024
+"""One array that a kernel makes, as with `np.zeros` or `a + b`."""
+
+UNROLLED_ELEMENTS = 16
+"""Operations on such an array are unrolled up to this size, and it needs no memory."""
 
 ELEMENT_BYTES = 1024
 """Of a byte string, or another scalar that is held a byte to a register."""

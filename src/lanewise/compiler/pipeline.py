@@ -158,6 +158,7 @@ def _draft(
         report_words=_report_words(kernel),
         is_stoppable=not kernel.is_critical,
         prologue=start.prologue,
+        sizes=start.sizes,
     )
     return code, job.warnings
 

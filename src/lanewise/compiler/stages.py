@@ -14,6 +14,7 @@ from lanewise.compiler.ir import ops
 from lanewise.compiler.passes.analysis import accesses
 from lanewise.compiler.passes.bounds import assumptions, counters, narrowing, ranges, versioning
 from lanewise.compiler.passes.cleanup.dead_code import remove_dead_code
+from lanewise.compiler.passes.cleanup.registers import keep_in_registers
 from lanewise.compiler.passes.cleanup.simplify import simplify
 from lanewise.compiler.passes.cleanup.tail_exits import remove_tail_exits
 from lanewise.compiler.passes.cleanup.unrolling import unroll
@@ -61,14 +62,15 @@ def on_units(
     return Stage(name, on_each, lowers)
 
 
-def start(has_float64: bool = True) -> tuple[Stage, ...]:
-    """The first stages of every target."""
+def start(has_float64: bool = True, selects: bool = False) -> tuple[Stage, ...]:
+    """The first stages of every target. `selects` is for those whose private memory is slow."""
     return (
         on_units("arrays", arrays.lower_arrays, ir.ARRAY, *ops.LOWERED),
         on_units("halves", halves.lower_halves, *ir.HALVES),
         *([] if has_float64 else [on_units("no_float64", no_float64.remove_float64, ir.F64)]),
         on_units("tail_exits", remove_tail_exits),
         on_units("simplify", simplify),
+        Stage("registers", lambda job: keep_in_registers(job.kernel, selects)),
         on_units("ranges", ranges.eliminate_checks),
         on_units("dead_code", remove_dead_code),
         Stage("accesses", _find_accesses),
@@ -143,7 +145,7 @@ def for_gpu(
 ) -> tuple[Stage, ...]:
     """The stages of a target that runs work-items as threads."""
     return (
-        *start(has_float64),
+        *start(has_float64, selects=True),
         Stage("warnings", _find_warnings),
         *SPECIALISE,
         Stage("aliasing", _assume_no_alias),

@@ -34,6 +34,9 @@ def _tests(code: Code, rank: int | None, ranks: Sequence[int | None]) -> Iterato
     for coefficient, factors in (term for each in code.assumptions for term in each):
         yield is_below(coefficient, 2**63, -(2**63))
         words += factors
+    for word, size in code.sizes:
+        yield word.source is Source.SHAPE and is_below(size, 2**63)
+        words.append(word)
     if code.coarsening:
         width, least_row, multiples = code.coarsening
         yield is_below(width, 2**16, 1) and is_below(least_row, 2**31)

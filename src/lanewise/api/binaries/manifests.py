@@ -87,6 +87,7 @@ def _fields(code: Code) -> dict[str, Any]:
         "rmw": sorted(code.atomics),  # as a search of the assembly for "atom" must not find this
         "report_words": code.report_words,
         "stoppable": code.is_stoppable,
+        "sizes": code.sizes,
     }
 
 
@@ -99,7 +100,7 @@ def read(binary: bytes) -> Manifest | None:
         fields = json.loads(text)
         name = fields["name"]
         code = general = _code(name, fields, binary if rest else body)
-        if code.has_assumptions:
+        if code.has_assumptions or "general" in fields:
             other = fields["general"]
             packed = base64.b32decode(other["binary"][:_MAX_BYTES])
             general = _code(name, other, zlib.decompress(packed))
@@ -150,6 +151,7 @@ def _code(name: str, fields: dict[str, Any], binary: bytes) -> Code:
         atomics=frozenset(fields.get("rmw", ())),
         report_words=fields.get("report_words", REPORT_WORDS),
         is_stoppable=fields.get("stoppable", False),
+        sizes=tuple((_word(*word), size) for word, size in fields.get("sizes", ())),
     )
 
 
@@ -164,7 +166,12 @@ class StoredKernel(Launcher):
         def prototype(*args: Any) -> None: ...
 
         def stored_code(signature: Signature, target: str) -> Code:
-            return manifest.general if signature.variant & ANY_LAUNCH else manifest.code
+            is_usual = manifest.code.has_sizes(signature.words)
+            return (
+                manifest.code
+                if is_usual and not signature.variant & ANY_LAUNCH
+                else manifest.general
+            )
 
         parameters = Parameters(cast("Any", prototype), manifest.name)
         super().__init__(Program(Options(manifest.name), parameters, stored_code))
@@ -180,7 +187,7 @@ class StoredKernel(Launcher):
         return full_occupancy(name, devctx, plan.loaded, shared_bytes, max_group_size)
 
     def _code(self, signature: Signature, devctx: DeviceContext) -> Code:
-        _, rank, leaves, code, _ = self._manifest
+        _, rank, leaves, code, general = self._manifest
         if devctx is not self._devctx or not compiling.runs_on(code.target, devctx.device):
             where = f"loaded on {self._devctx}, and can't run in this context on {devctx}"
             problem = f"{code.target} and {where}"
@@ -188,6 +195,11 @@ class StoredKernel(Launcher):
             problem = "a launch in groups" if rank is None else f"a launch over {rank} axes"
         elif (given := list(_leaves(signature.arguments))) != leaves:
             problem = f"({'; '.join(leaves)}), but was given ({'; '.join(given)})"
+        elif signature.words and not general.has_sizes(signature.words):
+            word, size = next(x for x in general.sizes if signature.words(x[0]) != x[1])
+            where = f"along axis {word.axis} of its argument {word.leaf}"
+            problem = f"a size of {size} {where}, but was given {signature.words(word)}"
+            raise self._mismatch(ValueError, problem)
         else:
             return super()._code(signature, devctx)
         raise self._mismatch(TypeError, problem)

@@ -187,9 +187,12 @@ class Launcher(_native.Kernel):
             retries = words and misses <= variants.MISSES
             added = needed & ~Variant.GENERAL.value if retries else needed
             is_last = needed & plan.variant & Variant.GENERAL
-            variant = plan.variant | added | (ANY_LAUNCH if is_last else 0)
+            variant = (
+                plan.variant | (added & ~Variant.RESIZED.value) | (ANY_LAUNCH if is_last else 0)
+            )
             entry = self._plans.find(signature, plan.devctx)
             history = entry.history if entry else None
+            words = words or dict(plan.code.sizes).get
             signature = replace(signature, variant=variant, words=words, history=history)
             bound = self._load(signature, plan.devctx)
             bound.plan.misses = misses

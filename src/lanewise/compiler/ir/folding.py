@@ -159,3 +159,11 @@ def identity(value: Value) -> Hashable:
 
 def same(a: Value, b: Value) -> bool:
     return identity(a) == identity(b)
+
+
+def are_equal(a: Value, b: Value, depth: int = 6) -> bool:
+    """As `same`, and also for the same pure operations on equal operands, to some depth."""
+    if same(a, b) or not (depth and isinstance(a, Op) and a.code.is_pure and a.args):
+        return same(a, b)
+    is_alike = (a.code, a.type, a.attr, len(a.args)) == (b.code, b.type, b.attr, len(b.args))
+    return is_alike and all(are_equal(x, y, depth - 1) for x, y in zip(a.args, b.args, strict=True))

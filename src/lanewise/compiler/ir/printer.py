@@ -22,7 +22,7 @@ def text_of(kernel: ir.Kernel, names: Mapping[object, str] = {}) -> str:
     """Values, variables, blocks and functions are numbered, unless they are in `names`."""
     printer = _Printer(names)
     facts = _facts(kernel, "rank", "shared_bytes", "private_bytes", "no_alias", "assumes_no_alias")
-    facts += _facts(kernel, "is_critical")
+    facts += _facts(kernel, "small_arrays", "is_critical")
     ranges = [f"range[{_input(*key)}]={_fact(ends)}" for key, ends in kernel.assumed_ranges.items()]
     printer.unit("kernel", kernel, *facts, *ranges)
     for function in kernel.functions:

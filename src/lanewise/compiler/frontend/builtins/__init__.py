@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from lanewise.compiler.frontend.builtins import (  # noqa: F401 (each registers its handlers)
+    array_creation,
     array_reductions,
     arrays,
     atomics,
@@ -17,6 +18,7 @@ from lanewise.compiler.frontend.builtins import (  # noqa: F401 (each registers 
     heap,
     introspection,
     math_modules,
+    matrix_products,
     position,
     printing,
     reductions,

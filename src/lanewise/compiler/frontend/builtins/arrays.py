@@ -8,24 +8,23 @@ from functools import reduce
 from itertools import accumulate
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from lanewise import language
-from lanewise.compiler import ir, limits
+from lanewise.compiler import ir
 from lanewise.compiler.code import Source
+from lanewise.compiler.frontend.builtins import array_creation
 from lanewise.compiler.frontend.builtins.position import require_groups
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method
 from lanewise.compiler.frontend.core.dtypes import part_of
 from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.values import Array, Tuple
-from lanewise.compiler.frontend.kinds.arrays import elements
 from lanewise.compiler.frontend.operations import array_assignment, indexing, iteration, operators
-from lanewise.compiler.frontend.scalars import operands
-from lanewise.compiler.frontend.scalars.constants import contiguous, dtype_of, python_value
+from lanewise.compiler.frontend.scalars import operands, small_arrays
+from lanewise.compiler.frontend.scalars.constants import dtype_of, python_value
+from lanewise.compiler.frontend.scalars.sizes import known
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import TRUE
-
-_ALIGNMENT = 16
-_LIMITS = {"shared": limits.SHARED_BYTES, "private": limits.PRIVATE_BYTES}
 
 
 def _allocate(cx: Context, space: ir.Type, shape: Value, dtype: Value) -> Array:
@@ -36,18 +35,7 @@ def _allocate(cx: Context, space: ir.Type, shape: Value, dtype: Value) -> Array:
     sizes = tuple(map(int, sizes))
     if any(size < 0 for size in sizes):
         raise SourceError(ValueError, f"a shape can't have a negative size: {sizes}")
-    start = getattr(cx.kernel, f"{space}_bytes")
-    size = math.prod(sizes) * element.itemsize
-    if start + size > (limit := _LIMITS[space.name]):
-        problem = f"the {space} arrays take {start + size:,} bytes, above the limit of {limit:,}"
-        fix = "lw.dynamic_shared() can give more." if space is ir.SHARED else "Pass an array in."
-        raise SourceError(ValueError, problem, fix)
-    size = max(size + -size % _ALIGNMENT, _ALIGNMENT)
-    setattr(cx.kernel, f"{space}_bytes", start + size)
-    pointer = cx.b.input(ops.TABLE[space.name], ir.Allocation(start, size), space)
-    lengths, strides = contiguous(sizes, element.itemsize)
-    leaves = frozenset({~start} if space is ir.PRIVATE else ())
-    return Array(element, pointer, integer(0).value, lengths, strides, element.alignment, leaves)
+    return small_arrays.reserve(cx, space, sizes, element)
 
 
 @builtin(language.private)
@@ -74,11 +62,13 @@ def _dynamic_shared(cx: Context, dtype: Value) -> Value:
 @builtin(language.barrier)
 def _barrier(cx: Context) -> None:
     require_groups(cx, "barrier")
+    cx.barriers += 1
     cx.b.effect(ops.BARRIER)
 
 
 @builtin(language.fence)
 def _fence(cx: Context) -> None:
+    cx.barriers += 1
     cx.b.effect(ops.FENCE)
 
 
@@ -87,21 +77,13 @@ def _fill(cx: Context, array: Array, value: Value) -> None:
     array_assignment.assign(cx, array, value)
 
 
-@method(Array, "copy")
-def _copy(cx: Context, array: Array) -> Value:
-    """Load a record's fields, so that they can be assigned to another record later."""
-    if not array.is_record:
-        fix = "Assign it to an array from lw.private(shape, dtype)."
-        raise SourceError(TypeError, f"a kernel can't copy a {array.describe()}", fix)
-    return elements(cx, array)
-
-
 @method(Array, "item")
 def _item(cx: Context, array: Array) -> Value:
     only = operands.number(cx, _reshape(cx, array), "the element")
     return cx.call(operators.get_attribute(cx, only, "item"))
 
 
+@builtin(np.transpose)
 @method(Array, "transpose")
 def _transpose(cx: Context, array: Array, *axes: Value) -> Value:
     ndim = len(array.shape)
@@ -113,6 +95,7 @@ def _transpose(cx: Context, array: Array, *axes: Value) -> Value:
     return replace(array, shape=shape, strides=strides)
 
 
+@builtin(np.reshape)
 @method(Array, "reshape")
 def _reshape(cx: Context, array: Array, *shape: Value) -> Array:
     b = cx.b
@@ -136,14 +119,33 @@ def _reshape(cx: Context, array: Array, *shape: Value) -> Array:
     fits = b.and_(fits, b.eq(reduce(b.mul, sizes, integer(1).value), total))
     problem = "cannot reshape an array of shape {} into shape {}"
     cx.check(fits, ValueError, problem, indexing.shape_of(array), asked)
+    if (layout := known([*array.shape, *array.strides, *sizes, fits])) and layout[-1]:
+        return _reshape_known(cx, array, known(sizes) or ())
     step = _flat_stride(cx, array)
     strides = list(accumulate(reversed(sizes), b.mul, initial=step))[-2::-1]
     return replace(array, shape=tuple(sizes), strides=tuple(strides))
 
 
+@builtin(np.ravel)
 @method(Array, "ravel")
 def _ravel(cx: Context, array: Array) -> Value:
     return _reshape(cx, array, integer(-1))
+
+
+def _reshape_known(cx: Context, array: Array, shape: tuple[int, ...]) -> Array:
+    """With a constant layout, NumPy itself can say whether the result is a view."""
+    old = as_strided(np.empty(1, array.dtype), known(array.shape), known(array.strides)).view()
+    try:
+        old.shape = shape
+    except AttributeError:
+        return _reshape_known(cx, array_creation.copy(cx, array), shape)
+    new = (tuple(integer(n).value for n in sizes) for sizes in (shape, old.strides))
+    return replace(array, shape=next(new), strides=next(new))
+
+
+@method(Array, "flatten")
+def _flatten(cx: Context, array: Array) -> Value:
+    return _ravel(cx, array_creation.copy(cx, array))
 
 
 def _flat_stride(cx: Context, array: Array) -> ir.Value:

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 from lanewise.compiler import ir, limits
 from lanewise.compiler.building import KernelBuilder
+from lanewise.compiler.code import Parameter
 from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.demanded_bits import DemandedBits
 from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
@@ -25,7 +26,7 @@ from lanewise.compiler.frontend.core.values import Array, HostObject, Static
 from lanewise.compiler.frontend.core.varying import Tracker, TrackingBuilder
 from lanewise.compiler.guards import Guard
 from lanewise.compiler.ir.builder import FALSE, TRUE
-from lanewise.compiler.signature import Options, Signature, Variant
+from lanewise.compiler.signature import ANY_LAUNCH, Options, Signature, Variant
 from lanewise.compiler.source.locations import Location
 
 T = TypeVar("T")
@@ -49,6 +50,12 @@ class Inferred:
     """The arrays whose updates take a lock."""
     outlined: set[Hashable] = field(default_factory=set)
     """The helpers that become functions."""
+    sizes: dict[Parameter, int] = field(default_factory=dict)
+    """The arguments' sizes that the code is specialised on."""
+    private_bytes: dict[int, int] = field(default_factory=dict)
+    """How much private memory was in use before each loop."""
+    joins_by_reference: bool = False
+    """Whether small arrays are copied at a join only where there is no other way."""
     warnings: dict[Hashable, tuple[Location | None, str]] = field(default_factory=dict)
 
 
@@ -69,8 +76,12 @@ class Context:
         self.subgroup_size, self.has_float64, self.has_atomic64 = device
         self.no_alias = Variant.OVERLAPPING not in signature.variant
         """Whether the code may assume that no written argument overlaps another."""
+        self.is_general = ANY_LAUNCH in signature.variant
+        """Whether the code must suit as many launches as it can."""
+        self._words = signature.words or (lambda _: None)
         self.varying = varying
         self.b: KernelBuilder = TrackingBuilder(options.name, signature.rank, varying)
+        self.b.sizes = dict(inferred.sizes)
         self.kernel, self.sites = self.b.kernel, self.b.sites
         self.inferred = inferred
         self.needs_retry = False
@@ -89,6 +100,12 @@ class Context:
         """The leaves among the arguments that are Python numbers."""
         self.written: list[Array] = []
         """Each element that has been stored to so far."""
+        self.barriers = 0
+        """How many barriers and calls there have been, whose writes aren't among those."""
+        self.arguments: dict[int, Array] = {}
+        """The arrays among the arguments, by their leaves."""
+        self.global_shapes: dict[int, tuple[int, ...]] = {}
+        """The present shapes of the global arrays that are passed as leaves."""
         self.apply = call
         """As `call`, for `(cx, callee, args, kwargs)`. Nested calls then use no C stack."""
         self._skips_checks = FALSE
@@ -105,6 +122,11 @@ class Context:
         """Translate a call of a value, of a built-in or of a function in the kernel language."""
         callee = callee if isinstance(callee, Value) else Static(callee)
         return self.apply(self, callee, list(args), kwargs)
+
+    def size_in_launch(self, word: Parameter) -> int | None:
+        """A leaf's size along an axis, in the launch that asks for the code."""
+        shape = self.global_shapes.get(word.leaf)
+        return shape[word.axis] if shape else self._words(word)
 
     def stable_id(self, what: Hashable) -> int:
         """A number for this visit to `what`, which is the same in every attempt.
@@ -171,6 +193,11 @@ class Context:
             yield
         finally:
             self._skips_checks = outer
+
+    def if_selected(self) -> AbstractContextManager[None]:
+        """Build an effect that a select's operand may have only if it is the chosen one."""
+        skips = self._skips_checks
+        return nullcontext() if skips is FALSE else self.b.when(self.b.invert(skips))
 
     def defer(self, error: SourceError) -> NoReturn:
         """Abandon this path. What is inferred on the others may make it valid next time."""

@@ -28,6 +28,11 @@ def builtin(*things: object) -> Callable[[H], H]:
     return register
 
 
+def implements(thing: object, function: Callable[..., Any]) -> Handler:
+    """Make a call of `thing` inline `function`, which is written in the kernel language."""
+    return builtin(thing)(lambda cx, /, *args, **kwargs: cx.call(function, *args, **kwargs))
+
+
 def primitive(handler: Handler) -> Callable[..., Any]:
     """Register a handler that is its own built-in: calling it in a kernel translates the call."""
     return builtin(handler)(handler)

@@ -12,7 +12,7 @@ from lanewise.compiler.frontend.core.errors import Unreachable
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Opaque, Tuple, within
 from lanewise.compiler.frontend.core.varying import are_same, hoisted, is_static, pinned
-from lanewise.compiler.frontend.flow import merging
+from lanewise.compiler.frontend.flow import array_joins, merging
 from lanewise.compiler.frontend.flow.merging import Conflict
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import Builder, rewrite
@@ -172,14 +172,24 @@ class LoopCarried:
         self._earlier_sites = len(cx.allocation_sites)
         self._held: list[tuple[Value, list[ir.Variable]]] = []
         self._first: dict[ir.Variable, ir.Value] = {}
+        # A type names private arrays by their offsets, which may differ between attempts.
+        has_moved = cx.inferred.private_bytes.get(self._id) != self._private_bytes
+        cx.inferred.private_bytes[self._id] = self._private_bytes
         for name, value in zip(state.live, state.snapshot(state.live), strict=True):
-            joined = merging.join(cx, value, cx.inferred.types.get((self._id, name), value))
+            joined = merging.join(cx, value, self._inferred(name, has_moved) or value)
             parts = joined.coerce(cx, value)
             variables = list(map(cx.b.variable, parts))
             self._held.append((joined, variables))
             self._first.update(zip(variables, parts, strict=True))
             for index, variable in enumerate(variables):
                 self._assume_range((self._id, name, index, variable.type), variable)
+
+    def _inferred(self, name: str, has_moved: bool) -> Value | None:
+        """The type that earlier attempts found for the variable."""
+        types, key = self._cx.inferred.types, (self._id, name)
+        if has_moved and key in types and values.has_private_array(types[key], 0):
+            del types[key]
+        return array_joins.renewed(self._cx, types[key]) if key in types else None
 
     def load(self) -> None:
         for name, (joined, variables) in zip(self._state.live, self._held, strict=True):
@@ -237,7 +247,8 @@ class LoopCarried:
         return replace(value, allocation_sites=sites)
 
     def _without_own_arrays(self, value: Value) -> Value:
-        """A private array made in the loop can't be carried, as the next iteration reuses it."""
+        """The next iteration reuses the loop's private arrays, and only small ones are copied."""
+        value = array_joins.carried(self._cx, value, self._private_bytes)
         if not values.has_private_array(value, self._private_bytes):
             return value
         problem = "is a private array from an earlier iteration, whose memory the loop reuses"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -12,18 +12,26 @@ from lanewise.compiler import ir, limits
 from lanewise.compiler.frontend.core import Context, SourceError, Value, messages
 from lanewise.compiler.frontend.core.dtypes import DType
 from lanewise.compiler.frontend.core.numbers import Number, integer
-from lanewise.compiler.frontend.core.protocol import implement
+from lanewise.compiler.frontend.core.protocol import Parts, implement
 from lanewise.compiler.frontend.core.values import Array, Iterator, Static, Tuple
-from lanewise.compiler.frontend.core.varying import pinned
-from lanewise.compiler.frontend.operations import array_assignment, indexing, iteration, updates
-from lanewise.compiler.frontend.scalars import operands
+from lanewise.compiler.frontend.flow import array_joins
+from lanewise.compiler.frontend.kinds import array_operators
+from lanewise.compiler.frontend.operations import (
+    array_assignment,
+    elementwise,
+    indexing,
+    iteration,
+    operators,
+    updates,
+)
+from lanewise.compiler.frontend.operations.elementwise import is_array_like
+from lanewise.compiler.frontend.scalars import operands, sizes, small_arrays
 from lanewise.compiler.frontend.scalars.constants import lift
 from lanewise.compiler.frontend.scalars.conversion import cast
 
 
 @implement
 class _Array(Array):
-    hint = "A kernel works on one element at a time: index the array, in a loop if need be."
     strict_equality = True
 
     def describe(self) -> str:
@@ -40,14 +48,10 @@ class _Array(Array):
         return ()
 
     def join(self, cx: Context, other: Value) -> Value | None:
-        if not isinstance(other, Array) or _layout(self) != _layout(other):
-            return None
-        leaves, alignment = self.leaves | other.leaves, min(self.alignment, other.alignment)
-        writable, handle = self.writable and other.writable, self.handle or other.handle
-        old = self.leaves, self.alignment, self.writable, self.handle
-        if (leaves, alignment, writable, handle) == old:
-            return self
-        return replace(self, leaves=leaves, alignment=alignment, writable=writable, handle=handle)
+        return array_joins.join(cx, self, other) if isinstance(other, Array) else None
+
+    def rebuild(self, parts: Parts) -> Value:
+        return array_joins.rebuild(self, parts)
 
     def coerce(self, cx: Context, value: Value) -> list[ir.Value]:
         assert isinstance(value, Array)
@@ -57,17 +61,25 @@ class _Array(Array):
         return None if self.shape or self.is_record else indexing.read(cx, self).as_number(cx)
 
     def truth(self, cx: Context) -> ir.Value:
-        raise SourceError(ValueError, "the truth of a whole array is ambiguous", self.hint)
+        if sizes.known(self.shape) == (1,) * len(self.shape) and not self.dtype.names:
+            return operators.truth(cx, self.get_item(cx, Tuple((integer(0),) * len(self.shape))))
+        problem = "the truth of a whole array is ambiguous"
+        raise SourceError(ValueError, problem, "Use its .any() or its .all().")
+
+    unary, binary, compare = array_operators.unary, array_operators.binary, array_operators.compare
+    override = array_operators.override
 
     def update_in_place(self, cx: Context, name: str, operand: Value) -> bool:
         def apply(element: Number, term: Value) -> Number:
             """A whole array's update casts as a ufunc does."""
-            new, dtype = updates.updated(cx, name, element, term), element.dtype
-            if new.kind != element.kind and not np.can_cast(new.dtype, dtype, "same_kind"):
-                raise SourceError(TypeError, f"an array of {dtype} can't take {new.dtype} in place")
+            new = updates.updated(cx, name, element, term)
+            array_assignment.check_cast(new.dtype, element.dtype)
             return cast(cx, new, element.type)
 
-        if not self.dtype.names:
+        if name == "matmul":
+            _multiply_in_place(cx, self, operand)
+        elif not self.dtype.names:
+            operand = elementwise.operand(cx, operand) if is_array_like(operand) else operand
             array_assignment.assign(cx, self, operand, updates.Operator(name, apply))
         return not self.dtype.names
 
@@ -88,6 +100,9 @@ class _Array(Array):
                 return integer(self.dtype.itemsize)
             case "T":
                 return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+            case "mT" if len(self.shape) > 1:
+                shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
+                return replace(self, shape=shape, strides=strides)
             case "imag" if not self.dtype.names:
                 zeros = operands.array(lift(cx, np.zeros(1, self.dtype)), "it")
                 return replace(zeros, shape=self.shape, strides=(zeros.offset,) * len(self.shape))
@@ -106,7 +121,7 @@ class _Array(Array):
 
     def iterate(self, cx: Context) -> Iterator:
         if self.shape:
-            row = partial(indexing.row, cx, self)
+            row = partial(small_arrays.row, cx, self)
             return Iterator(self.shape[0], lambda k: indexing.read(cx, row(k)), held=(self,))
         if not self.dtype.names:
             return Value.iterate(self, cx)
@@ -115,12 +130,18 @@ class _Array(Array):
 
     def snapshot(self, cx: Context) -> Value:
         """The host can't read the array, so the work-item sends its elements."""
-        shape = tuple(size.value for size in map(pinned, self.shape) if isinstance(size, ir.Const))
-        if len(shape) < len(self.shape) or np.prod(shape) > limits.MESSAGE_VALUES:
+        if (shape := sizes.specialise(cx, self.shape, limits.MESSAGE_VALUES)) is None:
             problem = "text can show an array only if its shape is a small constant, unlike that"
             fix = "Show its elements or its shape."
             raise SourceError(TypeError, f"{problem} of this {self.describe()}", fix)
         return messages.applied(partial(_on_host, self.dtype, shape), elements(cx, self))
+
+
+def _multiply_in_place(cx: Context, array: Array, operand: Value) -> None:
+    if array.pointer.type is not ir.PRIVATE and cx.options.atomic_updates:
+        problem = "`@=` can't be atomic, as other updates of an array that work-items share are"
+        raise SourceError(NotImplementedError, problem, "Write m[i] = m[i] @ other.")
+    array_assignment.assign_result(cx, array, cx.call(np.matmul, array, operand))
 
 
 def elements(cx: Context, value: Value) -> Value:
@@ -131,10 +152,6 @@ def elements(cx: Context, value: Value) -> Value:
         return indexing.read(cx, value)
     items = tuple(elements(cx, item) for item in iteration.listed(cx, value))
     return Tuple(items, list) if value.shape else Tuple(items, np.void, value.dtype.names)
-
-
-def _layout(array: Array) -> Hashable:
-    return array.dtype, len(array.shape), array.pointer.type
 
 
 def _on_host(dtype: DType, shape: tuple[int, ...], elements: object) -> object:

@@ -23,7 +23,7 @@ from lanewise.compiler.frontend.core.values import (
 from lanewise.compiler.frontend.kinds import byte_strings
 from lanewise.compiler.frontend.operations import indexing, operators, updates
 from lanewise.compiler.frontend.prelude import sequences
-from lanewise.compiler.frontend.scalars import conversion, memory, operands
+from lanewise.compiler.frontend.scalars import conversion, memory, operands, small_arrays
 from lanewise.compiler.frontend.scalars.constants import lift, own_table
 
 _OF_ARRAYS = "itemsize", "nbytes", "ndim", "shape", "strides"
@@ -73,7 +73,7 @@ class _PythonBuffer(PythonBuffer):
 
     def iterate(self, cx: Context) -> Iterator:
         rows = self.array.iterate(cx)
-        return replace(rows, item=lambda k: _read(cx, self, indexing.row(cx, self.array, k)))
+        return replace(rows, item=lambda k: _read(cx, self, small_arrays.row(cx, self.array, k)))
 
     def override(
         self, cx: Context, function: object, args: list[Value], kwargs: dict[str, Value]

@@ -2,47 +2,53 @@
 
 from __future__ import annotations
 
-import itertools
-import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
 
-from lanewise.compiler import ir
+from lanewise.compiler import ir, limits
 from lanewise.compiler.frontend.core import Context, SourceError, Value
-from lanewise.compiler.frontend.core.dtypes import is_encoded, strong
+from lanewise.compiler.frontend.core.dtypes import DType, is_encoded, kind_of, strong
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.numbers import integer as python_int
 from lanewise.compiler.frontend.core.values import Array, Tuple
-from lanewise.compiler.frontend.operations import indexing, updates
-from lanewise.compiler.frontend.operations.indexing import row, shape_of
-from lanewise.compiler.frontend.scalars import encoded, memory, operands
+from lanewise.compiler.frontend.operations import elementwise, indexing, updates
+from lanewise.compiler.frontend.operations.broadcasting import stretched
+from lanewise.compiler.frontend.operations.elementwise import Operand
+from lanewise.compiler.frontend.operations.indexing import shape_of
+from lanewise.compiler.frontend.scalars import encoded, memory, operands, sizes, small_arrays
 from lanewise.compiler.frontend.scalars.conversion import cast, checked
+from lanewise.compiler.frontend.scalars.sizes import Shape
+from lanewise.compiler.frontend.scalars.small_arrays import Index, each_index, element, row
 from lanewise.compiler.ir import ops
-from lanewise.compiler.ir.builder import FALSE, TRUE, Builder, integer
+from lanewise.compiler.ir.builder import FALSE, TRUE, integer
+from lanewise.compiler.ir.folding import are_equal
 
 Combine: TypeAlias = updates.Operator | None
 """The operator of an augmented assignment, or None for a plain one."""
 
-_IN_REGISTERS = 16
-"""A source of at most this many elements is loaded first, so that any overlap is harmless."""
+_COPIED = 64
+"""A source of up to so many elements is copied first, if it may overlap the target awkwardly."""
 
+_OVERLAP = "the source and the target overlap with different strides; copy through another array"
 _BROADCAST = "could not broadcast input array from shape {} into shape {}"
 
 
 def assign(cx: Context, target: Array, source: Value, combine: Combine = None) -> None:
     memory.check_writable(target)
-    if isinstance(source, Array) and source.shape:
-        _copy(cx, target, _broadcast(cx, source, target), combine)
+    if combine:
+        target = replace(target, shape=sizes.if_short(cx, target))
+    if elementwise.has_axes(source):
+        _copy(cx, target, elementwise.current(cx, source), combine)
     elif isinstance(source, Tuple) and target.shape and _depth(source, target) >= len(target.shape):
         _assign_items(cx, target, source, combine)
     elif target.shape:
         if isinstance(source, Array) and not source.is_record:
             source = _read(cx, source, target, combine)
-        with cx.b.counting(target.shape[0]) as index:
-            assign(cx, row(cx, target, index), source, combine)
+        each_index(cx, target.shape, lambda k: assign(cx, element(cx, target, k), source, combine))
     elif target.is_record:
         _assign_record(cx, target, source)
     elif is_encoded(target.dtype):
@@ -59,6 +65,17 @@ def assign(cx: Context, target: Array, source: Value, combine: Combine = None) -
             memory.store(cx, target, number)
 
 
+def assign_result(cx: Context, target: Array, result: Value) -> None:
+    """Assign as a ufunc does to its `out`."""
+    check_cast(elementwise.type_of(cx, result).dtype, target.dtype)
+    assign(cx, target, result)
+
+
+def check_cast(result: DType, target: DType) -> None:
+    if kind_of(result) != kind_of(target) and not np.can_cast(result, target, "same_kind"):
+        raise SourceError(TypeError, f"an array of {target} can't take {result} in place")
+
+
 def _read(cx: Context, source: Array, target: Array, combine: Combine) -> Value:
     """Load an element for an array copy. NumPy wraps it, where a scalar's store would raise."""
     return indexing.read(cx, source) if combine else _wrapped(cx, indexing.read(cx, source), target)
@@ -72,7 +89,7 @@ def _wrapped(cx: Context, value: Value, target: Array) -> Value:
 
 def _depth(source: Value, target: Array) -> int:
     """The number of axes that nested tuples represent. Among records, a tuple is a record."""
-    if isinstance(source, Array):
+    if elementwise.has_axes(source):
         return len(source.shape)
     if not isinstance(source, Tuple) or (target.dtype.names and source.kind is not list):
         return 0
@@ -108,81 +125,108 @@ def _assign_record(cx: Context, target: Array, source: Value) -> None:
         assign(cx, field, item)
 
 
-def _broadcast(cx: Context, source: Array, target: Array) -> Array:
-    b = cx.b
-    extra = len(source.shape) - len(target.shape)
-    if not target.shape:
+def _common_shape(cx: Context, source: Operand, target: Array) -> Shape:
+    """The target's shape, with the source's constants. The source must broadcast to it."""
+    b, shape = cx.b, list(target.shape)
+    if not shape:
         raise SourceError(ValueError, f"an element can't be set to a {source.describe()}")
     ok: ir.Value = TRUE
-    for size in source.shape[: max(extra, 0)]:
-        ok = b.and_(ok, b.eq(size, 1))
-    strides: list[ir.Value] = [integer(0)] * len(target.shape)
-    for axis in range(-min(len(source.shape), len(target.shape)), 0):
-        equal = b.eq(source.shape[axis], target.shape[axis])
-        ok = b.and_(ok, b.or_(equal, b.eq(source.shape[axis], 1)))
-        strides[axis] = b.select(equal, source.strides[axis], 0)
-    cx.check(ok, ValueError, _BROADCAST, shape_of(source), shape_of(target))
-    return replace(source, shape=target.shape, strides=tuple(strides))
+    for axis, size in enumerate(source.shape, -len(source.shape)):
+        wanted = shape[axis] if -axis <= len(shape) else integer(1)
+        ok = b.and_(ok, b.or_(b.eq(size, wanted), b.eq(size, 1)))
+        if isinstance(size, ir.Const) and size.value != 1 and not isinstance(wanted, ir.Const):
+            shape[axis] = size
+    cx.check(
+        ok, ValueError, _BROADCAST, Tuple(tuple(map(python_int, source.shape))), shape_of(target)
+    )
+    return tuple(shape)
 
 
-def _copy(cx: Context, target: Array, source: Array, combine: Combine) -> None:
-    sizes = [size.value for size in target.shape if isinstance(size, ir.Const)]
-    is_small = len(sizes) == len(target.shape) and math.prod(sizes) <= _IN_REGISTERS
-    if is_small and not target.dtype.names:
-        indices = list(itertools.product(*map(range, sizes)))
-        values = [_read(cx, _element(cx, source, index), target, combine) for index in indices]
-        for index, value in zip(indices, values, strict=True):
-            assign(cx, _element(cx, target, index), value, combine)
+def _copy(cx: Context, target: Array, source: Operand, combine: Combine) -> None:
+    target = replace(target, shape=(shape := _common_shape(cx, source, target)))
+    if small_arrays.is_unrolled(shape) and not target.dtype.names:  # any overlap is then harmless
+        read, loaded = _reader(cx, source, target, combine), list[tuple[Index, Value]]()
+        each_index(cx, shape, lambda index: loaded.append((index, read(index))))
+        for index, value in loaded:
+            assign(cx, element(cx, target, index), value, combine)
         return
-    backwards: ir.Value | None = None
-    if source.pointer.type is target.pointer.type and source.writable:
-        backwards = _direction(cx, target, source)
-    _copy_in_order(cx, target, source, combine, backwards)
+    overlapping = [stretched(cx, array, shape) for array in _overlapping(source, target)]
+    overlapping = [view for view in overlapping if not _is_same(view, target)]
+    is_awkward = len(overlapping) > 1 or any(not _is_parallel(x, target) for x in overlapping)
+    is_awkward |= target.pointer.type is ir.PRIVATE and small_arrays.is_small(cx, target)
+    if is_awkward and kind_of(source.dtype) and _is_copied(cx, target, overlapping, source.shape):
+        source, overlapping = elementwise.new_array(cx, source), []
+    b, backwards = cx.b, _direction(cx, target, overlapping) if overlapping else None
+    read = _reader(cx, source, target, combine)
+
+    def in_order(index: ir.Value, size: ir.Value, stride: ir.Value) -> ir.Value:
+        flipped = b.binary(ops.XOR, backwards, b.lt(stride, 0)) if backwards else FALSE
+        return b.select(flipped, b.sub(b.sub(size, 1), index), index)
+
+    def copy(index: Index) -> None:
+        index = tuple(map(in_order, index, shape, target.strides))
+        assign(cx, element(cx, target, index), read(index), combine)
+
+    each_index(cx, shape, copy)
 
 
-def _element(cx: Context, array: Array, index: tuple[int, ...]) -> Array:
-    return reduce(partial(row, cx), map(integer, index), array)
+def _reader(
+    cx: Context, source: Operand, target: Array, combine: Combine
+) -> Callable[[Index], Value]:
+    if isinstance(source, Array) and not kind_of(source.dtype):
+        view = stretched(cx, source, target.shape)
+        return lambda index: indexing.read(cx, element(cx, view, index))
+    read = elementwise.reader(cx, source, target.shape)
+    return read if combine else lambda index: _wrapped(cx, read(index), target)
 
 
-def _copy_in_order(
-    cx: Context, target: Array, source: Array, combine: Combine, backwards: ir.Value | None
-) -> None:
-    b = cx.b
-    if not target.shape:
-        assign(cx, target, source, combine)
-        return
-    with b.counting(target.shape[0]) as index:
-        if backwards:
-            flipped = b.binary(ops.XOR, backwards, b.lt(target.strides[0], 0))
-            index = b.select(flipped, b.sub(b.sub(target.shape[0], 1), index), index)
-        _copy_in_order(cx, row(cx, target, index), row(cx, source, index), combine, backwards)
+def _overlapping(source: Operand, target: Array) -> list[Array]:
+    return [
+        x for x in elementwise.arrays_in(source) if x.writable and memory.may_overlap(x, target)
+    ]
 
 
-def _direction(cx: Context, target: Array, source: Array) -> ir.Value:
+def _is_copied(cx: Context, target: Array, overlapping: list[Array], shape: Shape) -> bool:
+    """Whether to copy a source first. An overlap of two arguments is too rare to be worth that."""
+    if not any(array.leaves & target.leaves or not target.leaves for array in overlapping):
+        return False
+    most = limits.ARRAY_ELEMENTS if small_arrays.is_small(cx, target) else _COPIED
+    return sizes.specialise(cx, shape, most, first_axis=1) is not None
+
+
+def _is_parallel(view: Array, target: Array) -> bool:
+    """Whether the strides are the same, unless broadcasting makes one 0 at run time."""
+    strides = [x.args[1] if x.code is ops.SELECT else x for x in view.strides]
+    return all(map(are_equal, strides, target.strides))
+
+
+def _is_same(view: Array, target: Array) -> bool:
+    """Whether each element is read from where it is then written."""
+    sizes_match = view.dtype.itemsize == target.dtype.itemsize
+    first, second = ((x.pointer, x.offset, *x.strides) for x in (view, target))
+    return sizes_match and all(map(are_equal, first, second))
+
+
+def _direction(cx: Context, target: Array, sources: list[Array]) -> ir.Value:
     """Whether to copy from high addresses to low. It fails if neither order is safe."""
-    b = cx.b
-    (to, to_low, to_high), (start, low, high) = _extent(b, target), _extent(b, source)
-    disjoint = b.or_(b.le(to_high, low), b.le(high, to_low))
-    alike: ir.Value = TRUE
+    b, to = cx.b, cx.b.address(target.pointer, target.offset)
     ordered: ir.Value = TRUE
     inner: ir.Value = integer(0)
-    for axis in reversed(range(len(target.shape))):
-        size, stride = target.shape[axis], b.unary(ops.ABS, target.strides[axis])
-        single = b.le(size, 1)
-        disjoint = b.or_(disjoint, b.eq(size, 0))
-        alike = b.and_(alike, b.or_(single, b.eq(target.strides[axis], source.strides[axis])))
-        ordered = b.and_(ordered, b.or_(single, b.lt(inner, stride)))
-        inner = b.add(inner, b.mul(stride, b.sub(size, 1)))
-    problem = "the source and the target overlap with different strides; copy through another array"
-    safe = b.or_(disjoint, b.and_(alike, b.or_(ordered, b.eq(to, start))))
-    cx.check(safe, ValueError, problem, always=True)
-    return b.select(disjoint, FALSE, b.lt(start, to))
-
-
-def _extent(b: Builder, array: Array) -> tuple[ir.Value, ir.Value, ir.Value]:
-    """The first element's address, and the bounds of all the bytes."""
-    low = high = first = b.address(array.pointer, array.offset)
-    for size, stride in zip(array.shape, array.strides, strict=True):
-        span = b.mul(b.sub(size, 1), stride)
-        low, high = b.add(low, b.binary(ops.MIN, span, 0)), b.add(high, b.binary(ops.MAX, span, 0))
-    return first, low, b.add(high, array.dtype.itemsize)
+    for size, stride in zip(reversed(target.shape), reversed(target.strides), strict=True):
+        distance = b.unary(ops.ABS, stride)
+        ordered = b.and_(ordered, b.or_(b.le(size, 1), b.lt(inner, distance)))
+        inner = b.add(inner, b.mul(distance, b.sub(size, 1)))
+    safe, backwards, forwards = TRUE, FALSE, FALSE
+    for source in sources:
+        axes = zip(target.shape, target.strides, source.strides, strict=True)
+        alike = reduce(b.and_, [b.or_(b.le(n, 1), b.eq(x, y)) for n, x, y in axes])
+        disjoint = memory.are_disjoint(b, target, source)
+        start = b.address(source.pointer, source.offset)
+        safe = b.and_(safe, b.or_(disjoint, b.and_(alike, b.or_(ordered, b.eq(to, start)))))
+        backwards = b.or_(backwards, b.select(disjoint, FALSE, b.lt(start, to)))
+        forwards = b.or_(forwards, b.select(disjoint, FALSE, b.lt(to, start)))
+    cx.check(safe, ValueError, _OVERLAP, always=True)
+    if len(sources) > 1:
+        problem = "the source overlaps both ends of the target; compute it into another array"
+        cx.check(b.invert(b.and_(backwards, forwards)), ValueError, problem, always=True)
+    return backwards

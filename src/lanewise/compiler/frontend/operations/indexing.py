@@ -12,7 +12,7 @@ from lanewise.compiler.frontend.core.host_numbers import is_within
 from lanewise.compiler.frontend.core.int_ranges import ANY, INT64
 from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.values import NONE, Array, Slice, Static, Tuple, is_none
-from lanewise.compiler.frontend.scalars import encoded, ints, operands
+from lanewise.compiler.frontend.scalars import encoded, ints, operands, small_arrays
 from lanewise.compiler.frontend.scalars.constants import contiguous
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import TRUE, Builder
@@ -27,17 +27,6 @@ def read(cx: Context, view: Array) -> Value:
 
 def shape_of(array: Array) -> Tuple:
     return Tuple(tuple(map(integer, array.shape)))
-
-
-def row(cx: Context, array: Array, index: ir.Value) -> Array:
-    """`array[index]`, for an index that is known to be in range."""
-    offset = _offset(cx.b, array, index, *[integer(0).value] * (len(array.shape) - 1))
-    return replace(array, offset=offset, shape=array.shape[1:], strides=array.strides[1:])
-
-
-def _offset(b: Builder, array: Array, *indices: ir.Value) -> ir.Value:
-    whole = b.array(array.pointer, array.offset, array.shape, array.strides)
-    return b.op(ops.OFFSET, ir.I64, whole, *indices)
 
 
 def field(cx: Context, array: Array, name: str) -> Array:
@@ -102,7 +91,7 @@ def view(cx: Context, array: Array, key: Value) -> Array:
             indices.append(index)
         starts.append(start)
     is_unmoved = shape and all(isinstance(start, ir.Const) and not start.value for start in starts)
-    offset = array.offset if is_unmoved else _offset(b, array, *starts)
+    offset = array.offset if is_unmoved else small_arrays.offset_of(b, array, *starts)
     wraps = Static(cx.rules.wraparound)
     cx.check(in_bounds, IndexError, _bad_index, Tuple(tuple(indices)), shape_of(array), wraps)
     return replace(array, offset=offset, shape=tuple(shape), strides=tuple(strides))

@@ -13,7 +13,7 @@ from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.values import Iterator, OneShot, Range, Tuple
 from lanewise.compiler.frontend.core.varying import is_static, pinned
 from lanewise.compiler.frontend.flow.joins import JoinPoint, LoopCarried, Variables
-from lanewise.compiler.frontend.scalars import memory
+from lanewise.compiler.frontend.scalars import memory, sizes
 from lanewise.compiler.ir import ops
 
 _LISTED = 4096
@@ -67,6 +67,8 @@ def listed(cx: Context, value: Value, expected: int | None = None) -> list[Value
     source = value.iterate(cx)
     if isinstance(length := pinned(source.length), ir.Const):
         expected = length.value
+    elif expected is None and (found := sizes.specialise(cx, [length], limits.ARRAY_ELEMENTS)):
+        (expected,) = found
     elif expected is not None:
         problem = f"expected {expected} values to unpack, but there are {{}}"
         cx.check(cx.b.eq(source.length, expected), ValueError, problem, integer(source.length))

@@ -110,11 +110,15 @@ def varying(
 def passed_array(cx: Context, leaf: int, type: ArrayType) -> Array:
     dtype = element_type(type.dtype)
     alignment = dtype.alignment if type.aligned else 1
-    return Array(dtype, *cx.b.array_argument(leaf, type), alignment, frozenset({leaf}))
+    array = Array(dtype, *cx.b.array_argument(leaf, type), alignment, frozenset({leaf}))
+    cx.arguments[leaf] = array
+    return array
 
 
 def _global_array(cx: Context, expression: Expression, name: str) -> Array:
-    return passed_array(cx, *cx.varying.array_leaf(expression, name))
+    leaf, type = cx.varying.array_leaf(expression, name)
+    cx.global_shapes[leaf] = expression.value.shape
+    return passed_array(cx, leaf, type)
 
 
 def attribute(cx: Context, owner: object, name: str) -> Value:

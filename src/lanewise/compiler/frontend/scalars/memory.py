@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Set
 from dataclasses import replace
+from functools import reduce
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError, dtypes
@@ -72,6 +73,27 @@ def is_written_since(cx: Context, count: int, read: Iterable[tuple[ir.Type, Set[
         for space, leaves in read
         for element in cx.written[count:]
     )
+
+
+def may_overlap(a: Array, b: Array) -> bool:
+    """Two arguments may be views of one array."""
+    space = a.pointer.type
+    return space is b.pointer.type and (space is not ir.PRIVATE or bool(a.leaves & b.leaves))
+
+
+def extent(b: Builder, array: Array) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """The first element's address, and the bounds of all the bytes."""
+    low = high = first = b.address(array.pointer, array.offset)
+    for size, stride in zip(array.shape, array.strides, strict=True):
+        span = b.mul(b.sub(size, 1), stride)
+        low, high = b.add(low, b.binary(ops.MIN, span, 0)), b.add(high, b.binary(ops.MAX, span, 0))
+    return first, low, b.add(high, array.dtype.itemsize)
+
+
+def are_disjoint(b: Builder, x: Array, y: Array) -> ir.Value:
+    (_, x_low, x_high), (_, y_low, y_high) = extent(b, x), extent(b, y)
+    empty = [b.eq(size, 0) for size in (*x.shape, *y.shape)]
+    return reduce(b.or_, empty, b.or_(b.le(x_high, y_low), b.le(y_high, x_low)))
 
 
 def parts_of(cx: Context, element: Array) -> list[Array]:

@@ -22,7 +22,7 @@ _SELECTS = 4
 def number(cx: Context, value: Value, role: str) -> Number:
     if found := value.as_number(cx):
         return found
-    fix = "A kernel works on one element at a time." if isinstance(value, Array) else value.hint
+    fix = "Index it, or reduce it as with .sum()." if isinstance(value, Array) else value.hint
     raise SourceError(TypeError, f"{role} must be a number, not {value.describe()}", fix)
 
 

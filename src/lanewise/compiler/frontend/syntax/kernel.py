@@ -16,6 +16,7 @@ from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import PythonBuffer, Tuple
 from lanewise.compiler.frontend.core.varying import NeedsConstant, Tracker
+from lanewise.compiler.frontend.flow import stale_copies
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.scalars import encoded, memory, operands, precision
 from lanewise.compiler.frontend.scalars.constants import Instances, element_type, lift, passed_array
@@ -82,6 +83,8 @@ def _translate(
         if not cx.needs_retry:
             break
         cx.deferred = None
+        if inferred.sizes != cx.b.sizes:  # the types that were inferred may lack these constants
+            inferred = Inferred(sizes=inferred.sizes)
     else:
         problem = f"the variables' types haven't settled in the limit of {limits.ATTEMPTS} attempts"
         cx.deferred = SourceError(TypeError, problem, "Start each in the type that it needs."), None
@@ -90,7 +93,8 @@ def _translate(
     cx.demanded.settle(cx.kernel)
     warnings = tuple(inferred.warnings.values())
     prologue = varying.finish(cx.b)
-    return Translation(cx.kernel, cx.sites, tuple(cx.guards.values()), warnings, prologue)
+    guards, sizes = tuple(cx.guards.values()), tuple(inferred.sizes.items())
+    return Translation(cx.kernel, cx.sites, guards, warnings, prologue, sizes)
 
 
 def _take_error(cx: Context) -> CompileError:
@@ -117,6 +121,8 @@ def _attempt(cx: Context, function: FunctionType, signature: Signature) -> None:
     }
     cx.calls[node, function, ()] = frame.name
     cx.b.body += JoinPoint(cx).path(lambda: calls.enter(frame, node, arguments))
+    if not cx.needs_retry:
+        stale_copies.check(cx)
 
 
 def _argument(cx: Context, type: signature.ArgumentType, leaves: Iterator[int]) -> Value:

@@ -17,9 +17,10 @@ from lanewise.compiler.failures import InCallee
 from lanewise.compiler.frontend.core import Context, SourceError, Value, values
 from lanewise.compiler.frontend.core.errors import Unreachable
 from lanewise.compiler.frontend.core.int_ranges import IntRange
-from lanewise.compiler.frontend.core.values import HostObject, Opaque, Static, Tuple, within
+from lanewise.compiler.frontend.core.values import Array, HostObject, Opaque, Static, Tuple, within
 from lanewise.compiler.frontend.core.varying import hoisted, is_static
 from lanewise.compiler.frontend.flow.joins import replace_checks
+from lanewise.compiler.frontend.scalars import small_arrays
 from lanewise.compiler.frontend.syntax.frame import Closure
 from lanewise.compiler.ir import U64, ops
 from lanewise.compiler.ir.builder import Builder
@@ -63,7 +64,7 @@ def call(cx: Context, callee: Closure | Static, given: dict[str, Value], inline:
     if is_known or (helper in state.inlined and state.repeated > _REPEATED):
         cells = [(given, name) for name in given] + _captured([callee, *given.values()])
         arguments = Tuple(tuple(variables[name] for variables, name in cells))
-        if _is_plain(arguments):
+        if _is_plain(arguments) and not _has_small_array(cx, arguments):
             facts = [identity(p) if is_static(p) else _range(cx, p) for p in _parts(arguments)]
             key = helper, tuple(given), arguments.type_key(), *facts
             if key not in state.functions:
@@ -101,6 +102,11 @@ def _captured(values: list[Value]) -> list[Cell]:
 def _is_plain(value: Value, allowed: tuple[type, ...] = (Closure,)) -> bool:
     """Whether all its IR values are among its parts, or are what its closures capture."""
     return all(isinstance(x, allowed) or not isinstance(x, Opaque) for x in within(value))
+
+
+def _has_small_array(cx: Context, value: Value) -> bool:
+    """A function would get such an array by its address, which keeps it out of registers."""
+    return any(isinstance(x, Array) and small_arrays.is_small(cx, x) for x in within(value))
 
 
 def _range(cx: Context, part: ir.Value) -> IntRange | None:
@@ -144,6 +150,7 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Ou
     if (
         not (result and _is_plain(result, ()))
         or values.has_private_array(result, private)
+        or any(offset >= private for offset in kernel.small_arrays)
         or shared != kernel.shared_bytes
         or any(ir.operations(body, *ops.COLLECTIVES))
     ):
@@ -214,6 +221,7 @@ def _pass_inputs(function: ir.Function) -> list[ir.Input]:
 def _call(cx: Context, outlined: _Outlined, arguments: Value) -> Value:
     b, function = cx.b, outlined.function
     given = *_non_constant(arguments.split()), *outlined.inputs
+    cx.barriers += 1
     call = b.op(ops.CALL, ir.U8, *given, attr=function)
     results = iter([b.op(ops.RESULT, t, call, attr=k) for k, t in enumerate(function.results)])
     parts = [part if is_static(part) else next(results) for part in outlined.parts]

@@ -10,6 +10,8 @@ A private array whose indices are all constants can live in registers, so its lo
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from lanewise.compiler import ir
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import Builder, integer, rewrite
@@ -18,13 +20,18 @@ from lanewise.compiler.passes.cleanup.cloning import clone
 
 def unroll(kernel: ir.Kernel, most: int, most_if_private: int) -> bool:
     """Unroll each loop that becomes at most so many statements. Says whether there was one."""
+    return unroll_if(kernel, lambda loop: _is_short(loop, most, most_if_private))
+
+
+def unroll_if(kernel: ir.Kernel, is_wanted: Callable[[ir.For], bool]) -> bool:
+    """Inner loops come first, and only those with constant indices."""
     found = False
 
     def rule(b: Builder, loop: ir.Statement) -> None:
         nonlocal found
-        if isinstance(loop, ir.For) and _is_short(loop, most, most_if_private):
+        if isinstance(loop, ir.For) and loop.indices is not None and is_wanted(loop):
             found = True
-            for index in loop.indices or ():
+            for index in loop.indices:
                 b.body += clone(loop.bodies[0], {loop.index: integer(index)})
             b.body += loop.bodies[1]
         else:
@@ -34,12 +41,16 @@ def unroll(kernel: ir.Kernel, most: int, most_if_private: int) -> bool:
     return found
 
 
+def fits(loop: ir.For, most: int) -> bool:
+    """Whether the loop, which has constant indices, unrolls to at most so many statements."""
+    size = sum(1 for _ in ir.walk(loop.bodies[0]))
+    return len((loop.indices or ())[: most + 1]) * (size + 1) <= most
+
+
 def _is_short(loop: ir.For, most: int, most_if_private: int) -> bool:
-    if loop.indices is None:
-        return False
     inside = list(ir.walk(loop.bodies[0]))
     if any(s.args and s.args[0].type is ir.PRIVATE for s in inside):
         most = most_if_private
     elif any(op.block not in inside for op in ir.operations(loop.bodies[0], ops.EXIT)):
         return False
-    return len(loop.indices[: most + 1]) * (len(inside) + 1) <= most
+    return fits(loop, most)

@@ -1,0 +1,228 @@
+"""Small arrays as values, against NumPy: expressions first, then views, mutation and joins."""
+
+import dataclasses
+import textwrap
+
+import numpy as np
+import pytest
+
+from conformance.oracle import check_kernel, type_number
+from conformance.sources import define
+from conformance.values import has_float64
+
+COUNT, ROOM = 5, 40
+OPERANDS = {
+    "v": ("f4", 3),
+    "w": ("f4", 3),
+    "m": ("f4", 3, 3),
+    "r": ("f4", 2, 3),
+    "t": ("f4", 2, 3, 4),
+    "k": ("i4", 3),
+    "q": ("i2", 3, 3),
+    "u": ("u1", 3),
+    "h": ("f2", 3),
+    "z": ("c8", 3),
+    "p": ("?", 3),
+    "a": ("f4", 21),
+    "b": ("f4", 21),
+}
+
+
+def operands():
+    """Small whole numbers, but for 0, so that most results are exact."""
+    rng, made = np.random.default_rng(0), []
+    for dtype, *shape in OPERANDS.values():
+        values = rng.choice([-4, -3, -2, -1, 1, 2, 3, 4, 5], (COUNT, *shape))
+        values = values + 1j * values[::-1] if dtype == "c8" else values
+        made.append((values > 0 if dtype == "?" else values).astype(dtype))
+    return tuple(made)
+
+
+def show(out, values):
+    for position, value in enumerate(values if isinstance(values, tuple) else (values,)):
+        show_one(out[position * 13 :], value)
+
+
+def show_one(out, value):
+    """Store a value's type, its shape and its elements."""
+    if isinstance(value, np.ndarray):
+        out[1] = sum([size * 100**axis for axis, size in enumerate(value.shape)])
+        out[0], out[2 : 2 + value.size] = type_number(value.dtype.type(0)), value.flatten()
+    else:
+        out[0], out[2] = type_number(value), value
+
+
+def check(body, slots=1, **options):
+    """Run statements that have a row of each operand. They show values in `out[i]`."""
+    used = [
+        (k, name) for k, name in enumerate(OPERANDS) if name in compile(body, "", "exec").co_names
+    ]
+    rows = "".join(f"{name} = arrays[{k}][i]\n" for k, name in used)
+    lines = textwrap.indent(f"i = lw.index()\n{rows}{body}", "    ")
+    function = define(f"def case(out, arrays):\n{lines}", show=show, Body=Body, turn=turn).case
+    out = np.zeros((COUNT, slots, ROOM), np.complex64)
+    check_kernel(function, (COUNT,), out, operands(), rtol=2e-6, atol=1e-6, **options)
+
+
+def check_expressions(text):
+    """One to a line. Those that end in `# 64` have a float64 in NumPy."""
+    lines = [line.strip() for line in text.strip().splitlines()]
+    kept = [line.removesuffix("# 64") for line in lines if has_float64() or "# 64" not in line]
+    check("\n".join(f"show(out[i, {k}], ({x}))" for k, x in enumerate(kept)), len(kept))
+
+
+def test_operators_broadcast_and_promote():
+    check_expressions("""
+        v + w, v - 1, 2 * w
+        v / w, v // w, v % w
+        v ** 2, 2 ** abs(k), -v
+        m * v
+        r - w
+        m[:, :1] * w
+        v[:, None] * w[None, :]
+        t + r[..., None]
+        k + u, u * 100, ~u
+        k & 3, k | u, k << 2
+        k + 0.5, k / q[0], k * v  # 64
+        h * 2, h + v, h + u
+        z * v, z / 2, abs(z)
+        v < w, k == 2, 1 >= h
+        p & (v > 0), ~p, p * p
+        v + (1, 2, 3), [1, 2, 3] * k  # 64
+        divmod(k, 3)
+        v * i, k + i
+        a * 2 + b
+    """)
+
+
+def test_ufuncs():
+    check_expressions("""
+        np.sqrt(abs(v)), np.exp(w), np.floor(v / 2)
+        np.maximum(v, w), np.minimum(k, 0), np.hypot(v, 2)
+        np.where(v > 0, v, 0), np.where(p, k, u), np.where(i > 2, v, w)
+        np.clip(v, -1, 2), v.clip(w, None), np.clip(k, a_min=0, a_max=q[0])
+        np.isnan(v), np.logical_or(v, p), np.sign(k)
+        np.frexp(v)
+        np.round(v / 3, 1), np.isclose(v, w), z.conj()
+        np.real(z * 2), (z + 1).imag, np.angle(z)
+        np.add(v, 1, out=w), w
+        np.sqrt(abs(k))  # 64
+    """)
+
+
+def test_products():
+    check_expressions("""
+        m @ v, v @ m, v @ w
+        m @ m.T
+        r @ m
+        r @ t
+        v @ t
+        q @ q
+        p @ p, z @ z, h @ h
+        np.dot(m, v), r.dot(w), np.dot(2, k)
+        np.dot(r, t)
+        np.matmul(t.mT, v)
+        a @ b, np.dot(a - b, a)
+        m @ (1, 0, 2)  # 64
+    """)
+
+
+def test_making_arrays():
+    check_expressions("""
+        np.zeros(3), np.ones((2, 2)), np.full(2, 1.5)  # 64
+        np.zeros((2, 3), np.int8), np.ones(v.shape, bool), np.full((2, 3), k)
+        np.zeros_like(m), np.ones_like(k, np.float32), np.full_like(k, 2.7)
+        np.empty(0, np.float32), np.empty_like(v).shape[0], np.full(2, i)
+        np.eye(3), np.identity(2)  # 64
+        np.eye(2, 3, k=1, dtype=int), np.eye(len(v), dtype=v.dtype)
+        np.arange(4), np.arange(i, i + 6, 2), np.arange(3, 0, -1, dtype=np.float32)
+        np.arange(0, 1, 0.25), np.array([v[0], 1.0]), np.array([k[0], v[0]])  # 64
+        np.array([v, w]), np.array([[1, i], [k[0], 4]]), np.array(range(3))
+        np.array((1, 2.5), np.float32), np.array(v, np.int16), np.asarray([True, False])
+        np.array([x * 2 for x in v]), np.array(tuple(k)), k.tolist()[1]
+        v.copy(), np.copy(m.T), v.astype(np.int32)
+        (m * 2).T.reshape(9), (r + 1).reshape(3, -1), m.T.flatten()
+        a.copy()
+    """)
+
+
+@pytest.mark.parametrize(
+    "name", ["sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all"]
+)
+def test_reductions(name):
+    check_expressions(f"""
+        v.{name}(), np.{name}(m), (a / b).{name}()
+        m.{name}(0), np.{name}(r, axis=-1), m.{name}(axis=1, keepdims=True)
+        (t / 2).{name}(1)
+        k.{name}(), q.{name}(0), p.{name}()  # 64
+    """)
+
+
+def test_other_reductions():
+    check_expressions("""
+        t.sum((0, 2)), t.max(axis=(1, 2)), m.sum(keepdims=True)
+        u.sum(dtype=np.uint8), v.sum(dtype=np.int32), k.mean(dtype=np.float32)
+        z.mean(), z.var(), v.std(ddof=1)
+        v.cumsum(), np.cumsum(m), u.cumsum()
+        m.cumsum(0), np.cumprod(r, axis=1), p.cumsum()
+        a.cumsum()
+        np.sqrt(v).argmin(), np.sqrt(w).argmax(), np.isnan(np.sqrt(v).max())
+        sum(v * w), max(v + w)
+    """)
+
+
+@dataclasses.dataclass
+class Body:
+    position: np.ndarray
+    mass: float
+
+
+def turn(vector, by):
+    if by > 0:
+        return vector[::-1] * by
+    vector[0] += 1
+    return -vector
+
+
+STATEMENTS = {
+    "views": "x = v + w\ny = x[::-1]\ny[0] = 9\nx[1:] *= 2\nR = x, y",
+    "rows": "x = m.copy()\nfor row in x:\n    row -= row.max()\nx.T[0] += v\nR = x",
+    "names": "x = v * 2\ny = x\ny += 1\nx = x + 1\nR = x, y",
+    "overlap": "m -= m[0]\nx = m.copy()\nx += x.T\nv[:] = v[::-1] + 1\nR = x, v",
+    "long overlap": "a[1:] = a[:-1] + 1\nb[:] = b[::-1] * 2\nb[1:-1] = b[2:] - b[:-2]\nR = a + b",
+    "large overlap": "x = t * 1\nx -= x[0]\nx[:] = x[::-1, ::-1]\nR = x",
+    "swapped rows": "x = m * 1\nx[:2] = x[1], x[0]\nm[0], m[1] = m[1], m[0]\nR = x",
+    "read before a write": "x = a + b\na[0] = 100\nR = x",
+    "evaluation order": "R = (v + w) * turn(v, 0)",
+    "unpacking": "x, y, _ = v * w\nfirst, *rest = m + 1\nR = x, y, first + rest[1]",
+    "a varying index": "x = m * 2\nx[i % 3, k[0] % 3] = 7\nx[k[1] % 3] += 1\nR = x, x[:, i % 3]",
+    "a branch": "x = v * 2\nif i % 2:\n    x = x + w\nx[0] = 1\nR = x",
+    "a view or a value": "x = v\nif i % 2:\n    x = x / 2\nR = x + 1",
+    "helpers": "R = turn(v * 1, w[0]), turn(w, 2)",
+    "a loop": "x = np.eye(3, dtype=np.float32)\nfor _ in range(i):\n    x = x @ m\nR = x",
+    "a loop from a view": "x = v\nfor _ in range(i):\n    x = m @ x\nv[:] = x",
+    "a loop of updates": "x = y = v * 0\nfor n in range(i):\n    x += w * n\nR = x, y",
+    "the last two": "x = y = v * 1\nfor _ in range(i):\n    x, y = y, x + y\nR = x, y",
+    "swapping": "x, y = v * 1, w * 1\nfor _ in range(i):\n    x, y = y, x\n    x += 1\nR = x, y",
+    "identity": "x, y = v * 1, w * 1\nc = x if i % 2 else y\nc[0] = 50\nR = x, y, c",
+    "unbound at first": (
+        "R = v * 0\nfor n in range(i):\n    if n:\n        R = R + x\n    x = v * n + w"
+    ),
+    "a large one in a loop": "x = a * 1\nfor _ in range(i):\n    x = x[::-1] + b\nR = x",
+    "a loop with exits": (
+        "x = v * 1\nwhile x.max() < 50:\n    x = abs(x) * 2\n"
+        "    if x[0] > 20:\n        break\nR = x"
+    ),
+    "picked from a tuple": "R = (v + 1, w * 2, v)[i % 3]",
+    "a dataclass": (
+        "c = Body(v * 1, 2.0)\nfor _ in range(i):\n    c = Body(c.position + w, c.mass)\n"
+        "c.position[0] = 3\nR = c.position * c.mass"
+    ),
+    "a product in place": "x = m * 1\nx @= m\nR = x",
+}
+
+
+@pytest.mark.parametrize("name", STATEMENTS)
+def test_statements(name):
+    body = STATEMENTS[name]
+    check(body + "\nshow(out[i, 0], R)" * ("R =" in body))
