@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.compiler import ir
-from lanewise.compiler.code import Parameter, Source
+from lanewise.compiler.code import Assumption, Parameter, Source
 from lanewise.compiler.failures import HostExpression, Site, Sites
 from lanewise.compiler.guards import Guard
 from lanewise.compiler.ir import Value, ops
@@ -82,6 +82,7 @@ class Translation(NamedTuple):
     warnings: tuple[KernelWarning, ...] = ()
     prologue: Prologue = Prologue()
     sizes: tuple[tuple[Parameter, int], ...] = ()
+    assumptions: tuple[Assumption, ...] = ()
 
 
 @dataclass(frozen=True)

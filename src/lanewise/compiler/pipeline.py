@@ -150,7 +150,7 @@ def _draft(
         flat_groups=flat_groups,
         sites=job.sites,
         guards=start.guards,
-        assumptions=tuple(job.assumptions.made if job.assumptions else ()),
+        assumptions=(*start.assumptions, *(job.assumptions.made if job.assumptions else ())),
         no_alias=bool(kernel.no_alias) or kernel.assumes_no_alias,
         may_coarsen=job.may_coarsen,
         coarsening=kernel.coarsened.coarsening if kernel.coarsened else None,

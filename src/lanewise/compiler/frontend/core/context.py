@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 from lanewise.compiler import ir, limits
 from lanewise.compiler.building import KernelBuilder
-from lanewise.compiler.code import Parameter
+from lanewise.compiler.code import Assumption, Parameter
 from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.demanded_bits import DemandedBits
 from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
@@ -78,6 +78,8 @@ class Context:
         """Whether the code may assume that no written argument overlaps another."""
         self.is_general = ANY_LAUNCH in signature.variant
         """Whether the code must suit as many launches as it can."""
+        self.may_assume = Variant.GENERAL not in signature.variant
+        self.assumptions: dict[Assumption, None] = {}
         self._words = signature.words or (lambda _: None)
         self.varying = varying
         self.b: KernelBuilder = TrackingBuilder(options.name, signature.rank, varying)

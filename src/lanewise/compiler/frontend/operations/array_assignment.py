@@ -133,7 +133,7 @@ def _common_shape(cx: Context, source: Operand, target: Array) -> Shape:
     ok: ir.Value = TRUE
     for axis, size in enumerate(source.shape, -len(source.shape)):
         wanted = shape[axis] if -axis <= len(shape) else integer(1)
-        ok = b.and_(ok, b.or_(b.eq(size, wanted), b.eq(size, 1)))
+        ok = b.and_(ok, b.or_(b.eq(size, wanted), sizes.is_one(cx, size)))
         if isinstance(size, ir.Const) and size.value != 1 and not isinstance(wanted, ir.Const):
             shape[axis] = size
     cx.check(
@@ -150,7 +150,7 @@ def _copy(cx: Context, target: Array, source: Operand, combine: Combine) -> None
         for index, value in loaded:
             assign(cx, element(cx, target, index), value, combine)
         return
-    overlapping = [stretched(cx, array, shape) for array in _overlapping(source, target)]
+    overlapping = [stretched(cx, array, shape) for array in _overlapping(cx, source, target)]
     overlapping = [view for view in overlapping if not _is_same(view, target)]
     is_awkward = len(overlapping) > 1 or any(not _is_parallel(x, target) for x in overlapping)
     is_awkward |= target.pointer.type is ir.PRIVATE and small_arrays.is_small(cx, target)
@@ -180,10 +180,15 @@ def _reader(
     return read if combine else lambda index: _wrapped(cx, read(index), target)
 
 
-def _overlapping(source: Operand, target: Array) -> list[Array]:
-    return [
+def _overlapping(cx: Context, source: Operand, target: Array) -> list[Array]:
+    """The arrays that are read, and that the target may overlap."""
+    read = [
         x for x in elementwise.arrays_in(source) if x.writable and memory.may_overlap(x, target)
     ]
+    are_arguments = cx.no_alias and target.leaves
+    apart = [x for x in read if are_arguments and x.leaves and x.leaves.isdisjoint(target.leaves)]
+    cx.kernel.assumes_no_alias |= bool(apart)
+    return [array for array in read if array not in apart]
 
 
 def _is_copied(cx: Context, target: Array, overlapping: list[Array], shape: Shape) -> bool:
@@ -196,7 +201,7 @@ def _is_copied(cx: Context, target: Array, overlapping: list[Array], shape: Shap
 
 def _is_parallel(view: Array, target: Array) -> bool:
     """Whether the strides are the same, unless broadcasting makes one 0 at run time."""
-    strides = [x.args[1] if x.code is ops.SELECT else x for x in view.strides]
+    strides = [x.args[2] if x.code is ops.SELECT else x for x in view.strides]
     return all(map(are_equal, strides, target.strides))
 
 

@@ -13,6 +13,7 @@ from lanewise.compiler.frontend.core.values import Array, Tuple
 from lanewise.compiler.frontend.scalars import sizes
 from lanewise.compiler.frontend.scalars.sizes import Shape
 from lanewise.compiler.ir.builder import TRUE, integer
+from lanewise.compiler.ir.folding import are_equal
 
 _TOGETHER = "operands could not be broadcast together with shapes {} and {}"
 
@@ -30,8 +31,10 @@ def together(cx: Context, first: Shape, second: Shape) -> Shape:
     b, ok, shape = cx.b, TRUE, list[ir.Value]()
     for x, y in zip_longest(reversed(first), reversed(second), fillvalue=integer(1)):
         x, y = (y, x) if isinstance(y, ir.Const) else (x, y)
-        ok = b.and_(ok, b.or_(b.eq(x, y), b.or_(b.eq(x, 1), b.eq(y, 1))))
-        shape.insert(0, b.select(b.eq(x, 1), y, x))
+        x_is_one, y_is_one = sizes.is_one(cx, x), sizes.is_one(cx, y)
+        is_same = TRUE if are_equal(x, y) else b.eq(x, y)
+        ok = b.and_(ok, b.or_(is_same, b.or_(x_is_one, y_is_one)))
+        shape.insert(0, x if is_same is TRUE else b.select(x_is_one, y, x))
     check_shapes(cx, ok, _TOGETHER, first, second)
     return tuple(shape)
 
@@ -41,7 +44,6 @@ def stretched(cx: Context, array: Array, shape: Sequence[ir.Value]) -> Array:
     strides: list[ir.Value] = [integer(0)] * len(shape)
     for axis in range(-min(len(array.shape), len(shape)), 0):
         size, stride = array.shape[axis], array.strides[axis]
-        is_stretched = isinstance(size, ir.Const) and size.value == 1
-        is_kept = TRUE if isinstance(size, ir.Const) else cx.b.eq(size, shape[axis])
-        strides[axis] = integer(0) if is_stretched else cx.b.select(is_kept, stride, 0)
+        is_whole = are_equal(size, shape[axis])
+        strides[axis] = stride if is_whole else cx.b.select(sizes.is_one(cx, size), 0, stride)
     return replace(array, shape=tuple(shape), strides=tuple(strides))

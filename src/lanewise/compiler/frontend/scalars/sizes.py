@@ -17,7 +17,7 @@ from lanewise.compiler.frontend.core import Context, SourceError
 from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.core.varying import is_static, pinned
 from lanewise.compiler.ir import ops
-from lanewise.compiler.ir.builder import integer
+from lanewise.compiler.ir.builder import FALSE, integer
 from lanewise.compiler.ir.folding import fold
 
 Shape: TypeAlias = tuple[ir.Value, ...]
@@ -83,6 +83,15 @@ def _if_short(cx: Context, size: ir.Value, leaves: Iterable[int]) -> ir.Value:
         _record(cx, found)
         return integer(sizes[0])
     return size
+
+
+def is_one(cx: Context, size: ir.Value) -> ir.Value:
+    """Whether broadcasting stretches the axis. A trailing axis is assumed to stay longer."""
+    word = size.parameter if size.code is ops.PARAMETER and cx.may_assume else None
+    if word and word.source is Source.SHAPE and word.axis and (cx.size_in_launch(word) or 0) > 1:
+        cx.assumptions[(1, (word,)), (-2, ())] = None
+        return FALSE
+    return cx.b.eq(size, 1)
 
 
 def _guess(cx: Context, leaves: Iterable[int], most: int) -> None:

@@ -94,7 +94,7 @@ def _translate(
     warnings = tuple(inferred.warnings.values())
     prologue = varying.finish(cx.b)
     guards, sizes = tuple(cx.guards.values()), tuple(inferred.sizes.items())
-    return Translation(cx.kernel, cx.sites, guards, warnings, prologue, sizes)
+    return Translation(cx.kernel, cx.sites, guards, warnings, prologue, sizes, (*cx.assumptions,))
 
 
 def _take_error(cx: Context) -> CompileError:
