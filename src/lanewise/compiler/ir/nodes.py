@@ -231,7 +231,7 @@ class Kernel:
     shared_bytes: int = 0
     private_bytes: int = 0
     small_arrays: dict[int, int] = field(default_factory=dict)
-    """The private arrays that should become values: the size of each in bytes, by its offset."""
+    """The private arrays that may become values: the size of each in bytes, by its offset."""
     functions: list[Function] = field(default_factory=list)
     assumed_ranges: dict[InputKey, tuple[int, int]] = field(default_factory=dict)
     """The intervals of inputs, which the host checks before each launch."""

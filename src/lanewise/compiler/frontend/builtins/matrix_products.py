@@ -62,7 +62,7 @@ def _matmul(cx: Context, x1: Value, x2: Value, /) -> Value:
     if not (elementwise.is_array_like(x1) and elementwise.is_array_like(x2)):
         problem = f"a matrix product takes two arrays, not {x1.describe()} and {x2.describe()}"
         raise SourceError(ValueError, problem, "Multiply by a number with *.")
-    a, b = elementwise.operand(cx, x1), elementwise.operand(cx, x2)
+    a, b = elementwise.reused(cx, x1), elementwise.reused(cx, x2)
     inner = _inner_size(cx, a.shape, b.shape)
     batch = broadcasting.together(cx, a.shape[:-2], b.shape[:-2])
     rows, columns = a.shape[-2:-1], b.shape[-1:] if len(b.shape) > 1 else ()
@@ -84,7 +84,7 @@ def _dot(cx: Context, a: Value, b: Value, /) -> Value:
     if not (elementwise.is_array_like(a) and elementwise.is_array_like(b)):
         typed = [cast(cx, x, type) if isinstance(x, Number) else x for x in (a, b)]
         return cx.call(np.multiply, *typed)
-    left, right = elements_of(cx, a), elements_of(cx, b)
+    left, right = (elements_of(cx, elementwise.reused(cx, x)) for x in (a, b))
     inner, split = _inner_size(cx, left.shape, right.shape), len(left.shape) - 1
     columns = right.shape[-1:] if len(right.shape) > 1 else ()
 

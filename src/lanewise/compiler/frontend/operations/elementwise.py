@@ -103,6 +103,13 @@ def operand(cx: Context, value: Value) -> Operand:
     return current(cx, value) if isinstance(value, Expression) else new_array(cx, value)
 
 
+def reused(cx: Context, value: Value) -> Operand:
+    """As `operand`, for an operation that reads each element several times."""
+    array = operand(cx, value)
+    is_held = isinstance(array, Array) and array.pointer.type is ir.PRIVATE
+    return array if is_held or not small_arrays.is_unrolled(array.shape) else new_array(cx, array)
+
+
 def as_array(cx: Context, value: Value) -> Array:
     if isinstance(value, Array):
         return value
@@ -139,6 +146,9 @@ def apply(cx: Context, compute: Callable[..., Value], *values: Value) -> Value:
     """Broadcast a function of numbers. If that gives a tuple, so does this."""
     given = tuple(operand(cx, x) if is_array_like(x) else x.as_number(cx) or x for x in values)
     shape = reduce(partial(broadcasting.together, cx), [x.shape for x in given if has_axes(x)])
+    if small_arrays.is_unrolled(shape):
+        is_stretched = [has_axes(x) and sizes.known(x.shape) != sizes.known(shape) for x in given]
+        given = tuple(reused(cx, x) if s else x for x, s in zip(given, is_stretched, strict=True))
     arrays = tuple(dict.fromkeys(array for each in given for array in arrays_in(each)))
     with cx.b.inside([]):
         sample = compute(*[_any_element(cx, x.dtype) if has_axes(x) else x for x in given])

@@ -192,7 +192,9 @@ def _select_elements(kernel: ir.Kernel, uses: Uses) -> None:
 def _compact(kernel: ir.Kernel) -> None:
     """Close the gaps in private memory. An access still names its array by the old offset."""
     used = {arg for s in ir.walk(kernel.roots) for arg in s.args if arg.code is ops.PRIVATE}
-    kernel.private_bytes, kernel.small_arrays = 0, {}
+    sizes, kernel.private_bytes, kernel.small_arrays = kernel.small_arrays, 0, {}
     for pointer in sorted(used, key=lambda each: each.allocation):
+        if pointer.allocation.offset in sizes:
+            kernel.small_arrays[kernel.private_bytes] = sizes[pointer.allocation.offset]
         pointer.attr = pointer.allocation._replace(offset=kernel.private_bytes)
         kernel.private_bytes += pointer.allocation.size

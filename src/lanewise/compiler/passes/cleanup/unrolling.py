@@ -20,7 +20,7 @@ from lanewise.compiler.passes.cleanup.cloning import clone
 
 def unroll(kernel: ir.Kernel, most: int, most_if_private: int) -> bool:
     """Unroll each loop that becomes at most so many statements. Says whether there was one."""
-    return unroll_if(kernel, lambda loop: _is_short(loop, most, most_if_private))
+    return unroll_if(kernel, lambda loop: _is_short(kernel, loop, most, most_if_private))
 
 
 def unroll_if(kernel: ir.Kernel, is_wanted: Callable[[ir.For], bool]) -> bool:
@@ -47,9 +47,14 @@ def fits(loop: ir.For, most: int) -> bool:
     return len((loop.indices or ())[: most + 1]) * (size + 1) <= most
 
 
-def _is_short(loop: ir.For, most: int, most_if_private: int) -> bool:
+def _is_short(kernel: ir.Kernel, loop: ir.For, most: int, most_if_private: int) -> bool:
     inside = list(ir.walk(loop.bodies[0]))
-    if any(s.args and s.args[0].type is ir.PRIVATE for s in inside):
+    pointers = {s.args[0] for s in inside if s.args and s.args[0].type is ir.PRIVATE}
+    # The small arrays that are left by now are too large for registers.
+    if any(
+        p.code is not ops.PRIVATE or p.allocation.offset not in kernel.small_arrays
+        for p in pointers
+    ):
         most = most_if_private
     elif any(op.block not in inside for op in ir.operations(loop.bodies[0], ops.EXIT)):
         return False
