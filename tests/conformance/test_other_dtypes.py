@@ -77,7 +77,11 @@ def test_timedeltas_with_floats():
 def test_datetimes(units):
     a, b = (times(f"M8[{unit}]") for unit in units)
     expressions = ["a - b", "a + 1", "a + np.timedelta64(36, 'h')", "np.maximum(a, b)"]
-    expressions += ["a >= np.datetime64('2000-02-29')", "a == np.datetime64('NaT')"]
+    expressions += [
+        "np.clip(a, b, np.datetime64('2000-01'))",
+        "a >= np.datetime64('2000-02-29')",
+        "a == np.datetime64('NaT')",
+    ]
     check([*COMPARISONS, *expressions], a=a, b=b)
 
 
@@ -163,12 +167,12 @@ def test_updates_of_float8_are_not_lost():
 
 
 def test_bytes():
-    a = np.array([b"", b"a", b"ab", b"a\0b", b"abcd", b"b", b"\xffa"])
+    a = np.array([b"", b"a", b"ab", b"a\0b", b"abcd", b"b", b"\xffa", b"ab" * 4, b"ab" * 5])
     expressions = ["len(a)", "bool(a)", "a == b'ab'", "b'abcde' > a", "a == b'a\\0'", "sum(a)"]
     expressions += ["a.startswith(b)", "a.endswith((b, b'cd'))", "b in a", "98 in a", "a[:2] == b"]
     expressions += ["a[-1] * 256 if a else -1", "a[::-1]", "a[len(b) :]", "a[:2] == b'a\\0'"]
     expressions += ["max(a, b)", "b'yes' if a else b'no'", "a in (b'a', b'b')"]
-    check([*COMPARISONS, *expressions], a=a, b=a.astype("S2"))
+    check([*COMPARISONS, *expressions], a=a, b=a.astype("S9"))
 
 
 def test_bytes_are_cut_or_padded_when_stored_and_compared_with_an_argument():

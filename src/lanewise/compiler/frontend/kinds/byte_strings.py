@@ -26,7 +26,7 @@ from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import at_compile_time
 from lanewise.compiler.frontend.scalars.encoded import Encoded
 from lanewise.compiler.ir import ops
-from lanewise.compiler.ir.builder import FALSE
+from lanewise.compiler.ir.builder import Builder
 from lanewise.compiler.ir.folding import constant
 
 _ZERO = constant(ir.U8, 0)
@@ -44,9 +44,10 @@ class Bytes(Encoded):
     @classmethod
     def from_words(cls, cx: Context, dtype: DType, words: tuple[ir.Value, ...]) -> Bytes:
         """NumPy drops an element's trailing zeros."""
-        length = integer(0).value
-        for end, word in enumerate(words, 1):
-            length = cx.b.select(cx.b.ne(word, 0), end, length)
+        b, length = cx.b, integer(0).value
+        for count, chunk in enumerate(_chunks(b, words), 1):
+            zeros = b.cast(b.shr(b.unary(ops.TRAILING_ZEROS, chunk), 3), ir.I64)
+            length = b.select(b.ne(chunk, 0), b.sub(8 * count, zeros), length)
         return cls(dtype, words, length)
 
     @classmethod
@@ -78,24 +79,15 @@ class Bytes(Encoded):
         opcode = OPCODES[MIRRORED[name] if name in ("gt", "ge") else name]
         width = max(len(self.words), len(other.words))
         result = b.binary(opcode, first.length, second.length)
-        for p, q in reversed(list(zip(first.padded(width), second.padded(width), strict=True))):
+        chunks = [_chunks(b, each.padded(width))[::-1] for each in (first, second)]
+        for p, q in zip(*chunks, strict=True):
             result = b.select(b.eq(p, q), result, b.binary(opcode, p, q))
         return boolean(result)
 
     def contains(self, cx: Context, item: Value) -> ir.Value | None:
         if not (part := bytes_of(cx, item, len(self.words) + 1)):
             return None
-        starts = [integer(start).value for start in range(len(self.words) + 1)]
-        cx.spend(len(starts) * len(part.words))
-        return reduce(cx.b.or_, [self.has_at(cx, start, part) for start in starts])
-
-    def has_at(self, cx: Context, start: ir.Value, part: Bytes) -> ir.Value:
-        b = cx.b
-        found = b.and_(b.le(0, start), b.le(b.add(start, part.length), self.length))
-        for index, word in enumerate(part.words):
-            is_same = b.eq(self._byte(cx, b.add(start, index)), word)
-            found = b.and_(found, b.or_(b.le(part.length, index), is_same))
-        return found
+        return operators.truth(cx, cx.call(sequences.contains, self, part))
 
     def get_item(self, cx: Context, key: Value) -> Value:
         if not isinstance(key, Slice):
@@ -124,8 +116,16 @@ class Bytes(Encoded):
         """Any byte, for an index that is out of range."""
         if isinstance(index, ir.Const):
             return self.words[int(index.value)] if 0 <= index.value < len(self.words) else _ZERO
-        inside = cx.b.select(cx.b.binary(ops.BELOW, index, len(self.words)), index, 0)
-        return operands.pick(cx, inside, self.words or (_ZERO,))
+        b, chunks = cx.b, _chunks(cx.b, self.words or (_ZERO,))
+        index = b.select(b.binary(ops.BELOW, index, len(self.words)), index, 0)
+        shift = b.cast(b.sub(56, b.shl(b.and_(index, 7), 3)), ir.U64)
+        return b.cast(b.shr(operands.pick(cx, b.shr(index, 3), chunks), shift), ir.U8)
+
+
+def _chunks(b: Builder, words: tuple[ir.Value, ...]) -> list[ir.Value]:
+    """Eight bytes to an integer, the first highest, so that those are ordered as the bytes are."""
+    placed = [b.shl(b.cast(word, ir.U64), 56 - 8 * (n % 8)) for n, word in enumerate(words)]
+    return [reduce(b.or_, placed[start : start + 8]) for start in range(0, len(words), 8)]
 
 
 def make(words: tuple[ir.Value, ...], length: ir.Value) -> Bytes:
@@ -157,12 +157,18 @@ def join(cx: Context, a: Value, b: Value) -> Value | None:
 
 
 def _has_affix(at_end: bool, cx: Context, text: Bytes, affix: Value, /) -> Value:
-    found: ir.Value = FALSE
+    b, found = cx.b, boolean(False).value
     for each in affix.items if isinstance(affix, Tuple) else [affix]:
         if not (part := bytes_of(cx, each, len(text.words) + 1)):
             raise SourceError(TypeError, f"bytes can't start or end with {each.describe()}")
-        start = cx.b.sub(text.length, part.length) if at_end else integer(0).value
-        found = cx.b.or_(found, text.has_at(cx, start, part))
+        if at_end:
+            start = integer(b.sub(text.length, part.length))
+            holds = operators.truth(cx, cx.call(sequences.has_at, text, start, part))
+        else:  # the usual case needs no run-time index
+            pairs = enumerate(zip(text.words, part.words, strict=False))
+            tests = [b.or_(b.le(part.length, n), b.eq(p, q)) for n, (p, q) in pairs]
+            holds = reduce(b.and_, tests, b.le(part.length, text.length))
+        found = b.or_(found, holds)
     return boolean(found)
 
 

@@ -12,7 +12,7 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes, symbols
 from lanewise.compiler.frontend.core.dtypes import DType
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import Array
+from lanewise.compiler.frontend.core.values import Array, is_none
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars import encoded
 from lanewise.compiler.frontend.scalars.conversion import cast, convert
@@ -54,6 +54,8 @@ class UfuncScalar(Encoded):
     ) -> Value | None:
         if function is np.where and len(args) == 3 and not kwargs:
             return self._where(cx, *args)
+        if function is np.clip and len(args) == 3 and not kwargs and not any(map(is_none, args)):
+            return cx.call(np.minimum, cx.call(np.maximum, *args[:2]), args[2])
         ufunc = _BUILT_INS.get(id(function), function)
         if isinstance(ufunc, np.ufunc) and len(args) == ufunc.nin and not kwargs:
             return self._apply(cx, ufunc, *args)
