@@ -20,7 +20,7 @@ from lanewise.compiler.frontend.core.values import (
     Static,
     Tuple,
 )
-from lanewise.compiler.frontend.operations import indexing
+from lanewise.compiler.frontend.operations import indexing, operators
 from lanewise.compiler.frontend.prelude import sequences
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.constants import at_compile_time
