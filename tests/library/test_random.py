@@ -102,6 +102,61 @@ def test_normal_is_the_box_muller_transform(dtype, tolerance):
         assert lw.random.normal(3, counter, dtype) == pytest.approx(expected, abs=tolerance)
 
 
+def array_draws(seed, i):
+    return (
+        lw.random.bits(seed, i, size=6),
+        lw.random.bits(seed, i, np.uint64, size=(1, 3)),
+        lw.random.uniform(seed, i, size=(3, 7)),
+        lw.random.uniform(seed, i, np.float64, size=2),
+        lw.random.normal(seed, i, size=5),
+        lw.random.normal(seed, i, np.float64, size=2),
+        lw.random.integers(seed, i, -3, 4, size=2),
+    )
+
+
+@lw.kernel
+def draw_arrays(seed, outputs):
+    for out, values in zip(outputs, array_draws(seed, lw.index()), strict=True):
+        out[lw.index()] = values
+
+
+def arrays_drawn(count):
+    outputs = tuple(np.zeros((count, *x.shape), x.dtype) for x in array_draws(5, 0))
+    draw_arrays.over(count)(5, outputs)
+    return outputs
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_array_has_the_same_bits_in_a_kernel_and_in_plain_python(device):
+    expected = zip(*(array_draws(5, i) for i in range(100)), strict=True)
+    for out, values in zip(arrays_drawn(100), expected, strict=True):
+        assert out.tobytes() == np.array(values).tobytes()
+
+
+def test_an_array_starts_with_the_scalar_and_uses_the_whole_draw():
+    assert tuple(lw.random.bits(5, 9, size=4)) == lw.random.philox(5, 9)
+    for function in (lw.random.uniform, lw.random.normal):
+        longer = function(5, 9, size=(5, 5)).ravel()
+        assert longer[0] == function(5, 9) and (longer[:3] == function(5, 9, size=3)).all()
+    assert lw.random.integers(5, 9, 10**9, size=2)[0] == lw.random.integers(5, 9, 10**9)
+    neighbours = [lw.random.bits(5, c, size=12) for c in (9, 10, (9, 1), (9, 0, 1), (9, 0, 2))]
+    assert len(np.unique(neighbours)) == 60
+
+
+def test_the_elements_of_an_array_are_independent(device):
+    count = 200_000
+    _, _, single, double, normal, wide_normal, integers = arrays_drawn(count)
+    for sample in (single.reshape(count, -1), double, normal, wide_normal, integers):
+        series = np.hstack([sample, (sample - sample.mean()) ** 2])
+        others = ~np.tile(np.eye(sample.shape[1], dtype=bool), (2, 2))
+        assert abs(np.corrcoef(series.T)[others]).max() < 4.5 / math.sqrt(count)
+    levels = np.linspace(0.001, 0.999, 999)
+    quantiles = [NormalDist().inv_cdf(p) for p in levels]
+    for column in (*normal.T, *wide_normal.T):
+        errors = np.searchsorted(np.sort(column), quantiles) / count - levels
+        assert abs(errors).max() < 1.95 / math.sqrt(count)
+
+
 def test_every_part_of_a_long_counter_counts():
     counters = [tuple(int(k == place) for k in range(5)) for place in range(6)]
     assert len({lw.random.bits(0, counter, np.uint64) for counter in counters}) == 6

@@ -1,4 +1,4 @@
-"""A normal variate from two random words, with the same bits on every device.
+"""Normal variates from two random words, with the same bits on every device.
 
 Each vendor's `log` and `sin` round in their own way, and a device may fuse a multiply with an add.
 So the two functions are series here, and each product passes through `rint` before it is added,
@@ -28,14 +28,22 @@ SINGLE = np.float32, np.int32, 23, atanh_series(5), sine_series(7)
 DOUBLE = np.float64, np.int64, 52, atanh_series(10), sine_series(11)
 
 
-def box_muller(first: Any, second: Any, precision: tuple[Any, ...]) -> Any:
-    """`sqrt(-2 log u) sin(angle)`, from two unsigned integers of the float's size."""
+def box_muller(first: Any, second: Any, is_cosine: bool, precision: tuple[Any, ...]) -> Any:
+    """`sqrt(-2 log u) sin(angle)`, from two unsigned integers of the float's size.
+
+    The same with the cosine is a second variate, which is independent of the first.
+    """
     real, integer, fraction_bits, atanh_terms, sine_terms = precision
     step = 2.0 ** (-8 * first.itemsize)
 
     # The lowest bit is set to keep `u` above 0, and to make the angles symmetric about 0.
     u = real(first | 1) * step
-    angle = real(bitcast(second | 1, integer)) * (math.pi * step)
+    steps = bitcast(second | 1, integer)
+    if is_cosine:
+        # The angles span half a turn, where no cosine is negative. The unused bit gives the sign.
+        steps = np.iinfo(integer).max - abs(steps) + 1
+        steps = -steps if second & 1 else steps
+    angle = real(steps) * (math.pi * step)
 
     # With u = m * 2**exponent, and m near 1, log(m) is 2 * atanh((m - 1) / (m + 1)).
     exponent = (bitcast(u, integer) - bitcast(real(math.sqrt(0.5)), integer)) >> fraction_bits

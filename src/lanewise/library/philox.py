@@ -15,6 +15,8 @@ Words: TypeAlias = tuple[np.uint32, np.uint32, np.uint32, np.uint32]
 
 MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+CONTINUATION = 0x7F4A7C15, 0xF39CC060
+"""Arbitrary bits, which keep a draw's further blocks apart from the draws of longer counters."""
 ROUNDS = tuple(range(10))
 
 
@@ -36,6 +38,13 @@ def philox(seed: Integer, counter: Counter) -> Words:
         if place % 2 == 1 or place == len(parts) - 1:
             a, b, c, d = encrypt((a, b, c, d), key)
     return a, b, c, d
+
+
+def continued(seed: Integer, first: Words, number: int) -> Words:
+    """A further block of the draw that starts with `first`."""
+    a, b, c, d = first
+    block = a ^ np.uint32(number), b, c ^ CONTINUATION[0], d ^ CONTINUATION[1]
+    return encrypt(block, halves(int(seed)))
 
 
 def encrypt(block: Words, key: tuple[np.uint32, np.uint32]) -> Words:
