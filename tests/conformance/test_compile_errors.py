@@ -39,7 +39,7 @@ NAMES = [
     ("x[i] = x[i].length", "length"),
     ("x[i] = records[i]['weight']", "weight"),
     ("x[i] = later; later = 1", "later"),
-    ("x[i] = np.linalg.norm(x)", "norm"),
+    ("x[i] = np.linalg.matrix_rank(x)", "matrix_rank"),
     ("x[i] = np.zeros(i)[0]", "known while compiling"),
     ("x[i] = open('file')", "open"),
     ("x[i] = THING", "object"),

@@ -1,0 +1,23 @@
+"""Functions that join and multiply small arrays. Those with an `out` fill it."""
+
+from typing import Any
+
+import numpy as np
+
+
+def concatenate(out: Any, parts: tuple[Any, ...]) -> None:
+    """Along the last axis."""
+    start = 0
+    for part in parts:
+        out[..., start : start + part.shape[-1]] = part
+        start += part.shape[-1]
+
+
+def outer(a: Any, b: Any) -> Any:
+    return np.array(a).reshape(-1, 1) * np.array(b).reshape(-1)
+
+
+def cross(out: Any, a: Any, b: Any) -> None:
+    """Of the vectors on the last axis."""
+    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
+        out[..., i] = a[..., j] * b[..., k] - a[..., k] * b[..., j]

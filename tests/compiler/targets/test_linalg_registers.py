@@ -1,0 +1,41 @@
+"""Up to 4 x 4, linear algebra and sorting use no local memory on a GPU."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from cuda.pathfinder import find_nvidia_binary_utility
+
+import lanewise as lw
+
+
+def direct(a):
+    x = np.linalg.solve(a, np.linalg.inv(a)) * np.linalg.det(a)
+    return np.linalg.qr(np.linalg.cholesky(x)).Q
+
+
+def iterative(a):
+    u, s, vh = np.linalg.svd(a)
+    return np.linalg.eigh(u * s @ vh).eigenvectors
+
+
+def others(a):
+    rows = [np.sort(a[0]), np.interp(a[1], a[2], a[3]), lw.random.normal(1, int(a[0, 0]), size=4)]
+    last = np.concatenate([np.cross(a[0, :3], a[1, :3]), [np.trace(a) + np.argsort(a[3])[0]]])
+    return np.einsum("ij,jk", np.stack([*rows, last]), a) + np.diag(a[0])
+
+
+@pytest.mark.parametrize("function", [direct, iterative, others])
+def test_no_local_memory(function, tmp_path):
+    @lw.kernel(floats=np.float32)
+    def apply(matrices):
+        matrices[lw.index()] = function(matrices[lw.index()].copy())
+
+    compiled = apply.over(9).compile(np.zeros((9, 4, 4), np.float32), target="sm_90")
+    (tmp_path / "kernel.ptx").write_bytes(compiled.binary)
+    ptxas = find_nvidia_binary_utility("ptxas") or shutil.which("ptxas")
+    command = [ptxas, "-v", "-arch=sm_90", "kernel.ptx"]
+    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert ".local" not in compiled.assembly
+    assert " 0 bytes stack frame, 0 bytes spill stores" in report.stderr
