@@ -14,25 +14,18 @@ SOFTENING = 0.01
 @lw.kernel
 def accelerate(positions, masses, velocities, dt):
     i = lw.index()
-    x, y, z = positions[i, 0], positions[i, 1], positions[i, 2]
-    ax = ay = az = 0.0
+    acceleration = np.zeros(3, np.float32)
     for j in range(len(masses)):
-        dx, dy, dz = positions[j, 0] - x, positions[j, 1] - y, positions[j, 2] - z
-        squared = dx * dx + dy * dy + dz * dz + SOFTENING
-        pull = masses[j] / (squared * math.sqrt(squared))
-        ax += pull * dx
-        ay += pull * dy
-        az += pull * dz
-    velocities[i, 0] += ax * dt
-    velocities[i, 1] += ay * dt
-    velocities[i, 2] += az * dt
+        offset = positions[j] - positions[i]
+        squared = offset @ offset + SOFTENING
+        acceleration += masses[j] / (squared * math.sqrt(squared)) * offset
+    velocities[i] += acceleration * dt
 
 
 @lw.kernel
 def move(positions, velocities, dt):
     i = lw.index()
-    for axis in range(3):
-        positions[i, axis] += velocities[i, axis] * dt
+    positions[i] += velocities[i] * dt
 
 
 def accelerations_numpy(

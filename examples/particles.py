@@ -29,16 +29,16 @@ class World:
     """A particle sticks where it makes this bounce."""
 
 
-def bounce(particle, axis, world):
+def bounce(particle, world):
     """`particle` is a view of its record, so a helper can change it."""
-    position = particle["position"][axis]
-    if not 0 <= position <= world.size:
-        particle["position"][axis] = -position if position < 0 else 2 * world.size - position
-        particle["velocity"][axis] *= -world.restitution
-        particle["bounces"] += 1
+    position = particle["position"]
+    inside = np.clip(position, 0, world.size)
+    particle["bounces"] += (position != inside).sum(dtype=np.uint16)
+    particle["velocity"] *= np.where(position != inside, -world.restitution, 1)
+    position += 2 * (inside - position)
 
 
-@lw.kernel
+@lw.kernel(floats=np.float32)
 def step(particles, world, dt):
     particle = particles[lw.index()]
     if not particle["alive"]:
@@ -47,10 +47,9 @@ def step(particles, world, dt):
         raise ValueError(f"a mass must be positive, not {particle['mass']}")
 
     position, velocity = particle["position"], particle["velocity"]
-    for axis, gravity in enumerate(world.gravity):
-        velocity[axis] += (gravity - world.drag / particle["mass"] * velocity[axis]) * dt
-        position[axis] += velocity[axis] * dt
-        bounce(particle, axis, world)
+    velocity += (np.array(world.gravity) - world.drag / particle["mass"] * velocity) * dt
+    position += velocity * dt
+    bounce(particle, world)
     particle["alive"] = particle["bounces"] < world.most_bounces
 
 

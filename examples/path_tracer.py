@@ -1,12 +1,11 @@
 """A path tracer: matte, metal and glass spheres under a sky with a low sun, written to a PNG.
 
-Its helpers are ordinary Python, so the same `pixel` also runs on NumPy scalars, as the check.
+Its helpers are ordinary Python, so the same `pixel` also runs on NumPy arrays, as the check.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -23,36 +22,15 @@ GLASS_INDEX = 1.5
 FAR = 1e30
 
 
-@dataclass(frozen=True)
-class Vector:
-    x: float
-    y: float
-    z: float
+Vector = NDArray[np.float32]
 
-    def __add__(self, other: Vector) -> Vector:
-        return Vector(self.x + other.x, self.y + other.y, self.z + other.z)
 
-    def __sub__(self, other: Vector) -> Vector:
-        return Vector(self.x - other.x, self.y - other.y, self.z - other.z)
+def vector(x: float, y: float, z: float) -> Vector:
+    return np.array([x, y, z], np.float32)
 
-    def __mul__(self, factor: float) -> Vector:
-        return Vector(self.x * factor, self.y * factor, self.z * factor)
 
-    def tinted(self, other: Vector) -> Vector:
-        return Vector(self.x * other.x, self.y * other.y, self.z * other.z)
-
-    def dot(self, other: Vector) -> float:
-        return self.x * other.x + self.y * other.y + self.z * other.z
-
-    def cross(self, other: Vector) -> Vector:
-        return Vector(
-            self.y * other.z - self.z * other.y,
-            self.z * other.x - self.x * other.z,
-            self.x * other.y - self.y * other.x,
-        )
-
-    def unit(self) -> Vector:
-        return self * (1 / math.sqrt(self.dot(self)))
+def unit(v: Vector) -> Vector:
+    return v * (1 / np.linalg.norm(v))
 
 
 class Material(IntEnum):
@@ -80,20 +58,16 @@ SPHERE = np.dtype(
     ]
 )
 
-SUN = Vector(-0.7, 0.55, 0.45).unit()
-SUNLIGHT = Vector(1.0, 0.82, 0.58)
-HORIZON, ZENITH = Vector(0.75, 0.72, 0.7), Vector(0.12, 0.26, 0.6)
-
-
-def vector(values: NDArray[np.float32]) -> Vector:
-    return Vector(values[0], values[1], values[2])
+SUN = unit(vector(-0.7, 0.55, 0.45))
+SUNLIGHT = vector(1.0, 0.82, 0.58)
+HORIZON, ZENITH = vector(0.75, 0.72, 0.7), vector(0.12, 0.26, 0.6)
 
 
 def nearest(spheres: NDArray[np.void], origin: Vector, direction: Vector) -> tuple[int, float]:
     """The first sphere that the ray meets, or -1, and the distance to it."""
     found, distance = -1, FAR
     for number, sphere in enumerate(spheres):
-        offset = vector(sphere["centre"]) - origin
+        offset = sphere["centre"] - origin
         middle = offset.dot(direction)
         miss = offset - direction * middle
         squared = sphere["radius"] ** 2 - miss.dot(miss)
@@ -108,7 +82,7 @@ def nearest(spheres: NDArray[np.void], origin: Vector, direction: Vector) -> tup
 def on_sphere(u: float, v: float) -> Vector:
     z, angle = 1 - 2 * u, 2 * math.pi * v
     ring = math.sqrt(1 - z * z)
-    return Vector(ring * math.cos(angle), ring * math.sin(angle), z)
+    return vector(ring * math.cos(angle), ring * math.sin(angle), z)
 
 
 def reflected(direction: Vector, normal: Vector) -> Vector:
@@ -119,7 +93,7 @@ def through_glass(direction: Vector, normal: Vector, chance: float) -> Vector:
     """Refract, or reflect as often as Schlick's approximation says."""
     cosine, ratio = -direction.dot(normal), np.float32(1 / GLASS_INDEX)
     if cosine < 0:
-        cosine, ratio, normal = -cosine, np.float32(GLASS_INDEX), normal * -1
+        cosine, ratio, normal = -cosine, np.float32(GLASS_INDEX), -normal
     squared = 1 - ratio * ratio * (1 - cosine * cosine)
     head_on = ((GLASS_INDEX - 1) / (GLASS_INDEX + 1)) ** 2
     if squared < 0 or chance < head_on + (1 - head_on) * (1 - cosine) ** 5:
@@ -128,39 +102,35 @@ def through_glass(direction: Vector, normal: Vector, chance: float) -> Vector:
 
 
 def sky(direction: Vector) -> Vector:
-    height = math.sqrt(max(direction.y, 0))
+    height = math.sqrt(max(direction[1], 0))
     return HORIZON * (1 - height) + ZENITH * height
 
 
 def trace(spheres: NDArray[np.void], origin: Vector, direction: Vector, path: int) -> Vector:
     """The light that arrives along one random path."""
-    light, weight = Vector(0.0, 0.0, 0.0), Vector(1.0, 1.0, 1.0)
+    light, weight = vector(0, 0, 0), vector(1, 1, 1)
     for bounce in range(MOST_BOUNCES):
         found, distance = nearest(spheres, origin, direction)
         if found < 0:
-            return light + weight.tinted(sky(direction))
+            return light + weight * sky(direction)
 
         sphere = spheres[found]
-        origin += direction * distance
-        normal = (origin - vector(sphere["centre"])).unit()
-        weight = weight.tinted(vector(sphere["colour"]))
-        u, v = two_uniforms(path, bounce)
+        origin = origin + direction * distance
+        normal = unit(origin - sphere["centre"])
+        weight *= sphere["colour"]
+        u, v = lw.random.uniform(SEED, (path, bounce), size=2)
         if sphere["material"] == Material.GLASS:
-            direction = through_glass(direction, normal, u).unit()
+            direction = unit(through_glass(direction, normal, u))
         elif sphere["material"] == Material.METAL:
             scatter = on_sphere(u, v) * sphere["roughness"]
-            direction = (reflected(direction, normal) + scatter).unit()
+            direction = unit(reflected(direction, normal) + scatter)
         else:
             # Few random rays would find the sun, so aim one at it.
-            to_sun = (SUN + on_sphere(v, u) * 0.06).unit()
+            to_sun = unit(SUN + on_sphere(v, u) * 0.06)
             if normal.dot(to_sun) > 0 and nearest(spheres, origin, to_sun)[0] < 0:
-                light += weight.tinted(SUNLIGHT) * normal.dot(to_sun)
-            direction = (normal + on_sphere(u, v) * 0.999).unit()
+                light += weight * SUNLIGHT * (normal @ to_sun)
+            direction = unit(normal + on_sphere(u, v) * 0.999)
     return light
-
-
-def two_uniforms(path: int, step: int) -> tuple[float, float]:
-    return lw.random.uniform(SEED, (path, 2 * step)), lw.random.uniform(SEED, (path, 2 * step + 1))
 
 
 def pixel(
@@ -171,23 +141,20 @@ def pixel(
     shape: tuple[int, int],
 ) -> Vector:
     (row, column), (height, width) = at, shape
-    total = Vector(0.0, 0.0, 0.0)
+    total = vector(0, 0, 0)
     for sample in range(samples):
         path = (row * width + column) * samples + sample
-        across, down = two_uniforms(path, MOST_BOUNCES)
+        across, down = lw.random.uniform(SEED, (path, MOST_BOUNCES), size=2)
         u, v = (2 * (column + across) - width) / height, 1 - 2 * (row + down) / height
-        direction = (camera.forward + camera.right * u + camera.up * v).unit()
+        direction = unit(camera.forward + camera.right * u + camera.up * v)
         total += trace(spheres, camera.eye, direction, path)
     return total * (1 / samples)
 
 
 @lw.kernel
 def render(spheres, camera, samples, image):
-    row, column = lw.index()
-    colour = pixel(spheres, camera, samples, (row, column), image.shape[:2])
-    image[row, column, 0] = colour.x
-    image[row, column, 1] = colour.y
-    image[row, column, 2] = colour.z
+    at = lw.index()
+    image[at] = pixel(spheres, camera, samples, at, image.shape[:2])
 
 
 def scene() -> NDArray[np.void]:
@@ -207,15 +174,15 @@ def scene() -> NDArray[np.void]:
 
 
 def look(eye: Vector, target: Vector, zoom: float) -> Camera:
-    forward = (target - eye).unit()
-    right = forward.cross(Vector(0.0, 1.0, 0.0)).unit()
-    return Camera(eye, forward * zoom, right, right.cross(forward))
+    forward = unit(target - eye)
+    right = unit(np.cross(forward, vector(0, 1, 0)))
+    return Camera(eye, forward * zoom, right, np.cross(right, forward))
 
 
 def main(
     width: int = 960, height: int = 540, samples: int = 64, path: Path = Path("path_tracer.png")
 ) -> None:
-    spheres, camera = scene(), look(Vector(1.2, 2.3, 9.5), Vector(0.0, 0.55, 0.0), zoom=3.6)
+    spheres, camera = scene(), look(vector(1.2, 2.3, 9.5), vector(0.0, 0.55, 0.0), zoom=3.6)
     image = lw.empty((height, width, 3), np.float32)
     render.over((height, width))(lw.asarray(spheres), camera, samples, image)
     light = image.numpy()
@@ -226,7 +193,7 @@ def main(
     agreeing = []
     for at in np.random.default_rng(0).integers((height, width), size=(40, 2)).tolist():
         colour = pixel(spheres, camera, samples, at, (height, width))
-        agreeing.append(np.allclose(light[*at], (colour.x, colour.y, colour.z), atol=0.01))
+        agreeing.append(np.allclose(light[*at], colour, atol=0.01))
     assert np.mean(agreeing) >= 0.9, f"only {np.mean(agreeing):.0%} agree with plain Python"
 
 

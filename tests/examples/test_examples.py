@@ -20,7 +20,10 @@ SIZES = {
 }
 
 IMAGES = {
+    "finite_elements": {"columns": 31, "rows": 7},
+    "lattice_boltzmann": {"steps": 300},
     "mandelbrot": {"steps": 300},
+    "mpm": {"count": 1500, "cells": 16, "steps": 40},
     "path_tracer": {"samples": 2},
 }
 
