@@ -245,6 +245,12 @@ void bind_backlog(nb::module_& m) {
         .def_ro("has_thread", &Backlog::has_thread)
         .def_prop_ro("finished",
                      [](Backlog& self) { return Lock(monitor->mutex), Word(self.finished); })
+        .def_prop_ro("last_begun", // the last command of which the driver may have any part
+                     [](Backlog& self) {
+                         Lock lock(monitor->mutex);
+                         return self.items.empty() ? self.stream.submitted
+                                                   : (self.items.front().position + 1) / 2;
+                     })
         .def_prop_ro("needs_others", needs_others)
         .def_prop_rw(
             "suspended", [](Backlog& self) { return self.suspended; }, set_suspended)

@@ -44,10 +44,11 @@ nb::handle current_caller() {
         if (context->wr_object == thread->context) [[likely]]
             return PyTuple_GET_ITEM(found, 0);
     }
-    nb::object caller =
-        call_python(find_caller, found == Py_None ? found : PyTuple_GET_ITEM(found, 0));
     if (!thread->context) caller_variable.attr("set")(nb::none()); // which makes one
-    caller_variable.attr("set")(nb::make_tuple(caller, nb::weakref(nb::handle(thread->context))));
+    nb::weakref context{nb::handle(thread->context)};
+    nb::object caller =
+        call_python(find_caller, context, found == Py_None ? found : PyTuple_GET_ITEM(found, 0));
+    caller_variable.attr("set")(nb::make_tuple(caller, context));
     return caller;
 }
 

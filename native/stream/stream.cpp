@@ -70,11 +70,10 @@ std::array<nb::list, 2> reads_and_writes(std::span<Access> accesses) {
 }
 
 // Raises a known failure of the command's data, or gives what to call once the command is queued.
-[[gnu::cold]] nb::object meet_failures(Stream& stream, Command& command, std::span<Access> accesses,
+[[gnu::cold]] nb::object meet_failures(Stream& stream, std::span<Access> accesses,
                                        nb::handle owner) {
     auto [reads, writes] = reads_and_writes(accesses);
-    nb::bool_ is_launch(command.kind == Kind::Launch || !owner.is_none()); // or a graph
-    return call_python(stream.self.attr("_meet_failures"), is_launch, reads, writes);
+    return call_python(stream.self.attr("_meet_failures"), owner, reads, writes);
 }
 
 [[gnu::cold]] void resolve(Stream& stream, bool full, const Use& hazard) {
@@ -102,8 +101,8 @@ nb::list list_pending(const Stream& stream) {
     for (const PendingCommand& each : pending) {
         nb::list accesses;
         for (auto end = next + each.accesses; next != end; ++next)
-            accesses.append(
-                nb::make_tuple(next->memory, next->serial, next->begin, next->end, next->write));
+            accesses.append(nb::make_tuple(next->memory, next->serial, next->begin, next->end,
+                                           next->write, next->is_dense));
         found.append(nb::make_tuple(each.tick, ++number, each.slot, each.kind, each.caller,
                                     each.owner, each.keep ? each.keep : nb::none(), accesses));
     }
@@ -113,6 +112,7 @@ nb::list list_pending(const Stream& stream) {
 void cancel(Stream& stream, Word up_to) {
     Monitor::Lock lock(monitor->mutex);
     stream.cancelled = up_to;
+    stream.watched = std::max(stream.watched, up_to);
     __atomic_store_n(stream.host_cancelled, up_to, __ATOMIC_SEQ_CST);
     monitor->wake_all();
 }
@@ -235,7 +235,7 @@ inline Word Stream::enqueue(Command& command, std::span<Access> accesses, nb::ha
         Use other = hazard ? *hazard : Use{};
         guard.unlock(); // following takes the other stream's lock, and nobody may hold two
         if (failing)
-            met = failure_epoch, when_queued = meet_failures(*this, command, accesses, owner);
+            met = failure_epoch, when_queued = meet_failures(*this, accesses, owner);
         else
             resolve(*this, full, other);
         guard.lock();
@@ -249,7 +249,8 @@ inline Word Stream::enqueue(Command& command, std::span<Access> accesses, nb::ha
     for (auto [view, write] : accesses) {
         nb::handle memory = view->storage;
         if (!view->block->devctx.is_none()) memory = nb::inst_ptr<Storage>(memory)->block;
-        log.push_back({nb::borrow(memory), view->block->serial, view->begin, view->end, write});
+        log.push_back({nb::borrow(memory), view->block->serial, view->begin, view->end, write,
+                       write && view->is_dense()});
     }
     submitter = PyThreadState_Get();
     occupy(command.words.size() / words_per_entry + 2 * command.is_timed() +
@@ -312,7 +313,7 @@ void Stream::retire(Word number) {
     }
     if (number <= finished) return;
     // A forked child doesn't inherit the memory that ROCm has pinned.
-    if (!queue->lost && (failure_epoch % 2 || cancelled > finished || has_report(number)))
+    if (!queue->lost && (failure_epoch % 2 || watched > finished || has_report(number)))
         call_python(self.attr("_collect"), nb::int_(number));
     if (number == submitted && limit) limit = std::max(limit, submitted + stride);
     while (finished < number)
@@ -334,6 +335,7 @@ void bind_stream(nb::module_& m) {
         .def_ro("submitted", &Stream::submitted)
         .def_prop_ro("cancelled", [](const Stream& self) { return self.cancelled.load(); })
         .def_prop_ro("_ring_room", &Stream::ring_room)
+        .def_rw("_watched", &Stream::watched)
         .def_rw("_dirty_slot", &Stream::dirty_slot)
         .def_ro("finished", &Stream::finished)
         .def_ro("_stride", &Stream::stride)

@@ -47,7 +47,7 @@ struct PendingCommand {
 struct LoggedAccess {
     nb::object memory; // a block, or the storage of external memory
     Word serial, begin, end;
-    bool write;
+    bool write, is_dense;
 };
 
 struct Stream {
@@ -88,6 +88,7 @@ struct Stream {
     Word submitted = 0, limit = stride;
     Word finished = 0;               // the last command known to have finished
     std::atomic<Word> cancelled = 0; // the last command that was cancelled
+    Word watched = 0; // up to here, Python sees commands end even if their reports are empty
     Word next_slot = 0;
     Word dirty_slot = UINT64_MAX;           // the first whose state a failure has left set
     PyThreadState* submitter{};             // the thread of the latest command

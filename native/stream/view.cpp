@@ -177,6 +177,7 @@ void bind_view(nb::module_& m) {
             "The address of the first element, in the device's memory.")
         .def_prop_ro("_devctx", [](const View& self) { return nb::borrow(self.devctx); })
         .def_prop_ro("_bounds", [](const View& self) { return std::tuple(self.begin, self.end); })
+        .def_prop_ro("_is_dense", &View::is_dense)
         .def("_note_write", &View::note_write)
         .def("_conflicts", [](const View& self, bool write) {
             return conflicts(*self.block, self.begin, self.end, write);

@@ -72,6 +72,12 @@ struct View {
     View(const View&) = delete;
     // Tells the memory's owner, if it wants to know, that the elements are being written.
     void note_write() const;
+    // Whether the elements fill their bounds.
+    bool is_dense() const {
+        Word bytes = layout.dtype->elsize;
+        for (int axis = 0; axis < layout.ndim; ++axis) bytes *= layout.shape[axis];
+        return bytes == end - begin;
+    }
 
     nb::object storage;
     nb::tuple shape, strides;

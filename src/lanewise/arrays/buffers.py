@@ -67,6 +67,8 @@ class Buffer(BufferBase):
         self._copies: dict[DeviceContext, View] = {}
         self._valid: list[DeviceContext] = []
         """Where the valid copies are. The last writer comes first."""
+        self._moves: dict[DeviceContext, list[tuple[StreamImpl, int]]] = {}
+        """For each copy that may still be on its way, the commands that bring it."""
 
     @property
     def shape(self) -> Shape:
@@ -101,6 +103,7 @@ class Buffer(BufferBase):
     def numpy(self) -> NDArray[Any]:
         """Wait for the work that writes the buffer, and give a NumPy copy of it."""
         with self._lock:
+            self._drop_cancelled_copies()
             initial, valid, every = self._initial, self._valid, list(self._copies.values())
         if initial is not None:
             return initial.copy()
@@ -127,20 +130,33 @@ class Buffer(BufferBase):
 
     def _move_to(self, stream: StreamImpl, needed: bool) -> View:
         devctx = stream.devctx
+        self._drop_cancelled_copies()
         if devctx not in self._copies:
             self._copies[devctx] = transfer.allocate(stream, self._shape, self._dtype)
         copy = self._copies[devctx]
         if needed and devctx not in self._valid:
+            streams = [stream]
             if self._valid:
                 peers = (each for each in self._valid if each.driver.is_compatible(devctx.driver))
-                copies.assign(copy, self._copies[next(peers, self._valid[0])], stream)
+                copies.assign(copy, self._copies[source := next(peers, self._valid[0])], stream)
+                streams.append(source.current_stream())
             elif self._initial is not None:
                 copies.assign(copy, self._initial, stream)
             self._valid = [*self._valid, devctx]
+            moves = [(each, each.submitted) for each in streams if each.submitted > each.cancelled]
+            self._moves[devctx] = moves + (self._moves.get(source, []) if streams[1:] else [])
         return copy
 
+    def _drop_cancelled_copies(self) -> None:
+        for devctx, moves in list(self._moves.items()):
+            if any(stream.cancelled >= number for stream, number in moves):
+                self._valid = [each for each in self._valid if each is not devctx]
+                del self._moves[devctx], self._copies[devctx]
+            elif all(stream.finished >= number for stream, number in moves):
+                del self._moves[devctx]
+
     def _mark_written(self, devctx: DeviceContext) -> None:
-        self._valid, self._initial = [devctx], None
+        self._valid, self._initial, self._moves = [devctx], None, {}
 
 
 def _unpickled_buffer(version: int, values: NDArray[Any]) -> Buffer:

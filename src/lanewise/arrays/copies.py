@@ -20,7 +20,7 @@ from lanewise.runtime.base.layout import Shape
 from lanewise.runtime.handles.stream import wrap_stream
 from lanewise.runtime.memory import host_access, pinned_staging, transfer
 from lanewise.runtime.streams import taints
-from lanewise.runtime.streams.stream_impl import NOTHING, StreamImpl
+from lanewise.runtime.streams.stream_impl import StreamImpl
 from lanewise.runtime.trace import recording
 
 MAX_FILLS = 4
@@ -29,7 +29,7 @@ MAX_FILLS = 4
 _FLOATS = "float8_", "bfloat16"
 
 
-@kernel(checks=False, wraparound=False, name="lanewise.copy")
+@kernel(checks=False, wraparound=False, name=taints.COPY_KERNEL)
 def _copy_elements(destination: Any, source: Any) -> None:
     i = index()
     destination[i] = source[i].astype(destination.dtype)
@@ -152,10 +152,6 @@ def copy_within(stream: StreamImpl, destination: View, source: View) -> None:
     source = View(source._storage, source.ptr, destination.shape, strides, source.dtype)
     if _same_range(destination, source):
         return transfer.copy_range(stream, destination, source)
-    is_tracked = destination._storage.block.failures or destination._conflicts(False)
-    if is_tracked and layout.is_dense(destination) and not scope.get().interceptor:
-        # A kernel isn't known to replace every element, so it would keep their failures.
-        stream.submit(NOTHING, [], [destination])
     if destination.dtype == source.dtype:
         destination, source = _as_words(destination, source)
     destination, source = simplified(destination, source)

@@ -268,6 +268,13 @@ TIMED_OUT = """
     ("ending", "status"),
     [
         ("1 / 0", 1),
+        ("with lw.Context([lw.device()]): spin.over(1)(lw.zeros(1), 2**60), 1 / 0", 1),
+        (
+            TIMED_OUT.format("lw.synchronize(0.01)").replace(
+                "sys.exit(3)", "spin.over(1)(x, 2**60)"
+            ),
+            0,
+        ),
         (TIMED_OUT.format("lw.synchronize(timeout=0.01)"), 3),
         (TIMED_OUT.format("asyncio.run(asyncio.wait_for(wait(), 0.01))"), 3),
         (TIMED_OUT.format("s = lw.Stream(); increment.over(1, s)(x); s.synchronize(0.01)"), 3),
@@ -287,6 +294,16 @@ def test_exit_cancels_an_endless_kernel(program, ending, status):
     """)
     assert (run.returncode, run.stdout) == (status, "")
     assert "CancelledError" not in run.stderr
+
+
+def test_an_exception_that_a_console_showed_cancels_nothing_at_exit(program):
+    run = program("""
+        import code, time
+        code.InteractiveInterpreter().runsource("1 / 0")
+        lw.current_stream().call(lambda: time.sleep(0.5))
+        lw.current_stream().call(lambda: print("saved"))
+    """)
+    assert (run.returncode, run.stdout) == (0, "saved\n")
 
 
 def test_a_failure_from_before_a_fork_is_raised_in_the_parent_alone(python):

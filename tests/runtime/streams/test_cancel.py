@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -15,9 +16,10 @@ import pytest
 
 import lanewise as lw
 from runtime.failing import count_below
+from runtime.moments import before
 from time_limits import time_limit  # noqa: F401
 
-STEPS = 2_000_000_000
+STEPS = 1_000_000_000
 """Some seconds' worth, so that a fault can't hang a GPU."""
 
 
@@ -55,8 +57,8 @@ def scheduled():
 def test_cancel_stops_the_kernel_drops_the_rest_and_leaves_the_stream_usable(start, make):
     calls = []
     with make() as stream:
-        before, queued, filled = lw.zeros(4), lw.zeros(4), lw.zeros(4)
-        count_below.over(4)(before, 4)
+        earlier, queued, filled = lw.zeros(4), lw.zeros(4), lw.zeros(4)
+        count_below.over(4)(earlier, 4)
         x = start()
         count_below.over(4)(queued, 4)
         stream.call(lambda: calls.append("dropped"))
@@ -65,7 +67,7 @@ def test_cancel_stops_the_kernel_drops_the_rest_and_leaves_the_stream_usable(sta
         after = lw.zeros(4)
         count_below.over(4)(after, 4)
         stream.call(lambda: calls.append("later"))
-        assert before.numpy().sum() == after.numpy().sum() == 4
+        assert earlier.numpy().sum() == after.numpy().sum() == 4
         for array in (x, queued, filled):
             with ThreadPoolExecutor(1) as other, pytest.raises(lw.CancelledError, match="cancel"):
                 other.submit(array.numpy).result()
@@ -170,6 +172,73 @@ def test_a_graph_is_cancelled_and_launches_again(start):
             with pytest.raises(lw.CancelledError):
                 x.numpy()
             assert x[0] == done
+
+
+def test_a_graph_that_is_queued_as_a_cancel_comes_runs_or_raises(start):
+    x = lw.zeros(4)
+    with lw.capture() as graph:
+        count_below.over(4)(x, 4)
+    with lw.Stream() as stream:
+        graph.launch()
+        start()
+        with before("StreamImpl._make_room", stream.cancel):
+            stream._impl._limit = stream._impl.submitted
+            graph.launch()
+        with pytest.raises(lw.CancelledError):
+            x.numpy()
+        with suppress(lw.CancelledError):
+            stream.synchronize()
+
+
+def test_a_buffer_that_a_cancelled_launch_only_read_keeps_its_values(any_device):
+    buffer, stream = lw.Buffer(np.arange(4.0)), scheduled()
+    stream.suspend()
+    copy_of.over(4, stream)(lw.empty(4), buffer)
+    stream.cancel()
+    copy_of.over(4)(x := lw.empty(4), buffer)
+    assert x.numpy().tolist() == buffer.numpy().tolist() == [0, 1, 2, 3]
+    with pytest.raises(lw.CancelledError):
+        stream.synchronize()
+
+
+@lw.kernel
+def copy_of(destination, source):
+    destination[lw.index()] = source[lw.index()]
+
+
+def test_cancels_that_no_wait_follows_do_not_pile_up(any_device):
+    stream, x = scheduled(), lw.zeros(4)
+    stream.suspend()
+    for _ in range(50):
+        x.fill(0)
+        count_below.over(4, stream)(x, 4)
+        stream.cancel()
+    assert len(stream._impl._due) <= 2
+    with pytest.raises(lw.CancelledError):
+        stream.synchronize()
+    stream.synchronize()
+
+
+def test_another_compiler_s_kernel_is_named_and_holds_up_neither_a_fork_nor_exit(python, tmp_path):
+    (source := tmp_path / "endless.c").write_text(
+        "void endless(volatile long **words) { for (**words = 1;;) {} }"
+    )
+    subprocess.run(["cc", "-c", "-fPIC", source, "-o", tmp_path / "endless.o"], check=True)
+    run = python(
+        f"""
+        import os
+        flag = lw.zeros(1, np.int64)
+        started = flag.host_view()
+        lw.load_module("{tmp_path}/endless.o")["endless"][1, 1](flag)
+        while not started[0]:
+            pass
+        lw.current_stream().cancel()
+        if not os.fork():
+            os._exit(0)
+        """,
+        LANEWISE_DEVICE="cpu",
+    )
+    assert run.returncode == 0 and run.stderr.count("endless can't be stopped") == 1
 
 
 def test_cancelled_work_shows_in_a_trace(start, hold, tmp_path):
@@ -304,6 +373,8 @@ def test_on_the_cpu_long_launches_starve_no_other_stream():
         assert x[0] == 20 and not any(stream.done for stream in streams)
         for stream in streams:
             stream.cancel()
+        with pytest.raises(lw.CancelledError):
+            lw.device().synchronize()
 
 
 def test_dropped_streams_give_their_memory_back(python, device):

@@ -222,6 +222,100 @@ def test_only_a_graph_s_own_data_carries_its_failure(any_device):
         y.numpy()
 
 
+@lw.kernel
+def pick(out, table, places):
+    out[lw.index()] = table[places[lw.index()]]
+
+
+@pytest.mark.parametrize("bad", [[0], [2], [1, 3]])
+def test_no_failed_launch_of_a_graph_leaves_clean_data(any_device, hold, bad):
+    out, table, places = lw.zeros(4), lw.ones(4), lw.zeros(4, np.int64)
+    with lw.capture() as graph:
+        pick.over(4)(out, table, places)
+    graph.launch()
+    go_on, results = hold(lw.current_stream()), []
+    for batch in range(4):
+        places.fill(9 if batch in bad else 0), out.fill(0)
+        graph.launch()
+        results.append(out.copy())
+    go_on()
+    for batch in bad:
+        with pytest.raises(IndexError):
+            results[batch].numpy()
+    for _ in range(4):
+        with suppress(IndexError):
+            lw.synchronize()
+    places.fill(0), out.fill(0)
+    graph.launch()
+    assert in_a_thread(out.numpy).sum() == 4
+
+
+def test_a_strided_copy_passes_a_failure_on_and_replaces_only_what_it_writes(any_device):
+    a, b, c = lw.zeros(4), lw.zeros(8), lw.zeros(8)
+    for limit, x in enumerate((a, b, c)):
+        count_below.over(4)(x, limit)
+    while not lw.default_stream().done:
+        pass
+    a[:] = b[::2]
+    c[::2] = lw.ones(4)
+    for x, limit in ((a, 1), (c, 2)):
+        with pytest.raises(ValueError, match=f"past {limit}"):
+            x.numpy()
+    assert a.numpy().tolist() == [1, 0, 0, 0]
+    with pytest.raises(ValueError, match="past 0"):
+        lw.synchronize()
+
+
+def test_streams_are_reused_once_anybody_has_had_their_failures(device):
+    def launch():
+        with lw.Stream() as stream:
+            count_below.over(4)(x := lw.zeros(4), 3)
+        return x, stream._impl
+
+    used = set()
+    with lw.Context([device]) as context, ThreadPoolExecutor(1) as pool:
+        pool.submit(context.__enter__).result()
+        for _ in range(20):
+            x, stream = pool.submit(launch).result()
+            with pytest.raises(ValueError, match="past 3"):
+                x.numpy()
+            used.add(stream)
+        pool.submit(context.__exit__, None).result()
+    assert len(used) < 5
+
+
+def test_tasks_inside_asyncio_s_own_coroutines_are_told_apart(device):
+    async def a():
+        count_below.over(4)(x := lw.zeros(4), 3)
+        await asyncio.sleep(0.01)
+        with pytest.raises(ValueError, match="past 3"):
+            x.numpy()
+
+    async def b():
+        await asyncio.sleep(0)
+        lw.synchronize()
+
+    async def main():
+        lw.zeros(4)
+        await asyncio.gather(asyncio.wait_for(a(), 30), asyncio.wait_for(b(), 30))
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("shares_context", [False, True])
+def test_each_failure_of_a_task_that_has_ended_is_raised_to_its_thread(device, shares_context):
+    async def launch(limit):
+        count_below.over(4)(lw.zeros(4), limit)
+
+    with asyncio.Runner() as runner:
+        for limit in (1, 2):
+            (runner.run if shares_context else asyncio.run)(launch(limit))
+    gc.collect()
+    for limit in (1, 2):
+        with pytest.raises(ValueError, match=f"past {limit}"):
+            lw.synchronize()
+
+
 def test_a_failure_follows_another_library_s_memory_for_as_long_as_we_have_it():
     memory = np.zeros(4)
     with lw.device("cpu"):

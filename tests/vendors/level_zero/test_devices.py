@@ -133,8 +133,8 @@ def test_a_device_that_neither_shares_nor_has_atomics_on_the_host_s_memory(on_ri
             lw.synchronize()
         except IndexError as failure:
             print("2 more" in str(failure) + str(getattr(failure, "__notes__", "")), end=" ")
-    [table] = lw.current_stream()._impl._tables
-    print(lw.allocation_info(table.states[0]).memory, "host_atomics" in lw.device().features)
+    [replay] = graph._version.replays.values()
+    print(lw.allocation_info(replay.table.address).memory, "host_atomics" in lw.device().features)
     print(x.host_view()[0], driver_calls()["zeMemAllocShared"])
     """
     assert on_rig(program, concurrent=0) == "True True device False\n4.0 0\n"

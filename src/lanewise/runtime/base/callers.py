@@ -22,15 +22,15 @@ _found: ContextVar[Any] = ContextVar("lanewise.caller")
 
 
 class Caller:
-    def __init__(self, subject: object, thread: Caller | None = None) -> None:
-        self._subject: Callable[[], Any] = ref(subject)
+    def __init__(self, life: Callable[[], object], thread: Caller | None = None) -> None:
+        """`life` is a weak reference to what ends with it. For a task, that is its context."""
+        self._life = life
         self.thread = thread
         """A task's thread."""
 
     @property
     def has_ended(self) -> bool:
-        subject = self._subject()
-        return subject is None or (self.thread is not None and subject.done())
+        return self._life() is None
 
     def is_related(self, other: Caller) -> bool:
         """Whether one is a task of the other."""
@@ -44,13 +44,13 @@ class _Life:
 class _Own(threading.local):
     def __init__(self) -> None:
         self.life = _Life()
-        self.caller = Caller(self.life)
+        self.caller = Caller(ref(self.life))
 
 
 _own = _Own()
 
 
-def _find(creator: Caller | None) -> Caller:
+def _find(context: Callable[[], object], creator: Caller | None) -> Caller:
     """`creator` is the caller that the context which was copied for this one had, if any."""
     while on_first_call:
         on_first_call.pop()()
@@ -60,9 +60,9 @@ def _find(creator: Caller | None) -> Caller:
         return _own.caller
     frame = getattr(task.get_coro(), "cr_frame", None) or getattr(task.get_coro(), "gi_frame", None)
     # `asyncio.gather(stream)` and `wait_for` put the wait in a task, for the one that called them.
-    if creator and frame and frame.f_globals.get("__name__") == "asyncio.tasks":
+    if creator and frame and frame.f_code.co_name == "_wrap_awaitable":
         return creator
-    return _own.caller if _is_running_a_cell(frame) else Caller(task, _own.caller)
+    return _own.caller if _is_running_a_cell(frame) else Caller(context, _own.caller)
 
 
 def _is_running_a_cell(outermost: FrameType | None) -> bool:

@@ -13,6 +13,7 @@ from lanewise.runtime.base.finalisers import Finaliser, Uncopyable
 from lanewise.runtime.contexts import discovery
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import DeviceContext, KeepAlive
+from lanewise.runtime.streams.cancelling import ends_soon
 
 F = TypeVar("F", bound=Callable[[], object])
 
@@ -73,7 +74,9 @@ class Context(Uncopyable):
         with process.bookkeeping:
             self._blocks = blocks = self._blocks - 1
         if not blocks and self is not DEFAULT:
-            self._close(wait=kind is not KeyboardInterrupt)
+            # An exception may be on its way to end the program, which then cancels the work.
+            ends = {stream: stream.submitted for stream in self._impl.streams()}
+            self._close(wait=kind is None or (kind is not KeyboardInterrupt and ends_soon(ends)))
 
     @property
     def devices(self) -> list[Device]:

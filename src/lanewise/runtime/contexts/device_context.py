@@ -273,6 +273,7 @@ class ContextImpl:
             return []
         # Whatever a signal's handler raises must end the release, as the work is still running.
         errors = _attempt((stream.drain for stream in self.streams()), Error)
+        errors += _attempt(partial(stream.review, is_dropped=True) for stream in self.streams())
         errors += _attempt(stream.raise_failure for stream in self.streams())
         with critical_section:
             with process.bookkeeping:

@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -19,9 +19,6 @@ from lanewise.runtime.streams import cancelling, failures, registry
 from lanewise.runtime.streams.stream_impl import StreamImpl
 from lanewise.runtime.trace import recording
 
-GRACE = 0.1
-"""The seconds that work gets to finish by itself, before exit cancels it."""
-
 
 def _at_exit() -> None:
     """Finish the queued work, or else cancel it, and print the failures that nobody saw."""
@@ -29,9 +26,12 @@ def _at_exit() -> None:
         streams = _usable_streams()
         for stream in streams:
             stream.suspended = False
+        timed_out = cancelling.with_dependencies((each, each.timed_out) for each in streams)
         if _is_failing():
-            _give_up({stream: stream.submitted for stream in streams})
-        elif _give_up(cancelling.with_dependencies((each, each.timed_out) for each in streams)):
+            _give_up(streams)
+        elif _give_up(
+            [each for each, number in timed_out.items() if not cancelling.ends_soon({each: number})]
+        ):
             print("lanewise: exit has cancelled work for which a wait timed out", file=sys.stderr)
         is_any_abandoned = False
         for stream in streams:
@@ -65,16 +65,16 @@ def _usable_streams() -> list[StreamImpl]:
 
 def _is_failing() -> bool:
     """Whether an exception is ending the program. A handler of `atexit` sees no `SystemExit`."""
-    error = sys.exception() or (None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
-    return bool(error.code) if isinstance(error, SystemExit) else error is not None
+    if error := sys.exception():
+        return bool(error.code) if isinstance(error, SystemExit) else True
+    # Consoles and test runners set this too, but for an exception that a frame of theirs caught.
+    uncaught = getattr(sys, "last_traceback", None)
+    return bool(uncaught and not uncaught.tb_frame.f_back and not hasattr(sys, "ps1"))
 
 
-def _give_up(ends: Mapping[Any, int], grace: float = GRACE) -> bool:
-    """Cancel each stream's work up to a number, unless it ends soon. Says if any was cancelled."""
-    deadline = deadlines.after(grace)
-    for stream, number in ends.items():
-        with suppress(Error):
-            stream.wait_for(number, deadline)
+def _give_up(streams: Iterable[Any], grace: float = cancelling.GRACE) -> bool:
+    """Cancel the streams' work, unless it ends soon. Says whether any was cancelled."""
+    cancelling.ends_soon(ends := {stream: stream.submitted for stream in streams}, grace)
     cancelled = [stream for stream, number in ends.items() if stream.cancel(number, "exit")]
     deadline = deadlines.after(cancelling.PATIENCE)
     for stream in cancelled:
@@ -86,7 +86,7 @@ def _give_up(ends: Mapping[Any, int], grace: float = GRACE) -> bool:
 def _before_termination() -> None:
     """A pool ends its workers with SIGTERM, perhaps right after their last launches."""
     try:
-        _give_up({stream: stream.submitted for stream in _usable_streams()}, 4 * GRACE)
+        _give_up(_usable_streams(), 4 * cancelling.GRACE)
         failures.print_unseen()
     finally:
         sys.stderr.flush()

@@ -19,6 +19,7 @@ def _finish_host_work() -> None:
     # A stream that is held by a callback or by another stream may be waiting for this very thread;
     # the child loses that one.
     left = [stream for stream in registry.streams() if "host_memory" in stream.device.features]
+    left = [stream for stream in left if not stream.is_abandoned()]  # whose work may never end
     while free := [stream for stream in left if stream.may_finish_alone()]:
         left = [stream for stream in left if stream not in free]
         for stream in free:

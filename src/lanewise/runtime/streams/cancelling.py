@@ -6,7 +6,7 @@ queue then drop the commands up to that, and kernels poll the word, as they star
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,8 @@ from lanewise.runtime.streams.launch_states import Table
 from lanewise.runtime.streams.reports import Cancel, cancelled
 from lanewise.runtime.streams.sync_points import POLL_SECONDS, WaitableStream
 
+GRACE = 0.1
+"""The seconds that work gets to finish by itself, where it may be endless."""
 PATIENCE = 0.25
 """The seconds for which a cancel waits for the work to stop."""
 
@@ -49,11 +51,7 @@ class CancellableStream(WaitableStream):
 
     def await_cancelled(self, deadline: Deadline) -> None:
         """Wait for the cancelled work to stop. Warn if it can't."""
-        timed_out = self.timed_out
-        try:
-            self.wait_for(self.cancelled, deadline)
-        except TimeoutError:
-            self.timed_out = timed_out
+        if not ends_soon({self: self.cancelled}, deadline.left()):
             owners = (each.owner for each in self.pending() if each.number <= self.cancelled)
             every = (
                 x for each in owners for x in (each.owners if isinstance(each, Table) else [each])
@@ -91,6 +89,17 @@ class CancellableStream(WaitableStream):
             each.number == running and each.keep is not None and each.kind == Kind.LAUNCH
             for each in self.pending()
         )
+
+
+def ends_soon(ends: Mapping[Any, int], seconds: float = GRACE) -> bool:
+    """Wait briefly for each stream's commands up to a number. This is no wait that timed out."""
+    deadline = deadlines.after(seconds)
+    for stream, number in ends.items():
+        timed_out = stream.timed_out
+        with suppress(Error):
+            stream.wait_for(number, deadline)
+        stream.timed_out = timed_out
+    return all(stream.finished >= number for stream, number in ends.items())
 
 
 def with_dependencies(ends: Iterable[tuple[Any, int]]) -> dict[CancellableStream, int]:

@@ -48,7 +48,9 @@ class Cause:
     outputs: Hashable = None
     owner: object = None
     """A kernel's launch plan, until the exception is made."""
-    _model: BaseException | None = None
+    note: str | None = None
+    model: BaseException | None = None
+    """What later exceptions are copied from."""
 
     def __post_init__(self) -> None:
         self.serial, self.process = next(_serials), os.getpid()
@@ -57,11 +59,13 @@ class Cause:
     def exception(self) -> BaseException:
         """A new one at each call, as a raised one holds its catcher's frames and their arrays."""
         with _explaining:
-            if self._model is not None:
-                return _copy(self._model)
+            if self.model is not None:
+                return _copy(self.model)
             assert self.explain
             made = [self.explain()]
-            self._model, self.explain, self.owner = _copy(made[0]), None, None
+            if self.note:
+                made[0].add_note(self.note)
+            self.model, self.explain, self.owner = _copy(made[0]), None, None
             return take_first(made)
 
     def repeats(self, others: Iterable[Cause]) -> list[Cause]:

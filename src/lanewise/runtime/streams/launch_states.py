@@ -7,7 +7,8 @@ copied after it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import accumulate, groupby
@@ -43,6 +44,8 @@ class Report:
     words: list[int]
     count: int | None = None
     """The work-items that failed. `States.settle` fetches it."""
+    last_suspect: float = math.inf
+    """In a graph, the last replay that may have failed unreported, before the state was reset."""
 
 
 class States:
@@ -65,6 +68,8 @@ class States:
         self.dirty: dict[int, Report] = {}
         """By their places, the taken reports whose states are still set."""
         self._settling = Lock()
+        self.last_begun: Callable[[], int] = int
+        """For a graph, gives the last command of its stream that may have begun."""
 
     def state(self, place: int) -> tuple[int, int]:
         """The addresses of a state and of its report."""
@@ -95,9 +100,12 @@ class States:
                 counts = self._states[run, STATE_COUNT].tolist()
                 self._states[run, STATE_COUNT] = 0
                 with bookkeeping:  # from the reset on, a graph's replay may fill the report anew
-                    for place, count in zip(run, counts, strict=True):
-                        self.dirty.pop(place).count = count
+                    reports = list(map(self.dirty.pop, run))
+                    for report, count in zip(reports, counts, strict=True):
+                        report.count = count
                 self._copy(address, address + self._shift, size)
+                for report in reports:
+                    report.last_suspect = self.last_begun()
 
     def _copy(self, destination: int, source: int, size: int) -> None:
         if self._shift:
@@ -162,6 +170,8 @@ class Table(States):
         self._copy(address, mirror, size)
         self.submissions: Sequence[Submission] = ()
         """Set for a graph of our own."""
+        self.suspects: dict[int, tuple[Report, Any]] = {}
+        """By their places, the latest reports that a later replay may share, with their causes."""
 
     def take_all(self) -> dict[int, Report]:
         places = np.flatnonzero(self.reports[self._starts[:-1]]).tolist()

@@ -6,8 +6,10 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import islice
+from operator import or_
 from typing import Any, NamedTuple
 
 from lanewise import _native
@@ -19,7 +21,7 @@ from lanewise.runtime.base.callers import Caller
 from lanewise.runtime.base.finalisers import WeakSet
 from lanewise.runtime.base.process import bookkeeping
 from lanewise.runtime.streams import taints
-from lanewise.runtime.streams.failures import CANCELLED, Cause, Failure, next_error
+from lanewise.runtime.streams.failures import CANCELLED, Cause, Failure, next_error, unseen
 from lanewise.runtime.streams.launch_states import Report, Ring, States, Table
 from lanewise.runtime.streams.owner import StreamOwner
 from lanewise.runtime.streams.taints import Access, Step
@@ -63,11 +65,14 @@ class Due(NamedTuple):
             return self.failure.is_new_to(caller)
         return not self.failure.was_raised and (not self.caller or self.caller.is_related(caller))
 
-    def is_open(self) -> bool:
-        if self.caller is None:
-            return not self.failure.was_raised
-        is_told = self.failure.is_known_to(self.caller) or not self.failure.is_new_to(self.caller)
-        return not (is_told or self.caller.has_ended)
+    def is_open(self, caller: Caller) -> bool:
+        """Whether it is worth keeping. Only `caller`, who asks, may still get an ended task's."""
+        failure, own = self.failure, self.caller
+        if own is None:
+            return not failure.was_raised
+        if own.has_ended:
+            return own.thread is caller and not failure.was_raised
+        return failure.is_new_to(own) and not failure.is_known_to(own)
 
 
 @dataclass
@@ -116,15 +121,28 @@ class ReportingStream(_native.Stream):
         if self.has_failure:
             raise_due([(self, self.submitted if up_to is None else up_to)], since)
 
-    def review(self, drops_cancels: bool = False) -> None:
-        """Find the failures that no command reports, and forget those that nobody will wait for."""
+    def review(self, is_dropped: bool = False) -> None:
+        """Find the failures that no command reports, and forget those that nobody will wait for.
+
+        A stream that `is_dropped` keeps only those that nobody has seen.
+        """
         self._find_unnumbered()
         with bookkeeping:
-            self._forget_closed(drops_cancels)
+            if is_dropped:
+                self._due = [each for each in self._due if each.failure.cause in unseen]
+            self._forget_closed()
 
-    def _forget_closed(self, drops_cancels: bool = False) -> None:
-        due = (each for each in self._due if not (drops_cancels and each.failure.is_cancel))
-        self._due, self.has_failure = list(filter(Due.is_open, due)), False
+    def _forget_closed(self) -> None:
+        caller = callers.current()
+        due = [each for each in self._due if each.is_open(caller)]
+        # One exception stands for all of a caller's cancels, so its first and its last will do.
+        cancels = [each for each in due if each.failure.is_cancel]
+        first, last = (
+            {each.caller: id(each) for each in order} for order in (cancels[::-1], cancels)
+        )
+        kept = {*first.values(), *last.values()}
+        self._due = [each for each in due if not each.failure.is_cancel or id(each) in kept]
+        self.has_failure = False  # first, as the backlog's thread may set it
         if self._due or self._captured or self._backlog.has_error:
             self.has_failure = True
 
@@ -176,8 +194,8 @@ class ReportingStream(_native.Stream):
 
     # The slow paths that C++ calls.
 
-    def _meet_failures(self, is_launch: bool, reads: list[View], writes: list[View]) -> object:
-        return taints.meet(is_launch, reads, writes)
+    def _meet_failures(self, owner: Any, reads: list[View], writes: list[View]) -> object:
+        return taints.meet(owner, reads, writes)
 
     def _collect(self, up_to: int) -> None:
         """The commands up to a number have ended, and some may have failed or stopped early."""
@@ -208,20 +226,41 @@ class ReportingStream(_native.Stream):
             reports += [(table, *each) for each in table.take_all().items()]
         cancel = next((each for each in self._cancels if each.up_to >= command.number), None)
         found: dict[int, Failure] = {}
+        is_stopped = bool(cancel and cancel.has_begun)
         for states, place, report in reports:
             if report.words[0] == STOPPED or (cancel and (states, place) not in cancel.failed):
-                if cancel:
-                    cancel.has_begun = True
+                is_stopped = True  # with no `cancel`, a graph that was queued just as one came
             elif table and states is table:
-                steps = _accesses(table, place)
-                found[place] = self._failure(table, report, table.owners[place], steps)
+                found[place] = self._failure_in_graph(table, place, report, command.number)
             else:
                 found[OWN] = self._failure(states, report, command.owner, command.used)
-        if cancel and cancel.has_begun:
-            explain = partial(cancelled, self.device, cancel.reason)
+        for place, (report, cause) in list(table.suspects.items()) if table else ():
+            assert table
+            if command.number > report.last_suspect:
+                del table.suspects[place]
+            elif place not in found:
+                found[place] = Failure(
+                    replace(cause, explain=cause.exception, owner=None, note=None, model=None)
+                )
+        if is_stopped:
+            cancel = cancel or Cancel(0, "stream.cancel()", WeakSet(), set())
+            cancel.has_begun, explain = True, partial(cancelled, self.device, cancel.reason)
             cause = Cause(self.device, explain, CANCELLED, outputs=_outputs(command.used))
             found[CANCEL] = Failure(cause, cancel.informed)
         return found
+
+    def _failure_in_graph(self, table: Table, place: int, report: Report, number: int) -> Failure:
+        """A graph's replays share their reports, so each that may have run counts as failed."""
+        failure = self._failure(table, report, table.owners[place], _accesses(table, place))
+        table.suspects[place], self._watched = (report, failure.cause), self.submitted
+        table.last_begun = partial(getattr, self._backlog, "last_begun")
+        begun = range(number + 1, self._backlog.last_begun + 1)
+        if any(each.owner is table and each.number in begun for each in self.pending()):
+            failure.cause.note = (
+                "Several launches of this graph were pending, and it isn't known which of them "
+                "failed. To tell them apart, wait for each before the next."
+            )
+        return failure
 
 
 def _outputs(accesses: Sequence[Access]) -> Hashable:
@@ -258,52 +297,39 @@ def raise_due(ends: Sequence[tuple[ReportingStream, int]], since: int = 0) -> No
 
 
 def _spread(found: dict[int, dict[int, Failure]]) -> None:
-    """`found` has the new failures, by the ticks of their commands."""
-    failures = list({each: None for own in found.values() for each in own.values()})
-    first = min(found)
-    commands = [
-        (each, stream)
-        for stream in list(open_streams)
-        if stream.finished < stream.submitted
-        for each in stream.pending()
-        if each.tick >= first
-    ]
-    commands.sort(key=lambda pair: pair[0].tick)
-    steps = [
-        (*pair, step) for pair in commands for step in _steps(pair[0], found.get(pair[0].tick, {}))
-    ]
-    reached: dict[int, int] = {}
-    for (command, _, _), bits in zip(
-        steps, taints.spread([s for _, _, s in steps], failures), strict=True
-    ):
-        reached[command.tick] = reached.get(command.tick, 0) | bits
+    """Pass new failures on to the pending commands. `found` has them by their commands' ticks."""
+    failures, first = [each for own in found.values() for each in own.values()], min(found)
+    busy = [stream for stream in list(open_streams) if stream.finished < stream.submitted]
+    stream_of = {each.tick: (stream, each) for stream in busy for each in stream.pending()}
+    commands = [stream_of[tick] for tick in sorted(stream_of) if tick >= first]
+    steps = {each.tick: list(_steps(each, found.get(each.tick, {}))) for _, each in commands}
+    reached = iter(taints.spread([step for each in steps.values() for step in each], failures))
 
-    # A failure is due at a caller's first command that it reaches, and also at its last, which
-    # may be a launch that is waiting for its own outcome alone.
-    last = {(stream, command.caller): command for command, stream in commands}
-    told = dict.fromkeys(last, 0)
-    for stream in {stream for stream, _ in last}:
-        stream._forget_closed()
-    for command, stream in commands:
-        key, bits = (stream, command.caller), reached.get(command.tick, 0)
-        for failure in taints.members_of(
-            bits if last[key] is command else bits & ~told[key], failures
-        ):
+    # A failure is due at the first command of each caller that it reaches. It is also due at the
+    # caller's last, which may be a launch on NumPy arrays that waits for its own outcome alone.
+    last_command = {(stream, each.caller): each for stream, each in commands}
+    already_due = dict.fromkeys(last_command, 0)
+    for stream, command in commands:
+        key, bits = (
+            (stream, command.caller),
+            reduce(or_, islice(reached, len(steps[command.tick])), 0),
+        )
+        due = bits if command is last_command[key] else bits & ~already_due[key]
+        already_due[key] |= bits
+        for failure in taints.members_of(due, failures):
             stream._due.append(Due(command.number, command.caller, failure, command.keep))
-            stream.has_failure = True
-        told[key] |= bits
+    for stream in busy:
+        stream._forget_closed()
 
 
 def _steps(command: Pending, own: dict[int, Failure]) -> Iterator[Step]:
     whole = [own[key] for key in (OWN, CANCEL) if key in own]
     if not isinstance(table := command.owner, Table):
-        yield Step(command.used, command.kind != Kind.LAUNCH and not whole, whole)
+        yield Step(command.used, taints.is_copy(command.owner) and not whole, whole)
         return
-    for place, each in enumerate(table.submissions):
+    for place, owner in enumerate(table.owners):
         failures = [*whole, own[place]] if place in own else whole
-        yield Step(
-            _accesses(table, place), each.command.kind != Kind.LAUNCH and not failures, failures
-        )
+        yield Step(_accesses(table, place), taints.is_copy(owner) and not failures, failures)
 
 
 def _accesses(table: Table, place: int) -> list[Access]:

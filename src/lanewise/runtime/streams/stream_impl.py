@@ -80,7 +80,7 @@ class StreamImpl(CancellableStream):
         if self.lost or self._uses_backlog or not self.is_idle():
             return False
         if self.has_failure:
-            self.review(drops_cancels=True)
+            self.review(is_dropped=True)
         return not self.has_failure
 
     def follow(self, point: SyncPoint, numbered: bool = False) -> None:

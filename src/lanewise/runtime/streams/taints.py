@@ -31,24 +31,35 @@ class Access(NamedTuple):
     begin: int
     end: int
     write: bool
+    is_dense: bool
+    """Whether it is a write whose elements fill the range."""
 
     @property
     def block(self) -> Block:
         return self.memory.block if isinstance(self.memory, Storage) else self.memory
 
 
+COPY_KERNEL = "lanewise.copy"
+"""The name of the kernel that makes strided copies."""
+
+
+def is_copy(owner: Any) -> bool:
+    """Whether a command with this owner is a copy or a fill, and no launch or graph."""
+    return owner is None or getattr(owner, "name", None) == COPY_KERNEL
+
+
 def access_of(view: View, write: bool) -> Access:
     block = view._storage.block
     memory = view._storage if block.devctx is None else block
-    return Access(memory, block.serial, *view._bounds, write)
+    return Access(memory, block.serial, *view._bounds, write, write and view._is_dense)
 
 
 class Step(NamedTuple):
     """A pending command, or one of a graph's."""
 
     accesses: Sequence[Access]
-    overwrites: bool
-    """Whether it replaces all that it writes, as a copy does. A kernel may leave any element."""
+    is_copy: bool
+    """Whether it replaces all elements of its outputs. A kernel may leave any as it is."""
     failures: Sequence[Failure]
     """Its own."""
 
@@ -67,31 +78,27 @@ def spread(steps: Sequence[Step], failures: Sequence[Failure]) -> list[int]:
     """Pass new failures on through the steps. For each, gives a bit for each that reaches it."""
     bits = {failure: 1 << place for place, failure in enumerate(failures)}
     arrays: defaultdict[tuple[Block, int], dict[Bounds, int]] = defaultdict(dict)
-    writers: dict[tuple[Block, Bounds], Block | Storage] = {}
-    reached = []
-    for accesses, overwrites, own in steps:
+    reached, tainted = [], []
+    for accesses, is_copy, own in steps:
         found = sum(map(bits.__getitem__, own))
         for each in accesses:
-            if not (each.write and overwrites):
+            if not (each.write and is_copy):
                 for members in _within(arrays[each.block, each.serial], each.begin, each.end):
                     found |= members
         for each in filter(_is_write, accesses):
             ranges, bounds = arrays[each.block, each.serial], (each.begin, each.end)
-            if overwrites:
+            if is_copy and each.is_dense:
                 _erase(ranges, *bounds, -1)
             if found and each.begin < each.end:
                 ranges[bounds] = ranges.get(bounds, 0) | found
-                writers.setdefault((each.block, bounds), each.memory)
+                tainted.append(each)
         reached.append(found)
     for (block, serial), ranges in arrays.items():
-        for bounds, members in ranges.items() if serial == block.serial else ():
-            holders = (
-                memory
-                for (b, (x, y)), memory in writers.items()
-                if b is block and x <= bounds[0] < y
-            )
-            memory = writers.get((block, bounds)) or next(holders)
-            _add(Access(memory, serial, *bounds, True), frozenset(members_of(members, failures)))
+        if serial == block.serial:  # or else that array has been freed
+            for bounds, members in ranges.items():
+                _add(block, bounds, frozenset(members_of(members, failures)))
+    for each in tainted:
+        _note_import(each)
     return reached
 
 
@@ -116,14 +123,14 @@ def forget(view: View) -> None:
             _clear(block, *view._bounds, _failures_in(block, *view._bounds))
 
 
-def meet(is_launch: bool, reads: Sequence[View], writes: Sequence[View]) -> Callable[[], None]:
+def meet(owner: Any, reads: Sequence[View], writes: Sequence[View]) -> Callable[[], None]:
     """A command is about to use memory that a known failure may have reached.
 
     A launch raises that. A copy passes it on. A caller that has had the failure has accepted the
     data, so what it writes is clean, once it calls the result for a command that was queued.
     """
     inputs, outputs = [access_of(v, False) for v in reads], [access_of(v, True) for v in writes]
-    caller = callers.current()
+    caller, is_launch = callers.current(), not is_copy(owner)
     with bookkeeping:
         read, old = (
             frozenset().union(*(_failures_in(each.block, each.begin, each.end) for each in group))
@@ -131,14 +138,16 @@ def meet(is_launch: bool, reads: Sequence[View], writes: Sequence[View]) -> Call
         )
         passed = frozenset(each for each in read if not is_launch and each.is_new_to(caller))
         for each in outputs if passed else ():
-            _add(each, passed)
+            _add(each.block, (each.begin, each.end), passed)
+            _note_import(each)
     if is_launch:
         _raise_new(read | old)
 
     def clean() -> None:
         with bookkeeping:
             for each in outputs:
-                _clear(each.block, each.begin, each.end, old - passed)
+                if is_launch or each.is_dense:
+                    _clear(each.block, each.begin, each.end, old - passed)
 
     return clean
 
@@ -159,12 +168,14 @@ def _failures_in(block: Block, begin: int, end: int) -> frozenset[Failure]:
     return frozenset().union(*_within(taints.ranges, begin, end))
 
 
-def _add(access: Access, failures: frozenset[Failure]) -> None:
-    block, bounds = access.block, (access.begin, access.end)
+def _add(block: Block, bounds: Bounds, failures: frozenset[Failure]) -> None:
     taints = block.failures = block.failures or Taints()
     taints.ranges[bounds] = taints.ranges.get(bounds, frozenset()) | failures
-    if isinstance(access.memory, Storage):
-        taints.imports[bounds] = ref(access.memory)
+
+
+def _note_import(write: Access) -> None:
+    if isinstance(write.memory, Storage) and (taints := write.block.failures):
+        taints.imports[write.begin, write.end] = ref(write.memory)
 
 
 def _clear(block: Block, begin: int, end: int, failures: frozenset[Failure]) -> None:
