@@ -229,7 +229,7 @@ def test_another_compiler_s_kernel_is_named_and_holds_up_neither_a_fork_nor_exit
         import os
         flag = lw.zeros(1, np.int64)
         started = flag.host_view()
-        lw.load_module("{tmp_path}/endless.o")["endless"][1, 1](flag)
+        lw.load_module("{tmp_path}/endless.o").kernel("endless")[1, 1](flag)
         while not started[0]:
             pass
         lw.current_stream().cancel()

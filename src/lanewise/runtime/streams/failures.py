@@ -31,7 +31,6 @@ CANCELLED = object()
 
 _serials = count()
 _serial = attrgetter("serial")
-_explaining = _native.Lock()
 
 
 @dataclass(eq=False)
@@ -54,11 +53,12 @@ class Cause:
 
     def __post_init__(self) -> None:
         self.serial, self.process = next(_serials), os.getpid()
+        self._explaining = _native.Lock()
         _causes.add(self)
 
     def exception(self) -> BaseException:
         """A new one at each call, as a raised one holds its catcher's frames and their arrays."""
-        with _explaining:
+        with self._explaining:
             if self.model is not None:
                 return _copy(self.model)
             assert self.explain

@@ -296,7 +296,8 @@ class StreamImpl(CancellableStream):
         if self._ring_room <= 0:
             self._settle_ring()
         if self._ring_room <= 0:
-            point = self.point_after((self.finished + self.submitted + 1) // 2)
+            older = min((self.finished + self.submitted) // 2, self._backlog.last_begun - 1)
+            point = self.point_after(max(older, self.finished + 1))  # a held one only if need be
         else:
             point = None if self._uses_backlog else checkpoint
         if point:
