@@ -2,6 +2,7 @@
 
 void bind_interrupts(nb::module_& m);
 void bind_exits(nb::module_& m);
+void bind_compiles(nb::module_& m);
 void bind_queue(nb::module_& m);
 void bind_cpu_queue(nb::module_& m);
 void bind_gpu_queue(nb::module_& m);
@@ -28,6 +29,7 @@ NB_MODULE(_native, m) {
                       bind_gpu_queue,        bind_ze_device, bind_ze_queue, bind_hostcall,
                       bind_foreign,          bind_view,      bind_backlog,  bind_dispatcher,
                       bind_scheduled_stream, bind_stream,    bind_scope,    bind_fast_alloc,
-                      bind_dlpack,           bind_arguments, bind_plan,     bind_kernel})
+                      bind_dlpack,           bind_arguments, bind_plan,     bind_kernel,
+                      bind_compiles})
         bind(m);
 }

@@ -80,8 +80,6 @@ TYPES = [
     ("function = abs if i else helper", "abs|function"),
     ("x.shape = 1", "shape"),
     ("Settings(1.0).scale = 2", "scale"),
-    ("a = b = Counter(i); a.count = 2; x[i] = b.count", "count"),
-    ("increment(Counter(i))", "count"),
     ("TABLES[0][i] = 1", "constant table"),
     ("raise 5", "xception"),
     ("lw.atomic.or_(x, i, 1)", "float32"),
@@ -120,15 +118,6 @@ class Settings:
     scale: float
 
 
-@dataclass
-class Counter:
-    count: int
-
-
-def increment(counter):
-    counter.count += 1
-
-
 def helper(value):
     return value
 
@@ -156,7 +145,7 @@ def compile_error_of(body, groups=False, **more):
         **more,
     }
     names["cached"] = functools.cache(helper)
-    names |= {thing.__name__: thing for thing in (Counter, increment, helper, factorial, even)}
+    names |= {thing.__name__: thing for thing in (helper, factorial, even)}
     bad = define(source, **names).bad
     kernel = lw.kernel(bad)
     launch = kernel[1, 4] if groups else kernel.over(4)
@@ -183,7 +172,6 @@ OTHERWISE_WRONG = [
     ("items = zip(x, n)\nfor _ in x:\n    for _ in items: pass", "more than once"),
     ("a = b = [1]\na += [2]", "change to a list"),
     ("x[i] = i % (2**64 + 1)", "64 bits"),
-    ("c = Counter(1)\nc.count, other = 2, c", "others may refer"),
     (
         "old = lw.private(1, float)\nfor _ in x:\n    new = lw.private(1, float)\n"
         "    new[0] = old[0]  # here\n    old = new",
@@ -265,10 +253,3 @@ def test_a_signature_and_a_second_decorator_are_explained():
         lw.kernel("void(float32[:])")
     with pytest.raises(lw.CompileError, match="other decorator"):
         lw.kernel(functools.cache(helper))
-
-
-def test_a_kernel_made_by_exec_has_no_source():
-    names = {"lw": lw}
-    exec("def hidden(x):\n    x[0] = 1", names)
-    with pytest.raises(lw.CompileError, match="source"):
-        lw.kernel(names["hidden"]).over(1)(np.zeros(1))

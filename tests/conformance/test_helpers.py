@@ -3,6 +3,7 @@
 import functools
 import operator
 import traceback
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -216,3 +217,58 @@ def test_a_helper_with_many_paths_narrows_a_float64_parameter():
     level = "def f{0}(a):\n    return f{1}(a + 1) if np.float32(a) < 9 else f{1}(a / 2)\n"
     levels = "".join(level.format(k + 1, k) for k in range(12))
     check_function(define("def f0(a):\n    return a\n" + levels).f12, A / 4)
+
+
+@dataclass(frozen=True)
+class Twin:
+    first: object
+    second: object
+
+    def __add__(self, other):
+        return Twin(self.first + other.first, self.second + other.second)
+
+
+def flattened(value):
+    if isinstance(value, Twin):
+        yield from flattened(value.first)
+        yield from flattened(value.second)
+    else:
+        yield value
+
+
+def test_a_helper_may_call_itself_on_other_types():
+    def double(x):
+        matrix = Twin(Twin(x, x + 1), Twin(Twin(2, -x), 0.5))
+        return tuple(flattened(matrix + matrix))
+
+    check_function(double, np.float32([1, -2.5, 7]))
+
+
+def test_a_helper_may_call_itself_on_other_constants():
+    def power(x, n):
+        return 1 if n == 0 else power(x * x, n // 2) * (x if n % 2 else 1)
+
+    def chebyshev(n, x):
+        return (1, x)[n] if n < 2 else 2 * x * chebyshev(n - 1, x) - chebyshev(n - 2, x)
+
+    def total(items):
+        return items[0] + total(items[1:]) if items else 0
+
+    check_function(
+        lambda x: (power(x, 5), chebyshev(16, x), total((x, 2, x))), np.int32([1, -1, 0])
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "how"),
+    [
+        ("return down(n - 1, depth) if n else 0", "same types"),
+        ("return down(n // 2, depth + 1) + down(n // 3, depth + 1) if n else 1", "64 levels"),
+        ("return down(n, (depth,)) if n else 0", "64 levels"),
+        ("return (yield from down(n - 1, depth))", "same types"),
+    ],
+)
+def test_recursion_that_constants_do_not_end_is_refused(body, how):
+    made = define(f"def down(n, depth):\n    {body}\ndef run(x):\n    x[0] = sum(down(x[0], 0))")
+    with pytest.raises(lw.CompileError, match=f"down calls down, .*{how}"):
+        lw.kernel(made.run).over(1)(np.arange(2))

@@ -196,14 +196,12 @@ def test_a_product_over_an_array_too_long_to_keep_says_so():
         pairs.over(1)(np.zeros(5000, np.int64))
 
 
-def test_a_generator_that_would_run_early_beside_writes_is_refused():
-    @lw.kernel
+def test_a_generator_expression_sees_the_writes_of_the_loop_over_it():
     def shift(a):
         for k, value in enumerate(a[j] for j in range(3)):
             a[k + 1] = value
 
-    with pytest.raises(lw.CompileError, match="runs a generator expression to its end first"):
-        shift.over(1)(np.arange(4))
+    check_kernel(shift, 1, np.arange(4))
 
 
 def test_reshape_works_out_a_size_that_is_negative_at_run_time():

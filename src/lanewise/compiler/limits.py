@@ -37,3 +37,6 @@ CONSTANT_BITS = 4096
 
 ATTEMPTS = 200
 """Attempts at type inference. Each can settle one more variable in a chain of dependent ones."""
+
+RECURSION = 64
+"""The calls of one helper that may be nested, each with other types or constants."""

@@ -390,6 +390,7 @@ def test_what_can_t_be_pickled_is_named():
     lock, namespace = threading.Lock(), {}
     exec("def sourceless(): return 1", namespace)
     sourceless = namespace["sourceless"]
+    sourceless.__code__ = sourceless.__code__.replace(co_consts=(None, 2))
 
     def fine():
         return OFFSET

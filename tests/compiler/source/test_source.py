@@ -39,6 +39,11 @@ def install(path, text):
     os.utime(path, (0, 0))
 
 
+def imported(text, path):
+    """The code, as an import compiles it. Lanewise keeps no text of that."""
+    return importlib.machinery.SourceFileLoader("", str(path)).source_to_code(text, path)
+
+
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     """Imports a module with that text."""
@@ -206,7 +211,7 @@ def test_a_helper_whose_text_was_never_seen_is_an_error(tmp_path, monkeypatch):
     path = tmp_path / "unseen.py"
     path.write_text("def helper():\n    return 1\n")
     names = {}
-    exec(compile(path.read_text(), path, "exec"), names)
+    exec(imported(path.read_text(), path), names)
     path.write_text("def helper():\n    return 2\n")
     helper = names["helper"]
 
@@ -251,7 +256,7 @@ def test_a_cloudpickled_function_is_checked_against_a_file_of_any_age(tmp_path):
         path = tmp_path / name
         path.write_text(text_here)
         os.utime(path, (0, 0))
-        exec(compile(text, path, "exec"), names := {"__file__": str(path)})
+        exec(imported(text, path), names := {"__file__": str(path)})
         return lw.kernel(names["put"])
 
     with pytest.raises(lw.CompileError, match="put has no source, as cloudpickle"):
@@ -261,6 +266,7 @@ def test_a_cloudpickled_function_is_checked_against_a_file_of_any_age(tmp_path):
 
 TYPED = """\
 import dataclasses, pickle
+exec("def early():\\n    return 3")
 import numpy as np, lanewise as lw
 @dataclasses.dataclass
 class Pair:
@@ -287,7 +293,7 @@ for k, each in enumerate([earlier, put, pickle.loads(pickle.dumps(put))]):
     each.over(1, device="cpu")(x[k:])
 
 print("gave", x)
-exec("def helper():\\n    return 3")
+helper = early
 try:
     put.over(1, device="cpu")(x)
 except lw.CompileError as error:
@@ -298,7 +304,7 @@ except lw.CompileError as error:
 
 def check_typed(output):
     assert "gave [ 12 102 102]" in output, output
-    assert "helper has no source" in output
+    assert "early has no source" in output
 
 
 def test_a_kernel_may_be_given_with_the_command():

@@ -16,7 +16,7 @@ from typing import Any
 
 from lanewise.compiler.constant_keys import constant_key
 
-_FUTURE = __future__.annotations.compiler_flag
+FUTURE = __future__.annotations.compiler_flag
 _KIND_FLAGS = (
     inspect.CO_VARARGS
     | inspect.CO_VARKEYWORDS
@@ -71,7 +71,7 @@ def _compilations(
         if any("@pytest_ar" in each.co_names for each in nested(code)):
             unit = _as_pytest_rewrites(unit, text, code.co_filename, loader)
         for level in dict.fromkeys((sys.flags.optimize, 0)):
-            yield from _compiled(unit, code.co_flags & _FUTURE, level)
+            yield from _compiled(unit, code.co_flags & FUTURE, level)
     yield from _as_loaded(text, code.co_filename, loader)
 
 

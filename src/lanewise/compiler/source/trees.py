@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import linecache
 import warnings
 import weakref
@@ -12,7 +13,7 @@ from types import CodeType, FunctionType
 from typing import NamedTuple, TypeAlias
 
 from lanewise import _ipython
-from lanewise.compiler.source import bytecode, prompts, snapshots
+from lanewise.compiler.source import bytecode, generated, prompts, snapshots, unparsing
 
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -42,17 +43,23 @@ class _Declared:
     """A generated text, which is in `linecache` for as long as a function of it lives."""
 
     def __init__(self, filename: str, text: str) -> None:
-        self.text = text
+        self.filename, self.text = filename, text
         lines = [f"{each}\n" for each in text.split("\n")]
         linecache.cache[filename] = len(text), None, lines, filename  # with no mtime, it stays
         weakref.finalize(self, linecache.cache.pop, filename, None).atexit = False
 
 
-def declare(function: FunctionType, text: str) -> None:
-    """Register the text of generated code, whose file name no other text has."""
-    filename = function.__code__.co_filename
+def declare(function: FunctionType, text: str, filename: str = "") -> None:
+    """Register the text of generated code, under a file name that no other text has."""
+    filename = filename or function.__code__.co_filename
     declared = _declared.get(filename) or _Declared(filename, text)
     _declared[filename] = _declarers[function] = declared
+
+
+def filename_of(function: FunctionType) -> str:
+    """The name under which `line_of` has the text of a function that has been located."""
+    declared = _declarers.get(function)
+    return declared.filename if declared else function.__code__.co_filename
 
 
 def definition(function: FunctionType) -> Definition:
@@ -67,7 +74,7 @@ def located(function: FunctionType) -> tuple[str, Definition]:
         if (found := _find(function)) is None:
             raise NoSourceError(_why_no_source(function))
         known = _found[function] = code, *found
-    if not code.co_filename.startswith("<"):  # a name that many texts may share
+    if not code.co_filename.startswith("<") and function not in _declarers:  # else it is shared
         snapshots.remember(_compiled, code.co_filename, known[1], snapshots.MAX_FILES)
     return known[1:]
 
@@ -93,17 +100,33 @@ def _find(function: FunctionType) -> tuple[str, Definition] | None:
     if declared := _declared.get(code.co_filename):
         _declarers[function] = declared  # which an unpickled function may have made
         return declared.text, _definition_of(code, declared.text)
+    _declarers.pop(function, None)
     for text, line in _candidates(function):
-        if code.co_name.strip("<>") not in text:
-            continue
-        index = _index(text)
-        by_line = index.definitions.get(code.co_name, {})
-        nodes = (node for at in by_line if line in (at, None) for node in by_line[at])
-        statements = list(dict.fromkeys(index.statements[node] for node in nodes))
-        same = statements and bytecode.recompiled(code, text, index.tree, statements, loader)
-        if same and same.co_firstlineno in by_line:
+        if same := _code_in(text, line, code, loader):
+            return text, _definition_of(same, text)
+    for source in generated.sources(code):
+        if isinstance(source, str):
+            same = _code_in(text := source, code.co_firstlineno, code, loader)
+        else:
+            text, same = unparsing.text_of(source, code) or ("", None)
+        if same:
+            digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+            declare(function, text, f"{code.co_filename} (generated {digest})")
             return text, _definition_of(same, text)
     return None
+
+
+def _code_in(text: str, line: int | None, code: CodeType, loader: object) -> CodeType | None:
+    """What the text's definition at that line compiles to, if that is the same as `code`."""
+    if code.co_name.strip("<>") not in text:
+        return None
+    index = _index(text)
+    by_line = index.definitions.get(code.co_name, {})
+    nodes = (node for at in by_line if line in (at, None) for node in by_line[at])
+    if not (statements := list(dict.fromkeys(index.statements[node] for node in nodes))):
+        return None
+    same = bytecode.recompiled(code, text, index.tree, statements, loader)
+    return same if same and same.co_firstlineno in by_line else None
 
 
 def _candidates(function: FunctionType) -> Iterator[tuple[str, int | None]]:
@@ -130,7 +153,7 @@ def _why_no_source(function: FunctionType) -> str:
     if not any(snapshots.texts(function)):
         return (
             f"{name} has no source: Python kept no text for {filename}. "
-            "Define it in a file or a notebook's cell, not with exec() or on standard input"
+            "Define it in a file or a notebook's cell. If exec() makes it, import lanewise first"
         )
     return (
         f"the source of {name} is not in {filename}: Python runs other code than the text there. "

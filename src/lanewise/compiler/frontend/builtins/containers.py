@@ -5,26 +5,45 @@ from __future__ import annotations
 import copy
 import dataclasses
 import itertools
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from lanewise import language
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method, values
-from lanewise.compiler.frontend.core.numbers import integer
-from lanewise.compiler.frontend.core.values import NONE, Array, Iterator, OneShot, Slice, Tuple
+from lanewise.compiler.frontend.core import (
+    Context,
+    SourceError,
+    Value,
+    builtin,
+    messages,
+    method,
+    values,
+)
+from lanewise.compiler.frontend.core.numbers import Number, integer
+from lanewise.compiler.frontend.core.values import (
+    NONE,
+    Array,
+    Iterator,
+    OneShot,
+    Slice,
+    Tuple,
+    is_none,
+)
 from lanewise.compiler.frontend.core.varying import is_static, pinned
-from lanewise.compiler.frontend.flow.joins import Variables
-from lanewise.compiler.frontend.kinds import ranges
+from lanewise.compiler.frontend.flow.joins import NO_VARIABLES, JoinPoint, Variables
+from lanewise.compiler.frontend.kinds import objects, ranges
 from lanewise.compiler.frontend.operations import array_assignment, iteration, operators
-from lanewise.compiler.frontend.operations.iteration import Consume, Generator
+from lanewise.compiler.frontend.operations.iteration import Consume, Evaluated, Generator
 from lanewise.compiler.frontend.scalars import memory, operands
 from lanewise.compiler.frontend.scalars.constants import python_value
 from lanewise.compiler.frontend.scalars.conversion import python_int
 from lanewise.compiler.ir import ops
 
 _EMPTY = Tuple(())
+_UNEQUAL = "zip() arguments have different lengths"
+_COUNT = ("count",)
 _COPIED_BYTES = 8192
 
 
@@ -57,18 +76,60 @@ def _len(cx: Context, value: Value, /) -> Value:
 
 @builtin(enumerate)
 def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Value:
-    items = iterable.iterate(cx)
     first = python_int(cx, operands.whole_number(cx, start or integer(0), "start"))
 
+    def count(index: ir.Value) -> Value:
+        return operators.binary(cx, "add", first, integer(index)) if start else integer(index)
+
+    if isinstance(iterable := iterable.as_iterable(cx), Generator):
+
+        def each(variables: Variables, consume: Consume) -> None:
+            _counted(cx, iterable, variables, lambda k, item: consume(Tuple((count(k), item))))
+
+        return Generator(each, held=(iterable,))
+    items = iterable.iterate(cx)
+
     def item(index: ir.Value) -> Value:
-        count = operators.binary(cx, "add", first, integer(index)) if start else integer(index)
-        return Tuple((count, items.item(index)))
+        return Tuple((count(index), items.item(index)))
 
     return Iterator(items.length, item, items.unrolled, held=(items,))
 
 
+def _counted(
+    cx: Context, items: Value, variables: Variables, consume: Callable[[ir.Value, Value], None]
+) -> ir.Value:
+    """Give each item to `consume` after its index, and then give their number."""
+    held: dict[str, Value] = {"count": integer(0)}
+
+    def count() -> ir.Value:
+        return operands.number(cx, held["count"], "the count").value
+
+    def step(item: Value) -> None:
+        held["count"] = integer(cx.b.add(index := count(), 1))
+        consume(index, item)
+
+    iteration.each(cx, items, Variables(held, _COUNT, _COUNT).yielding_to(variables), step)
+    return count()
+
+
+@builtin(next)
+def _next(cx: Context, iterator: Value, default: Value | None = None, /) -> Value:
+    """Only the first item, as an iterator can be used once."""
+    if not isinstance(iterator, OneShot):
+        raise SourceError(TypeError, f"{iterator.describe()} is not an iterator")
+    found = JoinPoint(cx, role="the result of next()")
+
+    def first() -> Value:
+        iteration.each(cx, iterator, NO_VARIABLES, found.leave)
+        return default or cx.fail(messages.applied(StopIteration))
+
+    return found.block(first)
+
+
 @builtin(reversed)
 def _reversed(cx: Context, sequence: Value, /) -> Value:
+    if own := operators.special_method(cx, sequence, "reversed"):
+        return cx.call(own)
     items = sequence.iterate(cx)
     length = ranges.count_of(cx, sequence) if isinstance(sequence, values.Range) else items.length
     b, last, held = cx.b, cx.b.sub(length, 1), (items,)
@@ -77,11 +138,15 @@ def _reversed(cx: Context, sequence: Value, /) -> Value:
 
 @builtin(zip)
 def _zip(cx: Context, *iterables: Value, strict: Value = NONE) -> Value:
+    iterables = tuple(iterable.as_iterable(cx) for iterable in iterables)
+    if lazy := [k for k, iterable in enumerate(iterables) if isinstance(iterable, Generator)]:
+        is_strict = bool(python_value(strict, "`strict`"))
+        return Generator(partial(_zip_lazily, cx, iterables, lazy[0], is_strict), held=iterables)
     b, sources = cx.b, [iterable.iterate(cx) for iterable in iterables]
     length = sources[0].length if sources else integer(0).value
     for other in sources[1:]:
         if python_value(strict, "`strict`"):
-            problem = "zip() arguments have different lengths: {} and {}"
+            problem = _UNEQUAL + ": {} and {}"
             lengths = integer(length), integer(other.length)
             cx.check(b.eq(length, other.length), ValueError, problem, *lengths, always=True)
             length = other.length if is_static(other.length) else length
@@ -94,6 +159,61 @@ def _zip(cx: Context, *iterables: Value, strict: Value = NONE) -> Value:
         return Tuple(tuple(source.item(index) for source in sources))
 
     return Iterator(length, item, unrolled, held=iterables)
+
+
+def _zip_lazily(
+    cx: Context,
+    iterables: tuple[Value, ...],
+    lead: int,
+    is_strict: bool,
+    variables: Variables,
+    consume: Consume,
+) -> None:
+    """The generator at `lead` drives the loop. As in Python, it isn't resumed needlessly."""
+    before, after = (
+        [iterable.iterate(cx) for iterable in part]
+        for part in (iterables[:lead], iterables[lead + 1 :])
+    )
+    b, done = cx.b, JoinPoint(cx, variables)
+
+    def require(sources: list[Iterator], index: ir.Value) -> None:
+        for source in sources:
+            JoinPoint(cx).branch(b.lt(index, source.length), lambda: None, end)
+
+    def end() -> None:
+        if is_strict:
+            cx.fail(messages.error(ValueError, _UNEQUAL))
+        done.leave()
+
+    def step(index: ir.Value, item: Value) -> None:
+        require(before + after if is_strict else after, index)
+        row = [source.item(index) for source in before + after]
+        consume(Tuple((*row[:lead], item, *row[lead:])))
+        require([] if is_strict else before, b.add(index, 1))
+
+    def whole() -> None:
+        require([] if is_strict else before, integer(0).value)
+        count = _counted(cx, iterables[lead], variables, step)
+        for source in (*before, *after) if is_strict else ():
+            cx.check(b.eq(count, source.length), ValueError, _UNEQUAL, always=True)
+
+    body = done.path(whole)
+    for source in before + after:
+        if isinstance(source, Evaluated):
+            source.check_arrays()
+    done.close(body)
+
+
+@builtin(filter)
+def _filter(cx: Context, function: Value, iterable: Value, /) -> Value:
+    def each(variables: Variables, consume: Consume) -> None:
+        def test(item: Value) -> None:
+            kept = operators.truth(cx, item if is_none(function) else cx.call(function, item))
+            iteration.only_if(cx, kept, variables, partial(consume, item))
+
+        iteration.each(cx, iterable, variables, test)
+
+    return Generator(each, held=(iterable,))
 
 
 @builtin(map)
@@ -117,12 +237,44 @@ builtin(list)(partial(_collect, list))
 def _replace(cx: Context, value: Value, /, **changes: Value) -> Value:
     if not isinstance(value, Tuple) or not value.names:
         raise SourceError(TypeError, f"{value.describe()} is not a dataclass or a named tuple")
-    fields = dict(zip(value.names, value.items, strict=True))
+    names = value.names
+    if dataclasses.is_dataclass(value.kind):
+        names = tuple(field.name for field in dataclasses.fields(value.kind) if field.init)
+    elif value.is_local:
+        raise SourceError(TypeError, f"{value.describe()} is not a dataclass", "Use copy.copy().")
+    fields = {name: operators.get_attribute(cx, value, name) for name in names}
     return cx.call(value.kind, **(fields | changes))
+
+
+@builtin(copy.copy)
+def _copy(cx: Context, value: Value, /) -> Value:
+    if own := operators.special_method(cx, value, "copy"):
+        return cx.call(own)
+    if isinstance(value, Array):
+        return cx.call(operators.get_attribute(cx, value, "copy"))
+    if isinstance(value, Number) or values.is_sequence(value):
+        return value
+    if not isinstance(value, Tuple) or value.kind is values.Keywords:
+        raise SourceError(TypeError, f"a kernel can't copy {value.describe()}")
+    return objects.copied(cx, value)
+
+
+@builtin(setattr)
+def _setattr(cx: Context, owner: Value, name: Value, value: Value, /) -> None:
+    owner.set_attribute(cx, str(python_value(name, "an attribute's name")), value)
+
+
+@builtin(object.__setattr__)
+def _set_field(cx: Context, owner: Value, name: Value, value: Value, /) -> None:
+    if isinstance(owner, Tuple) and owner.is_local:
+        objects.store(cx, owner, str(python_value(name, "an attribute's name")), value)
+    else:
+        _setattr(cx, owner, name, value)
 
 
 @builtin(iter)
 def _iter(cx: Context, iterable: Value, /) -> Value:
+    iterable = iterable.as_iterable(cx)
     return iterable if isinstance(iterable, OneShot) else iterable.iterate(cx)
 
 

@@ -94,8 +94,10 @@ def numbers(cx: Context, value: Value, type: ScalarType) -> Generator:
     """All the elements of an array or of nested tuples, converted to a type."""
 
     def each(variables: Variables, consume: Consume) -> None:
-        rows = _rows(cx, value, type)
-        iteration.each(cx, rows, variables, lambda row: iteration.each(cx, row, variables, consume))
+        def each_in(row: Value) -> None:
+            iteration.each(cx, row, variables, consume)
+
+        iteration.each(cx, _rows(cx, value, type), variables, each_in)
 
     return Generator(each)
 

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar, cast
 
 from lanewise.compiler import ir, limits
 from lanewise.compiler.building import KernelBuilder
@@ -20,6 +20,7 @@ from lanewise.compiler.frontend.core import messages
 from lanewise.compiler.frontend.core.demanded_bits import DemandedBits
 from lanewise.compiler.frontend.core.errors import SourceError, Unreachable
 from lanewise.compiler.frontend.core.int_ranges import IntRange, IntRanges
+from lanewise.compiler.frontend.core.objects import Heap, Slot
 from lanewise.compiler.frontend.core.protocol import Value
 from lanewise.compiler.frontend.core.rules import Rules
 from lanewise.compiler.frontend.core.values import Array, HostObject, Static
@@ -33,6 +34,12 @@ T = TypeVar("T")
 
 Device: TypeAlias = tuple[int, bool, bool]
 """The subgroup size, and whether the device has float64 and 64-bit atomics."""
+
+
+class Call(NamedTuple):
+    function: Hashable
+    name: str
+    arguments: dict[str, Value]
 
 
 @dataclass
@@ -56,6 +63,14 @@ class Inferred:
     """How much private memory was in use before each loop."""
     joins_by_reference: bool = False
     """Whether small arrays are copied at a join only where there is no other way."""
+    mutated: set[type] = field(default_factory=set)
+    """The dataclasses whose instances are `Object`s, as the kernel assigns their fields."""
+    fields: dict[int, dict[tuple[int | None, str], None]] = field(default_factory=dict)
+    """The fields that each loop assigns, by their objects' keys."""
+    heap: Heap = field(default_factory=Heap)
+    """The types of loop-carried objects refer to it, so all attempts have the same one."""
+    shares_body: dict[Hashable, bool] = field(default_factory=dict)
+    """For a loop over a generator, whether all the `yield`s lead to one copy of its body."""
     warnings: dict[Hashable, tuple[Location | None, str]] = field(default_factory=dict)
 
 
@@ -91,13 +106,14 @@ class Context:
         """An error that is raised only if this attempt is the last."""
         self.guards: dict[Hashable, Guard] = {}
         self.ranges, self.demanded = IntRanges(), DemandedBits()
-        self.calls: dict[Hashable, str] = {}
-        """The stack of functions that are being inlined, with their names."""
+        self.calls: tuple[Call, ...] = ()
+        """The stack of functions that are being inlined."""
         self.scope = 0
         """The stable id of the innermost call."""
         self.depth = self.loop_depth = self.steps = 0
-        self.allocation_sites: list[int] = []
-        """The stable ids of the calls that have made a mutable dataclass."""
+        self.heap = inferred.heap
+        self.readers: list[list[Slot]] = []
+        """Each collects the fields and the captured variables that are read."""
         self.python_scalars: set[int] = set()
         """The leaves among the arguments that are Python numbers."""
         self.written: list[Array] = []
@@ -140,6 +156,10 @@ class Context:
         ids = self.inferred.ids
         return ids.setdefault((key, self._visits[key]), len(ids) + 1)
 
+    def note_read(self, slot: Slot) -> None:
+        for slots in self.readers:
+            slots.append(slot)
+
     def guard(self, key: Hashable, guard: Guard) -> None:
         """Recompile once the guard fails. It replaces an earlier guard with the same key."""
         if self.rules.guards_globals:
@@ -152,6 +172,15 @@ class Context:
             yield
         finally:
             self.rules = outer
+
+    @contextmanager
+    def within_call(self, calls: tuple[Call, ...], scope: int, rules: Rules) -> Iterator[None]:
+        outer = self.calls, self.scope, self.rules
+        self.calls, self.scope, self.rules = calls, scope, rules
+        try:
+            yield
+        finally:
+            self.calls, self.scope, self.rules = outer
 
     def check(
         self,

@@ -7,7 +7,7 @@ new kind is one dataclass in one file. `registry.builtin` gives it a constructor
 A value's *parts* are the IR values in it, and the rest is its type, so any value can stand for its
 own type. The defaults find the parts as JAX flattens a pytree: in each field that is an IR value, a
 `Value`, or a tuple or a list of those. All other fields are part of the type. A kind that hides IR
-values elsewhere, as in a closure, derives from `Opaque`. Values are immutable.
+values elsewhere, as in a closure, derives from `Opaque`. Only `Object`s are mutable.
 """
 
 from __future__ import annotations
@@ -129,6 +129,10 @@ class Value:
 
     def set_item(self, cx: Context, key: Value, value: Value) -> None:
         raise SourceError(TypeError, f"a kernel can't assign the items of {self.describe()}")
+
+    def as_iterable(self, cx: Context) -> Value:
+        """What a loop over it iterates over instead, such as the result of its `__iter__`."""
+        return self
 
     def iterate(self, cx: Context) -> values.Iterator:
         raise SourceError(TypeError, f"a kernel can't iterate over {self.describe()}")

@@ -27,11 +27,8 @@ class Tuple(Value):
     items: tuple[Value, ...]
     kind: type = tuple
     names: tuple[str, ...] | None = None
-    allocation_sites: frozenset[int] = frozenset({0})
-    """For a mutable dataclass, the stable ids of the calls that may have made it.
-
-    0 is outside the kernel, and a negative one ran in an earlier iteration of a loop.
-    """
+    is_local: bool = False
+    """Whether it is an instance of a user's class that the kernel has made, on every path."""
     source: Any = None
     """The Python object, for a constant that may have more attributes than its fields."""
 
@@ -181,10 +178,16 @@ def is_sequence(value: Value) -> TypeGuard[Tuple]:
     return isinstance(value, Tuple) and issubclass(value.kind, tuple | list | np.void)
 
 
-def is_mutable(value: Value) -> bool:
-    """Whether it is a dataclass that isn't frozen."""
-    parameters = getattr(value.python_type(), "__dataclass_params__", None)
-    return isinstance(value, Tuple) and parameters is not None and not parameters.frozen
+def is_frozen(kind: type) -> bool:
+    """Whether it is a frozen dataclass."""
+    return getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+
+
+def note_kept(value: Value, loop_depth: int) -> None:
+    """A variable or a field has been assigned the value."""
+    for item in within(value):
+        if isinstance(item, OneShot) and item.loop_depth is None:
+            item.loop_depth = loop_depth
 
 
 def has_private_array(value: Value, offset: int) -> bool:

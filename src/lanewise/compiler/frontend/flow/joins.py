@@ -10,7 +10,8 @@ from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError, Value, int_ranges, values
 from lanewise.compiler.frontend.core.errors import Unreachable
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Opaque, Tuple, within
+from lanewise.compiler.frontend.core.objects import Changes, Object, Slot, frozen
+from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Opaque, within
 from lanewise.compiler.frontend.core.varying import are_same, hoisted, is_static, pinned
 from lanewise.compiler.frontend.flow import array_joins, merging
 from lanewise.compiler.frontend.flow.merging import Conflict
@@ -25,9 +26,26 @@ class Variables(NamedTuple):
     variables: dict[str, Value]
     assigned: tuple[str, ...] = ()
     live: tuple[str, ...] = ()
+    consumer: Variables | None = None
+    """If the code yields, the variables of the loop that takes its items."""
+    unrolls: bool = False
+    """Whether loops must be unrolled, as their items are collected in a tuple."""
 
-    def snapshot(self, names: tuple[str, ...]) -> list[Value]:
-        return [self.variables.get(name, UNASSIGNED) for name in names]
+    def slots(self, only_live: bool = True) -> list[Slot]:
+        own: list[Slot] = [(self.variables, n) for n in (self.live if only_live else self.assigned)]
+        return own + self.consumer.slots(only_live) if self.consumer else own
+
+    def yielding_to(self, consumer: Variables) -> Variables:
+        return self._replace(consumer=consumer, unrolls=consumer.unrolls)
+
+
+def _read(slots: list[Slot]) -> list[Value]:
+    return [home.get(name, UNASSIGNED) for home, name in slots]
+
+
+def _write(slots: list[Slot], values: list[Value]) -> None:
+    for (home, name), value in zip(slots, values, strict=False):
+        home[name] = value
 
 
 NO_VARIABLES = Variables({})
@@ -43,10 +61,11 @@ class _Arrival(NamedTuple):
     location: Location | None
     values: list[Value]
     """The live variables, and then the result."""
+    changes: Changes
 
 
 class JoinPoint:
-    """Merges the variables, and a result, of all the paths that arrive."""
+    """Merges the variables, the objects' fields and a result of all the paths that arrive."""
 
     def __init__(
         self, cx: Context, state: Variables = NO_VARIABLES, role: str = "the result"
@@ -55,24 +74,29 @@ class JoinPoint:
         self._state = state
         self._role = role
         self._serial = ir.next_serial()
+        self._slots = state.slots()
+        self._mark: int | None = None
+        """The length of the heap's log where the paths begin."""
         self.arrivals: list[_Arrival] = []
 
     def leave(self, result: Value | None = None) -> NoReturn:
         """Jump to the join point. Nothing more may be appended to the current body."""
-        b, state = self._cx.b, self._state
-        values = [*state.snapshot(state.live), result or NONE]
-        self.arrivals.append(_Arrival(b.body, b.location, values))
+        b, changes = self._cx.b, self._cx.heap.changes_since(self._mark or 0)
+        values = [*_read(self._slots), result or NONE]
+        self.arrivals.append(_Arrival(b.body, b.location, values, changes))
         raise Unreachable
 
     def path(self, build: Callable[[], Value | None]) -> ir.Body:
         """Build a body that arrives here at its end."""
         cx = self._cx
-        before = cx.b.location, cx.depth, cx.loop_depth
+        before, mark = (cx.b.location, cx.depth, cx.loop_depth), len(cx.heap.log)
+        self._mark = mark if self._mark is None else self._mark
         with cx.b.inside([]) as body:
             try:
                 self.leave(build())
             except Unreachable:
                 cx.b.location, cx.depth, cx.loop_depth = before
+        cx.heap.undo(mark)
         return body
 
     def block(self, build: Callable[[], Value | None]) -> Value:
@@ -97,10 +121,9 @@ class JoinPoint:
     ) -> Value:
         if isinstance(condition := pinned(condition), ir.Const):
             return (then() if condition.value else otherwise()) or NONE
-        state = self._state
-        before = state.snapshot(state.assigned)
+        before = _read(assigned := self._state.slots(only_live=False))
         first = self.path(then)
-        state.variables.update(zip(state.assigned, before, strict=True))
+        _write(assigned, before)
         second = self.path(otherwise)
         if len(self.arrivals) != 1:
             return self._merge(ir.If(condition, first, second))
@@ -112,17 +135,20 @@ class JoinPoint:
 
     def _splice(self, body: ir.Body) -> Value:
         self._cx.b.body += body
-        return self._resume(self.arrivals[0].values)
+        self._cx.heap.redo(self.arrivals[0].changes)
+        return self._resume(self._slots, self.arrivals[0].values)
 
-    def _resume(self, values: list[Value]) -> Value:
-        self._state.variables.update(zip(self._state.live, values, strict=False))
+    def _resume(self, slots: list[Slot], values: list[Value]) -> Value:
+        _write(slots, values)
         if isinstance(result := values[-1], Conflict):
             raise result.error_for(self._role)
         return values[-1]
 
     def _merge(self, statement: ir.Statement, block: ir.Block | None = None) -> Value:
         b = self._cx.b
-        columns = zip(*[arrival.values for arrival in self.arrivals], strict=True)
+        changed = (field for each in self.arrivals for field in each.changes.earlier_fields())
+        fields: list[Slot] = list(dict.fromkeys(changed))
+        columns = zip(*[self._values_at(arrival, fields) for arrival in self.arrivals], strict=True)
         merged = [self._gather(column) for column in columns]
         for arrival in self.arrivals if block else ():
             arrival.body.append(ir.Op(ops.EXIT, ir.VOID, (), block))
@@ -133,7 +159,17 @@ class JoinPoint:
         for joined, sources in merged:
             parts = (b.get(s) if isinstance(s, ir.Variable) else s for s in sources)
             values.append(joined.rebuild(parts))
-        return self._resume(values)
+        return self._resume(fields + self._slots, values)
+
+    def _values_at(self, arrival: _Arrival, fields: list[Slot]) -> list[Value]:
+        heap = self._cx.heap
+        if not (heap.log or arrival.changes.born):
+            return arrival.values
+        mark = len(heap.log)
+        heap.redo(arrival.changes)
+        values = list(map(frozen, [*_read(fields), *arrival.values]))
+        heap.undo(mark)
+        return values
 
     def _gather(self, values: tuple[Value, ...]) -> tuple[Value, list[ir.Value | ir.Variable]]:
         """The values' join type, and for each part, the value or the variable that holds it."""
@@ -162,21 +198,28 @@ class JoinPoint:
 
 
 class LoopCarried:
-    """The live variables that a loop assigns, from one iteration to the next."""
+    """The live variables and the fields that a loop assigns, from one iteration to the next."""
 
     def __init__(self, cx: Context, state: Variables) -> None:
         self._cx = cx
-        self._state = state
         self._id = cx.stable_id(LoopCarried)
         self._private_bytes = cx.kernel.private_bytes
-        self._earlier_sites = len(cx.allocation_sites)
+        self._earlier_sites, self._mark = len(cx.heap.sites), len(cx.heap.log)
+        self._slots = state.slots()
+        homes = {id(home): None for home, _ in self._slots}
+        self._names: list[Hashable] = [(list(homes).index(id(h)), n) for h, n in self._slots]
+        for key, field in cx.inferred.fields.get(self._id, ()):
+            if owner := cx.heap.by_key.get(key):
+                self._slots.append((owner, field))
+                self._names.append((Object, key, field))
         self._held: list[tuple[Value, list[ir.Variable]]] = []
         self._first: dict[ir.Variable, ir.Value] = {}
         # A type names private arrays by their offsets, which may differ between attempts.
         has_moved = cx.inferred.private_bytes.get(self._id) != self._private_bytes
         cx.inferred.private_bytes[self._id] = self._private_bytes
-        for name, value in zip(state.live, state.snapshot(state.live), strict=True):
-            joined = merging.join(cx, value, self._inferred(name, has_moved) or value)
+        for name, value in zip(self._names, _read(self._slots), strict=True):
+            start = frozen(value) if cx.heap.log else value
+            joined = merging.join(cx, start, self._inferred(name, has_moved) or start)
             parts = joined.coerce(cx, value)
             variables = list(map(cx.b.variable, parts))
             self._held.append((joined, variables))
@@ -184,7 +227,11 @@ class LoopCarried:
             for index, variable in enumerate(variables):
                 self._assume_range((self._id, name, index, variable.type), variable)
 
-    def _inferred(self, name: str, has_moved: bool) -> Value | None:
+    @property
+    def types(self) -> list[Value]:
+        return [joined for joined, _ in self._held]
+
+    def _inferred(self, name: Hashable, has_moved: bool) -> Value | None:
         """The type that earlier attempts found for the variable."""
         types, key = self._cx.inferred.types, (self._id, name)
         if has_moved and key in types and values.has_private_array(types[key], 0):
@@ -192,15 +239,18 @@ class LoopCarried:
         return array_joins.renewed(self._cx, types[key]) if key in types else None
 
     def load(self) -> None:
-        for name, (joined, variables) in zip(self._state.live, self._held, strict=True):
-            self._state.variables[name] = joined.rebuild(map(self._cx.b.get, variables))
+        get = self._cx.b.get
+        _write(self._slots, [joined.rebuild(map(get, held)) for joined, held in self._held])
 
     def store(self) -> None:
-        cx, state = self._cx, self._state
-        values = state.snapshot(state.live)
-        for name, value, (joined, variables) in zip(state.live, values, self._held, strict=True):
+        cx = self._cx
+        for owner, field in cx.heap.changes_since(self._mark).earlier_fields():
+            if (owner.key, field) not in (known := cx.inferred.fields.setdefault(self._id, {})):
+                known[owner.key, field], cx.needs_retry = None, True
+        rows = zip(self._names, _read(self._slots), self._held, strict=True)
+        for name, value, (joined, variables) in rows:
             wider = merging.join(
-                cx, joined, self._with_earlier_sites(self._without_own_arrays(value))
+                cx, joined, self._without_own_arrays(self._with_earlier_sites(value))
             )
             if wider is joined:
                 for index, part in enumerate(joined.coerce(cx, value)):
@@ -238,13 +288,11 @@ class LoopCarried:
             inferred[key], cx.needs_retry = coarse, True
 
     def _with_earlier_sites(self, value: Value) -> Value:
-        """Mark the dataclasses that this iteration made, as the next one makes other objects."""
-        value = value.map_children(self._with_earlier_sites)
-        if not isinstance(value, Tuple):
+        """Mark the objects that this iteration made, as the next one makes others."""
+        if not self._cx.heap.log:
             return value
-        new = self._cx.allocation_sites[self._earlier_sites :]
-        sites = frozenset(-site if site in new else site for site in value.allocation_sites)
-        return replace(value, allocation_sites=sites)
+        new = set(self._cx.heap.sites[self._earlier_sites :])
+        return frozen(value, lambda site: -site if site in new else site)
 
     def _without_own_arrays(self, value: Value) -> Value:
         """The next iteration reuses the loop's private arrays, and only small ones are copied."""

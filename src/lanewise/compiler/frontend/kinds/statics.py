@@ -120,8 +120,13 @@ class _Static(Static):
     def set_item(self, cx: Context, key: Value, value: Value) -> None:
         raise _not_indexable(self)
 
+    def as_iterable(self, cx: Context) -> Value:
+        return operators.own_iterator(cx, self)
+
     def iterate(self, cx: Context) -> Iterator:
         thing = self.object
+        if (own := self.as_iterable(cx)) is not self:
+            return own.iterate(cx)
         if not isinstance(thing, str | bytes | frozenset | enum.EnumMeta):
             return Value.iterate(self, cx)
         items = sorted(thing, key=repr) if isinstance(thing, frozenset) else thing

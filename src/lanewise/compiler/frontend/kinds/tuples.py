@@ -1,4 +1,4 @@
-"""Tuples, lists, named tuples, dataclasses and record scalars. All are held by value."""
+"""Tuples, lists, named tuples, record scalars, and the dataclasses that a kernel never changes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import dataclasses
 import operator
 from collections.abc import Hashable, Sequence
 from functools import cached_property, partial, reduce
-from types import FunctionType
 
 import numpy as np
 
@@ -15,12 +14,14 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value, message
 from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.host_numbers import call, is_within, on_host
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
+from lanewise.compiler.frontend.core.objects import Object
 from lanewise.compiler.frontend.core.protocol import implement, unify
 from lanewise.compiler.frontend.core.registry import METHODS
 from lanewise.compiler.frontend.core.symbols import mismatch, python_operator
 from lanewise.compiler.frontend.core.values import Iterator, Keywords, Slice, Static, Tuple
 from lanewise.compiler.frontend.core.varying import is_static
 from lanewise.compiler.frontend.flow import merging
+from lanewise.compiler.frontend.kinds import objects
 from lanewise.compiler.frontend.kinds.text import StringChoice
 from lanewise.compiler.frontend.operations import indexing, operators
 from lanewise.compiler.frontend.operations.operators import compare, truth
@@ -47,18 +48,20 @@ class _Tuple(Tuple):
 
     def type_key(self) -> Hashable:
         items = [item.type_key() for item in self.items]
-        return self.kind, self.names, self.allocation_sites, id(self.source), *items
+        return self.kind, self.names, self.is_local, id(self.source), *items
 
     def join(self, cx: Context, other: Value) -> Value | None:
         layout = self.kind, self.names, len(self.items)
         if not isinstance(other, Tuple) or layout != (other.kind, other.names, len(other.items)):
             return None
+        if isinstance(other, Object):
+            return None
         items = tuple(map(partial(unify, cx), self.items, other.items))
-        sites = self.allocation_sites | other.allocation_sites
+        is_local = self.is_local and other.is_local
         is_known = self.source is None or self.source is other.source
-        if (items, sites) == (self.items, self.allocation_sites) and is_known:
+        if (items, is_local) == (self.items, self.is_local) and is_known:
             return self
-        return Tuple(items, self.kind, self.names, sites)
+        return Tuple(items, self.kind, self.names, is_local)
 
     def truth(self, cx: Context) -> ir.Value:
         has_length = values.is_sequence(self) or self.kind is Keywords
@@ -78,8 +81,17 @@ class _Tuple(Tuple):
 
     def compare(self, cx: Context, name: str, x: Value, y: Value) -> Value | None:
         if isinstance(x, Tuple) and isinstance(y, Tuple) and _family(x) is _family(y):
-            return boolean(_compare_items(cx, name, _compared(name, x), _compared(name, y)))
+            return boolean(
+                _compare_items(cx, name, *[_compared(cx, name, each) for each in (x, y)])
+            )
         return None
+
+    def identical(self, cx: Context, other: Value) -> ir.Value | None:
+        if not self.is_local or other is self or not isinstance(other, Tuple):
+            return None
+        if other.kind is not self.kind:
+            return FALSE
+        objects.retry_as_object(cx, self.kind)
 
     def update_in_place(self, cx: Context, name: str, operand: Value) -> bool:
         if self.kind is list:
@@ -106,6 +118,13 @@ class _Tuple(Tuple):
 
     def set_attribute(self, cx: Context, name: str, value: Value) -> None:
         is_tuple = issubclass(self.kind, tuple)
+        is_instance = self.is_local or dataclasses.is_dataclass(self.kind)
+        if is_instance and not values.is_frozen(self.kind):
+            if own := operators.special_method(cx, self, "setattr"):
+                cx.call(own, Static(name), value)
+            else:
+                objects.store(cx, self, name, value)
+            return
         call = f"x._replace({name}=...)" if is_tuple else f"dataclasses.replace(x, {name}=...)"
         fix = f"Make a changed copy, with {call}." if self.names else ""
         problem = f"a kernel can't assign '{name}' of {self.describe()}"
@@ -135,9 +154,12 @@ class _Tuple(Tuple):
         problem = f"the items of a {self.describe()} can't be assigned in a kernel"
         raise SourceError(TypeError, problem, "Use an array from lw.private(shape, dtype).")
 
+    def as_iterable(self, cx: Context) -> Value:
+        return self if self.kind in (tuple, list) else operators.own_iterator(cx, self)
+
     def iterate(self, cx: Context) -> Iterator:
-        if isinstance(own := class_member(cx, self.kind, "__iter__"), FunctionType):
-            return cx.call(own, self).iterate(cx)
+        if (own := self.as_iterable(cx)) is not self:
+            return own.iterate(cx)
         if not values.is_sequence(self):
             return Value.iterate(self, cx)
         items = self.items
@@ -158,7 +180,7 @@ def _family(value: Tuple) -> type:
     return tuple if issubclass(value.kind, tuple | np.void) else value.kind
 
 
-def _compared(name: str, value: Tuple) -> Tuple:
+def _compared(cx: Context, name: str, value: Tuple) -> Tuple:
     """The items that a comparison looks at."""
     options = getattr(value.kind, "__dataclass_params__", None)
     if options is None:
@@ -166,8 +188,8 @@ def _compared(name: str, value: Tuple) -> Tuple:
     option = "eq" if name in ("eq", "ne") else "order"
     if not getattr(options, option):
         raise mismatch(name, value.describe(), fix=f"Declare it with @dataclass({option}=True).")
-    pairs = zip(dataclasses.fields(value.kind), value.items, strict=True)
-    return Tuple(tuple(item for field, item in pairs if field.compare))
+    names = [field.name for field in dataclasses.fields(value.kind) if field.compare]
+    return Tuple(tuple(operators.get_attribute(cx, value, each) for each in names))
 
 
 def _compare_items(cx: Context, name: str, x: Tuple, y: Tuple) -> ir.Value:
@@ -200,11 +222,11 @@ def _at_varying_index(cx: Context, items: tuple[Value, ...], index: Number) -> V
 
 def _check_not_shadowed(cx: Context, value: Tuple, name: str) -> None:
     """Only its fields are known, so no instance that it may be can shadow the class attribute."""
-    if 0 not in value.allocation_sites:
+    if value.is_local:
         return
     shared = class_member(cx, value.kind, name)
     is_cached = isinstance(shared, cached_property)
-    if is_cached and not values.is_mutable(value):
+    if is_cached and values.is_frozen(value.kind):
         return  # its fields can't have changed since, so it is computed again
     instances = cx.state(Instances)
     alike = [each for each in instances.constants.values() if type(each) is value.kind]

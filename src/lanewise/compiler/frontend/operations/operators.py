@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError, Value
+from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.registry import METHODS
 from lanewise.compiler.frontend.core.symbols import MIRRORED, mismatch, python_operator
@@ -40,6 +41,15 @@ def special_method(cx: Context, value: Value, name: str) -> Method | None:
     if not is_helper(method) or is_generated(method):
         return None
     return Method(Static(method), (value,))
+
+
+def own_iterator(cx: Context, value: Value) -> Value:
+    """What the `__iter__` of the user's class gives, or else the value itself."""
+    if not (method := special_method(cx, value, "iter")):
+        return value
+    if special_method(cx, result := cx.call(method), "next"):
+        raise unsupported("an iterator with a __next__ method", "Write __iter__ as a generator.")
+    return result
 
 
 def class_attribute(cx: Context, instance: Value, kind: type, name: str) -> Value | None:

@@ -21,6 +21,7 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes,
 from lanewise.compiler.frontend.core.dtypes import DType
 from lanewise.compiler.frontend.core.host_numbers import number_of
 from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core.objects import Object
 from lanewise.compiler.frontend.core.values import (
     Array,
     Method,
@@ -127,7 +128,7 @@ def attribute(cx: Context, owner: object, name: str) -> Value:
 
 def is_constant(value: Value) -> bool:
     if isinstance(value, Tuple):
-        return all(map(is_constant, value.items))
+        return not isinstance(value, Object) and all(map(is_constant, value.items))
     return isinstance(value, Static) or (isinstance(value, Number) and value.known is not None)
 
 

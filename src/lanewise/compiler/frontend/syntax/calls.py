@@ -1,4 +1,4 @@
-"""Calls built-ins, makes named tuples and dataclasses, and inlines helpers."""
+"""Calls built-ins, makes instances of classes, and inlines helpers."""
 
 from __future__ import annotations
 
@@ -6,30 +6,35 @@ import ast
 import dataclasses
 import enum
 import inspect
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Hashable
+from functools import cache, partial
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
 
+from lanewise.compiler import limits
 from lanewise.compiler.frontend import builtins
 from lanewise.compiler.frontend.core import Context, SourceError, Value, hints, messages, values
+from lanewise.compiler.frontend.core.context import Call
 from lanewise.compiler.frontend.core.errors import unsupported
-from lanewise.compiler.frontend.core.values import NONE, Keywords, Static, Tuple, is_mutable
-from lanewise.compiler.frontend.flow.joins import JoinPoint
-from lanewise.compiler.frontend.kinds import enums
+from lanewise.compiler.frontend.core.values import NONE, Keywords, Static, Tuple
+from lanewise.compiler.frontend.core.varying import hoisted, is_static
+from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
+from lanewise.compiler.frontend.kinds import enums, objects
 from lanewise.compiler.frontend.operations import operators
+from lanewise.compiler.frontend.operations.iteration import Consume, Generator
 from lanewise.compiler.frontend.scalars import guarding
 from lanewise.compiler.frontend.scalars.constants import as_text, lift
 from lanewise.compiler.frontend.services import host_calls
-from lanewise.compiler.frontend.syntax import outlining, statements
+from lanewise.compiler.frontend.syntax import generators, outlining, statements
 from lanewise.compiler.frontend.syntax.expressions import evaluate
-from lanewise.compiler.frontend.syntax.frame import Closure, Frame
+from lanewise.compiler.frontend.syntax.frame import RESULT, Closure, Frame
 from lanewise.compiler.frontend.syntax.liveness import liveness
 from lanewise.compiler.guards import MISSING, Attribute
+from lanewise.compiler.ir.folding import identity
 from lanewise.compiler.source import trees
-from lanewise.compiler.source.libraries import is_helper
+from lanewise.compiler.source.libraries import is_helper, is_users_class
 from lanewise.compiler.source.locations import locate
 from lanewise.language.host import ORIGINALS
 
@@ -73,11 +78,9 @@ def definition(cx: Context, function: FunctionType) -> ast.FunctionDef | ast.Lam
         node = trees.definition(function)
     except trees.NoSourceError as error:
         raise SourceError(OSError, str(error)) from None
-    if isinstance(node, ast.AsyncFunctionDef) or inspect.isgeneratorfunction(function):
-        pauses = (inner for inner in ast.walk(node) if isinstance(inner, ast.Yield | ast.YieldFrom))
-        filename = function.__code__.co_filename
-        cx.b.location = locate(next(pauses, node), filename, function.__name__, cx.b.location)
-        raise unsupported(f"{function.__name__}, which is a coroutine or a generator")
+    if isinstance(node, ast.AsyncFunctionDef):
+        cx.b.location = locate(node, trees.filename_of(function), node.name, cx.b.location)
+        raise unsupported(f"{function.__name__}, which is a coroutine")
     if not _is_ours(function):
         cx.guard((id(function), "__code__"), Attribute(function, "__code__", function.__code__))
     return node
@@ -114,20 +117,15 @@ def _inline(
 ) -> Value:
     name = node.name if isinstance(node, ast.FunctionDef) else "<lambda>"
     given = _bind(name, node.args, positional, named, lambda n: _default(cx, function, nested, n))
-    # A helper may be active twice, as `apply` is in apply(f, x) with an f that calls apply(g, x).
-    functions = filter(None, map(_identity, given.values()))
-    identity = node, _identity(nested) if nested else function, tuple(functions)
-    if identity in cx.calls:
-        cycle = [*list(cx.calls.values())[list(cx.calls).index(identity) :], name]
-        problem = f"recursion is not supported in a kernel: {' calls '.join(cycle)}"
-        fix = "Use a loop, with a stack in lw.private(...) if need be."
-        raise SourceError(RecursionError, problem, fix)
+    this = Call((node, nested.parent.key if nested else function), name, given)
+    key, names = cx.stable_id(node), liveness(node)
+    rules = cx.rules.with_numpy_types() if _is_ours(function) else cx.rules
 
-    key = cx.stable_id(node)
+    def new_frame() -> Frame:
+        return Frame(cx, key, name, function, names, nested.parent if nested else None)
 
     def inline(arguments: dict[str, Value]) -> Value:
-        parent = nested.parent if nested else None
-        frame = Frame(cx, key, name, function, liveness(node), parent)
+        frame = new_frame()
         result = frame.result = JoinPoint(cx, role=f"the result of {name}")
 
         def body() -> None:
@@ -136,26 +134,57 @@ def _inline(
                 problem = f"{name} reached its end, and returned None in place of a value"
                 cx.fail(messages.applied(TypeError, Static(problem)))
 
-        outer, cx.scope = cx.scope, frame.key
-        cx.calls[identity] = name
-        built = result.path(body)
-        del cx.calls[identity]
-        cx.scope = outer
+        with cx.within_call((*cx.calls, this), key, rules):
+            built = result.path(body)
         return result.close(built)
 
-    with cx.under(cx.rules.with_numpy_types() if _is_ours(function) else cx.rules):
+    def produce(variables: Variables, consume: Consume) -> Value:
+        _check_recursion(cx, this)
+        frame = new_frame()
+        frame.consumer, frame.variables[RESULT] = (variables, consume), NONE
+        own = Variables(frame.variables, (RESULT,), (RESULT,))
+        result = frame.result = JoinPoint(cx, own.yielding_to(variables))
+
+        def body() -> None:
+            enter(frame, node, given)
+            statements.finish(frame, NONE)
+
+        with cx.within_call((*cx.calls, this), key, rules):
+            built = result.path(body)
+        result.close(built)
+        return frame.variables[RESULT]
+
+    if names.is_generator:
+        return Generator(partial(generators.each, cx, node, produce), held=tuple(given.values()))
+    _check_recursion(cx, this)
+    with cx.under(rules):
         return outlining.call(cx, nested or Static(function), given, inline)
+
+
+def _check_recursion(cx: Context, call: Call) -> None:
+    """Inlining ends only if each nested call of a helper has other types or constants."""
+    earlier = [index for index, each in enumerate(cx.calls) if each.function == call.function]
+    if not earlier:
+        return
+    facts = _facts(call)
+    repeats = [index for index in earlier if _facts(cx.calls[index]) == facts]
+    if repeats or len(earlier) >= limits.RECURSION:
+        cycle = " calls ".join(each.name for each in (*cx.calls[(repeats or earlier)[-1] :], call))
+        how = "with the same types and constants" if repeats else f"{len(earlier)} levels deep"
+        problem = f"a kernel can't use recursion that only run-time values end: {cycle}, {how}"
+        fix = "Use a loop, with a stack in lw.private(...) if need be."
+        raise SourceError(RecursionError, problem, fix)
+
+
+def _facts(call: Call) -> Hashable:
+    """What is known of a call's arguments while compiling."""
+    given = Tuple(tuple(call.arguments.values()))
+    parts = map(hoisted, given.split())
+    return given.type_key(), *[identity(part) if is_static(part) else None for part in parts]
 
 
 def _is_ours(function: FunctionType) -> bool:
     return (function.__module__ or "").startswith("lanewise.")
-
-
-def _identity(value: Value) -> object:
-    """What tells one function from another. It is None for any other value."""
-    if isinstance(value, Closure):
-        return value.node, value.parent.key
-    return id(value.object) if isinstance(value, Static) and callable(value.object) else None
 
 
 def _default(
@@ -222,9 +251,11 @@ def _missing(name: str, parameter: str) -> Value:
 
 
 def _is_plain_dataclass(cx: Context, kind: type) -> bool:
-    """Whether it has the generated `__init__`. IPython's autoreload replaces a class's fields."""
-    has_fields = guarding.class_member(cx, kind, "__dataclass_fields__") is not MISSING
-    return has_fields and trees.is_generated(guarding.class_member(cx, kind, "__init__"))
+    """Whether its `__init__` only stores its fields, which IPython's autoreload may replace."""
+    fields = guarding.class_member(cx, kind, "__dataclass_fields__")
+    if fields is MISSING or any("InitVar" in str(field.type) for field in fields.values()):
+        return False
+    return trees.is_generated(guarding.class_member(cx, kind, "__init__"))
 
 
 def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str, Value]) -> Value:
@@ -246,6 +277,10 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
         makers = {f.name: f.default_factory for f in fields if callable(f.default_factory)}
         absent = [n for n in makers if n not in named and n not in ordered[: len(positional)]]
         named = named | {name: cx.call(makers[name]) for name in absent}
+        late = {field.name for field in fields if not field.init} - {*defaults, *makers}
+        names = [name for name in names if name not in late]
+    elif _is_plain_class(cx, kind):
+        return _instantiate(cx, kind, positional, named)
     else:
         raise _no_such_function(kind)
     title = _name(kind)
@@ -254,12 +289,37 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
         given.get(name) or (lift(cx, defaults[name]) if name in defaults else _missing(title, name))
         for name in names
     ]
-    made = Tuple(tuple(items), kind, tuple(names))
-    if is_mutable(made):
-        cx.allocation_sites.append(cx.stable_id(kind))
-        made.allocation_sites = frozenset(cx.allocation_sites[-1:])
-    if operators.special_method(cx, made, "setattr"):
-        raise unsupported(f"{title}'s own __setattr__")
+    made = Tuple(tuple(items), kind, tuple(names), is_local=not issubclass(kind, tuple))
+    has_setter = operators.special_method(cx, made, "setattr")
+    if kind in cx.inferred.mutated or has_setter:
+        made = objects.create(cx, kind)
+        set_field = made.set_attribute if has_setter else partial(objects.store, owner=made)
+        for name, item in zip(names, items, strict=True):
+            set_field(cx, name=name, value=item)
     if finish := operators.special_method(cx, made, "post_init"):
         cx.call(finish)
+    return made
+
+
+def _is_plain_class(cx: Context, kind: type) -> bool:
+    """Whether its instances are no more than the attributes that its methods assign."""
+    hooks = "__new__", "__getattribute__", "__del__"
+    return (
+        type(kind).__call__ is type.__call__
+        and all(map(is_users_class, kind.__mro__))
+        and kind is not object
+        and all(guarding.class_member(cx, kind, n) is vars(object).get(n, MISSING) for n in hooks)
+    )
+
+
+def _instantiate(
+    cx: Context, kind: type, positional: list[Value], named: dict[str, Value]
+) -> Value:
+    if inspect.isabstract(kind):
+        raise SourceError(TypeError, f"can't instantiate the abstract class {_name(kind)}")
+    made, start = objects.create(cx, kind), guarding.class_member(cx, kind, "__init__")
+    if start is not object.__init__:
+        cx.call(start, made, *positional, **named)
+    elif positional or named:
+        raise SourceError(TypeError, f"{_name(kind)}() takes no arguments")
     return made

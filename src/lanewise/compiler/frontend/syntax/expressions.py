@@ -7,11 +7,12 @@ from collections.abc import Callable
 from functools import partial
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import SourceError, Value, dtypes, symbols, values
+from lanewise.compiler.frontend.core import SourceError, Value, dtypes, symbols
 from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Keywords, Slice, Static, Tuple
 from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
+from lanewise.compiler.frontend.flow.merging import Conflict
 from lanewise.compiler.frontend.operations import arithmetic, iteration, operators
 from lanewise.compiler.frontend.operations.iteration import Consume, Generator
 from lanewise.compiler.frontend.scalars.constants import as_text, lift
@@ -26,8 +27,6 @@ _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.DictComp: ("a dictionary", "Use a named tuple or a dataclass."),
     ast.Set: ("a set, except after `in`", "Use a tuple."),
     ast.SetComp: ("a set", "Use a tuple."),
-    ast.Yield: ("`yield`", ""),
-    ast.YieldFrom: ("`yield`", ""),
     ast.Await: ("`await`", ""),
 }
 
@@ -60,6 +59,9 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.Attribute():
             owner = evaluate(frame, node.value)
             return operators.get_attribute(cx, owner, frame.mangled(node.attr))
+        case ast.Call(ast.Name("super"), []) if "__class__" in frame.function.__code__.co_freevars:
+            implied = "__class__", frame.function.__code__.co_varnames[0]
+            return cx.call(evaluate(frame, node.func), *map(frame.read, implied))
         case ast.Call():
             return cx.apply(cx, evaluate(frame, node.func), *arguments(frame, node))
         case ast.Tuple() | ast.List():
@@ -85,6 +87,15 @@ def _evaluate(frame: Frame, node: ast.expr) -> Value:
                 raise unsupported("`:=` inside a comprehension", "Write it as a loop.")
             frame.write(node.target.id, value := evaluate(frame, node.value))
             return value
+        case ast.Yield() if frame.consumer:
+            frame.consumer[1](evaluate(frame, node.value) if node.value else NONE)
+            return NONE
+        case ast.YieldFrom() if frame.consumer:
+            items = evaluate(frame, node.value)
+            result = iteration.each(cx, items, *frame.consumer) or NONE
+            if isinstance(result, Conflict) and node is not frame.ignored:
+                raise result.error_for("the generator's result")
+            return result
         case ast.Lambda():
             return define(frame, node)
         case ast.GeneratorExp():
@@ -149,19 +160,12 @@ def assign(frame: Frame, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Subscript):
         operators.set_item(cx, evaluate(frame, target.value), evaluate(frame, target.slice), value)
     elif isinstance(target, ast.Attribute):
-        set_attribute(frame, target, evaluate(frame, target.value), value)
+        evaluate(frame, target.value).set_attribute(cx, frame.mangled(target.attr), value)
     else:
         assert isinstance(target, ast.Tuple | ast.List)
         for inner, item in zip(target.elts, _unpack(frame, target.elts, value), strict=True):
             assign(frame, inner.value if isinstance(inner, ast.Starred) else inner, item)
     cx.b.location = outer
-
-
-def set_attribute(frame: Frame, target: ast.Attribute, owner: Value, value: Value) -> None:
-    if isinstance(target.value, ast.Name) and values.is_mutable(owner):
-        frame.assign_field(target.value.id, target.attr, value)
-    else:
-        owner.set_attribute(frame.cx, target.attr, value)
 
 
 def _unpack(frame: Frame, targets: list[ast.expr], value: Value) -> list[Value]:

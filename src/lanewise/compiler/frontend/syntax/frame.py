@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import dataclass
 from types import FunctionType
 
-from lanewise.compiler import guards, ir
+from lanewise.compiler import guards
 from lanewise.compiler.frontend.core import Context, SourceError, Value
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.core.values import UNASSIGNED, OneShot, Opaque, Tuple, within
+from lanewise.compiler.frontend.core.values import UNASSIGNED, Opaque, note_kept
 from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
 from lanewise.compiler.frontend.flow.merging import Conflict, MaybeUnbound
+from lanewise.compiler.frontend.operations.iteration import Consume
 from lanewise.compiler.frontend.scalars.constants import lift, varying
 from lanewise.compiler.frontend.scalars.guarding import guarded_lookup
 from lanewise.compiler.frontend.syntax.liveness import Liveness
 from lanewise.compiler.ir import ops
 from lanewise.compiler.source.locations import Location, locate
+from lanewise.compiler.source.trees import filename_of
 
 _OURS = "lanewise.compiler."
+
+RESULT = "<result>"
+"""The variable for what a generator returns, which must have one type only if it is read."""
 
 
 @dataclass(eq=False)
@@ -55,15 +59,18 @@ class Frame:
 
     def __post_init__(self) -> None:
         self.caller = self.cx.b.location
-        self._earlier_sites = len(self.cx.allocation_sites)
         self.variables: dict[str, Value] = {}
         self.result: JoinPoint | None = None
         """Where `return` goes. In the kernel itself it ends the work-item."""
         self.loops: list[tuple[JoinPoint, JoinPoint]] = []
         """Where `break` and `continue` go."""
+        self.consumer: tuple[Variables, Consume] | None = None
+        """In a generator, what takes its items, and the variables that this assigns."""
         self.term: ast.expr | None = None
         """The product that the current statement adds to its own target."""
-        self._filename = self.function.__code__.co_filename
+        self.ignored: ast.expr | None = None
+        """The expression that is the whole of the current statement."""
+        self._filename = filename_of(self.function)
         self._is_hidden = str(self.function.__globals__.get("__name__")).startswith(_OURS)
 
     def locate(self, node: ast.stmt | ast.expr | ast.pattern) -> Location | None:
@@ -73,7 +80,8 @@ class Frame:
 
     def variables_of(self, node: ast.AST) -> Variables:
         liveness = self.liveness
-        return Variables(self.variables, liveness.assigned(node), liveness.live_after(node))
+        own = Variables(self.variables, liveness.assigned(node), liveness.live_after(node))
+        return own.yielding_to(self.consumer[0]) if self.consumer and liveness.yields(node) else own
 
     def mangled(self, name: str) -> str:
         """An attribute's name as Python spells it inside a class."""
@@ -81,16 +89,6 @@ class Frame:
         if name.startswith("__") and not name.endswith("__") and owner and owner[0] != "<locals>":
             return f"_{owner[0].lstrip('_')}{name}"
         return name
-
-    @contextmanager
-    def holding(self, value: Value) -> Iterator[None]:
-        """Treat a temporary as a variable, so that `assign_field` sees it as another reference."""
-        name = f"<{ir.next_serial()}>"
-        self.variables[name] = value
-        try:
-            yield
-        finally:
-            del self.variables[name]
 
     def owner_of(self, name: str) -> Frame | None:
         """The frame that has the variable: this one, or an enclosing one."""
@@ -103,6 +101,8 @@ class Frame:
         if (frame := self.owner_of(name)) is None:
             return self._outer(name)
         value = frame.variables[name]
+        if frame is not self:
+            self.cx.note_read((frame.variables, name))
         problem = f"cannot access local variable '{name}' where it is not associated with a value"
         if value is UNASSIGNED:
             self.cx.defer(SourceError(UnboundLocalError, problem))
@@ -114,35 +114,10 @@ class Frame:
         return value
 
     def write(self, name: str, value: Value) -> None:
-        for item in within(value):
-            if isinstance(item, OneShot) and item.loop_depth is None:
-                item.loop_depth = self.cx.loop_depth
+        note_kept(value, self.cx.loop_depth)
         if isinstance(value, Number) and self.loops:
             self._warn_if_narrowed(name, value)
         self.variables[name] = value
-
-    def assign_field(self, name: str, field: str, value: Value) -> None:
-        """Dataclasses are held by value, so assigning a field rebinds the variable.
-
-        Python would show the change through any other reference too, so there must be none.
-        """
-        owner = self.read(name)
-        assert isinstance(owner, Tuple) and owner.names is not None
-        if field not in owner.names:
-            raise SourceError(AttributeError, f"{owner.describe()} has no field '{field}'")
-        others = [held for other, held in self.variables.items() if other != name]
-        tuples = [item for held in others for item in within(held) if isinstance(item, Tuple)]
-        is_own = name in self.variables and self.liveness.may_own(name)
-        sites, earlier = owner.allocation_sites, self.cx.allocation_sites[: self._earlier_sites]
-        is_new = set(map(abs, sites)).isdisjoint((0, *earlier))
-        if not (is_own and is_new) or any(sites & other.allocation_sites for other in tuples):
-            raise SourceError(
-                AttributeError,
-                f"a kernel can't assign '{field}' of a {owner.describe()} that others may refer to",
-                f"Make a changed copy, with dataclasses.replace({name}, {field}=...).",
-            )
-        fields = dict(zip(owner.names, owner.items, strict=True)) | {field: value}
-        self.write(name, replace(owner, items=tuple(fields.values())))
 
     def _warn_if_narrowed(self, name: str, new: Number) -> None:
         """A total that starts as one of Python's numbers takes the type of its terms."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 from collections.abc import Iterator
 from types import FunctionType
@@ -10,7 +11,7 @@ from lanewise.compiler import limits, signature
 from lanewise.compiler.building import Translation
 from lanewise.compiler.code import Source
 from lanewise.compiler.frontend.core import Context, SourceError, Value
-from lanewise.compiler.frontend.core.context import Device, Inferred
+from lanewise.compiler.frontend.core.context import Call, Device, Inferred
 from lanewise.compiler.frontend.core.dtypes import is_encoded, memory_type
 from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.numbers import Number
@@ -23,7 +24,7 @@ from lanewise.compiler.frontend.scalars.constants import Instances, element_type
 from lanewise.compiler.frontend.scalars.conversion import python_scalar
 from lanewise.compiler.frontend.syntax import calls
 from lanewise.compiler.frontend.syntax.frame import Frame
-from lanewise.compiler.frontend.syntax.liveness import liveness
+from lanewise.compiler.frontend.syntax.liveness import is_yield, liveness
 from lanewise.compiler.signature import (
     BufferType,
     CompoundType,
@@ -63,6 +64,7 @@ def _translate(
     inferred = Inferred()
     for _ in range(limits.ATTEMPTS):
         cx = Context(signature, options, device, inferred, varying, calls.call)
+        cx.heap.reset(cx.stable_id, cx.kernel.body)
         try:
             _attempt(cx, function, signature)
         except SourceError as error:
@@ -80,6 +82,8 @@ def _translate(
             problem = f"this could not be compiled ({type(error).__name__}: {error})"
             cx.deferred = cx.deferred or (SourceError(RuntimeError, problem), cx.b.location)
             cx.deferred[0].__cause__ = error
+        finally:
+            cx.heap.reset()  # its cycles would hold arrays
         if not cx.needs_retry:
             break
         cx.deferred = None
@@ -111,6 +115,10 @@ def _attempt(cx: Context, function: FunctionType, signature: Signature) -> None:
     frame = Frame(cx, 0, function.__code__.co_name, function, liveness(node))
     cx.b.location = frame.locate(node)
     given = node.args
+    if frame.liveness.is_generator:
+        cx.b.location = frame.locate(next(filter(is_yield, ast.walk(node))))
+        fix = "A helper may be a generator. A kernel writes its results to arrays."
+        raise SourceError(TypeError, "a kernel can't be a generator", fix)
     if given.kwarg:
         raise unsupported("a `**` parameter", "Name each parameter.")
     parameters = *given.posonlyargs, *given.args, *filter(None, [given.vararg]), *given.kwonlyargs
@@ -119,7 +127,7 @@ def _attempt(cx: Context, function: FunctionType, signature: Signature) -> None:
         parameter.arg: _argument(cx, type, leaves)
         for parameter, type in zip(parameters, signature.arguments, strict=True)
     }
-    cx.calls[node, function, ()] = frame.name
+    cx.calls = (Call((node, function), frame.name, arguments),)
     cx.b.body += JoinPoint(cx).path(lambda: calls.enter(frame, node, arguments))
     if not cx.needs_retry:
         stale_copies.check(cx)

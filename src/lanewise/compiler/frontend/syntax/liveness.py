@@ -9,7 +9,7 @@ import ast
 import operator
 from collections.abc import Iterator
 from functools import lru_cache, reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp)
 
@@ -26,6 +26,10 @@ def liveness(function: ast.FunctionDef | ast.Lambda) -> Liveness:
     return Liveness(function)
 
 
+def is_yield(node: ast.AST) -> TypeGuard[ast.Yield | ast.YieldFrom]:
+    return isinstance(node, ast.Yield | ast.YieldFrom)
+
+
 class Liveness:
     def __init__(self, function: ast.FunctionDef | ast.Lambda) -> None:
         self._bits: dict[str, int] = {}
@@ -35,10 +39,12 @@ class Liveness:
         self._read: dict[ast.AST, int] = {}
         self._after: dict[ast.AST, int] = {}
         self._top: dict[ast.AST, int] = {}
+        self._yielding: set[ast.AST] = set()
         body = function.body if isinstance(function.body, list) else [function.body]
         for node in body:
             self._scan(node)
         self._names = list(self._bits)
+        self.is_generator = bool(self._yielding)
         self.locals = frozenset(self._names_in(self._locals))
         """The names that the body assigns."""
         if isinstance(function, ast.FunctionDef):
@@ -54,9 +60,8 @@ class Liveness:
     def live_at_top(self, loop: ast.AST) -> tuple[str, ...]:
         return self._live(loop, self._top[loop])
 
-    def may_own(self, name: str) -> bool:
-        """Whether the variable is a local that no nested scope captures."""
-        return not self._bits[name] & (self._captured | ~self._locals)
+    def yields(self, node: ast.AST) -> bool:
+        return node in self._yielding
 
     def _live(self, node: ast.AST, live: int) -> tuple[str, ...]:
         return self._names_in(self._assigned.get(node, 0) & self._locals & (live | self._captured))
@@ -85,16 +90,17 @@ class Liveness:
                 assigned = self._bit(node.asname or node.name.partition(".")[0])
             elif isinstance(node, ast.MatchAs) and node.name:
                 assigned = self._bit(node.name)
+            yielding = len(self._yielding)
             for child in ast.iter_child_nodes(node):
                 self._scan(child)
                 assigned |= self._assigned[child]
                 read |= self._read[child]
+            if len(self._yielding) > yielding or is_yield(node):
+                self._yielding.add(node)
             if isinstance(node, ast.AugAssign):
                 read |= self._assigned[node.target]
         if isinstance(node, ast.Name | ast.FunctionDef | ast.alias | ast.MatchAs):
             self._locals |= assigned
-        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            assigned |= read if isinstance(node.value, ast.Name) else 0  # a dataclass is rebound
         self._assigned[node], self._read[node] = assigned, read
 
     def _body(self, body: list[ast.stmt], live: int, targets: _Targets, record: bool) -> int:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from lanewise.compiler import ir
@@ -17,9 +18,11 @@ from lanewise.compiler.failures import InCallee
 from lanewise.compiler.frontend.core import Context, SourceError, Value, values
 from lanewise.compiler.frontend.core.errors import Unreachable
 from lanewise.compiler.frontend.core.int_ranges import IntRange
+from lanewise.compiler.frontend.core.objects import OUTSIDE, SITES, frozen, objects_in
 from lanewise.compiler.frontend.core.values import Array, HostObject, Opaque, Static, Tuple, within
 from lanewise.compiler.frontend.core.varying import hoisted, is_static
 from lanewise.compiler.frontend.flow.joins import replace_checks
+from lanewise.compiler.frontend.kinds import objects
 from lanewise.compiler.frontend.scalars import small_arrays
 from lanewise.compiler.frontend.syntax.frame import Closure
 from lanewise.compiler.ir import U64, ops
@@ -41,9 +44,12 @@ class _Outlined(NamedTuple):
     inputs: list[ir.Input]
     """The launch's inputs that it uses, which are passed after its arguments."""
     result: Value
+    """The helper's result, and then the values of `fields`."""
     parts: list[ir.Value]
     """The result's parts. The constants among them aren't returned."""
     failure: InCallee
+    fields: list[tuple[int, str]]
+    """The fields that it assigns, by their objects' positions among those in the arguments."""
 
 
 class _Outliner:
@@ -65,15 +71,17 @@ def call(cx: Context, callee: Closure | Static, given: dict[str, Value], inline:
         cells = [(given, name) for name in given] + _captured([callee, *given.values()])
         arguments = Tuple(tuple(variables[name] for variables, name in cells))
         if _is_plain(arguments) and not _has_small_array(cx, arguments):
-            facts = [identity(p) if is_static(p) else _range(cx, p) for p in _parts(arguments)]
-            key = helper, tuple(given), arguments.type_key(), *facts
+            sites: dict[int, int] = {}
+            passed = frozen(arguments, partial(_renumbered, sites), cx.b.copy)
+            facts = [identity(p) if is_static(p) else _range(cx, p) for p in _parts(passed)]
+            key = helper, tuple(given), passed.type_key(), *facts
             if key not in state.functions:
-                state.functions[key] = _outline(cx, cells, lambda: inline(given))
+                state.functions[key] = _outline(cx, cells, passed, lambda: inline(given))
             if outlined := state.functions[key]:
                 state.new |= {helper} - known
                 known.add(helper)
                 cx.needs_retry |= state.new == known  # one more attempt drops the inlined copies
-                return _call(cx, outlined, arguments)
+                return _with_objects(cx, outlined, arguments, sites, _call(cx, outlined, passed))
     steps, repeated = cx.steps, state.repeated
     result = inline(given)
     if cx.steps - steps >= _LARGE:
@@ -109,6 +117,44 @@ def _has_small_array(cx: Context, value: Value) -> bool:
     return any(isinstance(x, Array) and small_arrays.is_small(cx, x) for x in within(value))
 
 
+def _renumbered(sites: dict[int, int], site: int) -> int:
+    """Calls that pass different objects in the same pattern share a function."""
+    if site != OUTSIDE:
+        sites.setdefault(site, (SITES + len(sites)) * (1 if site > 0 else -1))
+    return sites.get(site, OUTSIDE)
+
+
+def _is_passed(site: int) -> bool:
+    return site == OUTSIDE or abs(site) >= SITES
+
+
+def _can_return_objects(result: Value) -> bool:
+    """Whether each object is surely an argument, or else is new and has only this reference."""
+    every = [each.sites for each in objects_in(result)]
+    new = [site for sites in every if not all(map(_is_passed, sites)) for site in sites]
+    return len(set(new)) == len(new) and not any(map(_is_passed, new))
+
+
+def _with_objects(
+    cx: Context, outlined: _Outlined, arguments: Value, sites: dict[int, int], parts: list[ir.Value]
+) -> Value:
+    """Make the call's result from its parts, and assign the fields that the function has."""
+    originals, new = {inner: outer for outer, inner in sites.items()} | {OUTSIDE: OUTSIDE}, set()
+    for each in objects_in(outlined.result):
+        if not any(map(_is_passed, each.sites)):
+            new.add(site := cx.heap.new_site())
+            originals |= dict.fromkeys(each.sites, site)
+    owners = objects_in(arguments)
+    results = frozen(outlined.result, originals.__getitem__).rebuild(iter(parts))
+    for each in objects_in(results):
+        if each.sites <= new:
+            each.identity = cx.heap.new_identity(cx.b, min(each.sites), cx.loop_depth > 0)
+    result, *assigned = results.children()
+    for (position, name), value in zip(outlined.fields, assigned, strict=True):
+        objects.assign(cx, owners[position], name, value)
+    return result
+
+
 def _range(cx: Context, part: ir.Value) -> IntRange | None:
     return cx.ranges.of_part(part).coarse() if part.type in (ir.I64, ir.BOOL) else None
 
@@ -128,27 +174,34 @@ def _non_constant(parts: list[ir.Value]) -> list[ir.Value]:
     return [part for part in parts if not is_static(part)]
 
 
-def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Outlined | None:
+def _outline(
+    cx: Context, cells: list[Cell], passed: Value, inline: Callable[[], Value]
+) -> _Outlined | None:
     """None if the helper must be inlined after all."""
     b, kernel = cx.b, cx.kernel
     function = ir.Function()
     outer = [variables[name] for variables, name in cells]
-    for (variables, name), value in zip(cells, outer, strict=True):
-        parts = _parts(value)
-        inner = [p if is_static(p) else function.argument(p.type) for p in parts]
-        variables[name] = value.rebuild(iter(inner))
-        _pass_ranges(cx, parts, inner)
     shared, private = kernel.shared_bytes, kernel.private_bytes
-    state = b.location, cx.depth, cx.loop_depth, cx.scope, dict(cx.calls)
+    state = b.location, cx.depth, cx.loop_depth
     result: Value | None = None
-    with b.inside([]) as body, suppress(SourceError, Unreachable):
-        result = inline()
-    b.location, cx.depth, cx.loop_depth, cx.scope, cx.calls = state
+    with cx.heap.in_function(function.body), b.inside([]) as body:
+        for (variables, name), value in zip(cells, passed.children(), strict=True):
+            parts = _parts(value)
+            inner = [p if is_static(p) else function.argument(p.type) for p in parts]
+            variables[name] = value.rebuild(iter(inner))
+            _pass_ranges(cx, parts, inner)
+        owners = [each for variables, name in cells for each in objects_in(variables[name])]
+        mark = len(cx.heap.log)
+        with suppress(SourceError, Unreachable):
+            value = inline()
+            changed = cx.heap.changes_since(mark).earlier_fields()
+            result = frozen(Tuple((value, *[owner.get(name) for owner, name in changed])))
+    b.location, cx.depth, cx.loop_depth = state
     for (variables, name), value in zip(cells, outer, strict=True):
         variables[name] = value
     # All calls share its private arrays, so none of those may outlive a call.
     if (
-        not (result and _is_plain(result, ()))
+        not (result and _is_plain(result, ()) and _can_return_objects(result))
         or values.has_private_array(result, private)
         or any(offset >= private for offset in kernel.small_arrays)
         or shared != kernel.shared_bytes
@@ -162,7 +215,8 @@ def _outline(cx: Context, cells: list[Cell], inline: Callable[[], Value]) -> _Ou
     returned = _parts(result)
     _complete(cx, function, body, _non_constant(returned), failure)
     kernel.functions.append(function)
-    return _Outlined(function, _pass_inputs(function), result, returned, failure)
+    fields = [(owners.index(owner), name) for owner, name in changed]
+    return _Outlined(function, _pass_inputs(function), result, returned, failure, fields)
 
 
 def _complete(
@@ -218,7 +272,7 @@ def _pass_inputs(function: ir.Function) -> list[ir.Input]:
     return list(passed)
 
 
-def _call(cx: Context, outlined: _Outlined, arguments: Value) -> Value:
+def _call(cx: Context, outlined: _Outlined, arguments: Value) -> list[ir.Value]:
     b, function = cx.b, outlined.function
     given = *_non_constant(arguments.split()), *outlined.inputs
     cx.barriers += 1
@@ -228,4 +282,4 @@ def _call(cx: Context, outlined: _Outlined, arguments: Value) -> Value:
     _pass_ranges(cx, outlined.parts, parts)
     if words := tuple(results):
         cx.fail_unless(b.eq(words[0], -1), HostObject(outlined.failure, words))
-    return outlined.result.rebuild(iter(parts))
+    return parts

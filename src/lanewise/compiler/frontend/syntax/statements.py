@@ -15,12 +15,12 @@ from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Array, Host
 from lanewise.compiler.frontend.flow.joins import JoinPoint
 from lanewise.compiler.frontend.kinds import buffers
 from lanewise.compiler.frontend.operations import array_assignment, indexing, operators, updates
-from lanewise.compiler.frontend.operations.iteration import each, repeat
+from lanewise.compiler.frontend.operations.iteration import each, repeat, unknown_length
 from lanewise.compiler.frontend.scalars import memory
 from lanewise.compiler.frontend.scalars.encoded import Encoded
 from lanewise.compiler.frontend.syntax import expressions
-from lanewise.compiler.frontend.syntax.expressions import assign, condition, evaluate, set_attribute
-from lanewise.compiler.frontend.syntax.frame import Frame
+from lanewise.compiler.frontend.syntax.expressions import assign, condition, evaluate
+from lanewise.compiler.frontend.syntax.frame import RESULT, Frame
 from lanewise.compiler.hostcall_requests import by_keywords
 from lanewise.compiler.ir.builder import TRUE
 
@@ -30,7 +30,7 @@ _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.With: ("`with`", ""),
     ast.ClassDef: ("`class`", "Define the class outside the kernel."),
     ast.Global: ("`global`", "Globals are constants. Write to an array instead."),
-    ast.Nonlocal: ("`nonlocal`", "Return the new value, or keep it in lw.private(...)."),
+    ast.Nonlocal: ("`nonlocal`", "Return the new value, or keep it in a field of an object."),
 }
 
 
@@ -64,15 +64,15 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
     match node:
         case ast.Assign():
             value = evaluate(frame, node.value)
-            with frame.holding(value):
-                for target in node.targets:
-                    assign(frame, target, value)
+            for target in node.targets:
+                assign(frame, target, value)
         case ast.AugAssign():
             _augment(frame, node)
         case ast.AnnAssign():
             if node.value:
                 assign(frame, node.target, evaluate(frame, node.value))
         case ast.Expr():
+            frame.ignored = node.value
             evaluate(frame, node.value)
         case ast.If():
             test = condition(frame, node.test)
@@ -109,6 +109,8 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
 
 def finish(frame: Frame, result: Value) -> None:
     """Return from the frame."""
+    if frame.consumer:
+        frame.variables[RESULT], result = result, NONE
     if frame.result:
         frame.result.leave(result)
     if not values.is_none(result):
@@ -128,8 +130,8 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
     else:
         owner = evaluate(frame, target.value)
         if isinstance(target, ast.Attribute):
-            read = partial(operators.get_attribute, cx, owner, target.attr)
-            store = partial(set_attribute, frame, target, owner)
+            read = partial(operators.get_attribute, cx, owner, frame.mangled(target.attr))
+            store = partial(owner.set_attribute, cx, frame.mangled(target.attr))
             view = indexing.attribute_view(cx, owner, target.attr)
         else:
             key = evaluate(frame, target.slice)
@@ -184,11 +186,12 @@ def _loop(frame: Frame, node: ast.For | ast.While) -> None:
         test = condition(frame, node.test)
         JoinPoint(cx, variables).branch(test, lambda: None, finished.leave)
         body()
+        if variables.unrolls and (after.arrivals or finished.arrivals):
+            raise unknown_length()
 
     def whole() -> None:
         if isinstance(node, ast.For):
-            with frame.holding(items):
-                each(cx, items, variables, for_body)
+            each(cx, items, variables, for_body)
         else:
             repeat(cx, variables, while_body)
         run(frame, node.orelse)
