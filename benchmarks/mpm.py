@@ -16,7 +16,7 @@ from benchmarks.harness import Result, Skipped, interleave, need_device, need_mo
 from benchmarks.subprocesses import in_subprocess
 
 CELLS = 64
-DT = 0.006 / CELLS
+DT = 0.012 / CELLS
 
 
 class Ours:

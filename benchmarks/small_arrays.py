@@ -71,9 +71,9 @@ def deform_scalars(c, f, out):
 @lw.kernel
 def attract(x, masses, out):
     i = lw.index()
-    total = np.zeros(3, np.float32)
+    here, total = x[i].copy(), np.zeros(3, np.float32)
     for j in range(len(x)):
-        offset = x[j] - x[i]
+        offset = x[j] - here
         squared = offset @ offset + 0.01
         total += masses[j, 0] / (squared * math.sqrt(squared)) * offset
     out[i] = total
@@ -82,9 +82,10 @@ def attract(x, masses, out):
 @lw.kernel
 def attract_scalars(x, masses, out):
     i = lw.index()
+    hx, hy, hz = x[i, 0], x[i, 1], x[i, 2]
     ax = ay = az = 0.0
     for j in range(len(x)):
-        dx, dy, dz = x[j, 0] - x[i, 0], x[j, 1] - x[i, 1], x[j, 2] - x[i, 2]
+        dx, dy, dz = x[j, 0] - hx, x[j, 1] - hy, x[j, 2] - hz
         squared = dx * dx + dy * dy + dz * dz + 0.01
         pull = masses[j, 0] / (squared * math.sqrt(squared))
         ax += pull * dx
@@ -97,7 +98,7 @@ STYLES = (
     ("x + dt * v", move, move_scalars, 2**20, (3,)),
     ("a unit cross product", normal, normal_scalars, 2**20, (3,)),
     ("(I + dt * C) @ F", deform, deform_scalars, 2**19, (3, 3)),
-    ("n-body", attract, attract_scalars, 2**12, (3,)),
+    ("n-body", attract, attract_scalars, 2**13, (3,)),
 )
 """A title, the kernel in each style, the CPU's work-items, and the shape of each one's data."""
 

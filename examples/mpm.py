@@ -13,7 +13,7 @@ from PIL import Image
 
 import lanewise as lw
 
-MU, LAMBDA = 580.0, 390.0
+MU, LAMBDA = 146.0, 97.0
 """Lamé's parameters."""
 LEAST, MOST = 0.975, 1.0075
 """Snow that is squeezed or stretched beyond these factors stays so."""
@@ -121,11 +121,11 @@ def snowballs(count: int) -> Snow:
     directions = rng.standard_normal((count, 3))
     radii = 0.11 * rng.random((count, 1)) ** (1 / 3)
     side = np.where(np.arange(count) < count // 2, -1, 1)[:, None]
-    x = (0.5, 0.36, 0.5) + side * (0.13, 0.045, 0.02)
+    x = (0.5, 0.36, 0.5) + side * (0.13, 0.035, 0.02)
     x = x + directions * radii / np.linalg.norm(directions, axis=1, keepdims=True)
     x = x[np.lexsort((*(x.T[::-1] // 0.02), side[:, 0]))]  # neighbours share the cache
     strain = np.tile(np.eye(3), (count, 1, 1))
-    fields = x, side * (-4, 0, 0), np.zeros_like(strain), strain, np.ones(count)
+    fields = x, side * (-5, 0, 0), np.zeros_like(strain), strain, np.ones(count)
     return Snow(*(field.astype(np.float32) for field in fields))
 
 
@@ -145,10 +145,10 @@ def main(
     height: int = 480,
     count: int = 60_000,
     cells: int = 64,
-    steps: int = 700,
+    steps: int = 650,
     path: Path = Path("mpm.png"),
 ) -> None:
-    snow, dt = Snow(*map(lw.asarray, snowballs(count))), 0.006 / cells
+    snow, dt = Snow(*map(lw.asarray, snowballs(count))), 0.012 / cells
     grid = lw.zeros((cells, cells, cells, 4), np.float32)
     velocities = lw.zeros((cells, cells, cells, 3), np.float32)
     for _ in range(steps):

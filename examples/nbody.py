@@ -14,9 +14,9 @@ SOFTENING = 0.01
 @lw.kernel
 def accelerate(positions, masses, velocities, dt):
     i = lw.index()
-    acceleration = np.zeros(3, np.float32)
+    here, acceleration = positions[i].copy(), np.zeros(3, np.float32)
     for j in range(len(masses)):
-        offset = positions[j] - positions[i]
+        offset = positions[j] - here
         squared = offset @ offset + SOFTENING
         acceleration += masses[j] / (squared * math.sqrt(squared)) * offset
     velocities[i] += acceleration * dt

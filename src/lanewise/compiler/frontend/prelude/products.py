@@ -19,5 +19,6 @@ def outer(a: Any, b: Any) -> Any:
 
 def cross(out: Any, a: Any, b: Any) -> None:
     """Of the vectors on the last axis."""
+    a, b = a.copy(), b.copy()  # each element is used twice, and should be loaded once
     for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
         out[..., i] = a[..., j] * b[..., k] - a[..., k] * b[..., j]
