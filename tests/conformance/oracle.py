@@ -55,7 +55,7 @@ def assert_same(actual, expected, rtol=0, atol=0):
     if actual.dtype.names:
         for field in actual.dtype.names:
             assert_same(actual[field], expected[field], rtol, atol)
-    elif letter(actual.dtype.type) in "fc":
+    elif actual.dtype.kind not in "mMS" and letter(actual.dtype.type) in "fc":
         wide = np.complex128 if actual.dtype.kind == "c" else np.float64
         expected = np.asarray(expected).astype(wide)
         np.testing.assert_allclose(actual.astype(wide), expected, rtol, atol)

@@ -30,6 +30,8 @@ EXPRESSIONS = [
     *("np.where(i > 2, 0.1, dx) * 3", "np.clip(dx, 0, i) * 3", "sum(j * dx for j in range(i))"),
     *("abs(complex(i, dx) * 1j)", "cmath.exp(1j * i).real", "math.sqrt(2) / 3 * x[i]"),
     *("math.modf(i * dx)[0]", "np.sum((dx, 0.1)) * i", "lw.fma(i, dx, 0.1)"),
+    *("(np.eye(2) * dx + np.ones(2))[0, i % 2]", "np.array([dx, i, 0.1]).sum()", "k[:2].mean()"),
+    *("np.linalg.norm(np.full(2, dx) * i)", "np.linalg.det(np.eye(2) * i)", "(k[:2] * dx).sum()"),
 ]
 
 

@@ -131,6 +131,18 @@ def test_a_small_numpy_array_that_is_written_is_passed_too():
         made.step.over(3)()
 
 
+def test_rows_of_a_global_are_small_arrays_of_its_present_shape():
+    @lw.kernel
+    def spread():
+        row = points[lw.index()].copy()
+        points[lw.index()] = np.outer(row, row).sum(axis=0)
+
+    for width in (2, 3, 2, 5):
+        points = lw.ones((4, width), np.float32)
+        spread.over(4)()
+        assert (points.numpy() == width).all()
+
+
 def test_a_global_record_is_written_in_its_array():
     rows = np.zeros(2, [("x", "i4")])
     last = rows[1]

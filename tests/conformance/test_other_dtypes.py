@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from conformance.oracle import quietly
+from conformance.oracle import check_kernel, quietly
 from conformance.sources import define
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -189,6 +189,24 @@ def test_bytes_are_cut_or_padded_when_stored_and_compared_with_an_argument():
         rename.over(3)(names, key, new, short)
         assert_same(names, expected)
         assert short.tolist() == [b"", b"ab", b"ab"]
+
+
+@pytest.mark.parametrize("length", [3, 70])
+def test_rows_take_elementwise_operations(length):
+    def f(stamps, weights, names, gaps, totals):
+        i = lw.index()
+        gaps[i] = (stamps[i] - stamps[0, 1]) * 2
+        totals[i, 0] = (stamps[i] > np.datetime64("1970-01-20")).sum() + np.isnat(gaps[i]).sum()
+        totals[i, 1] = (weights[i].astype(np.float32) * 3).sum() + (names[i] == b"7").sum()
+        weights[i] = np.where(weights[i] > 4, weights[i] * 0.3, -weights[i]) + E5M2(1)
+        first = stamps[i, :2].copy()
+        stamps[i, 2] = (first + np.timedelta64(36, "h"))[0]
+        gaps[i] += gaps[i] // 3
+
+    counts = np.arange(3 * length).reshape(3, length) % 23
+    stamps = np.where(counts == 5, np.datetime64("NaT"), counts.astype("M8[D]"))
+    given = stamps, counts.astype(E4M3), counts.astype("S2"), counts.astype("m8[h]")
+    check_kernel(f, 3, *given, np.zeros((3, 2), np.float32))
 
 
 SAMPLES = [

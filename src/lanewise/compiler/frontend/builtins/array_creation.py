@@ -21,7 +21,7 @@ from lanewise.compiler.frontend.operations import (
     operators,
 )
 from lanewise.compiler.frontend.operations.elementwise import Expression, takes_expressions
-from lanewise.compiler.frontend.scalars import operands, precision, small_arrays
+from lanewise.compiler.frontend.scalars import encoded, operands, precision, small_arrays
 from lanewise.compiler.frontend.scalars.constants import dtype_of, lift, python_value
 from lanewise.compiler.frontend.scalars.conversion import cast, checked
 from lanewise.compiler.frontend.scalars.sizes import Shape
@@ -49,7 +49,7 @@ def given_dtype(cx: Context, dtype: Value, default: DType) -> DType:
 
 
 def _dtype_for(cx: Context, value: Value) -> DType:
-    if isinstance(value, Array):
+    if isinstance(value, Array | Expression | encoded.Encoded):
         return value.dtype
     return precision.computed_as(cx, elementwise.type_of(cx, value).dtype).dtype
 
@@ -149,7 +149,8 @@ def _array(cx: Context, object: Value, dtype: Value = NONE, *, copy: Value = _TR
     own = _dtype_for(cx, object)
     if kind_of(element := given_dtype(cx, dtype, own)):
         return elementwise.new_array(cx, object, element)
-    source = operands.array(object, f"what np.array makes an array of {element} from")
+    source = elementwise.as_array(cx, object) if isinstance(object, Expression) else object
+    source = operands.array(source, f"what np.array makes an array of {element} from")
     return _filled(cx, source.shape, element, source)
 
 
@@ -173,14 +174,16 @@ def _copy(cx: Context, a: Value) -> Value:
 
 @array_method("astype")
 @method(Number, "astype")
+@method(encoded.Encoded, "astype")
 def _astype(cx: Context, x: Value, dtype: Value, /, *, copy: Value = _TRUE) -> Value:
     element = given_dtype(cx, dtype, precision.default_dtype(cx))
-    precision.require(cx, element, "the dtype")
-    if not python_value(copy, "`copy`") and elementwise.type_of(cx, x).dtype == element:
+    precision.ask_for(cx, element)
+    if element.names:
+        raise SourceError(TypeError, "a number can't become a record")
+    if not python_value(copy, "`copy`") and _dtype_for(cx, x) == element:
         return x
-    if not elementwise.has_axes(x):
-        return cast(cx, operands.number(cx, x, "what is converted"), strong(element))
-    return elementwise.apply(cx, lambda number: cast(cx, number, strong(element)), x)
+    convert = partial(encoded.astype, cx, dtype=element)
+    return elementwise.apply(cx, convert, x) if elementwise.has_axes(x) else convert(x)
 
 
 if hasattr(np, "astype"):

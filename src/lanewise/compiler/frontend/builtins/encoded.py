@@ -1,4 +1,4 @@
-"""The constructors and the casts of times, float8 and bytes."""
+"""The constructors and the views of times, float8 and bytes."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from lanewise import language
-from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes, method
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, dtypes, method
 from lanewise.compiler.frontend.core.values import Static
 from lanewise.compiler.frontend.kinds.ufunc_scalars import UfuncScalar
-from lanewise.compiler.frontend.scalars import encoded, precision
+from lanewise.compiler.frontend.scalars import encoded
 from lanewise.compiler.frontend.scalars.constants import (
     at_compile_time,
-    dtype_of,
     is_constant,
     python_value,
 )
@@ -36,13 +35,10 @@ def construct(kind: Any, cx: Context, /, *args: Value) -> Value:
     return encoded.convert(cx, value, dtype)
 
 
-@method(Encoded, "astype")
-def _astype(cx: Context, value: Encoded, dtype: Value) -> Value:
-    wanted = dtype_of(dtype)
-    precision.require(cx, wanted, "a cast to")
-    if isinstance(value, UfuncScalar) and not wanted.names:
-        return value.astype(cx, wanted)
-    return encoded.convert(cx, value, wanted, is_cast=True)
+@builtin(np.isnat)
+def _isnat(cx: Context, value: Value, /) -> Value:
+    """A time has taken the call before it gets here."""
+    raise SourceError(TypeError, f"np.isnat takes a time, not {value.describe()}")
 
 
 @method(UfuncScalar, "view")

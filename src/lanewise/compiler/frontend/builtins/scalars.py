@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
 from functools import partial
 
 from lanewise.compiler.frontend import prelude
@@ -15,9 +14,7 @@ from lanewise.compiler.frontend.core.dtypes import (
     BOOL,
     COMPLEX,
     FLOAT,
-    NARROWER,
     WEAK,
-    is_encoded,
     strong,
 )
 from lanewise.compiler.frontend.core.host_numbers import on_host, vary
@@ -27,7 +24,7 @@ from lanewise.compiler.frontend.core.values import NONE, Static, Tuple, is_none,
 from lanewise.compiler.frontend.flow.number_joins import on_each_path
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.operations.operators import special_method
-from lanewise.compiler.frontend.scalars import encoded, ints, operands, precision
+from lanewise.compiler.frontend.scalars import ints, operands, precision
 from lanewise.compiler.frontend.scalars.constants import at_compile_time, dtype_of, is_constant
 from lanewise.compiler.frontend.scalars.conversion import cast, constructed, python_int
 from lanewise.compiler.signature import ScalarType
@@ -38,23 +35,9 @@ _ZERO = integer(0)
 def to_numpy_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
     if is_string(value):
         return at_compile_time(cx, kind, value)
-    return _converted(constructed, cx, value, Static(kind))
-
-
-@method(Number, "astype")
-def _astype(cx: Context, value: Value, dtype: Value) -> Value:
-    return _converted(cast, cx, value, dtype)
-
-
-def _converted(conversion: Callable[..., Number], cx: Context, value: Value, dtype: Value) -> Value:
-    type = dtype_of(dtype)
-    if type.names is not None:
-        raise SourceError(TypeError, "a number can't become a record")
-    if is_encoded(type):
-        return encoded.convert(cx, value, type, is_cast=True)
-    precision.require(cx, type, "a cast to")
-    cx.kernel.asks_for_float64 |= type in NARROWER
-    return conversion(cx, operands.number(cx, value, f"what becomes {type}"), strong(type))
+    type = dtype_of(Static(kind))
+    precision.ask_for(cx, type)
+    return constructed(cx, operands.number(cx, value, f"what becomes {type}"), strong(type))
 
 
 def _to_python_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:

@@ -40,8 +40,8 @@ NARROWER: dict[DType, DType] = {FLOAT.dtype: FLOAT32.dtype, COMPLEX.dtype: COMPL
 
 def strong(dtype: Any) -> ScalarType:
     if is_encoded(dtype := np.dtype(dtype)):
-        problem = f"a kernel can't do this with {dtype}, which it takes one element at a time"
-        raise SourceError(TypeError, problem, "Index the array, in a loop if need be.")
+        problem = f"a kernel can do this with NumPy's plain numbers, but not with {dtype}"
+        raise SourceError(TypeError, problem, "Convert with .astype, or loop over the elements.")
     return ScalarType(dtype)
 
 

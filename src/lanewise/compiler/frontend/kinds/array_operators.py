@@ -20,7 +20,7 @@ from lanewise.compiler.frontend.operations.elementwise import (
     has_axes,
     is_array_like,
 )
-from lanewise.compiler.frontend.scalars import operands
+from lanewise.compiler.frontend.scalars import encoded, operands
 
 _ELEMENTWISE = {
     *map(id, (abs, divmod, pow, np.where, np.clip, np.round, np.around, np.fix, np.angle)),
@@ -34,7 +34,10 @@ _ONLY_LOOK = set(map(id, (len, type, isinstance, np.real, np.imag)))
 def _are_operands(cx: Context, *values: Value) -> bool:
     """Whether each is an array of numbers, or can become one."""
     is_record = (isinstance(x, Array) and x.dtype.names for x in values)
-    return not any(is_record) and all(is_array_like(x) or x.as_number(cx) for x in values)
+    return not any(is_record) and all(
+        is_array_like(x) or encoded.scalar(cx, x) or issubclass(x.python_type(), bytes)
+        for x in values
+    )
 
 
 def unary(self: Value, cx: Context, name: str) -> Value | None:

@@ -47,8 +47,6 @@ class Float8(UfuncScalar):
             return Number(_FLOAT32, (values[int(code.value)],))
         return Number(_FLOAT32, (operands.pick(cx, cx.b.cast(code, ir.I64), values),))
 
-    to_number = as_number
-
     def join(self, cx: Context, other: Value) -> Value | None:
         if isinstance(other, Float8) and other.dtype == self.dtype:
             return self

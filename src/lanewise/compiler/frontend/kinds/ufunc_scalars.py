@@ -15,7 +15,7 @@ from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array, is_none
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars import encoded
-from lanewise.compiler.frontend.scalars.conversion import cast, convert
+from lanewise.compiler.frontend.scalars.conversion import convert
 from lanewise.compiler.frontend.scalars.encoded import Encoded
 
 _BUILT_INS: dict[int, np.ufunc] = {id(abs): np.absolute, id(operator.abs): np.absolute}
@@ -28,15 +28,6 @@ class UfuncScalar(Encoded):
     ) -> Value:
         """The operands have the ufunc's dtypes, and `results` are those of its outputs."""
         raise NotImplementedError
-
-    def to_number(self, cx: Context) -> Number:
-        """The number that `astype` converts."""
-        raise NotImplementedError
-
-    def astype(self, cx: Context, dtype: DType) -> Value:
-        if dtypes.is_encoded(dtype):
-            return encoded.convert(cx, self, dtype, is_cast=True)
-        return cast(cx, self.to_number(cx), dtypes.strong(dtype))
 
     def coerce(self, cx: Context, value: Value) -> list[ir.Value]:
         return encoded.convert(cx, value, self.dtype).split()
@@ -69,7 +60,7 @@ class UfuncScalar(Encoded):
         return replace(joined, words=(cx.b.select(operators.truth(cx, condition), first, second),))
 
     def _apply(self, cx: Context, ufunc: np.ufunc, *values: Value) -> Value | None:
-        given = [encoded.read(cx, x) if _is_element(x) else x for x in values]  # type: ignore[arg-type]
+        given = [encoded.scalar(cx, x) for x in values]
         scalars = [x for x in given if isinstance(x, Number | UfuncScalar)]
         if len(scalars) < len(given):
             return None
@@ -88,10 +79,6 @@ class UfuncScalar(Encoded):
         return self.compute(cx, ufunc, operands, loop[ufunc.nin :])
 
 
-def _is_element(value: Value) -> bool:
-    return isinstance(value, Array) and not value.shape and not value.is_record
-
-
 def _dtype_of(x: Number | Encoded) -> Any:
     is_weak = isinstance(x, Number) and x.type.weak and x.kind != "b"
     return x.python_type() if is_weak else x.dtype
@@ -99,7 +86,7 @@ def _dtype_of(x: Number | Encoded) -> Any:
 
 def _converted(cx: Context, x: Number | UfuncScalar, dtype: DType) -> Value:
     if isinstance(x, UfuncScalar):
-        return x.astype(cx, dtype)
+        return encoded.astype(cx, x, dtype)
     if dtypes.is_encoded(dtype):
         return encoded.convert(cx, x, dtype)
     return convert(cx, x, dtypes.strong(dtype))

@@ -154,7 +154,7 @@ def _copy(cx: Context, target: Array, source: Operand, combine: Combine) -> None
     overlapping = [view for view in overlapping if not _is_same(view, target)]
     is_awkward = len(overlapping) > 1 or any(not _is_parallel(x, target) for x in overlapping)
     is_awkward |= target.pointer.type is ir.PRIVATE and small_arrays.is_small(cx, target)
-    if is_awkward and kind_of(source.dtype) and _is_copied(cx, target, overlapping, source.shape):
+    if is_awkward and not source.dtype.names and _is_copied(cx, target, overlapping, source.shape):
         source, overlapping = elementwise.new_array(cx, source), []
     b, backwards = cx.b, _direction(cx, target, overlapping) if overlapping else None
     read = _reader(cx, source, target, combine)
@@ -173,10 +173,10 @@ def _copy(cx: Context, target: Array, source: Operand, combine: Combine) -> None
 def _reader(
     cx: Context, source: Operand, target: Array, combine: Combine
 ) -> Callable[[Index], Value]:
-    if isinstance(source, Array) and not kind_of(source.dtype):
+    if isinstance(source, Array) and source.dtype.names:
         view = stretched(cx, source, target.shape)
         return lambda index: indexing.read(cx, element(cx, view, index))
-    read = elementwise.reader(cx, source, target.shape)
+    read = elementwise.scalar_reader(cx, source, target.shape)
     return read if combine else lambda index: _wrapped(cx, read(index), target)
 
 

@@ -20,11 +20,18 @@ import numpy as np
 
 from lanewise.compiler import ir, limits
 from lanewise.compiler.frontend.core import Context, SourceError, Value
-from lanewise.compiler.frontend.core.dtypes import DType, strong
+from lanewise.compiler.frontend.core.dtypes import DType, is_encoded, strong
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.values import Array, Opaque, Range, Tuple, is_sequence
 from lanewise.compiler.frontend.operations import broadcasting, iteration
-from lanewise.compiler.frontend.scalars import memory, operands, precision, sizes, small_arrays
+from lanewise.compiler.frontend.scalars import (
+    encoded,
+    memory,
+    operands,
+    precision,
+    sizes,
+    small_arrays,
+)
 from lanewise.compiler.frontend.scalars.conversion import cast, stored
 from lanewise.compiler.frontend.scalars.sizes import Shape
 from lanewise.compiler.frontend.scalars.small_arrays import Index
@@ -63,7 +70,7 @@ class Expression(Opaque):
 
     def computed(self) -> Array:
         array = small_arrays.allocate(self.cx, self.shape, self.dtype, "a temporary array")
-        return small_arrays.fill(self.cx, array, reader(self.cx, self, array.shape))
+        return small_arrays.fill(self.cx, array, scalar_reader(self.cx, self, array.shape))
 
     def escapes(self, serial: int) -> bool:
         if super().escapes(serial):
@@ -123,13 +130,20 @@ def arrays_in(value: Value) -> tuple[Array, ...]:
 
 
 def reader(cx: Context, value: Value, shape: Shape) -> Callable[[Index], Number]:
+    """As `scalar_reader`, for an operation that needs numbers."""
+    type_of(cx, value)  # for its error
+    read = scalar_reader(cx, value, shape)
+    return lambda index: operands.number(cx, read(index), "an element")
+
+
+def scalar_reader(cx: Context, value: Value, shape: Shape) -> Callable[[Index], Value]:
     """Gives the elements of a value that is known to broadcast to `shape`."""
     views = {array: broadcasting.stretched(cx, array, shape) for array in arrays_in(value)}
 
-    def read(index: Index) -> Number:
+    def read(index: Index) -> Value:
         at = partial(small_arrays.element, cx, index=index)
-        found: dict[Value, Value] = {a: memory.load(cx, at(view)) for a, view in views.items()}
-        return operands.number(cx, _evaluate(cx, value, found), "an element")
+        found: dict[Value, Value] = {a: encoded.read(cx, at(view)) for a, view in views.items()}
+        return _evaluate(cx, value, found)
 
     return read
 
@@ -138,13 +152,15 @@ def _evaluate(cx: Context, value: Value, found: dict[Value, Value]) -> Value:
     """`found` has the elements so far, so that an operand of several operations is built once."""
     if isinstance(value, Expression) and value not in found:
         result = value.compute(*[_evaluate(cx, each, found) for each in value.operands])
-        found[value] = cast(cx, operands.number(cx, result, "an element"), strong(value.dtype))
+        found[value] = encoded.astype(cx, result, value.dtype)
     return found.get(value, value)
 
 
 def apply(cx: Context, compute: Callable[..., Value], *values: Value) -> Value:
     """Broadcast a function of numbers. If that gives a tuple, so does this."""
-    given = tuple(operand(cx, x) if is_array_like(x) else x.as_number(cx) or x for x in values)
+    given = tuple(
+        operand(cx, x) if is_array_like(x) else encoded.scalar(cx, x) or x for x in values
+    )
     shape = reduce(partial(broadcasting.together, cx), [x.shape for x in given if has_axes(x)])
     if small_arrays.is_unrolled(shape):
         is_stretched = [has_axes(x) and sizes.known(x.shape) != sizes.known(shape) for x in given]
@@ -162,7 +178,10 @@ def apply(cx: Context, compute: Callable[..., Value], *values: Value) -> Value:
             cx.b.location = outer
             return element
 
-        dtype = precision.computed_as(cx, operands.number(cx, sample, "an element").dtype).dtype
+        if isinstance(sample, encoded.Encoded):
+            dtype = sample.dtype
+        else:
+            dtype = precision.computed_as(cx, operands.number(cx, sample, "an element").dtype).dtype
         state = arrays, len(cx.written), cx.barriers, cx.loop_depth
         made = Expression(weakref.proxy(cx), dtype, shape, as_written, given, *state)
         constants = sizes.known(shape)
@@ -179,9 +198,9 @@ def _item(position: int, results: Value) -> Value:
     return results.children()[position]
 
 
-def _any_element(cx: Context, dtype: DType) -> Number:
+def _any_element(cx: Context, dtype: DType) -> Value:
     nowhere = ir.Input(ir.ops.ARGUMENT, ir.PRIVATE, 0)
-    return memory.load(cx, Array(dtype, nowhere, integer(0), (), (), dtype.alignment))
+    return encoded.read(cx, Array(dtype, nowhere, integer(0), (), (), dtype.alignment))
 
 
 def type_of(cx: Context, value: Value) -> ScalarType:
@@ -216,11 +235,14 @@ def shape_of(cx: Context, value: Value) -> Shape:
 
 def new_array(cx: Context, value: Value, dtype: DType | None = None) -> Array:
     """As `np.array`, for numbers."""
-    dtype = precision.computed_as(cx, type_of(cx, value).dtype).dtype if dtype is None else dtype
+    if dtype is None and has_axes(value) and is_encoded(value.dtype):
+        dtype = value.dtype
+    elif dtype is None:
+        dtype = precision.computed_as(cx, type_of(cx, value).dtype).dtype
 
     def write(target: Array, source: Value) -> None:
         if isinstance(source, Array | Expression):
-            small_arrays.fill(cx, target, reader(cx, current(cx, source), target.shape))
+            small_arrays.fill(cx, target, scalar_reader(cx, current(cx, source), target.shape))
         elif is_array_like(source):
             for position, item in enumerate(iteration.listed(cx, source)):
                 write(small_arrays.row(cx, target, integer(position)), item)

@@ -16,7 +16,8 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes,
 from lanewise.compiler.frontend.core.dtypes import DType
 from lanewise.compiler.frontend.core.numbers import Number, integer
 from lanewise.compiler.frontend.core.values import Array, HostObject, Static, Tuple
-from lanewise.compiler.frontend.scalars import memory
+from lanewise.compiler.frontend.scalars import memory, operands
+from lanewise.compiler.frontend.scalars.conversion import cast
 from lanewise.compiler.ir.folding import constant
 
 _FAMILIES: dict[str, type[Encoded]] = {}
@@ -49,6 +50,10 @@ class Encoded(Value):
     def raw(self) -> Number:
         """Its one word."""
         return Number(dtypes.strong(word_of(self.dtype)), self.words)
+
+    def to_number(self, cx: Context) -> Number | None:
+        """The number that `astype` converts."""
+        return self.as_number(cx)
 
     def describe(self) -> str:
         return str(self.dtype)
@@ -88,13 +93,29 @@ def literal(cx: Context, scalar: Any) -> Encoded:
 
 
 def convert(cx: Context, value: Value, dtype: DType, is_cast: bool = False) -> Encoded:
-    if isinstance(value, Array) and not value.shape and not value.is_record:
-        value = read(cx, value)
+    value = scalar(cx, value) or value
     if isinstance(value, Encoded) and value.dtype == dtype:
         return value
     if found := _family(dtype).convert(cx, value, dtype, is_cast):
         return found
     raise SourceError(TypeError, f"{value.describe()} can't become {dtype} in a kernel")
+
+
+def astype(cx: Context, value: Value, dtype: DType) -> Value:
+    """Convert a scalar of any dtype to any other."""
+    if dtypes.is_encoded(dtype):
+        return convert(cx, value, dtype, is_cast=True)
+    number = value.to_number(cx) if isinstance(value, Encoded) else None
+    return cast(
+        cx, number or operands.number(cx, value, f"what becomes {dtype}"), dtypes.strong(dtype)
+    )
+
+
+def scalar(cx: Context, value: Value) -> Number | Encoded | None:
+    """The scalar that a value stands for in an operation."""
+    if isinstance(value, Array) and not value.shape and not value.is_record:
+        value = read(cx, value)
+    return value if isinstance(value, Encoded) else value.as_number(cx)
 
 
 def read(cx: Context, element: Array) -> Value:
@@ -105,6 +126,9 @@ def read(cx: Context, element: Array) -> Value:
 
 
 def store(cx: Context, element: Array, value: Value) -> None:
+    """Store in an element of any dtype but a record's."""
+    if not dtypes.is_encoded(element.dtype):
+        return memory.store(cx, element, operands.number(cx, value, "what is stored"))
     targets, converted = words_in(cx, element), convert(cx, value, element.dtype)
     for target, word in zip(targets, converted.words, strict=True):
         memory.store(cx, target, Number(dtypes.strong(target.dtype), (word,)))

@@ -52,6 +52,12 @@ def has_doubles(cx: Context) -> bool:
     return cx.has_float64 and not cx.rules.narrows_floats
 
 
+def ask_for(cx: Context, dtype: DType) -> None:
+    """For a cast, or a `dtype=`."""
+    require(cx, dtype, "a cast to")
+    cx.kernel.asks_for_float64 |= dtype in NARROWER
+
+
 def require(cx: Context, dtype: DType, what: str) -> None:
     if not cx.has_float64 and dtype in NARROWER:
         problem = f"this device has no float64, so a kernel can't use {what} {dtype}"

@@ -13,13 +13,11 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from lanewise.compiler import ir, limits
-from lanewise.compiler.frontend.core import Context, SourceError
-from lanewise.compiler.frontend.core.dtypes import DType, strong
-from lanewise.compiler.frontend.core.numbers import Number
+from lanewise.compiler.frontend.core import Context, SourceError, Value
+from lanewise.compiler.frontend.core.dtypes import DType
 from lanewise.compiler.frontend.core.values import Array
-from lanewise.compiler.frontend.scalars import memory, sizes
+from lanewise.compiler.frontend.scalars import encoded, sizes
 from lanewise.compiler.frontend.scalars.constants import contiguous
-from lanewise.compiler.frontend.scalars.conversion import cast
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import Builder, integer
 
@@ -117,12 +115,12 @@ def element(cx: Context, array: Array, index: Index) -> Array:
     return replace(array, offset=offset_of(cx.b, array, *index), shape=(), strides=())
 
 
-def fill(cx: Context, array: Array, compute: Callable[[Index], Number]) -> Array:
+def fill(cx: Context, array: Array, compute: Callable[[Index], Value]) -> Array:
     """Set each element, converting as `astype` does."""
 
     def store(index: Index) -> None:
-        number = cast(cx, compute(index), strong(array.dtype))
-        memory.store(cx, element(cx, array, index), number)
+        value = encoded.astype(cx, compute(index), array.dtype)
+        encoded.store(cx, element(cx, array, index), value)
 
     each_index(cx, array.shape, store)
     return array
@@ -130,4 +128,4 @@ def fill(cx: Context, array: Array, compute: Callable[[Index], Number]) -> Array
 
 def copy_into(cx: Context, target: Array, source: Array) -> Array:
     """For arrays of one shape that don't overlap."""
-    return fill(cx, target, lambda index: memory.load(cx, element(cx, source, index)))
+    return fill(cx, target, lambda index: encoded.read(cx, element(cx, source, index)))
