@@ -144,7 +144,7 @@ def test_rows_of_a_global_are_small_arrays_of_its_present_shape():
 
 
 def test_a_global_record_is_written_in_its_array():
-    rows = np.zeros(2, [("x", "i4")])
+    rows = np.zeros(2, [("x", "i4"), ("y", "i4")])
     last = rows[1]
 
     @lw.kernel
@@ -152,7 +152,9 @@ def test_a_global_record_is_written_in_its_array():
         last.x += 1
 
     count.over(9)()
-    assert rows["x"].tolist() == [0, 9]
+    rows.dtype.names = "y", "x"
+    count.over(2)()
+    assert rows.tolist() == [(0, 0), (9, 2)]
 
 
 def test_streams_are_ordered_and_a_queued_launch_keeps_its_array(hold):

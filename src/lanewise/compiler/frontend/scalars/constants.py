@@ -117,6 +117,8 @@ def passed_array(cx: Context, leaf: int, type: ArrayType) -> Array:
 
 
 def _global_array(cx: Context, expression: Expression, name: str) -> Array:
+    if expression.value.dtype.names:  # which can be set in place
+        guarded_attribute(cx, expression.value.dtype, "names")
     leaf, type = cx.varying.array_leaf(expression, name)
     cx.global_shapes[leaf] = expression.value.shape
     return passed_array(cx, leaf, type)
