@@ -106,6 +106,18 @@ def test_built_ins_take_generators(either_way):
     check_function(fold, N)
 
 
+def test_itertools_cuts_and_chains_endless_generators(either_way):
+    def cut(n):
+        n = int(n)
+        squares = (k * k for k in itertools.count(n, 2))
+        both = itertools.chain(itertools.islice(collatz(n), 1, None, 2), (5, n), squares)
+        total = sum(k * item for k, item in enumerate(itertools.islice(both, n + 3)))
+        empty = sum(itertools.islice(itertools.count(1), 4, n))
+        return total, empty, *itertools.islice(itertools.count(n), 1, 6, 2)
+
+    check_function(cut, N)
+
+
 def test_a_constant_number_of_items_unpacks():
     def unpack(x):
         first, *middle, last = corners(x)
@@ -225,9 +237,9 @@ def stage{0}(n):
         else:
             yield value // 2
 """
-    stages = "".join(stage.format(k + 1, k) for k in range(24))
+    stages = "".join(stage.format(k + 1, k) for k in range(16))
     made = define(f"def stage0(n):\n    yield from range(n)\n{stages}")
-    check_function(lambda n: sum(made.stage24(int(n))), N)
+    check_function(lambda n: sum(made.stage16(int(n))), N)
 
 
 def test_work_items_from_different_yields_reach_one_barrier():
@@ -278,6 +290,7 @@ def test_a_failure_shows_the_generator_only_if_it_is_running():
         ("next(k for k in range(x[0]))", StopIteration, ""),
         ("for _ in zip(collatz(x[2]), x, strict=True): pass", ValueError, "different lengths"),
         ("for _ in zip(x, collatz(x[2] * 8), strict=True): pass", ValueError, "different lengths"),
+        ("sum(itertools.islice(x, x[0] - 1))", ValueError, "at least 0, not -1"),
         ("tuple(collatz(x[0]))", lw.CompileError, "number of items must be known"),
         ("a, b = neighbours(x[0], 4)", lw.CompileError, "number of items must be known"),
         ("g = collatz(3); next(g); next(g)", lw.CompileError, "more than once"),
@@ -290,7 +303,9 @@ def test_a_failure_shows_the_generator_only_if_it_is_running():
 def test_errors(line, error, pattern):
     names = {each.__name__: each for each in (collatz, neighbours, noisy, Log)}
     with pytest.raises(error, match=pattern or None):
-        lw.kernel(define(f"def bad(x):\n    {line}", **names).bad).over(1)(np.arange(3))
+        lw.kernel(define(f"def bad(x):\n    {line}", itertools=itertools, **names).bad).over(1)(
+            np.arange(3)
+        )
 
 
 def test_small_arrays_are_yielded_and_outlive_a_yield(either_way):

@@ -10,7 +10,7 @@ from types import FunctionType
 _HEAP_TYPE = 1 << 9
 
 _LIBRARIES = (
-    *("cupy", "enum", "jax", "ml_dtypes", "numpy", "random", "scipy", "torch"),
+    *("_sitebuiltins", "cupy", "enum", "jax", "ml_dtypes", "numpy", "random", "scipy", "torch"),
     *("lanewise.api", "lanewise.arrays"),
 )
 """Modules whose functions aren't helpers: an error inside their source would only confuse."""

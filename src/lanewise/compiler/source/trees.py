@@ -150,6 +150,8 @@ def _why_no_source(function: FunctionType) -> str:
             f"{name} has no source, as cloudpickle has sent only its bytecode. Name it in "
             "a kernel that is made before it is sent, or define it in a module that can be imported"
         )
+    if filename.startswith("<frozen "):
+        return f"{name} has no source, as it is built into Python. Call it outside the kernel"
     if not any(snapshots.texts(function)):
         return (
             f"{name} has no source: Python kept no text for {filename}. "

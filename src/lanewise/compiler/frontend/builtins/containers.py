@@ -36,6 +36,7 @@ from lanewise.compiler.frontend.flow.joins import NO_VARIABLES, JoinPoint, Varia
 from lanewise.compiler.frontend.kinds import objects, ranges
 from lanewise.compiler.frontend.operations import array_assignment, iteration, operators
 from lanewise.compiler.frontend.operations.iteration import Consume, Evaluated, Generator
+from lanewise.compiler.frontend.prelude import iterators
 from lanewise.compiler.frontend.scalars import memory, operands
 from lanewise.compiler.frontend.scalars.constants import python_value
 from lanewise.compiler.frontend.scalars.conversion import python_int
@@ -276,6 +277,34 @@ def _set_field(cx: Context, owner: Value, name: Value, value: Value, /) -> None:
 def _iter(cx: Context, iterable: Value, /) -> Value:
     iterable = iterable.as_iterable(cx)
     return iterable if isinstance(iterable, OneShot) else iterable.iterate(cx)
+
+
+@builtin(itertools.chain)
+def _chain(cx: Context, *iterables: Value) -> Value:
+    return cx.call(iterators.chain, *iterables)
+
+
+@builtin(itertools.count)
+def _count(cx: Context, start: Value | None = None, step: Value | None = None) -> Value:
+    given = start or integer(0), step or integer(1)
+    return cx.call(iterators.count, *[operands.number(cx, x, "what count() adds") for x in given])
+
+
+@builtin(itertools.islice)
+def _islice(
+    cx: Context, iterable: Value, first: Value, stop: Value | None = None, step: Value = NONE, /
+) -> Value:
+    def checked(bound: Value, least: int) -> Value:
+        value = operands.int64(cx, bound, "an argument of islice()")
+        problem = f"an argument of islice() must be at least {least}, not {{}}"
+        cx.check(cx.b.le(least, value), ValueError, problem, integer(value))
+        return integer(value)
+
+    start, stop = (first, stop) if stop else (NONE, first)
+    start = integer(0) if is_none(start) else checked(start, 0)
+    step = integer(1) if is_none(step) else checked(step, 1)
+    stop = stop if is_none(stop) else checked(stop, 0)
+    return cx.call(iterators.islice, iterable, start, stop, step)
 
 
 @builtin(itertools.product)

@@ -4,14 +4,28 @@ from __future__ import annotations
 
 import typing
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, dtypes, method
+from lanewise.compiler.frontend.core import (
+    Context,
+    SourceError,
+    Value,
+    builtin,
+    dtypes,
+    hints,
+    method,
+)
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import Array, HostObject, Static
 from lanewise.compiler.frontend.operations import operators
-from lanewise.compiler.frontend.scalars.constants import as_text, at_compile_time, python_value
+from lanewise.compiler.frontend.scalars.constants import (
+    as_text,
+    at_compile_time,
+    is_constant,
+    python_value,
+)
 
 _TEXT_METHODS = (
     *("capitalize", "lower", "swapcase", "title", "upper", "center", "ljust", "rjust", "zfill"),
@@ -63,6 +77,13 @@ def _of_types(function: object, cx: Context, *values: Value, **named: Value) -> 
     return at_compile_time(cx, function, *map(stand_in, values), **named)
 
 
+def _of_constants(function: Any, cx: Context, *values: Value, **named: Value) -> Value:
+    if not all(map(is_constant, values)):
+        problem = f"a kernel can call {function.__name__}() only on constants"
+        raise SourceError(TypeError, problem, hints.for_call(function))
+    return at_compile_time(cx, function, *values, **named)
+
+
 def _of_text(name: str, cx: Context, text: Value, /, *values: Value, **named: Value) -> Value:
     return as_text(cx, getattr(str, name), text, *values, **named)
 
@@ -70,8 +91,10 @@ def _of_text(name: str, cx: Context, text: Value, /, *values: Value, **named: Va
 builtin(typing.cast)(lambda cx, kind, value: value)
 for _function in (np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast):
     builtin(_function)(partial(_of_types, _function))
-for _other in (np.dtype, np.issubdtype, issubclass, ord, sorted, frozenset):
+for _other in (np.dtype, np.issubdtype, issubclass, ord):
     builtin(_other)(lambda cx, *values, f=_other, **named: at_compile_time(cx, f, *values, **named))
+for _container in (sorted, frozenset):
+    builtin(_container)(partial(_of_constants, _container))
 for _maker in (str, repr, format, chr, hex, bin, oct):
     builtin(_maker)(partial(lambda f, cx, *values: as_text(cx, f, *values), _maker))
 for _name in _TEXT_METHODS:

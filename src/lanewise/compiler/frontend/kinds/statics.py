@@ -117,6 +117,12 @@ class _Static(Static):
             return at_compile_time(cx, python_operator("getitem"), self, key)
         raise _not_indexable(self)
 
+    def set_attribute(self, cx: Context, name: str, value: Value) -> None:
+        problem = (
+            f"a kernel can't assign '{name}' of a {self.describe()} that comes from outside it"
+        )
+        raise SourceError(AttributeError, problem, "Keep the value in an array.")
+
     def set_item(self, cx: Context, key: Value, value: Value) -> None:
         raise _not_indexable(self)
 

@@ -137,10 +137,11 @@ def is_constant(value: Value) -> bool:
 def python_value(value: Value, role: str) -> Any:
     """The object that a constant stands for."""
     if not is_constant(value):
+        could_be = all(isinstance(x, Number | Static) or type(x) is Tuple for x in within(value))
         raise SourceError(
             TypeError,
             f"{role} must be a constant, known while compiling, but this {value.describe()} isn't",
-            "Use a literal, a global, or a parameter that is annotated lw.Const[...].",
+            "Use a literal, a global, or a parameter that is annotated lw.Const[...]." * could_be,
         )
     if isinstance(value, Tuple):
         items = [python_value(item, role) for item in value.items]

@@ -103,8 +103,7 @@ def _name(thing: object) -> str:
 
 
 def _no_such_function(thing: object) -> SourceError:
-    name = _name(thing)
-    return SourceError(TypeError, f"a kernel can't call {name}()", hints.for_call(thing, name))
+    return SourceError(TypeError, f"a kernel can't call {_name(thing)}()", hints.for_call(thing))
 
 
 def _inline(
