@@ -144,6 +144,7 @@ def test_it_does_not_if_a_pool_forgets_who_used_its_memory(devices, monkeypatch)
             free.users = {}
 
     monkeypatch.setattr(Allocator, "_absorb", forgetful)
+    monkeypatch.setitem(ACTIONS, "graph", 0)  # whose reports would be overwritten too
     assert not all(agrees(seed, devices) for seed in range(6))
 
 

@@ -268,7 +268,6 @@ TIMED_OUT = """
     ("ending", "status"),
     [
         ("1 / 0", 1),
-        ("with lw.Context([lw.device()]): spin.over(1)(lw.zeros(1), 2**60), 1 / 0", 1),
         (
             TIMED_OUT.format("lw.synchronize(0.01)").replace(
                 "sys.exit(3)", "spin.over(1)(x, 2**60)"
@@ -287,13 +286,19 @@ def test_exit_cancels_an_endless_kernel(program, ending, status):
         async def wait():
             await lw.current_stream()
 
-        spin.over(1)(x := lw.zeros(1), 2**60)
+        increment.over(1)(x := lw.zeros(1))  # as loading code would wait for the next
+        spin.over(1)(x, 2**60)
         lw.current_stream().call(lambda: print("too late"))
         increment.over(1)(x)
         {ending}
     """)
     assert (run.returncode, run.stdout) == (status, "")
     assert "CancelledError" not in run.stderr
+
+
+def test_an_exception_leaves_a_context_whose_kernel_is_endless(program):
+    run = program("with lw.Context([lw.device()]): spin.over(1)(lw.zeros(1), 2**60), 1 / 0")
+    assert run.returncode == 1 and run.stderr.endswith("ZeroDivisionError: division by zero\n")
 
 
 def test_an_exception_that_a_console_showed_cancels_nothing_at_exit(program):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import signal
 import subprocess
 import sys
@@ -309,6 +310,29 @@ def test_ctrl_c_cancels_the_work_that_it_waited_for(start, ctrl_c, wait):
     with pytest.raises(lw.CancelledError, match="Ctrl-C"):
         x.numpy()
     assert x[0] == 0
+
+
+@pytest.mark.parametrize("call", ["load", "free"])
+def test_ctrl_c_ends_a_driver_s_wait_for_a_running_kernel(start, any_device, monkeypatch, call):
+    if "host_memory" in any_device.features:
+        pytest.skip("the CPU's driver waits for nothing")
+    driver, queue, pool = any_device._impl.driver, lw.current_stream()._impl._queue, lw.Pool()
+    real, main, constant = getattr(driver, call), threading.get_ident(), random.random()
+
+    def waiting(*arguments):
+        threading.Timer(0.05, signal.pthread_kill, [main, signal.SIGINT]).start()
+        if any_device.backend != "cuda":  # which does wait
+            queue.wait()
+        return real(*arguments)
+
+    lw.empty(4, pool=pool)
+    x = start()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(driver, call, waiting)
+        pool.trim() if call == "free" else lw.kernel(lambda y: y.fill(constant)).over(1)(x)
+        lw.synchronize()
+    with pytest.raises(lw.CancelledError):
+        x.numpy()
 
 
 def test_ctrl_c_cancels_no_work_that_it_did_not_wait_for(start, ctrl_c, hold):

@@ -64,7 +64,7 @@ class LaunchPlan(_native.LaunchPlan):
         self.variants: dict[int, LaunchPlan] = {}
         """The plans for the launches that need more `Variant` flags, by those flags."""
         self._module = devctx.kernels.shared(code.binary)
-        if (loaded := self._module.library.find(code.entry)) is None:
+        if (loaded := self._module.find(code.entry)) is None:
             raise DriverError(f"the driver of {devctx} doesn't find {name} in its own binary")
         self.loaded = loaded._replace(shared_bytes=code.shared_bytes)
         self.reads, self.writes = sorted(code.reads - code.writes), sorted(code.writes)

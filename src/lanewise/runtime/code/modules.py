@@ -9,6 +9,7 @@ from lanewise.drivers.protocol import Driver, Library, Loaded
 from lanewise.errors import Error, error_of
 from lanewise.runtime.base.finalisers import Finaliser
 from lanewise.runtime.base.process import exclusive, printing
+from lanewise.runtime.streams.driver_waits import call_driver
 from lanewise.runtime.trace import recording
 
 RECENT = 128
@@ -18,14 +19,17 @@ RECENT = 128
 class Module:
     """Loaded code. A stream holds it for as long as a launch may be running it."""
 
-    def __init__(self, library: Library, released: list[Library]) -> None:
-        self.library = library
+    def __init__(self, driver: Driver, library: Library, released: list[Library]) -> None:
+        self._driver, self.library = driver, library
         self._finaliser = Finaliser(released.append, library)  # unloading can wait
+
+    def find(self, name: str) -> Loaded | None:
+        return call_driver(self._driver, self.library.find, name)  # which may load the kernel
 
     def kernel(self, name: str) -> Loaded:
         """Find a kernel by a name that a user gave, which may be any text."""
         library = self.library
-        if (loaded := library.find(name) if name and name.isprintable() else None) is None:
+        if (loaded := self.find(name) if name and name.isprintable() else None) is None:
             known = f"; it has {', '.join(library.names)}" if library.names else ""
             raise error_of(Error, LookupError, f"the module has no kernel {name!r}{known}")
         return loaded
@@ -44,13 +48,13 @@ class Modules:
             while self._released:
                 self.unload(self._released.pop())
             with recording.span("compile", "load code", bytes=len(binary)):
-                self.loaded.add(library := self._driver.load(binary))
+                self.loaded.add(library := call_driver(self._driver, self._driver.load, binary))
             if may_print(binary):
                 printing[library] = self._driver
-            return Module(library, self._released)
+            return Module(self._driver, library, self._released)
 
     def unload(self, library: Library) -> None:
         with exclusive:
             self.loaded.remove(library)
             printing.pop(library, None)
-            library.unload()
+            call_driver(self._driver, library.unload)

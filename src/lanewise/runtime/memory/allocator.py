@@ -22,11 +22,12 @@ from lanewise._contract import GRANULE
 from lanewise._native import REUSE_DEPTH, Block, Storage, Usage, critical_section
 from lanewise.drivers import host
 from lanewise.drivers.protocol import Driver, Memory
-from lanewise.errors import OutOfMemoryError
+from lanewise.errors import Error, OutOfMemoryError
 from lanewise.runtime.base import process, scope
 from lanewise.runtime.base.process import bookkeeping
 from lanewise.runtime.memory.free_list import FreeList, FreeRange, Segment
 from lanewise.runtime.streams import foreign_capture, registry
+from lanewise.runtime.streams.driver_waits import call_driver
 from lanewise.runtime.streams.owner import StreamOwner
 from lanewise.runtime.streams.stream_impl import StreamImpl
 
@@ -272,8 +273,8 @@ class Allocator:
                 segment.free_list.remove(free)
             self._forget(segment)
         try:
-            self._driver.free(segment.address, self.memory)
-        except Exception:
+            call_driver(self._driver, self._driver.free, segment.address, self.memory)
+        except Error:
             with bookkeeping:
                 self._add(segment)
             raise
@@ -316,7 +317,7 @@ class Allocator:
         if not blocks or (not urgent and foreign_capture.under_way()):
             return
         for driver in {block.devctx.driver for block in blocks}:
-            driver.synchronize()
+            call_driver(driver, driver.synchronize)
         with bookkeeping:
             for block in blocks & self._exported:  # another thread may have been faster
                 _vacate(_segment_before(block.address), block, None)
