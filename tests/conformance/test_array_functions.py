@@ -91,7 +91,10 @@ def test_einsum(device):
         "big, big": ["ij,jk->ik"],
     }
     expressions = [f"np.einsum({text!r}, {given})" for given in calls for text in calls[given]]
-    expressions += ["np.einsum('i,i', v, v, optimize=True)"]
+    expressions += [
+        "np.einsum('i,i', v, v, optimize=True)",
+        "np.einsum('iji,iki', t, t, dtype='f4')",
+    ]
     operands = {"v": whole("f4", 3), "m": whole("f4", 2, 3), "s": whole("i2", 3, 3)}
     check(expressions, **operands, t=whole("i1", 2, 3, 2) * 9, big=whole("f4", 9, 9))
 
@@ -139,6 +142,15 @@ def test_searchsorted(device):
     expressions += ["a.searchsorted(1)", "np.searchsorted(a[:0], v)", "np.searchsorted(a, 1j + v)"]
     expressions += ["np.searchsorted(v, a, 'right', np.argsort(v))", "np.searchsorted((0, 1), v)"]
     check(expressions, a=np.sort(with_ties("f4", 6)), v=with_ties("f4", 3))
+
+
+def test_searchsorted_compares_large_integers_exactly(device):
+    @lw.kernel
+    def find(keys, places):
+        places[lw.index()] = np.searchsorted(keys, 2**62 + lw.index() - 1)
+
+    find.over(5)(np.uint64(2**62) + np.uint64([0, 2, 2**63]), places := np.zeros(5, int))
+    assert places.tolist() == [0, 0, 1, 1, 2]
 
 
 def test_interp(device):

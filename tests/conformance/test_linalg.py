@@ -73,8 +73,8 @@ def wide(a):
     return a.astype(np.complex128)
 
 
-SQUARE = [("f4", 1), ("f4", 2), ("f4", 3), ("f8", 4), ("c8", 3), ("f4", 7)]
-OBLONG = [("f4", 3, 3), ("f8", 2, 2), ("f4", 4, 2), ("c8", 2, 3), ("f4", 1, 2), ("f8", 6, 9)]
+SQUARE = [("f4", 1), ("f4", 2), ("f4", 3), ("f8", 4), ("c8", 3), ("f4", 9)]
+OBLONG = [("f4", 3, 3), ("f8", 2, 2), ("f4", 4, 2), ("c8", 2, 3), ("f4", 1, 2), ("f8", 5, 6)]
 
 
 @pytest.mark.parametrize(("dtype", "rows", "columns"), OBLONG)
@@ -180,6 +180,23 @@ def test_cholesky(device, dtype, n):
         assert_close(ours, theirs, theirs)
 
 
+def test_slogdet(device):
+    a = np.concatenate([random("f4", 9, 3, 3) * 1e20, np.ones((1, 3, 3), "f4")])
+    for ours, theirs in zip(run(np.linalg.slogdet, a), np.linalg.slogdet(a), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+
+
+def test_empty_matrices_and_the_hermitian_svd(device):
+    def odd(a):
+        empty = a[:0, :0]
+        others = np.linalg.svd(a[:0]).Vh, np.linalg.eigvalsh(empty), np.linalg.det(empty)
+        return *others, np.linalg.svd(a, compute_uv=False, hermitian=True)
+
+    a = random("f4", 5, 2, 2)
+    for ours, theirs in zip(run(odd, a), zip(*map(odd, a), strict=True), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
 def test_stacks_of_matrices_broadcast(device):
     def stacked(a, b):
         return np.linalg.solve(a, b), np.linalg.solve(a, b[0, 0, :, 0]), np.linalg.det(a)
@@ -190,6 +207,9 @@ def test_stacks_of_matrices_broadcast(device):
 
 
 def test_integers_and_lists_are_computed_in_float64(device):
+    if "float64" not in device.features:
+        pytest.skip("the device has no float64")
+
     def mixed(a, b):
         return np.linalg.inv(a), np.linalg.solve(a, b), np.linalg.det([[b[0], 2], [3, a[0, 0]]])
 

@@ -10,8 +10,14 @@ from typing import Any
 import numpy as np
 
 from lanewise.compiler import ir
+from lanewise.compiler.frontend.builtins.array_creation import given_dtype
 from lanewise.compiler.frontend.builtins.stacks import moved_last
-from lanewise.compiler.frontend.builtins.stand_ins import allocate_like, rehearse, sized
+from lanewise.compiler.frontend.builtins.stand_ins import (
+    allocate_like,
+    rehearse,
+    result_dtype,
+    sized,
+)
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method
 from lanewise.compiler.frontend.core.numbers import integer
 from lanewise.compiler.frontend.core.values import NONE, Array, Tuple, is_none
@@ -35,7 +41,8 @@ def _joined(
     """The empty result, and the parts in its dtype."""
     parts = [sized(cx, part) for part in iteration.listed(cx, arrays)]
     result = rehearse(function, Tuple(tuple(parts)), dtype=dtype, **options)
-    out = allocate_like(cx, result, *parts, *([] if is_none(dtype) else [result]))
+    element = given_dtype(cx, dtype, result_dtype(cx, result.dtype, *parts))
+    out = small_arrays.allocate(cx, [integer(n).value for n in result.shape], element, "the result")
     return out, [elementwise.new_array(cx, part, out.dtype) for part in parts]
 
 

@@ -9,6 +9,7 @@ from functools import partial, reduce
 import numpy as np
 
 from lanewise.compiler import ir
+from lanewise.compiler.frontend.builtins.array_creation import given_dtype
 from lanewise.compiler.frontend.builtins.stand_ins import rehearse, result_dtype, sized
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.values import NONE, Array, Static, is_string
@@ -19,11 +20,14 @@ from lanewise.compiler.ir.builder import integer
 
 
 @builtin(np.einsum)
-def _einsum(cx: Context, subscripts: Value, /, *operands: Value, optimize: Value = NONE) -> Value:
+def _einsum(
+    cx: Context, subscripts: Value, /, *operands: Value, dtype: Value = NONE, optimize: Value = NONE
+) -> Value:
     if not is_string(subscripts):
         raise SourceError(TypeError, "in a kernel, einsum()'s subscripts must be a constant string")
     arrays = [sized(cx, operand) for operand in operands]
-    dtype = result_dtype(cx, rehearse(np.einsum, subscripts, *arrays).dtype, *arrays)
+    result = rehearse(np.einsum, subscripts, *arrays, dtype=dtype)
+    element = given_dtype(cx, dtype, result_dtype(cx, result.dtype, *arrays))
     terms, kept = _parse(python_value(subscripts, ""), [len(array.shape) for array in arrays])
     lengths = dict.fromkeys(kept, 1)
     for term, array in zip(terms, arrays, strict=True):
@@ -34,12 +38,12 @@ def _einsum(cx: Context, subscripts: Value, /, *operands: Value, optimize: Value
         return views[0].as_number(cx) or views[0]  # NumPy gives a view too
 
     def product(*factors: Value) -> Value:
-        return reduce(partial(cx.call, np.multiply), [cx.call(dtype.type, x) for x in factors])
+        return reduce(partial(cx.call, np.multiply), [cx.call(element.type, x) for x in factors])
 
     if not lengths:
         return product(*views)
     summed = lift(cx, tuple(range(len(kept), len(lengths))))
-    return cx.call(np.sum, elementwise.apply(cx, product, *views), summed, dtype=Static(dtype))
+    return cx.call(np.sum, elementwise.apply(cx, product, *views), summed, dtype=Static(element))
 
 
 def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:

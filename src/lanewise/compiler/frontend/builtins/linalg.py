@@ -19,7 +19,7 @@ from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.numbers import boolean
 from lanewise.compiler.frontend.core.values import NONE, Array, Static, Tuple
 from lanewise.compiler.frontend.operations import broadcasting, elementwise, operators
-from lanewise.compiler.frontend.prelude import decompositions, elimination, norms
+from lanewise.compiler.frontend.prelude import decompositions, elimination, loops, norms
 from lanewise.compiler.frontend.scalars.constants import lift, python_value
 from lanewise.compiler.ir.builder import integer
 
@@ -38,7 +38,9 @@ def _apply(
     arrays = [x for x in (*outputs, *inputs) if isinstance(x, Array)]
     dtype = np.result_type(*[x.dtype for x in arrays if x.dtype.kind in "fc"])
     copies = [elementwise.new_array(cx, array, dtype) for array in inputs]
-    for_each(cx, algorithm, len(inputs[0].shape) - 2, [*outputs, *copies], *options)
+    is_unrolled = all(vars(n)["value"] <= loops.UNROLLED for x in copies for n in x.shape)
+    if not (cx.needs_retry and is_unrolled):  # it would infer nothing for the next attempt
+        for_each(cx, algorithm, len(inputs[0].shape) - 2, [*outputs, *copies], *options)
     return [x.as_number(cx) or x for x in outputs]
 
 
@@ -50,6 +52,13 @@ def _named(result: Any, items: Sequence[Value]) -> Value:
 def _det(cx: Context, a: Value) -> Value:
     a = sized(cx, a)
     return _apply(cx, elimination.det, [rehearse(np.linalg.det, a)], [a])[0]
+
+
+@builtin(np.linalg.slogdet)
+def _slogdet(cx: Context, a: Value) -> Value:
+    a = sized(cx, a)
+    result = rehearse(np.linalg.slogdet, a)
+    return _named(result, _apply(cx, elimination.slogdet, result, [a]))
 
 
 @builtin(np.linalg.inv)
@@ -104,12 +113,18 @@ def _is_upper(triangle: Value) -> Value:
 
 
 @builtin(np.linalg.svd)
-def _svd(cx: Context, a: Value, full_matrices: Value = _YES, compute_uv: Value = _YES) -> Value:
+def _svd(
+    cx: Context,
+    a: Value,
+    full_matrices: Value = _YES,
+    compute_uv: Value = _YES,
+    hermitian: Value = _NO,
+) -> Value:
     a = sized(cx, a)
-    result = rehearse(np.linalg.svd, a, full_matrices=full_matrices, compute_uv=compute_uv)
+    result = rehearse(np.linalg.svd, a, full_matrices, compute_uv, hermitian)
     if isinstance(result, tuple):
-        return _named(result, _apply(cx, decompositions.svd, result, [a]))
-    return _apply(cx, decompositions.svd, [None, result, None], [a])[1]
+        return _named(result, _apply(cx, decompositions.svd, result, [a], hermitian))
+    return _apply(cx, decompositions.svd, [None, result, None], [a], hermitian)[1]
 
 
 @builtin(np.linalg.svdvals)
@@ -126,7 +141,7 @@ def _norm(
     result = rehearse(np.linalg.norm, x, ord=ord, axis=axis, keepdims=keepdims)
     rank, given = len(x.shape), python_value(axis, "`axis`")
     axes = tuple(int(k) % rank for k in (range(rank) if given is None else np.ravel(given)))
-    if x.dtype.kind in "biu":
+    if x.dtype.kind not in "fc":
         dtype = Static(result_dtype(cx, result.dtype, x))
         x = cx.call(operators.get_attribute(cx, x, "astype"), dtype)
     order = python_value(ord, "`ord`")

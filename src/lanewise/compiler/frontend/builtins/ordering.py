@@ -21,7 +21,7 @@ from lanewise.compiler.frontend.core.numbers import boolean, integer
 from lanewise.compiler.frontend.core.values import NONE, Array, Static, is_none
 from lanewise.compiler.frontend.operations import elementwise, operators
 from lanewise.compiler.frontend.prelude import ordering
-from lanewise.compiler.frontend.scalars import memory, small_arrays
+from lanewise.compiler.frontend.scalars import memory, operands, small_arrays
 from lanewise.compiler.frontend.scalars.constants import python_value
 
 _LAST, _LEFT = integer(-1), Static("left")
@@ -83,7 +83,7 @@ def _sort_in_place(
 def _at_each(cx: Context, compute: Callable[[Value], Value], points: Value) -> Value:
     """The results are computed at once, as the tables that they read aren't operands."""
     if not elementwise.is_array_like(points):
-        return compute(points)
+        return compute(operands.number(cx, points, "a point"))
     return elementwise.as_array(cx, elementwise.apply(cx, compute, sized(cx, points)))
 
 

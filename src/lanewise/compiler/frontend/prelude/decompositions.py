@@ -50,7 +50,7 @@ def _make_reflector(a: Any, k: int) -> Any:
     total = squared(head)
     for i in indices(size, k + 1, rows):
         total += squared(a[i, k] * scale)
-    if below == 0 and head.imag == 0 and total == total:
+    if below == 0 and head.imag == 0 and not np.isnan(total):  # `fmax` passed over any NaN
         return a.dtype.type(0)
     diagonal = -np.copysign(np.sqrt(total), head.real)
     inverse = 1 / (head - diagonal)
@@ -75,11 +75,7 @@ def _reflect(column: Any, a: Any, k: int, weight: Any) -> None:
 def eigh(values: Any, vectors: Any, a: Any, upper: bool = False) -> None:
     """The cyclic Jacobi method, on the lower or the upper triangle."""
     n = len(a)
-    for i in indices(n, 0, n):
-        a[i, i] = a[i, i].real
-        for j in indices(n, 0, i):
-            below = np.conj(a[j, i]) if upper else a[i, j]
-            a[i, j], a[j, i] = below, np.conj(below)
+    _mirror(a, upper)
     scale = _normalise(a, "Eigenvalues did not converge")
     turned = np.eye(n, dtype=a.dtype)
     for _ in range(SWEEPS):
@@ -109,8 +105,20 @@ def eigh(values: Any, vectors: Any, a: Any, upper: bool = False) -> None:
         vectors[...] = turned.T
 
 
-def svd(u: Any, s: Any, vh: Any, a: Any) -> None:
+def _mirror(a: Any, upper: bool) -> None:
+    """Make the matrix Hermitian, from one of its triangles."""
+    n = len(a)
+    for i in indices(n, 0, n):
+        a[i, i] = a[i, i].real
+        for j in indices(n, 0, i):
+            below = np.conj(a[j, i]) if upper else a[i, j]
+            a[i, j], a[j, i] = below, np.conj(below)
+
+
+def svd(u: Any, s: Any, vh: Any, a: Any, hermitian: bool = False) -> None:
     """The one-sided Jacobi method. The shapes of `u` and `vh` say whether they are full."""
+    if hermitian:
+        _mirror(a, False)
     if len(a) >= a.shape[1]:
         _tall_svd(u, s, vh, a)
     elif u is None:
@@ -156,6 +164,8 @@ def _tall_svd(u: Any, s: Any, vh: Any, a: Any) -> None:
 
 def _normalise(a: Any, problem: str) -> Any:
     """Multiply by the power of two that brings the largest element near 1, and give that."""
+    if not a.size:
+        return 1
     largest = _extent(a).max()
     if not largest < np.inf:
         raise np.linalg.LinAlgError(problem)

@@ -33,6 +33,13 @@ def _wide_product(a: Any, sign: Any) -> Any:
     return sign * np.ldexp(fraction, exponent) if sign != 0 else a.dtype.type(0)
 
 
+def slogdet(sign: Any, logarithm: Any, a: Any) -> None:
+    sign[()], logarithm[()] = _eliminate(a, None), 0
+    for k in indices(len(a), 0, len(a)):
+        sign[()] *= np.sign(a[k, k])
+        logarithm[()] += np.log(abs(a[k, k]))
+
+
 def inv(out: Any, a: Any) -> None:
     solve(out, a, np.eye(len(a), dtype=a.dtype))
 

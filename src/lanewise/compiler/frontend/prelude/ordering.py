@@ -17,7 +17,7 @@ def precedes(x: Any, y: Any) -> Any:
 
 
 def _is_less(x: Any, y: Any) -> Any:
-    return np.less(x, y) | (np.isnan(y) & ~np.isnan(x))
+    return np.bool_(x < y) | np.bool_((y != y) & (x == x))
 
 
 def _nan_rank(x: Any) -> Any:
@@ -53,12 +53,18 @@ def searchsorted(a: Any, value: Any, is_right: bool, sorter: Any = None) -> Any:
     low, high = 0, len(a)
     while low < high:
         middle = (low + high) >> 1
-        item, wanted = np.array((a[middle if sorter is None else sorter[middle]], value))
+        item, wanted = _comparable(a[middle if sorter is None else sorter[middle]], value)
         if ~precedes(wanted, item) if is_right else precedes(item, wanted):
             low = middle + 1
         else:
             high = middle
     return np.intp(low)
+
+
+def _comparable(x: Any, y: Any) -> Any:
+    """Integers compare exactly as they are, even with mixed signs."""
+    are_integers = isinstance(x, np.integer) and isinstance(y, (int, np.integer))
+    return (x, y) if are_integers else np.array((x, y))
 
 
 def interp(x: Any, xp: Any, fp: Any, left: Any, right: Any, result: Any) -> Any:
