@@ -180,6 +180,38 @@ def test_classes_mean_what_they_do_in_python():
     check_function(use, N)
 
 
+class Sparse:
+    def __init__(self, n):
+        if n % 2:
+            self.odd = n
+
+    def _replace(self):
+        return 5
+
+
+def test_an_attribute_may_exist_on_some_paths():
+    def probe(n):
+        sparse = Sparse(n)
+        return hasattr(sparse, "odd"), getattr(sparse, "odd", -1), sparse != 3, sparse._replace()
+
+    check_function(probe, N)
+    with pytest.raises(AttributeError, match="no attribute 'odd'"):
+        lw.kernel(lambda n: Sparse(n[0]).odd).over(1)(N)
+
+
+def test_a_shuffle_gives_a_new_object():
+    @lw.kernel
+    def exchange(out):
+        own = Cell(lw.local_id())
+        own.bump(10)
+        other = lw.subgroup.shuffle_xor(own, 1)
+        other.bump(100)
+        out[lw.local_id()] = own.value, other.value
+
+    exchange[1, 2](out := np.zeros((2, 2), np.int64))
+    assert out.tolist() == [[10, 111], [11, 110]]
+
+
 def test_an_argument_is_changed_through_a_copy():
     def count(start, out):
         cell = copy.copy(start)
@@ -226,6 +258,8 @@ SHARED = Cell(1)
             "`value` of Cell is None on one path",
         ),
         ("Stack(2).other = 1", "no attribute 'other'"),
+        ("x[:1] = Sparse(1)", "can't hold a Sparse"),
+        ("x[0] = np.sum(Sparse(1))", "not Sparse"),
         ("Shape(1)", "abstract"),
         ("Scaled(1).value = 2", "dataclasses.replace"),
     ],

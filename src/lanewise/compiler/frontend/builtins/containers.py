@@ -131,6 +131,8 @@ def _next(cx: Context, iterator: Value, default: Value | None = None, /) -> Valu
 def _reversed(cx: Context, sequence: Value, /) -> Value:
     if own := operators.special_method(cx, sequence, "reversed"):
         return cx.call(own)
+    if isinstance(sequence, Generator):
+        raise SourceError(TypeError, "a generator is not reversible", "Make a tuple of it first.")
     items = sequence.iterate(cx)
     length = ranges.count_of(cx, sequence) if isinstance(sequence, values.Range) else items.length
     b, last, held = cx.b, cx.b.sub(length, 1), (items,)

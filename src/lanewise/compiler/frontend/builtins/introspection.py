@@ -19,6 +19,7 @@ from lanewise.compiler.frontend.core import (
 )
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.values import Array, HostObject, Static
+from lanewise.compiler.frontend.kinds import objects
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars.constants import (
     as_text,
@@ -51,8 +52,11 @@ def _callable(cx: Context, value: Value, /) -> Value:
 
 @builtin(getattr)
 def _getattr(cx: Context, owner: Value, name: Value, default: Value | None = None, /) -> Value:
+    text = str(python_value(name, "an attribute's name"))
+    if default and (found := objects.field_or(cx, owner, text, lambda: default)):
+        return found
     try:
-        return operators.get_attribute(cx, owner, str(python_value(name, "an attribute's name")))
+        return operators.get_attribute(cx, owner, text)
     except SourceError as error:
         if default and error.builtin is AttributeError:
             return default
@@ -61,6 +65,8 @@ def _getattr(cx: Context, owner: Value, name: Value, default: Value | None = Non
 
 @builtin(hasattr)
 def _hasattr(cx: Context, owner: Value, name: Value, /) -> Value:
+    if known := objects.has_field(cx, owner, str(python_value(name, "an attribute's name"))):
+        return known
     missing = Value()
     return boolean(_getattr(cx, owner, name, missing) is not missing)
 

@@ -11,8 +11,10 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.dtypes import INT, strong
 from lanewise.compiler.frontend.core.int_ranges import IntRange
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
+from lanewise.compiler.frontend.core.objects import Object
 from lanewise.compiler.frontend.core.values import Static, Tuple, within
 from lanewise.compiler.frontend.flow import merging
+from lanewise.compiler.frontend.kinds import objects
 from lanewise.compiler.frontend.operations import operators
 from lanewise.compiler.frontend.scalars import operands
 from lanewise.compiler.frontend.scalars.conversion import cast, convert
@@ -66,8 +68,15 @@ def _shuffle(cx: Context, name: str, value: Value, given: Value) -> Value:
         if not isinstance(item, Number | Tuple):
             problem = f"{name} takes numbers or tuples of them, not {item.describe()}"
             raise SourceError(TypeError, problem)
-    joined = merging.join(cx, value, value)
-    return joined.rebuild(map(moved, joined.coerce(cx, value)))
+
+    def shuffled(item: Value) -> Value:
+        if isinstance(item, Tuple):
+            inner = item.map_children(shuffled)
+            return objects.copied(cx, inner) if isinstance(inner, Object) else inner
+        joined = merging.join(cx, item, item)
+        return joined.rebuild(map(moved, joined.coerce(cx, item)))
+
+    return shuffled(value)
 
 
 def _vote(name: str, cx: Context, condition: Value) -> Value:

@@ -63,7 +63,7 @@ class _Object(Object):
 
     def identical(self, cx: Context, other: Value) -> ir.Value | None:
         if not isinstance(other, Tuple):
-            return None
+            return None if isinstance(other, Static) and OUTSIDE in self.sites else FALSE
         if other.kind is self.kind and OUTSIDE in self.sites & _sites(other):
             return None
         return _are_same(cx, self, other)
@@ -82,8 +82,10 @@ class _Object(Object):
         if isinstance(value, Conflict):
             raise value.error_for(f"the field `{name}` of {self.describe()}")
         if isinstance(value, MaybeUnbound):
-            sides = (lambda: value.value), partial(_inherited, cx, self, name)
-            return JoinPoint(cx, role=f"the field `{name}`").branch(value.assigned, *sides)
+            problem = f"'{self.describe()}' object has no attribute '{name}'"
+            return field_or(
+                cx, self, name, lambda: cx.fail(messages.error(AttributeError, problem))
+            )
         if value is not UNASSIGNED:
             return value
         if isinstance(member := class_member(cx, self.kind, name), cached_property):
@@ -134,6 +136,25 @@ def create(cx: Context, kind: type) -> Object:
     made = cx.heap.allocate(cx.b, kind, may_repeat=cx.loop_depth > 0)
     made.is_local = True
     return made
+
+
+def field_or(cx: Context, owner: Value, name: str, otherwise: Callable[[], Value]) -> Value | None:
+    """The field or else `otherwise()`, if only some paths have assigned it."""
+    if not (isinstance(owner, Object) and isinstance(value := owner.get(name), MaybeUnbound)):
+        return None
+    cx.note_read((owner, name))
+    inherited = partial(operators.class_attribute, cx, owner, owner.kind, name)
+    sides = (lambda: value.value), lambda: inherited() or otherwise()
+    return JoinPoint(cx, role=f"the field `{name}`").branch(value.assigned, *sides)
+
+
+def has_field(cx: Context, owner: Value, name: str) -> Value | None:
+    """For `hasattr`, if that depends on the path."""
+    if not (isinstance(owner, Object) and isinstance(value := owner.get(name), MaybeUnbound)):
+        return None
+    member = class_member(cx, owner.kind, name)
+    is_inherited = member is not MISSING and not isinstance(member, MemberDescriptorType)
+    return boolean(TRUE if is_inherited else value.assigned)
 
 
 def retry_as_object(cx: Context, kind: type) -> NoReturn:
@@ -196,13 +217,6 @@ def assign(cx: Context, owner: Object, name: str, value: Value) -> None:
     for copy in cx.heap.aliases(owner):
         write = partial(copy.__setitem__, name, value)
         JoinPoint(cx).branch(_are_same(cx, owner, copy), write, lambda: None)
-
-
-def _inherited(cx: Context, owner: Object, name: str) -> Value:
-    """The attribute, on the paths that haven't assigned it."""
-    if found := operators.class_attribute(cx, owner, owner.kind, name):
-        return found
-    cx.fail(messages.error(AttributeError, f"'{owner.describe()}' has no attribute '{name}'"))
 
 
 def _sites(value: Tuple) -> frozenset[int]:

@@ -109,7 +109,7 @@ class _Tuple(Tuple):
     def get_attribute(self, cx: Context, name: str) -> Value | None:
         if self.names and name in self.names:
             return self.items[self.names.index(name)]
-        if (Tuple, name) in METHODS and (issubclass(self.kind, tuple) or self.source is None):
+        if (Tuple, name) in METHODS and issubclass(self.kind, tuple):
             return None
         if self.source is not None:
             return Static(self.source).get_attribute(cx, name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from functools import reduce
 from typing import TypeAlias
 
@@ -14,6 +14,7 @@ from lanewise.compiler.frontend.core import Context, SourceError, Value
 from lanewise.compiler.frontend.core.dtypes import DType, is_encoded, kind_of, strong
 from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.numbers import integer as python_int
+from lanewise.compiler.frontend.core.objects import Object
 from lanewise.compiler.frontend.core.values import Array, Tuple
 from lanewise.compiler.frontend.operations import elementwise, indexing, updates
 from lanewise.compiler.frontend.operations.broadcasting import stretched
@@ -39,6 +40,10 @@ _BROADCAST = "could not broadcast input array from shape {} into shape {}"
 
 def assign(cx: Context, target: Array, source: Value, combine: Combine = None) -> None:
     memory.check_writable(target)
+    if isinstance(source, Object) and not is_dataclass(source.kind):
+        raise SourceError(
+            TypeError, f"an array can't hold a {source.describe()}", "Store its fields."
+        )
     if combine:
         target = replace(target, shape=sizes.if_short(cx, target))
     if elementwise.has_axes(source):

@@ -205,7 +205,7 @@ def _any_element(cx: Context, dtype: DType) -> Value:
 
 def type_of(cx: Context, value: Value) -> ScalarType:
     """The element type of the array that NumPy would make of the value."""
-    if isinstance(value, Tuple):
+    if is_sequence(value):
         types = [type_of(cx, item) for item in value.items]
         return reduce(cx.rules.promote, types) if types else strong(precision.default_dtype(cx))
     if isinstance(value, Array | Expression) and not value.dtype.names:

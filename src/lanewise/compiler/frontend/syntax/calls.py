@@ -169,8 +169,9 @@ def _check_recursion(cx: Context, call: Call) -> None:
     repeats = [index for index in earlier if _facts(cx.calls[index]) == facts]
     if repeats or len(earlier) >= limits.RECURSION:
         cycle = " calls ".join(each.name for each in (*cx.calls[(repeats or earlier)[-1] :], call))
-        how = "with the same types and constants" if repeats else f"{len(earlier)} levels deep"
-        problem = f"a kernel can't use recursion that only run-time values end: {cycle}, {how}"
+        how = f"more than {limits.RECURSION} levels deep"
+        how = "with the same types and constants" if repeats else how
+        problem = f"types or constants must end a recursion in a kernel, but {cycle}, {how}"
         fix = "Use a loop, with a stack in lw.private(...) if need be."
         raise SourceError(RecursionError, problem, fix)
 
