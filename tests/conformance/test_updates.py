@@ -199,6 +199,7 @@ PLAIN = [
     ("i = lw.index()\na[i * n : (i + 1) * n] += 1", 64, ROW),
     ("r = a[lw.index()]\nr.mass += 1; r.at += r.mass; r['at'][1] *= 2", 64, RECORDS),
     ("a['mass'][lw.index()] += 1", 64, RECORDS),
+    ("i = lw.index()\na[i] += 1; a.view(np.uint8)[4 * i + 3] = 0", 64, ROW),
     ("if lw.index() == 0: a[n] += 1", 64, ROW),
     ("a[lw.global_id()] += 1", [4, 64], ROW),
     ("a[lw.global_id(1), lw.global_id(0)] += 1", [(4, 4), (16, 16)], GRID),
@@ -232,6 +233,8 @@ PLAIN += [
 ]
 ATOMIC = [
     ("a[lw.index() // 2] += 1", 64, ROW),
+    ("i = lw.index()\na[i] += 1; a.view(np.uint8)[4 * i + 4] = 0", 64, ROW),
+    ("i = lw.index()\na[i + 1] += 1; a.view(np.uint8)[4 * i + 3] = 0", 64, ROW),
     ("a[lw.index() - 1] += 1", 64, ROW[:63]),
     ("i = lw.index()\na[i] += 1; a[i + 1] += 1", 64, ROW),
     ("i = lw.index()\na[i] += 1; a[n - i] = 0", 64, ROW),

@@ -172,11 +172,13 @@ class Prover:
     ) -> dict[int, list[Polynomial]]:
         """By magnitude, the strides that exceed all lower terms, with the conditions for that."""
         held: dict[int, list[Polynomial]] = {}
-        width = max(offset.size for offset in offsets)
+        widest = max(offset.size for offset in offsets)
         for direction in (1, -1):
             found: dict[int, list[Polynomial]] = {size: [] for size in strides if size not in held}
             for offset, row in zip(offsets, rows, strict=True) if found else ():
                 self._restore(offset)
+                # Going down, a write must stay clear of the widest one that starts a stride lower.
+                width = offset.size if direction == 1 else widest
                 for size in list(found):
                     lower = [term.value for term in row if self._magnitude(term.stride) < size]
                     below = plus({}, reduce(plus, lower, {}), direction)
