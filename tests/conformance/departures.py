@@ -25,6 +25,7 @@ OPERATORS = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mult": operator.mul,
+    "MatMult": operator.matmul,
     "Div": operator.truediv,
     "FloorDiv": operator.floordiv,
     "Mod": operator.mod,
@@ -62,12 +63,20 @@ def rounded(value):
 
 def binary(name, a, b):
     kinds = {type(a), type(b)}
+    if np.ndarray in kinds:
+        return OPERATORS[name](a, b)
     if has_float64() or not kinds <= {*TYPES} or all(letter(kind) in "biu" for kind in kinds):
         return rounded(with_float64(name, a, b))
     wide = type(with_float64("Add", a, b))
     if wide in NARROWER and not (kinds == {int, float} and name in COMPARISONS):
         a, b = cast(wide, a), cast(wide, b)
     return rounded(with_float64(name, rounded(a), rounded(b)))
+
+
+def updated(name, a, b):
+    if type(a) is not np.ndarray:
+        return binary(name, a, b)
+    return getattr(operator, f"i{OPERATORS[name].__name__.rstrip('_')}")(a, b)
 
 
 def with_float64(name, a, b):
@@ -131,7 +140,7 @@ def call(function, *arguments):
     return rounded(noticed(function(*arguments)))
 
 
-NAMES = {"binary": binary, "call": call, "noticed": noticed}
+NAMES = {"binary": binary, "updated": updated, "call": call, "noticed": noticed}
 """What the rewritten code needs among its globals."""
 
 
@@ -146,7 +155,7 @@ class Departing(ast.NodeTransformer):
 
     def visit_AugAssign(self, node):
         old = ast.parse(ast.unparse(node.target), mode="eval").body
-        value = self.through("binary", operator_name(node.op), old, node.value)
+        value = self.through("updated", operator_name(node.op), old, node.value)
         return ast.Assign([self.visit(node.target)], value)
 
     def visit_UnaryOp(self, node):

@@ -75,10 +75,13 @@ class Writer:
                 if source is kind or kind in WEAK
                 else f"v{k} = {wrapped(start, source, kind)}"
             )
-        self.block(self.random.randint(4, 8), together=self.groups)
+        self.body()
         for slot, (variable, kind) in enumerate(self.variables.items()):
             self.store(slot, variable, kind)
         return "\n".join(self.lines) + "\n"
+
+    def body(self):
+        self.block(self.random.randint(4, 8), together=self.groups)
 
     def position(self):
         width, height = self.shape
@@ -110,6 +113,11 @@ class Writer:
     # Statements. Where `together` holds, all that remain of the group run the same iterations.
 
     def block(self, count, together):
+        choices = self.statements(together)
+        for _ in range(count):
+            self.random.choice(choices)(together)
+
+    def statements(self, together):
         choices = [self.assign] * 4 + [self.update] * 2 + [self.leave]
         if self.depth < 4:
             choices += [self.branch, self.branch, self.for_loop, self.for_loop, self.while_loop]
@@ -117,8 +125,7 @@ class Writer:
             choices += [self.output, self.output, self.private, self.atomic, self.collide]
             choices += [self.reuse, self.join, self.narrow_store, self.unproved_update]
             choices += [self.collective] * (2 * self.groups) + [self.exchange] * (3 * together)
-        for _ in range(count):
-            self.random.choice(choices)(together)
+        return choices
 
     def nested(self, heading, together):
         self.emit(heading)

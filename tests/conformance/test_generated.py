@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import lanewise as lw
 from conformance import lockstep
+from conformance.array_generator import ArrayWriter
 from conformance.generator import COLLIDING, SLOTS, Writer
 from conformance.oracle import failure_count
 from conformance.sources import define
@@ -27,8 +28,8 @@ def column(kind, size, rng):
     return np.where(rng.random(size) < 0.5, special, small.astype(kind))
 
 
-def check_generated(random, in_groups, device, show=note):
-    writer = Writer(random, in_groups)
+def check_generated(random, in_groups, device, show=note, kind=Writer):
+    writer = kind(random, in_groups)
     source = writer.source()
     show(source)
     if "lw.atomic" in source and "atomic64" not in device.features:
@@ -54,6 +55,8 @@ def check_generated(random, in_groups, device, show=note):
     except lw.CompileError as error:
         if isinstance(error, OverflowError):  # such as `x ^ x` and more, folded to a constant
             reject()
+        if "assign into it" in str(error):  # a copy at a join would show
+            reject()
         raise
     except lockstep.FAILURES as error:
         raised = error
@@ -67,8 +70,9 @@ def check_generated(random, in_groups, device, show=note):
 
 
 @pytest.mark.parametrize("in_groups", [False, True], ids=["over", "groups"])
+@pytest.mark.parametrize("kind", [Writer, ArrayWriter], ids=["scalars", "small arrays"])
 @pytest.mark.filterwarnings("ignore")
-def test_a_random_kernel_computes_what_python_does(device, in_groups):
+def test_a_random_kernel_computes_what_python_does(device, in_groups, kind):
     @seed(int(os.environ.get("LANEWISE_TEST_SEED", "0")))
     @settings(
         max_examples=int(os.environ.get("LANEWISE_TEST_KERNELS", "12")),
@@ -78,6 +82,6 @@ def test_a_random_kernel_computes_what_python_does(device, in_groups):
     )
     @given(st.randoms(use_true_random=True))
     def check(random):
-        check_generated(random, in_groups, device)
+        check_generated(random, in_groups, device, kind=kind)
 
     check()

@@ -1,11 +1,13 @@
 """Small arrays as values, against NumPy: expressions first, then views, mutation and joins."""
 
 import dataclasses
+import re
 import textwrap
 
 import numpy as np
 import pytest
 
+import lanewise as lw
 from conformance.oracle import check_kernel, type_number
 from conformance.sources import define
 from conformance.values import has_float64
@@ -54,9 +56,7 @@ def show_one(out, value):
 
 def check(body, slots=1, **options):
     """Run statements that have a row of each operand. They show values in `out[i]`."""
-    used = [
-        (k, name) for k, name in enumerate(OPERANDS) if name in compile(body, "", "exec").co_names
-    ]
+    used = [(k, name) for k, name in enumerate(OPERANDS) if re.search(rf"\b{name}\b", body)]
     rows = "".join(f"{name} = arrays[{k}][i]\n" for k, name in used)
     lines = textwrap.indent(f"i = lw.index()\n{rows}{body}", "    ")
     function = define(f"def case(out, arrays):\n{lines}", show=show, Body=Body, turn=turn).case
@@ -167,8 +167,26 @@ def test_other_reductions():
         m.cumsum(0), np.cumprod(r, axis=1), p.cumsum()
         a.cumsum()
         np.sqrt(v).argmin(), np.sqrt(w).argmax(), np.isnan(np.sqrt(v).max())
-        sum(v * w), max(v + w)
+        sum(m), sum(v * w), max(v + w)
+        sum(row * 2 for row in r), sum(q[n] > 0 for n in range(i + 1) if n < 3), sum(m, v)
     """)
+
+
+def test_arrays_of_indices():
+    check_expressions("""
+        v[[2, 0, -1, 0]], a[k], m[k % 3]
+        m[[0, 1], [2, 1]], m[:, [1, 0]], m[i % 3, k % 3]
+        t[[0, 1], :, [3, 0]], t[1, :, [3, 0]], t[..., [2]]
+        t[:, [[0], [2]], [1, 2]], a[q], m[None, [1, 2], ::2]
+    """)
+
+
+def test_a_slice_of_a_fixed_length_can_be_a_small_array():
+    check_expressions("""
+        a[i : i + 3].copy(), m @ a[3 * i : 3 * i + 3], tuple(b[i + 1 : i + 3])[1]
+    """)
+    with pytest.raises(IndexError, match=r"must have 3 elements .* leaves 2"):
+        launch("out[i] = x[i : i + 3].copy()[0]", np.zeros(3, "f4"), np.zeros(4, "f4"))
 
 
 @dataclasses.dataclass
@@ -218,6 +236,12 @@ STATEMENTS = {
         "c = Body(v * 1, 2.0)\nfor _ in range(i):\n    c = Body(c.position + w, c.mass)\n"
         "c.position[0] = 3\nR = c.position * c.mass"
     ),
+    "written back": "x = v\nif i % 2:\n    x = x / 2\nv[:] = x\nw += x\nR = x",
+    "scattered": "x = v * 1\nx[[2, 0]] = x[:2]\na[k + 5] = w\nm[[0, 2], 1:] = 7\nR = x",
+    "atomics": (
+        "R = lw.atomic.add(m, 1, v * 2), lw.atomic.max(arrays[5], i, 1), lw.atomic.load(m, 1)\n"
+        "lw.atomic.sub(m, (slice(2), ...), m[1])\nlw.atomic.compare_exchange(k, ..., 1, k * 9)"
+    ),
     "a product in place": "x = m * 1\nx @= m\nR = x",
 }
 
@@ -226,3 +250,130 @@ STATEMENTS = {
 def test_statements(name):
     body = STATEMENTS[name]
     check(body + "\nshow(out[i, 0], R)" * ("R =" in body))
+
+
+def kernel_of(body, **options):
+    lines = textwrap.indent(f"i = lw.index()\n{body}", "    ")
+    return lw.kernel(define(f"def case(out, x):\n{lines}").case, **options)
+
+
+def launch(body, out, x):
+    kernel_of(body).over(len(out))(out, x)
+    lw.synchronize()
+
+
+@pytest.mark.parametrize("width", [3, 7])
+def test_no_update_of_a_row_is_lost(width):
+    out, x = np.zeros((2, width), np.int32), np.arange(2000 * width, dtype=np.int32) % 7
+    x = x.reshape(2000, width)
+    kernel_of("out[0] += 2 * x[i]\nlw.atomic.add(out, 1, x[i] + 1)").over(len(x))(out, x)
+    np.testing.assert_array_equal(out, [2 * x.sum(0), (x + 1).sum(0)])
+
+
+def test_a_record_s_field_is_a_small_array():
+    def move(bodies):
+        body = bodies[lw.index()]
+        body["x"] += body["spin"] @ body["x"]
+        body["spin"] = body["spin"].T * 2
+
+    bodies = np.zeros(4, [("id", "u1"), ("x", "f4", 2), ("spin", "f4", (2, 2))])
+    bodies["x"], bodies["spin"] = np.arange(8).reshape(4, 2), np.arange(16).reshape(4, 2, 2)
+    check_kernel(move, (4,), bodies)
+
+
+def test_a_row_of_any_length_needs_no_temporary():
+    def rows(out, distances, a, b):
+        i = lw.index()
+        difference = a[i] - b[1 - i]
+        distances[i] = np.sqrt((difference * difference).mean())
+        out[i] = np.where(a[i] > 0, a[i] * 2 + b[i], 0)
+        out[i, 1:] -= out[i, :-1] * 2
+
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 2, 5000)).astype(np.float32)
+    check_kernel(rows, (2,), np.zeros_like(a), np.zeros(2, np.float32), a, b, rtol=1e-6)
+
+
+def test_a_large_product():
+    def product(out, a, b):
+        i = lw.index()
+        out[i] = a[i] @ b[i] + a[i].T
+
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 3, 24, 24)).astype(np.float32)
+    check_kernel(product, (3,), np.zeros_like(a), a, b)
+
+
+@pytest.mark.parametrize("width", [3, 40])
+def test_a_target_may_overlap_another_argument(width):
+    data = np.arange(4.0 * (width + 1), dtype=np.float32).reshape(4, -1)
+    expected, given = data.copy(), lw.asarray(data.copy())
+    expected[:, 1:] = data[:, :-1] * 2 + 1
+    kernel_of("out[i] = x[i] * 2 + 1").over(4)(given[:, 1:], given[:, :-1])
+    np.testing.assert_array_equal(given.numpy(), expected)
+
+
+def test_a_copy_at_a_join_never_hides_a_write_through_another_argument():
+    kernel = kernel_of("v = x[i]\nif i % 2:\n    v = v * 2\nout[i] = v + 1\nout[i] += v")
+    out, x = lw.zeros((2, 3), np.float32), lw.asarray(np.ones((2, 3), np.float32))
+    kernel.over(2)(out, x)
+    np.testing.assert_array_equal(out.numpy(), [[3] * 3, [5] * 3])
+    with pytest.raises(NotImplementedError, match="two arguments overlap"):
+        kernel.over(2)(x, x)
+        lw.synchronize()
+
+
+def test_a_small_array_prints(capsys):
+    x = np.float32([[1, 2.5]])
+    launch("print(x[i], x[i] * 2, np.eye(2, dtype=int))", x.copy(), x)
+    assert capsys.readouterr().out == f"{x[0]} {x[0] * 2} {np.eye(2, dtype=int)}\n"
+
+
+CHOSEN = "v = x[i]\nif i:\n    v = v * 2\n"
+CARRIED = "v = first = x[i] * 2\nfor _ in range(i):\n    v[0] += 1\n    v = v + 1\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "problem"),
+    [
+        ("out[i] = x[i] + np.ones(4, 'f4')", ValueError, r"shapes \(3,\) and \(4,\)"),
+        ("out[i] = np.ones((3, 2), 'f4') @ x[i]", ValueError, r"shapes \(3, 2\) and \(3,\)"),
+        ("out[i] = np.array([x[i], x[i, :2]])[0]", ValueError, r"\(3,\) and \(2,\)"),
+        ("out[i] = np.zeros((33, 32), 'f4')[0, 0]", ValueError, r"\(33, 32\).* limit of 1,024"),
+        ("out[i] = np.zeros((0, 2**62), 'f4').size", ValueError, "limit of 1,024"),
+        ("out[i] = np.zeros(-1, 'f4').size", ValueError, "negative dimensions"),
+        ("out[i] = (x[i, :i] * 2)[0]", TypeError, "known while compiling"),
+        ("out[i] = x[i].sum(axis=1)", ValueError, "axis 1 is out of bounds"),
+        ("out[i] = x[i][x[i] > 0].sum()", IndexError, "np.where"),
+        ("out[i, [0, 1]] += 1", TypeError, "no array of indices"),
+        ("out[i] = 1 if x[i] > 0 else 0", ValueError, r"\.any\(\)"),
+        ("v = np.arange(3); v /= 2", TypeError, "can't take float"),
+        ("out[i] @= np.eye(3, dtype='f4')", NotImplementedError, "can't be atomic"),
+        ("v = 0\nfor row in x: v = v + row", TypeError, "np.zeros"),
+        (CHOSEN + "v[0] = 1", NotImplementedError, "a view on one path"),
+        (CHOSEN + "x[i, 0] = 1; out[i] = v", NotImplementedError, "under another name"),
+        (CHOSEN + "x[i] = v[::-1]; out[i] = v", NotImplementedError, "under another name"),
+        (CARRIED + "out[i] = first + v", NotImplementedError, "under another name"),
+    ],
+)
+def test_refused(body, error, problem):
+    with pytest.raises(lw.CompileError, match=problem) as caught:
+        launch(body, np.zeros((2, 3), np.float32), np.ones((2, 3), np.float32))
+    assert isinstance(caught.value, error)
+    assert f", line {body.count(chr(10)) + 3}, in case" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "problem"),
+    [
+        ("out[i] = x[i] + out[i]", ValueError, r"shapes \(7,\) and \(9,\)"),
+        ("out[i] = x[i] * 2", ValueError, r"shape \(7,\) into shape \(9,\)"),
+        ("out[i] = x[i] @ out[i]", ValueError, r"shapes \(7,\) and \(9,\)"),
+        ("out[i] = np.ones(3, 'f4')[i + 2]", IndexError, "index 3 is out of bounds"),
+        ("out[i] = x[i, [0, 6 + i]].sum()", IndexError, "index 7 is out of bounds"),
+        ("out[i] = x[i, :i].argmax()", ValueError, "argmax of an empty"),
+        ("out[i] = sum(row[:2] for row in x[:i])[0]", ValueError, "at least one"),
+    ],
+)
+def test_fails_at_run_time(body, error, problem):
+    with pytest.raises(error, match=problem) as caught:
+        launch(body, np.zeros((2, 9), np.float32), np.ones((2, 7), np.float32))
+    assert not isinstance(caught.value, lw.CompileError)

@@ -1,7 +1,8 @@
-"""Atomic operations on one element of an array.
+"""Atomic operations on the elements of an array.
 
 Each takes an int or a tuple as the index, converts its value as a store would, and returns what the
-element held before. They are relaxed and hold across the device; `lw.fence()` orders them.
+element held before. They are relaxed and hold across the device; `lw.fence()` orders them. If the
+index gives a small array, the value is broadcast to that, and each element is atomic by itself.
 """
 
 import operator
@@ -67,13 +68,17 @@ def exchange(array: Any, index: Any, value: Any) -> Any:
 
 def compare_exchange(array: Any, index: Any, expected: Any, value: Any) -> Any:
     """Replace the element with `value` if it has the same bits as `expected`."""
-    bits = _stored(array, expected).tobytes()
-    return _update(array, index, value, lambda old, new: new if old.tobytes() == bits else old)
+
+    def swap(old: Any, new: Any) -> Any:
+        bits = f"u{array.itemsize}"
+        return np.where(old.view(bits) == _stored(array, expected).view(bits), new, old)
+
+    return _update(array, index, value, swap)
 
 
 def load(array: Any, index: Any) -> Any:
     """Read the element afresh, while others may be writing it."""
-    return array[index]
+    return array[index].copy()
 
 
 def store(array: Any, index: Any, value: Any) -> None:
@@ -82,12 +87,12 @@ def store(array: Any, index: Any, value: Any) -> None:
 
 
 def _stored(array: Any, value: Any) -> Any:
-    element = np.empty(1, array.dtype)
+    element = np.empty((1, *np.shape(value)), array.dtype)
     element[0] = value
     return element[0]
 
 
 def _update(array: Any, index: Any, value: Any, combine: Callable[..., Any]) -> Any:
-    old = array[index]
+    old = load(array, index)
     array[index] = combine(old, _stored(array, value))
     return old

@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend import prelude
-from lanewise.compiler.frontend.core import Context, Value, builtin, messages
+from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, messages
 from lanewise.compiler.frontend.core.dtypes import FLOAT, PYTHON_INTS
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
 from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Tuple, is_none
@@ -17,6 +17,7 @@ from lanewise.compiler.frontend.flow import number_joins
 from lanewise.compiler.frontend.flow.joins import NO_VARIABLES, JoinPoint, Variables
 from lanewise.compiler.frontend.flow.merging import Conflict, MaybeUnbound
 from lanewise.compiler.frontend.operations import arithmetic, iteration, operators
+from lanewise.compiler.frontend.operations.elementwise import has_axes
 from lanewise.compiler.frontend.scalars.conversion import literal
 from lanewise.compiler.signature import ScalarType
 
@@ -25,9 +26,13 @@ _NOTHING = literal(FLOAT, 0)
 
 
 def fold(
-    cx: Context, items: Value, start: Value, combine: Callable[[Value, Value], Value]
+    cx: Context,
+    items: Value,
+    start: Value,
+    combine: Callable[[Value, Value], Value],
+    first: Callable[[Value], Value] = lambda item: item,
 ) -> Value:
-    """With `UNASSIGNED`, the first item is the start, and the result may be a `MaybeUnbound`."""
+    """With `UNASSIGNED`, `first` gives the start, and the result may be a `MaybeUnbound`."""
     held = {"total": start}
     variables = Variables(held, _TOTAL, _TOTAL)
 
@@ -40,9 +45,9 @@ def fold(
         so_far = total()
         if isinstance(so_far, MaybeUnbound):
             onwards = partial(combine, so_far.value, item)
-            held["total"] = JoinPoint(cx).branch(so_far.assigned, onwards, lambda: item)
+            held["total"] = JoinPoint(cx).branch(so_far.assigned, onwards, partial(first, item))
         else:
-            held["total"] = item if so_far is UNASSIGNED else combine(so_far, item)
+            held["total"] = first(item) if so_far is UNASSIGNED else combine(so_far, item)
 
     iteration.each(cx, items, variables, consume)
     return total()
@@ -50,9 +55,21 @@ def fold(
 
 @builtin(sum)
 def _sum(cx: Context, iterable: Value, /, start: Value | None = None) -> Value:
+    key, depth, arrays = cx.stable_id(sum), cx.loop_depth, cx.inferred.array_sums
+
     def add(total: Value, item: Value) -> Value:
+        if has_axes(item) and not has_axes(total) and cx.loop_depth > depth and key not in arrays:
+            arrays.add(key)
+            cx.needs_retry = True
+            raise SourceError(TypeError, "the sum must start again, from its first array")
         arithmetic.mark_term(cx, item, ir.Flag.TERM)
         return operators.binary(cx, "add", total, item)
+
+    if key in arrays:  # a loop can't carry a number that becomes an array
+        result = fold(cx, iterable, UNASSIGNED, add, partial(add, start or integer(0)))
+        return or_else(
+            cx, result, None, ValueError, "a sum of arrays needs at least one in a kernel"
+        )
 
     if sys.version_info < (3, 12):
         return fold(cx, iterable, start or integer(0), add)

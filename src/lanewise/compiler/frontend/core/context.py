@@ -42,6 +42,10 @@ class Call(NamedTuple):
     arguments: dict[str, Value]
 
 
+Window: TypeAlias = tuple[Hashable, int]
+"""A slice such as `k : k + 3`: its location, and its length unless the array's end cuts it."""
+
+
 @dataclass
 class Inferred:
     """What earlier attempts have found. Most keys hold a `Context.stable_id`."""
@@ -59,6 +63,10 @@ class Inferred:
     """The helpers that become functions."""
     sizes: dict[Parameter, int] = field(default_factory=dict)
     """The arguments' sizes that the code is specialised on."""
+    windows: set[Window] = field(default_factory=set)
+    """The slices whose lengths are needed as constants."""
+    array_sums: set[Hashable] = field(default_factory=set)
+    """The calls of `sum` whose loops add arrays."""
     private_bytes: dict[int, int] = field(default_factory=dict)
     """How much private memory was in use before each loop."""
     joins_by_reference: bool = False
@@ -119,11 +127,13 @@ class Context:
         self.written: list[Array] = []
         """Each element that has been stored to so far."""
         self.barriers = 0
-        """How many barriers and calls there have been, whose writes aren't among those."""
+        """How many barriers, calls and pauses there have been, whose writes aren't among those."""
         self.arguments: dict[int, Array] = {}
         """The arrays among the arguments, by their leaves."""
         self.global_shapes: dict[int, tuple[int, ...]] = {}
         """The present shapes of the global arrays that are passed as leaves."""
+        self.windows: dict[ir.Value, Window] = {}
+        """The windows whose lengths aren't constants, by those lengths."""
         self.apply = call
         """As `call`, for `(cx, callee, args, kwargs)`. Nested calls then use no C stack."""
         self._skips_checks = FALSE

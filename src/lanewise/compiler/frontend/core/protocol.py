@@ -17,6 +17,8 @@ from collections import abc
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
+import numpy as np
+
 from lanewise.compiler import ir
 from lanewise.compiler.constant_keys import constant_key
 from lanewise.compiler.frontend.core.errors import SourceError
@@ -187,7 +189,10 @@ def unify(cx: Context, a: Value, b: Value) -> Value:
         return joined
     first, second = a.describe(), b.describe()
     kinds = f"{first} on one path and {second if first != second else 'a different one'} on another"
-    raise SourceError(TypeError, f"is {kinds}", "Which path runs isn't known while compiling.")
+    fix = "Which path runs isn't known while compiling."
+    if np.ndarray in (a.python_type(), b.python_type()):
+        fix += " Give it one shape and dtype on both, as by starting from np.zeros(3, np.float32)."
+    raise SourceError(TypeError, f"is {kinds}", fix)
 
 
 def implement(methods: type[Value]) -> type[Value]:

@@ -9,14 +9,14 @@ is a small array on one path and a view of an argument on another. These join by
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, Value
 from lanewise.compiler.frontend.core.dtypes import DType, kind_of
-from lanewise.compiler.frontend.core.numbers import boolean
 from lanewise.compiler.frontend.core.protocol import Atom, Parts
 from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.flow.stale_copies import Copies, Copy
@@ -41,6 +41,12 @@ class ByValue(Atom):
     def describe(self) -> str:
         return f"array of {self.dtype} with the shape {self.shape}"
 
+    def python_type(self) -> type:
+        return np.ndarray
+
+    def children(self) -> Sequence[Value]:
+        return ()
+
     def type_key(self) -> Hashable:
         return self.dtype, self.shape
 
@@ -50,16 +56,16 @@ class ByValue(Atom):
 
     def coerce(self, cx: Context, value: Value) -> list[ir.Value]:
         assert isinstance(value, Array)
-        self.buffer = self.buffer or self.allocate()
+        self.buffer = self.buffer or self._allocate()
         with cx.if_selected():
             _copy(cx, self.buffer, value)
         return []
 
     def rebuild(self, parts: Parts) -> Value:
-        self.buffer = self.buffer or self.allocate()
-        return _copy(self.cx, self.allocate(), self.buffer)
+        self.buffer = self.buffer or self._allocate()
+        return _copy(self.cx, self._allocate(), self.buffer)
 
-    def allocate(self) -> Array:
+    def _allocate(self) -> Array:
         return small_arrays.allocate(self.cx, tuple(map(integer, self.shape)), self.dtype, "it")
 
 
@@ -73,10 +79,7 @@ def by_value(cx: Context, array: Array) -> ByValue | None:
 def renewed(cx: Context, type: Value) -> Value:
     """A type that an earlier attempt inferred, with none of that attempt's memory."""
     if isinstance(type, ByValue):
-        new = ByValue(weakref.proxy(cx), type.dtype, type.shape)
-        # The variable may be unbound before the loop, but its buffer must live from there on.
-        new.buffer = small_arrays.fill(cx, new.allocate(), lambda _: boolean(False))
-        return new
+        return ByValue(weakref.proxy(cx), type.dtype, type.shape)
     if isinstance(type, Array) and type.pointer.code is ops.PRIVATE:
         return replace(type, pointer=cx.b.input(ops.PRIVATE, type.pointer.attr, ir.PRIVATE))
     return type.map_children(lambda child: renewed(cx, child))
@@ -137,13 +140,8 @@ def _with_parts(array: Array, parts: Parts) -> Array:
 
 
 def _copy(cx: Context, target: Array, source: Array) -> Array:
-    with _recorded(cx, Copy(source, target, cx.b.location)):
-        return small_arrays.copy_into(cx, target, source)
-
-
-@contextmanager
-def _recorded(cx: Context, copy: Copy) -> Iterator[None]:
     start, copies = len(cx.b.body), cx.state(Copies)
-    yield
+    small_arrays.copy_into(cx, target, source)
     copies.accesses.update(ir.walk(cx.b.body[start:]))
-    copies.made[cx.b.copy(integer(0))] = copy
+    copies.made[cx.b.copy(integer(0))] = Copy(source, target, cx.b.location)
+    return target

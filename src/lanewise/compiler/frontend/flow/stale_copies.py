@@ -46,6 +46,8 @@ class Copies:
         """By an operation that follows the copy."""
         self.accesses: set[ir.Node] = set()
         """The statements that do the copying."""
+        self.assignments: dict[ir.Node, Copy] = {}
+        """The program's own assignments of one array to another, by their stores."""
 
 
 def check(cx: Context) -> None:
@@ -74,6 +76,13 @@ def _arrays(space: ir.Type, leaves: frozenset[int]) -> frozenset[Hashable]:
 
 def _is_private(array: Hashable) -> bool:
     return isinstance(array, int) and array < 0
+
+
+def _is_fixed(value: ir.Value) -> bool:
+    """Whether it is the same throughout a work-item's run."""
+    if not isinstance(value, ir.Op):
+        return value.code is not ops.ARGUMENT
+    return value.code.is_pure and bool(value.args) and all(map(_is_fixed, value.args))
 
 
 def _without_marks(twins: Iterable[Hashable]) -> set[Hashable]:
@@ -131,6 +140,21 @@ class _Analysis:
         kept = frozenset(pair for pair in facts if target not in pair)
         return kept | {(target, b) for b in twins} | {(a, target) for a in _without_marks(twins)}
 
+    def _is_from(self, copy: Array, view: Array) -> bool:
+        """Whether `copy` is a twin of that very view, wherever it is a twin of the view's array."""
+        pending, seen = [copy], set[int]()
+        while pending:
+            array = pending.pop()
+            is_it = memory.is_same_view(array, view) and all(map(_is_fixed, array.split()))
+            if array.leaves & view.leaves and not is_it:
+                return False
+            copies = [x for x in self._copies.made.values() if x.target.leaves <= array.leaves]
+            if not all(memory.is_same_view(x.target, array) for x in copies):
+                return False
+            pending += [x.source for x in copies if not x.target.leaves <= seen]
+            seen |= array.leaves
+        return view.pointer.type is ir.GLOBAL and bool(view.leaves)
+
     def _accessed(self, op: ir.Statement, facts: Facts) -> Facts:
         cx, space = self._cx, ir.pointer_of(op).type
         arrays = _arrays(space, op.access.leaves)
@@ -147,6 +171,8 @@ class _Analysis:
             cx.b.location = op.location
             problem = "this writes an array that is a view on one path, and a new array on another"
             raise SourceError(NotImplementedError, problem, _FIX)
+        if (back := self._copies.assignments.get(op)) and self._is_from(back.source, back.target):
+            twins -= back.source.leaves  # as in `x[i] = v`, which changes nothing where v is x[i]
         written = [leaf for leaf in op.access.leaves if leaf in cx.arguments]
         viewed = [
             (a, b) for a, b in facts if isinstance(a, int) and a in cx.arguments.keys() - arrays

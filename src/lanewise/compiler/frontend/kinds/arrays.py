@@ -19,6 +19,7 @@ from lanewise.compiler.frontend.kinds import array_operators
 from lanewise.compiler.frontend.operations import (
     array_assignment,
     elementwise,
+    gathers,
     indexing,
     iteration,
     operators,
@@ -114,10 +115,15 @@ class _Array(Array):
         array_assignment.assign(cx, target, value)
 
     def get_item(self, cx: Context, key: Value) -> Value:
+        if gathers.is_gather(key):
+            return gathers.get(cx, self, key)
         return indexing.read(cx, indexing.view(cx, self, key))
 
     def set_item(self, cx: Context, key: Value, value: Value) -> None:
-        array_assignment.assign(cx, indexing.view(cx, self, key), value)
+        if gathers.is_gather(key):
+            gathers.put(cx, self, key, value)
+        else:
+            array_assignment.assign(cx, indexing.view(cx, self, key), value)
 
     def iterate(self, cx: Context) -> Iterator:
         if self.shape:

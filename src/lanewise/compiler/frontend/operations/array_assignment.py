@@ -16,6 +16,7 @@ from lanewise.compiler.frontend.core.numbers import Number
 from lanewise.compiler.frontend.core.numbers import integer as python_int
 from lanewise.compiler.frontend.core.objects import Object
 from lanewise.compiler.frontend.core.values import Array, Tuple
+from lanewise.compiler.frontend.flow.stale_copies import Copies, Copy
 from lanewise.compiler.frontend.operations import elementwise, indexing, updates
 from lanewise.compiler.frontend.operations.broadcasting import stretched
 from lanewise.compiler.frontend.operations.elementwise import Operand
@@ -130,7 +131,7 @@ def _assign_record(cx: Context, target: Array, source: Value) -> None:
         assign(cx, field, item)
 
 
-def _common_shape(cx: Context, source: Operand, target: Array) -> Shape:
+def common_shape(cx: Context, source: Operand, target: Array) -> Shape:
     """The target's shape, with the source's constants. The source must broadcast to it."""
     b, shape = cx.b, list(target.shape)
     if not shape:
@@ -148,15 +149,19 @@ def _common_shape(cx: Context, source: Operand, target: Array) -> Shape:
 
 
 def _copy(cx: Context, target: Array, source: Operand, combine: Combine) -> None:
-    target = replace(target, shape=(shape := _common_shape(cx, source, target)))
+    target = replace(target, shape=(shape := common_shape(cx, source, target)))
     if small_arrays.is_unrolled(shape) and not target.dtype.names:  # any overlap is then harmless
         read, loaded = _reader(cx, source, target, combine), list[tuple[Index, Value]]()
         each_index(cx, shape, lambda index: loaded.append((index, read(index))))
+        start = len(cx.b.body)
         for index, value in loaded:
             assign(cx, element(cx, target, index), value, combine)
+        if isinstance(source, Array) and source.dtype == target.dtype and not combine:
+            copy_back = Copy(stretched(cx, source, shape), target, cx.b.location)
+            cx.state(Copies).assignments |= dict.fromkeys(cx.b.body[start:], copy_back)
         return
     overlapping = [stretched(cx, array, shape) for array in _overlapping(cx, source, target)]
-    overlapping = [view for view in overlapping if not _is_same(view, target)]
+    overlapping = [view for view in overlapping if not memory.is_same_view(view, target)]
     is_awkward = len(overlapping) > 1 or any(not _is_parallel(x, target) for x in overlapping)
     is_awkward |= target.pointer.type is ir.PRIVATE and small_arrays.is_small(cx, target)
     if is_awkward and not source.dtype.names and _is_copied(cx, target, overlapping, source.shape):
@@ -187,9 +192,7 @@ def _reader(
 
 def _overlapping(cx: Context, source: Operand, target: Array) -> list[Array]:
     """The arrays that are read, and that the target may overlap."""
-    read = [
-        x for x in elementwise.arrays_in(source) if x.writable and memory.may_overlap(x, target)
-    ]
+    read = [x for x in elementwise.arrays_in(source) if memory.may_overlap(x, target)]
     are_arguments = cx.no_alias and target.leaves
     apart = [x for x in read if are_arguments and x.leaves and x.leaves.isdisjoint(target.leaves)]
     cx.kernel.assumes_no_alias |= bool(apart)
@@ -208,13 +211,6 @@ def _is_parallel(view: Array, target: Array) -> bool:
     """Whether the strides are the same, unless broadcasting makes one 0 at run time."""
     strides = [x.args[2] if x.code is ops.SELECT else x for x in view.strides]
     return all(map(are_equal, strides, target.strides))
-
-
-def _is_same(view: Array, target: Array) -> bool:
-    """Whether each element is read from where it is then written."""
-    sizes_match = view.dtype.itemsize == target.dtype.itemsize
-    first, second = ((x.pointer, x.offset, *x.strides) for x in (view, target))
-    return sizes_match and all(map(are_equal, first, second))
 
 
 def _direction(cx: Context, target: Array, sources: list[Array]) -> ir.Value:

@@ -94,9 +94,10 @@ def current(cx: Context, value: Operand) -> Operand:
     """The array, in a form whose elements may be read here."""
     if not isinstance(value, Expression):
         return value
-    read = [array for array in value.arrays if array.writable]
     writes = cx.written[value.writes :]
-    is_stale = any(memory.may_overlap(array, written) for array in read for written in writes)
+    is_stale = any(
+        memory.may_overlap(array, written) for array in value.arrays for written in writes
+    )
     is_later = cx.barriers > value.barriers or cx.loop_depth > value.loop_depth
     return value.computed() if is_stale or is_later else value
 

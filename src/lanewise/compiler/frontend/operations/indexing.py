@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError, Value, dtypes
 from lanewise.compiler.frontend.core.dtypes import WIDE
@@ -16,6 +18,7 @@ from lanewise.compiler.frontend.scalars import encoded, ints, operands, small_ar
 from lanewise.compiler.frontend.scalars.constants import contiguous
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import TRUE, Builder
+from lanewise.compiler.ir.folding import are_equal, displaced
 
 _WHOLE = Slice(NONE, NONE, NONE)
 
@@ -72,7 +75,7 @@ def view(cx: Context, array: Array, key: Value) -> Array:
     axes = iter(range(len(array.shape)))
     indices: list[Value] = []
     in_bounds: ir.Value = TRUE
-    for item in _expand_key(array, key):
+    for item in expand_key(array, key):
         if is_none(item):
             shape.append(integer(1).value)
             strides.append(integer(0).value)
@@ -150,7 +153,26 @@ def resolve_slice(cx: Context, key: Slice, size: ir.Value) -> tuple[ir.Value, ir
     if all(map(is_none, (key.start, key.stop, key.step))):
         return start, size, step
     span = b.binary(ops.MAX, b.select(down, b.sub(start, stop), b.sub(stop, start)), 0)
-    return start, steps_in(b, span, step), step
+    return start, _length(cx, key, steps_in(b, span, step)), step
+
+
+def _length(cx: Context, key: Slice, length: ir.Value) -> ir.Value:
+    """That of `k : k + 3` is a constant where one is needed, and the slice must then be whole."""
+    ends = [x.value for x in (key.start, key.stop) if isinstance(x, Number) and x.kind in "iu"]
+    if len(ends) < 2 or not is_none(key.step) or isinstance(length, ir.Const):
+        return length
+    (start, low), (stop, high) = map(displaced, ends)
+    if isinstance(start, ir.Const) or not are_equal(start, stop) or high < low:
+        return length
+    window = cx.b.location and cx.b.location[:-1], high - low
+    if window not in cx.inferred.windows:
+        cx.windows[length] = window
+        return length
+    problem = (
+        f"this slice must have {high - low} elements for a small array, but its end leaves {{}}"
+    )
+    cx.check(cx.b.eq(length, high - low), IndexError, problem, integer(length))
+    return integer(high - low).value
 
 
 def steps_in(b: Builder, span: ir.Value, step: ir.Value) -> ir.Value:
@@ -162,7 +184,7 @@ def steps_in(b: Builder, span: ir.Value, step: ir.Value) -> ir.Value:
     return b.select(b.eq(span, 0), 0, b.cast(count, ir.I64))
 
 
-def _expand_key(array: Array, key: Value) -> list[Value]:
+def expand_key(array: Array, key: Value) -> list[Value]:
     """The key with `...` expanded: one item for each axis, and None for each new axis."""
     is_tuple = isinstance(key, Tuple) and issubclass(key.kind, tuple)
     items = list(key.items) if isinstance(key, Tuple) and is_tuple else [key]
@@ -180,6 +202,8 @@ def _index(cx: Context, item: Value) -> Number:
     index = item.as_number(cx)
     if index is None or index.kind not in "iu":
         fix = "Convert it with int(), or divide with //." if index else "Use integers and slices."
+        if item.python_type() in (np.ndarray, list):
+            fix = "An update takes no array of indices: loop over them, or index with tuple(...)."
         raise SourceError(TypeError, f"an index must be an integer, not {item.describe()}", fix)
     return index
 

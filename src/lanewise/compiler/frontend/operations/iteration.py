@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -106,8 +107,9 @@ def listed(cx: Context, value: Value, expected: int | None = None) -> list[Value
 def _indices(cx: Context, source: Iterator, expected: int | None = None) -> list[ir.Value]:
     if isinstance(length := pinned(source.length), ir.Const):
         expected = length.value
-    elif expected is None and (found := sizes.specialise(cx, [length], limits.ARRAY_ELEMENTS)):
-        (expected,) = found
+    elif expected is None:
+        with suppress(SourceError):
+            (expected,) = sizes.require(cx, [length], "it")
     elif expected is not None:
         problem = f"expected {expected} values to unpack, but there are {{}}"
         cx.check(cx.b.eq(source.length, expected), ValueError, problem, integer(source.length))

@@ -15,7 +15,7 @@ from lanewise.compiler.frontend.scalars import precision
 from lanewise.compiler.frontend.scalars.conversion import stored
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import Builder
-from lanewise.compiler.ir.folding import displaced
+from lanewise.compiler.ir.folding import are_equal, displaced
 
 
 class WriteToTable(SourceError):
@@ -76,9 +76,18 @@ def is_written_since(cx: Context, count: int, read: Iterable[tuple[ir.Type, Set[
 
 
 def may_overlap(a: Array, b: Array) -> bool:
-    """Two arguments may be views of one array."""
+    """Whether a write to `b` may change `a`. Two arguments may be views of one array."""
     space = a.pointer.type
+    if space is ir.GLOBAL and not (a.writable or a.leaves):  # a constant table
+        return False
     return space is b.pointer.type and (space is not ir.PRIVATE or bool(a.leaves & b.leaves))
+
+
+def is_same_view(a: Array, b: Array) -> bool:
+    """Whether it is plain that each index gives the same bytes in both, if it is in range."""
+    first, second = ((x.pointer, x.offset, *x.strides) for x in (a, b))
+    is_alike = a.dtype.itemsize == b.dtype.itemsize and len(first) == len(second)
+    return is_alike and all(map(are_equal, first, second))
 
 
 def extent(b: Builder, array: Array) -> tuple[ir.Value, ir.Value, ir.Value]:

@@ -14,6 +14,7 @@ from typing import TypeAlias
 from lanewise.compiler import ir, limits
 from lanewise.compiler.code import Parameter, Source
 from lanewise.compiler.frontend.core import Context, SourceError
+from lanewise.compiler.frontend.core.context import Window
 from lanewise.compiler.frontend.core.values import Array
 from lanewise.compiler.frontend.core.varying import is_static, pinned
 from lanewise.compiler.ir import ops
@@ -51,7 +52,9 @@ def specialise(
 
 def require(cx: Context, shape: Sequence[ir.Value], role: str) -> tuple[int, ...]:
     """As `specialise`, for the shape of an array that a work-item holds. `role` names the array."""
-    if (sizes := specialise(cx, shape)) is None:
+    found: dict[Parameter, int] = {}
+    windows: set[Window] = set()
+    if (sizes := _evaluate(cx, shape, found, windows)) is None:
         _guess(cx, cx.arguments, _TRAILING)
         problem = f"the shape of {role} must be known while compiling, and this one varies"
         fix = (
@@ -59,6 +62,9 @@ def require(cx: Context, shape: Sequence[ir.Value], role: str) -> tuple[int, ...
             "assigned or reduced where it is computed, as in out[i, :n] = a[i, :n] * 2."
         )
         raise SourceError(TypeError, problem, fix)
+    _record(cx, found)
+    cx.inferred.windows |= windows
+    cx.needs_retry |= bool(windows)
     if any(size < 0 for size in sizes):
         raise SourceError(ValueError, f"negative dimensions are not allowed: {sizes}")
     if max([math.prod(sizes), *sizes]) > limits.ARRAY_ELEMENTS:
@@ -109,14 +115,23 @@ def _record(cx: Context, found: dict[Parameter, int]) -> None:
 
 
 def _evaluate(
-    cx: Context, shape: Sequence[ir.Value], found: dict[Parameter, int]
+    cx: Context,
+    shape: Sequence[ir.Value],
+    found: dict[Parameter, int],
+    windows: set[Window] | None = None,
 ) -> tuple[int, ...] | None:
-    """The sizes in this launch. `found` gains the arguments' sizes that they follow from."""
+    """The sizes in this launch. `found` gains the arguments' sizes that they follow from.
+
+    With `windows`, a slice such as `k : k + 3` is taken to be whole, and is added to that.
+    """
 
     @cache
     def constant(value: ir.Value) -> ir.Value | None:
         if is_static(value):
             return pinned(value)
+        if windows is not None and (window := cx.windows.get(value)):
+            windows.add(window)
+            return integer(window[1])
         if value.code is ops.PARAMETER and value.parameter.source is Source.SHAPE:
             if (size := cx.size_in_launch(value.parameter)) is None:
                 return None

@@ -31,7 +31,6 @@ class Storage:
     def __init__(self) -> None:
         self.in_registers = 0
         """The private bytes that don't count against the limit."""
-        self.arrays: list[Array] = []
         self.made: dict[ir.Node, int] = {}
         """An operation at each place that makes a small array, with the array's leaf."""
 
@@ -63,7 +62,6 @@ def allocate(cx: Context, shape: Sequence[ir.Value], dtype: DType, role: str) ->
     offset = array.pointer.allocation.offset
     cx.kernel.small_arrays[offset] = math.prod(sizes.known(array.shape) or ()) * dtype.itemsize
     cx.state(Storage).made[cx.b.copy(integer(0))] = ~offset
-    cx.state(Storage).arrays.append(array)
     return array
 
 

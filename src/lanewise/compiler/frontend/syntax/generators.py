@@ -13,15 +13,12 @@ from typing import TypeAlias
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError, Value
-from lanewise.compiler.frontend.core.dtypes import kind_of
 from lanewise.compiler.frontend.core.errors import Unreachable
-from lanewise.compiler.frontend.core.numbers import boolean
 from lanewise.compiler.frontend.core.objects import Object, objects_in
 from lanewise.compiler.frontend.core.values import Opaque, Tuple, within
 from lanewise.compiler.frontend.flow.joins import JoinPoint, LoopCarried, Variables
 from lanewise.compiler.frontend.flow.resumption import make_resumable
 from lanewise.compiler.frontend.operations.iteration import Consume, loop_body
-from lanewise.compiler.frontend.scalars import small_arrays
 from lanewise.compiler.ir import ops
 
 _REPEATED = 1500
@@ -100,6 +97,7 @@ def _sharing(
             carried.store()
             pauses.append(ir.Block(paused.path(lambda: item)))
             cx.b.body.append(pauses[-1])
+            cx.barriers += 1
             carried.load()
 
         def generate() -> None:
@@ -114,13 +112,7 @@ def _sharing(
             carried.load()
             consume(item)
 
-        arrays = cx.state(small_arrays.Storage).arrays
-        earlier = len(arrays)
         generator = paused.path(generate)
-        for array in arrays[earlier:]:  # an array's registers live from its first access on
-            if not kind_of(array.dtype):
-                give_up()
-            small_arrays.fill(cx, array, lambda _: boolean(False))
         place = cx.b.body, len(cx.b.body), generator
         cx.b.body.append(ir.Loop(loop_body(cx, carried, iteration)))
         raise Unreachable

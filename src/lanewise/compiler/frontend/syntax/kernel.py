@@ -61,7 +61,7 @@ def translate(
 def _translate(
     function: FunctionType, signature: Signature, options: Options, device: Device, varying: Tracker
 ) -> Translation:
-    inferred = Inferred()
+    inferred, constants = Inferred(), 0
     for _ in range(limits.ATTEMPTS):
         cx = Context(signature, options, device, inferred, varying, calls.call)
         cx.heap.reset(cx.stable_id, cx.kernel.body)
@@ -87,8 +87,9 @@ def _translate(
         if not cx.needs_retry:
             break
         cx.deferred = None
-        if inferred.sizes != cx.b.sizes:  # the types that were inferred may lack these constants
-            inferred = Inferred(sizes=inferred.sizes)
+        if constants < (constants := len(inferred.sizes) + len(inferred.windows)):
+            # The types that were inferred may lack the new constants.
+            inferred = Inferred(sizes=inferred.sizes, windows=inferred.windows)
     else:
         problem = f"the variables' types haven't settled in the limit of {limits.ATTEMPTS} attempts"
         cx.deferred = SourceError(TypeError, problem, "Start each in the type that it needs."), None

@@ -111,13 +111,17 @@ class _Forwarding:
         self._assigned: dict[Statement, set[Variable]] = {}
         self._homes: dict[Variable, list[tuple[Body, Statement]]] = {}
         """The way down to the first statement of the innermost body that has all its uses."""
+        self._unset: set[Variable] = set()
+        """Those that may be read before they are set. They may outlive a loop's iteration."""
+        self._at_exits: defaultdict[Statement, list[set[Variable]]] = defaultdict(list)
 
     def run(self, body: Body) -> None:
         self._survey(body, [])
         self._forward(body, {})
+        self._find_unset(body, set())
         before: defaultdict[Statement, list[Variable]] = defaultdict(list)
         for variable, way in self._homes.items():
-            before[way[-1][1]].append(variable)
+            before[way[0 if variable in self._unset else -1][1]].append(variable)
 
         def declare(b: Builder, statement: Statement) -> None:
             for variable in before.get(statement, ()):
@@ -143,6 +147,23 @@ class _Forwarding:
                 if statement.code is ops.SET:
                     assigned.add(statement.variable)
         return assigned
+
+    def _find_unset(self, body: Body, is_set: set[Variable]) -> set[Variable]:
+        """Gives those that are sure to be set at the body's end."""
+        for statement in body:
+            if statement.bodies:
+                ends = [self._find_unset(inner, set(is_set)) for inner in statement.bodies]
+                if isinstance(statement, ir.Repetition):
+                    return self._variables
+                is_set = set.intersection(*ends, *self._at_exits.pop(statement, ()))
+            elif statement.code is ops.EXIT:
+                self._at_exits[statement.block].append(is_set)
+                return self._variables
+            elif statement.code is ops.SET:
+                is_set.add(statement.variable)
+            elif statement.code is ops.GET and statement.variable not in is_set:
+                self._unset.add(statement.variable)
+        return is_set
 
     def _forward(self, body: Body, known: dict[Variable, Value]) -> None:
         for statement in body:

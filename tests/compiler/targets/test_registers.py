@@ -1,4 +1,4 @@
-"""Up to 4 x 4, linear algebra and sorting use no local memory on a GPU."""
+"""Up to 4 x 4, small arrays and their linear algebra use no local memory on a GPU."""
 
 import shutil
 import subprocess
@@ -26,7 +26,22 @@ def others(a):
     return np.einsum("ij,jk", np.stack([*rows, last]), a) + np.diag(a[0])
 
 
-@pytest.mark.parametrize("function", [direct, iterative, others])
+def joins(a):
+    b, k = np.eye(4), 0
+    while (b @ a).max() < 9 and k < a[0, 0]:
+        a, b, k = b @ a, a if k % 3 else -a.T, k + 1
+    return a + b
+
+
+def varying_indices(a):
+    for k in range(int(a[0, 0])):
+        row = abs(a[k:, k]).argmax()
+        a[[k, row]] = a[[row, k]]
+        a[row, k:] /= a.cumsum(0)[k, row]
+    return a - a.std(axis=0)
+
+
+@pytest.mark.parametrize("function", [direct, iterative, others, joins, varying_indices])
 def test_no_local_memory(function, tmp_path):
     @lw.kernel(floats=np.float32)
     def apply(matrices):
