@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from lanewise._native import critical_section, interruptible
@@ -28,6 +27,8 @@ def call_driver(driver: Driver, function: Callable[..., T], *arguments: Any) -> 
     is_main = threading.current_thread() is threading.main_thread()
     if not (ends and is_main) or "host_memory" in driver.features or foreign_capture.under_way():
         return function(*arguments)
+    from queue import SimpleQueue  # which takes a millisecond to import
+
     results: list[T] = []
     errors: list[BaseException] = []
     ended: SimpleQueue[None] = SimpleQueue()  # unlike an `Event`, it is safe from Ctrl-C
