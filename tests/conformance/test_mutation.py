@@ -113,6 +113,18 @@ def test_objects_of_different_iterations_stay_apart():
     check_function(lambda n: (*history(n), *swap(n)), N)
 
 
+def test_a_field_s_first_value_need_not_suit_code_that_runs_later():
+    def lag(n):
+        previous, total = Cell(-5), 0
+        for k in range(n):
+            if k:
+                total += (1, 20)[previous.value]
+            previous.value = k % 2
+        return total
+
+    check_function(lag, N)
+
+
 class Shape(abc.ABC):
     sides = 0
 

@@ -120,6 +120,8 @@ class Context:
         """The stable id of the innermost call."""
         self.depth = self.loop_depth = self.steps = 0
         self.heap = inferred.heap
+        self.has_instances = False
+        """Whether an instance has been made whose fields may be assigned."""
         self.readers: list[list[Slot]] = []
         """Each collects the fields and the captured variables that are read."""
         self.python_scalars: set[int] = set()

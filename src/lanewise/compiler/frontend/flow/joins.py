@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 from lanewise.compiler import ir
@@ -121,6 +122,8 @@ class JoinPoint:
     ) -> Value:
         if isinstance(condition := pinned(condition), ir.Const):
             return (then() if condition.value else otherwise()) or NONE
+        if self._cx.loop_depth and self._cx.has_instances:
+            then, otherwise = (partial(_deferring, self._cx, side) for side in (then, otherwise))
         before = _read(assigned := self._state.slots(only_live=False))
         first = self.path(then)
         _write(assigned, before)
@@ -302,6 +305,14 @@ class LoopCarried:
         problem = "is a private array from an earlier iteration, whose memory the loop reuses"
         fix = "Make the array before the loop, and copy into it: kept[:] = new."
         return Conflict(SourceError(ValueError, problem, fix))
+
+
+def _deferring(cx: Context, build: Callable[[], Value | None]) -> Value | None:
+    """A field seems constant in a loop until an attempt has reached the code that assigns it."""
+    try:
+        return build()
+    except SourceError as error:
+        cx.defer(error)
 
 
 def replace_checks(body: ir.Body, on_failure: Callable[[Builder, ir.Statement], None]) -> None:

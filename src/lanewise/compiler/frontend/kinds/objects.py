@@ -134,7 +134,7 @@ builtin(object.__init__)(lambda cx, instance: None)
 def create(cx: Context, kind: type) -> Object:
     """An instance with no fields yet."""
     made = cx.heap.allocate(cx.b, kind, may_repeat=cx.loop_depth > 0)
-    made.is_local = True
+    made.is_local = cx.has_instances = True
     return made
 
 
@@ -166,7 +166,7 @@ def retry_as_object(cx: Context, kind: type) -> NoReturn:
 
 def copied(cx: Context, original: Tuple) -> Value:
     """As `copy.copy`."""
-    names = original.names or ()
+    names, cx.has_instances = original.names or (), True
     if not original.is_local:
         instances = cx.state(Instances)
         alike = [each for each in instances.constants.values() if type(each) is original.kind]

@@ -267,8 +267,8 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
         if not f"{kind.__new__.__module__}".startswith("namedtuple_"):
             raise unsupported(f"{_name(kind)}'s own __new__", "Make it in a helper.")
         names = ordered = list(kind._fields)
-        values = guarding.guarded_attribute(cx, kind.__new__, "__defaults__") or ()
-        defaults = dict(zip(reversed(names), reversed(values), strict=False))
+        last = guarding.guarded_attribute(cx, kind.__new__, "__defaults__") or ()
+        defaults = dict(zip(reversed(names), reversed(last), strict=False))
     elif _is_plain_dataclass(cx, kind):
         fields = dataclasses.fields(kind)
         names = [field.name for field in fields]
@@ -290,6 +290,7 @@ def _construct(cx: Context, kind: Any, positional: list[Value], named: dict[str,
         for name in names
     ]
     made = Tuple(tuple(items), kind, tuple(names), is_local=not issubclass(kind, tuple))
+    cx.has_instances |= made.is_local and not values.is_frozen(kind)
     has_setter = operators.special_method(cx, made, "setattr")
     if kind in cx.inferred.mutated or has_setter:
         made = objects.create(cx, kind)
