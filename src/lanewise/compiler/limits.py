@@ -24,7 +24,7 @@ UNROLLED_ELEMENTS = 16
 ELEMENT_BYTES = 1024
 """Of a byte string, or another scalar that is held a byte to a register."""
 TABLE_BYTES = 64 * 1024
-"""One constant table."""
+"""A table that is compiled in. A larger one is passed at each launch."""
 
 ARGUMENT_BYTES = 32_000
 """The words that a launch passes: one for each scalar, pointer, size and stride that is used."""

@@ -100,7 +100,7 @@ def read(binary: bytes) -> Manifest | None:
         fields = json.loads(text)
         name = fields["name"]
         code = general = _code(name, fields, binary if rest else body)
-        if code.has_assumptions or "general" in fields:
+        if code.has_assumptions or fields.get("general"):
             other = fields["general"]
             packed = base64.b32decode(other["binary"][:_MAX_BYTES])
             general = _code(name, other, zlib.decompress(packed))

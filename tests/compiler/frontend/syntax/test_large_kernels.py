@@ -114,7 +114,7 @@ def kernel_of(*lines):
         (kernel_of("lw.private(2**14 + 1, np.float32)"), "65,536"),
         (kernel_of("lw.shared(2**12, np.float64)", "lw.shared(2**12, np.float64)"), "49,152"),
         (kernel_of("x[0] = 2**5000 % 7"), "4096 bits"),
-        (kernel_of("x[0] = BIG[0]") + "BIG = np.zeros(10_000)", "65,536"),
+        (kernel_of("x[0] = BIG[0]") + "BIG = (1, 0.5) * 5000", "8,192"),
         (kernel_of("raise ValueError((x[0],) * 200)"), "160"),
         (kernel_of("x[0] = len((1, 2) * 10**9)"), "500,000"),
     ],
