@@ -134,11 +134,22 @@ def test_await_raises_a_failure_in_a_kernel_of_the_same_cell(notebook):
     ("wait", "error"),
     [("x.numpy()", "KeyboardInterrupt"), ("await lw.current_stream()", "CancelledError")],
 )
-def test_an_interrupt_ends_a_wait_and_the_work_goes_on(slow, wait, error):
+def test_an_interrupt_ends_a_wait_and_cancels_the_work(slow, wait, error):
     cell = slow.follow(slow.start(f"work.over(1)(x)\nprint('on', flush=True)\n{wait}"), "on")
     slow.interrupt()
     assert slow.follow(cell).error.startswith(error)
-    assert slow.run("gate.set(); int(x[0])").value == "7"
+    assert "cancelled by Ctrl-C" in slow.follow(slow.start("gate.set(); int(x[0])")).error
+    assert slow.run("work.over(1)(x); int(x[0])").value == "7"
+
+
+def test_a_failure_is_raised_by_a_wait_in_a_later_cell(slow):
+    slow.run("@lw.kernel\ndef bad(y): y[9] = 1")
+    for launch, wait in (
+        ("", "await lw.current_stream()"),
+        ("await lw.Stream()", "lw.synchronize()"),
+    ):
+        slow.run(f"{launch}\nbad.over(1)(lw.zeros(1))")
+        assert slow.follow(slow.start(wait)).error.startswith("IndexError")
 
 
 @pytest.mark.parametrize("first", ["", "await lw.current_stream()"])
