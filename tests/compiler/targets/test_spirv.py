@@ -64,6 +64,20 @@ def test_each_stage_can_be_seen(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_function_s_results_are_read_before_a_loop_that_counts_from_0():
+    def step(x, i):
+        for _ in (0,) * 8:
+            x[i] = x[i] * x[i + 1] + 1
+
+    @lw.kernel
+    def steps(x):
+        for _ in (0,) * 12:
+            step(x, lw.index())
+        x[0] = x[: lw.index()].sum()
+
+    assert "OpCompositeExtract" in steps.over(5).compile(X, target="spirv").assembly
+
+
 def test_a_module_s_labels_owe_nothing_to_earlier_modules():
     for number in range(100):
         kernel = lw.kernel(lambda x: x[lw.index()].fill(1), name=f"k{number}")

@@ -17,7 +17,7 @@ from lanewise.compiler.ir import I64, Body, Op, ops
 from lanewise.compiler.ir.ops import Opcode
 from lanewise.compiler.signature import Options
 from lanewise.compiler.targets.emitters.stopping import StoppingWriter
-from lanewise.compiler.targets.emitters.writer import Module, Operand, struct_type
+from lanewise.compiler.targets.emitters.writer import Module, Operand
 
 Chip = TypeVar("Chip")
 
@@ -355,7 +355,10 @@ class SimtEmitter(StoppingWriter, ABC, Generic[Chip]):
             # LLVM may inline leaf functions, as that can't grow the code exponentially.
             is_leaf = not any(ir.operations(function.body, ops.CALL))
             attributes = "nounwind" if is_leaf else "nounwind noinline"
-            inner.finish(name, f"internal {struct_type(results)} @{name}({arguments}) {attributes}")
+            inner.finish(
+                name,
+                f"internal {self.module.struct_type(results)} @{name}({arguments}) {attributes}",
+            )
         return self.call_struct(name, results, *args)
 
     def _check(self, failure: ir.Failure, ok: Operand, values: list[Operand]) -> None:

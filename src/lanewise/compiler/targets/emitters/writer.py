@@ -39,6 +39,9 @@ _METADATA = (
 class Module:
     """An LLVM module's text. No user's string needs escaping: the compiler makes every name."""
 
+    struct_padding: tuple[str, ...] = ()
+    """The types of unused fields at the start of each struct."""
+
     def __init__(self, triple: str, pointers: Mapping[ir.Type, str]) -> None:
         self._triple = triple
         self._names = {ir.F32: "float", ir.F64: "double", ir.VOID: "void", **pointers}
@@ -51,6 +54,9 @@ class Module:
     def type(self, type: ir.Type, lanes: int = 0) -> str:
         name = self._names.get(type) or f"i{type.bits}"
         return f"<{lanes} x {name}>" if lanes else name
+
+    def struct_type(self, items: list[Operand]) -> str:
+        return f"{{{', '.join([*self.struct_padding, *[item.llvm_type for item in items]])}}}"
 
     def operand(self, type: ir.Type, text: str, lanes: int = 0) -> Operand:
         return Operand(type, self.type(type, lanes), text, lanes)
@@ -211,16 +217,16 @@ class FunctionWriter:
 
     def call_struct(self, name: str, results: list[Operand], *args: Operand) -> list[Operand]:
         """Call a function that ends in `return_struct`. `results` gives only the types."""
-        whole = struct_type(results)
+        whole = self.module.struct_type(results)
         returned = self.named(f"call {whole} @{name}({', '.join(map(str, args))})")
         return [
             self.emit_like(result, f"extractvalue {whole} {returned}, {index}")
-            for index, result in enumerate(results)
+            for index, result in enumerate(results, len(self.module.struct_padding))
         ]
 
     def return_struct(self, results: list[Operand]) -> None:
-        whole, returned = struct_type(results), "zeroinitializer"
-        for index, result in enumerate(results):
+        whole, returned = self.module.struct_type(results), "zeroinitializer"
+        for index, result in enumerate(results, len(self.module.struct_padding)):
             returned = self.named(f"insertvalue {whole} {returned}, {result}, {index}")
         self.terminate(f"ret {whole} {returned}")
 
@@ -280,7 +286,3 @@ class FunctionWriter:
         if result is None:
             return result
         return cast(Result, self.emit_like(result, f"phi {result.llvm_type} {', '.join(incoming)}"))
-
-
-def struct_type(items: list[Operand]) -> str:
-    return f"{{{', '.join(item.llvm_type for item in items)}}}"

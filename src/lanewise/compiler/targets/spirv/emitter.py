@@ -22,6 +22,9 @@ _GROUP, _SUBGROUP, _REDUCE = 2, 3, 0
 
 
 class SpirvModule(Module):
+    struct_padding = ("i32",)
+    """LLVM 22 aborts on an `extractvalue` of field 0, once that 0 is an OpConstantNull."""
+
     def table_text(self, contents: bytes) -> str:
         """As 64-bit elements, as an instruction has too few operands for a large table's bytes."""
         words = np.frombuffer(contents, "<i8").tolist()

@@ -19,7 +19,7 @@ from lanewise.compiler.targets.cpu.lanes.variables import VariableSlots
 from lanewise.compiler.targets.cpu.lanes.vectors import VectorWriter
 from lanewise.compiler.targets.cpu.memory.accesses import VectorAccess
 from lanewise.compiler.targets.cpu.memory.privatised_atomics import PrivatisedAtomics
-from lanewise.compiler.targets.emitters.writer import TRUE, Operand, struct_type
+from lanewise.compiler.targets.emitters.writer import TRUE, Operand
 
 _UNROLLED = 400
 """The most statements that the fast path unrolls a loop to."""
@@ -137,7 +137,7 @@ class StatementEmitter:
         number = self.launch.kernel.functions.index(op.callee)
         name = f"helper.{number}.{''.join('v' if step is None else str(step) for step in steps)}"
         if name not in f.module.items:
-            with f.function(name, struct_type(results), [*given, f.mask]) as (g, own):
+            with f.function(name, f.module.struct_type(results), [*given, f.mask]) as (g, own):
                 g.mask = own[-1]
                 self._helper(g, op.callee, own, steps)
         return f.call_struct(name, results, *given, f.mask)
