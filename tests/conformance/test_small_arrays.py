@@ -106,7 +106,8 @@ def test_ufuncs():
         np.round(v / 3, 1), np.isclose(v, w), z.conj()
         np.real(z * 2), (z + 1).imag, np.angle(z)
         np.add(v, 1, out=w), w
-        np.sqrt(abs(k))  # 64
+        np.maximum([1, i, 3], 2), np.float32(k), np.int16((1, i))
+        np.sqrt(abs(k)), np.sqrt((1, 4))  # 64
     """)
 
 
@@ -166,6 +167,8 @@ def test_other_reductions():
         v.cumsum(), np.cumsum(m), u.cumsum()
         m.cumsum(0), np.cumprod(r, axis=1), p.cumsum()
         a.cumsum()
+        np.allclose(v, v + 1e-7), np.allclose(a * 2, b), np.array_equal(k, k * (i % 2))
+        np.array_equal(v, m), int(np.count_nonzero(a > b)), np.count_nonzero(m > 0, axis=1)
         np.sqrt(v).argmin(), np.sqrt(w).argmax(), np.isnan(np.sqrt(v).max())
         sum(m), sum(v * w), max(v + w)
         sum(row * 2 for row in r), sum(q[n] > 0 for n in range(i + 1) if n < 3), sum(m, v)
@@ -238,6 +241,7 @@ STATEMENTS = {
     ),
     "written back": "x = v\nif i % 2:\n    x = x / 2\nv[:] = x\nw += x\nR = x",
     "scattered": "x = v * 1\nx[[2, 0]] = x[:2]\na[k + 5] = w\nm[[0, 2], 1:] = 7\nR = x",
+    "masked": "x = m * 1\nx[x < 0] = i\nm[v > 0] = 0\na[a > a[::-1]] = -9\nR = x",
     "atomics": (
         "R = lw.atomic.add(m, 1, v * 2), lw.atomic.max(arrays[5], i, 1), lw.atomic.load(m, 1)\n"
         "lw.atomic.sub(m, (slice(2), ...), m[1])\nlw.atomic.compare_exchange(k, ..., 1, k * 9)"
@@ -369,6 +373,7 @@ def test_refused(body, error, problem):
         ("out[i] = x[i] @ out[i]", ValueError, r"shapes \(7,\) and \(9,\)"),
         ("out[i] = np.ones(3, 'f4')[i + 2]", IndexError, "index 3 is out of bounds"),
         ("out[i] = x[i, [0, 6 + i]].sum()", IndexError, "index 7 is out of bounds"),
+        ("out[i][x[i] > 0] = 1", IndexError, r"mask of shape \(7,\) .* shape \(9,\)"),
         ("out[i] = x[i, :i].argmax()", ValueError, "argmax of an empty"),
         ("out[i] = sum(row[:2] for row in x[:i])[0]", ValueError, "at least one"),
     ],

@@ -16,9 +16,11 @@ from lanewise.compiler.frontend.builtins.reductions import fold, or_else, search
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.dtypes import kind_of, part_of, strong
 from lanewise.compiler.frontend.core.numbers import Number, boolean, integer
+from lanewise.compiler.frontend.core.registry import implements
 from lanewise.compiler.frontend.core.values import NONE, UNASSIGNED, Tuple, is_none
 from lanewise.compiler.frontend.operations import arithmetic, operators
-from lanewise.compiler.frontend.operations.elementwise import type_of
+from lanewise.compiler.frontend.operations.elementwise import takes_expressions, type_of
+from lanewise.compiler.frontend.prelude import comparisons
 from lanewise.compiler.frontend.scalars import memory, operands, precision, small_arrays
 from lanewise.compiler.frontend.scalars.constants import python_value
 from lanewise.compiler.frontend.scalars.conversion import cast, literal
@@ -268,3 +270,5 @@ for _name, _handler in _HANDLERS.items():
     builtin(getattr(np, _name))(array_method(_name)(_handler))
 builtin(np.amin)(_HANDLERS["min"])
 builtin(np.amax)(_HANDLERS["max"])
+for _name in ("allclose", "array_equal", "count_nonzero"):
+    takes_expressions(implements(getattr(np, _name), getattr(comparisons, _name)))

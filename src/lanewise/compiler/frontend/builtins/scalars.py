@@ -6,6 +6,8 @@ import math
 import operator
 from functools import partial
 
+import numpy as np
+
 from lanewise.compiler.frontend import prelude
 from lanewise.compiler.frontend.builtins import elementary
 from lanewise.compiler.frontend.builtins.ufuncs import power_of_ten, round_to
@@ -23,6 +25,7 @@ from lanewise.compiler.frontend.core.registry import Handler
 from lanewise.compiler.frontend.core.values import NONE, Static, Tuple, is_none, is_string
 from lanewise.compiler.frontend.flow.number_joins import on_each_path
 from lanewise.compiler.frontend.operations import operators
+from lanewise.compiler.frontend.operations.elementwise import is_array_like
 from lanewise.compiler.frontend.operations.operators import special_method
 from lanewise.compiler.frontend.scalars import ints, operands, precision
 from lanewise.compiler.frontend.scalars.constants import at_compile_time, dtype_of, is_constant
@@ -37,6 +40,8 @@ def to_numpy_type(kind: type, cx: Context, value: Value = _ZERO, /) -> Value:
         return at_compile_time(cx, kind, value)
     type = dtype_of(Static(kind))
     precision.ask_for(cx, type)
+    if is_array_like(value):
+        return cx.call(np.asarray, value, Static(kind))
     return constructed(cx, operands.number(cx, value, f"what becomes {type}"), strong(type))
 
 

@@ -165,7 +165,7 @@ class _Analysis:
             raise SourceError(NotImplementedError, f"{problem} under another name since", _FIX)
         if op.code in _READS:
             self.apart |= {x: op.location for x in twins if isinstance(x, _IfOverlapping)}
-        if op.code not in _WRITES or op.access.operation is ops.LOAD:
+        if op.code not in _WRITES:
             return facts
         if not all(map(_is_private, twins := _without_marks(twins))):
             cx.b.location = op.location

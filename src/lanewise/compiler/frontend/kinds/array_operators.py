@@ -22,8 +22,9 @@ from lanewise.compiler.frontend.operations.elementwise import (
 )
 from lanewise.compiler.frontend.scalars import encoded, operands
 
-_ELEMENTWISE = {
-    *map(id, (abs, divmod, pow, np.where, np.clip, np.round, np.around, np.fix, np.angle)),
+_PYTHONS = set(map(id, (abs, divmod, pow)))
+_ELEMENTWISE = _PYTHONS | {
+    *map(id, (np.where, np.clip, np.round, np.around, np.fix, np.angle)),
     *map(id, (np.sinc, np.isclose, np.nan_to_num)),
 }
 """The functions, beside ufuncs, that an array passes to each of its elements."""
@@ -65,7 +66,8 @@ def override(
 ) -> Value | None:
     is_ufunc = isinstance(function, np.ufunc) and not function.signature
     is_known = id(function) in HANDLERS and (is_ufunc or id(function) in _ELEMENTWISE)
-    if not (is_known and has_axes(self)) or (function is np.where and len(args) == 1):
+    is_array = has_axes(self) if id(function) in _PYTHONS else is_array_like(self)
+    if not (is_known and is_array) or (function is np.where and len(args) == 1):
         return None
     named, count = dict(kwargs), getattr(function, "nin", len(args))
     out = args[count] if len(args) == count + 1 else named.pop("out", None)

@@ -21,7 +21,7 @@ from lanewise.compiler.frontend.core.symbols import mismatch, python_operator
 from lanewise.compiler.frontend.core.values import Iterator, Keywords, Slice, Static, Tuple
 from lanewise.compiler.frontend.core.varying import is_static
 from lanewise.compiler.frontend.flow import merging
-from lanewise.compiler.frontend.kinds import objects
+from lanewise.compiler.frontend.kinds import array_operators, objects
 from lanewise.compiler.frontend.kinds.text import StringChoice
 from lanewise.compiler.frontend.operations import indexing, operators
 from lanewise.compiler.frontend.operations.operators import compare, truth
@@ -37,6 +37,8 @@ _UNROLLED = 32
 
 @implement
 class _Tuple(Tuple):
+    override = array_operators.override
+
     def describe(self) -> str:
         return self.kind.__name__ if self.names else f"{self.kind.__name__} of {len(self.items)}"
 

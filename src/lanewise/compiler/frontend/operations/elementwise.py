@@ -69,8 +69,10 @@ class Expression(Opaque):
         return ()
 
     def computed(self) -> Array:
-        array = small_arrays.allocate(self.cx, self.shape, self.dtype, "a temporary array")
-        return small_arrays.fill(self.cx, array, scalar_reader(self.cx, self, array.shape))
+        """An array that stands for it until the end of this attempt, which must not be the last."""
+        array = _computed(self.cx, self)
+        assert self.cx.needs_retry
+        return array
 
     def escapes(self, serial: int) -> bool:
         if super().escapes(serial):
@@ -80,6 +82,11 @@ class Expression(Opaque):
 
 
 Operand: TypeAlias = Array | Expression
+
+
+def _computed(cx: Context, value: Expression) -> Array:
+    array = small_arrays.allocate(cx, value.shape, value.dtype, "a temporary array")
+    return small_arrays.fill(cx, array, reader(cx, value, array.shape))
 
 
 def has_axes(value: Value) -> TypeGuard[Operand]:
@@ -187,7 +194,7 @@ def apply(cx: Context, compute: Callable[..., Value], *values: Value) -> Value:
         made = Expression(weakref.proxy(cx), dtype, shape, as_written, given, *state)
         constants = sizes.known(shape)
         is_small = constants is not None and math.prod(constants) <= limits.ARRAY_ELEMENTS
-        return made.computed() if is_small else made
+        return _computed(cx, made) if is_small else made
 
     if not isinstance(sample, Tuple):
         return result(sample, lambda element: element)

@@ -1,4 +1,4 @@
-"""Indexing with arrays of integers, as in `x[cell]` or `v[[2, 0, 1]]`. Reading gives a copy."""
+"""Indexing with arrays, as in `x[cell]`, `v[[2, 0, 1]]` or `v[v < 0] = 0`. Reading gives a copy."""
 
 from __future__ import annotations
 
@@ -35,6 +35,10 @@ def get(cx: Context, array: Array, key: Value) -> Array:
 
 
 def put(cx: Context, array: Array, key: Value, value: Value) -> None:
+    is_mask = elementwise.has_axes(key) and key.dtype.kind == "b"
+    if is_mask and not elementwise.is_array_like(value):
+        _put_where(cx, array, elementwise.new_array(cx, key), value)
+        return
     values, element = _plan(cx, array, key)
     array_assignment.assign(cx, values, value)
 
@@ -42,6 +46,24 @@ def put(cx: Context, array: Array, key: Value, value: Value) -> None:
         memory.store(cx, element(index), memory.load(cx, small_arrays.element(cx, values, index)))
 
     small_arrays.each_index(cx, values.shape, store)
+
+
+def _put_where(cx: Context, array: Array, mask: Array, value: Value) -> None:
+    if len(mask.shape) > len(array.shape):
+        raise SourceError(
+            IndexError, f"too many indices: {len(mask.shape)} for a {array.describe()}"
+        )
+    b, number = cx.b, value.as_number(cx) or value
+    fits = [b.eq(x, y) for x, y in zip(mask.shape, array.shape, strict=False)]
+    ok = reduce(b.and_, fits)
+    problem = "a mask of shape {} doesn't match an array of shape {}"
+    cx.check(ok, IndexError, problem, indexing.shape_of(mask), indexing.shape_of(array))
+
+    def store(index: Index) -> None:
+        with b.when(memory.load(cx, small_arrays.element(cx, mask, index)).value):
+            array_assignment.assign(cx, reduce(partial(small_arrays.row, cx), index, array), number)
+
+    small_arrays.each_index(cx, mask.shape, store)
 
 
 def _plan(cx: Context, array: Array, key: Value) -> tuple[Array, Callable[[Index], Array]]:

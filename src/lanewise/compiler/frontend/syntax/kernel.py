@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from types import FunctionType
 
 from lanewise.compiler import limits, signature
@@ -88,8 +89,9 @@ def _translate(
             break
         cx.deferred = None
         if constants < (constants := len(inferred.sizes) + len(inferred.windows)):
-            # The types that were inferred may lack the new constants.
-            inferred = Inferred(sizes=inferred.sizes, windows=inferred.windows)
+            inferred = replace(
+                inferred, types={}, ranges={}, warnings={}
+            )  # they lack the constants
     else:
         problem = f"the variables' types haven't settled in the limit of {limits.ATTEMPTS} attempts"
         cx.deferred = SourceError(TypeError, problem, "Start each in the type that it needs."), None

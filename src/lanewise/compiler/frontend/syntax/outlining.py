@@ -82,9 +82,9 @@ def call(cx: Context, callee: Closure | Static, given: dict[str, Value], inline:
                 known.add(helper)
                 cx.needs_retry |= state.new == known  # one more attempt drops the inlined copies
                 return _with_objects(cx, outlined, arguments, sites, _call(cx, outlined, passed))
-    steps, repeated = cx.steps, state.repeated
+    steps, repeated, arrays = cx.steps, state.repeated, len(cx.kernel.small_arrays)
     result = inline(given)
-    if cx.steps - steps >= _LARGE:
+    if cx.steps - steps >= _LARGE and len(cx.kernel.small_arrays) == arrays:
         if helper in state.inlined:
             state.repeated = repeated + cx.steps - steps
         state.inlined.add(helper)
