@@ -20,6 +20,8 @@ SAFE_MAGNITUDE = 2**61
 
 
 def is_provable(op: Op) -> bool:
+    if op.code is ops.EQ:  # as where shapes must match; other equalities are seldom always true
+        return all(isinstance(x, ir.Const | ir.Input) and x.type is ir.I64 for x in op.args)
     return op.code is ops.WRAP or (op.code in _COMPARISONS and op.args[0].type.is_integer)
 
 
@@ -67,6 +69,8 @@ def _alternatives(analysis: RangeAnalysis, op: Op) -> Iterator[list[Polynomial]]
         yield from _if_wrapped(analysis, index, b)
         if is_wrapped:
             yield [minus(b, a, 1), plus(a, b)]
+    elif op.code is ops.EQ:
+        yield [minus(b, a), minus(a, b)]
     else:
         yield [minus(b, a, int(op.code is not ops.LE))]
         if op.code is ops.NE:
