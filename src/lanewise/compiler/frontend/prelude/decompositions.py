@@ -159,7 +159,7 @@ def _tall_svd(u: Any, s: Any, vh: Any, a: Any) -> None:
         qr(u, r, a)
         for k in indices(rows, 0, n):
             u[:, k] *= np.copysign(1, r[k, k].real)
-        vh[...] = np.conj(turned)
+            vh[k] = np.conj(turned[k])
 
 
 def _normalise(a: Any, problem: str) -> Any:
