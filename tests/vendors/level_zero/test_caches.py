@@ -1,12 +1,14 @@
 """What a running kernel shares with the host stays out of the GPU's caches, and no more."""
 
 import re
+import shutil
 import subprocess
 
 import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.compiler import targets
 from lanewise.drivers.level_zero.modules import BUILD_FLAGS
 from vendors.level_zero.conftest import launches_in
 
@@ -42,13 +44,23 @@ def calls(x):
     x[2] = x[3]
 
 
+@lw.kernel(checks=False)
+def only_calls(x):
+    ask(1)
+
+
 @pytest.fixture(params=CHIPS)
 def accesses(request, tmp_path, monkeypatch):
     """The loads and stores that Intel's GPU compiler makes of a kernel: uncached, and others."""
 
-    def accesses(kernel, dtype):
-        binary = kernel.compile(np.zeros(4, dtype), target="spirv-nofp64").binary
+    def accesses(kernel, dtype, polls=False):
+        target = targets.find("spirv-nofp64")
+        stages = tuple(each for each in target.stages if polls or each.name != "stopping")
+        monkeypatch.setattr(type(target), "stages", stages)
+        fresh = lw.kernel(checks=kernel is fails)(kernel.__wrapped__)
+        binary = fresh.compile(np.zeros(4, dtype), target="spirv-nofp64").binary
         (tmp_path / "x.spv").write_bytes(binary)
+        shutil.rmtree(tmp_path / "dump", ignore_errors=True)
         monkeypatch.setenv("IGC_ShaderDumpEnable", "1")
         monkeypatch.setenv("IGC_DumpToCustomDir", str(tmp_path / "dump"))
         options = "-device", request.param, *CHIPS[request.param], "-options", BUILD_FLAGS
@@ -65,6 +77,17 @@ def test_a_plain_kernel_uses_the_caches(accesses):
     assert accesses(copies, "f4") == [[], ["load", "store"]]
 
 
+@lw.kernel(checks=False)
+def loops(x):
+    while x[0] < 1:
+        x[0] += x[1]
+
+
+def test_a_loop_asks_the_host_for_a_cancel_and_marks_its_stop_past_them(accesses):
+    uncached, _ = accesses(loops, "f4", polls=True)
+    assert set(uncached) == {"load", "store"}
+
+
 def test_print_polls_and_writes_past_the_caches(accesses):
     uncached, others = accesses(prints, "f4")
     assert set(uncached) == {"load", "store"} and others == ["load", "store"]
@@ -78,9 +101,10 @@ def test_a_failure_s_whole_report_is_written_past_them(accesses):
 
 @pytest.mark.parametrize("dtype", ["u1", "f4", "i8"])
 def test_so_do_the_arrays_of_a_kernel_that_calls_the_host(accesses, dtype):
-    uncached, others = accesses(calls, dtype)
-    assert set(uncached) == {"load", "store"}
-    assert others == ["load"]  # of the report's address, which never changes
+    uncached, others = accesses(calls, dtype, polls=True)
+    base_uncached, base_others = accesses(only_calls, dtype, polls=True)
+    assert sorted(uncached) == sorted([*base_uncached, *["load", "store"] * 2])
+    assert sorted(others) == sorted(base_others)  # of the launch's state and its cancel words
 
 
 @pytest.mark.parametrize(("kernel", "is_uncached"), [(copies, 0), (prints, 1), (calls, 1)])

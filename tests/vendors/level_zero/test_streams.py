@@ -48,12 +48,12 @@ def test_a_steady_launch_sets_what_changed_and_nothing_else(stream, calls_in):
     x, y = lw.zeros(8), lw.zeros(8)
     for kernel in (checked_add, add):
         kernel[1, 8](x, 0.0)
-    assert calls_in(lambda: [add[1, 8](x, 0.0) for _ in range(100)]) == {LAUNCH: 100}
-    assert calls_in(lambda: add[1, 8](x, 1.0)) == {LAUNCH: 1, SET: 1}
-    assert calls_in(lambda: add[1, 8](y, 2.0)) == {LAUNCH: 1, SET: 2}
-    assert calls_in(lambda: add[2, 4](y, 2.0)) == {LAUNCH: 1, "zeKernelSetGroupSize": 1}
-    # Each launch that can fail has a state of its own.
-    assert calls_in(lambda: checked_add[1, 8](x, 0.0)) == {LAUNCH: 1, SET: 1}
+    # Each launch has a state and a number of its own.
+    assert calls_in(lambda: [add[1, 8](x, 0.0) for _ in range(100)]) == {LAUNCH: 100, SET: 200}
+    assert calls_in(lambda: add[1, 8](x, 1.0)) == {LAUNCH: 1, SET: 3}
+    assert calls_in(lambda: add[1, 8](y, 2.0)) == {LAUNCH: 1, SET: 4}
+    assert calls_in(lambda: add[2, 4](y, 2.0)) == {LAUNCH: 1, SET: 2, "zeKernelSetGroupSize": 1}
+    assert calls_in(lambda: checked_add[1, 8](x, 0.0)) == {LAUNCH: 1, SET: 2}
     assert (x[7], y[7]) == (1, 4)
 
 

@@ -32,7 +32,10 @@ def _at_exit() -> None:
         elif _give_up(
             [each for each, number in timed_out.items() if not cancelling.ends_soon({each: number})]
         ):
-            print("lanewise: exit has cancelled work for which a wait timed out", file=sys.stderr)
+            print(
+                "lanewise: exit has cancelled work whose wait timed out or was cancelled",
+                file=sys.stderr,
+            )
         is_any_abandoned = False
         for stream in streams:
             try:
