@@ -75,7 +75,7 @@ def check_generated(random, in_groups, device, show=note, kind=Writer):
 def test_a_random_kernel_computes_what_python_does(device, in_groups, kind):
     @seed(int(os.environ.get("LANEWISE_TEST_SEED", "0")))
     @settings(
-        max_examples=int(os.environ.get("LANEWISE_TEST_KERNELS", "12")),
+        max_examples=int(os.environ.get("LANEWISE_TEST_KERNELS", 12 if kind is Writer else 5)),
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),

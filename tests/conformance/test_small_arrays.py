@@ -12,7 +12,7 @@ from conformance.oracle import check_kernel, type_number
 from conformance.sources import define
 from conformance.values import has_float64
 
-COUNT, ROOM = 5, 40
+COUNT, ROOM = 5, 48
 OPERANDS = {
     "v": ("f4", 3),
     "w": ("f4", 3),
@@ -41,17 +41,17 @@ def operands():
 
 
 def show(out, values):
-    for position, value in enumerate(values if isinstance(values, tuple) else (values,)):
-        show_one(out[position * 13 :], value)
-
-
-def show_one(out, value):
-    """Store a value's type, its shape and its elements."""
-    if isinstance(value, np.ndarray):
-        out[1] = sum([size * 100**axis for axis, size in enumerate(value.shape)])
-        out[0], out[2 : 2 + value.size] = type_number(value.dtype.type(0)), value.flatten()
-    else:
-        out[0], out[2] = type_number(value), value
+    """Store each value's type, its shape and its elements."""
+    start = 0
+    for value in values if isinstance(values, tuple) else (values,):
+        array = np.asarray(value)
+        shape = sum([size * 100**axis for axis, size in enumerate(array.shape)])
+        out[start] = type_number(array.dtype.type(0)) + 20 * isinstance(value, np.ndarray)
+        out[start + 1], flat = shape, array.flatten()
+        flat = flat.real + flat.imag / 64 if flat.dtype.kind == "c" else flat
+        for n in range(len(flat) * (len(out) > 0)):  # unlike an unrolled loop, it compiles quickly
+            out[start + 2 + n] = flat[n]
+        start += 2 + len(flat)
 
 
 def check(body, slots=1, **options):
@@ -60,7 +60,7 @@ def check(body, slots=1, **options):
     rows = "".join(f"{name} = arrays[{k}][i]\n" for k, name in used)
     lines = textwrap.indent(f"i = lw.index()\n{rows}{body}", "    ")
     function = define(f"def case(out, arrays):\n{lines}", show=show, Body=Body, turn=turn).case
-    out = np.zeros((COUNT, slots, ROOM), np.complex64)
+    out = np.zeros((COUNT, slots, ROOM), np.float32)
     check_kernel(function, (COUNT,), out, operands(), rtol=2e-6, atol=1e-6, **options)
 
 
