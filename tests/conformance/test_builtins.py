@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 
+import lanewise as lw
 from conformance.oracle import check_expressions, check_function
 from conformance.values import name, pairs, spread
 
@@ -91,3 +92,19 @@ def test_built_ins_that_take_functions():
     ]
     operands = {"a": spread(int, -3, 9), "b": spread(int, -3, 9, seed=1)}
     check_expressions(expressions, operands, names={"reduce": functools.reduce})
+
+
+def test_min_and_max_call_their_key_once_for_each_item():
+    @lw.kernel
+    def pick(x, out):
+        def rank(item):
+            out[2] += 1
+            return item - out[2]
+
+        out[0] = max(x, key=rank)
+        out[1] = min(x[:1], key=rank)
+
+    x = np.array([3, 1, 4, 1, 5, 9, 2, 11])
+    pick.__wrapped__(x, expected := np.zeros(3, int))
+    pick.over(1)(x, out := np.zeros(3, int))
+    assert out.tolist() == expected.tolist() == [9, 3, 9]

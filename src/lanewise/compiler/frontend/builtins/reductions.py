@@ -141,14 +141,34 @@ def _extreme(
     key: Value = NONE,
     default: Value | None = None,
 ) -> Value:
-    def better(best: Value, item: Value) -> Value:
-        ranks = [x if is_none(key) else cx.call(key, x) for x in (item, best)]
-        wins = operators.truth(cx, operators.compare(cx, "lt" if name == "min" else "gt", *ranks))
+    def beats(rank: Value, best: Value) -> ir.Value:
+        return operators.truth(
+            cx, operators.compare(cx, "lt" if name == "min" else "gt", rank, best)
+        )
+
+    def chosen(wins: ir.Value, item: Value, best: Value) -> Value:
         if isinstance(best, Number) and isinstance(item, Number):
             return number_joins.select(cx, wins, item, best, name if is_none(key) else "")
         return JoinPoint(cx).branch(wins, lambda: item, lambda: best)
 
-    result = fold(cx, Tuple((first, *others)) if others else first, UNASSIGNED, better)
+    def ranked(item: Value) -> Value:
+        return Tuple((item, cx.call(key, item)))
+
+    def better_pair(pair: Value, item: Value) -> Value:
+        """The best item's rank goes with it, as Python calls `key` once for each item."""
+        (best, best_rank), rank = iteration.listed(cx, pair), cx.call(key, item)
+        wins = beats(rank, best_rank)
+        return Tuple((chosen(wins, item, best), chosen(wins, rank, best_rank)))
+
+    items = Tuple((first, *others)) if others else first
+    if is_none(key):
+        result = fold(cx, items, UNASSIGNED, lambda best, x: chosen(beats(x, best), x, best))
+    else:
+        result = fold(cx, items, UNASSIGNED, better_pair, ranked)
+        if isinstance(result, MaybeUnbound):
+            result = MaybeUnbound(result.assigned, iteration.listed(cx, result.value)[0])
+        elif result is not UNASSIGNED:
+            result = iteration.listed(cx, result)[0]
     return or_else(cx, result, default, ValueError, f"{name}() iterable argument is empty")
 
 
