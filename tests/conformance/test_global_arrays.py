@@ -131,6 +131,20 @@ def test_a_small_numpy_array_that_is_written_is_passed_too():
         made.step.over(3)()
 
 
+def test_a_small_view_sees_what_is_written_to_a_large_numpy_array():
+    field = np.zeros(20_000)
+    edge = field[:4]
+
+    @lw.kernel
+    def step():
+        field[0] += 3
+        field[1] = edge[0] + 1
+
+    for count in (1, 2):
+        step.over(1)()
+        assert edge.tolist() == [3 * count, 3 * count + 1, 0, 0]
+
+
 def test_rows_of_a_global_are_small_arrays_of_its_present_shape():
     @lw.kernel
     def spread():

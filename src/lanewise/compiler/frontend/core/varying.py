@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import contextvars
 import operator
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -182,6 +182,11 @@ class Tracker:
         self._arrays.setdefault(expression, GlobalArray(name, dtype, ndim, unit_axis, aligned))
         leaf = self._first_leaf + list(self._arrays).index(expression)
         return leaf, ArrayType(dtype, ndim, None if unit_axis < 0 else unit_axis, aligned)
+
+    def passes_numpy(self, leaves: Container[int]) -> bool:
+        """Whether a global NumPy array is among the leaves."""
+        numbered = enumerate(self._arrays, self._first_leaf)
+        return any(n in leaves and isinstance(x.value, np.ndarray) for n, x in numbered)
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Expression:
         """If the call raises, the constants are compiled instead, and so decide what happens."""

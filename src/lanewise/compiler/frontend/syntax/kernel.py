@@ -26,6 +26,7 @@ from lanewise.compiler.frontend.scalars.conversion import python_scalar
 from lanewise.compiler.frontend.syntax import calls
 from lanewise.compiler.frontend.syntax.frame import Frame
 from lanewise.compiler.frontend.syntax.liveness import is_yield, liveness
+from lanewise.compiler.guards import Contents
 from lanewise.compiler.signature import (
     BufferType,
     CompoundType,
@@ -68,6 +69,8 @@ def _translate(
         cx.heap.reset(cx.stable_id, cx.kernel.body)
         try:
             _attempt(cx, function, signature)
+            if not varying.passes_tables and _may_write_table(cx):
+                varying.passes_tables = cx.needs_retry = True
         except SourceError as error:
             if isinstance(error, memory.WriteToTable) and not varying.passes_tables:
                 varying.passes_tables = cx.needs_retry = True
@@ -102,6 +105,12 @@ def _translate(
     prologue = varying.finish(cx.b)
     guards, sizes = tuple(cx.guards.values()), tuple(inferred.sizes.items())
     return Translation(cx.kernel, cx.sites, guards, warnings, prologue, sizes, (*cx.assumptions,))
+
+
+def _may_write_table(cx: Context) -> bool:
+    """A table that is compiled in may be a view of a large global that the kernel writes."""
+    has_table = any(isinstance(guard, Contents) for guard in cx.guards.values())
+    return has_table and cx.varying.passes_numpy({n for each in cx.written for n in each.leaves})
 
 
 def _take_error(cx: Context) -> CompileError:
