@@ -125,6 +125,17 @@ def test_products():
         np.matmul(t.mT, v)
         a @ b, np.dot(a - b, a)
         m @ (1, 0, 2)  # 64
+        np.vecdot(z, v), np.vecdot(r, w), np.vecdot(k, q)
+        np.vecdot(p, p), np.vecdot(a - b, a)
+        np.matmul(m, v, out=v), v
+    """)
+
+
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="needs NumPy 2.2")
+def test_products_of_stacks_of_vectors():
+    check_expressions("""
+        np.matvec(m, z), np.matvec(m, r)
+        np.vecmat(z, m), np.vecmat(r, t)
     """)
 
 
@@ -187,6 +198,7 @@ def test_arrays_of_indices():
 def test_a_slice_of_a_fixed_length_can_be_a_small_array():
     check_expressions("""
         a[i : i + 3].copy(), m @ a[3 * i : 3 * i + 3], tuple(b[i + 1 : i + 3])[1]
+        a[i - 9 : i - 6].copy(), b[3 * i : 3 * (i + 1)].copy(), np.arange(i - 1, 2 + i)
     """)
     with pytest.raises(IndexError, match=r"must have 3 elements .* leaves 2"):
         launch("out[i] = x[i : i + 3].copy()[0]", np.zeros(3, "f4"), np.zeros(4, "f4"))
@@ -212,6 +224,13 @@ STATEMENTS = {
     "overlap": "m -= m[0]\nx = m.copy()\nx += x.T\nv[:] = v[::-1] + 1\nR = x, v",
     "long overlap": "a[1:] = a[:-1] + 1\nb[:] = b[::-1] * 2\nb[1:-1] = b[2:] - b[:-2]\nR = a + b",
     "large overlap": "x = t * 1\nx -= x[0]\nx[:] = x[::-1, ::-1]\nR = x",
+    "overlap with one element": "a -= a[0:1]\nR = a",
+    "overlap in a varying part": (
+        "x, n = m * 1, i % 3\nx[n + 1 :] -= x[n + 1 :, n : n + 1] * x[n]\n"
+        "y = a * 1\ny[:i] = y[:i][::-1]\nR = x, y"
+    ),
+    "a real conjugate": "v.conj()[0] = 9\nz.conj()[0] = 9\nR = p.conj()",
+    "a loop from a long view": "x = a\nfor _ in range(i):\n    x = x * 2\nb[:] = x",
     "swapped rows": "x = m * 1\nx[:2] = x[1], x[0]\nm[0], m[1] = m[1], m[0]\nR = x",
     "read before a write": "x = a + b\na[0] = 100\nR = x",
     "evaluation order": "R = (v + w) * turn(v, 0)",
@@ -347,6 +366,7 @@ CARRIED = "v = first = x[i] * 2\nfor _ in range(i):\n    v[0] += 1\n    v = v + 
         ("out[i] = (x[i, :i] * 2)[0]", TypeError, "known while compiling"),
         ("out[i] = x[i].sum(axis=1)", ValueError, "axis 1 is out of bounds"),
         ("out[i] = x[i][x[i] > 0].sum()", IndexError, "np.where"),
+        ("out[i] = x[i].max(initial=0)", TypeError, r"^max\(\) in a kernel"),
         ("out[i, [0, 1]] += 1", TypeError, "no array of indices"),
         ("out[i] = 1 if x[i] > 0 else 0", ValueError, r"\.any\(\)"),
         ("v = np.arange(3); v /= 2", TypeError, "can't take float"),

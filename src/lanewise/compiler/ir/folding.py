@@ -152,6 +152,27 @@ def displaced(offset: Value) -> tuple[Value, int]:
     return offset, 0
 
 
+def distance(start: Value, stop: Value) -> int | None:
+    """`stop - start` if it is plainly a constant, as from `i - 1` to `i + 2`, barring overflow."""
+    (first, scale, low), (second, other_scale, high) = _affine(start), _affine(stop)
+    return high - low if scale == other_scale and are_equal(first, second) else None
+
+
+def _affine(value: Value) -> tuple[Value, int, int]:
+    """An integer as `base * scale + constant`."""
+    if isinstance(value, Const):
+        return Const(value.type, 0), 0, value.value
+    if value.code in (ops.ADD, ops.SUB, ops.MUL):
+        x, y = value.args
+        x, y = (y, x) if isinstance(x, Const) and value.code is not ops.SUB else (x, y)
+        if isinstance(y, Const):
+            base, scale, constant = _affine(x)
+            if value.code is ops.MUL:
+                return base, scale * y.value, constant * y.value
+            return base, scale, constant + (y.value if value.code is ops.ADD else -y.value)
+    return value, 1, 0
+
+
 def identity(value: Value) -> Hashable:
     """A key that constants with the same bits share."""
     return (value.type, repr(value.value)) if isinstance(value, Const) else value

@@ -25,7 +25,7 @@ from lanewise.compiler.frontend.scalars import encoded, operands, precision, sma
 from lanewise.compiler.frontend.scalars.constants import dtype_of, lift, python_value
 from lanewise.compiler.frontend.scalars.conversion import cast, checked
 from lanewise.compiler.frontend.scalars.sizes import Shape
-from lanewise.compiler.ir.folding import are_equal, displaced
+from lanewise.compiler.ir.folding import distance
 
 H = TypeVar("H", bound=Callable[..., Value])
 
@@ -136,10 +136,11 @@ def _arange(
 
 def _length(cx: Context, bounds: list[Number], items: Iterator) -> ir.Value:
     """The length of a range. That of `range(i, i + 3)` is a constant, though its ends aren't."""
-    (start, low), (stop, high) = (displaced(bound.value) for bound in bounds[:2])
-    if not are_equal(start, stop):
+    if (span := distance(bounds[0].value, bounds[1].value)) is None:
         return items.length
-    return cx.call(range, integer(low), integer(high), bounds[2]).count(cx)
+    length = cx.call(range, _ZERO, integer(span), bounds[2]).count(cx)
+    cx.check(cx.b.eq(length, items.length), OverflowError, "an end of this np.arange overflows")
+    return length
 
 
 @builtin(np.array)
@@ -204,12 +205,13 @@ def _through(function: Any, cx: Context, array: Value, *args: Value, **named: Va
     return cx.call(function, array, *args, **named)
 
 
-for _name, _function in {
-    "clip": np.clip,
-    "round": np.round,
-    "conj": np.conj,
-    "conjugate": np.conj,
-}.items():
+@array_method("conj", "conjugate")
+def _conjugate(cx: Context, array: Array | Expression) -> Value:
+    """Unlike `np.conj`, the method gives a real array itself."""
+    return array if kind_of(array.dtype) in ("b", "i", "u", "f") else cx.call(np.conj, array)
+
+
+for _name, _function in {"clip": np.clip, "round": np.round}.items():
     array_method(_name)(partial(_through, _function))
 builtin(np.shape)(
     takes_expressions(lambda cx, a: Tuple(tuple(map(integer, elementwise.shape_of(cx, a)))))

@@ -1,4 +1,4 @@
-"""`@`, `np.matmul` and `np.dot`."""
+"""`@`, `np.matmul`, `np.dot`, and the ufuncs for stacks of vectors."""
 
 from __future__ import annotations
 
@@ -11,8 +11,16 @@ from lanewise.compiler.frontend.builtins.array_creation import array_method
 from lanewise.compiler.frontend.builtins.folds import Elements, add_up, elements_of, summed_as
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin
 from lanewise.compiler.frontend.core.numbers import Number
-from lanewise.compiler.frontend.operations import arithmetic, broadcasting, elementwise
+from lanewise.compiler.frontend.core.registry import implements
+from lanewise.compiler.frontend.core.values import NONE, is_none
+from lanewise.compiler.frontend.operations import (
+    arithmetic,
+    array_assignment,
+    broadcasting,
+    elementwise,
+)
 from lanewise.compiler.frontend.operations.elementwise import takes_expressions, type_of
+from lanewise.compiler.frontend.prelude import products
 from lanewise.compiler.frontend.scalars import precision, sizes, small_arrays
 from lanewise.compiler.frontend.scalars.conversion import cast
 from lanewise.compiler.frontend.scalars.sizes import Shape
@@ -58,7 +66,9 @@ def _contract(
 
 @builtin(np.matmul)
 @takes_expressions
-def _matmul(cx: Context, x1: Value, x2: Value, /) -> Value:
+def _matmul(cx: Context, x1: Value, x2: Value, /, out: Value = NONE) -> Value:
+    if not is_none(out):
+        return array_assignment.assign_out(cx, out, _matmul(cx, x1, x2))
     if not (elementwise.is_array_like(x1) and elementwise.is_array_like(x2)):
         problem = f"a matrix product takes two arrays, not {x1.describe()} and {x2.describe()}"
         raise SourceError(ValueError, problem, "Multiply by a number with *.")
@@ -93,3 +103,8 @@ def _dot(cx: Context, a: Value, b: Value, /) -> Value:
         return left.at((*index[:split], k)), right.at((*index[split:end], k, *index[end:]))
 
     return _contract(cx, type, (*left.shape[:-1], *right.shape[:-2], *columns), inner, factors)
+
+
+for _name in ("vecdot", "matvec", "vecmat"):
+    if hasattr(np, _name):  # NumPy 2.2 added the last two
+        takes_expressions(implements(getattr(np, _name), getattr(products, _name)))

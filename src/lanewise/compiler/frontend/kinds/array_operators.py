@@ -20,7 +20,7 @@ from lanewise.compiler.frontend.operations.elementwise import (
     has_axes,
     is_array_like,
 )
-from lanewise.compiler.frontend.scalars import encoded, operands
+from lanewise.compiler.frontend.scalars import encoded
 
 _PYTHONS = set(map(id, (abs, divmod, pow)))
 _ELEMENTWISE = _PYTHONS | {
@@ -83,11 +83,7 @@ def override(
         if any(map(is_array_like, given))
         else on_numbers(*given)
     )
-    if out is None or is_none(out):
-        return result
-    out = out.computed() if isinstance(out, Expression) else out
-    array_assignment.assign_result(cx, operands.array(out, "`out`"), result)
-    return out
+    return result if out is None or is_none(out) else array_assignment.assign_out(cx, out, result)
 
 
 @implement

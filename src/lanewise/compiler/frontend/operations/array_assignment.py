@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import is_dataclass, replace
 from functools import reduce
+from itertools import accumulate
 from typing import TypeAlias
 
 import numpy as np
@@ -75,6 +76,13 @@ def assign_result(cx: Context, target: Array, result: Value) -> None:
     """Assign as a ufunc does to its `out`."""
     check_cast(elementwise.type_of(cx, result).dtype, target.dtype)
     assign(cx, target, result)
+
+
+def assign_out(cx: Context, out: Value, result: Value) -> Array:
+    """As `assign_result`, for the argument `out` itself, which the ufunc then returns."""
+    out = out.computed() if isinstance(out, elementwise.Expression) else out
+    assign_result(cx, target := operands.array(out, "`out`"), result)
+    return target
 
 
 def check_cast(result: DType, target: DType) -> None:
@@ -160,12 +168,16 @@ def _copy(cx: Context, target: Array, source: Operand, combine: Combine) -> None
             copy_back = Copy(stretched(cx, source, shape), target, cx.b.location)
             cx.state(Copies).assignments |= dict.fromkeys(cx.b.body[start:], copy_back)
         return
-    overlapping = [stretched(cx, array, shape) for array in _overlapping(cx, source, target)]
-    overlapping = [view for view in overlapping if not memory.is_same_view(view, target)]
+    views = {array: stretched(cx, array, shape) for array in _overlapping(cx, source, target)}
+    overlapping = [view for view in views.values() if not memory.is_same_view(view, target)]
     is_awkward = len(overlapping) > 1 or any(not _is_parallel(x, target) for x in overlapping)
-    is_awkward |= target.pointer.type is ir.PRIVATE and small_arrays.is_small(cx, target)
-    if is_awkward and not source.dtype.names and _is_copied(cx, target, overlapping, source.shape):
-        source, overlapping = elementwise.new_array(cx, source), []
+    is_awkward |= any(sizes.is_one_in_launch(cx, n) for array in views for n in array.shape)
+    is_small = target.pointer.type is ir.PRIVATE and small_arrays.is_small(cx, target)
+    if overlapping and (is_awkward or is_small) and not source.dtype.names:
+        if _is_copied(cx, target, overlapping, source.shape):
+            source, overlapping = elementwise.new_array(cx, source), []
+        elif is_small and (copied := _copied_for_part(cx, source, target)):
+            source, overlapping = copied, []
     b, backwards = cx.b, _direction(cx, target, overlapping) if overlapping else None
     read = _reader(cx, source, target, combine)
 
@@ -205,6 +217,19 @@ def _is_copied(cx: Context, target: Array, overlapping: list[Array], shape: Shap
         return False
     most = limits.ARRAY_ELEMENTS if small_arrays.is_small(cx, target) else _COPIED
     return sizes.specialise(cx, shape, most, first_axis=1) is not None
+
+
+def _copied_for_part(cx: Context, source: Operand, target: Array) -> Array | None:
+    """A copy for a part of a small array, whose shape varies but which the whole array bounds."""
+    lengths = [cx.kernel.small_arrays.get(~leaf) for leaf in target.leaves]
+    if None in lengths or not kind_of(source.dtype):
+        return None
+    count = max(filter(None, lengths), default=0) // target.dtype.itemsize
+    room = small_arrays.allocate(cx, [integer(count)], source.dtype, "a temporary array")
+    assign(cx, room, python_int(0))
+    strides = accumulate(reversed(target.shape[1:]), cx.b.mul, initial=room.strides[0])
+    copied = replace(room, shape=target.shape, strides=tuple(strides)[::-1])
+    return small_arrays.fill(cx, copied, elementwise.scalar_reader(cx, source, target.shape))
 
 
 def _is_parallel(view: Array, target: Array) -> bool:

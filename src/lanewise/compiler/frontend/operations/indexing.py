@@ -18,7 +18,7 @@ from lanewise.compiler.frontend.scalars import encoded, ints, operands, small_ar
 from lanewise.compiler.frontend.scalars.constants import contiguous
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import TRUE, Builder
-from lanewise.compiler.ir.folding import are_equal, displaced
+from lanewise.compiler.ir.folding import distance
 
 _WHOLE = Slice(NONE, NONE, NONE)
 
@@ -161,18 +161,15 @@ def _length(cx: Context, key: Slice, length: ir.Value) -> ir.Value:
     ends = [x.value for x in (key.start, key.stop) if isinstance(x, Number) and x.kind in "iu"]
     if len(ends) < 2 or not is_none(key.step) or isinstance(length, ir.Const):
         return length
-    (start, low), (stop, high) = map(displaced, ends)
-    if isinstance(start, ir.Const) or not are_equal(start, stop) or high < low:
+    if isinstance(ends[0], ir.Const) or (count := distance(*ends)) is None or count < 0:
         return length
-    window = cx.b.location and cx.b.location[:-1], high - low
+    window = cx.b.location and cx.b.location[:-1], count
     if window not in cx.inferred.windows:
         cx.windows[length] = window
         return length
-    problem = (
-        f"this slice must have {high - low} elements for a small array, but its end leaves {{}}"
-    )
-    cx.check(cx.b.eq(length, high - low), IndexError, problem, integer(length))
-    return integer(high - low).value
+    problem = f"this slice must have {count} elements for a small array, but its end leaves {{}}"
+    cx.check(cx.b.eq(length, count), IndexError, problem, integer(length))
+    return integer(count).value
 
 
 def steps_in(b: Builder, span: ir.Value, step: ir.Value) -> ir.Value:

@@ -22,3 +22,16 @@ def cross(out: Any, a: Any, b: Any) -> None:
     a, b = a.copy(), b.copy()  # each element is used twice, and should be loaded once
     for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
         out[..., i] = a[..., j] * b[..., k] - a[..., k] * b[..., j]
+
+
+def vecdot(x1: Any, x2: Any, /) -> Any:
+    a, b = np.asarray(x1).conj(), np.asarray(x2)
+    return a @ b if b.ndim == 1 else (a[..., None, :] @ b[..., None])[..., 0, 0]
+
+
+def matvec(x1: Any, x2: Any, /) -> Any:
+    return (np.asarray(x1)[..., :, :] @ np.asarray(x2)[..., :, None])[..., 0]
+
+
+def vecmat(x1: Any, x2: Any, /) -> Any:
+    return (np.asarray(x1).conj()[..., None, :] @ np.asarray(x2)[..., :, :])[..., 0, :]

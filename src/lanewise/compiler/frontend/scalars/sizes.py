@@ -27,7 +27,7 @@ _SHORT = 4
 """A loop over a row of at most this length costs more than compiling for the length does."""
 
 _TRAILING = 16
-"""The longest trailing axis that is specialised on a guess."""
+"""The longest trailing axis that is specialised on a first guess."""
 
 
 def known(shape: Sequence[ir.Value]) -> tuple[int, ...] | None:
@@ -56,6 +56,8 @@ def require(cx: Context, shape: Sequence[ir.Value], role: str) -> tuple[int, ...
     windows: set[Window] = set()
     if (sizes := _evaluate(cx, shape, found, windows)) is None:
         _guess(cx, cx.arguments, _TRAILING)
+        if not cx.needs_retry:
+            _guess(cx, cx.arguments, limits.ARRAY_ELEMENTS)
         problem = f"the shape of {role} must be known while compiling, and this one varies"
         fix = (
             "Make it of constants and of the arguments' shapes. A row of any other length can be "
@@ -98,6 +100,11 @@ def is_one(cx: Context, size: ir.Value) -> ir.Value:
         cx.assumptions[(1, (word,)), (-2, ())] = None
         return FALSE
     return cx.b.eq(size, 1)
+
+
+def is_one_in_launch(cx: Context, size: ir.Value) -> bool:
+    """Whether it follows from the arguments' shapes, and is 1 for those being compiled for."""
+    return not is_static(size) and _evaluate(cx, [size], {}) == (1,)
 
 
 def _guess(cx: Context, leaves: Iterable[int], most: int) -> None:

@@ -18,6 +18,7 @@ from lanewise.compiler.frontend import builtins
 from lanewise.compiler.frontend.core import Context, SourceError, Value, hints, messages, values
 from lanewise.compiler.frontend.core.context import Call
 from lanewise.compiler.frontend.core.errors import unsupported
+from lanewise.compiler.frontend.core.registry import METHODS
 from lanewise.compiler.frontend.core.values import NONE, Keywords, Static, Tuple
 from lanewise.compiler.frontend.core.varying import hoisted, is_static
 from lanewise.compiler.frontend.flow.joins import JoinPoint, Variables
@@ -99,7 +100,8 @@ def enter(frame: Frame, node: ast.FunctionDef | ast.Lambda, given: dict[str, Val
 
 
 def _name(thing: object) -> str:
-    return str(getattr(thing, "__name__", type(thing).__name__))
+    methods = (name for (_, name), handler in METHODS.items() if handler is thing)
+    return next(methods, str(getattr(thing, "__name__", type(thing).__name__)))
 
 
 def _no_such_function(thing: object) -> SourceError:
