@@ -199,6 +199,7 @@ def test_a_slice_of_a_fixed_length_can_be_a_small_array():
     check_expressions("""
         a[i : i + 3].copy(), m @ a[3 * i : 3 * i + 3], tuple(b[i + 1 : i + 3])[1]
         a[i - 9 : i - 6].copy(), b[3 * i : 3 * (i + 1)].copy(), np.arange(i - 1, 2 + i)
+        a[(n := int(v[0]) + 5) - 1 : n + 2].copy(), b[k[0] + 4 : k[0] + 6].copy()
     """)
     with pytest.raises(IndexError, match=r"must have 3 elements .* leaves 2"):
         launch("out[i] = x[i : i + 3].copy()[0]", np.zeros(3, "f4"), np.zeros(4, "f4"))

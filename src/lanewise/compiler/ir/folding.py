@@ -153,15 +153,22 @@ def displaced(offset: Value) -> tuple[Value, int]:
 
 
 def distance(start: Value, stop: Value) -> int | None:
-    """`stop - start` if it is plainly a constant, as from `i - 1` to `i + 2`, barring overflow."""
+    """`stop - start` if it looks constant, as from `i - 1` to `i + 2`, or `k[0]` to `k[0] + 3`.
+
+    An overflow or a store between two loads may belie it, so the caller checks it at run time.
+    """
     (first, scale, low), (second, other_scale, high) = _affine(start), _affine(stop)
-    return high - low if scale == other_scale and are_equal(first, second) else None
+    are_loads = first.code is second.code is ops.ARRAY_LOAD
+    pairs = zip(first.args, second.args, strict=False) if are_loads else [(first, second)]
+    return high - low if scale == other_scale and all(are_equal(*x) for x in pairs) else None
 
 
 def _affine(value: Value) -> tuple[Value, int, int]:
     """An integer as `base * scale + constant`."""
     if isinstance(value, Const):
         return Const(value.type, 0), 0, value.value
+    if value.code is ops.CAST and value.args[0].type is value.type:
+        return _affine(value.args[0])
     if value.code in (ops.ADD, ops.SUB, ops.MUL):
         x, y = value.args
         x, y = (y, x) if isinstance(x, Const) and value.code is not ops.SUB else (x, y)
