@@ -307,6 +307,7 @@ def test_a_record_s_other_fields_may_have_any_dtype(any_device):
         ("r.code += b'a'", r"\+ doesn't work on \|S2"),
         ("r.big + 1", "doesn't work on >i4"),
         ("r.scale = r.x", "can't round to it"),
+        ("r.code.startswith(b'a', 1)", r"startswith\(\) in a kernel: too many"),
         ("lw.atomic.add(rows['at'], 0, 1)", r"datetime64\[D\]"),
     ],
 )

@@ -57,7 +57,8 @@ def call(cx: Context, callee: Value, positional: list[Value], named: dict[str, V
         try:
             _signature(handler).bind(cx, *positional, **named)
         except TypeError as error:
-            raise SourceError(TypeError, f"{_name(thing)}() in a kernel: {error}") from None
+            name = next((key[1] for key, each in METHODS.items() if each is thing), _name(thing))
+            raise SourceError(TypeError, f"{name}() in a kernel: {error}") from None
         return handler(cx, *positional, **named) or NONE
     if isinstance(thing, FunctionType) and thing in ORIGINALS:
         return host_calls.call(cx, ORIGINALS[thing], positional, named)
