@@ -54,3 +54,13 @@ def test_no_local_memory(function, tmp_path):
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert ".local" not in compiled.assembly
     assert " 0 bytes stack frame, 0 bytes spill stores" in report.stderr
+
+
+@pytest.mark.parametrize("target", ["sm_90", "x86-64-v3"])
+def test_a_large_product_has_loops(target):
+    @lw.kernel
+    def square(matrices):
+        matrices[lw.index()] = matrices[lw.index()] @ matrices[lw.index()]
+
+    compiled = square.over(9).compile(np.zeros((9, 24, 24), np.float32), target=target)
+    assert 0 < compiled.llvm.count("@llvm.fma") < 24 * 24
