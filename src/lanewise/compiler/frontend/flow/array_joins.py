@@ -17,8 +17,9 @@ import numpy as np
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, Value
 from lanewise.compiler.frontend.core.dtypes import DType, kind_of
+from lanewise.compiler.frontend.core.objects import Slot
 from lanewise.compiler.frontend.core.protocol import Atom, Parts
-from lanewise.compiler.frontend.core.values import Array
+from lanewise.compiler.frontend.core.values import UNASSIGNED, Array
 from lanewise.compiler.frontend.flow.stale_copies import Copies, Copy
 from lanewise.compiler.frontend.scalars import sizes, small_arrays
 from lanewise.compiler.ir import ops
@@ -92,6 +93,13 @@ def carried(cx: Context, value: Value, first: int) -> Value:
     own = [~leaf for leaf in value.leaves if ~leaf >= first]
     is_remade = own and all(offset in cx.kernel.small_arrays for offset in own)
     return (by_value(cx, value) if is_remade else None) or value
+
+
+def note_names(cx: Context, slots: Sequence[Slot]) -> None:
+    """Keep the names of the variables that hold copies, for errors."""
+    for home, name in slots if (copies := cx.state(Copies)).made else ():
+        if isinstance(array := home.get(name, UNASSIGNED), Array):
+            copies.names.setdefault(array.leaves, name)
 
 
 def join(cx: Context, a: Array, b: Array) -> Value | None:

@@ -143,6 +143,7 @@ class JoinPoint:
 
     def _resume(self, slots: list[Slot], values: list[Value]) -> Value:
         _write(slots, values)
+        array_joins.note_names(self._cx, slots)
         if isinstance(result := values[-1], Conflict):
             raise result.error_for(self._role)
         return values[-1]
@@ -244,6 +245,7 @@ class LoopCarried:
     def load(self) -> None:
         get = self._cx.b.get
         _write(self._slots, [joined.rebuild(map(get, held)) for joined, held in self._held])
+        array_joins.note_names(self._cx, self._slots)
 
     def store(self) -> None:
         cx = self._cx

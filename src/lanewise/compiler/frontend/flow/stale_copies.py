@@ -2,29 +2,37 @@
 
 After such a join, the copy and the original are *twins*: in Python they are one array. A write to
 one leaves the other stale. Reading a stale array is an error, and so is leaving an argument stale.
-This is a forward dataflow analysis of the IR, on whole arrays.
+This is a forward dataflow analysis of the IR, on whole arrays, but for the parts of an argument
+that `footprints.py` can tell apart.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from lanewise.compiler import ir
 from lanewise.compiler.frontend.core import Context, SourceError
 from lanewise.compiler.frontend.core.values import Array
+from lanewise.compiler.frontend.flow import footprints
 from lanewise.compiler.frontend.scalars import memory
 from lanewise.compiler.frontend.scalars.small_arrays import Storage
 from lanewise.compiler.ir import ops
 from lanewise.compiler.source.locations import Location
 
 Facts: TypeAlias = frozenset[tuple[Hashable, Hashable]]
-"""Pairs of twins, in both orders. A stale array is paired with `_STALE`."""
+"""Pairs of twins, in both orders. A stale array is paired with a `_Stale`."""
 
-_STALE = "stale"
 _READS, _WRITES = (ops.ARRAY_LOAD, ops.ARRAY_ATOMIC), (ops.ARRAY_STORE, ops.ARRAY_ATOMIC)
 _FIX = "Make it a copy on every path, as in v = x[i].copy(), or assign into it, as in v[:] = w."
+
+
+@dataclass(frozen=True)
+class _Stale:
+    line: int
+    """Of the write or the barrier."""
 
 
 class _IfOverlapping(NamedTuple):
@@ -48,6 +56,10 @@ class Copies:
         """The statements that do the copying."""
         self.assignments: dict[ir.Node, Copy] = {}
         """The program's own assignments of one array to another, by their stores."""
+        self.loops: dict[ir.Node, Array] = {}
+        """The loops that assign long arrays, with their targets."""
+        self.names: dict[frozenset[int], str] = {}
+        """The variables that hold the copies, by their leaves."""
 
 
 def check(cx: Context) -> None:
@@ -64,7 +76,7 @@ def check(cx: Context) -> None:
     with cx.b.inside([]) as checks:
         for overlap in () if cx.no_alias else analysis.apart:
             cx.b.location = analysis.apart[overlap]
-            ok = memory.are_disjoint(cx.b, *[cx.arguments[leaf] for leaf in overlap])
+            ok = memory.share_no_byte(cx.b, *[cx.arguments[leaf] for leaf in overlap])
             problem = "this reads a view that a branch or a loop chose, and two arguments overlap"
             cx.check(ok, NotImplementedError, f"{problem}. {_FIX}", always=True)
     cx.kernel.body[:0], cx.b.location = checks, location
@@ -78,15 +90,12 @@ def _is_private(array: Hashable) -> bool:
     return isinstance(array, int) and array < 0
 
 
-def _is_fixed(value: ir.Value) -> bool:
-    """Whether it is the same throughout a work-item's run."""
-    if not isinstance(value, ir.Op):
-        return value.code is not ops.ARGUMENT
-    return value.code.is_pure and bool(value.args) and all(map(_is_fixed, value.args))
-
-
 def _without_marks(twins: Iterable[Hashable]) -> set[Hashable]:
-    return {twin for twin in twins if twin is not _STALE and not isinstance(twin, _IfOverlapping)}
+    return {twin for twin in twins if not isinstance(twin, _Stale | _IfOverlapping)}
+
+
+def _stale_after(statement: ir.Statement) -> _Stale:
+    return _Stale(statement.location.line if statement.location else 0)
 
 
 class _Analysis:
@@ -95,14 +104,30 @@ class _Analysis:
         self._exits: defaultdict[ir.Node, list[Facts]] = defaultdict(list)
         self.apart: dict[_IfOverlapping, Location | None] = {}
         """The arguments that must not overlap, with a read that relies on that."""
+        self._postponed: set[ir.Node] = set()
         self._at_top: dict[ir.Node, Facts] = {}
         self._written = {x for a in cx.written for x in _arrays(a.pointer.type, a.leaves)}
 
     def body(self, body: ir.Body, facts: Facts) -> Facts:
         """The facts at its end. There are none if that isn't reached."""
         for statement in body:
-            if statement not in self._copies.accesses:
+            if target := self._copies.loops.get(statement):
+                facts = self._assigned(statement, target, facts)
+            elif statement not in self._copies.accesses and statement not in self._postponed:
                 facts = self._statement(statement, facts)
+        return facts
+
+    def _assigned(self, loop: ir.Statement, target: Array, facts: Facts) -> Facts:
+        """An assignment acts as if it read all of its source first, though its loop alternates."""
+        stores = [
+            op
+            for op in ir.walk([loop])
+            if op.code in _WRITES and ir.pointer_of(op) is target.pointer
+        ]
+        self._postponed.update(stores)
+        facts = self._statement(loop, facts)
+        for op in stores if facts else ():
+            facts = self._accessed(op, facts, target)
         return facts
 
     def _statement(self, statement: ir.Statement, facts: Facts) -> Facts:
@@ -126,8 +151,9 @@ class _Analysis:
             self._at_top[statement] = top
             return self.body(bodies[1], top) if code is ops.FOR else frozenset()
         if code is ops.BARRIER:  # other work-items' writes show from here on
+            stale = _stale_after(statement)
             return facts | {
-                (b, _STALE) for a, b in facts if a in self._written and not _is_private(a)
+                (b, stale) for a, b in facts if a in self._written and not _is_private(a)
             }
         return self._accessed(statement, facts) if facts and code in (*_READS, *_WRITES) else facts
 
@@ -145,7 +171,9 @@ class _Analysis:
         pending, seen = [copy], set[int]()
         while pending:
             array = pending.pop()
-            is_it = memory.is_same_view(array, view) and all(map(_is_fixed, array.split()))
+            is_it = memory.is_same_view(array, view) and all(
+                map(footprints.is_fixed, array.split())
+            )
             if array.leaves & view.leaves and not is_it:
                 return False
             copies = [x for x in self._copies.made.values() if x.target.leaves <= array.leaves]
@@ -155,27 +183,56 @@ class _Analysis:
             seen |= array.leaves
         return view.pointer.type is ir.GLOBAL and bool(view.leaves)
 
-    def _accessed(self, op: ir.Statement, facts: Facts) -> Facts:
+    def _misses(self, op: ir.Statement, target: Array | None, copy: Hashable) -> bool:
+        """Whether a write to an argument misses every view of it that `copy` may come from."""
+        pending, seen, views = [copy], {copy}, []
+        while pending:
+            leaf = pending.pop()
+            for source, made, _ in self._copies.made.values():
+                if leaf in made.leaves:
+                    pending += source.leaves - seen
+                    seen |= source.leaves
+                    if source.leaves & op.access.leaves:
+                        views.append(replace(source, shape=made.shape))
+        if not views or ir.pointer_of(op).type is not ir.GLOBAL:
+            return False
+        written = footprints.of_view(target) if target else footprints.of_write(op)
+        return all(
+            written and (viewed := footprints.of_view(view)) and viewed.is_apart_from(written)
+            for view in views
+        )
+
+    def _name(self, op: ir.Statement) -> str:
+        name = self._copies.names.get(op.access.leaves)
+        return f"`{name}`, an array" if name else "an array"
+
+    def _accessed(self, op: ir.Statement, facts: Facts, target: Array | None = None) -> Facts:
+        """`target` is all that the operation writes, if it is in an assignment's loop."""
         cx, space = self._cx, ir.pointer_of(op).type
         arrays = _arrays(space, op.access.leaves)
         twins = {b for a, b in facts if a in arrays}
-        if op.code in _READS and _STALE in twins:
+        if op.code in _READS and (lines := [x.line for x in twins if isinstance(x, _Stale)]):
             cx.b.location = op.location
-            problem = "this reads an array that a branch or a loop chose, and that has been written"
-            raise SourceError(NotImplementedError, f"{problem} under another name since", _FIX)
+            problem = (
+                f"this reads {self._name(op)} that a branch or a loop chose, and that line "
+                f"{min(lines)} may have written under another name since"
+            )
+            raise SourceError(NotImplementedError, problem, _FIX)
         if op.code in _READS:
             self.apart |= {x: op.location for x in twins if isinstance(x, _IfOverlapping)}
         if op.code not in _WRITES:
             return facts
         if not all(map(_is_private, twins := _without_marks(twins))):
             cx.b.location = op.location
-            problem = "this writes an array that is a view on one path, and a new array on another"
-            raise SourceError(NotImplementedError, problem, _FIX)
+            problem = f"this writes {self._name(op)} that is a view on one path, and a new array"
+            raise SourceError(NotImplementedError, f"{problem} on another", _FIX)
         if (back := self._copies.assignments.get(op)) and self._is_from(back.source, back.target):
             twins -= back.source.leaves  # as in `x[i] = v`, which changes nothing where v is x[i]
+        stale = _stale_after(op)
+        twins = {x for x in twins if (x, stale) not in facts and not self._misses(op, target, x)}
         written = [leaf for leaf in op.access.leaves if leaf in cx.arguments]
         viewed = [
             (a, b) for a, b in facts if isinstance(a, int) and a in cx.arguments.keys() - arrays
         ]
         maybe = {(twin, _IfOverlapping(leaf, other)) for leaf in written for other, twin in viewed}
-        return facts | maybe | {(twin, _STALE) for twin in twins}
+        return facts | maybe | {(twin, stale) for twin in twins}

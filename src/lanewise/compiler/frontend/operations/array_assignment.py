@@ -164,9 +164,7 @@ def _copy(cx: Context, target: Array, source: Operand, combine: Combine) -> None
         start = len(cx.b.body)
         for index, value in loaded:
             assign(cx, element(cx, target, index), value, combine)
-        if isinstance(source, Array) and source.dtype == target.dtype and not combine:
-            copy_back = Copy(stretched(cx, source, shape), target, cx.b.location)
-            cx.state(Copies).assignments |= dict.fromkeys(cx.b.body[start:], copy_back)
+        _note_stores(cx, start, target, source, combine)
         return
     views = {array: stretched(cx, array, shape) for array in _overlapping(cx, source, target)}
     overlapping = [view for view in views.values() if not memory.is_same_view(view, target)]
@@ -189,7 +187,17 @@ def _copy(cx: Context, target: Array, source: Operand, combine: Combine) -> None
         index = tuple(map(in_order, index, shape, target.strides))
         assign(cx, element(cx, target, index), read(index), combine)
 
+    start = len(b.body)
     each_index(cx, shape, copy)
+    _note_stores(cx, start, target, source, combine)
+    cx.state(Copies).loops |= {x: target for x in b.body[start:] if x.code is ops.BLOCK}
+
+
+def _note_stores(cx: Context, start: int, target: Array, source: Operand, combine: Combine) -> None:
+    """Tell `stale_copies` that the statements from `start` on only copy an array, if they do."""
+    if isinstance(source, Array) and source.dtype == target.dtype and not combine:
+        copy_back = Copy(stretched(cx, source, target.shape), target, cx.b.location)
+        cx.state(Copies).assignments |= dict.fromkeys(ir.walk(cx.b.body[start:]), copy_back)
 
 
 def _reader(

@@ -105,6 +105,20 @@ def are_disjoint(b: Builder, x: Array, y: Array) -> ir.Value:
     return reduce(b.or_, empty, b.or_(b.le(x_high, y_low), b.le(y_high, x_low)))
 
 
+def share_no_byte(b: Builder, x: Array, y: Array) -> ir.Value:
+    """As `are_disjoint`, and also for arrays whose rows interleave, as records' fields do."""
+    apart = are_disjoint(b, x, y)
+    for axes in range(1, min(len(x.shape), len(y.shape)) + 1):
+        rows = (replace(a, shape=a.shape[axes:], strides=a.strides[axes:]) for a in (x, y))
+        (_, x_low, x_high), (_, y_low, y_high) = (extent(b, row) for row in rows)
+        period = b.binary(ops.MAX, b.unary(ops.ABS, x.strides[axes - 1]), 1)
+        gap = b.binary(ops.MOD, b.sub(y_low, x_low), period)
+        tests = [b.eq(b.binary(ops.MOD, s, period), 0) for a in (x, y) for s in a.strides[:axes]]
+        tests += b.le(b.sub(x_high, x_low), gap), b.le(b.add(gap, b.sub(y_high, y_low)), period)
+        apart = b.or_(apart, reduce(b.and_, tests))
+    return apart
+
+
 def parts_of(cx: Context, element: Array) -> list[Array]:
     """The element itself, or the real and the imaginary part of a complex one."""
     precision.require(cx, element.dtype, "an element of")

@@ -55,8 +55,7 @@ def require(cx: Context, shape: Sequence[ir.Value], role: str) -> tuple[int, ...
     found: dict[Parameter, int] = {}
     windows: set[Window] = set()
     if (sizes := _evaluate(cx, shape, found, windows)) is None:
-        _guess(cx, cx.arguments, _TRAILING)
-        if not cx.needs_retry:
+        if not _guess(cx, cx.arguments, _TRAILING):  # longer sizes are more often unrelated
             _guess(cx, cx.arguments, limits.ARRAY_ELEMENTS)
         problem = f"the shape of {role} must be known while compiling, and this one varies"
         fix = (
@@ -107,13 +106,16 @@ def is_one_in_launch(cx: Context, size: ir.Value) -> bool:
     return not is_static(size) and _evaluate(cx, [size], {}) == (1,)
 
 
-def _guess(cx: Context, leaves: Iterable[int], most: int) -> None:
-    """A size that came through a loop or a branch may be any trailing size of these arguments."""
+def _guess(cx: Context, leaves: Iterable[int], most: int) -> bool:
+    """A size that came through a loop or a branch may be any trailing size of these arguments.
+
+    Returns whether the next attempt has more constants for it.
+    """
     ranks = {leaf: len(array.shape) for leaf, array in cx.arguments.items() if leaf in leaves}
     words = [Parameter(Source.SHAPE, k, axis) for k in ranks for axis in range(1, ranks[k])]
-    _record(
-        cx, {word: n for word in words if (n := cx.size_in_launch(word)) is not None and n <= most}
-    )
+    found = {word: n for word in words if (n := cx.size_in_launch(word)) is not None and n <= most}
+    _record(cx, found)
+    return not all(is_static(cx.arguments[word.leaf].shape[word.axis]) for word in found)
 
 
 def _record(cx: Context, found: dict[Parameter, int]) -> None:
