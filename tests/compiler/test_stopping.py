@@ -375,6 +375,22 @@ def test_loops_make_the_same_iterations_across_strips_and_at_the_ends_of_their_t
             assert_array_equal(out[0].numpy(), total)
 
 
+@pytest.mark.parametrize("dtype", [np.uint32, np.uint64])
+def test_an_unsigned_counter_counts_down_across_strips(device, dtype):
+    @lw.kernel
+    def count_down(k, stop, out):
+        while k > stop:
+            k -= 1
+            out[lw.index()] += int(k & 0xFFFF)
+
+    greatest = int(np.iinfo(dtype).max)
+    for trips in TRIPS:
+        for stop in 0, greatest // 2 - 5, greatest - trips:
+            count_down.over(3)(dtype(stop + trips), dtype(stop), out := lw.zeros(3, np.int64))
+            assert_array_equal(out.numpy(), ((stop % 2**16 + np.arange(trips)) & 0xFFFF).sum())
+    assert count_down.over(3).compile(dtype(1), dtype(0), out, target="sm_90").binary
+
+
 def test_a_loop_with_two_conditions_ends_by_the_first_that_fails(device):
     @lw.kernel
     def count(limits, most, out):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lanewise.compiler import ir
 from lanewise.compiler.ir import Const, Op, Value, ops
+from lanewise.compiler.ir.folding import constant
 
 _COUNTERS = ir.I32, ir.U32, ir.I64, ir.U64
 
@@ -99,7 +100,8 @@ def _step(following: Value, counter: Value) -> Value | None:
         return None
     if total.code is ops.ADD:
         return step
-    return Const(step.type, -step.value) if isinstance(step, Const) else None
+    signed = ir.NUMBERS["i", step.type.bits]  # an unsigned counter may count down too
+    return constant(signed, -step.value) if isinstance(step, Const) else None
 
 
 def _without_casts(value: Value) -> Value:
