@@ -8,6 +8,7 @@ from functools import reduce
 from itertools import accumulate
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
 
 from lanewise import language
@@ -18,11 +19,17 @@ from lanewise.compiler.frontend.builtins.position import require_groups
 from lanewise.compiler.frontend.core import Context, SourceError, Value, builtin, method
 from lanewise.compiler.frontend.core.dtypes import part_of
 from lanewise.compiler.frontend.core.numbers import integer
-from lanewise.compiler.frontend.core.values import Array, Tuple
-from lanewise.compiler.frontend.operations import array_assignment, indexing, iteration, operators
+from lanewise.compiler.frontend.core.values import NONE, Array, Tuple
+from lanewise.compiler.frontend.operations import (
+    array_assignment,
+    elementwise,
+    indexing,
+    iteration,
+    operators,
+)
 from lanewise.compiler.frontend.scalars import operands, small_arrays
 from lanewise.compiler.frontend.scalars.constants import dtype_of, python_value
-from lanewise.compiler.frontend.scalars.sizes import known
+from lanewise.compiler.frontend.scalars.sizes import known, require
 from lanewise.compiler.ir import ops
 from lanewise.compiler.ir.builder import TRUE
 
@@ -93,6 +100,25 @@ def _transpose(cx: Context, array: Array, *axes: Value) -> Value:
         raise SourceError(ValueError, f"the axes {given} don't match a {array.describe()}")
     shape, strides = (tuple(sizes[k] for k in order) for sizes in (array.shape, array.strides))
     return replace(array, shape=shape, strides=strides)
+
+
+@builtin(np.squeeze)
+@method(Array, "squeeze")
+def _squeeze(cx: Context, array: Value, axis: Value = NONE) -> Value:
+    array = array if isinstance(array, Array) else elementwise.new_array(cx, array)
+    if (given := python_value(axis, "`axis`")) is None:
+        shape = require(cx, array.shape, "an array that is squeezed with no `axis`")
+        given = [k for k, size in enumerate(shape) if size == 1]
+    try:
+        axes = normalize_axis_tuple(given, len(array.shape))
+    except ValueError as error:
+        raise SourceError(ValueError, f"squeeze(): {error}") from None
+    for k in axes:
+        problem = f"axis {k} can't be squeezed out of the shape {{}}, as its size isn't 1"
+        cx.check(cx.b.eq(array.shape[k], 1), ValueError, problem, indexing.shape_of(array))
+    kept = [k for k in range(len(array.shape)) if k not in axes]
+    sizes, strides = (tuple(parts[k] for k in kept) for parts in (array.shape, array.strides))
+    return replace(array, shape=sizes, strides=strides)
 
 
 @builtin(np.reshape)
@@ -170,7 +196,7 @@ def _view(cx: Context, array: Array, dtype: Value) -> Value:
         raise SourceError(TypeError, "records that hold Python's objects have no other view")
     alike = not (old.names or new.names) and part_of(old).itemsize == part_of(new).itemsize
     if array.pointer.type is ir.PRIVATE and not alike:
-        raise SourceError(TypeError, f"a private array of {old} can't be viewed as {new}")
+        raise SourceError(TypeError, f"a work-item's own array of {old} can't be viewed as {new}")
     result = replace(array, dtype=new, alignment=math.gcd(array.alignment, new.itemsize))
     if old.itemsize == new.itemsize:
         return result

@@ -53,6 +53,11 @@ EQUIVALENTS = {
 
 _ON_THE_HOST = "It works only on the host. Call it outside the kernel."
 
+NO_GROWTH = (
+    "A list can't change in a kernel. Keep the items in an array of a fixed size, with a count, "
+    "as the Stack in docs/helpers.md does."
+)
+
 _ADVICE = {
     "numpy": {
         "argwhere bincount compress delete extract flatnonzero intersect1d nonzero setdiff1d "
@@ -78,6 +83,7 @@ _ADVICE = {
         "breakpoint input open": _ON_THE_HOST,
         "id": "To compare two objects, use `is`.",
     },
+    "_heapq": {"heapify heappop heappush heappushpop heapreplace": NO_GROWTH},
     "_sitebuiltins": {"Quitter": "`return` ends the work-item."},
     "sys": {"exit": "`return` ends the work-item."},
     "math": {"fsum": "Use an array's .sum(), which loses few digits, but isn't exact."},
@@ -114,6 +120,21 @@ def check_name(owner: object, name: str) -> None:
     if isinstance(owner, ModuleType) and owner.__name__ == "numba.cuda" and name in _NUMBA_CUDA:
         problem = f"a kernel can't use Numba's cuda.{name}"
         raise SourceError(AttributeError, problem, f"Use {_NUMBA_CUDA[name]}.")
+
+
+def for_attribute(kind: type, name: str) -> str:
+    """The hint for an attribute that a kernel can't use."""
+    is_change = kind is list and name in set(vars(list)) - set(vars(tuple)) - {"copy"}
+    return NO_GROWTH if is_change else ""
+
+
+def for_index(thing: object) -> str:
+    """The hint for an object that a kernel can't index."""
+    if thing is np.r_:
+        return "In place of np.r_[0, w], write np.concatenate(([0], w))."
+    if thing is np.c_:
+        return "In place of np.c_[a, b], write np.stack((a, b), axis=1)."
+    return ""
 
 
 def is_jitted(thing: object) -> bool:

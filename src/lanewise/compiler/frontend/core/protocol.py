@@ -190,8 +190,13 @@ def unify(cx: Context, a: Value, b: Value) -> Value:
     first, second = a.describe(), b.describe()
     kinds = f"{first} on one path and {second if first != second else 'a different one'} on another"
     fix = "Which path runs isn't known while compiling."
-    if np.ndarray in (a.python_type(), b.python_type()):
-        fix += " Give it one shape and dtype on both, as by starting from np.zeros(3, np.float32)."
+    types = {a.python_type(), b.python_type()}
+    if type(None) in types:
+        fix += " In place of None, use a value of the other type, such as -1 or np.inf, or a flag."
+    elif types == {np.ndarray}:
+        fix += " Give it one shape on both."
+    elif np.ndarray in types:
+        fix += " Make it an array on both, as by starting from np.zeros(3, np.float32)."
     raise SourceError(TypeError, f"is {kinds}", fix)
 
 

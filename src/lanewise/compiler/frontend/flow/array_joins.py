@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import Context, Value
+from lanewise.compiler.frontend.core import Context, SourceError, Value
 from lanewise.compiler.frontend.core.dtypes import DType, kind_of
 from lanewise.compiler.frontend.core.objects import Slot
 from lanewise.compiler.frontend.core.protocol import Atom, Parts
@@ -53,7 +53,12 @@ class ByValue(Atom):
 
     def join(self, cx: Context, other: Value) -> Value | None:
         type = by_value(cx, other) if isinstance(other, Array) else other
-        return self if isinstance(type, ByValue) and type.type_key() == self.type_key() else None
+        if not isinstance(type, ByValue):
+            return None
+        _require_dtype(cx, self.dtype, type.dtype)
+        if self.shape != type.shape:
+            raise _different_shapes(self.shape, type.shape)
+        return self
 
     def coerce(self, cx: Context, value: Value) -> list[ir.Value]:
         assert isinstance(value, Array)
@@ -103,15 +108,41 @@ def note_names(cx: Context, slots: Sequence[Slot]) -> None:
 
 
 def join(cx: Context, a: Array, b: Array) -> Value | None:
-    if (a.dtype, len(a.shape)) != (b.dtype, len(b.shape)):
+    if a.is_record != b.is_record:
         return None
+    _require_dtype(cx, a.dtype, b.dtype)
+    if len(a.shape) != len(b.shape):
+        first, second = (sizes.specialise(cx, x.shape, first_axis=1) for x in (a, b))
+        if first is None or second is None:
+            return None
+        raise _different_shapes(first, second)
     if a.pointer is not b.pointer and any(small_arrays.is_small(cx, x) for x in (a, b)):
         if a.pointer.type is not b.pointer.type:
             return (type := by_value(cx, a)) and type.join(cx, b)
         is_alike = small_arrays.is_unrolled(a.shape) and all(map(same, a.shape, b.shape))
         if is_alike and kind_of(a.dtype) and not cx.inferred.joins_by_reference:
             return by_value(cx, a)
-    return _by_reference(a, b) if a.pointer.type is b.pointer.type else None
+    if a.pointer.type is not b.pointer.type:
+        problem = f"is a {a.pointer.type} array on one path and a {b.pointer.type} array on another"
+        raise SourceError(TypeError, problem, "Use one kind of memory on both, or take a .copy().")
+    return _by_reference(a, b)
+
+
+def _require_dtype(cx: Context, a: DType, b: DType) -> None:
+    if a == b:
+        return
+    fix = "Give it one dtype on both, with .astype(...), or with dtype= where an array is made."
+    if {a.name, b.name} == {"float32", "float64"} and not cx.rules.narrows_floats:
+        fix = (
+            "As in NumPy, np.eye(3), np.zeros(3) and np.array([0, 1.5]) are float64. Give them "
+            "dtype=np.float32, or give the kernel floats=np.float32, or convert with .astype(...)."
+        )
+    raise SourceError(TypeError, f"is an array of {a} on one path and of {b} on another", fix)
+
+
+def _different_shapes(a: tuple[int, ...], b: tuple[int, ...]) -> SourceError:
+    problem = f"is an array with the shape {a} on one path and {b} on another"
+    return SourceError(TypeError, problem, "Give it one shape on both, or use two variables.")
 
 
 def _by_reference(a: Array, b: Array) -> Array:

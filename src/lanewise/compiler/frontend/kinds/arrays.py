@@ -38,7 +38,7 @@ class _Array(Array):
     def describe(self) -> str:
         if self.is_record:
             return "record"
-        space = "" if self.pointer.type is ir.GLOBAL else f"{self.pointer.type} "
+        space = "shared " if self.pointer.type is ir.SHARED else ""
         element = "records" if self.dtype.names else self.dtype
         return f"{len(self.shape)}-D {space}array of {element}"
 

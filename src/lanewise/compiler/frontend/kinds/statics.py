@@ -167,5 +167,6 @@ def _is_made_by_getattr(thing: object, name: str) -> bool:
 def _not_indexable(container: Static) -> SourceError:
     is_array = hasattr(container.object, "shape")
     fix = "Pass the array to the kernel as an argument, or use an lw.Array." if is_array else ""
+    fix = hints.for_index(container.object) or fix
     what = f"a global {container.describe()}" if is_array else container.describe()
     return SourceError(TypeError, f"{what} can't be indexed in a kernel", fix)

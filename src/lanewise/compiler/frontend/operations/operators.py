@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import NoReturn
 
 from lanewise.compiler import ir
-from lanewise.compiler.frontend.core import Context, SourceError, Value
+from lanewise.compiler.frontend.core import Context, SourceError, Value, hints
 from lanewise.compiler.frontend.core.errors import unsupported
 from lanewise.compiler.frontend.core.numbers import Number, boolean
 from lanewise.compiler.frontend.core.registry import METHODS
@@ -142,7 +142,8 @@ def get_attribute(cx: Context, owner: Value, name: str) -> Value:
             return Method(Static(handler), (owner,))
     thing = owner.object if isinstance(owner, Static) else None
     what = getattr(thing, "__name__", owner.describe())
-    raise SourceError(AttributeError, f"{what} has no attribute '{name}' in a kernel")
+    fix = hints.for_attribute(owner.python_type(), name)
+    raise SourceError(AttributeError, f"{what} has no attribute '{name}' in a kernel", fix)
 
 
 def get_item(cx: Context, container: Value, key: Value) -> Value:

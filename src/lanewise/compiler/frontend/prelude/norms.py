@@ -14,10 +14,16 @@ def euclidean(x: Any, axes: Any, keepdims: bool) -> Any:
     return np.sqrt(np.sum(squared(x), axes, keepdims=keepdims))
 
 
+def _largest(sizes: Any, axis: int, keepdims: bool) -> Any:
+    if sizes.shape[axis] == 0:
+        return sizes.sum(axis, keepdims=keepdims)
+    return sizes.max(axis, keepdims=keepdims)
+
+
 def of_vectors(x: Any, order: Any, axis: int, keepdims: bool) -> Any:
     sizes = abs(x)
     if order == np.inf:
-        return sizes.max(axis, keepdims=keepdims)
+        return _largest(sizes, axis, keepdims)
     if order == -np.inf:
         return sizes.min(axis, keepdims=keepdims)
     if order == 0:
@@ -36,5 +42,5 @@ def of_matrices(x: Any, order: Any, shape: tuple[int, ...]) -> Any:
         sizes = (
             np.linalg.svdvals(x) if abs(order) == 2 else abs(x).sum(-2 if abs(order) == 1 else -1)
         )
-        result = sizes.max(-1) if order > 0 else sizes.min(-1)
+        result = _largest(sizes, -1, False) if order > 0 else sizes.min(-1)
     return np.array(result).reshape(shape) if shape else result

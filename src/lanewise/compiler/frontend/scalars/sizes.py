@@ -58,11 +58,7 @@ def require(cx: Context, shape: Sequence[ir.Value], role: str) -> tuple[int, ...
         if not _guess(cx, cx.arguments, _TRAILING):  # longer sizes are more often unrelated
             _guess(cx, cx.arguments, limits.ARRAY_ELEMENTS)
         problem = f"the shape of {role} must be known while compiling, and this one varies"
-        fix = (
-            "Make it of constants and of the arguments' shapes. A row of any other length can be "
-            "assigned or reduced where it is computed, as in out[i, :n] = a[i, :n] * 2."
-        )
-        raise SourceError(TypeError, problem, fix)
+        raise SourceError(TypeError, problem, _fix_for(shape, role))
     _record(cx, found)
     cx.inferred.windows |= windows
     cx.needs_retry |= bool(windows)
@@ -73,6 +69,26 @@ def require(cx: Context, shape: Sequence[ir.Value], role: str) -> tuple[int, ...
         fix = "Loop over its parts, or keep it in lw.private(...) or in an argument."
         raise SourceError(ValueError, f"{problem} elements for an array in a work-item", fix)
     return sizes
+
+
+def _fix_for(shape: Sequence[ir.Value], role: str) -> str:
+    @cache
+    def is_from_launch(value: ir.Value) -> bool:
+        if value.code is ops.PARAMETER:
+            return value.parameter.source in (Source.VALUE, Source.SHAPE)
+        is_computed = value.code.is_pure and bool(value.args)
+        return is_static(value) or (is_computed and all(map(is_from_launch, value.args)))
+
+    fix = "Make it of constants and of the arguments' shapes."
+    if all(map(is_from_launch, shape)):
+        fix = "If a size is an argument, annotate it with lw.Const[int], to compile for each value."
+    is_from_launch.cache_clear()
+    if role == "a new array":
+        return fix
+    return (
+        f"{fix} Or loop over the rows, as in `for row in p[a:b]`. One row of any length can be "
+        "assigned or reduced where it is computed, as in out[i, :n] = a[i, :n] * 2."
+    )
 
 
 def if_short(cx: Context, array: Array) -> Shape:
