@@ -67,6 +67,16 @@ public:
         return same;
     }
 
+    // Whether it guards the elements of an array within a range of addresses.
+    bool overlaps(std::pair<Word, Word> range) const {
+        if (test_ != Contents || !subject_.is_alive()) return false;
+        auto* array = reinterpret_cast<PyArrayObject*>(subject_.object);
+        auto [begin, end] =
+            bounds_of({Word(PyArray_DATA(array)), PyArray_NDIM(array), PyArray_DIMS(array),
+                       PyArray_STRIDES(array), PyArray_DESCR(array)});
+        return begin < range.second && range.first < end;
+    }
+
 private:
     // The last is a special case of `Attribute`.
     enum Test { Lookup, Own, Attribute, Cell, Class, Items, Entries, Contents, Result, Code };

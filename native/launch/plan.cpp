@@ -172,6 +172,13 @@ int LaunchPlan::variant_needed(const Geometry& geometry, const Arguments& argume
 bool LaunchPlan::accepts(const Geometry& geometry, const Arguments& arguments) const {
     auto writable = [&](int leaf) { return arguments.leaves[leaf].writable; };
     if (arguments.on_host && !reaches_host) return false;
+    if (arguments.on_host) // Python has the kernel read such a global from memory
+        for (int leaf : writes)
+            if (!arguments.leaves[leaf].view &&
+                std::ranges::any_of(guards, [&](const Guard& guard) {
+                    return guard.overlaps(bounds_of(arguments.leaves[leaf].layout()));
+                }))
+                return false;
     if (arguments.read_only && !std::ranges::all_of(writes, writable)) return false;
     if (geometry.rank >= 0) return true;
     const Axes& group = geometry.group;

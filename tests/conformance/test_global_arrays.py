@@ -246,3 +246,32 @@ def test_compiled_code_and_pickles():
     assert out[0] == 4 and compiled.assembly
     with pytest.raises(TypeError, match="can't hold the array 'TABLE'"):
         compiled.binary  # noqa: B018
+
+
+def test_a_small_global_that_is_written_through_an_argument_is_read_as_it_is_then(any_device):
+    table = np.zeros(8, np.float32)
+
+    @lw.kernel
+    def store(x, value):
+        x[0] = value
+        x[1] = table[0]
+
+    other = np.zeros(8, np.float32)
+    for value in (5, 6, 7):
+        for _ in range(2):  # the second from the cache
+            store.over(1)(other, -1)
+        assert other[:2].tolist() == [-1, table[0]]
+        store.over(1)(table, value)
+        assert table[:2].tolist() == [value, value]
+
+
+def test_a_constant_table_that_is_written_through_an_argument_is_refused(device):
+    tables = (np.zeros(8, np.float32),)
+
+    @lw.kernel
+    def store(x):
+        x[0] = 5
+        x[1] = tables[0][0]
+
+    with pytest.raises(lw.LaunchError, match="also reads as a constant"):
+        store.over(1)(tables[0])

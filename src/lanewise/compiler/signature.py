@@ -105,6 +105,8 @@ class Signature:
     """The words of the launch that asks for the code, which its assumptions should allow."""
     history: History | None = field(default=None, compare=False)
     """What tells the globals that keep changing. Without it, all are constants."""
+    passes_tables: bool = False
+    """Whether the launch may write a NumPy global through an argument, so that none is constant."""
 
 
 @dataclass(frozen=True)

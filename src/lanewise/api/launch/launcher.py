@@ -83,11 +83,20 @@ class Launcher(_native.Kernel):
         signature = signature_of(launch, arguments)
         try:
             bound = self._plan(signature, devctx, launch, arguments.leaves)
+            if arguments.has_numpy and bound.plan.writes_own_table(arguments.leaves):
+                key, signature = None, replace(signature, passes_tables=True)
+                bound = self._plan(signature, devctx, launch, arguments.leaves)
         except CompileError as error:  # the compiler's frames would bury the user's line
             if parameters.view_records(arguments):
                 return self._launch(launch, args, kwargs)
             error.__traceback__ = None
             raise
+        if signature.passes_tables and bound.plan.writes_own_table(arguments.leaves):
+            message = (
+                f"{arguments.kernel} writes an array that it also reads as a constant, in a tuple "
+                "or a default. Pass a copy, or read it through the argument"
+            )
+            raise error_of(LaunchError, ValueError, message)
         check_writable(arguments, bound.plan.code.writes)
         plan, _ = bound = self._checked(bound, signature, launch)
         if key and not devctx.context.closed and (entry := self._plans.find(signature, devctx)):

@@ -114,7 +114,8 @@ class PlanCache:
 
 def _key(signature: Signature, devctx: DeviceContext) -> Hashable:
     """A frozenset remembers its hash, so dropping the entry runs no bytecode."""
-    return frozenset([(_without_values(signature.arguments), signature.rank, devctx)])
+    types = _without_values(signature.arguments)
+    return frozenset([(types, signature.rank, signature.passes_tables, devctx)])
 
 
 def _without_values(types: Iterable[ArgumentType]) -> tuple[object, ...]:

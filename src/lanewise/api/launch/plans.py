@@ -7,6 +7,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from lanewise import _native
 from lanewise.api.launch import variants
 from lanewise.api.launch.arguments import register_scalar_class
@@ -14,7 +16,7 @@ from lanewise.api.launch.geometry import exceeded_limit
 from lanewise.compiler.code import MAX_EXTENT, Code
 from lanewise.compiler.constant_keys import constant_key
 from lanewise.compiler.failures import VALUES_WORD
-from lanewise.compiler.guards import MISSING
+from lanewise.compiler.guards import MISSING, Contents
 from lanewise.compiler.signature import Variant
 from lanewise.errors import DriverError, LaunchError, error_of
 from lanewise.runtime.contexts.device_context import DeviceContext
@@ -101,6 +103,13 @@ class LaunchPlan(_native.LaunchPlan):
     def identify(self, report: Sequence[int]) -> tuple[Hashable, Hashable]:
         """Where in the kernel a failure was, and with which values."""
         return self.code.sites.place_of(report), tuple(report[VALUES_WORD:])
+
+    def writes_own_table(self, leaves: Sequence[object]) -> bool:
+        """Whether a NumPy argument that it writes overlaps a global that is compiled into it."""
+        tables = [each.subject.get() for each in self.code.guards if isinstance(each, Contents)]
+        written = (leaves[number] for number in self.writes if number < len(leaves))
+        arrays = [each for each in written if isinstance(each, np.ndarray)]
+        return any(np.may_share_memory(x, table) for x in arrays for table in tables)
 
     def fits(self, launch: _native.Launch) -> bool:
         """Whether its use of registers allows the launch's group size."""

@@ -115,10 +115,10 @@ def are_same(b: Builder, x: ir.Value, y: ir.Value) -> bool:
 class Tracker:
     """The expressions of all attempts at one kernel. With no `history`, no global varies."""
 
-    def __init__(self, history: History | None, first_leaf: int) -> None:
+    def __init__(self, history: History | None, first_leaf: int, passes_tables: bool) -> None:
         self._history, self._first_leaf = history, first_leaf
         self._arrays: dict[Expression, GlobalArray] = {}
-        self.passes_tables = False
+        self.passes_tables = passes_tables
         """Whether small NumPy arrays are passed at run time too, as the kernel writes one."""
         self._expressions: dict[Hashable, Expression] = {}
         self._inputs: dict[tuple[Expression, ir.Type], HostInput] = {}

@@ -48,14 +48,16 @@ def translate(
 ) -> Translation:
     has_dialect = options.rules is not None  # whose constants may fold by other rules
     leaves = sum(not isinstance(each, ConstantType) for each in flatten(signature.arguments))
-    varying = Tracker(None if has_dialect else signature.history, leaves)
+    varying = Tracker(None if has_dialect else signature.history, leaves, signature.passes_tables)
     try:
         for _ in range(_RESTARTS):
             try:
                 return _translate(function, signature, options, device, varying)
             except NeedsConstant as request:
                 varying.restart(request)
-        return _translate(function, signature, options, device, Tracker(None, leaves))
+        return _translate(
+            function, signature, options, device, Tracker(None, leaves, signature.passes_tables)
+        )
     finally:
         varying.release()
 
