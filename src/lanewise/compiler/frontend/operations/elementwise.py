@@ -86,7 +86,7 @@ Operand: TypeAlias = Array | Expression
 
 def _computed(cx: Context, value: Expression) -> Array:
     array = small_arrays.allocate(cx, value.shape, value.dtype, "a temporary array")
-    return small_arrays.fill(cx, array, reader(cx, value, array.shape))
+    return small_arrays.fill(cx, array, scalar_reader(cx, value, array.shape))
 
 
 def has_axes(value: Value) -> TypeGuard[Operand]:
