@@ -5,7 +5,7 @@ import re
 import pytest
 
 SLOW = """
-    import threading, time
+    import sys, threading, time, traceback
 
     gate = threading.Event()
 
@@ -21,6 +21,17 @@ SLOW = """
     @lw.kernel
     def work(x):
         x[0] = pause(100)
+
+    def announce_a_wait(main=threading.get_ident()):
+        def watch():
+            names = set()
+            while not names & {"_wait", "select"}:
+                time.sleep(0.01)
+                stack = traceback.walk_stack(sys._current_frames()[main])
+                names = {frame.f_code.co_name for frame, _ in stack}
+            print("on", flush=True)
+
+        threading.Thread(target=watch).start()
 
     x = lw.zeros(1, int)
     speak.over(1)(0.0)
@@ -135,7 +146,7 @@ def test_await_raises_a_failure_in_a_kernel_of_the_same_cell(notebook):
     [("x.numpy()", "KeyboardInterrupt"), ("await lw.current_stream()", "CancelledError")],
 )
 def test_an_interrupt_ends_a_wait_and_cancels_the_work(slow, wait, error):
-    cell = slow.follow(slow.start(f"work.over(1)(x)\nprint('on', flush=True)\n{wait}"), "on")
+    cell = slow.follow(slow.start(f"work.over(1)(x)\nannounce_a_wait()\n{wait}"), "on")
     slow.interrupt()
     assert slow.follow(cell).error.startswith(error)
     assert "cancelled by Ctrl-C" in slow.follow(slow.start("gate.set(); int(x[0])")).error

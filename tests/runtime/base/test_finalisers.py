@@ -39,7 +39,8 @@ MAKERS = {
 @pytest.mark.parametrize("name", MAKERS)
 def test_dropping_an_object_runs_no_bytecode(device, name):
     others, gc.callbacks[:] = gc.callbacks[:], []  # Hypothesis and JAX each have one
-    gc.collect()
+    while gc.collect():  # the weak caches of earlier tests' functions let go one link at a time
+        pass
     made, calls = MAKERS[name](), []
     device.synchronize()
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))

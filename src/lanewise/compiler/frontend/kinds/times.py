@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
 
 import numpy as np
@@ -104,7 +105,10 @@ class Time(UfuncScalar):
         assert isinstance(result, Number)
         if dtypes.is_time(results[0]):
             return Time(results[0], result.parts)
-        return conversion.cast(cx, result, cx.rules.float_type(strong(results[0])))
+        number = conversion.cast(cx, result, cx.rules.float_type(strong(results[0])))
+        if name == "sign":  # a float from NumPy 2.5 on
+            return Number(number.type, (b.select(is_nat, math.nan, number.value),))
+        return number
 
     def _in_units_of(self, cx: Context, dtype: DType) -> ir.Value:
         if _is_generic(self.dtype):
