@@ -131,6 +131,7 @@ def test_it_does_with_scheduled_streams_that_are_suspended_at_random(seed, devic
 @pytest.mark.races_on_purpose
 def test_it_does_not_without_the_waits_between_streams(devices, monkeypatch):
     monkeypatch.setattr(StreamImpl, "_follow_command", StreamImpl._set_followed)
+    monkeypatch.setitem(ACTIONS, "graph", 0)  # whose reports would be overwritten too
     assert not all(agrees(seed, devices) for seed in range(6))
 
 

@@ -7,14 +7,14 @@ has a `HostExpression`, a tree that the host evaluates on those values to build 
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from lanewise._frames import entry_at
 from lanewise.compiler.source.locations import Location
 
 SITE_WORD = 1
@@ -162,27 +162,6 @@ def traceback_of(
 ) -> TracebackType | None:
     """A traceback through the kernel and its helpers, ending in a host function's `traceback`."""
     for location in reversed(chain):
-        frame = _frame_at(location)
-        traceback = TracebackType(traceback, frame, frame.f_lasti, location.line)
+        span = location.line, location.column, location.end_line, location.end_column
+        traceback = entry_at(location.filename, location.function, span, traceback)
     return traceback
-
-
-def _frame_at(location: Location) -> FrameType:
-    """A frame at that location. It is a paused generator's, which keeps no callers alive."""
-    tree = ast.parse("lambda: (yield)", mode="eval")
-    assert isinstance(tree.body, ast.Lambda)
-    for node in ast.walk(tree.body.body):  # the code itself starts at line 1, as IPython expects
-        vars(node).update(
-            lineno=location.line,
-            col_offset=location.column,
-            end_lineno=location.end_line,
-            end_col_offset=location.end_column,
-        )
-    function = eval(compile(tree, location.filename, "eval"), {})
-    name = location.function
-    function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
-    # Its own globals keep the generator paused, as Python 3.12 links a closed frame to a caller.
-    generator = function.__globals__["generator"] = function()
-    next(generator)
-    frame: FrameType = generator.gi_frame
-    return frame

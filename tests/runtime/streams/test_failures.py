@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -409,6 +410,36 @@ def test_each_thread_gets_an_exception_of_its_own(device):
     (first, frames), (second, same_frames) = caught(), in_a_thread(caught)
     assert first is not second and frames == same_frames == ["store_looked_up", "look_up"]
     assert (second.errno, second.key, second.__notes__) == (13, 7, first.__notes__)
+
+
+class Source:
+    def __init__(self):
+        self.out = lw.zeros(1, np.int64)
+
+    def refuse(self, key: int) -> int:
+        try:
+            {}[key]
+        except KeyError as error:
+            raise ValueError(key) from error
+
+
+def test_an_array_s_failure_does_not_keep_the_array_alive(device):
+    def fail():
+        source = Source()
+        ask = lw.host_function(source.refuse)
+        lw.kernel(lambda x: x.fill(ask(7))).over(1)(source.out)
+        with suppress(ValueError):
+            lw.synchronize()
+        gc.collect()  # which may close a generator, and link its frame to this one
+        with pytest.raises(ValueError) as caught:
+            in_a_thread(source.out.numpy)
+        assert isinstance(caught.value.__cause__, KeyError)
+        return weakref.ref(source.out)
+
+    out = fail()
+    while gc.collect():
+        lw.synchronize()
+    assert out() is None
 
 
 def store_looked_up(x):

@@ -16,6 +16,7 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from lanewise import _native
+from lanewise._frames import without_variables
 from lanewise.errors import take_first
 from lanewise.runtime.base import callers, process
 from lanewise.runtime.base.callers import Caller
@@ -29,6 +30,7 @@ MOST_UNSEEN = 10_000
 CANCELLED = object()
 """The site of every cancel, so that one exception stands for all that are met together."""
 
+_LONGEST_CHAIN = 4
 _serials = count()
 _serial = attrgetter("serial")
 
@@ -169,8 +171,12 @@ def _note_repeats(error: BaseException, repeats: Collection[Cause]) -> None:
         error.add_note(f"{len(repeats)} of the launches after it failed at the same line.")
 
 
-def _copy(error: BaseException) -> BaseException:
-    """Unlike `copy.copy`, this calls no constructor of the user's, whose parameters may differ."""
+def _copy(error: BaseException, depth: int = 0) -> BaseException:
+    """Unlike `copy.copy`, this calls no constructor of the user's, whose parameters may differ.
+
+    The copy holds no frame's variables. Those may hold the array that holds the failure, in a
+    cycle that the collector can't see.
+    """
     builtin: Any = type(error)
     while not isinstance(vars(builtin).get("__new__"), BuiltinFunctionType):
         builtin = builtin.__base__
@@ -180,6 +186,9 @@ def _copy(error: BaseException) -> BaseException:
     vars(copy).update(vars(error))
     if hasattr(error, "__notes__"):
         copy.__notes__ = list(error.__notes__)
-    copy.__cause__, copy.__context__ = error.__cause__, error.__context__
+    copy.__cause__, copy.__context__ = (
+        each and _copy(each, depth + 1) if depth < _LONGEST_CHAIN else None
+        for each in (error.__cause__, error.__context__)
+    )
     copy.__suppress_context__ = error.__suppress_context__
-    return copy.with_traceback(error.__traceback__)
+    return copy.with_traceback(without_variables(error.__traceback__))
