@@ -318,18 +318,23 @@ def test_ctrl_c_ends_a_driver_s_wait_for_a_running_kernel(start, any_device, mon
         pytest.skip("the CPU's driver waits for nothing")
     driver, queue, pool = any_device._impl.driver, lw.current_stream()._impl._queue, lw.Pool()
     real, main, constant = getattr(driver, call), threading.get_ident(), random.random()
+    ctrl_c = threading.Timer(0.05, signal.pthread_kill, [main, signal.SIGINT])
 
     def waiting(*arguments):
-        threading.Timer(0.05, signal.pthread_kill, [main, signal.SIGINT]).start()
+        if not ctrl_c.ident:  # a launch may load more than one variant
+            ctrl_c.start()
         if any_device.backend != "cuda":  # which does wait
             queue.wait()
         return real(*arguments)
+
+    def store(y):
+        y[0] = constant
 
     lw.empty(4, pool=pool)
     x = start()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(driver, call, waiting)
-        pool.trim() if call == "free" else lw.kernel(lambda y: y.fill(constant)).over(1)(x)
+        pool.trim() if call == "free" else lw.kernel(store).over(1)(x)
         lw.synchronize()
     with pytest.raises(lw.CancelledError):
         x.numpy()
