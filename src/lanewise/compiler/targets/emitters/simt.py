@@ -33,6 +33,8 @@ class SimtEmitter(StoppingWriter, ABC, Generic[Chip]):
     """`chip` is whatever the subclass needs to know of the hardware."""
 
     shared_linkage = "internal"
+    carried_as_integers: tuple[ir.Type, ...] = ()
+    """The pointer types that a variable holds as integers, so that no phi has them."""
 
     def __init__(self, module: Module, kernel: ir.Kernel, options: Options, chip: Chip) -> None:
         super().__init__(module, options.fast_math, options.fuses_all)
@@ -277,12 +279,17 @@ class SimtEmitter(StoppingWriter, ABC, Generic[Chip]):
     def _slot(self, key: ir.Variable | int) -> Operand:
         """The alloca of a variable, or of a failure report's word."""
         if key not in self._slots:
-            type = I64 if isinstance(key, int) else key.type
+            type = I64 if isinstance(key, int) or key.type in self.carried_as_integers else key.type
             self._slots[key] = self.alloca(self.module.type(type))
         return self._slots[key]
 
     def _operation(self, op: Op, args: list[Operand]) -> Operand | None:
         match op.code:
+            case ops.GET if op.type in self.carried_as_integers:
+                return self.convert("inttoptr", self.load(I64, self._slot(op.variable)), op.type)
+            case ops.DECLARE | ops.SET | ops.DEFINE if op.variable.type in self.carried_as_integers:
+                word = self.convert("ptrtoint", args[0], I64) if args else self.constant(I64, 0)
+                self.store(word, self._slot(op.variable))
             case ops.DECLARE:
                 self.store(self.module.operand(op.variable.type, "undef"), self._slot(op.variable))
             case ops.GET:

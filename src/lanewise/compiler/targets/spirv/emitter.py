@@ -34,6 +34,8 @@ class SpirvModule(Module):
 class SpirvEmitter(atomics.AtomicEmitter):
     extra_parameters: tuple[str, ...] = ()
     """The entry's parameters after the words: a pointer to dynamic shared memory, if it is used."""
+    carried_as_integers = ir.SHARED, ir.GLOBAL
+    """LLVM 22 mistypes phis of pointers that swap, as in `old, new = new, old` around a barrier."""
 
     def position(self, opcode: Opcode, axis: int) -> Operand:
         if not self.chip.flat_groups or opcode not in (ops.LOCAL_ID, ops.GROUP_SIZE):
