@@ -18,7 +18,7 @@ STREAM = """
     submit call
     record point_after follow
     wait_for drain synchronize complete raise_failure add_error review with_state
-    cancel await_cancelled interrupt raise_if_cancelled note_timeout pending
+    interrupt raise_if_cancelled note_timeout pending
     poll is_idle is_done is_held is_capturing is_abandoned is_reusable may_finish_alone
     claim expose schedule close after_fork
     devctx device driver handle borrowed exposed user is_users_own is_vacant tracer

@@ -9,6 +9,8 @@ import tempfile
 import time
 from collections import deque
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from queue import SimpleQueue
 
 import numpy as np
 
@@ -252,14 +254,19 @@ def cancel(chance):
     values, stream = chance.values(), chance.own_stream()
     with stream:
         before, x, copy = (lw.asarray(values) for _ in range(3))
-        # Loading code and freeing memory may wait for a running kernel, so none comes between.
-        kernels.run_long.over(0)(x), increment.over(0)(x, 0), stream.synchronize()
+        kernels.run_long.over(0)(x), increment.over(x.size)(copy, 0), stream.synchronize()
+        # While another thread loads code or frees memory, a GPU's driver waits for the long kernel
+        # and blocks all calls. So the work is held back until nothing is left to do but cancel.
+        gate = SimpleQueue()
         try:
+            stream.call(partial(gate.get, timeout=30))
             kernels.run_long.over(chance.choice([1, 64]))(x)
             increment.over(x.size)(x, 0)
             lw.copy(copy, x)
+            gate.put(None)
             time.sleep(chance.choice([0, 1e-3]))
         finally:
+            gate.put(None)
             stream.cancel()
     with raises(lw.CancelledError):
         chance.choice([x.numpy, copy.numpy, stream.synchronize])()

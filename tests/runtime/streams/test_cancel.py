@@ -340,6 +340,40 @@ def test_ctrl_c_ends_a_driver_s_wait_for_a_running_kernel(start, any_device, mon
         x.numpy()
 
 
+def test_a_cancel_calls_no_driver_that_is_waiting_for_kernels(start, any_device, monkeypatch):
+    if "host_memory" in any_device.features:
+        pytest.skip("the CPU's driver waits for nothing")
+    driver, pool, streams = any_device._impl.driver, lw.Pool(), [lw.Stream(), lw.Stream()]
+    free, queue, is_waiting = driver.free, driver.queue, threading.Event()
+
+    def waiting(*arguments):
+        is_waiting.set()
+        for stream in streams:
+            stream._impl._queue.wait()
+        is_waiting.clear()
+        return free(*arguments)
+
+    def blocked(handle):
+        assert not is_waiting.is_set(), "NVIDIA's driver would block here until all kernels end"
+        return queue(handle)
+
+    lw.empty(4, pool=pool)
+    outputs = []
+    for stream in streams:
+        with stream:
+            outputs.append(start())
+    with monkeypatch.context() as patch, ThreadPoolExecutor(1) as other:
+        patch.setattr(driver, "free", waiting), patch.setattr(driver, "queue", blocked)
+        trimmed = other.submit(pool.trim)
+        assert is_waiting.wait(30)
+        for stream in streams:
+            stream.cancel()
+        trimmed.result()
+    for x in outputs:
+        with pytest.raises(lw.CancelledError):
+            x.numpy()
+
+
 def test_ctrl_c_cancels_no_work_that_it_did_not_wait_for(start, ctrl_c, hold):
     with lw.Stream() as other:
         go_on = hold(other)

@@ -22,6 +22,9 @@ bookkeeping = Lock(is_brief=True)
 printing: dict[Library, Driver] = {}
 """The loaded code that may call the vendor's printf, whose output our waits must flush."""
 
+waiting_drivers: list[Driver] = []
+"""One entry for each call under way in which a driver may be waiting for all its kernels."""
+
 pending_releases: deque[Callable[[bool], bool]] = deque()
 """What finalisers leave for later. Each is told whether it may wait, and says if it is done."""
 

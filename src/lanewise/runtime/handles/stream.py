@@ -13,8 +13,7 @@ from lanewise.runtime.base.finalisers import Uncopyable
 from lanewise.runtime.contexts.context import devctx_of
 from lanewise.runtime.contexts.device import Device
 from lanewise.runtime.contexts.device_context import DeviceContext
-from lanewise.runtime.streams import awaiting, registry
-from lanewise.runtime.streams.cancelling import PATIENCE
+from lanewise.runtime.streams import awaiting, cancelling, registry
 from lanewise.runtime.streams.stream_impl import NOTHING, StreamImpl
 from lanewise.runtime.streams.sync_points import SyncPoint
 
@@ -221,11 +220,7 @@ class Stream(Uncopyable):
 
         What that work would have written raises `CancelledError`, as after a failure.
         """
-        if (
-            self._impl.cancel(self._impl.submitted, "stream.cancel()")
-            and not scope.get().interceptor
-        ):
-            self._impl.await_cancelled(deadlines.after(PATIENCE))
+        cancelling.cancel({self._impl: self._impl.submitted}, "stream.cancel()")
 
     def _prepare(self, what: str) -> None:
         scope.forbid(what)

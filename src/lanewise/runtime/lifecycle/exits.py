@@ -12,7 +12,7 @@ from typing import Any
 
 from lanewise import _native
 from lanewise.errors import Error
-from lanewise.runtime.base import callers, deadlines, process
+from lanewise.runtime.base import callers, process
 from lanewise.runtime.contexts.device_context import live_contexts
 from lanewise.runtime.handles import tracing
 from lanewise.runtime.streams import cancelling, failures, registry
@@ -78,12 +78,7 @@ def _is_failing() -> bool:
 def _give_up(streams: Iterable[Any], grace: float = cancelling.GRACE) -> bool:
     """Cancel the streams' work, unless it ends soon. Says whether any was cancelled."""
     cancelling.ends_soon(ends := {stream: stream.submitted for stream in streams}, grace)
-    cancelled = [stream for stream, number in ends.items() if stream.cancel(number, "exit")]
-    deadline = deadlines.after(cancelling.PATIENCE)
-    for stream in cancelled:
-        with suppress(Error):
-            stream.await_cancelled(deadline)
-    return bool(cancelled)
+    return bool(cancelling.cancel(ends, "exit"))
 
 
 def _before_termination() -> None:

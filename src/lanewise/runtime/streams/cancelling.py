@@ -30,26 +30,22 @@ PATIENCE = 0.25
 class CancellableStream(WaitableStream):
     """The layer of `StreamImpl` that stops work."""
 
-    def cancel(self, up_to: int, reason: str, informed: Caller | None = None) -> bool:
-        """Cancel the commands up to a number, without waiting. Says whether there were any."""
-        with critical_section:
-            with bookkeeping:
-                if up_to <= max(self.finished, self.cancelled) or self.lost:
-                    return False
-                # A graph's kernels have fixed numbers, so any cancel stops all queued graphs.
-                pending = self.pending()
-                up_to = max([up_to, *(c.number for c in pending if isinstance(c.owner, Table))])
-                failed = self._filled_reports([each for each in pending if each.number <= up_to])
-                self._cancels.append(cancel := Cancel(up_to, reason, WeakSet(), failed))
-                for caller in filter(None, (informed, informed and informed.thread)):
-                    cancel.informed.add(caller)
-                self._cancel(up_to)
-            interceptor = scope.get().interceptor
-            if not (interceptor and interceptor.holds_device):  # where a driver's call may block
-                self._ring.send_cancel()
+    def _cancel_on_host(self, up_to: int, reason: str, informed: Caller | None) -> bool:
+        """Says whether there was any work to cancel. This calls no driver."""
+        with bookkeeping:
+            if up_to <= max(self.finished, self.cancelled) or self.lost:
+                return False
+            # A graph's kernels have fixed numbers, so any cancel stops all queued graphs.
+            pending = self.pending()
+            up_to = max([up_to, *(c.number for c in pending if isinstance(c.owner, Table))])
+            failed = self._filled_reports([each for each in pending if each.number <= up_to])
+            self._cancels.append(record := Cancel(up_to, reason, WeakSet(), failed))
+            for caller in filter(None, (informed, informed and informed.thread)):
+                record.informed.add(caller)
+            self._cancel(up_to)
         return True
 
-    def await_cancelled(self, deadline: Deadline) -> None:
+    def _await_cancelled(self, deadline: Deadline) -> None:
         """Wait for the cancelled work to stop. Warn if it can't."""
         if not ends_soon({self: self.cancelled}, deadline.left()):
             owners = (each.owner for each in self.pending() if each.number <= self.cancelled)
@@ -114,20 +110,33 @@ def with_dependencies(ends: Iterable[tuple[Any, int]]) -> dict[CancellableStream
     return found
 
 
+def cancel(ends: Mapping[Any, int], reason: str, informed: Caller | None = None) -> list[Any]:
+    """Cancel each stream's commands up to a number, and wait briefly. Gives those that had any.
+
+    While a driver waits for kernels, it may block all other calls. Then kernels learn of the
+    cancel from the host's word alone, and nothing is waited for.
+    """
+    interceptor = scope.get().interceptor
+    with critical_section:
+        streams = [s for s, number in ends.items() if s._cancel_on_host(number, reason, informed)]
+        is_serving = bool(interceptor and interceptor.holds_device)
+        free = [s for s in streams if not (is_serving or s.driver in process.waiting_drivers)]
+        for stream in free:
+            with suppress(Error):  # a device that is lost runs nothing
+                stream._ring.send_cancel()
+    deadline = deadlines.after(PATIENCE)
+    for stream in () if interceptor else free:
+        stream._await_cancelled(deadline)
+    return streams
+
+
 def interrupt(ends: Iterable[tuple[Any, int]]) -> None:
     """Ctrl-C has ended a wait. Cancel its work, and see that none writes a NumPy array any more.
 
     Another Ctrl-C ends this too.
     """
     with critical_section:
-        caller, awaited = callers.current(), with_dependencies(ends)
-        streams = [
-            each for each, number in awaited.items() if each.cancel(number, "Ctrl-C", caller)
-        ]
-    deadline = deadlines.after(PATIENCE)
+        streams = cancel(with_dependencies(ends), "Ctrl-C", callers.current())
     for stream in streams:
-        with suppress(Error):
-            stream.await_cancelled(deadline)
-            while stream._writes_host_memory():
-                with suppress(TimeoutError):
-                    stream.wait_for(stream.cancelled, deadlines.after(POLL_SECONDS))
+        while stream._writes_host_memory() and not stream.lost:
+            ends_soon({stream: stream.cancelled}, POLL_SECONDS)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from lanewise._native import critical_section, interruptible
@@ -22,11 +23,22 @@ T = TypeVar("T")
 
 def call_driver(driver: Driver, function: Callable[..., T], *arguments: Any) -> T:
     """Make such a call. Ctrl-C cancels the device's work, and is raised when the call has ended."""
+    if "host_memory" in driver.features:
+        return function(*arguments)
+    with critical_section:
+        process.waiting_drivers.append(driver)
+        try:
+            return _answering_ctrl_c(driver, partial(function, *arguments))
+        finally:
+            process.waiting_drivers.remove(driver)
+
+
+def _answering_ctrl_c(driver: Driver, function: Callable[[], T]) -> T:
     streams = (each for each in registry.streams() if each.driver is driver and not each.lost)
     ends = [(each, each.submitted) for each in streams if each.finished < each.submitted]
     is_main = threading.current_thread() is threading.main_thread()
-    if not (ends and is_main) or "host_memory" in driver.features or foreign_capture.under_way():
-        return function(*arguments)
+    if not (ends and is_main) or foreign_capture.under_way():
+        return function()
     from queue import SimpleQueue  # which takes a millisecond to import
 
     results: list[T] = []
@@ -35,7 +47,7 @@ def call_driver(driver: Driver, function: Callable[..., T], *arguments: Any) -> 
 
     def call() -> None:
         try:
-            results.append(function(*arguments))
+            results.append(function())
         except BaseException as error:
             errors.append(error)
         ended.put(None)
@@ -44,20 +56,19 @@ def call_driver(driver: Driver, function: Callable[..., T], *arguments: Any) -> 
         if not (results or errors):
             interruptible(ended.get)
 
-    with critical_section:
-        try:
-            process.start_thread(call)
-        except RuntimeError:  # as when Python is shutting down
-            call()
-        try:
-            wait()
-        except INTERRUPTS:
-            interrupt(ends)
-            wait()
-            raise
-        except BaseException:  # from another signal's handler
-            wait()
-            raise
+    try:
+        process.start_thread(call)
+    except RuntimeError:  # as when Python is shutting down
+        call()
+    try:
+        wait()
+    except INTERRUPTS:
+        interrupt(ends)
+        wait()
+        raise
+    except BaseException:  # from another signal's handler
+        wait()
+        raise
     if errors:
         raise take_first(errors)
     return results[0]

@@ -142,8 +142,8 @@ class ReportingStream(_native.Stream):
         )
         kept = {*first.values(), *last.values()}
         self._due = [each for each in due if not each.failure.is_cancel or id(each) in kept]
-        self.has_failure = False  # first, as the backlog's thread may set it
-        if self._due or self._captured or self._backlog.has_error:
+        self.has_failure = bool(self._due or self._captured)
+        if self._backlog.has_error:  # afterwards, as the backlog's thread sets both
             self.has_failure = True
 
     def _find_unnumbered(self) -> None:

@@ -3,7 +3,7 @@
     to queue work      submit, call
     to order streams   record, point_after, follow
     to wait            wait_for, drain, synchronize, complete, raise_failure
-    to stop work       cancel, await_cancelled, interrupt
+    to stop work       interrupt, and `cancelling.cancel` for several streams at once
     to ask             poll, is_idle, is_done, is_held, is_capturing
 
 `submit` is in C++. It takes every launch, copy and fill with the views that it reads and writes,
