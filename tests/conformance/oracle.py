@@ -246,3 +246,15 @@ def failure_count(error):
     assert "work-item" in text
     found = re.search(r"(\d+) in all", text)
     return int(found[1]) if found else 1
+
+
+def check_refused(call, error, message):
+    """Calling `call` on a 2 x 3 array in a kernel raises `error` while compiling."""
+
+    @lw.kernel
+    def calls(a):
+        call(a[0])
+
+    with pytest.raises(error, match=message) as caught:
+        calls.over(1)(np.ones((1, 2, 3), np.float32))
+    assert isinstance(caught.value, lw.CompileError)

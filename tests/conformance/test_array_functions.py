@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from conformance.oracle import quietly
+from conformance.oracle import check_refused, quietly
 from conformance.sources import define
 
 ROWS = 7
@@ -193,10 +193,4 @@ def test_a_long_table_is_searched_where_it_is(device):
     ],
 )
 def test_bad_calls_are_refused_while_compiling(device, call, error, message):
-    @lw.kernel
-    def calls(a):
-        call(a[0])
-
-    with pytest.raises(error, match=message) as caught:
-        calls.over(1)(np.ones((1, 2, 3), np.float32))
-    assert isinstance(caught.value, lw.CompileError)
+    check_refused(call, error, message)

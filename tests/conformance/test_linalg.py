@@ -5,7 +5,7 @@ import pytest
 from numpy.linalg import LinAlgError
 
 import lanewise as lw
-from conformance.oracle import check_kernel, failure_count, quietly
+from conformance.oracle import check_kernel, check_refused, failure_count, quietly
 
 
 def run(function, *stacks):
@@ -283,10 +283,4 @@ def test_the_norm_of_a_row_of_any_length(device):
     ],
 )
 def test_bad_calls_are_refused_while_compiling(device, call, error, message):
-    @lw.kernel
-    def calls(a):
-        call(a[0])
-
-    with pytest.raises(error, match=message) as caught:
-        calls.over(1)(np.ones((1, 2, 3), np.float32))
-    assert isinstance(caught.value, lw.CompileError)
+    check_refused(call, error, message)
